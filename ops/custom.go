@@ -1,12 +1,6 @@
 package ops
 
-import (
-	"slices"
-
-	"github.com/weft-ml/weft/internal/bridge"
-)
-
-func init() { bridge.Custom, bridge.Recompute = (*Tensor).withGradient, (*Tensor).recomputed }
+import "slices"
 
 // withGradient is autograd.Custom. It returns t, which was computed from inputs, with its gradients by
 // them given by backward instead of by t's own operations.

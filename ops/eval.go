@@ -48,7 +48,7 @@ type request struct {
 	assignments []Assignment
 	results     []*Tensor
 	effects     []*Tensor // deferred writes to make, whose values are not wanted
-	round       *Round    // that it ends, or nil
+	round       *round    // that it ends, or nil
 }
 
 // device checks r and returns the device that it is for, or nil if it is empty.

@@ -14,9 +14,8 @@ type membership struct {
 	broken error // why the ranks are out of step for good; guarded by dev.running
 }
 
-// Join makes d a rank of the group that connect returns for its backend, and which d then owns. It
-// comes before any other use of d, [NewRNG] included. Package nn/dist calls it, and is what most programs want.
-func (d *Device) Join(connect func(backend.Backend) (backend.Group, error)) error {
+// join is ranks.Join.
+func (d *Device) join(connect func(backend.Backend) (backend.Group, error)) error {
 	d.running.Lock()
 	defer d.running.Unlock()
 	switch {
@@ -36,6 +35,7 @@ func (d *Device) Join(connect func(backend.Backend) (backend.Group, error)) erro
 }
 
 // Rank returns d's number among the devices of its group, from 0. A device on its own is rank 0.
+// Package nn/dist makes groups.
 func (d *Device) Rank() int { return d.member.rank }
 
 // Ranks returns how many devices d's group has, which is 1 for a device on its own.

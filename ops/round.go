@@ -9,7 +9,7 @@ import (
 	"github.com/weft-ml/weft/internal/graph"
 )
 
-// The errors of a [Round] that come from another rank.
+// The errors that come from another rank, in work that the ranks of a group do together.
 var (
 	ErrPeer      = errors.New("another rank failed")
 	ErrOutOfStep = errors.New("the ranks are out of step")
@@ -17,14 +17,9 @@ var (
 
 var errStrayExchange = errors.New("the result of an exchange was needed outside its round; pass it to the round's Update")
 
-// A Round is one evaluation that all the ranks of a group make together, with exchanges between them
-// as part of its plan. Package nn/dist and the optimisers are built on it, and are what most programs
-// want. It is for one goroutine.
-//
-// Every rank must ask for the same exchanges, in the same order. Nothing else need be alike: they run
-// once each and in that order, used or not, whatever the rest of the plan is. A round succeeds on all
-// ranks or on none. On a device that is alone, it is a plain [Update].
-type Round struct {
+// A round is an evaluation that all the ranks of a group make together. It is a ranks.Round, where
+// its exported methods are described.
+type round struct {
 	dev       *Device
 	tag       uint64
 	exchanges []*Tensor
@@ -32,13 +27,7 @@ type Round struct {
 	launched  bool    // whether any exchange may have begun
 }
 
-// NewRound starts a round. Its tag stands for whatever else the ranks must agree on: if that differs,
-// the round is an [ErrOutOfStep].
-func (d *Device) NewRound(tag uint64) *Round { return &Round{dev: d, tag: tag} }
-
-// Exchange returns t after an exchange of the given kind, for use within the round only. The root is
-// that of a broadcast. An all-gather stacks the ranks' tensors along a new first axis. No gradient passes.
-func (r *Round) Exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
+func (r *round) Exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
 	const op = "Exchange"
 	r.dev.owns(op, required(op, t))
 	switch {
@@ -55,7 +44,7 @@ func (r *Round) Exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
 	return r.exchange(kind, 0, t.Cast(t.dtype.Compute())).Cast(t.dtype)
 }
 
-func (r *Round) exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
+func (r *round) exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
 	refuse := func(c chain) *Tensor {
 		panic(mistake("Grad", c.y).because("gradients do not pass between ranks; Detach the tensor before the %v", kind))
 	}
@@ -70,13 +59,11 @@ func (r *Round) exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
 }
 
 // has reports whether t, an exchange, is one of r's. The round may be nil.
-func (r *Round) has(t *Tensor) bool {
+func (r *round) has(t *Tensor) bool {
 	return r != nil && t.attr[2] < len(r.exchanges) && r.exchanges[t.attr[2]] == t
 }
 
-// Update ends the round with an [Update]. If that fails on any rank, no rank makes its assignments,
-// and the others get an [ErrPeer], as they would an index out of range.
-func (r *Round) Update(assignments []Assignment, results ...*Tensor) (err error) {
+func (r *round) Update(assignments []Assignment, results ...*Tensor) (err error) {
 	if r.dev.Ranks() == 1 {
 		return Update(assignments, results...)
 	}
@@ -89,9 +76,7 @@ func (r *Round) Update(assignments []Assignment, results ...*Tensor) (err error)
 	return request{assignments: assignments, results: results, round: r}.update()
 }
 
-// Abandon ends the round on a rank that cannot do its part. It takes part in the exchanges with
-// zeros, so that the others get an [ErrPeer] and do not wait. Its error is that of the group.
-func (r *Round) Abandon() error {
+func (r *round) Abandon() error {
 	if r.dev.Ranks() == 1 {
 		return nil
 	}
@@ -100,8 +85,8 @@ func (r *Round) Abandon() error {
 }
 
 // abstain makes r's exchanges, the last of which is its vote, with none of its inputs.
-func (r *Round) abstain() error {
-	empty := r.dev.NewRound(r.tag)
+func (r *round) abstain() error {
+	empty := &round{dev: r.dev, tag: r.tag}
 	for _, t := range r.exchanges[:len(r.exchanges)-1] {
 		empty.exchange(backend.Exchange(t.attr[0]), t.attr[1], ZerosLike(t))
 	}
@@ -121,7 +106,7 @@ const (
 )
 
 // vote adds the last exchange, which turns each rank's own status word into the round's.
-func (r *Round) vote(own *Tensor) {
+func (r *round) vote(own *Tensor) {
 	if r.verdict != nil {
 		panic(mistake("Round").because("the round has ended"))
 	}
@@ -148,7 +133,7 @@ func explainVote(word int) error {
 }
 
 // conclude adds the round's verdict to a walk, as its last fault.
-func (w *walk) conclude(r *Round) {
+func (w *walk) conclude(r *round) {
 	w.err = cmp.Or(w.dev.member.broken, w.err)
 	w.visit(r.verdict)
 	w.yield(r.verdict) // A round has work to do even with no results.
@@ -157,7 +142,7 @@ func (w *walk) conclude(r *Round) {
 
 // launch notes that the round's plan has been started, and what came of that. One that stopped part
 // way leaves the ranks at different exchanges. The round may be nil.
-func (r *Round) launch(err error) {
+func (r *round) launch(err error) {
 	if r == nil {
 		return
 	}

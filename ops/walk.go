@@ -14,7 +14,7 @@ import (
 // It is the whole cost of a warm evaluation, so it allocates next to nothing.
 type walk struct {
 	dev   *Device
-	round *Round // nil outside one
+	round *round // nil outside one
 	epoch uint64
 	err   error
 

@@ -19,7 +19,7 @@ func onTwoRanks(t *testing.T, timeout time.Duration, f func(r *fakeRank, dev *op
 	var running sync.WaitGroup
 	for _, r := range newFakeNetwork(t, 2).ranks {
 		dev := ops.NewDevice(must(New(0, r.option))(t))
-		if err := dev.Join(func(b backend.Backend) (backend.Group, error) { return b.(backend.Joiner).Join(r.member(timeout)) }); err != nil {
+		if err := ranks.Join(dev, func(b backend.Backend) (backend.Group, error) { return b.(backend.Joiner).Join(r.member(timeout)) }); err != nil {
 			t.Fatal(err)
 		}
 		running.Go(func() {
@@ -50,7 +50,7 @@ func TestCollectivesRunBesideGraphs(t *testing.T) {
 			}
 			first := x.Mul(2)
 			slow := x.Expand(32, 2).CumSum(0).CumSum(0).CumSum(0).Narrow(0, 0, 1).Reshape(2)
-			round := dev.NewRound(0)
+			round := ranks.NewRound(dev, 0)
 			sum := round.Exchange(backend.AllSum, 0, first).Expand(32, 2).Add(1)
 			round.Exchange(backend.AllMin, 0, x) // unused
 			all, second := round.Exchange(backend.AllGather, 0, slow), round.Exchange(backend.Broadcast, 1, slow)

@@ -21,7 +21,7 @@ import (
 
 // Exchange is a round with one exchange.
 func Exchange(kind backend.Exchange, root int, t *ops.Tensor) (*ops.Tensor, error) {
-	round := t.Device().NewRound(0)
+	round := NewRound(t.Device(), 0)
 	t = round.Exchange(kind, root, t)
 	if err := round.Update(nil, t); err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func Mean(weight float64, tensors ...*ops.Tensor) ([]*ops.Tensor, error) {
 	for i, t := range tensors {
 		means[i] = t.Detach().Reshape().Cast(ops.F32).Mul(weight / float64(dev.Ranks()))
 	}
-	round := dev.NewRound(0)
+	round := NewRound(dev, 0)
 	sums := round.Exchange(backend.AllSum, 0, ops.Stack(0, means...))
 	for i, t := range tensors {
 		means[i] = sums.Narrow(0, i, 1).Reshape(t.Shape()...)

@@ -27,6 +27,7 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/ranks"
 	"github.com/weft-ml/weft/nn/dist/internal/mpi"
 	"github.com/weft-ml/weft/nn/dist/internal/rendezvous"
 	"github.com/weft-ml/weft/ops"
@@ -50,7 +51,7 @@ func Open(name string, options ...weft.Option) (*ops.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rank %d of %d: %w", l.rank, l.ranks, err)
 	}
-	if err = dev.Join(l.connect); err == nil {
+	if err = ranks.Join(dev, l.connect); err == nil {
 		err = Barrier(dev) // Whatever connects on first use does so now.
 	}
 	if err != nil {
