@@ -113,7 +113,7 @@ var dtypeNames = map[ops.DType]string{ops.F32: "float32", ops.F16: "float16", op
 type object map[string]json.RawMessage
 
 func (o object) set(key string, value any) {
-	o[key], _ = json.Marshal(value) // It is given only numbers, strings and lists of them.
+	o[key], _ = json.Marshal(value) // It is given only what JSON can hold.
 }
 
 func (o object) text() []byte {

@@ -74,7 +74,7 @@ type embedSettings struct{ truncate bool }
 func Truncate() EmbedOption { return func(s *embedSettings) { s.truncate = true } }
 
 // Embed returns a vector for each text, without dropout. Texts of like lengths are run together. One with
-// more tokens than the context, or than the folder's max_seq_length, is an [ErrTooLong].
+// more tokens than the context, or than the folder's max_seq_length or else model_max_length, is an [ErrTooLong].
 func (e *Encoder) Embed(ctx context.Context, texts []string, options ...EmbedOption) ([][]float32, error) {
 	var s embedSettings
 	for _, set := range options {

@@ -46,8 +46,13 @@ func readPooling(f *folder) (p pooling, err error) {
 	err = cmp.Or(f.decode(modulesName, &modules), f.decode(sentenceName, &sentence), f.decode(promptsName, &prompts),
 		f.named(promptsName, prompts.refuse(map[string]string{"default_prompt_name": `null`})))
 	p = pooling{mode: "mean", limit: f.spec.Context, lowerCase: sentence.LowerCase}
+	var tokenizer struct {
+		Limit float64 `json:"model_max_length"` // 1e30 if there is none
+	}
 	if sentence.Limit > 0 {
 		p.limit = min(p.limit, sentence.Limit)
+	} else if f.decode(tokenizerInfo, &tokenizer) == nil && tokenizer.Limit >= 1 {
+		p.limit = int(min(float64(p.limit), tokenizer.Limit))
 	}
 	for i := 0; err == nil && i < len(modules); i++ {
 		switch m := modules[i]; m.Type[strings.LastIndex(m.Type, ".")+1:] {

@@ -54,11 +54,17 @@ func (p *ropeParameters) UnmarshalJSON(text []byte) error {
 
 func (p *ropeParameters) kind() string { return cmp.Or(p.Type, p.OldType, "default") }
 
+// parameters returns those that count, as transformers chooses them, and the base of the angles.
+func (f ropeFile) parameters() (p *ropeParameters, theta float64) {
+	p = cmp.Or(f.Scaling, f.Parameters, &ropeParameters{})
+	return p, cmp.Or(p.Theta, f.Theta, 10000)
+}
+
 // frequencies returns the angle per position of each element of a head. Element i pairs with i+dim/2,
 // and the first of a pair has the negative angle, so that one formula turns both.
 func (f ropeFile) frequencies(dim, context int) ([]float32, error) {
-	p := cmp.Or(f.Scaling, f.Parameters, &ropeParameters{})
-	kind, theta := p.kind(), cmp.Or(p.Theta, f.Theta, 10000)
+	p, theta := f.parameters()
+	kind := p.kind()
 	switch {
 	case cmp.Or(p.Partial, 1) != 1:
 		return nil, unsupported("partial_rotary_factor = %v", p.Partial)

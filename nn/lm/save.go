@@ -14,13 +14,13 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// Save writes a folder that this package and Python's transformers load: the weights, with any adapters
-// merged in, the tokenizer, and the settings that the model came with. The weights keep their type, unless
-// [WithDType] names another. Of the ranks of a group, only rank 0 writes.
+// Save writes a folder that this package and Python's transformers 4 and 5 load: the weights, with any
+// adapters merged in, the tokenizer, and the settings that the model came with. The weights keep their type,
+// unless [WithDType] names another. Of the ranks of a group, only rank 0 writes.
 //
 // Each file is replaced whole or not at all, but the set is not, so save another model to another folder.
 // Weights that are a symbolic link, as in the hub's cache, are never written over.
-func (t *Transformer) Save(dir string, options ...Option) error {
+func (t *Transformer) Save(dir string, options ...Option) (err error) {
 	dtype := cmp.Or(configure("Save", "WithDType", modelSettings{}, options).dtype, t.Token.Weight.DType())
 	if t.Device().Rank() != 0 {
 		return nil
@@ -29,24 +29,13 @@ func (t *Transformer) Save(dir string, options ...Option) error {
 	if _, err := os.Readlink(weights); err == nil {
 		return fmt.Errorf("%s is a link to a file that others may share; save to another folder", weights)
 	}
-	var config object
-	if err := t.folder.decode(configName, &config); err != nil {
+	class, prefix := t.folder.class()
+	files := maps.Clone(t.folder.files)
+	if files[configName], err = t.folder.savedConfig(class, dtype); err != nil {
 		return err
 	}
-	class, prefix := t.folder.class()
-	if config.set("architectures", []string{class}); !t.folder.spec.encoder {
-		config.set("tie_word_embeddings", t.folder.spec.tied)
-	}
-	config.set("dtype", dtypeNames[dtype])
-	config["torch_dtype"] = config["dtype"]
-
-	files := maps.Clone(t.folder.files)
-	files[configName] = config.text()
 	if t.Tokenizer != nil {
-		files[tokenizerName] = t.Tokenizer.JSON()
-		if files[tokenizerInfo] == nil { // Without it, transformers would use the architecture's own tokenizer.
-			files[tokenizerInfo] = []byte(`{"tokenizer_class": "PreTrainedTokenizerFast"}` + "\n")
-		}
+		files[tokenizerName], files[tokenizerInfo] = t.Tokenizer.JSON(), t.folder.savedTokenizerInfo()
 	}
 
 	if err := os.MkdirAll(dir, 0o777); err != nil {

@@ -42,11 +42,33 @@ for dir in sys.argv[1:]:
     bert = dir.endswith("bert")
     model, info = (hf.BertForMaskedLM if bert else hf.AutoModelForCausalLM).from_pretrained(dir, output_loading_info=True)
     assert not info["unexpected_keys"] and not info["missing_keys"], info
-    ids = hf.PreTrainedTokenizerFast.from_pretrained(dir)("warp and weft", return_tensors="pt").input_ids
-    assert "new" not in dir or hf.AutoTokenizer.from_pretrained(dir)("warp and weft").input_ids == ids[0].tolist()
-    answers.append((model.bert if bert else model)(ids)[0].flatten().tolist())
+    inputs = hf.PreTrainedTokenizerFast.from_pretrained(dir)("warp and weft", return_tensors="pt")
+    assert "new" not in dir or hf.AutoTokenizer.from_pretrained(dir)("warp and weft").input_ids == inputs.input_ids[0].tolist()
+    answers.append((model.bert if bert else model)(**inputs)[0].flatten().tolist())
 print(json.dumps(answers))
 `
+
+// newTokenizerInfo has the spellings of transformers 5, which version 4 cannot load.
+const newTokenizerInfo = `{"tokenizer_class": "TokenizersBackend", "extra_special_tokens": ["z"]}`
+
+func TestSavesInTheOlderSpellings(t *testing.T) {
+	dev := open(t)
+	for _, c := range [][3]string{
+		{"llama2", "config.json", `"rope_scaling":{"factor":2.0,"rope_type":"linear"},"rope_theta":100.0,`},
+		{"qwen2", "config.json", `"rope_scaling":null,"rope_theta":10000.0,`},
+		{"gpt2", "config.json", `"_attn_implementation":"eager"`},
+		{"llama3", "tokenizer_config.json", `{"additional_special_tokens":["z"],"model_input_names":["input_ids","attention_mask"],"tokenizer_class":"PreTrainedTokenizerFast"}`},
+	} {
+		m, dir := load(t, dev, changed(t, c[0], files{"tokenizer_config.json": newTokenizerInfo})), t.TempDir()
+		m.Tokenizer = alphabet
+		testenv.Must(t, m.Save(dir))
+		text, err := os.ReadFile(filepath.Join(dir, c[1]))
+		testenv.Must(t, err)
+		if got := strings.Join(strings.Fields(string(text)), ""); !strings.Contains(got, c[2]) || strings.Contains(got, "rope_parameters") {
+			t.Errorf("%s of %s is %s, want %s in it", c[1], c[0], got, c[2])
+		}
+	}
+}
 
 func TestSavesWhatWasTuned(t *testing.T) {
 	dev, root := open(t), t.TempDir()
@@ -68,7 +90,7 @@ func TestSavesWhatWasTuned(t *testing.T) {
 	}
 
 	for _, name := range decoders {
-		m := load(t, dev, tiny(name))
+		m := load(t, dev, changed(t, name, files{"tokenizer_config.json": newTokenizerInfo}))
 		check(name, m, m)
 	}
 	for _, name := range []string{"gpt2", "llama3"} {
@@ -94,7 +116,7 @@ func TestSavesWhatWasTuned(t *testing.T) {
 	t.Run("transformers", func(t *testing.T) {
 		python := os.Getenv("WEFT_TRANSFORMERS")
 		if python == "" {
-			t.Skip("set WEFT_TRANSFORMERS to a Python that has transformers 5 and PyTorch")
+			t.Skip("set WEFT_TRANSFORMERS to a Python that has transformers and PyTorch")
 		}
 		t.Setenv("WEFT_PYTHON", python)
 		t.Setenv("HF_HUB_OFFLINE", "1")
@@ -175,8 +197,14 @@ func TestDropoutIsOnlyInTraining(t *testing.T) {
 }
 
 func TestEmbedsTextsAsIfAlone(t *testing.T) {
+	embedTexts(t, files{"sentence_bert_config.json": `{"max_seq_length": 20}`, "tokenizer_config.json": `{"model_max_length": 9}`})
+	embedTexts(t, files{"tokenizer_config.json": `{"model_max_length": 20}`})
+}
+
+// embedTexts takes files that limit a text to 20 tokens.
+func embedTexts(t *testing.T, limits files) {
 	dev := open(t)
-	e, err := lm.LoadEncoder(dev, changed(t, "bert", files{"sentence_bert_config.json": `{"max_seq_length": 20}`}), lm.WithDType(ops.F32))
+	e, err := lm.LoadEncoder(dev, changed(t, "bert", limits), lm.WithDType(ops.F32))
 	testenv.Must(t, err)
 	e.Tokenizer = alphabet
 	long := strings.Repeat("ab", 15) + "z"
