@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/weft-ml/weft/encoding/array"
@@ -24,8 +22,8 @@ import (
 // data of the n other arrays in the order of their names, and then that of [outline].
 const (
 	version      = "1"
-	versionKey   = "weft.checkpoint"
-	checksumsKey = "weft.checksums"
+	versionKey   = ownPrefix + "checkpoint"
+	checksumsKey = ownPrefix + "checksums"
 )
 
 // Save writes a checkpoint of state, which is anything that [nn.StateDict] takes, and usually
@@ -58,9 +56,6 @@ func writeCheckpoint(path string, snapshot nn.State, metadata map[string]string)
 		Data: func() ([]byte, error) { return sums, nil },
 	})
 
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
 	atomicfile.Sweep(path)
 	return safetensors.WriteFile(path, entries, metadata)
 }
@@ -106,7 +101,7 @@ func open(path string, use func(f *safetensors.File, names []string) error) (map
 		return nil, input.Named(path, err)
 	}
 	notes := f.Metadata()
-	delete(notes, versionKey)
+	maps.DeleteFunc(notes, func(key, _ string) bool { return isOwn(key) })
 	return notes, nil
 }
 
@@ -117,7 +112,7 @@ func verify(f *safetensors.File) ([]string, error) {
 	case !ok:
 		return nil, errors.New("not a checkpoint: it has no format version; LoadWeights reads plain weights")
 	case found != version:
-		return nil, fmt.Errorf("the checkpoint has format version %.20q, and this Weft reads version %s", found, version)
+		return nil, fmt.Errorf("the checkpoint has format version %.20q, and this Weft reads version %s; use a newer Weft", found, version)
 	}
 	names := slices.DeleteFunc(f.Names(), func(name string) bool { return name == checksumsKey })
 	sums, err := f.Array(checksumsKey)

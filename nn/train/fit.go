@@ -29,7 +29,7 @@ type Epoch struct {
 
 // Fit minimises the objective's loss over that many epochs of loader, counting those in a
 // checkpoint that it resumes. It returns the epochs that are finished, even with an error. A loss
-// that is not finite is an error, and is never saved over a checkpoint.
+// that is not finite is an error. Neither its step nor a weight that is NaN is ever saved over a checkpoint.
 //
 // The ranks of a group call it together, and it distributes the optimiser. Their metrics are those of
 // whole batches, and only rank 0 logs and saves.
@@ -70,7 +70,7 @@ type run struct {
 	events      *EventWriter // nil without TensorBoard
 }
 
-// A record is the part of a run's state that is not on a device.
+// A record is the part of a run's state that is not on a device. Its JSON is part of a checkpoint's format.
 type record struct {
 	History   []Epoch
 	Steps     int
@@ -214,10 +214,12 @@ func (r *run) step(batch data.Batch) (_ reading, err error) {
 	return reading, err
 }
 
+const ruinAdvice = "check the data, or lower the learning rate"
+
 // log checks and records the metrics of a step.
 func (r *run) log(step reading, values Scores) error {
 	if loss := values[Loss]; math.IsNaN(loss) || math.IsInf(loss, 0) {
-		return fmt.Errorf("step %d: the loss is %v; check the data, or lower the learning rate", step.step, loss)
+		return fmt.Errorf("step %d: the loss is %v; %s", step.step, loss, ruinAdvice)
 	}
 	return errors.Join(r.publish("train/", step.step, values), r.publish("", step.step, Scores{"learning_rate": step.rate}))
 }

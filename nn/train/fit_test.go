@@ -2,6 +2,7 @@ package train_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"math"
@@ -150,15 +151,44 @@ func TestStopping(t *testing.T) {
 }
 
 func TestNaNIsNotSaved(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "c")
-	history, _, err := fitDescent(t, func(m single, _ data.Batch) train.Metrics {
-		return train.Metrics{"loss": m.W.Tensor().Add(0.25).Sqrt().Sum()}
-	}, train.Checkpoint(path, 1, nil))
-	testenv.WantError(t, err, "step 2", "NaN")
-	saved := newSingle(device(t), 0)
-	testenv.Must(t, train.LoadWeights(path, saved))
-	if got := values(t, saved.W)[0]; got != -1 || len(history) != 1 {
-		t.Errorf("the checkpoint has %v after %v", got, history)
+	for want, loss := range map[string]func(w *ops.Tensor) *ops.Tensor{
+		"step 2: the loss is NaN":                func(w *ops.Tensor) *ops.Tensor { return w.Add(0.25).Sqrt() },
+		"step 2: the parameter w has become NaN": func(w *ops.Tensor) *ops.Tensor { return w.Add(1).Square().Sqrt() },
+	} {
+		path := filepath.Join(t.TempDir(), "c")
+		history, _, err := fitDescent(t, func(m single, _ data.Batch) train.Metrics {
+			return train.Metrics{"loss": loss(m.W.Tensor()).Sum()}
+		}, train.Checkpoint(path, 1, nil))
+		testenv.WantError(t, err, want)
+		saved := newSingle(device(t), 0)
+		testenv.Must(t, train.LoadWeights(path, saved))
+		if got := values(t, saved.W)[0]; got != -1 || len(history) != 1 {
+			t.Errorf("the checkpoint has %v after %v", got, history)
+		}
+	}
+}
+
+func TestAccuracyCountsWhatTheLossDoes(t *testing.T) {
+	dev := device(t)
+	logits := ops.FromSlice(dev, []float32{1, 0, 0, 0, 1, 0, 0, 0, 1}, 3, 3)
+	for want, y := range map[float32]*ops.Tensor{
+		0.5:     ops.FromSlice(dev, []int{0, -100, 1}),
+		2.0 / 3: ops.FromSlice(dev, []float32{0.8, 0.1, 0.1, 0.1, 0.8, 0.1, 0.1, 0.8, 0.1}, 3, 3),
+	} {
+		if got := values(t, train.Classification(nn.ReLU, data.Batch{X: logits, Y: y})["accuracy"])[0]; got != want {
+			t.Errorf("the accuracy for %v is %v, want %v", y, got, want)
+		}
+	}
+}
+
+func TestScoresAsJSON(t *testing.T) {
+	scores := train.Scores{"a": 0.1, "b": math.Inf(-1), "c": math.NaN()}
+	text, err := json.Marshal(scores)
+	testenv.Must(t, err)
+	var again train.Scores
+	testenv.Must(t, json.Unmarshal(text, &again))
+	if string(text) != `{"a":0.1,"b":"-Inf","c":"NaN"}` || again.String() != "a 0.1  b -Inf  c NaN" {
+		t.Errorf("wrote %s, and read %v", text, again)
 	}
 }
 

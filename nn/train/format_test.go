@@ -35,6 +35,9 @@ func TestFormat1Resumes(t *testing.T) {
 		train.Checkpoint(path, 5, rng), train.Progress(io.Discard),
 		train.AfterStep(func(step int, _ train.Metrics) error { steps = append(steps, step); return nil }))
 	testenv.Must(t, err)
+	if notes, err := train.Notes(path); err != nil || len(notes) > 0 {
+		t.Errorf("the notes are %v: %v", notes, err)
+	}
 	if !slices.Equal(steps, []int{6, 7, 8, 9}) {
 		t.Errorf("it made the steps %v", steps)
 	}
@@ -49,5 +52,78 @@ func TestFormat1Resumes(t *testing.T) {
 	undisturbed := []float64{1.703819, 1.107985, 0.548838, 0.515910, 0.629831, 0.310829, 0.552710, 1.013486, 0.256289}
 	if !slices.EqualFunc(got, undisturbed, func(a, b float64) bool { return math.Abs(a-b) < 1e-4 }) {
 		t.Errorf("the losses and weights are\n%v, and without the break they were\n%v", got, undisturbed)
+	}
+}
+
+// format1Optimizers is what Save wrote of newLessons after 3 steps. It too must never be written again.
+const format1Optimizers = "testdata/format1-optimizers.safetensors"
+
+// optimizers have between them every kind of state.
+var optimizers = map[string]func(model any) *optim.Optimizer{
+	"sgd":         func(m any) *optim.Optimizer { return optim.NewSGD(m, 0.1) },
+	"momentum":    func(m any) *optim.Optimizer { return optim.NewSGD(m, 0.1, optim.Momentum(0.9)) },
+	"amsgrad":     func(m any) *optim.Optimizer { return optim.NewAdam(m, 0.1, optim.AMSGrad()) },
+	"accumulated": func(m any) *optim.Optimizer { return optim.NewAdamW(m, 0.1, optim.Accumulate(2)) },
+	"scaled":      func(m any) *optim.Optimizer { return optim.NewAdamW(m, 0.1, optim.ScaleLoss(4, 2)) },
+	"ranger":      func(m any) *optim.Optimizer { return optim.NewRAdam(m, 0.1, optim.Lookahead(2, 0.5)) },
+	"rmsprop":     func(m any) *optim.Optimizer { return optim.NewRMSprop(m, 0.01, optim.Momentum(0.5), optim.Centered()) },
+	"adagrad":     func(m any) *optim.Optimizer { return optim.NewAdagrad(m, 0.1) },
+	"adadelta":    func(m any) *optim.Optimizer { return optim.NewAdadelta(m, 1) },
+	"lion":        func(m any) *optim.Optimizer { return optim.NewLion(m, 0.1) },
+	"muon":        func(m any) *optim.Optimizer { return optim.NewMuon(m, 0.1) },
+}
+
+// A lesson is a model with all that trains it.
+type lesson struct {
+	Model     *nn.Linear
+	Optimizer *optim.Optimizer
+	Plateau   *optim.Plateau
+	Average   *optim.EMA[*nn.Linear]
+}
+
+func newLessons(t *testing.T, dev *ops.Device) map[string]*lesson {
+	all := map[string]*lesson{}
+	for name, newOptimizer := range optimizers {
+		l := &lesson{Model: &nn.Linear{
+			Weight: ops.NewVar(ops.FromSlice(dev, []float64{1, -2, 0.5, 3}, 2, 2)), Bias: ops.NewVar(ops.FromSlice(dev, []float64{0.25, -1})),
+		}}
+		l.Optimizer = newOptimizer(l.Model)
+		l.Plateau = optim.NewPlateau(l.Optimizer)
+		l.Plateau.Patience, l.Plateau.Cooldown, l.Plateau.Factor = 1, 1, 0.5
+		var err error
+		l.Average, err = optim.NewEMA(l.Model, 0.5)
+		testenv.Must(t, err)
+		all[name] = l
+	}
+	return all
+}
+
+func (l *lesson) steps(t *testing.T, from, to int) {
+	for i := from; i < to; i++ {
+		x := ops.FromSlice(l.Optimizer.Device(), []float64{1, float64(i), -0.5, 2}, 2, 2)
+		testenv.Must(t, l.Optimizer.Minimize(l.Model.Forward(x).Square().Mean()))
+		testenv.Must(t, l.Average.Update())
+		l.Plateau.Step(float64(i))
+	}
+}
+
+func TestFormat1ResumesEveryOptimizer(t *testing.T) {
+	dev := device(t)
+	resumed, undisturbed := newLessons(t, dev), newLessons(t, dev)
+	_, err := train.Load(format1Optimizers, resumed)
+	testenv.Must(t, err)
+	for name := range optimizers {
+		resumed[name].steps(t, 3, 7)
+		undisturbed[name].steps(t, 0, 7)
+	}
+	got, err := nn.StateDict(resumed)
+	testenv.Must(t, err)
+	want, err := nn.StateDict(undisturbed)
+	testenv.Must(t, err)
+	for name := range want {
+		a, b := values(t, got[name].Cast(ops.F32)), values(t, want[name].Cast(ops.F32))
+		if !slices.EqualFunc(a, b, func(x, y float32) bool { return math.Abs(float64(x-y)) <= 1e-5*(1+math.Abs(float64(y))) }) {
+			t.Errorf("%s is %v, and without the break %v", name, a, b)
+		}
 	}
 }

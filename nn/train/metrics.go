@@ -1,12 +1,6 @@
 package train
 
 import (
-	"encoding/json"
-	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/ops"
@@ -21,56 +15,17 @@ type Metrics map[string]*ops.Tensor
 // An Objective runs a model on a batch. For [Fit], one of its metrics is named "loss".
 type Objective[M any] func(model M, batch data.Batch) Metrics
 
-// Classification is the [Objective] of a model that gives logits [N, classes]: cross-entropy as
-// "loss", and "accuracy" from 0 to 1.
+// Classification is the [Objective] of a model that gives logits [N, classes, ...]: [nn.CrossEntropy] as
+// "loss", and "accuracy" from 0 to 1. A label of -100 counts in neither. If the targets are probabilities,
+// the likeliest class is the right one.
 func Classification[M nn.Layer](model M, batch data.Batch) Metrics {
-	logits := model.Forward(batch.X)
-	return Metrics{
-		Loss:       nn.CrossEntropy(logits, batch.Y),
-		"accuracy": logits.ArgMax(1).Eq(batch.Y.Cast(ops.I64)).Cast(ops.F32).Mean(),
+	const ignored = -100
+	logits, labels := model.Forward(batch.X), batch.Y
+	loss := nn.CrossEntropy(logits, labels)
+	if labels.DType().IsFloat() {
+		labels = labels.ArgMax(1)
 	}
-}
-
-// Scores are metrics averaged over examples.
-type Scores map[string]float64
-
-// String returns text such as "loss 0.3412  accuracy 0.8751".
-func (s Scores) String() string {
-	var text string
-	for _, name := range slices.Sorted(maps.Keys(s)) {
-		if figure := fmt.Sprintf("%s %.4g", name, s[name]); name == Loss {
-			text = "  " + figure + text
-		} else {
-			text += "  " + figure
-		}
-	}
-	return text[min(len(text), 2):]
-}
-
-// MarshalJSON writes the values as strings, since JSON's numbers lack NaN and the infinities.
-func (s Scores) MarshalJSON() ([]byte, error) {
-	if s == nil {
-		return []byte("null"), nil
-	}
-	texts := map[string]string{}
-	for name, x := range s {
-		texts[name] = strconv.FormatFloat(x, 'g', -1, 64)
-	}
-	return json.Marshal(texts)
-}
-
-// UnmarshalJSON reads what MarshalJSON writes.
-func (s *Scores) UnmarshalJSON(text []byte) error {
-	var texts map[string]string
-	err := json.Unmarshal(text, &texts)
-	if err != nil || texts == nil {
-		return err
-	}
-	*s = Scores{}
-	for name, text := range texts {
-		if (*s)[name], err = strconv.ParseFloat(text, 64); err != nil {
-			return err
-		}
-	}
-	return nil
+	labels = labels.Cast(ops.I64)
+	right, counted := logits.ArgMax(1).Eq(labels).Cast(ops.F32).Sum(), labels.Ne(ignored).Cast(ops.F32).Sum()
+	return Metrics{Loss: loss, "accuracy": right.Div(counted.Maximum(1))}
 }

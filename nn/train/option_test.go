@@ -56,10 +56,10 @@ func TestACheckpointDoesNotShortenTheFirstEpoch(t *testing.T) {
 }
 
 func TestWeightsCarryNotes(t *testing.T) {
-	model, path := newSingle(device(t), 1), filepath.Join(t.TempDir(), "w")
+	model, path := newSingle(device(t), 1), filepath.Join(t.TempDir(), "new", "w")
 	testenv.Must(t, train.SaveWeights(path, model, train.WithNotes(map[string]string{"step": "7"})))
 	if _, got, err := safetensors.ReadFile(path); err != nil || !maps.Equal(got, map[string]string{"format": "pt", "step": "7"}) {
 		t.Errorf("the metadata is %v: %v", got, err)
 	}
-	testenv.WantError(t, train.SaveWeights(path, model, train.WithNotes(map[string]string{"weft.checkpoint": "1"})), "cannot be named")
+	testenv.WantError(t, train.SaveWeights(path, model, train.WithNotes(map[string]string{"weft.later": "1"})), "cannot be named")
 }

@@ -8,10 +8,12 @@ import (
 
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/ruin"
+	"github.com/weft-ml/weft/nn"
 )
 
-// recordKey names the note in which Fit keeps its record.
-const recordKey = "weft.fit"
+// recordKey names the metadata in which Fit keeps its record.
+const recordKey = ownPrefix + "fit"
 
 // state returns all that a run saves beside its record.
 func (r *run) state() map[string]any {
@@ -23,11 +25,16 @@ func (r *run) save() error {
 	if err := r.Meter.drain(r.log); err != nil || r.checkpoint == "" {
 		return err
 	}
+	if err := ruin.Check(r.opt.Parameters()); err != nil {
+		return fmt.Errorf("step %d: %w; %s", r.Steps, err, ruinAdvice)
+	}
 	text, err := json.Marshal(r.record)
 	if err != nil {
 		return err
 	}
-	return Save(r.checkpoint, r.state(), WithNotes(map[string]string{recordKey: string(text)}))
+	return save(r.checkpoint, r.state(), nil, func(snapshot nn.State, _ map[string]string) error {
+		return writeCheckpoint(r.checkpoint, snapshot, map[string]string{recordKey: string(text)})
+	})
 }
 
 func (r *run) resume() error {

@@ -3,6 +3,10 @@ package train
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/weft-ml/weft/nn"
 )
@@ -15,7 +19,12 @@ type saving struct {
 	everyRank bool
 }
 
-// WithNotes adds notes of your own to the file's metadata.
+// ownPrefix starts the keys of the metadata that are not notes.
+const ownPrefix = "weft."
+
+func isOwn(key string) bool { return strings.HasPrefix(key, ownPrefix) }
+
+// WithNotes adds notes of your own to the file's metadata. Their names must not start with "weft.".
 func WithNotes(notes map[string]string) SaveOption {
 	return func(s *saving) { maps.Copy(s.metadata, notes) }
 }
@@ -30,8 +39,10 @@ func save(path string, x any, options []SaveOption, write func(state nn.State, m
 	for _, set := range options {
 		set(&s)
 	}
-	if _, taken := s.metadata[versionKey]; taken {
-		return fmt.Errorf("saving %s: a note cannot be named %q", path, versionKey)
+	for _, key := range slices.Sorted(maps.Keys(s.metadata)) {
+		if isOwn(key) {
+			return fmt.Errorf("saving %s: a note cannot be named %q, nor start with %q at all", path, key, ownPrefix)
+		}
 	}
 	state, err := nn.StateDict(x)
 	if err != nil {
@@ -42,6 +53,9 @@ func save(path string, x any, options []SaveOption, write func(state nn.State, m
 		if t.Device().Rank() != 0 && !s.everyRank {
 			return nil
 		}
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
 	}
 	return write(state, s.metadata)
 }

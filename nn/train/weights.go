@@ -16,8 +16,8 @@ import (
 // modelKey is where [Fit] puts the model in a checkpoint.
 const modelKey = "model"
 
-// SaveWeights writes the state dict of a model as a safetensors file that PyTorch can load. A
-// failure leaves what was at path. Of the ranks of a group, only rank 0 writes.
+// SaveWeights writes the state dict of a model as a safetensors file that PyTorch can load, and makes
+// its folder if need be. A failure leaves what was at path. Of the ranks of a group, only rank 0 writes.
 func SaveWeights(path string, model any, options ...SaveOption) error {
 	return save(path, model, options, func(state nn.State, metadata map[string]string) error {
 		metadata["format"] = cmp.Or(metadata["format"], "pt")
