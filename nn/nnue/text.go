@@ -136,6 +136,9 @@ func readText(s *input.Stream, head []byte) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d, %w", line.Number, err)
 		}
+		if int64(len(records)) == input.MaxStreamed {
+			return nil, fmt.Errorf("line %d: the positions take more than the limit of %d GiB; convert them to bulletformat", line.Number, input.MaxStreamed>>30)
+		}
 		records, _ = p.AppendBinary(records)
 	}
 	if records == nil {
