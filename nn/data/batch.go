@@ -45,7 +45,7 @@ func ToArray(x ops.Value) (array.Array, error) {
 // A stacker makes batches, and keeps its memory from one to the next.
 type stacker struct {
 	dev      *ops.Device
-	padding  *float64
+	padding  []float64
 	examples []Example
 	buffer   []byte
 }
@@ -64,21 +64,21 @@ func (s *stacker) stack(indices []int) (Batch, error) {
 	}
 
 	var err error
-	field := func(name string, of func(*Example) *array.Array) (t *ops.Tensor) {
+	field := func(name string, number int, of func(*Example) *array.Array) (t *ops.Tensor) {
 		if err == nil {
-			if t, err = s.stackField(of, indices); err != nil {
+			if t, err = s.stackField(number, of, indices); err != nil {
 				err = fmt.Errorf("data: %s: %w", name, err)
 			}
 		}
 		return t
 	}
 	b := Batch{Size: len(indices), Indices: indices}
-	b.X = field("X", func(e *Example) *array.Array { return &e.X })
+	b.X = field("X", 0, func(e *Example) *array.Array { return &e.X })
 	if first.Y.DType != 0 {
-		b.Y = field("Y", func(e *Example) *array.Array { return &e.Y })
+		b.Y = field("Y", 1, func(e *Example) *array.Array { return &e.Y })
 	}
 	for k := range first.Extra {
-		b.Extra = append(b.Extra, field(fmt.Sprintf("Extra[%d]", k), func(e *Example) *array.Array { return &e.Extra[k] }))
+		b.Extra = append(b.Extra, field(fmt.Sprintf("Extra[%d]", k), 2+k, func(e *Example) *array.Array { return &e.Extra[k] }))
 	}
 	if err != nil {
 		return Batch{}, err
@@ -92,7 +92,8 @@ func (s *stacker) stack(indices []int) (Batch, error) {
 // toUnit turns U8 pixels into F32 from 0 to 1.
 func toUnit(pixels *ops.Tensor) *ops.Tensor { return pixels.Cast(ops.F32).Div(255) }
 
-func (s *stacker) stackField(of func(*Example) *array.Array, indices []int) (*ops.Tensor, error) {
+// stackField stacks one array of each example. X has the number 0, Y has 1, and the Extras follow.
+func (s *stacker) stackField(number int, of func(*Example) *array.Array, indices []int) (*ops.Tensor, error) {
 	first := of(&s.examples[0])
 	largest, free := first, 0 // free is the number of axes that may differ
 	var fill array.Array
@@ -121,7 +122,7 @@ func (s *stacker) stackField(of func(*Example) *array.Array, indices []int) (*op
 		for size := len(data); size < len(largest.Data); size += len(fill.Data) {
 			if fill.Data == nil {
 				var err error
-				if fill, err = array.FromSlice([]float64{*s.padding}).Convert(first.DType); err != nil {
+				if fill, err = array.FromSlice([]float64{s.padding[min(number, len(s.padding)-1)]}).Convert(first.DType); err != nil {
 					return nil, fmt.Errorf("padding: %w", err)
 				}
 			}

@@ -1,124 +1,24 @@
 package data
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"image"
-	"image/color"
-	_ "image/gif"  // registers the format
-	_ "image/jpeg" // likewise
-	_ "image/png"  // likewise
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	_ "golang.org/x/image/bmp" // likewise
-	"golang.org/x/image/draw"
-	_ "golang.org/x/image/tiff" // likewise
-	_ "golang.org/x/image/webp" // likewise
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/input"
 )
-
-const maxPixels = 1 << 27
 
 var imageExtensions = []string{".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
-// An ImageOption changes how pictures become pixels.
-type ImageOption func(*imageSettings)
-
-type imageSettings struct {
-	gray          bool
-	width, height int // 0: as they come
-}
-
-// Gray gives one channel of brightness, instead of red, green and blue.
-func Gray() ImageOption { return func(s *imageSettings) { s.gray = true } }
-
-// Resize scales each picture, keeping its proportions, until it covers height × width, and takes
-// the middle. It panics unless both are positive.
-func Resize(height, width int) ImageOption {
-	if width <= 0 || height <= 0 || width > maxPixels/height {
-		panic(fmt.Sprintf("data.Resize: %d × %d", height, width))
-	}
-	return func(s *imageSettings) { s.width, s.height = width, height }
-}
-
-// Pixels returns a picture as U8 [channels, height, width], for an [Example] of a data set of your own.
-// What is transparent comes out black.
-func Pixels(img image.Image, options ...ImageOption) array.Array {
-	var s imageSettings
-	for _, option := range options {
-		option(&s)
-	}
-	from := img.Bounds()
-	var rgba *image.RGBA
-	if s.width == 0 {
-		rgba = image.NewRGBA(image.Rectangle{Max: from.Size()})
-		draw.Draw(rgba, rgba.Rect, img, from.Min, draw.Src)
-	} else {
-		kept := image.Pt(min(from.Dx(), max(from.Dy()*s.width/s.height, 1)), min(from.Dy(), max(from.Dx()*s.height/s.width, 1)))
-		corner := from.Min.Add(from.Size().Sub(kept).Div(2))
-		rgba = image.NewRGBA(image.Rect(0, 0, s.width, s.height))
-		draw.BiLinear.Scale(rgba, rgba.Rect, img, image.Rectangle{corner, corner.Add(kept)}, draw.Src, nil)
-	}
-
-	channels, plane := 3, len(rgba.Pix)/4
-	if s.gray {
-		channels = 1
-	}
-	out := make([]byte, channels*plane)
-	for i := range plane {
-		r, g, b := rgba.Pix[4*i], rgba.Pix[4*i+1], rgba.Pix[4*i+2]
-		if s.gray {
-			out[i], _, _ = color.RGBToYCbCr(r, g, b)
-		} else {
-			out[i], out[plane+i], out[2*plane+i] = r, g, b
-		}
-	}
-	return array.Array{DType: array.U8, Shape: []int{channels, rgba.Rect.Dy(), rgba.Rect.Dx()}, Data: out}
-}
-
-// ReadImage decodes a PNG, JPEG, GIF, BMP, TIFF or WebP file of up to 2²⁷ pixels. As in
-// torchvision, a camera's note of its orientation is not applied.
-func ReadImage(path string) (image.Image, error) {
-	file, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	img, err := decodeImage(file)
-	return img, input.Named(path, err)
-}
-
-func decodeImage(file []byte) (image.Image, error) {
-	config, _, err := image.DecodeConfig(bytes.NewReader(file))
-	if err == nil && int64(config.Width)*int64(config.Height) > maxPixels {
-		return nil, fmt.Errorf("the picture claims %d × %d pixels, and the limit is %d", config.Width, config.Height, maxPixels)
-	}
-	var img image.Image
-	if err == nil {
-		img, _, err = image.Decode(bytes.NewReader(file))
-	}
-	switch {
-	case errors.Is(err, image.ErrFormat):
-		return nil, input.Mistaken(file, "a picture in a known format")
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
-		return nil, input.Truncated("the picture stops short")
-	case err != nil:
-		return nil, fmt.Errorf("truncated or corrupt: %w", err)
-	}
-	return img, nil
-}
-
 // ImageFolder returns the pictures under dir, which has a folder for each class, numbered in the
 // order of their names. Pictures are told by their extension, at any depth, and are decoded when
-// they are read. Hidden files and folders are passed over. Pictures of different sizes need [Resize].
+// they are read. Symbolic links are followed, and hidden files and folders are passed over. Pictures
+// of different sizes need [Resize].
 func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -135,20 +35,10 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 		if info, err := os.Stat(folder); hidden(e.Name()) || err == nil && !info.IsDir() {
 			continue
 		}
-		err := fs.WalkDir(os.DirFS(folder), ".", func(path string, d fs.DirEntry, err error) error {
-			switch {
-			case err != nil:
-				return input.Named(folder, err)
-			case path != "." && hidden(d.Name()) && d.IsDir():
-				return fs.SkipDir
-			case !d.IsDir() && !hidden(d.Name()) && slices.Contains(imageExtensions, strings.ToLower(filepath.Ext(path))):
-				paths, labels = append(paths, filepath.Join(folder, path)), append(labels, len(classes))
-			}
-			return nil
-		})
-		if err != nil {
+		if paths, err = appendPictures(paths, folder, nil); err != nil {
 			return nil, err
 		}
+		labels = append(labels, slices.Repeat([]int{len(classes)}, len(paths)-len(labels))...)
 		// An empty folder keeps its number, so that a test set's labels match the training set's.
 		classes = append(classes, norm.NFC.String(e.Name()))
 	}
@@ -163,6 +53,36 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 		}
 		return Example{X: Pixels(img, options...), Y: row(y, i), Pixels: true}, nil
 	}}, classes}, nil
+}
+
+// appendPictures appends the paths of the pictures at any depth in dir, which lies in the folders above.
+func appendPictures(paths []string, dir string, above []fs.FileInfo) ([]string, error) {
+	self, err := os.Stat(dir)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(above, func(info fs.FileInfo) bool { return os.SameFile(info, self) }) {
+		return nil, fmt.Errorf("%s is a link to a folder that it lies in", dir)
+	}
+	entries, err := os.ReadDir(dir)
+	for i := 0; err == nil && i < len(entries); i++ {
+		switch e, path := entries[i], filepath.Join(dir, entries[i].Name()); {
+		case hidden(e.Name()):
+		case isFolder(e, path):
+			paths, err = appendPictures(paths, path, append(above, self))
+		case slices.Contains(imageExtensions, strings.ToLower(filepath.Ext(path))):
+			paths = append(paths, path)
+		}
+	}
+	return paths, err
+}
+
+func isFolder(e fs.DirEntry, path string) bool {
+	if e.Type()&fs.ModeSymlink == 0 {
+		return e.IsDir()
+	}
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func hidden(name string) bool { return strings.HasPrefix(name, ".") || name == "__MACOSX" }

@@ -21,13 +21,7 @@ type Loader struct {
 	dev       *ops.Device
 	set       Dataset
 	batchSize int
-
-	shuffle  bool
-	seed     int // the bits of a uint64
-	dropLast bool
-	unshared bool
-	workers  int
-	padding  *float64
+	loaderSettings
 
 	next      Position
 	examples  int  // in the data set that next refers to
@@ -40,38 +34,15 @@ type Position struct {
 	Example int // how many of that epoch's examples have been yielded
 }
 
-// A LoaderOption configures [NewLoader].
-type LoaderOption func(*Loader)
-
-// Shuffle gives each epoch an order of its own, which depends only on the seed, the epoch's number
-// and the number of examples.
-func Shuffle(seed uint64) LoaderOption {
-	return func(l *Loader) { l.shuffle, l.seed = true, int(seed) }
-}
-
-// DropLast leaves out the last batch of an epoch if it is short.
-func DropLast() LoaderOption { return func(l *Loader) { l.dropLast = true } }
-
-// Unshared gives every rank of a group the whole of each batch.
-func Unshared() LoaderOption { return func(l *Loader) { l.unshared = true } }
-
-// Workers sets how many goroutines make and upload batches while the caller computes. Each keeps
-// up to two batches ready. The default is half of GOMAXPROCS, from 1 to 8. The batches are the same
-// for any number; 0 counts as 1.
-func Workers(n int) LoaderOption { return func(l *Loader) { l.workers = max(n, 1) } }
-
-// Pad lets the arrays of examples differ in the length of their first axis, as sequences do: the
-// shorter ones are filled out with value.
-func Pad(value float64) LoaderOption { return func(l *Loader) { l.padding = &value } }
-
 // NewLoader returns a loader of batches of set on dev. It panics unless batchSize is positive.
 func NewLoader(dev *ops.Device, set Dataset, batchSize int, options ...LoaderOption) *Loader {
 	if batchSize <= 0 {
 		panic(&ops.Error{Op: "NewLoader", Reason: fmt.Sprintf("the batch size is %d", batchSize)})
 	}
-	l := &Loader{dev: dev, set: set, batchSize: batchSize, workers: min(max(runtime.GOMAXPROCS(0)/2, 1), 8)}
+	l := &Loader{dev: dev, set: set, batchSize: batchSize}
+	l.workers = min(max(runtime.GOMAXPROCS(0)/2, 1), 8)
 	for _, option := range options {
-		option(l)
+		option(&l.loaderSettings)
 	}
 	return l
 }

@@ -196,6 +196,31 @@ func TestPaddingPixelsAndExtras(t *testing.T) {
 	}
 }
 
+func TestPaddingOfEachField(t *testing.T) {
+	set := data.Map(counting(t, 2), func(e data.Example) (data.Example, error) {
+		a := array.FromSlice([]int{7, 8}[:1+int(e.X.Float(0))])
+		return data.Example{X: a, Y: a, Extra: []array.Array{a, a}}, nil
+	})
+	for batch, err := range data.NewLoader(device(t), set, 2, data.Pad(0, -100, 1)).Epoch(t.Context()) {
+		testenv.Must(t, err)
+		got := fmt.Sprint(text(t, batch.X), text(t, batch.Y), text(t, batch.Extra[0]), text(t, batch.Extra[1]))
+		if got != "i64[2 2][7 0 7 8]i64[2 2][7 -100 7 8]i64[2 2][7 1 7 8]i64[2 2][7 1 7 8]" {
+			t.Errorf("got %s", got)
+		}
+	}
+}
+
+// Saved positions and held-out sets depend on these orders, so this test must never be eased.
+func TestOrdersStay(t *testing.T) {
+	dev, set := device(t), counting(t, 70_001)
+	l := data.NewLoader(dev, set, 4, data.Shuffle(1<<63+5))
+	testenv.Must(t, l.Seek(data.Position{Epoch: 3, Example: 1000}))
+	_, heldOut := data.RandomSplit(set, 0.1, 7)
+	if got := fmt.Sprint(take(t, l, 1), take(t, data.NewLoader(dev, heldOut, 4), 1)); got != "[25739 68590 69892 25067] [51667 48629 43827 65394]" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestViews(t *testing.T) {
 	dev, set := device(t), counting(t, 10)
 	all := func(d data.Dataset) []int { return take(t, data.NewLoader(dev, data.Flatten(d), 4), -1) }

@@ -150,6 +150,21 @@ func TestImageFolder(t *testing.T) {
 	testenv.WantError(t, err, "no pictures")
 }
 
+func TestImageFolderFollowsLinks(t *testing.T) {
+	dot := picture(t, red)
+	dir, elsewhere := folder(t, map[string]string{"cat/a.png": dot}), folder(t, map[string]string{"b.png": dot})
+	if err := os.Symlink(elsewhere, filepath.Join(dir, "cat", "Latin-1 \xe9")); err != nil {
+		t.Skip(err)
+	}
+	d, err := data.ImageFolder(dir)
+	if testenv.Must(t, err); d.Len() != 2 || show(example(t, d, 0).X) != "u8[3 1 1][255 0 0]" {
+		t.Errorf("found %d pictures, want 2", d.Len())
+	}
+	testenv.Must(t, os.Symlink(dir, filepath.Join(elsewhere, "loop")))
+	_, err = data.ImageFolder(dir)
+	testenv.WantError(t, err, "a link to a folder that it lies in")
+}
+
 func TestBadPictures(t *testing.T) {
 	good := picture(t, red)
 	vast := []byte(good)

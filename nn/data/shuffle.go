@@ -8,6 +8,8 @@ import (
 // A permutation is a random order of 0 to n-1 that takes no memory, so that a billion examples
 // are shuffled, and an epoch is entered in the middle, at once. It is a Feistel network on the
 // fewest bits that hold n, applied again until the result is below n.
+//
+// A saved position is a place in this order, so the order must never change.
 type permutation struct {
 	n    uint64
 	half int // bits in each half
