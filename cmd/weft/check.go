@@ -3,8 +3,10 @@ package main
 import (
 	"flag"
 	"fmt"
+	"os"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 
@@ -39,14 +41,13 @@ func check(flags *flag.FlagSet) func(*invocation) error {
 	flags.DurationVar(&c.shrink, "shrink", 10*time.Second, "the `time` to spend on making each failure smaller")
 	flags.IntVar(&c.processes, "processes", min(runtime.GOMAXPROCS(0), 16), "share the work among `n` processes, each of which opens the device")
 	flags.BoolVar(&c.verbose, "v", false, "print a line for each property")
-	shard := flags.Int("shard", -1, "be process `i` of those, and print JSON for the first to read")
 
 	return func(in *invocation) error {
 		if c.invocation = in; c.processes < 1 || c.processes > maxProcesses {
 			return usageError(fmt.Sprintf("-processes must be from 1 to %d", maxProcesses))
 		}
-		if *shard >= 0 {
-			return c.serveShard(*shard)
+		if shard, err := strconv.Atoi(os.Getenv(shardVariable)); err == nil {
+			return c.serveShard(shard)
 		}
 		return c.run()
 	}

@@ -18,6 +18,9 @@ import (
 // A GPU's driver compiles one kernel at a time in each process, and a fault there spoils all that
 // the process does afterwards. So weft check starts copies of itself, each for a shard of the suite.
 
+// shardVariable gives such a copy its number.
+const shardVariable = "WEFT_INTERNAL_SHARD"
+
 // A shardEvent is a line from such a copy: the end of a property or, last, the end of the shard.
 type shardEvent struct {
 	Result  conformance.Result  // without its error
@@ -94,9 +97,9 @@ func (c *checkRun) startShard(i int, receive func(shardEvent)) error {
 	}
 	cmd := exec.CommandContext(c.ctx, self, "check", "-device", c.device, "-run", c.only,
 		"-effort", fmt.Sprint(c.effort), "-seed", fmt.Sprint(c.seed), "-shrink", c.shrink.String(),
-		"-processes", strconv.Itoa(c.processes), "-shard", strconv.Itoa(i))
+		"-processes", strconv.Itoa(c.processes))
 	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), shardVariable+"="+strconv.Itoa(i)), &stderr
 	pipe, err := cmd.StdoutPipe()
 	if err != nil {
 		return err

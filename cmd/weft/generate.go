@@ -1,10 +1,10 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 
@@ -52,13 +52,13 @@ func option[T any](options *[]lm.GenerateOption, parse func(string) (T, error), 
 	return func(text string) error {
 		value, err := parse(text)
 		*options = append(*options, set(value))
-		return err
+		return errors.Unwrap(err) // without the name of the parsing function
 	}
 }
 
 // continuePrompt holds the prompt back until there is more, so that one that is refused prints nothing.
 func continuePrompt(in *invocation, m *lm.Model, options []lm.GenerateOption) error {
-	unwritten, terminal := strings.Join(in.args, " "), isTerminal(in.stdout)
+	unwritten, terminal := strings.Join(in.args, " "), in.stdout.isTerminal()
 	for text, err := range m.Generate(in.ctx, unwritten, options...) {
 		if err != nil {
 			return err
@@ -73,13 +73,4 @@ func continuePrompt(in *invocation, m *lm.Model, options []lm.GenerateOption) er
 	}
 	_, err := fmt.Fprintln(in.stdout, unwritten)
 	return err
-}
-
-func isTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
 }

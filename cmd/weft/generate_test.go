@@ -61,6 +61,7 @@ func TestTrainTuneAndGenerate(t *testing.T) {
 	}
 
 	wantWeft(t, 1, "-lora 4", "train -model base -batch 2 -rate 3e-3 -out lora", second)
+	wantWeft(t, 1, "other weights as -model", "train -model full -batch 2 -rate 3e-3 -lora 4 -out lora", second)
 	wantWeft(t, 1, "cannot resume", "train -model base -out base", second)
 	wantWeft(t, 1, "try a lower -rate", "train -model base -steps 5 -rate 1e30 -out ruined", second)
 	wantWeft(t, 2, "-context of up to 16", "train -model base -context 17", second)
@@ -87,6 +88,7 @@ func TestTrainTuneAndGenerate(t *testing.T) {
 
 	wantWeft(t, 1, "17 tokens, and the model's context is 16", "generate -model base", strings.Repeat("a", 17))
 	wantWeft(t, 1, "temperature", "generate -model base -temperature -1 a")
+	wantWeft(t, 1, "there is no folder base/typo", "generate -model base/typo a")
 	wantWeft(t, 1, "missing", "generate -model missing a")
 	wantWeft(t, 2, "f32, bf16 or f16", "generate -model base -dtype i8 a")
 	wantWeft(t, 2, "name a model and a prompt", "generate -model base")

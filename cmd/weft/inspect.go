@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 
@@ -191,12 +190,4 @@ func (s summary) row() string {
 	}
 	cells := short(plain(s.Name), s.DType, s.Shape, s.Min, s.Max, s.Mean, s.Std, s.NaN, s.Inf, strings.Join(short(s.Head...), " "))
 	return strings.Join(cells, "\t")
-}
-
-// plain quotes a name that would otherwise move the cursor or vanish.
-func plain(name string) string {
-	if quoted := strconv.Quote(name); name == "" || quoted != `"`+name+`"` {
-		return quoted
-	}
-	return name
 }

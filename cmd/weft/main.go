@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -28,10 +29,11 @@ type command struct {
 
 // An invocation is what a command runs with.
 type invocation struct {
-	ctx            context.Context
-	device         string   // the flag -device
-	args           []string // what follows the flags
-	stdout, stderr io.Writer
+	ctx    context.Context
+	device string   // the flag -device
+	args   []string // what follows the flags
+	stdout *output
+	stderr io.Writer
 }
 
 var commands = []command{
@@ -58,8 +60,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		usage(stderr)
 		return 2
 	}
-	if slices.Contains([]string{"help", "-h", "-help", "--help"}, args[0]) {
-		if len(args) > 1 {
+	if asksForHelp(args[0]) {
+		if len(args) > 1 && !asksForHelp(args[1]) {
 			return run(ctx, []string{args[1], "-h"}, stdout, stdout)
 		}
 		usage(stdout)
@@ -71,7 +73,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		usage(stderr)
 		return 2
 	}
-	return commands[i].run(&invocation{ctx: ctx, args: args[1:], stdout: stdout, stderr: stderr})
+	return commands[i].run(&invocation{ctx: ctx, args: args[1:], stdout: &output{w: stdout}, stderr: stderr})
+}
+
+func asksForHelp(arg string) bool {
+	return slices.Contains([]string{"help", "-h", "-help", "--help"}, arg)
 }
 
 func (c command) run(in *invocation) int {
@@ -93,7 +99,7 @@ func (c command) run(in *invocation) int {
 	in.args = flags.Args()
 	err := c.checkArguments(flags)
 	if err == nil {
-		err = do(in)
+		err = cmp.Or(do(in), in.stdout.err)
 	}
 	if err == nil {
 		return 0

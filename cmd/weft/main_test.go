@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"io"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -35,7 +36,11 @@ func TestBadCommandLines(t *testing.T) {
 		{[]string{"bench", "-device", "tpu"}, 1, `no device is called "tpu"`},
 		{[]string{"bench", "mlp", "mpl"}, 2, `no workload "mpl": they are gemm, `},
 		{[]string{"bench", "-seconds", "NaN"}, 2, "-seconds must be"},
-		{[]string{"train", "-steps", "-1"}, 2, "must not be negative"},
+		{[]string{"train", "-steps", "-1"}, 2, "-steps: it must be a whole number, and at least 0"},
+		{[]string{"train", "-batch", "0"}, 2, "-batch: it must be a whole number from 1 to 65536"},
+		{[]string{"train", "-rate", "0"}, 2, "-rate: it must be a positive number"},
+		{[]string{"train", "-batch", "65536", "-context", "257"}, 2, "-batch times -context"},
+		{[]string{"generate", "-n", "many"}, 2, "-n: invalid syntax"},
 		{[]string{"train", short, "-steps", "5"}, 2, `flags come before arguments, but "-steps"`},
 		{[]string{"train", short, missing}, 1, missing},
 		{[]string{"train", short, empty}, 1, empty + ": not text: the file is empty"},
@@ -45,6 +50,23 @@ func TestBadCommandLines(t *testing.T) {
 		if status, stdout, stderr := runWeft(t, c.args...); status != c.status || stdout != "" || !strings.Contains(stderr, c.want) {
 			t.Errorf("%q: got status %d, %q and %q; want %d and %q", c.args, status, stdout, stderr, c.status, c.want)
 		}
+	}
+}
+
+func TestHelp(t *testing.T) {
+	for line, want := range map[string]string{"help": "weft COMMAND", "help help": "weft COMMAND", "help -h": "weft COMMAND", "help train": "-save-every"} {
+		if stdout := wantWeft(t, 0, "", line); !strings.Contains(stdout, want) {
+			t.Errorf("weft %s printed %q", line, stdout)
+		}
+	}
+}
+
+func TestLostResultsAreAnError(t *testing.T) {
+	reader, closed := io.Pipe()
+	reader.Close()
+	var log strings.Builder
+	if status := run(t.Context(), strings.Fields("check -device cpu -processes 1 -run ^views/Add$"), closed, &log); status != 1 || !strings.Contains(log.String(), "closed pipe") {
+		t.Errorf("got status %d and %q", status, &log)
 	}
 }
 

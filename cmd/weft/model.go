@@ -3,13 +3,13 @@ package main
 import (
 	"errors"
 	"flag"
+	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
-	"strings"
-	"unicode"
 
+	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm/hub"
 	"github.com/weft-ml/weft/ops"
 )
@@ -37,17 +37,24 @@ func (m *modelFlags) declare(flags *flag.FlagSet, purpose string) {
 // folder returns where the model is. It is downloaded if it is named as owner/name and no folder is.
 func (m *modelFlags) folder(in *invocation) (string, error) {
 	if _, err := os.Stat(m.name); errors.Is(err, fs.ErrNotExist) && hubName.MatchString(m.name) {
-		return hub.Download(in.ctx, m.name, hub.Progress(in.stderr))
+		dir, err := hub.Download(in.ctx, m.name, hub.Progress(in.stderr))
+		if err != nil {
+			return "", fmt.Errorf("there is no folder %s, so it was taken for a model on the hub: %w", m.name, err)
+		}
+		return dir, nil
 	}
-	return filepath.Abs(m.name)
+	return m.name, nil
 }
 
-// harmless returns text without the characters that would command a terminal.
-func harmless(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			return -1
+// weightsChecksum identifies the parameters of a model, wherever they were read from.
+func weightsChecksum(model any) (string, error) {
+	hash := crc32.NewIEEE()
+	for _, p := range nn.Parameters(model) {
+		data, err := ops.ToBytes(p.Var)
+		if err != nil {
+			return "", err
 		}
-		return r
-	}, text)
+		hash.Write(data)
+	}
+	return fmt.Sprintf("%08x", hash.Sum32()), nil
 }

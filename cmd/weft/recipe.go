@@ -17,7 +17,9 @@ import (
 const (
 	trainContext = 128 // of a new model
 	tuneContext  = 256 // of a pretrained one, if it and the text allow
-	maxBatchSide = 1 << 16
+
+	maxBatchSide   = 1 << 16
+	maxBatchTokens = 1 << 24
 )
 
 // A recipe says what weft train trains, and how. What the flags leave at zero is filled in with the model.
@@ -30,18 +32,16 @@ type recipe struct {
 
 func (r *recipe) declare(flags *flag.FlagSet) {
 	r.base.declare(flags, "to fine-tune")
-	flags.IntVar(&r.lora, "lora", 0, "train only LoRA adapters of this `rank`, instead of all of -model")
-	flags.IntVar(&r.batch, "batch", 0, "how many `windows` of text a step takes (default 16, and 4 with -model)")
-	flags.IntVar(&r.context, "context", 0, "how many `tokens` a window has (default 128, and up to 256 with -model)")
-	flags.Float64Var(&r.rate, "rate", 0, "AdamW's learning `rate` (default 1e-3, 5e-5 with -model, and 5e-4 with -lora)")
+	countFlag(flags, &r.lora, "lora", 0, math.MaxInt, "train only LoRA adapters of this `rank`, instead of all of -model")
+	countFlag(flags, &r.batch, "batch", 1, maxBatchSide, "how many `windows` of text a step takes (default 16, and 4 with -model)")
+	countFlag(flags, &r.context, "context", 1, maxBatchSide, "how many `tokens` a window has (default 128, and up to 256 with -model)")
+	positiveFlag(flags, &r.rate, "rate", "AdamW's learning `rate` (default 1e-3, 5e-5 with -model, and 5e-4 with -lora)")
 }
 
 func (r *recipe) check() error {
 	switch {
-	case min(r.lora, r.batch, r.context) < 0 || max(r.batch, r.context) > maxBatchSide:
-		return usageError(fmt.Sprintf("-lora, -batch and -context must not be negative, nor the last two over %d", maxBatchSide))
-	case !(r.rate >= 0) || math.IsInf(r.rate, 0):
-		return usageError("-rate must be a positive number")
+	case r.batch*r.context > maxBatchTokens:
+		return usageError(fmt.Sprintf("-batch times -context must not be over %d", maxBatchTokens))
 	case r.lora > 0 && r.base.name == "":
 		return usageError("-lora needs -model")
 	}
@@ -76,10 +76,14 @@ func (t *trainer) startPretrained(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if t.base.name, err = t.base.folder(in); err != nil {
+	dir, err := t.base.folder(in)
+	if err != nil {
 		return err
 	}
-	if t.model, err = lm.Load(t.dev, t.base.name, lm.WithDType(ops.F32), lm.WithRNG(t.rng)); err != nil {
+	if t.model, err = lm.Load(t.dev, dir, lm.WithDType(ops.F32), lm.WithRNG(t.rng)); err != nil {
+		return err
+	}
+	if t.baseChecksum, err = weightsChecksum(t.model); err != nil {
 		return err
 	}
 	config := t.model.Config()

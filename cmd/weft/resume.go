@@ -13,14 +13,21 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft/internal/atomicfile"
+	"github.com/weft-ml/weft/internal/filelock"
 	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/ruin"
 	"github.com/weft-ml/weft/nn/train"
 )
 
 const (
 	checkpointName = "checkpoint.safetensors"
-	saveInterval   = 20 * time.Second // without -save-every
+	saveInterval   = 20 * time.Second       // without -save-every
+	lockPatience   = 500 * time.Millisecond // with a run that is dying
 )
+
+// runFormat is the version of what a checkpoint does not hold: the meaning of its notes, the shape of a new
+// model, the optimiser's options and the choice of batches.
+const runFormat = "1"
 
 // checkpoints says where and when weft train saves.
 type checkpoints struct {
@@ -28,9 +35,27 @@ type checkpoints struct {
 	every int
 	notes map[string]string
 	saved time.Time
+	held  *os.File // dir, while it is locked
 }
 
 func (c *checkpoints) path() string { return filepath.Join(c.dir, checkpointName) }
+
+// claim makes the folder, and keeps other runs out of it until release.
+func (c *checkpoints) claim() (err error) {
+	if err := os.MkdirAll(c.dir, 0o777); err != nil {
+		return err
+	}
+	if c.held, err = os.Open(c.dir); err == nil && !filelock.LockWithin(lockPatience, c.held) {
+		return fmt.Errorf("another run is using %s; wait for it, or choose another -out", c.dir)
+	}
+	return err
+}
+
+func (c *checkpoints) release() {
+	if c.held != nil {
+		c.held.Close()
+	}
+}
 
 func (c *checkpoints) due(step int) bool {
 	if c.every > 0 {
@@ -52,6 +77,9 @@ func (t *trainer) save() error {
 	if _, err := t.lastLoss(); err != nil {
 		return err
 	}
+	if err := ruin.Check(t.opt.Parameters()); err != nil {
+		return fmt.Errorf("%w at step %d; try a lower -rate", err, t.opt.Steps())
+	}
 	t.out.notes["steps"] = strconv.Itoa(t.steps)
 	err := train.Save(t.out.path(), t.state(), train.WithNotes(t.out.notes))
 	t.out.saved = time.Now()
@@ -70,13 +98,21 @@ func (t *trainer) export() error {
 // settings returns the flags that a run must keep when it resumes.
 func (t *trainer) settings() map[string]string {
 	return map[string]string{
-		"-seed": strconv.FormatUint(t.seed, 10), "-model": strconv.Quote(t.base.name), "-lora": strconv.Itoa(t.lora),
+		"-seed": strconv.FormatUint(t.seed, 10), "-dtype": t.base.dtype.String(), "-lora": strconv.Itoa(t.lora),
 		"-batch": strconv.Itoa(t.batch), "-context": strconv.Itoa(t.context), "-rate": fmt.Sprint(t.rate),
 	}
 }
 
 // restore loads the checkpoint, if its notes are those of this run.
 func (t *trainer) restore(found map[string]string) error {
+	switch format, ok := found["run_format"]; {
+	case !ok:
+		return fmt.Errorf("%s was not written by weft train", t.out.path())
+	case format != runFormat:
+		return fmt.Errorf("%s is from a run of format %.20q, and this weft knows %s; use a newer one", t.out.path(), format, runFormat)
+	case found["model"] != t.baseChecksum:
+		return fmt.Errorf("%s is from a run with other weights as -model, or with none", t.out.path())
+	}
 	settings := t.settings()
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		if found[name] != settings[name] {
@@ -103,8 +139,11 @@ func (t *trainer) saveFirst() error {
 // resume restores the run from its checkpoint. If there is none it writes the first, so that a
 // folder that cannot be written is found before any work is done.
 func (t *trainer) resume(log io.Writer) error {
+	if _, err := ranks.Lead(t.dev, func() (any, error) { return nil, t.out.claim() }); err != nil {
+		return err
+	}
 	t.out.notes, t.out.saved = t.settings(), time.Now()
-	t.out.notes["text"] = t.text.checksum()
+	maps.Copy(t.out.notes, map[string]string{"run_format": runFormat, "text": t.text.checksum(), "model": t.baseChecksum})
 
 	found, err := ranks.Lead(t.dev, func() (map[string]string, error) { return train.Notes(t.out.path()) })
 	if errors.Is(err, fs.ErrNotExist) {
@@ -118,8 +157,10 @@ func (t *trainer) resume(log io.Writer) error {
 	}
 
 	done := t.opt.Steps()
-	if t.steps == 0 {
-		t.steps, _ = strconv.Atoi(found["steps"]) // Without it, the run takes another minute.
+	if t.steps == undecided {
+		if t.steps, err = strconv.Atoi(found["steps"]); err != nil {
+			return fmt.Errorf("%s: the note of its steps: %w", t.out.path(), err)
+		}
 	} else if t.steps < done {
 		return fmt.Errorf("%s is at step %d, which is past -steps %d", t.out.path(), done, t.steps)
 	}

@@ -112,6 +112,12 @@ func TestTrainResumesOnlyItsOwnRun(t *testing.T) {
 	saved := r.checkpoint()
 	r.finish("-steps 1", 1, "past -steps 1")
 	r.finish("-steps 3 -seed 2", 1, "-seed 1")
+	r.finish("-steps 3 -dtype bf16", 1, "-dtype f32")
+
+	other := checkpoints{dir: r.dir}
+	testenv.Must(t, other.claim())
+	r.finish("-steps 3", 1, "another run is using")
+	other.release()
 
 	r.text = testenv.File(t, "windows", "\ufeff"+strings.Repeat("warp and weft\r\n", 100))
 	if got := r.finish("", 0, "resuming from step 2"); got != want {

@@ -18,7 +18,10 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-const trainTime = time.Minute // without -steps
+const (
+	trainTime = time.Minute // without -steps
+	undecided = -1          // as a number of steps, until they have been timed
+)
 
 // A trainer trains a new byte-level GPT, or a pretrained model.
 type trainer struct {
@@ -28,6 +31,7 @@ type trainer struct {
 	out   checkpoints
 
 	validationWindows, sampleTokens int
+	baseChecksum                    string // of the weights of -model, or empty
 
 	dev     *ops.Device
 	text    *corpus
@@ -40,20 +44,17 @@ type trainer struct {
 }
 
 func trainGPT(flags *flag.FlagSet) func(*invocation) error {
-	var t trainer
-	flags.IntVar(&t.steps, "steps", 0, "how many steps to take (default: as many as fit in a minute)")
+	t := trainer{steps: undecided}
+	countFlag(flags, &t.steps, "steps", 0, math.MaxInt, "how many `steps` to take (default: as many as fit in a minute)")
 	flags.Uint64Var(&t.seed, "seed", 1, "the seed of the weights, the batches and the sample")
 	flags.StringVar(&t.out.dir, "out", "", "the `folder` to save the model and a checkpoint in, and to resume from")
-	flags.IntVar(&t.out.every, "save-every", 0, "how many steps to take between checkpoints (default: 20 seconds' worth)")
+	countFlag(flags, &t.out.every, "save-every", 0, math.MaxInt, "how many `steps` to take between checkpoints (default: 20 seconds' worth)")
 	t.declare(flags)
 	return t.run
 }
 
 func (t *trainer) run(in *invocation) (err error) {
-	switch {
-	case t.steps < 0 || t.out.every < 0:
-		return usageError("-steps and -save-every must not be negative")
-	case t.out.every > 0 && t.out.dir == "":
+	if t.out.every > 0 && t.out.dir == "" {
 		return usageError("-save-every needs -out")
 	}
 	if err := t.check(); err != nil {
@@ -64,7 +65,7 @@ func (t *trainer) run(in *invocation) (err error) {
 	}
 	defer t.dev.Close()
 	if t.dev.Rank() != 0 {
-		in = &invocation{ctx: in.ctx, args: in.args, stdout: io.Discard, stderr: io.Discard}
+		in = &invocation{ctx: in.ctx, args: in.args, stdout: &output{w: io.Discard}, stderr: io.Discard}
 	}
 	t.rng = ops.NewRNG(t.dev, t.seed)
 	fmt.Fprintf(in.stderr, "device %v: %s\n", t.dev, t.dev.Info().Detail)
@@ -106,11 +107,12 @@ func (t *trainer) fit(ctx context.Context, log io.Writer) (err error) {
 		var stop context.CancelFunc
 		ctx, stop = interrupt.Context(ctx)
 		defer stop()
+		defer t.out.release()
 		if err := t.resume(log); err != nil {
 			return err
 		}
 	}
-	if t.steps == 0 {
+	if t.steps == undecided {
 		if t.steps, err = t.stepsIn(ctx, trainTime); err == nil {
 			err = t.save() // A second run must aim at the same number.
 		}
@@ -171,11 +173,11 @@ func (t *trainer) stepsIn(ctx context.Context, total time.Duration) (int, error)
 				return ranks.From(t.dev, 0, max(t.opt.Steps(), int(float64(n)*float64(total)/float64(time.Since(start)))))
 			}
 		}
-		if err != nil {
-			return 0, err
+		if err == nil {
+			err = t.step(ctx)
 		}
-		if err := t.step(ctx); err != nil {
-			return 0, err
+		if err != nil {
+			return undecided, err
 		}
 	}
 }

@@ -2,13 +2,10 @@ package main
 
 import (
 	"fmt"
-	"hash/crc32"
 	"io"
 	"strconv"
 
 	"github.com/weft-ml/weft/internal/ranks"
-	"github.com/weft-ml/weft/nn"
-	"github.com/weft-ml/weft/ops"
 )
 
 // distribute checks that all ranks were given the same run, and starts them from the same weights.
@@ -17,8 +14,8 @@ func (t *trainer) distribute(log io.Writer) error {
 		return nil
 	}
 	facts := t.settings()
-	facts["-steps"], facts["-dtype"] = strconv.Itoa(t.steps), t.base.dtype.String()
-	facts["having -out"], facts["the text's checksum"] = fmt.Sprint(t.out.dir != ""), t.text.checksum()
+	facts["-steps"], facts["having -out"] = strconv.Itoa(t.steps), fmt.Sprint(t.out.dir != "")
+	facts["the text's checksum"], facts["the checksum of -model"] = t.text.checksum(), t.baseChecksum
 	if err := ranks.Same(t.dev, facts); err != nil {
 		return err
 	}
@@ -31,15 +28,10 @@ func (t *trainer) compareWeights(log io.Writer) error {
 	if t.dev.Ranks() == 1 {
 		return nil
 	}
-	hash := crc32.NewIEEE()
-	for _, p := range nn.Parameters(t.trained) {
-		data, err := ops.ToBytes(p.Var)
-		if err != nil {
-			return err
-		}
-		hash.Write(data)
+	sum, err := weightsChecksum(t.trained)
+	if err != nil {
+		return err
 	}
-	sum := fmt.Sprintf("%08x", hash.Sum32())
 	if err := ranks.Same(t.dev, map[string]string{"the checksum of the weights": sum}); err != nil {
 		return err
 	}

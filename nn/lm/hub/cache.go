@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft/internal/atomicfile"
+	"github.com/weft-ml/weft/internal/filelock"
 )
 
 // A cache is one model's part of Hugging Face's cache:
@@ -76,11 +77,9 @@ func (c cache) lock(ctx context.Context, hash string, waiting func()) (io.Closer
 	if err != nil {
 		return nil, err
 	}
-	for tries := 1; heldByAnother(f); tries++ {
-		if tries == 20 {
-			waiting()
-		}
-		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+	if !filelock.LockWithin(time.Second, f) {
+		waiting()
+		if err := filelock.Lock(ctx, f); err != nil {
 			f.Close()
 			return nil, err
 		}

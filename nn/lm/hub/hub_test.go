@@ -55,6 +55,18 @@ func TestLayout(t *testing.T) {
 	fetched(t, want)
 }
 
+// Users have caches like this one, so this test must never be eased.
+func TestReadsAStoredCache(t *testing.T) {
+	m := newMock(t, nil)
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	for name, text := range map[string]string{
+		"refs/main": first, "snapshots/" + first + "/config.json": "{}", "snapshots/" + first + "/model.safetensors": "weights",
+	} {
+		testenv.Must(t, write(filepath.Join(m.home, "hub", "models--owner--name", name), text))
+	}
+	fetched(t, files{"config.json": "{}", "model.safetensors": "weights"})
+}
+
 func TestRevisions(t *testing.T) {
 	m := newMock(t, small())
 	next := small()

@@ -1,6 +1,6 @@
 //go:build linux || darwin || freebsd || netbsd || openbsd
 
-package hub
+package filelock
 
 import (
 	"errors"
