@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/weft-ml/weft/internal/input"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
@@ -30,6 +31,7 @@ type corpus struct {
 	name           string
 	vocabulary     []byte // the byte of each token, ascending, if there is one token for each byte
 	train, heldOut tokens // the first nine tenths, and the rest
+	notUTF8        bool
 }
 
 // tokens are little-endian ids of one byte or four.
@@ -86,6 +88,7 @@ func readCorpus(files []string, context int) (*corpus, error) {
 		return nil, err
 	}
 
+	c.notUTF8 = !utf8.Valid(text)
 	var seen [256]bool
 	for _, b := range text {
 		seen[b] = true

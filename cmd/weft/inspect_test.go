@@ -76,3 +76,12 @@ func TestInspectPassesOverStrings(t *testing.T) {
 		t.Errorf("status %d, %q and %q", status, stdout, stderr)
 	}
 }
+
+func TestStatisticsOfExtremeValues(t *testing.T) {
+	for _, size := range []float64{0x1p1023, 0x1p-1060, 0} {
+		s := summarise("x", array.FromSlice([]float64{size, math.Inf(1), -size}))
+		if s.Mean != 0.0 || s.Std != size {
+			t.Errorf("±%v has the mean %v and the deviation %v", size, s.Mean, s.Std)
+		}
+	}
+}

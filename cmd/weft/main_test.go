@@ -140,6 +140,10 @@ func TestTrainsOnShakespeare(t *testing.T) {
 	}
 }
 
+func TestTrainWarnsOfOtherEncodings(t *testing.T) {
+	wantWeft(t, 0, "not all UTF-8", "train -device cpu -steps 0 -context 8", testenv.File(t, "latin1", strings.Repeat("caf\xe9 ", 20)))
+}
+
 func TestReadsGoSource(t *testing.T) {
 	c, err := readCorpus(nil, trainContext)
 	testenv.Must(t, err)

@@ -64,6 +64,9 @@ func (t *trainer) startNew(in *invocation) (err error) {
 	t.trained, t.opt = t.model, optim.NewAdamW(t.model, t.rate)
 	fmt.Fprintf(in.stderr, "training a GPT of %d parameters on %s: %d bytes, %d distinct\n",
 		nn.NumParameters(t.model), t.text.name, t.text.train.len()+t.text.heldOut.len(), len(t.text.vocabulary))
+	if t.text.notUTF8 {
+		fmt.Fprintln(in.stderr, "the text is not all UTF-8: its other bytes are learnt, but come out as \ufffd; convert it, as with iconv")
+	}
 	return nil
 }
 
