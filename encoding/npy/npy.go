@@ -26,7 +26,11 @@ func ReadFile(path string) (array.Array, error) {
 		if !startsLikeNPY(head) {
 			return array.Array{}, input.Mistaken(head, "an npy file")
 		}
-		return readAll(s)
+		a, err := readAll(s)
+		if errors.Is(err, input.ErrMore) {
+			err = fmt.Errorf("%w; or else it holds several arrays, which npy.Read reads in turn", err)
+		}
+		return a, err
 	})
 }
 

@@ -67,7 +67,7 @@ func TestBadFiles(t *testing.T) {
 		plain("'<i3'", "(0,)", ""):                    "unknown type",
 		plain("'u1'", "(-1,)", ""):                    "negative",
 		plain("'u1'", "(1,,)", ""):                    "bad shape",
-		plain("'u1'", "(1,)", "xy"):                   "more data",
+		plain("'u1'", "(1,)", "xy"):                   "several arrays",
 		plain("'u1'", "(1099511627776,)", "x"):        "only 1 are there",
 		plain("'f8'", "(4294967296, 4294967296)", ""): "too large",
 		file(1, "{'descr': 'u1'}", ""):                "wrong keys",

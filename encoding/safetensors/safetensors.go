@@ -10,7 +10,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/input"
@@ -40,7 +39,7 @@ func Open(path string) (*File, error) {
 			return nil, err
 		}
 	}
-	if strings.HasSuffix(strings.ToLower(path), ".json") {
+	if isIndex(path) {
 		return openShards(path)
 	}
 	return openOne(path)

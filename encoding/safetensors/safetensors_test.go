@@ -221,3 +221,11 @@ func FuzzIndex(f *testing.F) {
 		}
 	})
 }
+
+func TestAnyNameOpensAgain(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.json")
+	testenv.Must(t, WriteFile(path, nil, map[string]string{"a": "b"}))
+	if _, metadata, err := ReadFile(path); err != nil || metadata["a"] != "b" {
+		t.Errorf("got %v, %v", metadata, err)
+	}
+}

@@ -62,6 +62,15 @@ func findModel(dir string) (string, error) {
 	return filepath.Join(dir, files[0]), nil
 }
 
+// isIndex reports whether a file is named as an index, and does not hold arrays after all.
+func isIndex(path string) bool {
+	if !strings.HasSuffix(strings.ToLower(path), ".json") {
+		return false
+	}
+	kind, _ := input.ReadFile(path, func(_ *input.Stream, head []byte) (input.Kind, error) { return input.Sniff(head), nil })
+	return kind != input.Safetensors // If it cannot be read, opening it says why.
+}
+
 func parseIndex(data []byte) (index, error) {
 	var idx index
 	if kind := input.Sniff(data); kind != input.Unknown {

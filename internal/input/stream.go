@@ -15,6 +15,9 @@ import (
 // not known beforehand.
 const MaxStreamed = 16 << 30
 
+// ErrMore is the error of [Stream.End] for a stream that goes on.
+var ErrMore = errors.New("corrupt: there is more data than the header describes")
+
 var errCorrupt = errors.New("corrupt")
 
 type truncated string
@@ -153,7 +156,7 @@ func (s *Stream) End() error {
 	n, err := io.CopyN(io.Discard, s, 1)
 	switch {
 	case n > 0:
-		return errors.New("corrupt: there is more data than the header describes")
+		return ErrMore
 	case errors.Is(err, io.EOF):
 		return nil
 	}
