@@ -1,6 +1,7 @@
 package lm
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -117,8 +118,12 @@ func (o object) set(key string, value any) {
 }
 
 func (o object) text() []byte {
-	text, _ := json.MarshalIndent(o, "", "  ") // Every value has been parsed or made by set.
-	return append(text, '\n')
+	var text bytes.Buffer
+	e := json.NewEncoder(&text)
+	e.SetIndent("", "  ")
+	e.SetEscapeHTML(false) // Tokens such as <s> stay legible.
+	_ = e.Encode(o)        // Every value has been parsed or made by set.
+	return text.Bytes()
 }
 
 // refuse returns an error if an option is set to anything but null or its value in fixed.
@@ -200,7 +205,7 @@ func (f *configFile) check(a *architecture) error {
 	case f.Heads%f.KVHeads != 0 || !a.llama && f.KVHeads != f.Heads:
 		return fmt.Errorf("%d heads cannot have %d heads of keys and values", f.Heads, f.KVHeads)
 	case !a.llama && f.Heads*f.HeadDim != f.Width:
-		return fmt.Errorf("a width of %d does not divide among %d heads", f.Width, f.Heads)
+		return undivided(f.Width, f.Heads)
 	case min(f.EmbedDropout, f.AttentionDropout, f.ResidualDropout) < 0 || max(f.EmbedDropout, f.AttentionDropout, f.ResidualDropout) > 1:
 		return errors.New("a probability of dropout is not from 0 to 1")
 	case f.Epsilon < 0:
@@ -223,6 +228,10 @@ func (f *configFile) check(a *architecture) error {
 		}
 	}
 	return nil
+}
+
+func undivided(width, heads int) error {
+	return fmt.Errorf("a width of %d does not divide among %d heads", width, heads)
 }
 
 func (f *configFile) spec(name string, a *architecture) (s *spec, err error) {
@@ -253,6 +262,9 @@ func (c Config) text() ([]byte, error) {
 	a, err := findArchitecture(c.Architecture)
 	if err != nil {
 		return nil, err
+	}
+	if c.Heads > 0 && c.Width%c.Heads != 0 {
+		return nil, undivided(c.Width, c.Heads)
 	}
 	o := object{}
 	for key, value := range map[string]any{

@@ -53,22 +53,25 @@ func (t *Transformer) AddLoRA(rng *ops.RNG, rank int, alpha float64, options ...
 	if rank < 1 || rank > t.Config().Width {
 		panic(mistake("AddLoRA", "the rank %d is not from 1 to the model's width, %d", rank, t.Config().Width))
 	}
-	var all []*Adapter
+	var targets []*Projection
 	for _, b := range t.Blocks {
 		for i, p := range []*Projection{b.QKV, b.Out, b.Up, b.Down} {
-			if !slices.Contains(s.targets, projectionNames[i]) {
-				continue
+			if slices.Contains(s.targets, projectionNames[i]) {
+				targets = append(targets, p)
 			}
-			if p.Adapter != nil {
-				panic(mistake("AddLoRA", "the model has adapters already"))
-			}
-			shape, dtype := p.Weight.Shape(), p.Weight.DType()
-			a := nn.NewLinear(rng, shape[1], rank, nn.WithoutBias(), nn.WithDType(dtype.Compute()))
-			a.Mode = nn.Mode{Eval: p.Mode.Eval, Precision: cmp.Or(p.Mode.Precision, dtype)}
-			zeros := ops.NewVar(ops.Zeros(rng.Device(), dtype.Compute(), shape[0], rank))
-			p.Adapter = &Adapter{a, &nn.Linear{Weight: zeros, Mode: a.Mode}, alpha / float64(rank)}
-			all = append(all, p.Adapter)
 		}
+	}
+	if slices.ContainsFunc(targets, func(p *Projection) bool { return p.Adapter != nil }) {
+		panic(mistake("AddLoRA", "the model has adapters already"))
+	}
+	all := make([]*Adapter, len(targets))
+	for i, p := range targets {
+		shape, dtype := p.Weight.Shape(), p.Weight.DType()
+		a := nn.NewLinear(rng, shape[1], rank, nn.WithoutBias(), nn.WithDType(dtype.Compute()))
+		a.Mode = nn.Mode{Eval: p.Mode.Eval, Precision: cmp.Or(p.Mode.Precision, dtype)}
+		zeros := ops.NewVar(ops.Zeros(rng.Device(), dtype.Compute(), shape[0], rank))
+		p.Adapter = &Adapter{a, &nn.Linear{Weight: zeros, Mode: a.Mode}, alpha / float64(rank)}
+		all[i] = p.Adapter
 	}
 	return all
 }

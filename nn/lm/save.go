@@ -16,7 +16,7 @@ import (
 
 // Save writes a folder that this package and Python's transformers 4 and 5 load: the weights, with any
 // adapters merged in, the tokenizer, and the settings that the model came with. The weights keep their type,
-// unless [WithDType] names another. Of the ranks of a group, only rank 0 writes.
+// unless [WithDType] names another, which must have room for them. Of the ranks of a group, only rank 0 writes.
 //
 // Each file is replaced whole or not at all, but the set is not, so save another model to another folder.
 // Weights that are a symbolic link, as in the hub's cache, are never written over.
@@ -77,8 +77,18 @@ func (s slot) bytes(part int, dtype ops.DType) ([]byte, error) {
 	} else {
 		whole = (*s.v).Tensor()
 	}
-	x := s.flip(whole.SplitSizes(0, s.rows()...)[part]).Cast(dtype)
+	own := s.flip(whole.SplitSizes(0, s.rows()...)[part])
+	x := own.Cast(dtype)
 	defer x.Free()
+	if dtype != own.DType() {
+		overflows, err := ops.ToSlice[bool](x.IsInf().And(own.IsFinite()).Any())
+		if err == nil && overflows[0] {
+			err = fmt.Errorf("it has a value that is too large for %v", dtype)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	return ops.ToBytes(x)
 }
 

@@ -239,5 +239,12 @@ func TestOptionsOfTuning(t *testing.T) {
 	ids := ops.FromSlice(dev, []int{1, 2, 3}, 1, 3)
 	wantNear(t, "the summed loss", values(t, m.Loss(ids, ids, nn.Reduce(nn.Sum))), values(t, m.Loss(ids, ids).Mul(3)), 1e-4)
 	testenv.WantError(t, ops.Try(func() { m.AddLoRA(rng, 2, 4, lm.Targets("q_proj")) }), "must be some of")
+	if testenv.WantError(t, ops.Try(func() { m.AddLoRA(rng, 2, 4, lm.Targets("out", "down")) }), "already"); m.Blocks[0].Out.Adapter != nil {
+		t.Error("a call that failed has added an adapter")
+	}
+	testenv.Must(t, m.Token.Weight.Assign(m.Token.Weight.Tensor().Mul(1e6)))
+	testenv.WantError(t, m.Save(dir, lm.WithDType(ops.F16)), "embed_tokens", "too large for f16")
+	_, err := lm.New(rng, lm.Config{Architecture: "llama", Vocab: 8, Context: 4, Width: 10, Heads: 4, Layers: 1})
+	testenv.WantError(t, err, "does not divide")
 	testenv.WantError(t, ops.Try(func() { _ = m.Save(dir, lm.WithRNG(rng)) }), "WithRNG does not apply")
 }

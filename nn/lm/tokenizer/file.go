@@ -126,7 +126,12 @@ func or[T any](field *T, otherwise T) T {
 	return *field
 }
 
-var errNotImplemented = errors.New("not implemented")
+var errNotImplemented notImplementedError
+
+type notImplementedError struct{}
+
+func (notImplementedError) Error() string { return "not implemented" }
+func (notImplementedError) Unwrap() error { return errors.ErrUnsupported }
 
 // each calls add for p or, if p is a Sequence, for its members.
 func (p *part) each(role string, add func(*part) error) error {

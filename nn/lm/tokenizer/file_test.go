@@ -1,6 +1,7 @@
 package tokenizer_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -84,7 +85,9 @@ func TestRefusals(t *testing.T) {
 	for _, c := range refusals {
 		path := testenv.File(t, "tokenizer.json", c[0])
 		_, err := tokenizer.Load(path)
-		testenv.WantError(t, err, path, c[1])
+		if testenv.WantError(t, err, path, c[1]); strings.Contains(c[1], "not implemented") && !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("%v is not ErrUnsupported", err)
+		}
 	}
 }
 

@@ -1,7 +1,8 @@
 // Package tokenizer turns text into a language model's token ids and back, as the tokenizer.json of
 // a Hugging Face model describes: byte-level BPE (GPT-2, Llama 3, SmolLM, Qwen), SentencePiece-style
 // BPE with byte fallback (Llama 2) and WordPiece (BERT). The ids are those of Hugging Face's
-// tokenizers library. A file with a part that is not implemented is refused by that part's name.
+// tokenizers library. A file with a part that is not implemented is refused by that part's name,
+// with an error that matches [errors.ErrUnsupported].
 //
 // The package imports nothing else of Weft.
 package tokenizer
