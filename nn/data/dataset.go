@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/weft-ml/weft/encoding/array"
 )
@@ -115,7 +116,7 @@ func Slice(d Dataset, start, end int) Dataset {
 
 // Subset returns the examples of d at indices. It panics if one is out of range.
 func Subset(d Dataset, indices []int) Dataset {
-	indices = append([]int(nil), indices...)
+	indices = slices.Clone(indices)
 	for _, i := range indices {
 		if i < 0 || i >= d.Len() {
 			panic(fmt.Sprintf("data.Subset: index %d of %d examples", i, d.Len()))
@@ -126,6 +127,7 @@ func Subset(d Dataset, indices []int) Dataset {
 
 // Concat returns the examples of the data sets, one after another.
 func Concat(sets ...Dataset) Dataset {
+	sets = slices.Clone(sets)
 	total := 0
 	for _, d := range sets {
 		total += d.Len()

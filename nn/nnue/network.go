@@ -101,9 +101,9 @@ func (n *Network) Forward(features *ops.Tensor) *ops.Tensor {
 	return x
 }
 
-// Loss returns the mean of (sigmoid(score) - target)².
-func Loss(score, target *ops.Tensor) *ops.Tensor {
-	return nn.MSE(score.Cast(target.DType()).Sigmoid(), target)
+// Loss returns the mean of (sigmoid(score) - target)². It takes the options of [nn.MSE].
+func Loss(score, target *ops.Tensor, options ...nn.Option) *ops.Tensor {
+	return nn.MSE(score.Cast(target.DType()).Sigmoid(), target, options...)
 }
 
 // Optimizer returns AdamW for the network, with further options, that keeps the weights within

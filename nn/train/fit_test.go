@@ -179,6 +179,17 @@ func TestAccuracyCountsWhatTheLossDoes(t *testing.T) {
 			t.Errorf("the accuracy for %v is %v, want %v", y, got, want)
 		}
 	}
+	testenv.WantError(t, ops.Try(func() { train.Classification(nn.ReLU, data.Batch{X: logits}) }), "no Y")
+}
+
+func TestAResumedRunMayWatchANewMetric(t *testing.T) {
+	checkpoint := train.Checkpoint(filepath.Join(t.TempDir(), "c"), 0, nil)
+	_, _, err := fitDescent(t, func(m single, _ data.Batch) train.Metrics { return train.Metrics{"loss": m.W.Tensor().Sum()} },
+		checkpoint, train.EarlyStopping("loss", train.Lowest, 2), train.AfterEpoch(func(train.Epoch) error { return train.ErrStop }))
+	testenv.Must(t, err)
+	if _, weight, err := fitDescent(t, descend, checkpoint, train.EarlyStopping("distance", train.Lowest, 2)); err != nil || weight != -2 {
+		t.Errorf("it ended with the weight %v: %v", weight, err)
+	}
 }
 
 func TestScoresAsJSON(t *testing.T) {

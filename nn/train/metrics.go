@@ -20,6 +20,9 @@ type Objective[M any] func(model M, batch data.Batch) Metrics
 // the likeliest class is the right one.
 func Classification[M nn.Layer](model M, batch data.Batch) Metrics {
 	const ignored = -100
+	if batch.Y == nil {
+		panic(&ops.Error{Op: "Classification", Reason: "the examples have no Y"})
+	}
 	logits, labels := model.Forward(batch.X), batch.Y
 	loss := nn.CrossEntropy(logits, labels)
 	if labels.DType().IsFloat() {

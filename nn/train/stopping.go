@@ -17,8 +17,9 @@ func (r *run) keepIfBest(e Epoch) error {
 	}
 	better := !math.IsNaN(score)
 	if r.BestEpoch > 0 {
-		best := r.History[r.BestEpoch-1].watched()[r.watched]
-		better = r.goal == Lowest && score < best || r.goal == Highest && score > best
+		if best, ok := r.History[r.BestEpoch-1].watched()[r.watched]; ok { // A resumed run may watch a new metric.
+			better = r.goal == Lowest && score < best || r.goal == Highest && score > best
+		}
 	}
 	if !better {
 		return nil
