@@ -16,6 +16,9 @@ import "github.com/weft-ml/weft/ops"
 // history only within the bounds that [ops.Pullback] states. If a gradient would need more, Grad
 // panics with an [*ops.Error] that says why.
 func Grad(y *ops.Tensor, wrt ...ops.Value) []*ops.Tensor {
+	if y == nil {
+		panic(&ops.Error{Op: "Grad", Reason: "the result is nil"})
+	}
 	if y.Numel() != 1 {
 		panic(&ops.Error{
 			Op: "Grad", Shapes: [][]int{y.Shape()}, DTypes: []ops.DType{y.DType()},

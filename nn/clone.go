@@ -12,7 +12,8 @@ import (
 // Clone returns a copy of model with Vars of its own, tied as the model's are. It takes [On] to move
 // the copy to another device, [WithDType] to convert its floats, and [WithoutPrevious].
 //
-// The copy draws from the model's random generators, or on another device from copies of them.
+// The copy draws from the model's random generators, or on another device from copies of them. Exported
+// fields that hold a tensor or a device move with it.
 func Clone[M any](model M, options ...Option) (M, error) {
 	s := configure("Clone", "On WithDType WithoutPrevious", settings{}, options)
 	convert := func(t *ops.Tensor) *ops.Tensor {
@@ -26,10 +27,12 @@ func Clone[M any](model M, options ...Option) (M, error) {
 		switch old := old.(type) {
 		case *ops.Var:
 			v := ops.NewVar(convert(old.Tensor()), s.varOptions...)
-			err = cmp.Or(err, failure(v))
+			err = cmp.Or(err, v.Err())
 			return v
 		case *ops.Tensor:
 			return convert(old)
+		case *ops.Device:
+			return cmp.Or(s.device, old)
 		}
 		rng := old.(*ops.RNG)
 		if s.device == nil || s.device == rng.Device() {
@@ -38,7 +41,7 @@ func Clone[M any](model M, options ...Option) (M, error) {
 		moved := ops.NewRNG(s.device, 0)
 		moved.SetState(rng.State())
 		return moved
-	}, varType, tensorType, rngType)
+	}, varType, tensorType, deviceType, rngType)
 	if err != nil {
 		var none M
 		return none, err
@@ -54,7 +57,12 @@ func Copy(dst, src any) error { return blend("Copy", dst, src, 1) }
 
 // Blend moves each parameter of dst the given fraction of the way to that of src, and copies the
 // buffers. It is the soft update of a target network.
-func Blend(dst, src any, fraction float64) error { return blend("Blend", dst, src, fraction) }
+func Blend(dst, src any, fraction float64) error {
+	if !(fraction >= 0 && fraction <= 1) {
+		panic(mistake("Blend", fmt.Sprintf("the fraction %v is not in [0, 1]", fraction)))
+	}
+	return blend("Blend", dst, src, fraction)
+}
 
 func blend(op string, dst, src any, fraction float64) error {
 	targets, sources := varsOf(op, dst), map[string]*ops.Var{}
@@ -93,9 +101,4 @@ func blend(op string, dst, src any, fraction float64) error {
 		assignments = append(assignments, ops.Assignment{Var: to, Value: value.Cast(to.DType())})
 	}
 	return assign(assignments)
-}
-
-// failure returns the error that a new Var carries if its first value could not be computed.
-func failure(v *ops.Var) error {
-	return ops.Eval(v.Tensor().Reshape(-1).Narrow(0, 0, min(1, v.Numel())))
 }

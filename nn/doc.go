@@ -16,6 +16,6 @@
 // Training, evaluation and precision are a [Mode] of a model value. [Eval], [Train] and [Mixed]
 // return views that share the model's Vars, so one goroutine can serve while another trains.
 //
-// Mistakes in a program panic with an [*ops.Error], as in package ops, the only one of Weft's that
-// this package imports.
+// Mistakes in a program panic with an [*ops.Error], as in package ops. Of Weft's public packages, this
+// one imports only that and autograd.
 package nn

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/weft-ml/weft/ops"
 )
@@ -13,6 +14,13 @@ func mistake(op, reason string, on ...*ops.Tensor) *ops.Error {
 		e.Shapes, e.DTypes = append(e.Shapes, t.Shape()), append(e.DTypes, t.DType())
 	}
 	return e
+}
+
+// wantAll panics if one of the tensors is nil, as is the target of a batch that has none.
+func wantAll(op string, tensors ...*ops.Tensor) {
+	if slices.Contains(tensors, nil) {
+		panic(mistake(op, "an operand is nil"))
+	}
 }
 
 // wantSize panics unless x has the axis, and it is of the given size.

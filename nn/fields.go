@@ -16,6 +16,7 @@ import (
 var (
 	varType       = reflect.TypeFor[*ops.Var]()
 	tensorType    = reflect.TypeFor[*ops.Tensor]()
+	deviceType    = reflect.TypeFor[*ops.Device]()
 	rngType       = reflect.TypeFor[*ops.RNG]()
 	parameterType = reflect.TypeFor[Parameter]()
 	modeType      = reflect.TypeFor[Mode]()
@@ -105,7 +106,9 @@ func opaque(t reflect.Type) bool {
 	case reflect.Pointer:
 		return t.Elem().PkgPath() == varType.Elem().PkgPath()
 	case reflect.Slice, reflect.Array, reflect.Map:
-		return t.Elem().Kind() < reflect.Array || t.Elem().Kind() == reflect.String // of numbers or text
+		// A container that has no name cannot contain itself.
+		e := t.Elem()
+		return e.Kind() < reflect.Array || e.Kind() == reflect.String || e.Name() == "" && e.Kind() != reflect.Pointer && opaque(e)
 	}
 	return t.Kind() != reflect.Struct && t.Kind() != reflect.Interface
 }
@@ -133,12 +136,13 @@ type place struct {
 	path  string
 	owner string // the path of what holds it
 	depth int
+	loose bool // whether only maps and slices lead to it, and so no layer
 }
 
 // explore calls visit for each value within model, outermost first, but does not look inside a
 // [Stateful]. What the model holds twice is visited under both names, as in PyTorch.
 func explore(op string, model any, visit func(place)) {
-	within := map[identity]bool{}
+	within, listed := map[identity]bool{}, map[string]bool{}
 	var enter func(p place)
 	enter = func(p place) {
 		v := p.value
@@ -165,21 +169,23 @@ func explore(op string, model any, visit func(place)) {
 		case v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface:
 			p.value = v.Elem()
 			enter(p)
-		case v.Type() == parameterType: // A list of them is a model too, with the names that they bring.
-			p.value, p.path = v.FieldByName("Var"), v.FieldByName("Name").String()
-			enter(p)
-			for _, alias := range v.FieldByName("Aliases").Seq2() {
-				p.path = alias.String()
+		case v.Type() == parameterType && v.CanInterface(): // A list of them is a model too, with the names that they bring.
+			parameter, position := v.Interface().(Parameter), p.path
+			for _, name := range append([]string{parameter.Name}, parameter.Aliases...) {
+				if p.path = joinNames(p.owner, name); listed[p.path] { // The lists of several models were joined.
+					p.path = joinNames(position, name)
+				}
+				p.value, listed[p.path] = reflect.ValueOf(parameter.Var), true
 				enter(p)
 			}
 		default:
 			for m := range members(v) {
 				m.buffer = m.buffer || p.buffer
-				enter(place{m, joinNames(p.path, m.name), p.path, p.depth + min(len(m.name), 1)})
+				enter(place{m, joinNames(p.path, m.name), p.path, p.depth + min(len(m.name), 1), p.loose && v.Kind() != reflect.Struct})
 			}
 		}
 	}
-	enter(place{member: member{value: reflect.ValueOf(model)}})
+	enter(place{member: member{value: reflect.ValueOf(model)}, loose: true})
 }
 
 // holds reports whether a value of one of the types can be reached from v without passing through

@@ -145,6 +145,9 @@ func TestLossesAtTheirEdges(t *testing.T) {
 		oracle.Is(t, name, loss, 0, 0)
 		oracle.Is(t, name+"'s gradient", autograd.Grad(loss, logits)[0], 0, 0, 0, 0)
 	}
+	oracle.Is(t, "no weights", nn.CrossEntropy(logits, label, nn.Weights(nil), nn.Weights((*ops.Var)(nil))), 0, 0)
+	p, y := ops.FromSlice(dev, []float64{0, 1, 0, 1, 1e-20}), ops.FromSlice(dev, []float64{0, 1, 1, 0, 1})
+	oracle.Is(t, "the slope of BCE", autograd.Grad(nn.BCE(p, y, nn.Reduce(nn.Sum)), p)[0].Div(1e12), 1e-14, 0, 0, -1, 1, -1)
 	if _, err := nn.CrossEntropy(logits, ops.FromSlice(dev, []int{3})).Item(); !errors.Is(err, ops.ErrIndex) {
 		t.Errorf("a label out of range gives %v", err)
 	}
@@ -172,6 +175,10 @@ func TestMistakes(t *testing.T) {
 		"which is [1 2 3]":                              func() { nn.NewGRU(rng, 1, 3).Run(x(2, 4, 1), x(2, 3)) },
 		"the lengths [5 1] must be 2 numbers from 0 to": func() { nn.NewGRU(rng, 1, 3).Run(x(2, 4, 1), nil, nn.Lengths(5, 1)) },
 		"MSE(f32[4 1], f32[4]): the target must":        func() { nn.MSE(x(4, 1), x(4)) },
+		"MSE: an operand is nil":                        func() { nn.MSE(x(4), nil) },
+		"CrossEntropy: an operand is nil":               func() { nn.CrossEntropy(x(4), nil) },
+		"the sizes [0] must be positive":                func() { nn.NewLayerNorm(dev, 1, nn.LeadingSizes(0)) },
+		"the fraction NaN":                              func() { _ = nn.Blend(nn.ReLU, nn.ReLU, math.NaN()) },
 		"nn.ClassAxis":                                  func() { nn.CrossEntropy(x(2, 3, 5), x(2, 3).Cast(ops.I64)) },
 		"must be integer labels, or probabilities":      func() { nn.CrossEntropy(x(2, 3), x(2)) },
 		"one weight for each class":                     func() { nn.NLL(x(2, 3), x(2).Cast(ops.I64), nn.Weights(x(1))) },

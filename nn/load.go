@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -132,6 +133,8 @@ func (l *loader) stage(s slot, t *ops.Tensor) error {
 	case *ops.Var:
 		l.assignments = append(l.assignments, ops.Assignment{Var: live, Value: t.To(live.Device()).Cast(live.DType())})
 		return nil
+	case *ops.Tensor:
+		return errors.New("a tensor never changes; load into a Var")
 	case *float64:
 		x, err := t.Item()
 		l.onHost = append(l.onHost, func() { *live = x })

@@ -55,6 +55,7 @@ func (s *settings) reduce(losses *ops.Tensor) *ops.Tensor {
 // pair returns a prediction and its target in one type of at least F32 and in one shape. The target
 // may broadcast to the prediction, but not the reverse: [n, 1] against [n] is nearly always a mistake.
 func (s *settings) pair(prediction, target *ops.Tensor) (x, y *ops.Tensor) {
+	wantAll(s.Op, prediction)
 	x = wide(prediction)
 	if !x.DType().IsFloat() {
 		panic(mistake(s.Op, "the prediction must be floats", prediction, target))
@@ -64,6 +65,7 @@ func (s *settings) pair(prediction, target *ops.Tensor) (x, y *ops.Tensor) {
 
 // beside returns t in the type and shape of x.
 func (s *settings) beside(x, t *ops.Tensor, what string) (y *ops.Tensor) {
+	wantAll(s.Op, t)
 	if y = wide(t); !y.DType().IsFloat() {
 		y = y.Cast(x.DType())
 	}

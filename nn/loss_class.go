@@ -6,14 +6,18 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// Weights multiplies losses: it has a number for each class, or for a binary loss broadcasts to the elements.
+// Weights multiplies losses: it has a number for each class, or for a binary loss broadcasts to the
+// elements. It may be nil, for none.
 func Weights(w ops.Value) Option {
-	return named("Weights", func(s *settings) { s.weights = w.Tensor() })
+	return named("Weights", func(s *settings) { s.weights = optional(w) })
 }
 
-// PosWeight multiplies the part of a binary loss that is due to positive targets.
-func PosWeight(w ops.Value) Option {
-	return named("PosWeight", func(s *settings) { s.posWeight = w.Tensor() })
+// optional returns x's tensor, or nil if x is nil or holds a nil pointer.
+func optional(x ops.Value) *ops.Tensor {
+	if x == nil || x == (*ops.Var)(nil) {
+		return nil
+	}
+	return x.Tensor()
 }
 
 // IgnoreIndex names the label that has no loss and does not count toward a mean. It is otherwise -100.
@@ -35,11 +39,6 @@ func ClassAxis(axis int) Option {
 // Gamma sets how strongly a focal loss discounts easy examples.
 func Gamma(gamma float64) Option {
 	return amount("Gamma", gamma, unbounded, func(s *settings) *float64 { return &s.gamma })
-}
-
-// Alpha weighs the positive targets of [BinaryFocal] by alpha, and the negative by 1 - alpha.
-func Alpha(alpha float64) Option {
-	return amount("Alpha", alpha, 1, func(s *settings) *float64 { return &s.alpha })
 }
 
 // LogTarget says that the target of [KLDiv] is logarithms too.
@@ -64,6 +63,7 @@ func (s *settings) classesLast(scores *ops.Tensor) *ops.Tensor {
 
 // classify returns scores [..., classes] and labels [...].
 func (s *settings) classify(scores, labels *ops.Tensor) (x, y *ops.Tensor) {
+	wantAll(s.Op, scores, labels)
 	if x = s.classesLast(scores); !slices.Equal(x.Shape()[:x.Dim()-1], labels.Shape()) {
 		panic(mistake(s.Op, "the labels must have the shape of the scores without their classes, which are axis 1 unless nn.ClassAxis says otherwise", scores, labels))
 	}
@@ -106,7 +106,7 @@ func (s *settings) reduceLabelled(losses, scores, labels *ops.Tensor) *ops.Tenso
 // Like every loss it takes [Reduce], and works in at least F32.
 func CrossEntropy(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("CrossEntropy", classOptions+" LabelSmoothing", 0, losing{ignored: -100}, options)
-	if target.DType().IsFloat() {
+	if wantAll(s.Op, logits, target); target.DType().IsFloat() {
 		if !slices.Equal(logits.Shape(), target.Shape()) {
 			panic(mistake(s.Op, "the target must be integer labels, or probabilities of the logits' shape", logits, target))
 		}
@@ -152,59 +152,6 @@ func power(x *ops.Tensor, p float64) *ops.Tensor {
 	}
 	zero := x.Eq(0)
 	return ops.Where(zero, 0, ops.Where(zero, 1, x).Pow(p))
-}
-
-// binary returns -(y·logP + (1-y)·logQ), with the weights.
-func (s *settings) binary(y, logP, logQ *ops.Tensor) *ops.Tensor {
-	if s.posWeight != nil {
-		logP = logP.Mul(s.beside(y, s.posWeight, "weight"))
-	}
-	losses := y.Sub(1).Mul(logQ).Sub(y.Mul(logP))
-	if s.weights != nil {
-		losses = losses.Mul(s.beside(y, s.weights, "weight"))
-	}
-	return losses
-}
-
-// BCE returns the binary cross-entropy of probabilities with targets in [0, 1]. As in PyTorch, each
-// logarithm is at least -100. It takes [Weights]. [BCEWithLogits] is more exact.
-func BCE(probabilities, target *ops.Tensor, options ...Option) *ops.Tensor {
-	s := configureLoss("BCE", "Weights", 0, losing{}, options)
-	p, y := s.pair(probabilities, target)
-	// Where 1/p could overflow, the slope is PyTorch's 10¹².
-	tiny, one := p.Abs().Lt(1e-30), p.Eq(1)
-	logP := ops.Where(tiny, p.Log().Clamp(-100, nil).Detach().Add(p.Mul(1e12)), ops.Where(tiny, 1, p).Log())
-	logQ := ops.Where(one, p.RSub(1).Mul(1e12).Sub(100), ops.Where(one, 0, p).Neg().Log1p())
-	return s.reduce(s.binary(y, logP, logQ))
-}
-
-// BCEWithLogits is [BCE] of the sigmoid of logits. It takes [Weights] and [PosWeight].
-func BCEWithLogits(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
-	s := configureLoss("BCEWithLogits", "Weights PosWeight", 0, losing{}, options)
-	x, y := s.pair(logits, target)
-	return s.reduce(s.binary(y, x.LogSigmoid(), x.Neg().LogSigmoid()))
-}
-
-// BinaryFocal is [BCEWithLogits] times (1 - p)^γ, where p is the probability given to the target. It
-// takes [Gamma] (2) and [Alpha] (0.25), as torchvision's sigmoid_focal_loss does.
-func BinaryFocal(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
-	s := configureLoss("BinaryFocal", "Gamma Alpha", 0, losing{gamma: 2, alpha: 0.25}, options)
-	x, y := s.pair(logits, target)
-	miss := y.Mul(x.Neg().Sigmoid()).Add(y.RSub(1).Mul(x.Sigmoid()))
-	balance := y.Mul(2*s.alpha - 1).Add(1 - s.alpha)
-	return s.reduce(s.binary(y, x.LogSigmoid(), x.Neg().LogSigmoid()).Mul(power(miss, s.gamma)).Mul(balance))
-}
-
-// Dice returns 1 - (2·Σpy + ε) / (Σp + Σy + ε) for each sample of probabilities p [batch, ...] and
-// targets y. It takes [Epsilon] (1).
-func Dice(probabilities, target *ops.Tensor, options ...Option) *ops.Tensor {
-	s := configureLoss("Dice", "Epsilon", 1, losing{}, options)
-	p, y := s.pair(probabilities, target)
-	if p.Dim() < 2 {
-		panic(mistake(s.Op, "the probabilities must be [batch, ...], with at least two axes", p))
-	}
-	total := func(t *ops.Tensor) *ops.Tensor { return t.Flatten(1, -1).Sum(1).Add(s.epsilon) }
-	return s.reduce(total(p.Mul(y).Mul(2)).Div(total(p.Add(y))).RSub(1))
 }
 
 // KLDiv returns y·(log y - x) for log-probabilities x and target probabilities y. With

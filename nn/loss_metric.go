@@ -45,7 +45,7 @@ func CosineEmbedding(a, b, sign *ops.Tensor, options ...Option) *ops.Tensor {
 // out of keys [at least n, width], by their cosines divided by the [Temperature] (0.1).
 func InfoNCE(queries, keys *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("InfoNCE", "Temperature", 0, losing{temperature: 0.1}, options)
-	if queries.Dim() != 2 || keys.Dim() != 2 || keys.Size(0) < queries.Size(0) || keys.Size(1) != queries.Size(1) {
+	if wantAll(s.Op, queries, keys); queries.Dim() != 2 || keys.Dim() != 2 || keys.Size(0) < queries.Size(0) || keys.Size(1) != queries.Size(1) {
 		panic(mistake(s.Op, "the queries must be [n, width], and the keys [at least n, width]", queries, keys))
 	}
 	unit := func(t *ops.Tensor) *ops.Tensor { return wide(t).Div(wide(t).Norm(2, -1, ops.Keep).Clamp(1e-12, nil)) }

@@ -70,7 +70,7 @@ func SmoothL1(prediction, target *ops.Tensor, options ...Option) *ops.Tensor {
 func GaussianNLL(mean, target, variance *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("GaussianNLL", "Epsilon Full", 1e-6, losing{}, options)
 	d := s.difference(mean, target)
-	if d.Dim() > 0 && slices.Equal(variance.Shape(), d.Shape()[:d.Dim()-1]) {
+	if wantAll(s.Op, variance); d.Dim() > 0 && slices.Equal(variance.Shape(), d.Shape()[:d.Dim()-1]) {
 		variance = variance.Unsqueeze(-1)
 	}
 	v := s.beside(d, variance, "variance")

@@ -3,6 +3,7 @@ package nn_test
 import (
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/internal/testenv"
@@ -157,4 +158,41 @@ func TestCloneToAnotherDeviceAndType(t *testing.T) {
 	testenv.Must(t, err)
 	oracle.Near(t, "the output", clone.Forward(x.To(there).Cast(ops.F64)), m.Forward(x), 1e-5)
 	wantState(t, clone, snapshot(t, m), 1e-6)
+}
+
+func TestListsOfParametersKeepTheirNamesApart(t *testing.T) {
+	rng := oracle.RNG(t)
+	a, b := nn.Parameters(nn.NewLinear(rng, 1, 1)), nn.Parameters(nn.NewLinear(rng, 1, 1))
+	for want, model := range map[string]any{
+		"weight bias 2.weight 3.bias":     slices.Concat(a, b),
+		"a.weight a.bias b.weight b.bias": map[string]any{"a": a, "b": b},
+	} {
+		if got := strings.Join(names(model), " "); got != want {
+			t.Errorf("the names are %s, want %s", got, want)
+		}
+		if state := snapshot(t, optim.NewAdam(model, 1)); len(state) != 2+4*3 {
+			t.Errorf("the optimiser saves only %v", state.Names())
+		}
+	}
+	_, err := nn.StateDict(optim.NewAdam(struct {
+		*nn.Linear
+		*nn.LayerNorm
+	}{nn.NewLinear(rng, 1, 1), nn.NewLayerNorm(rng.Device(), 1)}, 1))
+	testenv.WantError(t, err, `two of the optimiser's parameters have the name "weight"`)
+}
+
+func TestCloneMovesAModelsDevice(t *testing.T) {
+	here, there := oracle.RNG(t).Device(), oracle.RNG(t).Device()
+	clone, err := nn.Clone(struct{ Device *ops.Device }{here}, nn.On(there))
+	if testenv.Must(t, err); clone.Device != there {
+		t.Error("the clone makes its constants on the old device")
+	}
+}
+
+func TestFreeOfAnOptimizerLeavesItsModel(t *testing.T) {
+	p := ops.NewVar(ops.Ones(oracle.RNG(t).Device(), ops.F32))
+	opt := optim.NewAdam(p, 1)
+	nn.Free(opt)
+	testenv.WantError(t, opt.Minimize(p.Tensor()), "after Free")
+	oracle.Is(t, "the weight", p, 0, 1)
 }

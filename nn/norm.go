@@ -32,7 +32,10 @@ type LayerNorm struct {
 
 // LeadingSizes has a [LayerNorm] or an [RMSNorm] also cover axes of these sizes, just before the last.
 func LeadingSizes(sizes ...int) Option {
-	return named("LeadingSizes", func(s *settings) { s.kernel = slices.Clone(sizes) })
+	return named("LeadingSizes", func(s *settings) {
+		s.Require(len(sizes) == 0 || slices.Min(sizes) > 0, "the sizes %v must be positive", sizes)
+		s.kernel = slices.Clone(sizes)
+	})
 }
 
 // NewLayerNorm returns a LayerNorm. It takes [Epsilon] (1e-5), [WithoutBias], [WithoutAffine] and

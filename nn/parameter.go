@@ -2,7 +2,8 @@ package nn
 
 import "github.com/weft-ml/weft/ops"
 
-// A Parameter is a Var that a model trains.
+// A Parameter is a Var that a model trains. A slice of them is a model too, with their names. Where it
+// has a name again, as the joined lists of two models may, that one starts with its position: "2.weight".
 type Parameter struct {
 	Name    string // such as "blocks.0.qkv.weight"
 	Var     *ops.Var
@@ -37,11 +38,17 @@ func NumParameters(model any) int {
 }
 
 // Free releases the memory of model's parameters and buffers now, instead of when they are
-// collected. Its views are then as unusable as it is.
+// collected. Its views are then as unusable as it is. Given an optimiser or another [Stateful], by itself or
+// in a map or slice, it releases its state.
 func Free(model any) {
-	for _, p := range varsOf("Free", model) {
-		p.variable().Free()
-	}
+	explore("Free", model, func(p place) {
+		if p.value.Type() == varType {
+			p.variable().Free()
+		} else if p.loose && p.value.Type().Implements(statefulType) {
+			live, _ := p.value.Interface().(Stateful).LiveState() // What it cannot list is left to the collector.
+			Free(live)
+		}
+	})
 }
 
 // varsOf returns the places of model that hold a Var.

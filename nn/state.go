@@ -26,8 +26,11 @@ type Stateful interface {
 // A slot is where one entry of a state dict lives.
 type slot struct {
 	name string
-	live any // as in LiveState
+	live any // as in LiveState, or a tensor
 }
+
+// looseTypes are those that are state where no struct holds them.
+var looseTypes = []reflect.Type{rngType, tensorType, reflect.TypeFor[*int](), reflect.TypeFor[*float64]()}
 
 // slotsOf lists the state of x.
 func slotsOf(op string, x any) (slots []slot, err error) {
@@ -48,8 +51,11 @@ func slotsOf(op string, x any) (slots []slot, err error) {
 			for _, name := range slices.Sorted(maps.Keys(live)) {
 				add(joinNames(p.path, name), live[name])
 			}
-		case t == rngType && (p.key.IsValid() || p.path == ""): // not that of a Dropout
+		case !p.loose: // A layer's generators and constants are no part of PyTorch's state dict.
+		case slices.Contains(looseTypes, t):
 			add(p.path, p.value.Interface())
+		case opaque(t) && t.PkgPath() == "" && t.Kind() != reflect.Pointer && !taken[p.path] && err == nil:
+			err = mistake(op, fmt.Sprintf("%q is a %v, which has no state; a number is saved and loaded as an *int or a *float64", p.path, t))
 		}
 	})
 	return slots, err
@@ -60,6 +66,8 @@ func slotsOf(op string, x any) (slots []slot, err error) {
 func (s slot) describe() (*ops.Device, ops.DType, []int) {
 	switch live := s.live.(type) {
 	case *ops.Var:
+		return live.Device(), live.DType(), live.Shape()
+	case *ops.Tensor:
 		return live.Device(), live.DType(), live.Shape()
 	case *ops.RNG:
 		return live.Device(), ops.I64, []int{2}
@@ -76,6 +84,8 @@ func (s slot) snapshot(dev *ops.Device) *ops.Tensor {
 	switch live := s.live.(type) {
 	case *ops.Var:
 		return live.Tensor().Detach()
+	case *ops.Tensor: // Detach alone would share its memory, and freeing the copy would free it.
+		return live.Unsqueeze(0).Squeeze(0).Detach()
 	case *ops.RNG:
 		at := live.State()
 		return ops.FromSlice(live.Device(), []int64{int64(at.Seed), int64(at.Stream)})
@@ -89,9 +99,11 @@ func (s slot) snapshot(dev *ops.Device) *ops.Tensor {
 // StateDict returns a copy of the parameters and buffers of a model, under PyTorch's names, or of
 // the state of a [Stateful]. The copy is on the same device, and no later step changes it.
 //
-// To save several things as one, put them in a map, which may also hold an [*ops.RNG]:
+// To save several things as one, put them in a map or a slice. Unlike a struct's fields, those may also
+// hold an [*ops.RNG], an *int, a *float64, or tensors, which can be saved but not loaded into. So x may
+// itself be a [State].
 //
-//	nn.StateDict(map[string]any{"model": model, "optimizer": opt, "rng": rng})
+//	nn.StateDict(map[string]any{"model": model, "optimizer": opt, "rng": rng, "epoch": &epoch})
 func StateDict(x any) (State, error) {
 	slots, err := slotsOf("StateDict", x)
 	if err != nil {

@@ -69,3 +69,24 @@ func TestAGeneratorResumes(t *testing.T) {
 	testenv.Must(t, nn.LoadStateDict(other, saved))
 	oracle.Near(t, "the numbers", other.Rand(ops.F32, 4), want, 0)
 }
+
+func TestNothingInAMapIsLeftOutInSilence(t *testing.T) {
+	rng, epoch, best := oracle.RNG(t), 3, 0.5
+	all := map[string]any{"epoch": &epoch, "more": []any{&best, rng}}
+	saved := snapshot(t, all)
+	epoch, best = 0, 0
+	if testenv.Must(t, nn.LoadStateDict(all, saved)); epoch != 3 || best != 0.5 || len(saved) != 3 {
+		t.Errorf("%v gave back %v and %v", saved.Names(), epoch, best)
+	}
+
+	again := snapshot(t, saved)
+	oracle.Is(t, "the copy", again["more.0"], 0, 0.5)
+	again["more.0"].Free()
+	oracle.Is(t, "the original", saved["more.0"], 0, 0.5)
+	testenv.WantError(t, nn.LoadStateDict(saved, saved), "epoch", "load into a Var")
+
+	for _, value := range []any{3, "text", new(int64), []float64{1}} {
+		_, err := nn.StateDict(map[string]any{"rng": rng, "epoch": value})
+		testenv.WantError(t, err, `"epoch"`, "*int")
+	}
+}

@@ -5,7 +5,7 @@ import "slices"
 // withGradient is autograd.Custom. It returns t, which was computed from inputs, with its gradients by
 // them given by backward instead of by t's own operations.
 func (t *Tensor) withGradient(name string, backward func(g *Tensor) []*Tensor, inputs ...*Tensor) *Tensor {
-	floats.check(name, t)
+	floats.check(name, required(name, t))
 	for _, x := range inputs {
 		required(name, x)
 	}

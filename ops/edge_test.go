@@ -220,3 +220,10 @@ func TestReplayTakesNewRandomNumbers(t *testing.T) {
 		last = y
 	}
 }
+
+func TestOperandsOfOtherGoTypes(t *testing.T) {
+	h := newHabit(t)
+	x, gain := h.vector(1, 2), struct{ *ops.Var }{ops.NewVar(h.vector(3, 4))}
+	h.equal(x.Mul(gain), 3, 8)
+	h.equal(x.MaskedFill(ops.Where(x.Gt(1), false, true), 0), 0, 2)
+}

@@ -23,6 +23,12 @@ func TestMistakesNameTheOperation(t *testing.T) {
 		call      func()
 	}{
 		{"Add", "nil", func() { x.Add(absent) }},
+		{"Eval", "nil", func() { _ = ops.Eval(x, nil) }},
+		{"Update", "nil", func() { _ = cache.Assign(nil) }},
+		{"Update", "nil", func() { _ = absent.Assign(x) }},
+		{"NewVar", "nil", func() { ops.NewVar(nil) }},
+		{"Where", "nil", func() { ops.Where(nil, x, x) }},
+		{"Grad", "nil", func() { ops.Pullback(x, nil, x) }},
 		{"RSub", "broadcast", func() { x.RSub(f(2)) }},
 		{"Pow", "types differ", func() { x.Pow(i()) }},
 		{"Remainder", "not a value", func() { i(2).Remainder(0.5) }},

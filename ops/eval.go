@@ -54,7 +54,7 @@ type request struct {
 // device checks r and returns the device that it is for, or nil if it is empty.
 func (r request) device() (d *Device) {
 	on := func(t *Tensor) {
-		if d == nil {
+		if required("Eval", t); d == nil {
 			d = t.dev
 		} else if t.dev != d {
 			panic(mistake("Eval", t).because("the tensors are on different devices, %v and %v", d, t.dev))

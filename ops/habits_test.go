@@ -338,3 +338,28 @@ func TestGradientByWayOfAnotherDeviceIsAnError(t *testing.T) {
 	testenv.WantError(t, ops.Try(func() { autograd.Grad(back, x) }), "do not cross")
 	h.equal(autograd.Grad(back.Mul(w), w)[0], 3)
 }
+
+// A policy's rollout: only the action is read, and its log-probability is needed many updates later.
+func TestDetachKeepsWhatIsBuiltOnATemporary(t *testing.T) {
+	h := newHabit(t)
+	w := ops.NewVar(h.vector(1, 2))
+	logits := h.vector(3, 4).Mul(w)
+	h.equal(logits.Max(), 8)
+	kept := logits.Neg().Detach()
+	for range 3 {
+		h.descend(w, w.Tensor().Sum())
+	}
+	h.equal(kept, -3, -8)
+}
+
+func TestErrOfAVarWithNoValue(t *testing.T) {
+	h := newHabit(t)
+	freed := h.vector(1)
+	freed.Free()
+	v := ops.NewVar(freed)
+	testenv.WantError(t, v.Err(), "after Free")
+	h.must(v.Assign(h.vector(2)))
+	h.must(v.Err())
+	v.Free()
+	testenv.WantError(t, v.Err(), "after Free")
+}

@@ -135,11 +135,16 @@ func (w *walk) age() age {
 
 // Detach returns t's value with no gradient, and with none of t's history once it is evaluated.
 // If t has been evaluated, the two share their memory, and [Tensor.Free] on either frees both.
+//
+// If t comes from Vars by way of a temporary of an earlier evaluation, the result is evaluated now, and
+// so can be read however often they change.
 func (t *Tensor) Detach() *Tensor {
 	out := t.as("Detach", roleDetached, nil)
 	if v := t.value.Load(); v != nil {
 		out.value.Store(v)
 		out.forget(cutNeedless)
+	} else if t.tracked && t.followsTemporary() {
+		t.dev.keep(out)
 	}
 	return out
 }

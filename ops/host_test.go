@@ -63,3 +63,13 @@ func TestStringPrintsAsNumPy(t *testing.T) {
 		}
 	}
 }
+
+func TestShapeOfNoAxesIsAShape(t *testing.T) {
+	h := newHabit(t)
+	sum := h.vector(1, 2).Sum()
+	for _, shape := range [][]int{sum.Shape(), ops.NewVar(sum).Shape()} {
+		if x := ops.FromSlice(h.dev, []float32{3}, shape...); x.Dim() != 0 {
+			t.Errorf("the copy has the shape %v", x.Shape())
+		}
+	}
+}

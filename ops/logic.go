@@ -86,12 +86,15 @@ func (t *Tensor) IsFinite() *Tensor {
 }
 
 // Where returns a where the Bool cond is true and b elsewhere. If both are Go numbers, the result
-// is F32.
+// is F32, and if both are Go bools, Bool.
 func Where(cond *Tensor, a, b Operand) *Tensor { return choose("Where", cond, a, b) }
 
 func choose(name string, cond *Tensor, a, b Operand) *Tensor {
-	booleans.check(name, cond)
+	booleans.check(name, required(name, cond))
 	dtype := F32
+	if (a == true || a == false) && (b == true || b == false) {
+		dtype = Bool
+	}
 	if v, ok := b.(Value); ok {
 		t := required(name, v)
 		b, dtype = t, t.dtype
@@ -120,7 +123,7 @@ func (t *Tensor) except(cond *Tensor) *Tensor { return Where(cond, literal(0), t
 
 // MaskedFill returns t with value where the Bool mask is true. All three broadcast.
 func (t *Tensor) MaskedFill(mask *Tensor, value Operand) *Tensor {
-	return choose("MaskedFill", required("MaskedFill", mask), value, t)
+	return choose("MaskedFill", mask, value, t)
 }
 
 // Tril returns the matrices in t's last two axes with zeros above a diagonal: 0 is the main one,

@@ -294,3 +294,12 @@ func TestManyGoroutinesUntilClose(t *testing.T) {
 	h.must(h.dev.Close())
 	wg.Wait()
 }
+
+func TestALowLimitHasRoomForSmallTensorsOfAllSizes(t *testing.T) {
+	h := newHabit(t, ops.MemoryLimit(100_000))
+	var all []*ops.Tensor
+	for n := 1; n <= 4096; n *= 2 {
+		all = append(all, h.vector(slices.Repeat([]float32{1}, n)...).Sum())
+	}
+	h.equal(ops.Stack(0, all...).Sum(), 8191)
+}

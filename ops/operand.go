@@ -22,10 +22,10 @@ func (d *Device) operand(op string, dtype DType, x Operand) *Tensor {
 	switch x := x.(type) {
 	case *Tensor:
 		return required(op, x)
-	case *Var:
-		return required(op, x)
 	case literal:
 		return d.constant(dtype, float64(x))
+	case Value: // Last, as a test for an interface is the slowest.
+		return required(op, x)
 	}
 	// Beside F16 or BF16 a number keeps the precision of the F32 in which the arithmetic is done.
 	held := dtype.Compute()

@@ -64,8 +64,8 @@ type gradient struct {
 // while it is within 65536 operations and 256 MiB. A result of [Update] keeps it until the next update
 // of the same Vars. Pullback panics with an [*Error] if a gradient needs history that has been dropped.
 func Pullback(y, seed *Tensor, wrt ...Value) []*Tensor {
-	floats.check("Grad", y)
-	if seed.dtype != y.dtype || !slices.Equal(seed.shape, y.shape) {
+	floats.check("Grad", required("Grad", y))
+	if required("Grad", seed); seed.dtype != y.dtype || !slices.Equal(seed.shape, y.shape) {
 		panic(mistake("Grad", y, seed).because("the seed must have the result's shape and type"))
 	}
 	links, order, targets := trace(y, wrt)

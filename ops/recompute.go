@@ -12,7 +12,7 @@ import (
 // recomputed is autograd.Recompute. It returns f(t), and has a backward pass compute again what it needs
 // of the tensors that f built, instead of keeping them from the forward pass.
 func (t *Tensor) recomputed(f func(*Tensor) *Tensor) *Tensor {
-	d := t.dev
+	d := required("Recompute", t).dev
 	since := d.clock.Load()
 	y := required("Recompute", f(t))
 	d.owns("Recompute", y)

@@ -9,7 +9,7 @@ import (
 
 const (
 	maxSecured  = 64 << 20 // bytes of a tensor that is kept only to spare computing it again
-	maxExamined = 256      // tensors behind a stray that are looked at
+	maxExamined = 256      // tensors behind another that are looked at
 )
 
 // marks holds what a device's clock showed at the program's last evaluation, and at its last update.
@@ -35,11 +35,14 @@ func (d *Device) secure(ts []*Tensor) {
 			kept = append(kept, t)
 		}
 	}
-	if len(kept) == 0 {
-		return
+	if len(kept) > 0 {
+		d.keep(kept...)
 	}
-	// Whoever reads a result meets the error again. One that is for good is stored, or a running sum
-	// would walk all its past at each step to find it.
+}
+
+// keep evaluates tensors unasked. Whoever reads one meets any error again. One that is for good is
+// stored, or a running sum would walk all its past at each step to find it.
+func (d *Device) keep(kept ...*Tensor) {
 	if err := d.evaluate(request{results: kept}); len(kept) == 1 && (errors.Is(err, ErrStale) || errors.Is(err, ErrIndex)) {
 		kept[0].value.CompareAndSwap(nil, &value{err: err})
 	}
@@ -59,10 +62,23 @@ func (t *Tensor) stray() bool {
 		return false
 	}
 	beforeUpdate := t.seq <= d.marks.updated.Load()
+	return t.follows(func(x *Tensor) bool { return x.spent.Load() && !x.outlived || x.outlived && beforeUpdate })
+}
+
+// followsTemporary reports whether evaluating t would repeat work that read a Var.
+func (t *Tensor) followsTemporary() bool {
+	t.dev.graph.Lock()
+	defer t.dev.graph.Unlock()
+	return t.cheapToKeep() && t.follows(func(x *Tensor) bool { return x.computed && x.tracked && x.value.Load() == nil })
+}
+
+// follows reports whether t, or one of the nearest tensors that evaluating it would need, is of the kind
+// sought. The caller holds dev.graph.
+func (t *Tensor) follows(sought func(*Tensor) bool) bool {
 	behind := append(make([]*Tensor, 0, maxExamined), t)
 	for i := 0; i < len(behind); i++ {
 		x := behind[i]
-		if x.spent.Load() && !x.outlived || x.outlived && beforeUpdate {
+		if sought(x) {
 			return true
 		}
 		if x.value.Load() == nil {

@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend"
@@ -69,8 +68,8 @@ type Value interface {
 // Tensor returns t.
 func (t *Tensor) Tensor() *Tensor { return t }
 
-// Shape returns the size of each axis.
-func (t *Tensor) Shape() []int { return slices.Clone(t.shape) }
+// Shape returns the size of each axis. It is never nil, so [FromSlice] takes it as a shape even if there are none.
+func (t *Tensor) Shape() []int { return append(make([]int, 0, len(t.shape)), t.shape...) }
 
 // Dim returns the number of axes.
 func (t *Tensor) Dim() int { return len(t.shape) }

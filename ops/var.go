@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -57,8 +58,9 @@ type varOptions struct{ withoutPrevious bool }
 func WithoutPrevious() VarOption { return func(o *varOptions) { o.withoutPrevious = true } }
 
 // NewVar returns a Var that starts as a copy of init. If that cannot be evaluated, whatever reads
-// the Var gets the error, until it is assigned.
+// the Var gets the error, as does [Var.Err], until it is assigned.
 func NewVar(init *Tensor, options ...VarOption) *Var {
+	required("NewVar", init)
 	v := &Var{dev: init.dev, shape: init.shape, dtype: init.dtype, data: &value{size: init.bytes()}}
 	v.current = &version{owner: v}
 	err := v.Assign(init)
@@ -66,7 +68,7 @@ func NewVar(init *Tensor, options ...VarOption) *Var {
 		err = v.Err()
 	}
 	if err != nil {
-		v.current, v.unset = &version{owner: v, data: &value{err: err}}, true
+		v.current, v.fault, v.unset = &version{owner: v, data: &value{err: err}}, &fault{seen: true, err: err}, true
 	}
 	var o varOptions
 	for _, set := range options {
@@ -78,8 +80,8 @@ func NewVar(init *Tensor, options ...VarOption) *Var {
 	return v
 }
 
-// Shape returns the size of each axis.
-func (v *Var) Shape() []int { return slices.Clone(v.shape) }
+// Shape returns the size of each axis, as [Tensor.Shape] does.
+func (v *Var) Shape() []int { return append(make([]int, 0, len(v.shape)), v.shape...) }
 
 // Numel returns the number of elements.
 func (v *Var) Numel() int { return graph.Size(v.shape) }
@@ -147,21 +149,22 @@ func (v *Var) Defer(t *Tensor) *Tensor {
 // After returns t, such that evaluating it also makes the given results of [Var.Defer] happen.
 func (t *Tensor) After(writes ...*Tensor) *Tensor {
 	for _, w := range writes {
-		if w.role != roleWrite {
+		if required("After", w).role != roleWrite {
 			panic(mistake("After", w).because("the tensor is not a result of Var.Defer"))
 		}
 	}
-	return t.as("After", roleAfter, func(c chain) *Tensor { return c.g }, writes...)
+	return t.as("After", roleAfter, passOn, writes...)
 }
 
 // Err waits for the last write to v and returns the error, such as an index out of range, that
-// kept it from happening. It waits only if that evaluation had to check data on the device.
+// kept it from happening. It waits only if that evaluation had to check data on the device. After
+// [Var.Free] it is [ErrFreed].
 func (v *Var) Err() error {
 	v.flush()
 	v.mu.Lock()
 	f := v.fault
 	v.mu.Unlock()
-	return v.dev.use(f.wait)
+	return v.dev.use(func() error { return cmp.Or(v.data.err, f.wait()) })
 }
 
 // Free releases v's memory now, as [Tensor.Free] does for a tensor.
@@ -175,7 +178,10 @@ func (v *Var) Free() {
 }
 
 func (v *Var) fits(op string, t *Tensor) {
-	if t.dev != v.dev || t.dtype != v.dtype || !slices.Equal(t.shape, v.shape) {
+	if v == nil {
+		panic(mistake(op, t).because("the Var is nil"))
+	}
+	if required(op, t); t.dev != v.dev || t.dtype != v.dtype || !slices.Equal(t.shape, v.shape) {
 		panic(mistake(op, t).because("a tensor on %v does not fit %v on %v", t.dev, v, v.dev))
 	}
 }

@@ -55,7 +55,7 @@ type slab struct {
 // Stats counts a pool's bytes.
 type Stats struct {
 	InUse       int // in blocks, including unreachable ones not yet noticed
-	Peak        int // the greatest InUse since the last reset
+	Peak        int // the greatest that InUse has been
 	Held        int // taken from the backend
 	Allocations int // calls of the backend's Alloc
 }
@@ -65,6 +65,7 @@ type Pool struct {
 	backend backend.Backend
 	limit   int
 	largest int // of the blocks that a buffer holds
+	shared  int // the size of the buffers that small blocks share
 
 	mu       sync.Mutex
 	idle     map[int][]piece // by size
@@ -76,7 +77,11 @@ type Pool struct {
 
 // NewPool returns a pool that holds at most limit bytes of b, or any amount if limit is zero.
 func NewPool(b backend.Backend, limit int) *Pool {
-	return &Pool{backend: b, limit: limit, largest: cmp.Or(b.Info().MaxBuffer, math.MaxInt), idle: map[int][]piece{}}
+	p := &Pool{backend: b, limit: limit, largest: cmp.Or(b.Info().MaxBuffer, math.MaxInt), idle: map[int][]piece{}}
+	if p.shared = min(slabSize, p.largest); limit > 0 { // A slab for each size must not use a low limit up.
+		p.shared = min(p.shared, limit/64)
+	}
+	return p
 }
 
 // class rounds a size up, so that freed blocks fit later requests: small ones to a power of two, and
@@ -139,11 +144,16 @@ func (p *Pool) refill(c int) error {
 	return p.grow(c)
 }
 
-func (p *Pool) grow(c int) error {
-	size := c
-	if c <= maxSmall {
-		size = min(slabSize, p.largest/c*c)
+// bufferSize returns the size of the buffers from which pieces of class c are cut.
+func (p *Pool) bufferSize(c int) int {
+	if c > maxSmall {
+		return c
 	}
+	return max(p.shared/c, 1) * c
+}
+
+func (p *Pool) grow(c int) error {
+	size := p.bufferSize(c)
 	if p.limit > 0 && size > p.limit-p.stats.Held {
 		return backend.ErrOutOfMemory
 	}
@@ -165,7 +175,7 @@ func (p *Pool) explain(size int, err error) error {
 		return err
 	}
 	free := ""
-	if p.limit > 0 && max(class(size), slabSize) > p.limit-p.stats.Held { // Or else others have the room, and err says so.
+	if p.limit > 0 && p.bufferSize(class(size)) > p.limit-p.stats.Held { // Or else others have the room, and err says so.
 		free = fmt.Sprintf(", %s free of %s", Bytes(p.limit-p.stats.Held), Bytes(p.limit))
 	}
 	return fmt.Errorf("%s: %s asked for, %s held%s: %w", p.backend.Info().Name, Bytes(size), Bytes(p.stats.Held), free, err)

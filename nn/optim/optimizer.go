@@ -9,10 +9,10 @@
 package optim
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/weft-ml/weft/nn"
@@ -69,6 +69,9 @@ type parameter struct {
 	state map[string]*ops.Var // by PyTorch's names
 }
 
+// nameOf returns the name of a slot of p's state. A model that is a single Var gives p no name.
+func (p *parameter) nameOf(slot string) string { return strings.TrimPrefix(p.Name+"."+slot, ".") }
+
 // A rule is the formula of an optimiser.
 type rule struct {
 	name     string
@@ -79,10 +82,12 @@ type rule struct {
 
 func newOptimizer(r rule, model any, rate float64, defaults settings, options []Option) *Optimizer {
 	o := &Optimizer{rule: r, model: model, rate: rate, common: configure(r, defaults, options)}
-	o.common.Require(rate >= 0, "the rate is %v", rate)
+	o.common.Require(rate >= 0 && rate < unbounded, "the rate is %v", rate)
 	all := nn.Parameters(model)
 	for i, s := range o.common.assign(all) {
-		all[i].Var.SetName(all[i].Name)
+		if all[i].Name != "" {
+			all[i].Var.SetName(all[i].Name)
+		}
 		if !s.frozen {
 			o.params = append(o.params, &parameter{Parameter: all[i], settings: s, index: len(o.params)})
 			o.wrt = append(o.wrt, all[i].Var)
@@ -102,7 +107,7 @@ func newOptimizer(r rule, model any, rate float64, defaults settings, options []
 func (o *Optimizer) allocate(p *parameter) {
 	p.dtype, p.state = p.Var.DType().Compute(), map[string]*ops.Var{}
 	add := func(slot string, init *ops.Tensor) {
-		p.state[slot] = newState(p.Name+"."+slot, init)
+		p.state[slot] = newState(p.nameOf(slot), init)
 	}
 	slots := o.rule.slots(p.settings)
 	if o.common.accumulate > 1 {
@@ -185,7 +190,9 @@ func (s *step) run(results []*ops.Tensor) error {
 	}
 	if err == nil {
 		o.witness, o.before, o.progress = witness, o.progress, s.next
-		o.norm = cmp.Or(s.newNorm, o.norm)
+		if s.newNorm != nil {
+			o.norm = s.newNorm.Detach()
+		}
 	}
 	return err
 }
@@ -247,7 +254,7 @@ func (o *Optimizer) Rate() float64 {
 
 // SetRate replaces the rate that the optimiser was made with. Schedules still multiply it.
 func (o *Optimizer) SetRate(rate float64) {
-	o.common.Require(rate >= 0, "the rate is %v", rate)
+	o.common.Require(rate >= 0 && rate < unbounded, "the rate is %v", rate)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.rate = rate
@@ -266,13 +273,16 @@ func (o *Optimizer) LiveState() (map[string]any, error) {
 		live["loss_scale"], live["growth_tracker"] = o.scaler.scale, o.scaler.streak
 	}
 	for i, p := range o.params {
-		prefix := "state." + p.Name + "."
-		live[prefix+stepSlot] = &o.counts[i]
+		key := func(slot string) string { return "state." + p.nameOf(slot) }
+		if live[key(stepSlot)] != nil {
+			return nil, fmt.Errorf("two of the optimiser's parameters have the name %q", p.Name)
+		}
+		live[key(stepSlot)] = &o.counts[i]
 		if o.common.accumulate > 1 {
-			live["accumulated"], live[prefix+"has_grad"] = &o.pending, &o.waiting[i]
+			live["accumulated"], live[key("has_grad")] = &o.pending, &o.waiting[i]
 		}
 		for slot, v := range p.state {
-			live[prefix+slot] = v
+			live[key(slot)] = v
 		}
 	}
 	return live, nil

@@ -201,6 +201,8 @@ func TestMistakes(t *testing.T) {
 		"Nesterov needs Momentum":                     func() { optim.NewSGD(p, 1, optim.Nesterov()) },
 		"Betas is 1, which is not in [0, 1)":          func() { optim.NewAdam(p, 1, optim.Betas(0.9, 1)) },
 		"the rate is NaN":                             func() { optim.NewSGD(p, math.NaN()) },
+		"the rate is +Inf":                            func() { optim.NewSGD(p, 1).SetRate(math.Inf(1)) },
+		"a schedule is nil":                           func() { optim.WarmUp(1, nil) },
 		"Cosine: the number of steps is 0":            func() { optim.Cosine(1, 0, 0) },
 	} {
 		testenv.WantError(t, ops.Try(mistake), want)
@@ -211,6 +213,8 @@ func TestMistakes(t *testing.T) {
 	testenv.WantError(t, opt.Minimize(p.loss(0).Detach()), "depends on none")
 	testenv.WantError(t, opt.Minimize(p.loss(0), one(oracle.RNG(t).Device()).Tensor()), "different devices")
 	testenv.WantError(t, optim.NewSGD(p, 1, optim.WithSchedule(optim.Constant(-1))).Minimize(p.loss(0)), "the rate at step 0 is -1")
+	testenv.WantError(t, optim.NewAdam(p, 1, optim.MomentumSchedule(optim.Constant(1))).Minimize(p.loss(0)), "the momentum at step 0 is 1")
+	testenv.WantError(t, opt.Minimize(p.loss(0), nil), "is nil")
 	if oracle.Near(t, "the weights", p.weights(t), before, 0); opt.Steps() != 0 {
 		t.Errorf("%d steps were counted", opt.Steps())
 	}

@@ -63,10 +63,14 @@ func (s *settings) rateAt(base float64, step int) float64 {
 func (s *settings) hasMomentum() bool { return s.momentum != 0 || s.momentumSchedule != nil }
 
 func (s *settings) momentumAt(step int) float64 {
-	if s.momentumSchedule != nil {
-		return s.momentumSchedule(step)
+	if s.momentumSchedule == nil {
+		return s.momentum
 	}
-	return s.momentum
+	momentum := s.momentumSchedule(step)
+	if !(momentum >= 0 && momentum < 1) {
+		s.Require(false, "the momentum at step %d is %v, which is not in [0, 1)", step, momentum)
+	}
+	return momentum
 }
 
 func flag(name string, field func(*settings) *bool) Option {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/nn/internal/option"
+	"github.com/weft-ml/weft/ops"
 )
 
 // A Schedule gives the factor of the rate for each update, counted from 0. It has no state of its
@@ -69,6 +70,9 @@ func WarmUp(steps int, after Schedule) Schedule {
 // Then returns the sequence of s, for the given number of steps, and next, which starts from its step 0.
 func (s Schedule) Then(steps int, next Schedule) Schedule {
 	requireSteps("Then", steps, 0)
+	if s == nil || next == nil {
+		panic(&ops.Error{Op: "Then", Reason: "a schedule is nil; for a rate that stays, there is Constant(1)"})
+	}
 	return func(step int) float64 {
 		if step < steps {
 			return s(step)

@@ -167,7 +167,7 @@ func (s *step) clip(grads []*ops.Tensor) {
 	if s.round != nil {
 		norm = s.agreed(norm.Cast(ops.F64)).Cast(norm.DType())
 	}
-	s.newNorm = norm.Detach()
+	s.newNorm = norm
 	factor := ops.Full(s.dev, squares.DType(), s.common.clipNorm).Div(norm.Add(1e-6)).Minimum(1)
 	for i, g := range grads {
 		if g != nil {
