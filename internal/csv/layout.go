@@ -117,12 +117,16 @@ func (s sample) numericColumns(missing func(string) bool) []int {
 
 // findHeader returns the index of the row that names the columns, or -1. That row comes before
 // the first row of numbers and has words where the table has numbers. Of several such, it is the
-// one with most names, which passes over titles, groups and units.
+// one with most names, which passes over titles, groups and units. In a table without numbers any
+// row has as many, so it is the first that reaches the last column.
 func (s sample) findHeader(numeric []int, missing func(string) bool) int {
 	header, most := -1, 0
 	for i, r := range s.rows {
 		if !s.fits(r) {
 			continue
+		}
+		if len(numeric) == 0 && r.filled() == s.filled {
+			return i
 		}
 		var seen tally
 		for _, c := range numeric {

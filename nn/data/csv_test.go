@@ -103,6 +103,18 @@ func TestCSVWholeTables(t *testing.T) {
 	}
 }
 
+func TestHeaderOfATableOfWords(t *testing.T) {
+	for text, want := range map[string]string{
+		",text,label\na,warp,long\nb,weft,wide\n":                "[1 text label]",
+		"key,,label\na,warp,long\nb,weft,wide\n":                 "[key 2 label]",
+		"Threads,,\nnote,note,label\na,warp,long\nb,weft,wide\n": "[note note label]",
+	} {
+		if table := parse(t, text); fmt.Sprint(table.Columns()) != want || table.Len() != 2 {
+			t.Errorf("%q has the columns %q and %d rows", text, table.Columns(), table.Len())
+		}
+	}
+}
+
 func TestCSVErrors(t *testing.T) {
 	for text, want := range map[string][]string{
 		"":      {"empty"},
