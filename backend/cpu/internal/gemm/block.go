@@ -103,17 +103,17 @@ func (p *Block) Multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k int, ad
 	}
 }
 
-// run computes count tiles. As long as there is something to fetch, it does so between them.
+// run computes count tiles, which fetch what w has listed for as long as there is any.
 func (p *Block) run(w *pool.Worker, rows, vectors int, c, a, b unsafe.Pointer, s *simd.Steps, k, count, add int) {
-	const fmasPerLine, mostLines = 32, 96 // a line in sixteen cycles is about all that memory gives
-	tile, lines := p.tiles[rows][vectors], min(1+k*rows*vectors/fmasPerLine, mostLines)
-	for done := 0; done < count; {
-		n := count - done
-		if w.Ahead.Pending() {
-			w.Ahead.Fetch(lines)
-			n = 1
+	const fmasPerLine = 32 // a line in sixteen cycles is about all that memory gives
+	tile, most := p.tiles[rows][vectors], 1+k*rows*vectors/fmasPerLine
+	for done := 0; done < count; done++ {
+		c, a, b := unsafe.Add(c, done*s.NextC), unsafe.Add(a, done*s.NextA), unsafe.Add(b, done*s.NextB)
+		if !w.Ahead.Pending() {
+			tile(c, a, b, s, k, count-done, add, 0, 0, 0, 0)
+			return
 		}
-		tile(unsafe.Add(c, done*s.NextC), unsafe.Add(a, done*s.NextA), unsafe.Add(b, done*s.NextB), s, k, n, add)
-		done += n
+		ahead, stride, runs, lines := w.Ahead.Take(min(most, k))
+		tile(c, a, b, s, k-runs*lines, 1, add, ahead, stride, runs, lines)
 	}
 }

@@ -25,7 +25,6 @@ type blocked struct {
 	height, width, depth int
 	rows, columns        int // of blocks
 
-	cache int
 	block *Block
 	packA *simd.Call
 	packB *Packer
@@ -51,7 +50,7 @@ func CacheBytes(set *simd.Set) int {
 
 func newBlocked(target pool.Target, p product, parts int, fused *backend.Fused) *blocked {
 	t := p.c.Type.Compute()
-	b := &blocked{product: p, cache: CacheBytes(target.Set), part: pool.Blocks(p.k, parts)}
+	b := &blocked{product: p, part: pool.Blocks(p.k, parts)}
 	b.parts = pool.Blocks(p.k, b.part)
 	packsA, packsB := p.packs()
 	b.chooseBlocks(target, packsB)
@@ -233,8 +232,7 @@ func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, p
 }
 
 // announce lists what to fetch while the rows from i are multiplied: the next band of A unless it
-// is read along memory, a share of the next block of B if there is room for it, and what
-// the tail reads.
+// is read along memory, what the tail reads, and some of B.
 func (b *blocked) announce(w *pool.Worker, args pool.Args, p *pass, i int) {
 	w.Ahead.Reset()
 	scattered := b.packA != nil || b.a.Col != 1
@@ -243,11 +241,24 @@ func (b *blocked) announce(w *pool.Worker, args pool.Args, p *pass, i int) {
 	} else if scattered {
 		w.Ahead.Add(b.a.Layout, a, p.top, p.at+p.k, min(band, p.bottom-p.top), p.after)
 	}
-	if p.after > 0 && b.m > band && 2*b.depth*b.width*b.b.Type.Size() <= b.cache {
-		from, to := pool.Share(p.after, pool.Blocks(p.bottom-p.top, band), (i-p.top)/band)
-		w.Ahead.Add(b.b.Layout, b.b.at(args, p.batch, 0, 0), p.at+p.k+from, p.left, to-from, p.n)
-	}
 	if b.tail != nil && p.after == 0 {
 		b.tail.Announce(w, args, i, p.left, min(band, p.bottom-i), p.n)
 	}
+	if b.packB != nil {
+		b.announceNextBlock(w, args, p, i)
+	}
+}
+
+// announceNextBlock lists the share of the rows from i in the block of B that will be packed next.
+func (b *blocked) announceNextBlock(w *pool.Worker, args pool.Args, p *pass, i int) {
+	layout, row, rows, col := b.b.Layout, p.at+p.k, p.after, p.left
+	if rows == 0 && p.bottom == b.m { // The worker is likely to go on with the top of the next columns.
+		row, rows, col = p.result%b.parts*b.part, b.depth, p.left+b.width
+	}
+	cols := min(b.width, b.n-col)
+	if layout.Col != 1 { // Shares are cut so that their runs stay long.
+		layout, row, rows, col, cols = layout.Transposed(), col, cols, row, rows
+	}
+	from, to := pool.Share(rows, pool.Blocks(p.bottom-p.top, band), (i-p.top)/band)
+	w.Ahead.Add(layout, b.b.at(args, p.batch, 0, 0), row+from, col, to-from, cols)
 }

@@ -65,9 +65,8 @@ func addRows[T any](s *scatter, repeats axis) func(*pool.Worker, corner, int) {
 	add, later := s.ScatterRows[t], max(2, 16/repeats.size)*s.axes[len(s.axes)-2].strides[src]
 	return func(w *pool.Worker, c corner, n int) {
 		// A task's part of a row is too short for the processor to see the next one coming.
-		w.Ahead.Reset()
-		w.Ahead.AddAt(simd.Dense(t, 0), uintptr(c[src])+uintptr(later), 1, n)
-		w.Ahead.Fetch(16)
+		next := uintptr(c[src]) + uintptr(later)
+		simd.Fetch(next, min(pool.Blocks(int(next%simd.Line)+n*t.Size(), simd.Line), 16))
 		for first := 0; first < repeats.size; first += listed {
 			count := list[T](s, w.Local, repeats.step(c, first), &repeats.strides, min(listed, repeats.size-first))
 			add(c[dst], c[src], (*int)(w.Local), unsafe.Add(w.Local, 8*listed), count, n)

@@ -1,9 +1,12 @@
 package simd
 
-import "unsafe"
+import (
+	"slices"
+	"unsafe"
+)
 
-// An Ahead is a list of matrices that will soon be needed. Fetching a little of them between the
-// calls of a long computation keeps memory at work, where it would otherwise be idle and then be
+// An Ahead is a list of matrices that will soon be needed. Fetching a little of them with each
+// [Tile] of a product keeps memory at work, where it would otherwise be idle and then be
 // waited for. The zero value is an empty list.
 type Ahead struct {
 	regions    [12]region
@@ -21,7 +24,7 @@ type region struct {
 const Line = 64
 
 // Fetch asks for some lines from an address, which need not be valid, to be brought to the second-level cache.
-func Fetch(start uintptr, lines int) { fetch(start, 0, 1, lines) }
+func Fetch(start uintptr, lines int) { fetch(start, lines) }
 
 // Reset empties the list.
 func (a *Ahead) Reset() { a.next, a.used = 0, 0 }
@@ -47,25 +50,26 @@ func (a *Ahead) AddAt(l Layout, start uintptr, rows, cols int) {
 	if l.Row == cols || l.Row == 0 {
 		rows, cols = 1, (rows-1)*l.Row+cols
 	}
-	a.regions[a.used] = region{start: start, rows: rows, stride: l.Row * size, length: (int(start%Line) + cols*size + Line - 1) / Line}
-	a.used++
+	r := region{start: start, rows: rows, stride: l.Row * size, length: (int(start%Line) + cols*size + Line - 1) / Line}
+	if !slices.Contains(a.regions[a.next:a.used], r) { // An array that is updated in place is two operands.
+		a.regions[a.used] = r
+		a.used++
+	}
 }
 
-// Fetch asks for about the given number of lines to be brought to the second-level cache.
-func (a *Ahead) Fetch(lines int) {
-	for lines > 0 && a.Pending() {
-		r := &a.regions[a.next]
-		rows, length := 1, min(lines, r.length-r.done)
-		if r.done == 0 && length == r.length {
-			rows = min(r.rows, lines/length)
-		}
-		fetch(r.start+uintptr(r.done*Line), r.stride, rows, length)
-		lines -= rows * length
-		if r.done += length; r.done == r.length {
-			r.start, r.rows, r.done = r.start+uintptr(rows*r.stride), r.rows-rows, 0
-		}
-		if r.rows == 0 {
-			a.next++
-		}
+// Take removes from the list, which is not empty, at most the given number of lines: some runs of
+// one length that are stride apart.
+func (a *Ahead) Take(most int) (start uintptr, stride, runs, lines int) {
+	r := &a.regions[a.next]
+	start, runs, lines = r.start+uintptr(r.done*Line), 1, min(most, r.length-r.done)
+	if lines == r.length {
+		runs = min(r.rows, most/lines)
 	}
+	if r.done += lines; r.done == r.length {
+		r.start, r.rows, r.done = r.start+uintptr(runs*r.stride), r.rows-runs, 0
+	}
+	if r.rows == 0 {
+		a.next++
+	}
+	return start, r.stride, runs, lines
 }

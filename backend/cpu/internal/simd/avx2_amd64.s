@@ -21261,9 +21261,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1x1F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile1x1F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -21279,11 +21279,41 @@ loop2:
 	PREFETCHT0   (SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Y1
+	VPBROADCASTD (DI), Y2
+	VFMADD231PS  Y1, Y2, Y0
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Y1
 	VPBROADCASTD (DI), Y2
 	VFMADD231PS  Y1, Y2, Y0
@@ -21291,18 +21321,18 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Y1
 	VADDPS  Y1, Y0, Y0
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Y0, (SI)
@@ -21320,9 +21350,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1x2F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile1x2F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -21339,11 +21369,43 @@ loop2:
 	PREFETCHT0   (SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VPBROADCASTD (DI), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VPBROADCASTD (DI), Y4
@@ -21353,12 +21415,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Y2
@@ -21366,7 +21428,7 @@ skip3:
 	VMOVUPS 32(SI), Y2
 	VADDPS  Y2, Y1, Y1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Y0, (SI)
@@ -21385,9 +21447,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2x1F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile2x1F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21406,11 +21468,43 @@ loop2:
 	PREFETCHT0   (DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y2
+	VPBROADCASTD (R8), Y3
+	VFMADD231PS  Y2, Y3, Y0
+	VPBROADCASTD (R8)(CX*1), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y2
 	VPBROADCASTD (R8), Y3
 	VFMADD231PS  Y2, Y3, Y0
@@ -21420,12 +21514,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y2
@@ -21434,7 +21528,7 @@ skip3:
 	VMOVUPS (DI), Y2
 	VADDPS  Y2, Y1, Y1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -21454,9 +21548,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2x2F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile2x2F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21477,11 +21571,46 @@ loop2:
 	PREFETCHT0   (DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y4
+	VMOVUPS      32(DI), Y5
+	VPBROADCASTD (R8), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VPBROADCASTD (R8)(CX*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VPBROADCASTD (R8), Y6
@@ -21494,12 +21623,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y4
@@ -21512,7 +21641,7 @@ skip3:
 	VMOVUPS 32(DI), Y4
 	VADDPS  Y4, Y3, Y3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -21534,9 +21663,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile4x1F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile4x1F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21563,11 +21692,48 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y4
+	VPBROADCASTD (R8), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VPBROADCASTD (R8)(CX*1), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VPBROADCASTD (R8)(CX*2), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VPBROADCASTD (R9), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y4
 	VPBROADCASTD (R8), Y5
 	VFMADD231PS  Y4, Y5, Y0
@@ -21582,12 +21748,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y4
@@ -21602,7 +21768,7 @@ skip3:
 	VMOVUPS (DI), Y4
 	VADDPS  Y4, Y3, Y3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -21626,9 +21792,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile4x2F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile4x2F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21659,11 +21825,53 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VPBROADCASTD (R8), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VPBROADCASTD (R8)(CX*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VPBROADCASTD (R8)(CX*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VPBROADCASTD (R9), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VPBROADCASTD (R8), Y10
@@ -21683,12 +21891,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y8
@@ -21711,7 +21919,7 @@ skip3:
 	VMOVUPS 32(DI), Y8
 	VADDPS  Y8, Y7, Y7
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -21739,9 +21947,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile6x1F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile6x1F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21774,11 +21982,52 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y6
+	VPBROADCASTD (R8), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VPBROADCASTD (R8)(CX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VPBROADCASTD (R8)(CX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VPBROADCASTD (R9), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VPBROADCASTD (R9)(CX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VPBROADCASTD (R9)(CX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y6
 	VPBROADCASTD (R8), Y7
 	VFMADD231PS  Y6, Y7, Y0
@@ -21797,12 +22046,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y6
@@ -21823,7 +22072,7 @@ skip3:
 	VMOVUPS (DI), Y6
 	VADDPS  Y6, Y5, Y5
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -21851,9 +22100,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile6x2F32AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile6x2F32AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21892,11 +22141,59 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VPBROADCASTD (R8), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VPBROADCASTD (R8)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VPBROADCASTD (R8)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VPBROADCASTD (R9), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VPBROADCASTD (R9)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VPBROADCASTD (R9)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y12
 	VMOVUPS      32(DI), Y13
 	VPBROADCASTD (R8), Y14
@@ -21922,12 +22219,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y12
@@ -21960,7 +22257,7 @@ skip3:
 	VMOVUPS 32(DI), Y12
 	VADDPS  Y12, Y11, Y11
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -21994,9 +22291,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1x1F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile1x1F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -22012,11 +22309,41 @@ loop2:
 	PREFETCHT0   (SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Y1
+	VPBROADCASTQ (DI), Y2
+	VFMADD231PD  Y1, Y2, Y0
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Y1
 	VPBROADCASTQ (DI), Y2
 	VFMADD231PD  Y1, Y2, Y0
@@ -22024,18 +22351,18 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Y1
 	VADDPD  Y1, Y0, Y0
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Y0, (SI)
@@ -22053,9 +22380,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1x2F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile1x2F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -22072,11 +22399,43 @@ loop2:
 	PREFETCHT0   (SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VPBROADCASTQ (DI), Y4
+	VFMADD231PD  Y2, Y4, Y0
+	VFMADD231PD  Y3, Y4, Y1
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Y2
 	VMOVUPS      32(SI), Y3
 	VPBROADCASTQ (DI), Y4
@@ -22086,12 +22445,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Y2
@@ -22099,7 +22458,7 @@ skip3:
 	VMOVUPS 32(SI), Y2
 	VADDPD  Y2, Y1, Y1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Y0, (SI)
@@ -22118,9 +22477,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2x1F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile2x1F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22139,11 +22498,43 @@ loop2:
 	PREFETCHT0   (DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y2
+	VPBROADCASTQ (R8), Y3
+	VFMADD231PD  Y2, Y3, Y0
+	VPBROADCASTQ (R8)(CX*1), Y3
+	VFMADD231PD  Y2, Y3, Y1
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y2
 	VPBROADCASTQ (R8), Y3
 	VFMADD231PD  Y2, Y3, Y0
@@ -22153,12 +22544,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y2
@@ -22167,7 +22558,7 @@ skip3:
 	VMOVUPS (DI), Y2
 	VADDPD  Y2, Y1, Y1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -22187,9 +22578,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2x2F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile2x2F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22210,11 +22601,46 @@ loop2:
 	PREFETCHT0   (DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y4
+	VMOVUPS      32(DI), Y5
+	VPBROADCASTQ (R8), Y6
+	VFMADD231PD  Y4, Y6, Y0
+	VFMADD231PD  Y5, Y6, Y1
+	VPBROADCASTQ (R8)(CX*1), Y6
+	VFMADD231PD  Y4, Y6, Y2
+	VFMADD231PD  Y5, Y6, Y3
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VPBROADCASTQ (R8), Y6
@@ -22227,12 +22653,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y4
@@ -22245,7 +22671,7 @@ skip3:
 	VMOVUPS 32(DI), Y4
 	VADDPD  Y4, Y3, Y3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -22267,9 +22693,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile4x1F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile4x1F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22296,11 +22722,48 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y4
+	VPBROADCASTQ (R8), Y5
+	VFMADD231PD  Y4, Y5, Y0
+	VPBROADCASTQ (R8)(CX*1), Y5
+	VFMADD231PD  Y4, Y5, Y1
+	VPBROADCASTQ (R8)(CX*2), Y5
+	VFMADD231PD  Y4, Y5, Y2
+	VPBROADCASTQ (R9), Y5
+	VFMADD231PD  Y4, Y5, Y3
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y4
 	VPBROADCASTQ (R8), Y5
 	VFMADD231PD  Y4, Y5, Y0
@@ -22315,12 +22778,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y4
@@ -22335,7 +22798,7 @@ skip3:
 	VMOVUPS (DI), Y4
 	VADDPD  Y4, Y3, Y3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -22359,9 +22822,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile4x2F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile4x2F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22392,11 +22855,53 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VPBROADCASTQ (R8), Y10
+	VFMADD231PD  Y8, Y10, Y0
+	VFMADD231PD  Y9, Y10, Y1
+	VPBROADCASTQ (R8)(CX*1), Y10
+	VFMADD231PD  Y8, Y10, Y2
+	VFMADD231PD  Y9, Y10, Y3
+	VPBROADCASTQ (R8)(CX*2), Y10
+	VFMADD231PD  Y8, Y10, Y4
+	VFMADD231PD  Y9, Y10, Y5
+	VPBROADCASTQ (R9), Y10
+	VFMADD231PD  Y8, Y10, Y6
+	VFMADD231PD  Y9, Y10, Y7
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VPBROADCASTQ (R8), Y10
@@ -22416,12 +22921,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y8
@@ -22444,7 +22949,7 @@ skip3:
 	VMOVUPS 32(DI), Y8
 	VADDPD  Y8, Y7, Y7
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -22472,9 +22977,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile6x1F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile6x1F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22507,11 +23012,52 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y6
+	VPBROADCASTQ (R8), Y7
+	VFMADD231PD  Y6, Y7, Y0
+	VPBROADCASTQ (R8)(CX*1), Y7
+	VFMADD231PD  Y6, Y7, Y1
+	VPBROADCASTQ (R8)(CX*2), Y7
+	VFMADD231PD  Y6, Y7, Y2
+	VPBROADCASTQ (R9), Y7
+	VFMADD231PD  Y6, Y7, Y3
+	VPBROADCASTQ (R9)(CX*1), Y7
+	VFMADD231PD  Y6, Y7, Y4
+	VPBROADCASTQ (R9)(CX*2), Y7
+	VFMADD231PD  Y6, Y7, Y5
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y6
 	VPBROADCASTQ (R8), Y7
 	VFMADD231PD  Y6, Y7, Y0
@@ -22530,12 +23076,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y6
@@ -22556,7 +23102,7 @@ skip3:
 	VMOVUPS (DI), Y6
 	VADDPD  Y6, Y5, Y5
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -22584,9 +23130,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile6x2F64AVX2(SB), NOSPLIT, $0-56
+TEXT ·tile6x2F64AVX2(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22625,11 +23171,59 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VPBROADCASTQ (R8), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VPBROADCASTQ (R8)(CX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VPBROADCASTQ (R8)(CX*2), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VPBROADCASTQ (R9), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VPBROADCASTQ (R9)(CX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VPBROADCASTQ (R9)(CX*2), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Y12
 	VMOVUPS      32(DI), Y13
 	VPBROADCASTQ (R8), Y14
@@ -22655,12 +23249,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Y12
@@ -22693,7 +23287,7 @@ skip3:
 	VMOVUPS 32(DI), Y12
 	VADDPD  Y12, Y11, Y11
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Y0, (DI)
@@ -23439,33 +24033,20 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func fetch(start uintptr, stride uintptr, rows uintptr, lines uintptr)
+// func fetch(start uintptr, lines uintptr)
 // Requires: MMX+
-TEXT ·fetch(SB), NOSPLIT, $0-32
+TEXT ·fetch(SB), NOSPLIT, $0-16
 	MOVQ start+0(FP), AX
-	MOVQ stride+8(FP), CX
-	MOVQ rows+16(FP), DX
-	CMPQ DX, $+1
+	MOVQ lines+8(FP), CX
+	CMPQ CX, $+1
 	JL   skip1
 
 loop2:
-	MOVQ AX, BX
-	MOVQ lines+24(FP), SI
-	CMPQ SI, $+1
-	JL   skip3
-
-loop4:
-	PREFETCHT1 (BX)
-	ADDQ       $+64, BX
-	ADDQ       $-1, SI
-	CMPQ       SI, $+1
-	JGE        loop4
-
-skip3:
-	ADDQ CX, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
-	JGE  loop2
+	PREFETCHT1 (AX)
+	ADDQ       $+64, AX
+	ADDQ       $-1, CX
+	CMPQ       CX, $+1
+	JGE        loop2
 
 skip1:
 	RET

@@ -20145,9 +20145,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x1F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x1F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -20163,11 +20163,41 @@ loop2:
 	PREFETCHT0   (SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z1
+	VPBROADCASTD (DI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z1
 	VPBROADCASTD (DI), Z2
 	VFMADD231PS  Z1, Z2, Z0
@@ -20175,18 +20205,18 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z1
 	VADDPS  Z1, Z0, Z0
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -20204,9 +20234,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x2F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x2F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -20224,11 +20254,43 @@ loop2:
 	PREFETCHT0   64(SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z2
+	VMOVUPS      64(SI), Z3
+	VPBROADCASTD (DI), Z4
+	VFMADD231PS  Z2, Z4, Z0
+	VFMADD231PS  Z3, Z4, Z1
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z2
 	VMOVUPS      64(SI), Z3
 	VPBROADCASTD (DI), Z4
@@ -20238,12 +20300,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z2
@@ -20251,7 +20313,7 @@ skip3:
 	VMOVUPS 64(SI), Z2
 	VADDPS  Z2, Z1, Z1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -20270,9 +20332,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x3F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x3F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -20292,11 +20354,45 @@ loop2:
 	PREFETCHT0   128(SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z4
+	VMOVUPS      128(SI), Z5
+	VPBROADCASTD (DI), Z6
+	VFMADD231PS  Z3, Z6, Z0
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z2
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z3
 	VMOVUPS      64(SI), Z4
 	VMOVUPS      128(SI), Z5
@@ -20308,12 +20404,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z3
@@ -20323,7 +20419,7 @@ skip3:
 	VMOVUPS 128(SI), Z3
 	VADDPS  Z3, Z2, Z2
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -20343,9 +20439,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x4F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x4F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -20367,11 +20463,47 @@ loop2:
 	PREFETCHT0   192(SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VMOVUPS      128(SI), Z6
+	VMOVUPS      192(SI), Z7
+	VPBROADCASTD (DI), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VMOVUPS      128(SI), Z6
@@ -20385,12 +20517,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z4
@@ -20402,7 +20534,7 @@ skip3:
 	VMOVUPS 192(SI), Z4
 	VADDPS  Z4, Z3, Z3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -20423,9 +20555,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x1F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x1F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -20444,11 +20576,43 @@ loop2:
 	PREFETCHT0   (DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z2
+	VPBROADCASTD (R8), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPBROADCASTD (R8)(CX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z2
 	VPBROADCASTD (R8), Z3
 	VFMADD231PS  Z2, Z3, Z0
@@ -20458,12 +20622,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z2
@@ -20472,7 +20636,7 @@ skip3:
 	VMOVUPS (DI), Z2
 	VADDPS  Z2, Z1, Z1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -20492,9 +20656,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x2F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x2F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -20517,11 +20681,46 @@ loop2:
 	PREFETCHT0   64(DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VPBROADCASTD (R8), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (R8)(CX*1), Z6
+	VFMADD231PS  Z4, Z6, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      64(DI), Z5
 	VPBROADCASTD (R8), Z6
@@ -20534,12 +20733,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z4
@@ -20552,7 +20751,7 @@ skip3:
 	VMOVUPS 64(DI), Z4
 	VADDPS  Z4, Z3, Z3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -20574,9 +20773,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x3F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x3F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -20603,11 +20802,49 @@ loop2:
 	PREFETCHT0   128(DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z6
+	VMOVUPS      64(DI), Z7
+	VMOVUPS      128(DI), Z8
+	VPBROADCASTD (R8), Z9
+	VFMADD231PS  Z6, Z9, Z0
+	VFMADD231PS  Z7, Z9, Z1
+	VFMADD231PS  Z8, Z9, Z2
+	VPBROADCASTD (R8)(CX*1), Z9
+	VFMADD231PS  Z6, Z9, Z3
+	VFMADD231PS  Z7, Z9, Z4
+	VFMADD231PS  Z8, Z9, Z5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      64(DI), Z7
 	VMOVUPS      128(DI), Z8
@@ -20623,12 +20860,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z6
@@ -20645,7 +20882,7 @@ skip3:
 	VMOVUPS 128(DI), Z6
 	VADDPS  Z6, Z5, Z5
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -20669,9 +20906,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x4F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x4F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -20702,11 +20939,52 @@ loop2:
 	PREFETCHT0   192(DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VMOVUPS      128(DI), Z10
+	VMOVUPS      192(DI), Z11
+	VPBROADCASTD (R8), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (R8)(CX*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
 	VMOVUPS      128(DI), Z10
@@ -20725,12 +21003,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z8
@@ -20751,7 +21029,7 @@ skip3:
 	VMOVUPS 192(DI), Z8
 	VADDPS  Z8, Z7, Z7
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -20777,9 +21055,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x1F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x1F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -20806,11 +21084,48 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z4
+	VPBROADCASTD (R8), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPBROADCASTD (R8)(CX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPBROADCASTD (R8)(CX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPBROADCASTD (R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z4
 	VPBROADCASTD (R8), Z5
 	VFMADD231PS  Z4, Z5, Z0
@@ -20825,12 +21140,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z4
@@ -20845,7 +21160,7 @@ skip3:
 	VMOVUPS (DI), Z4
 	VADDPS  Z4, Z3, Z3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -20869,9 +21184,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x2F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x2F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -20906,11 +21221,53 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VPBROADCASTD (R8), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VPBROADCASTD (R8)(CX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VPBROADCASTD (R8)(CX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VPBROADCASTD (R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
 	VPBROADCASTD (R8), Z10
@@ -20930,12 +21287,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z8
@@ -20958,7 +21315,7 @@ skip3:
 	VMOVUPS 64(DI), Z8
 	VADDPS  Z8, Z7, Z7
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -20986,9 +21343,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x3F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x3F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21031,11 +21388,58 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VPBROADCASTD (R8), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VPBROADCASTD (R8)(CX*1), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VPBROADCASTD (R8)(CX*2), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VPBROADCASTD (R9), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      64(DI), Z13
 	VMOVUPS      128(DI), Z14
@@ -21060,12 +21464,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z12
@@ -21096,7 +21500,7 @@ skip3:
 	VMOVUPS 128(DI), Z12
 	VADDPS  Z12, Z11, Z11
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -21128,9 +21532,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x4F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x4F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21181,11 +21585,63 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z16
+	VMOVUPS      64(DI), Z17
+	VMOVUPS      128(DI), Z18
+	VMOVUPS      192(DI), Z19
+	VPBROADCASTD (R8), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VPBROADCASTD (R8)(CX*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VPBROADCASTD (R8)(CX*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VPBROADCASTD (R9), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z16
 	VMOVUPS      64(DI), Z17
 	VMOVUPS      128(DI), Z18
@@ -21215,12 +21671,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z16
@@ -21259,7 +21715,7 @@ skip3:
 	VMOVUPS 192(DI), Z16
 	VADDPS  Z16, Z15, Z15
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -21295,9 +21751,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x1F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x1F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21330,11 +21786,52 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z6
+	VPBROADCASTD (R8), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VPBROADCASTD (R8)(CX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VPBROADCASTD (R8)(CX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VPBROADCASTD (R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VPBROADCASTD (R9)(CX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VPBROADCASTD (R9)(CX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z6
 	VPBROADCASTD (R8), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -21353,12 +21850,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z6
@@ -21379,7 +21876,7 @@ skip3:
 	VMOVUPS (DI), Z6
 	VADDPS  Z6, Z5, Z5
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -21407,9 +21904,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x2F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x2F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21454,11 +21951,59 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VPBROADCASTD (R8), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VPBROADCASTD (R8)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VPBROADCASTD (R8)(CX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VPBROADCASTD (R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VPBROADCASTD (R9)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VPBROADCASTD (R9)(CX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      64(DI), Z13
 	VPBROADCASTD (R8), Z14
@@ -21484,12 +22029,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z12
@@ -21522,7 +22067,7 @@ skip3:
 	VMOVUPS 64(DI), Z12
 	VADDPS  Z12, Z11, Z11
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -21556,9 +22101,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x3F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x3F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21615,11 +22160,66 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z18
+	VMOVUPS      64(DI), Z19
+	VMOVUPS      128(DI), Z20
+	VPBROADCASTD (R8), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VPBROADCASTD (R8)(CX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VPBROADCASTD (R8)(CX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VPBROADCASTD (R9), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VPBROADCASTD (R9)(CX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VPBROADCASTD (R9)(CX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z18
 	VMOVUPS      64(DI), Z19
 	VMOVUPS      128(DI), Z20
@@ -21652,12 +22252,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z18
@@ -21702,7 +22302,7 @@ skip3:
 	VMOVUPS 128(DI), Z18
 	VADDPS  Z18, Z17, Z17
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -21742,9 +22342,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x4F32AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x4F32AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -21813,11 +22413,73 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z24
+	VMOVUPS      64(DI), Z25
+	VMOVUPS      128(DI), Z26
+	VMOVUPS      192(DI), Z27
+	VPBROADCASTD (R8), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VPBROADCASTD (R8)(CX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VPBROADCASTD (R8)(CX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VPBROADCASTD (R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VPBROADCASTD (R9)(CX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VPBROADCASTD (R9)(CX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z24
 	VMOVUPS      64(DI), Z25
 	VMOVUPS      128(DI), Z26
@@ -21857,12 +22519,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z24
@@ -21919,7 +22581,7 @@ skip3:
 	VMOVUPS 192(DI), Z24
 	VADDPS  Z24, Z23, Z23
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -21965,9 +22627,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x1F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x1F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -21983,11 +22645,41 @@ loop2:
 	PREFETCHT0   (SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z1
+	VPBROADCASTQ (DI), Z2
+	VFMADD231PD  Z1, Z2, Z0
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z1
 	VPBROADCASTQ (DI), Z2
 	VFMADD231PD  Z1, Z2, Z0
@@ -21995,18 +22687,18 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z1
 	VADDPD  Z1, Z0, Z0
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -22024,9 +22716,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x2F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x2F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -22044,11 +22736,43 @@ loop2:
 	PREFETCHT0   64(SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z2
+	VMOVUPS      64(SI), Z3
+	VPBROADCASTQ (DI), Z4
+	VFMADD231PD  Z2, Z4, Z0
+	VFMADD231PD  Z3, Z4, Z1
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z2
 	VMOVUPS      64(SI), Z3
 	VPBROADCASTQ (DI), Z4
@@ -22058,12 +22782,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z2
@@ -22071,7 +22795,7 @@ skip3:
 	VMOVUPS 64(SI), Z2
 	VADDPD  Z2, Z1, Z1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -22090,9 +22814,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x3F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x3F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -22112,11 +22836,45 @@ loop2:
 	PREFETCHT0   128(SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z4
+	VMOVUPS      128(SI), Z5
+	VPBROADCASTQ (DI), Z6
+	VFMADD231PD  Z3, Z6, Z0
+	VFMADD231PD  Z4, Z6, Z1
+	VFMADD231PD  Z5, Z6, Z2
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z3
 	VMOVUPS      64(SI), Z4
 	VMOVUPS      128(SI), Z5
@@ -22128,12 +22886,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z3
@@ -22143,7 +22901,7 @@ skip3:
 	VMOVUPS 128(SI), Z3
 	VADDPD  Z3, Z2, Z2
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -22163,9 +22921,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile1x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile1x4F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile1x4F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), CX
@@ -22187,11 +22945,47 @@ loop2:
 	PREFETCHT0   192(SI)
 	MOVQ         b+16(FP), SI
 	MOVQ         a+8(FP), DI
-	MOVQ         k+32(FP), R8
+	MOVQ         runs+72(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R9
+	MOVQ lines+80(FP), R10
+	CMPQ R10, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	ADDQ         $+64, R9
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VMOVUPS      128(SI), Z6
+	VMOVUPS      192(SI), Z7
+	VPBROADCASTQ (DI), Z8
+	VFMADD231PD  Z4, Z8, Z0
+	VFMADD231PD  Z5, Z8, Z1
+	VFMADD231PD  Z6, Z8, Z2
+	VFMADD231PD  Z7, Z8, Z3
+	ADDQ         CX, DI
+	ADDQ         DX, SI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R9
+	ADDQ R9, ahead+56(FP)
+	ADDQ $-1, R8
+	CMPQ R8, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R8
+	CMPQ R8, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VMOVUPS      128(SI), Z6
@@ -22205,12 +22999,12 @@ loop4:
 	ADDQ         DX, SI
 	ADDQ         $-1, R8
 	CMPQ         R8, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), SI
 	CMPQ    SI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS (SI), Z4
@@ -22222,7 +23016,7 @@ skip3:
 	VMOVUPS 192(SI), Z4
 	VADDPD  Z4, Z3, Z3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), SI
 	MOVQ    24(AX), DI
 	VMOVUPS Z0, (SI)
@@ -22243,9 +23037,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x1F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x1F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22264,11 +23058,43 @@ loop2:
 	PREFETCHT0   (DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z2
+	VPBROADCASTQ (R8), Z3
+	VFMADD231PD  Z2, Z3, Z0
+	VPBROADCASTQ (R8)(CX*1), Z3
+	VFMADD231PD  Z2, Z3, Z1
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z2
 	VPBROADCASTQ (R8), Z3
 	VFMADD231PD  Z2, Z3, Z0
@@ -22278,12 +23104,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z2
@@ -22292,7 +23118,7 @@ skip3:
 	VMOVUPS (DI), Z2
 	VADDPD  Z2, Z1, Z1
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22312,9 +23138,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x2F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x2F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22337,11 +23163,46 @@ loop2:
 	PREFETCHT0   64(DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VPBROADCASTQ (R8), Z6
+	VFMADD231PD  Z4, Z6, Z0
+	VFMADD231PD  Z5, Z6, Z1
+	VPBROADCASTQ (R8)(CX*1), Z6
+	VFMADD231PD  Z4, Z6, Z2
+	VFMADD231PD  Z5, Z6, Z3
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      64(DI), Z5
 	VPBROADCASTQ (R8), Z6
@@ -22354,12 +23215,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z4
@@ -22372,7 +23233,7 @@ skip3:
 	VMOVUPS 64(DI), Z4
 	VADDPD  Z4, Z3, Z3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22394,9 +23255,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x3F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x3F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22423,11 +23284,49 @@ loop2:
 	PREFETCHT0   128(DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z6
+	VMOVUPS      64(DI), Z7
+	VMOVUPS      128(DI), Z8
+	VPBROADCASTQ (R8), Z9
+	VFMADD231PD  Z6, Z9, Z0
+	VFMADD231PD  Z7, Z9, Z1
+	VFMADD231PD  Z8, Z9, Z2
+	VPBROADCASTQ (R8)(CX*1), Z9
+	VFMADD231PD  Z6, Z9, Z3
+	VFMADD231PD  Z7, Z9, Z4
+	VFMADD231PD  Z8, Z9, Z5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      64(DI), Z7
 	VMOVUPS      128(DI), Z8
@@ -22443,12 +23342,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z6
@@ -22465,7 +23364,7 @@ skip3:
 	VMOVUPS 128(DI), Z6
 	VADDPD  Z6, Z5, Z5
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22489,9 +23388,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile2x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile2x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile2x4F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile2x4F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22522,11 +23421,52 @@ loop2:
 	PREFETCHT0   192(DI)
 	MOVQ         b+16(FP), DI
 	MOVQ         a+8(FP), R8
-	MOVQ         k+32(FP), R9
+	MOVQ         runs+72(FP), R9
 	CMPQ         R9, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VMOVUPS      128(DI), Z10
+	VMOVUPS      192(DI), Z11
+	VPBROADCASTQ (R8), Z12
+	VFMADD231PD  Z8, Z12, Z0
+	VFMADD231PD  Z9, Z12, Z1
+	VFMADD231PD  Z10, Z12, Z2
+	VFMADD231PD  Z11, Z12, Z3
+	VPBROADCASTQ (R8)(CX*1), Z12
+	VFMADD231PD  Z8, Z12, Z4
+	VFMADD231PD  Z9, Z12, Z5
+	VFMADD231PD  Z10, Z12, Z6
+	VFMADD231PD  Z11, Z12, Z7
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
 	VMOVUPS      128(DI), Z10
@@ -22545,12 +23485,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R9
 	CMPQ         R9, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z8
@@ -22571,7 +23511,7 @@ skip3:
 	VMOVUPS 192(DI), Z8
 	VADDPD  Z8, Z7, Z7
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22597,9 +23537,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x1F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x1F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22626,11 +23566,48 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z4
+	VPBROADCASTQ (R8), Z5
+	VFMADD231PD  Z4, Z5, Z0
+	VPBROADCASTQ (R8)(CX*1), Z5
+	VFMADD231PD  Z4, Z5, Z1
+	VPBROADCASTQ (R8)(CX*2), Z5
+	VFMADD231PD  Z4, Z5, Z2
+	VPBROADCASTQ (R9), Z5
+	VFMADD231PD  Z4, Z5, Z3
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z4
 	VPBROADCASTQ (R8), Z5
 	VFMADD231PD  Z4, Z5, Z0
@@ -22645,12 +23622,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z4
@@ -22665,7 +23642,7 @@ skip3:
 	VMOVUPS (DI), Z4
 	VADDPD  Z4, Z3, Z3
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22689,9 +23666,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x2F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x2F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22726,11 +23703,53 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VPBROADCASTQ (R8), Z10
+	VFMADD231PD  Z8, Z10, Z0
+	VFMADD231PD  Z9, Z10, Z1
+	VPBROADCASTQ (R8)(CX*1), Z10
+	VFMADD231PD  Z8, Z10, Z2
+	VFMADD231PD  Z9, Z10, Z3
+	VPBROADCASTQ (R8)(CX*2), Z10
+	VFMADD231PD  Z8, Z10, Z4
+	VFMADD231PD  Z9, Z10, Z5
+	VPBROADCASTQ (R9), Z10
+	VFMADD231PD  Z8, Z10, Z6
+	VFMADD231PD  Z9, Z10, Z7
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
 	VPBROADCASTQ (R8), Z10
@@ -22750,12 +23769,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z8
@@ -22778,7 +23797,7 @@ skip3:
 	VMOVUPS 64(DI), Z8
 	VADDPD  Z8, Z7, Z7
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22806,9 +23825,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x3F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x3F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -22851,11 +23870,58 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VPBROADCASTQ (R8), Z15
+	VFMADD231PD  Z12, Z15, Z0
+	VFMADD231PD  Z13, Z15, Z1
+	VFMADD231PD  Z14, Z15, Z2
+	VPBROADCASTQ (R8)(CX*1), Z15
+	VFMADD231PD  Z12, Z15, Z3
+	VFMADD231PD  Z13, Z15, Z4
+	VFMADD231PD  Z14, Z15, Z5
+	VPBROADCASTQ (R8)(CX*2), Z15
+	VFMADD231PD  Z12, Z15, Z6
+	VFMADD231PD  Z13, Z15, Z7
+	VFMADD231PD  Z14, Z15, Z8
+	VPBROADCASTQ (R9), Z15
+	VFMADD231PD  Z12, Z15, Z9
+	VFMADD231PD  Z13, Z15, Z10
+	VFMADD231PD  Z14, Z15, Z11
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      64(DI), Z13
 	VMOVUPS      128(DI), Z14
@@ -22880,12 +23946,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z12
@@ -22916,7 +23982,7 @@ skip3:
 	VMOVUPS 128(DI), Z12
 	VADDPD  Z12, Z11, Z11
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -22948,9 +24014,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile4x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile4x4F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile4x4F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -23001,11 +24067,63 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z16
+	VMOVUPS      64(DI), Z17
+	VMOVUPS      128(DI), Z18
+	VMOVUPS      192(DI), Z19
+	VPBROADCASTQ (R8), Z20
+	VFMADD231PD  Z16, Z20, Z0
+	VFMADD231PD  Z17, Z20, Z1
+	VFMADD231PD  Z18, Z20, Z2
+	VFMADD231PD  Z19, Z20, Z3
+	VPBROADCASTQ (R8)(CX*1), Z20
+	VFMADD231PD  Z16, Z20, Z4
+	VFMADD231PD  Z17, Z20, Z5
+	VFMADD231PD  Z18, Z20, Z6
+	VFMADD231PD  Z19, Z20, Z7
+	VPBROADCASTQ (R8)(CX*2), Z20
+	VFMADD231PD  Z16, Z20, Z8
+	VFMADD231PD  Z17, Z20, Z9
+	VFMADD231PD  Z18, Z20, Z10
+	VFMADD231PD  Z19, Z20, Z11
+	VPBROADCASTQ (R9), Z20
+	VFMADD231PD  Z16, Z20, Z12
+	VFMADD231PD  Z17, Z20, Z13
+	VFMADD231PD  Z18, Z20, Z14
+	VFMADD231PD  Z19, Z20, Z15
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z16
 	VMOVUPS      64(DI), Z17
 	VMOVUPS      128(DI), Z18
@@ -23035,12 +24153,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z16
@@ -23079,7 +24197,7 @@ skip3:
 	VMOVUPS 192(DI), Z16
 	VADDPD  Z16, Z15, Z15
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -23115,9 +24233,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x1F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x1F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -23150,11 +24268,52 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z6
+	VPBROADCASTQ (R8), Z7
+	VFMADD231PD  Z6, Z7, Z0
+	VPBROADCASTQ (R8)(CX*1), Z7
+	VFMADD231PD  Z6, Z7, Z1
+	VPBROADCASTQ (R8)(CX*2), Z7
+	VFMADD231PD  Z6, Z7, Z2
+	VPBROADCASTQ (R9), Z7
+	VFMADD231PD  Z6, Z7, Z3
+	VPBROADCASTQ (R9)(CX*1), Z7
+	VFMADD231PD  Z6, Z7, Z4
+	VPBROADCASTQ (R9)(CX*2), Z7
+	VFMADD231PD  Z6, Z7, Z5
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z6
 	VPBROADCASTQ (R8), Z7
 	VFMADD231PD  Z6, Z7, Z0
@@ -23173,12 +24332,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z6
@@ -23199,7 +24358,7 @@ skip3:
 	VMOVUPS (DI), Z6
 	VADDPD  Z6, Z5, Z5
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -23227,9 +24386,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x2F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x2F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -23274,11 +24433,59 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VPBROADCASTQ (R8), Z14
+	VFMADD231PD  Z12, Z14, Z0
+	VFMADD231PD  Z13, Z14, Z1
+	VPBROADCASTQ (R8)(CX*1), Z14
+	VFMADD231PD  Z12, Z14, Z2
+	VFMADD231PD  Z13, Z14, Z3
+	VPBROADCASTQ (R8)(CX*2), Z14
+	VFMADD231PD  Z12, Z14, Z4
+	VFMADD231PD  Z13, Z14, Z5
+	VPBROADCASTQ (R9), Z14
+	VFMADD231PD  Z12, Z14, Z6
+	VFMADD231PD  Z13, Z14, Z7
+	VPBROADCASTQ (R9)(CX*1), Z14
+	VFMADD231PD  Z12, Z14, Z8
+	VFMADD231PD  Z13, Z14, Z9
+	VPBROADCASTQ (R9)(CX*2), Z14
+	VFMADD231PD  Z12, Z14, Z10
+	VFMADD231PD  Z13, Z14, Z11
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      64(DI), Z13
 	VPBROADCASTQ (R8), Z14
@@ -23304,12 +24511,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z12
@@ -23342,7 +24549,7 @@ skip3:
 	VMOVUPS 64(DI), Z12
 	VADDPD  Z12, Z11, Z11
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -23376,9 +24583,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x3F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x3F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -23435,11 +24642,66 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z18
+	VMOVUPS      64(DI), Z19
+	VMOVUPS      128(DI), Z20
+	VPBROADCASTQ (R8), Z21
+	VFMADD231PD  Z18, Z21, Z0
+	VFMADD231PD  Z19, Z21, Z1
+	VFMADD231PD  Z20, Z21, Z2
+	VPBROADCASTQ (R8)(CX*1), Z21
+	VFMADD231PD  Z18, Z21, Z3
+	VFMADD231PD  Z19, Z21, Z4
+	VFMADD231PD  Z20, Z21, Z5
+	VPBROADCASTQ (R8)(CX*2), Z21
+	VFMADD231PD  Z18, Z21, Z6
+	VFMADD231PD  Z19, Z21, Z7
+	VFMADD231PD  Z20, Z21, Z8
+	VPBROADCASTQ (R9), Z21
+	VFMADD231PD  Z18, Z21, Z9
+	VFMADD231PD  Z19, Z21, Z10
+	VFMADD231PD  Z20, Z21, Z11
+	VPBROADCASTQ (R9)(CX*1), Z21
+	VFMADD231PD  Z18, Z21, Z12
+	VFMADD231PD  Z19, Z21, Z13
+	VFMADD231PD  Z20, Z21, Z14
+	VPBROADCASTQ (R9)(CX*2), Z21
+	VFMADD231PD  Z18, Z21, Z15
+	VFMADD231PD  Z19, Z21, Z16
+	VFMADD231PD  Z20, Z21, Z17
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z18
 	VMOVUPS      64(DI), Z19
 	VMOVUPS      128(DI), Z20
@@ -23472,12 +24734,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z18
@@ -23522,7 +24784,7 @@ skip3:
 	VMOVUPS 128(DI), Z18
 	VADDPD  Z18, Z17, Z17
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)
@@ -23562,9 +24824,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr)
+// func tile6x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·tile6x4F64AVX512(SB), NOSPLIT, $0-56
+TEXT ·tile6x4F64AVX512(SB), NOSPLIT, $0-88
 	MOVQ s+24(FP), AX
 	MOVQ (AX), CX
 	MOVQ 8(AX), DX
@@ -23633,11 +24895,73 @@ loop2:
 	MOVQ         a+8(FP), R8
 	LEAQ         (R8)(CX*2), R9
 	ADDQ         CX, R9
-	MOVQ         k+32(FP), R10
+	MOVQ         runs+72(FP), R10
 	CMPQ         R10, $+1
 	JL           skip3
 
 loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z24
+	VMOVUPS      64(DI), Z25
+	VMOVUPS      128(DI), Z26
+	VMOVUPS      192(DI), Z27
+	VPBROADCASTQ (R8), Z28
+	VFMADD231PD  Z24, Z28, Z0
+	VFMADD231PD  Z25, Z28, Z1
+	VFMADD231PD  Z26, Z28, Z2
+	VFMADD231PD  Z27, Z28, Z3
+	VPBROADCASTQ (R8)(CX*1), Z28
+	VFMADD231PD  Z24, Z28, Z4
+	VFMADD231PD  Z25, Z28, Z5
+	VFMADD231PD  Z26, Z28, Z6
+	VFMADD231PD  Z27, Z28, Z7
+	VPBROADCASTQ (R8)(CX*2), Z28
+	VFMADD231PD  Z24, Z28, Z8
+	VFMADD231PD  Z25, Z28, Z9
+	VFMADD231PD  Z26, Z28, Z10
+	VFMADD231PD  Z27, Z28, Z11
+	VPBROADCASTQ (R9), Z28
+	VFMADD231PD  Z24, Z28, Z12
+	VFMADD231PD  Z25, Z28, Z13
+	VFMADD231PD  Z26, Z28, Z14
+	VFMADD231PD  Z27, Z28, Z15
+	VPBROADCASTQ (R9)(CX*1), Z28
+	VFMADD231PD  Z24, Z28, Z16
+	VFMADD231PD  Z25, Z28, Z17
+	VFMADD231PD  Z26, Z28, Z18
+	VFMADD231PD  Z27, Z28, Z19
+	VPBROADCASTQ (R9)(CX*2), Z28
+	VFMADD231PD  Z24, Z28, Z20
+	VFMADD231PD  Z25, Z28, Z21
+	VFMADD231PD  Z26, Z28, Z22
+	VFMADD231PD  Z27, Z28, Z23
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
 	VMOVUPS      (DI), Z24
 	VMOVUPS      64(DI), Z25
 	VMOVUPS      128(DI), Z26
@@ -23677,12 +25001,12 @@ loop4:
 	ADDQ         BX, DI
 	ADDQ         $-1, R10
 	CMPQ         R10, $+1
-	JGE          loop4
+	JGE          loop8
 
-skip3:
+skip7:
 	MOVQ    add+48(FP), DI
 	CMPQ    DI, $+0
-	JE      skip5
+	JE      skip9
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS (DI), Z24
@@ -23739,7 +25063,7 @@ skip3:
 	VMOVUPS 192(DI), Z24
 	VADDPD  Z24, Z23, Z23
 
-skip5:
+skip9:
 	MOVQ    c+0(FP), DI
 	MOVQ    24(AX), R8
 	VMOVUPS Z0, (DI)

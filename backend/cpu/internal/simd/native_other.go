@@ -6,4 +6,4 @@ func native() []string { return nil }
 
 func (s *Set) addNative() {}
 
-func fetch(uintptr, int, int, int) {}
+func fetch(uintptr, int) {}

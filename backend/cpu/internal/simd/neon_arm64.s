@@ -20623,7 +20623,7 @@ skip21:
 skip1:
 	RET
 
-TEXT ·tile1x1F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x1F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -20639,10 +20639,38 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F1
+	WORD $0x4d40c8a2 // ld1r v2, x5
+	WORD $0x4e21cc40 // fmla v0, v2, v1
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F1
 	WORD $0x4d40c8a2 // ld1r v2, x5
 	WORD $0x4e21cc40 // fmla v0, v2, v1
@@ -20650,17 +20678,17 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F1
 	WORD $0x4e21d402 // fadd v2, v0, v1
 	WORD $0x4ea21c40 // orr v0, v2, v2
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -20682,7 +20710,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x2F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x2F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -20699,10 +20727,40 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F2
+	FMOVQ 16(R4), F3
+	WORD $0x4d40c8a4 // ld1r v4, x5
+	WORD $0x4e22cc80 // fmla v0, v4, v2
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F2
 	FMOVQ 16(R4), F3
 	WORD $0x4d40c8a4 // ld1r v4, x5
@@ -20712,11 +20770,11 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F2
@@ -20725,7 +20783,7 @@ skip3:
 	FMOVQ 16(R4), F2
 	WORD $0x4e22d423 // fadd v3, v1, v2
 	WORD $0x4ea31c61 // orr v1, v3, v3
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -20748,7 +20806,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x3F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x3F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -20766,10 +20824,42 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F3
+	FMOVQ 16(R4), F4
+	FMOVQ 32(R4), F5
+	WORD $0x4d40c8a6 // ld1r v6, x5
+	WORD $0x4e23ccc0 // fmla v0, v6, v3
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F3
 	FMOVQ 16(R4), F4
 	FMOVQ 32(R4), F5
@@ -20781,11 +20871,11 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F3
@@ -20797,7 +20887,7 @@ skip3:
 	FMOVQ 32(R4), F3
 	WORD $0x4e23d444 // fadd v4, v2, v3
 	WORD $0x4ea41c82 // orr v2, v4, v4
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -20821,7 +20911,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x4F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x4F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -20840,10 +20930,44 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F4
+	FMOVQ 16(R4), F5
+	FMOVQ 32(R4), F6
+	FMOVQ 48(R4), F7
+	WORD $0x4d40c8a8 // ld1r v8, x5
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e25cd01 // fmla v1, v8, v5
+	WORD $0x4e26cd02 // fmla v2, v8, v6
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F4
 	FMOVQ 16(R4), F5
 	FMOVQ 32(R4), F6
@@ -20857,11 +20981,11 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F4
@@ -20876,7 +21000,7 @@ skip3:
 	FMOVQ 48(R4), F4
 	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -20901,7 +21025,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x1F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x1F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -20920,10 +21044,41 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F2
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca03 // ld1r v3, x16
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F2
 	WORD $0x4d40c8c3 // ld1r v3, x6
 	WORD $0x4e22cc60 // fmla v0, v3, v2
@@ -20934,11 +21089,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F2
@@ -20948,7 +21103,7 @@ skip3:
 	FMOVQ 0(R5), F2
 	WORD $0x4e22d423 // fadd v3, v1, v2
 	WORD $0x4ea31c61 // orr v1, v3, v3
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -20972,7 +21127,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x2F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x2F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -20993,10 +21148,44 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F4
+	FMOVQ 16(R5), F5
+	WORD $0x4d40c8c6 // ld1r v6, x6
+	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e24ccc2 // fmla v2, v6, v4
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F4
 	FMOVQ 16(R5), F5
 	WORD $0x4d40c8c6 // ld1r v6, x6
@@ -21010,11 +21199,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F4
@@ -21030,7 +21219,7 @@ skip3:
 	FMOVQ 16(R5), F4
 	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21056,7 +21245,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x3F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x3F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21079,10 +21268,47 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F6
+	FMOVQ 16(R5), F7
+	FMOVQ 32(R5), F8
+	WORD $0x4d40c8c9 // ld1r v9, x6
+	WORD $0x4e26cd20 // fmla v0, v9, v6
+	WORD $0x4e27cd21 // fmla v1, v9, v7
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e26cd23 // fmla v3, v9, v6
+	WORD $0x4e27cd24 // fmla v4, v9, v7
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F6
 	FMOVQ 16(R5), F7
 	FMOVQ 32(R5), F8
@@ -21099,11 +21325,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F6
@@ -21125,7 +21351,7 @@ skip3:
 	FMOVQ 32(R5), F6
 	WORD $0x4e26d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21153,7 +21379,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x4F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x4F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21178,10 +21404,50 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e28cd80 // fmla v0, v12, v8
+	WORD $0x4e29cd81 // fmla v1, v12, v9
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e28cd84 // fmla v4, v12, v8
+	WORD $0x4e29cd85 // fmla v5, v12, v9
+	WORD $0x4e2acd86 // fmla v6, v12, v10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F8
 	FMOVQ 16(R5), F9
 	FMOVQ 32(R5), F10
@@ -21201,11 +21467,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F8
@@ -21233,7 +21499,7 @@ skip3:
 	FMOVQ 48(R5), F8
 	WORD $0x4e28d4e9 // fadd v9, v7, v8
 	WORD $0x4ea91d27 // orr v7, v9, v9
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21263,7 +21529,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x1F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x1F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21291,10 +21557,47 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F4
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca05 // ld1r v5, x16
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca05 // ld1r v5, x16
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F4
 	WORD $0x4d40c8c5 // ld1r v5, x6
 	WORD $0x4e24cca0 // fmla v0, v5, v4
@@ -21311,11 +21614,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F4
@@ -21333,7 +21636,7 @@ skip3:
 	FMOVQ 0(R5), F4
 	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21361,7 +21664,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x2F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x2F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21393,10 +21696,52 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	WORD $0x4d40c8ca // ld1r v10, x6
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	WORD $0x4d40c8ea // ld1r v10, x7
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F8
 	FMOVQ 16(R5), F9
 	WORD $0x4d40c8ca // ld1r v10, x6
@@ -21418,11 +21763,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F8
@@ -21452,7 +21797,7 @@ skip3:
 	FMOVQ 16(R5), F8
 	WORD $0x4e28d4e9 // fadd v9, v7, v8
 	WORD $0x4ea91d27 // orr v7, v9, v9
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21484,7 +21829,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x3F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x3F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21520,10 +21865,57 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	FMOVQ 32(R5), F14
+	WORD $0x4d40c8cf // ld1r v15, x6
+	WORD $0x4e2ccde0 // fmla v0, v15, v12
+	WORD $0x4e2dcde1 // fmla v1, v15, v13
+	WORD $0x4e2ecde2 // fmla v2, v15, v14
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2ccde3 // fmla v3, v15, v12
+	WORD $0x4e2dcde4 // fmla v4, v15, v13
+	WORD $0x4e2ecde5 // fmla v5, v15, v14
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2ccde6 // fmla v6, v15, v12
+	WORD $0x4e2dcde7 // fmla v7, v15, v13
+	WORD $0x4e2ecde8 // fmla v8, v15, v14
+	WORD $0x4d40c8ef // ld1r v15, x7
+	WORD $0x4e2ccde9 // fmla v9, v15, v12
+	WORD $0x4e2dcdea // fmla v10, v15, v13
+	WORD $0x4e2ecdeb // fmla v11, v15, v14
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F12
 	FMOVQ 16(R5), F13
 	FMOVQ 32(R5), F14
@@ -21550,11 +21942,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F12
@@ -21596,7 +21988,7 @@ skip3:
 	FMOVQ 32(R5), F12
 	WORD $0x4e2cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21632,7 +22024,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x4F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x4F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21672,10 +22064,62 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F16
+	FMOVQ 16(R5), F17
+	FMOVQ 32(R5), F18
+	FMOVQ 48(R5), F19
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e30ce80 // fmla v0, v20, v16
+	WORD $0x4e31ce81 // fmla v1, v20, v17
+	WORD $0x4e32ce82 // fmla v2, v20, v18
+	WORD $0x4e33ce83 // fmla v3, v20, v19
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca14 // ld1r v20, x16
+	WORD $0x4e30ce84 // fmla v4, v20, v16
+	WORD $0x4e31ce85 // fmla v5, v20, v17
+	WORD $0x4e32ce86 // fmla v6, v20, v18
+	WORD $0x4e33ce87 // fmla v7, v20, v19
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca14 // ld1r v20, x16
+	WORD $0x4e30ce88 // fmla v8, v20, v16
+	WORD $0x4e31ce89 // fmla v9, v20, v17
+	WORD $0x4e32ce8a // fmla v10, v20, v18
+	WORD $0x4e33ce8b // fmla v11, v20, v19
+	WORD $0x4d40c8f4 // ld1r v20, x7
+	WORD $0x4e30ce8c // fmla v12, v20, v16
+	WORD $0x4e31ce8d // fmla v13, v20, v17
+	WORD $0x4e32ce8e // fmla v14, v20, v18
+	WORD $0x4e33ce8f // fmla v15, v20, v19
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F16
 	FMOVQ 16(R5), F17
 	FMOVQ 32(R5), F18
@@ -21707,11 +22151,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F16
@@ -21765,7 +22209,7 @@ skip3:
 	FMOVQ 48(R5), F16
 	WORD $0x4e30d5f1 // fadd v17, v15, v16
 	WORD $0x4eb11e2f // orr v15, v17, v17
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21805,7 +22249,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x1F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x1F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21839,10 +22283,53 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F6
+	WORD $0x4d40c8c7 // ld1r v7, x6
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	WORD $0x4d40c8e7 // ld1r v7, x7
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e26cce5 // fmla v5, v7, v6
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F6
 	WORD $0x4d40c8c7 // ld1r v7, x6
 	WORD $0x4e26cce0 // fmla v0, v7, v6
@@ -21865,11 +22352,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F6
@@ -21895,7 +22382,7 @@ skip3:
 	FMOVQ 0(R5), F6
 	WORD $0x4e26d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -21927,7 +22414,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x2F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x2F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -21967,10 +22454,60 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	WORD $0x4d40c8ce // ld1r v14, x6
+	WORD $0x4e2ccdc0 // fmla v0, v14, v12
+	WORD $0x4e2dcdc1 // fmla v1, v14, v13
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ccdc2 // fmla v2, v14, v12
+	WORD $0x4e2dcdc3 // fmla v3, v14, v13
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ccdc4 // fmla v4, v14, v12
+	WORD $0x4e2dcdc5 // fmla v5, v14, v13
+	WORD $0x4d40c8ee // ld1r v14, x7
+	WORD $0x4e2ccdc6 // fmla v6, v14, v12
+	WORD $0x4e2dcdc7 // fmla v7, v14, v13
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ccdc8 // fmla v8, v14, v12
+	WORD $0x4e2dcdc9 // fmla v9, v14, v13
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ccdca // fmla v10, v14, v12
+	WORD $0x4e2dcdcb // fmla v11, v14, v13
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F12
 	FMOVQ 16(R5), F13
 	WORD $0x4d40c8ce // ld1r v14, x6
@@ -22000,11 +22537,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F12
@@ -22048,7 +22585,7 @@ skip3:
 	FMOVQ 16(R5), F12
 	WORD $0x4e2cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -22086,7 +22623,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x3F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x3F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22132,10 +22669,67 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F18
+	FMOVQ 16(R5), F19
+	FMOVQ 32(R5), F20
+	WORD $0x4d40c8d5 // ld1r v21, x6
+	WORD $0x4e32cea0 // fmla v0, v21, v18
+	WORD $0x4e33cea1 // fmla v1, v21, v19
+	WORD $0x4e34cea2 // fmla v2, v21, v20
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca15 // ld1r v21, x16
+	WORD $0x4e32cea3 // fmla v3, v21, v18
+	WORD $0x4e33cea4 // fmla v4, v21, v19
+	WORD $0x4e34cea5 // fmla v5, v21, v20
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca15 // ld1r v21, x16
+	WORD $0x4e32cea6 // fmla v6, v21, v18
+	WORD $0x4e33cea7 // fmla v7, v21, v19
+	WORD $0x4e34cea8 // fmla v8, v21, v20
+	WORD $0x4d40c8f5 // ld1r v21, x7
+	WORD $0x4e32cea9 // fmla v9, v21, v18
+	WORD $0x4e33ceaa // fmla v10, v21, v19
+	WORD $0x4e34ceab // fmla v11, v21, v20
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca15 // ld1r v21, x16
+	WORD $0x4e32ceac // fmla v12, v21, v18
+	WORD $0x4e33cead // fmla v13, v21, v19
+	WORD $0x4e34ceae // fmla v14, v21, v20
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ca15 // ld1r v21, x16
+	WORD $0x4e32ceaf // fmla v15, v21, v18
+	WORD $0x4e33ceb0 // fmla v16, v21, v19
+	WORD $0x4e34ceb1 // fmla v17, v21, v20
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F18
 	FMOVQ 16(R5), F19
 	FMOVQ 32(R5), F20
@@ -22172,11 +22766,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F18
@@ -22238,7 +22832,7 @@ skip3:
 	FMOVQ 32(R5), F18
 	WORD $0x4e32d633 // fadd v19, v17, v18
 	WORD $0x4eb31e71 // orr v17, v19, v19
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -22282,7 +22876,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x4F32NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x4F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22334,10 +22928,74 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F24
+	FMOVQ 16(R5), F25
+	FMOVQ 32(R5), F26
+	FMOVQ 48(R5), F27
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e38cf80 // fmla v0, v28, v24
+	WORD $0x4e39cf81 // fmla v1, v28, v25
+	WORD $0x4e3acf82 // fmla v2, v28, v26
+	WORD $0x4e3bcf83 // fmla v3, v28, v27
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	WORD $0x4e38cf84 // fmla v4, v28, v24
+	WORD $0x4e39cf85 // fmla v5, v28, v25
+	WORD $0x4e3acf86 // fmla v6, v28, v26
+	WORD $0x4e3bcf87 // fmla v7, v28, v27
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	WORD $0x4e38cf88 // fmla v8, v28, v24
+	WORD $0x4e39cf89 // fmla v9, v28, v25
+	WORD $0x4e3acf8a // fmla v10, v28, v26
+	WORD $0x4e3bcf8b // fmla v11, v28, v27
+	WORD $0x4d40c8fc // ld1r v28, x7
+	WORD $0x4e38cf8c // fmla v12, v28, v24
+	WORD $0x4e39cf8d // fmla v13, v28, v25
+	WORD $0x4e3acf8e // fmla v14, v28, v26
+	WORD $0x4e3bcf8f // fmla v15, v28, v27
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	WORD $0x4e38cf90 // fmla v16, v28, v24
+	WORD $0x4e39cf91 // fmla v17, v28, v25
+	WORD $0x4e3acf92 // fmla v18, v28, v26
+	WORD $0x4e3bcf93 // fmla v19, v28, v27
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	WORD $0x4e38cf94 // fmla v20, v28, v24
+	WORD $0x4e39cf95 // fmla v21, v28, v25
+	WORD $0x4e3acf96 // fmla v22, v28, v26
+	WORD $0x4e3bcf97 // fmla v23, v28, v27
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F24
 	FMOVQ 16(R5), F25
 	FMOVQ 32(R5), F26
@@ -22381,11 +23039,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F24
@@ -22465,7 +23123,7 @@ skip3:
 	FMOVQ 48(R5), F24
 	WORD $0x4e38d6f9 // fadd v25, v23, v24
 	WORD $0x4eb91f37 // orr v23, v25, v25
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -22515,7 +23173,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x1F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x1F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22531,10 +23189,38 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F1
+	WORD $0x4d40cca2 // ld1r v2, x5
+	WORD $0x4e61cc40 // fmla v0, v2, v1
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F1
 	WORD $0x4d40cca2 // ld1r v2, x5
 	WORD $0x4e61cc40 // fmla v0, v2, v1
@@ -22542,17 +23228,17 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F1
 	WORD $0x4e61d402 // fadd v2, v0, v1
 	WORD $0x4ea21c40 // orr v0, v2, v2
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -22574,7 +23260,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x2F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x2F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22591,10 +23277,40 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F2
+	FMOVQ 16(R4), F3
+	WORD $0x4d40cca4 // ld1r v4, x5
+	WORD $0x4e62cc80 // fmla v0, v4, v2
+	WORD $0x4e63cc81 // fmla v1, v4, v3
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F2
 	FMOVQ 16(R4), F3
 	WORD $0x4d40cca4 // ld1r v4, x5
@@ -22604,11 +23320,11 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F2
@@ -22617,7 +23333,7 @@ skip3:
 	FMOVQ 16(R4), F2
 	WORD $0x4e62d423 // fadd v3, v1, v2
 	WORD $0x4ea31c61 // orr v1, v3, v3
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -22640,7 +23356,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x3F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x3F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22658,10 +23374,42 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F3
+	FMOVQ 16(R4), F4
+	FMOVQ 32(R4), F5
+	WORD $0x4d40cca6 // ld1r v6, x5
+	WORD $0x4e63ccc0 // fmla v0, v6, v3
+	WORD $0x4e64ccc1 // fmla v1, v6, v4
+	WORD $0x4e65ccc2 // fmla v2, v6, v5
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F3
 	FMOVQ 16(R4), F4
 	FMOVQ 32(R4), F5
@@ -22673,11 +23421,11 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F3
@@ -22689,7 +23437,7 @@ skip3:
 	FMOVQ 32(R4), F3
 	WORD $0x4e63d444 // fadd v4, v2, v3
 	WORD $0x4ea41c82 // orr v2, v4, v4
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -22713,7 +23461,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile1x4F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile1x4F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22732,10 +23480,44 @@ loop2:
 	PRFM 0(R4), PLDL1KEEP
 	MOVD b+16(FP), R4
 	MOVD a+8(FP), R5
-	MOVD k+32(FP), R6
+	MOVD runs+72(FP), R6
 	CMP $1, R6
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R7
+	MOVD lines+80(FP), R8
+	CMP $1, R8
+	BLT skip5
+loop6:
+	PRFM 0(R7), PLDL2KEEP
+	ADD $64, R7
+	FMOVQ 0(R4), F4
+	FMOVQ 16(R4), F5
+	FMOVQ 32(R4), F6
+	FMOVQ 48(R4), F7
+	WORD $0x4d40cca8 // ld1r v8, x5
+	WORD $0x4e64cd00 // fmla v0, v8, v4
+	WORD $0x4e65cd01 // fmla v1, v8, v5
+	WORD $0x4e66cd02 // fmla v2, v8, v6
+	WORD $0x4e67cd03 // fmla v3, v8, v7
+	ADD R1, R5
+	ADD R2, R4
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R7
+	MOVD ahead+56(FP), R8
+	ADD R7, R8, R9
+	MOVD R9, ahead+56(FP)
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R6
+	CMP $1, R6
+	BLT skip7
+loop8:
 	FMOVQ 0(R4), F4
 	FMOVQ 16(R4), F5
 	FMOVQ 32(R4), F6
@@ -22749,11 +23531,11 @@ loop4:
 	ADD R2, R4
 	ADD $-1, R6
 	CMP $1, R6
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R4
 	CMP $0, R4
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ 0(R4), F4
@@ -22768,7 +23550,7 @@ skip3:
 	FMOVQ 48(R4), F4
 	WORD $0x4e64d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-skip5:
+skip9:
 	MOVD c+0(FP), R4
 	MOVD 24(R0), R5
 	FMOVQ F0, 0(R4)
@@ -22793,7 +23575,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x1F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x1F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22812,10 +23594,41 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F2
+	WORD $0x4d40ccc3 // ld1r v3, x6
+	WORD $0x4e62cc60 // fmla v0, v3, v2
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce03 // ld1r v3, x16
+	WORD $0x4e62cc61 // fmla v1, v3, v2
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F2
 	WORD $0x4d40ccc3 // ld1r v3, x6
 	WORD $0x4e62cc60 // fmla v0, v3, v2
@@ -22826,11 +23639,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F2
@@ -22840,7 +23653,7 @@ skip3:
 	FMOVQ 0(R5), F2
 	WORD $0x4e62d423 // fadd v3, v1, v2
 	WORD $0x4ea31c61 // orr v1, v3, v3
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -22864,7 +23677,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x2F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x2F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22885,10 +23698,44 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F4
+	FMOVQ 16(R5), F5
+	WORD $0x4d40ccc6 // ld1r v6, x6
+	WORD $0x4e64ccc0 // fmla v0, v6, v4
+	WORD $0x4e65ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e64ccc2 // fmla v2, v6, v4
+	WORD $0x4e65ccc3 // fmla v3, v6, v5
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F4
 	FMOVQ 16(R5), F5
 	WORD $0x4d40ccc6 // ld1r v6, x6
@@ -22902,11 +23749,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F4
@@ -22922,7 +23769,7 @@ skip3:
 	FMOVQ 16(R5), F4
 	WORD $0x4e64d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -22948,7 +23795,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x3F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x3F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -22971,10 +23818,47 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F6
+	FMOVQ 16(R5), F7
+	FMOVQ 32(R5), F8
+	WORD $0x4d40ccc9 // ld1r v9, x6
+	WORD $0x4e66cd20 // fmla v0, v9, v6
+	WORD $0x4e67cd21 // fmla v1, v9, v7
+	WORD $0x4e68cd22 // fmla v2, v9, v8
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce09 // ld1r v9, x16
+	WORD $0x4e66cd23 // fmla v3, v9, v6
+	WORD $0x4e67cd24 // fmla v4, v9, v7
+	WORD $0x4e68cd25 // fmla v5, v9, v8
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F6
 	FMOVQ 16(R5), F7
 	FMOVQ 32(R5), F8
@@ -22991,11 +23875,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F6
@@ -23017,7 +23901,7 @@ skip3:
 	FMOVQ 32(R5), F6
 	WORD $0x4e66d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23045,7 +23929,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile2x4F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile2x4F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23070,10 +23954,50 @@ loop2:
 	PRFM 0(R5), PLDL1KEEP
 	MOVD b+16(FP), R5
 	MOVD a+8(FP), R6
-	MOVD k+32(FP), R7
+	MOVD runs+72(FP), R7
 	CMP $1, R7
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	WORD $0x4d40cccc // ld1r v12, x6
+	WORD $0x4e68cd80 // fmla v0, v12, v8
+	WORD $0x4e69cd81 // fmla v1, v12, v9
+	WORD $0x4e6acd82 // fmla v2, v12, v10
+	WORD $0x4e6bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e68cd84 // fmla v4, v12, v8
+	WORD $0x4e69cd85 // fmla v5, v12, v9
+	WORD $0x4e6acd86 // fmla v6, v12, v10
+	WORD $0x4e6bcd87 // fmla v7, v12, v11
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F8
 	FMOVQ 16(R5), F9
 	FMOVQ 32(R5), F10
@@ -23093,11 +24017,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R7
 	CMP $1, R7
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F8
@@ -23125,7 +24049,7 @@ skip3:
 	FMOVQ 48(R5), F8
 	WORD $0x4e68d4e9 // fadd v9, v7, v8
 	WORD $0x4ea91d27 // orr v7, v9, v9
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23155,7 +24079,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x1F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x1F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23183,10 +24107,47 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F4
+	WORD $0x4d40ccc5 // ld1r v5, x6
+	WORD $0x4e64cca0 // fmla v0, v5, v4
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce05 // ld1r v5, x16
+	WORD $0x4e64cca1 // fmla v1, v5, v4
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce05 // ld1r v5, x16
+	WORD $0x4e64cca2 // fmla v2, v5, v4
+	WORD $0x4d40cce5 // ld1r v5, x7
+	WORD $0x4e64cca3 // fmla v3, v5, v4
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F4
 	WORD $0x4d40ccc5 // ld1r v5, x6
 	WORD $0x4e64cca0 // fmla v0, v5, v4
@@ -23203,11 +24164,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F4
@@ -23225,7 +24186,7 @@ skip3:
 	FMOVQ 0(R5), F4
 	WORD $0x4e64d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23253,7 +24214,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x2F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x2F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23285,10 +24246,52 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	WORD $0x4d40ccca // ld1r v10, x6
+	WORD $0x4e68cd40 // fmla v0, v10, v8
+	WORD $0x4e69cd41 // fmla v1, v10, v9
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0a // ld1r v10, x16
+	WORD $0x4e68cd42 // fmla v2, v10, v8
+	WORD $0x4e69cd43 // fmla v3, v10, v9
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0a // ld1r v10, x16
+	WORD $0x4e68cd44 // fmla v4, v10, v8
+	WORD $0x4e69cd45 // fmla v5, v10, v9
+	WORD $0x4d40ccea // ld1r v10, x7
+	WORD $0x4e68cd46 // fmla v6, v10, v8
+	WORD $0x4e69cd47 // fmla v7, v10, v9
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F8
 	FMOVQ 16(R5), F9
 	WORD $0x4d40ccca // ld1r v10, x6
@@ -23310,11 +24313,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F8
@@ -23344,7 +24347,7 @@ skip3:
 	FMOVQ 16(R5), F8
 	WORD $0x4e68d4e9 // fadd v9, v7, v8
 	WORD $0x4ea91d27 // orr v7, v9, v9
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23376,7 +24379,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x3F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x3F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23412,10 +24415,57 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	FMOVQ 32(R5), F14
+	WORD $0x4d40cccf // ld1r v15, x6
+	WORD $0x4e6ccde0 // fmla v0, v15, v12
+	WORD $0x4e6dcde1 // fmla v1, v15, v13
+	WORD $0x4e6ecde2 // fmla v2, v15, v14
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0f // ld1r v15, x16
+	WORD $0x4e6ccde3 // fmla v3, v15, v12
+	WORD $0x4e6dcde4 // fmla v4, v15, v13
+	WORD $0x4e6ecde5 // fmla v5, v15, v14
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0f // ld1r v15, x16
+	WORD $0x4e6ccde6 // fmla v6, v15, v12
+	WORD $0x4e6dcde7 // fmla v7, v15, v13
+	WORD $0x4e6ecde8 // fmla v8, v15, v14
+	WORD $0x4d40ccef // ld1r v15, x7
+	WORD $0x4e6ccde9 // fmla v9, v15, v12
+	WORD $0x4e6dcdea // fmla v10, v15, v13
+	WORD $0x4e6ecdeb // fmla v11, v15, v14
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F12
 	FMOVQ 16(R5), F13
 	FMOVQ 32(R5), F14
@@ -23442,11 +24492,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F12
@@ -23488,7 +24538,7 @@ skip3:
 	FMOVQ 32(R5), F12
 	WORD $0x4e6cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23524,7 +24574,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile4x4F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile4x4F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23564,10 +24614,62 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F16
+	FMOVQ 16(R5), F17
+	FMOVQ 32(R5), F18
+	FMOVQ 48(R5), F19
+	WORD $0x4d40ccd4 // ld1r v20, x6
+	WORD $0x4e70ce80 // fmla v0, v20, v16
+	WORD $0x4e71ce81 // fmla v1, v20, v17
+	WORD $0x4e72ce82 // fmla v2, v20, v18
+	WORD $0x4e73ce83 // fmla v3, v20, v19
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce14 // ld1r v20, x16
+	WORD $0x4e70ce84 // fmla v4, v20, v16
+	WORD $0x4e71ce85 // fmla v5, v20, v17
+	WORD $0x4e72ce86 // fmla v6, v20, v18
+	WORD $0x4e73ce87 // fmla v7, v20, v19
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce14 // ld1r v20, x16
+	WORD $0x4e70ce88 // fmla v8, v20, v16
+	WORD $0x4e71ce89 // fmla v9, v20, v17
+	WORD $0x4e72ce8a // fmla v10, v20, v18
+	WORD $0x4e73ce8b // fmla v11, v20, v19
+	WORD $0x4d40ccf4 // ld1r v20, x7
+	WORD $0x4e70ce8c // fmla v12, v20, v16
+	WORD $0x4e71ce8d // fmla v13, v20, v17
+	WORD $0x4e72ce8e // fmla v14, v20, v18
+	WORD $0x4e73ce8f // fmla v15, v20, v19
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F16
 	FMOVQ 16(R5), F17
 	FMOVQ 32(R5), F18
@@ -23599,11 +24701,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F16
@@ -23657,7 +24759,7 @@ skip3:
 	FMOVQ 48(R5), F16
 	WORD $0x4e70d5f1 // fadd v17, v15, v16
 	WORD $0x4eb11e2f // orr v15, v17, v17
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23697,7 +24799,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x1F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x1F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23731,10 +24833,53 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F6
+	WORD $0x4d40ccc7 // ld1r v7, x6
+	WORD $0x4e66cce0 // fmla v0, v7, v6
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce07 // ld1r v7, x16
+	WORD $0x4e66cce1 // fmla v1, v7, v6
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce07 // ld1r v7, x16
+	WORD $0x4e66cce2 // fmla v2, v7, v6
+	WORD $0x4d40cce7 // ld1r v7, x7
+	WORD $0x4e66cce3 // fmla v3, v7, v6
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce07 // ld1r v7, x16
+	WORD $0x4e66cce4 // fmla v4, v7, v6
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ce07 // ld1r v7, x16
+	WORD $0x4e66cce5 // fmla v5, v7, v6
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F6
 	WORD $0x4d40ccc7 // ld1r v7, x6
 	WORD $0x4e66cce0 // fmla v0, v7, v6
@@ -23757,11 +24902,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F6
@@ -23787,7 +24932,7 @@ skip3:
 	FMOVQ 0(R5), F6
 	WORD $0x4e66d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23819,7 +24964,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x2F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x2F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -23859,10 +25004,60 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	WORD $0x4d40ccce // ld1r v14, x6
+	WORD $0x4e6ccdc0 // fmla v0, v14, v12
+	WORD $0x4e6dcdc1 // fmla v1, v14, v13
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0e // ld1r v14, x16
+	WORD $0x4e6ccdc2 // fmla v2, v14, v12
+	WORD $0x4e6dcdc3 // fmla v3, v14, v13
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0e // ld1r v14, x16
+	WORD $0x4e6ccdc4 // fmla v4, v14, v12
+	WORD $0x4e6dcdc5 // fmla v5, v14, v13
+	WORD $0x4d40ccee // ld1r v14, x7
+	WORD $0x4e6ccdc6 // fmla v6, v14, v12
+	WORD $0x4e6dcdc7 // fmla v7, v14, v13
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce0e // ld1r v14, x16
+	WORD $0x4e6ccdc8 // fmla v8, v14, v12
+	WORD $0x4e6dcdc9 // fmla v9, v14, v13
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ce0e // ld1r v14, x16
+	WORD $0x4e6ccdca // fmla v10, v14, v12
+	WORD $0x4e6dcdcb // fmla v11, v14, v13
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F12
 	FMOVQ 16(R5), F13
 	WORD $0x4d40ccce // ld1r v14, x6
@@ -23892,11 +25087,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F12
@@ -23940,7 +25135,7 @@ skip3:
 	FMOVQ 16(R5), F12
 	WORD $0x4e6cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -23978,7 +25173,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x3F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x3F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -24024,10 +25219,67 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F18
+	FMOVQ 16(R5), F19
+	FMOVQ 32(R5), F20
+	WORD $0x4d40ccd5 // ld1r v21, x6
+	WORD $0x4e72cea0 // fmla v0, v21, v18
+	WORD $0x4e73cea1 // fmla v1, v21, v19
+	WORD $0x4e74cea2 // fmla v2, v21, v20
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce15 // ld1r v21, x16
+	WORD $0x4e72cea3 // fmla v3, v21, v18
+	WORD $0x4e73cea4 // fmla v4, v21, v19
+	WORD $0x4e74cea5 // fmla v5, v21, v20
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce15 // ld1r v21, x16
+	WORD $0x4e72cea6 // fmla v6, v21, v18
+	WORD $0x4e73cea7 // fmla v7, v21, v19
+	WORD $0x4e74cea8 // fmla v8, v21, v20
+	WORD $0x4d40ccf5 // ld1r v21, x7
+	WORD $0x4e72cea9 // fmla v9, v21, v18
+	WORD $0x4e73ceaa // fmla v10, v21, v19
+	WORD $0x4e74ceab // fmla v11, v21, v20
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce15 // ld1r v21, x16
+	WORD $0x4e72ceac // fmla v12, v21, v18
+	WORD $0x4e73cead // fmla v13, v21, v19
+	WORD $0x4e74ceae // fmla v14, v21, v20
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ce15 // ld1r v21, x16
+	WORD $0x4e72ceaf // fmla v15, v21, v18
+	WORD $0x4e73ceb0 // fmla v16, v21, v19
+	WORD $0x4e74ceb1 // fmla v17, v21, v20
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F18
 	FMOVQ 16(R5), F19
 	FMOVQ 32(R5), F20
@@ -24064,11 +25316,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F18
@@ -24130,7 +25382,7 @@ skip3:
 	FMOVQ 32(R5), F18
 	WORD $0x4e72d633 // fadd v19, v17, v18
 	WORD $0x4eb31e71 // orr v17, v19, v19
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -24174,7 +25426,7 @@ skip5:
 skip1:
 	RET
 
-TEXT ·tile6x4F64NEON(SB), NOSPLIT, $0-56
+TEXT ·tile6x4F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
 	MOVD 0(R0), R1
@@ -24226,10 +25478,74 @@ loop2:
 	ADD R1<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R1, R7
-	MOVD k+32(FP), R8
+	MOVD runs+72(FP), R8
 	CMP $1, R8
 	BLT skip3
 loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F24
+	FMOVQ 16(R5), F25
+	FMOVQ 32(R5), F26
+	FMOVQ 48(R5), F27
+	WORD $0x4d40ccdc // ld1r v28, x6
+	WORD $0x4e78cf80 // fmla v0, v28, v24
+	WORD $0x4e79cf81 // fmla v1, v28, v25
+	WORD $0x4e7acf82 // fmla v2, v28, v26
+	WORD $0x4e7bcf83 // fmla v3, v28, v27
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce1c // ld1r v28, x16
+	WORD $0x4e78cf84 // fmla v4, v28, v24
+	WORD $0x4e79cf85 // fmla v5, v28, v25
+	WORD $0x4e7acf86 // fmla v6, v28, v26
+	WORD $0x4e7bcf87 // fmla v7, v28, v27
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce1c // ld1r v28, x16
+	WORD $0x4e78cf88 // fmla v8, v28, v24
+	WORD $0x4e79cf89 // fmla v9, v28, v25
+	WORD $0x4e7acf8a // fmla v10, v28, v26
+	WORD $0x4e7bcf8b // fmla v11, v28, v27
+	WORD $0x4d40ccfc // ld1r v28, x7
+	WORD $0x4e78cf8c // fmla v12, v28, v24
+	WORD $0x4e79cf8d // fmla v13, v28, v25
+	WORD $0x4e7acf8e // fmla v14, v28, v26
+	WORD $0x4e7bcf8f // fmla v15, v28, v27
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce1c // ld1r v28, x16
+	WORD $0x4e78cf90 // fmla v16, v28, v24
+	WORD $0x4e79cf91 // fmla v17, v28, v25
+	WORD $0x4e7acf92 // fmla v18, v28, v26
+	WORD $0x4e7bcf93 // fmla v19, v28, v27
+	ADD R1<<1, R7, R16
+	WORD $0x4d40ce1c // ld1r v28, x16
+	WORD $0x4e78cf94 // fmla v20, v28, v24
+	WORD $0x4e79cf95 // fmla v21, v28, v25
+	WORD $0x4e7acf96 // fmla v22, v28, v26
+	WORD $0x4e7bcf97 // fmla v23, v28, v27
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
 	FMOVQ 0(R5), F24
 	FMOVQ 16(R5), F25
 	FMOVQ 32(R5), F26
@@ -24273,11 +25589,11 @@ loop4:
 	ADD R3, R5
 	ADD $-1, R8
 	CMP $1, R8
-	BGE loop4
-skip3:
+	BGE loop8
+skip7:
 	MOVD add+48(FP), R5
 	CMP $0, R5
-	BEQ skip5
+	BEQ skip9
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ 0(R5), F24
@@ -24357,7 +25673,7 @@ skip3:
 	FMOVQ 48(R5), F24
 	WORD $0x4e78d6f9 // fadd v25, v23, v24
 	WORD $0x4eb91f37 // orr v23, v25, v25
-skip5:
+skip9:
 	MOVD c+0(FP), R5
 	MOVD 24(R0), R6
 	FMOVQ F0, 0(R5)
@@ -25141,28 +26457,17 @@ loop2:
 skip1:
 	RET
 
-TEXT ·fetch(SB), NOSPLIT, $0-32
+TEXT ·fetch(SB), NOSPLIT, $0-16
 	MOVD $constants<>(SB), R17
 	MOVD start+0(FP), R0
-	MOVD stride+8(FP), R1
-	MOVD rows+16(FP), R2
-	CMP $1, R2
+	MOVD lines+8(FP), R1
+	CMP $1, R1
 	BLT skip1
 loop2:
-	MOVD R0, R3
-	MOVD lines+24(FP), R4
-	CMP $1, R4
-	BLT skip3
-loop4:
-	PRFM 0(R3), PLDL2KEEP
-	ADD $64, R3
-	ADD $-1, R4
-	CMP $1, R4
-	BGE loop4
-skip3:
-	ADD R1, R0
-	ADD $-1, R2
-	CMP $1, R2
+	PRFM 0(R0), PLDL2KEEP
+	ADD $64, R0
+	ADD $-1, R1
+	CMP $1, R1
 	BGE loop2
 skip1:
 	RET

@@ -32,7 +32,8 @@ func slice[T any](p unsafe.Pointer, bytes, n int) []T { return unsafe.Slice(At[T
 // tile works on two rows by four columns at a time, which scalar registers can hold.
 func tile[T float](rows, columns int) Tile {
 	size := int(unsafe.Sizeof(T(0)))
-	return func(c, a, b unsafe.Pointer, s *Steps, k, count, add int) {
+	return func(c, a, b unsafe.Pointer, s *Steps, k, count, add int, _ uintptr, _, runs, lines int) {
+		k += runs * lines
 		for t := range count {
 			for i := 0; i < rows; i += 2 {
 				below := min(i+1, rows-1)

@@ -54,9 +54,12 @@ type Strides struct {
 // TileRows is the most rows in a [Tile].
 const TileRows = 6
 
-// A Tile sets C to A·B, or adds that to it if add is 1, summing over k in order. The elements in a
-// row of B or C are adjacent. It does so count times, moving on by the Next steps.
-type Tile func(c, a, b unsafe.Pointer, s *Steps, k, count, add int)
+// A Tile sets C to A·B, or adds that to it if add is 1, summing runs·lines + k terms in order. The
+// elements in a row of B or C are adjacent. It does so count times, moving on by the Next steps.
+//
+// With each of the first terms it prefetches a line: of runs that start at ahead and are stride apart.
+// A processor drops most of the prefetches that come in a burst.
+type Tile func(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 
 // Steps are the strides of a [Tile].
 type Steps struct {

@@ -22,7 +22,7 @@ func (g *generator) products() {
 				g.routine(
 					fmt.Sprintf("Tiles[backend.%s][%d][%d]", k.name, rows, vectors),
 					fmt.Sprintf("tile%dx%d%s", rows, vectors, k.name),
-					"c, a, b unsafe.Pointer, s *Steps, k, count, add int",
+					"c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int",
 					func() { g.tiles(k, rows, vectors) })
 			}
 		}
@@ -54,7 +54,7 @@ func (g *generator) tiles(k kind, rows, vectors int) {
 			thirds = append(thirds, g.locate(address{thirds[0], down, 2, 0}))
 			g.add(thirds[1], down)
 		}
-		g.repeat(g.param("k"), 1, func() {
+		step := func() {
 			row := make([]vector, vectors)
 			for j := range row {
 				row[j] = g.load(at(b, j*g.width()), k, k)
@@ -73,7 +73,17 @@ func (g *generator) tiles(k kind, rows, vectors int) {
 				g.add(a, along)
 			}
 			g.add(b, bStep)
+		}
+		g.repeat(g.param("runs"), 1, func() {
+			line := g.param("ahead")
+			g.repeat(g.param("lines"), 1, func() {
+				g.prefetch(at(line, 0), 2)
+				g.add(line, 64)
+				step()
+			})
+			g.advance("ahead", g.param("stride"))
 		})
+		g.repeat(g.param("k"), 1, step)
 		g.when(g.param("add"), "!=", 0, func() {
 			g.eachRowOfC(s, rows, func(i int, c word) {
 				for j, sum := range sums[i] {

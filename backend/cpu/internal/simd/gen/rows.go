@@ -102,17 +102,13 @@ func (g *generator) transpose() {
 	})
 }
 
-// fetch prefetches some lines of some rows. It is called directly, not through a Set.
+// fetch prefetches some lines. It is called directly, not through a Set.
 func (g *generator) fetch() {
-	g.function("fetch", "start uintptr, stride, rows, lines int", func() {
-		row, stride := g.param("start"), g.param("stride")
-		g.repeat(g.param("rows"), 1, func() {
-			line := g.number(row)
-			g.repeat(g.param("lines"), 1, func() {
-				g.prefetch(at(line, 0), 2)
-				g.add(line, 64)
-			})
-			g.add(row, stride)
+	g.function("fetch", "start uintptr, lines int", func() {
+		line := g.param("start")
+		g.repeat(g.param("lines"), 1, func() {
+			g.prefetch(at(line, 0), 2)
+			g.add(line, 64)
 		})
 	})
 }
