@@ -151,6 +151,43 @@ func randomLoop(r *rand.Rand) kt.Case {
 
 func TestRandomLoops(t *testing.T) { random(t, 150, randomLoop) }
 
+// randomNormalization has the instructions that run as one routine, in any order and layout, and
+// look-alikes whose centre or scale varies along a row.
+func randomNormalization(r *rand.Rand) kt.Case {
+	shape := [][]int{{3, 5, 21}, {2, 70, 7}, {1, 9, 700}, {2, 2, 16500}, {1, 32, 16500}}[r.IntN(81)/20]
+	b, dtype := kt.NewLoop(shape[0], shape[1], -shape[2]), pick(r, f32, backend.F64)
+	load := func(has func(axis int) bool) int { return b.Load(dtype, randomStrides(r, shape, has)...) }
+	all, some := func(int) bool { return true }, func(int) bool { return r.IntN(2) == 0 }
+	perRow := func(axis int) bool { return axis < 2 || r.IntN(8) == 0 }
+	commuted := func(op backend.Op, args ...int) int {
+		r.Shuffle(2, func(i, j int) { args[i], args[j] = args[j], args[i] })
+		return b.Op(op, args...)
+	}
+	x := load(all)
+	d := b.Op(backend.Sub, x, load(perRow))
+	squares := b.Op(backend.ReduceSum, b.Op(backend.Mul, d, d))
+	scale := b.Op(backend.Add, b.Op(backend.Rem, squares, b.Const(dtype, 5)), load(perRow))
+	y := commuted(backend.FMA, commuted(backend.Mul, d, scale), load(some), load(some))
+
+	c := kt.Case{Kernel: b.Loop, Data: map[int]kt.Source{}, InPlace: map[int]int{}, Exact: true}
+	for i := range b.Loop.Args {
+		c.Data[i] = smallIntegers
+	}
+	stores := []int{y, d, b.Op(backend.Neg, x)}[:1+r.IntN(3)]
+	over := r.IntN(len(stores) + 1)
+	for i, v := range stores {
+		if i == over {
+			c.InPlace[len(b.Loop.Args)] = 0
+			b.Store(v, b.Loop.Args[0].Strides...)
+		} else {
+			b.Store(v, randomStrides(r, shape, all)...)
+		}
+	}
+	return c
+}
+
+func TestRandomNormalizations(t *testing.T) { random(t, 24, randomNormalization) }
+
 func TestRandomLoopsOfAllTypes(t *testing.T) {
 	random(t, 150, func(r *rand.Rand) kt.Case { return kt.RandomLoop(r.Uint64(), 3000) })
 }

@@ -27,6 +27,13 @@ func (l *lowering) need(i int) *value {
 	return l.values[i]
 }
 
+func (l *lowering) needAll(instrs []int) (values []*value) {
+	for _, i := range instrs {
+		values = append(values, l.need(i))
+	}
+	return values
+}
+
 func (l *lowering) lower(i int) *value {
 	in, s := &l.Body[i], l.shape(l.varies[i])
 	switch {
@@ -45,6 +52,9 @@ func (l *lowering) lower(i int) *value {
 		return l.emit(gather(index.Type, l.Args[in.Index]), s, l.temporary(in.Type, s), index, l.operand(in.Index))
 	case in.Op.Combiner() != 0:
 		return l.reduceTile(i)
+	}
+	if inputs := l.scaled(i); inputs != nil {
+		return l.normalize(in.Type, inputs)
 	}
 	var args []*value
 	for _, arg := range in.Inputs() {
@@ -137,12 +147,9 @@ func (l *lowering) reduceTile(i int) *value {
 	if sum, ok := l.sumOfRows(l.tile, i); ok {
 		return l.sumRows(sum)
 	}
-	op, sources := in.Op, []*value{}
+	op, sources := in.Op, l.needAll(l.inputs(i))
 	if l.sumsProducts(i) {
 		op = backend.Mul
-	}
-	for _, arg := range l.inputs(i) {
-		sources = append(sources, l.need(arg))
 	}
 	v := sources[0]
 	if v.shape&across != across { // a value counts as often as it repeats
@@ -153,6 +160,9 @@ func (l *lowering) reduceTile(i int) *value {
 		v = l.emit(routine, v.shape, slices.Concat([]*value{l.temporary(in.Type, to)}, sources)...)
 		l.section[len(l.section)-1].prefetches = true
 		op, sources = in.Op, []*value{v}
+	}
+	if l.deviations(i) != nil {
+		reduce(l.Deviations[in.Type], perRow)
 	}
 	if v.shape == full && across&perRow != 0 {
 		reduce(l.Down(op, in.Type), perCol)
@@ -202,6 +212,9 @@ func (l *lowering) compute(roots []int) {
 func (l *lowering) inputs(i int) []int {
 	if sum, ok := l.sumOfRows(l.tile, i); ok {
 		return sum.inputs
+	}
+	if inputs := slices.Concat(l.deviations(i), l.scaled(i)); len(inputs) > 0 {
+		return inputs
 	}
 	if l.sumsProducts(i) {
 		return l.Body[l.Body[i].Args[0]].Inputs()

@@ -123,9 +123,13 @@ func (f *frame) at(p place) unsafe.Pointer { return unsafe.Add(f.pointers[p.poin
 func (f *frame) run(calls []call) {
 	for i := range calls {
 		c := &calls[i]
-		size := f.sizes[c.shape]
-		c.Map(f.at(c.places[0]), f.at(c.places[1]), f.at(c.places[2]), f.at(c.places[3]), &c.Strides, size.rows, size.n,
-			uintptr(f.pointers[c.ahead.pointer])+uintptr(c.ahead.offset))
+		size, ahead := f.sizes[c.shape], uintptr(f.pointers[c.ahead.pointer])+uintptr(c.ahead.offset)
+		dst, x, y, z := f.at(c.places[0]), f.at(c.places[1]), f.at(c.places[2]), f.at(c.places[3])
+		if c.normalizer != nil {
+			c.normalizer(dst, x, y, z, f.at(c.places[4]), f.at(c.places[5]), &c.Strides, size.rows, size.n, ahead)
+		} else {
+			c.Map(dst, x, y, z, &c.Strides, size.rows, size.n, ahead)
+		}
 	}
 }
 

@@ -59,6 +59,9 @@ const (
 	usualTile = 2048  // so that a few values fill the first-level cache
 	largeTile = 16384 // when nothing is kept, or a whole row spares a second pass
 	tallest   = 256   // rows of a tile that are added one after another
+
+	// A longer row stays whole in the second-level cache, if there are enough for the threads to share.
+	longestRow, manyRows = 1 << 16, 32
 )
 
 // chooseTile returns the tile that is likely to be fastest, and the cycles it may take.
@@ -109,7 +112,7 @@ func (b *box) fit(row, col int) tile {
 	case b.transposes(t):
 		budget = min(budget, 2*usualTile)
 		widest = budget / min(height, 32)
-	case b.reduced.has(col) && width <= largeTile:
+	case b.reduced.has(col) && (width <= largeTile || width <= longestRow && b.points(^b.reduced) >= manyRows):
 		widest = width
 	case b.reduced.has(row) && budget == largeTile:
 		widest = budget / min(height, 32)

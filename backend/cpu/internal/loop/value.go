@@ -51,7 +51,11 @@ type node struct {
 	routine    simd.Map // nil for a copy between any layouts
 	mapped     bool     // whether the routine is elementwise
 	prefetches bool     // whether it does so with each vector
+
+	normalizer simd.Normalizer // in place of routine
 }
+
+func (n *node) copies() bool { return n.routine == nil && n.normalizer == nil }
 
 // A section is a list of nodes that run together.
 type section []node
@@ -59,9 +63,10 @@ type section []node
 // A call is a routine, ready to run on a tile.
 type call struct {
 	simd.Call
-	places [4]place
-	ahead  place
-	shape  shape
+	normalizer simd.Normalizer // in place of the Map
+	places     [6]place
+	ahead      place
+	shape      shape
 }
 
 // An assembler gives values their places.
@@ -123,7 +128,7 @@ func (a *assembler) store(s section, targets, values []*value) section {
 		direct[i] = at >= 0 && !v.placed && v.extra == 0 && v.shape == target.shape && target.adjacent() &&
 			!slices.ContainsFunc(s[at+1:], func(n node) bool { return slices.ContainsFunc(n.values[1:], clobbered) })
 		// A transposition writes parts of lines down many rows, which must not crowd one set of the cache.
-		crowded := at >= 0 && s[at].routine == nil && v.shape == full && target.Row*v.Type.Size()%1024 == 0
+		crowded := at >= 0 && s[at].copies() && v.shape == full && target.Row*v.Type.Size()%1024 == 0
 		direct[i] = direct[i] && slices.Index(values, v) == i && !crowded
 	}
 	for i, target := range targets {
@@ -179,9 +184,9 @@ func (a *assembler) assemble(s section) []call {
 }
 
 func (a *assembler) call(n node) call {
-	c := call{shape: n.shape, ahead: n.values[0].place}
+	c := call{normalizer: n.normalizer, shape: n.shape, ahead: n.values[0].place}
 	layouts := make([]simd.Layout, len(n.values))
-	dense := n.shape == full && (n.mapped || n.routine == nil)
+	dense := n.shape == full && (n.mapped || n.copies())
 	for i, v := range n.values {
 		c.places[i], layouts[i] = v.place, v.Layout
 		if n.shape == perRow { // a column is handled as a row
@@ -195,10 +200,10 @@ func (a *assembler) call(n node) call {
 	if dense {
 		c.shape = flat
 	}
-	if n.routine == nil {
+	if n.copies() {
 		c.Call = *a.Copy(layouts[0], layouts[1])
 	} else {
-		c.Call = *simd.Bind(n.routine, layouts...)
+		c.Call = *simd.Bind(n.routine, layouts[:min(len(layouts), len(c.Strides.Row))]...)
 	}
 	return c
 }

@@ -90,6 +90,8 @@ func (s *Set) addAVX2() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32AVX2
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8AVX2
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16AVX2
+	s.Normalizers[backend.F32] = normalizeF32AVX2
+	s.Normalizers[backend.F64] = normalizeF64AVX2
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX2
 	s.maps[key{backend.Cast, backend.BF16, backend.BF16}] = castBF16ToBF16AVX2
 	s.maps[key{backend.Cast, backend.I32, backend.I32}] = castI32ToI32AVX2
@@ -146,6 +148,7 @@ func (s *Set) addAVX2() {
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32AVX2
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64AVX2
 	s.philoxRun = philoxRunAVX2
+	s.Deviations[backend.F32] = deviationsF32AVX2
 	s.across[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32AcrossAVX2
 	s.down[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32DownAVX2
 	s.across[key{backend.ReduceMin, backend.F32, backend.F32}] = minF32AcrossAVX2
@@ -154,6 +157,7 @@ func (s *Set) addAVX2() {
 	s.down[key{backend.ReduceMax, backend.F32, backend.F32}] = maxF32DownAVX2
 	s.across[key{backend.Mul, backend.F32, backend.F32}] = mulF32AcrossAVX2
 	s.down[key{backend.Mul, backend.F32, backend.F32}] = mulF32DownAVX2
+	s.Deviations[backend.F64] = deviationsF64AVX2
 	s.across[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64AcrossAVX2
 	s.down[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64DownAVX2
 	s.across[key{backend.ReduceMin, backend.F64, backend.F64}] = minF64AcrossAVX2
@@ -284,6 +288,8 @@ func ltU32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintp
 func leU32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF32AVX2(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF64AVX2(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castBF16ToBF16AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castI32ToI32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -340,6 +346,7 @@ func cosF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uint
 func powF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunAVX2(dst, seed, stream, position unsafe.Pointer, n int)
+func deviationsF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -348,6 +355,7 @@ func maxF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahea
 func maxF32DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF64AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF64AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

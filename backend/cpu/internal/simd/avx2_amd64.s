@@ -9369,6 +9369,308 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func normalizeF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·normalizeF32AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         centre+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, centre+32(FP)
+	MOVQ         scale+40(FP), SI
+	VPBROADCASTD (SI), Y1
+	MOVQ         $+4, SI
+	ADDQ         SI, scale+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y2
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Y2
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPS      Y0, Y2, Y2
+	VMULPS      Y1, Y2, Y2
+	VFMADD231PS Y3, Y2, Y4
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y5
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPS      Y0, Y2, Y2
+	VMULPS      Y1, Y2, Y2
+	VFMADD231PS Y3, Y2, Y5
+	VMOVUPS     Y4, (SI)
+	VMOVUPS     Y5, 32(SI)
+	ADDQ        $+64, SI
+	ADDQ        $-16, DI
+	CMPQ        DI, $+16
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPS      Y0, Y2, Y2
+	VMULPS      Y1, Y2, Y2
+	VFMADD231PS Y3, Y2, Y4
+	CMPQ        DI, $+8
+	JL          part10
+	VMOVUPS     Y4, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*4), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y4, (R15)
+	CMPQ    R14, $+4
+	JL      skip12
+
+loop13:
+	MOVLQZX -4(R15)(R14*1), BP
+	MOVL    BP, -4(SI)(R14*1)
+	ADDQ    $-4, R14
+	CMPQ    R14, $+4
+	JGE     loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func normalizeF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·normalizeF64AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         centre+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, centre+32(FP)
+	MOVQ         scale+40(FP), SI
+	VPBROADCASTQ (SI), Y1
+	MOVQ         $+8, SI
+	ADDQ         SI, scale+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y2
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Y2
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+8
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPD      Y0, Y2, Y2
+	VMULPD      Y1, Y2, Y2
+	VFMADD231PD Y3, Y2, Y4
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y5
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPD      Y0, Y2, Y2
+	VMULPD      Y1, Y2, Y2
+	VFMADD231PD Y3, Y2, Y5
+	VMOVUPS     Y4, (SI)
+	VMOVUPS     Y5, 32(SI)
+	ADDQ        $+64, SI
+	ADDQ        $-8, DI
+	CMPQ        DI, $+8
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPD      Y0, Y2, Y2
+	VMULPD      Y1, Y2, Y2
+	VFMADD231PD Y3, Y2, Y4
+	CMPQ        DI, $+4
+	JL          part10
+	VMOVUPS     Y4, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*8), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y4, (R15)
+	CMPQ    R14, $+8
+	JL      skip12
+
+loop13:
+	MOVQ -8(R15)(R14*1), BP
+	MOVQ BP, -8(SI)(R14*1)
+	ADDQ $-8, R14
+	CMPQ R14, $+8
+	JGE  loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func castU8ToU8AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castU8ToU8AVX2(SB), NOSPLIT, $128-64
@@ -15819,6 +16121,177 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func deviationsF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·deviationsF32AVX2(SB), NOSPLIT, $0-64
+	MOVQ s+32(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+56(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         b+16(FP), R8
+	VPBROADCASTD (R8), Y0
+	MOVQ         n+48(FP), R8
+	VPBROADCASTD constants<>+24(SB), Y1
+	CMPQ         R8, $+512
+	JL           skip3
+
+loop4:
+	MOVQ         $+512, R9
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	CMPQ         R9, $+32
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-32, R9
+	CMPQ       R9, $+32
+	JGE        loop6
+
+skip5:
+	VADDPS Y3, Y2, Y2
+	VADDPS Y5, Y4, Y3
+	VADDPS Y3, Y2, Y2
+	VADDPS Y2, Y1, Y1
+	ADDQ   $-512, R8
+	CMPQ   R8, $+512
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+32
+	JL           skip7
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	CMPQ         R8, $+32
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-32, R8
+	CMPQ       R8, $+32
+	JGE        loop9
+
+skip8:
+	VADDPS Y3, Y2, Y2
+	VADDPS Y5, Y4, Y3
+	VADDPS Y3, Y2, Y2
+	VADDPS Y2, Y1, Y1
+
+skip7:
+	CMPQ R8, $+8
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y2
+	VSUBPS     Y0, Y2, Y2
+	VMULPS     Y2, Y2, Y2
+	VADDPS     Y1, Y2, Y1
+	ADDQ       $+32, DI
+	ADDQ       $-8, R8
+	CMPQ       R8, $+8
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+1240(SB), R9
+	MOVQ         $+8, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*4), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y3
+	VSUBPS       Y0, Y3, Y0
+	VMULPS       Y0, Y0, Y0
+	VPBROADCASTD constants<>+24(SB), Y3
+	VBLENDVPS    Y2, Y0, Y3, Y0
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y1
+
+skip12:
+	VPERMPD   $0x4e, Y1, Y0
+	VADDPS    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0xb1, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVSS    X0, (CX)
+	MOVQ      (AX), DI
+	ADDQ      DI, CX
+	MOVQ      8(AX), DI
+	ADDQ      DI, a+8(FP)
+	MOVQ      16(AX), DI
+	ADDQ      DI, b+16(FP)
+	ADDQ      $-1, SI
+	CMPQ      SI, $+1
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func sumF32AcrossAVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·sumF32AcrossAVX2(SB), NOSPLIT, $0-64
@@ -17047,6 +17520,175 @@ stored14:
 	JG   vector10
 
 skip9:
+	VZEROUPPER
+	RET
+
+// func deviationsF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·deviationsF64AVX2(SB), NOSPLIT, $0-64
+	MOVQ s+32(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+56(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         b+16(FP), R8
+	VPBROADCASTQ (R8), Y0
+	MOVQ         n+48(FP), R8
+	VPBROADCASTQ constants<>+24(SB), Y1
+	CMPQ         R8, $+256
+	JL           skip3
+
+loop4:
+	MOVQ         $+256, R9
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	CMPQ         R9, $+16
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-16, R9
+	CMPQ       R9, $+16
+	JGE        loop6
+
+skip5:
+	VADDPD Y3, Y2, Y2
+	VADDPD Y5, Y4, Y3
+	VADDPD Y3, Y2, Y2
+	VADDPD Y2, Y1, Y1
+	ADDQ   $-256, R8
+	CMPQ   R8, $+256
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+16
+	JL           skip7
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	CMPQ         R8, $+16
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-16, R8
+	CMPQ       R8, $+16
+	JGE        loop9
+
+skip8:
+	VADDPD Y3, Y2, Y2
+	VADDPD Y5, Y4, Y3
+	VADDPD Y3, Y2, Y2
+	VADDPD Y2, Y1, Y1
+
+skip7:
+	CMPQ R8, $+4
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y2
+	VSUBPD     Y0, Y2, Y2
+	VMULPD     Y2, Y2, Y2
+	VADDPD     Y1, Y2, Y1
+	ADDQ       $+32, DI
+	ADDQ       $-4, R8
+	CMPQ       R8, $+4
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+1240(SB), R9
+	MOVQ         $+4, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*8), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPCMPEQQ     Y3, Y2, Y2
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y3
+	VSUBPD       Y0, Y3, Y0
+	VMULPD       Y0, Y0, Y0
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VBLENDVPS    Y2, Y0, Y3, Y0
+	VADDPD       Y1, Y0, Y0
+	VMOVAPS      Y0, Y1
+
+skip12:
+	VPERMPD   $0x4e, Y1, Y0
+	VADDPD    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPD    Y1, Y0, Y0
+	VMOVSD    X0, (CX)
+	MOVQ      (AX), DI
+	ADDQ      DI, CX
+	MOVQ      8(AX), DI
+	ADDQ      DI, a+8(FP)
+	MOVQ      16(AX), DI
+	ADDQ      DI, b+16(FP)
+	ADDQ      $-1, SI
+	CMPQ      SI, $+1
+	JGE       loop2
+
+skip1:
 	VZEROUPPER
 	RET
 

@@ -92,6 +92,8 @@ func (s *Set) addAVX512() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32AVX512
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8AVX512
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16AVX512
+	s.Normalizers[backend.F32] = normalizeF32AVX512
+	s.Normalizers[backend.F64] = normalizeF64AVX512
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX512
 	s.maps[key{backend.Cast, backend.BF16, backend.BF16}] = castBF16ToBF16AVX512
 	s.maps[key{backend.Cast, backend.I32, backend.I32}] = castI32ToI32AVX512
@@ -148,6 +150,7 @@ func (s *Set) addAVX512() {
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32AVX512
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64AVX512
 	s.philoxRun = philoxRunAVX512
+	s.Deviations[backend.F32] = deviationsF32AVX512
 	s.across[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32AcrossAVX512
 	s.down[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32DownAVX512
 	s.across[key{backend.ReduceMin, backend.F32, backend.F32}] = minF32AcrossAVX512
@@ -156,6 +159,7 @@ func (s *Set) addAVX512() {
 	s.down[key{backend.ReduceMax, backend.F32, backend.F32}] = maxF32DownAVX512
 	s.across[key{backend.Mul, backend.F32, backend.F32}] = mulF32AcrossAVX512
 	s.down[key{backend.Mul, backend.F32, backend.F32}] = mulF32DownAVX512
+	s.Deviations[backend.F64] = deviationsF64AVX512
 	s.across[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64AcrossAVX512
 	s.down[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64DownAVX512
 	s.across[key{backend.ReduceMin, backend.F64, backend.F64}] = minF64AcrossAVX512
@@ -302,6 +306,8 @@ func ltU32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uin
 func leU32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF32AVX512(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF64AVX512(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castBF16ToBF16AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castI32ToI32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -358,6 +364,7 @@ func cosF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead ui
 func powF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunAVX512(dst, seed, stream, position unsafe.Pointer, n int)
+func deviationsF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -366,6 +373,7 @@ func maxF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ah
 func maxF32DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF64AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF64AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

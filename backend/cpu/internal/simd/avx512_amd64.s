@@ -8775,6 +8775,290 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func normalizeF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·normalizeF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         centre+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, centre+32(FP)
+	MOVQ         scale+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, scale+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPS      Z0, Z2, Z2
+	VMULPS      Z1, Z2, Z2
+	VFMADD231PS Z3, Z2, Z4
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z5
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPS      Z0, Z2, Z2
+	VMULPS      Z1, Z2, Z2
+	VFMADD231PS Z3, Z2, Z5
+	VMOVUPS     Z4, (SI)
+	VMOVUPS     Z5, 64(SI)
+	ADDQ        $+128, SI
+	ADDQ        $-32, DI
+	CMPQ        DI, $+32
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPS      Z0, Z2, Z2
+	VMULPS      Z1, Z2, Z2
+	VFMADD231PS Z3, Z2, Z4
+	CMPQ        DI, $+16
+	JL          part10
+	VMOVUPS     Z4, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z4, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func normalizeF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·normalizeF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         centre+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, centre+32(FP)
+	MOVQ         scale+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, scale+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPD      Z0, Z2, Z2
+	VMULPD      Z1, Z2, Z2
+	VFMADD231PD Z3, Z2, Z4
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z5
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPD      Z0, Z2, Z2
+	VMULPD      Z1, Z2, Z2
+	VFMADD231PD Z3, Z2, Z5
+	VMOVUPS     Z4, (SI)
+	VMOVUPS     Z5, 64(SI)
+	ADDQ        $+128, SI
+	ADDQ        $-16, DI
+	CMPQ        DI, $+16
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VSUBPD      Z0, Z2, Z2
+	VMULPD      Z1, Z2, Z2
+	VFMADD231PD Z3, Z2, Z4
+	CMPQ        DI, $+8
+	JL          part10
+	VMOVUPS     Z4, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z4, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func castU8ToU8AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castU8ToU8AVX512(SB), NOSPLIT, $128-64
@@ -14753,6 +15037,179 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func deviationsF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·deviationsF32AVX512(SB), NOSPLIT, $0-64
+	MOVQ s+32(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+56(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         b+16(FP), R8
+	VPBROADCASTD (R8), Z0
+	MOVQ         n+48(FP), R8
+	VPBROADCASTD constants<>+24(SB), Z1
+	CMPQ         R8, $+1024
+	JL           skip3
+
+loop4:
+	MOVQ         $+1024, R9
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	CMPQ         R9, $+64
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-64, R9
+	CMPQ       R9, $+64
+	JGE        loop6
+
+skip5:
+	VADDPS Z3, Z2, Z2
+	VADDPS Z5, Z4, Z3
+	VADDPS Z3, Z2, Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ   $-1024, R8
+	CMPQ   R8, $+1024
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+64
+	JL           skip7
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	CMPQ         R8, $+64
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-64, R8
+	CMPQ       R8, $+64
+	JGE        loop9
+
+skip8:
+	VADDPS Z3, Z2, Z2
+	VADDPS Z5, Z4, Z3
+	VADDPS Z3, Z2, Z2
+	VADDPS Z2, Z1, Z1
+
+skip7:
+	CMPQ R8, $+16
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z2
+	VSUBPS     Z0, Z2, Z2
+	VMULPS     Z2, Z2, Z2
+	VADDPS     Z1, Z2, Z1
+	ADDQ       $+64, DI
+	ADDQ       $-16, R8
+	CMPQ       R8, $+16
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+1264(SB), R9
+	MOVQ         $+16, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*4), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPCMPEQD     Z3, Z2, K1
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z2
+	VSUBPS       Z0, Z2, Z0
+	VMULPS       Z0, Z0, Z0
+	VPBROADCASTD constants<>+24(SB), Z2
+	VMOVAPS      Z0, K1, Z2
+	VADDPS       Z1, Z2, Z0
+	VMOVAPS      Z0, Z1
+
+skip12:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPS     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, (CX)
+	MOVQ       (AX), DI
+	ADDQ       DI, CX
+	MOVQ       8(AX), DI
+	ADDQ       DI, a+8(FP)
+	MOVQ       16(AX), DI
+	ADDQ       DI, b+16(FP)
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func sumF32AcrossAVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·sumF32AcrossAVX512(SB), NOSPLIT, $0-64
@@ -15985,6 +16442,177 @@ stored14:
 	JG   vector10
 
 skip9:
+	VZEROUPPER
+	RET
+
+// func deviationsF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·deviationsF64AVX512(SB), NOSPLIT, $0-64
+	MOVQ s+32(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+56(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         b+16(FP), R8
+	VPBROADCASTQ (R8), Z0
+	MOVQ         n+48(FP), R8
+	VPBROADCASTQ constants<>+24(SB), Z1
+	CMPQ         R8, $+512
+	JL           skip3
+
+loop4:
+	MOVQ         $+512, R9
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	CMPQ         R9, $+32
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-32, R9
+	CMPQ       R9, $+32
+	JGE        loop6
+
+skip5:
+	VADDPD Z3, Z2, Z2
+	VADDPD Z5, Z4, Z3
+	VADDPD Z3, Z2, Z2
+	VADDPD Z2, Z1, Z1
+	ADDQ   $-512, R8
+	CMPQ   R8, $+512
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+32
+	JL           skip7
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	CMPQ         R8, $+32
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-32, R8
+	CMPQ       R8, $+32
+	JGE        loop9
+
+skip8:
+	VADDPD Z3, Z2, Z2
+	VADDPD Z5, Z4, Z3
+	VADDPD Z3, Z2, Z2
+	VADDPD Z2, Z1, Z1
+
+skip7:
+	CMPQ R8, $+8
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z2
+	VSUBPD     Z0, Z2, Z2
+	VMULPD     Z2, Z2, Z2
+	VADDPD     Z1, Z2, Z1
+	ADDQ       $+64, DI
+	ADDQ       $-8, R8
+	CMPQ       R8, $+8
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+1264(SB), R9
+	MOVQ         $+8, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*8), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPCMPEQQ     Z3, Z2, K1
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z2
+	VSUBPD       Z0, Z2, Z0
+	VMULPD       Z0, Z0, Z0
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VMOVAPD      Z0, K1, Z2
+	VADDPD       Z1, Z2, Z0
+	VMOVAPS      Z0, Z1
+
+skip12:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPD     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPD     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPD     Z1, Z0, Z0
+	VMOVSD     X0, (CX)
+	MOVQ       (AX), DI
+	ADDQ       DI, CX
+	MOVQ       8(AX), DI
+	ADDQ       DI, a+8(FP)
+	MOVQ       16(AX), DI
+	ADDQ       DI, b+16(FP)
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
 	VZEROUPPER
 	RET
 

@@ -86,6 +86,8 @@ func (s *Set) addNEON() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32NEON
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8NEON
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16NEON
+	s.Normalizers[backend.F32] = normalizeF32NEON
+	s.Normalizers[backend.F64] = normalizeF64NEON
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8NEON
 	s.maps[key{backend.Cast, backend.BF16, backend.BF16}] = castBF16ToBF16NEON
 	s.maps[key{backend.Cast, backend.I32, backend.I32}] = castI32ToI32NEON
@@ -142,6 +144,7 @@ func (s *Set) addNEON() {
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32NEON
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64NEON
 	s.philoxRun = philoxRunNEON
+	s.Deviations[backend.F32] = deviationsF32NEON
 	s.across[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32AcrossNEON
 	s.down[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32DownNEON
 	s.across[key{backend.ReduceMin, backend.F32, backend.F32}] = minF32AcrossNEON
@@ -150,6 +153,7 @@ func (s *Set) addNEON() {
 	s.down[key{backend.ReduceMax, backend.F32, backend.F32}] = maxF32DownNEON
 	s.across[key{backend.Mul, backend.F32, backend.F32}] = mulF32AcrossNEON
 	s.down[key{backend.Mul, backend.F32, backend.F32}] = mulF32DownNEON
+	s.Deviations[backend.F64] = deviationsF64NEON
 	s.across[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64AcrossNEON
 	s.down[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64DownNEON
 	s.across[key{backend.ReduceMin, backend.F64, backend.F64}] = minF64AcrossNEON
@@ -292,6 +296,8 @@ func ltU32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintp
 func leU32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF32NEON(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF64NEON(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castBF16ToBF16NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castI32ToI32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -348,6 +354,7 @@ func cosF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uint
 func powF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunNEON(dst, seed, stream, position unsafe.Pointer, n int)
+func deviationsF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -356,6 +363,7 @@ func maxF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahea
 func maxF32DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF64NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF64AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

@@ -8660,6 +8660,314 @@ skip8:
 skip1:
 	RET
 
+TEXT ·normalizeF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD centre+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD centre+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, centre+32(FP)
+	MOVD scale+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD scale+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, scale+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c942 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d445 // fsub v5, v2, v0
+	WORD $0x6e21dca2 // fmul v2, v5, v1
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d446 // fsub v6, v2, v0
+	WORD $0x6e21dcc2 // fmul v2, v6, v1
+	WORD $0x4ea41c86 // orr v6, v4, v4
+	WORD $0x4e23cc46 // fmla v6, v2, v3
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d445 // fsub v5, v2, v0
+	WORD $0x6e21dca2 // fmul v2, v5, v1
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	CMP $4, R5
+	BLT part10
+	FMOVQ F5, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F5, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·normalizeF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD centre+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD centre+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, centre+32(FP)
+	MOVD scale+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD scale+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, scale+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd42 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d445 // fsub v5, v2, v0
+	WORD $0x6e61dca2 // fmul v2, v5, v1
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e63cc45 // fmla v5, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d446 // fsub v6, v2, v0
+	WORD $0x6e61dcc2 // fmul v2, v6, v1
+	WORD $0x4ea41c86 // orr v6, v4, v4
+	WORD $0x4e63cc46 // fmla v6, v2, v3
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d445 // fsub v5, v2, v0
+	WORD $0x6e61dca2 // fmul v2, v5, v1
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e63cc45 // fmla v5, v2, v3
+	CMP $2, R5
+	BLT part10
+	FMOVQ F5, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F5, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·castU8ToU8NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	MOVD s+32(FP), R0
@@ -15193,6 +15501,178 @@ loop2:
 skip1:
 	RET
 
+TEXT ·deviationsF32NEON(SB), NOSPLIT, $0-64
+	MOVD $constants<>(SB), R17
+	MOVD s+32(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD ahead+56(FP), R2
+	MOVD 64(R0), R3
+	MOVD rows+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD a+8(FP), R5
+	MOVD b+16(FP), R6
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD n+48(FP), R6
+	FMOVQ 48(R17), F1
+	CMP $256, R6
+	BLT skip3
+loop4:
+	MOVD $256, R7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $16, R7
+	BLT skip5
+loop6:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e22d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e23d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e24d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e25d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-16, R7
+	CMP $16, R7
+	BGE loop6
+skip5:
+	WORD $0x4e23d446 // fadd v6, v2, v3
+	WORD $0x4e25d482 // fadd v2, v4, v5
+	WORD $0x4e22d4c3 // fadd v3, v6, v2
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $-256, R6
+	CMP $256, R6
+	BGE loop4
+skip3:
+	CMP $16, R6
+	BLT skip7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $16, R6
+	BLT skip8
+loop9:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e22d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e23d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e24d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e25d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-16, R6
+	CMP $16, R6
+	BGE loop9
+skip8:
+	WORD $0x4e23d446 // fadd v6, v2, v3
+	WORD $0x4e25d482 // fadd v2, v4, v5
+	WORD $0x4e22d4c3 // fadd v3, v6, v2
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+skip7:
+	CMP $4, R6
+	BLT skip10
+loop11:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ea0d443 // fsub v3, v2, v0
+	WORD $0x6e23dc62 // fmul v2, v3, v3
+	WORD $0x4e21d443 // fadd v3, v2, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	ADD $16, R5
+	ADD $-4, R6
+	CMP $4, R6
+	BGE loop11
+skip10:
+	CMP $0, R6
+	BLE skip12
+	ADD $2464, R17, R7
+	MOVD $4, R8
+	SUB R6, R8
+	ADD R8<<2, R7, R16
+	FMOVQ 0(R16), F2
+	FMOVQ 48(R17), F3
+	WORD $0x6ea28c64 // cmeq v4, v3, v2
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ea0d443 // fsub v3, v2, v0
+	WORD $0x6e23dc60 // fmul v0, v3, v3
+	FMOVQ 48(R17), F2
+	WORD $0x4ea41c83 // orr v3, v4, v4
+	WORD $0x6e621c03 // bsl v3, v0, v2
+	WORD $0x4e21d460 // fadd v0, v3, v1
+	WORD $0x4ea01c01 // orr v1, v0, v0
+skip12:
+	WORD $0x6e014020 // ext v0, v1, v1
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	WORD $0x4ea00840 // rev64 v0, v2
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVS F1, 0(R1)
+	MOVD 0(R0), R5
+	ADD R5, R1
+	MOVD 8(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 16(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·sumF32AcrossNEON(SB), NOSPLIT, $0-64
 	MOVD $constants<>(SB), R17
 	MOVD s+32(FP), R0
@@ -16454,6 +16934,176 @@ stored14:
 	CMP $0, R4
 	BGT vector10
 skip9:
+	RET
+
+TEXT ·deviationsF64NEON(SB), NOSPLIT, $0-64
+	MOVD $constants<>(SB), R17
+	MOVD s+32(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD ahead+56(FP), R2
+	MOVD 64(R0), R3
+	MOVD rows+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD a+8(FP), R5
+	MOVD b+16(FP), R6
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD n+48(FP), R6
+	FMOVQ 48(R17), F1
+	CMP $128, R6
+	BLT skip3
+loop4:
+	MOVD $128, R7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $8, R7
+	BLT skip5
+loop6:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e62d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e63d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e64d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e65d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-8, R7
+	CMP $8, R7
+	BGE loop6
+skip5:
+	WORD $0x4e63d446 // fadd v6, v2, v3
+	WORD $0x4e65d482 // fadd v2, v4, v5
+	WORD $0x4e62d4c3 // fadd v3, v6, v2
+	WORD $0x4e63d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $-128, R6
+	CMP $128, R6
+	BGE loop4
+skip3:
+	CMP $8, R6
+	BLT skip7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $8, R6
+	BLT skip8
+loop9:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e62d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e63d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e64d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e65d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-8, R6
+	CMP $8, R6
+	BGE loop9
+skip8:
+	WORD $0x4e63d446 // fadd v6, v2, v3
+	WORD $0x4e65d482 // fadd v2, v4, v5
+	WORD $0x4e62d4c3 // fadd v3, v6, v2
+	WORD $0x4e63d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+skip7:
+	CMP $2, R6
+	BLT skip10
+loop11:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ee0d443 // fsub v3, v2, v0
+	WORD $0x6e63dc62 // fmul v2, v3, v3
+	WORD $0x4e61d443 // fadd v3, v2, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	ADD $16, R5
+	ADD $-2, R6
+	CMP $2, R6
+	BGE loop11
+skip10:
+	CMP $0, R6
+	BLE skip12
+	ADD $2464, R17, R7
+	MOVD $2, R8
+	SUB R6, R8
+	ADD R8<<3, R7, R16
+	FMOVQ 0(R16), F2
+	FMOVQ 48(R17), F3
+	WORD $0x6ee28c64 // cmeq v4, v3, v2
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ee0d443 // fsub v3, v2, v0
+	WORD $0x6e63dc60 // fmul v0, v3, v3
+	FMOVQ 48(R17), F2
+	WORD $0x4ea41c83 // orr v3, v4, v4
+	WORD $0x6e621c03 // bsl v3, v0, v2
+	WORD $0x4e61d460 // fadd v0, v3, v1
+	WORD $0x4ea01c01 // orr v1, v0, v0
+skip12:
+	WORD $0x6e014020 // ext v0, v1, v1
+	WORD $0x4e60d422 // fadd v2, v1, v0
+	FMOVD F2, 0(R1)
+	MOVD 0(R0), R5
+	ADD R5, R1
+	MOVD 8(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 16(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
 	RET
 
 TEXT ·sumF64AcrossNEON(SB), NOSPLIT, $0-64

@@ -30,64 +30,87 @@ type elementwise struct {
 	heavy   bool // so long that unrolling would gain nothing
 	wide    bool // computed in 64-bit lanes, whatever its kinds
 	f       func(g *generator, x []vector) vector
+
+	perRow []string // more parameters, each with an element of the result's kind for each row; f has them last
 }
 
-// mapRows defines a Map. Every value in it has as many lanes as the widest kind allows.
+// mapRows defines a Map.
 func (g *generator) mapRows(e elementwise) {
 	arg, name := e.sources[0], strings.ToLower(e.op)+e.sources[0].name
 	if e.op == "Cast" || e.op == "Select" {
 		name += "To" + e.result.name
 	}
+	g.routine(entry("maps", e.op, e.result, arg), name, mapSignature, func() { g.eachElement(e) })
+}
+
+// eachElement is the body of an elementwise routine. Every value in it has as many lanes as the
+// widest kind allows.
+func (g *generator) eachElement(e elementwise) {
 	size := max(4, e.result.size, slices.MaxFunc(e.sources, func(a, b kind) int { return a.size - b.size }).size)
 	if e.wide {
 		size = 8
 	}
 	lanes := g.width() / size
-	g.routine(entry("maps", e.op, e.result, arg), name, mapSignature, func() {
-		g.hold(func(g *generator) {
-			var x []vector
-			for _, k := range e.sources {
-				x = append(x, g.machine.constant(laneFor(k, size), 0))
-			}
-			e.f(g, x)
-		})
-		s := g.param("s")
-		rows, ahead, aheadStep := g.param("rows"), g.param("ahead"), g.field(s, pace)
-		g.repeat(rows, 1, func() {
-			dst, left := g.param("dst"), g.param("n")
-			var sources, steps []word
-			for i, k := range e.sources {
-				p, step := g.sourceRow(s, i, k, lanes)
-				sources, steps = append(sources, p), append(steps, step)
-			}
-			compute := func() vector {
-				x := make([]vector, len(sources))
-				for i, k := range e.sources {
-					x[i] = g.load(at(sources[i], 0), k, laneFor(k, size))
-					g.add(sources[i], steps[i])
-				}
-				g.prefetch(at(ahead, 0), 1)
-				g.add(ahead, aheadStep)
-				return e.f(g, x)
-			}
-			if !e.heavy {
-				g.repeat(left, 2*lanes, func() {
-					first, second := compute(), compute()
-					g.put(at(dst, 0), first, e.result)
-					g.put(at(dst, lanes*e.result.size), second, e.result)
-					g.add(dst, 2*lanes*e.result.size)
-				})
-			}
-			g.eachVector(left, lanes, func() {
-				g.putUpTo(dst, compute(), e.result, left)
-				g.add(dst, lanes*e.result.size)
-			})
-			g.advance("dst", g.field(s, rowStride))
-			for i := range sources {
-				g.advance(sourceNames[i], g.field(s, rowStride+1+i))
-			}
-		})
+	g.hold(func(g *generator) {
+		var x []vector
+		for _, k := range slices.Concat(e.sources, slices.Repeat([]kind{e.result}, len(e.perRow))) {
+			x = append(x, g.machine.constant(laneFor(k, size), 0))
+		}
+		e.f(g, x)
 	})
+	s := g.param("s")
+	rows, ahead, aheadStep := g.param("rows"), g.param("ahead"), g.field(s, pace)
+	g.repeat(rows, 1, func() {
+		var fixed []vector
+		for _, name := range e.perRow {
+			fixed = append(fixed, g.splat(at(g.param(name), 0), e.result))
+			g.advance(name, g.number(e.result.size))
+		}
+		dst, left := g.param("dst"), g.param("n")
+		var sources, steps []word
+		for i, k := range e.sources {
+			p, step := g.sourceRow(s, i, k, lanes)
+			sources, steps = append(sources, p), append(steps, step)
+		}
+		compute := func() vector {
+			x := make([]vector, len(sources))
+			for i, k := range e.sources {
+				x[i] = g.load(at(sources[i], 0), k, laneFor(k, size))
+				g.add(sources[i], steps[i])
+			}
+			g.prefetch(at(ahead, 0), 1)
+			g.add(ahead, aheadStep)
+			return e.f(g, append(x, fixed...))
+		}
+		if !e.heavy {
+			g.repeat(left, 2*lanes, func() {
+				first, second := compute(), compute()
+				g.put(at(dst, 0), first, e.result)
+				g.put(at(dst, lanes*e.result.size), second, e.result)
+				g.add(dst, 2*lanes*e.result.size)
+			})
+		}
+		g.eachVector(left, lanes, func() {
+			g.putUpTo(dst, compute(), e.result, left)
+			g.add(dst, lanes*e.result.size)
+		})
+		g.advance("dst", g.field(s, rowStride))
+		for i := range sources {
+			g.advance(sourceNames[i], g.field(s, rowStride+1+i))
+		}
+	})
+}
+
+// normalizers defines the last pass of a layer normalisation.
+func (g *generator) normalizers() {
+	const signature = "dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr"
+	for _, k := range []kind{f32, f64} {
+		g.routine(fmt.Sprintf("Normalizers[backend.%s]", k.name), "normalize"+k.name, signature, func() {
+			g.eachElement(elementwise{result: k, sources: []kind{k, k, k}, perRow: []string{"centre", "scale"}, f: func(g *generator, x []vector) vector {
+				return g.do("FMA", g.do("Mul", g.do("Sub", x[0], x[3]), x[4]), x[1], x[2])
+			}})
+		})
+	}
 }
 
 // eachVector runs body for each vector of count elements, of which the last may be a part.
@@ -166,6 +189,7 @@ func (g *generator) maps() {
 	define("Le", boolean, u32, u32)
 	define("Select", u8, boolean, u8, u8)
 	define("Select", bf16, boolean, bf16, bf16)
+	g.normalizers()
 	g.casts()
 	g.functions()
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 	"strings"
 )
@@ -10,9 +11,12 @@ const chains = 4
 
 func (g *generator) reductions() {
 	for _, k := range []kind{f32, f64, i32, i64} {
-		reductions := []reduction{{"ReduceSum", "Add", k, 1}, {"ReduceMin", "Min", k, 1}, {"ReduceMax", "Max", k, 1}}
+		reductions := []reduction{{"ReduceSum", "Add", k, 1, false}, {"ReduceMin", "Min", k, 1, false}, {"ReduceMax", "Max", k, 1, false}}
 		if k.float {
-			reductions = append(reductions, reduction{"Mul", "Add", k, 2})
+			reductions = append(reductions, reduction{"Mul", "Add", k, 2, false})
+			g.routine(fmt.Sprintf("Deviations[backend.%s]", k.name), "deviations"+k.name, mapSignature, func() {
+				g.across(reduction{op: "Add", kind: k, sources: 1, centred: true})
+			})
 		}
 		for _, r := range reductions {
 			name := strings.ToLower(strings.TrimPrefix(r.name, "Reduce")) + k.name
@@ -27,12 +31,14 @@ type reduction struct {
 	name, op string
 	kind
 	sources int
+	centred bool // whether it takes the squares of the elements' distances from b, which has one for each row
 }
 
 // A cursor is where a reduction reads each source, and where it prefetches.
 type cursor struct {
 	sources     []word
 	ahead, pace word
+	centre      vector
 }
 
 func (g *generator) newCursor(s word) cursor {
@@ -44,6 +50,9 @@ func (g *generator) from(c cursor, r reduction) cursor {
 	for _, name := range sourceNames[:r.sources] {
 		c.sources = append(c.sources, g.param(name))
 	}
+	if r.centred {
+		c.centre = g.splat(at(g.param("b"), 0), r.kind)
+	}
 	return c
 }
 
@@ -52,6 +61,10 @@ func (g *generator) term(r reduction, c cursor, i int) vector {
 	g.prefetch(at(c.ahead, 0), 1)
 	g.add(c.ahead, c.pace)
 	v := g.load(at(c.sources[0], i*g.width()), r.kind, r.kind)
+	if r.centred {
+		v = g.do("Sub", v, c.centre)
+		return g.do("Mul", v, v)
+	}
 	for _, p := range c.sources[1:] {
 		v = g.do("Mul", v, g.load(at(p, i*g.width()), r.kind, r.kind))
 	}
@@ -114,6 +127,9 @@ func (g *generator) across(r reduction) {
 		g.add(dst, g.field(s, rowStride))
 		for i, name := range sourceNames[:r.sources] {
 			g.advance(name, g.field(s, rowStride+1+i))
+		}
+		if r.centred {
+			g.advance("b", g.field(s, rowStride+2))
 		}
 	})
 }
