@@ -61,7 +61,7 @@ func (w *walk) draft() *draft {
 // finish returns the graph with each call replaced by its body.
 func (d *draft) finish() *graph.Graph {
 	g := *d.Graph
-	g.Nodes = make([]graph.Node, 0, len(d.Nodes))
+	g.Nodes = make([]graph.Node, 0, len(d.Nodes)+8*len(d.calls))
 	ids := make([]graph.ID, len(d.Nodes))
 	for old, n := range d.Nodes {
 		n.In = graph.Rename(n.In, ids)

@@ -53,8 +53,9 @@ func (c *Compiler) Compile(g *graph.Graph) (*Plan, error) {
 	g = simplify(g, c.Literal)
 	tasks := c.lower(g)
 	groups := fuse(tasks, c.limits())
+	e := newEmitter()
 	for _, group := range groups {
-		group.step = emit(group)
+		group.step = e.emit(group)
 	}
 	return c.link(schedule(groups, c.Literal), g.Scalars)
 }

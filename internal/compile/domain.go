@@ -70,6 +70,9 @@ func refine(d, e domain, perRow bool) (domain, bool) {
 // project returns a, an access of t, over d, which splits t's axes. With perRow, t covers only the
 // rows of d.
 func (d domain) project(t *task, a access, perRow bool) access {
+	if !perRow && len(d) == len(t.axes) { // Nothing is split.
+		return a
+	}
 	sizes := d.sizes()
 	for i, axis := range d {
 		if perRow && axis.Reduced {

@@ -27,7 +27,7 @@ func (a arg) fills(l *backend.Loop) bool {
 }
 
 // emit writes a group as a kernel.
-func emit(g *group) *step {
+func (e *emitter) emit(g *group) *step {
 	s := &step{}
 	if h := g.head; h != nil {
 		s.kernel = h.kernel
@@ -38,7 +38,7 @@ func emit(g *group) *step {
 			return s
 		}
 	}
-	e := emitter{loop: &backend.Loop{Axes: g.axes}, known: map[backend.Instr]int{}, values: map[*array]int{}}
+	e.start(g.axes)
 	s.loop, s.kernel = e.loop, e.loop
 	if h := g.head; h != nil {
 		result := h.writes[0].array
@@ -54,7 +54,11 @@ func emit(g *group) *step {
 			e.add(backend.Instr{Op: backend.Store, Type: dest.array.dtype, Args: [3]int{e.results[t]}, Index: index})
 		}
 	}
-	s.args = append(s.args, e.args...)
+	s.args, e.loop.Body = append(s.args, e.args...), slices.Clone(e.body)
+	e.loop.Args = make([]backend.Operand, len(e.args))
+	for i, a := range e.args {
+		e.loop.Args[i] = a.operand(len(g.axes))
+	}
 	return s
 }
 
@@ -63,20 +67,34 @@ func (g *group) exports(a *array) bool {
 	return a.slot != temporary || slices.ContainsFunc(a.readers, func(t *task) bool { return t.group != g })
 }
 
-// An emitter writes the body of a loop, each distinct instruction once.
+// An emitter writes the bodies of loops, each distinct instruction once. It keeps its tables from one
+// to the next, since an unrolled sequence has thousands.
 type emitter struct {
 	loop    *backend.Loop
+	body    []backend.Instr
 	args    []arg
 	known   map[backend.Instr]int
 	values  map[*array]int // the instruction that has what the loop writes to an array
 	results map[*task]int
+	done    map[*expr]int // within one task
+}
+
+func newEmitter() *emitter {
+	return &emitter{known: map[backend.Instr]int{}, values: map[*array]int{}, results: map[*task]int{}, done: map[*expr]int{}}
+}
+
+func (e *emitter) start(axes domain) {
+	e.loop, e.body, e.args = &backend.Loop{Axes: axes}, e.body[:0], e.args[:0]
+	clear(e.known)
+	clear(e.values)
+	clear(e.results)
 }
 
 func (e *emitter) add(in backend.Instr) int {
 	v, ok := e.known[in]
 	if !ok {
-		v = len(e.loop.Body)
-		e.loop.Body, e.known[in] = append(e.loop.Body, in), v
+		v = len(e.body)
+		e.body, e.known[in] = append(e.body, in), v
 	}
 	return v
 }
@@ -84,17 +102,16 @@ func (e *emitter) add(in backend.Instr) int {
 func (e *emitter) operand(a arg) int {
 	i := slices.IndexFunc(e.args, func(b arg) bool { return a.array == b.array && a.same(b.access) })
 	if i < 0 {
-		i = len(e.args)
-		e.args, e.loop.Args = append(e.args, a), append(e.loop.Args, a.operand(len(e.loop.Axes)))
+		i, e.args = len(e.args), append(e.args, a)
 	}
 	return i
 }
 
 func (e *emitter) task(t *task) {
-	done := map[*expr]int{}
+	clear(e.done)
 	var value func(x *expr) int
 	value = func(x *expr) int {
-		v, ok := done[x]
+		v, ok := e.done[x]
 		if !ok {
 			in := backend.Instr{Op: x.op, Type: x.dtype, Bits: x.bits}
 			for i, arg := range x.inputs() {
@@ -103,16 +120,13 @@ func (e *emitter) task(t *task) {
 			if v, ok = e.values[x.array]; !ok {
 				v = e.instruction(in, t, x)
 			}
-			done[x] = v
+			e.done[x] = v
 		}
 		return v
 	}
 	v := value(t.expr)
 	if t.reduce != 0 {
 		v = e.add(backend.Instr{Op: t.reduce, Type: t.expr.dtype, Args: [3]int{v}})
-	}
-	if e.results == nil {
-		e.results = map[*task]int{}
 	}
 	e.results[t], e.values[t.writes[0].array] = v, v
 	if t.repeats != nil {
@@ -217,7 +231,7 @@ func copyStep(dst, src *array) *step {
 	shape, order := axes.sizes(), rowMajor(len(axes))
 	t := &task{axes: axes, writes: []access{dense(dst, shape, order)}}
 	t.expr = &expr{op: backend.Load, dtype: src.dtype, access: dense(src, shape, order)}
-	return emit(&group{tasks: []*task{t}, axes: axes})
+	return newEmitter().emit(&group{tasks: []*task{t}, axes: axes})
 }
 
 // isCopy reports whether s does nothing but copy its first argument to its second, element for element.

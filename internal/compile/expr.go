@@ -2,7 +2,7 @@ package compile
 
 import (
 	"cmp"
-	"encoding/binary"
+	"hash/maphash"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -23,7 +23,8 @@ type expr struct {
 
 	uniform bool // whether it is the same at every point
 
-	visited   int // the number of the last traversal that saw it
+	alike     *expr // the one before it with the same hash
+	visited   int   // the number of the last traversal that saw it
 	rewritten *expr
 }
 
@@ -33,39 +34,47 @@ func (e *expr) hasAccess() bool { return e.array != nil || e.op == backend.Coord
 
 // exprs makes and traverses expressions.
 type exprs struct {
-	known     map[exprKey]*expr
+	known     map[uint64]*expr // the latest with each hash
 	traversal int
+	listed    []access
 }
 
+// An exprKey is an expr but for its strides.
 type exprKey struct {
-	op      backend.Op
-	dtype   backend.DType
-	args    [3]*expr
-	bits    uint64
-	array   *array
-	address string
+	args                        [3]*expr
+	array                       *array
+	bits                        uint64
+	offset, indexStride, extent int
+	op                          backend.Op
+	dtype                       backend.DType
 }
+
+func (e *expr) key() exprKey {
+	return exprKey{e.args, e.array, e.bits, e.offset, e.indexStride, e.extent, e.op, e.dtype}
+}
+
+var exprSeed = maphash.MakeSeed()
 
 func (x *exprs) intern(e expr) *expr {
 	if !slices.ContainsFunc(e.strides, func(stride int) bool { return stride != 0 }) {
 		e.strides = nil
 	}
-	key := exprKey{op: e.op, dtype: e.dtype, args: e.args, bits: e.bits, array: e.array}
-	if e.hasAccess() {
-		address := make([]byte, 0, 64)
-		for _, n := range append([]int{e.offset, e.indexStride, e.extent}, e.strides...) {
-			address = binary.AppendVarint(address, int64(n))
+	key := e.key()
+	hash := maphash.Comparable(exprSeed, key)
+	for _, stride := range e.strides {
+		hash = 31*hash + uint64(stride)
+	}
+	latest := x.known[hash]
+	for known := latest; known != nil; known = known.alike {
+		if known.key() == key && slices.Equal(known.strides, e.strides) {
+			return known
 		}
-		key.address = string(address)
 	}
-	if known := x.known[key]; known != nil {
-		return known
-	}
-	made := &expr{op: e.op, dtype: e.dtype, args: e.args, bits: e.bits, access: e.access, uniform: e.strides == nil}
+	made := &expr{op: e.op, dtype: e.dtype, args: e.args, bits: e.bits, access: e.access, uniform: e.strides == nil, alike: latest}
 	for _, arg := range made.inputs() {
 		made.uniform = made.uniform && arg.uniform
 	}
-	x.known[key] = made
+	x.known[hash] = made
 	return made
 }
 
@@ -115,13 +124,15 @@ func (x *exprs) each(f func(*expr), roots ...*expr) {
 	}
 }
 
-// accesses returns those of e's parts.
-func (x *exprs) accesses(e *expr) (all []access) {
+// accesses returns those of e's parts, in a slice that the next call overwrites.
+func (x *exprs) accesses(e *expr) []access {
+	all := x.listed[:0]
 	x.each(func(e *expr) {
 		if e.hasAccess() {
 			all = append(all, e.access)
 		}
 	}, e)
+	x.listed = all
 	return all
 }
 

@@ -19,9 +19,9 @@ type pair struct {
 	size int // of the larger
 }
 
-func pairs(tasks []*task) (all []pair) {
+func pairs(tasks []*task) []pair {
 	const siblings = 4 // how many earlier readers of an array are tried
-	readers := map[*array][]*task{}
+	all, readers := make([]pair, 0, 2*siblings*len(tasks)), map[*array][]*task{}
 	for _, t := range tasks {
 		if !t.group.isLoop() {
 			continue
@@ -94,10 +94,13 @@ func (lim limits) mergeLoops(g, h *group) {
 	if !perRow && !g.axes.byRows() && !h.axes.reduces() && h.axes.size() <= cachedElements && h.followsProduct() {
 		return
 	}
+	if !separable(g, h) {
+		return
+	}
 	axes, ok := refine(g.axes, h.axes, perRow)
 	tasks := slices.Concat(g.tasks, h.tasks)
 	isPerRow := func(t *task) bool { return t.perRow || perRow && t.group == h }
-	if !ok || !separable(g, h) || !lim.fit(tasks, axes, isPerRow) {
+	if !ok || !lim.fit(tasks, axes, isPerRow) {
 		return
 	}
 	passes := false
@@ -136,14 +139,14 @@ func (g *group) followsProduct() bool {
 // fit reports whether a loop of the tasks over axes would be within the limits, if it stored all
 // that they write.
 func (lim limits) fit(tasks []*task, axes domain, isPerRow func(*task) bool) bool {
-	work := 0
+	work, operands := 0, len(tasks)
 	for _, t := range tasks {
-		work += t.work
+		work, operands = work+t.work, operands+len(t.reads)
 	}
-	if work > lim.instructions {
-		return false
+	if work > lim.instructions || operands <= lim.operands { // It does not matter, then, which reads are shared.
+		return work <= lim.instructions
 	}
-	var reads []access
+	reads := make([]access, 0, 64)
 	for _, t := range tasks {
 		for _, r := range t.reads {
 			if w := r.array.writers; len(w) == 1 && slices.Contains(tasks, w[0]) {

@@ -86,8 +86,8 @@ func separable(g, h *group) bool {
 	if g.level > h.level {
 		g, h = h, g
 	}
-	budget := 256
-	seen := []*group{g}
+	const farthest = 256
+	budget, seen := farthest, append(make([]*group, 0, farthest+1), g)
 	defer func() {
 		for _, x := range seen {
 			x.visited = nil

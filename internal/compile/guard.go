@@ -15,7 +15,7 @@ func guard(g *graph.Graph) *graph.Graph {
 	if len(g.Faults) == 0 {
 		return g
 	}
-	var b builder
+	b := builder{nodes: make([]graph.Node, 0, len(g.Nodes)+len(g.Outputs)+len(g.Faults)+2)}
 	ids := make([]graph.ID, len(g.Nodes))
 	apply := func(op backend.Op, dtype backend.DType, shape []int, in ...graph.ID) graph.ID {
 		return b.append(graph.Node{Kind: graph.Map, Op: op, DType: dtype, Shape: shape, In: in})

@@ -43,15 +43,15 @@ type kernelEntry struct {
 
 // acquire returns the entry for a kernel that the backend or the fallback runs, to be released.
 func (c *kernelCache) acquire(k backend.Kernel) (*kernelEntry, error) {
-	key := string(appendKernel(nil, k))
+	key := appendKernel(make([]byte, 0, 1024), k)
 	c.mu.Lock()
-	e := c.entries[key]
+	e := c.entries[string(key)]
 	if e == nil {
 		if c.entries == nil {
 			c.entries = map[string]*kernelEntry{}
 		}
-		e = &kernelEntry{key: key, kernel: k}
-		c.entries[key] = e
+		e = &kernelEntry{key: string(key), kernel: k}
+		c.entries[e.key] = e
 	}
 	if e.users++; e.idle != nil {
 		c.idle.Remove(e.idle)

@@ -37,7 +37,7 @@ type lowering struct {
 
 func (c *Compiler) newLowering(g *graph.Graph) *lowering {
 	return &lowering{
-		Compiler: c, exprs: exprs{known: map[exprKey]*expr{}}, graph: g, demands: demands(g),
+		Compiler: c, exprs: exprs{known: make(map[uint64]*expr, len(g.Nodes))}, graph: g, demands: demands(g),
 		values: make([]*expr, len(g.Nodes)), results: map[graph.ID][]access{}, stored: map[*expr]storedExpr{},
 		inputs: map[int]*array{}, scalars: map[backend.DType]*array{},
 	}

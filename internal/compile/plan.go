@@ -36,7 +36,7 @@ type Step struct {
 
 // link compiles the steps' kernels and gives their arrays memory.
 func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
-	p := &Plan{compiler: c}
+	p := &Plan{compiler: c, Steps: make([]Step, 0, len(steps))}
 	temporaries := newSpace(c.info.MaxBuffer, 8*scalarCount)
 	for _, s := range steps {
 		s.rebase()
@@ -82,6 +82,7 @@ func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
 	linked, writers := p.Steps[:0], map[*array][]int{}
 	for i, s := range steps {
 		step := p.Steps[i]
+		step.Args = make([]backend.Ref, 0, len(s.args)+min(scratch[i], 1))
 		for _, a := range s.args {
 			step.Args = append(step.Args, ref(a))
 			if !a.written {

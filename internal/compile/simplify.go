@@ -50,7 +50,7 @@ func (b *builder) share(n graph.Node) graph.ID {
 
 // rebuild passes each node of g, with its inputs renamed, to add, and drops what ends up unused.
 func rebuild(g *graph.Graph, add func(b *builder, old graph.ID, n graph.Node) graph.ID) *graph.Graph {
-	b := &builder{known: map[string]graph.ID{}}
+	b := &builder{nodes: make([]graph.Node, 0, len(g.Nodes)), known: map[string]graph.ID{}}
 	ids := make([]graph.ID, len(g.Nodes))
 	for i, n := range g.Nodes {
 		n.In = graph.Rename(n.In, ids)

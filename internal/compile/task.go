@@ -63,7 +63,7 @@ func (l *lowering) loop(e *expr, shape, order []int, reduce backend.Op, dest acc
 		return a
 	}
 	t := &task{axes: axes, expr: l.rewrite(e, merged), reduce: reduce, writes: []access{merged(dest)}}
-	t.reads = slices.DeleteFunc(l.accesses(t.expr), func(a access) bool { return a.array == nil })
+	t.reads = slices.Clone(slices.DeleteFunc(l.accesses(t.expr), func(a access) bool { return a.array == nil }))
 	l.each(func(*expr) { t.work++ }, t.expr)
 	return l.add(t)
 }
