@@ -171,5 +171,9 @@ func AttentionCases(t backend.DType) []Case {
 	add("decoding with a mask", AttentionShape{2, 2, 1, 2, 75, 8, 8}, true, withMask(true, Uniform(0, 2), key, head), withLengths(70, 9))
 	add("decoding with a bias", AttentionShape{1, 2, 2, 11, 75, 16, 16}, false, withMask(false, hiding(0.3, math.Inf(-1)), key, query))
 	add("decoding with a NaN", AttentionShape{1, 1, 1, 3, 200, 16, 16}, false, oneNaN)
+	add("decoding a long cache in groups", AttentionShape{2, 10, 2, 1, 1030, 16, 24}, true, withLengths(1027, 70))
+	add("decoding a long cache with a bias", AttentionShape{1, 4, 1, 1, 1100, 8, 8}, true, withMask(false, hiding(0.3, math.Inf(-1)), key, head))
+	add("continuing a long cache", AttentionShape{2, 2, 1, 19, 1025, 8, 8}, true, withLengths(7, 1000))
+	add("attending to a long sequence", AttentionShape{1, 1, 1, 5, 1025, 80, 128}, false, oneNaN)
 	return cases
 }

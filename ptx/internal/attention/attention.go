@@ -3,9 +3,9 @@
 //
 // The algorithm is written once, in flash.go and gradient.go, over an engine that multiplies tiles
 // (FMA, mma.sync or wgmma) and a feed that brings them in (cp.async or the tensor copy engine).
-// A few queries against many keys have a kernel of their own, in decode.go. Types, head sizes, the
-// size of a group and the kind of mask are part of the source; all other sizes and all strides are
-// parameters.
+// A few queries against many keys divide those among blocks, in decode.go and split.go. Types, head
+// sizes, the size of a group and the kind of mask are part of the source; all other sizes and all
+// strides are parameters.
 package attention
 
 import (
@@ -39,6 +39,12 @@ func Forward(op *backend.Attention, target asm.Target) ([]asm.Program, error) {
 	p := problem{&backend.AttentionGrad{Attention: *op}, target}
 	if err := p.check(); err != nil {
 		return nil, err
+	}
+	if p.splitsKeys() {
+		p := p.stacked()
+		if program, err := p.firstFitting(generators([]plan{p.splitPlan()}, p.split)); err == nil {
+			return program, nil
+		}
 	}
 	var programs []asm.Program
 	for _, plan := range p.decodePlans() {

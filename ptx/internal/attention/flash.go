@@ -200,14 +200,19 @@ func (f *flash) lastFirst(tiles int) asm.Value {
 	return f.Mul(f.Sub(f.Size(tiles-1), f.rank), f.owned())
 }
 
-// forward computes Out and LogSum with a running softmax: when a row's greatest score rises, what
-// has been summed so far is scaled down to match.
-func (f *flash) forward() {
-	tiles := asm.CeilDiv(f.op.Queries, f.owned())
-	f.place(f.op.Heads, tiles, f.op.Keys)
+// A softmax is the unfinished result of a block's queries: for each row the greatest score and the
+// sum of the weights, and the sums of the weighted values.
+type softmax struct {
+	peak, sum []asm.Value
+	out       *fragment
+	spare     asm.Tile // where the queries were
+}
+
+// attend takes the queries from first on through a stream of keys. When a row's greatest score
+// rises, what has been summed so far is scaled down to match.
+func (f *flash) attend(first asm.Value, keys stream) softmax {
 	f.beginPass()
-	first := f.lastFirst(tiles)
-	feed := f.open(f.keyStream(first), max(f.op.Dim, f.op.ValueDim), f.owning(f.q, first, f.queries))
+	feed := f.open(keys, max(f.op.Dim, f.op.ValueDim), f.owning(f.q, first, f.queries))
 
 	out := f.layout(f.op.ValueDim).zeros(f.Kernel)
 	peak := vars(f.Kernel, len(out.rows), minusInf)
@@ -237,14 +242,26 @@ func (f *flash) forward() {
 			f.await(0)
 		})
 	})
-
-	factor := make([]asm.Value, len(peak))
-	for i, down := range out.rows {
-		var logSum asm.Value
-		factor[i], logSum = f.normalise(peak[i], f.foldLanes(f.Add, sum[i], out.rowLanes))
-		at, exists := f.owning(f.logSum, first, f.queries).row(f.Add(out.row, down))
-		f.When(f.Both(exists, f.Eq(out.col, 0)), func() { f.Store(asm.Global.At(at), logSum) })
+	for i := range sum {
+		sum[i] = f.foldLanes(f.Add, sum[i], out.rowLanes)
 	}
-	result := out.mapped(func(i, _ int, v asm.Value) asm.Value { return f.Mul(v, factor[i]) })
-	f.store(result, f.owning(f.out, first, f.queries), q)
+	return softmax{peak, sum, out, q}
+}
+
+// forward computes Out and LogSum.
+func (f *flash) forward() {
+	tiles := asm.CeilDiv(f.op.Queries, f.owned())
+	f.place(f.op.Heads, tiles, f.op.Keys)
+	first := f.lastFirst(tiles)
+	s := f.attend(first, f.keyStream(first))
+
+	factor := make([]asm.Value, len(s.peak))
+	for i, down := range s.out.rows {
+		var logSum asm.Value
+		factor[i], logSum = f.normalise(s.peak[i], s.sum[i])
+		at, exists := f.owning(f.logSum, first, f.queries).row(f.Add(s.out.row, down))
+		f.When(f.Both(exists, f.Eq(s.out.col, 0)), func() { f.Store(asm.Global.At(at), logSum) })
+	}
+	result := s.out.mapped(func(i, _ int, v asm.Value) asm.Value { return f.Mul(v, factor[i]) })
+	f.store(result, f.owning(f.out, first, f.queries), s.spare)
 }

@@ -118,6 +118,20 @@ func (p problem) jointPlans() []plan {
 	return []plan{fma(8, 8, 32)}
 }
 
+// splitPlan is for one tile of queries on the tensor cores.
+func (p problem) splitPlan() plan {
+	if p.engine() == byWarpgroup {
+		return p.wgmma(1, 64, 2, 2)
+	}
+	return mma(16, 64)
+}
+
+// splits returns among how many blocks to divide the keys of a head.
+func (p problem) splits(plan plan) int {
+	const leastSteps, most = 2, 64 // for a block to be worth its start, and the merge to stay short
+	return min(plan.blocks*p.target.Multiprocessors/(p.op.Batch*p.op.Heads), p.op.Keys/plan.step/leastSteps, most)
+}
+
 // Up to alwaysDecode queries the decoder is the only choice, and up to maybeDecode it is one.
 const alwaysDecode, maybeDecode = 4, 16
 
