@@ -158,10 +158,10 @@ var fakeLaunches = map[string]fakeCall{
 		return 0
 	},
 	"cuTensorMapEncodeTiled": func(*fake, []uintptr) uintptr { return resultUnknown }, // not below capability 9.0
-	"cuLaunchKernel": func(f *fake, a []uintptr) uintptr {
-		three := func(a []uintptr) [3]uint32 { return [3]uint32{uint32(a[0]), uint32(a[1]), uint32(a[2])} }
+	"cuLaunchKernelEx": func(f *fake, a []uintptr) uintptr {
+		c := at[cu.LaunchConfig](a[0])
 		return f.enqueue(f.kernel(&cu.Launch{
-			Function: cu.Function(a[0]), Grid: three(a[1:]), Block: three(a[4:]), Shared: uint32(a[7]), Params: at[unsafe.Pointer](a[9]),
+			Function: cu.Function(a[1]), Grid: c.Grid, Block: c.Block, Shared: c.Shared, Params: at[unsafe.Pointer](a[2]),
 		}))
 	},
 

@@ -146,7 +146,7 @@ func (l *launch) queue(d *device, args []cu.Address) error {
 	if err != nil {
 		return err
 	}
-	return d.driver.Launch(d.stream, bound)
+	return d.driver.Launch(d.stream, bound, l.module.waits)
 }
 
 func (l *launch) add(d *device, g cu.Graph, after []vertex, args []cu.Address) (vertex, error) {

@@ -50,6 +50,7 @@ const (
 	captureRelaxed           = 2 // CU_STREAM_CAPTURE_MODE_RELAXED
 	portProgrammatic         = 1 // CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
 	edgeProgrammatic         = 1 // CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+	launchProgrammatic       = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 )
 
 const (
@@ -71,6 +72,23 @@ type Launch struct { // CUDA_KERNEL_NODE_PARAMS_v2
 	_        uintptr         // extra
 	_        uintptr         // kern
 	_        uintptr         // ctx
+}
+
+// A LaunchConfig is the shape of a launch on a stream.
+type LaunchConfig struct { // CUlaunchConfig
+	_          structs.HostLayout
+	Grid       [3]uint32        // gridDimX
+	Block      [3]uint32        // blockDimX
+	Shared     uint32           // sharedMemBytes
+	stream     Stream           // hStream
+	attributes *launchAttribute // attrs
+	count      uint32           // numAttrs
+}
+
+type launchAttribute struct { // CUlaunchAttribute
+	_     structs.HostLayout
+	id    int32     // id
+	value [8]uint64 // value
 }
 
 type edgeData struct { // CUgraphEdgeData

@@ -44,6 +44,7 @@ func TestConstantsAndLayoutsMatchHeaders(t *testing.T) {
 	nameInC := func(n ast.Node) string { return comments[files.Position(n.Pos()).Line] }
 	structs := map[string]reflect.Type{
 		"Launch": reflect.TypeFor[Launch](), "edgeData": reflect.TypeFor[edgeData](), "Algorithm": reflect.TypeFor[Algorithm](),
+		"LaunchConfig": reflect.TypeFor[LaunchConfig](), "launchAttribute": reflect.TypeFor[launchAttribute](),
 	}
 
 	var source strings.Builder

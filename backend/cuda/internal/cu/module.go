@@ -17,7 +17,7 @@ var (
 	moduleUnload      = driverProcs.need("cuModuleUnload", 1)
 	moduleGetFunction = driverProcs.need("cuModuleGetFunction", 3)
 	funcSetAttribute  = driverProcs.need("cuFuncSetAttribute", 3)
-	launchKernel      = driverProcs.need("cuLaunchKernel", 11)
+	launchKernel      = driverProcs.need("cuLaunchKernelEx", 4)
 )
 
 // A Module is compiled code on the device.
@@ -84,11 +84,16 @@ func (d *Driver) AllowShared(f Function, bytes int) error {
 	return d.call(funcSetAttribute, uintptr(f), functionMaxDynamicShared, uintptr(bytes))
 }
 
-// Launch queues a kernel. The driver has copied its parameters on return.
-func (d *Driver) Launch(s Stream, l *Launch) error {
-	return d.call(launchKernel, uintptr(l.Function), uintptr(l.Grid[0]), uintptr(l.Grid[1]), uintptr(l.Grid[2]),
-		uintptr(l.Block[0]), uintptr(l.Block[1]), uintptr(l.Block[2]), uintptr(l.Shared), uintptr(s),
-		uintptr(unsafe.Pointer(l.Params)), 0)
+var startEarly = launchAttribute{id: launchProgrammatic, value: [8]uint64{1}}
+
+// Launch queues a kernel. The driver has copied its parameters on return. An early kernel may start
+// while the one before it runs, as with [Driver.Overlap].
+func (d *Driver) Launch(s Stream, l *Launch, early bool) error {
+	config := &LaunchConfig{Grid: l.Grid, Block: l.Block, Shared: l.Shared, stream: s}
+	if early {
+		config.attributes, config.count = &startEarly, 1
+	}
+	return d.call(launchKernel, uintptr(unsafe.Pointer(config)), uintptr(l.Function), uintptr(unsafe.Pointer(l.Params)), 0)
 }
 
 // MaxParamBytes is the most that the parameters of a kernel may take on every card.
