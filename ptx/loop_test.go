@@ -30,6 +30,15 @@ func TestLoops(t *testing.T) {
 	kerneltest.Run(t, ptxsim.New(smallHopper), kerneltest.LoopCases())
 }
 
+func TestMannersOfLongLoops(t *testing.T) {
+	t.Parallel()
+	target := smallHopper
+	target.Multiprocessors = 1
+	for _, name := range []string{"loop-thick", "loop-late"} {
+		checkPrograms(t, target, kerneltest.LongLoopCases(), func(p ptx.Program) bool { return p.Name == name })
+	}
+}
+
 func TestRandomLoops(t *testing.T) {
 	t.Parallel()
 	targets := []ptx.Target{smallHopper, smallTuring, {Capability: 80, Multiprocessors: 108, SharedBytes: 163 << 10}}

@@ -12,6 +12,11 @@ func TestLoopOps(t *testing.T) { kerneltest.Run(t, openGPU(t), kerneltest.OpCase
 
 func TestLoops(t *testing.T) { kerneltest.Run(t, openGPU(t), kerneltest.LoopCases()) }
 
+func TestGPUMannersOfLongLoops(t *testing.T) {
+	d := openGPU(t)
+	checkAs(t, d, d.target.Capability, 1, slices.Concat(kerneltest.LongLoopCases(), kerneltest.LoopCases()))
+}
+
 func TestRandomLoops(t *testing.T) {
 	var cases []kerneltest.Case
 	for seed := range 100 {

@@ -235,3 +235,8 @@ func LoopCases() []Case {
 		Transpose(backend.I64, 1, 20, 34), Transpose(backend.Bool, 2, 67, 70), Transpose(backend.F64, 1, 17, 35), BatchNorm(backend.F64, 300, 6, 1), MaxPool(backend.BF16, 1, 9, 8, 5), CrossEntropy(backend.F32, 4, 40001),
 		BatchNorm(backend.F32, 1000, 8, 1), rescale(), BatchNorm(backend.BF16, 2003, 64, 1))
 }
+
+// LongLoopCases returns loops for which a device of one multiprocessor has several programs.
+func LongLoopCases() []Case {
+	return []Case{LayerNorm(backend.F32, 27, 640, true), LayerNorm(backend.F32, 9, 2001, false), LayerNormGrad(backend.F32, 19, 768)}
+}

@@ -11,7 +11,11 @@ import (
 // divides the depth among blocks for every other one.
 func EveryTile(kernel backend.Kernel, target asm.Target, first int) ([]asm.Program, error) {
 	return generate(kernel, target, func(p *problem, target asm.Target) (methods []method) {
-		for i, t := range slices.Concat(tilesFor(p, target)...) {
+		tiles := slices.Concat(tilesFor(p, target)...)
+		if slices.Contains(tiles, exactTiles[0]) {
+			tiles = append(tiles, longTiles...)
+		}
+		for i, t := range tiles {
 			t.parts = 1 + (first+i)%2*2
 			methods = append(methods, t)
 		}

@@ -22,6 +22,18 @@ var exactTiles = []tiled{
 	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 2, rate: 92},
 }
 
+// longTiles replace exactTiles in a product that lasts. The others are as fast for a moment, but read
+// more for each sum, and the card then lowers its clock to keep within its power.
+var longTiles = []tiled{
+	{core: wide{asm.F64, 32, 64}, rows: 128, columns: 128, step: 32, stages: 4, slices: 1, blocks: 1, rate: 118},
+	{core: wide{asm.F64, 64, 32}, rows: 128, columns: 64, step: 32, stages: 3, slices: 1, blocks: 2, rate: 116},
+}
+
+// lasts reports whether p takes half a millisecond or more in F32, and can fill large tiles.
+func (p *problem) lasts(target asm.Target) bool {
+	return min(p.m(), p.n()) >= 512 && float64(p.batch*p.m())*float64(p.n()*p.k()) >= float64(target.Multiprocessors<<27)
+}
+
 var tf32Tiles = []tiled{
 	{core: wide{asm.F32, 64, 32}, rows: 128, columns: 128, step: 16, stages: 4, slices: 1, blocks: 2, rate: 350},
 	{core: wide{asm.F32, 32, 32}, rows: 64, columns: 64, step: 16, stages: 4, slices: 1, blocks: 4, rate: 250},
@@ -61,6 +73,8 @@ func tilesFor(p *problem, target asm.Target) [][]tiled {
 		families = [][]tiled{mmaTiles[1:]} // the copies need the registers
 	case target.TF32:
 		families = [][]tiled{tf32Tiles}
+	case target.Capability == 90 && p.lasts(target):
+		families = [][]tiled{fmaTiles, longTiles}
 	case target.Capability == 90: // some cards of which have slow F64
 		families = [][]tiled{fmaTiles, exactTiles}
 	default:

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -18,20 +19,49 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
-// Generate returns the program that runs a loop.
+// Generate returns the programs for a loop: one, or if it is long enough to repay timing them, one
+// for each manner that makes a difference.
 func Generate(l *backend.Loop, target asm.Target) ([]asm.Program, error) {
+	const long = 128 << 10 // bytes for each multiprocessor
 	if err := body.Check(l); err != nil {
 		return nil, err
 	}
-	s := NewSequence("loop", l, target)
-	s.Add(Nest{l, body.Spans(0, len(l.Args))})
-	return s.Programs()
+	n := Nest{l, body.Spans(0, len(l.Args))}
+	var programs []asm.Program
+	for _, m := range manners {
+		s := NewSequence(m.name, l, target)
+		s.manner = m
+		s.Add(n)
+		found, err := s.Programs()
+		if err != nil && programs == nil {
+			return nil, err
+		}
+		same := func(p asm.Program) bool { return reflect.DeepEqual(p.Launches, s.program.Launches) }
+		if !slices.ContainsFunc(programs, same) {
+			programs = append(programs, found...)
+		}
+		if n.traffic() < long*target.Multiprocessors || !n.hasRows() || n.passes() < 2 {
+			break
+		}
+	}
+	return programs, nil
 }
+
+// A manner is how threads hold a row over several passes. More in flight for each thread leaves
+// registers for fewer threads, and which is faster depends on the body and the length of the row.
+type manner struct {
+	name  string
+	thick bool // a thread holds twice the usual vectors
+	early int  // a thread with up to this many points loads what all rows share along with its own
+}
+
+var manners = []manner{{"loop", false, 8}, {"loop-thick", true, 16}, {"loop-late", false, 4}}
 
 // A Sequence is a program under construction.
 type Sequence struct {
 	Target asm.Target
 
+	manner      manner
 	scratchSpan int
 	program     asm.Program
 }
@@ -39,7 +69,7 @@ type Sequence struct {
 // NewSequence starts a program for a kernel.
 func NewSequence(name string, kernel backend.Kernel, target asm.Target) *Sequence {
 	target.Multiprocessors = max(target.Multiprocessors, 1)
-	return &Sequence{Target: target, scratchSpan: len(kernel.Operands()), program: asm.Program{Name: name}}
+	return &Sequence{Target: target, manner: manners[0], scratchSpan: len(kernel.Operands()), program: asm.Program{Name: name}}
 }
 
 // scratch reserves room for n elements, and returns them as an array with the given strides.

@@ -62,7 +62,10 @@ func (s *Sequence) mapShape(n Nest, vectors, width int) (threads, steps int) {
 	if len(n.Body) > 256 {
 		steps = 1
 	}
-	return s.blockSize(vectors), asm.FloorPow2(steps)
+	if threads = s.blockSize(vectors); len(n.Body) > 24 {
+		threads = 128 // a block that computes for long keeps the next from loading
+	}
+	return threads, asm.FloorPow2(steps)
 }
 
 // stackDepth returns how many neighbours on the first axis a thread should take, so as to read only

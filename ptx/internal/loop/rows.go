@@ -47,7 +47,7 @@ func (s *Sequence) rows(n Nest, t tiling) asm.Launch {
 	if t.threads() == 1024 {
 		r.k.MinBlocks = 1 // or the assembler spills registers to fit two
 	}
-	r.fetch()
+	r.fetch(s.manner.early)
 	passes := n.passes()
 	for pass := range passes {
 		var stores []int
@@ -163,7 +163,7 @@ func (r *rowKernel) each(work func(i asm.Value, b *body.Batch)) {
 }
 
 // fetch starts the loads of all that the thread will keep.
-func (r *rowKernel) fetch() {
+func (r *rowKernel) fetch(early int) {
 	switch r.walk {
 	case window:
 		along := []body.Point{make(body.Point, len(r.axes(true)))}
@@ -180,7 +180,7 @@ func (r *rowKernel) fetch() {
 	// What all rows have in common is in the cache, and can wait if registers are scarce.
 	for _, b := range r.kept() {
 		b.Compute(r.find(func(in backend.Instr, stage backend.Stage) bool {
-			return in.Op == backend.Load && stage.Varies && (len(b.Points) <= 8 || r.elements(in.Index) > r.count(true))
+			return in.Op == backend.Load && stage.Varies && (len(b.Points) <= early || r.elements(in.Index) > r.count(true))
 		})...)
 	}
 	inRows := r.stores(true)

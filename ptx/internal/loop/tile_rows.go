@@ -28,7 +28,9 @@ func (s *Sequence) tileRows(n Nest) tiling {
 	// or ragged that the work for each row is what counts.
 	share, limit := most, 256
 	if short := vectors <= warpSize || vectors <= most*warpSize && (t.rowWidth == 1 || t.peeled != nil); passes > 1 && !short {
-		share, limit = most/2, 512
+		if limit = 512; !s.manner.thick {
+			share /= 2
+		}
 	}
 	if rows < s.Target.Multiprocessors {
 		limit = 1024
