@@ -52,6 +52,9 @@ func (b *bench) close() error {
 func (b *bench) test(p property) Result {
 	start, r := time.Now(), Result{Name: p.name}
 	seeds, cases := b.seeds(p), b.cases(p)
+	if p.needs != nil && !p.needs(b.backend.Info()) {
+		cases = 0
+	}
 	for r.Err == nil && r.Cases < cases {
 		b.probe.Refusal = nil
 		if r.Err = p.try(b, trial{r.Cases, seeds.Uint64()>>2 + 1}); r.Err == nil && b.probe.Refusal != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/conformance/internal/judge"
 	"github.com/weft-ml/weft/ops"
 )
@@ -14,6 +15,8 @@ type property struct {
 	cases float64 // at an effort of 1
 	limit int     // how many different cases there are, or 0 if there is no end to them
 	try   func(b *bench, c trial) error
+
+	needs func(backend.Info) bool // if set, other devices get no cases
 }
 
 // A trial identifies one case of a property.
@@ -47,7 +50,7 @@ func properties() []property {
 	graphs("models", 1, style{rounds: 3}, drawModel)
 	graphs("large-graphs", 1, style{sizes: largeSizes, limit: 20000, fill: true}, drawGraph)
 	graphs("large-updates", 1, style{sizes: largeSizes, limit: 12000, fill: true, rounds: 2}, drawUpdates)
-	all = slices.Concat(all, scaleProperties(), kernelProperties())
+	all = slices.Concat(all, fullProperties(), scaleProperties(), kernelProperties())
 	for _, r := range table {
 		single := func(group string, cases int, s style, textures ...texture) {
 			if r.is(central) {

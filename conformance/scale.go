@@ -91,6 +91,28 @@ func expect(what string, x *ops.Tensor, want func(i int) float32) error {
 	return err
 }
 
+// expectNear compares x with a finer result. The terms of x may have been rounded to its type, and that
+// error goes by the size of a whole row.
+func expectNear(what string, x, finer *ops.Tensor) error {
+	got, errGot := ops.ToSlice[float32](x)
+	want, errWant := ops.ToSlice[float32](finer.Cast(ops.F32))
+	if err := errors.Join(errGot, errWant); err != nil {
+		return err
+	}
+	typical := func(values []float32) float64 { return math.Sqrt(dot(values, values) / float64(len(values))) }
+	relative := 2*scalar.Precision(x.DType()).Epsilon + 32*scalar.Precision(ops.F32).Epsilon
+	overall, width := typical(want), graph.Size(x.Shape()[max(len(x.Shape())-1, 0):])
+	for start := 0; start < len(want); start += width {
+		size := typical(want[start:][:width]) + overall
+		for i := start; i < start+width; i++ {
+			if !(math.Abs(float64(got[i]-want[i])) <= relative*(math.Abs(float64(want[i]))+size)) {
+				return fmt.Errorf("%s: element %d of %v%v is %v, want %v", what, i, x.DType(), x.Shape(), got[i], want[i])
+			}
+		}
+	}
+	return nil
+}
+
 // largeProduct checks a·b + bias by Freivalds' method: both sides times a random vector.
 func largeProduct(m maker) error {
 	rows, n, k := 0, 0, 0
@@ -258,21 +280,12 @@ func longAttention(m maker) error {
 	}
 	results, err := attend(all)
 	wanted, errWanted := attend(one)
+	if err := errors.Join(err, errWanted); err != nil {
+		return err
+	}
 	for i, name := range []string{"dq", "dk", "dv", "the result"} {
-		got, errGot := ops.ToSlice[float32](results[i].Select(0, image).Select(0, head))
-		want, errWant := ops.ToSlice[float32](wanted[i])
-		if err := errors.Join(err, errWanted, errGot, errWant); err != nil {
-			return err
-		}
-		// The weights may be rounded to the type, and that error goes by the size of a whole row.
-		relative := 2*scalar.Precision(m.dtype).Epsilon + 32*scalar.Precision(ops.F32).Epsilon
-		overall := math.Sqrt(dot(want, want) / float64(len(want)))
-		for j, w := range want {
-			row := want[j/dim*dim:][:dim]
-			if size := math.Abs(float64(w)) + math.Sqrt(dot(row, row)/float64(dim)) + overall; !(math.Abs(float64(got[j]-w)) <= relative*size) {
-				return fmt.Errorf("attention of %v%v to %d keys, causal %t: element %d of %s for image %d, head %d is %v, want %v",
-					m.dtype, all[0].Shape(), keys, options != nil, j, name, image, head, got[j], w)
-			}
+		if err := expectNear(name, results[i].Select(0, image).Select(0, head), wanted[i]); err != nil {
+			return fmt.Errorf("attention of %v%v to %d keys, causal %t, image %d, head %d: %w", m.dtype, all[0].Shape(), keys, options != nil, image, head, err)
 		}
 	}
 	return nil

@@ -1,0 +1,85 @@
+package cuda
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/conformance"
+	"github.com/weft-ml/weft/internal/bench"
+	"github.com/weft-ml/weft/ops"
+	"github.com/weft-ml/weft/ptx"
+)
+
+// fitted matches the parts of a program's name that follow from the sizes.
+var fitted = regexp.MustCompile(`(-parts| split )\d+|\bdirect-.*`)
+
+// designs names each kernel of a program by its tiling and by how its threads meet.
+func designs(p ptx.Program) (names []string) {
+	tiling := fitted.ReplaceAllString(p.Name, "")
+	for _, l := range p.Launches {
+		kind, _, _ := strings.Cut(l.Entry, "_")
+		name := tiling + ": " + kind
+		for _, feature := range []string{"barrier.cluster", "cp.async"} {
+			if strings.Contains(l.Source, feature) {
+				name += " with " + feature
+			}
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
+// weft check tries the first candidate and the fastest. Another card may find another one fastest, so
+// here each has its turn, and none that a workload could choose may be left out.
+func TestGPUConformanceOfEveryCandidate(t *testing.T) {
+	offered := map[string]string{}
+	var mu sync.Mutex
+	for _, w := range bench.Workloads {
+		d := openGPU(t)
+		dev := ops.NewDevice(compileWith{d, func(k backend.Kernel) (backend.Executable, error) {
+			programs, _ := ptx.Generate(k, d.target)
+			mu.Lock()
+			for _, p := range programs {
+				for _, name := range designs(p) {
+					offered[name] = w.Name
+				}
+			}
+			mu.Unlock()
+			return d.Compile(k)
+		}})
+		must(must(w.Prepare(dev))(t).Step())(t)
+		check(t, dev.Close())
+	}
+
+	const turns = 8
+	t.Run("turn", func(t *testing.T) {
+		for turn := range turns {
+			t.Run(fmt.Sprint(turn), func(t *testing.T) {
+				t.Parallel()
+				d := openGPU(t)
+				inTurn := compileWith{d, func(k backend.Kernel) (backend.Executable, error) {
+					programs, err := ptx.Generate(k, d.target)
+					if err != nil {
+						return nil, err
+					}
+					p := programs[turn%len(programs)]
+					mu.Lock()
+					for _, name := range designs(p) {
+						delete(offered, name)
+					}
+					mu.Unlock()
+					return withProgram(d, p).Compile(k)
+				}}
+				conformance.Run(t, func() (backend.Backend, error) { return inTurn, nil },
+					conformance.Only("^(full|scale|models)/"), conformance.Effort(0.34))
+			})
+		}
+	})
+	for name, workload := range offered {
+		t.Errorf("the suite does not reach %q, which %s may use", name, workload)
+	}
+}
