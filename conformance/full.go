@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -61,6 +62,8 @@ var fullLayers = []struct {
 	{"LayerNorm", ops.BF16, normalised(12432, 768)},
 	{"Standardize", ops.BF16, byChannel(100000, 64)},
 	{"Standardize", ops.BF16, byChannel(8000, 512)},
+	{"SparseAffine", ops.F32, summedRows(10000, 30, 768, 512)},
+	{"SparseAffine", ops.F32, summedRows(8000, 1, 20000, 256)},
 	{"CrossEntropy", ops.BF16, classified(300, 50257)},
 	{"CrossEntropy", ops.F32, classified(300, 50257)},
 }
@@ -193,14 +196,28 @@ func byChannel(pixels, channels int) func(maker) layer {
 	}
 }
 
+// indices returns the maker of a tensor of numbers below n, which are the same on each device.
+func (m maker) indices(n int, shape ...int) func(like *ops.Tensor) *ops.Tensor {
+	data := make([]int32, graph.Size(shape))
+	for i := range data {
+		data[i] = m.Int32N(int32(n))
+	}
+	return func(like *ops.Tensor) *ops.Tensor { return ops.FromSlice(like.Device(), data, shape...) }
+}
+
+func summedRows(batch, active, features, width int) func(maker) layer {
+	return func(m maker) layer {
+		index := m.indices(features, m.about(batch), active)
+		return layer{[][]int{{features, width}, {width}}, func(x []*ops.Tensor) *ops.Tensor {
+			return index(x[0]).SparseAffine(x[0], x[1], nil)
+		}, batch}
+	}
+}
+
 func classified(rows, classes int) func(maker) layer {
 	return func(m maker) layer {
-		labels := make([]int, m.about(rows))
-		for i := range labels {
-			labels[i] = m.IntN(classes)
-		}
-		return layer{shapes: [][]int{{len(labels), classes}}, apply: func(x []*ops.Tensor) *ops.Tensor {
-			return x[0].CrossEntropy(ops.FromSlice(x[0].Device(), labels))
-		}}
+		rows := m.about(rows)
+		labels := m.indices(classes, rows)
+		return layer{shapes: [][]int{{rows, classes}}, apply: func(x []*ops.Tensor) *ops.Tensor { return x[0].CrossEntropy(labels(x[0])) }}
 	}
 }

@@ -14,15 +14,16 @@ import (
 	"github.com/weft-ml/weft/ptx"
 )
 
-// fitted matches the parts of a program's name that follow from the sizes.
-var fitted = regexp.MustCompile(`(-parts| split )\d+|\bdirect-.*`)
+var (
+	fitted    = regexp.MustCompile(`(-parts| split )\d+|\bdirect-.*`)                // what follows from the sizes, in a program's name
+	loopEntry = regexp.MustCompile(`^(map|rows|columns|windows)_.*?(_transposed)?$`) // which also lists operations
+)
 
-// designs names each kernel of a program by its tiling and by how its threads meet.
-func designs(p ptx.Program) (names []string) {
-	tiling := fitted.ReplaceAllString(p.Name, "")
+// designs names the tiling of a program, and each of its kernels with the way that its threads meet.
+func designs(p ptx.Program) []string {
+	names := []string{fitted.ReplaceAllString(p.Name, "")}
 	for _, l := range p.Launches {
-		kind, _, _ := strings.Cut(l.Entry, "_")
-		name := tiling + ": " + kind
+		name := loopEntry.ReplaceAllString(l.Entry, "$1$2")
 		for _, feature := range []string{"barrier.cluster", "cp.async"} {
 			if strings.Contains(l.Source, feature) {
 				name += " with " + feature

@@ -29,9 +29,9 @@ var longTiles = []tiled{
 	{core: wide{asm.F64, 64, 32}, rows: 128, columns: 64, step: 32, stages: 3, slices: 1, blocks: 2, rate: 116},
 }
 
-// lasts reports whether p takes half a millisecond or more in F32, and can fill large tiles.
+// lasts reports whether p takes half a millisecond or more in F32, in tiles that are large and deep.
 func (p *problem) lasts(target asm.Target) bool {
-	return min(p.m(), p.n()) >= 512 && float64(p.batch*p.m())*float64(p.n()*p.k()) >= float64(target.Multiprocessors<<27)
+	return min(p.m(), p.n(), p.k()) >= 1024 && float64(p.batch*p.m())*float64(p.n()*p.k()) >= float64(target.Multiprocessors<<27)
 }
 
 var tf32Tiles = []tiled{
