@@ -12,7 +12,7 @@ linters:
     misspell:
       locale: UK
       mode: restricted
-      ignore-rules: [centered, maximize, minimize, normalize, standardize, synchronize] # exported names
+      ignore-rules: [centered, maximize, minimize, normalize, serialization, standardize, synchronize] # exported names, and those of C
     revive:
       rules:
         - name: exported
