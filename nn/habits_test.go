@@ -301,3 +301,18 @@ func TestBatchNormCountsNoPassThatFailed(t *testing.T) {
 		}
 	}
 }
+
+func TestBatchNormMovesOnceForEachGoroutinesPass(t *testing.T) {
+	rng := oracle.RNG(t)
+	norm := nn.NewBatchNorm1d(rng.Device(), 2)
+	var wg sync.WaitGroup
+	for range 8 {
+		wg.Go(func() {
+			for range 50 {
+				nn.Train(norm).Forward(rng.RandN(ops.F32, 4, 2))
+			}
+		})
+	}
+	wg.Wait()
+	oracle.Is(t, "the count", norm.NumBatchesTracked, 0, 400)
+}

@@ -3,6 +3,7 @@ package nn
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/weft-ml/weft/ops"
 )
@@ -136,6 +137,7 @@ type BatchNorm struct {
 	Mode                    Mode
 
 	spatial int
+	moving  *sync.Mutex // held from reading the statistics to setting them; views share it
 }
 
 // Momentum sets the weight of each batch in the running statistics of a [BatchNorm].
@@ -160,7 +162,7 @@ func newBatchNorm(op string, dev *ops.Device, spatial, channels int, options []O
 		RunningMean:       newVar("running_mean", ops.Zeros(dev, s.dtype, channels), ops.WithoutPrevious()),
 		RunningVar:        newVar("running_var", ops.Ones(dev, s.dtype, channels), ops.WithoutPrevious()),
 		NumBatchesTracked: newVar("num_batches_tracked", ops.Zeros(dev, ops.I64), ops.WithoutPrevious()),
-		Epsilon:           s.epsilon, Momentum: s.momentum, spatial: spatial,
+		Epsilon:           s.epsilon, Momentum: s.momentum, spatial: spatial, moving: new(sync.Mutex),
 	}
 	n.Weight, n.Bias = s.affine(dev, channels)
 	return n
@@ -169,10 +171,13 @@ func newBatchNorm(op string, dev *ops.Device, spatial, channels int, options []O
 // Forward normalises x.
 func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	const op = "BatchNorm"
-	if n.spatial == 1 {
+	switch n.spatial {
+	case 1:
 		wantDim(op, x, 2, 3, "[batch, channels] or [batch, channels, length]")
-	} else {
+	case 2:
 		wantDim(op, x, 4, 4, "[batch, channels, height, width]")
+	default:
+		panic(mistake(op, "the layer must come from NewBatchNorm1d or NewBatchNorm2d"))
 	}
 	channels := n.RunningMean.Shape()[0]
 	if wantSize(op, x, 1, channels); n.Mode.Eval || x.Numel() == 0 {
@@ -185,6 +190,8 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 		panic(mistake(op, fmt.Sprintf("training needs more than one value for each of the %d channels; to predict, use nn.Eval", channels), x))
 	}
 	y, mean, variance := x.Standardize(n.Epsilon, []int{0, 2, 3}[:x.Dim()-1]...)
+	n.moving.Lock()
+	defer n.moving.Unlock()
 	// The count comes with the statistics, so that a pass which cannot move them is not counted.
 	passes := n.NumBatchesTracked.Tensor().Add(1)
 	passes = passes.After(n.track(n.RunningMean, mean), n.track(n.RunningVar, variance.Mul(count/(count-1))))

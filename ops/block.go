@@ -33,6 +33,8 @@ func (v *Var) changeBlock(op string, axis int, start Operand, block *Tensor, add
 		numbers.check(op, block)
 	}
 	from := like.blockStart(op, axis, start, block.shape[axis])
+	v.editing.Lock()
+	defer v.editing.Unlock()
 	old := v.Tensor()
 	if add {
 		block = old.gather(op, axis, old.blockIndex(axis, from, block.shape[axis])).Add(block)

@@ -82,30 +82,54 @@ func (t *Tensor) zerosAlong(axis, size int) *Tensor {
 // isPadding reports whether t is a result of padZeros that is still to be evaluated.
 func isPadding(t *Tensor) bool { return t.name == paddingName && t.value.Load() == nil }
 
+// A piece is the gradient of a stretch of an axis.
+type piece struct {
+	t                *Tensor
+	axis, start, end int
+}
+
+// piecesOf returns what is between the zeros of results of padZeros, in order. Those of the same
+// stretch are added up.
+func piecesOf(parts []*Tensor) []piece {
+	pieces := make([]piece, len(parts))
+	for i, p := range parts {
+		axis := p.attr[0]
+		start := p.in[0].shape[axis]
+		pieces[i] = piece{p.in[1], axis, start, start + p.in[1].shape[axis]}
+	}
+	order := func(p, q piece) int { return cmp.Or(p.axis-q.axis, p.start-q.start, p.end-q.end) }
+	slices.SortStableFunc(pieces, order)
+	distinct := pieces[:0]
+	for _, p := range pieces {
+		if last := len(distinct) - 1; last >= 0 && order(distinct[last], p) == 0 {
+			distinct[last].t = distinct[last].t.Add(p.t)
+		} else {
+			distinct = append(distinct, p)
+		}
+	}
+	return distinct
+}
+
 // addParts returns sum, which may be nil, plus results of padZeros.
 func addParts(sum *Tensor, parts []*Tensor) *Tensor {
-	axisOf := func(p *Tensor) int { return p.attr[0] }
-	startOf := func(p *Tensor) int { return p.in[0].shape[axisOf(p)] }
-	slices.SortStableFunc(parts, func(p, q *Tensor) int {
-		return cmp.Or(cmp.Compare(axisOf(p), axisOf(q)), cmp.Compare(startOf(p), startOf(q)))
-	})
-	for len(parts) > 0 {
-		whole, axis, end := parts[0], axisOf(parts[0]), 0
-		var pieces, overlapping []*Tensor
-		for _, p := range parts {
-			if axisOf(p) != axis || startOf(p) < end {
+	for pieces := piecesOf(parts); len(pieces) > 0; {
+		whole, axis, end := parts[0], pieces[0].axis, 0
+		var row []*Tensor
+		overlapping := pieces[:0]
+		for _, p := range pieces {
+			if p.axis != axis || p.start < end {
 				overlapping = append(overlapping, p)
 				continue
 			}
-			if gap := startOf(p) - end; gap > 0 {
-				pieces = append(pieces, whole.zerosAlong(axis, gap))
+			if p.start > end {
+				row = append(row, whole.zerosAlong(axis, p.start-end))
 			}
-			pieces, end = append(pieces, p.in[1]), startOf(p)+p.in[1].shape[axis]
+			row, end = append(row, p.t), p.end
 		}
 		if gap := whole.shape[axis] - end; gap > 0 {
-			pieces = append(pieces, whole.zerosAlong(axis, gap))
+			row = append(row, whole.zerosAlong(axis, gap))
 		}
-		sum, parts = accumulate(sum, Concat(axis, pieces...)), overlapping
+		sum, pieces = accumulate(sum, Concat(axis, row...)), overlapping
 	}
 	return sum
 }

@@ -247,6 +247,41 @@ func TestLongChainCompilesInLinearWork(t *testing.T) {
 	}
 }
 
+func TestLongSequenceIsJoinedAndCutInLinearWork(t *testing.T) {
+	h := newHabit(t)
+	allocations := func(n int) float64 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		x := ops.Arange(h.dev, ops.F32, 0, 64*n, 1).Reshape(n, 64)
+		h.must(ops.Eval(x))
+		reversed := func(x *ops.Tensor) *ops.Tensor {
+			rows := x.Unbind(0)
+			slices.Reverse(rows)
+			return ops.Stack(0, rows...)
+		}
+		h.equal(reversed(reversed(x)).Sub(x).Abs().Max(), 0)
+		runtime.ReadMemStats(&after)
+		return float64(after.TotalAlloc - before.TotalAlloc)
+	}
+	if short, long := allocations(300), allocations(1200); long > 6*short {
+		t.Errorf("four times the steps allocated %.1f times as much", long/short)
+	}
+}
+
+func TestGradientsOfOneStretchAreAddedBeforeTheyArePadded(t *testing.T) {
+	h := newHabit(t)
+	x, sum := h.vector(make([]float32, 1<<14)...), ops.Zeros(h.dev, ops.F32)
+	for i := range 100 {
+		sum = sum.Add(x.Select(0, 1).Mul(i))
+	}
+	g := autograd.Grad(sum, x)[0]
+	report, err := ops.Explain(g)
+	if h.must(err); report.Arena > 4*x.Numel() {
+		t.Errorf("the gradient takes\n%v", report)
+	}
+	h.equal(g.Narrow(0, 0, 3), 0, 4950, 0)
+}
+
 func TestGoroutinesReadWhileOneWrites(t *testing.T) {
 	h := newHabit(t)
 	w := ops.NewVar(ops.Zeros(h.dev, ops.F32, 8, 8))
@@ -362,4 +397,46 @@ func TestErrOfAVarWithNoValue(t *testing.T) {
 	h.must(v.Err())
 	v.Free()
 	testenv.WantError(t, v.Err(), "after Free")
+}
+
+func TestDetachBeforeAStepIsKeptByIt(t *testing.T) {
+	h := newHabit(t)
+	w := ops.NewVar(h.vector(1, 2), ops.WithoutPrevious())
+	var log []*ops.Tensor
+	before := h.dev.Stats().Evaluations
+	for range 3 {
+		term := h.vector(1, 1).Mul(w).Sum()
+		log = append(log, term.Detach(), term.Detach().Neg())
+		h.descend(w, term.Add(1))
+	}
+	if n := h.dev.Stats().Evaluations - before; n != 3 {
+		t.Errorf("3 steps took %d evaluations", n)
+	}
+	h.equal(ops.Stack(0, log...), 3, -3, 1, -1, -1, 1)
+}
+
+func TestAStepThatFailsSpoilsOnlyWhatIsDetachedFromTheBadData(t *testing.T) {
+	h := newHabit(t)
+	w := ops.NewVar(h.vector(1, 2))
+	state := w.Tensor().Mul(3)
+	picked := state.IndexSelect(0, ops.FromSlice(h.dev, []int{0, 2}))
+	good, bad := state.Detach(), picked.Detach()
+	_ = w.Assign(picked) // A GPU reports the error later.
+	h.equal(good, 3, 6)
+	h.fails(bad, ops.ErrIndex)
+}
+
+func TestGoroutinesChangeBlocksOfOneVar(t *testing.T) {
+	h := newHabit(t)
+	counts := ops.NewVar(h.vector(0, 0))
+	var wg sync.WaitGroup
+	for g := range 8 {
+		wg.Go(func() {
+			for range 50 {
+				counts.AddAt(0, g%2, h.vector(1))
+			}
+		})
+	}
+	wg.Wait()
+	h.equal(counts, 200, 200)
 }

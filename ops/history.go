@@ -61,11 +61,14 @@ func (w *walk) publish(f *fault) {
 		if r.value == nil {
 			continue
 		}
-		if r.value.fault = f; !t.value.CompareAndSwap(nil, r.value) {
+		if !r.sound {
+			r.value.fault = f
+		}
+		if !t.value.CompareAndSwap(nil, r.value) {
 			w.dev.pool.Release(r.value.block) // It was asked for twice, or another goroutine was first.
 			continue
 		}
-		if t.age = age; t.grad == nil {
+		if t.age, t.detached = age, nil; t.grad == nil {
 			t.forget(cutNeedless)
 		}
 		t.spent.Store(false)
@@ -132,22 +135,3 @@ func (w *walk) age() age {
 		oldest.kib + uint32(min(kib, maxHistoryKiB)),
 	}
 }
-
-// Detach returns t's value with no gradient, and with none of t's history once it is evaluated.
-// If t has been evaluated, the two share their memory, and [Tensor.Free] on either frees both.
-//
-// If t comes from Vars by way of a temporary of an earlier evaluation, the result is evaluated now, and
-// so can be read however often they change.
-func (t *Tensor) Detach() *Tensor {
-	out := t.as("Detach", roleDetached, nil)
-	if v := t.value.Load(); v != nil {
-		out.value.Store(v)
-		out.forget(cutNeedless)
-	} else if t.tracked && t.followsTemporary() {
-		t.dev.keep(out)
-	}
-	return out
-}
-
-// stopGradient is Detach within the formula of an operation.
-func (t *Tensor) stopGradient() *Tensor { return t.as(t.name, roleConstant, nil) }

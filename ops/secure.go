@@ -65,13 +65,6 @@ func (t *Tensor) stray() bool {
 	return t.follows(func(x *Tensor) bool { return x.spent.Load() && !x.outlived || x.outlived && beforeUpdate })
 }
 
-// followsTemporary reports whether evaluating t would repeat work that read a Var.
-func (t *Tensor) followsTemporary() bool {
-	t.dev.graph.Lock()
-	defer t.dev.graph.Unlock()
-	return t.cheapToKeep() && t.follows(func(x *Tensor) bool { return x.computed && x.tracked && x.value.Load() == nil })
-}
-
 // follows reports whether t, or one of the nearest tensors that evaluating it would need, is of the kind
 // sought. The caller holds dev.graph.
 func (t *Tensor) follows(sought func(*Tensor) bool) bool {

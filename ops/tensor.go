@@ -40,8 +40,9 @@ type Tensor struct {
 	in       []*Tensor
 	inline   [3]*Tensor // backs in
 	grad     rule
-	version  *version // what it reads, if it is the value of a Var
-	origin   *origin  // set if the device checks for NaN
+	version  *version    // what it reads, if it is the value of a Var
+	origin   *origin     // set if the device checks for NaN
+	detached *detachment // the latest Detach of it, while neither is evaluated
 }
 
 // A role marks a tensor that computes nothing: it has the value of its first input, or of a Var,

@@ -29,6 +29,8 @@ type Var struct {
 	results     []*Tensor // of the last update that wrote this Var first; see [walk.publish]
 	epoch       uint64    // of the last walk that updated it; guarded by dev.graph
 
+	editing sync.Mutex // held from reading the Var to deferring a write of part of it; taken before all others
+
 	mu      sync.Mutex
 	name    string
 	current *version

@@ -35,6 +35,8 @@ type walk struct {
 	reads   []*Tensor // the open reads of Vars that it reached
 	spent   []*Tensor // see [Device.secure]
 	stack   []frame
+
+	detached []*detachment // of the temporaries that depend on a Var that is assigned
 }
 
 // A walked is one node of the graph.
@@ -53,11 +55,13 @@ const (
 	overwritten timing = 1 << iota // on a Var that this request assigns
 	outdated                       // on a Var that has been written since it was read
 	repeated                       // on work that an earlier evaluation did too
+	doubtful                       // on data that is checked, or on a write that a failed check stops
 )
 
 type result struct {
 	tensor *Tensor
 	value  *value
+	sound  bool // whether nobody asked for it, and it is right whatever the checks find
 }
 
 // A write is one Var's change.
@@ -96,7 +100,7 @@ func (w *walk) reset() {
 		dev: w.dev, key: w.key[:0], scalars: w.scalars[:0], edges: w.edges[:0], outputs: w.outputs[:0],
 		faults: w.faults[:0], slots: emptied(w.slots), spans: emptied(w.spans), nodes: emptied(w.nodes),
 		results: emptied(w.results), writes: emptied(w.writes), leaves: emptied(w.leaves),
-		reads: emptied(w.reads), spent: emptied(w.spent), stack: w.stack[:0],
+		reads: emptied(w.reads), spent: emptied(w.spent), stack: w.stack[:0], detached: emptied(w.detached),
 	}
 }
 
@@ -134,7 +138,7 @@ func (w *walk) walk(r request) error {
 		w.visit(a.Value)
 		w.writes = append(w.writes, write{next: &version{owner: a.Var}, value: a.Value.id})
 	}
-	if w.err != nil {
+	if w.keepDetached(); w.err != nil {
 		return w.err
 	}
 	for i := range w.writes {
@@ -229,12 +233,17 @@ func (w *walk) leave(t *Tensor) {
 	switch t.role {
 	case roleChecked:
 		w.faults = append(w.faults, t.in[1].id)
+		w.nodes[t.id].timing |= doubtful
 	case roleWrite:
 		w.writes = append(w.writes, write{next: t.version, value: t.id, deferred: t})
+		w.nodes[t.id].timing |= doubtful
 	case roleDetached:
 		if timing&outdated != 0 { // It may not be computable much longer, so keep it.
-			w.yield(t)
+			w.offer(t)
 		}
+	}
+	if t.detached != nil && timing&overwritten != 0 {
+		w.detached = append(w.detached, t.detached)
 	}
 	t.outlived = t.outlived || timing&overwritten != 0
 	if timing&overwritten != 0 || timing&repeated != 0 && t.cheapToKeep() {
@@ -252,6 +261,9 @@ func (w *walk) compute(t *Tensor) {
 	}
 	if t.computed {
 		entry.timing |= repeated
+	}
+	if t.kind == graph.Scatter || t.kind == graph.Collective {
+		entry.timing |= doubtful
 	}
 	if t.kind == graph.Collective && !w.round.has(t) {
 		w.err = cmp.Or(w.err, errStrayExchange)
@@ -288,8 +300,10 @@ func (w *walk) input(t *Tensor, v *value) graph.ID {
 	v.input = graph.ID(len(w.nodes))
 	w.nodes = append(w.nodes, walked{tensor: t, first: int32(len(w.edges)), slot: int32(slot), kind: graph.Input})
 	w.key = binary.AppendUvarint(n.AppendKey(w.key), uint64(slot))
-	if !w.carried(v) && v.fault.status.epoch != w.epoch {
-		w.faults = append(w.faults, w.input(nil, v.fault.status))
+	if !w.carried(v) {
+		if w.nodes[v.input].timing |= doubtful; v.fault.status.epoch != w.epoch {
+			w.faults = append(w.faults, w.input(nil, v.fault.status))
+		}
 	}
 	return v.input
 }
@@ -309,8 +323,14 @@ func (w *walk) yield(t *Tensor) {
 		return
 	}
 	v := &value{size: t.bytes()}
-	w.results = append(w.results, result{t, v})
+	w.results = append(w.results, result{tensor: t, value: v})
 	w.output(graph.Output{Node: t.id, Slot: w.slot(v)})
+}
+
+// offer is yield for a result that the request does not ask for, and whose errors should not spoil it.
+func (w *walk) offer(t *Tensor) {
+	w.yield(t)
+	w.results[len(w.results)-1].sound = w.nodes[t.id].timing&doubtful == 0
 }
 
 // store adds the outputs that make a write.

@@ -174,6 +174,20 @@ func TestLossScaling(t *testing.T) {
 	step(opt, 1, -4, 1<<15)
 }
 
+func TestNoRuleMakesANaNOfItsOwn(t *testing.T) {
+	dev := ops.NewDevice(cpu.New(), ops.NaNCheck())
+	defer dev.Close()
+	w := ops.NewVar(ops.Zeros(dev, ops.F32, 2, 2))
+	for _, opt := range []*optim.Optimizer{
+		optim.NewSGD(w, 1, optim.ClipNorm(1)), optim.NewAdam(w, 1), optim.NewRAdam(w, 1), optim.NewRAdam(w, 1, optim.Betas(0, 0.6)),
+		optim.NewRMSprop(w, 1, optim.Centered()), optim.NewAdagrad(w, 1), optim.NewAdadelta(w, 1), optim.NewLion(w, 1), optim.NewMuon(w, 1),
+	} {
+		for range 4 {
+			testenv.Must(t, opt.Minimize(w.Tensor().Square().Sum()))
+		}
+	}
+}
+
 func TestEMA(t *testing.T) {
 	dev := oracle.RNG(t).Device()
 	m := nn.NewBatchNorm1d(dev, 1)

@@ -95,8 +95,10 @@ func radam(u *update) {
 		left := t.Mul(math.Log(u.beta2)).Exp()
 		correction := left.Neg().Add(1)
 		rho := t.Mul(left).Div(correction).Mul(-2).Add(limit)
+		tractable := rho.Gt(5)
+		rho, limit = rho.Maximum(5), max(limit, 5) // Where it is not, this keeps a NaN from ops.NaNCheck.
 		square := rho.Sub(4).Mul(rho.Sub(2)).Div(rho).Mul(correction).Mul(limit / ((limit - 4) * (limit - 2)))
-		return ops.Where(rho.Gt(5), square.Sqrt(), 0).Cast(u.dtype)
+		return ops.Where(tractable, square.Sqrt(), 0).Cast(u.dtype)
 	})
 	m, v := u.moments()
 	u.delta = ops.Where(rectifier.Gt(u.number("zero", 0)), m.Mul(rectifier).Div(u.root(v)), m)
