@@ -42,7 +42,7 @@ type Info struct {
 
 	Memory      int // bytes of memory on the device
 	MaxBuffer   int // bytes in one Buffer, and so in one tensor
-	MaxOperands int // operands of one Loop
+	MaxOperands int // operands of one Loop; at least 5
 
 	// Synchronous says that all work is done when its call returns, so that calls from several
 	// goroutines, on memory that none of the others writes, may run side by side.

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"strconv"
 	"time"
 )
 
@@ -49,7 +50,11 @@ const (
 
 // String returns the exchange's name in lower case, such as "all-gather".
 func (e Exchange) String() string {
-	return [...]string{"all-sum", "all-max", "all-min", "broadcast", "all-gather"}[e]
+	names := [...]string{"all-sum", "all-max", "all-min", "broadcast", "all-gather"}
+	if int(e) >= len(names) {
+		return "Exchange(" + strconv.Itoa(int(e)) + ")"
+	}
+	return names[e]
 }
 
 // A Joiner is a Backend with a way of its own to reach its like in other processes.

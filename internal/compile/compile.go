@@ -5,6 +5,7 @@
 //	simplify   folds constants, shares equal nodes, drops dead ones, and makes writes depend on checks
 //	demand     finds what the users of each node need of it
 //	lower      turns views into strides and elementwise work into expressions, and decides what is stored
+//	join       puts a copy between the many writers and the many readers of an array
 //	fuse       gathers the resulting tasks into groups, one for each kernel
 //	recompute  repeats cheap tasks in later groups, where that saves memory or traffic
 //	emit       writes each group as a backend.Kernel
@@ -45,7 +46,7 @@ func New(b backend.Backend, options Options) *Compiler {
 	return c
 }
 
-// Close frees the kernels that no plan uses. Compile fails afterwards.
+// Close frees all kernels. Compile fails afterwards, and no plan may run.
 func (c *Compiler) Close() { c.kernels.close() }
 
 // Compile makes the plan for g.

@@ -198,6 +198,44 @@ func TestRandomGraphsUnderOtherLimits(t *testing.T) {
 	t.Run("8 operands", func(t *testing.T) { run(t, picky{operands: 8}) })
 }
 
+func TestGathersOfGathersKeepToTheLimitOnOperands(t *testing.T) {
+	dev, _ := newDevice(t, picky{Backend: cpu.Reference(), operands: 5})
+	in := func(values ...int32) *ops.Tensor { return ops.FromSlice(dev, values) }
+	i := in(0, 1, 2).Minimum(in(2, 2, 2)).Maximum(in(0, 0, 0))
+	for range 4 {
+		i = in(1, 2, 0).IndexSelect(0, i)
+	}
+	if got, err := ops.ToSlice[int32](i); err != nil || !slices.Equal(got, []int32{1, 2, 0}) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+// As between two layers of a recurrent network.
+func TestStackedStepsTakenApartCompileInLinearTime(t *testing.T) {
+	const steps = 300
+	dev, _ := newDevice(t, cpu.New())
+	runningSums := func(x *ops.Tensor) *ops.Tensor {
+		h, one := ops.Zeros(dev, ops.F64, 2, 2), ops.FromSlice(dev, []float64{1, 0, 0, 1}, 2, 2)
+		var all []*ops.Tensor
+		for _, step := range x.Unbind(0) {
+			h = h.MatMul(one).Add(step)
+			all = append(all, h)
+		}
+		return ops.Stack(0, all...)
+	}
+	y := runningSums(runningSums(ops.Ones(dev, ops.F64, steps, 2, 2)))
+	if _, r := kinds(t, y); strings.Count(r.Graphviz(), "->") > 10*steps {
+		t.Errorf("%d kernels wait for others %d times", len(r.Kernels), strings.Count(r.Graphviz(), "->"))
+	}
+	got, err := ops.ToSlice[float64](y)
+	testenv.Must(t, err)
+	for i, sum := range got {
+		if n := i/4 + 1; sum != float64(n*(n+1)/2) {
+			t.Fatalf("step %d gives %v", n, sum)
+		}
+	}
+}
+
 func TestDeclinedKernels(t *testing.T) {
 	product := func(t *testing.T, declines func(backend.Kernel) bool, options ...ops.DeviceOption) (*ops.Device, *ops.Tensor) {
 		dev, _ := newDevice(t, picky{Backend: cpu.Reference(), declines: declines}, options...)

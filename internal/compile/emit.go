@@ -12,7 +12,8 @@ type step struct {
 	kernel backend.Kernel
 	args   []arg // one for each of the kernel's operands
 
-	loop *backend.Loop // the kernel or its tail, or nil; its operands are the last of args
+	loop  *backend.Loop // the kernel or its tail, or nil; its operands are the last of args
+	joins bool          // see task
 }
 
 type arg struct {
@@ -47,6 +48,7 @@ func (e *emitter) emit(g *group) *step {
 	}
 	for _, t := range g.tasks {
 		e.task(t)
+		s.joins = s.joins || t.joins
 	}
 	for _, t := range g.tasks {
 		if dest := t.writes[0]; g.exports(dest.array) {

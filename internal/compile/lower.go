@@ -51,7 +51,7 @@ func (c *Compiler) lower(g *graph.Graph) []*task {
 	for _, o := range g.Outputs {
 		l.output(o)
 	}
-	return l.forward(live(l.tasks))
+	return l.forward(live(l.join()))
 }
 
 func (l *lowering) shape(id graph.ID) []int { return l.graph.Nodes[id].Shape }
@@ -133,13 +133,16 @@ func (l *lowering) expression(id graph.ID, n graph.Node) *expr {
 	}
 }
 
+// room returns how many operands the inputs of an expression may have. The other half of a loop's
+// are left for what it may fuse with.
+func (l *lowering) room() int { return max(l.limits().operands/2, 3) }
+
 func (l *lowering) mapped(n graph.Node) *expr {
 	args := make([]*expr, len(n.In))
 	for i, in := range n.In {
 		args[i] = l.broadcast(in, n.Shape)
 	}
-	// Half of a loop's operands are left for what this may fuse with.
-	for i, room := 0, max(l.limits().operands/2, 3); i < len(args) && l.cost(n.Shape, args...).operands > room; i++ {
+	for i := 0; i < len(args) && l.cost(n.Shape, args...).operands > l.room(); i++ {
 		if l.cost(n.Shape, args[i]).operands > 1 {
 			l.memory(n.In[i])
 			args[i] = l.broadcast(n.In[i], n.Shape)
@@ -307,6 +310,9 @@ func (l *lowering) volume(id graph.ID) int {
 func (l *lowering) gather(n graph.Node) *expr {
 	if l.values[n.In[0]] == nil {
 		return l.constant(n.DType, 0)
+	}
+	if l.cost(n.Shape, l.values[n.In[1]]).operands > l.room() {
+		l.memory(n.In[1])
 	}
 	source := indexed(l.memory(n.In[0]), l.shape(n.In[0]), n.Attr[0])
 	return l.intern(expr{op: backend.Gather, dtype: n.DType, args: [3]*expr{l.values[n.In[1]]}, access: source})

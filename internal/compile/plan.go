@@ -91,7 +91,8 @@ func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
 		}
 		slices.Sort(step.Inputs)
 		step.Inputs = slices.Compact(step.Inputs)
-		if s.isCopy() && step.Args[0].Binding == step.Args[1].Binding && step.Args[0].Offset == step.Args[1].Offset {
+		inPlace := s.isCopy() && step.Args[0].Binding == step.Args[1].Binding && step.Args[0].Offset == step.Args[1].Offset
+		if inPlace && !s.joins {
 			c.kernels.release(step.entry)
 			writers[s.args[1].array] = step.Inputs
 			continue

@@ -15,6 +15,7 @@ type task struct {
 	writes []access
 	after  *task // must come first, though none of reads says so
 	alone  bool  // not to be fused
+	joins  bool  // whether it is a copy that others wait for, and so stays even if it moves nothing
 	group  *group
 
 	kernel backend.Kernel
