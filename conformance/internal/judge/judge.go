@@ -99,7 +99,12 @@ func (j *Judge) Decide(t Trial) error {
 	}
 	acquit := func(moved []program.Output, reach float64) {
 		suspects = slices.DeleteFunc(suspects, func(s suspect) bool {
-			return explains(t.Got[s.output], t.Want[s.output], centre[s.output], moved[s.output], s.element, reach)
+			got, noisy := t.Got[s.output], moved[s.output]
+			// A lone operation that leapt to NaN or an infinity, or away from one, had just those two results.
+			if j.noise.leapt && !t.Fused && got.DType.IsFloat() && !sameKind(got.Float(s.element), noisy.Float(s.element)) {
+				return false
+			}
+			return explains(got, t.Want[s.output], centre[s.output], noisy, s.element, reach)
 		})
 	}
 	// A run that moves other elements as far is a near miss, as when an index is made of a sum. It counts for less.
@@ -201,6 +206,11 @@ func jumps(got, centre, noisy program.Output, i int) bool {
 }
 
 func finite(x float64) bool { return x-x == 0 }
+
+// sameKind reports whether x and y are both finite, both NaN, or the same infinity.
+func sameKind(x, y float64) bool {
+	return finite(x) && finite(y) || math.IsNaN(x) && math.IsNaN(y) || x == y
+}
 
 func (t Trial) describe(suspects []suspect) error {
 	first, count := suspects[0], 0

@@ -38,15 +38,19 @@ var sums = []struct {
 	}},
 }
 
-// decide judges the claim that f makes got of terms.
 func decide(j *judge.Judge, f func(*ops.Tensor) *ops.Tensor, terms []float32, got float32) error {
+	return j.Decide(claim(f, terms, got))
+}
+
+// claim returns the trial of the claim that f makes got of terms.
+func claim(f func(*ops.Tensor) *ops.Tensor, terms []float32, got float32) judge.Trial {
 	sum := program.Result{Ref: 1, DType: ops.F32}
 	p := program.Program{Rounds: 1, Statements: []program.Statement{
 		{Input: &program.Input{Data: func(int) []byte { return encode(terms...) }}, Results: []program.Result{{DType: ops.F32, Shape: []int{len(terms)}}}},
 		{Call: program.Call{Func: f, Args: []any{program.Ref(0)}}, Results: []program.Result{sum}},
 		program.NewRead(1, false),
 	}}
-	return j.Decide(judge.Trial{Program: p, Got: []program.Output{{Result: sum, Data: encode(got)}}})
+	return judge.Trial{Program: p, Got: []program.Output{{Result: sum, Data: encode(got)}}}
 }
 
 func TestEqualTermsMayAllRoundOneWay(t *testing.T) {
@@ -97,6 +101,8 @@ func TestOrderMayDecide(t *testing.T) {
 	}{
 		{product, []float32{1e-30, inf, 1e-30}, nan, true},
 		{product, []float32{1e-10, inf, 1e-10}, nan, false},
+		{product, []float32{1e-30, inf, 1e-30}, 0, false},
+		{product, []float32{1e30, 0, 1e30}, 1, false},
 		{product, []float32{1e30, 0, 1e30}, nan, true},
 		{product, []float32{1e10, 0, 1e10}, nan, false},
 		{cancelled, []float32{1, 1e-9, -1}, 0, true},
@@ -108,15 +114,55 @@ func TestOrderMayDecide(t *testing.T) {
 	}
 }
 
+// The image is two ones. The first tap lies in the padding at the first pixel only.
 func TestPaddingMayBeMultiplied(t *testing.T) {
-	j, nan := judge.New(), float32(math.NaN())
+	j, nan, inf := judge.New(), float32(math.NaN()), float32(math.Inf(1))
 	defer j.Close()
-	for channel := range 2 {
+	for _, c := range []struct {
+		channel, pixel int
+		got            float32
+		right          bool
+	}{{0, 0, nan, true}, {0, 0, 2, true}, {0, 0, 3, false}, {0, 0, inf, false}, {0, 1, nan, false}, {0, 1, 2, false}, {1, 0, nan, false}} {
 		f := func(w *ops.Tensor) *ops.Tensor {
-			return ops.Ones(w.Device(), ops.F32, 1, 1).Conv1d(w.Reshape(2, 1, 3), nil, ops.Padding(1)).Select(0, channel).Reshape()
+			y := ops.Ones(w.Device(), ops.F32, 1, 2).Conv1d(w.Reshape(2, 1, 3), nil, ops.Padding(1))
+			return y.Select(0, c.channel).Select(0, c.pixel)
 		}
-		if err := decide(j, f, []float32{nan, 1, 1, 1, 1, 1}, nan); (err == nil) != (channel == 0) {
-			t.Errorf("NaN in channel %d: %v", channel, err)
+		if err := decide(j, f, []float32{inf, 1, 1, 1, 1, 1}, c.got); (err == nil) != c.right {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+// In a graph, only finite terms that overflow leave a sum open.
+func TestAnInfiniteTermDecidesASum(t *testing.T) {
+	j, inf := judge.New(), float32(math.Inf(1))
+	defer j.Close()
+	for _, c := range []struct {
+		terms []float32
+		got   float32
+		right bool
+	}{
+		{[]float32{1, inf, 1}, math.MaxFloat32, false},
+		{[]float32{1, inf, 1}, float32(math.NaN()), false},
+		{[]float32{3e38, 3e38, -3e38}, inf, true},
+	} {
+		trial := claim(func(x *ops.Tensor) *ops.Tensor { return x.Sum() }, c.terms, c.got)
+		trial.Fused = true
+		if err := j.Decide(trial); (err == nil) != c.right {
+			t.Errorf("%v of %v: %v", c.got, c.terms, err)
+		}
+	}
+}
+
+func TestADenormalIsItselfOrZero(t *testing.T) {
+	j := judge.New()
+	defer j.Close()
+	const denormal = 0x1p-140
+	for got, right := range map[float64]bool{math.Log(denormal): true, math.Inf(-1): true, math.Log(0x1p-126): false, math.Inf(1): false} {
+		trial := claim(func(x *ops.Tensor) *ops.Tensor { return x.Log().Reshape() }, []float32{denormal}, float32(got))
+		trial.Flushed = true
+		if err := j.Decide(trial); (err == nil) != right {
+			t.Errorf("%v: %v", got, err)
 		}
 	}
 }

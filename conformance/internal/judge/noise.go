@@ -25,20 +25,24 @@ type noise struct {
 	random         *rand.Rand // nil if there are no errors but from flushing
 	fused, flushed bool       // see Trial
 	halvings       int        // with no random errors: if not negative, sums are rounded, in runs halved this often
+
+	// A leap is a change that is no small error: a denormal is flushed, or a zero meets an infinity.
+	leaps bool // whether this run may make any
+	leapt bool // whether it has
 }
 
 func (n *noise) start(seed uint64, fused, flushed bool) {
-	n.random, n.fused, n.flushed = rand.New(rand.NewPCG(seed, 0)), fused, flushed
+	*n = noise{Backend: n.Backend, random: rand.New(rand.NewPCG(seed, 0)), fused: fused, flushed: flushed, leaps: fused || seed%4 != 3}
 }
 
 // startFlushing has every kernel of arithmetic flush denormals, and make no other error.
-func (n *noise) startFlushing() { n.random, n.fused, n.flushed, n.halvings = nil, false, true, -1 }
+func (n *noise) startFlushing() {
+	*n = noise{Backend: n.Backend, flushed: true, halvings: -1, leaps: true}
+}
 
 // startRounding has long sums rounded at every step, and makes no other error, which would make equal
 // terms differ.
-func (n *noise) startRounding(halvings int) {
-	n.random, n.fused, n.flushed, n.halvings = nil, false, false, halvings
-}
+func (n *noise) startRounding(halvings int) { *n = noise{Backend: n.Backend, halvings: halvings} }
 
 func (n *noise) Compile(k backend.Kernel) (backend.Executable, error) {
 	e, err := n.Backend.Compile(k)
@@ -142,7 +146,7 @@ type noisyKernel struct {
 }
 
 func (k *noisyKernel) Run(args []backend.Span) error {
-	flushes := k.noise.flushed && !k.casts && (k.noise.random == nil || k.noise.random.IntN(2) == 0)
+	flushes := k.noise.flushed && k.noise.leaps && !k.casts && (k.noise.random == nil || k.noise.random.IntN(2) == 0)
 	run := k.Executable.Run
 	if flushes {
 		run = k.runFlushed
@@ -181,21 +185,20 @@ func (k *noisyKernel) Run(args []backend.Span) error {
 			if trials.magnitudes != nil {
 				terms := load(t, trials.magnitudes[i], at)
 				size += scalar.Precision(t.Compute()).Epsilon * min(terms, scalar.Precision(t).Greatest)
-				if k.noise.fused && t != backend.F16 && math.IsInf(terms, 0) { // What overflows depends on the order.
+				// What overflows depends on the order, and an infinity may be a product that is never rounded.
+				if k.noise.fused && t != backend.F16 && (math.IsInf(terms, 0) || k.adds && math.IsNaN(v) && !math.IsNaN(terms)) {
 					v = [...]float64{0, math.NaN()}[k.noise.random.IntN(2)]
 				}
 			}
-			if k.scales && (math.IsInf(v, 0) && load(t, trials.least[i], at) < 2*scalar.Precision(t).Least ||
-				v == 0 && math.IsInf(load(t, trials.greatest[i], at), 0)) {
-				v = [...]float64{v, math.NaN()}[k.noise.random.IntN(2)]
-			}
+			spoiled := trials.spoiled[at] || k.scales && (math.IsInf(v, 0) && load(t, trials.least[i], at) < 2*scalar.Precision(t).Least ||
+				v == 0 && math.IsInf(load(t, trials.greatest[i], at), 0))
 			lost := 0.0
 			if trials.rounded != nil && finite(v-load(t, trials.rounded[i], at)) {
 				lost = math.Abs(v - load(t, trials.rounded[i], at))
 			}
 			switch {
-			case trials.spoiled[at] && k.noise.random.IntN(2) == 0:
-				v = math.NaN()
+			case spoiled && k.noise.leaps && k.noise.random.IntN(2) == 0:
+				v, k.noise.leapt = math.NaN(), true
 			case cancels && finite(size) && math.Abs(v) < residue*size:
 				v = 0
 			default:
@@ -262,26 +265,29 @@ func (k *noisyKernel) runFlushed(args []backend.Span) error {
 		return err
 	}
 	for i, a := range k.arrays {
-		flush(a, memory[i])
+		k.noise.flush(a, memory[i])
 	}
 	if memory, err = k.runOn(k.Executable, memory); err != nil {
 		return err
 	}
 	for i, a := range k.arrays {
 		if a.Written {
-			flush(a, memory[i])
+			k.noise.flush(a, memory[i])
 			err = errors.Join(err, args[i].Buffer.Write(args[i].Offset, memory[i]))
 		}
 	}
 	return err
 }
 
-func flush(a verify.Array, memory []byte) {
+func (n *noise) flush(a verify.Array, memory []byte) {
 	if a.DType.Compute() != backend.F32 {
 		return
 	}
 	for _, at := range a.Distinct().Elements() {
-		store(a.DType, memory, at, scalar.Flush(load(a.DType, memory, at)))
+		if v := load(a.DType, memory, at); v != 0 && scalar.Flush(v) == 0 {
+			store(a.DType, memory, at, scalar.Flush(v))
+			n.leapt = true
+		}
 	}
 }
 

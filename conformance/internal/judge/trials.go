@@ -10,7 +10,7 @@ import (
 // trials are the memory of a kernel's operands after runs that measure how far off it may be. Each is
 // nil unless its model asks for it.
 type trials struct {
-	magnitudes      [][]byte // with the absolute value of every argument
+	magnitudes      [][]byte // with the absolute value of every argument, and zero for an infinity
 	least, greatest [][]byte // with only the factors that shrink a product, or only those that grow it
 	rounded         [][]byte // see runRounding
 
@@ -24,7 +24,12 @@ func (k *noisyKernel) try(args []backend.Span) (t trials, err error) {
 		return memory
 	}
 	if t.rounded, err = k.runRounding(args); k.sums || k.adds && k.noise.fused {
-		t.magnitudes = on(math.Abs)
+		t.magnitudes = on(func(x float64) float64 {
+			if math.IsInf(x, 0) {
+				return 0
+			}
+			return math.Abs(x)
+		})
 	}
 	if k.scales {
 		t.least = on(func(x float64) float64 { return min(math.Abs(x), 1) })
@@ -33,38 +38,10 @@ func (k *noisyKernel) try(args []backend.Span) (t trials, err error) {
 	if conv, ok := k.kernel.(*backend.Conv); ok {
 		memory, failure := k.read(args)
 		if err = errors.Join(err, failure); err == nil {
-			t.spoiled = k.spoiledByPadding(conv, memory)
+			t.spoiled = spoiledByPadding(conv, k.arrays, memory)
 		}
 	}
 	return t, err
-}
-
-// spoiledByPadding returns the elements of a convolution's result that may be NaN because a backend
-// multiplies the zeros around an image, which the reference skips, by a number that is not finite.
-func (k *noisyKernel) spoiledByPadding(conv *backend.Conv, memory [][]byte) map[int]bool {
-	window, in, out := conv.Window[0]*conv.Window[1], conv.In/conv.Groups, conv.Out/conv.Groups
-	outOfW := func(i int) int { return i / window / in }
-	outOfY := func(i int) int { return i / (conv.OutSize[0] * conv.OutSize[1]) % conv.Out }
-	factor, channelOfFactor, channelOfResult := backend.ConvW, outOfW, outOfY
-	switch conv.Result {
-	case backend.ConvW:
-		factor, channelOfFactor, channelOfResult = backend.ConvY, outOfY, outOfW
-	case backend.ConvX:
-		channelOfFactor = func(i int) int { return outOfW(i)/out*in + i/window%in }
-		channelOfResult = func(i int) int { return i / (conv.InSize[0] * conv.InSize[1]) % conv.In }
-	}
-	channels, spoiled := map[int]bool{}, map[int]bool{}
-	for i, at := range k.arrays[factor].Elements() {
-		if !finite(load(k.arrays[factor].DType, memory[factor], at)) {
-			channels[channelOfFactor(i)] = true
-		}
-	}
-	for i, at := range k.arrays[conv.Result].Elements() {
-		if channels[channelOfResult(i)] {
-			spoiled[at] = true
-		}
-	}
-	return spoiled
 }
 
 // runOnChanged returns the memory of each operand after a run with f applied to every float.
