@@ -119,7 +119,10 @@ func (l *lowering) expression(id graph.ID, n graph.Node) *expr {
 		}
 		return l.cast(l.reduce(n.Op, l.widen(l.value(n.In[0])), l.shape(n.In[0]), n.Shape), n.DType)
 	case graph.Fence:
-		return l.apart(l.value(n.In[0]), n.Shape)
+		e := l.value(n.In[0])
+		a := l.storeAs(e, n.Shape, l.order(e, n.Shape))
+		a.array.writers[0].alone = true
+		return l.load(a)
 	case graph.Concat:
 		return l.concat(id, n)
 	case graph.Gather:
@@ -262,17 +265,6 @@ func (l *lowering) reshape(e *expr, from, to, order []int) *expr {
 	})
 }
 
-// apart returns a copy of e that is made by a kernel of its own.
-func (l *lowering) apart(e *expr, shape []int) *expr {
-	a := l.storeAs(e, shape, l.order(e, shape))
-	a.array.writers[0].alone = true
-	return l.load(a)
-}
-
-// Each reader of an array follows each of its writers, which for a long sequence that is joined and cut
-// again would take quadratic time. So an array of more parts than this is read through a copy.
-const maxParts = 256
-
 // concat has each part stored straight into its place.
 func (l *lowering) concat(id graph.ID, n graph.Node) *expr {
 	axis, order := n.Attr[0], l.demands[id].order
@@ -292,9 +284,6 @@ func (l *lowering) concat(id graph.ID, n graph.Node) *expr {
 			l.loop(l.value(in), shape, order, 0, dest)
 			start += shape[axis]
 		}
-	}
-	if len(n.In) > maxParts {
-		return l.apart(l.load(whole), n.Shape)
 	}
 	return l.load(whole)
 }
