@@ -316,3 +316,31 @@ func TestBatchNormMovesOnceForEachGoroutinesPass(t *testing.T) {
 	wg.Wait()
 	oracle.Is(t, "the count", norm.NumBatchesTracked, 0, 400)
 }
+
+// A head whose result nothing uses, on a trunk that is trained on.
+func TestBatchNormOffTheLossMovesBeforeItsInputIsLost(t *testing.T) {
+	rng := oracle.RNG(t)
+	for _, options := range [][]nn.Option{nil, {nn.WithoutPrevious()}} {
+		trunk, norm := nn.NewLinear(rng, 2, 2, options...), nn.NewBatchNorm1d(rng.Device(), 2, nn.Momentum(1))
+		opt, x := optim.NewSGD(trunk, 0.1), rng.RandN(ops.F32, 4, 2)
+		want := trunk.Forward(x).Mean(0)
+		testenv.Must(t, ops.Eval(want))
+		for step := range 4 {
+			h := trunk.Forward(x)
+			if step == 0 {
+				norm.Forward(h)
+			}
+			testenv.Must(t, opt.Minimize(h.Square().Mean()))
+		}
+		oracle.Is(t, "the count", norm.NumBatchesTracked, 0, 1)
+		oracle.Near(t, "the mean", norm.RunningMean.Tensor(), want, 1e-6)
+	}
+}
+
+func TestBatchNormMovesBeforeItsInputIsFreed(t *testing.T) {
+	dev := oracle.RNG(t).Device()
+	norm, x := nn.NewBatchNorm1d(dev, 1, nn.Momentum(0.5)), ops.FromSlice(dev, []float32{7, 9}, 2, 1)
+	norm.Forward(x.Neg())
+	x.Free()
+	oracle.Is(t, "the mean", norm.RunningMean, 0, -4)
+}

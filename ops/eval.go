@@ -89,6 +89,9 @@ func (d *Device) evaluate(r request) error {
 		switch miss, err = w.attempt(r, alone, compiled); {
 		case err == errNotAlone: //nolint:errorlint // never wrapped
 			alone = true
+		case err == errNotFirst: //nolint:errorlint // likewise
+			w.first.version.owner.flush()
+			compiled = nil // The cache has it.
 		case err != nil || miss == nil:
 			return err
 		default:

@@ -56,7 +56,7 @@ func (d *Device) upload(op string, dtype DType, data []byte, shape []int) *Tenso
 }
 
 // ToSlice evaluates x and returns its elements, row-major. T must be x's type, or else hold every
-// value of it, as float32 does for BF16 and float64 for any float.
+// value of it, as float32 does for BF16 and float64 for any type but I64.
 func ToSlice[T Element](x Value) ([]T, error) {
 	t, want := required("ToSlice", x), dtypeOf[T]()
 	if !holds(want, t.dtype) {
@@ -86,8 +86,7 @@ func convertAll(to DType, dst []byte, from DType, src []byte) {
 
 // holds reports whether every value of type from is also one of type to.
 func holds(to, from DType) bool {
-	sameFamily := to.IsFloat() && from.IsFloat() || to.IsInt() && from.IsInt()
-	return to == from || sameFamily && to.Size() > from.Size()
+	return to == from || from == Bool || to.Size() > from.Size() && (to.IsFloat() || from.IsInt())
 }
 
 // ToBytes evaluates x and returns its elements, row-major and little-endian.

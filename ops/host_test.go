@@ -73,3 +73,16 @@ func TestShapeOfNoAxesIsAShape(t *testing.T) {
 		}
 	}
 }
+
+func TestToSliceTakesAnyTypeThatHoldsTheValues(t *testing.T) {
+	h := newHabit(t)
+	h.equal(h.vector(0, 2).Cast(ops.Bool), 0, 1)
+	h.equal(h.vector(255).Cast(ops.U8), 255)
+	x := ops.FromSlice(h.dev, []int32{1<<31 - 1})
+	if got, err := ops.ToSlice[float64](x); err != nil || got[0] != 1<<31-1 {
+		t.Errorf("got %v, %v", got, err)
+	}
+	if ops.Try(func() { _, _ = ops.ToSlice[float32](x) }) == nil || ops.Try(func() { _, _ = ops.ToSlice[int](h.vector(1)) }) == nil {
+		t.Error("values were rounded")
+	}
+}

@@ -57,6 +57,7 @@ func (v *value) read(dst []byte) error {
 // return its input itself, so free a result of one only if the input is done with too.
 func (t *Tensor) Free() {
 	d := t.dev
+	d.flushNeeding(t.value.Load())
 	d.running.Lock()
 	defer d.running.Unlock()
 	t.value.CompareAndSwap(nil, &value{})

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"weak"
 
 	"github.com/weft-ml/weft/internal/graph"
 )
@@ -126,38 +125,6 @@ func (v *Var) Tensor() *Tensor {
 // Assign sets v to t, which has its shape and type. It is an [Update] of one Var.
 func (v *Var) Assign(t *Tensor) error { return Update([]Assignment{{v, t}}) }
 
-// Defer sets v to t without evaluating anything, so that the write can be part of the plan that
-// needs t anyway. It returns v's new value. The write happens exactly once: when that value is
-// evaluated, if only as a temporary or through [Tensor.After], and at the latest when v is next
-// read or written.
-func (v *Var) Defer(t *Tensor) *Tensor {
-	v.fits("Defer", t)
-	write := t.as("Defer", roleWrite, nil)
-	write.version, write.tracked = &version{owner: v}, v.dtype.IsFloat()
-	for placed := false; !placed; {
-		v.flush()
-		v.mu.Lock()
-		if placed = v.pending == nil; placed {
-			v.pending = write
-		}
-		v.mu.Unlock()
-	}
-	v.dev.graph.Lock()
-	defer v.dev.graph.Unlock()
-	v.dev.deferred.add(write)
-	return write
-}
-
-// After returns t, such that evaluating it also makes the given results of [Var.Defer] happen.
-func (t *Tensor) After(writes ...*Tensor) *Tensor {
-	for _, w := range writes {
-		if required("After", w).role != roleWrite {
-			panic(mistake("After", w).because("the tensor is not a result of Var.Defer"))
-		}
-	}
-	return t.as("After", roleAfter, passOn, writes...)
-}
-
 // Err waits for the last write to v and returns the error, such as an index out of range, that
 // kept it from happening. It waits only if that evaluation had to check data on the device. After
 // [Var.Free] it is [ErrFreed].
@@ -202,70 +169,16 @@ func (v *Var) vet(t *Tensor) error {
 	return t.download(nil)
 }
 
+// oldest returns the version that v's next write loses, or nil. The caller holds dev.running.
+func (v *Var) oldest() *version {
+	if v.spare != nil {
+		return v.previous
+	}
+	return v.current
+}
+
 func (v *Var) stale() error {
 	return fmt.Errorf("%w: %v has been written since; evaluate what depends on it in time, "+
 		"by passing it to Minimize or Update, or by calling Eval on it before the next step, "+
 		"and Detach what is carried from step to step", ErrStale, v)
-}
-
-func (v *Var) pendingWrite() *Tensor {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.pending
-}
-
-// flush makes v's deferred write happen. It goes through the device's later writes first, newest
-// first, since those of a forward pass's last layer bring all the others with them in one plan.
-func (v *Var) flush() {
-	write := v.pendingWrite()
-	if write == nil {
-		return
-	}
-	v.dev.graph.Lock()
-	later := v.dev.deferred.after(write)
-	v.dev.graph.Unlock()
-	for _, w := range append(later, write) {
-		if v.pendingWrite() == write {
-			w.force()
-		}
-	}
-}
-
-// force makes a deferred write happen or, if it fails, abandons it and keeps the error for Err.
-func (t *Tensor) force() {
-	err := t.dev.evaluate(request{effects: []*Tensor{t}})
-	if err == nil {
-		return
-	}
-	v := t.version.owner
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.pending == t {
-		v.pending, v.fault = nil, &fault{seen: true, err: err}
-		t.value.CompareAndSwap(nil, &value{err: err})
-	}
-}
-
-// deferredWrites lists the latest results of Defer on a device, oldest first.
-type deferredWrites []weak.Pointer[Tensor]
-
-func (d *deferredWrites) add(write *Tensor) {
-	const remembered = 1024 // An older write is still made, only in a plan of its own.
-	if len(*d) == 2*remembered {
-		*d = slices.Delete(*d, 0, remembered)
-	}
-	*d = append(*d, weak.Make(write))
-}
-
-// after returns the writes since the given one that have yet to happen, newest first.
-func (d deferredWrites) after(write *Tensor) (later []*Tensor) {
-	for _, p := range slices.Backward(d) {
-		switch w := p.Value(); {
-		case w == write:
-			return later
-		case w != nil && w.version.owner.pendingWrite() == w:
-			later = append(later, w)
-		}
-	}
-	return later
 }

@@ -17,6 +17,7 @@ type walk struct {
 	round *round // nil outside one
 	epoch uint64
 	err   error
+	first *Tensor // with errNotFirst, the deferred write that has to come before the request
 
 	key     []byte
 	scalars []byte   // eight bytes each
@@ -80,6 +81,7 @@ type frame struct {
 
 var (
 	walks       = sync.Pool{New: func() any { return new(walk) }}
+	errNotFirst = errors.New("a deferred write has to come first")
 	errNotAlone = errors.New("the evaluation writes to a Var")
 )
 
@@ -140,6 +142,11 @@ func (w *walk) walk(r request) error {
 	}
 	if w.keepDetached(); w.err != nil {
 		return w.err
+	}
+	if len(r.assignments) > 0 {
+		if w.first = w.endangered(); w.first != nil {
+			return errNotFirst
+		}
 	}
 	for i := range w.writes {
 		w.store(&w.writes[i])
