@@ -2,7 +2,6 @@ package ops
 
 import (
 	"math"
-	"slices"
 
 	"github.com/weft-ml/weft/backend"
 )
@@ -122,77 +121,4 @@ func (t *Tensor) avgPool(op string, window []int, options []WindowOption) *Tenso
 		count = total(unpadded, counted.padWith(1, 2, g.pad[0], g.pad[0]).padWith(1, 3, g.pad[1], g.pad[1]))
 	}
 	return total(g, x).Div(count).Cast(t.dtype).reshape([]int{x.shape[0], x.shape[1], n[0], n[1]}).unplanes(t, len(window))
-}
-
-// AdaptiveAvgPool gives t's last axes the given sizes. Element i of m is the mean of the elements of n
-// from ⌊i·n/m⌋ up to ⌈(i+1)·n/m⌉.
-func (t *Tensor) AdaptiveAvgPool(sizes ...int) *Tensor {
-	const op = "AdaptiveAvgPool"
-	shape := t.resizedLast(op, floats, sizes)
-	sum, count := t.wide().adaptiveSum(op, sizes)
-	return sum.Div(count.Cast(sum.dtype)).Cast(t.dtype).reshape(shape)
-}
-
-// adaptiveSum returns the sum of each adaptive window, with its axes kept, and the number of its terms.
-func (t *Tensor) adaptiveSum(op string, sizes []int) (sum, count *Tensor) {
-	windows, kept, count := t.adaptiveWindows(op, sizes, false)
-	if sum = windows.sum(kept); windows.Numel() == t.Numel() { // The windows are a view.
-		return sum, count
-	}
-	// Element j is in window i of m just if i would be in window j of n. So the gradient needs no scatter.
-	first := len(t.shape) - len(sizes)
-	pooled := slices.Concat(t.shape[:first], sizes)
-	return sum.withRule(op, func(c chain) *Tensor {
-		back, _ := c.g.reshape(pooled).adaptiveSum(op, c.x().shape[first:])
-		return back.reshape(c.x().shape)
-	}, t), count
-}
-
-// AdaptiveMaxPool is [Tensor.AdaptiveAvgPool] for the greatest element. The first of equals takes the
-// gradient.
-func (t *Tensor) AdaptiveMaxPool(sizes ...int) *Tensor {
-	const op = "AdaptiveMaxPool"
-	shape := t.resizedLast(op, floats, sizes)
-	windows, kept, _ := t.adaptiveWindows(op, sizes, true)
-	return windows.firstMax(op, kept).reshape(shape)
-}
-
-// resizedLast returns t's shape with new sizes for its last axes. None is empty, before or after.
-func (t *Tensor) resizedLast(op string, types domain, sizes []int) []int {
-	types.check(op, t)
-	first := len(t.shape) - len(sizes)
-	if len(sizes) == 0 || first < 0 || slices.Min(sizes) < 1 || slices.Min(t.shape[first:]) < 1 {
-		panic(mistake(op, t).because("cannot resize the last axes to %v", slices.Clone(sizes)))
-	}
-	for i, size := range sizes {
-		checkShape(op, []int{size, t.shape[first+i]})
-	}
-	return checkShape(op, slices.Concat(t.shape[:first], sizes))
-}
-
-// adaptiveWindows splits each of t's last axes into [windows, longest window]. A shorter window is
-// filled with zeros, or by repeating its last element. It also returns the shape to reduce them to,
-// and the number of elements in each.
-func (t *Tensor) adaptiveWindows(op string, sizes []int, repeat bool) (windows *Tensor, kept []int, count *Tensor) {
-	d, first := t.dev, len(t.shape)-len(sizes)
-	windows, kept, count = t, t.Shape(), d.constant(I64, 1)
-	for i, m := range slices.Backward(sizes) {
-		axis, n := first+i, t.shape[first+i]
-		kept = replaced(kept, axis, m, 1)
-		if n%m == 0 {
-			windows, count = windows.reshape(replaced(windows.shape, axis, m, n/m)), count.Mul(literal(n/m))
-			continue
-		}
-		scaled := d.iota(I64, m, 1).Mul(literal(n))
-		start, last := scaled.TruncDiv(literal(m)), scaled.Add(literal(n-1)).TruncDiv(literal(m))
-		at := start.Add(d.iota(I64, n/m+2))
-		if repeat {
-			at = at.Minimum(last)
-		} else {
-			at = Where(at.Le(last), at, literal(-1))
-		}
-		windows = windows.take(op, axis, at)
-		count = count.Mul(last.Sub(start).Add(literal(1)).reshape(line(len(kept)-axis, 0, m)))
-	}
-	return windows, kept, count
 }
