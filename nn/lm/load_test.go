@@ -3,8 +3,10 @@ package lm_test
 import (
 	"encoding/json"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -189,6 +191,32 @@ func FuzzConfig(f *testing.F) {
 		testenv.Must(t, os.WriteFile(filepath.Join(dir, "config.json"), text, 0o666))
 		if c, err := lm.ReadConfig(dir); err == nil && (min(c.Vocab, c.Context, c.Width, c.Hidden, c.Layers, c.KVHeads) < 1 || c.Heads%c.KVHeads != 0) {
 			t.Errorf("accepted %+v", c)
+		}
+	})
+}
+
+// Whatever the files beside config.json say, a model gives an error or tokens that it has, and an encoder a vector.
+func FuzzSettings(f *testing.F) {
+	f.Add(`{"do_sample": true, "top_k": 5, "top_p": 0.9, "temperature": 0.7, "bos_token_id": 1}`, modules, `{"pooling_mode": "max"}`)
+	f.Add(`{"num_beams": 2.0, "length_penalty": -1, "eos_token_id": [2, 3], "bos_token_id": [1]}`, modules, `{"pooling_mode_cls_token": true}`)
+	f.Add(`{"repetition_penalty": 1.3, "min_p": 0, "max_seq_length": 4, "do_lower_case": true}`, `[{"type": "Normalize"}]`, `{}`)
+	dev := open(f)
+	f.Fuzz(func(t *testing.T, settings, modules, pooling string) {
+		if m, err := lm.Load(dev, changed(t, "gpt2", files{"generation_config.json": settings})); err == nil {
+			for _, prompt := range [][]int{{}, {1, 2}} {
+				for token, err := range m.GenerateTokens(t.Context(), [][]int{prompt}, lm.MaxTokens(2)) {
+					if err == nil && (token.ID < 0 || token.ID >= m.Config().Vocab) {
+						t.Errorf("generated the token %d", token.ID)
+					}
+				}
+			}
+		}
+		dir := changed(t, "bert", files{"sentence_bert_config.json": settings, "modules.json": modules, "1_Pooling/config.json": pooling})
+		if e, err := lm.LoadEncoder(dev, dir); err == nil {
+			vector := values(t, e.Pool(e.Encode(ops.FromSlice(dev, []int{1, 2}, 1, 2), nil, nil), nil))
+			if len(vector) != e.Config().Width || slices.ContainsFunc(vector, math.IsNaN) {
+				t.Errorf("embedded as %v", vector)
+			}
 		}
 	})
 }
