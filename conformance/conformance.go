@@ -60,7 +60,13 @@ func ShrinkTime(limit time.Duration) Option { return func(c *config) { c.shrinkT
 func Shard(i, n int) Option { return func(c *config) { c.shard, c.shards = i, n } }
 
 // Progress has [Check] call f as each property ends, with their number in all shards.
-func Progress(f func(r Result, total int)) Option { return func(c *config) { c.progress = f } }
+func Progress(f func(r Result, total int)) Option {
+	return func(c *config) {
+		if f != nil {
+			c.progress = f
+		}
+	}
+}
 
 // configure applies options, and returns the properties that they select.
 func configure(options []Option) (config, []property, error) {

@@ -60,7 +60,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 func TestShardsAddUp(t *testing.T) {
 	check := func(i, n int) *conformance.Report {
 		report, err := conformance.Check(func() (backend.Backend, error) { return cpu.Reference(), nil },
-			conformance.Only("^agreement/(Add|Sum|Sort|Linear|Exp)$"), conformance.Shard(i, n))
+			conformance.Only("^agreement/(Add|Sum|Sort|Linear|Exp)$"), conformance.Progress(nil), conformance.Shard(i, n))
 		testenv.Must(t, err)
 		testenv.Must(t, report.Err())
 		return report

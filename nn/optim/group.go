@@ -44,6 +44,7 @@ func Not(s Selector) Selector { return func(p nn.Parameter) bool { return !s(p) 
 func For(selected Selector, options ...Option) Option {
 	return func(s *settings) {
 		s.Admit("For")
+		s.Require(selected != nil, "the selector of For is nil")
 		s.groups = append(s.groups, group{selected, options, false})
 	}
 }

@@ -213,6 +213,7 @@ func TestMistakes(t *testing.T) {
 		"For number 1 selects no parameter":           func() { optim.NewSGD(p, 1, optim.For(optim.Named("bias"))) },
 		"has no parameters to train":                  func() { optim.NewSGD(nn.ReLU, 1) },
 		"Nesterov needs Momentum":                     func() { optim.NewSGD(p, 1, optim.Nesterov()) },
+		"the selector of For is nil":                  func() { optim.NewAdam(p, 1, optim.For(nil)) },
 		"Betas is 1, which is not in [0, 1)":          func() { optim.NewAdam(p, 1, optim.Betas(0.9, 1)) },
 		"the rate is NaN":                             func() { optim.NewSGD(p, math.NaN()) },
 		"the rate is +Inf":                            func() { optim.NewSGD(p, 1).SetRate(math.Inf(1)) },

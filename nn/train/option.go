@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"errors"
 	"io"
 
@@ -62,9 +63,9 @@ func Validate(loader *data.Loader) Option {
 }
 
 // Progress sends the progress bar and each epoch's scores to w instead of standard error. Unless
-// w is a terminal, the bar is a plain line every few seconds. [io.Discard] turns it off.
+// w is a terminal, the bar is a plain line every few seconds. A nil w turns it off.
 func Progress(w io.Writer) Option {
-	return named("Progress", func(s *settings) { s.progress = w })
+	return named("Progress", func(s *settings) { s.progress = cmp.Or(w, io.Discard) })
 }
 
 // TensorBoard writes the metrics and the learning rate of each step, and the validation scores of
@@ -105,10 +106,16 @@ func EarlyStopping(metric string, goal Goal, patience int) Option {
 
 // AfterStep calls f after each step, which count from 1. Reading a metric waits for the device.
 func AfterStep(f func(step int, metrics Metrics) error) Option {
-	return named("AfterStep", func(s *settings) { s.afterStep = append(s.afterStep, f) })
+	return named("AfterStep", func(s *settings) {
+		s.Require(f != nil, "the function of AfterStep is nil")
+		s.afterStep = append(s.afterStep, f)
+	})
 }
 
 // AfterEpoch calls f after each epoch and its validation, and before its checkpoint.
 func AfterEpoch(f func(Epoch) error) Option {
-	return named("AfterEpoch", func(s *settings) { s.afterEpoch = append(s.afterEpoch, f) })
+	return named("AfterEpoch", func(s *settings) {
+		s.Require(f != nil, "the function of AfterEpoch is nil")
+		s.afterEpoch = append(s.afterEpoch, f)
+	})
 }

@@ -42,6 +42,18 @@ func TestEvaluateTakesOnlyProgress(t *testing.T) {
 	}), "Validate does not apply")
 }
 
+func TestNilOptions(t *testing.T) {
+	dev := device(t)
+	model, loader := nn.NewLinear(ops.NewRNG(dev, 1), 1, 2), data.NewLoader(dev, signs(t), 4)
+	fit := func(options ...train.Option) {
+		_, err := train.Fit(t.Context(), model, optim.NewSGD(model, 0.1, optim.WithSchedule(nil)), loader, train.Classification, 1, options...)
+		testenv.Must(t, err)
+	}
+	fit(train.Progress(nil), train.Validate(nil))
+	testenv.WantError(t, ops.Try(func() { fit(train.AfterStep(nil)) }), "AfterStep is nil")
+	testenv.WantError(t, ops.Try(func() { fit(train.AfterEpoch(nil)) }), "AfterEpoch is nil")
+}
+
 func TestACheckpointDoesNotShortenTheFirstEpoch(t *testing.T) {
 	dev := device(t)
 	model, loader := nn.NewLinear(ops.NewRNG(dev, 1), 1, 2), data.NewLoader(dev, signs(t), 4)

@@ -6,6 +6,7 @@
 package download
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -76,10 +77,10 @@ type Option func(*fetcher)
 func Mirror(url string) Option { return func(f *fetcher) { f.url = strings.TrimSuffix(url, "/") } }
 
 // WithClient sets the HTTP client. The default is [http.DefaultClient].
-func WithClient(c *http.Client) Option { return func(f *fetcher) { f.client = c } }
+func WithClient(c *http.Client) Option { return func(f *fetcher) { f.client = cmp.Or(c, f.client) } }
 
-// Progress shows a progress bar on w.
-func Progress(w io.Writer) Option { return func(f *fetcher) { f.progress = w } }
+// Progress shows a progress bar on w, unless that is nil.
+func Progress(w io.Writer) Option { return func(f *fetcher) { f.progress = cmp.Or(w, io.Discard) } }
 
 type fetcher struct {
 	url      string

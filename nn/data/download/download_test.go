@@ -91,3 +91,9 @@ func TestWithClient(t *testing.T) {
 	defer server.Close()
 	testenv.Must(t, fetchAll(t.Context(), t.TempDir(), "", []Option{Mirror(server.URL), WithClient(server.Client())}, small))
 }
+
+func TestNilOptionsAreTheDefaults(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, contents) }))
+	defer server.Close()
+	testenv.Must(t, fetchAll(t.Context(), t.TempDir(), "", []Option{Mirror(server.URL), WithClient(nil), Progress(nil)}, small))
+}

@@ -7,6 +7,7 @@ package hub
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,8 +41,8 @@ var companions = []string{
 // An Option changes what is fetched, or how.
 type Option func(*download)
 
-// Progress shows a progress bar on w for each file that is fetched.
-func Progress(w io.Writer) Option { return func(d *download) { d.progress = w } }
+// Progress shows a progress bar on w, unless that is nil, for each file that is fetched.
+func Progress(w io.Writer) Option { return func(d *download) { d.progress = cmp.Or(w, io.Discard) } }
 
 // Revision picks a branch, a tag or a commit. The default is "main". A commit, given by its 40 hex
 // digits, needs no network once it has been fetched.

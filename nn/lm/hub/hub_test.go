@@ -237,3 +237,8 @@ func TestEnvironment(t *testing.T) {
 	t.Setenv("HF_ENDPOINT", strings.TrimPrefix(m.hub.URL, "http://"))
 	failed(t, "HF_ENDPOINT must be a URL")
 }
+
+func TestNilProgressShowsNothing(t *testing.T) {
+	newMock(t, small())
+	fetched(t, small(), Progress(nil))
+}
