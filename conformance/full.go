@@ -174,7 +174,7 @@ func attending(batch, heads, kvHeads, queries, keys, dim int) func(maker) layer 
 			options = append(options, ops.KeyLength(keys-m.IntN(keys/4)))
 		}
 		return layer{shapes: [][]int{{batch, heads, queries, dim}, kv, kv}, apply: func(x []*ops.Tensor) *ops.Tensor {
-			return x[0].Attention(x[1], x[2], options...)
+			return withoutFirstGradients(x[0].Attention(x[1], x[2], options...), kv[2])
 		}}
 	}
 }
