@@ -99,9 +99,10 @@ func (k *Conv) Operands() []Operand { return []Operand{k.X, k.W, k.Y} }
 //
 // Head is a MatMul with a Batch of 1, or a Conv that writes X or Y. Its result is a dense
 // row-major matrix: [M, N], or [pixels of all images, channels]. Tail has those two axes, both kept
-// even if of size 1, and its first operand is that matrix, which it may see before it is rounded to
-// a storage type. Nothing that Tail writes overlaps what Head reads; unless Keep is set, it may
-// share memory with the matrix as any Loop's output may with an input.
+// even if of size 1, and its first operand is that matrix. If Keep is not set and Tail uses each
+// element once, it may see that before it is rounded to a storage type. Nothing that Tail writes
+// overlaps what Head reads; unless Keep is set, it may share memory with the matrix as any Loop's
+// output may with an input.
 type Fused struct {
 	Head Kernel
 	Tail *Loop

@@ -67,6 +67,14 @@ func BiasGELU(b Builder, t backend.DType, v int) {
 // widen stores the sums as they are, as for the gradient of a weight that is kept in F32.
 func widen(b Builder, _ backend.DType, v int) { b.Store(v) }
 
+// isRounded stores whether v is a value of type t, which it must be since this uses it twice.
+func isRounded(b Builder, t backend.DType, v int) {
+	b.Store(b.Op(backend.Eq, v, b.as(t.Compute(), b.as(t, v))))
+}
+
+// negationIsRounded uses v once, so it stores true for certain only if the head's result is kept.
+func negationIsRounded(b Builder, t backend.DType, v int) { isRounded(b, t, b.Op(backend.Neg, v)) }
+
 // assorted has every kind of operand: a column, a scalar, a transposed mask, a gather, coordinates,
 // and a transposed result.
 func assorted(b Builder, t backend.DType, v int) {
@@ -90,6 +98,8 @@ func FusedCases() []Case {
 			Case{Name: name + "-residual-in-place", Kernel: Fuse(head, false, BiasResidual), InPlace: map[int]int{output: output - 1}},
 			Case{Name: name + "-gelu", Kernel: Fuse(head, false, BiasGELU)},
 			Case{Name: name + "-widen", Kernel: Fuse(head, false, widen)},
+			Case{Name: name + "-rounded-for-two", Kernel: Fuse(head, false, isRounded)},
+			Case{Name: name + "-rounded-as-kept", Kernel: Fuse(head, true, negationIsRounded)},
 			Case{Name: name + "-assorted", Kernel: Fuse(head, false, assorted)},
 			Case{Name: name + "-relu-nan", Kernel: Fuse(head, false, BiasReLU), Data: map[int]Source{4: Values(0.5, math.NaN(), -0.5)}},
 		)

@@ -23,9 +23,10 @@ func NewTail(k *asm.Kernel, f *backend.Fused) (*Tail, error) {
 	if err := Check(f.Tail); err != nil {
 		return nil, err
 	}
-	// Instruction 0 stands for the sum, and instruction 1 is the sum rounded. Casts of the matrix
-	// start from the first.
+	// Instruction 0 stands for the sum, and instruction 1 is the sum rounded. A cast of the matrix
+	// starts from the first, unless something else would then see another value.
 	matrix := f.Tail.Args[0].DType
+	unrounded := matrix.IsFloat() && !f.Keep && matrixUses(f.Tail) == 1
 	l := &backend.Loop{Axes: f.Tail.Axes, Args: f.Tail.Args, Body: []backend.Instr{
 		{Op: backend.Const, Type: matrix.Compute()},
 		{Op: backend.Cast, Type: matrix},
@@ -38,7 +39,7 @@ func NewTail(k *asm.Kernel, f *backend.Fused) (*Tail, error) {
 		for a, arg := range in.Inputs() {
 			in.Args[a] = renamed[arg]
 		}
-		if in.Op == backend.Cast && in.Args[0] == 1 && matrix.IsFloat() {
+		if in.Op == backend.Cast && in.Args[0] == 1 && unrounded {
 			in.Args[0] = 0
 		}
 		switch {
@@ -58,6 +59,26 @@ func NewTail(k *asm.Kernel, f *backend.Fused) (*Tail, error) {
 		}
 	}
 	return t, nil
+}
+
+// matrixUses counts the inputs of a tail's instructions that are its matrix, as loaded or widened.
+func matrixUses(tail *backend.Loop) (uses int) {
+	same := make([]bool, len(tail.Body))
+	for i, in := range tail.Body {
+		switch {
+		case in.Op == backend.Load:
+			same[i] = in.Index == 0
+		case in.Op == backend.Cast && in.Type == tail.Args[0].DType.Compute():
+			same[i] = same[in.Args[0]]
+		default:
+			for _, arg := range in.Inputs() {
+				if same[arg] {
+					uses++
+				}
+			}
+		}
+	}
+	return uses
 }
 
 // Apply prints the tail for some elements: every load, then the arithmetic, then every store. An
