@@ -13,9 +13,10 @@ test:
 
 FUZZTIME = 10m
 
+# Left alone, Go spends up to a minute on shrinking each new input, which is most of the time.
 fuzz: ## Each fuzz target in turn, for FUZZTIME.
 	git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=' :' read -r file _ target; do \
-		go test -C "$$(dirname "$$file")" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) || exit; \
+		go test -C "$$(dirname "$$file")" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x || exit; \
 	done
 
 check: build ## The conformance suite, on the device that WEFT_DEVICE names or the best there is.
