@@ -100,22 +100,25 @@ const maxRecordLines = 1000
 
 // nextRow returns the row at the start of lines, with its fields in buffer, and the lines after it.
 func nextRow(lines []input.Line, separator rune, buffer []string) (row, []input.Line) {
-	r := row{Record: lines[0]}
-	for used := 1; ; used++ {
-		var how outcome
-		r.fields, how = split(buffer[:0], r.Text, separator)
-		if how == whole {
-			return r, lines[used:]
+	r, used := row{Record: lines[0]}, 1
+	var how outcome
+	if r.fields, how = split(buffer[:0], r.Text, separator); how == openQuote {
+		// Each further line starts inside a quote, so it alone says whether the row goes on.
+		texts := []string{r.Text}
+		for ; how == openQuote && used < min(len(lines), maxRecordLines); used++ {
+			texts = append(texts, lines[used].Text)
+			r.fields, how = split(r.fields[:0], `"`+lines[used].Text, separator)
 		}
-		if how == openQuote && used < min(len(lines), maxRecordLines) {
-			r.Text += "\n" + lines[used].Text
-			continue
-		}
-		problem := "a quote is never closed; is the file truncated?"
-		if how == afterQuote {
-			problem = `text follows the closing quote; write a quote inside a field as ""`
-		}
-		r.err = fmt.Errorf("line %d, column %d: %s", r.Number, len(r.fields), problem)
-		return r, lines[1:]
+		r.Text = strings.Join(texts, "\n")
+		r.fields, how = split(r.fields[:0], r.Text, separator)
 	}
+	if how == whole {
+		return r, lines[used:]
+	}
+	problem := "a quote is never closed; is the file truncated?"
+	if how == afterQuote {
+		problem = `text follows the closing quote; write a quote inside a field as ""`
+	}
+	r.err = fmt.Errorf("line %d, column %d: %s", r.Number, len(r.fields), problem)
+	return r, lines[1:]
 }

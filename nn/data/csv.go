@@ -81,7 +81,7 @@ func readCSV(s *input.Stream, head []byte, options []CSVOption) (*Table, error) 
 	if err != nil {
 		return nil, withOption(err)
 	}
-	return &Table{file: file, rows: file.Rows, missing: o.Missing}, nil
+	return &Table{file: file, index: indexNames(file.Names), rows: file.Rows, missing: o.Missing}, nil
 }
 
 // withOption adds the name of the option that cures an ambiguity.

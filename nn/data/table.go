@@ -25,6 +25,7 @@ import (
 type Table struct {
 	path    string
 	file    *csv.Table
+	index   nameIndex
 	rows    []csv.Record
 	missing func(string) bool
 	fills   map[int]float64 // by column
@@ -211,25 +212,35 @@ func (t *Table) each(columns []int, visit func(field string, column int) error) 
 	return nil
 }
 
-func (t *Table) find(columns []string) ([]int, error) {
-	exact, loose := map[string][]int{}, map[string][]int{}
-	var all, found []int
-	for c, name := range t.file.Names {
-		all = append(all, c)
-		exact[name] = append(exact[name], c)
-		loose[lettersOf(name)] = append(loose[lettersOf(name)], c)
+// A nameIndex holds the columns that have each name, as it is and as lettersOf gives it.
+type nameIndex struct{ exact, loose map[string][]int }
+
+func indexNames(names []string) nameIndex {
+	index := nameIndex{map[string][]int{}, map[string][]int{}}
+	for c, name := range names {
+		index.exact[name] = append(index.exact[name], c)
+		if letters := lettersOf(name); letters != "" {
+			index.loose[letters] = append(index.loose[letters], c)
+		}
 	}
+	return index
+}
+
+func (t *Table) find(columns []string) ([]int, error) {
+	var found []int
 	if len(columns) == 0 {
-		return all, nil
+		for c := range t.file.Names {
+			found = append(found, c)
+		}
 	}
 	for _, name := range columns {
-		matches := exact[name]
-		if matches == nil && lettersOf(name) != "" {
-			matches = loose[lettersOf(name)]
+		matches := t.index.exact[name]
+		if matches == nil {
+			matches = t.index.loose[lettersOf(name)]
 		}
 		switch len(matches) {
 		case 0:
-			return nil, t.named(fmt.Errorf("no column is named %q; there are %.40q", name, t.file.Names[:min(len(all), 50)]))
+			return nil, t.named(fmt.Errorf("no column is named %q; there are %.40q", name, t.file.Names[:min(len(t.file.Names), 50)]))
 		case 1:
 			found = append(found, matches[0])
 		default:
