@@ -103,6 +103,7 @@ func TestDeadContextIsReportedForGood(t *testing.T) {
 	f.mu.Unlock()
 
 	readErr := m.compare()
+	d.inside.Wait() // for modules that began to load in the background before the fault was known
 	before := f.count("cuCtxSetCurrent")
 	_, allocErr := d.Alloc(1)
 	_, compileErr := d.Compile(mix())
