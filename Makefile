@@ -29,7 +29,7 @@ generate: ## The assembly of the CPU backend.
 	go generate ./...
 
 api: ## The listing of the exported API, from which CI lets nothing go.
-	go test ./internal/surface -run API -update
+	go test ./internal/test/surface -run API -update
 
 ci:
 	.ci/run

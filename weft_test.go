@@ -12,7 +12,7 @@ import (
 	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/backend/cuda"
 	"github.com/weft-ml/weft/backend/webgpu"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
 )
 

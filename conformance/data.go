@@ -6,8 +6,8 @@ import (
 
 	"github.com/weft-ml/weft/conformance/internal/program"
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // posing is a backend that says it is a large GPU.

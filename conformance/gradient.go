@@ -9,7 +9,7 @@ import (
 	"gonum.org/v1/gonum/diff/fd"
 
 	"github.com/weft-ml/weft/conformance/internal/program"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/conformance/internal/probe"
-	"github.com/weft-ml/weft/internal/kerneltest"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // kernelProperties hand kernels straight to the backend, in layouts that the contract allows and

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/ops"

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/oracle"
 	"github.com/weft-ml/weft/ops"

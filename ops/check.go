@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // Indices are checked where they are, on the device, and nobody waits for the verdict. A check

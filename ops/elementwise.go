@@ -3,7 +3,7 @@ package ops
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // mapped applies op to the broadcast inputs.

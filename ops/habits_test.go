@@ -13,7 +13,7 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/autograd"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // Elements cross to a device as they lie in memory, which takes a 64-bit, little-endian host. This

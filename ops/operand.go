@@ -6,7 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // An Operand is a [*Tensor], a [*Var], or a Go number or bool. A Go value takes the type of the

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // An RNG makes random tensors on a device. Each one takes the next stream of the counter-based

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/ptxsim"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/ptxsim"
 )
 
 // These are the arguments that most often defeat an implementation, package math included. The

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/ptxsim"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/ptxsim"
 	"github.com/weft-ml/weft/ptx"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // measure reports the median time of a case and, if it has flops, their rate. Run with -benchtime=1x.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // devices has each instruction set, with threads enough to cut kernels up. alone is the first with one.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // ofEachKind has a case for each way of planning a kernel, large enough for several tasks.

@@ -14,7 +14,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/order"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/scatter"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // Compile checks the kernel, and Run its spans, because the routines beneath check nothing.

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/scalar"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 var dtypes = []backend.DType{f32, backend.F64, backend.F16, backend.BF16, backend.I32, backend.I64, backend.U8, backend.U32, backend.Bool}

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // random checks the cases that build makes from n seeds.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/scalar"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 const f32 = backend.F32

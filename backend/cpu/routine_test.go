@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	kt "github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // nearTies gives numbers of every size with only a few leading bits, and their neighbours, among which

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/conformance"
-	"github.com/weft-ml/weft/internal/bench"
+	"github.com/weft-ml/weft/internal/training/bench"
 	"github.com/weft-ml/weft/ops"
 	"github.com/weft-ml/weft/ptx"
 )

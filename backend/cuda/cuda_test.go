@@ -11,7 +11,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/kerneltest"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // onBoth runs a test on a fake with the given memory, and on a real GPU if there is one.

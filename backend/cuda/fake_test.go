@@ -10,7 +10,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/ptxsim"
+	"github.com/weft-ml/weft/internal/test/ptxsim"
 	"github.com/weft-ml/weft/ptx"
 )
 

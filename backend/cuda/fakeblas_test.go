@@ -3,7 +3,7 @@ package cuda
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // A fakeDescriptor is any object of cuBLASLt's: its attributes, by their numbers in the header.

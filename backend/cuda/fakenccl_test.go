@@ -15,7 +15,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // fakeStreams are the driver's calls that only a group makes. A fakeRank gives them their meaning.

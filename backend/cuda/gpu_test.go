@@ -10,7 +10,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/kerneltest"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/ptx"
 )
 

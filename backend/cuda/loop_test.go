@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 func TestLoopOps(t *testing.T) { kerneltest.Run(t, openGPU(t), kerneltest.OpCases(20011)) }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 // The tests' memory is cells of 64 words.

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
 func TestTuningIsOnceForAClassAndHarmsNothing(t *testing.T) {

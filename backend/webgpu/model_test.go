@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/models"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/internal/training/models"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/ops"

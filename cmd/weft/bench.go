@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft"
-	workloads "github.com/weft-ml/weft/internal/bench"
+	workloads "github.com/weft-ml/weft/internal/training/bench"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/conformance"
 	"github.com/weft-ml/weft/internal/discover"
-	"github.com/weft-ml/weft/internal/progress"
+	"github.com/weft-ml/weft/internal/terminal/progress"
 )
 
 // maxProcesses bounds the flag -processes, each of which opens the device.

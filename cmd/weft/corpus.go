@@ -15,7 +15,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/train"
 	"github.com/weft-ml/weft/ops"
 )

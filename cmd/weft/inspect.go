@@ -14,7 +14,7 @@ import (
 	"github.com/weft-ml/weft/encoding/idx"
 	"github.com/weft-ml/weft/encoding/npy"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
 )
 
 func inspect(flags *flag.FlagSet) func(*invocation) error {

@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/encoding/idx"
 	"github.com/weft-ml/weft/encoding/npy"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 func inspectFile(t *testing.T, args ...string) (stdout, stderr string, status int) {

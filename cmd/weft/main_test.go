@@ -13,7 +13,7 @@ import (
 	"github.com/weft-ml/weft/backend/cuda"
 	"github.com/weft-ml/weft/backend/webgpu"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 func runWeft(t *testing.T, args ...string) (status int, stdout, stderr string) {

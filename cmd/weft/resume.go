@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/weft-ml/weft/internal/atomicfile"
-	"github.com/weft-ml/weft/internal/filelock"
-	"github.com/weft-ml/weft/internal/ranks"
-	"github.com/weft-ml/weft/internal/ruin"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/filelock"
+	"github.com/weft-ml/weft/internal/training/ranks"
+	"github.com/weft-ml/weft/internal/training/ruin"
 	"github.com/weft-ml/weft/nn/train"
 )
 

@@ -9,9 +9,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/weft-ml/weft/internal/interrupt"
-	"github.com/weft-ml/weft/internal/progress"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/terminal/interrupt"
+	"github.com/weft-ml/weft/internal/terminal/progress"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn/dist"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/optim"

@@ -5,7 +5,7 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 )
 
 // distribute checks that all ranks were given the same run, and starts them from the same weights.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"

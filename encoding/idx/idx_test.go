@@ -13,7 +13,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/idx"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 const sample = "\x00\x00\x0b\x02" + "\x00\x00\x00\x01\x00\x00\x00\x02" + "\x01\x02\xff\xfe"

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/atomicfile"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/input"
 )
 
 // An Archive is an npz file, whose arrays are read when asked for. Goroutines may share one.

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/input"
-	"github.com/weft-ml/weft/internal/mmap"
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/files/mmap"
 )
 
 // A File is a set of named arrays, from one file or from shards. Goroutines may read it together.

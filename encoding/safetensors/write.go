@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/atomicfile"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
 )
 
 // An Entry is an array to be written. Its data is fetched when its turn comes, so that a model on

@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/data"
 )
 

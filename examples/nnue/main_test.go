@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/nnue"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda"
 	"github.com/weft-ml/weft/conformance"
-	"github.com/weft-ml/weft/internal/ptxsim"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/ptxsim"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ptx"
 )
 

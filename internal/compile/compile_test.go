@@ -15,7 +15,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/conformance"
 	"github.com/weft-ml/weft/internal/compile"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // An expr is elementwise work that has no memory of its own: whoever uses it computes it. A view of

@@ -6,7 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // guard spells out a graph's faults as ordinary nodes: the status becomes an output, and a guarded

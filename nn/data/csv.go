@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft-ml/weft/internal/csv"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/nn/data/internal/csv"
 )
 
 // A CSVOption states something about a file that would otherwise be worked out from it.

@@ -18,7 +18,7 @@ import (
 	_ "golang.org/x/image/webp" // likewise
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
 )
 
 const maxPixels = 1 << 27

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/csv"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/nn/data/internal/csv"
 )
 
 // A Table is the rows of a CSV file. It never changes: methods return new tables.

@@ -2,7 +2,7 @@ package dist
 
 import (
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -27,7 +27,7 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn/dist/internal/mpi"
 	"github.com/weft-ml/weft/nn/dist/internal/rendezvous"
 	"github.com/weft-ml/weft/ops"

@@ -15,8 +15,8 @@ import (
 
 	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/ranks"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
 )

@@ -14,8 +14,8 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/ranks"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/nn/lm"

@@ -13,7 +13,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"

@@ -6,8 +6,8 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/weft-ml/weft/internal/input"
-	"github.com/weft-ml/weft/internal/mmap"
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/files/mmap"
 )
 
 // A File is a list of positions. Goroutines may read it together.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // Black to move, with the king on g8 and a rook on a7. White has the king on b1 and a pawn on e4.

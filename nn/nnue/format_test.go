@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // Users have files like these two, so they must never be written again, and this test must never be eased.

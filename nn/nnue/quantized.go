@@ -6,8 +6,8 @@ import (
 	"io"
 	"math"
 
-	"github.com/weft-ml/weft/internal/atomicfile"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/input"
 )
 
 // The factors by which weights are multiplied before they are rounded to 16 bits.

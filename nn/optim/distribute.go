@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/oracle"
 	"github.com/weft-ml/weft/nn/optim"

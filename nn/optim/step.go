@@ -3,7 +3,7 @@ package optim
 import (
 	"slices"
 
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )

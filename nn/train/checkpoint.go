@@ -11,9 +11,9 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/atomicfile"
-	"github.com/weft-ml/weft/internal/input"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 )
 

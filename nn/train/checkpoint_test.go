@@ -14,7 +14,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/nn/optim"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"io"
 
-	"github.com/weft-ml/weft/internal/progress"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/terminal/progress"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/ops"

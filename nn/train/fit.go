@@ -10,9 +10,9 @@ import (
 	"math"
 	"os"
 
-	"github.com/weft-ml/weft/internal/interrupt"
-	"github.com/weft-ml/weft/internal/progress"
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/terminal/interrupt"
+	"github.com/weft-ml/weft/internal/terminal/progress"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/nn/optim"

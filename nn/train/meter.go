@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weft-ml/weft/internal/ranks"
+	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/ops"
 )
 

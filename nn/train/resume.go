@@ -7,8 +7,8 @@ import (
 	"io/fs"
 
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/ranks"
-	"github.com/weft-ml/weft/internal/ruin"
+	"github.com/weft-ml/weft/internal/training/ranks"
+	"github.com/weft-ml/weft/internal/training/ruin"
 	"github.com/weft-ml/weft/nn"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/input"
+	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/ops"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/conformance/internal/program"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/conformance/internal/judge"
 	"github.com/weft-ml/weft/conformance/internal/program"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

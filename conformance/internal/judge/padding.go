@@ -2,7 +2,7 @@ package judge
 
 import (
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // spoiledByPadding returns the elements of a convolution's result that may be NaN because a backend

@@ -22,7 +22,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/conformance/internal/program"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

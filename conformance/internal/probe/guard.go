@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // What a kernel may do with a byte.

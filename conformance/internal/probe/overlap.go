@@ -5,7 +5,7 @@ import (
 	"iter"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // checkOverlap holds the compiler to the contract on operands that share memory. A breach may well

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 const (

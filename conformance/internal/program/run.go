@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"runtime/debug"
 
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -19,9 +19,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft-ml/weft/internal/atomicfile"
-	"github.com/weft-ml/weft/internal/input"
-	"github.com/weft-ml/weft/internal/progress"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/terminal/progress"
 )
 
 // A file is one file of a data set.

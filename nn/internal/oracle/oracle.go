@@ -12,7 +12,7 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/ops"
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft-ml/weft/internal/atomicfile"
-	"github.com/weft-ml/weft/internal/filelock"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/filelock"
 )
 
 // A cache is one model's part of Hugging Face's cache:

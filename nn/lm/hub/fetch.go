@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/weft-ml/weft/internal/progress"
+	"github.com/weft-ml/weft/internal/terminal/progress"
 )
 
 // maxRetries is how often in a row a request is made again without getting any further.

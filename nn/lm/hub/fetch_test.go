@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 func (m *mock) draft() string { return m.cache().blob(hashOf(weightsName, weights)) + ".incomplete" }

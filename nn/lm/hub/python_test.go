@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 var withPython = flag.Bool("huggingface_hub", false, "WEFT_PYTHON has huggingface_hub")

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // BenchmarkEncode has its peer in testdata/speed.py. Each round has a new tokenizer, which has seen no word.

@@ -16,7 +16,7 @@ import (
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 
-	"github.com/weft-ml/weft/internal/atomicfile"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/nn/train"
 )
 

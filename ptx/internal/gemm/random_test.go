@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/gemm"
 )

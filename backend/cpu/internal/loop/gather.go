@@ -6,7 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // gather returns the routine whose a is an index, and whose b is the operand.

@@ -7,7 +7,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // A lowering turns instructions into nodes.

@@ -7,7 +7,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/host"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // A program is the calls of a loop.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // shortAxis returns an axis that is better unrolled than walked, such as a side of

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // An attention holds its inputs as row-major matrices, with a row for each query or key of every

@@ -2,8 +2,8 @@ package reference
 
 import (
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // A pass lists the instructions of one walk along a row.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/host"
-	"github.com/weft-ml/weft/internal/scalar"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // Backend is the reference backend. It has no state.

@@ -2,7 +2,7 @@ package reference
 
 import (
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 func scatter(k *backend.Scatter, sum adder, arrays []array) {

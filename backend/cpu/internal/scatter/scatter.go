@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // The operands, with a 1 standing in for an absent scale.

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // portableCast returns a typed routine for a copy or a common cast, and nil for any other.

@@ -8,7 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 var stride = flag.Uint64("stride", 30011, "tests every so-manyth F32")

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ptx"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // cc runs the C compiler on source.

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kerneltest"
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // What the shaders compute is tested in package webgpu, on an adapter.

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // pieceBytes is the most that one call moves, as MPI counts in 32 bits.

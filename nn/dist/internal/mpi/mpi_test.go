@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 func cc(t *testing.T, source string, args ...string) {

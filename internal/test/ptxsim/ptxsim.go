@@ -14,7 +14,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 	"github.com/weft-ml/weft/ptx"
 )
 

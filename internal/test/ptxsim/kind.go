@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // A kind is a type of PTX.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // guard is the least number of bytes before and after each span.

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // Each element of an attention's gradient is a sum Σ w·x, where with P = exp(Scale·Q·Kᵀ + Mask - LogSum)

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // A Source returns the bits of element i of an operand of type t. Elements are counted in row-major

@@ -14,12 +14,12 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weft-ml/weft/internal/testenv"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 const (
 	module = "github.com/weft-ml/weft"
-	root   = "../.."
+	root   = "../../.."
 )
 
 // A library is the compiled packages of the module, and all that they import.

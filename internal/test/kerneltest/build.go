@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // Dense returns a row-major operand of the given shape.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/scalar"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // A Case is a kernel and the data to run it on. Operands are numbered as in Kernel.Operands.

@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/verify"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // A Tail writes the rest of an epilogue, given the head's result v in its compute type. Arrays in

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/scalar"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // An AttentionShape gives the sizes of an attention.

@@ -3,7 +3,7 @@ package bench
 import (
 	"errors"
 
-	"github.com/weft-ml/weft/internal/models"
+	"github.com/weft-ml/weft/internal/training/models"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/optim"
