@@ -74,8 +74,22 @@ func New(ordinal int, options ...Option) (backend.Backend, error) {
 	if ordinal < 0 || ordinal >= len(adapters) {
 		return nil, fmt.Errorf("%s: there is no such adapter; the last is webgpu:%d", name, len(adapters)-1)
 	}
-	a := adapters[ordinal]
-	d := &device{
+	d, err := newDevice(name, adapters[ordinal], options)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return d, nil
+}
+
+// metalStorageBuffers is what is left of Metal's 31 buffer slots after a kernel's parameters and wgpu's
+// table of buffer sizes. The adapter reports all 31 as its limit for each kind of buffer.
+const metalStorageBuffers = 29
+
+func newDevice(name string, a wgpu.Adapter, options []Option) (d *device, err error) {
+	if a.API == "Metal" {
+		a.Limits.StorageBuffers = min(a.Limits.StorageBuffers, metalStorageBuffers)
+	}
+	d = &device{
 		config:    config{limits: a.Limits},
 		pipelines: map[string]wgpu.Pipeline{}, buffers: map[*buffer]bool{}, executables: map[*executable]bool{},
 	}
@@ -84,8 +98,8 @@ func New(ordinal int, options ...Option) (backend.Backend, error) {
 	}
 	l := d.limits
 	if l.Invocations < wgsl.Threads || l.Workgroups < wgsl.MaxGrid || l.WorkgroupStorage < wgsl.WorkgroupStorage || l.StorageBuffers < 8 {
-		return nil, fmt.Errorf("%s: %s is below the limits that are needed: %d threads, %d KiB of workgroup memory and 8 storage buffers",
-			name, a.Name, wgsl.Threads, wgsl.WorkgroupStorage>>10)
+		return nil, fmt.Errorf("%s is below the limits that are needed: %d threads, %d KiB of workgroup memory and 8 storage buffers",
+			a.Name, wgsl.Threads, wgsl.WorkgroupStorage>>10)
 	}
 	d.info = backend.Info{
 		Name: name, Detail: fmt.Sprintf("%s, through %s (%s)", a.Name, a.API, cmp.Or(a.Driver, "unknown driver")),
@@ -96,10 +110,8 @@ func New(ordinal int, options ...Option) (backend.Backend, error) {
 	if a.Software {
 		d.info.Detail += ", in software"
 	}
-	if d.gpu, err = a.Open(); err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return d, nil
+	d.gpu, err = a.Open()
+	return d, err
 }
 
 func (d *device) Info() backend.Info { return d.info }

@@ -9,10 +9,12 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/webgpu/internal/wgpu"
 	"github.com/weft-ml/weft/conformance"
 	"github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/internal/test/testenv"
@@ -46,6 +48,41 @@ func withLimits(storageBuffers uint32, buffer uint64) Option {
 func TestConformance(t *testing.T) {
 	needAdapter(t)
 	conformance.Run(t, func() (backend.Backend, error) { return New(0, withLimits(8, 128<<20)) }, conformance.Effort(0.025*float64(*more)))
+}
+
+func TestAKernelFitsMetalsBufferSlots(t *testing.T) {
+	needAdapter(t)
+	adapters, _ := wgpu.Adapters()
+	metal := adapters[0]
+	metal.API, metal.Limits.StorageBuffers = "Metal", min(metal.Limits.StorageBuffers, 31)
+	d, err := newDevice("webgpu", metal, nil)
+	testenv.Must(t, err)
+	dev := ops.NewDevice(d, ops.WithFallback(nil))
+	defer dev.Close()
+	for _, terms := range []int{26, 27, 28, 29, 30, 64} {
+		x := ops.Zeros(dev, ops.F32, 1<<16)
+		for i := range terms {
+			x = x.Add(ops.FromSlice(dev, slices.Repeat([]float32{float32(i % 2)}, 1<<16)))
+		}
+		// Long rows are reduced in two steps, with scratch between them.
+		if got, err := x.Sub(x.Mean().Mul(2)).Sum().Item(); err != nil || got != -float64(terms/2<<16) {
+			t.Errorf("%d terms give %v and %v", terms, got, err)
+		}
+		testenv.Must(t, ops.Eval(x))
+	}
+	for source := range d.pipelines {
+		if slots := strings.Count(source, "@binding") + 1; slots > 31 { // wgpu adds one for the buffers' sizes
+			t.Errorf("a shader takes %d slots", slots)
+		}
+	}
+	wide := backend.Loop{Axes: []backend.Axis{{Size: 1}}}
+	for i := range 30 {
+		wide.Args = append(wide.Args, backend.Operand{DType: backend.F32, Strides: []int{1}})
+		wide.Body = append(wide.Body, backend.Instr{Op: []backend.Op{backend.Load, backend.Store}[min(i, 1)], Type: backend.F32, Index: i})
+	}
+	if _, err := d.Compile(&wide); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a loop of 30 operands gives %v", err)
+	}
 }
 
 func TestBuffersKeepAnyBytesAtAnyOffset(t *testing.T) {
