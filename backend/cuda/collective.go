@@ -68,20 +68,25 @@ func (c *collective) begin(span backend.Span) error {
 		if err := d.driver.Fault(); err != nil {
 			return err
 		}
-		switch g.watchdog.expect(); c.Kind {
-		case backend.Broadcast:
-			err = g.comm.Broadcast(g.stream, data, bytes, c.Root)
-		case backend.AllGather:
-			part := bytes / g.member.Ranks
-			err = g.comm.AllGather(g.stream, data+cu.Address(g.member.Rank*part), data, part)
-		default:
-			err = g.comm.AllReduce(g.stream, data, c.N, elements[c.DType], reductions[c.Kind])
-		}
-		if err != nil {
+		g.watchdog.expect()
+		if err := g.comm.do(func(comm *cu.Comm) error { return c.queue(comm, data) }); err != nil {
 			g.watchdog.abort(err)
 		}
 		return d.driver.Fault()
 	})
+}
+
+func (c *collective) queue(comm *cu.Comm, data cu.Address) error {
+	g, bytes := c.group, c.N*c.DType.Size()
+	switch c.Kind {
+	case backend.Broadcast:
+		return comm.Broadcast(g.stream, data, bytes, c.Root)
+	case backend.AllGather:
+		part := bytes / g.member.Ranks
+		return comm.AllGather(g.stream, data+cu.Address(g.member.Rank*part), data, part)
+	default:
+		return comm.AllReduce(g.stream, data, c.N, elements[c.DType], reductions[c.Kind])
+	}
 }
 
 // A relay replays steps among which there are collectives. It is cut into legs at each collective,

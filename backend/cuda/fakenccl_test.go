@@ -2,9 +2,11 @@ package cuda
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -61,6 +63,13 @@ type fakeRank struct {
 	broken   atomic.Bool // whether to report an error in the background
 	aborted  chan struct{}
 	released atomic.Int32
+
+	bound      sync.Map    // the goroutines that have made the context current
+	caller     string      // the one that made the communicator
+	calling    atomic.Bool // whether a call on the communicator is under way
+	inProgress func() bool // carries on with the last call, and reports whether it is done
+	stalls     string      // a call that waits for other ranks for ever
+	finalized  bool
 }
 
 func newFakeNetwork(t testing.TB, ranks int) *fakeNetwork {
@@ -115,8 +124,11 @@ func (r *fakeRank) lookup(symbol string) cu.Func {
 	case "cuGraphLaunch":
 		count := locked(func([]uintptr) uintptr { return r.enqueue(func() { r.overlaps += min(len(r.running), 1) }) })
 		return func(a ...uintptr) uintptr { return count() + plain(a...) }
-	case "ncclAllReduce", "ncclBroadcast", "ncclAllGather":
-		return locked(func(a []uintptr) uintptr { return r.collective(symbol, a) })
+	case "cuCtxSetCurrent":
+		return func(a ...uintptr) uintptr {
+			r.bound.Store(goroutine(), true)
+			return plain(a...)
+		}
 	}
 	if strings.HasPrefix(symbol, "nccl") {
 		return func(a ...uintptr) uintptr { return r.manage(symbol, a) }
@@ -133,19 +145,64 @@ func (r *fakeRank) manage(symbol string, a []uintptr) uintptr {
 		return uintptr(unsafe.Pointer(&fakeMessage[0]))
 	case "ncclGetUniqueId":
 		return give(a[0], fakeID)
-	case "ncclCommInitRank": // Package cu tests the rest of its arguments against a C compiler.
-		return give[uintptr](a[0], 1)
-	case "ncclCommGetAsyncError":
-		if r.broken.Load() {
-			return give[uint32](a[1], 6)
-		}
-	case "ncclCommAbort":
+	case "ncclGetLastError":
+		return 0
+	}
+	return r.communicate(symbol, slices.Clone(a))
+}
+
+func goroutine() string { return strings.Fields(string(debug.Stack()))[1] }
+
+// communicate serves the calls on a non-blocking communicator, whose work is done only once it is polled.
+func (r *fakeRank) communicate(symbol string, a []uintptr) uintptr {
+	const inProgress = 7
+	if r.calling.Swap(true) {
+		r.t.Errorf("%s is called during another call", symbol)
+	}
+	defer r.calling.Store(false)
+	r.caller = cmp.Or(r.caller, goroutine())
+	if _, bound := r.bound.Load(goroutine()); !bound || r.caller != goroutine() || r.released.Load() > 0 {
+		r.t.Errorf("%s is called with no context, from a second thread, or after the release", symbol)
+	}
+	switch {
+	case symbol == "ncclCommAbort":
 		r.released.Add(1)
 		close(r.aborted)
-	case "ncclCommDestroy":
-		r.released.Add(1)
+		return 0
+	case symbol == "ncclCommGetAsyncError" && r.broken.Load():
+		return give[uint32](a[1], 6)
+	case symbol == "ncclCommGetAsyncError":
+		if r.inProgress != nil && !r.inProgress() {
+			return give[uint32](a[1], inProgress)
+		}
+		r.inProgress = nil
+		return give[uint32](a[1], 0)
+	case r.inProgress != nil:
+		r.t.Errorf("%s is called before the last call is done", symbol)
 	}
-	return 0
+	work := func() { r.collective(symbol, a) }
+	switch symbol {
+	case "ncclCommDestroy":
+		if r.released.Add(1); !r.finalized {
+			r.t.Error("the communicator is destroyed before it is finalized")
+		}
+		return 0
+	case "ncclCommInitRankConfig": // Package cu tests the rest of its arguments against a C compiler.
+		give[uintptr](a[0], 1)
+		work = func() {}
+	case "ncclCommFinalize":
+		work = func() { r.finalized = true }
+	}
+	polls := 0
+	r.inProgress = func() bool {
+		if polls++; polls < 3 || symbol == r.stalls || !r.mu.TryLock() {
+			return false
+		}
+		defer r.mu.Unlock()
+		work()
+		return true
+	}
+	return inProgress
 }
 
 func (r *fakeRank) await(a []uintptr) uintptr {

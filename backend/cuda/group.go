@@ -20,7 +20,7 @@ import (
 type group struct {
 	device *device
 	member backend.Member
-	comm   *cu.Comm
+	comm   *communicator
 
 	together context.Context // ends once any rank has gone
 	leave    func()
@@ -65,34 +65,19 @@ func (g *group) join() error {
 
 	joining, cancel := context.WithTimeoutCause(lingering(together), m.Timeout, fmt.Errorf("NCCL did not connect the ranks within %v", m.Timeout))
 	defer cancel()
-	var comm *cu.Comm
-	err = d.within(joining, func() (err error) {
-		comm, err = nccl.Join(id, m.Rank, m.Ranks)
-		return err
-	})
-	if err != nil {
+	g.comm = newCommunicator(d, nccl.NewComm())
+	defer context.AfterFunc(joining, func() { g.comm.abort(context.Cause(joining)) })()
+	if err := g.comm.do(func(c *cu.Comm) error { return c.Join(id, m.Rank, m.Ranks) }); err != nil {
+		g.comm.abort(err)
 		leave()
+		g.comm.close()
 		return err
 	}
-	g.comm = comm
 	g.watchdog.start(g)
 	if err := d.enter(g.prepare); err != nil {
 		return errors.Join(err, g.close())
 	}
 	return nil
-}
-
-// within calls f on a thread that has the context, and stops waiting for it when ctx ends. It is for
-// the calls of NCCL's that cannot be interrupted.
-func (d *device) within(ctx context.Context, f func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- d.bound(f) }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 func (g *group) prepare() (err error) {
@@ -133,6 +118,7 @@ func (g *group) close() error {
 		err = d.bound(func() error { return d.driver.Drain(g.stream) })
 	}
 	g.watchdog.stop()
+	g.comm.close()
 	err = errors.Join(err, d.bound(func() error {
 		err := destroyEvents(d, g.forth, g.back, g.watchdog.mark)
 		if g.stream != 0 {

@@ -133,23 +133,45 @@ func TestALostRankIsAnErrorAndNoResult(t *testing.T) {
 	}
 }
 
+// NCCL connects the ranks in their first collective, and waits for them again at the end.
+func TestACallThatWaitsForALostRankIsAborted(t *testing.T) {
+	defer func(was time.Duration) { grace = was }(grace)
+	grace = 500 * time.Millisecond
+	for _, call := range []string{"ncclAllReduce", "ncclCommFinalize"} {
+		onTwoRanks(t, 500*time.Millisecond, func(r *fakeRank, dev *ops.Device) {
+			if r.stalls = call; call == "ncclAllReduce" {
+				sum, err := ranks.Exchange(backend.AllSum, 0, ops.Ones(dev, ops.F32))
+				if err == nil {
+					_, err = sum.Item()
+				}
+				wantError(t, err, "the group is lost")
+			}
+			dev.Close()
+			select {
+			case <-r.aborted:
+			default:
+				t.Errorf("%s was left waiting", call)
+			}
+		})
+	}
+}
+
 func TestJoinSaysWhatIsMissing(t *testing.T) {
 	for want, lib := range map[string]func(r *fakeRank) (cu.Library, error){
 		"NCCL could not be loaded":                       func(*fakeRank) (cu.Library, error) { return nil, errors.New("libnccl.so.2") },
 		"NCCL is too old, since it lacks ncclGetVersion": func(r *fakeRank) (cu.Library, error) { return r.fake.lookup, nil },
 		"did not connect the ranks within 10ms": func(r *fakeRank) (cu.Library, error) {
-			return func(symbol string) cu.Func {
-				if symbol == "ncclCommInitRank" {
-					return func(...uintptr) uintptr { <-t.Context().Done(); return 0 }
-				}
-				return r.lookup(symbol)
-			}, nil
+			r.stalls = "ncclCommInitRankConfig"
+			return r.lookup, nil
 		},
 	} {
 		r := newFakeNetwork(t, 2).ranks[0]
 		b := must(New(0, r.option, func(c *config) { c.openNCCL = func() (cu.Library, error) { return lib(r) } }))(t)
 		_, err := b.(backend.Joiner).Join(r.member(10 * time.Millisecond))
 		wantError(t, err, want)
+		if r.stalls != "" && r.released.Load() != 1 {
+			t.Error("the communicator that never joined was not aborted")
+		}
 		if err := b.Close(); err != nil {
 			t.Error(err)
 		}

@@ -21,9 +21,6 @@ type watchdog struct {
 
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-
-	mu       sync.Mutex    // held to use the communicator from the background
-	released chan struct{} // nil while the communicator lives, and closed once it is released
 }
 
 func (w *watchdog) start(g *group) {
@@ -71,16 +68,12 @@ func (w *watchdog) watch(ctx context.Context) error {
 		case <-time.After(watchInterval):
 		}
 		err = d.bound(func() (err error) {
-			if passed, err = d.driver.Passed(w.mark); passed || err != nil {
-				return err
-			}
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			if w.released != nil {
-				return d.driver.Fault()
-			}
-			return g.comm.Err()
+			passed, err = d.driver.Passed(w.mark)
+			return err
 		})
+		if err == nil && !passed {
+			err = g.comm.failure()
+		}
 	}
 	return err
 }
@@ -89,31 +82,11 @@ func (w *watchdog) watch(ctx context.Context) error {
 func (w *watchdog) abort(reason error) {
 	g := w.group
 	g.device.driver.Condemn(fmt.Errorf("the group is lost, and the device with it: %w", reason))
-	w.release(g.comm.Abort)
+	g.comm.abort(reason)
 	go g.leave()
 }
 
-// release ends the communicator with f, in the background, unless that has begun.
-func (w *watchdog) release(f func() error) (done <-chan struct{}) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.released == nil {
-		w.released = make(chan struct{})
-		go func() {
-			defer close(w.released)
-			_ = f() // Nothing can be done about it, and the results have been delivered or refused.
-		}()
-	}
-	return w.released
-}
-
-// stop releases the communicator, whose collectives have ended. NCCL may wait for other ranks to do
-// the same, but a rank that has failed must get to say why.
 func (w *watchdog) stop() {
 	w.cancel()
 	w.running.Wait()
-	select {
-	case <-w.release(w.group.comm.Destroy):
-	case <-time.After(grace):
-	}
 }

@@ -14,9 +14,10 @@ var (
 	ncclGetErrorString = ncclProcs.need("ncclGetErrorString", 1)
 	ncclGetLastError   = ncclProcs.need("ncclGetLastError", 1)
 	ncclGetUniqueID    = ncclProcs.need("ncclGetUniqueId", 1)
-	commInitRank       = ncclProcs.need("ncclCommInitRank", len(initArgs(0, 0, new(ID), 0)))
+	commInitRank       = ncclProcs.need("ncclCommInitRankConfig", len(initArgs(0, 0, new(ID), 0, 0)))
 	commAsyncError     = ncclProcs.need("ncclCommGetAsyncError", 2)
 	commAbort          = ncclProcs.need("ncclCommAbort", 1)
+	commFinalize       = ncclProcs.need("ncclCommFinalize", 1)
 	commDestroy        = ncclProcs.need("ncclCommDestroy", 1)
 	allReduce          = ncclProcs.need("ncclAllReduce", 7)
 	broadcast          = ncclProcs.need("ncclBroadcast", 7)
@@ -45,7 +46,7 @@ func NewNCCL(lib Library) (*NCCL, error) {
 		}
 		err = fmt.Errorf("its version is %d", version)
 	}
-	return nil, fmt.Errorf("NCCL is too old, since %w: install 2.13 or later", err)
+	return nil, fmt.Errorf("NCCL is too old, since %w: install 2.14 or later", err)
 }
 
 //go:uintptrescapes
@@ -54,7 +55,7 @@ func (n *NCCL) call(p *proc, args ...uintptr) error {
 }
 
 func (n *NCCL) failure(where string, result uint32) error {
-	if result == 0 {
+	if result == 0 || result == ncclInProgress {
 		return nil
 	}
 	text := func(p *proc, arg uintptr) string {
@@ -73,32 +74,35 @@ func (n *NCCL) NewID() (id ID, err error) {
 	return id, err
 }
 
-// A Comm is one rank of a communicator.
+// A Comm is one rank of a non-blocking communicator, the only kind that may be aborted while it waits
+// for other ranks. A method only begins its work. Until [Comm.Poll] says that it is done, a collective
+// is not on its stream, and no other method but Abort may be called. No two calls may overlap.
 type Comm struct {
 	lib    *NCCL
-	handle uintptr
+	handle uintptr // NCCL 2.14 reads it, in place, until the ranks have joined
 }
 
-// Join makes the current context a rank, and returns once all ranks have joined.
-func (n *NCCL) Join(id ID, rank, ranks int) (*Comm, error) {
-	c := &Comm{lib: n}
+// NewComm returns a Comm that has yet to join. It is to be aborted or destroyed even if that fails.
+func (n *NCCL) NewComm() *Comm { return &Comm{lib: n} }
+
+// Join makes the current context a rank. It is done once all ranks have joined.
+func (c *Comm) Join(id ID, rank, ranks int) error {
+	config := &commConfig{size: unsafe.Sizeof(commConfig{}), magic: configMagic, version: minNCCL, blocking: 0, clusterSize: configUnset}
 	var pinned runtime.Pinner // Their addresses travel as numbers.
 	defer pinned.Unpin()
 	pinned.Pin(c)
 	pinned.Pin(&id)
-	if err := n.call(commInitRank, initArgs(uintptr(unsafe.Pointer(&c.handle)), ranks, &id, rank)...); err != nil {
-		return nil, err
-	}
-	return c, nil
+	pinned.Pin(config)
+	return c.lib.call(commInitRank, initArgs(uintptr(unsafe.Pointer(&c.handle)), ranks, &id, rank, uintptr(unsafe.Pointer(config)))...)
 }
 
-// initArgs lays out the call (comm, ranks, id, rank), which takes id by value. On arm64 so large a
+// initArgs lays out the call (comm, ranks, id, rank, config), which takes id by value. On arm64 so large a
 // value goes by its address. On amd64 it goes on the stack, which starts after six registers.
-func initArgs(comm uintptr, ranks int, id *ID, rank int) []uintptr {
+func initArgs(comm uintptr, ranks int, id *ID, rank int, config uintptr) []uintptr {
 	if runtime.GOARCH != "amd64" {
-		return []uintptr{comm, uintptr(ranks), uintptr(unsafe.Pointer(id)), uintptr(rank)}
+		return []uintptr{comm, uintptr(ranks), uintptr(unsafe.Pointer(id)), uintptr(rank), config}
 	}
-	args := []uintptr{comm, uintptr(ranks), uintptr(rank), 0, 0, 0}
+	args := []uintptr{comm, uintptr(ranks), uintptr(rank), config, 0, 0}
 	for at := 0; at < len(id); at += 8 {
 		args = append(args, uintptr(binary.LittleEndian.Uint64(id[at:])))
 	}
@@ -120,17 +124,21 @@ func (c *Comm) AllGather(s Stream, own, whole Address, bytes int) error {
 	return c.lib.call(allGather, uintptr(own), uintptr(whole), uintptr(bytes), uintptr(ElementU8), c.handle, uintptr(s))
 }
 
-// Err returns what has gone wrong in the background, such as a connection that broke.
-func (c *Comm) Err() error {
+// Poll reports whether the last call is done, or what has gone wrong in the background, such as a
+// connection that broke.
+func (c *Comm) Poll() (done bool, err error) {
 	var result uint32
-	if err := c.lib.call(commAsyncError, c.handle, uintptr(unsafe.Pointer(&result))); err != nil || result == ncclInProgress {
-		return err
+	if err := c.lib.call(commAsyncError, c.handle, uintptr(unsafe.Pointer(&result))); err != nil {
+		return false, err
 	}
-	return c.lib.failure("NCCL", result)
+	return result == 0, c.lib.failure("NCCL", result)
 }
+
+// Flush sends what is left of c's data. It may wait for the other ranks of its machine.
+func (c *Comm) Flush() error { return c.lib.call(commFinalize, c.handle) }
+
+// Destroy releases c, which has been flushed.
+func (c *Comm) Destroy() error { return c.lib.call(commDestroy, c.handle) }
 
 // Abort has c's kernels end at once, with their results undefined, and then releases c.
 func (c *Comm) Abort() error { return c.lib.call(commAbort, c.handle) }
-
-// Destroy releases c once it has sent all its data. It may wait for the other ranks of its machine.
-func (c *Comm) Destroy() error { return c.lib.call(commDestroy, c.handle) }

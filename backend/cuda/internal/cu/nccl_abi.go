@@ -1,5 +1,7 @@
 package cu
 
+import "structs"
+
 // This file repeats what we use of nccl.h, in the manner of abi.go.
 
 // IDBytes is the size of the name under which ranks find each other.
@@ -23,6 +25,18 @@ const (
 )
 
 const (
-	ncclInProgress = 7     // ncclInProgress
-	minNCCL        = 21300 // NCCL_VERSION(2, 13, 0)
+	ncclInProgress = 7           // ncclInProgress
+	minNCCL        = 21400       // NCCL_VERSION(2, 14, 0)
+	configMagic    = 0xcafebeef  // NCCL_API_MAGIC
+	configUnset    = -2147483648 // NCCL_CONFIG_UNDEF_INT
 )
+
+// A commConfig is the start of ncclConfig_t. NCCL takes defaults for what lies beyond its size.
+type commConfig struct {
+	_           structs.HostLayout
+	size        uintptr // size
+	magic       uint32  // magic
+	version     uint32  // version
+	blocking    int32   // blocking
+	clusterSize int32   // cgaClusterSize
+}
