@@ -3,6 +3,7 @@ package ptx_test
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -22,8 +23,8 @@ var architectures = map[string]ptx.Target{
 	"sm_75":  {Capability: 75, Multiprocessors: 40, SharedBytes: 64 << 10},
 	"sm_80":  {Capability: 80, Multiprocessors: 108, SharedBytes: 163 << 10, TF32: true},
 	"sm_89":  {Capability: 89, Multiprocessors: 2, SharedBytes: 99 << 10, Deterministic: true},
-	"sm_90a": {Capability: 90, Multiprocessors: 4, SharedBytes: 227 << 10},
-	"sm_120": {Capability: 120, Multiprocessors: 1, SharedBytes: 99 << 10},
+	"sm_90a": {Capability: 90, Multiprocessors: 4, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010},
+	"sm_120": {Capability: 120, Multiprocessors: 1, SharedBytes: 99 << 10, MaxCluster: 8, CUDA: 12080},
 }
 
 // casesToAssemble returns the cases of all kernels, with only one in every few of the many products.
@@ -71,6 +72,22 @@ func TestAssemble(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The manual promises that the driver of CUDA 12.0 will do, which loads PTX up to 8.0. TestAssemble
+// checks that the instructions are those of the version that a source names.
+func TestEverySourceLoadsOnTheOldestDriver(t *testing.T) {
+	t.Parallel()
+	cases := slices.Concat(casesToAssemble(7), kerneltest.TiledCases(), kerneltest.TiledConvCases())
+	for arch, target := range architectures {
+		target.CUDA = 12000
+		for _, l := range launches(t, cases, target) {
+			var major, minor int
+			if _, err := fmt.Sscanf(l.Source, ".version %d.%d", &major, &minor); err != nil || 10*major+minor > 80 {
+				t.Errorf("%s: %s has PTX %d.%d (%v)", arch, l.Entry, major, minor, err)
+			}
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 func TestWarpgroupProducts(t *testing.T) {
 	var names strings.Builder
 	for _, multiprocessors := range []int{2, 132} { // wide tiles, and narrow or split ones
-		target := ptx.Target{Capability: 90, Multiprocessors: multiprocessors, SharedBytes: 227 << 10}
+		target := ptx.Target{Capability: 90, Multiprocessors: multiprocessors, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
 		t.Run(fmt.Sprint(multiprocessors), func(t *testing.T) {
 			cases := slices.DeleteFunc(kerneltest.TiledCases(), func(c kerneltest.Case) bool {
 				return multiprocessors > 2 && c.Kernel.Operands()[0].Strides[1] == 523 // too small to be worth aligning
@@ -33,11 +33,16 @@ func TestWarpgroupProducts(t *testing.T) {
 
 func TestWarpgroupConvolutions(t *testing.T) {
 	for _, multiprocessors := range []int{1, 132} { // large patches, and small ones or split sums
-		target := ptx.Target{Capability: 90, Multiprocessors: multiprocessors, SharedBytes: 227 << 10}
+		target := ptx.Target{Capability: 90, Multiprocessors: multiprocessors, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
 		t.Run(fmt.Sprint(multiprocessors), func(t *testing.T) {
 			checkPrograms(t, target, kerneltest.TiledConvCases(), func(p ptx.Program) bool {
 				return strings.HasSuffix(p.Launches[len(p.Launches)-1].Entry, "conv_wgmma") || strings.HasPrefix(p.Name, "wgmma taps")
 			})
 		})
 	}
+}
+
+func TestWarpgroupProductsWithoutClusters(t *testing.T) {
+	target := ptx.Target{Capability: 90, Multiprocessors: 2, SharedBytes: 227 << 10}
+	checkPrograms(t, target, kerneltest.TiledCases()[:4], func(p ptx.Program) bool { return strings.HasPrefix(p.Name, "wgmma") })
 }

@@ -62,7 +62,7 @@ func newDevice(driver *cu.Driver, ordinal int, card cu.Card, c config) (*device,
 		driver: driver, card: card, context: context, config: c,
 		info: backend.Info{Name: fmt.Sprintf("cuda:%d", ordinal), Detail: detail(card, version, c), Memory: card.Memory},
 		target: ptx.Target{
-			Capability: card.Capability, Multiprocessors: card.SMs, SharedBytes: card.MaxShared,
+			Capability: card.Capability, Multiprocessors: card.SMs, SharedBytes: card.MaxShared, CUDA: version,
 			Deterministic: c.deterministic, TF32: c.tf32,
 		},
 		children: map[resource]struct{}{},
@@ -72,6 +72,9 @@ func newDevice(driver *cu.Driver, ordinal int, card cu.Card, c config) (*device,
 	d.vendor.init(d, version)
 	d.downloads.init()
 	err = d.bound(func() (err error) {
+		if d.target.MaxCluster, err = driver.MaxCluster(card); err != nil {
+			return err
+		}
 		d.stream, err = driver.NewStream()
 		return err
 	})

@@ -22,6 +22,7 @@ type fake struct {
 
 	cards, capability int
 	size              int // of the device's memory
+	cluster, version  int // the most blocks in a cluster, and the driver's CUDA
 
 	// fail, if set, gives the result of each call, or zero to let it succeed.
 	fail func(symbol string) uintptr
@@ -47,7 +48,7 @@ const (
 )
 
 func newFake(t testing.TB) *fake {
-	return &fake{t: t, cards: 2, capability: 80, size: 2 << 20, calls: map[string]int{}, objects: map[uintptr]any{}}
+	return &fake{t: t, cards: 2, capability: 80, version: 12040, size: 2 << 20, calls: map[string]int{}, objects: map[uintptr]any{}}
 }
 
 // option makes a device use f.
@@ -75,7 +76,7 @@ func (f *fake) count(symbol string) int {
 }
 
 func (f *fake) target() ptx.Target {
-	return ptx.Target{Capability: f.capability, Multiprocessors: 2, SharedBytes: 99 << 10}
+	return ptx.Target{Capability: f.capability, Multiprocessors: 2, SharedBytes: 99 << 10, MaxCluster: f.cluster}
 }
 
 type fakeCall func(f *fake, a []uintptr) uintptr
@@ -206,7 +207,7 @@ var fakeMessage = []byte("as the test asked\x00")
 var fakeDriver = map[string]fakeCall{
 	"cuInit":              succeed,
 	"cuCtxSetCurrent":     func(f *fake, a []uintptr) uintptr { find[fakeContext](f, a[0]); return 0 },
-	"cuDriverGetVersion":  func(_ *fake, a []uintptr) uintptr { return give[int32](a[0], 12040) },
+	"cuDriverGetVersion":  func(f *fake, a []uintptr) uintptr { return give(a[0], int32(f.version)) },
 	"cuGetErrorString":    func(_ *fake, a []uintptr) uintptr { return give(a[1], &fakeMessage[0]) },
 	"cuDeviceGetCount":    func(f *fake, a []uintptr) uintptr { return give(a[0], int32(f.cards)) },
 	"cuDeviceGet":         func(_ *fake, a []uintptr) uintptr { return give(a[0], int32(a[1])) },
@@ -214,7 +215,7 @@ var fakeDriver = map[string]fakeCall{
 	"cuDeviceTotalMem_v2": func(f *fake, a []uintptr) uintptr { return give(a[0], f.size) },
 	"cuDeviceGetAttribute": func(f *fake, a []uintptr) uintptr {
 		t := f.target()
-		return give(a[0], int32(map[uintptr]int{75: t.Capability / 10, 76: t.Capability % 10, 16: t.Multiprocessors, 97: t.SharedBytes}[a[1]]))
+		return give(a[0], int32(map[uintptr]int{75: t.Capability / 10, 76: t.Capability % 10, 16: t.Multiprocessors, 97: t.SharedBytes, 120: min(f.cluster, 1)}[a[1]]))
 	},
 	"cuDevicePrimaryCtxRetain": func(f *fake, a []uintptr) uintptr {
 		f.memory, _ = ptxsim.New(f.target()).Alloc(f.size)

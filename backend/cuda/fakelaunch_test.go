@@ -140,6 +140,9 @@ var fakeLaunches = map[string]fakeCall{
 	"cuLinkCreate_v2": func(f *fake, a []uintptr) uintptr { return construct[string](f, a[3:]) },
 	"cuLinkAddData_v2": func(f *fake, a []uintptr) uintptr {
 		*find[string](f, a[0]) = cString(a[2])
+		if f.version < 12010 && cString(a[2]) >= ".version 8.1" {
+			return 222 // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+		}
 		return 0
 	},
 	"cuLinkComplete": func(_ *fake, a []uintptr) uintptr { return give(a[1], a[0]) },
@@ -156,6 +159,12 @@ var fakeLaunches = map[string]fakeCall{
 	"cuFuncSetAttribute": func(f *fake, a []uintptr) uintptr {
 		find[fakeModule](f, a[0]).shared = int(a[2])
 		return 0
+	},
+	"cuOccupancyMaxPotentialClusterSize": func(f *fake, a []uintptr) uintptr {
+		if int(at[cu.LaunchConfig](a[2]).Shared) != find[fakeModule](f, a[1]).shared {
+			return resultUnknown
+		}
+		return give(a[0], int32(f.cluster))
 	},
 	"cuTensorMapEncodeTiled": func(*fake, []uintptr) uintptr { return resultUnknown }, // not below capability 9.0
 	"cuLaunchKernelEx": func(f *fake, a []uintptr) uintptr {

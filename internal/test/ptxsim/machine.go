@@ -105,6 +105,8 @@ func (g *grid) run(target ptx.Target) error {
 		return fmt.Errorf("block of %v", l.Block)
 	case blocks < 1 || max(l.Grid[1], l.Grid[2]) > math.MaxUint16 || l.Grid[0]%g.clusterSize != 0:
 		return fmt.Errorf("grid of %v", l.Grid)
+	case g.clusterSize > max(target.MaxCluster, 1):
+		return fmt.Errorf("a cluster of %d blocks, of %d", g.clusterSize, target.MaxCluster)
 	case l.Shared > target.SharedBytes:
 		return fmt.Errorf("%d bytes of shared memory, of %d", l.Shared, target.SharedBytes)
 	case len(l.Params) != len(g.params):

@@ -12,7 +12,7 @@ import (
 
 // TestFindsFaults breaks a generated kernel in one way at a time.
 func TestFindsFaults(t *testing.T) {
-	target := ptx.Target{Capability: 90, Multiprocessors: 4, SharedBytes: 48 << 10}
+	target := ptx.Target{Capability: 90, Multiprocessors: 4, SharedBytes: 48 << 10, MaxCluster: 8, CUDA: 12010}
 	c := kerneltest.Softmax(backend.F32, 2, 1000)
 	for _, fault := range []struct{ old, new, want string }{
 		{"bar.sync 0;", "", "a race"},

@@ -5,6 +5,8 @@ type Target struct {
 	Capability      int // ten times the compute capability: 75, 80, 89, 90, 120
 	Multiprocessors int
 	SharedBytes     int // the most shared memory that one block may ask for
+	MaxCluster      int // the most blocks in a thread block cluster; below 2, none is used
+	CUDA            int // the driver's version, 12010 for 12.1; zero is the oldest that is supported, 12.0
 
 	Deterministic bool // results must repeat bit for bit, so no float atomics
 	TF32          bool // products of F32 matrices may round their factors to 10 bits

@@ -17,7 +17,7 @@ import (
 var (
 	turing = asm.Target{Capability: 75, Multiprocessors: 1, SharedBytes: 64 << 10}
 	ampere = asm.Target{Capability: 80, Multiprocessors: 8, SharedBytes: 163 << 10}
-	hopper = asm.Target{Capability: 90, Multiprocessors: 4, SharedBytes: 227 << 10}
+	hopper = asm.Target{Capability: 90, Multiprocessors: 4, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
 )
 
 var everything = flag.Bool("everything", false, "interpret every candidate of every case, and not a sample")
@@ -113,7 +113,7 @@ func TestWindows(t *testing.T) {
 
 // Sizes are parameters, so that a new batch size or length seldom costs a compilation.
 func TestNeighbouringSizesShareTheirSource(t *testing.T) {
-	target := asm.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10}
+	target := asm.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
 	sources := map[string]bool{}
 	for rows := 100; rows < 4000; rows += 37 {
 		programs, err := gemm.Generate(kerneltest.MatMul(backend.F32, "nt", 1, rows, 640, 512), target)

@@ -103,12 +103,11 @@ func (t tiling) fitsRegisters(n Nest, axis int) bool {
 
 // maxCluster returns the most blocks that can share a row without scratch.
 func (s *Sequence) maxCluster(n Nest, t tiling) int {
-	const portable = 8 // what every device with clusters allows
-	t.cluster = portable
-	if reductions := len(n.reductions(-1)); s.Target.Capability < 90 || reductions == 0 || reductions*t.tableBytes() > 16<<10 {
+	t.cluster = asm.FloorPow2(s.Target.MaxCluster)
+	if reductions := len(n.reductions(-1)); reductions == 0 || reductions*t.tableBytes() > 16<<10 {
 		return 1
 	}
-	return portable
+	return t.cluster
 }
 
 // heldByCluster shares each row among the registers of a cluster, if they are enough. That is

@@ -110,9 +110,10 @@ func (j *job) width() int {
 	return factors & -factors
 }
 
-// atomicWidth returns the most elements that one atomic addition takes.
+// atomicWidth returns the most elements that one atomic addition takes. Vectors came with PTX 8.1,
+// which the driver of CUDA 12.0 does not load.
 func (j *job) atomicWidth() int {
-	if j.dst.DType == backend.F32 && j.Target.Capability >= 90 {
+	if j.dst.DType == backend.F32 && j.Target.Capability >= 90 && j.Target.CUDA >= 12010 {
 		return 4
 	}
 	return 1

@@ -72,7 +72,7 @@ func (p problem) plans() []plan {
 	var plans []plan
 	for cols := maxCols; cols >= minCols; cols -= 32 {
 		variants := []plan{{cols, 1, 1}}
-		if p.M > tileRows && p.target.Multiprocessors > 1 {
+		if p.M > tileRows && p.target.MaxCluster > 1 {
 			variants = []plan{{cols, 2, 1}, {cols, 1, 1}}
 		}
 		for _, split := range variants {

@@ -132,7 +132,8 @@ type Card struct {
 	Memory     int // bytes
 	Capability int // 10·major + minor
 	SMs        int
-	MaxShared  int // bytes of shared memory that a block can ask for
+	MaxShared  int  // bytes of shared memory that a block can ask for
+	Clusters   bool // whether it launches thread block clusters
 
 	handle int32
 }
@@ -147,13 +148,14 @@ func (d *Driver) Card(ordinal int) (Card, error) {
 	if err := d.call(deviceGetName, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)), uintptr(c.handle)); err != nil {
 		return c, err
 	}
-	var values [4]int32
-	for i, attribute := range [...]uintptr{attributeMajor, attributeMinor, attributeSMs, attributeMaxShared} {
+	var values [5]int32
+	for i, attribute := range [...]uintptr{attributeMajor, attributeMinor, attributeSMs, attributeMaxShared, attributeClusters} {
 		if err := d.call(deviceGetProperty, uintptr(unsafe.Pointer(&values[i])), attribute, uintptr(c.handle)); err != nil {
 			return c, err
 		}
 	}
 	c.Name, c.Capability, c.SMs, c.MaxShared = cString(name), int(10*values[0]+values[1]), int(values[2]), int(values[3])
+	c.Clusters = values[4] != 0
 	err := d.call(deviceTotalMem, uintptr(unsafe.Pointer(&c.Memory)), uintptr(c.handle))
 	return c, err
 }

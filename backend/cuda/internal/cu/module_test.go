@@ -32,7 +32,7 @@ func TestLargeKernelsLoseNothingInLinking(t *testing.T) {
 		"convolution": kerneltest.ConvCase(backend.BF16, backend.ConvY, 512, 128, 128, 16, 3, 1).Kernel,
 		"attention":   kerneltest.NewAttention(backend.BF16, attention, true),
 	} {
-		programs, err := ptx.Generate(kernel, ptx.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10})
+		programs, err := ptx.Generate(kernel, ptx.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010})
 		testenv.Must(t, err)
 		for _, l := range programs[0].Launches {
 			args := []string{"-arch=sm_90a", "-v", "-o", filepath.Join(t.TempDir(), "out"), testenv.File(t, "kernel.ptx", l.Source)}
