@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"go/build"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
@@ -31,7 +31,6 @@ type corpus struct {
 	name           string
 	vocabulary     []byte // the byte of each token, ascending, if there is one token for each byte
 	train, heldOut tokens // the first nine tenths, and the rest
-	notUTF8        bool
 }
 
 // tokens are little-endian ids of one byte or four.
@@ -77,9 +76,9 @@ func tokenise(name string, text []byte, with *tokenizer.Tokenizer, vocab, contex
 }
 
 // readCorpus joins the given files, or reads Go's source if there are none, with a token for each byte.
-func readCorpus(files []string, context int) (*corpus, error) {
+func readCorpus(files []string, encoding string, context int) (*corpus, error) {
 	c := &corpus{name: strings.Join(files, ", ")}
-	text, err := readFiles(files, maxText)
+	text, err := readFiles(files, encoding, maxText)
 	if len(files) == 0 {
 		c.name = "Go's source"
 		text, err = readGoSource()
@@ -88,7 +87,6 @@ func readCorpus(files []string, context int) (*corpus, error) {
 		return nil, err
 	}
 
-	c.notUTF8 = !utf8.Valid(text)
 	var seen [256]bool
 	for _, b := range text {
 		seen[b] = true
@@ -114,21 +112,41 @@ func (c *corpus) checksum() string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-func readFiles(files []string, limit int) ([]byte, error) {
-	var text []byte
+// rawBytes, as -encoding, keeps the bytes of a text that do not decode.
+const rawBytes = "bytes"
+
+// readFiles joins the text of the files, which may take limit bytes.
+func readFiles(files []string, encoding string, limit int) ([]byte, error) {
+	e := input.Encoding{Name: encoding, Option: "-encoding"}
+	if encoding == rawBytes {
+		e = input.Encoding{Unchecked: true}
+	}
+	var text bytes.Buffer
 	for _, name := range files {
-		if info, err := os.Stat(name); err == nil && info.Size() > int64(limit-len(text)) {
-			return nil, fmt.Errorf("%s: the text would be over the limit of %d GiB", name, limit>>30)
+		tooLong := fmt.Errorf("%s: the text would be over the limit of %d GiB", name, limit>>30)
+		if info, err := os.Stat(name); err == nil && info.Size() > int64(limit-text.Len()) {
+			return nil, tooLong
+		} else if err == nil {
+			text.Grow(int(info.Size()) + bytes.MinRead)
 		}
-		data, err := input.ReadFile(name, func(s *input.Stream, head []byte) ([]byte, error) {
-			return input.Text(s, head, limit-len(text))
+		_, err := input.ReadFile(name, func(s *input.Stream, head []byte) (int64, error) {
+			if kind := input.Sniff(head); kind != input.Unknown && kind != input.WebPage {
+				return 0, input.Mistaken(head, "text")
+			}
+			r, err := input.Text(s, head, e)
+			if err != nil {
+				return 0, err
+			}
+			return text.ReadFrom(io.LimitReader(r, int64(limit-text.Len())+1))
 		})
 		if err != nil {
 			return nil, err
 		}
-		text = append(text, data...)
+		if text.Len() > limit {
+			return nil, tooLong
+		}
 	}
-	return text, nil
+	return text.Bytes(), nil
 }
 
 // readGoSource returns the handwritten files of the standard library, without their tests.

@@ -140,12 +140,15 @@ func TestTrainsOnShakespeare(t *testing.T) {
 	}
 }
 
-func TestTrainWarnsOfOtherEncodings(t *testing.T) {
-	wantWeft(t, 0, "not all UTF-8", "train -device cpu -steps 0 -context 8", testenv.File(t, "latin1", strings.Repeat("caf\xe9 ", 20)))
+func TestTrainInOtherEncodings(t *testing.T) {
+	latin1 := testenv.File(t, "latin1", "\n"+strings.Repeat("caf\xe9 ", 20))
+	wantWeft(t, 1, "latin1: line 2 has bytes that do not decode", "train -device cpu -steps 0 -context 8", latin1)
+	wantWeft(t, 0, "121 bytes, 7 distinct", "train -device cpu -steps 0 -context 8 -encoding windows-1252", latin1)
+	wantWeft(t, 0, "101 bytes, 6 distinct", "train -device cpu -steps 0 -context 8 -encoding bytes", latin1)
 }
 
 func TestReadsGoSource(t *testing.T) {
-	c, err := readCorpus(nil, trainContext)
+	c, err := readCorpus(nil, "", trainContext)
 	testenv.Must(t, err)
 	text := make([]byte, 1<<16)
 	for i := range text {

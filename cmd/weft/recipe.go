@@ -25,6 +25,7 @@ const (
 // A recipe says what weft train trains, and how. What the flags leave at zero is filled in with the model.
 type recipe struct {
 	base           modelFlags
+	encoding       string
 	lora           int
 	batch, context int
 	rate           float64
@@ -32,6 +33,7 @@ type recipe struct {
 
 func (r *recipe) declare(flags *flag.FlagSet) {
 	r.base.declare(flags, "to fine-tune")
+	flags.StringVar(&r.encoding, "encoding", "", "the `name` of the encoding of files without a byte-order mark, such as windows-1252, or "+rawBytes+" to learn them undecoded (default UTF-8)")
 	countFlag(flags, &r.lora, "lora", 0, math.MaxInt, "train only LoRA adapters of this `rank`, instead of all of -model")
 	countFlag(flags, &r.batch, "batch", 1, maxBatchSide, "how many `windows` of text a step takes (default 16, and 4 with -model)")
 	countFlag(flags, &r.context, "context", 1, maxBatchSide, "how many `tokens` a window has (default 128, and up to 256 with -model)")
@@ -52,7 +54,7 @@ func (r *recipe) check() error {
 func (t *trainer) startNew(in *invocation) (err error) {
 	t.batch, t.context, t.rate = cmp.Or(t.batch, 16), cmp.Or(t.context, trainContext), cmp.Or(t.rate, 1e-3)
 	t.validationWindows, t.sampleTokens = 1024, 400
-	if t.text, err = readCorpus(in.args, t.context); err != nil {
+	if t.text, err = readCorpus(in.args, t.encoding, t.context); err != nil {
 		return err
 	}
 	config := lm.Config{Architecture: "gpt2", Vocab: len(t.text.vocabulary), Context: t.context, Width: 128, Heads: 4, Layers: 4}
@@ -64,9 +66,6 @@ func (t *trainer) startNew(in *invocation) (err error) {
 	t.trained, t.opt = t.model, optim.NewAdamW(t.model, t.rate)
 	fmt.Fprintf(in.stderr, "training a GPT of %d parameters on %s: %d bytes, %d distinct\n",
 		nn.NumParameters(t.model), t.text.name, t.text.train.len()+t.text.heldOut.len(), len(t.text.vocabulary))
-	if t.text.notUTF8 {
-		fmt.Fprintln(in.stderr, "the text is not all UTF-8: its other bytes are learnt, but come out as \ufffd; convert it, as with iconv")
-	}
 	return nil
 }
 
@@ -75,7 +74,7 @@ func (t *trainer) startPretrained(in *invocation) error {
 	if len(in.args) == 0 {
 		return usageError("-model needs a text to train on: weft train -model DIR -out NEW FILE")
 	}
-	text, err := readFiles(in.args, maxTokenised)
+	text, err := readFiles(in.args, t.encoding, maxTokenised)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package data
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -21,13 +20,17 @@ func Separator(r rune) CSVOption { return func(o *csv.Options) { o.Separator = r
 func Decimal(mark rune) CSVOption { return func(o *csv.Options) { o.Decimal = mark } }
 
 // Header says whether the table's first row names its columns.
-func Header(present bool) CSVOption {
-	return func(o *csv.Options) {
-		if o.Header = csv.Absent; present {
-			o.Header = csv.Present
-		}
-	}
-}
+func Header(present bool) CSVOption { return func(o *csv.Options) { o.Header = &present } }
+
+// Totals says whether the table's last row holds totals, and so is to be left out.
+func Totals(present bool) CSVOption { return func(o *csv.Options) { o.Totals = &present } }
+
+// Comment passes over every line that starts with mark, also among the rows.
+func Comment(mark rune) CSVOption { return func(o *csv.Options) { o.Comment = mark } }
+
+// Encoding names the encoding of a file that is not UTF-8 and has no byte-order mark, as HTML
+// would: "windows-1252", "shift_jis", "gbk", "utf-16le" and so on.
+func Encoding(name string) CSVOption { return func(o *csv.Options) { o.Encoding = name } }
 
 // SkipLines passes over the first n lines of the file.
 func SkipLines(n int) CSVOption { return func(o *csv.Options) { o.SkipLines = n } }
@@ -44,9 +47,14 @@ func MissingMarks(marks ...string) CSVOption {
 	}
 }
 
-// ReadCSV reads a table from a text file, which may be gzipped. The encoding, the separator, the
-// decimal mark, any titles above the table and whether it has a header are worked out from the
-// file. Where that can be read in two ways, the error names the place and the option to give.
+// ReadCSV reads a table from a text file, which may be gzipped.
+//
+// The separator is whichever of tab, semicolon, bar and comma splits the most rows alike, or else
+// spaces between numbers. The header is the row with words where the table has numbers, and what
+// stands above it is passed over; in a table without numbers it is the first row. A column's
+// decimal mark is the one that it shows, or else the one that the other columns show. What these
+// rules leave open, such as a first row that could be names or data, is an error that names the
+// line and the option to give.
 func ReadCSV(path string, options ...CSVOption) (*Table, error) {
 	t, err := input.ReadFile(path, func(s *input.Stream, head []byte) (*Table, error) { return readCSV(s, head, options) })
 	if err != nil {
@@ -74,22 +82,25 @@ func readCSV(s *input.Stream, head []byte, options []CSVOption) (*Table, error) 
 	if o.Decimal != 0 && o.Decimal != '.' && o.Decimal != ',' {
 		return nil, fmt.Errorf("the decimal mark must be '.' or ',', not %q", o.Decimal)
 	}
-	if o.Separator < 0 || o.Separator > '~' || strings.ContainsRune("\"\r\n", o.Separator) {
-		return nil, fmt.Errorf("%q cannot be the separator", o.Separator)
+	if strings.ContainsAny(string([]rune{o.Separator, o.Comment}), "\"\r\n\ufffd") || o.Comment != 0 && strings.ContainsRune("\t;|, "+string(o.Separator), o.Comment) {
+		return nil, fmt.Errorf("the separator cannot be %q, or the comment mark %q", o.Separator, o.Comment)
 	}
-	file, err := csv.Read(s, head, o)
+	if input.Sniff(head) != input.Unknown {
+		return nil, input.Mistaken(head, "a CSV file")
+	}
+	r, err := input.Text(s, head, input.Encoding{Name: o.Encoding, Option: "data.Encoding"})
 	if err != nil {
-		return nil, withOption(err)
+		return nil, err
+	}
+	var text strings.Builder
+	if n, err := io.Copy(&text, io.LimitReader(r, input.MaxStreamed+1)); err != nil {
+		return nil, err
+	} else if n > input.MaxStreamed {
+		return nil, fmt.Errorf("the text is over the limit of %d GiB", input.MaxStreamed>>30)
+	}
+	file, err := csv.Parse(text.String(), o)
+	if err != nil {
+		return nil, err
 	}
 	return &Table{file: file, index: indexNames(file.Names), rows: file.Rows, missing: o.Missing}, nil
-}
-
-// withOption adds the name of the option that cures an ambiguity.
-func withOption(err error) error {
-	for cause, option := range map[error]string{csv.ErrSeparator: "Separator", csv.ErrHeader: "Header", csv.ErrDecimal: "Decimal"} {
-		if errors.Is(err, cause) {
-			return fmt.Errorf("%w with data.%s", err, option)
-		}
-	}
-	return err
 }

@@ -49,28 +49,33 @@ func numbers(text string, columns []string, options ...data.CSVOption) (string, 
 }
 
 var forms = map[string]string{
-	"clean":              "name,x,y\na,1.5,-2\nb,3,1000\n",
-	"BOM and CRLF":       "\ufeffname,x,y\r\na,1.5,-2\r\nb,3,1000",
-	"semicolons":         "name;x;y\na;1.5;-2\nb;3;1000\n",
-	"decimal commas":     "name;x;y\na;1,5;-2,0\nb;3,0;1.000,0\n",
-	"German thousands":   "name;x;y\na;1,5;-2\nb;3;1.000\n",
-	"French thousands":   "name\tx\ty\na\t1,5\t\u22122\nb\t3\t1\u202f000\n",
-	"English thousands":  "name,x,y\na,1.5,-2\nb,3,\"1,000\"\n",
-	"quoted commas":      "name,x,y\na,\"1,5\",-2\nb,3,1E+03\n",
-	"quotes":             "\"name\", \"x\" ,\"y\"\n\"a,\"\"b\"\"\n\nc\",\"1.5\",-2\n5\" nail,3,1000\n",
-	"pipes":              "name | x | y\na | 1.5 | -2\nb | 3 | 1000\n",
-	"aligned":            "name   x     y\n a   1.5    -2\n b     3  1000 \n",
-	"titles":             "Results, 2024\n\nname,x,y\n\na,1.5,-2\n  \nb,3,1000\n,,\n",
-	"wordy title":        "Plots a, b, c, d, e, f, g and h\nx,y\n1.5,-2\n3,1000\n",
-	"padded notes":       "Results,,\nRows,2,\n,,\nname,x,y\na,1.5,-2\nb,3,1000\n",
-	"many notes":         "By: me\nDate,2024-01-02\nTool,v1\nSite,A\nKind,B\nname,x,y,z,w\na,1.5,-2,0,0\nb,3,1000,0,0\n",
-	"groups":             ",size,size\nname,x,y\na,1.5,-2\nb,3,1000\n",
-	"sep line":           "sep=:\nname:x:y\na:1.5:-2\nb:3:1000\n",
-	"trailing separator": "name,x,y\na,1.5,-2,\nb,3,1000,\n",
-	"names' spelling":    "Name, X ,(Y)\na,1.5,-2\nb,3,1000\n",
-	"pandas' index":      ",x,y\n0,1.5,-2\n1,3,1000\n",
-	"numpy.savetxt":      "# made by a tool\n# x y\n1.5e+00 -2e+00\n3e+00 1e+03\n",
-	"fence and comment":  "```csv\nx,y\n1.5,-2\n# checked\n3,1000\n```\n",
+	"clean":               "name,x,y\na,1.5,-2\nb,3,1000\n",
+	"BOM and CRLF":        "\ufeffname,x,y\r\na,1.5,-2\r\nb,3,1000",
+	"semicolons":          "name;x;y\na;1.5;-2\nb;3;1000\n",
+	"decimal commas":      "name;x;y\na;1,5;-2,0\nb;3,0;1.000,0\n",
+	"German thousands":    "name;x;y\na;1,5;-2\nb;3;1.000\n",
+	"French thousands":    "name\tx\ty\na\t1,5\t\u22122\nb\t3\t1\u202f000\n",
+	"English thousands":   "name,x,y\na,1.5,-2\nb,3,\"1,000\"\n",
+	"quoted commas":       "name,x,y\na,\"1,5\",-2\nb,3,1E+03\n",
+	"quotes":              "\"name\", \"x\",\"y\"\n\"a,\"\"b\"\"\n\nc\",\"1.5\",-2\n5\" nail,3,1000\n",
+	"pipes":               "name | x | y\na | 1.5 | -2\nb | 3 | 1000\n",
+	"aligned":             "name   x     y\n a   1.5    -2\n b     3  1000 \n",
+	"titles":              "Results, 2024\n\nname,x,y\n\na,1.5,-2\n  \nb,3,1000\n,,\n",
+	"wordy title":         "Plots a, b, c, d, e, f, g and h\nx,y\n1.5,-2\n3,1000\n",
+	"padded notes":        "Results,,\nRows,2,\n,,\nname,x,y\na,1.5,-2\nb,3,1000\n",
+	"many notes":          "By: me\nDate,2024-01-02\nTool,v1\nSite,A\nKind,B\nname,x,y,z,w\na,1.5,-2,0,0\nb,3,1000,0,0\n",
+	"groups":              ",size,size\nname,x,y\na,1.5,-2\nb,3,1000\n",
+	"sep line":            "sep=:\nname:x:y\na:1.5:-2\nb:3:1000\n",
+	"trailing separator":  "name,x,y\na,1.5,-2,\nb,3,1000,\n",
+	"names' spelling":     "Name, X ,(Y)\na,1.5,-2\nb,3,1000\n",
+	"pandas' index":       ",x,y\n0,1.5,-2\n1,3,1000\n",
+	"numpy.savetxt":       "# made by a tool\n# x y\n1.5e+00 -2e+00\n3e+00 1e+03\n",
+	"fence":               "```csv\nx,y\n1.5,-2\n3,1000\n```\n",
+	"comments above":      "# by \"me, today\n#v2\n\nx,y\n1.5,-2\n3,1000\n",
+	"ids with a hash":     "#,x,y\n#1,1.5,-2\n#2,3,1000\n",
+	"UTF-16":              "\xff\xfex\x00\t\x00y\x00\r\x001\x00.\x005\x00\t\x00-\x002\x00\r\x003\x00\t\x001\x00e\x003\x00",
+	"R without row names": "\"name\" \"x\" \"y\"\n\"a b\" 1.5 -2\n\"c\" 3 1000\n",
+	"gaps between tabs":   "name\tnote\tx\ty\n\t\t1.5\t-2\nb\t\t3\t1000\n",
 }
 
 func TestCSVForms(t *testing.T) {
@@ -94,6 +99,15 @@ func TestCSVWholeTables(t *testing.T) {
 		{"x;y\n1,234;5\n", "f32[1 2][1234 5]", data.Decimal('.')},
 		{"0,1,2\n0.5,1,2\n", "f32[1 3][0.5 1 2]", data.Header(true)},
 		{"0,1,2\n0.5,1,2\n", "f32[2 3][0 1 2 0.5 1 2]", data.Header(false)},
+		{text: "Title\n\nx\n1\n2\n", want: "f32[2 1][1 2]"},
+		{"x,y\n1,2\n3,4\nTotal,6\n", "f32[2 2][1 2 3 4]", data.Totals(true)},
+		{text: "5,0,0\n2,0,255\n", want: "f32[2 3][5 0 0 2 0 255]"},
+		{text: "0,0\n0.5,1.5\n", want: "f32[2 2][0 0 0.5 1.5]"},
+		{text: "1.5,\n2,\n", want: "f32[2 1][1.5 2]"},
+		{"x,y\n1,2\n# a, b\n#c\n3,4\n", "f32[2 2][1 2 3 4]", data.Comment('#')},
+		{"\xe8\xec\xff\n1\n", "f32[1 1][1]", data.Encoding("windows-1251")},
+		{"400,402\n0.5,1\n", "f32[1 2][0.5 1]", data.Header(true)},
+		{"\"x\" \"y\"\n\"1\" 1.5 2.5\n", "f32[1 3][1 1.5 2.5]", data.SkipLines(1)},
 		{"2024\nx,y\n1,2\n", "f32[1 2][1 2]", data.SkipLines(1)},
 	} {
 		if c.option == nil {
@@ -117,37 +131,71 @@ func TestHeaderOfATableOfWords(t *testing.T) {
 	}
 }
 
+func TestAFirstRowThatCouldBeNamesOrData(t *testing.T) {
+	for _, text := range []string{
+		"Month,2018\nJan,1.5\nFeb,2.5\n", "Month;2018\nJan;1,5\nFeb;2\n", "Month,2018\nJan,15\nFeb,25\n",
+		"city,1990,2000\nOslo,0.46,0.51\nRome,2.7,2.5\n", "item,2020,2019\ncash,7,5\ndebt,9,8\n", "id,1990,2000\n1,2.5,3.5\n2,3,4\n",
+		"400,402,404\n0.1,0.2,0.3\n0.2,0.1,0.5\n", "400,402,404\n7,9,8\n3,4,5\n", "101,205,150\n1,2,3\n1.5,2,3\n",
+		"0,1\n0.5,1.5\n2.5,3.5\n", ",0,1\n0,0.5,1.5\n1,2.5,3.5\n", "0,1\n3,4\n5,6\n", "0\n0.5\n1.5\n", "Title\n\ndose,5,10\nrat,30,40\nmouse,1,2\n",
+		"ham\tsee you\nspam\twin now\nham\tat six\n",
+	} {
+		_, err := data.ParseCSV(strings.NewReader(text))
+		testenv.WantError(t, err, "could be names or data", "data.Header")
+		if with, without := parse(t, text, data.Header(true)), parse(t, text, data.Header(false)); with.Len() != 2 || without.Len() != 3 {
+			t.Errorf("%q has %d rows with a header and %d without", text, with.Len(), without.Len())
+		}
+	}
+	for _, text := range []string{
+		"5.1,3.5,setosa\n4.9,3,setosa\n", "39,State-gov,77516,13\n50,Private,83311,9\n", "1,good\n1,fine\n", "1,2,\n3,4,5\n",
+	} {
+		if table := parse(t, text); table.Len() != 2 || table.Columns()[0] != "1" {
+			t.Errorf("%q has the columns %q and %d rows", text, table.Columns(), table.Len())
+		}
+	}
+}
+
 func TestCSVErrors(t *testing.T) {
 	for text, want := range map[string][]string{
 		"":      {"empty"},
 		"\n \n": {"no rows"},
 		"x,y\n": {"header and no rows"},
 		"version https://git-lfs.github.com/spec/v1\noid sha256:1\n": {"Git LFS pointer"},
-		"x,y\n1,\n3,4\n":          {"line 2, column 2", "missing"},
-		"x,y\n1,2\n3,NaN\n":       {"line 3, column 2", "missing"},
-		"x\n1\n\"\"\n3\n":         {"line 3, column 1", "missing"},
-		"x,y\n1,2\n3,4%\n":        {"line 3, column 2", `"4%" is not a number`},
-		"x,y\n1,2\n3,0x10\n":      {"line 3, column 2", "not a number"},
-		"x,y\n1,2\n3,1e39\n":      {"line 3, column 2", "too large"},
-		"x,y\nmm,kg\n1,2\n3,4\n":  {"line 2, column 1", "not a number"},
-		"1,oops\n3,4\n5,6\n":      {"line 1, column 2", "not a number"},
-		"x,y,z\n1,2,3\n4,5":       {"line 3, column 3", "truncated"},
-		"1,2\n1,2,3\n4,5,6\n":     {"line 1, column 3", "2 fields"},
-		"x,y\n1,2\n3,4,5\n":       {"line 3, column 3", "not quoted"},
-		"x,y\n1,5,2,5\n3,5,4,5\n": {"line 1", "2 fields"},
-		"x,y\n1,2\n3,\"4\n":       {"line 3, column 2", "never closed"},
-		"x,y\n1,2\n\"3\"4,5\n":    {"line 3, column 1", "closing quote"},
-		"x;y\n1,234;5\n":          {"line 2, column 1", "1234 or 1.234", "data.Decimal"},
-		"x;y\n1.234;5\n":          {"line 2, column 1", "data.Decimal"},
-		"x;y\n1.5;5\n2,5;6\n":     {"point on line 2", "comma on line 3"},
-		"x\n1,5\n2,5\n":           {"line 2, column 1", "data.Separator"},
-		"2001,2002,2003\n5,6,7\n": {"line 1, column 1", "data.Header"},
+		"x,y\n1,\n3,4\n":                          {"line 2, column 2", "missing"},
+		"x,y\n1,2\n3,NaN\n":                       {"line 3, column 2", "missing"},
+		"x\n1\n\"\"\n3\n":                         {"line 3, column 1", "missing"},
+		"x,y\n1,2\n3,4%\n":                        {"line 3, column 2", `"4%" is not a number`},
+		"x,y\n1,2\n3,0x10\n":                      {"line 3, column 2", "not a number"},
+		"x,y\n1,2\n3,1e39\n":                      {"line 3, column 2", "too large"},
+		"x,y\nmm,kg\n1,2\n3,4\n":                  {"line 2, column 1", "not a number"},
+		"1,oops\n3,4\n5,6\n":                      {"line 1", "data.Header"},
+		"x,y,z\n1,2,3\n4,5":                       {"line 3, column 3", "truncated"},
+		"1,2\n1,2,3\n4,5,6\n":                     {"line 1, column 3", "2 fields"},
+		"x,y\n1,2\n3,4,5\n":                       {"line 3, column 3", "not quoted"},
+		"x,y\n1,5,2,5\n3,5,4,5\n":                 {"line 1", "2 fields"},
+		"x,y\n1,2\n3,\"4\n":                       {"line 3, column 2", "never closed"},
+		"x,y\n1,2\n\"3\"4,5\n":                    {"line 3, column 1", "closing quote"},
+		"x;y\n1,234;5\n":                          {"line 2, column 1", "1234 or 1.234", "data.Decimal"},
+		"x;y\n1.234;5\n":                          {"line 2, column 1", "data.Decimal"},
+		"x;y\n1.5;5\n2,5;6\n":                     {"line 3, column 1", "than the '.' on line 2"},
+		"x\n1,5\n2,5\n":                           {"line 1", "data.Separator"},
+		"id,x,y\n#1,5,6\n#2,7\n#3,8,9\n":          {"line 3", "data.Comment"},
+		"x,y\n1,2\n# checked\n3,4\n":              {"line 3", "data.Comment"},
+		"#2,7\n#1,5,6.5\n#3,8,9\n":                {"line 1", "2 fields"},
+		"\"x\" \"y\"\n\"1\" 1.5 2.5\n\"2\" 3 4\n": {"line 1", "row names", "write.table"},
+		"\"x\" \"y\"\n\"1\" 1.5 2.5\n\"2\" NA 4\n\"3\" 1 2\n": {"line 1", "row names"},
+		"x\ty\nant\tred\tsmall\nbee\tgold\tlarge\n":           {"line 1", "row names"},
+		"x,y\n1,2\ncaf\xe9,3\n":                               {"line 3", "data.Encoding"},
+		"x\x00,\x00y\x00":                                     {"line 1", "UTF-16", "data.Encoding"},
+		"a,b,x\nu,v,2\nu,w,4\nTotal,,6\n":                     {"line 4", "data.Totals"},
+		"2001,2002,2003\n5,6,7\n":                             {"line 1, column 1", "data.Header"},
 	} {
 		_, err := numbers(text, nil)
 		testenv.WantError(t, err, want...)
 	}
 	_, err := numbers("x,x,y\n1,2,3\n", []string{"x"})
 	testenv.WantError(t, err, "columns 1 and 2")
+	_, err = numbers("Date,2024-01-02\nTool,v1\n\nx,y\n1.5,-2\n", []string{"x"})
+	testenv.WantError(t, err, "data.SkipLines")
 	_, err = numbers("x,y\n1,2\n", []string{"z"})
 	testenv.WantError(t, err, `no column is named "z"`, `"x" "y"`)
 }

@@ -46,7 +46,7 @@ func (t *Table) DropMissing(columns ...string) (*Table, error) {
 	kept := *t
 	var fields []string
 	kept.rows = slices.DeleteFunc(slices.Clone(t.rows), func(r csv.Record) bool {
-		fields = t.file.Fields(fields[:0], r)
+		fields = slices.AppendSeq(fields[:0], strings.SplitSeq(r.Text, csv.Joint))
 		return slices.ContainsFunc(indices, func(c int) bool {
 			_, filled := t.fills[c]
 			return !filled && t.missing(fields[c])
@@ -198,14 +198,14 @@ func compareClasses(a, b string) int {
 func (t *Table) each(columns []int, visit func(field string, column int) error) error {
 	var fields []string
 	for _, r := range t.rows {
-		fields = t.file.Fields(fields[:0], r)
+		fields = slices.AppendSeq(fields[:0], strings.SplitSeq(r.Text, csv.Joint))
 		for _, c := range columns {
 			if err := visit(fields[c], c); err != nil {
 				place := strconv.Itoa(c + 1)
 				if name := t.file.Names[c]; name != place {
 					place += fmt.Sprintf(" (%q)", name)
 				}
-				return t.named(fmt.Errorf("line %d, column %s: %w", r.Number, place, withOption(err)))
+				return t.named(fmt.Errorf("line %d, column %s: %w", r.Line, place, err))
 			}
 		}
 	}
@@ -240,7 +240,7 @@ func (t *Table) find(columns []string) ([]int, error) {
 		}
 		switch len(matches) {
 		case 0:
-			return nil, t.named(fmt.Errorf("no column is named %q; there are %.40q", name, t.file.Names[:min(len(t.file.Names), 50)]))
+			return nil, t.named(fmt.Errorf("no column is named %q; there are %.40q, so if the names are on a later line, use data.SkipLines", name, t.file.Names[:min(len(t.file.Names), 50)]))
 		case 1:
 			found = append(found, matches[0])
 		default:

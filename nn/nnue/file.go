@@ -17,17 +17,30 @@ type File struct {
 	mapping *mmap.File // nil unless records lie in it
 }
 
+// An OpenOption states something about a file of positions.
+type OpenOption func(*openSettings)
+
+type openSettings struct{ encoding string }
+
+// Encoding names the encoding of a text file that is not UTF-8 and has no byte-order mark, as HTML
+// would: "windows-1252", "utf-16le" and so on.
+func Encoding(name string) OpenOption { return func(s *openSettings) { s.encoding = name } }
+
 // Open opens a file of positions: bulletformat, or lines of text as [ParsePosition] takes them,
 // told by content. On Unix, bulletformat is mapped into memory, so it may be larger than that,
 // and a record is checked when it is read. Text, and anything gzipped, is read at once.
-func Open(path string) (*File, error) {
+func Open(path string, options ...OpenOption) (*File, error) {
+	var s openSettings
+	for _, set := range options {
+		set(&s)
+	}
 	m, err := mmap.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{path: path, records: m.Data, mapping: m}
 	if !startsWithRecord(m.Data) {
-		f.records, err = decode(m.Data)
+		f.records, err = decode(m.Data, s.encoding)
 		f.mapping = nil
 		m.Close()
 	}
@@ -46,13 +59,13 @@ func startsWithRecord(data []byte) bool {
 	return len(data) >= recordSize && new(Position).UnmarshalBinary(data[:recordSize]) == nil
 }
 
-func decode(data []byte) (records []byte, err error) {
+func decode(data []byte, encoding string) (records []byte, err error) {
 	s, head, err := input.Unpack(bytes.NewReader(data))
 	switch {
 	case err != nil:
 		return nil, err
 	case !startsWithRecord(head):
-		return readText(s, head)
+		return readText(s, head, encoding)
 	}
 	records, err = io.ReadAll(io.LimitReader(s, input.MaxStreamed+1))
 	if err == nil && int64(len(records)) > input.MaxStreamed {

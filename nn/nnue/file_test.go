@@ -92,6 +92,7 @@ func TestFileForms(t *testing.T) {
 		"Games of 1/2/2024\n\nfen | score | result\n" + fen + "|-400|[0.0]\n# done\n",
 		fen + ";-400,0;0,0;\n;;\n",
 		fen + "\t-400\t0-1\n",
+		fen + ",-4.000e+02,0E-01",
 		`"` + fen + `","-400","0"`,
 	} {
 		f, err := Open(testenv.File(t, "positions", contents))
@@ -99,6 +100,17 @@ func TestFileForms(t *testing.T) {
 		if got, err := f.At(0); f.Len() != 1 || got != position(t, line) {
 			t.Errorf("%q: got %d positions, the first %+v, %v", contents, f.Len(), got, err)
 		}
+	}
+}
+
+func TestEncodings(t *testing.T) {
+	path := testenv.File(t, "positions", line+"\n"+fen+" | 0 | \xbd-\xbd\n")
+	_, err := Open(path)
+	testenv.WantError(t, err, "line 2", "nnue.Encoding")
+	f, err := Open(path, Encoding("windows-1252"))
+	testenv.Must(t, err)
+	if p, err := f.At(1); p.Result != Drawn || err != nil {
+		t.Errorf("got %+v, %v", p, err)
 	}
 }
 
@@ -161,7 +173,7 @@ func FuzzPositions(f *testing.F) {
 	f.Add([]byte(line + "\n" + line))
 	f.Add(record(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		records, err := decode(data)
+		records, err := decode(data, "")
 		if err != nil {
 			return
 		}

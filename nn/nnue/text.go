@@ -1,6 +1,7 @@
 package nnue
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"math"
@@ -12,9 +13,11 @@ import (
 	"github.com/weft-ml/weft/internal/files/input"
 )
 
+const lineForm = "a line is FEN | score | result"
+
 var results = map[string]Result{
 	"0": Lost, "0-1": Lost,
-	"0.5": Drawn, ".5": Drawn, "1/2": Drawn, "1/2-1/2": Drawn, "½-½": Drawn,
+	"0.5": Drawn, "1/2": Drawn, "1/2-1/2": Drawn, "½-½": Drawn,
 	"1": Won, "1-0": Won,
 }
 
@@ -53,22 +56,25 @@ func splitFields(line string) []string {
 func parseFields(fields []string) (Position, error) {
 	p, black, err := parseFEN(fields[0])
 	if err != nil {
-		return Position{}, fmt.Errorf("column 1: %w", err)
+		return Position{}, fmt.Errorf("column 1: %w; %s", err, lineForm)
 	}
 	if len(fields) < 3 {
-		return Position{}, fmt.Errorf("column %d: missing; a line is FEN | score | result", len(fields)+1)
+		return Position{}, fmt.Errorf("column %d: missing; %s", len(fields)+1, lineForm)
 	}
 	score, err := strconv.Atoi(zeroFraction.ReplaceAllString(strings.Replace(fields[1], "\u2212", "-", 1), ""))
-	if err != nil || score < -math.MaxInt16 || score > math.MaxInt16 {
-		return Position{}, fmt.Errorf("column 2: the score %.20q is not a whole number of centipawns within ±32767", fields[1])
+	if x, e := strconv.ParseFloat(fields[1], 64); e == nil && strings.ContainsAny(fields[1], "eE") && x == float64(int16(x)) {
+		score, err = int(x), nil // as numpy.savetxt writes it
 	}
-	text := strings.Replace(fields[2], ",", ".", 1)
-	if strings.Contains(text, ".") {
-		text = strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
+	if err != nil || score < -math.MaxInt16 || score > math.MaxInt16 {
+		return Position{}, fmt.Errorf("column 2: the score %.20q is not a whole number of centipawns within ±32767, in plain digits", fields[1])
+	}
+	text := fields[2]
+	if x, err := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64); err == nil {
+		text = fmt.Sprint(x)
 	}
 	result, ok := results[text]
 	if !ok {
-		return Position{}, fmt.Errorf("column 3: the result %.20q is not 1.0, 0.5 or 0.0", fields[2])
+		return Position{}, fmt.Errorf("column 3: the result %.20q is not 1.0, 0.5 or 0.0; %s, and nothing more", fields[2], lineForm)
 	}
 	if black {
 		score, result = -score, Won-result
@@ -120,28 +126,43 @@ func parseFEN(fen string) (p Position, black bool, err error) {
 	return p, black, err
 }
 
+// maxLine is the most bytes in a line of text.
+const maxLine = 64 << 20
+
 // readText returns the positions of a text file as bulletformat records.
-func readText(s *input.Stream, head []byte) ([]byte, error) {
+func readText(s *input.Stream, head []byte, encoding string) ([]byte, error) {
+	if input.Sniff(head) != input.Unknown {
+		return nil, input.Mistaken(head, "a file of positions")
+	}
+	r, err := input.Text(s, head, input.Encoding{Name: encoding, Option: "nnue.Encoding"})
+	if err != nil {
+		return nil, err
+	}
 	var records []byte
-	for line, err := range input.Lines(s, head, "a file of positions") {
-		if err != nil {
-			return nil, err
-		}
-		text := strings.TrimSpace(line.Text)
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, maxLine)
+	for n := 1; lines.Scan() && lines.Err() == nil; n++ {
+		// Files joined by cat keep their byte-order marks, and DOS ends a file with Ctrl-Z.
+		text := strings.TrimSpace(strings.Trim(lines.Text(), "\ufeff\x1a"))
 		blank := strings.Trim(text, "|;,\t \"`") == "" || text[0] == '#'
 		if title := records == nil && !dataLike.MatchString(text); blank || title {
 			continue
 		}
 		p, err := parseFields(splitFields(text))
 		if err != nil {
-			return nil, fmt.Errorf("line %d, %w", line.Number, err)
+			return nil, fmt.Errorf("line %d, %w", n, err)
 		}
 		if int64(len(records)) == input.MaxStreamed {
-			return nil, fmt.Errorf("line %d: the positions take more than the limit of %d GiB; convert them to bulletformat", line.Number, input.MaxStreamed>>30)
+			return nil, fmt.Errorf("line %d: the positions take more than the limit of %d GiB; convert them to bulletformat", n, input.MaxStreamed>>30)
 		}
 		records, _ = p.AppendBinary(records)
 	}
-	if records == nil {
+	switch err := lines.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return nil, fmt.Errorf("a line is longer than the limit of %d MiB", maxLine>>20)
+	case err != nil:
+		return nil, fmt.Errorf("it does not start with a bulletformat record, and as text: %w", err)
+	case records == nil:
 		return nil, errors.New("it is not bulletformat, and no line is FEN | score | result")
 	}
 	return records, nil

@@ -1,5 +1,5 @@
 // Package input holds what the readers of users' files share: telling what a file is, reading no
-// more than is there, and decoding text. It imports only the standard library.
+// more than is there, and decoding text. It imports nothing else of Weft.
 package input
 
 import (

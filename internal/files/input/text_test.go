@@ -4,68 +4,64 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"unicode/utf8"
 )
 
-func joined(r io.Reader, head string) (string, error) {
-	var all []string
-	for line, err := range Lines(r, []byte(head), "text") {
-		if err != nil {
-			return strings.Join(all, "|"), err
-		}
-		all = append(all, line.Text)
+func decoded(r io.Reader, head string, e Encoding) (string, error) {
+	r, err := Text(r, []byte(head), e)
+	if err != nil {
+		return "", err
 	}
-	return strings.Join(all, "|"), nil
-}
-
-func TestLines(t *testing.T) {
-	for file, want := range map[string]string{
-		"a\nb\r\nc\rd":                      "a|b|c|d",
-		"\ufeffa\r\n\r\n\ufeffb\r":          "a||b",
-		"caf\xe9 \x80\x9f\nb\x1a":           "café €Ÿ|b",
-		"\xff\xfea\x00\n\x00=\xd8\x00\xde":  "a|😀",
-		"\xfe\xff\x00a\x00\r\x00\n\x00\xe9": "a|é",
-		"a\x00,\x00b\x00":                   "a,b",
-	} {
-		if got, err := joined(iotest.OneByteReader(strings.NewReader(file)), file); got != want || err != nil {
-			t.Errorf("%q: got %q, %v, want %q", file, got, err, want)
-		}
-	}
-}
-
-func TestLinesOfBadFiles(t *testing.T) {
-	for file, want := range map[string]string{
-		"":                         "empty",
-		"\xff\xfea\x00b":           "truncated",
-		"\x01\x02\x03\x00\x00\x00": "not text",
-		"PK\x03\x04":               "xlsx",
-	} {
-		if _, err := joined(strings.NewReader(file), file); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, want %q", file, err, want)
-		}
-	}
-	lost := errors.New("lost")
-	got, err := joined(io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(lost)), "whole")
-	if got != "whole" || !errors.Is(err, lost) {
-		t.Errorf("got %q, %v", got, err)
-	}
+	text, err := io.ReadAll(r)
+	return string(text), err
 }
 
 func TestText(t *testing.T) {
-	for file, want := range map[string]string{
-		"\ufeffa\r\n\r\nb\rc\xff":   "a\n\nb\nc\xff",
-		"\xff\xfea\x00\r\x00\n\x00": "a\n",
-		"<html>":                    "<html>",
-		"\x80\x02":                  "not text: it is a Python pickle",
-		"one byte over":             "the text is over the limit",
+	long := strings.Repeat("é😀\ufffd", 5000)
+	for _, c := range []struct {
+		file, want string
+		Encoding
+	}{
+		{file: "a\nb\r\nc\rd\r\r\n", want: "a\nb\nc\nd\n\n"},
+		{file: "\ufeffa\n\ufeffb\x00", want: "a\n\ufeffb\x00"},
+		{file: long, want: long},
+		{file: "\xff\xfea\x00\n\x00=\xd8\x00\xde", want: "a\n😀"},
+		{"\xfe\xff\x00a\x00\r\x00\n\x00\xe9", "a\né", Encoding{Name: "gbk"}},
+		{"caf\xe9 \x80", "café €", Encoding{Name: "Windows-1252"}},
+		{"\xe8\xec\xff", "имя", Encoding{Name: "cp1251"}},
+		{"a\x00,\x00b\x00", "a,b", Encoding{Name: "utf-16le"}},
+		{"\ufeff\x00\r\n\xff\xc3", "\x00\n\xff\xc3", Encoding{Unchecked: true}},
 	} {
-		got, err := Text(strings.NewReader(file), []byte(file), 12)
-		if err == nil && string(got) != want || err != nil && !strings.HasPrefix(err.Error(), want) {
-			t.Errorf("%q: got %q, %v", file, got, err)
+		for _, r := range []io.Reader{strings.NewReader(c.file), iotest.OneByteReader(strings.NewReader(c.file))} {
+			if got, err := decoded(r, c.file, c.Encoding); got != c.want || err != nil {
+				t.Errorf("%.40q: got %.40q, %v", c.file, got, err)
+			}
 		}
+	}
+}
+
+func TestTextThatDoesNotDecode(t *testing.T) {
+	for _, c := range []struct{ file, name, want string }{
+		{"a\r\nb\rcaf\xe9\n", "", "line 3 has bytes"},
+		{"\ufeffa\n\xc3", "", "line 2 has bytes"},
+		{"\xff\xfea\x00\n\x00b", "", "line 2 has bytes"},
+		{"\xff\xfe=\xd8a\x00", "", "line 1 has bytes"},
+		{"a\n\x81 ", "shift_jis", "line 2 has bytes that do not decode as shift_jis"},
+		{"a\x00,\x00", "", "line 1 has a NUL"},
+		{"\r\x00\n\x00", "", "line 2 has a NUL"},
+		{"a", "klingon", `no encoding is named "klingon"`},
+	} {
+		_, err := decoded(strings.NewReader(c.file), c.file, Encoding{Name: c.name, Option: "-option"})
+		if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "-option") {
+			t.Errorf("%q: got %v, want %q", c.file, err, c.want)
+		}
+	}
+	lost := errors.New("lost")
+	if _, err := decoded(io.MultiReader(strings.NewReader("whole\n\xc3"), iotest.ErrReader(lost)), "whole", Encoding{}); !errors.Is(err, lost) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -74,13 +70,12 @@ func FuzzText(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		const limit = 1 << 10
 		s, head, err := Unpack(bytes.NewReader(file))
 		if err != nil {
 			return
 		}
-		if text, err := Text(s, head, limit); err == nil && (len(text) > limit || slices.Contains(text, '\r')) {
-			t.Errorf("got %d bytes: %q", len(text), text)
+		if text, err := decoded(io.LimitReader(s, 1<<16), string(head), Encoding{}); err == nil && (!utf8.ValidString(text) || strings.Contains(text, "\r")) {
+			t.Errorf("got %q", text)
 		}
 	})
 }

@@ -1,40 +1,28 @@
-// Package csv finds the table in a delimited text file as people and spreadsheets write them: the
-// separator, the titles above it, the header and the decimal mark. Where a file can be read in two
-// ways it returns an error that matches one of the Err values.
+// Package csv finds the table in delimited text, by the rules in the comment of data.ReadCSV. What
+// they leave open is an error that names an option of package data.
 package csv
 
 import (
+	"cmp"
+	"encoding/csv"
 	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/weft-ml/weft/internal/files/input"
-)
-
-// These mark the errors that an option would cure.
-var (
-	ErrSeparator = errors.New("say what the separator is")
-	ErrHeader    = errors.New("say whether there is a header")
-	ErrDecimal   = errors.New("say which is the decimal mark")
-)
-
-// Header says whether the table's first row names its columns.
-type Header int
-
-// The values of a Header.
-const (
-	Guess Header = iota
-	Present
-	Absent
+	"unicode"
 )
 
 // Options hold what the caller knows of a file. A zero value is worked out from the file.
 type Options struct {
-	Separator, Decimal rune
-	Header             Header
-	SkipLines          int
-	Missing            func(field string) bool // required
+	Encoding                    string
+	Separator, Decimal, Comment rune
+	Header, Totals              *bool
+	SkipLines                   int
+	Missing                     func(field string) bool // required
 }
 
 // A Table is rows that all have a field for each column.
@@ -42,109 +30,122 @@ type Table struct {
 	Names []string // a column without a name has its number, from 1
 	Rows  []Record
 
-	separator rune
-	spellings []spelling // by column
-	marks     []marks    // by column
+	marks    []evidence // by column
+	doubtful string     // the characters that may group thousands in a column that has no mark
 }
 
-// Fields appends the fields of r to buffer.
-func (t *Table) Fields(buffer []string, r Record) []string {
-	fields, _ := split(buffer, r.Text, t.separator)
-	return fields
+// A Record is a row's fields with Joint between them, which takes a fraction of the memory of a slice.
+type Record struct {
+	Line int
+	Text string
 }
 
-// Read reads a table from s, whose first bytes are head.
-func Read(s *input.Stream, head []byte, o Options) (*Table, error) {
-	var lines []input.Line
-	for line, err := range input.Lines(s, head, "a CSV file") {
-		if err != nil {
-			return nil, err
-		}
-		// Excel's way to state the separator.
-		if rest, ok := strings.CutPrefix(strings.Trim(line.Text, `"`), "sep="); ok && line.Number == 1 && len(rest) == 1 {
-			if o.Separator == 0 {
-				o.Separator = rune(rest[0])
-			}
-		} else if line.Number > o.SkipLines {
-			lines = append(lines, line)
-		}
-	}
-	uncommentHeader(lines)
+// Joint is a byte that UTF-8 never has.
+const Joint = "\xff"
 
-	var found sample
-	if o.Separator != 0 {
-		found = takeSample(lines, o.Separator)
-	} else {
-		found = bestSample(lines)
+var (
+	excelSeparator = regexp.MustCompile(`^"?sep=([\t -!#-~])"?\n`)
+	totals         = regexp.MustCompile(`(?i)^\W*((grand )?totals?|sum):?\x{fffd}\W*\d`) // Joint matches as U+FFFD.
+)
+
+// Parse reads a table from UTF-8 text whose lines end in LF.
+func Parse(text string, o Options) (*Table, error) {
+	comment, skipped := "", 0
+	for line := range strings.Lines(text) {
+		if stated := excelSeparator.FindStringSubmatch(line); stated != nil {
+			o.Separator = cmp.Or(o.Separator, rune(stated[1][0]))
+		} else if skipped >= o.SkipLines && strings.HasPrefix(line, "# ") {
+			comment = line[2:]
+		} else if skipped >= o.SkipLines && line != "\n" {
+			break
+		}
+		text, skipped = text[len(line):], skipped+1
 	}
-	if len(found.rows) == 0 {
-		return nil, errors.New("the file has no rows")
-	}
-	start, named, err := found.findTable(o)
+	text = strings.Repeat("\n", skipped) + text // keeps the numbers of the lines
+	l := findLayout(text, o)
+	names, start, err := l.findHeader(comment)
 	if err != nil {
 		return nil, err
 	}
-	first := found.rows[start]
-	if !found.fits(first) {
-		return nil, found.misfit(first)
-	}
-	lines = lines[slices.IndexFunc(lines, func(l input.Line) bool { return l.Number == first.Number }):]
-
-	t := &Table{Names: make([]string, found.filled), separator: found.separator, spellings: make([]spelling, found.filled)}
+	t := &Table{Names: make([]string, l.columns), marks: make([]evidence, l.columns), doubtful: ","}
 	for c := range t.Names {
-		if t.Names[c] = strconv.Itoa(c + 1); named && first.fields[c] != "" {
-			t.Names[c] = first.fields[c]
+		if t.Names[c] = strconv.Itoa(c + 1); names != nil && names[c] != "" {
+			t.Names[c] = names[c]
 		}
 	}
-	if named {
-		_, lines = nextRow(lines, t.separator, nil)
+	for r := range l.split(text) {
+		if r.line < start || r.blank() && (l.columns > 1 || r.text != `""`) {
+			continue
+		} else if !l.fits(r) {
+			return nil, l.misfit(r)
+		}
+		for c := range t.marks {
+			t.marks[c].see(r.fields[c], r.line)
+		}
+		t.Rows = append(t.Rows, Record{r.line, strings.Join(r.fields[:l.columns], Joint)})
 	}
-	if err := t.readRows(lines, found); err != nil {
-		return nil, err
+	if last := len(t.Rows) - 1; last > 0 && o.Totals == nil && totals.MatchString(t.Rows[last].Text) {
+		return nil, fmt.Errorf("line %d, column 1: the last row could be totals or data; say which with data.Totals", t.Rows[last].Line)
+	} else if last >= 0 && o.Totals != nil && *o.Totals {
+		t.Rows = t.Rows[:last]
 	}
-	t.settleMarks(o.Decimal)
+	if len(t.Rows) == 0 {
+		return nil, errors.New("the table has a header and no rows; if that is its one row, use data.Header(false)")
+	}
+	if l.Separator == ';' || slices.ContainsFunc(t.marks, func(e evidence) bool { return e.mark == ',' }) {
+		t.doubtful = ".," // These are signs of a country that writes 1.234 for 1234.
+	}
+	settle(t.marks, o.Decimal)
 	return t, nil
 }
 
-// uncommentHeader takes the mark off a comment right above a table of numbers that has a word for
-// each column, which is how numpy.savetxt writes a header.
-func uncommentHeader(lines []input.Line) {
-	data := slices.IndexFunc(lines, func(l input.Line) bool { return !strings.HasPrefix(l.Text, "# ") })
-	if data < 1 {
-		return
+type row struct {
+	line      int
+	text      string
+	fields    []string
+	filled    int // fields up to the last that is not empty
+	badQuotes bool
+}
+
+// blank is also true of the fence of a Markdown code block.
+func (r row) blank() bool { return r.filled == 0 && !r.badQuotes || strings.HasPrefix(r.text, "```") }
+
+func (o Options) split(text string) iter.Seq[row] {
+	reader := func(text string, lazy bool) *csv.Reader {
+		r := csv.NewReader(strings.NewReader(text))
+		r.Comma, r.Comment, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = o.Separator, o.Comment, -1, lazy, o.Separator != '\t'
+		return r
 	}
-	s := bestSample(lines[data:])
-	if len(s.rows) == 0 || countNumbers(s.rows[0].fields) < s.filled {
-		return
+	if o.Separator == ' ' {
+		text = strings.ReplaceAll(text, "\t", " ")
 	}
-	header, _ := nextRow([]input.Line{{Text: lines[data-1].Text[2:]}}, s.separator, nil)
-	for i := range data {
-		lines[i].Text = ""
-	}
-	if s.fits(header) && countNumbers(header.fields) == 0 {
-		lines[data-1].Text = header.Text
+	return func(yield func(row) bool) {
+		for all := reader(text, false); ; {
+			from := all.InputOffset()
+			fields, err := all.Read()
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			r := row{text: strings.Trim(text[from:all.InputOffset()], "\n"), fields: fields}
+			if e, ok := errors.AsType[*csv.ParseError](err); !ok {
+				r.line, _ = all.FieldPos(0)
+			} else if r.line, r.badQuotes = e.StartLine, errors.Is(err, csv.ErrQuote); !r.badQuotes {
+				r.fields, _ = reader(r.text, true).Read() // as in 5" nail; for all rows, this would hide an open quote
+			}
+			for i, f := range r.fields {
+				if r.fields[i] = strings.TrimFunc(f, isPadding); r.fields[i] != "" {
+					r.filled = i + 1
+				}
+			}
+			if o.Separator == ' ' {
+				r.fields = r.fields[:r.filled]
+			}
+			if !yield(r) {
+				return
+			}
+		}
 	}
 }
 
-func (t *Table) readRows(lines []input.Line, layout sample) error {
-	t.Rows = make([]Record, 0, len(lines))
-	for r := (row{}); len(lines) > 0; {
-		r, lines = nextRow(lines, t.separator, r.fields)
-		fits := layout.fits(r) && len(r.fields) <= layout.width
-		switch {
-		case r.Text == `""` && len(t.Names) == 1: // a missing value, where a bare line would be a gap
-		case r.blank(), !fits && strings.HasPrefix(r.Text, "#"):
-			continue
-		case !fits:
-			return layout.misfit(r)
-		}
-		for c := range t.spellings {
-			t.spellings[c].see(r.fields[c], r.Number)
-		}
-		t.Rows = append(t.Rows, r.Record)
-	}
-	if len(t.Rows) == 0 {
-		return errors.New("the table has a header and no rows")
-	}
-	return nil
-}
+// isPadding includes what fixed-width exports, DOS and files joined by cat leave.
+func isPadding(r rune) bool { return unicode.IsSpace(r) || r == 0 || r == 0x1a || r == '\ufeff' }

@@ -1,146 +1,98 @@
 package csv
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// marks is a set of the characters that could be the decimal mark.
-type marks uint8
-
-const (
-	point marks = 1 << iota
-	comma
-	either = point | comma
-)
-
 var (
 	// Word processors and spreadsheets write the minus sign, and group digits, in these ways.
-	typography = strings.NewReplacer("\u2212", "-", "\u2013", "-", "\u00a0", " ", "\u202f", " ", "\u2009", " ", "’", "'")
+	typography = strings.NewReplacer("\u2212", "-", "\u2013", "-", "\u00a0", " ", "\u202f", " ", "\u2009", " ", "’", " ", "'", " ")
+	swapMarks  = strings.NewReplacer(",", ".", ".", ",")
+	ungroup    = strings.NewReplacer(",", "", " ", "")
 
 	// Thousands are in threes, or in India in twos above the first.
-	grouped = map[marks]*regexp.Regexp{
-		point: regexp.MustCompile(`^[-+]?[1-9](\d{0,2}([, ']\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?$`),
-		comma: regexp.MustCompile(`^[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?$`),
-	}
-	ungroup = map[marks]*strings.Replacer{
-		point: strings.NewReplacer(",", "", " ", "", "'", ""),
-		comma: strings.NewReplacer(".", "", " ", "", "'", "", ",", "."),
-	}
+	grouped = regexp.MustCompile(`^[-+]?[1-9](\d{0,2}([, ]\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?$`)
 )
 
-// parse reads a number whose decimal mark is the given one. One that is too large for a float64
-// is not a number.
-func parse(text string, mark marks) (float64, bool) {
-	if text == "" || strings.ContainsAny(text, "xX_") { // Go's own spellings
-		return 0, false
+// parse reads a number whose decimal mark is the given one.
+func parse(text string, mark rune) (float64, bool) {
+	if mark == ',' {
+		text = swapMarks.Replace(text)
 	}
-	foreign := ","
-	if mark == comma {
-		foreign = "."
+	x, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		if text = typography.Replace(text); grouped.MatchString(text) {
+			text = ungroup.Replace(text)
+		}
+		x, err = strconv.ParseFloat(text, 64)
 	}
-	if !strings.Contains(text, foreign) {
-		if x, err := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64); err == nil {
-			return x, true
+	return x, err == nil && !strings.ContainsAny(text, "xX_") // Go's own spellings
+}
+
+func isNumber(text string) bool {
+	_, withPoint := parse(text, '.')
+	_, withComma := parse(text, ',')
+	return withPoint || withComma
+}
+
+func numbers(r row) (found []string) {
+	for _, f := range r.fields {
+		if isNumber(f) {
+			found = append(found, f)
 		}
 	}
-	if plain := typography.Replace(text); plain != text {
-		return parse(plain, mark)
-	}
-	if !grouped[mark].MatchString(text) {
-		return 0, false
-	}
-	x, err := strconv.ParseFloat(ungroup[mark].Replace(text), 64)
-	return x, err == nil
+	return found
 }
 
-// readings returns the decimal marks with which text is a number.
-func readings(text string) marks {
-	var m marks
-	for _, mark := range [...]marks{point, comma} {
-		if _, ok := parse(text, mark); ok {
-			m |= mark
+// evidence is the decimal mark of a column, or 0, and the line of the first number that has no other reading.
+type evidence struct {
+	mark rune
+	line int
+}
+
+func (e *evidence) see(text string, line int) {
+	if e.mark == 0 && strings.ContainsAny(text, ".,") {
+		_, withPoint := parse(text, '.')
+		if _, withComma := parse(text, ','); withPoint && !withComma {
+			*e = evidence{'.', line}
+		} else if withComma && !withPoint {
+			*e = evidence{',', line}
 		}
 	}
-	return m
 }
 
-// A spelling is the evidence for the decimal mark in a column: the first line on which a number
-// can be read only with a point, and only with a comma.
-type spelling struct{ pointLine, commaLine int }
-
-func (s *spelling) see(text string, line int) {
-	hasPoint, hasComma := strings.Contains(text, "."), strings.Contains(text, ",")
-	if (!hasPoint || s.pointLine > 0) && (!hasComma || s.commaLine > 0) {
-		return // nothing to learn
-	}
-	switch m := readings(text); {
-	case m == point && s.pointLine == 0:
-		s.pointLine = line
-	case m == comma && s.commaLine == 0:
-		s.commaLine = line
-	}
-}
-
-func (s spelling) marks() marks {
-	var m marks
-	if s.pointLine > 0 {
-		m |= point
-	}
-	if s.commaLine > 0 {
-		m |= comma
-	}
-	return m
-}
-
-// settleMarks chooses each column's decimal mark: the one that the caller gave, else the one that
-// the column shows, else the one that the rest of the table shows.
-func (t *Table) settleMarks(given rune) {
-	var shown marks
-	for _, s := range t.spellings {
-		shown |= s.marks()
-	}
-	t.marks = make([]marks, len(t.spellings))
-	for i, s := range t.spellings {
-		switch {
-		case given == '.':
-			t.marks[i] = point
-		case given == ',':
-			t.marks[i] = comma
-		case s.marks() != 0:
-			t.marks[i] = s.marks()
-		case shown != 0:
-			t.marks[i] = shown
+// settle gives each column the caller's mark, else its own, else the one that the others agree on.
+func settle(marks []evidence, given rune) {
+	shown := cmp.Or(marks...)
+	agreed := !slices.ContainsFunc(marks, func(e evidence) bool { return e.mark != 0 && e.mark != shown.mark })
+	for c, e := range marks {
+		if given != 0 {
+			marks[c] = evidence{mark: given}
+		} else if agreed {
+			marks[c] = cmp.Or(e, shown)
 		}
 	}
 }
 
 // Number reads a field of a column as a number.
 func (t *Table) Number(text string, column int) (float64, error) {
-	mark := t.marks[column]
-	if mark == point || mark == comma {
-		if x, ok := parse(text, mark); ok {
-			return x, nil
-		}
-		if readings(text) != 0 {
-			return 0, fmt.Errorf("%.40q has the wrong decimal mark for its column", text)
-		}
-		return 0, fmt.Errorf("%.40q is not a number", text)
+	e := t.marks[column]
+	x, ok := parse(text, cmp.Or(e.mark, '.'))
+	switch {
+	case ok && (e.mark != 0 || !strings.ContainsAny(text, t.doubtful)):
+		return x, nil
+	case ok:
+		other, _ := parse(text, ',')
+		return 0, fmt.Errorf("%q could be %v or %v; say which is the decimal mark with data.Decimal", text, x, other)
+	case !isNumber(text):
+		return 0, fmt.Errorf("%.40q is not a number; correct it, or if it stands for none, use data.MissingMarks", text)
+	case e.line == 0:
+		return 0, fmt.Errorf("%.40q does not have the decimal mark %q of data.Decimal", text, e.mark)
 	}
-	withPoint, okPoint := parse(text, point)
-	if okPoint && !strings.ContainsAny(text, ".,") {
-		return withPoint, nil
-	}
-	withComma, okComma := parse(text, comma)
-	switch s := t.spellings[column]; {
-	case !okPoint && !okComma:
-		return 0, fmt.Errorf("%.40q is not a number", text)
-	case s.marks() == either:
-		return 0, fmt.Errorf("the column has a decimal point on line %d and a decimal comma on line %d", s.pointLine, s.commaLine)
-	case !strings.Contains(text, ",") && t.separator != ';' && mark == 0:
-		return withPoint, nil // semicolons are a sign of a country that writes 1.234 for 1234
-	}
-	return 0, fmt.Errorf("%q could be %v or %v: %w", text, withPoint, withComma, ErrDecimal)
+	return 0, fmt.Errorf("%.40q has another decimal mark than the %q on line %d; use one throughout", text, e.mark, e.line)
 }

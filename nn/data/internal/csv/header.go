@@ -1,0 +1,111 @@
+package csv
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// findHeader returns the names of the columns, or nil, and the line from which rows are data.
+func (l layout) findHeader(comment string) (names []string, start int, err error) {
+	if len(l.rows) == 0 {
+		return nil, 0, errors.New("the file has no rows")
+	}
+	isTitle := func(r row) bool { return l.columns > 1 && r.filled == 1 && !r.badQuotes && numbers(r) == nil }
+	rows := slices.DeleteFunc(slices.Clone(l.rows), func(r row) bool { return !l.fits(r) })
+	for len(rows) > 0 && isTitle(rows[0]) {
+		rows = rows[1:]
+	}
+	if len(rows) == 0 {
+		return nil, 0, l.misfit(l.rows[0])
+	}
+	mayBeNamed := l.Header == nil || *l.Header
+	isHeader := func(rows []row) bool { return numbers(rows[0]) == nil && above(rows, l.wordAndNumber) }
+	if i := slices.IndexFunc(rows, func(r row) bool { return r.filled == l.columns }); i >= 0 && mayBeNamed && isHeader(rows[i:]) {
+		next := rows[i+1 : min(i+3, len(rows))]
+		if (repeats(rows[i].fields[:l.columns]) || next[0].line > rows[i].line+1) && isHeader(next) && !slices.ContainsFunc(next[0].fields[:l.columns], l.Missing) {
+			i++ // past the names of groups of columns, or a title as wide as the table
+		}
+		return rows[i].fields, rows[i].line + 1, nil
+	}
+
+	// Without such a header, a row that is more than a title may be a part of the table.
+	first := rows[0]
+	for _, r := range l.rows[:slices.IndexFunc(l.rows, func(r row) bool { return r.line == first.line })] {
+		if n := len(r.fields); n == l.columns-1 && !r.badQuotes && (n > 1 || l.Separator == ',' || l.Separator == ' ') {
+			return nil, 0, fmt.Errorf("line %d, column %d: the row has %d fields and the table has %d; if it is a header without the column of row names, as from R's "+
+				"write.table, add a name for that; or use data.SkipLines if it is a title, or data.Separator if that is not %q", r.line, n+1, n, n+1, l.Separator)
+		} else if !isTitle(r) {
+			return nil, 0, fmt.Errorf("%w (pass over titles with data.SkipLines)", l.misfit(r))
+		}
+	}
+	named := numbers(first) == nil
+	commented := slices.Collect(l.split(comment)) // as numpy.savetxt writes a header
+	hasComment := len(commented) == 1 && l.fits(commented[0]) && numbers(commented[0]) == nil
+	isMark := func(field string) bool { return field != "" && l.Missing(field) }
+	switch {
+	case hasComment && !named && mayBeNamed:
+		return commented[0].fields, first.line, nil
+	case l.Header != nil:
+		named = *l.Header
+	case named && (hasComment || above(rows, same) || slices.ContainsFunc(first.fields, isMark)), !named && l.couldBeNames(rows):
+		return nil, 0, fmt.Errorf("line %d, column 1: %.40q could be names or data; say which with data.Header, or pass over it with data.SkipLines", first.line, first.text)
+	}
+	if named {
+		return first.fields, first.line + 1, nil
+	}
+	return nil, first.line, nil
+}
+
+// above reports whether a field of the first row and one further down its column are such a pair.
+func above(rows []row, pair func(top, below string) bool) bool {
+	for _, r := range rows[1:] {
+		for c, top := range rows[0].fields[:rows[0].filled] {
+			if pair(top, r.fields[c]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func same(top, below string) bool { return top != "" && top == below }
+
+func (o Options) wordAndNumber(top, below string) bool {
+	return !o.Missing(top) && !isNumber(top) && !o.Missing(below) && isNumber(below)
+}
+
+// couldBeNames reports whether the first row may be a header although it has numbers.
+func (l layout) couldBeNames(rows []row) bool {
+	top := wholeNumbers(rows[0])
+	switch {
+	case above(rows, l.wordAndNumber):
+		return true
+	case top == nil || repeats(numbers(rows[0])):
+		return false
+	case len(top) > 1 && top[0] == 0 && top[1] == 1, 1800 <= top[0] && top[0] <= 2100: // pandas' names, and years
+		return true
+	}
+	return slices.ContainsFunc(rows, func(r row) bool {
+		whole := wholeNumbers(r)
+		unlike := len(whole) < r.filled || !slices.IsSorted(whole)
+		return whole == nil && numbers(r) != nil || slices.IsSorted(top) && unlike && !above(rows, same)
+	})
+}
+
+// wholeNumbers returns the numbers of r, unless one is not written as an integer.
+func wholeNumbers(r row) (whole []int) {
+	for _, text := range numbers(r) {
+		n, err := strconv.Atoi(text)
+		if err != nil {
+			return nil
+		}
+		whole = append(whole, n)
+	}
+	return whole
+}
+
+func repeats(fields []string) bool {
+	return len(slices.Compact(slices.Sorted(slices.Values(fields)))) < len(fields)
+}
