@@ -56,9 +56,9 @@ func newBPE(m *modelPart, ids map[string]int) (*bpe, error) {
 
 const maxWordBytes = math.MaxInt32 / 2
 
-func (b *bpe) appendIDs(ids []int, word string, work *merger) ([]int, error) {
+func (b *bpe) appendIDs(ids []int, word string, barred idSet, work *merger) ([]int, error) {
 	if b.wholeWords {
-		if id, ok := b.ids[word]; ok {
+		if id, ok := b.ids[word]; ok && !barred.has(id) {
 			return append(ids, id), nil
 		}
 	}
@@ -68,7 +68,7 @@ func (b *bpe) appendIDs(ids []int, word string, work *merger) ([]int, error) {
 	if err := b.start(work, word); err != nil {
 		return nil, err
 	}
-	return work.finish(ids, b.merges), nil
+	return work.finish(ids, b.merges, barred), nil
 }
 
 // start gives work the tokens of word's characters.

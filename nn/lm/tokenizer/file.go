@@ -2,12 +2,17 @@ package tokenizer
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
+
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
 const (
@@ -17,18 +22,20 @@ const (
 	maxGrowth    = 1 << 12 // likewise
 )
 
-// Load reads a tokenizer.json.
+// Load reads a tokenizer.json. If the file has that name, the tokenizer_config.json beside it also applies, as it does in
+// transformers: it may add tokens, and overrule settings such as lowercasing.
 func Load(path string) (*Tokenizer, error) {
-	f, err := os.Open(path)
+	source, err := jsonfile.Read(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	source, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	if err != nil {
-		return nil, err
+	c := new(config)
+	if filepath.Base(path) == "tokenizer.json" {
+		if c, err = readConfig(filepath.Dir(path)); err != nil {
+			return nil, err
+		}
 	}
-	t, err := Parse(source)
+	t, err := parse(source, c)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -40,45 +47,82 @@ func Parse(source []byte) (*Tokenizer, error) {
 	if len(source) > maxFileBytes {
 		return nil, fmt.Errorf("a tokenizer may have at most %d MiB", maxFileBytes>>20)
 	}
-	source = bytes.TrimPrefix(source, []byte("\ufeff"))
-	if bytes.HasPrefix(source, []byte("version https://git-lfs")) {
-		return nil, errors.New("this is a Git LFS pointer and not the tokenizer: run git lfs pull")
-	}
-	var file struct {
-		AddedTokens   []addedToken `json:"added_tokens"`
-		Normalizer    *part
-		PreTokenizer  *part `json:"pre_tokenizer"`
-		Model         *modelPart
-		PostProcessor *part `json:"post_processor"`
-		Decoder       *part
-	}
-	if err := json.Unmarshal(source, &file); err != nil {
+	return parse(jsonfile.Text(source), new(config))
+}
+
+// A file is a tokenizer.json.
+type file struct {
+	AddedTokens   []addedToken `json:"added_tokens"`
+	Normalizer    json.RawMessage
+	PreTokenizer  json.RawMessage `json:"pre_tokenizer"`
+	Model         *modelPart
+	PostProcessor json.RawMessage `json:"post_processor"`
+	Decoder       json.RawMessage
+}
+
+func parse(source []byte, c *config) (*Tokenizer, error) {
+	var given file
+	if err := jsonfile.Unmarshal(source, &given); err != nil {
 		return nil, fmt.Errorf("not a tokenizer.json: %w", err)
 	}
-	if file.Model == nil {
+	if given.Model == nil {
 		return nil, errors.New(`not a tokenizer.json: it has no "model"`)
 	}
+	f := given
+	f.AddedTokens = slices.Clone(f.AddedTokens)
+	c.amend(&f)
 
-	t := &Tokenizer{source: bytes.Clone(source)}
-	if err := t.setModel(file.Model); err != nil {
+	t := &Tokenizer{source: source, changes: jsonfile.Object{}}
+	if err := t.setModel(f.Model); err != nil {
 		return nil, fmt.Errorf("model: %w", err)
 	}
-	if err := file.Normalizer.each("normalizer", t.addNormaliser); err != nil {
+	var err error
+	read := func(key string, given, final json.RawMessage) *part {
+		p, failure := parsePart(final)
+		if failure != nil {
+			err = cmp.Or(err, fmt.Errorf("%s: %w", key, failure))
+		} else if before, _ := parsePart(given); !reflect.DeepEqual(p, before) {
+			t.changes[key] = final
+		}
+		return p
+	}
+	normaliser, splitter := read("normalizer", given.Normalizer, f.Normalizer), read("pre_tokenizer", given.PreTokenizer, f.PreTokenizer)
+	template, decoder := read("post_processor", given.PostProcessor, f.PostProcessor), read("decoder", given.Decoder, f.Decoder)
+	if err != nil {
 		return nil, err
 	}
-	if err := t.addTokens(file.AddedTokens); err != nil {
+	if err := normaliser.each("normalizer", t.addNormaliser); err != nil {
+		return nil, err
+	}
+	if err := t.addTokens(f.AddedTokens, c); err != nil {
 		return nil, fmt.Errorf("added_tokens: %w", err)
 	}
-	if err := file.PreTokenizer.each("pre_tokenizer", t.addSplitter); err != nil {
+	if err := cmp.Or(splitter.each("pre_tokenizer", t.addSplitter), template.each("post_processor", t.addTemplate), t.setDecoders(decoder)); err != nil {
 		return nil, err
 	}
-	if err := file.PostProcessor.each("post_processor", t.addTemplate); err != nil {
-		return nil, err
-	}
-	if err := t.setDecoders(file.Decoder); err != nil {
-		return nil, err
+	if !slices.Equal(f.AddedTokens, given.AddedTokens) {
+		t.changes.Set("added_tokens", t.numbered(f.AddedTokens))
 	}
 	return t, nil
+}
+
+// JSON returns the tokenizer as the contents of a tokenizer.json: those that were read, with what
+// tokenizer_config.json changed in them.
+func (t *Tokenizer) JSON() []byte {
+	if len(t.changes) == 0 {
+		return bytes.Clone(t.source)
+	}
+	var whole jsonfile.Object
+	_ = jsonfile.Unmarshal(t.source, &whole) // It has been parsed before.
+	maps.Copy(whole, t.changes)
+	return whole.Text()
+}
+
+func parsePart(text json.RawMessage) (p *part, err error) {
+	if text != nil {
+		err = jsonfile.Unmarshal(text, &p)
+	}
+	return p, err
 }
 
 // A part is a normaliser, a pre-tokenizer, a post-processor or a decoder, with the fields of
@@ -215,7 +259,7 @@ func (t *Tokenizer) setModel(m *modelPart) (err error) {
 	if m.Vocab == nil {
 		return errors.New("it has no vocab")
 	}
-	if err := json.Unmarshal(m.Vocab, &t.ids); err != nil {
+	if err := jsonfile.Unmarshal(m.Vocab, &t.ids); err != nil {
 		return fmt.Errorf("reading vocab: %w", err)
 	}
 	size := 0

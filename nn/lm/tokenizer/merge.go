@@ -28,15 +28,15 @@ func (m *merger) add(id int32) {
 	m.symbols = append(m.symbols, symbol{id, at - 1, none})
 }
 
-// finish merges all it can, and appends the ids that are left.
-func (m *merger) finish(ids []int, merges map[[2]int32]merge) []int {
+// finish merges all it can, but not into a barred token, and appends the ids that are left.
+func (m *merger) finish(ids []int, merges map[[2]int32]merge, barred idSet) []int {
 	symbols := m.symbols
 	mergeAt := func(at int32) (merge, bool) {
 		if at == none || symbols[at].id == none || symbols[at].next == none {
 			return merge{}, false
 		}
 		found, ok := merges[[2]int32{symbols[at].id, symbols[symbols[at].next].id}]
-		return found, ok
+		return found, ok && !barred.has(int(found.id))
 	}
 	offer := func(at int32) {
 		if found, ok := mergeAt(at); ok {

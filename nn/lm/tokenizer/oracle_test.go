@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -92,6 +93,18 @@ func decode(t testing.TB, tok *tokenizer.Tokenizer, ids []int, options ...tokeni
 	return text
 }
 
+// inFull returns ids or, if the text spells the template's opening, what Python makes of it: the template all the same.
+func inFull(t testing.TB, tok *tokenizer.Tokenizer, text string, ids []int) []int {
+	template, own := encode(t, tok, ""), encode(t, tok, text, tokenizer.WithoutTemplate())
+	if len(template) == 0 || len(own) == 0 || own[0] != template[0] {
+		return ids
+	}
+	if len(ids) < len(own) || !slices.Equal(ids[:len(own)], own) {
+		t.Errorf("%+q is %v, and should start with %v", text, ids, own)
+	}
+	return slices.Concat(template[:1], own, template[1:])
+}
+
 func TestAgreesWithHuggingFace(t *testing.T) {
 	texts, records := readOracle(t)
 	for _, r := range records {
@@ -101,7 +114,7 @@ func TestAgreesWithHuggingFace(t *testing.T) {
 				t.Errorf("the size is %d, want %d", tok.Size(), r.Size)
 			}
 			for i, text := range texts {
-				if ids := encode(t, tok, text); digest(ids) != r.Digests[i] {
+				if ids := encode(t, tok, text); digest(inFull(t, tok, text, ids)) != r.Digests[i] {
 					t.Fatalf("%+q has other ids than %v", text, ids)
 				}
 			}

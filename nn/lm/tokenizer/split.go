@@ -12,6 +12,7 @@ import (
 type piece struct {
 	text  string
 	first bool // it starts where the text does
+	at    int  // its offset in the text that added tokens are cut from
 }
 
 // pass calls next with a part of p, unless that is empty.
@@ -19,7 +20,7 @@ func (p piece) pass(start, end int, next func(piece) error) error {
 	if start >= end {
 		return nil
 	}
-	return next(piece{p.text[start:end], p.first && start == 0})
+	return next(piece{p.text[start:end], p.first && start == 0, p.at + start})
 }
 
 // A splitter is a step of the pre-tokenizer: it cuts up or rewrites a piece, and hands on the results.
@@ -123,7 +124,7 @@ func (t *Tokenizer) addSplitter(p *part) error {
 		if or(p.UseRegex, true) {
 			add(splitOn(scanned[gpt2Pattern], isolated, false))
 		}
-		add(func(p piece, next func(piece) error) error { return next(piece{spell(p.text), p.first}) })
+		add(func(p piece, next func(piece) error) error { return next(piece{text: spell(p.text), first: p.first}) })
 		t.anyBytes = len(t.normalisers) == 0
 		if model, ok := t.model.(*bpe); ok {
 			model.byteLevel = true

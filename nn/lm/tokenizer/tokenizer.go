@@ -4,15 +4,19 @@
 // tokenizers library. A file with a part that is not implemented is refused by that part's name,
 // with an error that matches [errors.ErrUnsupported].
 //
-// The package imports nothing else of Weft.
+// Text from users belongs in the [Untrusted] parts of a [Prompt], where it cannot become a control token.
+//
+// The package knows nothing of tensors or devices.
 package tokenizer
 
 import (
-	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
+
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
 // A Tokenizer encodes and decodes text. It is safe for concurrent use.
@@ -31,14 +35,17 @@ type Tokenizer struct {
 	addedIDs map[string]int
 	tokens   []string // by id; empty for an id that no token has
 	special  map[int]bool
-	anyBytes bool // whether text need not be UTF-8
+	control  idSet // the tokens that only trusted text may spell
+	anyBytes bool  // whether text need not be UTF-8
 	source   []byte
+	changes  jsonfile.Object // to source, by tokenizer_config.json
 	encoders sync.Pool
 }
 
-// A model cuts a word into the tokens of its vocabulary.
+// A model cuts a word into the tokens of its vocabulary. It takes a barred one only for a single character,
+// which has no other spelling, or for what is unknown.
 type model interface {
-	appendIDs(ids []int, word string, work *merger) ([]int, error)
+	appendIDs(ids []int, word string, barred idSet, work *merger) ([]int, error)
 }
 
 // An Option changes how text is encoded or decoded. One that does not apply to a call has no effect.
@@ -73,14 +80,25 @@ func (t *Tokenizer) ID(token string) (int, bool) {
 	return id, ok
 }
 
-// JSON returns the tokenizer as the contents of a tokenizer.json.
-func (t *Tokenizer) JSON() []byte { return bytes.Clone(t.source) }
-
-// Encode returns the ids of text. It neither pads nor truncates, whatever the file says. A special
-// token that is spelt out in the text becomes that token.
+// Encode returns the ids of a text that the program itself wrote: a special token that is spelt out in it becomes
+// that token. For text from users, see [Tokenizer.EncodePrompt]. A text that spells the opening of the template, such
+// as <s>, does not get it a second time. Encode neither pads nor truncates, whatever the file says.
 //
 // The text must be UTF-8, unless the tokenizer is byte-level and has no normaliser.
 func (t *Tokenizer) Encode(text string, options ...Option) ([]int, error) {
+	return t.encode(text, nil, options)
+}
+
+// EncodePrompt is [Tokenizer.Encode] of the joined parts, except that no control token comes from untrusted text, in whole or
+// in part: what spells one there is encoded as ordinary text. Otherwise it makes no difference where the parts end.
+//
+// The control tokens are the special tokens, and any other added token in brackets that the model's chat template
+// writes, such as <tool_call>.
+func (t *Tokenizer) EncodePrompt(prompt Prompt, options ...Option) ([]int, error) {
+	return t.encode(prompt.String(), prompt.untrusted(), options)
+}
+
+func (t *Tokenizer) encode(text string, untrusted ranges, options []Option) ([]int, error) {
 	if !t.anyBytes && !utf8.ValidString(text) {
 		at := 0
 		for width := validWidth(text); width > 0; width = validWidth(text[at:]) {
@@ -98,11 +116,16 @@ func (t *Tokenizer) Encode(text string, options ...Option) ([]int, error) {
 		e = t.newEncoder()
 	}
 	e.ids = append(make([]int, 0, len(around.before)+len(text)/3+len(around.after)), around.before...)
-	if err := t.rawTokens.split(piece{text, true}, e.add, e.normalise); err != nil {
+	e.untrusted = untrusted
+	if err := t.rawTokens.split(piece{text: text, first: true}, untrusted, e.add, e.normalise); err != nil {
 		return nil, err
 	}
-	ids := append(e.ids, around.after...)
-	e.ids = nil
+	spelt := t.control
+	if len(untrusted.within(0, 1)) > 0 { // Its first id may still be the unknown token.
+		spelt = nil
+	}
+	ids := around.finish(e.ids, spelt)
+	e.ids, e.untrusted = nil, nil
 	t.encoders.Put(e)
 	return ids, nil
 }
@@ -128,6 +151,9 @@ type encoder struct {
 	split func(piece) error // all the splitters, and then word
 	known map[string][]int
 	work  merger
+
+	untrusted ranges
+	barred    idSet // the control tokens, while the piece at hand has untrusted text
 }
 
 func (t *Tokenizer) newEncoder() *encoder {
@@ -155,16 +181,33 @@ func (e *encoder) normalise(p piece) error {
 		}
 		p.first = start != ""
 	}
-	return e.t.normalisedTokens.split(piece{text, p.first}, e.add, e.split)
+	untrusted := e.untrusted.within(p.at, p.at+len(p.text))
+	if e.barred = nil; len(untrusted) > 0 {
+		e.barred = e.t.control
+		if e.t.normalisedTokens.control {
+			if untrusted, err = e.t.normalisers.follow(p, untrusted, len(text)); err != nil {
+				return err
+			}
+		}
+	}
+	return e.t.normalisedTokens.split(piece{text: text, first: p.first}, untrusted, e.add, e.split)
 }
 
+// word remembers only ids without a control token, which are the same whoever wrote the word.
 func (e *encoder) word(p piece) error {
 	if ids, ok := e.known[p.text]; ok {
 		e.ids = append(e.ids, ids...)
 		return nil
 	}
-	ids, err := e.t.model.appendIDs(e.ids, p.text, &e.work)
+	ids, err := e.t.model.appendIDs(e.ids, p.text, nil, &e.work)
 	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(ids[len(e.ids):], e.t.control.has) { // The vocabulary has control tokens too.
+		if e.barred != nil {
+			ids, err = e.t.model.appendIDs(e.ids, p.text, e.barred, &e.work)
+		}
+		e.ids = ids
 		return err
 	}
 	if len(p.text) <= maxKnownBytes {

@@ -113,7 +113,7 @@ func TestConcurrentUse(t *testing.T) {
 		for range 3 {
 			all.Go(func() {
 				for i, text := range texts {
-					if ids, err := tok.Encode(text); digest(ids) != r.Digests[i] {
+					if ids, err := tok.Encode(text); digest(inFull(t, tok, text, ids)) != r.Digests[i] {
 						t.Errorf("%s: %q gives %v, %v", r.Name, text, ids, err)
 					}
 				}

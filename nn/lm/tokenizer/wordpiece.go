@@ -28,13 +28,13 @@ func newWordPiece(m *modelPart, ids map[string]int) (*wordPiece, error) {
 	return w, nil
 }
 
-func (w *wordPiece) appendIDs(ids []int, word string, _ *merger) ([]int, error) {
+func (w *wordPiece) appendIDs(ids []int, word string, barred idSet, _ *merger) ([]int, error) {
 	if utf8.RuneCountInString(word) > w.maxWord {
 		return append(ids, w.unknown), nil
 	}
 	before := len(ids)
 	for prefix := ""; word != ""; prefix = w.prefix {
-		id, length := w.longestToken(prefix, word)
+		id, length := w.longestToken(prefix, word, barred)
 		if length == 0 {
 			return append(ids[:before], w.unknown), nil
 		}
@@ -44,10 +44,10 @@ func (w *wordPiece) appendIDs(ids []int, word string, _ *merger) ([]int, error) 
 }
 
 // longestToken returns the token that is prefix and the most of word, and how many bytes of word that is.
-func (w *wordPiece) longestToken(prefix, word string) (id, length int) {
+func (w *wordPiece) longestToken(prefix, word string, barred idSet) (id, length int) {
 	token := prefix + word[:min(len(word), w.longest)]
 	for end := len(token); end > len(prefix); end-- {
-		if id, ok := w.ids[token[:end]]; ok {
+		if id, ok := w.ids[token[:end]]; ok && (!barred.has(id) || utf8.RuneCountInString(token[len(prefix):end]) == 1) {
 			return id, end - len(prefix)
 		}
 	}

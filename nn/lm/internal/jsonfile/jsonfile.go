@@ -1,0 +1,169 @@
+// Package jsonfile reads and writes the JSON files of a model's folder as Python does, which allows
+// Infinity and NaN, and takes 8.0 for 8. Its errors are in the terms of the file.
+package jsonfile
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxSettings is the most bytes in a file other than the weights and tokenizer.json.
+const MaxSettings = 64 << 20
+
+// Read returns the [Text] of a file of at most limit bytes. Its errors name the file.
+func Read(path string, limit int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	contents, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(contents) > limit {
+		return nil, fmt.Errorf("%s: it is over the limit of %d MiB", path, limit>>20)
+	}
+	return Text(contents), nil
+}
+
+// Text returns a copy of contents, which is decoded to UTF-8 if it starts with a byte-order mark.
+func Text(contents []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), contents) // These decoders never fail.
+	return text
+}
+
+// Go's parser takes only JSON, so Python's three other numbers pass through it as numbers that no float holds.
+var (
+	standIns    = map[string]string{"Infinity": "1e99999", "-Infinity": "-1e99999", "NaN": "2e99999"}
+	pythonNames = map[string]string{"1e99999": "Infinity", "-1e99999": "-Infinity", "2e99999": "NaN"}
+
+	stringOrWord = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|[-+.\w]+`)
+)
+
+// respell replaces the numbers and other bare words of text.
+func respell(text []byte, with func(word string) string) []byte {
+	return stringOrWord.ReplaceAllFunc(text, func(word []byte) []byte {
+		if word[0] == '"' {
+			return word
+		}
+		return []byte(with(string(word)))
+	})
+}
+
+func standIn(word string) string { return cmp.Or(standIns[word], word) }
+
+func whole(word string) string {
+	if x, err := strconv.ParseFloat(word, 64); err == nil && x == math.Trunc(x) && math.Abs(x) < 1<<53 {
+		return strconv.Itoa(int(x))
+	}
+	return word
+}
+
+// Unmarshal is [json.Unmarshal] for a [Text]. Infinity and NaN are errors only where a number is stored in value.
+func Unmarshal(text []byte, value any) error {
+	if err := checkText(text); err != nil {
+		return err
+	}
+	err := json.Unmarshal(text, value)
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
+		text = respell(text, standIn)
+		err = json.Unmarshal(text, value)
+	}
+	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return syntaxError(text, e)
+	}
+	if _, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = json.Unmarshal(respell(text, whole), value)
+	}
+	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		key := e.Field[strings.LastIndex(e.Field, ".")+1:] // Before it are names of Go's structs.
+		got := cmp.Or(pythonNames[strings.TrimPrefix(e.Value, "number ")], "a JSON "+e.Value)
+		return fmt.Errorf("%s cannot be %.50s; it must be %s", cmp.Or(key, "the whole"), got, describe(e.Type))
+	}
+	return err
+}
+
+func checkText(text []byte) error {
+	switch {
+	case len(bytes.TrimSpace(text)) == 0:
+		return errors.New("it is empty; fetch or save it again")
+	case bytes.HasPrefix(text, []byte("version https://git-lfs")):
+		return errors.New("it is a Git LFS pointer; run `git lfs pull` to get the file itself")
+	case bytes.IndexByte(text[:min(len(text), 4)], 0) >= 0:
+		return errors.New("it is not UTF-8; if it is UTF-16, save it again as UTF-8")
+	case utf8.Valid(text):
+		return nil
+	}
+	n := 1
+	for line := range bytes.Lines(text) {
+		if !utf8.Valid(line) {
+			break
+		}
+		n++
+	}
+	return fmt.Errorf("line %d is not UTF-8; save the file again as UTF-8", n)
+}
+
+func syntaxError(text []byte, e *json.SyntaxError) error {
+	cure := "JSON has one value, with straight double quotes, no comments and no comma before } or ]"
+	if strings.HasPrefix(e.Error(), "unexpected end") {
+		cure = "the file is cut short, so fetch or save it again"
+	}
+	return fmt.Errorf("%w, in line %d; %s", e, 1+bytes.Count(text[:min(max(int(e.Offset)-1, 0), len(text))], []byte("\n")), cure)
+}
+
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Bool:
+		return "true or false, without quotes"
+	case reflect.Int:
+		return "a whole number, without quotes"
+	case reflect.Float64:
+		return "a finite number, without quotes"
+	case reflect.String:
+		return "a string"
+	case reflect.Slice, reflect.Array:
+		return "a list in [ ]"
+	default:
+		return "an object in { }"
+	}
+}
+
+// An Object is a JSON object whose values are kept as they were written.
+type Object map[string]json.RawMessage
+
+// Set takes only what JSON can hold.
+func (o Object) Set(key string, value any) { o[key] = bytes.TrimSpace(marshal(value, "")) }
+
+// Text returns o as a file.
+func (o Object) Text() []byte {
+	text := marshal(o, "  ")
+	if bytes.Contains(text, []byte("e99999")) {
+		return respell(text, func(word string) string { return cmp.Or(pythonNames[word], word) })
+	}
+	return text
+}
+
+func marshal(value any, indent string) []byte {
+	var text bytes.Buffer
+	e := json.NewEncoder(&text)
+	e.SetIndent("", indent)
+	e.SetEscapeHTML(false) // Tokens such as <s> stay legible.
+	_ = e.Encode(value)    // It has been parsed, or made by Set.
+	return text.Bytes()
+}

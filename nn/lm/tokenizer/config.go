@@ -1,0 +1,214 @@
+package tokenizer
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+)
+
+// A config is what the files beside a tokenizer.json say of it. Transformers lets them overrule it.
+type config struct {
+	Class        string             `json:"tokenizer_class"`
+	Added        map[int]namedToken `json:"added_tokens_decoder"`
+	SplitSpecial bool               `json:"split_special_tokens"`
+	ChatTemplate any                `json:"chat_template"` // one, or a list of them with names
+
+	LowerCase    *bool `json:"do_lower_case"` // BERT
+	Chinese      *bool `json:"tokenize_chinese_chars"`
+	StripAccents *bool `json:"strip_accents"`
+	PrefixSpace  *bool `json:"add_prefix_space"` // GPT-2 and Llama
+	Legacy       bool  `json:"legacy"`           // Llama
+
+	named    []namedToken // such as bos_token, in the order in which new ones get ids
+	isNamed  map[string]bool
+	template string // the text of the chat templates
+	older    bool   // Added is from added_tokens.json, and yields to tokenizer.json
+}
+
+// A namedToken is written as a string or as an object, which need not say whether it is normalised.
+type namedToken struct {
+	addedToken
+	Normalised *bool `json:"normalized"` //nolint:misspell
+}
+
+func (n *namedToken) UnmarshalJSON(text []byte) error {
+	if text[0] != '{' {
+		return json.Unmarshal(text, &n.Content)
+	}
+	type fields namedToken
+	return json.Unmarshal(text, (*fields)(n))
+}
+
+func (n namedToken) token(special bool) addedToken {
+	n.Special = n.Special || special
+	n.addedToken.Normalised = or(n.Normalised, !n.Special)
+	return n.addedToken
+}
+
+// classes has the tokenizer that transformers uses for a model_type, if no file names one.
+var classes = map[string]string{"bert": "BertTokenizer", "gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+
+// A neighbourhood reads the files of a folder that are there, and keeps the first error.
+type neighbourhood struct {
+	dir string
+	err error
+}
+
+func (n *neighbourhood) read(name string) []byte {
+	text, err := jsonfile.Read(filepath.Join(n.dir, name), jsonfile.MaxSettings)
+	if !errors.Is(err, fs.ErrNotExist) {
+		n.err = cmp.Or(n.err, err)
+	}
+	return text
+}
+
+func (n *neighbourhood) decode(name string, values ...any) (found bool) {
+	text := n.read(name)
+	for i := 0; text != nil && i < len(values); i++ {
+		n.fail(name, jsonfile.Unmarshal(text, values[i]))
+	}
+	return text != nil
+}
+
+func (n *neighbourhood) fail(name string, err error) {
+	if n.err == nil && err != nil {
+		n.err = fmt.Errorf("%s: %w", filepath.Join(n.dir, name), err)
+	}
+}
+
+func readConfig(dir string) (*config, error) {
+	const infoName, mapName = "tokenizer_config.json", "special_tokens_map.json"
+	n, c, keys := neighbourhood{dir: dir}, new(config), jsonfile.Object{}
+	if n.decode(infoName, c, &keys) && c.Class == "" {
+		var model struct {
+			Type  string `json:"model_type"`
+			Class string `json:"tokenizer_class"`
+		}
+		n.decode("config.json", &model)
+		c.Class = cmp.Or(model.Class, classes[model.Type])
+	}
+	c.Class = strings.TrimSuffix(c.Class, "Fast")
+	c.template = fmt.Sprintf("%s %v", n.read("chat_template.jinja"), c.ChatTemplate)
+	n.fail(infoName, c.readNamed(keys))
+
+	if c.older = c.Added == nil; c.older { // Two older files did the work of added_tokens_decoder.
+		if n.decode(mapName, &keys) {
+			n.fail(mapName, c.readNamed(keys))
+		}
+		var ids map[string]int
+		n.decode("added_tokens.json", &ids)
+		c.Added = map[int]namedToken{}
+		for _, content := range slices.Sorted(maps.Keys(ids)) {
+			c.Added[ids[content]] = namedToken{addedToken: addedToken{Content: content, Special: c.isNamed[content]}}
+		}
+	}
+	return c, n.err
+}
+
+var roles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
+
+// readNamed finds the special tokens among a file's keys.
+func (c *config) readNamed(keys jsonfile.Object) error {
+	order := slices.Clone(roles)
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if strings.HasSuffix(key, "_token") && !slices.Contains(roles, key) && keys[key][0] == '"' { // unlike add_bos_token
+			order = append(order, key)
+		}
+	}
+	c.named, c.isNamed = nil, map[string]bool{}
+	for _, key := range append(order, "extra_special_tokens", "additional_special_tokens") {
+		var tokens []namedToken
+		var err error
+		switch value := keys[key]; {
+		case value == nil:
+		case strings.HasSuffix(key, "_token"):
+			err = json.Unmarshal(fmt.Appendf(nil, "[%s]", value), &tokens)
+		case value[0] == '{':
+			var byRole map[string]namedToken
+			err = json.Unmarshal(value, &byRole)
+			for _, role := range slices.Sorted(maps.Keys(byRole)) {
+				tokens = append(tokens, byRole[role])
+			}
+		default:
+			err = json.Unmarshal(value, &tokens)
+		}
+		if err != nil {
+			return fmt.Errorf(`%s must give each token as a string, or as an object with its "content"`, key)
+		}
+		for _, token := range tokens {
+			c.named, c.isNamed[token.Content] = append(c.named, token), true
+		}
+	}
+	return nil
+}
+
+var prefixSpace = regexp.MustCompile(`("add_prefix_space"\s*:\s*)\w+`)
+
+// amend changes a file as transformers 5 does.
+func (c *config) amend(f *file) {
+	c.amendTokens(f)
+	switch model := f.Model.kind(); {
+	case model == "WordPiece" && strings.HasSuffix(strings.ToLower(c.Class), "berttokenizer"):
+		accents, _ := json.Marshal(c.StripAccents)
+		f.Normalizer = fmt.Appendf(nil, `{"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": %t, "strip_accents": %s, "lowercase": %t}`,
+			or(c.Chinese, true), accents, or(c.LowerCase, true))
+	case model == "BPE" && !f.Model.ByteFallback && (c.Class == "GPT2Tokenizer" || c.Class == "Qwen2Tokenizer"):
+		f.PreTokenizer = prefixSpace.ReplaceAll(f.PreTokenizer, fmt.Appendf(nil, "${1}%t", or(c.PrefixSpace, false)))
+	case c.Class == "LlamaTokenizer" && f.Model.ByteFallback:
+		c.amendLlama(f)
+	}
+}
+
+func (c *config) amendTokens(f *file) {
+	place := map[string]int{}
+	for i, token := range f.AddedTokens {
+		place[token.Content] = i
+	}
+	add := func(token addedToken, replace bool) {
+		if i, known := place[token.Content]; !known && token.Content != "" {
+			place[token.Content], f.AddedTokens = len(f.AddedTokens), append(f.AddedTokens, token)
+		} else if known && replace {
+			token.Special = token.Special || f.AddedTokens[i].Special
+			f.AddedTokens[i] = token
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(c.Added)) {
+		add(c.Added[id].token(c.isNamed[c.Added[id].Content]), !c.older)
+	}
+	for _, n := range c.named {
+		add(n.token(true), false)
+	}
+}
+
+// controls reports whether only trusted text may spell a token. Qwen's <tool_call> and <think> are not
+// special, so that decoding keeps them, but its chat template shows them to be markup.
+func (c *config) controls(token addedToken) bool {
+	return token.Special || c.isNamed[token.Content] || inBrackets(token.Content) && strings.Contains(c.template, token.Content)
+}
+
+func inBrackets(s string) bool {
+	return strings.HasPrefix(s, "<") && strings.HasSuffix(s, ">") || strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]")
+}
+
+// amendLlama decides where SentencePiece's space goes: before the text, also after each added token, or nowhere.
+func (c *config) amendLlama(f *file) {
+	scheme, strip := "first", `, {"type": "Strip", "content": " ", "start": 1, "stop": 0}`
+	if !or(c.PrefixSpace, true) {
+		scheme, strip = "never", ""
+	} else if c.Legacy {
+		scheme = "always"
+	}
+	f.Normalizer = []byte("null")
+	f.PreTokenizer = fmt.Appendf(nil, `{"type": "Metaspace", "replacement": "▁", "prepend_scheme": %q, "split": false}`, scheme)
+	f.Decoder = fmt.Appendf(nil, `{"type": "Sequence", "decoders": [
+		{"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}%s]}`, strip)
+}

@@ -1,0 +1,84 @@
+package tokenizer_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
+)
+
+// folder writes a tokenizer.json with other files beside it, and returns its path.
+func folder(t *testing.T, file string, others map[string]string) string {
+	path := testenv.File(t, "tokenizer.json", file)
+	for name, text := range others {
+		testenv.Must(t, os.WriteFile(filepath.Join(filepath.Dir(path), name), []byte(text), 0o666))
+	}
+	return path
+}
+
+func TestConfigAgreesWithTransformers(t *testing.T) {
+	lines := json.NewDecoder(strings.NewReader(read(t, "testdata/config.jsonl")))
+	var all struct {
+		Texts      []string
+		Tokenizers map[string]string
+	}
+	testenv.Must(t, lines.Decode(&all))
+	for lines.More() {
+		var c struct {
+			Tokenizer string
+			Files     map[string]string
+			IDs       [][]int
+			Decoded   []string
+		}
+		testenv.Must(t, lines.Decode(&c))
+		tok, what := load(t, folder(t, all.Tokenizers[c.Tokenizer], c.Files)), c.Files["tokenizer_config.json"]
+		alone := parse(t, string(tok.JSON()))
+		for i, text := range all.Texts {
+			wantIDs(t, what+text, encode(t, tok, text), c.IDs[i]...)
+			if !strings.Contains(what, "split_special_tokens") { // A tokenizer.json has no place for that.
+				wantIDs(t, "the JSON of "+what+text, encode(t, alone, text), c.IDs[i]...)
+			}
+			if got := decode(t, tok, c.IDs[i], tokenizer.SkipSpecial()); got != c.Decoded[i] {
+				t.Errorf("%s: %v is %q, want %q", what, c.IDs[i], got, c.Decoded[i])
+			}
+		}
+	}
+}
+
+func TestTokenOnlyInTheConfig(t *testing.T) {
+	file := read(t, testenv.Data(t, "stories260K/tokenizer.json"))
+	if got := load(t, testenv.Data(t, "stories260K/tokenizer.json")).JSON(); string(got) != file {
+		t.Error("a config that adds nothing changed the file")
+	}
+	tok := load(t, folder(t, file, map[string]string{"tokenizer_config.json": `{"added_tokens_decoder": {"512": {"content": "<|tool|>", "special": true}}}`}))
+	wantIDs(t, "<|tool|>", encode(t, tok, "<|tool|>"), 1, 512)
+}
+
+func TestMarkupOfTheChatTemplateIsControl(t *testing.T) {
+	const file = `{"added_tokens": [{"content": "<a>"}, {"content": "<b>"}, {"content": "ab"}],
+		"model": {"type": "BPE", "vocab": {"<": 0, ">": 1, "a": 2, "b": 3}}}`
+	for name, text := range map[string]string{
+		"chat_template.jinja":   "ab <a>",
+		"tokenizer_config.json": `{"chat_template": [{"name": "default", "template": "ab \u003ca>"}]}`,
+	} {
+		tok := load(t, folder(t, file, map[string]string{name: text}))
+		wantIDs(t, name, encodeParts(t, tok, trusted("<a>"), untrusted("<a><b>ab")), 4, 0, 2, 1, 5, 6)
+	}
+}
+
+func TestRefusesBadConfigs(t *testing.T) {
+	for _, c := range [][3]string{
+		{"tokenizer_config.json", `{"do_lower_case": "true"}`, "do_lower_case cannot be a JSON string; it must be true or false"},
+		{"tokenizer_config.json", `{"bos_token": 1}`, "bos_token must give each token as a string"},
+		{"tokenizer_config.json", "{\n\"bos_token\": \"\xe9\"}", "line 2 is not UTF-8"},
+		{"special_tokens_map.json", `{"additional_special_tokens": "a"}`, "additional_special_tokens"},
+		{"added_tokens.json", `{"a": 1`, "cut short"},
+	} {
+		_, err := tokenizer.Load(folder(t, with(`"version": "1.0"`), map[string]string{c[0]: c[1]}))
+		testenv.WantError(t, err, c[0], c[2])
+	}
+}
