@@ -2,14 +2,18 @@ package hub
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/filelock"
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
 // A cache is one model's part of Hugging Face's cache:
@@ -20,6 +24,7 @@ import (
 //	    refs/REVISION              the commit that a branch or tag names
 //	    snapshots/COMMIT/FILE      a link to a blob
 //	    .no_exist/COMMIT/FILE      empty: the commit has no such file
+//	    .no_exist/COMMIT/FILE.unsure  empty: a server said 404, but not as the hub does
 type cache struct{ dir, locks string }
 
 func newCache(root, model string) cache {
@@ -37,6 +42,43 @@ func (c cache) snapshot(commit, name string) string {
 
 func (c cache) absence(commit, name string) string {
 	return filepath.Join(c.dir, ".no_exist", commit, name)
+}
+
+func (c cache) doubt(commit, name string) string { return c.absence(commit, name+".unsure") }
+
+// knows reports whether the cache has a file, or a note that the commit lacks it.
+func (c cache) knows(commit, name string) bool {
+	return exists(c.snapshot(commit, name)) || exists(c.absence(commit, name))
+}
+
+// usable reports whether a snapshot has a config and all its weights.
+func (c cache) usable(commit string) bool {
+	lacks := func(name string) bool { return !exists(c.snapshot(commit, name)) }
+	if commit == "" || lacks(configName) {
+		return false
+	}
+	if !lacks(weightsName) {
+		return true
+	}
+	shards, err := readShards(c.snapshot(commit, indexName))
+	return err == nil && !slices.ContainsFunc(shards, lacks)
+}
+
+// complete reports whether a usable snapshot can be taken to have the model's other files too. Python fetches those
+// that it needs, and notes only some of those that are missing. It has done without a tokenizer if it was given
+// ids, and without an encoder's pooling unless it was sentence-transformers.
+func (c cache) complete(commit string) bool {
+	var config struct {
+		Type string `json:"model_type"`
+	}
+	text, _ := jsonfile.Read(c.snapshot(commit, configName), jsonfile.MaxSettings)
+	_ = jsonfile.Unmarshal(text, &config) // Loading the model will say what is wrong with it.
+	if config.Type == "bert" && (!c.knows(commit, modulesName) || exists(c.snapshot(commit, modulesName)) && !c.knows(commit, poolingName)) {
+		return false
+	}
+	return c.knows(commit, tokenizerName) && !slices.ContainsFunc(companions, func(name string) bool {
+		return !c.knows(commit, name) && exists(c.doubt(commit, name))
+	})
 }
 
 // commit returns the commit that a revision named when it was last fetched, or "".
@@ -73,10 +115,16 @@ func (c cache) lock(ctx context.Context, hash string, waiting func()) (io.Closer
 	if err := os.MkdirAll(c.locks, 0o777); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(filepath.Join(c.locks, hash+".lock"), os.O_RDWR|os.O_CREATE, 0o666)
+	const mode = 0o664 // whatever the umask, as Python's, so that a group can share the cache
+	path := filepath.Join(c.locks, hash+".lock")
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)
+	if errors.Is(err, fs.ErrPermission) && exists(path) { // Another user's can be locked all the same.
+		f, err = os.Open(path)
+	}
 	if err != nil {
 		return nil, err
 	}
+	_ = f.Chmod(mode) // Only its owner may.
 	if !filelock.LockWithin(time.Second, f) {
 		waiting()
 		if err := filelock.Lock(ctx, f); err != nil {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,6 +18,9 @@ import (
 
 // maxRetries is how often in a row a request is made again without getting any further.
 const maxRetries = 3
+
+// maxWait is the longest pause that a server may ask for.
+const maxWait = 10 * time.Minute
 
 // persist calls try, which reports how far it has got, with growing pauses while it fails in a way that
 // may pass.
@@ -30,7 +34,14 @@ func (d *download) persist(ctx context.Context, try func() (reached int64, err e
 		if !isPassing(err) || retries == maxRetries {
 			return err
 		}
-		if err := sleep(ctx, d.pause<<retries); err != nil {
+		pause := d.pause << retries
+		if busy, ok := errors.AsType[busyError](err); ok && busy.wait > maxWait {
+			return fmt.Errorf("%w, and asks to wait %v; try again then", err, busy.wait.Round(time.Second))
+		} else if busy.wait > 0 {
+			fmt.Fprintf(d.progress, "%v; waiting %v, as it asks\n", err, busy.wait.Round(time.Second))
+			pause += busy.wait
+		}
+		if err := sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
@@ -79,7 +90,11 @@ func (d *download) fetchBlob(ctx context.Context, file remoteFile, blob string) 
 	if err := os.MkdirAll(filepath.Dir(blob), 0o777); err != nil {
 		return err
 	}
-	draft, err := os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o666)
+	open := func() (*os.File, error) { return os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o666) }
+	draft, err := open()
+	if errors.Is(err, fs.ErrPermission) && os.Remove(blob+".incomplete") == nil { // Another user of the cache left it.
+		draft, err = open()
+	}
 	if err != nil {
 		return err
 	}

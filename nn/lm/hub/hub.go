@@ -2,26 +2,26 @@
 // libraries use. It is apart from lm so that a program that downloads nothing does not link an HTTP
 // client.
 //
-// It honours HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT and HF_HUB_OFFLINE.
+// It honours HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_DISABLE_IMPLICIT_TOKEN, HF_ENDPOINT
+// and HF_HUB_OFFLINE.
 package hub
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
 const (
@@ -29,13 +29,15 @@ const (
 	weightsName = "model.safetensors"
 	indexName   = weightsName + ".index.json"
 
-	maxIndexBytes = 64 << 20
+	tokenizerName = "tokenizer.json"
+	modulesName   = "modules.json"
+	poolingName   = "1_Pooling/config.json"
 )
 
 // companions are the small files that a model may have besides its config.
 var companions = []string{
-	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json", "chat_template.jinja",
-	"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json",
+	tokenizerName, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "generation_config.json", "chat_template.jinja",
+	modulesName, "sentence_bert_config.json", "config_sentence_transformers.json", poolingName,
 }
 
 // An Option changes what is fetched, or how.
@@ -58,7 +60,9 @@ type download struct {
 	cache   cache
 	server  *server
 	commit  string
-	offline error // why only the cache is used, or nil
+	usable  bool     // whether the cache had a config and the weights of commit
+	unsure  []string // the files for which the answer was errNotFound
+	offline error    // why only the cache is used, or nil
 }
 
 var (
@@ -68,8 +72,8 @@ var (
 
 // Download returns the folder of a model, named as "owner/name", after fetching what the cache lacks of
 // its configs, tokenizer and safetensors. Each file is checked by size and hash before it is put in
-// place, and one that was interrupted is resumed. If the hub cannot be reached, the model is taken
-// from the cache. Goroutines and processes may download the same model at once.
+// place, and one that was interrupted is resumed. If the hub cannot be reached or refuses, the model is
+// taken from the cache. Goroutines and processes may download the same model at once.
 func Download(ctx context.Context, model string, options ...Option) (dir string, err error) {
 	d := &download{model: model, revision: "main", progress: io.Discard, pause: time.Second, patience: time.Minute}
 	for _, option := range options {
@@ -100,6 +104,9 @@ func (d *download) run(ctx context.Context) error {
 	if err := d.findCommit(ctx); err != nil {
 		return err
 	}
+	if d.usable = d.cache.usable(d.commit); d.usable && d.revision == d.commit && d.cache.complete(d.commit) {
+		return nil
+	}
 	if err := d.need(ctx, configName); err != nil {
 		return err
 	}
@@ -112,8 +119,14 @@ func (d *download) run(ctx context.Context) error {
 	if err := d.getWeights(ctx); err != nil {
 		return err
 	}
+	if len(d.unsure) > 0 {
+		fmt.Fprintf(d.progress, "going without %s this time: the server answered 404, but not as a hub does\n", strings.Join(d.unsure, ", "))
+	}
 	// Until now the revision has named the commit before, which still works offline.
-	return d.cache.setCommit(d.revision, d.commit)
+	if err := d.cache.setCommit(d.revision, d.commit); err != nil && !d.usable { // A cache that has it all may be read-only.
+		return err
+	}
+	return nil
 }
 
 // findCommit pins the revision, so that all files are of one commit even if a branch moves meanwhile.
@@ -124,22 +137,12 @@ func (d *download) findCommit(ctx context.Context) error {
 	}
 	cached := d.cache.commit(d.revision)
 	if d.offline == nil {
-		var config remoteFile
-		var err error
-		if cached == "" {
-			config, err = d.describe(ctx, d.revision, configName)
-		} else { // There is something to fall back on, so don't keep the user waiting.
-			config, err = d.server.describe(ctx, d.revision, configName)
-		}
-		if err == nil {
+		d.usable = d.cache.usable(cached)
+		config, err := d.ask(ctx, d.revision, configName)
+		if d.offline == nil {
 			d.commit = config.commit
-			return nil
-		}
-		if cached == "" || !isPassing(err) {
 			return err
 		}
-		d.offline = err
-		fmt.Fprintf(d.progress, "using the cached copy of %s: %v\n", d.model, err)
 	}
 	if d.commit = cached; cached == "" {
 		return d.lacks(fmt.Sprintf("revision %q", d.revision))
@@ -147,9 +150,27 @@ func (d *download) findCommit(ctx context.Context) error {
 	return nil
 }
 
+// ask describes a file. If the cache has a usable copy of the model it keeps nobody waiting: it asks once,
+// and goes offline unless the hub itself tells what there is.
+func (d *download) ask(ctx context.Context, revision, name string) (remoteFile, error) {
+	if !d.usable {
+		return d.describe(ctx, revision, name)
+	}
+	file, err := d.server.describe(ctx, revision, name)
+	lacking := errors.Is(err, errNoFile) || name == configName && errors.Is(err, errNoRevision) || name != configName && errors.Is(err, errNotFound)
+	if err != nil && ctx.Err() == nil && !lacking {
+		d.offline = err
+		fmt.Fprintf(d.progress, "using the cached copy of %s: %v\n", d.model, err)
+	}
+	return file, err
+}
+
 func (d *download) lacks(what string) error {
 	if d.offline != nil {
 		return fmt.Errorf("the cache at %s has no %s, and %w", d.cache.dir, what, d.offline)
+	}
+	if len(d.unsure) > 0 {
+		return fmt.Errorf("it seems to have no %s: %w", what, errNotFound)
 	}
 	return fmt.Errorf("it has no %s", what)
 }
@@ -170,9 +191,16 @@ func (d *download) get(ctx context.Context, name string) (found bool, err error)
 	if d.offline != nil || exists(d.cache.absence(d.commit, name)) {
 		return false, nil
 	}
-	file, err := d.describe(ctx, d.commit, name)
-	if errors.Is(err, errNoFile) {
-		_ = write(d.cache.absence(d.commit, name), "") // It only saves a request, and a cache may be read-only.
+	file, err := d.ask(ctx, d.commit, name)
+	switch { // The notes may fail, since a cache may be read-only.
+	case d.offline != nil:
+		return false, nil
+	case errors.Is(err, errNoFile):
+		_ = write(d.cache.absence(d.commit, name), "")
+		return false, nil
+	case errors.Is(err, errNotFound) && name != configName:
+		_ = write(d.cache.doubt(d.commit, name), "")
+		d.unsure = append(d.unsure, name)
 		return false, nil
 	}
 	if err == nil {
@@ -185,6 +213,9 @@ func (d *download) get(ctx context.Context, name string) (found bool, err error)
 }
 
 func (d *download) getWeights(ctx context.Context) error {
+	if d.usable { // If they are shards, there is no need to ask for the single file.
+		return nil
+	}
 	if found, err := d.get(ctx, weightsName); found || err != nil {
 		return err
 	}
@@ -222,20 +253,15 @@ func (d *download) lacksWeights(ctx context.Context) error {
 
 // readShards returns the files that an index names.
 func readShards(path string) ([]string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`
 	}
-	text, err := io.ReadAll(io.LimitReader(f, maxIndexBytes))
+	text, err := jsonfile.Read(path, jsonfile.MaxSettings)
 	if err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &index); err != nil {
-		return nil, fmt.Errorf("it is not an index of at most %d MiB: %w", maxIndexBytes>>20, err)
+	if err := jsonfile.Unmarshal(text, &index); err != nil {
+		return nil, fmt.Errorf("it is not an index: %w", err)
 	}
 	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	if len(shards) == 0 {

@@ -196,6 +196,19 @@ func TestToken(t *testing.T) {
 	failed(t, "that no token has")
 }
 
+func TestWithheldToken(t *testing.T) {
+	m := newMock(t, small())
+	testenv.Must(t, write(filepath.Join(m.home, "token"), "made-up"))
+	t.Setenv("HF_TOKEN", "made-up")
+	t.Setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "true")
+	fetched(t, small())
+	if got := strings.Join(m.asked(""), "\n"); strings.Contains(got, "made-up") {
+		t.Errorf("the token was sent:\n%s", got)
+	}
+	_, err := Download(t.Context(), "owner/private")
+	testenv.WantError(t, err, "unset HF_HUB_DISABLE_IMPLICIT_TOKEN")
+}
+
 func TestOffline(t *testing.T) {
 	m := newMock(t, small())
 	t.Setenv("HF_HUB_OFFLINE", "yes")
@@ -223,10 +236,13 @@ func TestEnvironment(t *testing.T) {
 	m := newMock(t, small())
 	t.Setenv("HOME", m.home)
 	t.Setenv("USERPROFILE", m.home)
+	t.Setenv("MODELS", filepath.Join(m.home, "root"))
 	for _, c := range []struct{ name, value, want string }{ // Each overrides those before it.
 		{"HF_HOME", "", ".cache/huggingface/hub"},
 		{"XDG_CACHE_HOME", filepath.Join(m.home, "xdg"), "xdg/huggingface/hub"},
 		{"HF_HOME", "~/my models", "my models/hub"},
+		{"HF_HOME", "$HOME/hf", "hf/hub"},
+		{"HF_HUB_CACHE", "${MODELS}/a$NOT_SET", "root/a$NOT_SET"},
 		{"HF_HUB_CACHE", filepath.Join(m.home, "cache"), "cache"},
 	} {
 		t.Setenv(c.name, c.value)

@@ -69,7 +69,7 @@ func newMock(t *testing.T, main files) *mock {
 	t.Cleanup(m.hub.Close)
 	t.Cleanup(m.store.Close)
 	for _, name := range strings.Fields(`HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH
-		HF_HUB_OFFLINE TRANSFORMERS_OFFLINE XDG_CACHE_HOME`) {
+		HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_HUB_DISABLE_IMPLICIT_TOKEN XDG_CACHE_HOME`) {
 		t.Setenv(name, "") // so that it is put back afterwards
 		testenv.Must(t, os.Unsetenv(name))
 	}

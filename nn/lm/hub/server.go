@@ -19,6 +19,7 @@ import (
 type server struct {
 	endpoint     *url.URL
 	model, token string
+	advice       string // for one who is refused
 	patience     time.Duration
 }
 
@@ -30,14 +31,38 @@ type remoteFile struct {
 }
 
 var (
-	errNoFile = errors.New("the hub has no such file")
-	fileHash  = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+	errNoFile     = errors.New("the hub has no such file")
+	errNoRevision = errors.New("it has no revision")
+	// errNotFound is a 404 without the hub's own code, which may come from a mirror that lacks the file or from a broken proxy.
+	errNotFound = errors.New("the server answered 404 Not Found, but not as a hub does; check the name, HF_ENDPOINT and any proxy")
+	fileHash    = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 )
 
 // A passingError is one that may not happen on another try.
 type passingError struct{ error }
 
 func (e passingError) Unwrap() error { return e.error }
+
+// A busyError comes with the time that the server asks to be left alone for.
+type busyError struct {
+	error
+	wait time.Duration
+}
+
+var exhaustedLimit = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
+
+// askedWait reads the hub's RateLimit, such as "api";r=0;t=55, or else Retry-After, which is seconds or a date.
+func askedWait(r *http.Response) time.Duration {
+	value := r.Header.Get("Retry-After")
+	if m := exhaustedLimit.FindStringSubmatch(r.Header.Get("Ratelimit")); m != nil && r.StatusCode == http.StatusTooManyRequests {
+		value = m[1]
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return time.Until(date)
+	}
+	seconds, _ := strconv.ParseUint(value, 10, 32) // It is 0 for nonsense, and the greatest for too much.
+	return time.Duration(seconds) * time.Second
+}
 
 func isPassing(err error) bool { return errors.As(err, new(passingError)) }
 
@@ -125,24 +150,22 @@ func (s *server) describe(ctx context.Context, revision, name string) (remoteFil
 }
 
 func (s *server) refusal(r *http.Response, revision, name string) error {
-	advice := "set HF_TOKEN to a token that may read it"
-	if s.token != "" {
-		advice = "check that the token in use may read it"
-	}
 	// The standard text stands in for the server's own, which could hold anything.
 	status := fmt.Sprintf("%d %s", r.StatusCode, http.StatusText(r.StatusCode))
 	answered := fmt.Errorf("the hub answered %s", status)
 	switch code := r.Header.Get("X-Error-Code"); {
 	case code == "RevisionNotFound":
-		return fmt.Errorf("it has no revision %q", revision)
+		return fmt.Errorf("%w %q", errNoRevision, revision)
 	case code == "GatedRepo":
-		return fmt.Errorf("it is gated: accept its terms on its page, and %s", advice)
+		return fmt.Errorf("it is gated: accept its terms on its page, and %s", s.advice)
 	case code == "RepoNotFound" || r.StatusCode == http.StatusUnauthorized || r.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("%w: check the name and, if the model is private, %s", answered, advice)
-	case r.StatusCode == http.StatusNotFound:
+		return fmt.Errorf("%w: check the name and, if the model is private, %s", answered, s.advice)
+	case code == "EntryNotFound":
 		return fmt.Errorf("%w: %s", errNoFile, name)
+	case r.StatusCode == http.StatusNotFound:
+		return errNotFound
 	case r.StatusCode >= 500 || r.StatusCode == http.StatusTooManyRequests || r.StatusCode == http.StatusRequestTimeout:
-		return passingError{answered}
+		return passingError{busyError{answered, askedWait(r)}}
 	}
 	return answered
 }
