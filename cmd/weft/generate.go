@@ -23,6 +23,11 @@ func generate(flags *flag.FlagSet) func(*invocation) error {
 	flags.Func("top-k", "sample among this `number` of the likeliest tokens", option(&options, strconv.Atoi, lm.TopK))
 	flags.Func("top-p", "sample among the likeliest tokens that together have this `probability`", option(&options, number, lm.TopP))
 	flags.Func("repetition-penalty", "a `factor` above 1 discourages tokens that are in the text already", option(&options, number, lm.RepetitionPenalty))
+	flags.Func("no-repeat-ngram", "never repeat a run of this `number` of tokens; 0 allows any", option(&options, strconv.Atoi, lm.NoRepeatNGram))
+	flags.Func("ignore", "go without these `settings` of the model's generation_config.json, separated by commas", func(names string) error {
+		options = append(options, lm.Ignore(strings.Split(names, ",")...))
+		return nil
+	})
 	flags.Func("beams", "search with this `number` of beams", option(&options, strconv.Atoi, lm.Beams))
 	flags.Func("seed", "the `number` that decides the samples (default: a new one each time)", option(&options, seed, lm.Seed))
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/nn/lm"
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -57,7 +58,8 @@ func load(dev *ops.Device, dir string, tokens int) (answerer, error) {
 	}
 	model, err := lm.Load(dev, dir)
 	return func(ctx context.Context, text string) (any, error) {
-		for piece, err := range model.Generate(ctx, text, lm.MaxTokens(tokens), lm.Temperature(0)) {
+		prompt := tokenizer.Prompt{tokenizer.Untrusted(text)} // A client cannot write control tokens.
+		for piece, err := range model.GeneratePrompt(ctx, prompt, lm.MaxTokens(tokens), lm.Temperature(0)) {
 			if err != nil {
 				return nil, err
 			}
@@ -75,7 +77,11 @@ func handler(answer answerer) http.Handler {
 			http.Error(w, "post from 1 byte to 64 KiB of UTF-8", http.StatusBadRequest)
 			return
 		}
-		running <- struct{}{}
+		select {
+		case running <- struct{}{}:
+		case <-r.Context().Done(): // The client has gone.
+			return
+		}
 		result, err := answer(r.Context(), string(text))
 		<-running
 		switch {

@@ -7,7 +7,9 @@ type architecture struct {
 	classes  []string          // of transformers that can be loaded; the first is saved, but see [folder.class]
 	defaults string            // for what config.json leaves out, under Llama's names
 	spelling map[string]string // its own names for the keys of config.json, by Llama's
-	fixed    map[string]string // see [object.refuse]
+	aliases  []string          // those of Llama's names that it reads too, and prefers
+	foreign  []string          // keys that mean something only to other architectures
+	fixed    map[string]string // see [unimplemented]
 	names    layerNames
 
 	llama      bool // rotary positions, RMSNorm, a gated feed-forward part and no biases unless asked for
@@ -36,28 +38,33 @@ var llamaNames = layerNames{
 	norm2: "post_attention_layernorm", up: []string{"mlp.gate_proj", "mlp.up_proj"}, down: "mlp.down_proj",
 }
 
+var (
+	notLlamas = []string{"scale_attn_weights", "scale_attn_by_inverse_layer_idx", "embd_pdrop", "resid_pdrop"}
+	notQwens  = append([]string{"mlp_bias"}, notLlamas...)
+)
+
 var causal = map[string]string{"is_causal": `true`}
 
 var architectures = map[string]*architecture{
 	"llama": {
 		classes:  []string{"LlamaForCausalLM", "LlamaModel"},
-		defaults: `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6}`,
-		fixed:    causal, names: llamaNames, llama: true,
+		defaults: `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6, "bos_token_id": 1, "eos_token_id": 2}`,
+		fixed:    causal, foreign: notLlamas, names: llamaNames, llama: true,
 	},
 	"qwen2": {
 		classes:  []string{"Qwen2ForCausalLM", "Qwen2Model"},
 		defaults: `{"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6}`,
-		fixed:    causal, names: llamaNames, llama: true, qkvBias: true, windowSwitch: true,
+		fixed:    causal, foreign: notQwens, names: llamaNames, llama: true, qkvBias: true, windowSwitch: true,
 	},
 	"qwen3": {
 		classes:  []string{"Qwen3ForCausalLM", "Qwen3Model"},
 		defaults: `{"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6, "head_dim": 128}`,
-		fixed:    causal, names: llamaNames, llama: true, qkNorm: true, windowSwitch: true,
+		fixed:    causal, foreign: notQwens, names: llamaNames, llama: true, qkNorm: true, windowSwitch: true,
 	},
 	"gpt2": {
 		classes: []string{"GPT2LMHeadModel", "GPT2Model"},
 		defaults: `{"max_position_embeddings": 1024, "hidden_act": "gelu_new", "rms_norm_eps": 1e-5, "tie_word_embeddings": true,
-			"embd_pdrop": 0.1, "attention_dropout": 0.1, "resid_pdrop": 0.1}`,
+			"embd_pdrop": 0.1, "attention_dropout": 0.1, "resid_pdrop": 0.1, "bos_token_id": 50256, "eos_token_id": 50256}`,
 		spelling: map[string]string{
 			"max_position_embeddings": "n_positions", "hidden_size": "n_embd", "intermediate_size": "n_inner",
 			"num_hidden_layers": "n_layer", "num_attention_heads": "n_head", "hidden_act": "activation_function",
@@ -68,7 +75,8 @@ var architectures = map[string]*architecture{
 			norm1: "ln_1", qkv: []string{"attn.c_attn"}, out: "attn.c_proj",
 			norm2: "ln_2", up: []string{"mlp.c_fc"}, down: "mlp.c_proj",
 		},
-		fixed: causal, transposed: true,
+		aliases: []string{"max_position_embeddings", "hidden_size", "num_hidden_layers", "num_attention_heads"},
+		fixed:   causal, transposed: true,
 	},
 	"bert": {
 		classes: []string{"BertModel", "BertForMaskedLM", "BertForPreTraining"},
@@ -85,6 +93,7 @@ var architectures = map[string]*architecture{
 			out: "attention.output.dense", norm1: "attention.output.LayerNorm",
 			up: []string{"intermediate.dense"}, down: "output.dense", norm2: "output.LayerNorm",
 		},
-		fixed: map[string]string{"is_decoder": `false`}, encoder: true,
+		foreign: []string{"scale_attn_weights", "scale_attn_by_inverse_layer_idx"},
+		fixed:   map[string]string{"is_decoder": `false`}, encoder: true,
 	},
 }

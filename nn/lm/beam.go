@@ -23,15 +23,23 @@ func (m *Model) search(ctx context.Context, prompt []int, s *settings) ([]int, e
 		if err != nil {
 			return nil, err
 		}
-		rows, err := s.penalised(logits.LogSoftmax(1), texts.windows)
+		rows, err := readRows(logits.LogSoftmax(1))
 		if err != nil {
 			return nil, err
 		}
 		var steps []candidate // whose id is parent·vocab + token
 		for parent, b := range open {
-			for _, c := range best(rows[parent], s.Beams+len(s.Stop)) {
-				steps = append(steps, candidate{parent*vocab + c.id, b.score + c.score})
+			if s.penalise(rows[parent], texts.windows[parent]) == notFinite {
+				return nil, errNotFinite
 			}
+			for _, c := range best(rows[parent], s.Beams+len(s.Stop)) {
+				if !math.IsInf(c.score, -1) {
+					steps = append(steps, candidate{parent*vocab + c.id, b.score + c.score})
+				}
+			}
+		}
+		if len(steps)+len(finished) == 0 {
+			return nil, errAllForbidden
 		}
 		slices.SortFunc(steps, bestFirst)
 

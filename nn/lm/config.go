@@ -1,7 +1,6 @@
 package lm
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -22,32 +22,11 @@ const (
 	maxSize   = 1 << 24
 )
 
-// A Config gives a model's architecture and sizes.
-type Config struct {
-	Architecture string    // "gpt2", "llama", "qwen2", "qwen3" or "bert": the model_type of config.json
-	Vocab        int       // tokens that there are
-	Context      int       // tokens that the model sees at once
-	Width        int       // of a token's vector
-	Hidden       int       // width of the feed-forward parts; zero means 4·Width
-	Layers       int       // blocks
-	Heads        int       // of queries
-	KVHeads      int       // of keys and values; zero means Heads
-	DType        ops.DType // in which the weights are stored; zero means F32
-}
-
-// ReadConfig returns what the config.json of a folder says, without loading any weights.
-func ReadConfig(dir string) (Config, error) {
-	f, err := readFolder(dir)
-	if err != nil {
-		return Config{}, err
-	}
-	return f.spec.Config, nil
-}
-
 // A spec is all that config.json decides.
 type spec struct {
 	Config
 	*architecture
+	file configFile // that it was made from
 
 	headDim, tokenTypes int
 	activation          nn.Activation
@@ -96,7 +75,7 @@ type configFile struct {
 var fixedOptions = map[string]string{
 	"quantization_config": `null`, "auto_map": `null`, "pruned_heads": `{}`, "add_cross_attention": `false`,
 	"position_embedding_type": `"absolute"`, "use_sliding_window": `false`, "partial_rotary_factor": `1`,
-	"rope_interleaved": `false`,
+	"rope_interleaved": `false`, "per_layer_config": `null`,
 	// These are options of Llama's relatives, whose weights may be given its model_type.
 	"attn_logit_softcapping": `null`, "final_logit_softcapping": `null`, "clip_qkv": `null`, "attention_chunk_size": `null`,
 	"no_rope_layers": `null`, "alibi": `false`, "use_parallel_residual": `false`, "attention_multiplier": `null`,
@@ -110,32 +89,30 @@ var activations = map[string]nn.Activation{
 
 var dtypeNames = map[ops.DType]string{ops.F32: "float32", ops.F16: "float16", ops.BF16: "bfloat16", ops.F64: "float64"}
 
-// An object is a JSON object whose values are kept as they were written.
-type object map[string]json.RawMessage
+type object = jsonfile.Object
 
-func (o object) set(key string, value any) {
-	o[key], _ = json.Marshal(value) // It is given only what JSON can hold.
-}
-
-func (o object) text() []byte {
-	var text bytes.Buffer
-	e := json.NewEncoder(&text)
-	e.SetIndent("", "  ")
-	e.SetEscapeHTML(false) // Tokens such as <s> stay legible.
-	_ = e.Encode(o)        // Every value has been parsed or made by set.
-	return text.Bytes()
-}
-
-// refuse returns an error if an option is set to anything but null or its value in fixed.
-func (o object) refuse(fixed map[string]string) error {
+// unimplemented returns the first option of o that is neither empty nor its value in fixed, or "".
+func unimplemented(o object, fixed map[string]string) string {
 	for _, key := range slices.Sorted(maps.Keys(fixed)) {
+		if o[key] == nil {
+			continue
+		}
 		var got, want any
-		if json.Unmarshal(o[key], &got) == nil && json.Unmarshal([]byte(fixed[key]), &want) == nil && got != nil && !reflect.DeepEqual(got, want) {
-			value, _ := json.Marshal(got)
-			return unsupported("%s = %.80s", key, value)
+		err := cmp.Or(json.Unmarshal(o[key], &got), json.Unmarshal([]byte(fixed[key]), &want))
+		if err != nil || !slices.ContainsFunc([]any{want, nil, []any{}, map[string]any{}}, func(x any) bool { return reflect.DeepEqual(got, x) }) {
+			return key
 		}
 	}
-	return nil
+	return ""
+}
+
+// refuse returns an error for the option that is [unimplemented], if there is one.
+func refuse(o object, fixed map[string]string) error {
+	key := unimplemented(o, fixed)
+	if key == "" {
+		return nil
+	}
+	return fmt.Errorf("%w, only %s", unsupported("%s = %.80s", key, o.Show(key)), fixed[key])
 }
 
 func unsupported(format string, args ...any) error {
@@ -160,23 +137,21 @@ func parseConfig(text []byte) (*spec, error) {
 		Type string `json:"model_type"`
 	}
 	var given object
-	if err := cmp.Or(unmarshal(text, &given), unmarshal(text, &head)); err != nil {
+	if err := cmp.Or(jsonfile.Unmarshal(text, &given), jsonfile.Unmarshal(text, &head)); err != nil {
 		return nil, err
+	}
+	if head.Type == "" {
+		return nil, errors.New(`it has no "model_type", which names the architecture`)
 	}
 	a, err := findArchitecture(head.Type)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(given.refuse(fixedOptions), given.refuse(a.fixed)); err != nil {
+	if err := cmp.Or(refuse(given, fixedOptions), refuse(given, a.fixed)); err != nil {
 		return nil, err
 	}
-	for common, own := range a.spelling {
-		if value, ok := given[own]; ok {
-			given[common] = value
-		}
-	}
-	f := configFile{Scaled: true}
-	if err := cmp.Or(json.Unmarshal([]byte(a.defaults), &f), unmarshal(given.text(), &f)); err != nil {
+	f, err := a.decode(given)
+	if err != nil {
 		return nil, err
 	}
 	if err := f.check(a); err != nil {
@@ -185,10 +160,42 @@ func parseConfig(text []byte) (*spec, error) {
 	return f.spec(head.Type, a)
 }
 
-// check fills in the sizes that follow from others, and refuses what makes no sense.
-func (f *configFile) check(a *architecture) error {
+// decode reads the keys that mean something to a, and fills in what they leave out.
+func (a *architecture) decode(given object) (configFile, error) {
+	f := configFile{Scaled: true}
+	if err := json.Unmarshal([]byte(a.defaults), &f); err != nil {
+		return f, err
+	}
+	for _, key := range configKeys {
+		name := a.spell(key)
+		if given[key] != nil && slices.Contains(a.aliases, key) {
+			name = key
+		}
+		if given[name] == nil || slices.Contains(a.foreign, key) {
+			continue
+		}
+		if err := jsonfile.Unmarshal(object{key: given[name]}.Text(), &f); errors.Is(err, errors.ErrUnsupported) {
+			return f, err
+		} else if err != nil {
+			return f, errors.New(strings.Replace(err.Error(), key, name, 1))
+		}
+	}
 	f.Hidden, f.KVHeads = cmp.Or(f.Hidden, 4*f.Width), cmp.Or(f.KVHeads, f.Heads)
 	f.HeadDim = cmp.Or(f.HeadDim, f.Width/max(f.Heads, 1))
+	return f, nil
+}
+
+// configKeys are those of a configFile.
+var configKeys = slices.Sorted(maps.Keys(configFile{}.object()))
+
+func (f configFile) object() (o object) {
+	text, _ := json.Marshal(f) // Its numbers were read from JSON, and so are finite.
+	_ = json.Unmarshal(text, &o)
+	return o
+}
+
+// check refuses what makes no sense.
+func (f *configFile) check(a *architecture) error {
 	for _, size := range []struct {
 		name        string
 		value, most int
@@ -236,8 +243,11 @@ func undivided(width, heads int) error {
 
 func (f *configFile) spec(name string, a *architecture) (s *spec, err error) {
 	s = &spec{
-		Config:       Config{name, f.Vocab, f.Context, f.Width, f.Hidden, f.Layers, f.Heads, f.KVHeads, ops.F32},
-		architecture: a, headDim: f.HeadDim, tokenTypes: f.TokenTypes, activation: activations[f.Activation],
+		Config: Config{
+			Architecture: name, Vocab: f.Vocab, Context: f.Context, Width: f.Width, Hidden: f.Hidden,
+			Layers: f.Layers, Heads: f.Heads, KVHeads: f.KVHeads, DType: ops.F32,
+		},
+		architecture: a, file: *f, headDim: f.HeadDim, tokenTypes: f.TokenTypes, activation: activations[f.Activation],
 		epsilon: f.Epsilon, tied: f.Tied || a.encoder,
 		qkvBias: f.AttentionBias || !a.llama || a.qkvBias, outBias: f.AttentionBias && !a.qkvBias || !a.llama, feedBias: f.FeedBias || !a.llama,
 		embedDropout: f.EmbedDropout, attentionDropout: f.AttentionDropout, residualDropout: f.ResidualDropout,
@@ -254,34 +264,6 @@ func (f *configFile) spec(name string, a *architecture) (s *spec, err error) {
 	if a.llama {
 		s.frequencies, err = f.frequencies(f.HeadDim, f.Context)
 	}
+	s.Settings = s.otherSettings()
 	return s, err
-}
-
-// text returns the config.json of a new model, which has no dropout and no special tokens.
-func (c Config) text() ([]byte, error) {
-	a, err := findArchitecture(c.Architecture)
-	if err != nil {
-		return nil, err
-	}
-	if c.Heads > 0 && c.Width%c.Heads != 0 {
-		return nil, undivided(c.Width, c.Heads)
-	}
-	o := object{}
-	for key, value := range map[string]any{
-		"model_type": c.Architecture, "vocab_size": c.Vocab, "max_position_embeddings": c.Context, "hidden_size": c.Width,
-		"intermediate_size": cmp.Or(c.Hidden, 4*c.Width), "num_hidden_layers": c.Layers, "num_attention_heads": c.Heads,
-		"attention_dropout": 0.0, "bos_token_id": nil, "eos_token_id": nil, "dtype": dtypeNames[cmp.Or(c.DType, ops.F32)],
-	} {
-		o.set(a.spell(key), value)
-	}
-	if a.llama || c.KVHeads != 0 {
-		o.set("num_key_value_heads", cmp.Or(c.KVHeads, c.Heads))
-	}
-	if a.llama {
-		o.set("head_dim", c.Width/max(c.Heads, 1))
-	} else {
-		o.set(a.spell("embd_pdrop"), 0.0)
-		o.set(a.spell("resid_pdrop"), 0.0)
-	}
-	return o.text(), nil
 }

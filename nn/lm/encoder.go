@@ -1,13 +1,16 @@
 package lm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -41,15 +44,27 @@ func LoadEncoder(dev *ops.Device, dir string, options ...Option) (*Encoder, erro
 	return nn.Eval(e), nil
 }
 
+// NewEncoder is [New] for BERT. A text's vector is the mean of its tokens'.
+func NewEncoder(rng *ops.RNG, c Config) (*Encoder, error) {
+	e := &Encoder{pooling: pooling{mode: "mean", limit: c.Context}}
+	if err := e.create(rng, c, true); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
 // Encode returns a vector for each of ids [batch, tokens], as [batch, tokens, width]. The integers
 // lengths [batch] say how many tokens of each row are not padding, and may be nil if all are real.
 // The types are BERT's segments, in the shape of ids, or nil for zeros.
 func (e *Encoder) Encode(ids, lengths, types *ops.Tensor) *ops.Tensor {
+	return e.encode(e.newPass(nil), ids, lengths, types)
+}
+
+func (e *Encoder) encode(p *pass, ids, lengths, types *ops.Tensor) *ops.Tensor {
 	e.checkIDs("Encode", ids, 0)
 	if types == nil {
 		types = ops.Zeros(ids.Device(), ops.I32, 1, 1)
 	}
-	p := e.newPass(nil)
 	if lengths != nil {
 		p.attention = append(p.attention, ops.KeyLength(lengths))
 	}
@@ -57,7 +72,7 @@ func (e *Encoder) Encode(ids, lengths, types *ops.Tensor) *ops.Tensor {
 }
 
 // Pool turns a result of [Encoder.Encode], with the same lengths, into a vector for each text:
-// [batch, width], in at least F32.
+// [batch, width], or as narrow as the folder's truncate_dim, in at least F32.
 func (e *Encoder) Pool(x, lengths *ops.Tensor) *ops.Tensor {
 	if lengths == nil {
 		lengths = ops.Full(x.Device(), ops.I32, x.Size(1), x.Size(0))
@@ -75,19 +90,32 @@ func Truncate() EmbedOption { return func(s *embedSettings) { s.truncate = true 
 
 // Embed returns a vector for each text, without dropout. Texts of like lengths are run together. One with
 // more tokens than the context, or than the folder's max_seq_length or else model_max_length, is an [ErrTooLong].
+//
+// The texts are untrusted: a special token that one spells, such as [SEP], stays text.
 func (e *Encoder) Embed(ctx context.Context, texts []string, options ...EmbedOption) ([][]float32, error) {
+	return e.EmbedPrompts(ctx, asPrompts(texts, tokenizer.Untrusted), options...)
+}
+
+// EmbedPrompts is [Encoder.Embed] for texts in parts, of which the trusted ones may spell special tokens.
+func (e *Encoder) EmbedPrompts(ctx context.Context, texts []tokenizer.Prompt, options ...EmbedOption) ([][]float32, error) {
 	var s embedSettings
 	for _, set := range options {
 		set(&s)
 	}
 	tokens, byWidth := make([][]int, len(texts)), map[int][]int{}
 	for i, text := range texts {
-		var err error
+		err := ctx.Err()
+		if err != nil {
+			return nil, err
+		}
 		if tokens[i], err = e.tokens(text, s.truncate); err != nil {
 			return nil, numbered("text", i, len(texts), err)
 		}
 		width := min(bucket(len(tokens[i])), e.Config().Context)
 		byWidth[width] = append(byWidth[width], i)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
 
 	view := *e
@@ -95,11 +123,8 @@ func (e *Encoder) Embed(ctx context.Context, texts []string, options ...EmbedOpt
 	vectors := make([][]float32, len(texts))
 	for _, width := range slices.Sorted(maps.Keys(byWidth)) {
 		for rest := byWidth[width]; len(rest) > 0; {
-			if err := ctx.Err(); err != nil {
-				return nil, err
-			}
 			batch := powerOfTwo(min(len(rest), max(1, maxBatchTokens/width))+1) / 2 // so that there are few shapes
-			if err := view.embed(vectors, tokens, rest[:batch], width); err != nil {
+			if err := cmp.Or(view.embed(ctx, vectors, tokens, rest[:batch], width), ctx.Err()); err != nil {
 				return nil, err
 			}
 			rest = rest[batch:]
@@ -108,32 +133,53 @@ func (e *Encoder) Embed(ctx context.Context, texts []string, options ...EmbedOpt
 	return vectors, nil
 }
 
-func (e *Encoder) tokens(text string, truncate bool) ([]int, error) {
+func (e *Encoder) tokens(text tokenizer.Prompt, truncate bool) ([]int, error) {
 	if e.Tokenizer == nil {
 		return nil, errNoTokenizer
 	}
-	if e.pooling.lowerCase {
-		text = strings.ToLower(text)
+	text = trimmed(text)
+	for i := 0; e.pooling.lowerCase && i < len(text); i++ {
+		text[i].Text = strings.ToLower(text[i].Text)
 	}
-	ids, err := e.Tokenizer.Encode(strings.TrimSpace(text))
+	ids, err := e.Tokenizer.EncodePrompt(text)
 	if err != nil {
 		return nil, err
 	}
-	if limit := e.pooling.limit; truncate && len(ids) > limit {
-		ids = append(ids[:limit-1], ids[len(ids)-1]) // The last is BERT's separator.
+	switch limit := e.pooling.limit; { // The first and the last are BERT's [CLS] and [SEP].
+	case !truncate || len(ids) <= limit:
+	case e.pooling.cutStart:
+		ids = append(ids[:1], ids[len(ids)-limit+1:]...)
+	default:
+		ids = append(ids[:limit-1], ids[len(ids)-1])
 	}
 	return ids, e.checkTokens(ids, e.pooling.limit)
 }
 
+// trimmed returns a copy of text without white space at its ends.
+func trimmed(text tokenizer.Prompt) tokenizer.Prompt {
+	text = slices.Clone(text)
+	for i := 0; i < len(text) && (i == 0 || text[i-1].Text == ""); i++ {
+		text[i].Text = strings.TrimLeftFunc(text[i].Text, unicode.IsSpace)
+	}
+	for i := len(text) - 1; i >= 0 && (i == len(text)-1 || text[i+1].Text == ""); i-- {
+		text[i].Text = strings.TrimRightFunc(text[i].Text, unicode.IsSpace)
+	}
+	return text
+}
+
 // embed sets the vectors of the chosen texts.
-func (e *Encoder) embed(vectors [][]float32, tokens [][]int, chosen []int, width int) error {
+func (e *Encoder) embed(ctx context.Context, vectors [][]float32, tokens [][]int, chosen []int, width int) error {
 	ids, counts := make([]int, len(chosen)*width), make([]int32, len(chosen))
 	for row, i := range chosen {
 		counts[row] = int32(copy(ids[row*width:], tokens[i]))
 	}
-	lengths := ops.FromSlice(e.Device(), counts)
-	pooled := e.Pool(e.Encode(ops.FromSlice(e.Device(), ids, len(chosen), width), lengths, nil), lengths).Cast(ops.F32)
+	lengths, p := ops.FromSlice(e.Device(), counts), e.newPass(nil)
+	e.pace(ctx, p)
+	pooled := e.Pool(e.encode(p, ops.FromSlice(e.Device(), ids, len(chosen), width), lengths, nil), lengths).Cast(ops.F32)
 	defer pooled.Free()
+	if err := p.pacer.finish(pooled); err != nil {
+		return err
+	}
 	all, err := ops.ToSlice[float32](pooled)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package lm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,18 +51,39 @@ func iterate[T any](produce func(emit func(T) error) error) iter.Seq2[T, error] 
 // Generate yields the text that continues a prompt, as it is made, in whole UTF-8 characters and without
 // special tokens. It ends at a stop token, after [MaxTokens], or with an error, such as that of ctx.
 //
+// The prompt is the program's own: a special token that it spells becomes that token. For one with text
+// from users, see [Model.GeneratePrompt].
+//
 // A prompt that is longer than the context is an [ErrTooLong]. If the text grows to fill the context, the
 // model goes on from its later half.
 func (m *Model) Generate(ctx context.Context, prompt string, options ...GenerateOption) iter.Seq2[string, error] {
+	return m.GeneratePrompt(ctx, tokenizer.Prompt{tokenizer.Trusted(prompt)}, options...)
+}
+
+// GeneratePrompt is [Model.Generate] for a prompt in parts, of which the untrusted ones stay text.
+func (m *Model) GeneratePrompt(ctx context.Context, prompt tokenizer.Prompt, options ...GenerateOption) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		m.GenerateBatch(ctx, []string{prompt}, options...)(func(p Piece, err error) bool { return yield(p.Text, err) })
+		m.GeneratePrompts(ctx, []tokenizer.Prompt{prompt}, options...)(func(p Piece, err error) bool { return yield(p.Text, err) })
 	}
 }
 
 // GenerateBatch is [Model.Generate] for several prompts of any lengths, which share each pass over the weights.
 func (m *Model) GenerateBatch(ctx context.Context, prompts []string, options ...GenerateOption) iter.Seq2[Piece, error] {
+	return m.GeneratePrompts(ctx, asPrompts(prompts, tokenizer.Trusted), options...)
+}
+
+func asPrompts(texts []string, part func(string) tokenizer.Part) []tokenizer.Prompt {
+	all := make([]tokenizer.Prompt, len(texts))
+	for i, text := range texts {
+		all[i] = tokenizer.Prompt{part(text)}
+	}
+	return all
+}
+
+// GeneratePrompts is [Model.GenerateBatch] for prompts in parts.
+func (m *Model) GeneratePrompts(ctx context.Context, prompts []tokenizer.Prompt, options ...GenerateOption) iter.Seq2[Piece, error] {
 	return iterate(func(emit func(Piece) error) error {
-		ids, streams, err := m.encode(prompts)
+		ids, streams, err := m.encode(ctx, prompts)
 		if err != nil {
 			return err
 		}
@@ -87,17 +109,17 @@ func (m *Model) GenerateBatch(ctx context.Context, prompts []string, options ...
 
 // encode returns the tokens of the prompts, and streams that have seen them: how a token is written,
 // with a leading space or without, depends on what is before it.
-func (m *Model) encode(prompts []string) (ids [][]int, streams []*tokenizer.Stream, err error) {
+func (m *Model) encode(ctx context.Context, prompts []tokenizer.Prompt) (ids [][]int, streams []*tokenizer.Stream, err error) {
 	if m.Tokenizer == nil {
 		return nil, nil, errNoTokenizer
 	}
 	for _, prompt := range prompts {
-		tokens, err := m.Tokenizer.Encode(prompt)
+		tokens, err := m.Tokenizer.EncodePrompt(prompt)
 		stream := m.Tokenizer.NewStream(tokenizer.SkipSpecial())
 		for i := 0; err == nil && i < len(tokens); i++ {
 			_, err = stream.Add(tokens[i])
 		}
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, nil, err
 		}
 		ids, streams = append(ids, tokens), append(streams, stream)
@@ -110,7 +132,18 @@ func (m *Model) GenerateTokens(ctx context.Context, prompts [][]int, options ...
 	return iterate(func(emit func(Token) error) error { return m.generate(ctx, slices.Clone(prompts), options, emit) })
 }
 
+// generate emits nothing once ctx has ended, and then returns its error, however little work was left.
 func (m *Model) generate(ctx context.Context, prompts [][]int, options []GenerateOption, emit func(Token) error) error {
+	err := m.continueAll(ctx, prompts, options, func(t Token) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return emit(t)
+	})
+	return cmp.Or(err, ctx.Err())
+}
+
+func (m *Model) continueAll(ctx context.Context, prompts [][]int, options []GenerateOption, emit func(Token) error) error {
 	s, err := m.folder.settings(options)
 	if err != nil {
 		return err
@@ -178,7 +211,10 @@ func (m *Model) sample(ctx context.Context, prompts [][]int, s *settings, emit f
 			return err
 		}
 		for i, id := range ids {
-			texts.add(i, id)
+			if id < 0 && !ended[i] {
+				return numbered("prompt", i, len(prompts), whyNoToken[id])
+			}
+			texts.add(i, max(id, 0))
 			if ended[i] = ended[i] || slices.Contains(s.Stop, id); ended[i] {
 				continue
 			}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"strings"
 
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
@@ -35,6 +34,36 @@ func (t *Transformer) fill(newVar func(slot) (*ops.Var, error)) (err error) {
 	return nil
 }
 
+// create gives t new weights.
+func (t *Transformer) create(rng *ops.RNG, c Config, encoder bool) error {
+	text, err := c.text()
+	if err != nil {
+		return err
+	}
+	f := &folder{files: map[string][]byte{configName: text}}
+	if f.spec, err = parseConfig(text); err != nil {
+		return err
+	}
+	dev, dtype := rng.Device(), cmp.Or(c.LoadedAs, c.DType, ops.F32)
+	switch {
+	case !dtype.IsFloat():
+		return unsupported("a new %s model of %v", c.Architecture, dtype)
+	case f.spec.encoder != encoder:
+		return fmt.Errorf("%w: lm.NewEncoder makes a bert, and lm.New the others", unsupported("a new %s model of this kind", c.Architecture))
+	}
+	t.init(rng, f)
+	return t.fill(func(s slot) (*ops.Var, error) {
+		switch shape := s.shape(sum(s.rows())); {
+		case s.columns > 0:
+			return ops.NewVar(rng.Common().RandN(dtype.Compute(), shape...).Mul(0.02).Cast(dtype)), nil
+		case s.gain:
+			return ops.NewVar(ops.Ones(dev, dtype, shape...)), nil
+		default:
+			return ops.NewVar(ops.Zeros(dev, dtype, shape...)), nil
+		}
+	})
+}
+
 func (t *Transformer) load(dev *ops.Device, f *folder, options []Option) error {
 	s := configure("Load", "WithDType WithRNG", modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
 	if s.rng.Device() != dev {
@@ -52,8 +81,9 @@ func (t *Transformer) load(dev *ops.Device, f *folder, options []Option) error {
 	if t.Tokenizer, err = tokenizer.Load(f.path(tokenizerName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	f.tokenizer = t.Tokenizer
 
-	if !strings.HasPrefix(dev.String(), "cuda") {
+	if !onCUDA(dev) {
 		s.dtype = cmp.Or(s.dtype, ops.F32)
 	}
 	dtype := cmp.Or(s.dtype, f.spec.DType)

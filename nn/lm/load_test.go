@@ -24,8 +24,12 @@ type files map[string]string
 
 // changed returns a copy of a tiny model with other files.
 func changed(t *testing.T, name string, changes files) string {
+	return changedCopy(t, tiny(name), changes)
+}
+
+func changedCopy(t *testing.T, original string, changes files) string {
 	dir := t.TempDir()
-	testenv.Must(t, os.CopyFS(dir, os.DirFS(tiny(name))))
+	testenv.Must(t, os.CopyFS(dir, os.DirFS(original)))
 	for file, text := range changes {
 		path := filepath.Join(dir, file)
 		var config map[string]any
@@ -90,7 +94,10 @@ func TestRefusesBadFolders(t *testing.T) {
 		{"gpt2", files{"config.json": ""}, "config.json"},
 		{"gpt2", files{"config.json": "{"}, "config.json: unexpected end"},
 		{"gpt2", files{"config.json": "{\n\"n_head\": 2,\n}"}, "in line 3"},
-		{"gpt2", files{"config.json": "\xff\xfe{\x00}\x00"}, "UTF-16"},
+		{"gpt2", files{"config.json": "{\x00}\x00"}, "UTF-16"},
+		{"gpt2", files{"config.json": "\xff\xfe{\x00}\x00"}, `no "model_type"`},
+		{"gpt2", files{"config.json": `{"model_type": "gpt2", "layer_norm_epsilon": NaN}`}, "layer_norm_epsilon cannot be NaN"},
+		{"gpt2", files{"config.json": `{"model_type": "gpt2", "clip_qkv": Infinity}`}, "clip_qkv = Infinity"},
 		{"gpt2", files{"config.json": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"},
 		{"qwen2", files{"config.json": `{"hidden_size": "16"}`}, "hidden_size cannot be a JSON string"},
 		{"llama3", files{"config.json": `{"rope_scaling": {"rope_type": "llama3", "factor": 8, "high_freq_factor": 4}}`}, "low_freq_factor"},

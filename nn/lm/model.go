@@ -33,31 +33,8 @@ func Load(dev *ops.Device, dir string, options ...Option) (*Model, error) {
 // New returns an untrained model without dropout. Its matrices are normal, with a standard deviation
 // of 0.02. What c does not say is as transformers has it, so GPT-2's embedding is tied and Llama's is not.
 func New(rng *ops.RNG, c Config) (*Model, error) {
-	text, err := c.text()
-	if err != nil {
-		return nil, err
-	}
-	f := &folder{files: map[string][]byte{configName: text}}
-	if f.spec, err = parseConfig(text); err != nil {
-		return nil, err
-	}
-	dev, dtype := rng.Device(), cmp.Or(c.DType, ops.F32)
-	if f.spec.encoder || !dtype.IsFloat() {
-		return nil, unsupported("a new %s model of %v", c.Architecture, dtype)
-	}
 	m := new(Model)
-	m.init(rng, f)
-	err = m.fill(func(s slot) (*ops.Var, error) {
-		switch shape := s.shape(sum(s.rows())); {
-		case s.columns > 0:
-			return ops.NewVar(rng.Common().RandN(dtype.Compute(), shape...).Mul(0.02).Cast(dtype)), nil
-		case s.gain:
-			return ops.NewVar(ops.Ones(dev, dtype, shape...)), nil
-		default:
-			return ops.NewVar(ops.Zeros(dev, dtype, shape...)), nil
-		}
-	})
-	if err != nil {
+	if err := m.create(rng, c, false); err != nil {
 		return nil, err
 	}
 	return m, nil

@@ -145,11 +145,13 @@ func TestGeneratesWhatTransformersDoes(t *testing.T) {
 	for _, name := range decoders {
 		m, a := load(t, dev, tiny(name)), readAnswers(t, name)
 		for search, options := range map[string][]lm.GenerateOption{
-			"greedy":           nil,
-			"penalty":          {lm.RepetitionPenalty(1.5)},
-			"beams":            {lm.Beams(3)},
-			"beams with stops": {lm.Beams(4), lm.StopTokens(2, 5, 13, 21), lm.LengthPenalty(2)},
-			"short beams":      {lm.Beams(2), lm.StopTokens(7, 8, 9), lm.LengthPenalty(0), lm.RepetitionPenalty(1.2)},
+			"greedy":                nil,
+			"penalty":               {lm.RepetitionPenalty(1.5)},
+			"beams":                 {lm.Beams(3)},
+			"beams with stops":      {lm.Beams(4), lm.StopTokens(2, 5, 13, 21), lm.LengthPenalty(2)},
+			"short beams":           {lm.Beams(2), lm.StopTokens(7, 8, 9), lm.LengthPenalty(0), lm.RepetitionPenalty(1.2)},
+			"no repeats":            {lm.NoRepeatNGram(2)},
+			"beams without repeats": {lm.Beams(3), lm.NoRepeatNGram(2)},
 		} {
 			if got := generate(t, m, a.Prompts, append(options, lm.MaxTokens(12))...); !sameTexts(got, a.Texts[search]) {
 				t.Errorf("%s, %s: got %v, want %v", name, search, got, a.Texts[search])

@@ -28,6 +28,8 @@ type pooling struct {
 	normalise bool
 	limit     int // of tokens
 	lowerCase bool
+	cutStart  bool // a text that is too long loses its start, not its end
+	width     int  // to which a vector is cut, or zero
 }
 
 // poolingModes has the modes that are implemented, by the older spelling as a flag.
@@ -36,33 +38,52 @@ var poolingModes = map[string]string{
 	"pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
 }
 
+// fixedSentence are the settings of sentence_bert_config.json of which only one value is implemented.
+var fixedSentence = map[string]string{
+	"transformer_task": `"feature-extraction"`, "module_output_name": `"token_embeddings"`, "tokenizer_name_or_path": `null`,
+	"model_args": `{}`, "tokenizer_args": `{}`, "config_args": `{}`,
+	"model_kwargs": `{}`, "processor_kwargs": `{}`, "config_kwargs": `{}`, "processing_kwargs": `{}`,
+	"query_length": `null`, "document_length": `null`, "query_expansion": `null`,
+}
+
 func readPooling(f *folder) (p pooling, err error) {
 	var modules []struct{ Path, Type string }
-	var prompts object
+	var sentenceKeys, modelKeys object
 	var sentence struct {
 		Limit     int  `json:"max_seq_length"`
 		LowerCase bool `json:"do_lower_case"`
 	}
-	err = cmp.Or(f.decode(modulesName, &modules), f.decode(sentenceName, &sentence), f.decode(promptsName, &prompts),
-		f.named(promptsName, prompts.refuse(map[string]string{"default_prompt_name": `null`})))
-	p = pooling{mode: "mean", limit: f.spec.Context, lowerCase: sentence.LowerCase}
-	var tokenizer struct {
-		Limit float64 `json:"model_max_length"` // 1e30 if there is none
+	var model struct {
+		Width int `json:"truncate_dim"`
 	}
-	if sentence.Limit > 0 {
+	var tokenizer struct {
+		Limit json.Number `json:"model_max_length"` // 1e30 or Infinity if there is none
+		Side  string      `json:"truncation_side"`
+	}
+	if err := cmp.Or(f.decode(modulesName, &modules), f.decode(sentenceName, &sentence, &sentenceKeys),
+		f.decode(promptsName, &model, &modelKeys), f.decode(tokenizerInfo, &tokenizer)); err != nil {
+		return p, err
+	}
+	err = cmp.Or(f.named(sentenceName, refuse(sentenceKeys, fixedSentence)),
+		f.named(promptsName, refuse(modelKeys, map[string]string{"default_prompt_name": `null`})))
+	p = pooling{mode: "mean", limit: f.spec.Context, lowerCase: sentence.LowerCase, cutStart: tokenizer.Side == "left", width: model.Width}
+	if limit, _ := tokenizer.Limit.Float64(); sentence.Limit > 0 {
 		p.limit = min(p.limit, sentence.Limit)
-	} else if f.decode(tokenizerInfo, &tokenizer) == nil && tokenizer.Limit >= 1 {
-		p.limit = int(min(float64(p.limit), tokenizer.Limit))
+	} else if limit >= 1 {
+		p.limit = int(min(float64(p.limit), limit))
 	}
 	for i := 0; err == nil && i < len(modules); i++ {
 		switch m := modules[i]; m.Type[strings.LastIndex(m.Type, ".")+1:] {
 		case "Transformer":
+			if path.Clean(m.Path) != "." {
+				err = fmt.Errorf("%w; move its files up beside this one, and make the path empty", f.named(modulesName, unsupported("a Transformer in %.80q", m.Path)))
+			}
 		case "Pooling":
 			p.mode, err = readPoolingMode(f, path.Join(m.Path, configName))
 		case "Normalize":
 			p.normalise = true
 		default:
-			err = f.named(modulesName, unsupported("the module %.80q", m.Type))
+			err = f.named(modulesName, fmt.Errorf("%w, only Transformer, Pooling and Normalize", unsupported("the module %.80q", m.Type)))
 		}
 	}
 	return p, err
@@ -77,20 +98,27 @@ func readPoolingMode(f *folder, name string) (string, error) {
 		return "", err
 	}
 	var modes []string
+	if list := given["pooling_mode"]; list != nil { // It overrules the flags, and is one mode or a list of them.
+		if list[0] != '[' {
+			list = fmt.Appendf(nil, "[%s]", list)
+		}
+		if json.Unmarshal(list, &modes) != nil {
+			return "", f.named(name, errors.New(`pooling_mode must be a string, such as "mean"`))
+		}
+		given = nil
+	}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		var mode string
-		switch value := given[key]; {
-		case key == "pooling_mode" && json.Unmarshal(value, &mode) == nil:
-			modes = append(modes, mode)
-		case key == "pooling_mode":
-			modes = append(modes, string(value))
-		case strings.HasPrefix(key, "pooling_mode_") && string(value) == "true":
+		switch value := string(given[key]); {
+		case !strings.HasPrefix(key, "pooling_mode_") || value == "false" || value == "null":
+		case value == "true":
 			modes = append(modes, cmp.Or(poolingModes[key], key))
+		default:
+			return "", f.named(name, fmt.Errorf("%.80q must be true or false, without quotes", key))
 		}
 	}
 	switch {
 	case len(modes) == 0:
-		return "", f.named(name, errors.New("it names no pooling mode"))
+		return "", f.named(name, errors.New(`it names no pooling mode; give it a pooling_mode, such as "mean"`))
 	case len(modes) > 1 || !slices.Contains(slices.Collect(maps.Values(poolingModes)), modes[0]):
 		return "", f.named(name, unsupported("pooling by %.80q", strings.Join(modes, " and ")))
 	}
@@ -112,7 +140,10 @@ func (p pooling) apply(x, lengths *ops.Tensor) *ops.Tensor {
 		x = ops.Where(present, x, 0).Sum(1).Div(count.Sqrt())
 	}
 	if p.normalise {
-		return x.Div(x.Norm(2, 1, ops.Keep).Clamp(1e-12, nil))
+		x = x.Div(x.Norm(2, 1, ops.Keep).Clamp(1e-12, nil))
+	}
+	if 0 < p.width && p.width < x.Size(1) {
+		x = x.Narrow(1, 0, p.width)
 	}
 	return x
 }

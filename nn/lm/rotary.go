@@ -9,26 +9,28 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/weft-ml/weft/ops"
 )
 
 // ropeFile is what config.json says of rotary positions, in the old spelling and the new.
 type ropeFile struct {
-	Theta      float64         `json:"rope_theta"`
-	Scaling    *ropeParameters `json:"rope_scaling"`
-	Parameters *ropeParameters `json:"rope_parameters"`
+	Theta        float64         `json:"rope_theta"`
+	Scaling      *ropeParameters `json:"rope_scaling"`
+	Parameters   *ropeParameters `json:"rope_parameters"`
+	FirstContext int             `json:"original_max_position_embeddings"`
 }
 
 type ropeParameters struct {
-	Type    string  `json:"rope_type"`
-	OldType string  `json:"type"`
+	Type    string  `json:"rope_type,omitzero"`
+	OldType string  `json:"type,omitzero"`
 	Theta   float64 `json:"rope_theta"`
-	Factor  float64 `json:"factor"`
-	Low     float64 `json:"low_freq_factor"`
-	High    float64 `json:"high_freq_factor"`
-	Context int     `json:"original_max_position_embeddings"`
-	Partial float64 `json:"partial_rotary_factor"`
+	Factor  float64 `json:"factor,omitzero"`
+	Low     float64 `json:"low_freq_factor,omitzero"`
+	High    float64 `json:"high_freq_factor,omitzero"`
+	Context int     `json:"original_max_position_embeddings,omitzero"`
+	Partial float64 `json:"partial_rotary_factor,omitzero"`
 }
 
 // UnmarshalJSON refuses the parameters that p has no field for, since each would change the angles.
@@ -42,7 +44,7 @@ func (p *ropeParameters) UnmarshalJSON(text []byte) error {
 		return unsupported("rope_type = %.40q", kind)
 	}
 	for field := range reflect.TypeFor[fields]().Fields() {
-		delete(given, field.Tag.Get("json"))
+		delete(given, strings.TrimSuffix(field.Tag.Get("json"), ",omitzero"))
 	}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		if string(given[key]) != "null" {
@@ -54,24 +56,41 @@ func (p *ropeParameters) UnmarshalJSON(text []byte) error {
 
 func (p *ropeParameters) kind() string { return cmp.Or(p.Type, p.OldType, "default") }
 
-// parameters returns those that count, as transformers chooses them, and the base of the angles.
-func (f ropeFile) parameters() (p *ropeParameters, theta float64) {
-	p = cmp.Or(f.Scaling, f.Parameters, &ropeParameters{})
-	return p, cmp.Or(p.Theta, f.Theta, 10000)
+// parameters returns those that count, as transformers chooses them, with the defaults filled in.
+func (f ropeFile) parameters(context int) ropeParameters {
+	var given ropeParameters
+	for _, p := range []*ropeParameters{f.Scaling, f.Parameters} {
+		if p != nil {
+			given = cmp.Or(given, *p)
+		}
+	}
+	p := ropeParameters{Type: given.kind(), Theta: cmp.Or(given.Theta, f.Theta, 10000)}
+	if given.Partial != 1 {
+		p.Partial = given.Partial
+	}
+	if p.Type != "default" {
+		p.Factor = given.Factor
+	}
+	if p.Type == "llama3" {
+		p.Low, p.High, p.Context = given.Low, given.High, cmp.Or(f.FirstContext, given.Context, context)
+	}
+	return p
 }
 
 // frequencies returns the angle per position of each element of a head. Element i pairs with i+dim/2,
 // and the first of a pair has the negative angle, so that one formula turns both.
 func (f ropeFile) frequencies(dim, context int) ([]float32, error) {
-	p, theta := f.parameters()
-	kind := p.kind()
+	p := f.parameters(context)
+	kind, theta := p.Type, p.Theta
 	switch {
-	case cmp.Or(p.Partial, 1) != 1:
+	case p.Partial != 0:
 		return nil, unsupported("partial_rotary_factor = %v", p.Partial)
 	case dim%2 != 0:
 		return nil, fmt.Errorf("head_dim is %d, and rotary positions need it even", dim)
 	case theta < 0 || kind != "default" && p.Factor <= 0:
 		return nil, errors.New("rope_theta and the factor of its scaling must be positive")
+	case p.Context < 0:
+		return nil, errors.New("original_max_position_embeddings must be positive")
 	case kind == "llama3" && (p.Low <= 0 || p.High <= p.Low):
 		return nil, errors.New("low_freq_factor must be positive, and high_freq_factor above it")
 	}
@@ -83,7 +102,7 @@ func (f ropeFile) frequencies(dim, context int) ([]float32, error) {
 		case "linear":
 			frequency /= p.Factor
 		case "llama3": // Pairs that turned often within the first context stay, and those that turned seldom slow down.
-			turns := float64(cmp.Or(p.Context, context)) * frequency / (2 * math.Pi)
+			turns := float64(p.Context) * frequency / (2 * math.Pi)
 			kept := min(max((turns-p.Low)/(p.High-p.Low), 0), 1)
 			frequency *= kept + (1-kept)/p.Factor
 		}

@@ -12,6 +12,16 @@ import (
 
 var errNotFinite = errors.New("the model's logits are not finite; if it computes in f16, try bf16 or f32")
 
+var errAllForbidden = errors.New("every token would repeat an n-gram; raise no_repeat_ngram_size, or make it 0")
+
+// These stand for the token of a row of scores that has none.
+const (
+	notFinite    = -1
+	allForbidden = -2
+)
+
+var whyNoToken = map[int]error{notFinite: errNotFinite, allForbidden: errAllForbidden}
+
 // A candidate is a token with a score: a logit, a log-probability or a weight.
 type candidate struct {
 	id    int
@@ -38,46 +48,59 @@ func best(scores []float32, k int) []candidate {
 	return kept[:k]
 }
 
-// penalised reads scores [batch, vocab], and applies the repetition penalty for each row's tokens.
-func (s *settings) penalised(scores *ops.Tensor, seen [][]int) ([][]float32, error) {
+// readRows reads and frees scores [batch, vocab].
+func readRows(scores *ops.Tensor) ([][]float32, error) {
 	defer scores.Free()
 	all, err := ops.ToSlice[float32](scores)
-	if err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(all, func(x float32) bool { return !(x <= math.MaxFloat32) }) {
-		return nil, errNotFinite
-	}
-	rows := slices.Collect(slices.Chunk(all, scores.Size(1)))
-	for i := 0; s.Penalty != 1 && i < len(rows); i++ {
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(seen[i]))) {
-			if x := &rows[i][id]; *x < 0 {
+	return slices.Collect(slices.Chunk(all, scores.Size(1))), err
+}
+
+// penalise applies the repetition penalty and the ban on n-grams to a row of scores, given the tokens before it.
+// It returns notFinite if the row has NaN, +Inf or only -Inf, allForbidden if the ban leaves no token, and otherwise 0.
+func (s *settings) penalise(row []float32, seen []int) int {
+	if s.Penalty != 1 {
+		for _, id := range slices.Compact(slices.Sorted(slices.Values(seen))) {
+			if x := &row[id]; *x < 0 {
 				*x *= float32(s.Penalty)
 			} else {
 				*x /= float32(s.Penalty)
 			}
 		}
 	}
-	return rows, nil
+	if !finite(slices.Max(row)) {
+		return notFinite
+	}
+	if s.NGram == 0 {
+		return 0
+	}
+	for last, n := s.NGram-1, s.NGram-1; last < len(seen); last++ {
+		if slices.Equal(seen[last-n:last], seen[len(seen)-n:]) {
+			row[seen[last]] = float32(math.Inf(-1))
+		}
+	}
+	if !finite(slices.Max(row)) {
+		return allForbidden
+	}
+	return 0
 }
 
-// choose returns the next token of each text, given logits [batch, vocab].
+func finite(x float32) bool { return x >= -math.MaxFloat32 && x <= math.MaxFloat32 }
+
+// choose returns the next token of each text, or a key of whyNoToken, given logits [batch, vocab].
 func (s *settings) choose(logits *ops.Tensor, seen [][]int, random []*rand.Rand) ([]int, error) {
-	if !s.Sample && s.Penalty == 1 { // The logits need not leave the device.
-		chosen := ops.Where(logits.Max(1).IsFinite(), logits.ArgMax(1), -1)
+	if !s.Sample && s.Penalty == 1 && s.NGram == 0 { // The logits need not leave the device.
+		chosen := ops.Where(logits.Max(1).IsFinite(), logits.ArgMax(1), notFinite)
 		defer chosen.Free()
-		ids, err := ops.ToSlice[int](chosen)
-		if slices.Contains(ids, -1) {
-			return nil, errNotFinite
-		}
-		return ids, err
+		return ops.ToSlice[int](chosen)
 	}
-	rows, err := s.penalised(logits, seen)
+	rows, err := readRows(logits)
 	ids := make([]int, len(rows))
 	for i, row := range rows {
-		if s.Sample {
+		switch ids[i] = s.penalise(row, seen[i]); {
+		case ids[i] < 0:
+		case s.Sample:
 			ids[i] = s.draw(row, random[i].Float64())
-		} else {
+		default:
 			ids[i] = best(row, 1)[0].id
 		}
 	}

@@ -35,7 +35,7 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 		return err
 	}
 	if t.Tokenizer != nil {
-		files[tokenizerName], files[tokenizerInfo] = t.Tokenizer.JSON(), t.folder.savedTokenizerInfo()
+		t.folder.addTokenizer(files, t.Tokenizer)
 	}
 
 	if err := os.MkdirAll(dir, 0o777); err != nil {

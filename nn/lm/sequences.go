@@ -87,7 +87,7 @@ func (s *sequences) logits(ctx context.Context) (*ops.Tensor, error) {
 	for row, w := range s.windows {
 		last[row] = int32(w[len(w)-1])
 	}
-	return s.pass(last, 1), nil
+	return s.pass(s.model.newPass(s.caches, ops.Causal()), last, 1), nil
 }
 
 func (s *sequences) grow() {
@@ -124,8 +124,10 @@ func (s *sequences) read(ctx context.Context) (*ops.Tensor, error) {
 				ids[row*width+i] = int32(w[start+i-int(padding[row])])
 			}
 		}
-		logits := s.pass(ids, n)
-		if err := ops.Eval(logits); err != nil || start+n == longest {
+		p := s.model.newPass(s.caches, ops.Causal())
+		s.model.pace(ctx, p)
+		logits := s.pass(p, ids, n)
+		if err := p.pacer.finish(logits); err != nil || start+n == longest {
 			return logits, err
 		}
 		if logits.Free(); ctx.Err() != nil {
@@ -136,10 +138,9 @@ func (s *sequences) read(ctx context.Context) (*ops.Tensor, error) {
 
 // pass runs the model on a row of ids for each text, of which the first n count, and returns the logits
 // after those. What the others leave in the caches is overwritten before anything attends to it.
-func (s *sequences) pass(ids []int32, n int) *ops.Tensor {
+func (s *sequences) pass(p *pass, ids []int32, n int) *ops.Tensor {
 	m, dev, before := s.model, s.model.Device(), s.caches[0].Len()
 	batch, width := len(s.windows), len(ids)/len(s.windows)
-	p := m.newPass(s.caches, ops.Causal())
 	tokens := ops.FromSlice(dev, ids, batch, width)
 	positions := countFrom(before, tokens)
 	if s.padding != nil {

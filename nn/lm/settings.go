@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
 const maxBeams = 256
@@ -24,12 +27,14 @@ type settings struct {
 	TopK          int     `json:"top_k"`
 	TopP          float64 `json:"top_p"`
 	Penalty       float64 `json:"repetition_penalty"`
+	NGram         int     `json:"no_repeat_ngram_size"`
 	Beams         int     `json:"num_beams"`
 	LengthPenalty float64 `json:"length_penalty"`
 	specialTokens
 
 	seed                    uint64
-	askedSample, askedBeams bool // whether an option asked for sampling, or for beams
+	ignored                 []string // keys of the file
+	askedSample, askedBeams bool     // whether an option asked for sampling, or for beams
 }
 
 type specialTokens struct {
@@ -47,14 +52,18 @@ func (l *tokenList) UnmarshalJSON(text []byte) error {
 	if text[0] != '[' {
 		text = fmt.Appendf(nil, "[%s]", text)
 	}
-	return json.Unmarshal(text, (*[]int)(l))
+	*l = nil
+	if jsonfile.Unmarshal(text, (*[]int)(l)) != nil {
+		return errors.New("eos_token_id and bos_token_id must each be a whole number or a list of them, without quotes")
+	}
+	return nil
 }
 
-// These are the settings of which only one value is implemented; see [object.refuse]. Those of sampling
+// These are the settings of which only one value is implemented; see [unimplemented]. Those of sampling
 // and of beams do no harm to a text that is made without.
 var (
 	fixedSettings = map[string]string{
-		"min_length": `0`, "min_new_tokens": `0`, "max_time": `null`, "no_repeat_ngram_size": `0`, "penalty_alpha": `0`,
+		"min_length": `0`, "min_new_tokens": `0`, "max_time": `null`, "constraints": `null`, "penalty_alpha": `0`,
 		"bad_words_ids": `null`, "suppress_tokens": `[]`, "begin_suppress_tokens": `[]`, "sequence_bias": `null`,
 		"forced_bos_token_id": `null`, "forced_eos_token_id": `null`, "force_words_ids": `null`, "stop_strings": `null`,
 		"guidance_scale": `1`, "exponential_decay_length_penalty": `null`, "encoder_repetition_penalty": `1`,
@@ -84,6 +93,16 @@ func RepetitionPenalty(penalty float64) GenerateOption {
 	return func(s *settings) { s.Penalty = penalty }
 }
 
+// NoRepeatNGram forbids any token that would complete a run of n tokens that is in the context already. Zero forbids none.
+func NoRepeatNGram(n int) GenerateOption { return func(s *settings) { s.NGram = n } }
+
+// Ignore generates as if the folder's generation_config.json lacked the named settings, such as "min_p". It lets
+// a model run whose file asks for what is not implemented.
+func Ignore(names ...string) GenerateOption {
+	names = slices.Clone(names)
+	return func(s *settings) { s.ignored = append(s.ignored, names...) }
+}
+
 // StopTokens replaces the model's own tokens that end a text. With none, only [MaxTokens] ends it.
 func StopTokens(ids ...int) GenerateOption { return func(s *settings) { s.Stop = slices.Clone(ids) } }
 
@@ -100,16 +119,12 @@ func LengthPenalty(power float64) GenerateOption {
 	return func(s *settings) { s.LengthPenalty = power }
 }
 
-func (f *folder) settings(options []GenerateOption) (*settings, error) {
-	s := &settings{MaxTokens: 256, Temperature: 1, TopP: 1, Penalty: 1, Beams: 1, LengthPenalty: 1, seed: rand.Uint64()}
-	source := generationName
-	if f.files[source] == nil { // Older models have these settings among the others.
-		source = configName
-	}
-	var given object
-	if err := cmp.Or(f.decode(configName, &s.specialTokens), f.decode(source, s, &given)); err != nil {
-		return nil, err
-	}
+func defaultSettings() *settings {
+	return &settings{MaxTokens: 256, Temperature: 1, TopP: 1, Penalty: 1, Beams: 1, LengthPenalty: 1, seed: rand.Uint64()}
+}
+
+// apply lays options over s, and decides between sampling, beams and greedy decoding.
+func (s *settings) apply(options []GenerateOption) error {
 	for _, set := range options {
 		set(s)
 	}
@@ -117,20 +132,55 @@ func (f *folder) settings(options []GenerateOption) (*settings, error) {
 	if s.askedSample && !s.askedBeams {
 		s.Beams = 1
 	}
-	err := given.refuse(fixedSettings)
-	if s.Sample {
-		err = cmp.Or(err, given.refuse(fixedSampling))
-	} else if s.Beams > 1 {
-		err = cmp.Or(err, given.refuse(fixedBeams))
+	return s.check()
+}
+
+func (f *folder) settings(options []GenerateOption) (*settings, error) {
+	asked := defaultSettings()
+	if err := asked.apply(options); err != nil { // Any later error is the file's.
+		return nil, err
 	}
-	return s, cmp.Or(f.named(source, err), s.check())
+	source := generationName
+	if f.files[source] == nil { // Older models have these settings among the others.
+		source = configName
+	}
+	var config, given object
+	if err := cmp.Or(json.Unmarshal([]byte(f.spec.defaults), &config), f.decode(configName, &config), f.decode(source, &given)); err != nil {
+		return nil, err
+	}
+	for _, key := range asked.ignored {
+		delete(config, key)
+		delete(given, key)
+	}
+
+	s := defaultSettings()
+	tokens := object{"eos_token_id": config["eos_token_id"], "bos_token_id": config["bos_token_id"]}
+	if err := jsonfile.Unmarshal(tokens.Text(), &s.specialTokens); err != nil {
+		return nil, f.named(configName, err)
+	}
+	if err := jsonfile.Unmarshal(given.Text(), s); err != nil {
+		return nil, f.named(source, err)
+	}
+	if err := s.apply(options); err != nil {
+		return nil, f.named(source, fmt.Errorf("%w; correct the file, or override it with an option", err))
+	}
+	fixed := maps.Clone(fixedSettings)
+	if s.Sample {
+		maps.Copy(fixed, fixedSampling)
+	} else if s.Beams > 1 {
+		maps.Copy(fixed, fixedBeams)
+	}
+	if key := unimplemented(given, fixed); key != "" {
+		return nil, f.named(source, fmt.Errorf("%w; to go without it, use lm.Ignore(%q), or -ignore %[2]s", refuse(given, fixed), key))
+	}
+	return s, nil
 }
 
 func (s *settings) check() error {
 	within := func(x, least, most float64) bool { return x >= least && x <= most }
 	switch {
-	case s.MaxTokens < 0 || s.TopK < 0:
-		return errors.New("the number of tokens and top-k must not be negative")
+	case s.MaxTokens < 0 || s.TopK < 0 || s.NGram < 0:
+		return errors.New("the number of tokens, top-k and the size of an n-gram must not be negative")
 	case !within(s.Temperature, 0, math.MaxFloat32):
 		return fmt.Errorf("the temperature is %v, and must be 0 or a positive number", s.Temperature)
 	case !within(s.TopP, 0, 1):

@@ -39,9 +39,6 @@ type Block struct {
 	Down         *Projection
 }
 
-// Config returns the model's architecture and sizes.
-func (t *Transformer) Config() Config { return t.folder.spec.Config }
-
 // Device returns the device of the weights.
 func (t *Transformer) Device() *ops.Device { return t.Token.Weight.Device() }
 
@@ -52,6 +49,7 @@ type pass struct {
 	rotation  *rotation
 	attention []ops.AttentionOption
 	caches    []*nn.KVCache // nil, or one for each layer
+	pacer     *pacer        // or nil
 }
 
 // newPass starts a pass with dropout, unless the model is in evaluation or there are caches.
@@ -93,6 +91,11 @@ func (t *Transformer) run(p *pass, ids, positions, types *ops.Tensor) *ops.Tenso
 		} else {
 			x = p.add(x, b.attend(p, i, b.Norm1.Forward(x)))
 			x = p.add(x, b.feed(p, b.Norm2.Forward(x)))
+		}
+		if p.pacer != nil && i+1 < len(t.Blocks) {
+			if x = p.pacer.after(b, x); p.pacer.err != nil {
+				break
+			}
 		}
 	}
 	return x

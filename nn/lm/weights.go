@@ -77,6 +77,7 @@ func openWeights(f *folder) (*weights, error) {
 	if a, err := w.array(token); err == nil && a.DType.IsFloat() {
 		s.DType = a.DType.Tensor()
 	}
+	s.Settings = s.otherSettings()
 	return w, nil
 }
 

@@ -28,6 +28,8 @@ SEARCHES: dict[str, dict[str, Any]] = {
     "beams": {"num_beams": 3},
     "beams with stops": {"num_beams": 4, "eos_token_id": [2, 5, 13, 21], "length_penalty": 2.0},
     "short beams": {"num_beams": 2, "eos_token_id": [7, 8, 9], "length_penalty": 0.0, "repetition_penalty": 1.2},
+    "no repeats": {"no_repeat_ngram_size": 2},
+    "beams without repeats": {"num_beams": 3, "no_repeat_ngram_size": 2},
 }
 
 

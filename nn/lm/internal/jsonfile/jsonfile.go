@@ -151,12 +151,16 @@ type Object map[string]json.RawMessage
 func (o Object) Set(key string, value any) { o[key] = bytes.TrimSpace(marshal(value, "")) }
 
 // Text returns o as a file.
-func (o Object) Text() []byte {
-	text := marshal(o, "  ")
-	if bytes.Contains(text, []byte("e99999")) {
-		return respell(text, func(word string) string { return cmp.Or(pythonNames[word], word) })
-	}
-	return text
+func (o Object) Text() []byte { return marshal(o, "  ") }
+
+// Show returns a value on one line, with nothing that could command a terminal.
+func (o Object) Show(key string) string {
+	return strings.Map(func(r rune) rune {
+		if !strconv.IsPrint(r) {
+			return utf8.RuneError
+		}
+		return r
+	}, string(bytes.TrimSpace(marshal(o[key], ""))))
 }
 
 func marshal(value any, indent string) []byte {
@@ -165,5 +169,8 @@ func marshal(value any, indent string) []byte {
 	e.SetIndent("", indent)
 	e.SetEscapeHTML(false) // Tokens such as <s> stay legible.
 	_ = e.Encode(value)    // It has been parsed, or made by Set.
-	return text.Bytes()
+	if !bytes.Contains(text.Bytes(), []byte("e99999")) {
+		return text.Bytes()
+	}
+	return respell(text.Bytes(), func(word string) string { return cmp.Or(pythonNames[word], word) })
 }
