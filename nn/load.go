@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -19,12 +20,12 @@ type StateError struct {
 // Error returns the lists, one to a line.
 func (e *StateError) Error() string {
 	message := "the state does not fit"
-	for i, list := range [][]string{e.Missing, e.Unexpected, e.Mismatched} {
+	for i, list := range [][]string{plain.Names(e.Missing), plain.Names(e.Unexpected), e.Mismatched} {
 		if len(list) > 0 {
 			message += "\n\t" + [...]string{"missing", "unexpected", "mismatched"}[i] + ": " + strings.Join(list, ", ")
 		}
 	}
-	return message
+	return plain.Text(message)
 }
 
 func (e *StateError) found() bool { return len(e.Missing)+len(e.Unexpected)+len(e.Mismatched) > 0 }

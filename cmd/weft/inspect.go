@@ -15,6 +15,7 @@ import (
 	"github.com/weft-ml/weft/encoding/npy"
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 func inspect(flags *flag.FlagSet) func(*invocation) error {
@@ -23,7 +24,7 @@ func inspect(flags *flag.FlagSet) func(*invocation) error {
 		if len(in.args) != 1 {
 			return usageError("name one file, after any flags")
 		}
-		skip := func(err error) { fmt.Fprintf(in.stderr, "weft inspect: passing over %v\n", err) }
+		skip := func(err error) { fmt.Fprintf(in.stderr, "weft inspect: passing over %v\n", plain.Error(err)) }
 		if *asJSON {
 			lines := json.NewEncoder(in.stdout)
 			return eachArray(in.args[0], func(name string, a array.Array) error { return lines.Encode(summarise(name, a)) }, skip)

@@ -17,6 +17,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // A command is one of the things that weft does.
@@ -104,7 +106,7 @@ func (c command) run(in *invocation) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintf(in.stderr, "weft %s: %v\n", c.name, err)
+	fmt.Fprintf(in.stderr, "weft %s: %v\n", c.name, plain.Error(err))
 	if _, ok := errors.AsType[usageError](err); ok {
 		return 2
 	}

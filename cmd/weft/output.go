@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"unicode"
 )
@@ -38,12 +37,4 @@ func harmless(text string) string {
 		}
 		return r
 	}, text)
-}
-
-// plain quotes a name that would otherwise move the cursor or vanish.
-func plain(name string) string {
-	if quoted := strconv.Quote(name); name == "" || quoted != `"`+name+`"` {
-		return quoted
-	}
-	return name
 }

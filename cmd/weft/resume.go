@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/filelock"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/internal/training/ruin"
 	"github.com/weft-ml/weft/nn/train"
@@ -91,7 +91,6 @@ func (t *trainer) export() error {
 	if t.dev.Rank() != 0 {
 		return nil
 	}
-	atomicfile.Sweep(filepath.Join(t.out.dir, "model.safetensors"))
 	return t.model.Save(t.out.dir)
 }
 
@@ -116,7 +115,7 @@ func (t *trainer) restore(found map[string]string) error {
 	settings := t.settings()
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		if found[name] != settings[name] {
-			return fmt.Errorf("%s is from a run with %s %.200s", t.out.path(), name, plain(found[name]))
+			return fmt.Errorf("%s is from a run with %s %.200s", t.out.path(), name, plain.Name(found[name]))
 		}
 	}
 	if found["text"] != t.out.notes["text"] {

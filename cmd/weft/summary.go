@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // A summary is what inspect says of an array. The statistics are of its finite values.
@@ -98,6 +99,6 @@ func (s summary) row() string {
 		}
 		return cells
 	}
-	cells := short(plain(s.Name), s.DType, s.Shape, s.Min, s.Max, s.Mean, s.Std, s.NaN, s.Inf, strings.Join(short(s.Head...), " "))
+	cells := short(plain.Name(s.Name), s.DType, s.Shape, s.Min, s.Max, s.Mean, s.Std, s.NaN, s.Inf, strings.Join(short(s.Head...), " "))
 	return strings.Join(cells, "\t")
 }

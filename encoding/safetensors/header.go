@@ -36,11 +36,15 @@ type record struct {
 }
 
 // Parse reads a file that is in memory, as from go:embed. The arrays lie in data.
-func Parse(data []byte) (*File, error) {
-	header, body, err := split(data)
+func Parse(data []byte) (*File, error) { return parse(&source{data: data}) }
+
+func parse(s *source) (*File, error) {
+	header, err := readHeader(s)
 	if err != nil {
 		return nil, err
 	}
+	start := 8 + len(header)
+	body := s.size() - start
 	records, metadata, err := parseHeader(header)
 	if err != nil {
 		return nil, fmt.Errorf("corrupt header: %w", err)
@@ -55,20 +59,22 @@ func Parse(data []byte) (*File, error) {
 		}
 		end = r.Offsets[1]
 	}
-	if end > len(body) {
-		return nil, input.Truncated("the arrays take %d bytes and only %d are there", end, len(body))
+	if end > body {
+		return nil, input.Truncated("the arrays take %d bytes and only %d are there", end, body)
 	}
-	if end < len(body) {
-		return nil, fmt.Errorf("corrupt: %d bytes follow the last array", len(body)-end)
+	if end < body {
+		return nil, fmt.Errorf("corrupt: %d bytes follow the last array", body-end)
 	}
 
-	f := &File{items: make(map[string]item, len(records)), metadata: metadata}
+	f := &File{items: make(map[string]item, len(records)), metadata: metadata, sources: []*source{s}}
 	for _, r := range records {
-		it := item{Array: array.Array{Shape: r.Shape, Data: slices.Clip(body[r.Offsets[0]:r.Offsets[1]])}}
-		if it.DType = typeNamed(r.DType); it.DType == 0 {
+		it := item{dtype: typeNamed(r.DType), shape: r.Shape, source: s, offset: start + r.Offsets[0], size: r.Offsets[1] - r.Offsets[0]}
+		if it.dtype == 0 {
 			it.unknownType = r.DType
-		} else if err := it.Check(); err != nil {
+		} else if size, err := array.Size(it.dtype, it.shape); err != nil {
 			return nil, fmt.Errorf("corrupt header: array %q: %w", r.name, err)
+		} else if size != it.size {
+			return nil, fmt.Errorf("corrupt header: array %q: %v%v takes %d bytes, not %d", r.name, it.dtype, it.shape, size, it.size)
 		}
 		f.names, f.items[r.name] = append(f.names, r.name), it
 	}
@@ -85,22 +91,26 @@ func typeNamed(name string) array.DType {
 	return 0
 }
 
-func split(data []byte) (header, body []byte, err error) {
+func readHeader(s *source) ([]byte, error) {
+	data, err := s.read(nil, 0, min(s.size(), input.HeadSize))
+	if err != nil {
+		return nil, err
+	}
 	kind := input.Sniff(data)
 	if len(data) <= 8 && kind == input.Unknown {
-		return nil, nil, input.Truncated("the file has only %d bytes", len(data))
+		return nil, input.Truncated("the file has only %d bytes", len(data))
 	}
 	if kind != input.Safetensors && (kind != input.Unknown || !bytes.HasPrefix(bytes.TrimSpace(data[8:]), []byte("{"))) {
-		return nil, nil, input.Mistaken(data, "a safetensors file")
+		return nil, input.Mistaken(data, "a safetensors file")
 	}
-	length, rest := binary.LittleEndian.Uint64(data), data[8:]
+	length, rest := binary.LittleEndian.Uint64(data), s.size()-8
 	if length > maxHeader {
-		return nil, nil, fmt.Errorf("corrupt: the header claims %d bytes, and the limit is %d", length, maxHeader)
+		return nil, fmt.Errorf("corrupt: the header claims %d bytes, and the limit is %d", length, maxHeader)
 	}
-	if int(length) > len(rest) {
-		return nil, nil, input.Truncated("the header takes %d bytes and only %d are there", length, len(rest))
+	if int(length) > rest {
+		return nil, input.Truncated("the header takes %d bytes and only %d are there", length, rest)
 	}
-	return rest[:length], rest[length:], nil
+	return s.read(nil, 8, int(length))
 }
 
 // parseHeader walks the JSON object key by key, since a map would hide a repeated name.

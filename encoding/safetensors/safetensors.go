@@ -10,10 +10,11 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/files/input"
-	"github.com/weft-ml/weft/internal/files/mmap"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // A File is a set of named arrays, from one file or from shards. Goroutines may read it together.
@@ -21,22 +22,24 @@ type File struct {
 	names    []string
 	items    map[string]item
 	metadata map[string]string
-	mappings []*mmap.File
-	closed   bool
+	sources  []*source
+	closed   atomic.Bool
 }
 
 type item struct {
-	array.Array
-	unknownType string // set if the header's type is not an array.DType
+	dtype        array.DType
+	shape        []int
+	source       *source
+	offset, size int
+	unknownType  string // set if the header's type is not an array.DType
 }
 
 // Open opens a safetensors file, an index of shards (*.index.json), or a folder that holds one
-// model in either form. On Unix the data is mapped into memory, so only what is used is read, and
-// the files must not be shortened while open. Elsewhere it is read at once.
+// model in either form. It reads only the headers.
 func Open(path string) (*File, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		if path, err = findModel(path); err != nil {
-			return nil, err
+			return nil, plain.Error(err)
 		}
 	}
 	if isIndex(path) {
@@ -46,20 +49,18 @@ func Open(path string) (*File, error) {
 }
 
 func openOne(path string) (*File, error) {
-	m, err := mmap.Open(path)
+	s, err := openSource(path)
 	if err != nil {
-		return nil, err
-	}
-	f, err := Parse(m.Data)
-	if err != nil {
-		m.Close()
 		return nil, input.Named(path, err)
 	}
-	f.mappings = []*mmap.File{m}
+	f, err := parse(s)
+	if err != nil {
+		return nil, input.Named(path, errors.Join(err, s.close()))
+	}
 	return f, nil
 }
 
-// ReadFile returns copies of all the arrays at a path that [Open] takes, and the metadata.
+// ReadFile returns all the arrays at a path that [Open] takes, and the metadata.
 func ReadFile(path string) (arrays map[string]array.Array, metadata map[string]string, err error) {
 	f, err := Open(path)
 	if err != nil {
@@ -72,7 +73,7 @@ func ReadFile(path string) (arrays map[string]array.Array, metadata map[string]s
 		if err != nil {
 			return nil, nil, input.Named(path, err)
 		}
-		arrays[name] = a.Clone()
+		arrays[name] = a
 	}
 	return arrays, f.metadata, nil
 }
@@ -83,29 +84,51 @@ func (f *File) Names() []string { return slices.Clone(f.names) }
 // Metadata returns the header's free-form text. Where shards disagree, the first has its way.
 func (f *File) Metadata() map[string]string { return maps.Clone(f.metadata) }
 
-// Array returns an array without copying it: its Data is only to be read, and only until Close.
-// Use [array.Array.Clone] to keep it. The error matches [fs.ErrNotExist] if there is none of that
-// name, and [errors.ErrUnsupported] if its type is not an [array.DType].
-func (f *File) Array(name string) (array.Array, error) {
-	it, ok := f.items[name]
-	switch {
-	case f.closed:
-		return array.Array{}, fmt.Errorf("array %q: %w", name, fs.ErrClosed)
-	case !ok:
-		return array.Array{}, fmt.Errorf("array %q: %w", name, fs.ErrNotExist)
-	case it.unknownType != "":
-		return array.Array{}, fmt.Errorf("array %q: %w: reading the type %.20q", name, errors.ErrUnsupported, it.unknownType)
+// Array reads an array. The error matches [fs.ErrNotExist] if there is none of that name, and
+// [errors.ErrUnsupported] if its type is not an [array.DType]. It is also an error if the file has been
+// shortened or written to since it was opened; replacing it by a rename does no harm.
+func (f *File) Array(name string) (array.Array, error) { return f.read(nil, name) }
+
+// ArrayIn is [File.Array] with the data in buffer, if that has the capacity. To go through a large
+// model in the memory of its largest array, pass the Data of each array for the next.
+func (f *File) ArrayIn(buffer []byte, name string) (array.Array, error) {
+	if buffer == nil {
+		buffer = []byte{}
 	}
-	it.Shape = slices.Clone(it.Shape)
-	return it.Array, nil
+	return f.read(buffer, name)
 }
 
-// Close releases the memory that the arrays lie in. A second call does nothing.
-func (f *File) Close() error {
-	f.closed = true
-	var err error
-	for _, m := range f.mappings {
-		err = errors.Join(err, m.Close())
+func (f *File) read(buffer []byte, name string) (a array.Array, err error) {
+	if a.DType, a.Shape, err = f.Describe(name); err != nil {
+		return array.Array{}, err
+	}
+	it := f.items[name]
+	if a.Data, err = it.source.read(buffer, it.offset, it.size); err != nil {
+		return array.Array{}, fmt.Errorf("array %q: %w", name, err)
+	}
+	return a, nil
+}
+
+// Describe returns the type and shape of an array without reading it. The errors are those of [File.Array].
+func (f *File) Describe(name string) (array.DType, []int, error) {
+	it, ok := f.items[name]
+	switch {
+	case f.closed.Load():
+		return 0, nil, fmt.Errorf("array %q: %w", name, fs.ErrClosed)
+	case !ok:
+		return 0, nil, fmt.Errorf("array %q: %w", name, fs.ErrNotExist)
+	case it.unknownType != "":
+		return 0, nil, fmt.Errorf("array %q: %w: reading the type %.20q", name, errors.ErrUnsupported, it.unknownType)
+	}
+	return it.dtype, slices.Clone(it.shape), nil
+}
+
+// Close closes the files. The arrays that were read stay valid. A second call does nothing.
+func (f *File) Close() (err error) {
+	if !f.closed.Swap(true) {
+		for _, s := range f.sources {
+			err = errors.Join(err, s.close())
+		}
 	}
 	return err
 }

@@ -10,8 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/test/testenv"
@@ -71,6 +73,47 @@ func TestRoundTrip(t *testing.T) {
 	testenv.Must(t, f.Close())
 	if _, err := f.Array("matrix"); !errors.Is(err, fs.ErrClosed) {
 		t.Errorf("a closed file gave %v", err)
+	}
+}
+
+func TestArraysOutliveTheirFile(t *testing.T) {
+	want := array.FromSlice(slices.Repeat([]float32{1, 2, 3}, 1<<14))
+	for cause, change := range map[string]func(string, *File) error{
+		"closed":    func(_ string, f *File) error { return f.Close() },
+		"shortened": func(path string, _ *File) error { return os.Truncate(path, 100) },
+		"written to": func(path string, _ *File) error {
+			return errors.Join(os.WriteFile(path, make([]byte, 1<<18), 0o666), os.Chtimes(path, time.Time{}, time.Now().Add(time.Minute)))
+		},
+	} {
+		path := filepath.Join(t.TempDir(), "model.safetensors")
+		testenv.Must(t, WriteFile(path, Entries(map[string]array.Array{"w": want}), nil))
+		f, err := Open(path)
+		testenv.Must(t, err)
+		got, err := f.Array("w")
+		testenv.Must(t, err)
+		testenv.Must(t, change(path, f))
+		_, err = f.Array("w")
+		testenv.WantError(t, err, cause)
+		if testenv.Must(t, f.Close()); !reflect.DeepEqual(got, want) {
+			t.Errorf("an array changed when its file was %s", cause)
+		}
+	}
+}
+
+func TestArrayInUsesOneBuffer(t *testing.T) {
+	file := encoded(t)
+	parsed, err := Parse(file)
+	testenv.Must(t, err)
+	opened, err := Open(testenv.File(t, "model.safetensors", file))
+	testenv.Must(t, err)
+	defer opened.Close()
+	for _, f := range []*File{parsed, opened} {
+		first, err := f.ArrayIn(nil, "matrix")
+		testenv.Must(t, err)
+		second, err := f.ArrayIn(first.Data, "scalar")
+		if err != nil || !reflect.DeepEqual(second, arrays["scalar"]) || &first.Data[0] != &second.Data[0] || !bytes.Equal(file, encoded(t)) {
+			t.Errorf("got %#v, %v", second, err)
+		}
 	}
 }
 

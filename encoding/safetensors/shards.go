@@ -112,7 +112,7 @@ func openShards(path string) (_ *File, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("a shard of %s: %w", path, err)
 		}
-		all.mappings = append(all.mappings, shard.mappings...)
+		all.sources = append(all.sources, shard.sources...)
 		maps.Copy(all.metadata, shard.metadata)
 		for key, it := range shard.items {
 			if idx.Shards[key] == name {
@@ -122,7 +122,7 @@ func openShards(path string) (_ *File, err error) {
 	}
 	for _, name := range all.names {
 		if _, ok := all.items[name]; !ok {
-			return nil, fmt.Errorf("%s: array %q is not in the shard %s that is listed for it", path, name, idx.Shards[name])
+			return nil, fmt.Errorf("%s: array %q is not in the shard %q that is listed for it", path, name, idx.Shards[name])
 		}
 	}
 	return all, nil

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 var imageExtensions = []string{".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -62,7 +63,7 @@ func appendPictures(paths []string, dir string, above []fs.FileInfo) ([]string, 
 		return nil, err
 	}
 	if slices.ContainsFunc(above, func(info fs.FileInfo) bool { return os.SameFile(info, self) }) {
-		return nil, fmt.Errorf("%s is a link to a folder that it lies in", dir)
+		return nil, fmt.Errorf("%s is a link to a folder that it lies in", plain.Text(dir))
 	}
 	entries, err := os.ReadDir(dir)
 	for i := 0; err == nil && i < len(entries); i++ {
@@ -74,7 +75,7 @@ func appendPictures(paths []string, dir string, above []fs.FileInfo) ([]string, 
 			paths = append(paths, path)
 		}
 	}
-	return paths, err
+	return paths, plain.Error(err)
 }
 
 func isFolder(e fs.DirEntry, path string) bool {

@@ -83,7 +83,7 @@ func Pixels(img image.Image, options ...ImageOption) array.Array {
 func ReadImage(path string) (image.Image, error) {
 	file, err := os.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return nil, input.Named(path, err)
 	}
 	img, err := decodeImage(file)
 	return img, input.Named(path, err)

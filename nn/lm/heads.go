@@ -32,7 +32,7 @@ func (w *weights) takeHeads(f *folder) error {
 		if err != nil {
 			return err
 		}
-		f.heads[name] = a.Clone()
+		f.heads[name] = a
 		delete(w.names, name)
 	}
 	// A copy of a tied embedding would go stale in training, and transformers does without it.
@@ -40,8 +40,10 @@ func (w *weights) takeHeads(f *folder) error {
 		Tied bool `json:"tie_word_embeddings"`
 	}{true}
 	err := f.decode(configName, &config)
-	if token, _ := w.array(f.spec.names.token + ".weight"); config.Tied && bytes.Equal(token.Data, f.heads[decoderName].Data) {
-		delete(f.heads, decoderName)
+	if decoder, ok := f.heads[decoderName]; ok && config.Tied {
+		if token, _ := w.array(f.spec.names.token + ".weight"); bytes.Equal(token.Data, decoder.Data) {
+			delete(f.heads, decoderName)
+		}
 	}
 	return err
 }

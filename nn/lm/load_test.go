@@ -159,14 +159,14 @@ func TestTiesOnlyAHeadThatEqualsTheEmbedding(t *testing.T) {
 }
 
 func TestRefusesWeightsThatSavingWouldLose(t *testing.T) {
-	for _, name := range []string{"pooler.dense.bias", "cls.bias", "score.weight"} {
+	for _, name := range []string{"pooler.dense.bias", "cls.bias", "score.weight", "a\x1b[31mb"} {
 		dir := changed(t, "gpt2", nil)
 		arrays, _, err := safetensors.ReadFile(dir)
 		testenv.Must(t, err)
 		arrays[name] = array.FromSlice([]float32{1})
 		testenv.Must(t, safetensors.WriteFile(filepath.Join(dir, "model.safetensors"), safetensors.Entries(arrays), nil))
 		_, err = lm.Load(open(t), dir)
-		testenv.WantError(t, err, name)
+		testenv.WantError(t, err, strings.ReplaceAll(name, "\x1b", `\x1b`))
 	}
 }
 

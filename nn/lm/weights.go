@@ -2,12 +2,10 @@ package lm
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -16,10 +14,6 @@ import (
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
 )
-
-// Pages of a mapped file count as the process's memory until it is closed, so it is opened anew
-// whenever this many bytes have been read.
-const remapBytes = 32 << 20
 
 var (
 	// leftOver matches the constants that older versions of transformers saved beside the weights.
@@ -30,10 +24,10 @@ var (
 
 // weights are the arrays of a folder.
 type weights struct {
-	path    string
-	file    *safetensors.File
-	names   map[string]string // in the file, by the name of the part
-	touched int               // bytes
+	path   string
+	file   *safetensors.File
+	names  map[string]string // in the file, by the name of the part
+	buffer []byte            // of the last array that went to the device
 }
 
 // openWeights also sets what the arrays know better than the config: their type, and whether they are tied.
@@ -68,14 +62,14 @@ func openWeights(f *folder) (*weights, error) {
 		if _, ok := w.names[token]; !ok {
 			w.names[token] = head
 		}
-		a, _ := w.array(token) // check reports any error.
+		a, _ := w.array(token) // check and read report any error.
 		b, _ := w.array(headName)
-		if s.tied = bytes.Equal(a.Data, b.Data); s.tied {
+		if s.tied, w.buffer = bytes.Equal(a.Data, b.Data), a.Data; s.tied {
 			delete(w.names, headName)
 		}
 	}
-	if a, err := w.array(token); err == nil && a.DType.IsFloat() {
-		s.DType = a.DType.Tensor()
+	if dtype, _, err := w.file.Describe(w.names[token]); err == nil && dtype.IsFloat() {
+		s.DType = dtype.Tensor()
 	}
 	s.Settings = s.otherSettings()
 	return w, nil
@@ -90,7 +84,7 @@ func findWeights(f *folder) (string, error) {
 		return slices.IndexFunc(entries, func(e os.DirEntry) bool { return matches(e.Name()) })
 	}
 	for _, name := range []string{weightsName, weightsName + ".index.json"} {
-		if find(func(n string) bool { return n == name }) >= 0 {
+		if _, err := os.Stat(f.path(name)); err == nil {
 			return f.path(name), nil
 		}
 	}
@@ -117,13 +111,13 @@ func (w *weights) check(slots []slot) error {
 		for _, p := range s.parts {
 			name, found := w.names[p.name]
 			delete(unused, p.name)
-			switch a, err := w.array(p.name); {
+			switch dtype, shape, err := w.file.Describe(name); {
 			case !found:
 				e.Missing = append(e.Missing, p.name)
 			case err != nil:
 				e.Mismatched = append(e.Mismatched, err.Error())
-			case !a.DType.IsFloat() || a.DType.Size() == 1 || !slices.Equal(a.Shape, s.stored(p)):
-				e.Mismatched = append(e.Mismatched, fmt.Sprintf("%s is %v, and must be %v of f32, f16 or bf16", name, a, s.stored(p)))
+			case !dtype.IsFloat() || dtype.Size() == 1 || !slices.Equal(shape, s.stored(p)):
+				e.Mismatched = append(e.Mismatched, fmt.Sprintf("%s is %v%v, and must be %v of f32, f16 or bf16", name, dtype, shape, s.stored(p)))
 			}
 		}
 	}
@@ -135,22 +129,15 @@ func (w *weights) check(slots []slot) error {
 
 // read returns the Var of a slot, and leaves nothing else on the device.
 func (w *weights) read(dev *ops.Device, dtype ops.DType, s slot) (v *ops.Var, err error) {
-	if w.touched > remapBytes && !slices.Contains([]string{"windows", "wasip1", "js"}, runtime.GOOS) { // These read files whole.
-		w.close()
-		if w.file, err = safetensors.Open(w.path); err != nil {
-			return nil, err
-		}
-		w.touched = 0
-	}
 	var parts []*ops.Tensor
 	for _, p := range s.parts {
-		a, err := w.array(p.name)
-		if err != nil || !slices.Equal(a.Shape, s.stored(p)) {
-			return nil, errors.Join(errors.New("the file changed while it was read"), err)
+		a, err := w.file.ArrayIn(w.buffer, w.names[p.name])
+		if err != nil {
+			return nil, err
 		}
 		t := ops.FromBytes(dev, a.DType.Tensor(), a.Data, a.Shape...)
 		defer t.Free()
-		parts, w.touched = append(parts, s.flip(t).Cast(dtype)), w.touched+len(a.Data)
+		parts, w.buffer = append(parts, s.flip(t).Cast(dtype)), a.Data
 	}
 	return ops.NewVar(ops.Concat(0, parts...)), nil
 }

@@ -1,10 +1,8 @@
 package nnue
 
 import (
-	"bytes"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/internal/files/mmap"
@@ -13,8 +11,7 @@ import (
 // A File is a list of positions. Goroutines may read it together.
 type File struct {
 	path    string
-	records []byte
-	mapping *mmap.File // nil unless records lie in it
+	records *mmap.File
 }
 
 // An OpenOption states something about a file of positions.
@@ -38,20 +35,20 @@ func Open(path string, options ...OpenOption) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path, records: m.Data, mapping: m}
-	if !startsWithRecord(m.Data) {
-		f.records, err = decode(m.Data, s.encoding)
-		f.mapping = nil
+	first := make([]byte, recordSize)
+	if n, _ := m.ReadAt(first, 0); !startsWithRecord(first[:n]) { // decode meets any error again.
+		defer m.Close()
+		records, err := decode(io.NewSectionReader(m, 0, int64(m.Size())), s.encoding)
+		if err != nil {
+			return nil, input.Named(path, err)
+		}
+		m = mmap.Of(records)
+	}
+	if rest := m.Size() % recordSize; rest != 0 {
 		m.Close()
+		return nil, input.Named(path, input.Truncated("the last record has %d of its %d bytes", rest, recordSize))
 	}
-	if rest := len(f.records) % recordSize; rest != 0 {
-		err = input.Truncated("the last record has %d of its %d bytes", rest, recordSize)
-	}
-	if err != nil {
-		m.Close()
-		return nil, input.Named(path, err)
-	}
-	return f, nil
+	return &File{path, m}, nil
 }
 
 // startsWithRecord tells bulletformat, which has no signature and can spell any other format's.
@@ -59,8 +56,8 @@ func startsWithRecord(data []byte) bool {
 	return len(data) >= recordSize && new(Position).UnmarshalBinary(data[:recordSize]) == nil
 }
 
-func decode(data []byte, encoding string) (records []byte, err error) {
-	s, head, err := input.Unpack(bytes.NewReader(data))
+func decode(r io.Reader, encoding string) (records []byte, err error) {
+	s, head, err := input.Unpack(r)
 	switch {
 	case err != nil:
 		return nil, err
@@ -78,25 +75,20 @@ func decode(data []byte, encoding string) (records []byte, err error) {
 }
 
 // Len returns the number of positions.
-func (f *File) Len() int { return len(f.records) / recordSize }
+func (f *File) Len() int { return f.records.Size() / recordSize }
 
 // At returns position i, for 0 <= i < Len.
 func (f *File) At(i int) (Position, error) {
 	var p Position
-	if f.records == nil {
-		return p, input.Named(f.path, fs.ErrClosed)
+	var record [recordSize]byte
+	if _, err := f.records.ReadAt(record[:], int64(i)*recordSize); err != nil {
+		return p, input.Named(f.path, fmt.Errorf("position %d of %d: %w", i, f.Len(), err))
 	}
-	if err := p.UnmarshalBinary(f.records[i*recordSize:][:recordSize]); err != nil {
+	if err := p.UnmarshalBinary(record[:]); err != nil {
 		return p, fmt.Errorf("%s: corrupt record at byte %d: %w", f.path, i*recordSize, err)
 	}
 	return p, nil
 }
 
 // Close releases the positions. A second call does nothing.
-func (f *File) Close() error {
-	f.records = nil
-	if f.mapping == nil {
-		return nil
-	}
-	return f.mapping.Close()
-}
+func (f *File) Close() error { return f.records.Close() }

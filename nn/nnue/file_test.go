@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/files/mmap"
 	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
@@ -148,6 +149,20 @@ func TestBadFiles(t *testing.T) {
 	testenv.WantError(t, err, "closed")
 }
 
+func TestAFileThatIsShortenedWhileOpen(t *testing.T) {
+	const n = 1 << 13
+	path := testenv.File(t, "long.bf", bytes.Repeat(record(t), n))
+	f, err := Open(path)
+	testenv.Must(t, err)
+	defer f.Close()
+	testenv.Must(t, os.Truncate(path, recordSize+24)) // before the second score
+	for _, i := range []int{0, 1, 2, n - 1} {
+		if p, err := f.At(i); err == nil && p != position(t, line) || err != nil && i == 0 {
+			t.Errorf("position %d is %+v, %v", i, p, err)
+		}
+	}
+}
+
 func TestRealFile(t *testing.T) {
 	path := testenv.Data(t, "chess/positions.bf")
 	f, err := Open(path)
@@ -173,11 +188,11 @@ func FuzzPositions(f *testing.F) {
 	f.Add([]byte(line + "\n" + line))
 	f.Add(record(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		records, err := decode(data, "")
+		records, err := decode(bytes.NewReader(data), "")
 		if err != nil {
 			return
 		}
-		file := File{records: records}
+		file := File{records: mmap.Of(records)}
 		for i := range file.Len() {
 			p, err := file.At(i)
 			if err != nil && !startsWithRecord(data) && data[0] != 0x1f {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
@@ -56,7 +55,6 @@ func writeCheckpoint(path string, snapshot nn.State, metadata map[string]string)
 		Data: func() ([]byte, error) { return sums, nil },
 	})
 
-	atomicfile.Sweep(path)
 	return safetensors.WriteFile(path, entries, metadata)
 }
 
@@ -120,9 +118,9 @@ func verify(f *safetensors.File) ([]string, error) {
 		return nil, errors.New("corrupt: the checksums do not match the list of arrays")
 	}
 	entries := make([]safetensors.Entry, len(names))
+	var a array.Array
 	for i, name := range names {
-		a, err := f.Array(name)
-		if err != nil || !bytes.HasPrefix(sums.Data[4*i:], checksum(a.Data)) {
+		if a, err = f.ArrayIn(a.Data, name); err != nil || !bytes.HasPrefix(sums.Data[4*i:], checksum(a.Data)) {
 			return nil, fmt.Errorf("corrupt: array %q fails its checksum", name)
 		}
 		entries[i] = safetensors.Entry{Name: name, DType: a.DType, Shape: a.Shape}

@@ -63,13 +63,13 @@ func restore(f *safetensors.File, names []string, prefix string, x any, options 
 	}
 	state := nn.State{}
 	defer free(state)
+	var a array.Array
 	for _, name := range names {
 		short, wanted := strings.CutPrefix(name, prefix)
 		if !wanted {
 			continue
 		}
-		a, err := f.Array(name)
-		if err != nil {
+		if a, err = f.ArrayIn(a.Data, name); err != nil {
 			return err
 		}
 		t, err := data.ToTensor(dev, a)

@@ -4,7 +4,6 @@ package atomicfile
 
 import (
 	"bufio"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -14,41 +13,14 @@ import (
 	"strings"
 )
 
-// A draft of dir/name is dir/.name.XXXXXXXXXX.part.
-const (
-	draftRandom = 10
-	draftSuffix = ".part"
-)
-
-func draftPrefix(path string) string {
-	// 200 bytes leave room for the rest within the usual limit of 255.
-	name := filepath.Base(path)
-	return "." + strings.ToValidUTF8(name[:min(len(name), 200)], "") + "."
-}
-
-// Write makes what fill writes the contents of path. It writes a draft beside path, forces it to
-// the disk and renames it. A file that exists keeps its permissions, a symbolic link is followed,
-// and a device or a pipe is written directly.
+// Write makes what fill writes the contents of path. It writes a temporary file beside path, forces
+// it to the disk and renames it, and removes those that killed writers left. A file that exists keeps
+// its permissions, a symbolic link is followed, and a device or a pipe is written directly.
 func Write(path string, fill func(io.Writer) error) error {
 	if err := replace(follow(path), fill); err != nil {
 		return fmt.Errorf("writing %s: %w", path, withoutPath(err))
 	}
 	return nil
-}
-
-// Sweep removes the drafts that killed writers of path left behind. A Write of path that is under
-// way fails.
-func Sweep(path string) {
-	path = follow(path)
-	dir, prefix := filepath.Dir(path), draftPrefix(path)
-	entries, _ := os.ReadDir(dir) // a draft that stays wastes space and nothing more
-	for _, e := range entries {
-		random, isOurs := strings.CutPrefix(e.Name(), prefix)
-		random, isDraft := strings.CutSuffix(random, draftSuffix)
-		if isOurs && isDraft && len(random) == draftRandom {
-			os.Remove(filepath.Join(dir, e.Name()))
-		}
-	}
 }
 
 func follow(path string) string {
@@ -70,13 +42,12 @@ func replace(path string, fill func(io.Writer) error) error {
 		return buffered(f, fill)
 	}
 
-	dir := filepath.Dir(path)
-	draft := filepath.Join(dir, draftPrefix(path)+rand.Text()[:draftRandom]+draftSuffix)
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	sweep(path)
+	f, err := createTemporary(path)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
+	defer os.Remove(f.Name())
 	defer f.Close()
 	if exists {
 		_ = f.Chmod(old.Mode().Perm()) // some file systems have no permissions
@@ -87,17 +58,19 @@ func replace(path string, fill func(io.Writer) error) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	if err := f.Close(); err != nil {
+	if err := whileLocked(f, func(name string) error { return os.Rename(name, path) }); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
+	syncFolder(filepath.Dir(path))
+	return nil
+}
+
+// syncFolder makes the renames in dir last through a power cut. Windows does not offer that.
+func syncFolder(dir string) {
 	if d, err := os.Open(dir); err == nil {
-		_ = d.Sync() // makes the rename last through a power cut; Windows does not offer it
+		_ = d.Sync()
 		d.Close()
 	}
-	return nil
 }
 
 func buffered(f *os.File, fill func(io.Writer) error) error {
@@ -108,9 +81,9 @@ func buffered(f *os.File, fill func(io.Writer) error) error {
 	return w.Flush()
 }
 
-// withoutPath drops the name of a draft from an error, since the user never chose it.
+// withoutPath drops the name of a temporary file from an error, since the user never chose it.
 func withoutPath(err error) error {
-	if e, ok := errors.AsType[*fs.PathError](err); ok && strings.HasSuffix(e.Path, draftSuffix) {
+	if e, ok := errors.AsType[*fs.PathError](err); ok && strings.HasSuffix(e.Path, temporarySuffix) {
 		return e.Err
 	}
 	return err

@@ -74,16 +74,26 @@ func TestLinkAndPermissionsSurvive(t *testing.T) {
 func TestErrorNamesTheUsersPath(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "absent", "model")
 	err := Write(path, text(""))
-	if !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), path) || strings.Contains(err.Error(), draftSuffix) {
+	if !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), path) || strings.Contains(err.Error(), temporarySuffix) {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestSweepRemovesOnlyDrafts(t *testing.T) {
+func TestWriteRemovesOnlyWhatKilledWritersLeft(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{"model", ".model.ABCDEFGHIJ.part", ".model.notes.part", ".other.ABCDEFGHIJ.part"} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte("kept"), 0o666))
 	}
-	Sweep(filepath.Join(dir, "model"))
+	must(t, Write(filepath.Join(dir, "model"), text("new")))
 	check(t, filepath.Join(dir, ".model.notes.part"), "kept", 3)
+}
+
+func TestWritersOfOnePathSpareEachOther(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "model")
+	must(t, Write(path, func(w io.Writer) error {
+		must(t, Write(path, text("inner")))
+		check(t, path, "inner", 2)
+		return text("outer")(w)
+	}))
+	check(t, path, "outer", 1)
 }

@@ -1,5 +1,5 @@
 // Package input holds what the readers of users' files share: telling what a file is, reading no
-// more than is there, and decoding text. It imports nothing else of Weft.
+// more than is there, and decoding text.
 package input
 
 import (
@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // A Kind is a type of file, as told by its first bytes.
@@ -93,9 +95,10 @@ func Mistaken(head []byte, wanted string) error {
 }
 
 // Named puts a file's path in front of an error, unless that is nil or has the path already.
+// Control characters in either are escaped.
 func Named(path string, err error) error {
 	if e, ok := errors.AsType[*fs.PathError](err); err == nil || ok && e.Path == path {
-		return err
+		return plain.Error(err)
 	}
-	return fmt.Errorf("%s: %w", path, err)
+	return plain.Error(fmt.Errorf("%s: %w", path, err))
 }

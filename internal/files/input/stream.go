@@ -56,7 +56,7 @@ func ReadFile[T any](path string, read func(s *Stream, head []byte) (T, error)) 
 	var zero T
 	f, err := os.Open(path)
 	if err != nil {
-		return zero, err
+		return zero, Named(path, err)
 	}
 	defer f.Close()
 	s, head, err := Unpack(f)

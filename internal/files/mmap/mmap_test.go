@@ -1,6 +1,9 @@
 package mmap
 
 import (
+	"errors"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -16,13 +19,15 @@ func TestOpen(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if string(f.Data) != want {
-			t.Errorf("got %q, want %q", f.Data, want)
+		got := make([]byte, 10)
+		if n, err := f.ReadAt(got, 0); string(got[:n]) != want || !errors.Is(err, io.EOF) {
+			t.Errorf("got %q, %v, want %q", got[:n], err, want)
 		}
-		for range 2 {
-			if err := f.Close(); err != nil || f.Data != nil {
-				t.Errorf("Close gave %v and left %d bytes", err, len(f.Data))
-			}
+		if err := errors.Join(f.Close(), f.Close()); err != nil {
+			t.Error(err)
+		}
+		if _, err := f.ReadAt(got, 0); !errors.Is(err, fs.ErrClosed) {
+			t.Errorf("after Close, got %v", err)
 		}
 	}
 	if _, err := Open(t.TempDir()); err == nil {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 const (
@@ -42,7 +44,7 @@ type Bar struct {
 // New returns a bar for a job of total steps, of which from were done in an earlier run. A total
 // of 0 means that it is not known.
 func New(w io.Writer, label string, from, total int) *Bar {
-	b := &Bar{w: w, label: label, from: from, total: total, done: from, now: time.Now, began: time.Now()}
+	b := &Bar{w: w, label: plain.Text(label), from: from, total: total, done: from, now: time.Now, began: time.Now()}
 	if f, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" && columns(f) > 0 {
 		b.width = func() int { return columns(f) }
 	}
@@ -131,7 +133,7 @@ func (b *Bar) status(finished bool) string {
 	case b.total > 0 && b.done > b.warmDone && speed > 0:
 		parts = append(parts, clock(float64(b.total-b.done)/speed)+" left")
 	}
-	return strings.Join(parts, "  ")
+	return plain.Text(strings.Join(parts, "  "))
 }
 
 // clock formats seconds as m:ss or h:mm:ss.

@@ -109,7 +109,6 @@ func fetchAll(ctx context.Context, dir, home string, options []Option, files []f
 				return fmt.Errorf("%s: %w; remove it or choose another folder", path, err)
 			}
 		}
-		atomicfile.Sweep(path)
 		if err := atomicfile.Write(path, func(w io.Writer) error { return f.fetch(ctx, w, want) }); err != nil {
 			return fmt.Errorf("downloading %s/%s: %w", f.url, want.name, err)
 		}

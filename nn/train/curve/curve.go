@@ -17,6 +17,7 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 
 	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/nn/train"
 )
 
@@ -86,7 +87,7 @@ func chart(lines []Line) (*plot.Plot, error) {
 		}
 		line.Color, line.Width = plotutil.DarkColors[(2*i)%len(plotutil.DarkColors)], vg.Points(1.5)
 		p.Add(line)
-		p.Legend.Add(strings.ToValidUTF8(l.Name, "\ufffd"), line)
+		p.Legend.Add(plain.Text(l.Name), line)
 		if len(points) <= 50 { // so that a single epoch shows
 			dots.Color, dots.Shape = line.Color, draw.CircleGlyph{}
 			p.Add(dots)

@@ -44,14 +44,15 @@ func TestPNGShowsEachLine(t *testing.T) {
 
 func TestNamesStayTextInSVG(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "loss.svg")
-	testenv.Must(t, curve.Save(path, curve.Of(history, metric)))
+	odd := curve.Line{Name: "a\x1b[31mb\xff\uffff", Steps: []int{1}, Values: []float64{1}}
+	testenv.Must(t, curve.Save(path, append(curve.Of(history, metric), odd)))
 	file, err := os.ReadFile(path)
 	testenv.Must(t, err)
 	var svg struct {
 		Texts []string `xml:"g>text"`
 	}
 	testenv.Must(t, xml.Unmarshal(file, &svg))
-	if !slices.Contains(svg.Texts, "validation "+metric) {
+	if !slices.Contains(svg.Texts, "validation "+metric) || !slices.Contains(svg.Texts, `a\x1b[31mb\xff\uffff`) {
 		t.Errorf("the texts are %q", svg.Texts)
 	}
 }

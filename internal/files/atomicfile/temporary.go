@@ -1,0 +1,88 @@
+package atomicfile
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/weft-ml/weft/internal/files/filelock"
+)
+
+// A temporary file for dir/name is dir/.name.XXXXXXXXXX.part. Its writer holds a lock on it, so
+// one without a lock was left by a process that died.
+const (
+	randomLength    = 10
+	temporarySuffix = ".part"
+)
+
+// maxSwept bounds the names that a write looks through, or filling a folder would take quadratic time.
+const maxSwept = 10_000
+
+func temporaryPrefix(path string) string {
+	// 200 bytes leave room for the rest within the usual limit of 255.
+	name := filepath.Base(path)
+	return "." + strings.ToValidUTF8(name[:min(len(name), 200)], "") + "."
+}
+
+func createTemporary(path string) (*os.File, error) {
+	return lock(func() (*os.File, error) {
+		name := temporaryPrefix(path) + rand.Text()[:randomLength] + temporarySuffix
+		return os.OpenFile(filepath.Join(filepath.Dir(path), name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	})
+}
+
+// lock waits for the lock on what open returns, and tries again if the last holder removed that.
+func lock(open func() (*os.File, error)) (*os.File, error) {
+	for {
+		f, err := open()
+		if err != nil {
+			return nil, err
+		}
+		_ = filelock.Lock(context.Background(), f) // It fails only when its context ends.
+		held, err := f.Stat()
+		named, namedErr := os.Stat(f.Name())
+		if err != nil || !errors.Is(namedErr, fs.ErrNotExist) && (namedErr != nil || os.SameFile(held, named)) {
+			return f, nil
+		}
+		f.Close()
+	}
+}
+
+// whileLocked renames or removes f, and closes it. Windows does neither to a file that is open.
+func whileLocked(f *os.File, change func(path string) error) error {
+	err := change(f.Name())
+	if f.Close(); err != nil {
+		return change(f.Name())
+	}
+	return nil
+}
+
+// sweep removes the temporary files that killed writers of path left behind. One that stays wastes
+// space and nothing more.
+func sweep(path string) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(maxSwept)
+	prefix := temporaryPrefix(path)
+	for _, name := range names {
+		if len(name) != len(prefix)+randomLength+len(temporarySuffix) || !strings.HasPrefix(name, prefix) || !strings.HasSuffix(name, temporarySuffix) {
+			continue
+		}
+		f, err := os.OpenFile(filepath.Join(dir.Name(), name), os.O_WRONLY, 0) // NFS locks only what is open for writing.
+		if err != nil {
+			f, err = os.Open(filepath.Join(dir.Name(), name))
+		}
+		if err == nil && filelock.LockWithin(0, f) {
+			_ = whileLocked(f, os.Remove)
+		} else if err == nil {
+			f.Close()
+		}
+	}
+}
