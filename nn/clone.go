@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -56,7 +57,8 @@ func Clone[M any](model M, options ...Option) (M, error) {
 func Copy(dst, src any) error { return blend("Copy", dst, src, 1) }
 
 // Blend moves each parameter of dst the given fraction of the way to that of src, and copies the
-// buffers. It is the soft update of a target network.
+// buffers. It is the soft update of a target network. F16 and BF16 parameters of dst get an F32 master copy, so
+// that moves too small for their type add up.
 func Blend(dst, src any, fraction float64) error {
 	if !(fraction >= 0 && fraction <= 1) {
 		panic(mistake("Blend", fmt.Sprintf("the fraction %v is not in [0, 1]", fraction)))
@@ -85,7 +87,7 @@ func blend(op string, dst, src any, fraction float64) error {
 		return problems
 	}
 
-	var assignments []ops.Assignment
+	var moved, copied []ops.Assignment
 	done := map[*ops.Var]bool{}
 	for i, p := range targets {
 		to := p.variable()
@@ -95,10 +97,11 @@ func blend(op string, dst, src any, fraction float64) error {
 		done[to] = true
 		value := from[i].Tensor().To(to.Device())
 		if wide := to.DType().Compute(); fraction != 1 && !p.buffer && wide.IsFloat() {
-			old := to.Tensor().Cast(wide)
-			value = old.Add(value.Cast(wide).Sub(old).Mul(fraction))
+			old := master.Read(to)
+			moved = master.Write(moved, to, old.Add(value.Cast(wide).Sub(old).Mul(fraction)))
+		} else {
+			copied = append(copied, ops.Assignment{Var: to, Value: value.Cast(to.DType())})
 		}
-		assignments = append(assignments, ops.Assignment{Var: to, Value: value.Cast(to.DType())})
 	}
-	return assign(assignments)
+	return assign(append(moved, master.Replace(copied)...))
 }

@@ -3,10 +3,12 @@ package nn
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/weft-ml/weft/internal/terminal/plain"
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -30,7 +32,8 @@ func (e *StateError) Error() string {
 
 func (e *StateError) found() bool { return len(e.Missing)+len(e.Unexpected)+len(e.Mismatched) > 0 }
 
-// A LoadOption relaxes [LoadStateDict]. The two together are PyTorch's strict=False.
+// A LoadOption relaxes [LoadStateDict]. The two together are PyTorch's strict=False, except that it stays an
+// error if the names are so different that no weight would be loaded.
 type LoadOption func(*leniency)
 
 type leniency struct{ missing, unexpected bool }
@@ -45,17 +48,23 @@ func AllowUnexpected() LoadOption { return func(l *leniency) { l.unexpected = tr
 // any device, and floats of any type. A tied Var needs only one of its names, and if it has several,
 // they must agree. If the state does not fit, the error is a [*StateError], and nothing has changed.
 func LoadStateDict(x any, state State, options ...LoadOption) error {
-	slots, err := slotsOf("LoadStateDict", x)
-	if err != nil {
-		return err
-	}
-	chosen, problems, err := match(slots, state)
+	slots, err := slotsOf("LoadStateDict", x, state)
 	if err != nil {
 		return err
 	}
 	var allowed leniency
 	for _, set := range options {
 		set(&allowed)
+	}
+	if !allowed.missing {
+		state = withFallbacks(slots, state)
+	}
+	chosen, problems, err := match(slots, state)
+	if err != nil {
+		return err
+	}
+	if len(problems.Unexpected) > 0 && len(problems.Mismatched) == 0 && loadsNothing(slots, chosen) {
+		return fmt.Errorf("no name matches, so nothing would be loaded: %w", problems)
 	}
 	if allowed.missing {
 		problems.Missing = nil
@@ -73,6 +82,35 @@ func LoadStateDict(x any, state State, options ...LoadOption) error {
 		}
 	}
 	return l.commit()
+}
+
+// withFallbacks returns state with an entry for each slot that it need not have one for. A master copy of zeros
+// starts from its weights.
+func withFallbacks(slots []slot, state State) State {
+	given := map[any]bool{}
+	for _, s := range slots {
+		given[s.live] = given[s.live] || state[s.name] != nil
+	}
+	all := State{}
+	maps.Copy(all, state)
+	for _, s := range slots {
+		if v, ok := s.live.(*ops.Var); ok && master.IsName(s.name) {
+			s.fallback = ops.ZerosLike(v)
+		}
+		if s.fallback != nil && !given[s.live] {
+			all[s.name], given[s.live] = s.fallback, true
+		}
+	}
+	return all
+}
+
+// loadsNothing reports whether none of the slots was chosen, or none of the models' Vars if there are such.
+func loadsNothing(slots, chosen []slot) bool {
+	ofModel := func(s slot) bool {
+		_, isVar := s.live.(*ops.Var)
+		return isVar && !s.foreign
+	}
+	return len(slots) > 0 && len(chosen) == 0 || slices.ContainsFunc(slots, ofModel) && !slices.ContainsFunc(chosen, ofModel)
 }
 
 // match returns a slot for each thing that state has a fitting entry for, and what does not fit.
@@ -107,7 +145,7 @@ func match(slots []slot, state State) (chosen []slot, problems *StateError, err 
 			problems.Missing = append(problems.Missing, s.name)
 		}
 	}
-	problems.Unexpected = slices.DeleteFunc(state.Names(), func(name string) bool { return known[name] })
+	problems.Unexpected = slices.DeleteFunc(state.Names(), func(name string) bool { return known[name] || master.IsName(name) })
 	return chosen, problems, nil
 }
 
@@ -153,7 +191,7 @@ func (l *loader) stage(s slot, t *ops.Tensor) error {
 }
 
 func (l *loader) commit() error {
-	if err := assign(l.assignments); err != nil {
+	if err := assign(master.Replace(l.assignments)); err != nil {
 		return err
 	}
 	for _, set := range l.onHost {

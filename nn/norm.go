@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -194,13 +195,25 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	defer n.moving.Unlock()
 	// The count comes with the statistics, so that a pass which cannot move them is not counted.
 	passes := n.NumBatchesTracked.Tensor().Add(1)
-	passes = passes.After(n.track(n.RunningMean, mean), n.track(n.RunningVar, variance.Mul(count/(count-1))))
-	return scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()).After(n.NumBatchesTracked.Defer(passes))
+	f16 := x.DType() == ops.F16 || n.Mode.Precision == ops.F16
+	writes := append(n.track(n.RunningMean, mean, f16), n.track(n.RunningVar, variance.Mul(count/(count-1)), f16)...)
+	writes = append(writes, n.NumBatchesTracked.Defer(passes.After(writes...)))
+	return scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()).After(writes...)
 }
 
-func (n *BatchNorm) track(running *ops.Var, batch *ops.Tensor) *ops.Tensor {
-	old := running.Tensor().Cast(batch.DType())
-	return running.Defer(old.Add(batch.Reshape(-1).Sub(old).Mul(n.Momentum)).Cast(running.DType()))
+// track returns the deferred writes that move a running statistic toward the batch's. In F16 an overflow is no
+// fault of the run, and must not spoil the statistic even if the pass belongs to no step, which would undo it.
+func (n *BatchNorm) track(running *ops.Var, batch *ops.Tensor, f16 bool) []*ops.Tensor {
+	old := master.Read(running).Cast(batch.DType())
+	moved := old.Add(batch.Reshape(-1).Sub(old).Mul(n.Momentum))
+	if f16 {
+		moved = ops.Where(moved.IsFinite(), moved, old)
+	}
+	var writes []*ops.Tensor
+	for _, a := range master.Write(nil, running, moved) {
+		writes = append(writes, a.Var.Defer(a.Value))
+	}
+	return writes
 }
 
 // wide returns F16 and BF16 as F32, and any other type as it is.

@@ -11,13 +11,6 @@ type Layer interface {
 	Forward(x *ops.Tensor) *ops.Tensor
 }
 
-// A Func is a Layer without parameters. Layers that it captures cannot be found, so they are neither
-// trained nor saved: make a struct for those.
-type Func func(x *ops.Tensor) *ops.Tensor
-
-// Forward returns f(x).
-func (f Func) Forward(x *ops.Tensor) *ops.Tensor { return f(x) }
-
 // A Sequence is layers that are applied in turn, and named by their positions.
 type Sequence []Layer
 

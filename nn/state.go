@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -19,7 +20,8 @@ func (s State) Names() []string { return slices.Sorted(maps.Keys(s)) }
 type Stateful interface {
 	// LiveState returns where the state is, by name. Each value is a *ops.Var, an *ops.RNG, an
 	// *int or a *float64. If all are of the last two kinds, then to be saved by itself the Stateful
-	// needs a method Device() *ops.Device.
+	// needs a method Device() *ops.Device. One that has gained entries since state dicts of it were
+	// saved gives their values in a method DefaultState() State.
 	LiveState() (map[string]any, error)
 }
 
@@ -27,19 +29,22 @@ type Stateful interface {
 type slot struct {
 	name string
 	live any // as in LiveState, or a tensor
+
+	foreign  bool        // whether it is a Stateful's
+	fallback *ops.Tensor // for a state dict that lacks it, or nil
 }
 
 // looseTypes are those that are state where no struct holds them.
 var looseTypes = []reflect.Type{rngType, tensorType, reflect.TypeFor[*int](), reflect.TypeFor[*float64]()}
 
-// slotsOf lists the state of x.
-func slotsOf(op string, x any) (slots []slot, err error) {
+// slotsOf lists the state of x, to be saved or else to be loaded from the given state.
+func slotsOf(op string, x any, from State) (slots []slot, err error) {
 	taken := map[string]bool{}
 	add := func(name string, live any) {
 		if taken[name] {
 			panic(mistake(op, fmt.Sprintf("two things have the name %q", name)))
 		}
-		taken[name], slots = true, append(slots, slot{name, live})
+		taken[name], slots = true, append(slots, slot{name: name, live: live})
 	}
 	explore(op, x, func(p place) {
 		switch t := p.value.Type(); {
@@ -48,8 +53,14 @@ func slotsOf(op string, x any) (slots []slot, err error) {
 		case t.Implements(statefulType) && err == nil:
 			var live map[string]any
 			live, err = p.value.Interface().(Stateful).LiveState()
+			var defaults State
+			if d, ok := p.value.Interface().(interface{ DefaultState() State }); ok {
+				defaults = d.DefaultState()
+			}
 			for _, name := range slices.Sorted(maps.Keys(live)) {
 				add(joinNames(p.path, name), live[name])
+				last := &slots[len(slots)-1]
+				last.foreign, last.fallback = true, defaults[name]
 			}
 		case !p.loose: // A layer's generators and constants are no part of PyTorch's state dict.
 		case slices.Contains(looseTypes, t):
@@ -58,7 +69,29 @@ func slotsOf(op string, x any) (slots []slot, err error) {
 			err = mistake(op, fmt.Sprintf("%q is a %v, which has no state; a number is saved and loaded as an *int or a *float64", p.path, t))
 		}
 	})
-	return slots, err
+	return append(slots, masterSlots(slots, from)...), err
+}
+
+// masterSlots returns those of the master copies of the Vars in slots, where no Stateful has listed them. They are
+// saved with the state of a run, which has a Stateful, but not with a model alone, which PyTorch is to load.
+func masterSlots(slots []slot, from State) (masters []slot) {
+	listed, ofRun := map[any]bool{}, false
+	for _, s := range slots {
+		listed[s.live], ofRun = true, ofRun || s.foreign
+	}
+	for _, s := range slots {
+		v, ok := s.live.(*ops.Var)
+		if !ok || !master.Needs(v) {
+			continue
+		}
+		switch name, m := joinNames(s.name, master.Name), master.Find(v); {
+		case from[name] != nil:
+			masters = append(masters, slot{name: name, live: master.Of(v)})
+		case ofRun && m != nil && !listed[m]:
+			masters, listed[m] = append(masters, slot{name: name, live: m}), true
+		}
+	}
+	return masters
 }
 
 // describe returns the device, type and shape of the tensor that stands for s. The device is nil if
@@ -105,7 +138,7 @@ func (s slot) snapshot(dev *ops.Device) *ops.Tensor {
 //
 //	nn.StateDict(map[string]any{"model": model, "optimizer": opt, "rng": rng, "epoch": &epoch})
 func StateDict(x any) (State, error) {
-	slots, err := slotsOf("StateDict", x)
+	slots, err := slotsOf("StateDict", x, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -39,10 +39,10 @@ func (v *Var) changeBlock(op string, axis int, start Operand, block *Tensor, add
 	if add {
 		block = old.gather(op, axis, old.blockIndex(axis, from, block.shape[axis])).Add(block)
 	}
-	return v.Defer(call(op, func(in []*Tensor, attr []int) *Tensor {
+	return v.place(call(op, func(in []*Tensor, attr []int) *Tensor {
 		old, from, block, axis := in[0], in[1], in[2], attr[0]
 		return old.scatter(old.name, axis, old.blockIndex(axis, from, block.shape[axis]), block)
-	}, v.dtype, v.shape, []int{axis}, old, from, block))
+	}, v.dtype, v.shape, []int{axis}, old, from, block).as("Defer", roleWrite, nil))
 }
 
 // blockIndex returns the indices of length entries of an axis from start, laid along that axis.

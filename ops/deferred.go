@@ -9,9 +9,18 @@ import (
 // needs t anyway. It returns v's new value. The write happens exactly once: when that value is
 // evaluated, if only as a temporary or through [Tensor.After], and at the latest when v is next
 // read or written, or before an update or [Tensor.Free] would lose what t is computed from.
+//
+// A step that loss scaling skips undoes the writes that its loss depends on or comes After.
 func (v *Var) Defer(t *Tensor) *Tensor {
 	v.fits("Defer", t)
-	write := t.as("Defer", roleWrite, nil)
+	if v.dev.trails.undoable.Load() {
+		return v.place(v.undoableWrite(t))
+	}
+	return v.place(t.as("Defer", roleWrite, nil))
+}
+
+// place makes a new tensor of roleWrite v's deferred write.
+func (v *Var) place(write *Tensor) *Tensor {
 	write.version, write.tracked = &version{owner: v}, v.dtype.IsFloat()
 	for placed := false; !placed; {
 		v.flush()

@@ -21,6 +21,7 @@ type Device struct {
 	ballast  []byte
 	origins  origins
 	marks    marks
+	trails   trails
 	member   membership
 
 	clock                  atomic.Uint64 // numbers tensors in the order they are made

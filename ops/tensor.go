@@ -43,6 +43,7 @@ type Tensor struct {
 	version  *version    // what it reads, if it is the value of a Var
 	origin   *origin     // set if the device checks for NaN
 	detached *detachment // the latest Detach of it, while neither is evaluated
+	mark     *mark       // for an optimiser; see [trails]
 }
 
 // A role marks a tensor that computes nothing: it has the value of its first input, or of a Var,

@@ -28,6 +28,8 @@ type Var struct {
 	results     []*Tensor // of the last update that wrote this Var first; see [walk.publish]
 	epoch       uint64    // of the last walk that updated it; guarded by dev.graph
 
+	mastering
+
 	editing sync.Mutex // held from reading the Var to deferring a write of part of it; taken before all others
 
 	mu      sync.Mutex
@@ -138,6 +140,7 @@ func (v *Var) Err() error {
 
 // Free releases v's memory now, as [Tensor.Free] does for a tensor.
 func (v *Var) Free() {
+	v.dropMaster()
 	v.dev.running.Lock()
 	defer v.dev.running.Unlock()
 	v.dev.release(v.data)

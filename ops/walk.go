@@ -243,6 +243,9 @@ func (w *walk) leave(t *Tensor) {
 		w.nodes[t.id].timing |= doubtful
 	case roleWrite:
 		w.writes = append(w.writes, write{next: t.version, value: t.id, deferred: t})
+		if t.mark != nil && t.mark.old.value.Load() == nil {
+			w.offer(t.mark.old)
+		}
 		w.nodes[t.id].timing |= doubtful
 	case roleDetached:
 		if timing&outdated != 0 { // It may not be computable much longer, so keep it.

@@ -1,5 +1,5 @@
-// Package bridge hands Weft's other packages what package ops does not export: so that users have one
-// name for each thing, or because they have no use for it. It imports nothing. Package ops sets the
+// Package bridge hands Weft's packages what another does not export: so that users have one
+// name for each thing, or because they have no use for it. It imports nothing. The owner sets the
 // variables as it is initialised, and their users assert the types as they are.
 package bridge
 
@@ -14,3 +14,15 @@ var (
 	Join     any
 	NewRound any
 )
+
+// The methods of ops behind the functions of package trail with these names.
+var Now, MarkReads, MarkedReads, KeepOldValues, OldValues any
+
+// The parts of a Var behind package master.
+var Master, MasterLoaded any
+
+// Funcs is nn's list of a model's Funcs and Vars, for optim.
+var Funcs any
+
+// RateLater is an optimiser's rate without a wait for the device, for train.
+var RateLater any

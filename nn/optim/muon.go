@@ -35,15 +35,14 @@ func muon(u *update) {
 		adam(u)
 		return
 	}
-	momentum, shape := u.momentumAt(u.step.steps), u.g.Shape()
-	ahead := u.blend("nesterov", u.g, u.average("momentum_buffer", u.g, momentum), momentum)
+	ahead := blend(u.g, u.set("momentum_buffer", u.toward("momentum_buffer", u.g)), u.inertia())
 	matrix := ahead.Flatten(1, -1)
 	rows, columns := float64(matrix.Size(0)), float64(matrix.Size(1))
 	factor := math.Sqrt(max(1, rows/columns))
 	if u.matchAdamW {
 		factor = 0.2 * math.Sqrt(max(rows, columns))
 	}
-	u.delta = orthogonalize(matrix).Cast(u.dtype).Reshape(shape...).Mul(u.lr * factor)
+	u.descend(orthogonalize(matrix).Cast(u.dtype).Reshape(u.g.Shape()...).Mul(factor))
 }
 
 // orthogonalize brings the singular values of a matrix near 1, by five quintic Newton-Schulz
@@ -53,7 +52,8 @@ func orthogonalize(x *ops.Tensor) *ops.Tensor {
 	if x.Size(0) > x.Size(1) {
 		return orthogonalize(x.Transpose(0, 1)).Transpose(0, 1)
 	}
-	if x = x.Div(x.Mul(x).Sum().Sqrt().Maximum(1e-7)); x.DType() != ops.F64 {
+	n := normOf([]*ops.Tensor{x})
+	if x = x.Mul(n.scale).Div(n.scaled.Maximum(n.scale.Mul(1e-7))); x.DType() != ops.F64 {
 		x = x.Cast(ops.BF16)
 	}
 	for range 5 {

@@ -9,12 +9,14 @@
 package optim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
 )
@@ -24,16 +26,17 @@ import (
 //
 // Its methods may be called from any goroutine, but its state must not be saved or loaded during a step.
 type Optimizer struct {
-	mu     sync.Mutex
-	rule   rule
-	model  any
-	common *settings // for the optimiser as a whole
-	dev    *ops.Device
-	params []*parameter
-	wrt    []ops.Value // the Var of each of params
-	scaler *scaler     // nil unless the loss is scaled
-	rate   float64     // before schedules
-	norm   *ops.Tensor // of the last update's gradients, if they are clipped by it
+	mu       sync.Mutex
+	rule     rule
+	model    any
+	common   *settings // for the optimiser as a whole
+	dev      *ops.Device
+	params   []*parameter
+	wrt      []ops.Value // the Var of each of params
+	scaler   *scaler     // nil unless the loss is scaled
+	rate     float64     // before schedules
+	norm     *ops.Tensor // of the last update's gradients, if they are clipped by it
+	captures captures
 	progress
 
 	buckets [][]*parameter // nil unless it is distributed
@@ -96,7 +99,8 @@ func newOptimizer(r rule, model any, rate float64, defaults settings, options []
 	o.common.Require(len(o.params) > 0, "the model, a %T, has no parameters to train", model)
 	o.dev = o.params[0].Var.Device()
 	o.counts, o.waiting = make([]int, len(o.params)), make([]int, len(o.params))
-	o.scaler = newScaler(o.dev, model, o.common)
+	o.scaler = o.newScaler()
+	o.captures.funcs, o.captures.vars = funcsOf(model)
 	for _, p := range o.params {
 		o.common.Require(p.Var.Device() == o.dev, "%s is on %v, but %s on %v", p.Name, p.Var.Device(), o.params[0].Name, o.dev)
 		o.allocate(p)
@@ -115,6 +119,9 @@ func (o *Optimizer) allocate(p *parameter) {
 	}
 	for _, slot := range slots {
 		add(slot, ops.Zeros(o.dev, p.dtype, p.Var.Shape()...))
+	}
+	if master.Needs(p.Var) {
+		master.Of(p.Var)
 	}
 	if p.lookahead > 0 {
 		add(slowSlot, ops.Zeros(o.dev, p.dtype, p.Var.Shape()...))
@@ -138,24 +145,33 @@ func newState(name string, init *ops.Tensor) *ops.Var {
 // step has run, so bad data, such as a label out of range, may be reported by the next call, which
 // then makes no step either, or by [Optimizer.Err].
 func (o *Optimizer) Minimize(loss *ops.Tensor, alsoEvaluate ...*ops.Tensor) error {
-	return o.take(func(s *step) []*ops.Tensor { return s.gradients(loss) }, append(slices.Clip(alsoEvaluate), loss))
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.chooseScale(loss); err != nil {
+		return err
+	}
+	return o.take(func(s *step) []*ops.Tensor { return s.gradients(loss) }, append(slices.Clip(alsoEvaluate), loss), nil)
 }
 
 // Apply is Minimize for gradients of your own: one for each of [Optimizer.Parameters], or nil to leave
 // that one alone.
 func (o *Optimizer) Apply(gradients []*ops.Tensor, alsoEvaluate ...*ops.Tensor) error {
-	return o.take(func(s *step) []*ops.Tensor { return s.given(gradients) }, slices.Clip(alsoEvaluate))
-}
-
-func (o *Optimizer) take(gradients func(*step) []*ops.Tensor, results []*ops.Tensor) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	return o.take(func(s *step) []*ops.Tensor { return s.given(gradients) }, slices.Clip(alsoEvaluate), gradients)
+}
+
+// take makes a step. Its forward pass is what lies behind the results and the given gradients.
+func (o *Optimizer) take(gradients func(*step) []*ops.Tensor, results, given []*ops.Tensor) error {
 	if o.dev.Ranks() > 1 && o.buckets == nil && !o.common.local {
 		return errNotDistributed
 	}
 	s := step{Optimizer: o}
 	s.next.set(&o.progress)
-	mistake := ops.Try(func() { s.build(gradients(&s)) })
+	mistake := o.catchUp()
+	if mistake == nil {
+		mistake = ops.Try(func() { s.build(gradients(&s)) })
+	}
 	if mistake != nil && o.buckets == nil {
 		return mistake
 	}
@@ -166,7 +182,7 @@ func (o *Optimizer) take(gradients func(*step) []*ops.Tensor, results []*ops.Ten
 	if mistake != nil {
 		o.abstain()
 	} else {
-		err = s.run(results)
+		err = s.run(results, given)
 	}
 	if o.buckets != nil && !o.dev.Info().Synchronous {
 		o.echo = err
@@ -175,7 +191,7 @@ func (o *Optimizer) take(gradients func(*step) []*ops.Tensor, results []*ops.Ten
 }
 
 // run evaluates the step, and advances the optimiser unless that fails.
-func (s *step) run(results []*ops.Tensor) error {
+func (s *step) run(results, given []*ops.Tensor) error {
 	o, update := s.Optimizer, ops.Update
 	if s.round != nil {
 		update = s.round.Update
@@ -184,17 +200,27 @@ func (s *step) run(results []*ops.Tensor) error {
 	if s.newNorm != nil {
 		results = append(results, s.newNorm)
 	}
-	var err error
-	if mistake := ops.Try(func() { err = update(s.assignments, results...) }); mistake != nil {
-		return mistake
-	}
-	if err == nil {
-		o.witness, o.before, o.progress = witness, o.progress, s.next
-		if s.newNorm != nil {
-			o.norm = s.newNorm.Detach()
+	var written journal
+	if o.scaler != nil {
+		if written = o.scaler.journal.with(o.dev, slices.Concat(results, given)); s.finite != nil && len(written.old) > 0 {
+			results = append(results, s.finite)
 		}
 	}
-	return err
+	var err error
+	if mistake := ops.Try(func() { err = update(s.assignments, results...) }); mistake != nil || err != nil {
+		return cmp.Or(mistake, err)
+	}
+	o.witness, o.before, o.progress = witness, o.progress, s.next
+	if s.newNorm != nil {
+		o.norm = s.newNorm.Detach()
+	}
+	if o.scaler == nil {
+		return nil
+	}
+	if o.scaler.journal = written; s.finite == nil {
+		return nil
+	}
+	return s.undo()
 }
 
 // Err waits, if it must, for the last step, and returns its error unless that has been reported.
@@ -210,6 +236,7 @@ func (o *Optimizer) settle() error {
 	if o.witness != nil {
 		if err = o.witness.Err(); err != nil {
 			o.progress = o.before
+			o.doubt()
 		}
 	}
 	if o.witness, o.echo = nil, nil; err != nil {
@@ -238,18 +265,11 @@ func (o *Optimizer) GradientNorm() *ops.Tensor {
 // Device returns the device of the parameters.
 func (o *Optimizer) Device() *ops.Device { return o.dev }
 
-// Steps returns how many updates have been made, with those that loss scaling skipped.
+// Steps returns how many updates have been made, with those that loss scaling skipped, which schedules do not count.
 func (o *Optimizer) Steps() int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.steps
-}
-
-// Rate returns the learning rate of the next update, with its schedule applied.
-func (o *Optimizer) Rate() float64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.common.rateAt(o.rate, o.steps)
 }
 
 // SetRate replaces the rate that the optimiser was made with. Schedules still multiply it.
@@ -258,32 +278,4 @@ func (o *Optimizer) SetRate(rate float64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.rate = rate
-}
-
-// LiveState implements [nn.Stateful], so [nn.StateDict] saves all that decides the optimiser's next
-// steps, other than its options.
-func (o *Optimizer) LiveState() (map[string]any, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if err := o.settle(); err != nil {
-		return nil, err
-	}
-	live := map[string]any{"step": &o.steps, "lr": &o.rate}
-	if o.scaler != nil {
-		live["loss_scale"], live["growth_tracker"] = o.scaler.scale, o.scaler.streak
-	}
-	for i, p := range o.params {
-		key := func(slot string) string { return "state." + p.nameOf(slot) }
-		if live[key(stepSlot)] != nil {
-			return nil, fmt.Errorf("two of the optimiser's parameters have the name %q", p.Name)
-		}
-		live[key(stepSlot)] = &o.counts[i]
-		if o.common.accumulate > 1 {
-			live["accumulated"], live[key("has_grad")] = &o.pending, &o.waiting[i]
-		}
-		for slot, v := range p.state {
-			live[key(slot)] = v
-		}
-	}
-	return live, nil
 }

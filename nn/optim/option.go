@@ -60,6 +60,15 @@ func (s *settings) rateAt(base float64, step int) float64 {
 	return rate
 }
 
+// A moment is what schedules decide about a step.
+type moment struct{ rate, momentum float64 }
+
+func (s *settings) momentAt(base float64, step int) moment {
+	return moment{s.rateAt(base, step), s.momentumAt(step)}
+}
+
+func (s *settings) hasSchedule() bool { return s.schedule != nil || s.momentumSchedule != nil }
+
 func (s *settings) hasMomentum() bool { return s.momentum != 0 || s.momentumSchedule != nil }
 
 func (s *settings) momentumAt(step int) float64 {
@@ -230,7 +239,10 @@ func Accumulate(n int) Option {
 
 // ScaleLoss multiplies the loss by a scale, and divides that out of the gradients. A step whose
 // gradients are not finite is skipped and halves the scale; interval good steps in a row double it.
-// An optimiser of a model that computes in F16 does this unasked, from 65536 with an interval of 2000.
+// A skipped step leaves the model, with BatchNorm's statistics, and the schedules as they were.
+//
+// An optimiser of a model that computes in F16 does this unasked, with an interval of 2000: from 65536 for an
+// F16 view, and for F16 weights from a scale that suits the first step's gradients.
 func ScaleLoss(initial float64, interval int) Option {
 	return func(s *settings) {
 		s.Admit("ScaleLoss")

@@ -25,7 +25,7 @@ func (u *update) coast(x *ops.Tensor) *ops.Tensor {
 	if !u.hasMomentum() {
 		return x
 	}
-	momentum := u.number("momentum", u.momentumAt(u.step.steps))
+	momentum := u.inertia()
 	buffer := u.set("momentum_buffer", u.get("momentum_buffer").Mul(momentum).Add(x))
 	if u.nesterov {
 		return x.Add(buffer.Mul(momentum))
@@ -33,7 +33,7 @@ func (u *update) coast(x *ops.Tensor) *ops.Tensor {
 	return buffer
 }
 
-func (u *update) descend(direction *ops.Tensor) { u.delta = direction.Mul(u.number("rate", u.lr)) }
+func (u *update) descend(direction *ops.Tensor) { u.delta = direction.Mul(u.learningRate()) }
 
 // root returns √x + ε.
 func (u *update) root(x *ops.Tensor) *ops.Tensor { return x.Sqrt().Add(u.number("epsilon", u.epsilon)) }
@@ -68,8 +68,7 @@ func adamSlots(s *settings) []string {
 
 // moments returns the averaged gradient times the rate, with its bias corrected, and the averaged square.
 func (u *update) moments() (scaled, square *ops.Tensor) {
-	beta1 := u.momentumAt(u.step.steps)
-	scaled = u.average("exp_avg", u.g, beta1).Mul(u.unbiased("first moment", u.lr, beta1))
+	scaled = u.set("exp_avg", u.toward("exp_avg", u.g)).Mul(u.unbiasedRate())
 	return scaled, u.average("exp_avg_sq", u.g.Mul(u.g), u.beta2)
 }
 
@@ -117,7 +116,7 @@ func NewRMSprop(model any, rate float64, options ...Option) *Optimizer {
 		v := u.average("square_avg", u.g.Mul(u.g), u.beta2)
 		if u.centered {
 			mean := u.average("grad_avg", u.g, u.beta2)
-			v = v.Sub(mean.Mul(mean))
+			v = v.Sub(mean.Mul(mean)).Maximum(u.number("zero", 0)) // Rounding can take it below.
 		}
 		u.descend(u.coast(u.g.Div(u.root(v))))
 	}}
@@ -149,7 +148,7 @@ func NewAdadelta(model any, rate float64, options ...Option) *Optimizer {
 // It also takes [Betas] (0.9 and 0.99). Its [WeightDecay] is decoupled.
 func NewLion(model any, rate float64, options ...Option) *Optimizer {
 	r := rule{"NewLion", "Betas MomentumSchedule", slots("exp_avg"), func(u *update) {
-		u.descend(u.blend("momentum", u.get("exp_avg"), u.g, 1-u.momentumAt(u.step.steps)).Sign())
+		u.descend(u.toward("exp_avg", u.g).Sign())
 		u.average("exp_avg", u.g, u.beta2)
 	}}
 	return newOptimizer(r, model, rate, settings{momentum: 0.9, beta2: 0.99, decoupled: true}, options)

@@ -25,6 +25,7 @@ type step struct {
 	finite      *ops.Tensor // whether to go ahead; nil unless the loss is scaled
 	newNorm     *ops.Tensor // of the gradients; nil unless they are clipped by it
 	scalars     map[scalarKey]*ops.Tensor
+	moments     map[*settings][]moment // nil unless the loss is scaled
 }
 
 // A scalarKey names a number by its purpose, and never by its value: two numbers that happen to be
@@ -47,6 +48,7 @@ func (s *step) build(grads []*ops.Tensor) {
 		return
 	}
 	if s.scaler != nil {
+		s.moments = map[*settings][]moment{}
 		s.unscale(grads)
 	}
 	s.clip(grads)
@@ -73,12 +75,14 @@ func (s *step) gradients(loss *ops.Tensor) []*ops.Tensor {
 			Reason: "the loss must be one number on " + s.dev.String(),
 		})
 	}
-	seed := ops.Ones(s.dev, loss.DType(), loss.Shape()...)
+	var grads []*ops.Tensor
 	if s.scaler != nil {
-		loss = loss.Cast(loss.DType().Compute())
-		seed = s.scaler.scale.Tensor().Cast(loss.DType()).Expand(loss.Shape()...)
+		grads = s.scaledGradients(loss, s.scaler.scale.Tensor())
+	} else {
+		grads = ops.Pullback(loss, ops.OnesLike(loss), s.wrt...)
 	}
-	grads, reached := ops.Pullback(loss, seed, s.wrt...), false
+	s.captures.refuse(loss)
+	reached := false
 	for i, g := range grads {
 		if g != nil {
 			grads[i], reached = g.Cast(s.params[i].dtype), true
@@ -137,56 +141,9 @@ func (s *step) accumulate(grads []*ops.Tensor) (due bool) {
 	return due
 }
 
-// clip limits the gradients, first by value and then by their joint norm.
-func (s *step) clip(grads []*ops.Tensor) {
-	var squares *ops.Tensor
-	for i, g := range grads {
-		if g == nil {
-			continue
-		}
-		if limit := s.params[i].clipValue; limit > 0 {
-			g = g.Clamp(-limit, limit)
-		}
-		if grads[i] = g; s.common.clipNorm == 0 {
-			continue
-		}
-		if sum := g.Mul(g).Sum(); squares == nil {
-			squares = sum
-		} else {
-			squares = squares.Add(sum.Cast(squares.DType()))
-		}
-	}
-	if s.common.clipNorm == 0 {
-		return
-	}
-	if squares == nil {
-		s.agreed(ops.Zeros(s.dev, ops.F64))
-		return
-	}
-	norm := squares.Sqrt()
-	if s.round != nil {
-		norm = s.agreed(norm.Cast(ops.F64)).Cast(norm.DType())
-	}
-	s.newNorm = norm
-	factor := ops.Full(s.dev, squares.DType(), s.common.clipNorm).Div(norm.Add(1e-6)).Minimum(1)
-	for i, g := range grads {
-		if g != nil {
-			grads[i] = g.Mul(factor.Cast(g.DType()))
-		}
-	}
-}
-
 // store assigns one of the optimiser's own Vars.
 func (s *step) store(v *ops.Var, value *ops.Tensor) {
 	s.own, s.assignments = v, append(s.assignments, ops.Assignment{Var: v, Value: value})
-}
-
-// unlessSkipped returns value, or if the gradients have overflowed, what v holds.
-func (s *step) unlessSkipped(v *ops.Var, value *ops.Tensor) *ops.Tensor {
-	if s.finite == nil {
-		return value
-	}
-	return ops.Where(s.finite, value, v)
 }
 
 // witnessed returns a Var that the step assigns and nobody else does.

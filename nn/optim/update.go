@@ -3,6 +3,7 @@ package optim
 import (
 	"math"
 
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -10,8 +11,9 @@ import (
 type update struct {
 	step *step
 	*parameter
-	count int     // of this update among the parameter's, from 1; unknown if the loss is scaled
-	lr    float64 // with its schedule applied
+	count    int      // of this update among the parameter's, from 1; unknown if the loss is scaled
+	now      moment   // unknown unless possible is nil
+	possible []moment // see [window]
 
 	counted  *ops.Tensor // count as an I64, if the loss is scaled
 	g, delta *ops.Tensor // the gradient, and what is subtracted from the weight
@@ -19,14 +21,17 @@ type update struct {
 
 func (u *update) run(p *parameter, g *ops.Tensor) {
 	s := u.step
-	if u.parameter == nil || u.settings != p.settings {
-		u.lr = p.rateAt(s.rate, s.steps)
+	switch {
+	case s.uncertain(p.settings):
+		u.possible = s.possibleMoments(p.settings)
+	case u.parameter == nil || u.settings != p.settings:
+		u.now, u.possible = p.momentAt(s.rate, s.steps), nil
 	}
 	u.parameter, u.count, u.g = p, s.next.counts[p.index], g
 	if s.scaler != nil {
 		u.counted = u.set(stepSlot, u.get(stepSlot).Add(1))
 	}
-	old := p.Var.Tensor().Cast(p.dtype)
+	old := master.Read(p.Var)
 	if p.l1 != 0 {
 		u.g = u.g.Add(old.Sign().Mul(u.number("l1", p.l1)))
 	}
@@ -41,7 +46,7 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 	}
 	w := old
 	if p.decay != 0 {
-		w = w.Mul(u.number("decay", 1-u.lr*p.decay))
+		w = w.Mul(u.scheduled("decay", func(m moment) float64 { return 1 - m.rate*p.decay }))
 	}
 	if w = w.Sub(u.delta); p.lookahead > 0 {
 		w = u.lookAhead(old, w)
@@ -49,7 +54,10 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 	if p.clamp != nil {
 		w = w.Clamp(u.number("least weight", p.clamp[0]), u.number("greatest weight", p.clamp[1]))
 	}
-	s.assignments = append(s.assignments, ops.Assignment{Var: p.Var, Value: s.unlessSkipped(p.Var, w.Cast(p.Var.DType()))})
+	if s.finite != nil {
+		w = ops.Where(s.finite, w, old)
+	}
+	s.assignments = master.Write(s.assignments, p.Var, w)
 }
 
 // lookAhead moves the slow weights toward the fast ones every so many steps, and restarts the fast
@@ -57,7 +65,7 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 func (u *update) lookAhead(old, fast *ops.Tensor) *ops.Tensor {
 	slow := ops.Where(u.first(), old, u.get(slowSlot))
 	due := u.shared("due", func() *ops.Tensor { return u.t().Remainder(u.lookahead).Eq(0) })
-	moved := u.blend("lookahead", slow, fast, u.lookaheadPull)
+	moved := blend(slow, fast, u.number("lookahead", u.lookaheadPull))
 	u.set(slowSlot, ops.Where(due, moved, slow))
 	return ops.Where(due, moved, fast)
 }
@@ -72,12 +80,30 @@ func (u *update) set(slot string, value *ops.Tensor) *ops.Tensor {
 
 // average moves a running average toward x, keeping the fraction beta, and returns its new value.
 func (u *update) average(slot string, x *ops.Tensor, beta float64) *ops.Tensor {
-	return u.set(slot, u.blend(slot, u.get(slot), x, 1-beta))
+	return u.set(slot, blend(u.get(slot), x, u.number(slot, 1-beta)))
 }
 
-// blend returns from + (to - from)·pull.
-func (u *update) blend(purpose string, from, to *ops.Tensor, pull float64) *ops.Tensor {
-	return from.Add(to.Sub(from).Mul(u.number(purpose, pull)))
+// toward returns a slot's average moved toward x, keeping the fraction of it that is the momentum.
+func (u *update) toward(slot string, x *ops.Tensor) *ops.Tensor {
+	return blend(u.get(slot), x, u.scheduled("1 - momentum", func(m moment) float64 { return 1 - m.momentum }))
+}
+
+func blend(from, to, pull *ops.Tensor) *ops.Tensor { return from.Add(to.Sub(from).Mul(pull)) }
+
+func (u *update) learningRate() *ops.Tensor {
+	return u.scheduled("rate", func(m moment) float64 { return m.rate })
+}
+
+func (u *update) inertia() *ops.Tensor {
+	return u.scheduled("momentum", func(m moment) float64 { return m.momentum })
+}
+
+// scheduled is number for a function of the rate and the momentum.
+func (u *update) scheduled(purpose string, f func(moment) float64) *ops.Tensor {
+	if u.possible == nil {
+		return u.number(purpose, f(u.now))
+	}
+	return u.cached(scalarKey{purpose, u.settings, 0, u.dtype}, func() *ops.Tensor { return u.step.actual(u.possible, u.dtype, f) })
 }
 
 // number returns x, which depends on nothing but the parameter's settings and the step, as a scalar
@@ -127,4 +153,16 @@ func (u *update) unbiased(purpose string, x, beta float64) *ops.Tensor {
 		}
 		return u.number(purpose, -x).Div(u.counted.Cast(u.dtype).Mul(math.Log(beta)).Expm1())
 	})
+}
+
+// unbiasedRate is unbiased for the rate and the momentum.
+func (u *update) unbiasedRate() *ops.Tensor {
+	switch {
+	case u.possible == nil:
+		return u.unbiased("first moment", u.now.rate, u.now.momentum)
+	case u.biased:
+		return u.learningRate()
+	}
+	logBeta := u.scheduled("log momentum", func(m moment) float64 { return math.Log(m.momentum) })
+	return u.learningRate().Div(u.counted.Cast(u.dtype).Mul(logBeta).Expm1().Neg())
 }

@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 
+	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/internal/terminal/interrupt"
 	"github.com/weft-ml/weft/internal/terminal/progress"
 	"github.com/weft-ml/weft/internal/training/ranks"
@@ -18,6 +19,8 @@ import (
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/ops"
 )
+
+var rateLater = bridge.RateLater.(func(*optim.Optimizer) func() (float64, error))
 
 // An Epoch is the outcome of one pass over the training data.
 type Epoch struct {
@@ -204,7 +207,9 @@ func (r *run) step(batch data.Batch) (_ reading, err error) {
 		panic(&ops.Error{Op: "Fit", Reason: fmt.Sprintf("the objective has no metric named %q", Loss)})
 	}
 	reading := newReading(metrics, float64(batch.Total))
-	reading.step, reading.rate = r.Steps+1, r.opt.Rate()
+	if reading.step = r.Steps + 1; r.events != nil {
+		reading.rate = rateLater(r.opt)
+	}
 	if batch.Weight != 1 {
 		loss = loss.Mul(batch.Weight)
 	}
@@ -221,7 +226,14 @@ func (r *run) log(step reading, values Scores) error {
 	if loss := values[Loss]; math.IsNaN(loss) || math.IsInf(loss, 0) {
 		return fmt.Errorf("step %d: the loss is %v; %s", step.step, loss, ruinAdvice)
 	}
-	return errors.Join(r.publish("train/", step.step, values), r.publish("", step.step, Scores{"learning_rate": step.rate}))
+	if r.events == nil {
+		return nil
+	}
+	rate, err := step.rate()
+	if err != nil {
+		return err
+	}
+	return errors.Join(r.publish("train/", step.step, values), r.publish("", step.step, Scores{"learning_rate": rate}))
 }
 
 func (r *run) publish(prefix string, step int, values Scores) error {

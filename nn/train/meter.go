@@ -15,8 +15,8 @@ type reading struct {
 	tensors  []*ops.Tensor
 	examples float64 // or what is in proportion to them
 
-	step int     // while training
-	rate float64 // likewise
+	step int                     // while training
+	rate func() (float64, error) // likewise, if it is logged
 }
 
 func newReading(metrics Metrics, examples float64) reading {

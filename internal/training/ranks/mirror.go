@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
 )
@@ -36,6 +37,9 @@ func Mirror(dev *ops.Device, x any, chosen func(name string) bool) error {
 	}
 	state, err := nn.StateDict(x)
 	if err := Agree(dev, err); err != nil {
+		return err
+	}
+	if err := sameMasters(dev, state); err != nil {
 		return err
 	}
 	copies := map[*ops.Tensor]*ops.Tensor{} // Tied entries share a tensor.
@@ -88,6 +92,28 @@ func Mirror(dev *ops.Device, x any, chosen func(name string) bool) error {
 		err = nn.LoadStateDict(x, received, nn.AllowMissing())
 	}
 	return Agree(dev, err)
+}
+
+// sameMasters gives state entries for the master copies that rank 0 has, and no others. One is made when it is first
+// written or loaded, so ranks that are otherwise alike may differ in which they have.
+func sameMasters(dev *ops.Device, state nn.State) error {
+	own := map[string][]int{}
+	for name, t := range state {
+		if master.IsName(name) {
+			own[name] = t.Shape()
+		}
+	}
+	shapes, err := From(dev, 0, own)
+	maps.DeleteFunc(state, func(name string, _ *ops.Tensor) bool {
+		_, wanted := shapes[name]
+		return master.IsName(name) && !wanted
+	})
+	for name, shape := range shapes {
+		if state[name] == nil {
+			state[name] = ops.Zeros(dev, ops.F32, shape...)
+		}
+	}
+	return err
 }
 
 // Smaller tensors than this travel together, by way of the host.
