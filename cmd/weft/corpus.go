@@ -13,10 +13,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/weft-ml/weft/internal/files/input"
-	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -33,7 +33,7 @@ type corpus struct {
 	train, heldOut tokens // the first nine tenths, and the rest
 }
 
-// tokens are little-endian ids of one byte or four.
+// tokens are little-endian ids of one, two or four bytes.
 type tokens struct {
 	data []byte
 	size int
@@ -42,8 +42,11 @@ type tokens struct {
 func (t tokens) len() int { return len(t.data) / t.size }
 
 func (t tokens) at(i int) int {
-	if t.size == 1 {
+	switch t.size {
+	case 1:
 		return int(t.data[i])
+	case 2:
+		return int(binary.LittleEndian.Uint16(t.data[2*i:]))
 	}
 	return int(binary.LittleEndian.Uint32(t.data[4*i:]))
 }
@@ -57,22 +60,6 @@ func (c *corpus) split(all tokens, context int, unit string) error {
 	at := (n - n/10) * all.size
 	c.train, c.heldOut = tokens{all.data[:at], all.size}, tokens{all.data[at:], all.size}
 	return nil
-}
-
-// tokenise makes a corpus with a model's own tokenizer, which may have more tokens than the model's vocab.
-func tokenise(name string, text []byte, with *tokenizer.Tokenizer, vocab, context int) (*corpus, error) {
-	ids, err := with.Encode(string(text))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	c, data := &corpus{name: name}, make([]byte, 0, 4*len(ids))
-	for _, id := range ids {
-		if id >= vocab {
-			return nil, fmt.Errorf("%s: the tokenizer does not fit the model: it gives the token %d, and the vocab_size of config.json is %d", name, id, vocab)
-		}
-		data = binary.LittleEndian.AppendUint32(data, uint32(id))
-	}
-	return c, c.split(tokens{data, 4}, context, "tokens")
 }
 
 // readCorpus joins the given files, or reads Go's source if there are none, with a token for each byte.
@@ -106,8 +93,20 @@ func readCorpus(files []string, encoding string, context int) (*corpus, error) {
 // checksum identifies the text, wherever it was read from.
 func (c *corpus) checksum() string {
 	hash := sha256.New()
-	for _, part := range [][]byte{c.vocabulary, c.train.data, c.heldOut.data} {
-		hash.Write(part)
+	hash.Write(c.vocabulary)
+	for _, part := range []tokens{c.train, c.heldOut} {
+		if part.size != 2 {
+			hash.Write(part.data)
+			continue
+		}
+		var wide []byte // The checksum is of ids of four bytes.
+		for block := range slices.Chunk(part.data, 1<<16) {
+			wide = wide[:0]
+			for id := range slices.Chunk(block, 2) {
+				wide = append(wide, id[0], id[1], 0, 0)
+			}
+			hash.Write(wide)
+		}
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }

@@ -57,6 +57,26 @@ func TestFormat1Resumes(t *testing.T) {
 	}
 }
 
+// A run that was killed may have left a checkpoint with no model, or with an older one.
+func TestGenerateFromAFormat1Checkpoint(t *testing.T) {
+	packed, err := os.ReadFile(format1 + "full.safetensors.gz")
+	testenv.Must(t, err)
+	unpacking, err := gzip.NewReader(bytes.NewReader(packed))
+	testenv.Must(t, err)
+	file, err := io.ReadAll(unpacking)
+	testenv.Must(t, err)
+	dir := filepath.Dir(testenv.File(t, checkpointName, file))
+	const generate = "generate -device cpu -n 7 -temperature 1 -seed 1 -model"
+	wantWeft(t, 1, "again with -steps 0", generate, dir, "t")
+
+	testenv.Must(t, os.CopyFS(dir, os.DirFS(format1+"base")))
+	got, stale := wantWeft(t, 0, "", generate, dir, "t"), wantWeft(t, 0, "", generate, format1+"base", "t")
+	wantWeft(t, 0, "resuming from step 2", "train -steps 0", storedRun(t, storedRuns[1].flags, dir)...)
+	if want := wantWeft(t, 0, "", generate, dir, "t"); got != want || got == stale {
+		t.Errorf("got %q; the checkpoint gives %q and the older model %q", got, want, stale)
+	}
+}
+
 func TestOtherFormatsAreRefused(t *testing.T) {
 	dev := ops.NewDevice(cpu.Reference())
 	defer dev.Close()

@@ -44,7 +44,7 @@ func generate(flags *flag.FlagSet) func(*invocation) error {
 		if err != nil {
 			return err
 		}
-		m, err := lm.Load(dev, dir, lm.WithDType(model.dtype))
+		m, err := loadModel(dev, dir, lm.WithDType(model.dtype))
 		if err != nil {
 			return err
 		}

@@ -7,10 +7,14 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 
+	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/lm/hub"
+	"github.com/weft-ml/weft/nn/train"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -44,6 +48,27 @@ func (m *modelFlags) folder(in *invocation) (string, error) {
 		return dir, nil
 	}
 	return m.name, nil
+}
+
+// loadModel is [lm.Load], except for a folder of weft train whose model was not saved with each checkpoint. If
+// that run was killed, its model is older than the checkpoint, or missing.
+func loadModel(dev *ops.Device, dir string, options ...lm.Option) (*lm.Model, error) {
+	m, err := lm.Load(dev, dir, options...)
+	checkpoint := filepath.Join(dir, checkpointName)
+	f, openErr := safetensors.Open(checkpoint)
+	if openErr != nil {
+		return m, err
+	}
+	defer f.Close()
+	switch notes := f.Metadata(); {
+	case notes["run_format"] != runFormat || notes["with_model"] != "":
+		return m, err
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%s has a checkpoint and no model yet; run its weft train command again with -steps 0", dir)
+	case err == nil && notes["-lora"] == "0":
+		return m, train.LoadWeights(checkpoint, m)
+	}
+	return m, err
 }
 
 // weightsChecksum identifies the parameters of a model, wherever they were read from.

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/internal/training/ranks"
@@ -21,7 +22,9 @@ import (
 
 const (
 	checkpointName = "checkpoint.safetensors"
-	saveInterval   = 20 * time.Second       // without -save-every
+	configName     = "config.json"
+	weightsName    = "model.safetensors"
+	saveInterval   = 20 * time.Second       // without -save-every, or more if saving would take over a tenth of the time
 	lockPatience   = 500 * time.Millisecond // with a run that is dying
 )
 
@@ -34,8 +37,8 @@ type checkpoints struct {
 	dir   string // empty if it does not
 	every int
 	notes map[string]string
-	saved time.Time
-	held  *os.File // dir, while it is locked
+	next  time.Time // of a save, without every
+	held  *os.File  // dir, while it is locked
 }
 
 func (c *checkpoints) path() string { return filepath.Join(c.dir, checkpointName) }
@@ -48,7 +51,10 @@ func (c *checkpoints) claim() (err error) {
 	if c.held, err = os.Open(c.dir); err == nil && !filelock.LockWithin(lockPatience, c.held) {
 		return fmt.Errorf("another run is using %s; wait for it, or choose another -out", c.dir)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return atomicfile.Settle(c.dir, configName)
 }
 
 func (c *checkpoints) release() {
@@ -61,7 +67,7 @@ func (c *checkpoints) due(step int) bool {
 	if c.every > 0 {
 		return step%c.every == 0
 	}
-	return time.Since(c.saved) >= saveInterval
+	return !time.Now().Before(c.next)
 }
 
 // state needs no place in the text, since a batch follows from the seed and the optimiser's step.
@@ -69,7 +75,8 @@ func (t *trainer) state() map[string]any {
 	return map[string]any{"model": t.trained, "optimizer": t.opt, "rng": t.rng}
 }
 
-// save writes a checkpoint, if there is -out and this is rank 0.
+// save writes a checkpoint, and with it the model for weft generate and transformers, if there is -out and
+// this is rank 0. They are replaced together, so the model always has the checkpoint's weights.
 func (t *trainer) save() error {
 	if t.out.dir == "" || t.dev.Rank() != 0 {
 		return nil
@@ -80,18 +87,40 @@ func (t *trainer) save() error {
 	if err := ruin.Check(t.opt.Parameters()); err != nil {
 		return fmt.Errorf("%w at step %d; try a lower -rate", err, t.opt.Steps())
 	}
-	t.out.notes["steps"] = strconv.Itoa(t.steps)
-	err := train.Save(t.out.path(), t.state(), train.WithNotes(t.out.notes))
-	t.out.saved = time.Now()
+	if t.steps != 0 || t.out.notes["steps"] == "" { // -steps 0 leaves a run its aim.
+		t.out.notes["steps"] = strconv.Itoa(t.steps)
+	}
+	start := time.Now()
+	err := atomicfile.Replace(t.out.dir, configName, func(stage string) ([]string, error) {
+		if err := train.Save(filepath.Join(stage, checkpointName), t.state(), train.WithNotes(t.out.notes)); err != nil {
+			return nil, err
+		}
+		if err := t.model.Save(stage); err != nil {
+			return nil, err
+		}
+		return nil, t.out.checkRoom(stage)
+	})
+	t.out.next = time.Now().Add(max(saveInterval, 9*time.Since(start)))
 	return err
 }
 
-// export writes the model beside the checkpoint, for weft generate and transformers.
-func (t *trainer) export() error {
-	if t.dev.Rank() != 0 {
+// checkRoom fails if a file in stage would overwrite one that the run did not write.
+func (c *checkpoints) checkRoom(stage string) error {
+	if exists(c.path()) && exists(filepath.Join(c.dir, weightsName)) {
 		return nil
 	}
-	return t.model.Save(t.out.dir)
+	entries, err := os.ReadDir(stage)
+	for _, e := range entries {
+		if e.Name() != checkpointName && exists(filepath.Join(c.dir, e.Name())) {
+			return fmt.Errorf("%s has a %s that would be overwritten; choose another -out", c.dir, e.Name())
+		}
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 // settings returns the flags that a run must keep when it resumes.
@@ -125,28 +154,18 @@ func (t *trainer) restore(found map[string]string) error {
 	return err
 }
 
-// saveFirst writes a checkpoint to a folder that has none.
-func (t *trainer) saveFirst() error {
-	for _, name := range []string{"config.json", "model.safetensors", "tokenizer.json"} {
-		if _, err := os.Lstat(filepath.Join(t.out.dir, name)); err == nil {
-			return fmt.Errorf("%s has a %s that would be overwritten; choose another -out", t.out.dir, name)
-		}
-	}
-	return t.save()
-}
-
 // resume restores the run from its checkpoint. If there is none it writes the first, so that a
 // folder that cannot be written is found before any work is done.
 func (t *trainer) resume(log io.Writer) error {
 	if _, err := ranks.Lead(t.dev, func() (any, error) { return nil, t.out.claim() }); err != nil {
 		return err
 	}
-	t.out.notes, t.out.saved = t.settings(), time.Now()
-	maps.Copy(t.out.notes, map[string]string{"run_format": runFormat, "text": t.text.checksum(), "model": t.baseChecksum})
+	t.out.notes, t.out.next = t.settings(), time.Now().Add(saveInterval)
+	maps.Copy(t.out.notes, map[string]string{"run_format": runFormat, "text": t.text.checksum(), "model": t.baseChecksum, "with_model": "true"})
 
 	found, err := ranks.Lead(t.dev, func() (map[string]string, error) { return train.Notes(t.out.path()) })
 	if errors.Is(err, fs.ErrNotExist) {
-		return ranks.Agree(t.dev, t.saveFirst())
+		return ranks.Agree(t.dev, t.save())
 	}
 	if err == nil {
 		err = t.restore(found)
@@ -156,11 +175,11 @@ func (t *trainer) resume(log io.Writer) error {
 	}
 
 	done := t.opt.Steps()
-	if t.steps == undecided {
+	if t.out.notes["steps"] = found["steps"]; t.steps == undecided {
 		if t.steps, err = strconv.Atoi(found["steps"]); err != nil {
 			return fmt.Errorf("%s: the note of its steps: %w", t.out.path(), err)
 		}
-	} else if t.steps < done {
+	} else if 0 < t.steps && t.steps < done {
 		return fmt.Errorf("%s is at step %d, which is past -steps %d", t.out.path(), done, t.steps)
 	}
 	fmt.Fprintf(log, "resuming from step %d of %s\n", done, t.out.path())

@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,7 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn/lm"
+	"github.com/weft-ml/weft/nn/train"
+	"github.com/weft-ml/weft/ops"
 )
 
 // With this variable set, the test binary is weft, so that a test can signal it.
@@ -72,10 +77,10 @@ func (r trainRun) signalDuringSave(signal os.Signal) (log string) {
 	return logged.String()
 }
 
-// replacing reports whether the checkpoint has a draft beside it.
+// replacing reports whether a checkpoint is being written to replace another.
 func (r trainRun) replacing() bool {
-	files, _ := filepath.Glob(filepath.Join(r.dir, "*"+checkpointName+"*"))
-	return len(files) > 1
+	files, _ := filepath.Glob(filepath.Join(r.dir, "*.part"))
+	return exists(filepath.Join(r.dir, checkpointName)) && len(files) > 0
 }
 
 func (r trainRun) checkpoint() []byte {
@@ -103,6 +108,47 @@ func TestTrainResumesBitForBit(t *testing.T) {
 	}
 	if files, _ := os.ReadDir(disturbed.dir); len(files) != 5 { // with the model's config, weights and two for its tokenizer
 		t.Errorf("the folder holds %v", files)
+	}
+}
+
+func TestAKilledRunHasTheModelOfItsCheckpoint(t *testing.T) {
+	r := newTrainRun(t)
+	r.finish("-steps 1", 0, "")
+	first := r.checkpoint()
+	cmd, _ := r.process("", "-steps 1000 -save-every 1")
+	testenv.Must(t, cmd.Start())
+	for now := first; now == nil || bytes.Equal(now, first); now, _ = os.ReadFile(filepath.Join(r.dir, checkpointName)) {
+		time.Sleep(time.Millisecond)
+	}
+	testenv.Must(t, cmd.Process.Kill())
+	_ = cmd.Wait()
+
+	dev := ops.NewDevice(cpu.New())
+	defer dev.Close()
+	m, err := lm.Load(dev, r.dir)
+	testenv.Must(t, err)
+	got, err := weightsChecksum(m)
+	testenv.Must(t, errors.Join(err, train.LoadWeights(filepath.Join(r.dir, checkpointName), m)))
+	if want, err := weightsChecksum(m); got != want || err != nil {
+		t.Errorf("the model's weights are not the checkpoint's: %v", err)
+	}
+	killed := r.checkpoint()
+	if r.finish("-steps 0", 0, "resuming from step"); !bytes.Equal(r.checkpoint(), killed) {
+		t.Error("-steps 0 changed the checkpoint")
+	}
+}
+
+func TestTrainSparesTheUsersFiles(t *testing.T) {
+	base := filepath.Join(t.TempDir(), "base")
+	testenv.Must(t, os.CopyFS(base, os.DirFS(format1+"base")))
+	testenv.Must(t, os.WriteFile(filepath.Join(base, "generation_config.json"), []byte("{}"), 0o666))
+	for name, flags := range map[string]string{"config.json": "", "tokenizer_config.json": "", "generation_config.json": "-model " + base} {
+		path := testenv.File(t, name, "mine")
+		wantWeft(t, 1, name+" that would be overwritten", "train -steps 1", storedRun(t, flags, filepath.Dir(path))...)
+		entries, _ := os.ReadDir(filepath.Dir(path))
+		if text, _ := os.ReadFile(path); string(text) != "mine" || len(entries) != 1 {
+			t.Errorf("%s holds %q, among %v", name, text, entries)
+		}
 	}
 }
 

@@ -101,7 +101,7 @@ func (t *trainer) run(in *invocation) (err error) {
 	return err
 }
 
-// fit takes the steps that are left, between a resumption and a last checkpoint and the model if there is -out.
+// fit takes the steps that are left, between a resumption and a last checkpoint if there is -out.
 func (t *trainer) fit(ctx context.Context, log io.Writer) (err error) {
 	if t.out.dir != "" {
 		var stop context.CancelFunc
@@ -123,11 +123,7 @@ func (t *trainer) fit(ctx context.Context, log io.Writer) (err error) {
 	if t.out.dir == "" || err != nil && !errors.Is(err, context.Canceled) {
 		return err
 	}
-	saveErr := t.save()
-	if saveErr == nil {
-		saveErr = t.export()
-	}
-	if err := ranks.Agree(t.dev, saveErr); err != nil { // If another rank ended first, its launcher might kill rank 0.
+	if err := ranks.Agree(t.dev, t.save()); err != nil { // If another rank ended first, its launcher might kill rank 0.
 		return err
 	}
 	if err != nil {

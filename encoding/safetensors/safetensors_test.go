@@ -137,6 +137,23 @@ func TestShards(t *testing.T) {
 	testenv.WantError(t, err, "outside")
 }
 
+func TestShardsAreReplacedTogether(t *testing.T) {
+	dir := filepath.Dir(testenv.File(t, "model-00001-of-00009.safetensors", "not in the index"))
+	path := filepath.Join(dir, "model.safetensors")
+	testenv.Must(t, WriteShards(path, 10, Entries(arrays), metadata))
+	failing := Entries(arrays)
+	failing[0].Data = func() ([]byte, error) { return []byte{0, 0, 0}, nil }
+	failing[3].Data = func() ([]byte, error) { return nil, errors.New("device lost") }
+	testenv.WantError(t, WriteShards(path, 10, failing, metadata), "device lost")
+	checkReadsBack(t, dir)
+
+	testenv.Must(t, WriteShards(path, 1000, Entries(arrays), metadata))
+	checkReadsBack(t, dir)
+	if names, _ := fs.Glob(os.DirFS(dir), "*"); fmt.Sprint(names) != "[model-00001-of-00001.safetensors model-00001-of-00009.safetensors model.safetensors.index.json]" {
+		t.Errorf("the folder holds %v", names)
+	}
+}
+
 func TestHeaderLengthThatSpellsAPickle(t *testing.T) {
 	_, err := Parse([]byte(raw("{}"+strings.Repeat(" ", 0x0280-2), "")))
 	testenv.Must(t, err)

@@ -16,12 +16,10 @@ import (
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/files/shard"
 )
 
-const (
-	extension   = ".safetensors"
-	indexSuffix = ".index.json"
-)
+const extension = ".safetensors"
 
 // An index says which shard holds each array.
 type index struct {
@@ -38,13 +36,14 @@ func findModel(dir string) (string, error) {
 	var files, indexes []string
 	hint := ""
 	for _, e := range entries {
+		_, err := os.Stat(filepath.Join(dir, e.Name()))
 		switch name := strings.ToLower(e.Name()); {
-		case strings.HasPrefix(name, "."): // as macOS's ._ files
-		case name == "model"+extension, name == "model"+extension+indexSuffix:
+		case strings.HasPrefix(name, "."), errors.Is(err, fs.ErrNotExist): // as macOS's ._ files, and links to nothing
+		case name == "model"+extension, name == "model"+extension+shard.IndexSuffix:
 			return filepath.Join(dir, e.Name()), nil
 		case strings.HasSuffix(name, extension):
 			files = append(files, e.Name())
-		case strings.HasSuffix(name, extension+indexSuffix):
+		case strings.HasSuffix(name, extension+shard.IndexSuffix):
 			indexes = append(indexes, e.Name())
 		case strings.HasPrefix(name, "pytorch_model"):
 			hint = fmt.Sprintf(" (%s is a pickle, which is never read)", e.Name())
@@ -82,9 +81,9 @@ func parseIndex(data []byte) (index, error) {
 	if idx.Shards == nil {
 		return idx, errors.New("not an index of shards: it has no weight_map")
 	}
-	for _, shard := range idx.Shards {
-		if !filepath.IsLocal(shard) {
-			return idx, fmt.Errorf("the shard %q lies outside the index's folder", shard)
+	for _, name := range idx.Shards {
+		if !filepath.IsLocal(name) {
+			return idx, fmt.Errorf("the shard %q lies outside the index's folder", name)
 		}
 	}
 	return idx, nil
@@ -108,13 +107,13 @@ func openShards(path string) (_ *File, err error) {
 		}
 	}()
 	for _, name := range slices.Backward(slices.Compact(slices.Sorted(maps.Values(idx.Shards)))) {
-		shard, err := openOne(filepath.Join(filepath.Dir(path), name))
+		part, err := openOne(filepath.Join(filepath.Dir(path), name))
 		if err != nil {
 			return nil, fmt.Errorf("a shard of %s: %w", path, err)
 		}
-		all.sources = append(all.sources, shard.sources...)
-		maps.Copy(all.metadata, shard.metadata)
-		for key, it := range shard.items {
+		all.sources = append(all.sources, part.sources...)
+		maps.Copy(all.metadata, part.metadata)
+		for key, it := range part.items {
 			if idx.Shards[key] == name {
 				all.items[key] = it
 			}
@@ -130,13 +129,10 @@ func openShards(path string) (_ *File, err error) {
 
 // WriteShards writes entries, in order, to files of at most maxBytes of data each; a larger array
 // gets a file to itself. For the path dir/model.safetensors they are named
-// dir/model-00001-of-00003.safetensors and so on, and are listed, last of all, in
-// dir/model.safetensors.index.json. Each file is written atomically, but the set is not: write a
-// new version of a model to a new folder.
+// dir/model-00001-of-00003.safetensors and so on, and are listed in
+// dir/model.safetensors.index.json. They replace an older index and its shards all together or,
+// after a failure or a kill, not at all.
 func WriteShards(path string, maxBytes int, entries []Entry, metadata map[string]string) error {
-	if _, err := os.Stat(path); err == nil {
-		return fmt.Errorf("%s exists, and readers would take it in place of the shards", path)
-	}
 	if _, _, err := layOut(entries, metadata); err != nil {
 		return err
 	}
@@ -151,18 +147,24 @@ func WriteShards(path string, maxBytes int, entries []Entry, metadata map[string
 		total, filled = total+size, filled+size
 	}
 	idx := index{Metadata: map[string]any{"total_size": total}, Shards: map[string]string{}}
-	for i, shard := range shards {
-		name := fmt.Sprintf("%s-%05d-of-%05d%s", strings.TrimSuffix(path, extension), i+1, len(shards), extension)
-		if err := WriteFile(name, shard, metadata); err != nil {
-			return err
+	dir, whole := filepath.Dir(path), filepath.Base(path)
+	return atomicfile.Replace(dir, whole+shard.IndexSuffix, func(stage string) ([]string, error) {
+		if _, err := os.Stat(path); err == nil {
+			return nil, fmt.Errorf("%s exists, and readers would take it in place of the shards", path)
 		}
-		for _, e := range shard {
-			idx.Shards[e.Name] = filepath.Base(name)
+		for i, part := range shards {
+			name := shard.Name(whole, i+1, len(shards))
+			if err := WriteFile(filepath.Join(stage, name), part, metadata); err != nil {
+				return nil, err
+			}
+			for _, e := range part {
+				idx.Shards[e.Name] = name
+			}
 		}
-	}
-	return atomicfile.Write(path+indexSuffix, func(w io.Writer) error {
-		e := json.NewEncoder(w)
-		e.SetIndent("", "  ")
-		return e.Encode(idx)
+		return shard.Files(dir, whole), atomicfile.Write(filepath.Join(stage, whole+shard.IndexSuffix), func(w io.Writer) error {
+			e := json.NewEncoder(w)
+			e.SetIndent("", "  ")
+			return e.Encode(idx)
+		})
 	})
 }

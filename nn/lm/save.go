@@ -1,9 +1,10 @@
 package lm
 
 import (
+	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/shard"
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -18,16 +22,13 @@ import (
 // adapters merged in, the tokenizer, and the settings that the model came with. The weights keep their type,
 // unless [WithDType] names another, which must have room for them. Of the ranks of a group, only rank 0 writes.
 //
-// Each file is replaced whole or not at all, but the set is not, so save another model to another folder.
-// Weights that are a symbolic link, as in the hub's cache, are never written over.
+// An older model in dir is replaced whole or, after a failure or a kill, not at all, and other files are left alone.
+// It is an error if that model's weights are symbolic links, as in the hub's cache, or if dir has no model and
+// a file would be overwritten.
 func (t *Transformer) Save(dir string, options ...Option) (err error) {
 	dtype := cmp.Or(configure("Save", "WithDType", modelSettings{}, options).dtype, t.Token.Weight.DType())
 	if t.Device().Rank() != 0 {
 		return nil
-	}
-	weights := filepath.Join(dir, weightsName)
-	if _, err := os.Readlink(weights); err == nil {
-		return fmt.Errorf("%s is a link to a file that others may share; save to another folder", weights)
 	}
 	class, prefix := t.folder.class()
 	files := maps.Clone(t.folder.files)
@@ -41,15 +42,49 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	if err := safetensors.WriteFile(weights, t.entries(prefix, dtype), map[string]string{"format": "pt"}); err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := replace(filepath.Join(dir, filepath.FromSlash(name)), files[name]); err != nil {
-			return err
+	return atomicfile.Replace(dir, configName, func(stage string) ([]string, error) {
+		obsolete, err := olderModel(dir, files)
+		if err != nil {
+			return nil, err
+		}
+		for name, text := range files {
+			if err := writeFile(filepath.Join(stage, filepath.FromSlash(name)), text); err != nil {
+				return nil, err
+			}
+		}
+		return obsolete, safetensors.WriteFile(filepath.Join(stage, weightsName), t.entries(prefix, dtype), map[string]string{"format": "pt"})
+	})
+}
+
+// slowTokenizer is the files from which transformers builds a tokenizer if it does not use tokenizer.json.
+var slowTokenizer = []string{"tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"}
+
+// olderModel returns the files of the model in dir, which must not outlast it, if it may be replaced by files.
+func olderModel(dir string, files map[string][]byte) ([]string, error) {
+	read := func(name string) ([]byte, error) { return os.ReadFile(filepath.Join(dir, filepath.FromSlash(name))) }
+	config, _ := read(configName)
+	isModel := bytes.Contains(config, []byte(`"model_type"`))
+	for _, name := range []string{weightsName, weightsName + shard.IndexSuffix} {
+		info, err := os.Lstat(filepath.Join(dir, name))
+		if isModel = isModel || err == nil; err == nil && info.Mode()&os.ModeSymlink != 0 {
+			return nil, fmt.Errorf("%s is a link to a file that others may share; save to another folder", filepath.Join(dir, name))
 		}
 	}
-	return nil
+	if !isModel {
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			if text, err := read(name); err == nil && !bytes.Equal(text, files[name]) {
+				return nil, fmt.Errorf("%s has no model, but a %s that would be overwritten; move that, or save to another folder", dir, name)
+			}
+		}
+		return nil, nil
+	}
+	names := slices.Concat(companions, shard.Files(dir, weightsName), []string{tokenizerName})
+	if slices.ContainsFunc(slowTokenizer, func(name string) bool { _, err := read(name); return err == nil }) {
+		if old, err := tokenizer.Load(filepath.Join(dir, tokenizerName)); err == nil && !bytes.Equal(old.JSON(), files[tokenizerName]) {
+			names = append(names, slowTokenizer...)
+		}
+	}
+	return names, nil
 }
 
 func (t *Transformer) entries(prefix string, dtype ops.DType) []safetensors.Entry {
@@ -92,19 +127,12 @@ func (s slot) bytes(part int, dtype ops.DType) ([]byte, error) {
 	return ops.ToBytes(x)
 }
 
-// replace writes a file by way of a draft, so that a failure leaves the old one.
-func replace(path string, text []byte) error {
+func writeFile(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	draft, err := os.Create(path + ".draft")
-	if err != nil {
+	return atomicfile.Write(path, func(w io.Writer) error {
+		_, err := w.Write(text)
 		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(text)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	})
 }

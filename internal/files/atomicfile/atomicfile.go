@@ -32,8 +32,8 @@ func follow(path string) string {
 
 func replace(path string, fill func(io.Writer) error) error {
 	old, err := os.Stat(path)
-	exists := err == nil
-	if exists && !old.Mode().IsRegular() {
+	found := err == nil
+	if found && !old.Mode().IsRegular() {
 		f, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {
 			return err
@@ -49,7 +49,7 @@ func replace(path string, fill func(io.Writer) error) error {
 	}
 	defer os.Remove(f.Name())
 	defer f.Close()
-	if exists {
+	if found {
 		_ = f.Chmod(old.Mode().Perm()) // some file systems have no permissions
 	}
 	if err := buffered(f, fill); err != nil {
