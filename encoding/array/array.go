@@ -20,6 +20,9 @@ type Array struct {
 	DType DType
 	Shape []int  // empty for a scalar
 	Data  []byte // little-endian elements in row-major order
+
+	// Classes has the name of each number, if the elements are labels whose names are known. Files do not store it.
+	Classes []string
 }
 
 // Element is a Go type that has a [DType]. An int is an I64.
@@ -129,7 +132,7 @@ func (a Array) Len() int { return len(a.Data) / max(a.DType.Size(), 1) }
 
 // Clone returns a copy that shares no memory with a.
 func (a Array) Clone() Array {
-	return Array{a.DType, slices.Clone(a.Shape), slices.Clone(a.Data)}
+	return Array{a.DType, slices.Clone(a.Shape), slices.Clone(a.Data), slices.Clone(a.Classes)}
 }
 
 // String returns the type and shape, such as "f32[2 3]".

@@ -70,7 +70,7 @@ func (a Array) Convert(t DType) (Array, error) {
 	if t == F8E4M3 || t == F8E5M2 {
 		return Array{}, fmt.Errorf("converting to %v: %w", t, errors.ErrUnsupported)
 	}
-	out, encode := Array{t, a.Shape, make([]byte, size)}, a.asInteger
+	out, encode := Array{t, a.Shape, make([]byte, size), a.Classes}, a.asInteger
 	if t.IsFloat() {
 		encode = a.asFloat
 	}

@@ -24,5 +24,5 @@ var Master, MasterLoaded any
 // Funcs is nn's list of a model's Funcs and Vars, for optim.
 var Funcs any
 
-// RateLater is an optimiser's rate without a wait for the device, for train.
-var RateLater any
+// What train needs of an optimiser, and of loaders.
+var RateLater, OptimizerFacts, Fingerprint, SameClasses any

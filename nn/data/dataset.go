@@ -75,27 +75,39 @@ func row(a array.Array, i int) array.Array {
 		return a
 	}
 	size := len(a.Data) / a.Shape[0]
-	return array.Array{DType: a.DType, Shape: a.Shape[1:], Data: a.Data[i*size : (i+1)*size : (i+1)*size]}
+	a.Shape, a.Data = a.Shape[1:], a.Data[i*size:(i+1)*size:(i+1)*size]
+	return a
 }
 
-// A view is a data set made from another.
+// A view is a data set made from others.
 type view struct {
 	length  int
-	example func(i int) (Example, error)
+	parents []Dataset
+	find    func(i int) (Dataset, int)     // where example i comes from
+	change  func(Example) (Example, error) // or nil
 }
 
-func (v view) Len() int                       { return v.length }
-func (v view) Example(i int) (Example, error) { return v.example(i) }
+// selection returns the view whose example i is example index(i) of d.
+func selection(d Dataset, length int, index func(i int) int) view {
+	return view{length: length, parents: []Dataset{d}, find: func(i int) (Dataset, int) { return d, index(i) }}
+}
+
+func (v view) Len() int { return v.length }
+
+func (v view) Example(i int) (Example, error) {
+	d, i := v.find(i)
+	e, err := d.Example(i)
+	if err != nil || v.change == nil {
+		return e, err
+	}
+	return v.change(e)
+}
 
 // Map returns d with f applied to each example as it is read, on a loader's goroutines.
 func Map(d Dataset, f func(Example) (Example, error)) Dataset {
-	return view{d.Len(), func(i int) (Example, error) {
-		e, err := d.Example(i)
-		if err != nil {
-			return Example{}, err
-		}
-		return f(e)
-	}}
+	v := selection(d, d.Len(), func(i int) int { return i })
+	v.change = f
+	return v
 }
 
 // Flatten returns d with each X made a vector.
@@ -111,7 +123,7 @@ func Slice(d Dataset, start, end int) Dataset {
 	if start < 0 || end < start || end > d.Len() {
 		panic(fmt.Sprintf("data.Slice: [%d:%d] of %d examples", start, end, d.Len()))
 	}
-	return view{end - start, func(i int) (Example, error) { return d.Example(start + i) }}
+	return selection(d, end-start, func(i int) int { return start + i })
 }
 
 // Subset returns the examples of d at indices. It panics if one is out of range.
@@ -122,22 +134,22 @@ func Subset(d Dataset, indices []int) Dataset {
 			panic(fmt.Sprintf("data.Subset: index %d of %d examples", i, d.Len()))
 		}
 	}
-	return view{len(indices), func(i int) (Example, error) { return d.Example(indices[i]) }}
+	return selection(d, len(indices), func(i int) int { return indices[i] })
 }
 
-// Concat returns the examples of the data sets, one after another.
+// Concat returns the examples of the data sets, one after another. A loader refuses sets that number their classes differently.
 func Concat(sets ...Dataset) Dataset {
 	sets = slices.Clone(sets)
 	total := 0
 	for _, d := range sets {
 		total += d.Len()
 	}
-	return view{total, func(i int) (Example, error) {
+	return view{length: total, parents: sets, find: func(i int) (Dataset, int) {
 		k := 0
 		for ; i >= sets[k].Len(); k++ {
 			i -= sets[k].Len()
 		}
-		return sets[k].Example(i)
+		return sets[k], i
 	}}
 }
 
@@ -149,7 +161,7 @@ func RandomSplit(d Dataset, fraction float64, seed uint64) (rest, heldOut Datase
 	}
 	n := d.Len()
 	order := newPermutation(n, seed, math.MaxUint64)
-	shuffled := view{n, func(i int) (Example, error) { return d.Example(order.at(i)) }}
+	shuffled := selection(d, n, order.at)
 	cut := n - int(math.Round(fraction*float64(n)))
 	return Slice(shuffled, 0, cut), Slice(shuffled, cut, n)
 }

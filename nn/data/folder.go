@@ -17,7 +17,7 @@ import (
 var imageExtensions = []string{".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 // ImageFolder returns the pictures under dir, which has a folder for each class, numbered in the
-// order of their names. Pictures are told by their extension, at any depth, and are decoded when
+// order of their names or as [WithClasses] says. Pictures are told by their extension, at any depth, and are decoded when
 // they are read. Symbolic links are followed, and hidden files and folders are passed over. Pictures
 // of different sizes need [Resize].
 func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
@@ -29,7 +29,14 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int {
 		return strings.Compare(norm.NFC.String(a.Name()), norm.NFC.String(b.Name()))
 	})
+	var s imageSettings
+	for _, option := range options {
+		option(&s)
+	}
 	var classes, paths []string
+	for _, name := range s.classes {
+		classes = append(classes, norm.NFC.String(name))
+	}
 	var labels []int
 	for _, e := range entries {
 		folder := filepath.Join(dir, e.Name())
@@ -39,21 +46,37 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 		if paths, err = appendPictures(paths, folder, nil); err != nil {
 			return nil, err
 		}
-		labels = append(labels, slices.Repeat([]int{len(classes)}, len(paths)-len(labels))...)
-		// An empty folder keeps its number, so that a test set's labels match the training set's.
-		classes = append(classes, norm.NFC.String(e.Name()))
+		name, label := norm.NFC.String(e.Name()), len(classes)
+		if len(s.classes) == 0 { // An empty folder keeps its number, so that a test set's labels match the training set's.
+			classes = append(classes, name)
+		} else if label = slices.Index(classes, name); label < 0 {
+			return nil, fmt.Errorf("%s has the folder %q, which is not one of the classes %.40q", dir, name, classes[:min(len(classes), 50)])
+		}
+		labels = append(labels, slices.Repeat([]int{label}, len(paths)-len(labels))...)
 	}
 	if len(paths) == 0 {
 		return nil, fmt.Errorf("%s has no pictures (%s) in folders named for their classes", dir, strings.Join(imageExtensions, " "))
 	}
-	y := array.FromSlice(labels)
-	return &Images{view{len(paths), func(i int) (Example, error) {
-		img, err := ReadImage(paths[i])
-		if err != nil {
-			return Example{}, err
-		}
-		return Example{X: Pixels(img, options...), Y: row(y, i), Pixels: true}, nil
-	}}, classes}, nil
+	set := &pictures{paths, array.FromSlice(labels), options}
+	set.labels.Classes = slices.Clone(classes)
+	return &Images{set, classes}, nil
+}
+
+// pictures is a data set of files.
+type pictures struct {
+	paths   []string
+	labels  array.Array
+	options []ImageOption
+}
+
+func (p *pictures) Len() int { return len(p.paths) }
+
+func (p *pictures) Example(i int) (Example, error) {
+	img, err := ReadImage(p.paths[i])
+	if err != nil {
+		return Example{}, err
+	}
+	return Example{X: Pixels(img, p.options...), Y: row(p.labels, i), Pixels: true}, nil
 }
 
 // appendPictures appends the paths of the pictures at any depth in dir, which lies in the folders above.

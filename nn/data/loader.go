@@ -22,6 +22,7 @@ type Loader struct {
 	set       Dataset
 	batchSize int
 	loaderSettings
+	numbering numbering
 
 	next      Position
 	examples  int  // in the data set that next refers to
@@ -196,23 +197,30 @@ func (l *Loader) work(ctx context.Context, start Position, first, stride, batche
 	}
 }
 
-func (l *Loader) load(ctx context.Context, s *stacker, indices []int) (_ Batch, err error) {
-	var current int
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("data: example %d: panic: %v\n%s", current, p, debug.Stack())
-		}
-	}()
+func (l *Loader) load(ctx context.Context, s *stacker, indices []int) (Batch, error) {
 	s.examples = s.examples[:0]
-	for _, current = range indices {
+	for _, i := range indices {
 		if err := ctx.Err(); err != nil {
 			return Batch{}, err
 		}
-		e, err := l.set.Example(current)
+		e, err := guarded(l.set.Example, i)
 		if err != nil {
-			return Batch{}, fmt.Errorf("data: example %d: %w", current, err)
+			return Batch{}, fmt.Errorf("data: example %d: %w", i, err)
 		}
 		s.examples = append(s.examples, e)
 	}
+	if err := l.numbering.add(s.examples); err != nil {
+		return Batch{}, err
+	}
 	return s.stack(indices)
+}
+
+// guarded returns read(i), and a panic as an error.
+func guarded(read func(int) (Example, error), i int) (_ Example, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return read(i)
 }

@@ -28,6 +28,7 @@ func newImages(pixels, labels array.Array, classes []string, source string) (*Im
 	if err != nil {
 		return nil, err
 	}
+	labels.Classes = classes
 	return &Images{&rows{x: pixels, y: labels, pixels: true}, slices.Clone(classes)}, nil
 }
 

@@ -29,10 +29,15 @@ type ImageOption func(*imageSettings)
 type imageSettings struct {
 	gray          bool
 	width, height int // 0: as they come
+	classes       []string
 }
 
 // Gray gives one channel of brightness, instead of red, green and blue.
 func Gray() ImageOption { return func(s *imageSettings) { s.gray = true } }
+
+// WithClasses has [ImageFolder] number its folders by their places in a list, such as a training set's Classes.
+// A folder that is not in the list is an error.
+func WithClasses(names ...string) ImageOption { return func(s *imageSettings) { s.classes = names } }
 
 // Resize scales each picture, keeping its proportions, until it covers height × width, and takes
 // the middle. It panics unless both are positive.

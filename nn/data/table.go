@@ -130,6 +130,7 @@ func (t *Table) Strings(column string) ([]string, error) {
 // slip, and are an error.
 //
 // If known classes are given, as for a test set, those are used, and any other value is an error.
+// The labels carry their names, so a loader and train.Fit refuse sets that number them differently.
 func (t *Table) Classes(column string, known ...string) (labels array.Array, classes []string, err error) {
 	indices, err := t.find([]string{column})
 	if err != nil {
@@ -172,7 +173,11 @@ func (t *Table) Classes(column string, known ...string) (labels array.Array, cla
 	for i, class := range values {
 		numbered[i] = ids[class]
 	}
-	return array.FromSlice(numbered), classes, nil
+	labels = array.FromSlice(numbered)
+	for _, class := range classes {
+		labels.Classes = append(labels.Classes, t.class(class, indices[0]))
+	}
+	return labels, classes, nil
 }
 
 // class returns the one spelling of a class: 1.0 is 1, and accents are composed.

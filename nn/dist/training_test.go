@@ -359,3 +359,25 @@ func saves(t *testing.T, dev *ops.Device) {
 		}
 	}
 }
+
+// The ranks' gradients call for different loss scales, a weight is tied, and the run resumes with an average.
+func halfWeights(t *testing.T, dev *ops.Device) {
+	type tied struct{ W, Alias *ops.Var }
+	path := filepath.Join(t.TempDir(), "c")
+	for epochs := 2; epochs <= 4; epochs += 2 {
+		w := ops.NewVar(ops.Full(dev, ops.F16, 2))
+		model := tied{w, w}
+		ema, err := optim.NewEMA(model, 0.75)
+		testenv.Must(t, err)
+		opt := optim.NewAdam(model, 4e-4)
+		_, err = train.Fit(t.Context(), model, opt, data.NewLoader(dev, examples(t, 6), 6), func(tied, data.Batch) train.Metrics {
+			return train.Metrics{"loss": w.Tensor().Cast(ops.F32).Mul(1 + 1000*dev.Rank())}
+		}, epochs, train.Validate(data.NewLoader(dev, examples(t, 6), 6)), train.Checkpoint(path, 0, nil), train.SaveAlso("ema", ema),
+			train.AfterStep(func(int, train.Metrics) error { return ema.Update() }), train.Progress(nil))
+		testenv.Must(t, err)
+		state, err := nn.StateDict([]any{opt, ema})
+		testenv.Must(t, err)
+		wantWeights(t, ops.NewVar(state["0.state.w.f32_master"]), []float64{2 - 4e-4*float64(epochs)}, 1e-6)
+		wantWeights(t, ops.NewVar(state["1.model.w.f32_master"]), nil, 0)
+	}
+}

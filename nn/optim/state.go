@@ -9,7 +9,7 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-func init() { bridge.RateLater = (*Optimizer).rateLater }
+func init() { bridge.RateLater, bridge.OptimizerFacts = (*Optimizer).rateLater, (*Optimizer).facts }
 
 // LiveState implements [nn.Stateful], so [nn.StateDict] saves all that decides the optimiser's next
 // steps, other than its options.

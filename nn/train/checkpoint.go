@@ -20,7 +20,7 @@ import (
 // end, where a streaming writer can put it. That is U8 [n+1, 4]: the little-endian CRC-32C of the
 // data of the n other arrays in the order of their names, and then that of [outline].
 const (
-	version      = "1"
+	version      = "2"
 	versionKey   = ownPrefix + "checkpoint"
 	checksumsKey = ownPrefix + "checksums"
 )
@@ -30,8 +30,8 @@ const (
 //	map[string]any{"model": model, "optimizer": opt, "rng": rng, "loader": loader}
 //
 // Save makes path's folder if need be. Whatever goes wrong, a kill included, path holds the whole
-// of either the last checkpoint or this one. Only one process at a time may save to a path:
-// of the ranks of a group, which have the same state, rank 0 does and the others do nothing.
+// of either the last checkpoint or this one.
+// Of the ranks of a group, which have the same state, rank 0 does and the others do nothing.
 func Save(path string, state any, options ...SaveOption) error {
 	return save(path, state, options, func(snapshot nn.State, metadata map[string]string) error {
 		return writeCheckpoint(path, snapshot, metadata)
@@ -109,8 +109,8 @@ func verify(f *safetensors.File) ([]string, error) {
 	switch found, ok := metadata[versionKey]; {
 	case !ok:
 		return nil, errors.New("not a checkpoint: it has no format version; LoadWeights reads plain weights")
-	case found != version:
-		return nil, fmt.Errorf("the checkpoint has format version %.20q, and this Weft reads version %s; use a newer Weft", found, version)
+	case found != "1" && found != version: // What 1 lacks has defaults.
+		return nil, fmt.Errorf("the checkpoint has format version %.20q, and this Weft reads up to %s; use a newer Weft", found, version)
 	}
 	names := slices.DeleteFunc(f.Names(), func(name string) bool { return name == checksumsKey })
 	sums, err := f.Array(checksumsKey)

@@ -111,8 +111,8 @@ func TestDamageIsFound(t *testing.T) {
 		flipped[i] ^= 1
 		testenv.WantError(t, checkWholeOrRefused(t, dev, path, flipped), path)
 	}
-	newer := bytes.Replace(file, []byte(`checkpoint":"1"`), []byte(`checkpoint":"2"`), 1)
-	testenv.WantError(t, checkWholeOrRefused(t, dev, path, newer), `version "2"`)
+	newer := bytes.Replace(file, []byte(`checkpoint":"2"`), []byte(`checkpoint":"3"`), 1)
+	testenv.WantError(t, checkWholeOrRefused(t, dev, path, newer), `version "3"`)
 	testenv.WantError(t, checkWholeOrRefused(t, dev, path, file[:len(file)-1]), "truncated")
 
 	testenv.Must(t, train.SaveWeights(path, newSingle(dev, 1)))

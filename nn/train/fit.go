@@ -20,7 +20,10 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-var rateLater = bridge.RateLater.(func(*optim.Optimizer) func() (float64, error))
+var (
+	rateLater   = bridge.RateLater.(func(*optim.Optimizer) func() (float64, error))
+	sameClasses = bridge.SameClasses.(func(training, validation *data.Loader) error)
+)
 
 // An Epoch is the outcome of one pass over the training data.
 type Epoch struct {
@@ -79,7 +82,9 @@ type record struct {
 	Steps     int
 	Batches   int // done in the epoch under way
 	Meter     meter
-	BestEpoch int // its number, or 0
+	BestEpoch int  // its number, or 0
+	Ended     bool // whether the run ended here, and so left the model at its best
+	Identity  identity
 }
 
 func (r *run) fit(ctx context.Context) (err error) {
@@ -87,7 +92,17 @@ func (r *run) fit(ctx context.Context) (err error) {
 	if err := r.distribute(); err != nil {
 		return err
 	}
+	if err := r.checkClasses(); err != nil {
+		return err
+	}
 	if r.checkpoint != "" {
+		release, err := r.claim()
+		if release != nil {
+			defer release()
+		}
+		if err != nil {
+			return err
+		}
 		var stop context.CancelFunc
 		ctx, stop = interrupt.Context(ctx)
 		defer stop()
@@ -105,11 +120,12 @@ func (r *run) fit(ctx context.Context) (err error) {
 		}
 	}
 
-	for err == nil && len(r.History) < r.epochs && !r.outOfPatience() {
+	for err == nil && !r.over() {
 		err = r.epoch(ctx)
 	}
 	switch {
-	case errors.Is(err, ErrStop):
+	case errors.Is(err, ErrStop) || err == nil && !r.Ended && r.BestEpoch > 0:
+		r.Ended = true
 		err = r.saveTogether()
 	case r.cancelled(ctx, err) && r.checkpoint != "":
 		if err := r.saveTogether(); err != nil {
@@ -126,6 +142,16 @@ func (r *run) fit(ctx context.Context) (err error) {
 	return r.shareBuffers()
 }
 
+func (r *run) over() bool { return len(r.History) >= r.epochs || r.outOfPatience() }
+
+// checkClasses returns an error if the validation data is known to number its classes otherwise than the training data.
+func (r *run) checkClasses() error {
+	if r.validation == nil {
+		return nil
+	}
+	return ranks.Agree(r.dev, sameClasses(r.loader, r.validation))
+}
+
 // beginEpoch has the loader leave an epoch that its owner broke off, as after a look at one batch. Saving
 // or sharing the loader's state would otherwise make the run go on from there.
 func (r *run) beginEpoch(ctx context.Context) {
@@ -137,6 +163,7 @@ func (r *run) beginEpoch(ctx context.Context) {
 // epoch does what is left of the epoch under way.
 func (r *run) epoch(ctx context.Context) error {
 	e := Epoch{Number: len(r.History) + 1}
+	r.Ended = false
 	label := fmt.Sprintf("epoch %d/%d", e.Number, r.epochs)
 	// A checkpoint may have come between the last batch and the validation.
 	if r.Batches == 0 || r.loader.Position().Example > 0 {
@@ -159,6 +186,7 @@ func (r *run) epoch(ctx context.Context) error {
 	if err := callBack(r.dev, r.afterEpoch, func(f func(Epoch) error) error { return f(e) }); err != nil {
 		return err
 	}
+	r.Ended = r.over()
 	return r.saveTogether()
 }
 
@@ -261,6 +289,9 @@ func (r *run) validate(ctx context.Context) (Scores, error) {
 		return nil, err
 	}
 	scores, err := r.evaluate(ctx)
+	if err == nil && len(r.History) == 0 { // Only now have the loaders met all their examples.
+		err = r.checkClasses()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("validation: %w", err)
 	}

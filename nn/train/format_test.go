@@ -1,6 +1,7 @@
 package train_test
 
 import (
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -52,6 +53,57 @@ func TestFormat1Resumes(t *testing.T) {
 	undisturbed := []float64{1.703819, 1.107985, 0.548838, 0.515910, 0.629831, 0.310829, 0.552710, 1.013486, 0.256289}
 	if !slices.EqualFunc(got, undisturbed, func(a, b float64) bool { return math.Abs(a-b) < 1e-4 }) {
 		t.Errorf("the losses and weights are\n%v, and without the break they were\n%v", got, undisturbed)
+	}
+}
+
+func TestFormat1IsRefusedOnWhatItRecords(t *testing.T) {
+	file, err := os.ReadFile(format1)
+	testenv.Must(t, err)
+	path := testenv.File(t, "checkpoint", file)
+	for want, p := range map[string]program{"number of examples was 10": {set: line(t, 11, 0, 0)}, "starting rate was 0.1": {rate: 0.5}} {
+		_, err := p.run(t, path)
+		testenv.WantError(t, err, want)
+	}
+}
+
+// format2 is what Fit wrote at step 5 of the run below, whose second step is skipped. It must never be written again.
+const format2 = "testdata/format2.safetensors"
+
+func TestFormat2Resumes(t *testing.T) {
+	file, err := os.ReadFile(format2)
+	testenv.Must(t, err)
+	path, dev := testenv.File(t, "checkpoint", file), device(t)
+	const rate = 0x1p-12 // a quarter of the weight's last place
+	step := 5
+	fit := func(set data.Dataset) (nn.State, error) {
+		model := single{ops.NewVar(ops.Full(dev, ops.F16, 2, 1))}
+		opt := optim.NewSGD(model, rate, optim.WithSchedule(func(step int) float64 { return float64(1 + step) }))
+		ema, err := optim.NewEMA(model, 0.5)
+		testenv.Must(t, err)
+		_, err = train.Fit(t.Context(), model, opt, data.NewLoader(dev, data.Flatten(set), 4), func(m single, _ data.Batch) train.Metrics {
+			w := m.W.Tensor().Cast(ops.F32).Sum()
+			if step++; step == 2 {
+				w = w.Sub(w.Detach()).Sqrt()
+			}
+			return train.Metrics{"loss": w}
+		}, 3, train.Checkpoint(path, 5, nil), train.SaveAlso("ema", ema), train.Progress(io.Discard),
+			train.AfterStep(func(int, train.Metrics) error { return ema.Update() }))
+		state, stateErr := nn.StateDict(map[string]any{"ema": ema, "optimizer": opt})
+		return state, errors.Join(err, stateErr)
+	}
+	_, err = fit(line(t, 10, 0, 0))
+	testenv.WantError(t, err, "other data")
+	state, err := fit(signs(t))
+	testenv.Must(t, err)
+
+	average := 2.0
+	for _, descended := range []float64{1, 1, 3, 6, 10, 15, 21, 28, 36} {
+		average += (2 - 4*math.RoundToEven(descended/4)*rate - average) / 2
+	}
+	for name, want := range map[string]float64{"optimizer.state.w.f32_master": 2 - 36*rate, "ema.model.w.f32_master": average} {
+		if got := float64(values(t, state[name])[0]); math.Abs(got-want) > 2e-7 || step != 9 {
+			t.Errorf("%s is %v after step %d, want %v", name, got, step, want)
+		}
 	}
 }
 

@@ -57,7 +57,8 @@ func named(name string, set func(*settings)) Option {
 	}
 }
 
-// Validate evaluates the model on loader after each epoch.
+// Validate evaluates the model on loader after each epoch. It is an error if its labels and those of the
+// training data give one number different names.
 func Validate(loader *data.Loader) Option {
 	return named("Validate", func(s *settings) { s.validation = loader })
 }
@@ -78,6 +79,9 @@ func TensorBoard(dir string) Option {
 // every so many steps unless that is 0, and when the run is cancelled. Ctrl-C and SIGTERM then
 // cancel the run; a second one kills the program. rng is the generator that dropout and
 // augmentation draw from, or nil if there is none.
+//
+// It is an error if another run is using path, or if the file is from a run with other data, or another batch size,
+// starting rate, optimiser or option of it. The number of epochs and the schedules may change.
 func Checkpoint(path string, every int, rng *ops.RNG) Option {
 	return named("Checkpoint", func(s *settings) { s.checkpoint, s.saveEvery, s.rng = path, every, rng })
 }

@@ -50,7 +50,9 @@ func (r *run) shareAllBut(alike []nn.Parameter) error {
 		vars[p.Var] = true
 	}
 	for _, p := range nn.Parameters(r.model) {
-		names[p.Name] = vars[p.Var]
+		for _, name := range append(p.Aliases, p.Name) {
+			names[name] = vars[p.Var]
+		}
 	}
 	return ranks.Mirror(r.dev, r.model, func(name string) bool { return !names[name] })
 }

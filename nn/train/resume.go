@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/training/ranks"
@@ -17,7 +18,7 @@ const recordKey = ownPrefix + "fit"
 
 // state returns all that a run saves beside its record.
 func (r *run) state() map[string]any {
-	return map[string]any{modelKey: r.model, "optimizer": r.opt, "loader": r.loader, "rng": r.rng, "best": r.best, "also": r.also}
+	return map[string]any{modelKey: r.model, "optimizer": r.opt, "loader": r.loader, "rng": r.rng, bestKey: r.best, "also": r.also}
 }
 
 // save reads the pending metrics, so that a bad step comes to light, and writes any checkpoint.
@@ -37,13 +38,40 @@ func (r *run) save() error {
 	})
 }
 
+// claim has rank 0, which alone saves, lock the checkpoint and find the run's identity. The other ranks get no release.
+func (r *run) claim() (release func(), err error) {
+	if r.dev.Rank() == 0 {
+		if release, err = lock(r.checkpoint); err == nil {
+			r.Identity = r.identify()
+		}
+	}
+	return release, ranks.Agree(r.dev, err)
+}
+
+// recordOf returns the record in a checkpoint.
+func recordOf(f *safetensors.File) (saved record, err error) {
+	metadata := f.Metadata()
+	err = json.Unmarshal([]byte(metadata[recordKey]), &saved)
+	if err != nil || saved.BestEpoch < 0 || saved.BestEpoch > len(saved.History) {
+		return record{}, errors.New("the checkpoint was not written by Fit")
+	}
+	if metadata[versionKey] == "1" { // It does not say, but a run seldom stops between epochs unless it ends.
+		saved.Ended = saved.Batches == 0
+	}
+	return saved, nil
+}
+
 func (r *run) resume() error {
 	var saved record
-	_, err := load(r.checkpoint, r.state(), func(f *safetensors.File, names []string) error {
-		err := json.Unmarshal([]byte(f.Metadata()[recordKey]), &saved)
-		if err != nil || saved.BestEpoch < 0 || saved.BestEpoch > len(saved.History) {
-			return errors.New("the checkpoint was not written by Fit")
+	_, err := load(r.checkpoint, r.state(), func(f *safetensors.File, names []string) (err error) {
+		if saved, err = recordOf(f); err != nil {
+			return err
 		}
+		if err := r.recognise(f, saved.Identity); err != nil {
+			return err
+		}
+		maps.Copy(r.Identity, saved.Identity)
+		saved.Identity = r.Identity
 		return restore(f, names, "", r.state())
 	})
 	switch {

@@ -3,6 +3,7 @@ package train
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/weft-ml/weft/encoding/array"
@@ -13,8 +14,11 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// modelKey is where [Fit] puts the model in a checkpoint.
-const modelKey = "model"
+// Where [Fit] puts the model and its best weights in a checkpoint.
+const (
+	modelKey = "model"
+	bestKey  = "best"
+)
 
 // SaveWeights writes the state dict of a model as a safetensors file that PyTorch can load, and makes
 // its folder if need be. A failure leaves what was at path. Of the ranks of a group, only rank 0 writes.
@@ -26,7 +30,8 @@ func SaveWeights(path string, model any, options ...SaveOption) error {
 }
 
 // LoadWeights loads a model, as [nn.LoadStateDict] does, from a safetensors file, an index or a
-// folder of shards, or the part named "model" of a checkpoint. If it fails, nothing has changed.
+// folder of shards, or the part named "model" of a checkpoint. From that of a run which ended with
+// [EarlyStopping] it loads the best weights, as [Fit] left them. If it fails, nothing has changed.
 func LoadWeights(path string, model any, options ...nn.LoadOption) error {
 	f, err := safetensors.Open(path)
 	if err != nil {
@@ -39,6 +44,12 @@ func LoadWeights(path string, model any, options ...nn.LoadOption) error {
 			return input.Named(path, err)
 		}
 		prefix = modelKey + "."
+		if saved, _ := recordOf(f); saved.Ended && saved.BestEpoch > 0 { // Save writes no record.
+			prefix = bestKey + "."
+		}
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) }) {
+			return input.Named(path, fmt.Errorf("the checkpoint has no part named %q, but arrays such as %.60q; read it with Load", modelKey, names[:min(len(names), 3)]))
+		}
 	}
 	return input.Named(path, restore(f, names, prefix, model, options...))
 }
