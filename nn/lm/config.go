@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -91,44 +90,11 @@ var dtypeNames = map[ops.DType]string{ops.F32: "float32", ops.F16: "float16", op
 
 type object = jsonfile.Object
 
-// unimplemented returns the first option of o that is neither empty nor its value in fixed, or "".
-func unimplemented(o object, fixed map[string]string) string {
-	for _, key := range slices.Sorted(maps.Keys(fixed)) {
-		if o[key] == nil {
-			continue
-		}
-		var got, want any
-		err := cmp.Or(json.Unmarshal(o[key], &got), json.Unmarshal([]byte(fixed[key]), &want))
-		if err != nil || !slices.ContainsFunc([]any{want, nil, []any{}, map[string]any{}}, func(x any) bool { return reflect.DeepEqual(got, x) }) {
-			return key
-		}
-	}
-	return ""
-}
-
-// refuse returns an error for the option that is [unimplemented], if there is one.
-func refuse(o object, fixed map[string]string) error {
-	key := unimplemented(o, fixed)
-	if key == "" {
-		return nil
-	}
-	return fmt.Errorf("%w, only %s", unsupported("%s = %.80s", key, o.Show(key)), fixed[key])
-}
-
-func unsupported(format string, args ...any) error {
-	return unsupportedError(fmt.Sprintf(format, args...) + " is not implemented")
-}
-
-type unsupportedError string
-
-func (e unsupportedError) Error() string { return string(e) }
-func (unsupportedError) Unwrap() error   { return errors.ErrUnsupported }
-
 func findArchitecture(name string) (*architecture, error) {
 	if a := architectures[name]; a != nil {
 		return a, nil
 	}
-	return nil, fmt.Errorf("%w: there are %s", unsupported("the model_type %.40q", name), strings.Join(slices.Sorted(maps.Keys(architectures)), ", "))
+	return nil, only(unsupported("the model_type %.40q", name), slices.Sorted(maps.Keys(architectures))...)
 }
 
 // parseConfig reads config.json.
@@ -219,19 +185,19 @@ func (f *configFile) check(a *architecture) error {
 		return fmt.Errorf("%s is negative", a.spell("rms_norm_eps"))
 	}
 	if _, ok := activations[f.Activation]; !ok {
-		return unsupported("%s = %.40q", a.spell("hidden_act"), f.Activation)
+		return only(unsupported("%s = %.40q", a.spell("hidden_act"), f.Activation), slices.Sorted(maps.Keys(activations))...)
 	}
 	if !a.windowSwitch && f.Window > 0 && f.Window < f.Context {
-		return unsupported("sliding_window = %d", f.Window)
+		return only(unsupported("sliding_window = %d", f.Window), "a window of at least "+a.spell("max_position_embeddings"))
 	}
 	for _, kind := range f.LayerTypes {
 		if kind != "full_attention" {
-			return unsupported("layer_types = %.40q", kind)
+			return only(unsupported("layer_types = %.40q", kind), "full_attention")
 		}
 	}
 	for _, class := range f.Classes {
 		if !slices.ContainsFunc(a.classes, func(c string) bool { return strings.EqualFold(c, class) }) {
-			return unsupported("the architecture %.60q", class)
+			return only(unsupported("the architecture %.60q", class), a.classes...)
 		}
 	}
 	return nil

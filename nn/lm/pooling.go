@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/weft-ml/weft/ops"
@@ -57,8 +58,8 @@ func readPooling(f *folder) (p pooling, err error) {
 		Width int `json:"truncate_dim"`
 	}
 	var tokenizer struct {
-		Limit json.Number `json:"model_max_length"` // 1e30 or Infinity if there is none
-		Side  string      `json:"truncation_side"`
+		Limit json.RawMessage `json:"model_max_length"` // 1e30 or Infinity if there is none
+		Side  string          `json:"truncation_side"`
 	}
 	if err := cmp.Or(f.decode(modulesName, &modules), f.decode(sentenceName, &sentence, &sentenceKeys),
 		f.decode(promptsName, &model, &modelKeys), f.decode(tokenizerInfo, &tokenizer)); err != nil {
@@ -67,7 +68,14 @@ func readPooling(f *folder) (p pooling, err error) {
 	err = cmp.Or(f.named(sentenceName, refuse(sentenceKeys, fixedSentence)),
 		f.named(promptsName, refuse(modelKeys, map[string]string{"default_prompt_name": `null`})))
 	p = pooling{mode: "mean", limit: f.spec.Context, lowerCase: sentence.LowerCase, cutStart: tokenizer.Side == "left", width: model.Width}
-	if limit, _ := tokenizer.Limit.Float64(); sentence.Limit > 0 {
+	limit, notNumber := strconv.ParseFloat(string(tokenizer.Limit), 64)
+	if errors.Is(notNumber, strconv.ErrSyntax) && tokenizer.Limit != nil && string(tokenizer.Limit) != "null" {
+		err = f.named(tokenizerInfo, errors.New("model_max_length must be a number, without quotes"))
+	}
+	if side := tokenizer.Side; side != "" && side != "left" && side != "right" {
+		err = f.named(tokenizerInfo, fmt.Errorf(`truncation_side is %.40q, and must be "left" or "right"`, side))
+	}
+	if sentence.Limit > 0 {
 		p.limit = min(p.limit, sentence.Limit)
 	} else if limit >= 1 {
 		p.limit = int(min(float64(p.limit), limit))
@@ -83,7 +91,7 @@ func readPooling(f *folder) (p pooling, err error) {
 		case "Normalize":
 			p.normalise = true
 		default:
-			err = f.named(modulesName, fmt.Errorf("%w, only Transformer, Pooling and Normalize", unsupported("the module %.80q", m.Type)))
+			err = f.named(modulesName, only(unsupported("the module %.80q", m.Type), "Transformer", "Pooling", "Normalize"))
 		}
 	}
 	return p, err
@@ -120,7 +128,7 @@ func readPoolingMode(f *folder, name string) (string, error) {
 	case len(modes) == 0:
 		return "", f.named(name, errors.New(`it names no pooling mode; give it a pooling_mode, such as "mean"`))
 	case len(modes) > 1 || !slices.Contains(slices.Collect(maps.Values(poolingModes)), modes[0]):
-		return "", f.named(name, unsupported("pooling by %.80q", strings.Join(modes, " and ")))
+		return "", f.named(name, only(unsupported("pooling by %.80q", strings.Join(modes, " and ")), "one of cls, mean, max and mean_sqrt_len_tokens"))
 	}
 	return modes[0], nil
 }

@@ -61,9 +61,9 @@ func TestFollowsTheSettingsOfSentences(t *testing.T) {
 		t.Errorf("the vector is %v", vectors[0])
 	}
 	for want, dir := range map[string]string{
-		"tokenizer_args":                changed(t, "bert", files{"sentence_bert_config.json": `{"tokenizer_args": {"do_lower_case": true}}`}),
-		"must be true or false":         pooledBERT(t, `{"pooling_mode_mean_tokens": true, "pooling_mode_max_tokens": "true"}`),
-		"model_max_length cannot be a ": changed(t, "bert", files{"tokenizer_config.json": `{"model_max_length": [9]}`}),
+		"tokenizer_args":             changed(t, "bert", files{"sentence_bert_config.json": `{"tokenizer_args": {"do_lower_case": true}}`}),
+		"must be true or false":      pooledBERT(t, `{"pooling_mode_mean_tokens": true, "pooling_mode_max_tokens": "true"}`),
+		"model_max_length must be a": changed(t, "bert", files{"tokenizer_config.json": `{"model_max_length": [9]}`}),
 	} {
 		_, err := lm.LoadEncoder(dev, dir)
 		testenv.WantError(t, err, want)

@@ -41,7 +41,7 @@ func (p *ropeParameters) UnmarshalJSON(text []byte) error {
 		return err
 	}
 	if kind := p.kind(); kind != "default" && kind != "linear" && kind != "llama3" {
-		return unsupported("rope_type = %.40q", kind)
+		return only(unsupported("rope_type = %.40q", kind), "default", "linear", "llama3")
 	}
 	for field := range reflect.TypeFor[fields]().Fields() {
 		delete(given, strings.TrimSuffix(field.Tag.Get("json"), ",omitzero"))

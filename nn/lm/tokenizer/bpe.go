@@ -40,7 +40,7 @@ func newBPE(m *modelPart, ids map[string]int) (*bpe, error) {
 		for i, token := range [3]string{pair[0], pair[1], pair[0] + strings.TrimPrefix(pair[1], m.Prefix)} {
 			id, ok := ids[token]
 			if !ok {
-				return nil, fmt.Errorf("the merge of %q and %q needs %q, which is not in the vocabulary", pair[0], pair[1], token)
+				return nil, fmt.Errorf("the merge of %q and %q needs %q, which is not in the vocabulary; the file is damaged, so fetch or save it again", pair[0], pair[1], token)
 			}
 			found[i] = int32(id)
 		}

@@ -17,7 +17,7 @@ import (
 
 // A config is what the files beside a tokenizer.json say of it. Transformers lets them overrule it.
 type config struct {
-	Class        string             `json:"tokenizer_class"`
+	Class        string             `json:"tokenizer_class"` // once it is read, its family
 	Added        map[int]namedToken `json:"added_tokens_decoder"`
 	SplitSpecial bool               `json:"split_special_tokens"`
 	ChatTemplate any                `json:"chat_template"` // one, or a list of them with names
@@ -56,6 +56,12 @@ func (n namedToken) token(special bool) addedToken {
 
 // classes has the tokenizer that transformers uses for a model_type, if no file names one.
 var classes = map[string]string{"bert": "BertTokenizer", "gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+
+// family returns "llama" for LlamaTokenizer, LlamaTokenizerFast or the early LLaMATokenizer, and so on.
+func family(class string) string {
+	name, _, _ := strings.Cut(strings.ToLower(normalForms["NFKC"].apply(class)), "tokenizer")
+	return strings.TrimSpace(name)
+}
 
 // A neighbourhood reads the files of a folder that are there, and keeps the first error.
 type neighbourhood struct {
@@ -96,7 +102,7 @@ func readConfig(dir string) (*config, error) {
 		n.decode("config.json", &model)
 		c.Class = cmp.Or(model.Class, classes[model.Type])
 	}
-	c.Class = strings.TrimSuffix(c.Class, "Fast")
+	c.Class = family(c.Class)
 	c.template = fmt.Sprintf("%s %v", n.read("chat_template.jinja"), c.ChatTemplate)
 	n.fail(infoName, c.readNamed(keys))
 
@@ -157,13 +163,13 @@ var prefixSpace = regexp.MustCompile(`("add_prefix_space"\s*:\s*)\w+`)
 func (c *config) amend(f *file) {
 	c.amendTokens(f)
 	switch model := f.Model.kind(); {
-	case model == "WordPiece" && strings.HasSuffix(strings.ToLower(c.Class), "berttokenizer"):
+	case model == "WordPiece" && strings.HasSuffix(c.Class, "bert"):
 		accents, _ := json.Marshal(c.StripAccents)
 		f.Normalizer = fmt.Appendf(nil, `{"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": %t, "strip_accents": %s, "lowercase": %t}`,
 			or(c.Chinese, true), accents, or(c.LowerCase, true))
-	case model == "BPE" && !f.Model.ByteFallback && (c.Class == "GPT2Tokenizer" || c.Class == "Qwen2Tokenizer"):
+	case model == "BPE" && !f.Model.ByteFallback && (c.Class == "gpt2" || c.Class == "qwen2"):
 		f.PreTokenizer = prefixSpace.ReplaceAll(f.PreTokenizer, fmt.Appendf(nil, "${1}%t", or(c.PrefixSpace, false)))
-	case c.Class == "LlamaTokenizer" && f.Model.ByteFallback:
+	case c.Class == "llama" && f.Model.ByteFallback:
 		c.amendLlama(f)
 	}
 }

@@ -260,7 +260,7 @@ func (t *Tokenizer) setModel(m *modelPart) (err error) {
 		return errors.New("it has no vocab")
 	}
 	if err := jsonfile.Unmarshal(m.Vocab, &t.ids); err != nil {
-		return fmt.Errorf("reading vocab: %w", err)
+		return errors.New("its vocab must be an object that gives each token a whole number, without quotes")
 	}
 	size := 0
 	for token, id := range t.ids {
