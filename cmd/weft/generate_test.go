@@ -93,3 +93,18 @@ func TestTrainTuneAndGenerate(t *testing.T) {
 	wantWeft(t, 2, "f32, bf16 or f16", "generate -model base -dtype i8 a")
 	wantWeft(t, 2, "name a model and a prompt", "generate -model base")
 }
+
+func TestCorpusStaysTextAndSettingsCanBeIgnored(t *testing.T) {
+	t.Setenv("WEFT_DEVICE", "cpu")
+	t.Chdir(t.TempDir())
+	text := testenv.File(t, "text", strings.Repeat("a<s>", 200))
+	wantWeft(t, 0, "", "train -steps 1 -context 8 -out base", text)
+	// With no room for the new token in the model, the text trains only as long as it stays text.
+	testenv.Must(t, os.WriteFile(filepath.Join("base", "tokenizer_config.json"), []byte(`{"eos_token": "<s>"}`), 0o666))
+	wantWeft(t, 0, ": 800 tokens", "train -model base -steps 1", text)
+	wantWeft(t, 1, "it gives the token 4", "train -model base -steps 1 -special-tokens", text)
+
+	testenv.Must(t, os.WriteFile(filepath.Join("base", "generation_config.json"), []byte(`{"min_length": 3, "no_repeat_ngram_size": 1}`), 0o666))
+	wantWeft(t, 1, "-ignore min_length", "generate -model base a")
+	wantWeft(t, 0, "", "generate -model base -n 9 -ignore min_length -no-repeat-ngram 0 a")
+}

@@ -95,7 +95,7 @@ func (t *trainer) startPretrained(in *invocation) error {
 	case t.context > config.Context || t.lora > config.Width:
 		return usageError(fmt.Sprintf("this model allows a -context of up to %d, and a -lora of up to %d", config.Context, config.Width))
 	}
-	if t.text, err = tokenise(strings.Join(in.args, ", "), text, t.model.Tokenizer, config.Vocab, cmp.Or(t.context, 8)); err != nil {
+	if t.text, err = tokenise(strings.Join(in.args, ", "), text, t.specialTokens, t.model.Tokenizer, config.Vocab, cmp.Or(t.context, 8)); err != nil {
 		return err
 	}
 	t.batch, t.context = cmp.Or(t.batch, 4), cmp.Or(t.context, min(tuneContext, config.Context, t.text.heldOut.len()-1))

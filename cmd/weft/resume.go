@@ -148,7 +148,7 @@ func (t *trainer) restore(found map[string]string) error {
 		}
 	}
 	if found["text"] != t.out.notes["text"] {
-		return fmt.Errorf("%s is from a run on another text", t.out.path())
+		return fmt.Errorf("%s is from a run on another text, or with another -special-tokens", t.out.path())
 	}
 	_, err := train.Load(t.out.path(), t.state())
 	return err

@@ -17,13 +17,14 @@ const (
 )
 
 // tokenise makes a corpus with a model's own tokenizer, which may have more tokens than the model's vocab.
-func tokenise(name string, text []byte, with *tokenizer.Tokenizer, vocab, context int) (*corpus, error) {
+// Special tokens that the text spells stay text, unless it is trusted.
+func tokenise(name string, text []byte, trusted bool, with *tokenizer.Tokenizer, vocab, context int) (*corpus, error) {
 	size := 4
 	if vocab <= 1<<16 {
 		size = 2
 	}
 	var pieces [][]byte
-	err := encodeInPieces(text, with, pieceBytes, func(ids []int) error {
+	err := encodeInPieces(text, trusted, with, pieceBytes, func(ids []int) error {
 		data := make([]byte, 0, size*len(ids)+2)
 		for _, id := range ids {
 			if id >= vocab {
@@ -45,9 +46,10 @@ func tokenise(name string, text []byte, with *tokenizer.Tokenizer, vocab, contex
 //
 // A piece is encoded after the text that precedes it, whose ids are then dropped, so that it is not taken for the
 // start of a text. It ends where the text that follows changes none of the ids before.
-func encodeInPieces(text []byte, with *tokenizer.Tokenizer, size int, use func(ids []int) error) error {
+func encodeInPieces(text []byte, trusted bool, with *tokenizer.Tokenizer, size int, use func(ids []int) error) error {
 	encode := func(from, to int) ([]int, error) {
-		return with.Encode(string(text[runeStart(text, from):runeStart(text, to)]), tokenizer.WithoutTemplate())
+		piece := string(text[runeStart(text, from):runeStart(text, to)])
+		return with.EncodePrompt(tokenizer.Prompt{{Text: piece, Trusted: trusted}}, tokenizer.WithoutTemplate())
 	}
 	idsBefore := func(cut int) (n int, ok bool) {
 		left, leftErr := encode(cut-contextBytes, cut)
@@ -86,7 +88,7 @@ func template(with *tokenizer.Tokenizer, start string) (opening, closing []int, 
 	if err != nil {
 		return nil, nil, err
 	}
-	ids, err := with.Encode(start)
+	ids, err := with.EncodePrompt(tokenizer.Prompt{tokenizer.Untrusted(start)})
 	n := 0
 	for n < min(len(around), len(ids)) && around[n] == ids[n] {
 		n++

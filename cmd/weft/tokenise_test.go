@@ -19,11 +19,18 @@ func checkPieces(t *testing.T, name string, file []byte, text string) {
 	t.Helper()
 	with, err := tokenizer.Parse(file)
 	testenv.Must(t, err)
-	want, err := with.Encode(text)
+	for _, trusted := range []bool{false, true} {
+		checkPiecesOf(t, name, with, text, trusted)
+	}
+}
+
+func checkPiecesOf(t *testing.T, name string, with *tokenizer.Tokenizer, text string, trusted bool) {
+	t.Helper()
+	want, err := with.EncodePrompt(tokenizer.Prompt{{Text: text, Trusted: trusted}})
 	testenv.Must(t, err)
 	var got []int
 	pieces := 0
-	testenv.Must(t, encodeInPieces([]byte(text), with, 1500, func(ids []int) error {
+	testenv.Must(t, encodeInPieces([]byte(text), trusted, with, 1500, func(ids []int) error {
 		got, pieces = append(got, ids...), pieces+1
 		return nil
 	}))
@@ -31,7 +38,7 @@ func checkPieces(t *testing.T, name string, file []byte, text string) {
 		t.Errorf("%s: %d pieces gave %d ids, and the whole text gives %d", name, pieces, len(got), len(want))
 	}
 
-	c, err := tokenise("text", []byte(text), with, with.Size(), 8)
+	c, err := tokenise("text", []byte(text), trusted, with, with.Size(), 8)
 	testenv.Must(t, err)
 	var wide []byte
 	for _, id := range want {

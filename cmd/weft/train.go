@@ -30,6 +30,8 @@ type trainer struct {
 	seed  uint64
 	out   checkpoints
 
+	specialTokens bool // whether the text may spell them
+
 	validationWindows, sampleTokens int
 	baseChecksum                    string // of the weights of -model, or empty
 
@@ -49,6 +51,7 @@ func trainGPT(flags *flag.FlagSet) func(*invocation) error {
 	flags.Uint64Var(&t.seed, "seed", 1, "the seed of the weights, the batches and the sample")
 	flags.StringVar(&t.out.dir, "out", "", "the `folder` to save the model and a checkpoint in, and to resume from")
 	countFlag(flags, &t.out.every, "save-every", 0, math.MaxInt, "how many `steps` to take between checkpoints (default: 20 seconds' worth)")
+	flags.BoolVar(&t.specialTokens, "special-tokens", false, "with -model, read a special token that the text spells, such as <|endoftext|>, as that token and not as text")
 	t.declare(flags)
 	return t.run
 }

@@ -5,5 +5,5 @@
 // modes and checkpoints apply, and any number of goroutines may use one.
 //
 // What a folder asks for and this package lacks is an error that names it, and that matches
-// [errors.ErrUnsupported]. The package uses only Weft's public API.
+// [errors.ErrUnsupported]. The models are written in Weft's public API alone.
 package lm
