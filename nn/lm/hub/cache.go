@@ -64,16 +64,21 @@ func (c cache) usable(commit string) bool {
 	return err == nil && !slices.ContainsFunc(shards, lacks)
 }
 
-// complete reports whether a usable snapshot can be taken to have the model's other files too. Python fetches those
-// that it needs, and notes only some of those that are missing. It has done without a tokenizer if it was given
-// ids, and without an encoder's pooling unless it was sentence-transformers.
-func (c cache) complete(commit string) bool {
+// poolingUnknown reports whether a snapshot is of an encoder, and nobody has asked for the file that says how it pools.
+// Only sentence-transformers fetches that, and without it the vectors may be wrong.
+func (c cache) poolingUnknown(commit string) bool {
 	var config struct {
 		Type string `json:"model_type"`
 	}
 	text, _ := jsonfile.Read(c.snapshot(commit, configName), jsonfile.MaxSettings)
 	_ = jsonfile.Unmarshal(text, &config) // Loading the model will say what is wrong with it.
-	if config.Type == "bert" && (!c.knows(commit, modulesName) || exists(c.snapshot(commit, modulesName)) && !c.knows(commit, poolingName)) {
+	return config.Type == "bert" && !c.knows(commit, modulesName) && !exists(c.doubt(commit, modulesName))
+}
+
+// complete reports whether a usable snapshot can be taken to have the model's other files too. Python fetches those
+// that it needs, and notes only some of those that are missing. It has done without a tokenizer if it was given ids.
+func (c cache) complete(commit string) bool {
+	if c.poolingUnknown(commit) || exists(c.snapshot(commit, modulesName)) && !c.knows(commit, poolingName) {
 		return false
 	}
 	return c.knows(commit, tokenizerName) && !slices.ContainsFunc(companions, func(name string) bool {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,9 +85,34 @@ func TestOnlyTheHubSaysThatAFileIsMissing(t *testing.T) {
 
 		m = newMock(t, all)
 		m.on("/"+model+"/resolve/"+first+"/tokenizer_config.json", 1, http.NotFound)
+		failed(t, "tokenizer_config.json: the server answered 404", Revision(revision))
+		fetched(t, all, Revision(revision))
+
+		m = newMock(t, all) // as a mirror that never gives the hub's code, and lacks a file at first
+		m.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+			_, name, resolving := strings.Cut(r.URL.Path, "/resolve/"+first+"/")
+			if resolving && small()[name] == "" {
+				http.NotFound(w, r)
+				return true
+			}
+			return false
+		}
 		fetched(t, small(), Revision(revision))
+		m.on("/", 0, nil)
 		fetched(t, all, Revision(revision))
 	}
+}
+
+func TestAnEncoderIsNotUsedWithoutKnowingItsPooling(t *testing.T) {
+	encoder := small()
+	encoder[configName] = `{"model_type": "bert"}`
+	m := newMock(t, encoder)
+	m.plant(t, encoder)
+	m.on("/", 1, failures["401"])
+	failed(t, "has no modules.json, which may say how the model pools, and the hub answered 401")
+	fetched(t, encoder)
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	fetched(t, encoder)
 }
 
 func TestWaitsAsLongAsItIsAsked(t *testing.T) {

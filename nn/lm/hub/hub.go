@@ -62,6 +62,7 @@ type download struct {
 	commit  string
 	usable  bool     // whether the cache had a config and the weights of commit
 	unsure  []string // the files for which the answer was errNotFound
+	denies  bool     // whether it was errNoFile for any
 	offline error    // why only the cache is used, or nil
 }
 
@@ -116,8 +117,15 @@ func (d *download) run(ctx context.Context) error {
 			return err
 		}
 	}
+	if len(d.unsure) > 0 && d.denies && !d.usable { // This is a hub that gives its code, so something else has answered.
+		return fmt.Errorf("%s: %w", d.unsure[0], errNotFound)
+	}
 	if err := d.getWeights(ctx); err != nil {
 		return err
+	}
+	if d.cache.poolingUnknown(d.commit) && d.offline != nil {
+		return fmt.Errorf("%w; to pool by the mean without asking the hub, load the folder %s",
+			d.lacks(modulesName+", which may say how the model pools"), d.cache.snapshot(d.commit, ""))
 	}
 	if len(d.unsure) > 0 {
 		fmt.Fprintf(d.progress, "going without %s this time: the server answered 404, but not as a hub does\n", strings.Join(d.unsure, ", "))
@@ -196,6 +204,7 @@ func (d *download) get(ctx context.Context, name string) (found bool, err error)
 	case d.offline != nil:
 		return false, nil
 	case errors.Is(err, errNoFile):
+		d.denies = true
 		_ = write(d.cache.absence(d.commit, name), "")
 		return false, nil
 	case errors.Is(err, errNotFound) && name != configName:
