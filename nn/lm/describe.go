@@ -91,7 +91,7 @@ func (c Config) object(a *architecture, settings object) object {
 
 // otherSettings returns the Settings of s's Config: all in which s differs from a new model of its sizes.
 func (s *spec) otherSettings() string {
-	usual, _ := s.decode(s.Config.object(s.architecture, nil)) // It has only numbers that were checked.
+	usual, _ := s.decode(s.object(s.architecture, nil)) // It has only numbers that were checked.
 	own := s.file
 	if own.Tied = s.tied; s.encoder { // It has no head to tie.
 		own.Tied = usual.Tied

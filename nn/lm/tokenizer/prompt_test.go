@@ -49,6 +49,7 @@ func TestTemplateIsNotDoubled(t *testing.T) {
 	for _, text := range []string{"[CLS] a [SEP]", "[CLS] a"} {
 		wantIDs(t, text, encode(t, tok, text), encode(t, tok, "a")...)
 	}
+	wantIDs(t, "in parts", encodeParts(t, tok, untrusted(" "), trusted("[CLS] a")), encode(t, tok, "a")...)
 	wantIDs(t, "a [SEP]", encode(t, tok, "a [SEP]"), append(encode(t, tok, "a"), 3)...)
 }
 

@@ -11,9 +11,9 @@ type template struct{ before, after []int }
 
 // finish returns ids, which start with t.before, with t.after appended. If the text itself spells t.before in control tokens, it has
 // been written out in full, and gets no second one; nor a second t.after.
-func (t template) finish(ids []int, control idSet) []int {
+func (t template) finish(ids []int, firstControl int) []int {
 	own := ids[len(t.before):]
-	if len(t.before) == 0 || len(own) < len(t.before) || !slices.Equal(own[:len(t.before)], t.before) || !control.has(own[0]) {
+	if len(t.before) == 0 || firstControl != len(t.before) || len(own) < len(t.before) || !slices.Equal(own[:len(t.before)], t.before) {
 		return append(ids, t.after...)
 	}
 	if rest := own[len(t.before):]; len(rest) >= len(t.after) && slices.Equal(rest[len(rest)-len(t.after):], t.after) {

@@ -116,15 +116,11 @@ func (t *Tokenizer) encode(text string, untrusted ranges, options []Option) ([]i
 		e = t.newEncoder()
 	}
 	e.ids = append(make([]int, 0, len(around.before)+len(text)/3+len(around.after)), around.before...)
-	e.untrusted = untrusted
+	e.untrusted, e.firstControl = untrusted, none
 	if err := t.rawTokens.split(piece{text: text, first: true}, untrusted, e.add, e.normalise); err != nil {
 		return nil, err
 	}
-	spelt := t.control
-	if len(untrusted.within(0, 1)) > 0 { // Its first id may still be the unknown token.
-		spelt = nil
-	}
-	ids := around.finish(e.ids, spelt)
+	ids := around.finish(e.ids, e.firstControl)
 	e.ids, e.untrusted = nil, nil
 	t.encoders.Put(e)
 	return ids, nil
@@ -152,8 +148,9 @@ type encoder struct {
 	known map[string][]int
 	work  merger
 
-	untrusted ranges
-	barred    idSet // the control tokens, while the piece at hand has untrusted text
+	firstControl int // the place in ids of the first control token that the text spelt, or none
+	untrusted    ranges
+	barred       idSet // the control tokens, while the piece at hand has untrusted text
 }
 
 func (t *Tokenizer) newEncoder() *encoder {
@@ -166,7 +163,12 @@ func (t *Tokenizer) newEncoder() *encoder {
 	return e
 }
 
-func (e *encoder) add(id int) { e.ids = append(e.ids, id) }
+func (e *encoder) add(id int) {
+	if e.firstControl == none && e.t.control.has(id) {
+		e.firstControl = len(e.ids)
+	}
+	e.ids = append(e.ids, id)
+}
 
 func (e *encoder) normalise(p piece) error {
 	text, err := e.t.normalisers.apply(p.text)

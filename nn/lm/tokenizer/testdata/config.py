@@ -1,4 +1,4 @@
-"""Writes config.jsonl beside this file: folders of a tiny tokenizer with settings, and the ids that transformers gives."""
+"""Writes config.jsonl: folders of a tiny tokenizer with settings, and the ids that transformers gives."""
 
 import json
 import pathlib
@@ -78,7 +78,8 @@ def main() -> None:
     files = {name: tokenizer.to_str() for name, tokenizer in tokenizers().items()}
     cases = []
     for name, settings in CASES:
-        written = {file: json.dumps(value) for file, value in (settings | {"config.json": {"model_type": name}}).items()}
+        values = settings | {"config.json": {"model_type": name}}
+        written = {file: json.dumps(value) for file, value in values.items()}
         with tempfile.TemporaryDirectory() as folder:
             for file, text in (written | {"tokenizer.json": files[name]}).items():
                 pathlib.Path(folder, file).write_text(text, encoding="utf-8")
