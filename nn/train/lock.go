@@ -1,7 +1,10 @@
 package train
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -23,38 +26,20 @@ func lock(checkpoint string) (release func(), err error) {
 		return nil, err
 	}
 	path := filepath.Join(dir, "."+name+".lock")
-	for {
+	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+	defer cancel()
+	f, err := filelock.Open(ctx, func() (*os.File, error) {
 		f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
-		if os.IsPermission(err) { // It may be another user's.
-			f, err = os.Open(path)
+		if errors.Is(err, fs.ErrPermission) { // It may be another user's.
+			return os.Open(path)
 		}
-		if err != nil { // A folder that cannot be written needs no lock, and a save reports it.
-			return func() {}, nil
-		}
-		if !filelock.LockWithin(lockPatience, f) {
-			f.Close()
-			return nil, fmt.Errorf("another run is using %s; wait for it, or choose another path", checkpoint)
-		}
-		if isAt(f, path) { // The last holder may have removed it meanwhile.
-			return func() { remove(f, path) }, nil
-		}
-		f.Close()
+		return f, err
+	})
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, fmt.Errorf("another run is using %s; wait for it, or choose another path", checkpoint)
+	case err != nil: // A folder that cannot be written needs no lock, and a save reports it.
+		return func() {}, nil
 	}
-}
-
-func isAt(f *os.File, path string) bool {
-	held, err := f.Stat()
-	if err != nil {
-		return true // To try again would not help.
-	}
-	current, err := os.Stat(path)
-	return err == nil && os.SameFile(held, current)
-}
-
-// remove removes a locked file: before closing it, or on Windows, which refuses that, after.
-func remove(f *os.File, path string) {
-	err := os.Remove(path)
-	if f.Close(); err != nil {
-		os.Remove(path)
-	}
+	return func() { _ = filelock.Close(f, os.Remove) }, nil
 }

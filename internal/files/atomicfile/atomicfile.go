@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/weft-ml/weft/internal/files/filelock"
 )
 
 // Write makes what fill writes the contents of path. It writes a temporary file beside path, forces
@@ -58,7 +60,7 @@ func replace(path string, fill func(io.Writer) error) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	if err := whileLocked(f, func(name string) error { return os.Rename(name, path) }); err != nil {
+	if err := filelock.Close(f, func(name string) error { return os.Rename(name, path) }); err != nil {
 		return err
 	}
 	syncFolder(filepath.Dir(path))

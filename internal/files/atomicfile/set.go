@@ -1,6 +1,7 @@
 package atomicfile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/weft-ml/weft/internal/files/filelock"
 )
 
 // No system renames several files at once, so for a moment each name is a symbolic link through
@@ -34,14 +37,14 @@ var rename, symlink, remove = os.Rename, os.Symlink, os.Remove
 // and so unusable, until the next call completes or undoes the move.
 func Replace(dir, key string, write func(stage string) (obsolete []string, err error)) error {
 	s := swap{dir, filepath.Join(dir, workFolder), key}
-	held, err := lock(s.openWork)
+	held, err := filelock.Open(context.Background(), s.openWork)
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", dir, withoutPath(err))
 	}
 	if err = s.settle(); err == nil {
 		err = errors.Join(s.replace(write), s.settle())
 	}
-	_ = whileLocked(held, os.Remove) // It stays if it has files that could not be moved.
+	_ = filelock.Close(held, os.Remove) // It stays if it has files that could not be moved.
 	if err != nil {
 		return unstaged{err, s.in("new"), filepath.Clean(dir)}
 	}

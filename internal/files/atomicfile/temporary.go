@@ -3,8 +3,6 @@ package atomicfile
 import (
 	"context"
 	"crypto/rand"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -29,36 +27,10 @@ func temporaryPrefix(path string) string {
 }
 
 func createTemporary(path string) (*os.File, error) {
-	return lock(func() (*os.File, error) {
+	return filelock.Open(context.Background(), func() (*os.File, error) {
 		name := temporaryPrefix(path) + rand.Text()[:randomLength] + temporarySuffix
 		return os.OpenFile(filepath.Join(filepath.Dir(path), name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	})
-}
-
-// lock waits for the lock on what open returns, and tries again if the last holder removed that.
-func lock(open func() (*os.File, error)) (*os.File, error) {
-	for {
-		f, err := open()
-		if err != nil {
-			return nil, err
-		}
-		_ = filelock.Lock(context.Background(), f) // It fails only when its context ends.
-		held, err := f.Stat()
-		named, namedErr := os.Stat(f.Name())
-		if err != nil || !errors.Is(namedErr, fs.ErrNotExist) && (namedErr != nil || os.SameFile(held, named)) {
-			return f, nil
-		}
-		f.Close()
-	}
-}
-
-// whileLocked renames or removes f, and closes it. Windows does neither to a file that is open.
-func whileLocked(f *os.File, change func(path string) error) error {
-	err := change(f.Name())
-	if f.Close(); err != nil {
-		return change(f.Name())
-	}
-	return nil
 }
 
 // sweep removes the temporary files that killed writers of path left behind. One that stays wastes
@@ -80,7 +52,7 @@ func sweep(path string) {
 			f, err = os.Open(filepath.Join(dir.Name(), name))
 		}
 		if err == nil && filelock.LockWithin(0, f) {
-			_ = whileLocked(f, os.Remove)
+			_ = filelock.Close(f, os.Remove)
 		} else if err == nil {
 			f.Close()
 		}

@@ -4,6 +4,8 @@ package filelock
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"time"
 )
@@ -28,4 +30,33 @@ func LockWithin(patience time.Duration, f *os.File) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	return Lock(ctx, f) == nil
+}
+
+// Open is [Lock] for what open returns, and tries again if the last holder removed that.
+func Open(ctx context.Context, open func() (*os.File, error)) (*os.File, error) {
+	for {
+		f, err := open()
+		if err != nil {
+			return nil, err
+		}
+		if err := Lock(ctx, f); err != nil {
+			f.Close()
+			return nil, err
+		}
+		held, err := f.Stat()
+		named, namedErr := os.Stat(f.Name())
+		if err != nil || !errors.Is(namedErr, fs.ErrNotExist) && (namedErr != nil || os.SameFile(held, named)) {
+			return f, nil
+		}
+		f.Close()
+	}
+}
+
+// Close renames or removes f while it is locked, and closes it. Windows does neither to a file that is open.
+func Close(f *os.File, change func(path string) error) error {
+	err := change(f.Name())
+	if f.Close(); err != nil {
+		return change(f.Name())
+	}
+	return nil
 }
