@@ -29,12 +29,13 @@ func (p *Projection) Forward(x *ops.Tensor) *ops.Tensor {
 	return y
 }
 
-// merged returns the one weight that does what p does.
+// merged returns the one weight that does what p does. With an adapter it has that one's type, so that
+// saving it in F32 keeps changes too small for a half type.
 func (p *Projection) merged() *ops.Tensor {
 	w := p.Weight.Tensor()
 	if a := p.Adapter; a != nil {
 		change := a.B.Weight.Tensor().MatMul(a.A.Weight).Mul(a.Scale)
-		return w.Cast(change.DType()).Add(change).Cast(w.DType())
+		return w.Cast(change.DType()).Add(change)
 	}
 	return w
 }

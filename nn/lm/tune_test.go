@@ -183,6 +183,11 @@ func TestLoRAOnHalfWeights(t *testing.T) {
 	m, err := lm.Load(dev, tiny("qwen2"), lm.WithDType(ops.BF16))
 	testenv.Must(t, err)
 	tune(t, m, m.AddLoRA(ops.NewRNG(dev, 1), 4, 8), readAnswers(t, "qwen2").ids(dev))
+
+	dir, p := t.TempDir(), m.Blocks[0].Down
+	testenv.Must(t, m.Save(dir, lm.WithDType(ops.F32)))
+	want := p.Adapter.B.Weight.Tensor().MatMul(p.Adapter.A.Weight).Mul(2).Add(p.Weight.Tensor().Cast(ops.F32))
+	wantNear(t, "the merged weight in F32", values(t, load(t, dev, dir).Blocks[0].Down.Weight.Tensor()), values(t, want), 1e-6)
 }
 
 func TestDropoutIsOnlyInTraining(t *testing.T) {
