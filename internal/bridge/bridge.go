@@ -16,13 +16,27 @@ var (
 )
 
 // The methods of ops behind the functions of package trail with these names.
-var Now, MarkReads, MarkedReads, KeepOldValues, OldValues any
+var (
+	Now           any
+	MarkReads     any
+	MarkedReads   any
+	KeepOldValues any
+	OldValues     any
+)
 
 // The parts of a Var behind package master.
-var Master, MasterLoaded any
+var (
+	Master       any
+	MasterLoaded any
+)
 
 // Funcs is nn's list of a model's Funcs and Vars, for optim.
 var Funcs any
 
 // What train needs of an optimiser, and of loaders.
-var RateLater, OptimizerFacts, Fingerprint, SameClasses any
+var (
+	RateLater      any
+	OptimizerFacts any
+	Fingerprint    any
+	SameClasses    any
+)

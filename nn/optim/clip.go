@@ -29,10 +29,12 @@ func (s *step) clip(grads []*ops.Tensor) {
 		n = norm{both.Select(0, 0), both.Select(0, 1)}
 	}
 	s.newNorm = n.scaled.Div(n.scale)
-	// The factor is in two parts, as their product may be too small for the type.
+	// The factor is in two parts, as their product may be too small for the type. Stacking them has them computed
+	// once, and not in the kernel of each update.
 	limit := ops.Full(s.dev, dtype, s.common.clipNorm)
 	within := s.newNorm.Le(limit)
-	scale, factor := ops.Where(within, 1, n.scale), ops.Where(within, 1, limit.Div(n.scaled))
+	parts := ops.Stack(0, ops.Where(within, 1, n.scale), ops.Where(within, 1, limit.Div(n.scaled)))
+	scale, factor := parts.Select(0, 0), parts.Select(0, 1)
 	for i, g := range grads {
 		if g != nil {
 			grads[i] = g.Cast(dtype).Mul(scale).Mul(factor).Cast(g.DType())

@@ -214,3 +214,20 @@ func TestFitWritesEvents(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLoggedRateCountsNoSkippedStep(t *testing.T) {
+	dev, dir, step := device(t), t.TempDir(), 0
+	model := newSingle(dev, 0)
+	opt := optim.NewSGD(model, 1, optim.ScaleLoss(2, 100), optim.WithSchedule(optim.Exponential(0.5)))
+	_, err := train.Fit(t.Context(), model, opt, data.NewLoader(dev, signs(t), 3), func(m single, _ data.Batch) train.Metrics {
+		w := m.W.Tensor().Sum()
+		if step++; step == 2 {
+			w = w.Sub(w.Detach()).Sqrt()
+		}
+		return train.Metrics{"loss": w}
+	}, 1, train.TensorBoard(dir), train.Progress(nil))
+	testenv.Must(t, err)
+	if got := scalars(t, dir); !strings.Contains(got, "learning_rate [(1, 1.0), (2, 0.5), (3, 0.5), (4, 0.25)]") {
+		t.Errorf("got %s", got)
+	}
+}
