@@ -2,8 +2,11 @@ package ops
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"runtime"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/weft-ml/weft/internal/graph"
@@ -35,6 +38,36 @@ func FromBytes(dev *Device, dtype DType, data []byte, shape ...int) *Tensor {
 	}
 	return dev.upload("FromBytes", dtype, data, shape)
 }
+
+// FromReader is [FromBytes] for a floating-point type, with the elements read from r. They pass through
+// a small buffer, so a large tensor is never in host memory whole. The error is that of r.
+func FromReader(dev *Device, dtype DType, r io.Reader, shape ...int) (*Tensor, error) {
+	t := dev.source("FromReader", 0, dtype, checkShape("FromReader", slices.Clone(shape)))
+	if !dtype.IsFloat() { // Integers are checked on the host.
+		panic(mistake("FromReader", t).because("the type must be a float"))
+	}
+	t.role = roleData
+	v, piece := &value{size: t.bytes()}, pieces.Get().(*[pieceSize]byte)
+	defer pieces.Put(piece)
+	t.value.Store(v)
+	v.err = dev.use(func() error { return dev.allocate(v) })
+	for done := 0; done < v.size && v.err == nil; done += pieceSize {
+		data := piece[:min(pieceSize, v.size-done)]
+		if _, err := io.ReadFull(r, data); err != nil {
+			if t.Free(); errors.Is(err, io.EOF) {
+				err = io.ErrUnexpectedEOF
+			}
+			return nil, err
+		}
+		v.err = dev.use(func() error { return v.block.Span.Buffer.Write(v.block.Span.Offset+done, data) })
+	}
+	return t, nil
+}
+
+// pieceSize is small enough to stay in a core's cache between a read and a write.
+const pieceSize = 256 << 10
+
+var pieces = sync.Pool{New: func() any { return new([pieceSize]byte) }}
 
 func (d *Device) upload(op string, dtype DType, data []byte, shape []int) *Tensor {
 	t := d.source(op, 0, dtype, checkShape(op, slices.Clone(shape)))

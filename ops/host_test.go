@@ -1,7 +1,11 @@
 package ops_test
 
 import (
+	"bytes"
+	"errors"
+	"io"
 	"math"
+	"slices"
 	"testing"
 
 	"gonum.org/v1/gonum/mat"
@@ -85,4 +89,25 @@ func TestToSliceTakesAnyTypeThatHoldsTheValues(t *testing.T) {
 	if ops.Try(func() { _, _ = ops.ToSlice[float32](x) }) == nil || ops.Try(func() { _, _ = ops.ToSlice[int](h.vector(1)) }) == nil {
 		t.Error("values were rounded")
 	}
+}
+
+func TestFromReader(t *testing.T) {
+	h := newHabit(t)
+	want := make([]float32, 3*50_000) // more than two pieces
+	for i := range want {
+		want[i] = float32(i)
+	}
+	data, err := ops.ToBytes(ops.FromSlice(h.dev, want))
+	testenv.Must(t, err)
+	x, err := ops.FromReader(h.dev, ops.F32, bytes.NewReader(data), 3, 50_000)
+	testenv.Must(t, err)
+	if got, err := ops.ToSlice[float32](x); err != nil || !slices.Equal(got, want) || x.Size(0) != 3 {
+		t.Errorf("got %v, %v", x.Shape(), err)
+	}
+	for _, n := range []int{0, len(data) - 1} {
+		if _, err := ops.FromReader(h.dev, ops.F32, bytes.NewReader(data[:n]), 3, 50_000); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("%d bytes gave %v", n, err)
+		}
+	}
+	testenv.WantError(t, ops.Try(func() { _, _ = ops.FromReader(h.dev, ops.I32, bytes.NewReader(data), 1) }), "float")
 }

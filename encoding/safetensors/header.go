@@ -92,7 +92,7 @@ func typeNamed(name string) array.DType {
 }
 
 func readHeader(s *source) ([]byte, error) {
-	data, err := s.read(nil, 0, min(s.size(), input.HeadSize))
+	data, err := s.read(0, min(s.size(), input.HeadSize))
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func readHeader(s *source) ([]byte, error) {
 	if int(length) > rest {
 		return nil, input.Truncated("the header takes %d bytes and only %d are there", length, rest)
 	}
-	return s.read(nil, 8, int(length))
+	return s.read(8, int(length))
 }
 
 // parseHeader walks the JSON object key by key, since a map would hide a repeated name.

@@ -6,6 +6,7 @@ package safetensors
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -87,26 +88,25 @@ func (f *File) Metadata() map[string]string { return maps.Clone(f.metadata) }
 // Array reads an array. The error matches [fs.ErrNotExist] if there is none of that name, and
 // [errors.ErrUnsupported] if its type is not an [array.DType]. It is also an error if the file has been
 // shortened or written to since it was opened; replacing it by a rename does no harm.
-func (f *File) Array(name string) (array.Array, error) { return f.read(nil, name) }
-
-// ArrayIn is [File.Array] with the data in buffer, if that has the capacity. To go through a large
-// model in the memory of its largest array, pass the Data of each array for the next.
-func (f *File) ArrayIn(buffer []byte, name string) (array.Array, error) {
-	if buffer == nil {
-		buffer = []byte{}
-	}
-	return f.read(buffer, name)
-}
-
-func (f *File) read(buffer []byte, name string) (a array.Array, err error) {
+func (f *File) Array(name string) (a array.Array, err error) {
 	if a.DType, a.Shape, err = f.Describe(name); err != nil {
 		return array.Array{}, err
 	}
 	it := f.items[name]
-	if a.Data, err = it.source.read(buffer, it.offset, it.size); err != nil {
+	if a.Data, err = it.source.read(it.offset, it.size); err != nil {
 		return array.Array{}, fmt.Errorf("array %q: %w", name, err)
 	}
 	return a, nil
+}
+
+// Data returns a reader of an array's bytes, for one that should not be in memory whole. The errors
+// are those of [File.Array].
+func (f *File) Data(name string) (*io.SectionReader, error) {
+	if _, _, err := f.Describe(name); err != nil {
+		return nil, err
+	}
+	it := f.items[name]
+	return io.NewSectionReader(it.source, int64(it.offset), int64(it.size)), nil
 }
 
 // Describe returns the type and shape of an array without reading it. The errors are those of [File.Array].

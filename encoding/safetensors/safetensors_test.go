@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/weft-ml/weft/encoding/array"
@@ -100,7 +101,7 @@ func TestArraysOutliveTheirFile(t *testing.T) {
 	}
 }
 
-func TestArrayInUsesOneBuffer(t *testing.T) {
+func TestData(t *testing.T) {
 	file := encoded(t)
 	parsed, err := Parse(file)
 	testenv.Must(t, err)
@@ -108,12 +109,9 @@ func TestArrayInUsesOneBuffer(t *testing.T) {
 	testenv.Must(t, err)
 	defer opened.Close()
 	for _, f := range []*File{parsed, opened} {
-		first, err := f.ArrayIn(nil, "matrix")
+		r, err := f.Data("matrix")
 		testenv.Must(t, err)
-		second, err := f.ArrayIn(first.Data, "scalar")
-		if err != nil || !reflect.DeepEqual(second, arrays["scalar"]) || &first.Data[0] != &second.Data[0] || !bytes.Equal(file, encoded(t)) {
-			t.Errorf("got %#v, %v", second, err)
-		}
+		testenv.Must(t, iotest.TestReader(r, arrays["matrix"].Data))
 	}
 }
 

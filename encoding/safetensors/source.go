@@ -39,27 +39,30 @@ func (s *source) size() int {
 	return int(s.opened.Size())
 }
 
-// read returns n bytes from an offset, in buffer if that has room. Without one, data is not copied.
-func (s *source) read(buffer []byte, offset, n int) ([]byte, error) {
+// read returns n bytes from an offset. It does not copy those of data.
+func (s *source) read(offset, n int) ([]byte, error) {
 	if s.file == nil {
-		data := slices.Clip(s.data[offset : offset+n])
-		if buffer != nil {
-			data = append(buffer[:0], data...)
-		}
-		return data, nil
+		return slices.Clip(s.data[offset : offset+n]), nil
 	}
-	if buffer == nil || cap(buffer) < n {
-		buffer = make([]byte, n)
+	data := make([]byte, n)
+	_, err := s.ReadAt(data, int64(offset))
+	return data, err
+}
+
+// ReadAt reads what the header says is there.
+func (s *source) ReadAt(p []byte, offset int64) (int, error) {
+	if s.file == nil {
+		return copy(p, s.data[offset:]), nil
 	}
-	if _, err := s.file.ReadAt(buffer[:n], int64(offset)); errors.Is(err, io.EOF) {
-		return nil, input.Truncated("the file was shortened while it was open")
+	if _, err := s.file.ReadAt(p, offset); errors.Is(err, io.EOF) {
+		return 0, input.Truncated("the file was shortened while it was open")
 	} else if err != nil {
-		return nil, err
+		return 0, err
 	}
 	if now, err := s.file.Stat(); err == nil && !now.ModTime().Equal(s.opened.ModTime()) {
-		return nil, errors.New("the file was written to while it was open")
+		return 0, errors.New("the file was written to while it was open")
 	}
-	return buffer[:n], nil
+	return len(p), nil
 }
 
 func (s *source) close() error {

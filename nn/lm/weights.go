@@ -1,7 +1,6 @@
 package lm
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/stored"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -24,10 +24,9 @@ var (
 
 // weights are the arrays of a folder.
 type weights struct {
-	path   string
-	file   *safetensors.File
-	names  map[string]string // in the file, by the name of the part
-	buffer []byte            // of the last array that went to the device
+	path  string
+	file  *safetensors.File
+	names map[string]string // in the file, by the name of the part
 }
 
 // openWeights also sets what the arrays know better than the config: their type, and whether they are tied.
@@ -62,9 +61,7 @@ func openWeights(f *folder) (*weights, error) {
 		if _, ok := w.names[token]; !ok {
 			w.names[token] = head
 		}
-		a, _ := w.array(token) // check and read report any error.
-		b, _ := w.array(headName)
-		if s.tied, w.buffer = bytes.Equal(a.Data, b.Data), a.Data; s.tied {
+		if s.tied = stored.Equal(w.file, w.names[token], head); s.tied {
 			delete(w.names, headName)
 		}
 	}
@@ -131,13 +128,12 @@ func (w *weights) check(slots []slot) error {
 func (w *weights) read(dev *ops.Device, dtype ops.DType, s slot) (v *ops.Var, err error) {
 	var parts []*ops.Tensor
 	for _, p := range s.parts {
-		a, err := w.file.ArrayIn(w.buffer, w.names[p.name])
+		t, err := stored.Tensor(dev, w.file, w.names[p.name])
 		if err != nil {
 			return nil, err
 		}
-		t := ops.FromBytes(dev, a.DType.Tensor(), a.Data, a.Shape...)
 		defer t.Free()
-		parts, w.buffer = append(parts, s.flip(t).Cast(dtype)), a.Data
+		parts = append(parts, s.flip(t).Cast(dtype))
 	}
 	return ops.NewVar(ops.Concat(0, parts...)), nil
 }

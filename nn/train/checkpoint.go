@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"maps"
 	"slices"
 
@@ -118,12 +119,20 @@ func verify(f *safetensors.File) ([]string, error) {
 		return nil, errors.New("corrupt: the checksums do not match the list of arrays")
 	}
 	entries := make([]safetensors.Entry, len(names))
-	var a array.Array
+	buffer := make([]byte, 256<<10)
 	for i, name := range names {
-		if a, err = f.ArrayIn(a.Data, name); err != nil || !bytes.HasPrefix(sums.Data[4*i:], checksum(a.Data)) {
+		hash := crc32.New(castagnoli)
+		data, err := f.Data(name)
+		if err == nil {
+			if _, err := io.CopyBuffer(hash, data, buffer); err != nil {
+				return nil, err
+			}
+		}
+		if err != nil || binary.LittleEndian.Uint32(sums.Data[4*i:]) != hash.Sum32() {
 			return nil, fmt.Errorf("corrupt: array %q fails its checksum", name)
 		}
-		entries[i] = safetensors.Entry{Name: name, DType: a.DType, Shape: a.Shape}
+		entries[i].Name = name
+		entries[i].DType, entries[i].Shape, _ = f.Describe(name) // Data would have failed.
 	}
 	if !bytes.HasSuffix(sums.Data, checksum(outline(entries, metadata))) {
 		return nil, errors.New("corrupt: the header fails its checksum")

@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn"
-	"github.com/weft-ml/weft/nn/data"
+	"github.com/weft-ml/weft/nn/internal/stored"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -74,18 +74,14 @@ func restore(f *safetensors.File, names []string, prefix string, x any, options 
 	}
 	state := nn.State{}
 	defer free(state)
-	var a array.Array
 	for _, name := range names {
 		short, wanted := strings.CutPrefix(name, prefix)
 		if !wanted {
 			continue
 		}
-		if a, err = f.ArrayIn(a.Data, name); err != nil {
-			return err
-		}
-		t, err := data.ToTensor(dev, a)
+		t, err := stored.Tensor(dev, f, name)
 		if err != nil {
-			return fmt.Errorf("array %q: %w", name, err)
+			return err
 		}
 		state[short] = t
 	}

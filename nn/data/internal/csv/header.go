@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // findHeader returns the names of the columns, or nil, and the line from which rows are data.
 func (l layout) findHeader(comment string) (names []string, start int, err error) {
 	if len(l.rows) == 0 {
-		return nil, 0, errors.New("the file has no rows")
+		return nil, 0, errors.New("the file has no rows, apart from any comments")
 	}
 	isTitle := func(r row) bool { return l.columns > 1 && r.filled == 1 && !r.badQuotes && numbers(r) == nil }
 	rows := slices.DeleteFunc(slices.Clone(l.rows), func(r row) bool { return !l.fits(r) })
@@ -21,22 +22,20 @@ func (l layout) findHeader(comment string) (names []string, start int, err error
 		return nil, 0, l.misfit(l.rows[0])
 	}
 	mayBeNamed := l.Header == nil || *l.Header
-	isHeader := func(rows []row) bool { return numbers(rows[0]) == nil && above(rows, l.wordAndNumber) }
-	if i := slices.IndexFunc(rows, func(r row) bool { return r.filled == l.columns }); i >= 0 && mayBeNamed && isHeader(rows[i:]) {
-		next := rows[i+1 : min(i+3, len(rows))]
-		if (repeats(rows[i].fields[:l.columns]) || next[0].line > rows[i].line+1) && isHeader(next) && !slices.ContainsFunc(next[0].fields[:l.columns], l.Missing) {
-			i++ // past the names of groups of columns, or a title as wide as the table
-		}
-		return rows[i].fields, rows[i].line + 1, nil
+	header := l.wordsAboveNumbers(rows)
+	proven := header >= 0 && mayBeNamed
+	if proven {
+		rows = rows[header:]
 	}
-
-	// Without such a header, a row that is more than a title may be a part of the table.
 	first := rows[0]
+	// Above such a header, all but rows of numbers are notes. Without one, more than a title may be a part of the table.
 	for _, r := range l.rows[:slices.IndexFunc(l.rows, func(r row) bool { return r.line == first.line })] {
-		if n := len(r.fields); n == l.columns-1 && !r.badQuotes && (n > 1 || l.Separator == ',' || l.Separator == ' ') {
+		switch n := len(r.fields); {
+		case proven && (r.filled < 2 || len(numbers(r)) < r.filled):
+		case n == l.columns-1 && !proven && !r.badQuotes && (n > 1 || r.text[0] != '#' && (l.Separator == ',' || l.Separator == ' ')):
 			return nil, 0, fmt.Errorf("line %d, column %d: the row has %d fields and the table has %d; if it is a header without the column of row names, as from R's "+
 				"write.table, add a name for that; or use data.SkipLines if it is a title, or data.Separator if that is not %q", r.line, n+1, n, n+1, l.Separator)
-		} else if !isTitle(r) {
+		case !isTitle(r):
 			return nil, 0, fmt.Errorf("%w (pass over titles with data.SkipLines)", l.misfit(r))
 		}
 	}
@@ -45,6 +44,7 @@ func (l layout) findHeader(comment string) (names []string, start int, err error
 	hasComment := len(commented) == 1 && l.fits(commented[0]) && numbers(commented[0]) == nil
 	isMark := func(field string) bool { return field != "" && l.Missing(field) }
 	switch {
+	case proven:
 	case hasComment && !named && mayBeNamed:
 		return commented[0].fields, first.line, nil
 	case l.Header != nil:
@@ -56,6 +56,23 @@ func (l layout) findHeader(comment string) (names []string, start int, err error
 		return first.fields, first.line + 1, nil
 	}
 	return nil, first.line, nil
+}
+
+// wordsAboveNumbers returns the index of the first row that reaches the last column, if it has no numbers and
+// there are some below its words, and otherwise -1.
+func (l layout) wordsAboveNumbers(rows []row) int {
+	isHeader := func(rows []row) bool { return len(rows) > 1 && numbers(rows[0]) == nil && above(rows, l.wordAndNumber) }
+	i := slices.IndexFunc(rows, func(r row) bool { return r.filled == l.columns && !strings.HasPrefix(r.text, "# ") })
+	if i < 0 {
+		return -1
+	}
+	if next := rows[i+1 : min(i+3, len(rows))]; isHeader(next) && !slices.ContainsFunc(next[0].fields[:l.columns], l.Missing) &&
+		(repeats(rows[i].fields[:l.columns]) || next[0].line > rows[i].line+1 && next[1].line == next[0].line+1) {
+		return i + 1 // past the names of groups of columns, or a wide title and a gap
+	} else if isHeader(rows[i:]) {
+		return i
+	}
+	return -1
 }
 
 // above reports whether a field of the first row and one further down its column are such a pair.

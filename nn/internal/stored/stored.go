@@ -1,0 +1,65 @@
+// Package stored uses the arrays of a safetensors file without holding one in host memory whole.
+package stored
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+
+	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/encoding/safetensors"
+	"github.com/weft-ml/weft/ops"
+)
+
+// Tensor returns an array on a device, widened as [array.Array.Widen] does.
+func Tensor(dev *ops.Device, f *safetensors.File, name string) (t *ops.Tensor, err error) {
+	dtype, shape, err := f.Describe(name)
+	if err != nil {
+		return nil, err
+	}
+	if mistake := ops.Try(func() { t, err = read(dev, f, name, dtype, shape) }); mistake != nil {
+		err = mistake
+	}
+	if err != nil {
+		return nil, fmt.Errorf("loading %q: %w", name, err)
+	}
+	return t, nil
+}
+
+func read(dev *ops.Device, f *safetensors.File, name string, dtype array.DType, shape []int) (*ops.Tensor, error) {
+	if dtype.IsFloat() && dtype == array.DType(dtype.Tensor()) {
+		data, err := f.Data(name)
+		if err != nil {
+			return nil, err
+		}
+		return ops.FromReader(dev, dtype.Tensor(), data, shape...)
+	}
+	a, err := f.Array(name)
+	if err == nil {
+		a, err = a.Widen()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ops.FromBytes(dev, a.DType.Tensor(), a.Data, shape...), nil
+}
+
+// Equal reports whether two arrays can be read and have the same bytes.
+func Equal(f *safetensors.File, a, b string) bool {
+	x, errX := f.Data(a)
+	y, errY := f.Data(b)
+	if errX != nil || errY != nil || x.Size() != y.Size() {
+		return false
+	}
+	const piece = 64 << 10
+	p, q := make([]byte, piece), make([]byte, piece)
+	for left := x.Size(); left > 0; left -= piece {
+		n := min(left, piece)
+		_, errX = io.ReadFull(x, p[:n])
+		_, errY = io.ReadFull(y, q[:n])
+		if errX != nil || errY != nil || !bytes.Equal(p[:n], q[:n]) {
+			return false
+		}
+	}
+	return true
+}
