@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// IndexSuffix, after the name of the whole, is the name of the index.
+// IndexSuffix follows the name of the whole in the name of the index.
 const IndexSuffix = ".index.json"
 
 const extension = ".safetensors"
