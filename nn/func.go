@@ -1,10 +1,8 @@
 package nn
 
 import (
-	"reflect"
 	"unsafe"
 
-	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/ops"
 )
@@ -32,39 +30,3 @@ func (f Func) Forward(x *ops.Tensor) *ops.Tensor {
 
 // closure tells f from other Funcs, even from those of the same code, which reflect cannot.
 func (f Func) closure() unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&f)) }
-
-func init() { bridge.Funcs = funcsOf }
-
-// funcsOf returns the names of model's Funcs by the reader that each marks reads with, and all of model's Vars.
-func funcsOf(model any) (funcs map[any]string, vars map[*ops.Var]bool) {
-	funcs, vars = map[any]string{}, map[*ops.Var]bool{}
-	var note func(path string, x any)
-	note = func(path string, x any) {
-		switch x := x.(type) {
-		case *ops.Var:
-			vars[x] = true
-		case Func:
-			funcs[x.closure()] = path
-		case Sequence: // of an unexported field, which explore does not enter
-			for _, layer := range x {
-				note(path, layer)
-			}
-		}
-	}
-	explore("Parameters", model, func(p place) {
-		if !p.value.CanInterface() {
-			return
-		}
-		if note(p.path, p.value.Interface()); p.value.Kind() != reflect.Struct {
-			return
-		}
-		addressable := reflect.New(p.value.Type()).Elem()
-		addressable.Set(p.value)
-		for m := range members(addressable) {
-			if m.hidden != "" {
-				note(joinNames(p.path, m.name), reflect.NewAt(m.value.Type(), m.value.Addr().UnsafePointer()).Elem().Interface())
-			}
-		}
-	})
-	return funcs, vars
-}

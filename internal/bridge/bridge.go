@@ -29,14 +29,3 @@ var (
 	Master       any
 	MasterLoaded any
 )
-
-// Funcs is nn's list of a model's Funcs and Vars, for optim.
-var Funcs any
-
-// What train needs of an optimiser, and of loaders.
-var (
-	RateLater      any
-	OptimizerFacts any
-	Fingerprint    any
-	SameClasses    any
-)

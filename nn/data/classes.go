@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/nn/internal/classes"
 )
 
 // A numbering has the names of the classes that a loader has met in each array of its examples.
@@ -34,7 +35,7 @@ func (n *numbering) add(examples []Example) error {
 			if k == len(n.names) {
 				n.names = append(n.names, nil)
 			}
-			if err := agree(n.names[k], a.Classes, "some examples", "others"); err != nil {
+			if err := classes.Agree(n.names[k], a.Classes, "some examples", "others"); err != nil {
 				return fmt.Errorf("data: %w", err)
 			}
 			if len(a.Classes) > len(n.names[k]) {
@@ -45,22 +46,9 @@ func (n *numbering) add(examples []Example) error {
 	return nil
 }
 
-// agree returns an error if a number stands for different classes in a and b. One may have more than the other.
-func agree(a, b []string, inA, inB string) error {
-	if len(a) == 0 || len(b) == 0 || &a[0] == &b[0] {
-		return nil
-	}
-	for label := range min(len(a), len(b)) {
-		if a[label] != b[label] {
-			return fmt.Errorf("class %d is %q in %s, but %q in %s; give both one list of classes, "+
-				"as an argument of Table.Classes or with ImageFolder's option WithClasses", label, a[label], inA, b[label], inB)
-		}
-	}
-	return nil
-}
-
-// classes returns the names that l has met, with those of its first example.
-func (l *Loader) classes() [][]string {
+// Classes returns the names of the classes that the labels in X, Y and each Extra stand for, in that order, with nil
+// for an array that has none. It knows those of the first example, and of all that l has loaded.
+func (l *Loader) Classes() [][]string {
 	if l.set.Len() > 0 {
 		if e, err := guarded(l.set.Example, 0); err == nil { // An epoch meets any error again.
 			_ = l.numbering.add([]Example{e})
@@ -69,15 +57,4 @@ func (l *Loader) classes() [][]string {
 	l.numbering.mu.Lock()
 	defer l.numbering.mu.Unlock()
 	return slices.Clone(l.numbering.names)
-}
-
-// sameClasses returns an error if the loaders are known to number their classes differently.
-func sameClasses(training, validation *Loader) error {
-	a, b := training.classes(), validation.classes()
-	for k := range min(len(a), len(b)) {
-		if err := agree(a[k], b[k], "the training data", "the validation data"); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -10,10 +10,7 @@ import (
 	"strconv"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/internal/bridge"
 )
-
-func init() { bridge.Fingerprint, bridge.SameClasses = (*Loader).fingerprint, sameClasses }
 
 // A sample limits how much of a data set is read to tell it from another.
 type sample struct{ examples, bytes int }
@@ -23,9 +20,11 @@ var (
 	usersSample = sample{1 << 10, 16 << 20}  // of what takes a user's code, which may be slow or random
 )
 
-// fingerprint returns facts about l's data, of which none that two loaders both have differs if their data is the
-// same but for random augmentation. Checkpoints store them, so a fact must never change its meaning.
-func (l *Loader) fingerprint() map[string]string {
+// Fingerprint returns the size of l's data set and checksums of its examples, by name, for the notes of a checkpoint.
+// Two loaders have different data if a name that both have differs. What changes between two readings, as under
+// random augmentation, is left out, and a large data set is sampled.
+func (l *Loader) Fingerprint() map[string]string {
+	// Checkpoints store these, so none may change its meaning.
 	n := l.set.Len()
 	mapped, foreign := pedigree(l.set)
 	read := func(i int) (Example, error) { return stored(l.set, i) }

@@ -36,7 +36,7 @@ type Optimizer struct {
 	scaler   *scaler     // nil unless the loss is scaled
 	rate     float64     // before schedules
 	norm     *ops.Tensor // of the last update's gradients, if they are clipped by it
-	captures captures
+	captures *nn.CaptureCheck
 	progress
 
 	buckets [][]*parameter // nil unless it is distributed
@@ -100,7 +100,7 @@ func newOptimizer(r rule, model any, rate float64, defaults settings, options []
 	o.dev = o.params[0].Var.Device()
 	o.counts, o.waiting = make([]int, len(o.params)), make([]int, len(o.params))
 	o.scaler = o.newScaler()
-	o.captures.funcs, o.captures.vars = funcsOf(model)
+	o.captures = nn.NewCaptureCheck(model)
 	for _, p := range o.params {
 		o.common.Require(p.Var.Device() == o.dev, "%s is on %v, but %s on %v", p.Name, p.Var.Device(), o.params[0].Name, o.dev)
 		o.allocate(p)

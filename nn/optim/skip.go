@@ -136,8 +136,9 @@ func (o *Optimizer) Rate() float64 {
 	return o.common.rateAt(o.rate, max(o.steps-o.scaler.tally.skipped, 0))
 }
 
-// rateLater is Rate for a caller that does not want to wait now.
-func (o *Optimizer) rateLater() func() (float64, error) {
+// RateLater is [Optimizer.Rate] for a log that is written some steps later: it never waits, and its result
+// returns the rate that the next update has now.
+func (o *Optimizer) RateLater() func() (float64, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.uncertain(o.common) {

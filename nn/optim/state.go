@@ -3,13 +3,10 @@ package optim
 import (
 	"fmt"
 
-	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/internal/training/master"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
 )
-
-func init() { bridge.RateLater, bridge.OptimizerFacts = (*Optimizer).rateLater, (*Optimizer).facts }
 
 // LiveState implements [nn.Stateful], so [nn.StateDict] saves all that decides the optimiser's next
 // steps, other than its options.

@@ -81,7 +81,9 @@ func (s *step) gradients(loss *ops.Tensor) []*ops.Tensor {
 	} else {
 		grads = ops.Pullback(loss, ops.OnesLike(loss), s.wrt...)
 	}
-	s.captures.refuse(loss)
+	if err := s.captures.Check(loss); err != nil {
+		panic(err)
+	}
 	reached := false
 	for i, g := range grads {
 		if g != nil {

@@ -4,25 +4,21 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"os"
 
-	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/internal/terminal/interrupt"
 	"github.com/weft-ml/weft/internal/terminal/progress"
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
+	"github.com/weft-ml/weft/nn/internal/classes"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/ops"
-)
-
-var (
-	rateLater   = bridge.RateLater.(func(*optim.Optimizer) func() (float64, error))
-	sameClasses = bridge.SameClasses.(func(training, validation *data.Loader) error)
 )
 
 // An Epoch is the outcome of one pass over the training data.
@@ -149,7 +145,12 @@ func (r *run) checkClasses() error {
 	if r.validation == nil {
 		return nil
 	}
-	return ranks.Agree(r.dev, sameClasses(r.loader, r.validation))
+	var err error
+	training, validation := r.loader.Classes(), r.validation.Classes()
+	for k := range min(len(training), len(validation)) {
+		err = cmp.Or(err, classes.Agree(training[k], validation[k], "the training data", "the validation data"))
+	}
+	return ranks.Agree(r.dev, err)
 }
 
 // beginEpoch has the loader leave an epoch that its owner broke off, as after a look at one batch. Saving
@@ -236,7 +237,7 @@ func (r *run) step(batch data.Batch) (_ reading, err error) {
 	}
 	reading := newReading(metrics, float64(batch.Total))
 	if reading.step = r.Steps + 1; r.events != nil {
-		reading.rate = rateLater(r.opt)
+		reading.rate = r.opt.RateLater()
 	}
 	if batch.Weight != 1 {
 		loss = loss.Mul(batch.Weight)

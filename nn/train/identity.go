@@ -9,14 +9,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/nn/data"
-	"github.com/weft-ml/weft/nn/optim"
-)
-
-var (
-	fingerprint    = bridge.Fingerprint.(func(*data.Loader) map[string]string)
-	optimizerFacts = bridge.OptimizerFacts.(func(*optim.Optimizer) (facts map[string]string, rate float64))
 )
 
 // An identity is the facts that tell a run from another. Only those that two runs both have are compared. A name
@@ -30,11 +23,12 @@ const (
 )
 
 func (r *run) identify() identity {
-	facts, rate := optimizerFacts(r.opt)
-	facts[rateFact], facts["batch size"] = fmt.Sprint(rate), strconv.Itoa(r.loader.BatchSize())
+	facts := r.opt.Hyperparameters()
+	facts[rateFact], facts["batch size"] = facts["rate"], strconv.Itoa(r.loader.BatchSize())
+	delete(facts, "rate")
 	for role, loader := range map[string]*data.Loader{"training": r.loader, "validation": r.validation} {
 		if loader != nil {
-			for name, value := range fingerprint(loader) {
+			for name, value := range loader.Fingerprint() {
 				facts[role+" data's "+name] = value
 			}
 		}

@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// facts returns what tells a run of o from another, as a checkpoint stores it, and the rate before schedules.
-// Schedules are left out, as a longer run has others.
-func (o *Optimizer) facts() (facts map[string]string, rate float64) {
+// Hyperparameters returns the optimiser's rule, its "rate" before schedules and its options, as text for a log or
+// the notes of a checkpoint. Schedules are left out.
+func (o *Optimizer) Hyperparameters() map[string]string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	facts = map[string]string{
-		"optimiser": strings.TrimPrefix(o.rule.name, "New"),
-		"ClipNorm":  fmt.Sprint(o.common.clipNorm), "Accumulate": fmt.Sprint(max(o.common.accumulate, 1)),
+	facts := map[string]string{ // Checkpoints store these, so none may change its spelling.
+		"optimiser": strings.TrimPrefix(o.rule.name, "New"), "rate": fmt.Sprint(o.rate),
+		"ClipNorm": fmt.Sprint(o.common.clipNorm), "Accumulate": fmt.Sprint(max(o.common.accumulate, 1)),
 	}
 	// Each value of an option is listed with the first parameter to have it.
 	seen, values := map[*settings]bool{}, map[string][]string{}
@@ -33,7 +33,7 @@ func (o *Optimizer) facts() (facts map[string]string, rate float64) {
 			values[option] = append(values[option], value)
 		}
 	}
-	return facts, o.rate
+	return facts
 }
 
 // options returns the settings of a parameter that are numbers and flags, by the options that set them.
