@@ -103,10 +103,16 @@ func (r *rowKernel) exchange(reductions []int, totals [][]asm.Value) {
 	if r.alongRow {
 		low, high = 1, r.lanes
 	}
-	for j, i := range reductions {
-		for row, v := range totals[j] {
-			totals[j][row] = r.butterfly(r.Body[i], r.k.Copy(v), low, high)
+	each := func(step func(in backend.Instr, v asm.Value) asm.Value) {
+		for j, i := range reductions {
+			for row, v := range totals[j] {
+				totals[j][row] = step(r.Body[i], v)
+			}
 		}
+	}
+	each(func(_ backend.Instr, v asm.Value) asm.Value { return r.k.Copy(v) })
+	for bit := low; bit < min(high, warpSize); bit *= 2 { // All take a step together, so that their latencies overlap.
+		each(func(in backend.Instr, v asm.Value) asm.Value { return r.butterfly(in, v, bit, 2*bit) })
 	}
 	for len(reductions) > 0 && r.warps() > 1 {
 		if r.slots.used == r.slots.count {

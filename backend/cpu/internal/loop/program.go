@@ -31,6 +31,8 @@ type program struct {
 	first  []call // the values that are the same everywhere
 	passes []pass
 	last   []call // what follows the passes, once for a group
+
+	shortcut *shortcut // or nil
 }
 
 // A pass is one walk over the steps of a group.
@@ -62,6 +64,8 @@ func newProgram(target pool.Target, b *box, t tile, parts int) *program {
 	stores := b.where(func(i int) bool { return b.Body[i].Op == backend.Store })
 	if p.steps > 1 {
 		stores = p.addPasses(l)
+	} else if !t.anywhere {
+		p.shortcut = l.lowerShortcut(stores)
 	}
 	l.stores(stores)
 	p.last = l.finishTiled(false)

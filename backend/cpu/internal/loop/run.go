@@ -155,7 +155,7 @@ func (p *program) runGroups(w *pool.Worker, args pool.Args, first, end int) {
 			f.walk(s, 0, p.steps)
 			f.run(s.close)
 		}
-		f.run(p.last)
+		f.conclude()
 	}
 }
 
@@ -173,7 +173,7 @@ func (p *program) runPart(w *pool.Worker, args pool.Args, group, part, n int) {
 		f.run(p.passes[i].close)
 	}
 	if n == len(p.passes) {
-		f.run(p.last)
+		f.conclude()
 		return
 	}
 	s := &p.passes[n]
