@@ -6,8 +6,8 @@ import (
 )
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Conv], [Fused], [Attention],
-// [AttentionGrad], [Scatter], [Scan] or [Sort], or for a [Group] a [Collective]. New meaning arrives
-// as a new type or a new [Op], never as a field that an older backend would ignore.
+// [AttentionGrad], [Mixed], [Scatter], [Scan] or [Sort], or for a [Group] a [Collective]. New meaning
+// arrives as a new type or a new [Op], never as a field that an older backend would ignore.
 //
 // No size in a kernel is zero. What a kernel writes overlaps none of its other operands, except as
 // Loop and Fused allow.
@@ -139,7 +139,10 @@ func (k *Attention) Operands() []Operand {
 	return present(k.Q, k.K, k.V, k.Mask, k.Length, k.Out, k.LogSum)
 }
 
-// AttentionGrad is the gradient of an [Attention], whose Out and LogSum it reads.
+// AttentionGrad is the gradient of an [Attention], whose Out and LogSum it reads. A query's weights are
+// exp(score - LogSum) only as far as LogSum's rounding allows, and a large one has lost the logarithm
+// of the sum altogether. They must add up to 1 all the same, so a backend finds the greatest score
+// and the sum of such a query again.
 type AttentionGrad struct {
 	Attention
 	DOut       Operand // shaped as Out
@@ -150,6 +153,15 @@ type AttentionGrad struct {
 func (k *AttentionGrad) Operands() []Operand {
 	return append(k.Attention.Operands(), k.DOut, k.DQ, k.DK, k.DV)
 }
+
+// Mixed is a kernel on F16 or BF16 of which one operand is F32, though the kernel's own rules give it
+// the type of the others. That operand is the result of a [MatMul] or a [Conv], by itself or as the head
+// of a [Fused], or the Mask of an [Attention] or an [AttentionGrad]. So a bias is added to sums that have
+// not been rounded, and a mask keeps its digits.
+type Mixed struct{ Kernel Kernel }
+
+// Operands returns those of the Kernel.
+func (k *Mixed) Operands() []Operand { return k.Kernel.Operands() }
 
 // Scatter sends each element of Src to the place in Dst that Index names, and leaves the rest of
 // Dst as it is. At every point p of Shape with 0 ≤ Index[p] < Dst.Extent,

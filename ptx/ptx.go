@@ -54,6 +54,8 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 		return loop.Generate(kernel, target)
 	case *backend.MatMul, *backend.Conv, *backend.Fused:
 		return product(kernel, target)
+	case *backend.Mixed:
+		return Generate(kernel.Kernel, target)
 	case *backend.Scatter:
 		return scatter.Generate(kernel, target)
 	case *backend.Scan:

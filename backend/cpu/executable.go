@@ -25,7 +25,7 @@ func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err := verify.Kernel(k); err != nil {
 		return nil, fmt.Errorf("cpu: %w", err)
 	}
-	p, err := plan(d.target, k, nil)
+	p, err := plan(d.target, verify.Unwrap(k), nil)
 	if err != nil {
 		return nil, err
 	}

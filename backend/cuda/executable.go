@@ -49,6 +49,7 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 	if err := verify.Kernel(kernel); err != nil {
 		return nil, err
 	}
+	kernel = verify.Unwrap(kernel)
 	programs, err := ptx.Generate(kernel, d.target)
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, err

@@ -128,7 +128,8 @@ func matrix(o backend.Operand, rows, columns int) (m cu.Matrix, ok bool) {
 }
 
 // withEpilogue folds a tail into the problem if it does no more than add a bias and a matrix, and
-// convert. The library's ReLU is of no use, since some of its kernels turn NaN into zero.
+// convert. The library's ReLU is of no use, since some of its kernels turn NaN into zero. Nor does it
+// promise to round only once, so sums that a tail takes in F32 must stay in F32.
 func withEpilogue(f vendorForm, k *backend.Fused) (vendorForm, bool) {
 	head, tail := k.Head.(*backend.MatMul), k.Tail
 	sum, ok := matchSum(tail)

@@ -12,6 +12,8 @@ type array struct {
 	dtype backend.DType
 	size  int // in elements
 
+	unrounded bool // whether it is the F32 result of a product of halves
+
 	slot    int    // or temporary, or scalars
 	old     *array // what the slot holds before this array is written to it, if anything reads that
 	writers []*task

@@ -16,14 +16,16 @@ func Describe(k backend.Kernel) string {
 	case *backend.Fused:
 		return Describe(k.Head) + ", then " + summary(k.Tail)
 	case *backend.MatMul:
-		return fmt.Sprintf("matmul %v %d×(%d×%d·%[4]d×%d)", k.C.DType, k.Batch, k.M, k.K, k.N)
+		return fmt.Sprintf("matmul %v %d×(%d×%d·%[4]d×%d)", k.A.DType, k.Batch, k.M, k.K, k.N)
 	case *backend.Conv:
 		result := [...]string{backend.ConvX: "input gradient", backend.ConvW: "weight gradient", backend.ConvY: "forward"}
-		return fmt.Sprintf("conv %s %v %d×%d×%v to %d×%v by %v", result[k.Result], k.Y.DType, k.Batch, k.In, k.InSize, k.Out, k.OutSize, k.Window)
+		return fmt.Sprintf("conv %s %v %d×%d×%v to %d×%v by %v", result[k.Result], k.W.DType, k.Batch, k.In, k.InSize, k.Out, k.OutSize, k.Window)
 	case *backend.Attention:
 		return fmt.Sprintf("attention %v %d×%d heads, %d×%d, dim %d", k.Q.DType, k.Batch, k.Heads, k.Queries, k.Keys, k.Dim)
 	case *backend.AttentionGrad:
 		return "gradient of " + Describe(&k.Attention)
+	case *backend.Mixed:
+		return "mixed " + Describe(k.Kernel)
 	case *backend.Scatter:
 		return fmt.Sprintf("scatter %v %v into %d", k.Dst.DType, k.Shape, k.Dst.Extent)
 	case *backend.Scan:

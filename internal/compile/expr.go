@@ -98,6 +98,8 @@ func (x *exprs) cast(e *expr, dtype backend.DType) *expr {
 		return e
 	case e.op == backend.Const:
 		return x.constant(dtype, scalar.Apply(backend.Cast, dtype, e.dtype, e.bits, 0, 0))
+	case e.op == backend.Cast && e.args[0].dtype == dtype && e.dtype == dtype.Compute(): // Widened and narrowed again.
+		return e.args[0]
 	}
 	return x.apply(backend.Cast, dtype, e)
 }

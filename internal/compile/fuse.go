@@ -55,14 +55,26 @@ func fuse(tasks []*task, lim limits) []*group {
 	for _, t := range tasks {
 		newGroup(t)
 	}
+	products := map[*task]*array{} // with the matrix that an epilogue would read
+	for _, t := range tasks {
+		if t.matrix != nil && lim != (limits{}) {
+			products[t] = lim.attachRounding(t)
+		}
+	}
 	candidates := pairs(tasks)
 	slices.SortStableFunc(candidates, func(p, q pair) int { return q.size - p.size })
 	for _, p := range candidates {
 		lim.mergeLoops(p.a.group, p.b.group)
 	}
+	// Work on a row's totals has its turn late, and until then it lies between the passes over the row.
+	for _, p := range candidates {
+		if p.a.perRow {
+			lim.mergeLoops(p.a.group, p.b.group)
+		}
+	}
 	for _, t := range tasks {
-		if t.matrix != nil && lim != (limits{}) {
-			attachEpilogue(t)
+		if result := products[t]; result != nil {
+			lim.attachEpilogue(t, result)
 		}
 	}
 	lim.recompute(tasks)
@@ -161,20 +173,38 @@ func (lim limits) fit(tasks []*task, axes domain, isPerRow func(*task) bool) boo
 	return len(reads)+len(tasks) <= lim.operands
 }
 
-// attachEpilogue gives a product, as its epilogue, the first loop that can be one.
-func attachEpilogue(head *task) {
-	g, result := head.group, head.writes[0].array
+// attachRounding gives a product with unrounded sums the task that rounds them, before any loop can take
+// it. It returns the matrix that the rest of an epilogue would read, or nil if there can be no more.
+func (lim limits) attachRounding(head *task) *array {
+	g, sums := head.group, head.writes[0].array
+	if !sums.unrounded || len(sums.readers) != 1 {
+		return sums
+	}
+	if lim.attachEpilogue(head, sums); len(g.tasks) == 0 {
+		return nil
+	}
+	t := g.tasks[0]
+	rounded := t.writes[0].array
+	if len(rounded.writers) > 1 || !g.axes.project(t, t.writes[0], false).same(dense(rounded, head.matrix, rowMajor(2))) {
+		return nil
+	}
+	return rounded
+}
+
+// attachEpilogue adds to a product's epilogue the first loop that can be one, of those that read result.
+func (lim limits) attachEpilogue(head *task, result *array) {
+	g := head.group
 	axes := domain{{Size: head.matrix[0]}, {Size: head.matrix[1]}}
 	matrix := dense(result, head.matrix, rowMajor(2))
 	for _, reader := range slices.Backward(result.readers) {
 		h := reader.group
-		if !h.isLoop() || h.axes.reduces() || h.axes.size() != result.size {
+		if !h.isLoop() || h.axes.reduces() || h.axes.size() != axes.size() {
 			continue
 		}
 		flat := len(h.axes) <= 1 || len(h.axes) == 2 && h.axes[0] == axes[0]
 		if flat && !slices.ContainsFunc(h.tasks, func(t *task) bool {
 			return slices.ContainsFunc(t.reads, func(r access) bool { return r.array == result && !axes.project(t, r, false).same(matrix) })
-		}) && separable(g, h) {
+		}) && separable(g, h) && (len(g.tasks) == 0 || lim.fit(slices.Concat(g.tasks, h.tasks), axes, func(*task) bool { return false })) {
 			g.absorb(h, axes)
 			return
 		}

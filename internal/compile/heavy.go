@@ -91,9 +91,10 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 	}
 	inputs := []input{matrices(n.In[0]), matrices(n.In[1])}
 
-	// A product that is wanted transposed is computed so, as Bᵀ·Aᵀ.
+	// A product that is wanted transposed is computed so, as Bᵀ·Aᵀ, unless that would turn its bias too.
 	order := rowMajor(rank)
-	if want := l.demands[id].order; want != nil && want[rank-1] == rank-2 {
+	unrounded := l.widens(n)
+	if want := l.demands[id].order; want != nil && !unrounded && want[rank-1] == rank-2 {
 		order[rank-2], order[rank-1] = rank-1, rank-2
 		slices.Reverse(inputs)
 		for i := range inputs {
@@ -105,20 +106,31 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 	a, b := &inputs[0], &inputs[1]
 	shape := []int{a.shape[0], a.shape[1], b.shape[2]}
 	result, _ := access{array: c.array, strides: pick(c.strides, order)}.reshaped(pick(n.Shape, order), shape)
-	t, ok := l.offer(inputs, []access{result}, func() backend.Kernel {
+	build := func() backend.Kernel {
 		return &backend.MatMul{
 			Batch: shape[0], M: shape[1], N: shape[2], K: a.shape[2],
 			A: a.operand(), B: b.operand(), C: result.operand(3),
 		}
-	})
+	}
+	t, ok := l.offer(inputs, []access{result}, build)
+	if !ok && unrounded { // Factors in F32 give the same sums.
+		for i, in := range inputs {
+			inputs[i] = l.input(l.widen(l.load(in.access)), in.shape)
+		}
+		t, ok = l.offer(inputs, []access{result}, build)
+	}
 	if !ok {
 		return l.loopProduct(n)
 	}
+	c.array.unrounded = unrounded
 	if l.add(t); shape[0] == 1 && c.array.size == graph.Size(shape) {
 		t.matrix = shape[1:]
 	}
 	return l.load(c)
 }
+
+// widens reports whether a MatMul or a Conv gives the sums of halves without rounding them.
+func (l *lowering) widens(n graph.Node) bool { return n.DType != l.graph.Nodes[n.In[0]].DType }
 
 // hasUnitStride reports whether the matrices in a's last two axes lie by rows or by columns, as
 // fast products need.
@@ -175,6 +187,7 @@ func (l *lowering) conv(n graph.Node) *expr {
 		inputs = append(inputs, in)
 	}
 	result := dense(newArray(n.DType, n.Shape), n.Shape, layout(attr.Result))
+	result.array.unrounded = l.widens(n)
 	t := l.submit(inputs, []access{result}, func() backend.Kernel {
 		all := slices.Insert(slices.Clone(inputs), int(attr.Result), input{access: result, shape: n.Shape})
 		x, w, y := all[backend.ConvX], all[backend.ConvW], all[backend.ConvY]

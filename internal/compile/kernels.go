@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // maxIdleKernels is how many kernels that no plan uses are kept for plans to come.
@@ -50,7 +51,7 @@ func (c *kernelCache) acquire(k backend.Kernel) (*kernelEntry, error) {
 		if c.entries == nil {
 			c.entries = map[string]*kernelEntry{}
 		}
-		e = &kernelEntry{key: string(key), kernel: k}
+		e = &kernelEntry{key: string(key), kernel: verify.Wrap(k)}
 		c.entries[e.key] = e
 	}
 	if e.users++; e.idle != nil {
@@ -59,7 +60,7 @@ func (c *kernelCache) acquire(k backend.Kernel) (*kernelEntry, error) {
 	}
 	c.mu.Unlock()
 
-	if e.once.Do(func() { e.err = c.compile(e, k) }); e.err != nil {
+	if e.once.Do(func() { e.err = c.compile(e, e.kernel) }); e.err != nil {
 		c.release(e)
 		return nil, e.err
 	}

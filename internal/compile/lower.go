@@ -77,15 +77,18 @@ func (l *lowering) node(id graph.ID) {
 		return
 	}
 	c := l.cost(n.Shape, e)
+	// Unrounded sums take twice the memory, so what rounds them is stored, to become their epilogue.
+	rounds := n.Op == backend.Cast && n.DType.Size() == 2 &&
+		slices.ContainsFunc(l.accesses(e), func(a access) bool { return a.array != nil && a.array.unrounded })
 	switch {
-	case d.firm:
+	case d.firm && !rounds:
 		l.values[id] = l.load(l.storeAs(l.value(id), n.Shape, d.order))
 	case d.memory && d.factor:
 		order := l.order(e, n.Shape)
 		dest := l.newMatrices(n.DType, n.Shape, order)
 		l.loop(l.value(id), n.Shape, order, 0, dest)
 		l.values[id] = l.load(dest)
-	case d.memory, l.Literal, c.work > maxWork,
+	case d.memory, rounds, l.Literal, c.work > maxWork,
 		d.uses > 1 && (c.work > maxRepeatedWork || 4*c.bytes > 5*size*n.DType.Size()):
 		l.memory(id)
 	}

@@ -36,10 +36,12 @@ const (
 	Gather  // x, index {axis}: index has Shape, to which x broadcasts off axis; an index out of range gives zero
 	Scatter // base, index, src {axis}: base with src assigned, or added if Op is Add; the inverse of Gather
 
+	// The result of these two may be F32 if their inputs are F16 or BF16.
 	MatMul // a [..., m, k], b [..., k, n], whose leading axes broadcast
 	Conv   // those two of X, W, Y that are not the result, in order {ConvAttr}
-	Scan   // x: the running sum along the last axis
-	Sort   // x {descending}: the I64 positions that sort the last axis
+
+	Scan // x: the running sum along the last axis
+	Sort // x {descending}: the I64 positions that sort the last axis
 
 	// Collective is x after an exchange with other ranks. The one before it in the graph is an input
 	// only so that it runs first.

@@ -46,7 +46,7 @@ func (n *noise) startRounding(halvings int) { *n = noise{Backend: n.Backend, hal
 
 func (n *noise) Compile(k backend.Kernel) (backend.Executable, error) {
 	e, err := n.Backend.Compile(k)
-	if m := modelOf(k); err == nil && m.rounds {
+	if m := modelOf(verify.Unwrap(k)); err == nil && m.rounds {
 		return &noisyKernel{e, n, k, m, verify.Arrays(k)}, nil
 	}
 	return e, err

@@ -131,7 +131,7 @@ func (w watched) Compile(k backend.Kernel) (backend.Executable, error) {
 		scratch := backend.Operand{DType: backend.U8, Strides: []int{1}}
 		arrays = append(arrays, verify.Array{Operand: scratch, Shape: []int{n}, Written: true})
 	}
-	return &executable{e, w.Probe, k, arrays, classes}, nil
+	return &executable{e, w.Probe, verify.Unwrap(k), arrays, classes}, nil
 }
 
 // optional reports whether a backend may lack a class. All have loops on Bool and 32-bit types.

@@ -38,7 +38,7 @@ func Arrays(kernel backend.Kernel) []Array {
 		add(k.Out, written, k.Batch, k.Heads, k.Queries, k.ValueDim)
 		add(k.LogSum, written, k.Batch, k.Heads, k.Queries)
 	}
-	switch k := kernel.(type) {
+	switch k := Unwrap(kernel).(type) {
 	case *backend.Loop:
 		shape := make([]int, len(k.Axes))
 		for i, axis := range k.Axes {

@@ -12,7 +12,11 @@ import (
 // Kernel returns an error if the kernel is malformed. For a type of kernel or an op that the
 // contract does not have, the error wraps [errors.ErrUnsupported].
 func Kernel(kernel backend.Kernel) error {
-	if err := check(kernel); err != nil {
+	err := check(Unwrap(kernel))
+	if _, wrapped := kernel.(*backend.Mixed); err == nil && wrapped != isMixed(Unwrap(kernel)) {
+		err = errors.New("a kernel is within a Mixed if it has F32 beside F16 or BF16, and only then")
+	}
+	if err != nil {
 		return fmt.Errorf("kernel %T: %w", kernel, err)
 	}
 	return nil
@@ -35,7 +39,7 @@ func check(kernel backend.Kernel) error {
 	case *backend.Scatter:
 		return scatter(k)
 	case *backend.MatMul:
-		err = oneType(k.A, k.B, k.C)
+		err = productTypes(k.C, k.A, k.B)
 		err = errors.Join(err, need(k.A.DType != backend.Bool, "no product of bool"))
 	case *backend.Conv:
 		err = conv(k)
@@ -84,9 +88,10 @@ func conv(k *backend.Conv) error {
 	reach := func(i int) float64 {
 		return float64(k.OutSize[i])*float64(k.Stride[i]) + float64(k.Window[i])*float64(k.Dilation[i]) + math.Abs(float64(k.Pad[i]))
 	}
+	arrays, result := k.Operands(), k.Result%3
 	return errors.Join(
 		need(max(reach(0), reach(1)) < tooLarge, "stride %v, dilation %v and padding %v are too large to address", k.Stride, k.Dilation, k.Pad),
-		oneType(k.X, k.W, k.Y),
+		productTypes(arrays[result], arrays[(result+1)%3], arrays[(result+2)%3]),
 		need(k.X.DType.IsFloat(), "no convolution of %v", k.X.DType),
 		need(k.Result <= backend.ConvY, "no result %d", k.Result),
 		need(k.Groups > 0 && k.In%k.Groups == 0 && k.Out%k.Groups == 0, "%d groups for %d and %d channels", k.Groups, k.In, k.Out),
@@ -100,7 +105,7 @@ func attention(k *backend.Attention) error {
 		oneType(k.Q, k.K, k.V, k.Out),
 		need(t.IsFloat() && k.LogSum.DType == t.Compute(), "no attention of %v with a LogSum of %v", t, k.LogSum.DType),
 		need(k.KVHeads > 0 && k.Heads%k.KVHeads == 0, "%d heads share %d", k.Heads, k.KVHeads),
-		need(!k.Mask.Present() || k.Mask.DType == t || k.Mask.DType == backend.Bool, "a mask of %v", k.Mask.DType),
+		need(!k.Mask.Present() || k.Mask.DType == t || wider(k.Mask, k.Q) || k.Mask.DType == backend.Bool, "a mask of %v", k.Mask.DType),
 		need(!k.Length.Present() || k.Length.DType == backend.I32, "a length of %v", k.Length.DType),
 	)
 }
@@ -120,7 +125,7 @@ func fused(k *backend.Fused) error {
 	if k.Head == nil || k.Tail == nil {
 		return errors.New("no head or no tail")
 	}
-	if err := errors.Join(Kernel(k.Head), Kernel(k.Tail)); err != nil {
+	if err := errors.Join(check(k.Head), Kernel(k.Tail)); err != nil {
 		return err
 	}
 	result := HeadResult(k)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // An AttentionShape gives the sizes of an attention.
@@ -91,6 +92,27 @@ func withScale(scale float64) attentionVariant {
 	return func(k *backend.AttentionGrad, _ map[int]Source) { k.Scale = scale }
 }
 
+// inComputeType gives the mask the compute type.
+func inComputeType(k *backend.AttentionGrad, _ map[int]Source) { k.Mask.DType = k.Q.DType.Compute() }
+
+// offsetBy makes the scores small whole numbers, plus 2048 times the given offsets, which the queries
+// take in runs of 24. A large LogSum has then lost most of its logarithm.
+func offsetBy(offsets ...float64) attentionVariant {
+	return func(k *backend.AttentionGrad, sources map[int]Source) {
+		k.Scale = 1
+		withFirst := func(first func(row int) float64) Source {
+			return func(r *rand.Rand, t backend.DType, i int) uint64 {
+				if i%k.Dim == 0 {
+					return scalar.FromFloat(t, first(i/k.Dim))
+				}
+				return scalar.FromFloat(t, float64(r.IntN(3)-1))
+			}
+		}
+		sources[queryOperand] = withFirst(func(row int) float64 { return offsets[row/24%len(offsets)] })
+		sources[keyOperand] = withFirst(func(int) float64 { return 2048 })
+	}
+}
+
 // oneNaN spoils the second query.
 func oneNaN(k *backend.AttentionGrad, sources map[int]Source) {
 	sources[queryOperand] = func(r *rand.Rand, t backend.DType, i int) uint64 {
@@ -135,9 +157,10 @@ func AttentionCases(t backend.DType) []Case {
 			change(k, data)
 		}
 		name = fmt.Sprintf("%v %s", t, name)
-		cases = append(cases, Case{Name: "attention " + name, Kernel: &k.Attention, Data: data})
+		whole := k.Scale == 1 && k.Dim > 1 // as only offsetBy has it
+		cases = append(cases, Case{Name: "attention " + name, Kernel: verify.Wrap(&k.Attention), Data: data})
 		if s.Keys < 50*s.Queries {
-			cases = append(cases, Case{Name: "attention gradient " + name, Kernel: k, Data: data})
+			cases = append(cases, Case{Name: "attention gradient " + name, Kernel: verify.Wrap(k), Data: data, wholeScores: whole})
 		}
 	}
 	add("of one element", AttentionShape{1, 1, 1, 1, 1, 1, 1}, false)
@@ -163,6 +186,12 @@ func AttentionCases(t backend.DType) []Case {
 	add("with hidden rows", AttentionShape{1, 2, 1, 40, 20, 16, 16}, false, withMask(true, Uniform(0, 2), query, head))
 	add("with a bias", AttentionShape{1, 2, 1, 35, 70, 16, 16}, false, withMask(false, hiding(0.3, math.Inf(-1)), key, query, head))
 	add("with a finite mask", AttentionShape{1, 1, 1, 20, 70, 16, 16}, false, withMask(false, hiding(0.3, least), query, key))
+	add("with a mask in F32", AttentionShape{1, 2, 1, 35, 70, 16, 16}, false, withMask(false, Uniform(-70, -66), key, query), inComputeType)
+	add("with an odd mask in F32", AttentionShape{1, 1, 1, 20, 33, 16, 16}, true, withMask(false, hiding(0.3, math.Inf(-1)), key, query), inComputeType)
+	add("with large scores", AttentionShape{1, 1, 1, 170, 150, 16, 16}, false, offsetBy(1024, 0, -1024, 0, 0, 0, 0, 0))
+	add("with large scores in groups", AttentionShape{1, 2, 1, 70, 70, 16, 16}, true, offsetBy(0, 0, 0, 1024, -3))
+	add("with large scores and padding", AttentionShape{2, 1, 1, 30, 70, 16, 16}, true, offsetBy(-1024, 0), withMask(true, Uniform(0, 3), key, batch))
+	add("with all keys masked alike", AttentionShape{1, 1, 1, 20, 70, 16, 16}, false, offsetBy(0), withMask(false, Values(0, -0x1p22, 0x1p21), query), inComputeType)
 
 	add("decoding", AttentionShape{1, 2, 2, 1, 256, 64, 64}, true)
 	add("decoding from a cache", AttentionShape{3, 1, 1, 1, 300, 32, 32}, true, withLengths(0, 5, 290))

@@ -7,7 +7,7 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
-// Each element of an attention's gradient is a sum Σ w·x, where with P = exp(Scale·Q·Kᵀ + Mask - LogSum)
+// Each element of an attention's gradient is a sum Σ w·x, where with P = softmax(Scale·Q·Kᵀ + Mask)
 //
 //	DV:  w = P, x = DOut        DQ, DK:  w = Scale·P·(DOut·V - DOut·Out), x = K or Q
 //
@@ -57,15 +57,27 @@ func (f *Fixture) gradientErrors(k *backend.AttentionGrad) (errs [3][]float64) {
 		return weight{w, computed, (own.Epsilon*math.Abs(w) + own.Least*max(1, math.Abs(k.Scale))) / 2}
 	}
 	visit := f.visibleKeys(&k.Attention)
-	for query, logSum := range f.floats(n - 1) {
+	for query := range k.Batch * k.Heads * k.Queries {
 		qRow, g := row(q, query, k.Dim), row(dOut, query, k.ValueDim)
 		mean, meanError := dotWithError(t, k.Scale, g, row(out, query, k.ValueDim))
+		scoreOf := func(key int, bias float64) (score, err float64) {
+			if score, err = dotWithError(t, k.Scale, qRow, row(keys, key, k.Dim)); f.wholeScores {
+				return score + bias, 0
+			}
+			return score + bias, err + epsilon*math.Abs(bias)
+		}
+		top, sum := math.Inf(-1), 0.0
+		visit(query, func(key int, bias float64) {
+			score, _ := scoreOf(key, bias)
+			higher := max(top, score)
+			top, sum = higher, sum*math.Exp(top-higher)+math.Exp(score-higher)
+		})
 		visit(query, func(key int, bias float64) {
 			kRow := row(keys, key, k.Dim)
-			score, scoreError := dotWithError(t, k.Scale, qRow, kRow)
+			score, scoreError := scoreOf(key, bias)
 			dP, dPError := dotWithError(t, k.Scale, g, row(v, key, k.ValueDim))
-			p := math.Exp(score + bias - logSum)
-			pError := p * (scoreError + epsilon*(math.Abs(bias)+math.Abs(logSum)+expULPs))
+			p := math.Exp(score-top) / sum
+			pError := p * (scoreError + epsilon*(min(math.Abs(top+math.Log(sum)), trustedLogSum)+expULPs))
 			dS := rounded(p*(dP-mean), pError*math.Abs(dP-mean)+p*(dPError+meanError))
 			addTerms(row(dq, query, k.Dim), dS, kRow)
 			addTerms(row(dk, key, k.Dim), dS, qRow)
@@ -81,8 +93,10 @@ func (f *Fixture) gradientErrors(k *backend.AttentionGrad) (errs [3][]float64) {
 	return errs
 }
 
-// expULPs is the error of an exponential.
-const expULPs = 4
+const (
+	expULPs       = 4  // the error of an exponential
+	trustedLogSum = 32 // the greatest whose rounding a backend may pass on to the weights
+)
 
 // visibleKeys returns a function that calls see for each key that a query sees, with what the mask adds
 // to its score. Both count through all batches and heads.

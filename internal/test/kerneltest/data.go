@@ -69,7 +69,7 @@ func (c Case) source(operand int, arrays []verify.Array) Source {
 		return Uniform(0, 4)
 	}
 	extent := 0
-	switch k := c.Kernel.(type) {
+	switch k := verify.Unwrap(c.Kernel).(type) {
 	case *backend.Attention:
 		extent = k.Keys + 1
 	case *backend.AttentionGrad:

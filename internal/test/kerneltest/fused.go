@@ -116,5 +116,6 @@ func FusedCases() []Case {
 	depthwise.Groups, depthwise.W = 16, Dense(backend.BF16, 16, 1, 3, 3)
 	add("bf16-depthwise", depthwise)
 	add("f64", MatMul(backend.F64, "nn", 1, 9, 11, 13))
+	cases = append(cases, mixedCases()...)
 	return append(cases, Case{Name: "i32-bias", Kernel: Fuse(MatMul(backend.I32, "tn", 1, 9, 11, 13), false, Bias)})
 }

@@ -37,7 +37,8 @@ type Case struct {
 	// Exact demands equal floats. Zeros of either sign are equal, and so are all NaNs.
 	Exact bool
 
-	rounds bool // whether it meets denormals in an operation that may flush them
+	wholeScores bool // whether an attention's scores are whole numbers that any order of summing finds
+	rounds      bool // whether it meets denormals in an operation that may flush them
 }
 
 // Run compares each case in a subtest, which is skipped if b declines the kernel.
@@ -85,9 +86,9 @@ func NewFixture(c Case) (*Fixture, error) {
 			fill(f.span(f.before, i), a, c.source(i, f.arrays), uint64(i))
 		}
 	}
-	if k, ok := c.Kernel.(*backend.AttentionGrad); ok {
+	if k, ok := verify.Unwrap(c.Kernel).(*backend.AttentionGrad); ok {
 		var err error
-		if f.before, err = f.execute(cpu.Reference(), &k.Attention, f.before); err != nil {
+		if f.before, err = f.execute(cpu.Reference(), verify.Wrap(&k.Attention), f.before); err != nil {
 			return nil, err
 		}
 	}

@@ -29,7 +29,7 @@ func newLayout(c Case) layout {
 	l := layout{arrays: verify.Arrays(c.Kernel), size: guard}
 	shared := map[int]int{}
 	maps.Copy(shared, c.InPlace)
-	if k, ok := c.Kernel.(*backend.Fused); ok {
+	if k, ok := verify.Unwrap(c.Kernel).(*backend.Fused); ok {
 		shared[len(k.Head.Operands())] = verify.HeadResult(k)
 	}
 	l.offsets = make([]int, len(l.arrays))

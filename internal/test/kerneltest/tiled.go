@@ -28,6 +28,11 @@ func TiledCases() []Case {
 		fused("gelu", MatMul(bf16, "nt", 1, 140, 88, 72), true, BiasGELU),
 		fused("assorted", MatMul(bf16, "nt", 1, 50, 123, 40), false, assorted),
 		fused("widen", MatMul(bf16, "tn", 1, 24, 40, 1050), false, widen),
+		cancelling("tiled-bias", MatMul(bf16, "nt", 1, 140, 504, 72), 72, backend.F32, 1),
+		cancelling("tiled-half-bias", MatMul(bf16, "nt", 1, 40, 88, 128), 128, bf16, 1),
+		cancelling("tiled-odd-bias", MatMul(bf16, "nt", 1, 40, 123, 40), 40, bf16, 1),
+		cancelling("tiled-spaced-bias", MatMul(bf16, "nt", 1, 40, 72, 40), 40, backend.F32, 3),
+		cancelling("tiled-deep-bias", MatMul(bf16, "nt", 1, 24, 40, 1048), 1048, backend.F32, 1),
 	}
 }
 
@@ -55,6 +60,9 @@ func TiledConvCases() []Case {
 			add("large-window", Conv(backend.F16, result, 1, 32, 32, 5, 4, 1))
 			head := Conv(backend.BF16, result, 9, 136, 200, 3, 1, 1)
 			cases = append(cases, Case{Name: fmt.Sprintf("tiled-%c-residual", "xwy"[result]), Kernel: Fuse(head, true, BiasResidual)})
+			cases = append(cases,
+				cancelling(fmt.Sprintf("tiled-%c-bias", "xwy"[result]), Conv(backend.BF16, result, 3, 136, 136, 3, 1, 1), 136, backend.F32, 1),
+				cancelling(fmt.Sprintf("tiled-%c-half-bias", "xwy"[result]), Conv(backend.BF16, result, 2, 40, 40, 6, 3, 2), 40*9, backend.BF16, 1))
 		}
 	}
 	return cases

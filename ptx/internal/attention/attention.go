@@ -118,32 +118,44 @@ func (p problem) forward(plan plan) asm.Program {
 	return asm.Program{Name: plan.String(), Launches: []asm.Launch{f.launch()}}
 }
 
+// gradientPass starts a function of the gradient, which has room for so many statistics of each head.
+func (p problem) gradientPass(name string, plan plan, room int) *flash {
+	f := newFlash(p.function(name), plan)
+	f.room = room
+	return f
+}
+
+// afterShifts returns the program that finds the shifts, in tiles of the given plan, and then runs passes.
+func (p problem) afterShifts(name string, plan plan, passes ...*flash) asm.Program {
+	first := p.gradientPass("attention_shifts", plan, passes[0].room)
+	first.findShifts()
+	program := asm.Program{Name: name, Scratch: p.op.Batch * p.op.Heads * first.room * statBytes, Launches: []asm.Launch{first.launch()}}
+	for _, f := range passes {
+		program.Launches = append(program.Launches, f.launch())
+	}
+	return program
+}
+
 func (p problem) gradient(plans [2]plan) asm.Program {
 	byQuery, byKey := plans[0], plans[1]
+	room := roundUp(p.op.Queries, byQuery.owned()) // which is a multiple of byKey.step
+	tiles := room / byQuery.owned()
 
-	// The first launch leaves statistics for every query that a step of the second covers.
-	tiles := asm.CeilDiv(roundUp(p.op.Queries, byKey.step), byQuery.owned())
-	room := tiles * byQuery.owned()
+	dq := p.gradientPass("attention_dq", byQuery, room)
+	dq.place(p.op.Heads, tiles, p.op.Keys)
+	dq.queryGradient(tiles, true)
 
-	first := newFlash(p.function("attention_dq"), byQuery)
-	first.place(p.op.Heads, tiles, p.op.Keys)
-	first.queryGradient(tiles, true)
+	dkv := p.gradientPass("attention_dkv", byKey, room)
+	dkv.place(p.op.KVHeads, asm.CeilDiv(p.op.Keys, byKey.owned()), p.op.Queries*dkv.group())
+	dkv.keyGradient(true)
 
-	second := newFlash(p.function("attention_dkv"), byKey)
-	second.place(p.op.KVHeads, asm.CeilDiv(p.op.Keys, byKey.owned()), p.op.Queries*second.group())
-	second.keyGradient(room)
-
-	return asm.Program{
-		Name:     byQuery.String() + ", " + byKey.String(),
-		Scratch:  p.op.Batch * p.op.Heads * room * statBytes,
-		Launches: []asm.Launch{first.launch(), second.launch()},
-	}
+	return p.afterShifts(byQuery.String()+", "+byKey.String(), byQuery, dq, dkv)
 }
 
 func (p problem) jointGradient(plan plan) asm.Program {
-	f := newFlash(p.function("attention_dqkv"), plan)
+	f := p.gradientPass("attention_dqkv", plan, roundUp(p.op.Queries, plan.owned()))
 	f.bothGradients()
-	return asm.Program{Name: "joint " + plan.String(), Launches: []asm.Launch{f.launch()}}
+	return p.afterShifts("joint "+plan.String(), plan, f)
 }
 
 func (p problem) decode(plan decodePlan) asm.Program {

@@ -69,6 +69,8 @@ type flash struct {
 	shared         asm.Value
 	used, reserved int // bytes of shared memory in this pass, and in the largest
 
+	room int // the queries of each head whose statistics the scratch span holds
+
 	batch, head, rank asm.Value // what the block works on; see place
 	grid              [3]int
 }
@@ -209,8 +211,8 @@ type softmax struct {
 }
 
 // attend takes the queries from first on through a stream of keys. When a row's greatest score
-// rises, what has been summed so far is scaled down to match.
-func (f *flash) attend(first asm.Value, keys stream) softmax {
+// rises, what has been summed so far is scaled down to match. Without values, out stays zero.
+func (f *flash) attend(first asm.Value, keys stream, values bool) softmax {
 	f.beginPass()
 	feed := f.open(keys, max(f.op.Dim, f.op.ValueDim), f.owning(f.q, first, f.queries))
 
@@ -233,13 +235,18 @@ func (f *flash) attend(first asm.Value, keys stream) softmax {
 				decay[i] = f.decay(peak[i], higher)
 				f.Set(peak[i], higher)
 			}
+			if f.folded {
+				f.rebaseLarge(x, peak, shift)
+			}
 			p := x.mapped(func(i, _ int, x asm.Value) asm.Value { return f.weight(x, shift[i]) })
-			out.update(f.Kernel, func(i, _ int, v asm.Value) asm.Value { return f.Mul(v, decay[i]) })
 			for i, row := range p.at {
 				f.Set(sum[i], f.MulAdd(sum[i], decay[i], fold(f.Add, row)))
 			}
-			f.accumulate(out, p, v)
-			f.await(0)
+			if values {
+				out.update(f.Kernel, func(i, _ int, v asm.Value) asm.Value { return f.Mul(v, decay[i]) })
+				f.accumulate(out, p, v)
+				f.await(0)
+			}
 		})
 	})
 	for i := range sum {
@@ -248,12 +255,25 @@ func (f *flash) attend(first asm.Value, keys stream) softmax {
 	return softmax{peak, sum, out, q}
 }
 
+// rebaseLarge subtracts their peaks from the rows of x whose shifts are beyond the limit, and makes those
+// shifts 0. Few steps have any, and the others only branch around it.
+func (f *flash) rebaseLarge(x *fragment, peak, shift []asm.Value) {
+	large := make([]asm.Value, len(shift))
+	for i := range shift {
+		large[i] = f.Gt(f.Abs(shift[i]), f.limit())
+		shift[i] = f.Select(large[i], float(0), shift[i])
+	}
+	f.If(fold(f.Or, large), func() {
+		x.update(f.Kernel, func(i, _ int, v asm.Value) asm.Value { return f.Sub(v, f.Select(large[i], peak[i], float(0))) })
+	})
+}
+
 // forward computes Out and LogSum.
 func (f *flash) forward() {
 	tiles := asm.CeilDiv(f.op.Queries, f.owned())
 	f.place(f.op.Heads, tiles, f.op.Keys)
 	first := f.lastFirst(tiles)
-	s := f.attend(first, f.keyStream(first))
+	s := f.attend(first, f.keyStream(first), true)
 
 	factor := make([]asm.Value, len(s.peak))
 	for i, down := range s.out.rows {

@@ -108,6 +108,15 @@ func (f *function) shiftForLogSum(logSum asm.Value) asm.Value {
 	return f.Neg(logSum)
 }
 
+// limit returns the magnitude up to which the rounding of a reference is lost in that of the results.
+// The scores of a row with a larger one are rebased: its greatest is subtracted from them, exactly.
+func (f *function) limit() float64 {
+	if f.op.Q.DType == backend.F32 {
+		return 32
+	}
+	return 1024
+}
+
 func (f *function) weight(x, shift asm.Value) asm.Value {
 	if f.folded {
 		x = f.MulAdd(x, f.unit, shift)
@@ -135,7 +144,7 @@ func (f *function) normalise(peak, sum asm.Value) (factor, logSum asm.Value) {
 	return f.Select(blind, float(0), f.Op(asm.F32, "rcp.approx.ftz.f32", sum)), f.Select(blind, plusInf, logSum)
 }
 
-// A combiner is Kernel.Add or Kernel.Max.
+// A combiner is Kernel.Add, Kernel.Max or Kernel.Or.
 type combiner func(asm.Value, asm.Arg) asm.Value
 
 // fold combines values in a balanced tree, whose levels can overlap.

@@ -36,8 +36,11 @@ func (f *function) maskOf(batch, head, query, key asm.Value, keys int) []asm.Val
 	from := asm.ReadOnly.At(m.move(address, colAxis, f.Min(key, f.Sub(f.keys, keys))))
 	load := func(t asm.Type, inMemory string) asm.Value { return f.Op(t, "ld.global.nc."+inMemory, from) }
 	switch {
-	case m.DType == backend.F32:
+	case m.DType == backend.F32 && keys == 1:
 		return []asm.Value{load(asm.F32, "f32")}
+	case m.DType == backend.F32:
+		first, second := f.Split(load(asm.U64, "u64"))
+		return []asm.Value{first.As(asm.F32), second.As(asm.F32)}
 	case m.DType == backend.Bool && keys == 1:
 		return []asm.Value{f.Ne(load(asm.U32, "u8"), 0)}
 	case m.DType == backend.Bool:

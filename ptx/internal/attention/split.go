@@ -59,7 +59,7 @@ func (f *flash) forwardPart(splits int) {
 	locate := keys.locate
 	keys.steps, _ = f.DivMod(f.Add(keys.steps, f.Sub(f.Size(splits-1), f.rank)), f.Divisor(asm.U32, splits))
 	keys.locate = func(step asm.Value) (_, _ asm.Value) { return locate(f.MulAdd(step, f.Blocks(1), f.rank)) }
-	s := f.attend(first, keys)
+	s := f.attend(first, keys, true)
 
 	to := f.owning(f.partials(splits), first, f.queries)
 	s.out.store(to)

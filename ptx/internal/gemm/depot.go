@@ -43,7 +43,11 @@ func (d depot) deposit(k *kernel, shared, slice asm.Value, pieces []piece) {
 // collect writes the rows, given where each starts.
 func (d depot) collect(k *kernel, shared asm.Value, r *result, start func(row asm.Value) strip) {
 	// Strips fill a vector of the result, unless that would leave threads with nothing to do.
-	width := min(asm.ChunkBytes/r.p.c.dtype.Size(), d.rows*d.columns/d.threads())
+	stored := r.p.c.dtype
+	if r.tail != nil { // which mostly rounds to the type of the factors
+		stored = r.p.a.dtype
+	}
+	width := min(asm.ChunkBytes/stored.Size(), d.rows*d.columns/d.threads())
 	if r.p.vector(width) == 1 {
 		width = 1
 	}

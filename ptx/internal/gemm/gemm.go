@@ -31,6 +31,9 @@ func Generate(kernel backend.Kernel, target asm.Target) ([]asm.Program, error) {
 }
 
 func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.Program, error) {
+	if mixed, ok := kernel.(*backend.Mixed); ok {
+		kernel = mixed.Kernel
+	}
 	head, scratch := kernel, place{span: len(kernel.Operands())}
 	fused, _ := kernel.(*backend.Fused)
 	if fused != nil {

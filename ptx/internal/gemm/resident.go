@@ -29,7 +29,8 @@ func (r resident) layouts(p *problem, t taps) (image, weights layout) {
 
 func (r resident) suits(p *problem, target asm.Target) bool {
 	cells, t, ok := p.cells()
-	if !ok || p.image.factor != 0 || cells.axes[1].size()%panel != 0 || !p.b.vectors() {
+	unrounded := p.c.dtype != p.a.dtype // which the buffer of halves cannot pass on
+	if !ok || unrounded || p.image.factor != 0 || cells.axes[1].size()%panel != 0 || !p.b.vectors() {
 		return false
 	}
 	image, weights := r.layouts(p, t)

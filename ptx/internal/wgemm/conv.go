@@ -15,6 +15,8 @@ import (
 type convolution struct {
 	*backend.Conv
 	result
+	handed         result // what the finishers do, and
+	bias           *bias  // what is added before; see handedOver
 	source, dest   image
 	places         image  // of the window: dest, or one phase of it
 	stride, origin [2]int // of the window in the source
@@ -48,7 +50,7 @@ func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok
 		kernel = c.fused.Head
 	}
 	k, ok := kernel.(*backend.Conv)
-	if !ok || !suits(target, k.X.DType) || k.Groups > 1 || min(k.In, k.Out) < minChannels || max(k.Stride[0], k.Stride[1]) > maxStride {
+	if !ok || !suits(target, k.W.DType) || k.Groups > 1 || min(k.In, k.Out) < minChannels || max(k.Stride[0], k.Stride[1]) > maxStride {
 		return c, false
 	}
 	c.Conv, c.target = k, target
@@ -76,7 +78,8 @@ func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok
 		}
 		c.result = stored(k, d.span, backend.Operand{DType: d.DType, Offset: d.Offset, Strides: []int{s[3], 1}}, pixels, d.channels)
 	}
-	return c, (!c.phased() || k.Dilation == unstrided) && body.Check(c.fused.Tail) == nil
+	c.handed, c.bias, ok = c.handedOver(k.W.DType)
+	return c, ok && (!c.phased() || k.Dilation == unstrided) && body.Check(c.fused.Tail) == nil
 }
 
 func (c convolution) phased() bool { return c.phases != unstrided }

@@ -186,8 +186,9 @@ func (g *pipeline) release(stage asm.Value) {
 }
 
 // sum is the multipliers' part. A step has several parts that are 16 deep. For each, factors gives
-// those of the group's sums from a column on.
-func (g *pipeline) sum(parts int, factors func(stage asm.Value, part, col int) (a, b asm.Factor),
+// those of the group's sums from a column on. They begin at zero, unless there is a start to set them.
+func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
+	factors func(stage asm.Value, part, col int) (a, b asm.Factor),
 	done func(sums []asm.Value, job, parity asm.Value),
 ) {
 	sums := make([]asm.Value, g.width/2)
@@ -200,12 +201,19 @@ func (g *pipeline) sum(parts int, factors func(stage asm.Value, part, col int) (
 	}
 	c, previous := g.cursor(0), g.Var(index(0))
 	g.eachJob(func(job, parity asm.Value) {
+		if start != nil {
+			start(sums, job)
+		}
 		step, steps := g.Var(index(0)), g.steps(job)
 		g.Do(func() asm.Value {
 			stage, later := g.MulAdd(c.stage, g.stageBytes, g.ring), g.Gt(step, 0)
 			g.AwaitPhase(g.Gate(g.full, c.stage), c.lap)
 			g.BeginProducts()
-			for part, add := 0, later; part < parts; part, add = part+1, (asm.Value{}) {
+			for part := range parts {
+				var add asm.Value // always
+				if part == 0 && start == nil {
+					add = later
+				}
 				for col := 0; col < g.width; col += atOnce {
 					a, b := factors(stage, part, col)
 					g.GroupMMA(halfOf(g.dtype), sums[col/2:min(col+atOnce, g.width)/2], a, b, add)

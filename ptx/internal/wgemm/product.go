@@ -94,7 +94,11 @@ func (g *pipeline) factorAt(t asm.Tile, down bool, group asm.Value, part int) as
 
 func (g *product) multiply() {
 	p := g.problem
-	g.sum(stepDepth/16, func(stage asm.Value, part, col int) (a, b asm.Factor) {
+	var start func([]asm.Value, asm.Value)
+	if p.bias != nil && g.splits == 1 {
+		start = g.startFromBias
+	}
+	g.sum(stepDepth/16, start, func(stage asm.Value, part, col int) (a, b asm.Factor) {
 		return g.factorAt(g.placed(g.tileA, stage, 0), p.a.down, g.group(), part),
 			g.factorAt(g.placed(g.tileB, stage, g.tileA.Bytes()), p.b.down, index(col/64), part)
 	}, func(sums []asm.Value, job, parity asm.Value) {
@@ -111,7 +115,7 @@ func (g *product) multiply() {
 
 func (g *product) finish() {
 	m := g.Size(g.problem.M)
-	g.applyTail(g.problem.result, func(job asm.Value) (asm.Value, rowFinder) {
+	g.applyTail(g.problem.handed, func(job asm.Value) (asm.Value, rowFinder) {
 		s := g.locate(job)
 		g.prefetch(s)
 		return s.col, func(i asm.Value) (row, exists asm.Value) {

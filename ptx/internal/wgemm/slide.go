@@ -76,7 +76,7 @@ func (s *slider) tiles() int {
 func (s *slider) sizes() frame {
 	c := s.c
 	return frame{
-		dtype: c.X.DType, groups: 2, width: s.patch.pixels() * s.channels / (2 * panel), blocks: 1,
+		dtype: c.W.DType, groups: 2, width: s.patch.pixels() * s.channels / (2 * panel), blocks: 1,
 		stageBytes: s.taps*s.weights.Bytes() + s.loaded().tile().Bytes(),
 		handover:   asm.Tile{Rows: s.patch.pixels(), Chunks: s.channels / 8},
 		jobs:       s.tiles() * c.phases[0] * c.phases[1],
@@ -205,7 +205,11 @@ func (s *slider) multiply() {
 	if s.channels == panel {
 		band, first = index(0), s.Mul(s.group(), s.width)
 	}
-	s.sum(s.taps*parts, func(stage asm.Value, part, col int) (a, b asm.Factor) {
+	var start func([]asm.Value, asm.Value)
+	if s.c.bias != nil {
+		start = s.startFromBias
+	}
+	s.sum(s.taps*parts, start, func(stage asm.Value, part, col int) (a, b asm.Factor) {
 		tap := part / parts
 		weights, pixels := s.placed(s.weights, stage, tap*s.weights.Bytes()), s.placed(s.loaded().tile(), stage, s.taps*s.weights.Bytes())
 		top := s.Add(first, tap*s.c.Dilation[0]*s.patch.line()+col)
@@ -219,7 +223,7 @@ func (s *slider) multiply() {
 func (s *slider) finish() {
 	d, p, every := s.c.dest, s.patch, s.c.phases
 	batch, height, width := s.Size(d.batch), s.Size(d.size[0]), s.Size(d.size[1])
-	s.applyTail(s.c.result, func(job asm.Value) (asm.Value, rowFinder) {
+	s.applyTail(s.c.handed, func(job asm.Value) (asm.Value, rowFinder) {
 		channel, at := s.locate(job)
 		top, left := at.y, at.x
 		if s.c.phased() {

@@ -86,7 +86,7 @@ func (l *learner) multiply() {
 	if l.tall { // the panels of the taps overlap
 		x.Rows = l.c.Dilation[0] * l.patch.line()
 	}
-	l.sum(l.patch.pixels()/16, func(stage asm.Value, part, _ int) (a, b asm.Factor) {
+	l.sum(l.patch.pixels()/16, nil, func(stage asm.Value, part, _ int) (a, b asm.Factor) {
 		column := l.placed(x, stage, l.Mul(l.group(), l.columnBytes()))
 		return l.FactorDown(l.placed(y, stage, l.groups*l.columnBytes()), index(0), part), l.FactorDown(column, index(0), part)
 	}, func(sums []asm.Value, job, _ asm.Value) {

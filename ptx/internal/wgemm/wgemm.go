@@ -13,6 +13,8 @@ import (
 type problem struct {
 	*backend.MatMul
 	result
+	handed result // what the finishers do, and
+	bias   *bias  // what is added before; see handedOver
 	a, b   factor
 	copied int // bytes of scratch that hold copies of the factors
 	target asm.Target
@@ -48,6 +50,9 @@ func newProblem(kernel backend.Kernel, target asm.Target) (p problem, ok bool) {
 			return p, false
 		}
 		p.result = stored(m, 2, backend.Operand{DType: m.C.DType, Offset: m.C.Offset, Strides: s[1:]}, rows, m.N)
+	}
+	if p.handed, p.bias, ok = p.handedOver(m.A.DType); !ok {
+		return p, false
 	}
 	b := m.B
 	b.Strides = []int{b.Strides[0], b.Strides[2], b.Strides[1]}

@@ -95,11 +95,12 @@ type scorer[T float] struct {
 
 	seen                   buffer // where an added mask is not -Inf
 	queries, scores, masks buffer // the queries are scaled
+	tops, sums             buffer // columns: see weigh
 	keys                   packed // absent if the queries are so few that keys are read in place
 	product                *gemm.Block
 
 	loadQueries, scaleQueries, loadMask, addMask, findSeen, applyMask, hide *simd.Call
-	subtract, exp                                                           *simd.Call // on scores
+	top, subtract, exp, sum                                                 *simd.Call // on scores
 
 	// Vector routines read these, and beyond them.
 	constants struct {
@@ -172,6 +173,9 @@ func newScorer[T float](target pool.Target, k *backend.Attention, mayBeFew bool)
 	}
 	s.hide = s.Op(backend.Select, s.scores.Layout, simd.Layout{Type: backend.Bool, Row: -1, Col: 1}, s.scores.Layout, one)
 	s.subtract, s.exp = s.inPlace(backend.Sub, s.scores, simd.Layout{Type: s.t, Row: 1}), s.inPlace(backend.Exp, s.scores)
+	s.tops, s.sums = s.column(), s.column()
+	s.top = simd.Bind(s.Across(backend.ReduceMax, s.t), s.tops.Layout, s.scores.Layout)
+	s.sum = simd.Bind(s.Across(backend.ReduceSum, s.t), s.sums.Layout, s.scores.Layout)
 
 	s.constants.scale, s.constants.minusInf = T(k.Scale), T(math.Inf(-1))
 	for i := range mostRows {
@@ -226,6 +230,25 @@ func (s *scorer[T]) score(w *pool.Worker, args pool.Args, b block) {
 		corner := s.scores.At(scores, 0, b.keys-stairs)
 		s.hide.Ternary(corner, unsafe.Pointer(&s.constants.stairs[mostRows-1+b.rows-stairs]), corner, minusInf, b.rows, stairs)
 	}
+}
+
+// weigh turns the scores of b into exp(score - top), and leaves each query's top, which is its greatest
+// score, and the sum of its weights. That is 0 if it sees no key.
+func (s *scorer[T]) weigh(w *pool.Worker, b block) {
+	if b.keys == 0 {
+		clear(elements[T](s.sums.in(w), b))
+		return
+	}
+	scores, tops := s.scores.in(w), elements[T](s.tops.in(w), b)
+	s.top.Unary(s.tops.in(w), scores, b.rows, b.keys)
+	for i, top := range tops {
+		if top == s.constants.minusInf { // all is hidden, and subtracting would make NaNs
+			tops[i] = 0
+		}
+	}
+	s.subtract.Binary(scores, scores, s.tops.in(w), b.rows, b.keys)
+	s.exp.Unary(scores, scores, b.rows, b.keys)
+	s.sum.Unary(s.sums.in(w), scores, b.rows, b.keys)
 }
 
 // againstKeys multiplies the rows of a by a matrix with a column for each key, into one like scores.

@@ -18,12 +18,15 @@ func Backward(target pool.Target, k *backend.AttentionGrad) pool.Plan {
 }
 
 // A backward gives each task a head of keys and values, whose gradients it gathers over all the
-// blocks of queries that use them. With the weights P = exp(scores - LogSum) and Q scaled:
+// blocks of queries that use them. With the weights P and Q scaled:
 //
 //	dS = P ∘ (dOut·Vᵀ - Σ dOut∘Out)     dQ = Scale·dS·K     dK += dSᵀ·Q     dV += Pᵀ·dOut
 //
 // Σ dOut∘Out is taken from the diagonal of dOut·Outᵀ. It is then rounded just as dOut·Vᵀ is, so the
 // two cancel exactly for a query that attends to one key.
+//
+// A query's scores are all at hand, so P needs no LogSum. The division by its sum is applied to dOut,
+// which is shorter.
 type backward[T float] struct {
 	*scorer[T]
 	dOut, dq, dk, dv array
@@ -31,11 +34,11 @@ type backward[T float] struct {
 	keyRows, valueColumns, outs                        packed
 	zeroFrom                                           pool.Space // the local memory from here on is cleared for each head
 	upstream, dKeys, dValues                           buffer
-	dScores, dQueries, means, logs                     buffer
+	dScores, dQueries, means                           buffer
 	toMeans, toDScores, toDQueries, toDKeys, toDValues *gemm.Block
 
-	loadUpstream, loadLogs, centre, multiply *simd.Call
-	storeQueries, storeKeys, storeValues     *simd.Call
+	loadUpstream, normalise, centre, multiply *simd.Call
+	storeQueries, storeKeys, storeValues      *simd.Call
 }
 
 func newBackward[T float](target pool.Target, k *backend.AttentionGrad) *backward[T] {
@@ -43,7 +46,7 @@ func newBackward[T float](target pool.Target, k *backend.AttentionGrad) *backwar
 	g.dOut, g.dq, g.dk, g.dv = g.array(k.DOut), g.array(k.DQ), g.array(k.DK), g.array(k.DV)
 	g.keyRows, g.valueColumns = g.packed(g.k.Layout, k.Keys, k.Dim), g.packed(g.v.Transposed(), k.ValueDim, k.Keys)
 	g.outs, g.dScores, g.dQueries = g.packed(g.out.Transposed(), k.ValueDim, g.rows), g.buffer(g.t, g.rows, k.Keys), g.buffer(g.t, g.rows, k.Dim)
-	g.means, g.logs = g.buffer(g.t, g.rows, g.rows), g.column()
+	g.means = g.buffer(g.t, g.rows, g.rows)
 	g.zeroFrom = g.local
 	g.upstream, g.dKeys, g.dValues = g.buffer(g.t, g.rows, k.ValueDim), g.buffer(g.t, k.Keys, k.Dim), g.buffer(g.t, k.Keys, k.ValueDim)
 
@@ -54,7 +57,7 @@ func newBackward[T float](target pool.Target, k *backend.AttentionGrad) *backwar
 	g.toDKeys = gemm.NewBlock(g.Set, byKey, gemm.InPlace(g.Set, g.queries.Layout), g.dKeys.Layout, true)
 	g.toDValues = gemm.NewBlock(g.Set, byKey, gemm.InPlace(g.Set, g.upstream.Layout), g.dValues.Layout, true)
 
-	g.loadUpstream, g.loadLogs = g.Copy(g.upstream.Layout, g.dOut.Layout), g.Copy(g.logs.Transposed(), g.logSum.Transposed())
+	g.loadUpstream, g.normalise = g.Copy(g.upstream.Layout, g.dOut.Layout), g.inPlace(backend.Div, g.upstream, g.sums.Layout)
 	g.multiply = g.inPlace(backend.Mul, g.dScores, g.scores.Layout)
 	g.centre = g.inPlace(backend.Sub, g.dScores, simd.Layout{Type: g.t, Row: g.means.Row + 1})
 	g.storeQueries = g.Copy(g.dq.Layout, g.dQueries.Layout)
@@ -93,11 +96,10 @@ func (g *backward[T]) head(w *pool.Worker, args pool.Args, batch, head int) {
 func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 	weights, dScores, upstream, outs, dQueries := g.scores.in(w), g.dScores.in(w), g.upstream.in(w), g.outs.in(w), g.dQueries.in(w)
 	g.score(w, args, b)
-	g.loadLogs.Unary(g.logs.in(w), g.logSum.of(args, b), 1, b.rows)
-	g.subtract.Binary(weights, weights, g.logs.in(w), b.rows, b.keys)
-	g.exp.Unary(weights, weights, b.rows, b.keys)
+	g.weigh(w, b)
 
 	g.loadUpstream.Unary(upstream, g.dOut.of(args, b), b.rows, g.ValueDim)
+	g.normalise.Binary(upstream, upstream, g.sums.in(w), b.rows, g.ValueDim)
 	g.outs.Pack(outs, g.out.of(args, b), g.ValueDim, b.rows)
 	g.toMeans.Multiply(w, g.means.in(w), upstream, outs, b.rows, b.rows, g.ValueDim, false)
 	g.againstKeys(w, g.toDScores, dScores, upstream, g.valueColumns.Panels, g.valueColumns.in(w), b, g.ValueDim)
@@ -105,8 +107,8 @@ func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 	g.multiply.Binary(dScores, dScores, weights, b.rows, b.keys)
 
 	// A query that sees no key has no part in any gradient, even if it is NaN.
-	for i, logSum := range elements[T](g.logs.in(w), b) {
-		if logSum == -g.constants.minusInf {
+	for i, sum := range elements[T](g.sums.in(w), b) {
+		if sum == 0 {
 			g.queries.clearRow(w, i)
 			g.upstream.clearRow(w, i)
 			g.dScores.clearRow(w, i)

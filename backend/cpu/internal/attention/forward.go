@@ -24,8 +24,8 @@ type forward[T float] struct {
 	panels  gemm.Panels
 	product *gemm.Block
 
-	results, tops, sums, logs       buffer
-	top, sum, log, normalise, store *simd.Call
+	results, logs         buffer
+	log, normalise, store *simd.Call
 }
 
 func newForward[T float](target pool.Target, k *backend.Attention) *forward[T] {
@@ -35,10 +35,8 @@ func newForward[T float](target pool.Target, k *backend.Attention) *forward[T] {
 		f.values = f.packed(f.v.Layout, k.Keys, k.ValueDim)
 		f.panels = f.values.Panels
 	}
-	f.results, f.tops, f.sums, f.logs = f.buffer(f.t, f.rows, k.ValueDim), f.column(), f.column(), f.column()
+	f.results, f.logs = f.buffer(f.t, f.rows, k.ValueDim), f.column()
 	f.product = gemm.NewBlock(f.Set, f.scores.Layout, f.panels, f.results.Layout, true)
-	f.top = simd.Bind(f.Across(backend.ReduceMax, f.t), f.tops.Layout, f.scores.Layout)
-	f.sum = simd.Bind(f.Across(backend.ReduceSum, f.t), f.sums.Layout, f.scores.Layout)
 	f.log = f.Op(backend.Log, f.logs.Transposed(), f.sums.Transposed())
 	f.normalise, f.store = f.inPlace(backend.Mul, f.results, f.sums.Layout), f.Copy(f.out.Layout, f.results.Layout)
 	return f
@@ -74,20 +72,11 @@ func (f *forward[T]) plan() pool.Plan {
 func (f *forward[T]) attend(w *pool.Worker, args pool.Args, b block, values unsafe.Pointer) {
 	scores, results := f.scores.in(w), f.results.in(w)
 	tops, sums, logs := elements[T](f.tops.in(w), b), elements[T](f.sums.in(w), b), elements[T](f.logs.in(w), b)
-	clear(sums)
 	if b.keys > 0 {
 		f.score(w, args, b)
-		f.top.Unary(f.tops.in(w), scores, b.rows, b.keys)
-		for i, top := range tops {
-			if top == f.constants.minusInf { // all is hidden, and subtracting would make NaNs
-				tops[i] = 0
-			}
-		}
-		f.subtract.Binary(scores, scores, f.tops.in(w), b.rows, b.keys)
-		f.exp.Unary(scores, scores, b.rows, b.keys)
-		f.sum.Unary(f.sums.in(w), scores, b.rows, b.keys)
-		f.log.Unary(f.logs.in(w), f.sums.in(w), 1, b.rows)
 	}
+	f.weigh(w, b)
+	f.log.Unary(f.logs.in(w), f.sums.in(w), 1, b.rows)
 	logSums := f.logSum.of(args, b)
 	for i, sum := range sums {
 		logSum := T(math.Inf(1))

@@ -77,7 +77,7 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 	}
 	p.depth = k.Window[0] * k.Window[1] * p.in
 	if p.in == 1 && p.out == 1 && k.Groups > 1 {
-		if p.x.dtype != p.t || p.x.channel != 1 || p.y.channel != 1 {
+		if p.x.dtype != p.t || p.y.dtype != p.t || p.x.channel != 1 || p.y.channel != 1 {
 			return p.widened()
 		}
 		return p.depthwise()

@@ -57,21 +57,24 @@ func (a *attention) scores(query int, see func(key int, score float64)) {
 	}
 }
 
+// softmax returns the greatest score of a query, and the sum of exp(score - that).
+func (a *attention) softmax(query int) (top, sum float64) {
+	top = math.Inf(-1)
+	a.scores(query, func(_ int, score float64) { top = max(top, score) })
+	a.scores(query, func(_ int, score float64) { sum += math.Exp(score - top) })
+	return top, sum
+}
+
 func (a *attention) forward() {
 	out, logSum := make([]float64, a.out.Len()), make([]float64, a.logSum.Len())
 	for query := range logSum {
-		top, sum := math.Inf(-1), 0.0
-		a.scores(query, func(_ int, score float64) { top = max(top, score) })
+		top, sum := a.softmax(query)
 		if math.IsInf(top, -1) {
 			logSum[query] = math.Inf(1)
 			continue
 		}
 		result := row(out, query, a.ValueDim)
-		a.scores(query, func(key int, score float64) {
-			weight := math.Exp(score - top)
-			sum += weight
-			addScaled(result, weight, row(a.v, key, a.ValueDim))
-		})
+		a.scores(query, func(key int, score float64) { addScaled(result, math.Exp(score-top), row(a.v, key, a.ValueDim)) })
 		for d := range result {
 			result[d] /= sum
 		}
@@ -85,11 +88,15 @@ func (a *attention) forward() {
 func (a *attention) backward(upstream array, grads []array) {
 	out, dOut := a.out.floats(), upstream.floats()
 	dq, dk, dv := make([]float64, len(a.q)), make([]float64, len(a.k)), make([]float64, len(a.v))
-	for query, logSum := range a.logSum.floats() {
+	for query := range a.logSum.Len() {
+		top, sum := a.softmax(query)
+		if math.IsInf(top, -1) {
+			continue
+		}
 		g := row(dOut, query, a.ValueDim)
 		mean := dot(g, row(out, query, a.ValueDim))
 		a.scores(query, func(key int, score float64) {
-			weight := math.Exp(score - logSum)
+			weight := math.Exp(score-top) / sum
 			dScore := a.Scale * weight * (dot(g, row(a.v, key, a.ValueDim)) - mean)
 			addScaled(row(dq, query, a.Dim), dScore, row(a.k, key, a.Dim))
 			addScaled(row(dk, key, a.Dim), dScore, row(a.q, query, a.Dim))

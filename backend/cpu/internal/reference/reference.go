@@ -33,7 +33,7 @@ func (b Backend) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err := verify.Kernel(k); err != nil {
 		return nil, fmt.Errorf("reference: %w", err)
 	}
-	e := &executable{owner: b, kernel: k, arrays: verify.Arrays(k)}
+	e := &executable{owner: b, kernel: verify.Unwrap(k), arrays: verify.Arrays(k)}
 	for _, a := range e.arrays {
 		e.sizes = append(e.sizes, a.Bytes())
 	}

@@ -56,6 +56,8 @@ func Generate(k backend.Kernel, deterministic bool) (*Program, error) {
 		err = g.product(&backend.Fused{Head: k, Keep: true})
 	case *backend.Fused:
 		err = g.product(k)
+	case *backend.Mixed:
+		return Generate(k.Kernel, deterministic)
 	case *backend.Scatter:
 		err = g.scatter(k, deterministic)
 	default:
