@@ -69,7 +69,7 @@ func (m masks) merged(q *ops.Tensor) *ops.Tensor {
 		if t.DType() == ops.Bool {
 			t = ops.Where(t, math.Inf(-1), 0)
 		}
-		return t.Cast(q.DType())
+		return t.Cast(q.DType().Compute())
 	}
 	a, b := m.mask, m.padding
 	if a != nil && a.Dim() == 3 {
@@ -92,6 +92,8 @@ func (m masks) merged(q *ops.Tensor) *ops.Tensor {
 		return additive(a).Add(additive(b))
 	case only.DType() == ops.Bool:
 		return only.Not()
+	case only.DType() == q.DType():
+		return only
 	default:
 		return additive(only)
 	}

@@ -3,14 +3,18 @@ package nn
 import (
 	"math"
 
+	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/ops"
 )
+
+var drawnUnless = bridge.DrawnUnless.(func(sample *ops.Tensor, op, flaw string, flawed *ops.Tensor) *ops.Tensor)
 
 // A Categorical is a distribution over classes for each row of its logits [..., classes], which need
 // not be normalised. A logit of -Inf rules its class out. For probabilities, take their Log.
 type Categorical struct{ Logits *ops.Tensor }
 
-// Sample draws a class for each row, as I64 [...].
+// Sample draws a class for each row, as I64 [...]. A row with a NaN, or with no class left, is an
+// [ops.ErrDistribution] of the evaluation.
 func (c Categorical) Sample(rng *ops.RNG) *ops.Tensor { return rng.Categorical(c.Logits) }
 
 // LogProb returns the logarithm of the probability of each of classes, whose shape broadcasts with [...].
@@ -30,13 +34,16 @@ func (c Categorical) Entropy() *ops.Tensor {
 // A Normal is a normal distribution for each element of Mean and Std, which broadcast.
 type Normal struct{ Mean, Std *ops.Tensor }
 
-// Sample draws a number for each element. No gradient flows through it.
+// Sample draws a number for each element. No gradient flows through it. A NaN among the parameters, or a
+// negative Std, is an [ops.ErrDistribution] of the evaluation.
 func (n Normal) Sample(rng *ops.RNG) *ops.Tensor { return n.RSample(rng).Detach() }
 
 // RSample is Sample as Mean + Std·noise, so that gradients flow to both.
 func (n Normal) RSample(rng *ops.RNG) *ops.Tensor {
-	mean := wide(n.Mean)
-	return mean.Add(wide(n.Std).Mul(rng.RandN(mean.DType(), n.shape()...)))
+	mean, std := wide(n.Mean), wide(n.Std)
+	noise := drawnUnless(rng.RandN(mean.DType(), n.shape()...), "Normal", "the mean or the standard deviation is NaN, or the latter is negative",
+		mean.IsNaN().Or(std.Ge(0).Not()))
+	return mean.Add(std.Mul(noise))
 }
 
 func (n Normal) shape() []int { return wide(n.Mean).Add(wide(n.Std)).Shape() }

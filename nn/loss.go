@@ -52,6 +52,12 @@ func (s *settings) reduce(losses *ops.Tensor) *ops.Tensor {
 	return losses.Sum()
 }
 
+// times returns weight·x, where a weight of 0 gives 0 even if x is infinite: a class that has no
+// probability adds nothing to a loss, although its logarithm is -Inf.
+func times(weight, x *ops.Tensor) *ops.Tensor {
+	return weight.Mul(ops.Where(weight.Eq(0).And(x.IsInf()), 0, x))
+}
+
 // pair returns a prediction and its target in one type of at least F32 and in one shape. The target
 // may broadcast to the prediction, but not the reverse: [n, 1] against [n] is nearly always a mistake.
 func (s *settings) pair(prediction, target *ops.Tensor) (x, y *ops.Tensor) {

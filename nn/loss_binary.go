@@ -16,14 +16,14 @@ func Alpha(alpha float64) Option {
 }
 
 // mixture returns -(y·logP + (1-y)·logQ).
-func mixture(y, logP, logQ *ops.Tensor) *ops.Tensor { return y.Sub(1).Mul(logQ).Sub(y.Mul(logP)) }
+func mixture(y, logP, logQ *ops.Tensor) *ops.Tensor { return times(y.Sub(1), logQ).Sub(times(y, logP)) }
 
 // weightedElements multiplies binary losses by their weights, if there are any.
 func (s *settings) weightedElements(losses *ops.Tensor) *ops.Tensor {
 	if s.weights == nil {
 		return losses
 	}
-	return losses.Mul(s.beside(losses, s.weights, "weight"))
+	return times(s.beside(losses, s.weights, "weight"), losses)
 }
 
 // BCE returns the binary cross-entropy of probabilities with targets in [0, 1]. As in PyTorch, each
@@ -44,7 +44,7 @@ func BCEWithLogits(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 	x, y := s.pair(logits, target)
 	logP := x.LogSigmoid()
 	if s.posWeight != nil {
-		logP = logP.Mul(s.beside(y, s.posWeight, "weight"))
+		logP = times(s.beside(y, s.posWeight, "weight"), logP)
 	}
 	return s.reduce(s.weightedElements(mixture(y, logP, x.Neg().LogSigmoid())))
 }
@@ -56,7 +56,7 @@ func BinaryFocal(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 	x, y := s.pair(logits, target)
 	miss := y.Mul(x.Neg().Sigmoid()).Add(y.RSub(1).Mul(x.Sigmoid()))
 	balance := y.Mul(2*s.alpha - 1).Add(1 - s.alpha)
-	return s.reduce(mixture(y, x.LogSigmoid(), x.Neg().LogSigmoid()).Mul(power(miss, s.gamma)).Mul(balance))
+	return s.reduce(times(balance, mixture(y, x.LogSigmoid(), x.Neg().LogSigmoid()).Mul(power(miss, s.gamma))))
 }
 
 // Dice returns 1 - (2·Σpy + ε) / (Σp + Σy + ε) for each sample of probabilities p [batch, ...] and

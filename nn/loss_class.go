@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/ops"
@@ -78,7 +79,7 @@ func (s *settings) weighted(x *ops.Tensor) *ops.Tensor {
 	if s.weights.Dim() != 1 || s.weights.Size(0) != x.Size(-1) {
 		panic(mistake(s.Op, "there must be one weight for each class", x, s.weights))
 	}
-	return wide(x).Mul(wide(s.weights))
+	return times(wide(s.weights), wide(x))
 }
 
 // reduceLabelled is reduce, with a mean by the total weight of the labels.
@@ -114,7 +115,7 @@ func CrossEntropy(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 		if s.smoothing > 0 {
 			p = p.Mul(1 - s.smoothing).Add(s.smoothing / float64(x.Size(-1)))
 		}
-		return s.reduce(s.weighted(x.LogSoftmax(-1)).Mul(p).Sum(-1).Neg())
+		return s.reduce(times(s.weighted(p), x.LogSoftmax(-1)).Sum(-1).Neg())
 	}
 	x, labels := s.classify(logits, target)
 	if s.weights == nil {
@@ -155,12 +156,12 @@ func power(x *ops.Tensor, p float64) *ops.Tensor {
 }
 
 // KLDiv returns y·(log y - x) for log-probabilities x and target probabilities y. With
-// Reduce([BatchMean]) that is the Kullback-Leibler divergence. It takes [LogTarget].
+// Reduce([BatchMean]) that is the Kullback-Leibler divergence. Where y is 0, so is the loss. It takes [LogTarget].
 func KLDiv(logProbabilities, target *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("KLDiv", "LogTarget", 0, losing{}, options)
 	x, y := s.pair(logProbabilities, target)
 	if s.logTarget {
-		return s.reduce(y.Exp().Mul(y.Sub(x)))
+		return s.reduce(times(y.Exp(), ops.Where(y.Eq(math.Inf(-1)), 0, y).Sub(x)))
 	}
-	return s.reduce(y.Mul(ops.Where(y.Eq(0), 1, y).Log().Sub(x)))
+	return s.reduce(times(y, ops.Where(y.Eq(0), 1, y).Log().Sub(x)))
 }

@@ -27,7 +27,7 @@ func Contrastive(a, b, similar *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("Contrastive", "Margin", 0, losing{margin: 1}, options)
 	d := s.difference(a, b).Norm(2, -1)
 	y := s.beside(d, similar, "target")
-	return s.reduce(y.Mul(d.Square()).Add(y.RSub(1).Mul(d.RSub(s.margin).SquaredReLU())).Mul(0.5))
+	return s.reduce(y.Mul(d).Mul(d).Add(y.RSub(1).Mul(d.RSub(s.margin).SquaredReLU())).Mul(0.5))
 }
 
 // CosineEmbedding returns, for vectors a and b [..., width], 1 - their cosine where sign [...] is 1,
@@ -35,8 +35,11 @@ func Contrastive(a, b, similar *ops.Tensor, options ...Option) *ops.Tensor {
 func CosineEmbedding(a, b, sign *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("CosineEmbedding", "Margin", 0, losing{}, options)
 	a, b = s.pair(a, b)
-	squared := func(t *ops.Tensor) *ops.Tensor { return t.Square().Sum(-1).Add(1e-12) }
-	cosine := a.Mul(b).Sum(-1).Div(squared(a).Mul(squared(b)).Sqrt())
+	unit := func(t *ops.Tensor) *ops.Tensor { // t / √(Σt² + 1e-12), with no square that could overflow
+		length := t.Norm(2, -1, ops.Keep)
+		return t.Div(ops.Stack(0, length, ops.Full(t.Device(), t.DType(), 1e-6, length.Shape()...)).Norm(2, 0))
+	}
+	cosine := unit(a).Mul(unit(b)).Sum(-1)
 	y := s.beside(cosine, sign, "target")
 	return s.reduce(ops.Where(y.Eq(1), cosine.RSub(1), ops.Where(y.Eq(-1), cosine.Sub(s.margin).Clamp(0, nil), 0)))
 }

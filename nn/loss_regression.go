@@ -75,7 +75,7 @@ func GaussianNLL(mean, target, variance *ops.Tensor, options ...Option) *ops.Ten
 	}
 	v := s.beside(d, variance, "variance")
 	v = ops.Where(v.Lt(s.epsilon), v.Sub(v.Detach()).Add(s.epsilon), v) // The limit does not stop the gradient.
-	losses := v.Log().Add(d.Square().Div(v))
+	losses := v.Log().Add(d.Div(v).Mul(d))
 	if s.full {
 		losses = losses.Add(math.Log(2 * math.Pi))
 	}
@@ -87,9 +87,10 @@ func GaussianNLL(mean, target, variance *ops.Tensor, options ...Option) *ops.Ten
 func PoissonNLL(logRate, count *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("PoissonNLL", "Epsilon Full PlainRate", 1e-8, losing{}, options)
 	x, y := s.pair(logRate, count)
-	losses := x.Exp().Sub(y.Mul(x))
+	losses := x.Exp().Sub(times(y, x))
 	if s.plainRate {
-		losses = x.Sub(y.Mul(x.Add(s.epsilon).Log()))
+		rate := x.Add(s.epsilon)
+		losses = x.Sub(y.Mul(ops.Where(y.Eq(0).And(rate.Eq(0)), 1, rate).Log()))
 	}
 	if s.full {
 		n := y.Clamp(1, nil)

@@ -131,9 +131,10 @@ func (t *Tensor) GELUTanh() *Tensor {
 	return t.activation("GELUTanh", func(in []*Tensor, _ []int) *Tensor {
 		// (1 + tanh u)/2 is sigmoid(2u), which is cheaper and does not cancel where u is negative.
 		const a, b = 2 * math.Sqrt2 / math.SqrtPi, 0.044715
+		const flat = 1e30 // Long before this the gate is 0 or 1, and what it multiplies must not overflow.
 		cubic := func(x *Tensor, b literal) *Tensor { return x.Mul(x.Square().Mul(a * b).Add(literal(a))) }
 		return in[0].smooth("GELUTanh", func(x *Tensor) *Tensor { return x.Mul(cubic(x, b).Sigmoid()) }, func(x *Tensor) *Tensor {
-			return gateSlope(cubic(x, b).Sigmoid(), cubic(x, 3*b))
+			return gateSlope(cubic(x, b).Sigmoid(), cubic(x, 3*b).Clamp(literal(-flat), literal(flat)))
 		})
 	})
 }

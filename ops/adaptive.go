@@ -40,12 +40,14 @@ func (t *Tensor) AdaptiveMaxPool(sizes ...int) *Tensor {
 	if windows, kept, _ := t.evenWindows(shape); windows != nil {
 		return windows.firstMax(op, kept).reshape(shape)
 	}
-	for axis, m := range slices.Backward(shape) { // The inner first, so that the first of equals stays so.
-		if t.shape[axis] != m {
-			t = t.adaptiveMax(op, axis, m)
+	return t.roundedOnce(op, func(x *Tensor) *Tensor {
+		for axis, m := range slices.Backward(shape) { // The inner first, so that the first of equals stays so.
+			if x.shape[axis] != m {
+				x = x.adaptiveMax(op, axis, m)
+			}
 		}
-	}
-	return t
+		return x
+	})
 }
 
 // adaptiveMax returns the greatest elements of m windows along one axis.

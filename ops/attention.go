@@ -24,7 +24,8 @@ type attentionOptions struct {
 func Causal() AttentionOption { return func(o *attentionOptions) { o.causal = true } }
 
 // Mask takes a tensor that broadcasts to [..., heads, queries, keys], or nil. A Bool one is true where
-// a query sees a key, and one of floats is added to the scores.
+// a query sees a key, and one of floats is added to the scores. Beside F16 or BF16 it may be F32, and is
+// not rounded.
 func Mask(mask *Tensor) AttentionOption { return func(o *attentionOptions) { o.mask = mask } }
 
 // Scale sets the factor of the scores, which is otherwise 1/√dim.
@@ -72,10 +73,12 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 		if q.beside(op, m); m.dtype != Bool && m.dtype != q.dtype && m.dtype != q.dtype.Compute() || !covers(scores, m.shape) {
 			panic(mistake(op, q, k, v, m).because("the mask must be bool or %v, and broadcast to %v", q.dtype, scores))
 		}
-		if m = m.raised(3); m.dtype != Bool {
-			m = m.Cast(q.dtype)
+		m = m.raised(3)
+		if inner := m.shape[len(m.shape)-3:]; m.Numel() == graph.Size(inner) { // The whole batch shares it.
+			a.in = append(a.in, m.reshape(append([]int{1}, inner...)))
+		} else {
+			a.in = append(a.in, stack(m, inner...))
 		}
-		a.in = append(a.in, stack(m, m.shape[len(m.shape)-3:]...))
 	}
 	if o.length != nil {
 		n := k.position(op, "key length", o.length, keys)

@@ -65,8 +65,29 @@ const (
 	indexBias = 1 << (sizeShift - 1)
 )
 
-// checkNames numbers, from 1, the operations that have checked indices on a device.
-type checkNames []string
+// checkNames numbers, from 1, the checks that a device has made.
+type checkNames []checkName
+
+// A checkName is an operation, and what is wrong with its distribution; or nothing, if it checks indices.
+type checkName struct{ op, flaw string }
+
+func (d *Device) checkNumber(c checkName) int {
+	d.graph.Lock()
+	defer d.graph.Unlock()
+	if !slices.Contains(d.checks, c) {
+		d.checks = append(d.checks, c)
+	}
+	return slices.Index(d.checks, c) + 1
+}
+
+// drawnUnless returns the sample t. Evaluating it is an [ErrDistribution] if any of flawed is true.
+func (t *Tensor) drawnUnless(op, flaw string, flawed *Tensor) *Tensor {
+	if flawed.Numel() == 0 {
+		return t
+	}
+	word := t.dev.operand(op, I64, t.dev.checkNumber(checkName{op, flaw})<<nameShift)
+	return t.as(op, roleChecked, nil, word.only(flawed.Any()))
+}
 
 // checked returns the indices t. Evaluating the result is an [ErrIndex] that names op unless each
 // index is in [0, size) or is one of the exceptions.
@@ -79,15 +100,7 @@ func (t *Tensor) checked(op string, size int, except ...int) *Tensor {
 	if t.Numel() == 0 || t.bounds.within(lo, size) {
 		return t
 	}
-	d := t.dev
-	d.graph.Lock()
-	name := slices.Index(d.checks, op) + 1
-	if name == 0 {
-		d.checks = append(d.checks, op)
-		name = len(d.checks)
-	}
-	d.graph.Unlock()
-
+	name := t.dev.checkNumber(checkName{op: op})
 	i := t.Cast(I64)
 	bad := i.Lt(literal(0)).Or(i.Ge(size))
 	for _, x := range except {
@@ -145,8 +158,12 @@ func (d *Device) explainStatus(word int) error {
 		return d.explainNaN(word)
 	}
 	d.graph.Lock()
-	op := d.checks[word>>nameShift-1]
+	check := d.checks[word>>nameShift-1]
 	d.graph.Unlock()
+	op := check.op
+	if check.flaw != "" {
+		return fmt.Errorf("%s: %w: %s", op, ErrDistribution, check.flaw)
+	}
 	size, index := word>>sizeShift&fieldMask, word&fieldMask-indexBias
 	if size == fieldMask || index == -indexBias || index == indexBias-1 {
 		return fmt.Errorf("%s: %w", op, ErrIndex)

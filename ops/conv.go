@@ -61,8 +61,7 @@ func (t *Tensor) conv(op string, spatial int, weight, bias Value, options []Wind
 		}
 	}
 	n := g.count(op, x)
-	y := g.convolve(op, backend.ConvY, [3]*Tensor{x, w, nil}, []int{x.shape[0], w.shape[0], n[0], n[1]})
-	return y.plusChannels(op, bias).unplanes(t, spatial)
+	return g.biased(op, backend.ConvY, [3]*Tensor{x, w, nil}, []int{x.shape[0], w.shape[0], n[0], n[1]}, bias).unplanes(t, spatial)
 }
 
 func (t *Tensor) convTranspose(op string, spatial int, weight, bias Value, options []WindowOption) *Tensor {
@@ -82,30 +81,36 @@ func (t *Tensor) convTranspose(op string, spatial int, weight, bias Value, optio
 		}
 		y = y.padWith(0, 2+i, 0, g.outPad[i]/g.stride[i]) // for the windows that the output padding makes room for
 	}
-	return g.convolve(op, backend.ConvX, [3]*Tensor{nil, w, y}, shape).plusChannels(op, bias).unplanes(t, spatial)
+	return g.biased(op, backend.ConvX, [3]*Tensor{nil, w, y}, shape, bias).unplanes(t, spatial)
 }
 
-// plusChannels adds a bias, if there is one, to planes.
-func (t *Tensor) plusChannels(op string, bias Value) *Tensor {
-	b := t.parameter(op, "bias", bias, t.shape[1:2])
+// biased is convolve for planes, with a bias for each channel, if there is one, added before they are rounded.
+func (g geometry) biased(op string, result backend.ConvResult, arrays [3]*Tensor, shape []int, bias Value) *Tensor {
+	w := arrays[backend.ConvW]
+	b := w.parameter(op, "bias", bias, shape[1:2])
 	if b == nil {
-		return t
+		return g.convolve(op, result, arrays, w.dtype, shape)
 	}
-	return t.biased(b.reshape([]int{t.shape[1], 1, 1}))
+	return g.convolve(op, result, arrays, w.dtype.Compute(), shape).Add(b.wide().reshape([]int{shape[1], 1, 1})).Cast(w.dtype)
 }
 
-// convolve returns one of the arrays X, W and Y of a convolution, of the given shape, from the other
-// two. Each is the gradient of Σ Y·conv(X, W) by itself, so each one's gradients are the others.
-func (g geometry) convolve(op string, result backend.ConvResult, arrays [3]*Tensor, shape []int) *Tensor {
+// convolve returns one of the arrays X, W and Y of a convolution, of the given type and shape, from the
+// other two. Each is the gradient of Σ Y·conv(X, W) by itself, so each one's gradients are the others.
+// The type is as for [productIn].
+func (g geometry) convolve(op string, result backend.ConvResult, arrays [3]*Tensor, dtype DType, shape []int) *Tensor {
 	given := slices.Delete([]backend.ConvResult{backend.ConvX, backend.ConvW, backend.ConvY}, int(result), int(result)+1)
 	a, b := arrays[given[0]], arrays[given[1]]
-	out := node(op, graph.Conv, a.dtype, checkShape(op, shape), func(c chain) *Tensor {
+	out := node(op, graph.Conv, dtype, checkShape(op, shape), func(c chain) *Tensor {
 		var arrays [3]*Tensor
-		arrays[result], arrays[given[1-c.i]] = c.g, c.in[1-c.i]
-		return g.convolve(op, given[c.i], arrays, c.x().shape)
+		arrays[result], arrays[given[1-c.i]] = c.g.Cast(c.x().dtype), c.in[1-c.i]
+		return g.convolve(op, given[c.i], arrays, c.x().dtype, c.x().shape)
 	}, a, b).with(graph.ConvAttr{Result: result, Groups: g.groups, Stride: g.stride, Pad: g.pad, Dilation: g.dilation}.Pack()...)
 	if a.Numel() > 0 && b.Numel() > 0 && out.Numel() > 0 && out.native() {
 		return out
+	}
+	if dtype != a.dtype { // Arrays in F32 give the same sums.
+		arrays[given[0]], arrays[given[1]] = a.wide(), b.wide()
+		return g.convolve(op, result, arrays, dtype, shape)
 	}
 	switch result {
 	case backend.ConvY:

@@ -44,14 +44,17 @@ func Full(dev *Device, dtype DType, x Operand, shape ...int) *Tensor {
 }
 
 // Arange returns the vector start, start+step, ... that stops short of end. For an integer type,
-// start and step are whole numbers.
+// start and step are whole numbers. The step must be finite, and must not lead away from end.
 func Arange[T int | float64](dev *Device, dtype DType, start, end, step T) *Tensor {
 	numbers.checkWanted("Arange", dtype)
 	count := math.Ceil((float64(end) - float64(start)) / float64(step))
-	if !(count >= 0 && count <= maxElements) {
+	if away := end < start && step > 0 || end > start && step < 0; away || !(count >= 0 && count <= maxElements) || math.IsInf(float64(step), 0) {
 		panic(mistake("Arange").because("steps of %v do not lead from %v to %v in at most %d", step, start, end, maxElements))
 	}
 	n := int(count)
+	if start != end { // The quotient may have vanished.
+		n = max(n, 1)
+	}
 	if from, ok := any(start).(int); ok { // A float64 does not hold every int.
 		n = countSteps(from, int(end), int(step))
 	}

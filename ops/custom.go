@@ -26,6 +26,18 @@ func (t *Tensor) withGradient(name string, backward func(g *Tensor) []*Tensor, i
 	}, inputs...)
 }
 
+// roundedOnce returns f(t), for an f of several steps that may each add up gradients. For F16 and BF16
+// the gradient is that of f in F32, so that it is rounded only at the end.
+func (t *Tensor) roundedOnce(name string, f func(*Tensor) *Tensor) *Tensor {
+	if !t.dtype.IsFloat() || t.dtype == t.dtype.Compute() {
+		return f(t)
+	}
+	return f(t).withRule(name, func(c chain) *Tensor {
+		x := c.x().wide()
+		return Pullback(f(x), c.g.wide(), x)[0]
+	}, t)
+}
+
 // partials returns the gradient of Σ f(in)·seed by each of in that is a float. They are partial
 // derivatives, even if one input is another or was computed from it.
 func partials(f func(in []*Tensor) *Tensor, seed *Tensor, in []*Tensor) []*Tensor {

@@ -9,7 +9,7 @@ func (t *Tensor) Fmod(other Operand) *Tensor {
 		if c.i == 0 {
 			return c.g
 		}
-		return c.g.Neg().Mul(c.in[0].TruncDiv(c.in[1]))
+		return c.g.wide().Neg().Mul(c.in[0].wide().TruncDiv(c.in[1].wide()))
 	})
 }
 

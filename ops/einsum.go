@@ -42,12 +42,24 @@ func Einsum(spec string, operands ...Value) *Tensor {
 	for i := range terms {
 		terms[i] = terms[i].distinct(sizes)
 	}
+	// Anything but a plain product of two has several steps, which are taken in the compute type.
+	if ts[0].dtype.IsFloat() && (len(terms) != 2 || terms[0].sumsAlone(result, terms[1]) || terms[1].sumsAlone(result, terms[0])) {
+		for i := range terms {
+			terms[i].t = terms[i].t.wide()
+		}
+	}
 	total := terms[0]
 	for i, next := range terms[1:] {
 		total = total.times(next, neededAfter(i+2))
 	}
 	total = total.summedTo(result)
-	return total.arranged(result).reshape(shapeOf(result, sizes))
+	return total.arranged(result).reshape(shapeOf(result, sizes)).Cast(ts[0].dtype)
+}
+
+// sumsAlone reports whether x has an axis that neither the result nor the other term has.
+func (x term) sumsAlone(result []subscript, other term) bool {
+	_, own := among(x.axes, slices.Concat(result, other.axes))
+	return len(own) > 0
 }
 
 type equation struct {

@@ -108,16 +108,20 @@ func (t *Tensor) RSub(other Operand) *Tensor {
 
 // Mul returns t · other, element by element.
 func (t *Tensor) Mul(other Operand) *Tensor {
-	return t.binary("Mul", backend.Mul, numbers, other, func(c chain) *Tensor { return c.g.Mul(c.in[1-c.i]) })
+	return t.binary("Mul", backend.Mul, numbers, other, func(c chain) *Tensor { return c.term(c.g).Mul(c.term(c.in[1-c.i])) })
 }
 
 // Div returns t / other, for floats. Integers have [Tensor.FloorDiv] and [Tensor.TruncDiv].
 func (t *Tensor) Div(other Operand) *Tensor {
 	return t.binary("Div", backend.Div, floats, other, func(c chain) *Tensor {
 		if c.i == 0 {
-			return c.g.Div(c.in[1])
+			return c.term(c.g).Div(c.term(c.in[1]))
 		}
-		return c.g.wide().Neg().Mul(c.y.wide().Div(c.x().wide())).Cast(c.g.dtype)
+		divisor, quotient := c.x().wide(), c.y
+		if divisor.dtype != quotient.dtype { // The result has been rounded.
+			quotient = c.in[0].wide().Div(divisor)
+		}
+		return c.g.wide().Neg().Mul(quotient.Div(divisor))
 	})
 }
 

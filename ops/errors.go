@@ -11,12 +11,13 @@ import (
 
 // The errors that an evaluation may wrap.
 var (
-	ErrClosed      = compile.ErrClosed
-	ErrFreed       = errors.New("a tensor was used after Free")
-	ErrStale       = errors.New("a Var was read too late")
-	ErrIndex       = errors.New("index out of range")
-	ErrNaN         = errors.New("a NaN")
-	ErrOutOfMemory = backend.ErrOutOfMemory
+	ErrClosed       = compile.ErrClosed
+	ErrFreed        = errors.New("a tensor was used after Free")
+	ErrStale        = errors.New("a Var was read too late")
+	ErrIndex        = errors.New("index out of range")
+	ErrDistribution = errors.New("not a probability distribution")
+	ErrNaN          = errors.New("a NaN")
+	ErrOutOfMemory  = backend.ErrOutOfMemory
 )
 
 // An Error is a mistake in a program, such as shapes, types or devices that do not go together.

@@ -14,16 +14,25 @@ const (
 // Interpolate gives t's last axes the given sizes. Only [Nearest] takes types other than floats.
 func (t *Tensor) Interpolate(mode Interpolation, sizes ...int) *Tensor {
 	const op = "Interpolate"
-	x, types := t.wide(), floats
+	types := floats
 	switch mode {
 	case Nearest:
-		x, types = t, anything
+		types = anything
 	case Bilinear, BilinearAligned:
 	default:
 		panic(mistake(op, t).because("%d is not an Interpolation", mode))
 	}
 	shape := t.resizedLast(op, types, sizes)
-	for axis := len(shape) - 1; axis >= len(shape)-len(sizes); axis-- {
+	if mode == Nearest {
+		return t.roundedOnce(op, func(x *Tensor) *Tensor { return x.resampled(op, mode, shape) })
+	}
+	return t.wide().resampled(op, mode, shape).Cast(t.dtype)
+}
+
+// resampled gives t a shape, an axis at a time.
+func (t *Tensor) resampled(op string, mode Interpolation, shape []int) *Tensor {
+	x := t
+	for axis := len(shape) - 1; axis >= 0; axis-- {
 		switch n, m := t.shape[axis], shape[axis]; {
 		case n == m:
 		case mode == Nearest && m%n == 0:
@@ -35,7 +44,7 @@ func (t *Tensor) Interpolate(mode Interpolation, sizes ...int) *Tensor {
 			x = x.blend(op, axis, m, mode == BilinearAligned)
 		}
 	}
-	return x.Cast(t.dtype)
+	return x
 }
 
 // blend resizes one axis of t, which has a compute type, to m by linear interpolation.

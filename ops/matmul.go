@@ -9,9 +9,12 @@ import (
 // MatMul returns the matrix product of t [..., m, k] and other [..., k, n], whose leading axes
 // broadcast. A vector counts as a row on the left and as a column on the right, and that axis is
 // dropped from the result.
-func (t *Tensor) MatMul(other Value) *Tensor { return matMul("MatMul", t, required("MatMul", other)) }
+func (t *Tensor) MatMul(other Value) *Tensor {
+	return matMul("MatMul", t, required("MatMul", other), product)
+}
 
-func matMul(op string, a, b *Tensor) *Tensor {
+// matMul checks a and b, and has multiply take them as matrices.
+func matMul(op string, a, b *Tensor, multiply func(a, b *Tensor) *Tensor) *Tensor {
 	numbers.check(op, a)
 	sameType(op, a, b)
 	ra, rb := len(a.shape), len(b.shape)
@@ -36,26 +39,48 @@ func matMul(op string, a, b *Tensor) *Tensor {
 	if ra == 1 || rb <= 2 { // One tall matrix is faster than a batch, and its gradient needs no sum.
 		a = a.reshape([]int{graph.Size(a.shape[:ra-1]), k})
 	}
-	return product(a, b).reshape(shape)
+	return multiply(a, b).reshape(shape)
 }
 
 // product is MatMul for checked operands of two axes or more.
-func product(a, b *Tensor) *Tensor {
+func product(a, b *Tensor) *Tensor { return productIn(a.dtype, a, b) }
+
+// productIn is product with a result of the given type: that of a and b, or for F16 and BF16 also F32,
+// to be added to before it is rounded.
+func productIn(dtype DType, a, b *Tensor) *Tensor {
 	ra, rb := len(a.shape), len(b.shape)
 	batch, _ := broadcast(a.shape[:ra-2], b.shape[:rb-2])
 	shape := append(append(make([]int, 0, len(batch)+2), batch...), a.shape[ra-2], b.shape[rb-1])
-	return node("MatMul", graph.MatMul, a.dtype, shape, func(c chain) *Tensor {
-		if c.i == 0 {
-			return product(c.g, c.in[1].Transpose(-1, -2))
+	return node("MatMul", graph.MatMul, dtype, shape, func(c chain) *Tensor {
+		x := c.x()
+		if batch := len(c.y.shape) - 2; graph.Size(x.shape[:len(x.shape)-2]) != graph.Size(c.y.shape[:batch]) {
+			return productGradient(c, x.dtype.Compute()) // It is summed over the batch.
 		}
-		return product(c.in[0].Transpose(-1, -2), c.g)
+		return productGradient(c, x.dtype)
 	}, a, b)
+}
+
+// productGradient is the rule of the product of c's first two inputs, in the given type.
+func productGradient(c chain, dtype DType) *Tensor {
+	g := c.g.Cast(c.x().dtype)
+	if c.i == 0 {
+		return productIn(dtype, g, c.in[1].Transpose(-1, -2))
+	}
+	return productIn(dtype, c.in[0].Transpose(-1, -2), g)
+}
+
+// sumType returns the type in which a product of floats is added to: that of their arithmetic.
+func sumType(dtype DType) DType {
+	if dtype.IsFloat() {
+		return dtype.Compute()
+	}
+	return dtype
 }
 
 const linearName = "Linear"
 
 // Linear returns t·weightᵀ + bias, for t [..., in], weight [out, in] and bias [out]. The bias may
-// be nil, and may be F32 if the others are F16 or BF16.
+// be nil, and may be F32 if the others are F16 or BF16. It is added before the result is rounded.
 func (t *Tensor) Linear(weight, bias Value) *Tensor {
 	w := required("Linear", weight)
 	if len(w.shape) != 2 || len(t.shape) == 0 || t.shape[len(t.shape)-1] != w.shape[1] {
@@ -68,11 +93,12 @@ func (t *Tensor) Linear(weight, bias Value) *Tensor {
 		in = append(in, b)
 	}
 	return call(linearName, func(in []*Tensor, _ []int) *Tensor {
-		y := matMul("Linear", in[0], in[1].Transpose(0, 1))
-		if len(in) > 2 {
-			return y.biased(in[2])
-		}
-		return y
+		return matMul("Linear", in[0], in[1].Transpose(0, 1), func(x, w *Tensor) *Tensor {
+			if len(in) == 2 {
+				return product(x, w)
+			}
+			return productIn(sumType(x.dtype), x, w).wide().Add(in[2].wide()).Cast(x.dtype)
+		})
 	}, t.dtype, checkShape("Linear", resized(t.shape, len(t.shape)-1, w.shape[0])), nil, in...)
 }
 
@@ -89,23 +115,21 @@ func (t *Tensor) parameter(op, what string, p Value, shape []int) *Tensor {
 	return u
 }
 
-// biased adds a result of parameter to t.
-func (t *Tensor) biased(bias *Tensor) *Tensor {
-	if bias == nil {
-		return t
-	}
-	return t.Cast(bias.dtype).Add(bias).Cast(t.dtype)
-}
-
 // AddMM returns beta·t + alpha·a·b, where a·b is as in [Tensor.MatMul] and t broadcasts to it. If
 // beta is 0, NaNs and infinities in t do not reach the result.
 func (t *Tensor) AddMM(a, b Value, alpha, beta float64) *Tensor {
-	ab := matMul("AddMM", required("AddMM", a), required("AddMM", b))
-	sameType("AddMM", t, ab)
+	const op = "AddMM"
+	left := required(op, a)
+	sameType(op, t, left)
+	ab := matMul(op, left, required(op, b), func(a, b *Tensor) *Tensor {
+		factor := t.widePartner(op, numbers, alpha)
+		return productIn(sumType(a.dtype), a, b).wide().Mul(factor).withRule(op, func(c chain) *Tensor {
+			return productGradient(c, c.g.dtype).Mul(factor)
+		}, a, b)
+	})
 	if !covers(ab.shape, t.shape) {
-		panic(mistake("AddMM", t, ab).because("the tensor does not broadcast to the product"))
+		panic(mistake(op, t, ab).because("the tensor does not broadcast to the product"))
 	}
-	scale := t.widePartner("AddMM", numbers, beta)
-	kept := t.wide().except(scale.Eq(literal(0))).Mul(scale)
-	return ab.wide().Mul(t.widePartner("AddMM", numbers, alpha)).Add(kept).Cast(t.dtype)
+	scale := t.widePartner(op, numbers, beta)
+	return ab.Add(t.wide().except(scale.Eq(literal(0))).Mul(scale)).Cast(t.dtype)
 }

@@ -11,24 +11,27 @@ func (t *Tensor) Standardize(eps float64, axes ...int) (y, mean, variance *Tenso
 
 func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, variance *Tensor) {
 	x := t.wide()
-	if x != t && t.Numel() > 0 && r.acrossRows(t.shape) {
+	var m moments
+	if across := r.acrossRows(t.shape); across && x != t && t.Numel() > 0 {
 		// Each pass then goes to memory, so both moments are taken in one. Measured from one of the
 		// elements, they lose fewer digits to cancellation than F32 has to spare over t's type.
 		origin := t.corner(r.kept).wide().stopGradient()
-		d := x.Sub(origin)
-		shift := d.mean(r)
-		mean, variance = origin.Add(shift), d.Square().mean(r).Sub(shift.Square()).Clamp(literal(0), nil)
+		m = momentsOf(x.Sub(origin), t.dev.constant(x.dtype, 1), t.dev.constant(x.dtype, 0), r)
+		m.d, m.mean = x, origin.Add(m.mean)
 	} else {
-		mean = x.mean(r)
-		variance = x.Sub(mean).Square().mean(r)
+		d, unit, origin := x.centered(name, r, eps)
+		if m = momentsOf(d, unit, origin, r); !across {
+			m = m.orPlain(x, r)
+		}
 	}
-	scale := variance.Add(eps).Rsqrt()
-	return x.Sub(mean).Mul(scale).withRule(name, func(c chain) *Tensor {
+	scale := m.variance.Add(m.unit.Mul(eps).Mul(m.unit)).Rsqrt()
+	y = m.d.Sub(m.mean).Mul(scale).withRule(name, func(c chain) *Tensor {
 		if c.i > 0 {
 			return nil
 		}
 		return c.g.Sub(c.g.mean(r)).Sub(c.y.Mul(c.g.Mul(c.y).mean(r))).Mul(c.in[1])
-	}, x, scale), mean, variance
+	}, x, scale.Mul(m.unit))
+	return y, m.origin.Add(m.mean.Div(m.unit)), m.variance.Div(m.unit).Div(m.unit)
 }
 
 // acrossRows reports whether r reduces the first axis of shape and keeps a later one.
@@ -55,13 +58,16 @@ func (t *Tensor) LayerNorm(axes int, weight, bias Value, eps float64) *Tensor {
 func (t *Tensor) RMSNorm(axes int, weight Value, eps float64) *Tensor {
 	return t.normalize("RMSNorm", axes, weight, nil, eps, func(in []*Tensor, attr []int) *Tensor {
 		x, r := in[0].wide(), in[0].lastAxes(attr[0])
-		scale := x.Square().mean(r).Add(in[1]).Rsqrt()
-		return x.Mul(scale).withRule("RMSNorm", func(c chain) *Tensor {
+		squares := x.Square().mean(r).Add(in[1])
+		plain, unit := squares.inRange(), x.Abs().peak("RMSNorm", r.kept).unit(in[1]) // See moments.orPlain.
+		scaled := x.Mul(unit)
+		scale := Where(plain, squares, scaled.Square().mean(r).Add(unit.Mul(in[1]).Mul(unit))).Rsqrt()
+		return Where(plain, x, scaled).Mul(scale).withRule("RMSNorm", func(c chain) *Tensor {
 			if c.i > 0 {
 				return nil
 			}
 			return c.g.Sub(c.y.Mul(c.g.Mul(c.y).mean(r))).Mul(c.in[1])
-		}, x, scale).affine(in, attr)
+		}, x, scale.Mul(Where(plain, literal(1), unit))).affine(in, attr)
 	})
 }
 

@@ -9,15 +9,16 @@ func (t *Tensor) Pad(value Operand, pads ...int) *Tensor {
 	if sameType("Pad", t, fill); len(fill.shape) > 0 {
 		panic(mistake("Pad", t, fill).because("the value must have no axes"))
 	}
+	margins := fill.wide() // so that a tensor's gradient is summed over all of them before it is rounded
 	return t.padded("Pad", pads, func(t *Tensor, axis, n int, _ bool) *Tensor {
-		return fill.expand(resized(t.shape, axis, n))
+		return margins.expand(resized(t.shape, axis, n)).Cast(t.dtype)
 	})
 }
 
 // PadReflect is [Tensor.Pad] with t's mirror image, in which the edge is not repeated. So an amount
 // must be less than its axis.
 func (t *Tensor) PadReflect(pads ...int) *Tensor {
-	return t.padded("PadReflect", pads, func(t *Tensor, axis, n int, before bool) *Tensor {
+	return t.paddedWithItself("PadReflect", pads, func(t *Tensor, axis, n int, before bool) *Tensor {
 		if n >= t.shape[axis] {
 			panic(mistake("PadReflect", t).because("axis %d is too short to reflect %d elements", axis, n))
 		}
@@ -30,7 +31,7 @@ func (t *Tensor) PadReflect(pads ...int) *Tensor {
 
 // PadReplicate is [Tensor.Pad] with copies of t's edges.
 func (t *Tensor) PadReplicate(pads ...int) *Tensor {
-	return t.padded("PadReplicate", pads, func(t *Tensor, axis, n int, before bool) *Tensor {
+	return t.paddedWithItself("PadReplicate", pads, func(t *Tensor, axis, n int, before bool) *Tensor {
 		if t.shape[axis] == 0 {
 			panic(mistake("PadReplicate", t).because("axis %d is empty", axis))
 		}
@@ -44,6 +45,12 @@ func (t *Tensor) PadReplicate(pads ...int) *Tensor {
 
 // A margin returns the n entries that go before or after an axis of t.
 type margin func(t *Tensor, axis, n int, before bool) *Tensor
+
+// paddedWithItself is padded for margins that are copies of t's elements, whose gradients are thus sums.
+func (t *Tensor) paddedWithItself(op string, pads []int, fill margin) *Tensor {
+	pads = slices.Clone(pads)
+	return t.roundedOnce(op, func(x *Tensor) *Tensor { return x.padded(op, pads, fill) })
+}
 
 func (t *Tensor) padded(op string, pads []int, fill margin) *Tensor {
 	if len(pads)%2 != 0 || len(pads) > 2*len(t.shape) {

@@ -47,8 +47,10 @@ func (t *Tensor) maxPool(op string, window []int, options []WindowOption) *Tenso
 	case g.stride == g.size && g.pad == [2]int{} && g.dilation == [2]int{1, 1} && !g.ceil:
 		greatest = g.windows(op, x, n).firstMax(op, kept)
 	case g.size[0]*g.size[1] > 2*(g.size[0]+g.size[1]): // The greatest of the rows' greatest is the same element.
-		rows := g.along(1).gatheredMax(op, x, resized(kept, 2, x.shape[2]))
-		greatest = g.along(0).gatheredMax(op, rows.reshape(resized(x.shape, 3, n[1])), kept)
+		greatest = x.roundedOnce(op, func(x *Tensor) *Tensor {
+			rows := g.along(1).gatheredMax(op, x, resized(kept, 2, x.shape[2]))
+			return g.along(0).gatheredMax(op, rows.reshape(resized(x.shape, 3, n[1])), kept)
+		})
 	default:
 		greatest = g.gatheredMax(op, x, kept)
 	}
@@ -108,6 +110,12 @@ func (d *Device) planeIndex(op string, size, outer, inner [2]int, coordinate fun
 
 func (t *Tensor) avgPool(op string, window []int, options []WindowOption) *Tensor {
 	x, g, n := t.pooling(op, window, options, setExcludePadding)
+	means := x.roundedOnce(op, func(x *Tensor) *Tensor { return g.means(op, x, n) })
+	return means.reshape([]int{x.shape[0], x.shape[1], n[0], n[1]}).unplanes(t, len(window))
+}
+
+// means averages n windows of the planes x.
+func (g geometry) means(op string, x *Tensor, n [2]int) *Tensor {
 	total := func(g geometry, x *Tensor) *Tensor {
 		return g.windows(op, x, n).wide().sum([]int{x.shape[0], x.shape[1], n[0], 1, n[1], 1})
 	}
@@ -120,5 +128,5 @@ func (t *Tensor) avgPool(op string, window []int, options []WindowOption) *Tenso
 		unpadded.pad = [2]int{}
 		count = total(unpadded, counted.padWith(1, 2, g.pad[0], g.pad[0]).padWith(1, 3, g.pad[1], g.pad[1]))
 	}
-	return total(g, x).Div(count).Cast(t.dtype).reshape([]int{x.shape[0], x.shape[1], n[0], n[1]}).unplanes(t, len(window))
+	return total(g, x).Div(count).Cast(x.dtype)
 }

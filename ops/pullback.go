@@ -10,7 +10,7 @@ import (
 
 // A rule is the gradient of an operation: it returns that of input c.i, or nil for none. It may
 // return it in the shape of the result, to be summed over the axes along which the input was
-// broadcast. Rules are written with ordinary operations, so they have gradients too.
+// broadcast, and in the compute type, to be rounded after that. Rules are written with ordinary operations, so they have gradients too.
 type rule func(c chain) *Tensor
 
 // A chain is one link of the chain rule.
@@ -24,6 +24,15 @@ type chain struct {
 
 // x returns the input whose gradient is wanted.
 func (c chain) x() *Tensor { return c.in[c.i] }
+
+// term returns t, a part of the gradient's formula, in the compute type if the gradient is a sum over a
+// broadcast, so that only that sum is rounded.
+func (c chain) term(t *Tensor) *Tensor {
+	if c.x().Numel() == c.y.Numel() {
+		return t
+	}
+	return t.wide()
+}
 
 // once serves a rule that finds all its gradients together, by calling f for the first input only.
 func (c chain) once(f func() []*Tensor) *Tensor {
@@ -81,7 +90,7 @@ func Pullback(y, seed *Tensor, wrt ...Value) []*Tensor {
 		all = nil
 		for i, from := range l.from {
 			if from >= 0 && links[from].needed {
-				links[from].receive(l.grad(chain{g: l.sum, y: l.tensor, in: l.in, i: i, all: &all}), l.in[i].shape)
+				links[from].receive(l.grad(chain{g: l.sum, y: l.tensor, in: l.in, i: i, all: &all}), l.in[i])
 			}
 		}
 	}
@@ -93,7 +102,7 @@ func Pullback(y, seed *Tensor, wrt ...Value) []*Tensor {
 		}
 		var all gradient
 		for _, at := range slices.Backward(reads) {
-			all.receive(links[at].sum, links[at].tensor.shape)
+			all.receive(links[at].sum, links[at].tensor)
 		}
 		grads[i] = all.total()
 		if t, ok := wrt[i].(*Tensor); ok && len(reads) == 0 && t.role == roleRead {
@@ -111,8 +120,8 @@ func refuseOtherRead(y *Tensor, v *Var) {
 	}
 }
 
-// receive adds g, which may be nil, to the gradient of a tensor of the given shape.
-func (d *gradient) receive(g *Tensor, shape []int) {
+// receive adds g, which may be nil, to the gradient of x.
+func (d *gradient) receive(g, x *Tensor) {
 	if g == nil {
 		return
 	}
@@ -120,7 +129,7 @@ func (d *gradient) receive(g *Tensor, shape []int) {
 		d.parts = append(d.parts, g)
 		return
 	}
-	g = g.sumTo(shape)
+	g = g.sumTo(x.shape).Cast(x.dtype)
 	if s, ok := asStep(g); ok {
 		d.steps = append(d.steps, s)
 	} else {

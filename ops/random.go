@@ -154,7 +154,8 @@ func (r *RNG) RandPerm(n int) *Tensor {
 }
 
 // Bernoulli returns Bools that are true with probability p: a number, or floats that broadcast to
-// the shape. Without a shape the result has p's.
+// the shape. Without a shape the result has p's. An element of p outside [0, 1], or NaN, is an
+// [ErrDistribution] of the evaluation.
 func (r *RNG) Bernoulli(p Operand, shape ...int) *Tensor {
 	chance := r.dev.operand("Bernoulli", F32, p)
 	floats.check("Bernoulli", chance)
@@ -167,7 +168,11 @@ func (r *RNG) Bernoulli(p Operand, shape ...int) *Tensor {
 	if !covers(shape, chance.shape) {
 		panic(mistake("Bernoulli", chance).because("the probabilities do not broadcast to %v", slices.Clone(shape)))
 	}
-	return r.next("Bernoulli", shape).uniform(chance.dtype.Compute()).Lt(chance.wide())
+	drawn := r.next("Bernoulli", shape).uniform(chance.dtype.Compute()).Lt(chance.wide())
+	if !isValue(p) {
+		return drawn
+	}
+	return drawn.drawnUnless("Bernoulli", "a probability is not in [0, 1]", chance.Ge(literal(0)).And(chance.Le(literal(1))).Not())
 }
 
 func checkProbability(op string, p float64) {
@@ -177,7 +182,8 @@ func checkProbability(op string, p float64) {
 }
 
 // Categorical draws a class for each row of logits [..., classes], with the probabilities that are
-// their softmax. The result is I64 [...].
+// their softmax. The result is I64 [...]. A row with a NaN, or with nothing but -Inf, is an
+// [ErrDistribution] of the evaluation. Classes of +Inf share all the probability.
 func (r *RNG) Categorical(logits *Tensor) *Tensor {
 	floats.check("Categorical", required("Categorical", logits))
 	if logits.shape[logits.axis("Categorical", -1)] == 0 {
@@ -187,8 +193,8 @@ func (r *RNG) Categorical(logits *Tensor) *Tensor {
 	// taken off, large logits would round the noise away.
 	x := logits.wide()
 	peak := x.peak("Categorical", x.overAxis("Categorical", -1))
-	x = x.Sub(peak.except(peak.IsInf()))
-	return x.Sub(r.nextFor("Categorical", logits).exponential(x.dtype).Log()).ArgMax(-1)
+	drawn := x.belowPeak(peak).Sub(r.nextFor("Categorical", logits).exponential(x.dtype).Log()).ArgMax(-1)
+	return drawn.drawnUnless("Categorical", "a row of logits has a NaN, or only -Inf", peak.Gt(literal(math.Inf(-1))).Not())
 }
 
 // Dropout zeroes each element with probability p, and divides the others by 1 - p. The gradient has

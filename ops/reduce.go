@@ -92,7 +92,7 @@ func (t *Tensor) Sum(axes ...int) *Tensor {
 func (t *Tensor) Mean(axes ...int) *Tensor {
 	floats.check("Mean", t)
 	r := t.over("Mean", axes)
-	return t.wide().mean(r).Cast(t.dtype).reshape(r.shape)
+	return t.wide().safeMean("Mean", r).Cast(t.dtype).reshape(r.shape)
 }
 
 // mean averages t, which has a compute type, to the shape r.kept.

@@ -9,22 +9,50 @@ import (
 
 // Var returns the variance along the given axes, or all. It divides by one less than the number of
 // elements, unless [Biased] is among the axes.
-func (t *Tensor) Var(axes ...int) *Tensor { return t.variance("Var", axes).Cast(t.dtype) }
+func (t *Tensor) Var(axes ...int) *Tensor {
+	r, freedom := t.sample("Var", axes)
+	x := t.wide()
+	d, unit := x.deviations("Var", r)
+	return d.Square().sum(r.kept).Div(freedom).Div(unit).Div(unit).withRule("Var", func(c chain) *Tensor {
+		d, unit := c.x().deviations("Var", r)
+		return d.Mul(c.g.Div(freedom / 2)).Div(unit)
+	}, x).Cast(t.dtype).reshape(r.shape)
+}
 
 // Std returns the square root of [Tensor.Var]. Its gradient is 0 where it is 0.
-func (t *Tensor) Std(axes ...int) *Tensor { return t.variance("Std", axes).root("Std").Cast(t.dtype) }
+func (t *Tensor) Std(axes ...int) *Tensor {
+	r, freedom := t.sample("Std", axes)
+	return t.wide().rootOfSquares("Std", r, freedom, func(x *Tensor) (_, _ *Tensor) { return x.deviations("Std", r) }).Cast(t.dtype).reshape(r.shape)
+}
 
-func (t *Tensor) variance(name string, axes []int) *Tensor {
+// sample interprets the arguments of Var or Std.
+func (t *Tensor) sample(name string, axes []int) (r reduction, freedom literal) {
 	floats.check(name, t)
 	lost := 1
 	if i := slices.Index(axes, Biased); i >= 0 {
 		lost, axes = 0, slices.Concat(axes[:i], axes[i+1:])
 	}
-	r, x := t.over(name, axes), t.wide()
-	freedom := literal(max(r.count-lost, 0))
-	return x.Sub(x.mean(r)).Square().sum(r.kept).Div(freedom).withRule(name, func(c chain) *Tensor {
-		return c.x().Sub(c.x().mean(r)).Mul(c.g.Div(freedom / 2))
-	}, x).reshape(r.shape)
+	r = t.over(name, axes)
+	return r, literal(max(r.count-lost, 0))
+}
+
+// deviations returns unit·(t - its mean), and that [Tensor.unit].
+func (t *Tensor) deviations(name string, r reduction) (d, unit *Tensor) {
+	d, unit, _ = t.centered(name, r, literal(0))
+	return d.Sub(d.mean(r)), unit
+}
+
+// rootOfSquares returns √(Σd² / n), where measure gives d times a [Tensor.unit]. Each d is an element
+// of t, or its deviation from their mean.
+func (t *Tensor) rootOfSquares(name string, r reduction, n literal, measure func(*Tensor) (d, unit *Tensor)) *Tensor {
+	root := func(d *Tensor) *Tensor { return d.Square().sum(r.kept).Div(n).root(name) }
+	d, unit := measure(t)
+	return root(d).Div(unit).withRule(name, func(c chain) *Tensor {
+		d, _ := measure(c.x())
+		length := root(d)
+		zero := length.Eq(literal(0))
+		return d.Div(Where(zero, literal(1), length.Mul(n))).Mul(c.g.except(zero))
+	}, t)
 }
 
 // root is Sqrt whose gradient at 0 is 0.
@@ -51,9 +79,17 @@ func (t *Tensor) Norm(p float64, axes ...int) *Tensor {
 	case 1:
 		norm = x.Abs().sum(r.kept)
 	case 2:
-		norm = x.Square().sum(r.kept).root("Norm")
+		norm = x.rootOfSquares("Norm", r, 1, func(x *Tensor) (_, _ *Tensor) {
+			unit := x.Abs().peak("Norm", r.kept).unit(literal(0))
+			return x.Mul(unit), unit
+		})
 	default:
-		norm = x.Abs().Pow(p).sum(r.kept).Pow(1/p).withRule("Norm", func(c chain) *Tensor {
+		size := x.Abs().peak("Norm", r.kept) // of the element with the greatest power, which becomes 1
+		if p < 0 {
+			size = x.Abs().trough("Norm", r.kept)
+		}
+		size = Where(size.Gt(literal(0)).And(size.IsFinite()), size, literal(1))
+		norm = x.Abs().Div(size).Pow(p).sum(r.kept).Pow(1/p).Mul(size).withRule("Norm", func(c chain) *Tensor {
 			x := c.x()
 			zero := x.Eq(literal(0)).Or(c.y.Eq(literal(0)))
 			share := Where(zero, literal(1), x.Abs()).Div(Where(zero, literal(1), c.y))

@@ -29,3 +29,6 @@ var (
 	Master       any
 	MasterLoaded any
 )
+
+// DrawnUnless is the method of a tensor with which a distribution of package nn checks its parameters.
+var DrawnUnless any

@@ -109,6 +109,13 @@ def labelled(f: Op) -> Op:
     return with_options(loss)
 
 
+def layer_norm(x: Tensor, axes: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    shape = x.shape[-axes:]
+    if shape.numel() == 1:  # PyTorch leaves the rounding of x / sqrt(eps) in what must be 0.
+        x = x - x.detach()
+    return F.layer_norm(x, shape, weight, bias, eps)
+
+
 def attention(
     q: Tensor, k: Tensor, v: Tensor, causal: bool = False, mask: Any = None, length: Any = None, scale: Any = None
 ) -> Tensor:
@@ -260,7 +267,7 @@ OPS: dict[str, Op] = {
     "Linear": F.linear,
     "AddMM": lambda x, a, b, alpha, beta: x.addmm(a, b, alpha=alpha, beta=beta),
     "Einsum": lambda spec, *xs: torch.einsum(spec, xs).to(xs[0].dtype),
-    "LayerNorm": lambda x, axes, weight, bias, eps: F.layer_norm(x, x.shape[-axes:], weight, bias, eps),
+    "LayerNorm": layer_norm,
     "RMSNorm": lambda x, axes, weight, eps: F.rms_norm(x, x.shape[-axes:], weight, eps),
     "CrossEntropy": labelled(F.cross_entropy),
     "NLLLoss": labelled(F.nll_loss),

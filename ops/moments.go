@@ -1,0 +1,83 @@
+package ops
+
+import (
+	"math"
+
+	"github.com/weft-ml/weft/backend"
+)
+
+// Sums of squares go wrong in two ways: the squares leave the range of their type long before the
+// result would, and a mean that is rounded at a large offset leaves its error in every deviation.
+// So numbers are first moved and scaled, which takes no more passes over memory than a mean and a
+// variance need anyway.
+
+// safeSquare returns a bound on the squares, and on their reciprocals, of which any sum is accurate.
+func safeSquare(dtype DType) literal {
+	if dtype == F64 {
+		return 0x1p704
+	}
+	return 0x1p88
+}
+
+// unit returns the power of two by which to multiply numbers of up to magnitude t, so that a sum of
+// their squares neither overflows nor, with eps added to it, vanishes. For most it is 1.
+func (t *Tensor) unit(eps Operand) *Tensor {
+	bound, square := safeSquare(t.dtype), t.Square()
+	tiny := t.Gt(literal(0)).And(square.Add(eps).Lt(1 / bound))
+	return Where(square.Gt(bound), 1/bound, Where(tiny, bound, t.dev.constant(t.dtype, 1)))
+}
+
+// inRange returns where t, a mean of squares, has neither overflowed nor lost terms to underflow.
+func (t *Tensor) inRange() *Tensor {
+	return t.Gt(1 / safeSquare(t.dtype)).And(t.Lt(literal(math.Inf(1))))
+}
+
+// trough is [Tensor.peak] for the least of t.
+func (t *Tensor) trough(name string, kept []int) *Tensor {
+	if t.Numel() == 0 {
+		return t.peak(name, kept)
+	}
+	return t.reduce(name, backend.ReduceMin, kept, nil)
+}
+
+// centered returns d = unit·(t - origin), for t of a compute type, where origin is about the mean along
+// the axes of r. What is left of the mean in d is small, so it can be found accurately and subtracted.
+// Equal numbers give exactly 0.
+func (t *Tensor) centered(name string, r reduction, eps Operand) (d, unit, origin *Tensor) {
+	x := t.stopGradient()
+	least, most, mean := x.trough(name, r.kept), x.peak(name, r.kept), x.mean(r)
+	origin = Where(mean.Gt(least), mean.Minimum(most), least) // even if the sum has overflowed
+	unit = most.Sub(least).unit(eps)
+	return t.Mul(unit).Add(origin.Mul(unit).Neg()), unit, origin
+}
+
+// moments are the mean and the biased variance of d, which is unit·(x - origin) for some numbers x.
+type moments struct{ d, unit, origin, mean, variance *Tensor }
+
+// momentsOf takes both in one pass, so the mean of d must not be much larger than its deviations.
+func momentsOf(d, unit, origin *Tensor, r reduction) moments {
+	mean := d.mean(r)
+	return moments{d, unit, origin, mean, d.Square().mean(r).Sub(mean.Square()).Clamp(literal(0), nil)}
+}
+
+// orPlain returns the moments of x itself for the rows where those are as good, and m for the others. That
+// is nearly always all rows, and a CPU then skips the work for m.
+func (m moments) orPlain(x *Tensor, r reduction) moments {
+	mean, squares := x.mean(r), x.Square().mean(r)
+	variance := squares.Sub(mean.Square())
+	plain := squares.Mul(literal(-0.25)).Add(variance).inRange() // At most two bits have cancelled.
+	return moments{
+		Where(plain, x, m.d), Where(plain, literal(1), m.unit), m.origin.except(plain),
+		Where(plain, mean, m.mean), Where(plain, variance, m.variance),
+	}
+}
+
+// safeMean is [Tensor.mean] for numbers whose sum may overflow.
+func (t *Tensor) safeMean(name string, r reduction) *Tensor {
+	_, bits := math.Frexp(float64(r.count))
+	shrink, plain := literal(math.Ldexp(1, -bits)), t.mean(r)
+	shrunk := t.Mul(shrink).sum(r.kept).Div(literal(r.count) * shrink)
+	return Where(plain.IsFinite(), plain, shrunk).withRule(name, func(c chain) *Tensor {
+		return c.g.Div(literal(r.count)).expand(c.x().shape)
+	}, t)
+}
