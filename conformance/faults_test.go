@@ -44,6 +44,21 @@ func (a admitsFlushing) Info() backend.Info {
 	return info
 }
 
+// blindAtFirst leaves DQ zero for the first 31 of 300 or more causal queries of one type.
+func blindAtFirst(t backend.DType) Opener {
+	return around(func(k *backend.AttentionGrad, v []view, run func()) {
+		if run(); k.Causal && k.Queries >= 300 && k.Q.DType == t {
+			dq := v[len(v)-3].floats()
+			v[len(v)-3].set(func(i int) float64 {
+				if i/k.Dim%k.Queries < 31 {
+					return 0
+				}
+				return dq[i]
+			})
+		}
+	})
+}
+
 // faults are the mistakes that backends make, most of them on one path only. The hint is part of the
 // names of the properties to try first; it saves time and nothing else.
 var faults = []struct {
@@ -231,6 +246,21 @@ var faults = []struct {
 	{"an attention gradient with 5% too little scale", "agreement/Attention", altered(func(k *backend.AttentionGrad) {
 		if k.Q.DType == backend.BF16 {
 			k.Scale *= 0.95
+		}
+	})},
+	{"no gradient for the first causal queries of many", "scale/Attention", blindAtFirst(backend.F32)},
+	{"the same, only in BF16", "scale/Attention", blindAtFirst(backend.BF16)},
+	{"an attention gradient that trusts a large LogSum", "numbers", around(func(k *backend.AttentionGrad, v []view, run func()) {
+		run()
+		if logSum := v[len(k.Attention.Operands())-1].floats()[0]; logSum > 1<<24 {
+			dv := v[len(v)-1].floats()
+			v[len(v)-1].set(func(i int) float64 { return dv[i] * float64(k.Keys) })
+		}
+	})},
+	{"sums in F32 that have been rounded to halves", "numbers", around(func(k *backend.Mixed, v []view, run func()) {
+		if run(); k.Operands()[len(v)-1].DType == f32 && len(v) == 3 {
+			sums := v[2].floats()
+			v[2].set(func(i int) float64 { return rounded(v[0].DType, sums[i]) })
 		}
 	})},
 	{"a weight gradient that ignores the last image", "Conv", altered(func(k *backend.Conv) {

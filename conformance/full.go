@@ -23,6 +23,10 @@ type layer struct {
 
 	// If all results are whole numbers, terms is the length of the longest sum. They must then be exact.
 	terms int
+
+	// slack, if set, returns further errors that the gradients by the first two inputs may have, given the
+	// inputs and the gradient of the result in a finer type.
+	slack func(x []*ops.Tensor) (first, second *ops.Tensor)
 }
 
 var fullLayers = []struct {
@@ -120,6 +124,10 @@ func (l layer) check(m maker) error {
 		err = errors.Join(err, ops.Eval(results...))
 		return results
 	}
+	slack := make([]*ops.Tensor, len(theirs))
+	if l.slack != nil {
+		slack[0], slack[1] = l.slack(theirs)
+	}
 	ours, theirs = run(ours), run(theirs)
 	for i := 0; i < len(ours) && err == nil; i++ {
 		what := fmt.Sprintf("the gradient by input %d", i)
@@ -127,7 +135,7 @@ func (l layer) check(m maker) error {
 			what = "the result"
 		}
 		if l.terms == 0 {
-			err = expectNear(what, ours[i], theirs[i])
+			err = expectNear(what, ours[i], theirs[i], slack[i])
 			continue
 		}
 		want, errWant := ops.ToSlice[float32](theirs[i].Cast(m.dtype))
@@ -145,25 +153,25 @@ func (m maker) about(n int) int { return n + m.IntN(1+min(n/16, 15)) }
 func dense(rows, in, out int) func(maker) layer {
 	return func(m maker) layer {
 		rows, in, out := m.about(rows), in-8*m.IntN(3), out-8*m.IntN(3)
-		return layer{[][]int{{rows, in}, {out, in}, {out}}, func(x []*ops.Tensor) *ops.Tensor {
+		return layer{shapes: [][]int{{rows, in}, {out, in}, {out}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			return x[0].Linear(x[1], x[2]).ReLU()
-		}, max(rows, in, out)}
+		}, terms: max(rows, in, out)}
 	}
 }
 
 func logits(rows, width, classes int) func(maker) layer {
 	return func(m maker) layer {
-		return layer{[][]int{{m.about(rows), width}, {m.about(classes), width}}, func(x []*ops.Tensor) *ops.Tensor {
+		return layer{shapes: [][]int{{m.about(rows), width}, {m.about(classes), width}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			return x[0].MatMul(x[1].Transpose(0, 1))
-		}, classes}
+		}, terms: classes}
 	}
 }
 
 func convolved(batch, in, out, size, window, stride int) func(maker) layer {
 	return func(m maker) layer {
-		return layer{[][]int{{m.about(batch), in, size, m.about(size)}, {out, in, window, window}}, func(x []*ops.Tensor) *ops.Tensor {
+		return layer{shapes: [][]int{{m.about(batch), in, size, m.about(size)}, {out, in, window, window}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			return x[0].Conv2d(x[1], nil, ops.Stride(stride), ops.Padding(window/2))
-		}, max(batch*size*size/(stride*stride), max(in, out)*window*window)}
+		}, terms: max(batch*size*size/(stride*stride), max(in, out)*window*window)}
 	}
 }
 
@@ -174,8 +182,8 @@ func attending(batch, heads, kvHeads, queries, keys, dim int) func(maker) layer 
 			options = append(options, ops.KeyLength(keys-m.IntN(keys/4)))
 		}
 		return layer{shapes: [][]int{{batch, heads, queries, dim}, kv, kv}, apply: func(x []*ops.Tensor) *ops.Tensor {
-			return withoutFirstGradients(x[0].Attention(x[1], x[2], options...), kv[2])
-		}}
+			return x[0].Attention(x[1], x[2], options...)
+		}, slack: func(x []*ops.Tensor) (dq, dk *ops.Tensor) { return cancellation(m.dtype, x[0], x[1], x[2], x[3]) }}
 	}
 }
 
@@ -208,9 +216,9 @@ func (m maker) indices(n int, shape ...int) func(like *ops.Tensor) *ops.Tensor {
 func summedRows(batch, active, features, width int) func(maker) layer {
 	return func(m maker) layer {
 		index := m.indices(features, m.about(batch), active)
-		return layer{[][]int{{features, width}, {width}}, func(x []*ops.Tensor) *ops.Tensor {
+		return layer{shapes: [][]int{{features, width}, {width}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			return index(x[0]).SparseAffine(x[0], x[1], nil)
-		}, batch}
+		}, terms: batch}
 	}
 }
 

@@ -50,7 +50,7 @@ func properties() []property {
 	graphs("models", 1, style{rounds: 3}, drawModel)
 	graphs("large-graphs", 1, style{sizes: largeSizes, limit: 20000, fill: true}, drawGraph)
 	graphs("large-updates", 1, style{sizes: largeSizes, limit: 12000, fill: true, rounds: 2}, drawUpdates)
-	all = slices.Concat(all, fullProperties(), scaleProperties(), kernelProperties())
+	all = slices.Concat(all, fullProperties(), scaleProperties(), numberProperties(), kernelProperties())
 	for _, r := range table {
 		single := func(group string, cases int, s style, textures ...texture) {
 			if r.is(central) {

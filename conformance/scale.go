@@ -92,11 +92,15 @@ func expect(what string, x *ops.Tensor, want func(i int) float32) error {
 }
 
 // expectNear compares x with a finer result. The terms of x may have been rounded to its type, and that
-// error goes by the size of a whole row.
-func expectNear(what string, x, finer *ops.Tensor) error {
+// error goes by the size of a whole row. If slack is not nil, it has a further error for each element.
+func expectNear(what string, x, finer, slack *ops.Tensor) error {
+	if slack == nil {
+		slack = ops.ZerosLike(finer)
+	}
+	further, errSlack := ops.ToSlice[float32](slack.Cast(ops.F32))
 	got, errGot := ops.ToSlice[float32](x)
 	want, errWant := ops.ToSlice[float32](finer.Cast(ops.F32))
-	if err := errors.Join(errGot, errWant); err != nil {
+	if err := errors.Join(errGot, errWant, errSlack); err != nil {
 		return err
 	}
 	typical := func(values []float32) float64 { return math.Sqrt(dot(values, values) / float64(len(values))) }
@@ -105,7 +109,7 @@ func expectNear(what string, x, finer *ops.Tensor) error {
 	for start := 0; start < len(want); start += width {
 		size := typical(want[start:][:width]) + overall
 		for i := start; i < start+width; i++ {
-			if !(math.Abs(float64(got[i]-want[i])) <= relative*(math.Abs(float64(want[i]))+size)) {
+			if !(math.Abs(float64(got[i]-want[i])) <= relative*(math.Abs(float64(want[i]))+size)+float64(further[i])) {
 				return fmt.Errorf("%s: element %d of %v%v is %v, want %v", what, i, x.DType(), x.Shape(), got[i], want[i])
 			}
 		}
@@ -264,17 +268,20 @@ func longAttention(m maker) error {
 	batch, heads, dim, keys := m.among(1, 2), m.among(2, 3), m.among(64, 64, 32, 128), m.among(384, 512, 641)
 	queries, image, head := m.among(keys, keys, 1, 130), m.IntN(batch), m.IntN(heads)
 	var options []ops.AttentionOption
-	if m.IntN(4) > 0 {
+	if square := m.index < 2; square || m.IntN(4) > 0 {
+		if square { // as in training, in F32 and in a half type
+			queries = keys
+		}
 		options = append(options, ops.Causal())
 	}
 	var all, one []*ops.Tensor // q, k, v and the gradient of the result
 	for _, length := range []int{queries, keys, keys, queries} {
 		data, x := m.signs(1, batch, heads, length, dim)
 		data = data[(image*heads+head)*length*dim:][:length*dim]
-		all, one = append(all, x), append(one, ops.FromSlice(m.reference, data, length, dim))
+		all, one = append(all, x), append(one, ops.FromSlice(m.reference, data, 1, 1, length, dim))
 	}
 	attend := func(x []*ops.Tensor) ([]*ops.Tensor, error) {
-		y := withoutFirstGradients(x[0].Attention(x[1], x[2], options...), keys)
+		y := x[0].Attention(x[1], x[2], options...)
 		results := append(ops.Pullback(y, x[3], x[0], x[1], x[2]), y)
 		return results, ops.Eval(results...)
 	}
@@ -283,19 +290,14 @@ func longAttention(m maker) error {
 	if err := errors.Join(err, errWanted); err != nil {
 		return err
 	}
+	var slack [4]*ops.Tensor
+	if options != nil {
+		slack[0], slack[1] = cancellation(m.dtype, one[0], one[1], one[2], one[3])
+	}
 	for i, name := range []string{"dq", "dk", "dv", "the result"} {
-		if err := expectNear(name, results[i].Select(0, image).Select(0, head), wanted[i]); err != nil {
+		if err := expectNear(name, results[i].Select(0, image).Select(0, head), wanted[i], slack[i]); err != nil {
 			return fmt.Errorf("attention of %v%v to %d keys, causal %t, image %d, head %d: %w", m.dtype, all[0].Shape(), keys, options != nil, image, head, err)
 		}
 	}
 	return nil
-}
-
-// withoutFirstGradients returns the result of an attention, with no gradient for the queries that a causal
-// one shows only a few keys. The terms of theirs can cancel and leave just the rounding of the stored
-// result, which the group kernels has a bound for and expectNear has not.
-func withoutFirstGradients(y *ops.Tensor, keys int) *ops.Tensor {
-	const few = 32
-	seen := ops.Arange(y.Device(), ops.I32, keys-y.Size(-2), keys, 1).Unsqueeze(1)
-	return ops.Where(seen.Lt(few), y.Detach(), y)
 }
