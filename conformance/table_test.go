@@ -16,7 +16,8 @@ import (
 var rowless = map[string]string{
 	"FromBytes": "every program", "Grad": "the gradient of every row", "Pullback": "the gradient of every row",
 	"WriteAt": "updates", "AddAt": "updates", "Defer": "updates", "After": "updates", "Tensor": "updates",
-	"FromSlice": "indices and scale", "FromMatrix": "package ops, as it runs no kernel", "To": "package ops, as it runs no kernel",
+	"FromReader": "package ops, as it runs no kernel",
+	"FromSlice":  "indices and scale", "FromMatrix": "package ops, as it runs no kernel", "To": "package ops, as it runs no kernel",
 	"Exchange": "package dist, as it needs several devices",
 }
 

@@ -63,9 +63,9 @@ func momentsOf(d, unit, origin *Tensor, r reduction) moments {
 // orPlain returns the moments of x itself for the rows where those are as good, and m for the others. That
 // is nearly always all rows, and a CPU then skips the work for m.
 func (m moments) orPlain(x *Tensor, r reduction) moments {
-	mean, squares := x.mean(r), x.Square().mean(r)
-	variance := squares.Sub(mean.Square())
-	plain := squares.Mul(literal(-0.25)).Add(variance).inRange() // At most two bits have cancelled.
+	mean := x.mean(r)
+	variance := x.Sub(mean).Square().mean(r)
+	plain := mean.Square().Mul(literal(-0x1p-8)).Add(variance).inRange() // The mean is within 16 deviations of 0.
 	return moments{
 		Where(plain, x, m.d), Where(plain, literal(1), m.unit), m.origin.except(plain),
 		Where(plain, mean, m.mean), Where(plain, variance, m.variance),

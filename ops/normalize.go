@@ -12,7 +12,7 @@ func (t *Tensor) Standardize(eps float64, axes ...int) (y, mean, variance *Tenso
 func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, variance *Tensor) {
 	x := t.wide()
 	var m moments
-	if across := r.acrossRows(t.shape); across && x != t && t.Numel() > 0 {
+	if x != t && t.Numel() > 0 && r.acrossRows(t.shape) {
 		// Each pass then goes to memory, so both moments are taken in one. Measured from one of the
 		// elements, they lose fewer digits to cancellation than F32 has to spare over t's type.
 		origin := t.corner(r.kept).wide().stopGradient()
@@ -20,9 +20,7 @@ func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, va
 		m.d, m.mean = x, origin.Add(m.mean)
 	} else {
 		d, unit, origin := x.centered(name, r, eps)
-		if m = momentsOf(d, unit, origin, r); !across {
-			m = m.orPlain(x, r)
-		}
+		m = momentsOf(d, unit, origin, r).orPlain(x, r)
 	}
 	scale := m.variance.Add(m.unit.Mul(eps).Mul(m.unit)).Rsqrt()
 	y = m.d.Sub(m.mean).Mul(scale).withRule(name, func(c chain) *Tensor {
