@@ -12,10 +12,23 @@ import (
 )
 
 // Evaluate runs the evaluation view of model on one epoch of loader, and returns the means of the
-// objective's metrics over its examples. It takes [Progress], and is otherwise silent.
+// objective's metrics over its examples. It takes [Progress], and is otherwise silent. It is an error if
+// a class that the model learnt in [Fit] has another number in loader.
 //
 // The ranks of a group call it together, and get the same scores.
 func Evaluate[M any](ctx context.Context, model M, loader *data.Loader, objective Objective[M], options ...Option) (Scores, error) {
+	scores, err := score(ctx, model, loader, objective, options...)
+	if err == nil { // Only now has the loader met all its examples.
+		err = ranks.Agree(loader.Device(), checkNumbers(model, loader))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return scores, nil
+}
+
+// score is Evaluate without its check of the classes.
+func score[M any](ctx context.Context, model M, loader *data.Loader, objective Objective[M], options ...Option) (Scores, error) {
 	dev := loader.Device()
 	bar := progress.New(configure("Evaluate", "Progress", dev, io.Discard, options).progress, "evaluation", 0, loader.Len())
 	defer bar.Done()

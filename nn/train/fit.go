@@ -4,7 +4,6 @@
 package train
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
-	"github.com/weft-ml/weft/nn/internal/classes"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/ops"
 )
@@ -44,7 +42,7 @@ func Fit[M any](ctx context.Context, model M, opt *optim.Optimizer, loader *data
 	if r.validation == loader {
 		return nil, errors.New("train: validation needs a loader of its own")
 	}
-	r.evaluate = func(ctx context.Context) (Scores, error) { return Evaluate(ctx, model, r.validation, objective) }
+	r.evaluate = func(ctx context.Context) (Scores, error) { return score(ctx, model, r.validation, objective) }
 	if r.watched != "" {
 		best, err := nn.Clone(model)
 		if err != nil {
@@ -88,7 +86,7 @@ func (r *run) fit(ctx context.Context) (err error) {
 	if err := r.distribute(); err != nil {
 		return err
 	}
-	if err := r.checkClasses(); err != nil {
+	if err := r.learnClasses(); err != nil {
 		return err
 	}
 	if r.checkpoint != "" {
@@ -139,19 +137,6 @@ func (r *run) fit(ctx context.Context) (err error) {
 }
 
 func (r *run) over() bool { return len(r.History) >= r.epochs || r.outOfPatience() }
-
-// checkClasses returns an error if the validation data is known to number its classes otherwise than the training data.
-func (r *run) checkClasses() error {
-	if r.validation == nil {
-		return nil
-	}
-	var err error
-	training, validation := r.loader.Classes(), r.validation.Classes()
-	for k := range min(len(training), len(validation)) {
-		err = cmp.Or(err, classes.Agree(training[k], validation[k], "the training data", "the validation data"))
-	}
-	return ranks.Agree(r.dev, err)
-}
 
 // beginEpoch has the loader leave an epoch that its owner broke off, as after a look at one batch. Saving
 // or sharing the loader's state would otherwise make the run go on from there.
@@ -291,7 +276,7 @@ func (r *run) validate(ctx context.Context) (Scores, error) {
 	}
 	scores, err := r.evaluate(ctx)
 	if err == nil && len(r.History) == 0 { // Only now have the loaders met all their examples.
-		err = r.checkClasses()
+		err = r.learnClasses()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("validation: %w", err)

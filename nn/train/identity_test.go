@@ -13,6 +13,7 @@ import (
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
+	"github.com/weft-ml/weft/nn/internal/oracle"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/nn/train"
 	"github.com/weft-ml/weft/ops"
@@ -204,17 +205,7 @@ func TestALenientLoadMustLoadSomething(t *testing.T) {
 }
 
 func TestValidationMustNumberClassesAlike(t *testing.T) {
-	read := func(rows string, known ...string) data.Dataset {
-		table, err := data.ReadCSV(testenv.File(t, "t.csv", "x,kind\n"+rows))
-		testenv.Must(t, err)
-		x, err := table.Numbers("x")
-		testenv.Must(t, err)
-		y, _, err := table.Classes("kind", known...)
-		testenv.Must(t, err)
-		set, err := data.Arrays(x, y)
-		testenv.Must(t, err)
-		return set
-	}
+	read := func(rows string, known ...string) data.Dataset { return kinds(t, rows, known...) }
 	all, noBee, noCat := read("1,ant\n2,bee\n3,cat\n"), read("1,ant\n3,cat\n"), read("1,ant\n2,bee\n")
 	for _, heldOut := range []data.Dataset{noBee, data.Flatten(data.Slice(noBee, 1, 2)), custom{noBee, 0}, data.Concat(read("1,ant\n"), noBee)} {
 		history, err := program{set: all, heldOut: heldOut}.run(t, filepath.Join(t.TempDir(), "c"))
@@ -228,4 +219,51 @@ func TestValidationMustNumberClassesAlike(t *testing.T) {
 		_, err := program{set: all, heldOut: heldOut}.run(t, filepath.Join(t.TempDir(), "c"))
 		testenv.Must(t, err)
 	}
+}
+
+// kinds returns a data set of rows such as "1,ant".
+func kinds(t *testing.T, rows string, known ...string) data.Dataset {
+	table, err := data.ReadCSV(testenv.File(t, "t.csv", "x,kind\n"+rows))
+	testenv.Must(t, err)
+	x, err := table.Numbers("x")
+	testenv.Must(t, err)
+	y, _, err := table.Classes("kind", known...)
+	testenv.Must(t, err)
+	set, err := data.Arrays(x, y)
+	testenv.Must(t, err)
+	return set
+}
+
+func TestEvaluateKnowsTheClassesThatAModelLearnt(t *testing.T) {
+	rng, dir := oracle.RNG(t), t.TempDir()
+	checkpoint, weights := filepath.Join(dir, "c"), filepath.Join(dir, "w")
+	loader := func(rows string, known ...string) *data.Loader {
+		return data.NewLoader(rng.Device(), kinds(t, rows, known...), 2)
+	}
+	evaluate := func(model *nn.Linear, rows string, known ...string) error {
+		_, err := train.Evaluate(t.Context(), model, loader(rows, known...), train.Classification)
+		return err
+	}
+	const noBee = "1,ant\n3,cat\n"
+	fitted, saved, resumed := nn.NewLinear(rng, 1, 3), nn.NewLinear(rng, 1, 3), nn.NewLinear(rng, 1, 3)
+	_, err := train.Fit(t.Context(), fitted, optim.NewSGD(fitted, 0.1), loader("1,ant\n2,bee\n3,cat\n"), train.Classification, 1,
+		train.Checkpoint(checkpoint, 0, nil), train.Progress(nil))
+	testenv.Must(t, err)
+	testenv.Must(t, train.SaveWeights(weights, fitted))
+	testenv.Must(t, train.LoadWeights(weights, saved))
+	testenv.Must(t, train.LoadWeights(checkpoint, resumed))
+	for _, model := range []*nn.Linear{fitted, saved, resumed} {
+		testenv.WantError(t, evaluate(model, noBee), `"cat" is class 2 in the model's training data, but 1 in this data`)
+		testenv.Must(t, evaluate(model, noBee, "ant", "bee", "cat"))
+		testenv.Must(t, evaluate(model, "1,ant\n2,bee\n"))
+		testenv.Must(t, evaluate(model, "1,elm\n2,oak\n"))
+	}
+
+	// A model that has been given other weights, or has learnt other classes, has forgotten those.
+	testenv.Must(t, train.SaveWeights(weights, nn.NewLinear(rng, 1, 3)))
+	testenv.Must(t, train.LoadWeights(weights, saved))
+	testenv.Must(t, evaluate(saved, noBee))
+	_, err = train.Fit(t.Context(), fitted, optim.NewSGD(fitted, 0.1), loader(noBee), train.Classification, 1, train.Progress(nil))
+	testenv.Must(t, err)
+	testenv.Must(t, evaluate(fitted, noBee))
 }

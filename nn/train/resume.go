@@ -33,8 +33,10 @@ func (r *run) save() error {
 	if err != nil {
 		return err
 	}
+	metadata := map[string]string{recordKey: string(text)}
+	noteClasses(metadata, r.model)
 	return save(r.checkpoint, r.state(), nil, func(snapshot nn.State, _ map[string]string) error {
-		return writeCheckpoint(r.checkpoint, snapshot, map[string]string{recordKey: string(text)})
+		return writeCheckpoint(r.checkpoint, snapshot, metadata)
 	})
 }
 

@@ -25,6 +25,7 @@ const (
 func SaveWeights(path string, model any, options ...SaveOption) error {
 	return save(path, model, options, func(state nn.State, metadata map[string]string) error {
 		metadata["format"] = cmp.Or(metadata["format"], "pt")
+		noteClasses(metadata, model)
 		return safetensors.WriteFile(path, entriesOf(state), metadata)
 	})
 }
@@ -51,7 +52,15 @@ func LoadWeights(path string, model any, options ...nn.LoadOption) error {
 			return input.Named(path, fmt.Errorf("the checkpoint has no part named %q, but arrays such as %.60q; read it with Load", modelKey, names[:min(len(names), 3)]))
 		}
 	}
-	return input.Named(path, restore(f, names, prefix, model, options...))
+	if err := restore(f, names, prefix, model, options...); err != nil {
+		return input.Named(path, err)
+	}
+	if len(options) == 0 {
+		setClasses(model, notedClasses(f.Metadata()))
+	} else { // The head may be another.
+		setClasses(model, nil)
+	}
+	return nil
 }
 
 func entriesOf(state nn.State) []safetensors.Entry {
