@@ -2,6 +2,7 @@ package optim_test
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/weft-ml/weft/backend/cpu"
@@ -61,4 +62,34 @@ func TestCenteredRMSpropOfASteadyGradient(t *testing.T) {
 		testenv.Must(t, opt.Apply([]*ops.Tensor{ops.Arange(dev, ops.F32, 1, 65, 1).Sqrt()}))
 	}
 	oracle.Is(t, "the weights that are NaN", w.Tensor().IsNaN().Sum(), 0, 0)
+}
+
+// These rules do not depend on the scale of the gradients, so large ones must give the steps that F64 gives.
+func TestGradientsWhoseSquaresOverflow(t *testing.T) {
+	dev := oracle.RNG(t).Device()
+	for name, c := range map[string]struct {
+		make    func(any, float64, ...optim.Option) *optim.Optimizer
+		options []optim.Option
+	}{
+		"Adam": {make: optim.NewAdam}, "AMSGrad": {optim.NewAdamW, []optim.Option{optim.AMSGrad()}},
+		"RMSprop": {make: optim.NewRMSprop}, "centred": {optim.NewRMSprop, []optim.Option{optim.Centered()}},
+		"Adagrad": {make: optim.NewAdagrad}, "Adadelta": {make: optim.NewAdadelta},
+	} {
+		end := func(dtype ops.DType, gradients ...float64) *ops.Tensor {
+			w := weight(dev, dtype, 0)
+			opt := c.make(w, 0.1, c.options...)
+			for _, g := range gradients {
+				testenv.Must(t, opt.Minimize(w.Tensor().Mul(g).Sum()))
+			}
+			return w.Tensor()
+		}
+		for _, large := range []float64{2e19, -1e25, 3e38} {
+			want, err := end(ops.F64, large, 1, -large, 1).Item()
+			testenv.Must(t, err)
+			oracle.Is(t, fmt.Sprint(name, " ", large), end(ops.F32, large, 1, -large, 1).Mul(1/want), 1e-4, 1)
+		}
+		if x, err := end(ops.F32, math.Inf(1)).Item(); err != nil || !math.IsNaN(x) {
+			t.Errorf("%s hid an infinite gradient: %v, %v", name, x, err)
+		}
+	}
 }

@@ -35,6 +35,16 @@ func (u *update) coast(x *ops.Tensor) *ops.Tensor {
 
 func (u *update) descend(direction *ops.Tensor) { u.delta = direction.Mul(u.learningRate()) }
 
+// limitGradient keeps a finite gradient to a size whose square is finite too, as an infinite average would stop the
+// weight and then make it NaN. The rules that square a gradient divide by its size, so the step hardly changes.
+func (u *update) limitGradient() {
+	limit := 0x1p63
+	if u.dtype == ops.F64 {
+		limit = 0x1p511
+	}
+	u.g = ops.Where(u.g.IsInf(), u.g, u.g.Clamp(u.number("least gradient", -limit), u.number("greatest gradient", limit)))
+}
+
 // root returns √x + ε.
 func (u *update) root(x *ops.Tensor) *ops.Tensor { return x.Sqrt().Add(u.number("epsilon", u.epsilon)) }
 
@@ -68,6 +78,7 @@ func adamSlots(s *settings) []string {
 
 // moments returns the averaged gradient times the rate, with its bias corrected, and the averaged square.
 func (u *update) moments() (scaled, square *ops.Tensor) {
+	u.limitGradient()
 	scaled = u.set("exp_avg", u.toward("exp_avg", u.g)).Mul(u.unbiasedRate())
 	return scaled, u.average("exp_avg_sq", u.g.Mul(u.g), u.beta2)
 }
@@ -113,6 +124,7 @@ func NewRMSprop(model any, rate float64, options ...Option) *Optimizer {
 		return momentumSlots("square_avg")(s)
 	}
 	r := rule{"NewRMSprop", "Smoothing Epsilon Momentum MomentumSchedule Centered", state, func(u *update) {
+		u.limitGradient()
 		v := u.average("square_avg", u.g.Mul(u.g), u.beta2)
 		if u.centered {
 			mean := u.average("grad_avg", u.g, u.beta2)
@@ -126,6 +138,7 @@ func NewRMSprop(model any, rate float64, options ...Option) *Optimizer {
 // NewAdagrad returns Adagrad. It also takes [Epsilon] (1e-10).
 func NewAdagrad(model any, rate float64, options ...Option) *Optimizer {
 	r := rule{"NewAdagrad", "Epsilon", slots("sum"), func(u *update) {
+		u.limitGradient()
 		u.descend(u.g.Div(u.root(u.set("sum", u.get("sum").Add(u.g.Mul(u.g))))))
 	}}
 	return newOptimizer(r, model, rate, settings{epsilon: 1e-10}, options)
@@ -135,6 +148,7 @@ func NewAdagrad(model any, rate float64, options ...Option) *Optimizer {
 // [Epsilon] (1e-6).
 func NewAdadelta(model any, rate float64, options ...Option) *Optimizer {
 	r := rule{"NewAdadelta", "Smoothing Epsilon", slots("square_avg", "acc_delta"), func(u *update) {
+		u.limitGradient()
 		epsilon, past := u.number("epsilon", u.epsilon), u.get("acc_delta")
 		v := u.average("square_avg", u.g.Mul(u.g), u.beta2)
 		direction := past.Add(epsilon).Sqrt().Div(v.Add(epsilon).Sqrt()).Mul(u.g)
