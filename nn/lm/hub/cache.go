@@ -23,6 +23,7 @@ import (
 //	    blobs/HASH                 a file's contents; HASH.incomplete while they arrive
 //	    refs/REVISION              the commit that a branch or tag names
 //	    snapshots/COMMIT/FILE      a link to a blob
+//	    trees/COMMIT.json          Python's listing of the commit's files
 //	    .no_exist/COMMIT/FILE      empty: the commit has no such file
 //	    .no_exist/COMMIT/FILE.unsure  empty: a server said 404, but not as the hub does
 type cache struct{ dir, locks string }
@@ -46,9 +47,14 @@ func (c cache) absence(commit, name string) string {
 
 func (c cache) doubt(commit, name string) string { return c.absence(commit, name+".unsure") }
 
-// knows reports whether the cache has a file, or a note that the commit lacks it.
+// knows reports whether the cache has a file, or a note or a listing that shows the commit to lack it.
 func (c cache) knows(commit, name string) bool {
-	return exists(c.snapshot(commit, name)) || exists(c.absence(commit, name))
+	if exists(c.snapshot(commit, name)) || exists(c.absence(commit, name)) {
+		return true
+	}
+	files := c.listed(commit)
+	_, has := files[name]
+	return files != nil && !has
 }
 
 // usable reports whether a snapshot has a config and all its weights.
@@ -64,21 +70,57 @@ func (c cache) usable(commit string) bool {
 	return err == nil && !slices.ContainsFunc(shards, lacks)
 }
 
+// A kind is what a config says of the files that its model may have.
+type kind struct {
+	Type          string   `json:"model_type"`
+	Architectures []string `json:"architectures"`
+}
+
+func (c cache) kind(commit string) (k kind) {
+	text, _ := jsonfile.Read(c.snapshot(commit, configName), jsonfile.MaxSettings)
+	_ = jsonfile.Unmarshal(text, &k) // Loading the model will say what is wrong with it.
+	return k
+}
+
+// unasked reports whether nobody has asked a server for a file.
+func (c cache) unasked(commit, name string) bool {
+	return !c.knows(commit, name) && !exists(c.doubt(commit, name))
+}
+
 // poolingUnknown reports whether a snapshot is of an encoder, and nobody has asked for the file that says how it pools.
 // Only sentence-transformers fetches that, and without it the vectors may be wrong.
 func (c cache) poolingUnknown(commit string) bool {
-	var config struct {
-		Type string `json:"model_type"`
+	return c.kind(commit).Type == "bert" && c.unasked(commit, modulesName)
+}
+
+// generationUnknown reports whether a snapshot is of a model that generates, and nobody has asked for the file that
+// says how. Python leaves that out when it loads the model without its head.
+func (c cache) generationUnknown(commit string) bool {
+	return c.unasked(commit, generationName) && slices.ContainsFunc(c.kind(commit).Architectures, func(class string) bool {
+		return strings.HasSuffix(class, "ForCausalLM") || strings.HasSuffix(class, "LMHeadModel")
+	})
+}
+
+// listed returns the names in Python's listing of a commit, or nil if it has left none.
+func (c cache) listed(commit string) map[string]struct{} {
+	var tree struct {
+		Version int                 `json:"format_version"`
+		Files   map[string]struct{} `json:"files"`
 	}
-	text, _ := jsonfile.Read(c.snapshot(commit, configName), jsonfile.MaxSettings)
-	_ = jsonfile.Unmarshal(text, &config) // Loading the model will say what is wrong with it.
-	return config.Type == "bert" && !c.knows(commit, modulesName) && !exists(c.doubt(commit, modulesName))
+	text, _ := jsonfile.Read(filepath.Join(c.dir, "trees", commit+".json"), jsonfile.MaxSettings)
+	if jsonfile.Unmarshal(text, &tree) != nil || tree.Version != 1 {
+		return nil
+	}
+	return tree.Files
 }
 
 // complete reports whether a usable snapshot can be taken to have the model's other files too. Python fetches those
 // that it needs, and notes only some of those that are missing. It has done without a tokenizer if it was given ids.
 func (c cache) complete(commit string) bool {
-	if c.poolingUnknown(commit) || exists(c.snapshot(commit, modulesName)) && !c.knows(commit, poolingName) {
+	if c.listed(commit) != nil {
+		return !slices.ContainsFunc(companions, func(name string) bool { return !c.knows(commit, name) })
+	}
+	if c.poolingUnknown(commit) || c.generationUnknown(commit) || exists(c.snapshot(commit, modulesName)) && !c.knows(commit, poolingName) {
 		return false
 	}
 	return c.knows(commit, tokenizerName) && !slices.ContainsFunc(companions, func(name string) bool {

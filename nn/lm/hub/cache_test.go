@@ -115,6 +115,39 @@ func TestAnEncoderIsNotUsedWithoutKnowingItsPooling(t *testing.T) {
 	fetched(t, encoder)
 }
 
+func TestACachedModelGetsItsGenerationSettings(t *testing.T) {
+	without := small()
+	without[configName] = `{"model_type": "llama", "architectures": ["LlamaForCausalLM"]}`
+	all := maps.Clone(without)
+	all[generationName] = "{}"
+	list := func(m *mock, more string) {
+		listing := `{"format_version": 1, "files": {` + more + `"tokenizer.json": {"size": 2}}}`
+		testenv.Must(t, write(filepath.Join(m.cache().dir, "trees", first+".json"), listing))
+	}
+
+	m := newMock(t, all)
+	m.plant(t, without)
+	m.on("/", 2, failures["401"])
+	var log strings.Builder
+	if fetched(t, without, Revision(first), Progress(&log)); !strings.Contains(log.String(), "going without "+generationName) {
+		t.Errorf("it said only %q", log.String())
+	}
+	list(m, `"generation_config.json": {"size": 2}, `)
+	failed(t, "has no generation_config.json, which the model has", Revision(first))
+	fetched(t, all, Revision(first))
+
+	m = newMock(t, all)
+	m.plant(t, without)
+	fetched(t, all, Revision(first))
+
+	m = newMock(t, without)
+	m.plant(t, without)
+	list(m, "")
+	if fetched(t, without, Revision(first)); len(m.asked("")) > 0 {
+		t.Errorf("requests were made: %q", m.asked(""))
+	}
+}
+
 func TestWaitsAsLongAsItIsAsked(t *testing.T) {
 	busy := func(header, value string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {

@@ -29,14 +29,15 @@ const (
 	weightsName = "model.safetensors"
 	indexName   = weightsName + ".index.json"
 
-	tokenizerName = "tokenizer.json"
-	modulesName   = "modules.json"
-	poolingName   = "1_Pooling/config.json"
+	tokenizerName  = "tokenizer.json"
+	generationName = "generation_config.json"
+	modulesName    = "modules.json"
+	poolingName    = "1_Pooling/config.json"
 )
 
 // companions are the small files that a model may have besides its config.
 var companions = []string{
-	tokenizerName, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "generation_config.json", "chat_template.jinja",
+	tokenizerName, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", generationName, "chat_template.jinja",
 	modulesName, "sentence_bert_config.json", "config_sentence_transformers.json", poolingName,
 }
 
@@ -123,9 +124,10 @@ func (d *download) run(ctx context.Context) error {
 	if err := d.getWeights(ctx); err != nil {
 		return err
 	}
-	if d.cache.poolingUnknown(d.commit) && d.offline != nil {
-		return fmt.Errorf("%w; to pool by the mean without asking the hub, load the folder %s",
-			d.lacks(modulesName+", which may say how the model pools"), d.cache.snapshot(d.commit, ""))
+	if d.offline != nil {
+		if err := d.checkSettings(); err != nil {
+			return err
+		}
 	}
 	if len(d.unsure) > 0 {
 		fmt.Fprintf(d.progress, "going without %s this time: the server answered 404, but not as a hub does\n", strings.Join(d.unsure, ", "))
@@ -133,6 +135,21 @@ func (d *download) run(ctx context.Context) error {
 	// Until now the revision has named the commit before, which still works offline.
 	if err := d.cache.setCommit(d.revision, d.commit); err != nil && !d.usable { // A cache that has it all may be read-only.
 		return err
+	}
+	return nil
+}
+
+// checkSettings refuses a snapshot that cannot be completed, if a file that it lacks is likely to change the model's results.
+func (d *download) checkSettings() error {
+	dir := d.cache.snapshot(d.commit, "")
+	switch {
+	case d.cache.poolingUnknown(d.commit):
+		return fmt.Errorf("%w; to pool by the mean without asking the hub, load the folder %s", d.lacks(modulesName+", which may say how the model pools"), dir)
+	case !d.cache.generationUnknown(d.commit):
+	case d.cache.listed(d.commit) != nil:
+		return fmt.Errorf("%w; to go without it, load the folder %s", d.lacks(generationName+", which the model has"), dir)
+	default: // Many models have none, and an older Python does not note that.
+		fmt.Fprintf(d.progress, "going without %s, if the model has one: it is not in the cache\n", generationName)
 	}
 	return nil
 }
