@@ -63,9 +63,9 @@ func (c *corpus) split(all tokens, context int, unit string) error {
 }
 
 // readCorpus joins the given files, or reads Go's source if there are none, with a token for each byte.
-func readCorpus(files []string, encoding string, context int) (*corpus, error) {
+func readCorpus(files []string, how reading, context int) (*corpus, error) {
 	c := &corpus{name: strings.Join(files, ", ")}
-	text, err := readFiles(files, encoding, maxText)
+	text, err := readFiles(files, how, maxText)
 	if len(files) == 0 {
 		c.name = "Go's source"
 		text, err = readGoSource()
@@ -111,15 +111,32 @@ func (c *corpus) checksum() string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
+// A reading says how files become tokens.
+type reading struct {
+	encoding      string
+	specialTokens bool // whether the text may spell them
+	original      bool // as in a run whose checkpoint has no note of -special-tokens; see docs/formats.md
+}
+
 // rawBytes, as -encoding, keeps the bytes of a text that do not decode.
 const rawBytes = "bytes"
 
-// readFiles joins the text of the files, which may take limit bytes.
-func readFiles(files []string, encoding string, limit int) ([]byte, error) {
-	e := input.Encoding{Name: encoding, Option: "-encoding"}
-	if encoding == rawBytes {
-		e = input.Encoding{Unchecked: true}
+// encodingOf returns the encoding of a file that starts with head.
+func (r reading) encodingOf(head []byte) input.Encoding {
+	wide := r.original && len(head) >= 4
+	switch {
+	case wide && head[0] != 0 && head[1]|head[3] == 0:
+		return input.Encoding{Name: "utf-16le", Unchecked: true}
+	case wide && head[1] != 0 && head[0]|head[2] == 0:
+		return input.Encoding{Name: "utf-16be", Unchecked: true}
+	case r.original || r.encoding == rawBytes:
+		return input.Encoding{Unchecked: true}
 	}
+	return input.Encoding{Name: r.encoding, Option: "-encoding"}
+}
+
+// readFiles joins the text of the files, which may take limit bytes.
+func readFiles(files []string, how reading, limit int) ([]byte, error) {
 	var text bytes.Buffer
 	for _, name := range files {
 		tooLong := fmt.Errorf("%s: the text would be over the limit of %d GiB", name, limit>>30)
@@ -132,7 +149,7 @@ func readFiles(files []string, encoding string, limit int) ([]byte, error) {
 			if kind := input.Sniff(head); kind != input.Unknown && kind != input.WebPage {
 				return 0, input.Mistaken(head, "text")
 			}
-			r, err := input.Text(s, head, e)
+			r, err := input.Text(s, head, how.encodingOf(head))
 			if err != nil {
 				return 0, err
 			}

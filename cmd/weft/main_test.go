@@ -148,7 +148,7 @@ func TestTrainInOtherEncodings(t *testing.T) {
 }
 
 func TestReadsGoSource(t *testing.T) {
-	c, err := readCorpus(nil, "", trainContext)
+	c, err := readCorpus(nil, reading{}, trainContext)
 	testenv.Must(t, err)
 	text := make([]byte, 1<<16)
 	for i := range text {

@@ -24,8 +24,8 @@ const (
 
 // A recipe says what weft train trains, and how. What the flags leave at zero is filled in with the model.
 type recipe struct {
-	base           modelFlags
-	encoding       string
+	base modelFlags
+	reading
 	lora           int
 	batch, context int
 	rate           float64
@@ -34,6 +34,7 @@ type recipe struct {
 func (r *recipe) declare(flags *flag.FlagSet) {
 	r.base.declare(flags, "to fine-tune")
 	flags.StringVar(&r.encoding, "encoding", "", "the `name` of the encoding of files without a byte-order mark, such as windows-1252, or "+rawBytes+" to learn them undecoded (default UTF-8)")
+	flags.BoolVar(&r.specialTokens, "special-tokens", false, "with -model, read a special token that the text spells, such as <|endoftext|>, as that token and not as text")
 	countFlag(flags, &r.lora, "lora", 0, math.MaxInt, "train only LoRA adapters of this `rank`, instead of all of -model")
 	countFlag(flags, &r.batch, "batch", 1, maxBatchSide, "how many `windows` of text a step takes (default 16, and 4 with -model)")
 	countFlag(flags, &r.context, "context", 1, maxBatchSide, "how many `tokens` a window has (default 128, and up to 256 with -model)")
@@ -54,7 +55,7 @@ func (r *recipe) check() error {
 func (t *trainer) startNew(in *invocation) (err error) {
 	t.batch, t.context, t.rate = cmp.Or(t.batch, 16), cmp.Or(t.context, trainContext), cmp.Or(t.rate, 1e-3)
 	t.validationWindows, t.sampleTokens = 1024, 400
-	if t.text, err = readCorpus(in.args, t.encoding, t.context); err != nil {
+	if t.text, err = readCorpus(in.args, t.reading, t.context); err != nil {
 		return err
 	}
 	config := lm.Config{Architecture: "gpt2", Vocab: len(t.text.vocabulary), Context: t.context, Width: 128, Heads: 4, Layers: 4}
@@ -74,7 +75,7 @@ func (t *trainer) startPretrained(in *invocation) error {
 	if len(in.args) == 0 {
 		return usageError("-model needs a text to train on: weft train -model DIR -out NEW FILE")
 	}
-	text, err := readFiles(in.args, t.encoding, maxTokenised)
+	text, err := readFiles(in.args, t.reading, maxTokenised)
 	if err != nil {
 		return err
 	}
@@ -95,7 +96,13 @@ func (t *trainer) startPretrained(in *invocation) error {
 	case t.context > config.Context || t.lora > config.Width:
 		return usageError(fmt.Sprintf("this model allows a -context of up to %d, and a -lora of up to %d", config.Context, config.Width))
 	}
-	if t.text, err = tokenise(strings.Join(in.args, ", "), text, t.specialTokens, t.model.Tokenizer, config.Vocab, cmp.Or(t.context, 8)); err != nil {
+	with := t.model.Tokenizer
+	if t.original {
+		if with, err = bareTokenizer(dir); err != nil {
+			return err
+		}
+	}
+	if t.text, err = tokenise(strings.Join(in.args, ", "), text, t.specialTokens || t.original, with, config.Vocab, cmp.Or(t.context, 8)); err != nil {
 		return err
 	}
 	t.batch, t.context = cmp.Or(t.batch, 4), cmp.Or(t.context, min(tuneContext, config.Context, t.text.heldOut.len()-1))

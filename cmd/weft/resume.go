@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/internal/terminal/plain"
@@ -24,6 +25,7 @@ const (
 	checkpointName = "checkpoint.safetensors"
 	configName     = "config.json"
 	weightsName    = "model.safetensors"
+	specialNote    = "-special-tokens"
 	saveInterval   = 20 * time.Second       // without -save-every, or more if saving would take over a tenth of the time
 	lockPatience   = 500 * time.Millisecond // with a run that is dying
 )
@@ -42,6 +44,19 @@ type checkpoints struct {
 }
 
 func (c *checkpoints) path() string { return filepath.Join(c.dir, checkpointName) }
+
+// readsOriginally reports whether the folder has a run that must go on with the original [reading] of its text.
+func (c *checkpoints) readsOriginally() bool {
+	if c.dir == "" {
+		return false
+	}
+	f, err := safetensors.Open(c.path())
+	if err != nil { // There is none, or resume will say what is wrong with it.
+		return false
+	}
+	defer f.Close()
+	return f.Metadata()[specialNote] == ""
+}
 
 // claim makes the folder, and keeps other runs out of it until release.
 func (c *checkpoints) claim() (err error) {
@@ -125,10 +140,14 @@ func exists(path string) bool {
 
 // settings returns the flags that a run must keep when it resumes.
 func (t *trainer) settings() map[string]string {
-	return map[string]string{
+	settings := map[string]string{
 		"-seed": strconv.FormatUint(t.seed, 10), "-dtype": t.base.dtype.String(), "-lora": strconv.Itoa(t.lora),
 		"-batch": strconv.Itoa(t.batch), "-context": strconv.Itoa(t.context), "-rate": fmt.Sprint(t.rate),
 	}
+	if !t.original {
+		settings[specialNote] = strconv.FormatBool(t.specialTokens)
+	}
+	return settings
 }
 
 // restore loads the checkpoint, if its notes are those of this run.
@@ -148,7 +167,7 @@ func (t *trainer) restore(found map[string]string) error {
 		}
 	}
 	if found["text"] != t.out.notes["text"] {
-		return fmt.Errorf("%s is from a run on another text, or with another -special-tokens", t.out.path())
+		return fmt.Errorf("%s is from a run on another text", t.out.path())
 	}
 	_, err := train.Load(t.out.path(), t.state())
 	return err

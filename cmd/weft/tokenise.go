@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/binary"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"unicode"
 	"unicode/utf8"
@@ -40,6 +42,15 @@ func tokenise(name string, text []byte, trusted bool, with *tokenizer.Tokenizer,
 	}
 	c := &corpus{name: name}
 	return c, c.split(tokens{slices.Concat(pieces...), size}, context, "tokens")
+}
+
+// bareTokenizer returns the tokenizer of a model's tokenizer.json alone, without its tokenizer_config.json.
+func bareTokenizer(dir string) (*tokenizer.Tokenizer, error) {
+	source, err := os.ReadFile(filepath.Join(dir, "tokenizer.json"))
+	if err != nil {
+		return nil, err
+	}
+	return tokenizer.Parse(source)
 }
 
 // encodeInPieces calls use with the ids that the whole text has, for about size bytes of it at a time.

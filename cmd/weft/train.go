@@ -30,8 +30,6 @@ type trainer struct {
 	seed  uint64
 	out   checkpoints
 
-	specialTokens bool // whether the text may spell them
-
 	validationWindows, sampleTokens int
 	baseChecksum                    string // of the weights of -model, or empty
 
@@ -51,7 +49,6 @@ func trainGPT(flags *flag.FlagSet) func(*invocation) error {
 	flags.Uint64Var(&t.seed, "seed", 1, "the seed of the weights, the batches and the sample")
 	flags.StringVar(&t.out.dir, "out", "", "the `folder` to save the model and a checkpoint in, and to resume from")
 	countFlag(flags, &t.out.every, "save-every", 0, math.MaxInt, "how many `steps` to take between checkpoints (default: 20 seconds' worth)")
-	flags.BoolVar(&t.specialTokens, "special-tokens", false, "with -model, read a special token that the text spells, such as <|endoftext|>, as that token and not as text")
 	t.declare(flags)
 	return t.run
 }
@@ -72,6 +69,9 @@ func (t *trainer) run(in *invocation) (err error) {
 	}
 	t.rng = ops.NewRNG(t.dev, t.seed)
 	fmt.Fprintf(in.stderr, "device %v: %s\n", t.dev, t.dev.Info().Detail)
+	if t.original, err = ranks.From(t.dev, 0, t.out.readsOriginally()); err != nil {
+		return err
+	}
 	start := t.startNew
 	if t.base.name != "" {
 		start = t.startPretrained
