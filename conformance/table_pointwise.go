@@ -31,6 +31,10 @@ var creationRows = []row{
 var randomRows = []row{
 	{(*ops.RNG).Rand, floatTypes, random | exact | tuned, func(g *gen) []any { return args(g.rng(), g.dtype, g.shape()) }},
 	{(*ops.RNG).RandN, floatTypes, random, func(g *gen) []any { return args(g.rng(), g.dtype, g.shape()) }},
+	{(*ops.RNG).Normal, floatTypes, random, func(g *gen) []any {
+		std := g.tensor(fractions, 0, 3)
+		return args(g.rng(), g.operand(g.dtype, bounded, std.Shape), std)
+	}},
 	{(*ops.RNG).RandInt, indexTypes[1:], random | exact, func(g *gen) []any {
 		return args(g.rng(), g.between(-3, 0), pick(g, 1, 10, 1<<20, 1<<40), g.shape())
 	}},

@@ -3,11 +3,8 @@ package nn
 import (
 	"math"
 
-	"github.com/weft-ml/weft/internal/bridge"
 	"github.com/weft-ml/weft/ops"
 )
-
-var drawnUnless = bridge.DrawnUnless.(func(sample *ops.Tensor, op, flaw string, flawed *ops.Tensor) *ops.Tensor)
 
 // A Categorical is a distribution over classes for each row of its logits [..., classes], which need
 // not be normalised. A logit of -Inf rules its class out. For probabilities, take their Log.
@@ -39,12 +36,7 @@ type Normal struct{ Mean, Std *ops.Tensor }
 func (n Normal) Sample(rng *ops.RNG) *ops.Tensor { return n.RSample(rng).Detach() }
 
 // RSample is Sample as Mean + Std·noise, so that gradients flow to both.
-func (n Normal) RSample(rng *ops.RNG) *ops.Tensor {
-	mean, std := wide(n.Mean), wide(n.Std)
-	noise := drawnUnless(rng.RandN(mean.DType(), n.shape()...), "Normal", "the mean or the standard deviation is NaN, or the latter is negative",
-		mean.IsNaN().Or(std.Ge(0).Not()))
-	return mean.Add(std.Mul(noise))
-}
+func (n Normal) RSample(rng *ops.RNG) *ops.Tensor { return rng.Normal(wide(n.Mean), wide(n.Std)) }
 
 func (n Normal) shape() []int { return wide(n.Mean).Add(wide(n.Std)).Shape() }
 

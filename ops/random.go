@@ -138,6 +138,16 @@ func (r *RNG) RandN(dtype DType, shape ...int) *Tensor {
 	return radius.Mul(s.uniform(wide).Mul(literal(2 * math.Pi)).Cos()).Cast(dtype)
 }
 
+// Normal returns mean + std·noise for standard normal noise of their broadcast shape, so gradients flow to both.
+// A NaN in either, or a negative std, is an [ErrDistribution] of the evaluation.
+func (r *RNG) Normal(mean, std *Tensor) *Tensor {
+	floats.check("Normal", required("Normal", mean))
+	floats.check("Normal", required("Normal", std))
+	noise := r.RandN(mean.dtype.Compute(), broadcastAll("Normal", mean, std)...).
+		drawnUnless("Normal", "the mean or the standard deviation is NaN, or the latter is negative", mean.IsNaN().Or(std.Ge(literal(0)).Not()))
+	return mean.wide().Add(std.wide().Mul(noise)).Cast(mean.dtype)
+}
+
 // RandInt returns I64s that are uniform in [low, high).
 func (r *RNG) RandInt(low, high int, shape ...int) *Tensor {
 	if high <= low || high-low < 0 {

@@ -29,6 +29,3 @@ var (
 	Master       any
 	MasterLoaded any
 )
-
-// DrawnUnless is the method of a tensor with which a distribution of package nn checks its parameters.
-var DrawnUnless any
