@@ -40,6 +40,13 @@ func TestInterpretedPTX(t *testing.T) {
 		conformance.Only(`^(agreement|special|views|casts|graphs|updates|models|replay|indices|numbers)/`), conformance.Effort(0.5))
 }
 
+// In this case a sigmoid that rounds to 1 decides whether a gradient is 0.
+func TestSaturationIsNoFault(t *testing.T) {
+	t.Parallel()
+	conformance.Run(t, func() (backend.Backend, error) { return cpu.New(), nil },
+		conformance.Only("^updates/11$"), conformance.Seed(9001), conformance.Effort(10))
+}
+
 func TestBadOptionsAreRefused(t *testing.T) {
 	open := func() (backend.Backend, error) { return cpu.Reference(), nil }
 	for want, option := range map[string]conformance.Option{

@@ -139,6 +139,13 @@ var mixedCases = []hardCase{
 		mask := func(x float64) ops.AttentionOption { return ops.Mask(s.in(ops.F32).vector(x-2, x)) }
 		return slices.Concat(weightsOf(s, 1, 1, 1, mask(-1024)), weightsOf(s, 70, 1, 1, mask(-1024)), weightsOf(s, 70, 1, 1, mask(-1e6)))
 	}},
+	{name: "mixed/MultiheadAttention", types: halfTypes, want: make([]float64, 2*8), run: func(s source) []*ops.Tensor {
+		layer, x := nn.Mixed(nn.NewMultiheadAttention(ops.NewRNG(s.dev, 1), 8, 1), s.dtype), ops.Eye(s.dev, ops.F32, 2, 8).Unsqueeze(0)
+		attend := func(offset float64) *ops.Tensor { // The offset cancels, unless it rounds the rest of the mask away.
+			return layer.Attend(ops.ZerosLike(x), ops.ZerosLike(x), x, nn.KeyPaddingMask(s.in(ops.F32).vector(offset-2, offset).Unsqueeze(0)))
+		}
+		return tensors(attend(-16384).Sub(attend(0)))
+	}},
 	{name: "mixed/bias", types: halfTypes, want: slices.Repeat([]float64{1}, 10), run: func(s source) (results []*ops.Tensor) {
 		for _, large := range []float64{256, 2048} {
 			x, w, b := s.vector(large, 1), s.vector(1, 1), s.vector(-large)

@@ -88,6 +88,8 @@ func (m masks) merged(q *ops.Tensor) *ops.Tensor {
 	switch only := cmp.Or(a, b); {
 	case only == nil:
 		return nil
+	case a != nil && b != nil && a.DType() == ops.Bool && b.DType() == ops.Bool:
+		return a.Or(b).Not()
 	case a != nil && b != nil:
 		return additive(a).Add(additive(b))
 	case only.DType() == ops.Bool:

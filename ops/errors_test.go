@@ -112,6 +112,10 @@ func TestMistakesNameTheOperation(t *testing.T) {
 		{"Interpolate", "type", func() { i(2).Interpolate(ops.Bilinear, 3) }},
 
 		{"Arange", "do not lead", func() { ops.Arange(d, ops.F32, 0, 1, 0) }},
+		{"Arange", "do not lead", func() { ops.Arange(d, ops.I64, 0, 1, -2) }},
+		{"Arange", "do not lead", func() { ops.Arange(d, ops.F32, 1.0, 0, 3) }},
+		{"Arange", "do not lead", func() { ops.Arange(d, ops.I64, math.MaxInt, math.MaxInt-1, 1) }},
+		{"Arange", "do not lead", func() { ops.Arange(d, ops.F32, 0, 1, math.Inf(1)) }},
 		{"Arange", "not a value", func() { ops.Arange(d, ops.U8, 0, 300, 1) }},
 		{"Rand", "type", func() { rng.Rand(ops.I32, 2) }},
 		{"RandInt", "must hold", func() { rng.RandInt(3, 3) }},

@@ -1,8 +1,10 @@
 package ops_test
 
 import (
+	"errors"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -67,4 +69,21 @@ func TestGoroutinesTakeStreamsOfTheirOwn(t *testing.T) {
 	if slices.Sort(values); len(slices.Compact(values)) != len(draws) {
 		t.Error("two goroutines drew the same number")
 	}
+}
+
+func TestInfiniteLogitsShareTheProbability(t *testing.T) {
+	h, inf := newHabit(t), float32(math.Inf(1))
+	drawn := ops.NewRNG(h.dev, 1).Categorical(h.vector(inf, 50, inf, -inf).Expand(4000, 4))
+	h.near(drawn.OneHot(4).Cast(ops.F32).Mean(0), 0.03, 0.5, 0, 0.5, 0)
+}
+
+func TestAFlawedDistributionWritesNoVar(t *testing.T) {
+	h := newHabit(t)
+	rng := ops.NewRNG(h.dev, 1)
+	v := ops.NewVar(h.vector(7))
+	drawn := rng.Categorical(h.matrix(3, 1, float32(math.NaN()), 2))
+	if err := v.Assign(drawn.Cast(ops.F32)); !errors.Is(err, ops.ErrDistribution) || !strings.Contains(err.Error(), "Categorical") {
+		t.Errorf("the error is %v", err)
+	}
+	h.near(v.Tensor(), 0, 7)
 }

@@ -127,11 +127,21 @@ func (j *Judge) Decide(t Trial) error {
 			idle = 0
 		}
 	}
-	for halvings := 0; halvings < runLengths && len(suspects) > 0; halvings++ {
-		j.noise.startRounding(halvings)
-		if rounded, err := j.noisy.Run(t.Program); err == nil {
-			acquit(rounded, leastReach)
+	retry := func() {
+		if len(suspects) == 0 {
+			return
 		}
+		if moved, err := j.noisy.Run(t.Program); err == nil {
+			acquit(moved, leastReach)
+		}
+	}
+	for halvings := range runLengths {
+		j.noise.startRounding(halvings)
+		retry()
+	}
+	for _, lean := range []float64{0x1p-25, -0x1p-25} { // at most half an ULP
+		j.noise.startLeaning(lean)
+		retry()
 	}
 	if len(suspects) == 0 {
 		return nil

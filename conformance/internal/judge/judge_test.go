@@ -166,3 +166,21 @@ func TestADenormalIsItselfOrZero(t *testing.T) {
 		}
 	}
 }
+
+// The sigmoid of 16.6875 lies between 1 and the float below it, so it may be 1, as that of 21 is. The
+// slopes of SiLU there are then equal. At 15 no sigmoid within its error is 1.
+func TestASaturatedFunctionMayCancel(t *testing.T) {
+	j := judge.New()
+	defer j.Close()
+	differ := func(x *ops.Tensor) *ops.Tensor {
+		y := x.SiLU()
+		slopes := ops.Pullback(y, ops.OnesLike(y), x)[0]
+		return slopes.Select(0, 0).Ne(slopes.Select(0, 1)).Cast(ops.F32)
+	}
+	j.Patience = 0 // Random runs find it only by luck.
+	for x, right := range map[float32]bool{16.6875: true, 15: false} {
+		if err := decide(j, differ, []float32{x, 21}, 0); (err == nil) != right {
+			t.Errorf("at %v: %v", x, err)
+		}
+	}
+}

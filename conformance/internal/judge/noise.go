@@ -25,6 +25,7 @@ type noise struct {
 	random         *rand.Rand // nil if there are no errors but from flushing
 	fused, flushed bool       // see Trial
 	halvings       int        // with no random errors: if not negative, sums are rounded, in runs halved this often
+	lean           float64    // with no random errors: if not zero, the relative error of every function
 
 	// A leap is a change that is no small error: a denormal is flushed, or a zero meets an infinity.
 	leaps bool // whether this run may make any
@@ -43,6 +44,9 @@ func (n *noise) startFlushing() {
 // startRounding has long sums rounded at every step, and makes no other error, which would make equal
 // terms differ.
 func (n *noise) startRounding(halvings int) { *n = noise{Backend: n.Backend, halvings: halvings} }
+
+// startLeaning has the functions err as [leaning] says, and makes no other error.
+func (n *noise) startLeaning(lean float64) { *n = noise{Backend: n.Backend, halvings: -1, lean: lean} }
 
 func (n *noise) Compile(k backend.Kernel) (backend.Executable, error) {
 	e, err := n.Backend.Compile(k)
@@ -151,15 +155,19 @@ func (k *noisyKernel) Run(args []backend.Span) error {
 	if flushes {
 		run = k.runFlushed
 	}
-	switch {
-	case k.noise.random != nil:
-	case k.noise.halvings >= 0 && k.run >= shortestRun:
-		e, err := k.rounding(k.noise.halvings)
+	instead := func(e backend.Executable, err error) error {
 		if err != nil {
 			return err
 		}
 		defer e.Free()
 		return e.Run(args)
+	}
+	switch l, isLoop := k.kernel.(*backend.Loop); {
+	case k.noise.random != nil:
+	case k.noise.halvings >= 0 && k.run >= shortestRun:
+		return instead(k.rounding(k.noise.halvings))
+	case k.noise.lean != 0 && isLoop:
+		return instead(k.noise.Backend.Compile(leaning(l, 1+k.noise.lean)))
 	default:
 		return run(args)
 	}
