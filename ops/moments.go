@@ -27,11 +27,6 @@ func (t *Tensor) unit(eps Operand) *Tensor {
 	return Where(square.Gt(bound), 1/bound, Where(tiny, bound, t.dev.constant(t.dtype, 1)))
 }
 
-// inRange returns where t, a mean of squares, has neither overflowed nor lost terms to underflow.
-func (t *Tensor) inRange() *Tensor {
-	return t.Gt(1 / safeSquare(t.dtype)).And(t.Lt(literal(math.Inf(1))))
-}
-
 // trough is [Tensor.peak] for the least of t.
 func (t *Tensor) trough(name string, kept []int) *Tensor {
 	if t.Numel() == 0 {
@@ -65,7 +60,8 @@ func momentsOf(d, unit, origin *Tensor, r reduction) moments {
 func (m moments) orPlain(x *Tensor, r reduction) moments {
 	mean := x.mean(r)
 	variance := x.Sub(mean).Square().mean(r)
-	plain := mean.Square().Mul(literal(-0x1p-8)).Add(variance).inRange() // The mean is within 16 deviations of 0.
+	// The mean must be within about 16 deviations of 0. An overflow makes this NaN or -Inf.
+	plain := mean.Square().Add(variance).Mul(literal(-0x1p-8)).Add(variance).Gt(1 / safeSquare(x.dtype))
 	return moments{
 		Where(plain, x, m.d), Where(plain, literal(1), m.unit), m.origin.except(plain),
 		Where(plain, mean, m.mean), Where(plain, variance, m.variance),

@@ -1,5 +1,7 @@
 package ops
 
+import "math"
+
 // Standardize returns y = (t - mean) / √(variance + eps), with the mean and the biased variance
 // along the given axes, or all, which both keep. It is the core of batch, group and layer
 // normalisation. For F16 and BF16 all three results are F32, to be scaled and shifted before they
@@ -57,7 +59,8 @@ func (t *Tensor) RMSNorm(axes int, weight Value, eps float64) *Tensor {
 	return t.normalize("RMSNorm", axes, weight, nil, eps, func(in []*Tensor, attr []int) *Tensor {
 		x, r := in[0].wide(), in[0].lastAxes(attr[0])
 		squares := x.Square().mean(r).Add(in[1])
-		plain, unit := squares.inRange(), x.Abs().peak("RMSNorm", r.kept).unit(in[1]) // See moments.orPlain.
+		plain := squares.Gt(1 / safeSquare(x.dtype)).And(squares.Lt(literal(math.Inf(1)))) // See moments.orPlain.
+		unit := x.Abs().peak("RMSNorm", r.kept).unit(in[1])
 		scaled := x.Mul(unit)
 		scale := Where(plain, squares, scaled.Square().mean(r).Add(unit.Mul(in[1]).Mul(unit))).Rsqrt()
 		return Where(plain, x, scaled).Mul(scale).withRule("RMSNorm", func(c chain) *Tensor {
