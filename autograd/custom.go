@@ -1,14 +1,6 @@
 package autograd
 
-import (
-	"github.com/weft-ml/weft/internal/bridge"
-	"github.com/weft-ml/weft/ops"
-)
-
-var (
-	custom    = bridge.Custom.(func(*ops.Tensor, string, func(*ops.Tensor) []*ops.Tensor, ...*ops.Tensor) *ops.Tensor)
-	recompute = bridge.Recompute.(func(*ops.Tensor, func(*ops.Tensor) *ops.Tensor) *ops.Tensor)
-)
+import "github.com/weft-ml/weft/ops"
 
 // Custom returns y, which was computed from inputs, with a gradient of the caller's own. Nothing flows
 // back through the operations that made y, so a parameter that is to be trained must be among the
@@ -18,7 +10,7 @@ var (
 // of y's shape, to be summed where the input was broadcast, or nil for none. If it builds them from g,
 // the inputs and Custom's result, they have the right gradients themselves.
 func Custom(name string, y *ops.Tensor, backward func(g *ops.Tensor) []*ops.Tensor, inputs ...*ops.Tensor) *ops.Tensor {
-	return custom(y, name, backward, inputs...)
+	return ops.WithGradient(name, y, backward, inputs...)
 }
 
 // Recompute returns f(x), but trades time for memory: the backward pass computes the tensors within f
@@ -26,4 +18,6 @@ func Custom(name string, y *ops.Tensor, backward func(g *ops.Tensor) []*ops.Tens
 //
 // f is called once, and may use other tensors and Vars besides x. Values and gradients are those of
 // f(x) alone: random numbers and the reads of Vars repeat, and writes to Vars do not.
-func Recompute(f func(*ops.Tensor) *ops.Tensor, x *ops.Tensor) *ops.Tensor { return recompute(x, f) }
+func Recompute(f func(*ops.Tensor) *ops.Tensor, x *ops.Tensor) *ops.Tensor {
+	return ops.Recompute(f, x)
+}

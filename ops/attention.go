@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // An AttentionOption configures [Tensor.Attention].
@@ -145,15 +146,12 @@ func (a attention) on(in []*Tensor) attention {
 
 // node returns the node of the given kind, or nil if the backend has no kernel for it.
 func (a attention) node(kind graph.Kind, shape []int, more ...*Tensor) *Tensor {
-	t := node(attentionName, kind, a.in[0].dtype, shape, nil, slices.Concat(a.in, more)...).with(a.attr.Pack()...)
-	if t.bits = math.Float64bits(a.options.scale); !t.native() {
-		return nil
-	}
-	return t
+	op := lazy.Op{Name: attentionName, Kind: kind, DType: a.in[0].dtype, Shape: shape, Attr: a.attr.Pack(), Bits: math.Float64bits(a.options.scale)}
+	return native(op, nil, slices.Concat(a.in, more)...)
 }
 
 func (t *Tensor) field(index int, dtype DType, shape []int) *Tensor {
-	return node(t.name, graph.Field, dtype, shape, nil, t).with(index)
+	return node(lazy.Op{Name: t.name(), Kind: graph.Field, DType: dtype, Shape: shape, Attr: []int{index}}, nil, t)
 }
 
 func (a attention) forward() *Tensor {

@@ -1,6 +1,10 @@
 package ops
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/weft-ml/weft/internal/lazy"
+)
 
 // NarrowAt is [Tensor.Narrow] from a start that is an argument of the plan, so that a new one compiles
 // nothing. It is a Go int, or an I32 or I64 tensor of one element, and is not counted from the end. A
@@ -12,7 +16,7 @@ func (t *Tensor) NarrowAt(axis int, start Operand, length int) *Tensor {
 
 // WriteAt replaces the entries of one of v's axes, from start on, with block, which has v's size on the
 // other axes. The start is as for [Tensor.NarrowAt]. The write is deferred as by [Var.Defer], and the
-// result is all of v's new value. For a Var made [WithoutPrevious], only the block is copied.
+// result is all of v's new value. It takes the time of copying the block.
 func (v *Var) WriteAt(axis int, start Operand, block *Tensor) *Tensor {
 	return v.changeBlock("WriteAt", axis, start, block, false)
 }
@@ -39,15 +43,29 @@ func (v *Var) changeBlock(op string, axis int, start Operand, block *Tensor, add
 	if add {
 		block = old.gather(op, axis, old.blockIndex(axis, from, block.shape[axis])).Add(block)
 	}
-	return v.place(call(op, func(in []*Tensor, attr []int) *Tensor {
+	changed := old.withBlock(op, axis, from, block)
+	if !v.variable().KeepsPrevious() {
+		return v.write(nil, nil, changed)
+	}
+	from = from.stopGradient() // The write keeps this one, and not the caller's, for the patch.
+	d, at, length := v.dev.draft, from.node(), block.shape[axis]
+	return v.write(nil, func(stale, fresh *lazy.Node) *lazy.Node {
+		from, source := d.tensor(at), d.tensor(fresh)
+		return d.tensor(stale).withBlock(op, axis, from, source.gather(op, axis, source.blockIndex(axis, from, length))).node()
+	}, changed, from)
+}
+
+// withBlock returns t with block in place of the entries of an axis from start on.
+func (t *Tensor) withBlock(op string, axis int, start, block *Tensor) *Tensor {
+	return call(op, func(in []*Tensor, attr []int) *Tensor {
 		old, from, block, axis := in[0], in[1], in[2], attr[0]
-		return old.scatter(old.name, axis, old.blockIndex(axis, from, block.shape[axis]), block)
-	}, v.dtype, v.shape, []int{axis}, old, from, block).as("Defer", roleWrite, nil))
+		return old.scatter(old.name(), axis, old.blockIndex(axis, from, block.shape[axis]), block)
+	}, t.dtype, t.shape, []int{axis}, t, start, block)
 }
 
 // blockIndex returns the indices of length entries of an axis from start, laid along that axis.
 func (t *Tensor) blockIndex(axis int, start *Tensor, length int) *Tensor {
-	return start.Add(t.dev.iota(start.dtype, length)).along(t.name, axis, t.shape)
+	return start.Add(t.dev.iota(start.dtype, length)).along(t.name(), axis, t.shape)
 }
 
 // blockStart checks the start of length entries of an axis, and returns it with no axes.
@@ -69,7 +87,7 @@ func (t *Tensor) position(op, what string, x Operand, most int) *Tensor {
 	if t.beside(op, at); isValue(x) {
 		return at.checked(op, most+1)
 	}
-	if at.bits > uint64(most) {
+	if at.node().Bits > uint64(most) {
 		panic(mistake(op, t).because("the %s %v is not in [0, %d]", what, x, most))
 	}
 	return at

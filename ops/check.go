@@ -2,31 +2,22 @@ package ops
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"sync"
 
-	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/callsite"
+	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
-// Indices are checked where they are, on the device, and nobody waits for the verdict. A check
-// computes a status word, the plan's writes to Vars depend on that word being zero, and its results
-// carry it as a fault until somebody reads them. Most checks are never built, because the host knows
-// the bounds of the indices.
-
-// bounds encloses the elements of an integer tensor, if known is set.
-type bounds struct {
-	lo, hi int32
-	known  bool
-}
-
-func between(lo, hi int64) bounds {
-	return bounds{int32(lo), int32(hi), lo >= math.MinInt32 && hi <= math.MaxInt32}
-}
+// Indices are checked where they are, on the device: a check computes a status word, which is zero unless it
+// fails. Most checks are never built, because the host knows the bounds of the indices.
 
 // boundsOf scans host data that could serve as indices.
-func boundsOf(dtype DType, data []byte) bounds {
+func boundsOf(dtype DType, data []byte) graph.Bounds {
 	var lo, hi int64
 	switch dtype {
 	case U8:
@@ -44,49 +35,81 @@ func boundsOf(dtype DType, data []byte) bounds {
 			lo, hi = min(lo, x), max(hi, x)
 		}
 	default:
-		return bounds{}
+		return graph.Bounds{}
 	}
-	return between(lo, hi)
+	return graph.Between(lo, hi)
 }
 
-// union returns bounds that enclose both b and c.
-func (b bounds) union(c bounds) bounds {
-	return bounds{min(b.lo, c.lo), max(b.hi, c.hi), b.known && c.known}
-}
-
-// within reports whether the elements are known to lie in [lo, hi).
-func (b bounds) within(lo, hi int) bool { return b.known && int(b.lo) >= lo && int(b.hi) < hi }
-
-// A status word is name·2⁵⁶ + size·2²⁸ + index + 2²⁷, with size and index clamped to fit.
+// The status word of an index is origin·2⁵⁰ + size·2²⁵ + index + 2²⁴, with size and index clamped to fit.
 const (
-	nameShift = 56
-	sizeShift = 28
-	fieldMask = 1<<sizeShift - 1
-	indexBias = 1 << (sizeShift - 1)
+	originBits  = 13
+	originMask  = 1<<originBits - 1
+	originShift = 2 * sizeShift
+	sizeShift   = 25
+	fieldMask   = 1<<sizeShift - 1
+	indexBias   = 1 << (sizeShift - 1)
 )
 
-// checkNames numbers, from 1, the checks that a device has made.
-type checkNames []checkName
-
-// A checkName is an operation, and what is wrong with its distribution; or nothing, if it checks indices.
-type checkName struct{ op, flaw string }
-
-func (d *Device) checkNumber(c checkName) int {
-	d.graph.Lock()
-	defer d.graph.Unlock()
-	if !slices.Contains(d.checks, c) {
-		d.checks = append(d.checks, c)
+// Assert returns t, such that evaluating it fails with err unless all of condition, of Bools, is true. As with an
+// index out of range, the device checks it, nobody waits for that, and the evaluation writes no Var if it fails.
+func Assert(t, condition *Tensor, err error) *Tensor {
+	required("Assert", t).beside("Assert", required("Assert", condition))
+	if condition.dtype != Bool || err == nil {
+		panic(mistake("Assert", t, condition).because("it takes a condition of Bools, and an error"))
 	}
-	return slices.Index(d.checks, c) + 1
-}
-
-// drawnUnless returns the sample t. Evaluating it is an [ErrDistribution] if any of flawed is true.
-func (t *Tensor) drawnUnless(op, flaw string, flawed *Tensor) *Tensor {
-	if flawed.Numel() == 0 {
+	if condition.Numel() == 0 {
 		return t
 	}
-	word := t.dev.operand(op, I64, t.dev.checkNumber(checkName{op, flaw})<<nameShift)
-	return t.as(op, roleChecked, nil, word.only(flawed.Any()))
+	word := t.dev.operand("Assert", I64, t.dev.blame("Assert", err))
+	return t.as("Assert", lazy.Checked, passOn, word.only(condition.Not().Any()))
+}
+
+// An origin is a line of the program that a status word may blame. On one device, equal lines have one site.
+type origin struct {
+	site   *callsite.Site
+	err    error // of an Assert
+	number int   // from 1
+}
+
+// unlisted stands for all origins past the last that a status word has room for.
+var unlisted = origin{callsite.At(callsite.Line{Op: "an operation"}), errors.New("a check on data failed"), originMask}
+
+type origins struct {
+	mu     sync.Mutex
+	list   []origin
+	byLine map[callsite.Line]int
+}
+
+// at returns the origin at a line, which it gives err if it is new.
+func (o *origins) at(line callsite.Line, err error) origin {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.byLine[line] == 0 {
+		if len(o.list)+1 == originMask {
+			return unlisted
+		}
+		o.list = append(o.list, origin{callsite.At(line), err, len(o.list) + 1})
+		o.byLine[line] = len(o.list)
+	}
+	return o.list[o.byLine[line]-1]
+}
+
+func (o *origins) numbered(number int) origin {
+	if number == originMask {
+		return unlisted
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.list[number-1]
+}
+
+// blame returns the part of a status word that names op, the line that called it, and err if that is not nil.
+func (d *Device) blame(op string, err error) int {
+	line := callsite.Here().Line()
+	if line.Op = op; err != nil {
+		line.Op = err.Error()
+	}
+	return d.origins.at(line, err).number << originShift
 }
 
 // checked returns the indices t. Evaluating the result is an [ErrIndex] that names op unless each
@@ -97,73 +120,33 @@ func (t *Tensor) checked(op string, size int, except ...int) *Tensor {
 	if slices.Contains(except, -1) {
 		lo = -1
 	}
-	if t.Numel() == 0 || t.bounds.within(lo, size) {
+	if t.Numel() == 0 || t.bounds().Within(lo, size) {
 		return t
 	}
-	name := t.dev.checkNumber(checkName{op: op})
 	i := t.Cast(I64)
 	bad := i.Lt(literal(0)).Or(i.Ge(size))
 	for _, x := range except {
 		bad = bad.And(i.Ne(x))
 	}
 	word := i.Maximum(literal(-indexBias)).Minimum(literal(indexBias - 1)).
-		Add(name<<nameShift + min(size, fieldMask)<<sizeShift + indexBias)
-	return t.as(op, roleChecked, nil, Where(bad, word, literal(0)).Max())
+		Add(t.dev.blame(op, nil) + min(size, fieldMask)<<sizeShift + indexBias)
+	return t.as(op, lazy.Checked, nil, Where(bad, word, literal(0)).Max())
 }
 
-// A fault is the status word of one evaluation. A nil fault is no fault.
-type fault struct {
-	dev    *Device
-	status *value
-
-	mu   sync.Mutex
-	seen bool
-	err  error
-}
-
-// wait returns the error that the status word stands for. The caller holds dev.running.
-func (f *fault) wait() error {
-	if seen, err := f.peek(); seen {
-		return err
-	}
-	var data [8]byte
-	if err := f.status.read(data[:]); err != nil {
-		return err
-	}
-	err := f.dev.explainStatus(int(scalar.Load(I64, data[:])))
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.seen, f.err = true, err
-	return err
-}
-
-// peek is wait, if that has been called before.
-func (f *fault) peek() (seen bool, err error) {
-	if f == nil {
-		return true, nil
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.seen, f.err
-}
-
-func (d *Device) explainStatus(word int) error {
-	if word == 0 {
-		return nil
-	}
+// Explain returns the error that a status word stands for.
+func (f frontend) Explain(word int) error {
 	if word <= maxVoteWord {
 		return explainVote(word)
 	}
-	if word>>nameShift == 0 {
-		return d.explainNaN(word)
+	if word>>originShift == 0 {
+		return f.explainNaN(word)
 	}
-	d.graph.Lock()
-	check := d.checks[word>>nameShift-1]
-	d.graph.Unlock()
-	op := check.op
-	if check.flaw != "" {
-		return fmt.Errorf("%s: %w: %s", op, ErrDistribution, check.flaw)
+	o := f.origins.numbered(word >> originShift)
+	line := o.site.Line()
+	if o.err != nil {
+		return fmt.Errorf("%v%w", line, o.err)
 	}
+	op := line.String() + line.Op
 	size, index := word>>sizeShift&fieldMask, word&fieldMask-indexBias
 	if size == fieldMask || index == -indexBias || index == indexBias-1 {
 		return fmt.Errorf("%s: %w", op, ErrIndex)

@@ -36,8 +36,8 @@ func (t *Tensor) Clamp(lo, hi Operand) *Tensor {
 	broadcastAll("Clamp", t, least, most)
 	out := t.limited(backend.Max, least).limited(backend.Min, most)
 	if t.dtype.IsInt() {
-		if !out.bounds.known {
-			out.bounds = least.bounds.union(most.bounds)
+		if !out.bounds().Known {
+			out.bounded(least.bounds().Union(most.bounds()))
 		}
 		return out
 	}
@@ -58,7 +58,7 @@ func (t *Tensor) Clamp(lo, hi Operand) *Tensor {
 func (t *Tensor) limited(op backend.Op, limit *Tensor) *Tensor {
 	return mapped("Clamp", op, t.dtype, func(c chain) *Tensor {
 		low, high := c.in[1], c.in[0] // in order, where the limit has no effect
-		if c.y.op == backend.Min {
+		if c.y.node().Code == backend.Min {
 			low, high = high, low
 		}
 		if c.i == 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // Concat joins tensors along an axis. They have one type, and one size on every other axis.
@@ -22,21 +23,26 @@ func Concat(axis int, parts ...*Tensor) *Tensor {
 	if len(parts) == 1 {
 		return parts[0]
 	}
-	out := node("Concat", graph.Concat, parts[0].dtype, shape, func(c chain) *Tensor {
+	return concat(axis, shape, nil, parts...)
+}
+
+// concat joins checked parts, with a note on the node.
+func concat(axis int, shape []int, note any, parts ...*Tensor) *Tensor {
+	bounds := parts[0].bounds()
+	for _, p := range parts {
+		bounds = bounds.Union(p.bounds())
+	}
+	op := lazy.Op{Name: "Concat", Kind: graph.Concat, DType: parts[0].dtype, Shape: shape, Attr: []int{axis}, Note: note}
+	return node(op, func(c chain) *Tensor {
 		return c.once(func() []*Tensor {
-			axis, start, grads := c.y.attr[0], 0, make([]*Tensor, len(c.in))
+			axis, start, grads := c.y.attr()[0], 0, make([]*Tensor, len(c.in))
 			for i, p := range c.in {
 				grads[i] = c.g.Narrow(axis, start, p.shape[axis])
 				start += p.shape[axis]
 			}
 			return grads
 		})
-	}, parts...).with(axis)
-	out.bounds = parts[0].bounds
-	for _, p := range parts {
-		out.bounds = out.bounds.union(p.bounds)
-	}
-	return out
+	}, parts...).bounded(bounds)
 }
 
 func checkParts(op string, parts []*Tensor) {
@@ -65,38 +71,48 @@ func Stack(axis int, parts ...*Tensor) *Tensor {
 	return Concat(axis, layers...)
 }
 
-const paddingName = "Narrow's gradient"
+// padding is the note on a result of padZeros.
+type padding struct{}
 
 // padZeros returns t between zeros. When a tensor was cut into parts, [addParts] joins such
 // gradients instead of adding them, which for n parts takes one pass instead of n.
 func (t *Tensor) padZeros(axis, before, after int) *Tensor {
-	out := Concat(axis, t.zerosAlong(axis, before), t, t.zerosAlong(axis, after))
-	out.name = paddingName
-	return out
+	shape := resized(t.shape, axis, before+t.shape[axis]+after)
+	return concat(axis, shape, padding{}, t.zerosAlong(axis, before), t, t.zerosAlong(axis, after))
 }
 
 func (t *Tensor) zerosAlong(axis, size int) *Tensor {
 	return t.dev.constant(t.dtype, 0, resized(t.shape, axis, size)...)
 }
 
-// isPadding reports whether t is a result of padZeros that is still to be evaluated.
-func isPadding(t *Tensor) bool { return t.name == paddingName && t.value.Load() == nil }
-
 // A piece is the gradient of a stretch of an axis.
 type piece struct {
-	t                *Tensor
+	t, padded        *Tensor
 	axis, start, end int
 }
 
-// piecesOf returns what is between the zeros of results of padZeros, in order. Those of the same
-// stretch are added up.
-func piecesOf(parts []*Tensor) []piece {
-	pieces := make([]piece, len(parts))
-	for i, p := range parts {
-		axis := p.attr[0]
-		start := p.in[0].shape[axis]
-		pieces[i] = piece{p.in[1], axis, start, start + p.in[1].shape[axis]}
+// asPiece returns what is between the zeros of g, if that is a result of padZeros that is still to be evaluated.
+func asPiece(g *Tensor) (p piece, ok bool) {
+	if _, ok := g.node().Note.(padding); !ok {
+		return p, false
 	}
+	in, axis := g.inputs(), g.attr()[0]
+	if in == nil {
+		return p, false
+	}
+	return piece{in[1], g, axis, in[0].shape[axis], in[0].shape[axis] + in[1].shape[axis]}, true
+}
+
+// inputs returns the tensors that t is computed from, or nil if it has been evaluated.
+func (t *Tensor) inputs() []*Tensor {
+	if in := t.dev.evaluator().Inputs(t.node()); in != nil {
+		return t.dev.tensors(in)
+	}
+	return nil
+}
+
+// merged sorts pieces, and adds up those of the same stretch.
+func merged(pieces []piece) []piece {
 	order := func(p, q piece) int { return cmp.Or(p.axis-q.axis, p.start-q.start, p.end-q.end) }
 	slices.SortStableFunc(pieces, order)
 	distinct := pieces[:0]
@@ -110,10 +126,10 @@ func piecesOf(parts []*Tensor) []piece {
 	return distinct
 }
 
-// addParts returns sum, which may be nil, plus results of padZeros.
-func addParts(sum *Tensor, parts []*Tensor) *Tensor {
-	for pieces := piecesOf(parts); len(pieces) > 0; {
-		whole, axis, end := parts[0], pieces[0].axis, 0
+// addParts returns sum, which may be nil, plus the padded pieces.
+func addParts(sum *Tensor, pieces []piece) *Tensor {
+	for pieces = merged(pieces); len(pieces) > 0; {
+		whole, axis, end := pieces[0].padded, pieces[0].axis, 0
 		var row []*Tensor
 		overlapping := pieces[:0]
 		for _, p := range pieces {

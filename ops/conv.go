@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // Conv1d is [Tensor.Conv2d] for t [batch, in, length] and weight [out, in/groups, window].
@@ -100,13 +101,17 @@ func (g geometry) biased(op string, result backend.ConvResult, arrays [3]*Tensor
 func (g geometry) convolve(op string, result backend.ConvResult, arrays [3]*Tensor, dtype DType, shape []int) *Tensor {
 	given := slices.Delete([]backend.ConvResult{backend.ConvX, backend.ConvW, backend.ConvY}, int(result), int(result)+1)
 	a, b := arrays[given[0]], arrays[given[1]]
-	out := node(op, graph.Conv, dtype, checkShape(op, shape), func(c chain) *Tensor {
+	attr := graph.ConvAttr{Result: result, Groups: g.groups, Stride: g.stride, Pad: g.pad, Dilation: g.dilation}
+	conv := lazy.Op{Name: op, Kind: graph.Conv, DType: dtype, Shape: checkShape(op, shape), Attr: attr.Pack()}
+	grad := func(c chain) *Tensor {
 		var arrays [3]*Tensor
 		arrays[result], arrays[given[1-c.i]] = c.g.Cast(c.x().dtype), c.in[1-c.i]
 		return g.convolve(op, given[c.i], arrays, c.x().dtype, c.x().shape)
-	}, a, b).with(graph.ConvAttr{Result: result, Groups: g.groups, Stride: g.stride, Pad: g.pad, Dilation: g.dilation}.Pack()...)
-	if a.Numel() > 0 && b.Numel() > 0 && out.Numel() > 0 && out.native() {
-		return out
+	}
+	if a.Numel() > 0 && b.Numel() > 0 && graph.Size(shape) > 0 {
+		if out := native(conv, grad, a, b); out != nil {
+			return out
+		}
 	}
 	if dtype != a.dtype { // Arrays in F32 give the same sums.
 		arrays[given[0]], arrays[given[1]] = a.wide(), b.wide()
@@ -116,7 +121,7 @@ func (g geometry) convolve(op string, result backend.ConvResult, arrays [3]*Tens
 	case backend.ConvY:
 		return g.convolveByProduct(op, a, b)
 	case backend.ConvW:
-		w := ZerosLike(out)
+		w := a.dev.constant(a.dtype, 0, shape...)
 		return Pullback(g.convolveByProduct(op, a, w), b, w)[0]
 	default: // The shares of the windows that overlap are added before they are rounded.
 		x := a.dev.constant(a.dtype.Compute(), 0, shape...)

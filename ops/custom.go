@@ -2,9 +2,9 @@ package ops
 
 import "slices"
 
-// withGradient is autograd.Custom. It returns t, which was computed from inputs, with its gradients by
-// them given by backward instead of by t's own operations.
-func (t *Tensor) withGradient(name string, backward func(g *Tensor) []*Tensor, inputs ...*Tensor) *Tensor {
+// WithGradient returns t, which was computed from inputs, with its gradients by them given by backward
+// instead of by t's own operations. Programs call it as autograd.Custom.
+func WithGradient(name string, t *Tensor, backward func(g *Tensor) []*Tensor, inputs ...*Tensor) *Tensor {
 	floats.check(name, required(name, t))
 	for _, x := range inputs {
 		required(name, x)
@@ -45,7 +45,7 @@ func partials(f func(in []*Tensor) *Tensor, seed *Tensor, in []*Tensor) []*Tenso
 	var wrt []Value
 	for i, x := range in {
 		if x.dtype.IsFloat() {
-			aliases[i] = x.withRule(x.name, passOn, x)
+			aliases[i] = x.withRule(x.name(), passOn, x)
 			wrt = append(wrt, aliases[i])
 		}
 	}

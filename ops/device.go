@@ -1,58 +1,34 @@
 package ops
 
 import (
-	"errors"
-	"sync"
-	"sync/atomic"
-
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/compile"
-	"github.com/weft-ml/weft/internal/memory"
+	"github.com/weft-ml/weft/internal/callsite"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // A Device is a backend together with its memory and its compiled plans.
 type Device struct {
-	backend  backend.Backend
-	info     backend.Info
-	options  deviceOptions
-	compiler *compile.Compiler
-	pool     *memory.Pool
-	arenas   arenas
-	ballast  []byte
-	origins  origins
-	marks    marks
-	trails   trails
-	member   membership
+	evaluatorHandle
+	origins  *origins
+	nanCheck bool
 
-	clock                  atomic.Uint64 // numbers tensors in the order they are made
-	evaluations, fallbacks atomic.Int64
-	profile                atomic.Pointer[profile]
-
-	// running is held to use device memory: shared to read it, alone to change or release it.
-	running sync.RWMutex
-	closed  bool
-
-	// graph guards the links between tensors, and the fields below. It is taken after running.
-	graph    sync.Mutex
-	epoch    uint64 // numbers the traversals of tensors
-	plans    planCache
-	deferred deferredWrites
-	checks   checkNames
+	// draft is the same device, for tensors that are no part of the user's program: the bodies of formulas,
+	// which are built when a plan is compiled, and what else the evaluator asks for.
+	draft    *Device
+	drafting bool
 }
 
-// With its tensors on a GPU, a program has a heap of a few megabytes, and the graphs that it builds
-// would set the collector off every few steps, which more than doubles the host's work. So the device
-// stands in the heap for this much of its memory. The bytes are never touched.
-const ballastSize = 32 << 20
+type evaluatorHandle = lazy.Handle[lazy.Evaluator]
+
+func (d *Device) evaluator() *lazy.Evaluator { return lazy.Of(&d.evaluatorHandle) }
+
+// A frontend is the [lazy.Frontend] of a drafting device.
+type frontend struct{ *Device }
 
 // A DeviceOption configures [NewDevice].
 type DeviceOption func(*deviceOptions)
 
-type deviceOptions struct {
-	compile.Options
-	memoryLimit int
-	nanCheck    bool
-}
+type deviceOptions struct{ lazy.Options }
 
 // WithFallback has cpu run, with copies there and back, the kernels that the device's backend
 // declines. [Stats] counts them. Without a fallback, or with a nil one, such a kernel is an error.
@@ -64,7 +40,17 @@ func WithFallback(cpu backend.Backend) DeviceOption {
 // MemoryLimit keeps the device's memory within the given number of bytes. Work that needs
 // more fails with [ErrOutOfMemory].
 func MemoryLimit(bytes int) DeviceOption {
-	return func(o *deviceOptions) { o.memoryLimit = bytes }
+	return func(o *deviceOptions) { o.MemoryLimit = bytes }
+}
+
+// HistoryBudget sets how much memory unevaluated work and history may keep alive. Past it, the oldest work is
+// evaluated and its history is dropped, so that a gradient through it is an error. The default is 256 MiB, or
+// half of a [MemoryLimit] if that is less. Raise it to take a gradient through a long rollout of large tensors.
+func HistoryBudget(bytes int) DeviceOption {
+	if bytes <= 0 {
+		panic(mistake("HistoryBudget").because("%d bytes are no budget", bytes))
+	}
+	return func(o *deviceOptions) { o.Budget = min(bytes, maxElements) }
 }
 
 // WithoutOptimization runs each operation as its own kernel, as it was written, and shares no
@@ -75,28 +61,29 @@ func WithoutOptimization() DeviceOption {
 
 // NewDevice makes a device of a backend, which it then owns.
 func NewDevice(b backend.Backend, options ...DeviceOption) *Device {
-	d := &Device{backend: b, info: b.Info()}
+	var o deviceOptions
 	for _, set := range options {
-		set(&d.options)
+		set(&o)
 	}
-	limit := d.info.Memory
-	if l := d.options.memoryLimit; l > 0 && (limit == 0 || l < limit) {
-		limit = l
-	}
-	d.pool = memory.NewPool(b, limit)
-	d.arenas.pool = d.pool
-	if !d.info.Synchronous {
-		d.ballast = make([]byte, ballastSize)
-	}
-	d.compiler = compile.New(b, d.options.Options)
-	return d
+	draft := &Device{origins: &origins{byLine: map[callsite.Line]int{}}, nanCheck: o.Watch, drafting: true}
+	draft.evaluatorHandle, draft.draft = lazy.Hold(lazy.New(b, frontend{draft}, o.Options)), draft
+	d := *draft
+	d.drafting = false
+	return &d
 }
 
 // Info describes the device's backend.
-func (d *Device) Info() backend.Info { return d.info }
+func (d *Device) Info() backend.Info { return d.evaluator().Info() }
 
 // String returns the device's name, such as "cuda:0".
-func (d *Device) String() string { return d.info.Name }
+func (d *Device) String() string { return d.Info().Name }
+
+// Rank returns d's number among the devices of its group, from 0. A device on its own is rank 0.
+// Package nn/dist makes groups.
+func (d *Device) Rank() int { return d.evaluator().Rank() }
+
+// Ranks returns how many devices d's group has, which is 1 for a device on its own.
+func (d *Device) Ranks() int { return d.evaluator().Ranks() }
 
 // Stats counts what a device has done and what it holds.
 type Stats struct {
@@ -113,59 +100,17 @@ type Stats struct {
 
 // Stats returns the device's counts.
 func (d *Device) Stats() Stats {
-	m := d.pool.Stats()
-	d.graph.Lock()
-	defer d.graph.Unlock()
+	s := d.evaluator().Stats()
 	return Stats{
-		Evaluations: int(d.evaluations.Load()), Fallbacks: int(d.fallbacks.Load()),
-		PlanMisses: d.plans.misses, Plans: len(d.plans.byKey),
-		InUse: m.InUse, Peak: m.Peak, Held: m.Held, Allocations: m.Allocations,
+		Evaluations: s.Evaluations, PlanMisses: s.PlanMisses, Plans: s.Plans, Fallbacks: s.Fallbacks,
+		InUse: s.InUse, Peak: s.Peak, Held: s.Held, Allocations: s.Allocations,
 	}
 }
 
 // Synchronize waits until the device has done all that was evaluated so far. Only timing needs it,
 // since reading a value waits by itself.
-func (d *Device) Synchronize() error {
-	return d.use(func() error {
-		b, err := d.pool.Get(1)
-		if err != nil {
-			return err
-		}
-		defer d.pool.Release(b)
-		return b.Span.Buffer.Read(b.Span.Offset, make([]byte, 1))
-	})
-}
-
-// use calls f with the assurance that no memory is released or overwritten meanwhile.
-func (d *Device) use(f func() error) error {
-	d.running.RLock()
-	defer d.running.RUnlock()
-	if d.closed {
-		return ErrClosed
-	}
-	return f()
-}
+func (d *Device) Synchronize() error { return d.evaluator().Synchronize() }
 
 // Close waits for the work in flight and releases the device. Whatever is evaluated or read on it
 // afterwards, and a second Close, gives [ErrClosed].
-func (d *Device) Close() error {
-	d.running.Lock()
-	defer d.running.Unlock()
-	if d.closed {
-		return ErrClosed
-	}
-	d.closed, d.ballast = true, nil
-	d.graph.Lock()
-	d.plans.clear()
-	d.graph.Unlock()
-	d.compiler.Close()
-	err := d.member.leave()
-	d.pool.Close()
-	if closeErr := d.backend.Close(); err == nil { // After a failure of the group, it would only repeat that.
-		err = closeErr
-	}
-	if d.options.Fallback != nil {
-		err = errors.Join(err, d.options.Fallback.Close())
-	}
-	return err
-}
+func (d *Device) Close() error { return d.evaluator().Close() }

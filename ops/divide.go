@@ -1,6 +1,9 @@
 package ops
 
-import "github.com/weft-ml/weft/backend"
+import (
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
+)
 
 // Fmod returns the remainder of t / other that has the sign of t, as Go's % and math.Mod do. For
 // integers it is 0 where other is.
@@ -19,8 +22,8 @@ func (t *Tensor) Remainder(other Operand) *Tensor {
 	a, b := t.widePair("Remainder", numbers, other)
 	rest := a.Fmod(b)
 	out := Where(opposed(rest, b), rest.Add(b), rest)
-	if b.bounds.known && b.bounds.lo > 0 {
-		out.bounds = between(0, int64(b.bounds.hi)-1)
+	if b.bounds().Known && b.bounds().Lo > 0 {
+		out.bounded(graph.Between(0, int64(b.bounds().Hi)-1))
 	}
 	return out.Cast(t.dtype)
 }
@@ -40,7 +43,7 @@ func (t *Tensor) TruncDiv(other Operand) *Tensor {
 // FloorDiv returns t / other rounded down, as Python's // does. For integers it is 0 where other is.
 func (t *Tensor) FloorDiv(other Operand) *Tensor {
 	a, b := t.widePair("FloorDiv", numbers, other)
-	if a.span().known && a.span().lo >= 0 && b.bounds.known && b.bounds.lo > 0 {
+	if a.bounds().In(a.dtype).Known && a.bounds().In(a.dtype).Lo >= 0 && b.bounds().Known && b.bounds().Lo > 0 {
 		return a.TruncDiv(b).Cast(t.dtype)
 	}
 	rest := a.Fmod(b)

@@ -4,14 +4,14 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // mapped applies op to the broadcast inputs.
 func mapped(name string, op backend.Op, dtype DType, grad rule, in ...*Tensor) *Tensor {
-	t := node(name, graph.Map, dtype, broadcastAll(name, in...), grad, in...)
-	t.op = op
+	t := node(lazy.Op{Name: name, Kind: graph.Map, Code: op, DType: dtype, Shape: broadcastAll(name, in...)}, grad, in...)
 	if indices.has(dtype) && len(in) == 2 {
-		t.bounds = combine(op, in[0].bounds, in[1].bounds)
+		t.bounded(graph.Combine(op, in[0].bounds(), in[1].bounds()))
 	}
 	return t
 }
@@ -69,12 +69,12 @@ func (t *Tensor) Cast(dtype DType) *Tensor {
 		return t
 	}
 	checkType("Cast", dtype)
-	if t.kind == graph.Scalar && indices.has(t.dtype) && indices.has(dtype) { // This spares a kernel.
-		return t.dev.operand("Cast", dtype, scalar.ToInt(dtype, convert(dtype, t.dtype, t.bits)))
+	if t.node().Kind == graph.Scalar && indices.has(t.dtype) && indices.has(dtype) { // This spares a kernel.
+		return t.dev.operand("Cast", dtype, scalar.ToInt(dtype, convert(dtype, t.dtype, t.node().Bits)))
 	}
 	out := mapped("Cast", backend.Cast, dtype, func(c chain) *Tensor { return c.g.Cast(c.x().dtype) }, t)
 	if indices.has(dtype) {
-		out.bounds = t.span()
+		out.bounded(t.bounds().In(t.dtype))
 	}
 	return out
 }

@@ -6,18 +6,18 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/compile"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // The errors that an evaluation may wrap.
 var (
-	ErrClosed       = compile.ErrClosed
-	ErrFreed        = errors.New("a tensor was used after Free")
-	ErrStale        = errors.New("a Var was read too late")
+	ErrClosed       = lazy.ErrClosed
+	ErrFreed        = lazy.ErrFreed
+	ErrStale        = lazy.ErrStale
 	ErrIndex        = errors.New("index out of range")
-	ErrDistribution = errors.New("not a probability distribution")
 	ErrNaN          = errors.New("a NaN")
 	ErrOutOfMemory  = backend.ErrOutOfMemory
+	ErrDistribution = errors.New("not a probability distribution")
 )
 
 // An Error is a mistake in a program, such as shapes, types or devices that do not go together.

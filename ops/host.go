@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
 	"unsafe"
 
 	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // Elements cross to a device as they lie in memory, which takes a 64-bit, little-endian host. This
@@ -42,24 +42,22 @@ func FromBytes(dev *Device, dtype DType, data []byte, shape ...int) *Tensor {
 // FromReader is [FromBytes] for a floating-point type, with the elements read from r. They pass through
 // a small buffer, so a large tensor is never in host memory whole. The error is that of r.
 func FromReader(dev *Device, dtype DType, r io.Reader, shape ...int) (*Tensor, error) {
-	t := dev.source("FromReader", 0, dtype, checkShape("FromReader", slices.Clone(shape)))
+	t := dev.source(lazy.Op{Name: "FromReader", Role: lazy.Data, DType: dtype, Shape: checkShape("FromReader", slices.Clone(shape))})
 	if !dtype.IsFloat() { // Integers are checked on the host.
 		panic(mistake("FromReader", t).because("the type must be a float"))
 	}
-	t.role = roleData
-	v, piece := &value{size: t.bytes()}, pieces.Get().(*[pieceSize]byte)
+	piece := pieces.Get().(*[pieceSize]byte)
 	defer pieces.Put(piece)
-	t.value.Store(v)
-	v.err = dev.use(func() error { return dev.allocate(v) })
-	for done := 0; done < v.size && v.err == nil; done += pieceSize {
-		data := piece[:min(pieceSize, v.size-done)]
+	dev.evaluator().Allocate(&t.nodeHandle)
+	for done, ok := 0, true; done < t.bytes() && ok; done += pieceSize {
+		data := piece[:min(pieceSize, t.bytes()-done)]
 		if _, err := io.ReadFull(r, data); err != nil {
 			if t.Free(); errors.Is(err, io.EOF) {
 				err = io.ErrUnexpectedEOF
 			}
 			return nil, err
 		}
-		v.err = dev.use(func() error { return v.block.Span.Buffer.Write(v.block.Span.Offset+done, data) })
+		ok = dev.evaluator().Upload(t.node(), done, data)
 	}
 	return t, nil
 }
@@ -70,22 +68,14 @@ const pieceSize = 256 << 10
 var pieces = sync.Pool{New: func() any { return new([pieceSize]byte) }}
 
 func (d *Device) upload(op string, dtype DType, data []byte, shape []int) *Tensor {
-	t := d.source(op, 0, dtype, checkShape(op, slices.Clone(shape)))
+	t := d.source(lazy.Op{Name: op, Role: lazy.Data, DType: dtype, Shape: checkShape(op, slices.Clone(shape))})
 	if t.bytes() != len(data) {
 		panic(mistake(op, t).because("the shape has %d elements, but the data has %v",
 			graph.Size(shape), float64(len(data))/float64(dtype.Size())))
 	}
-	t.role, t.bounds = roleData, boundsOf(dtype, data)
-	v := &value{size: len(data)}
-	v.err = d.use(func() error {
-		if err := d.allocate(v); err != nil || v.size == 0 {
-			return err
-		}
-		defer runtime.KeepAlive(v.block)
-		return v.block.Span.Buffer.Write(v.block.Span.Offset, data)
-	})
-	t.value.Store(v)
-	return t
+	d.evaluator().Allocate(&t.nodeHandle)
+	d.evaluator().Upload(t.node(), 0, data)
+	return t.bounded(boundsOf(dtype, data))
 }
 
 // ToSlice evaluates x and returns its elements, row-major. T must be x's type, or else hold every
@@ -157,22 +147,17 @@ func (t *Tensor) To(dev *Device) *Tensor {
 	}
 	data, err := ToBytes(t)
 	if err != nil {
-		failed := dev.source("To", 0, t.dtype, t.shape)
-		failed.role = roleData
-		failed.value.Store(&value{err: err})
+		failed := dev.source(lazy.Op{Name: "To", Role: lazy.Data, DType: t.dtype, Shape: t.shape})
+		failed.node().Fail(err)
 		return failed
 	}
 	moved := dev.upload("To", t.dtype, data, t.shape)
-	if moved.tracked, moved.imported = t.tracked, true; t.tracked || t.imported {
-		moved.cut = cutMoved
-	}
+	moved.node().MovedFrom(t.node())
 	return moved
 }
 
 // download copies an evaluated tensor to dst.
-func (t *Tensor) download(dst []byte) error {
-	return t.dev.use(func() error { return t.value.Load().read(dst) })
-}
+func (t *Tensor) download(dst []byte) error { return t.dev.evaluator().Download(t.node(), dst) }
 
 func bytesOf[T Element](data []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*dtypeOf[T]().Size())

@@ -5,44 +5,39 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // gather picks along an axis. Off that axis, t has index's size or 1. An index out of range gives zero.
 func (t *Tensor) gather(name string, axis int, index *Tensor) *Tensor {
-	out := node(name, graph.Gather, t.dtype, index.shape, func(c chain) *Tensor {
+	return node(lazy.Op{Name: name, Kind: graph.Gather, DType: t.dtype, Shape: index.shape, Attr: []int{axis}}, func(c chain) *Tensor {
 		// Half-precision sums are kept in F32, however often an index repeats.
 		x := c.x()
 		zeros := x.dev.constant(x.dtype.Compute(), 0, x.shape...)
-		return zeros.scatterAdd(name, c.y.attr[0], c.in[1], c.g.wide()).Cast(x.dtype)
-	}, t, index).with(axis)
-	out.bounds = t.bounds.union(between(0, 0))
-	return out
+		return zeros.scatterAdd(name, c.y.attr()[0], c.in[1], c.g.wide()).Cast(x.dtype)
+	}, t, index).bounded(t.bounds().Union(graph.Between(0, 0)))
 }
 
 // scatterAdd is the transpose of gather: t plus src, sent along an axis by index, which has src's
 // shape. An index out of range sends nothing. The type is its own compute type.
 func (t *Tensor) scatterAdd(name string, axis int, index, src *Tensor) *Tensor {
-	out := node(name, graph.Scatter, t.dtype, t.shape, func(c chain) *Tensor {
+	return node(lazy.Op{Name: name, Kind: graph.Scatter, Code: backend.Add, DType: t.dtype, Shape: t.shape, Attr: []int{axis}}, func(c chain) *Tensor {
 		if c.i == 0 {
 			return c.g
 		}
-		return c.g.gather(name, c.y.attr[0], c.in[1])
-	}, t, index, src).with(axis)
-	out.op = backend.Add
-	return out
+		return c.g.gather(name, c.y.attr()[0], c.in[1])
+	}, t, index, src)
 }
 
 // scatter is scatterAdd that assigns, in any type.
 func (t *Tensor) scatter(name string, axis int, index, src *Tensor) *Tensor {
-	out := node(name, graph.Scatter, t.dtype, t.shape, func(c chain) *Tensor {
-		axis, index := c.y.attr[0], c.in[1]
+	return node(lazy.Op{Name: name, Kind: graph.Scatter, DType: t.dtype, Shape: t.shape, Attr: []int{axis}}, func(c chain) *Tensor {
+		axis, index := c.y.attr()[0], c.in[1]
 		if c.i == 0 {
 			return c.g.scatter(name, axis, index, c.g.dev.constant(c.g.dtype, 0, index.shape...))
 		}
 		return c.g.gather(name, axis, index)
-	}, t, index, src).with(axis)
-	out.bounds = t.bounds.union(src.bounds)
-	return out
+	}, t, index, src).bounded(t.bounds().Union(src.bounds()))
 }
 
 // addAt is scatterAdd for any type of number.

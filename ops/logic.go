@@ -111,8 +111,7 @@ func choose(name string, cond *Tensor, a, b Operand) *Tensor {
 		}
 		return c.g.except(c.in[0])
 	}, cond, x, y)
-	out.bounds = x.bounds.union(y.bounds)
-	return out
+	return out.bounded(x.bounds().Union(y.bounds()))
 }
 
 // only returns t where cond is true, and zero elsewhere.

@@ -131,8 +131,8 @@ func (t *Tensor) Pow(other Operand) *Tensor {
 // intPow squares and multiplies, once for each bit that the power may have.
 func intPow(base, power *Tensor) *Tensor {
 	width := 8 * power.dtype.Size()
-	if b := power.bounds; b.known {
-		width = bits.Len32(uint32(max(b.hi, 1)))
+	if b := power.bounds(); b.Known {
+		width = bits.Len32(uint32(max(b.Hi, 1)))
 	}
 	out, square := base.dev.constant(base.dtype, 1), base
 	for bit := range width {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // MatMul returns the matrix product of t [..., m, k] and other [..., k, n], whose leading axes
@@ -51,7 +52,7 @@ func productIn(dtype DType, a, b *Tensor) *Tensor {
 	ra, rb := len(a.shape), len(b.shape)
 	batch, _ := broadcast(a.shape[:ra-2], b.shape[:rb-2])
 	shape := append(append(make([]int, 0, len(batch)+2), batch...), a.shape[ra-2], b.shape[rb-1])
-	return node("MatMul", graph.MatMul, dtype, shape, func(c chain) *Tensor {
+	return node(lazy.Op{Name: "MatMul", Kind: graph.MatMul, DType: dtype, Shape: shape}, func(c chain) *Tensor {
 		x := c.x()
 		if batch := len(c.y.shape) - 2; graph.Size(x.shape[:len(x.shape)-2]) != graph.Size(c.y.shape[:batch]) {
 			return productGradient(c, x.dtype.Compute()) // It is summed over the batch.
@@ -77,8 +78,6 @@ func sumType(dtype DType) DType {
 	return dtype
 }
 
-const linearName = "Linear"
-
 // Linear returns t·weightᵀ + bias, for t [..., in], weight [out, in] and bias [out]. The bias may
 // be nil, and may be F32 if the others are F16 or BF16. It is added before the result is rounded.
 func (t *Tensor) Linear(weight, bias Value) *Tensor {
@@ -92,14 +91,14 @@ func (t *Tensor) Linear(weight, bias Value) *Tensor {
 	if b := t.parameter("Linear", "bias", bias, w.shape[:1]); b != nil {
 		in = append(in, b)
 	}
-	return call(linearName, func(in []*Tensor, _ []int) *Tensor {
+	return callBody("Linear", projection(func(in []*Tensor, _ []int) *Tensor {
 		return matMul("Linear", in[0], in[1].Transpose(0, 1), func(x, w *Tensor) *Tensor {
 			if len(in) == 2 {
 				return product(x, w)
 			}
 			return productIn(sumType(x.dtype), x, w).wide().Add(in[2].wide()).Cast(x.dtype)
 		})
-	}, t.dtype, checkShape("Linear", resized(t.shape, len(t.shape)-1, w.shape[0])), nil, in...)
+	}), t.dtype, checkShape("Linear", resized(t.shape, len(t.shape)-1, w.shape[0])), nil, in)
 }
 
 // parameter returns p, which is nil or else has the given shape, and t's type or its compute type.

@@ -1,165 +1,106 @@
 package ops
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
-	"reflect"
-	"runtime"
+	"math"
 	"slices"
-	"strings"
-	"sync"
 
-	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/callsite"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // NaNCheck makes it an [ErrNaN] for an evaluation to meet a NaN, even one that is masked later. The
 // error names the first operation, or gradient of one, to give a NaN, and the line of the program that
-// called it. It is reported as an [ErrIndex] is, so Vars keep their values. This is for debugging: it
-// makes everything several times slower.
-func NaNCheck() DeviceOption { return func(o *deviceOptions) { o.nanCheck = true } }
+// called it. If that was given an infinity, it names the operation that made it too. It is reported as an
+// [ErrIndex] is, so Vars keep their values. This is for debugging: it makes everything several times slower.
+func NaNCheck() DeviceOption { return func(o *deviceOptions) { o.Watch = true } }
 
-// An origin is the call that built a tensor. On one device, equal origins are one pointer.
-type origin struct {
-	site
-	number int // its place in dev.origins.list
-}
-
-type site struct {
-	op, file string
-	line     int
-}
-
-// origins lists the calls that have built tensors on a device that checks for NaN.
-type origins struct {
-	mu     sync.Mutex
-	list   []*origin
-	bySite map[site]*origin
-}
-
-func (d *Device) originAt(s site) *origin {
-	d.origins.mu.Lock()
-	defer d.origins.mu.Unlock()
-	o := &d.origins
-	if o.bySite[s] == nil {
-		if o.bySite == nil {
-			o.bySite = map[site]*origin{}
-		}
-		o.list = append(o.list, &origin{s, len(o.list)})
-		o.bySite[s] = o.list[len(o.list)-1]
-	}
-	return o.bySite[s]
-}
-
-// callSite returns the function of this package that was called from outside it, and the nearest line
-// on the stack that is not the library's.
-func callSite() (s site) {
-	own := reflect.TypeFor[Tensor]().PkgPath()
-	module := strings.TrimSuffix(own, "ops")
-	var stack [64]uintptr
-	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
-	for inside, more := true, true; more; {
-		var f runtime.Frame
-		f, more = frames.Next()
-		name, library := strings.CutPrefix(f.Function, module)
-		library = library && !strings.HasSuffix(f.File, "_test.go") &&
-			(strings.HasPrefix(name, "ops.") || strings.HasPrefix(name, "autograd.") || strings.HasPrefix(name, "nn"))
-		if !library {
-			s.file, s.line = f.File, f.Line
-			break
-		}
-		if inside = inside && !strings.HasPrefix(name, "nn"); inside {
-			name = strings.TrimSuffix(name, "[...]")
-			s.op = name[strings.LastIndex(name, ".")+1:]
-		}
-	}
-	return s
-}
-
-// watch gives a new tensor its origin.
-func (t *Tensor) watch() {
-	s := callSite()
-	if t.name == "Var" {
-		s.op = "a Var"
-	}
-	t.origin = t.dev.originAt(s)
-}
-
-// blamed returns a rule that gives the tensors that grad builds the origin "the gradient of t".
-func (t *Tensor) blamed(grad rule) rule {
-	d, s := t.dev, t.origin.site
-	s.op = "the gradient of " + s.op
+// blamed returns a rule that gives the tensors that grad builds the origin "the gradient of" a call.
+func (d *Device) blamed(grad rule, call callsite.Line) rule {
+	call.Op = "the gradient of " + call.Op
 	return func(c chain) *Tensor {
-		since := d.clock.Load()
-		g, o := grad(c), d.originAt(s)
-		d.graph.Lock()
-		defer d.graph.Unlock()
-		for _, x := range builtSince(since, append(slices.Clip(*c.all), g)...) {
-			x.origin = o
-		}
+		since := d.evaluator().Now()
+		g, site := grad(c), d.origins.at(call, nil).site
+		d.evaluator().Revise(since, nodesOf(append(slices.Clip(*c.all), g)), func(n *lazy.Node, _ []*lazy.Node, rule any) any {
+			n.Site = site
+			return rule
+		})
 		return g
 	}
 }
 
-// suspects returns, oldest first, the floats that an evaluation of the roots passes from one call to
-// another. What stays within an operation may be NaN by design.
-func (d *Device) suspects(roots []*Tensor) ([]*Tensor, map[*Tensor]*origin) {
-	d.graph.Lock()
-	defer d.graph.Unlock()
-	seen, passed := map[*Tensor]bool{}, map[*Tensor]*origin{}
-	pass := func(t *Tensor) {
-		if t.dtype.IsFloat() && t.kind != graph.Attention && t.kind != graph.AttentionGrad {
-			passed[t] = t.origin
+// A suspect is a tensor of floats that one call passes to another, or that is asked for. What stays within an
+// operation may be NaN by design.
+type suspect struct {
+	node   *lazy.Node
+	site   *callsite.Site
+	causes []*suspect // those that its call computed it from
+	inf    *Tensor    // the number of the origin of an infinity in it, or 0
+}
+
+// suspects returns those of an evaluation of the roots, each after its causes.
+func (f frontend) suspects(roots []*lazy.Node) (all []*suspect) {
+	found, behind := map[*lazy.Node]*suspect{}, map[*lazy.Node][]*suspect{}
+	pass := func(n *lazy.Node) []*suspect {
+		if !n.DType.IsFloat() || n.Kind.HasFields() {
+			return behind[n]
 		}
+		if found[n] == nil {
+			found[n] = &suspect{node: n, site: n.Site, causes: behind[n]}
+			all = append(all, found[n])
+		}
+		return []*suspect{found[n]}
 	}
-	stack := slices.DeleteFunc(roots, func(t *Tensor) bool { return t.value.Load() != nil })
-	for _, t := range stack {
-		pass(t)
-	}
-	for len(stack) > 0 {
-		t := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; seen[t] || t.value.Load() != nil {
-			continue
-		}
-		in := t.in
-		if seen[t] = true; t.role != 0 {
-			in = in[:min(len(in), 1)]
-		}
+	f.evaluator().Unevaluated(roots, func(n *lazy.Node, in []*lazy.Node) {
 		for _, x := range in {
-			if stack = append(stack, x); x.origin != t.origin {
-				pass(x)
+			causes := behind[x]
+			if x.Site != n.Site || x.Evaluated() {
+				causes = pass(x)
+			}
+			for _, s := range causes {
+				if !slices.Contains(behind[n], s) {
+					behind[n] = append(behind[n], s)
+				}
 			}
 		}
-	}
-	return slices.SortedFunc(maps.Keys(passed), func(a, b *Tensor) int { return cmp.Compare(a.seq, b.seq) }), passed
+		if slices.Contains(roots, n) {
+			pass(n)
+		}
+	})
+	slices.SortStableFunc(all, func(a, b *suspect) int { return lazy.Compare(a.node, b.node) })
+	return all
 }
 
-// withNaNCheck adds a result to r that makes a NaN a fault. Its status word has no name, so that an
-// index out of range comes first, then a rank that is greatest for the oldest tensor, then the origin.
-func (d *Device) withNaNCheck(r request) request {
-	roots := slices.Clone(r.results)
-	for _, a := range r.assignments {
-		roots = append(roots, a.Value)
+// The status word of a NaN is rank·2²⁶ + infinity·2¹³ + origin, where the last two are numbers of origins and the rank is
+// greatest for the oldest tensor. That is less than the word of any index out of range, which so comes first.
+const nanShift = 2 * originBits
+
+// Watch returns the check that makes a NaN a fault.
+func (f frontend) Watch(roots []*lazy.Node) *lazy.Node {
+	var words []*Tensor
+	suspects := f.suspects(roots)
+	for i, s := range suspects {
+		t, origin, given := f.tensor(s.node), f.origins.at(s.site.Line(), nil).number, f.constant(I64, 0)
+		for _, cause := range s.causes {
+			given = given.Maximum(cause.inf)
+		}
+		s.inf = t.Abs().Eq(literal(math.Inf(1))).Any().Cast(I64).Mul(Where(given.Eq(literal(0)), origin, given))
+		rank := min(len(suspects)-i, 1<<(originShift-nanShift)-1)
+		words = append(words, t.Ne(t).Any().Cast(I64).Mul(given.Shl(literal(originBits)).Add(rank<<nanShift|origin)))
 	}
-	suspects, origins := d.suspects(roots)
-	if len(suspects) == 0 {
-		return r
-	}
-	words := make([]*Tensor, len(suspects))
-	for i, t := range suspects {
-		nan := d.source("IsNaN", graph.Map, Bool, t.shape) // Not by node, which would evaluate a spent t.
-		nan.op, nan.in = backend.Ne, []*Tensor{t, t}
-		words[i] = nan.Any().Cast(I64).Mul((len(suspects)-i)<<sizeShift | origins[t].number)
+	if words == nil {
+		return nil
 	}
 	word := Stack(0, words...).Max()
-	r.results = append(slices.Clip(r.results), word.as("IsNaN", roleChecked, nil, word))
-	return r
+	return word.as("IsNaN", lazy.Checked, nil, word).node()
 }
 
-func (d *Device) explainNaN(word int) error {
-	d.origins.mu.Lock()
-	defer d.origins.mu.Unlock()
-	o := d.origins.list[word&fieldMask]
-	return fmt.Errorf("%s:%d: %w came from %s", o.file, o.line, ErrNaN, o.op)
+func (f frontend) explainNaN(word int) error {
+	nan := f.origins.numbered(word & originMask).site.Line()
+	err := fmt.Errorf("%v%w came from %s", nan, ErrNaN, nan.Op)
+	if number := word >> originBits & originMask; number != 0 {
+		inf := f.origins.numbered(number).site.Line()
+		err = fmt.Errorf("%w, which was given an infinity; %vthat came from %s", err, inf, inf.Op)
+	}
+	return err
 }

@@ -91,7 +91,7 @@ func (t *Tensor) normalize(op string, axes int, weight, bias Value, eps float64,
 }
 
 func (t *Tensor) lastAxes(n int) reduction {
-	return t.over(t.name, inOrder(len(t.shape))[len(t.shape)-n:])
+	return t.over(t.name(), inOrder(len(t.shape))[len(t.shape)-n:])
 }
 
 // affine ends a formula of normalize: it scales and shifts t, and rounds it.

@@ -7,6 +7,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // An Operand is a [*Tensor], a [*Var], or a Go number or bool. A Go value takes the type of the
@@ -46,10 +47,9 @@ func (d *Device) operand(op string, dtype DType, x Operand) *Tensor {
 	default:
 		panic(mistake(op).because("an operand must be a tensor, a Var or a number, not %v", reflect.TypeOf(x)))
 	}
-	t := d.source(op, graph.Scalar, dtype, nil)
-	t.bits = bits
+	t := d.source(lazy.Op{Name: op, Kind: graph.Scalar, DType: dtype, Bits: bits})
 	if dtype.IsInt() {
-		t.bounds = between(scalar.ToInt(held, bits), scalar.ToInt(held, bits))
+		t.bounded(graph.Between(scalar.ToInt(held, bits), scalar.ToInt(held, bits)))
 	}
 	return t
 }
@@ -58,8 +58,8 @@ func (d *Device) operand(op string, dtype DType, x Operand) *Tensor {
 // rounded to dtype itself.
 func (d *Device) element(op string, dtype DType, x Operand) *Tensor {
 	t := d.operand(op, dtype, x)
-	if held := dtype.Compute(); held != dtype && t.kind == graph.Scalar && !isValue(x) {
-		t.bits = convert(held, dtype, convert(dtype, held, t.bits))
+	if held := dtype.Compute(); held != dtype && t.node().Kind == graph.Scalar && !isValue(x) {
+		t.node().Bits = convert(held, dtype, convert(dtype, held, t.node().Bits))
 	}
 	return t
 }
@@ -105,18 +105,18 @@ func intBits(op string, dtype DType, x int64) uint64 {
 
 // constant returns a tensor of the given shape that is x throughout. It keeps shape.
 func (d *Device) constant(dtype DType, x float64, shape ...int) *Tensor {
-	t := d.source("Constant", graph.Const, dtype, shape)
-	if t.bits = scalar.FromFloat(dtype, x); dtype.IsInt() {
-		t.bounds = between(scalar.ToInt(dtype, t.bits), scalar.ToInt(dtype, t.bits))
+	bits := scalar.FromFloat(dtype, x)
+	t := d.source(lazy.Op{Name: "Constant", Kind: graph.Const, DType: dtype, Shape: shape, Bits: bits})
+	if dtype.IsInt() {
+		t.bounded(graph.Between(scalar.ToInt(dtype, bits), scalar.ToInt(dtype, bits)))
 	}
 	return t
 }
 
 // iota returns a tensor whose elements are their own row-major positions. It keeps shape.
 func (d *Device) iota(dtype DType, shape ...int) *Tensor {
-	t := d.source("Iota", graph.Iota, dtype, shape)
-	t.bounds = between(0, int64(graph.Size(shape))-1)
-	return t
+	t := d.source(lazy.Op{Name: "Iota", Kind: graph.Iota, DType: dtype, Shape: shape})
+	return t.bounded(graph.Between(0, int64(graph.Size(shape))-1))
 }
 
 // positions is iota in the type that [positionType] chooses.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // onRows applies f to t with an axis moved to the end, and moves it back. A tensor with no axes
@@ -30,8 +31,9 @@ func (t *Tensor) scan() *Tensor {
 	if n <= 1 || t.Numel() == 0 {
 		return t
 	}
-	out := node("CumSum", graph.Scan, t.dtype, t.shape, func(c chain) *Tensor { return c.g.Flip(-1).scan().Flip(-1) }, t)
-	if out.native() {
+	op := lazy.Op{Name: "CumSum", Kind: graph.Scan, DType: t.dtype, Shape: t.shape}
+	out := native(op, func(c chain) *Tensor { return c.g.Flip(-1).scan().Flip(-1) }, t)
+	if out != nil {
 		return out
 	}
 	for reach := 1; reach < n; reach *= 2 {
@@ -98,8 +100,7 @@ func (t *Tensor) greatest(k int) *Tensor {
 	at := candidates.argSort(op, 1, Descending).Narrow(1, 0, k)
 	shift := literal(bits.TrailingZeros(uint(width)))
 	out := best.gather(op, 1, at.Shr(shift)).Shl(shift).Or(at.And(literal(width - 1)))
-	out.bounds = between(0, int64(n-1))
-	return out
+	return out.bounded(graph.Between(0, int64(n-1)))
 }
 
 func (t *Tensor) argSort(name string, axis int, order Order) *Tensor {
@@ -111,15 +112,15 @@ func (t *Tensor) argSort(name string, axis int, order Order) *Tensor {
 		if n <= 1 || keys.Numel() == 0 {
 			return t.dev.constant(I64, 0, keys.shape...)
 		}
-		out := node(name, graph.Sort, I64, keys.shape, nil, keys).with(0)
+		op := lazy.Op{Name: name, Kind: graph.Sort, DType: I64, Shape: keys.shape, Attr: []int{0}}
 		if order == Descending {
-			out.attr[0] = 1
+			op.Attr[0] = 1
 		}
-		if !out.native() {
+		out := native(op, nil, keys)
+		if out == nil {
 			out = keys.sortingNetwork(order)
 		}
-		out.bounds = between(0, int64(n-1))
-		return out
+		return out.bounded(graph.Between(0, int64(n-1)))
 	})
 }
 

@@ -1,11 +1,13 @@
 package ops
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
@@ -154,8 +156,7 @@ func (r *RNG) RandInt(low, high int, shape ...int) *Tensor {
 		panic(mistake("RandInt").because("[%d, %d) must hold from 1 to 2⁶³-1 numbers", low, high))
 	}
 	out := r.next("RandInt", shape).long().Fmod(high - low).Add(low)
-	out.bounds = between(int64(low), int64(high-1))
-	return out
+	return out.bounded(graph.Between(int64(low), int64(high-1)))
 }
 
 // RandPerm returns the I64s from 0 to n-1 in random order.
@@ -170,7 +171,7 @@ func (r *RNG) Bernoulli(p Operand, shape ...int) *Tensor {
 	chance := r.dev.operand("Bernoulli", F32, p)
 	floats.check("Bernoulli", chance)
 	if r.dev.owns("Bernoulli", chance); !isValue(p) {
-		checkProbability("Bernoulli", float64(math.Float32frombits(uint32(chance.bits))))
+		checkProbability("Bernoulli", float64(math.Float32frombits(uint32(chance.node().Bits))))
 	}
 	if len(shape) == 0 {
 		shape = chance.shape
@@ -182,8 +183,13 @@ func (r *RNG) Bernoulli(p Operand, shape ...int) *Tensor {
 	if !isValue(p) {
 		return drawn
 	}
-	return drawn.drawnUnless("Bernoulli", "a probability is not in [0, 1]", chance.Ge(literal(0)).And(chance.Le(literal(1))).Not())
+	return Assert(drawn, chance.Ge(literal(0)).And(chance.Le(literal(1))), errBernoulli)
 }
+
+var (
+	errBernoulli   = fmt.Errorf("Bernoulli: %w: a probability is not in [0, 1]", ErrDistribution)
+	errCategorical = fmt.Errorf("Categorical: %w: a row of logits has a NaN, or only -Inf", ErrDistribution)
+)
 
 func checkProbability(op string, p float64) {
 	if !(p >= 0 && p <= 1) {
@@ -204,7 +210,7 @@ func (r *RNG) Categorical(logits *Tensor) *Tensor {
 	x := logits.wide()
 	peak := x.peak("Categorical", x.overAxis("Categorical", -1))
 	drawn := x.belowPeak(peak).Sub(r.nextFor("Categorical", logits).exponential(x.dtype).Log()).ArgMax(-1)
-	return drawn.drawnUnless("Categorical", "a row of logits has a NaN, or only -Inf", peak.Gt(literal(math.Inf(-1))).Not())
+	return Assert(drawn, peak.Gt(literal(math.Inf(-1))), errCategorical)
 }
 
 // Dropout zeroes each element with probability p, and divides the others by 1 - p. The gradient has

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // Keep goes among the axes of a reduction, to keep them with size 1, as PyTorch's keepdim does.
@@ -60,9 +61,7 @@ func (t *Tensor) over(op string, axes []int) reduction {
 
 // reduce combines t down to the shape kept, of the same rank.
 func (t *Tensor) reduce(name string, op backend.Op, kept []int, grad rule) *Tensor {
-	out := node(name, graph.Reduce, t.dtype, kept, grad, t)
-	out.op = op
-	return out
+	return node(lazy.Op{Name: name, Kind: graph.Reduce, Code: op, DType: t.dtype, Shape: kept}, grad, t)
 }
 
 // sum adds t up to the shape kept, of the same rank.
@@ -159,7 +158,7 @@ func (t *Tensor) extreme(name string, op backend.Op, axes []int) *Tensor {
 		hits := x.Eq(x.reduce(name, op, c.y.shape, nil)).Cast(wide)
 		return c.g.Cast(wide).Div(hits.sum(c.y.shape)).Mul(hits).Cast(x.dtype)
 	})
-	out.bounds = t.bounds
+	out.bounded(t.bounds())
 	return out.reshape(r.shape)
 }
 
@@ -196,6 +195,6 @@ func (t *Tensor) firstTrue(name string, kept []int) (first, at *Tensor) {
 	}
 	at = t.dev.positions(box...)
 	first = Where(t, at, literal(at.Numel()-1)).reduce(name, backend.ReduceMin, kept, nil)
-	first.bounds = at.bounds
+	first.bounded(at.bounds())
 	return first, at
 }

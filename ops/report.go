@@ -86,24 +86,32 @@ func (r *Report) Graphviz() string {
 
 // Explain returns the plan by which [Eval] would compute t and more. It runs nothing.
 func Explain(t *Tensor, more ...*Tensor) (*Report, error) {
-	r := request{results: append([]*Tensor{t}, more...)}
-	d, report := r.device(), &Report{}
-	err := d.use(func() error {
-		w := newWalk(d)
-		defer w.recycle()
-		plan, miss, err := w.lookUp(r, nil)
-		if miss != nil {
-			if plan, err = d.compiler.Compile(miss.finish()); err == nil {
-				defer plan.Free()
-			}
-		}
-		if plan != nil {
-			report = newReport(plan)
-		}
-		return err
-	})
-	if err != nil {
+	d, r := request(nil, nil, append([]*Tensor{t}, more...))
+	report := &Report{}
+	if err := d.evaluator().Explain(r.Results, func(plan *compile.Plan) { report = newReport(plan) }); err != nil {
 		return nil, err
 	}
 	return report, nil
+}
+
+// Profile calls f and returns a report on each plan that ran on d meanwhile, with the time of every
+// kernel. The kernels run one at a time and are waited for, which on a GPU adds several
+// microseconds to each. Let f repeat its work, since a kernel's first run may include compiling it.
+func (d *Device) Profile(f func() error) ([]*Report, error) {
+	var reports []*Report
+	byPlan := map[*compile.Plan]*Report{}
+	err := d.evaluator().Profile(f, func(plan *compile.Plan, times []time.Duration) {
+		if byPlan[plan] == nil {
+			byPlan[plan] = newReport(plan)
+			reports = append(reports, byPlan[plan])
+		}
+		r := byPlan[plan]
+		for step, t := range times {
+			if k := &r.Kernels[step]; r.Runs == 0 || t < k.Time {
+				k.Time = t
+			}
+		}
+		r.Runs++
+	})
+	return reports, err
 }

@@ -24,13 +24,19 @@ func asStep(g *Tensor) (s stepGradient, ok bool) {
 	short := func(factor *Tensor, weight []int) bool {
 		return rowsOf(factor) < 2*graph.Size(weight)/max(weight[0]+weight[1], 1)
 	}
-	switch {
-	case g.value.Load() != nil || g.origin != nil: // A check for NaN names the step that made it.
-	case g.kind == graph.MatMul && len(g.shape) == 2 && short(g.in[1], g.shape):
-		return stepGradient{g, g.in[0].Transpose(0, 1), g.in[1]}, true
-	case g.kind == graph.Call && g.name == linearName && g.order == 1 && g.attr[0] > 0 && short(g.in[0], g.in[1].shape):
-		if s = (stepGradient{whole: g, a: g.in[len(g.in)-1]}); g.attr[0] == 1 { // by the weight
-			s.b = g.in[0]
+	n := g.node()
+	_, projects := n.Note.(projection)
+	matMul, byParameter := n.Kind == graph.MatMul && len(g.shape) == 2, projects && n.Order == 1 && n.Attr[0] > 0
+	if !matMul && !byParameter || g.dev.nanCheck { // A check for NaN names the step that made it.
+		return s, false
+	}
+	switch in := g.inputs(); {
+	case in == nil:
+	case matMul && short(in[1], g.shape):
+		return stepGradient{g, in[0].Transpose(0, 1), in[1]}, true
+	case byParameter && short(in[0], in[1].shape):
+		if s = (stepGradient{whole: g, a: in[len(in)-1]}); n.Attr[0] == 1 { // by the weight
+			s.b = in[0]
 		}
 		return s, true
 	}

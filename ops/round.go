@@ -1,12 +1,12 @@
 package ops
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // The errors that come from another rank, in work that the ranks of a group do together.
@@ -15,17 +15,37 @@ var (
 	ErrOutOfStep = errors.New("the ranks are out of step")
 )
 
-var errStrayExchange = errors.New("the result of an exchange was needed outside its round; pass it to the round's Update")
+// A Round is one evaluation that all the ranks of a group make together, with exchanges between them
+// as part of its plan. It is for one goroutine.
+//
+// Every rank must ask for the same exchanges, in the same order. Nothing else need be alike: they run
+// once each and in that order, used or not, whatever the rest of the plan is. A round succeeds on all
+// ranks or on none. On a device that is alone, it is a plain [Update].
+type Round interface {
+	// Exchange returns t after an exchange of the given kind, for use within the round only. The root is
+	// that of a broadcast. An all-gather stacks the ranks' tensors along a new first axis. No gradient passes.
+	Exchange(kind backend.Exchange, root int, t *Tensor) *Tensor
 
-// A round is an evaluation that all the ranks of a group make together. It is a ranks.Round, where
-// its exported methods are described.
+	// Update ends the round with an [Update]. If that fails on any rank, no rank makes its assignments,
+	// and the others get an [ErrPeer], as they would an index out of range.
+	Update(assignments []Assignment, results ...*Tensor) error
+
+	// Abandon ends the round on a rank that cannot do its part. It takes part in the exchanges with
+	// zeros, so that the others get an [ErrPeer] and do not wait. Its error is that of the group.
+	Abandon() error
+}
+
+// A round is a [Round].
 type round struct {
+	lazy.Round
 	dev       *Device
 	tag       uint64
 	exchanges []*Tensor
-	verdict   *Tensor // the round's status word, once it is being made
-	launched  bool    // whether any exchange may have begun
 }
+
+// NewRound starts a round. Its tag stands for whatever else the ranks must agree on: if that differs,
+// the round is an [ErrOutOfStep]. Package nn/dist is built on it, and is what most programs want.
+func (d *Device) NewRound(tag uint64) Round { return &round{dev: d, tag: tag} }
 
 func (r *round) Exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
 	const op = "Exchange"
@@ -49,31 +69,27 @@ func (r *round) exchange(kind backend.Exchange, root int, t *Tensor) *Tensor {
 		panic(mistake("Grad", c.y).because("gradients do not pass between ranks; Detach the tensor before the %v", kind))
 	}
 	if r.dev.Ranks() == 1 || t.Numel() == 0 {
-		return t.as(kind.String(), roleCustom, refuse, t)
+		return t.as(kind.String(), lazy.Custom, refuse, t)
 	}
 	// Each takes the one before as an input, which fixes their order.
 	in := append([]*Tensor{t}, r.exchanges[max(len(r.exchanges)-1, 0):]...)
-	out := node(kind.String(), graph.Collective, t.dtype, t.shape, refuse, in...).with(int(kind), root, len(r.exchanges))
-	r.exchanges = append(r.exchanges, out)
+	attr := []int{int(kind), root, len(r.exchanges)}
+	out := node(lazy.Op{Name: kind.String(), Kind: graph.Collective, DType: t.dtype, Shape: t.shape, Attr: attr}, refuse, in...)
+	r.exchanges, r.Exchanges = append(r.exchanges, out), append(r.Exchanges, out.node())
 	return out
-}
-
-// has reports whether t, an exchange, is one of r's. The round may be nil.
-func (r *round) has(t *Tensor) bool {
-	return r != nil && t.attr[2] < len(r.exchanges) && r.exchanges[t.attr[2]] == t
 }
 
 func (r *round) Update(assignments []Assignment, results ...*Tensor) (err error) {
 	if r.dev.Ranks() == 1 {
 		return Update(assignments, results...)
 	}
-	r.vote(r.dev.source("Round", graph.Status, I64, nil))
+	r.vote(r.dev.source(lazy.Op{Name: "Round", Kind: graph.Status, DType: I64}))
 	defer func() { // also on a panic
-		if !r.launched {
+		if !r.Launched {
 			_ = r.abstain() // The first error is the one to report, and a broken group tells the next round.
 		}
 	}()
-	return request{assignments: assignments, results: results, round: r}.update()
+	return update(r, assignments, results)
 }
 
 func (r *round) Abandon() error {
@@ -88,10 +104,10 @@ func (r *round) Abandon() error {
 func (r *round) abstain() error {
 	empty := &round{dev: r.dev, tag: r.tag}
 	for _, t := range r.exchanges[:len(r.exchanges)-1] {
-		empty.exchange(backend.Exchange(t.attr[0]), t.attr[1], ZerosLike(t))
+		empty.exchange(backend.Exchange(t.attr()[0]), t.attr()[1], ZerosLike(t))
 	}
 	empty.vote(r.dev.constant(I64, 1))
-	if err := r.dev.evaluate(request{round: empty}); !errors.Is(err, ErrPeer) {
+	if err := update(empty, nil, nil); !errors.Is(err, ErrPeer) {
 		return err
 	}
 	return nil
@@ -102,18 +118,18 @@ func (r *round) abstain() error {
 const (
 	outOfStep   = 1
 	rankFailed  = 2
-	maxVoteWord = 1<<sizeShift - 1
+	maxVoteWord = 1<<nanShift - 1
 )
 
 // vote adds the last exchange, which turns each rank's own status word into the round's.
 func (r *round) vote(own *Tensor) {
-	if r.verdict != nil {
+	if r.Verdict != nil {
 		panic(mistake("Round").because("the round has ended"))
 	}
 	const prime = 0x100000001b3
 	hash := r.tag
 	for _, t := range r.exchanges {
-		for _, x := range [...]int{t.attr[0], t.attr[1], int(t.dtype), t.Numel()} {
+		for _, x := range [...]int{t.attr()[0], t.attr()[1], int(t.dtype), t.Numel()} {
 			hash = hash*prime + uint64(x)
 		}
 	}
@@ -122,7 +138,7 @@ func (r *round) vote(own *Tensor) {
 	failed := own.Ne(literal(0)).Cast(I64).Mul(rankFailed + r.dev.Rank())
 	votes := r.exchange(backend.AllMax, 0, Where(at.Eq(literal(0)), failed, Where(at.Eq(literal(1)), signature, signature.Neg())))
 	count := func(i int) *Tensor { return votes.Narrow(0, i, 1).reshape(nil) }
-	r.verdict = count(1).Ne(count(2).Neg()).Cast(I64).Mul(literal(outOfStep)).Maximum(count(0)).Maximum(own)
+	r.Verdict = count(1).Ne(count(2).Neg()).Cast(I64).Mul(literal(outOfStep)).Maximum(count(0)).Maximum(own).node()
 }
 
 func explainVote(word int) error {
@@ -130,23 +146,4 @@ func explainVote(word int) error {
 		return ErrOutOfStep
 	}
 	return fmt.Errorf("%w (rank %d), and has the reason", ErrPeer, word-rankFailed)
-}
-
-// conclude adds the round's verdict to a walk, as its last fault.
-func (w *walk) conclude(r *round) {
-	w.err = cmp.Or(w.dev.member.broken, w.err)
-	w.visit(r.verdict)
-	w.yield(r.verdict) // A round has work to do even with no results.
-	w.faults = append(w.faults, r.verdict.id)
-}
-
-// launch notes that the round's plan has been started, and what came of that. One that stopped part
-// way leaves the ranks at different exchanges. The round may be nil.
-func (r *round) launch(err error) {
-	if r == nil {
-		return
-	}
-	if r.launched = true; err != nil {
-		r.dev.member.broken = err
-	}
 }

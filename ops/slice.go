@@ -29,12 +29,12 @@ func (t *Tensor) strided(name string, axis, start, step, length int) *Tensor {
 		step = 1
 	}
 	return t.view(name, graph.Slice, resized(t.shape, axis, length), func(c chain) *Tensor {
-		axis, start, step, g := c.y.attr[0], c.y.attr[1], c.y.attr[2], c.g
+		axis, start, step, g := c.y.attr()[0], c.y.attr()[1], c.y.attr()[2], c.g
 		if n := g.shape[axis]; step > 1 {
 			g = g.Unsqueeze(axis+1).padWith(literal(0), axis+1, 0, step-1).Flatten(axis, axis+1).Narrow(axis, 0, (n-1)*step+1)
 		}
 		return g.padZeros(axis, start, c.x().shape[axis]-start-g.shape[axis])
-	}).with(axis, start, step)
+	}, axis, start, step)
 }
 
 // Slice returns Python's [start:end:step] of an axis: start and end may be counted from the end,
@@ -67,7 +67,7 @@ func (t *Tensor) Flip(axes ...int) *Tensor {
 	named := t.axisSet("Flip", axes)
 	for axis, size := range t.shape {
 		if named[axis] && size > 1 {
-			t = t.view("Flip", graph.Slice, t.shape, func(c chain) *Tensor { return c.g.Flip(c.y.attr[0]) }).with(axis, size-1, -1)
+			t = t.view("Flip", graph.Slice, t.shape, func(c chain) *Tensor { return c.g.Flip(c.y.attr()[0]) }, axis, size-1, -1)
 		}
 	}
 	return t
@@ -168,5 +168,5 @@ func (t *Tensor) unfold(name string, axis, size, step, dilation int) *Tensor {
 		index := Where(reached, window.Mul(literal(size)).Add(offset.TruncDiv(literal(dilation))), literal(-1))
 		terms := c.g.moveAxis(len(shape)-1, axis+1).Flatten(axis, axis+1).take(name, axis, index)
 		return terms.sum(resized(terms.shape, axis+1, 1)).reshape(c.x().shape)
-	}).with(axis, step, dilation)
+	}, axis, step, dilation)
 }

@@ -1,65 +1,45 @@
 package ops
 
 import (
-	"sync/atomic"
-
-	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/callsite"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // A Tensor is an immutable array of numbers on a device. It is computed when it is first needed.
 type Tensor struct {
-	// These say what the tensor is, as in a graph.Node, and never change.
-	dev      *Device
-	name     string // of the operation, for messages
-	shape    []int
-	attr     []int
-	bits     uint64 // of a Const or a Scalar; for a Call, the address of its formula
-	formula  formula
-	seq      uint64 // greater than that of every input
-	bounds   bounds
-	kind     graph.Kind // zero if the tensor has a role
-	role     role
-	op       backend.Op
-	dtype    DType
-	order    uint8 // of a Call: how often its formula is differentiated
-	tracked  bool  // whether a gradient would flow from here to a Var
-	imported bool  // or to a tensor from another device
-
-	value atomic.Pointer[value] // set once evaluated
-	spent atomic.Bool           // see [Device.secure]
-
-	// These are guarded by dev.graph.
-	id       graph.ID // its place in the traversal numbered epoch
-	epoch    uint64
-	age      age
-	cut      cut
-	computed bool // whether an evaluation has done work for it, which a view takes none of
-	opened   bool // whether version still counts it as a read that is waiting
-	outlived bool // whether an evaluation that passed through it wrote a Var that it depends on
-	in       []*Tensor
-	inline   [3]*Tensor // backs in
-	grad     rule
-	version  *version    // what it reads, if it is the value of a Var
-	origin   *origin     // set if the device checks for NaN
-	detached *detachment // the latest Detach of it, while neither is evaluated
-	mark     *mark       // for an optimiser; see [trails]
+	nodeHandle
+	dev   *Device
+	shape []int
+	dtype DType
 }
 
-// A role marks a tensor that computes nothing: it has the value of its first input, or of a Var,
-// and matters to gradients or to the order of events.
-type role uint8
+type nodeHandle = lazy.Handle[lazy.Node]
 
-const (
-	roleData     role = iota + 1 // came from the host
-	roleRead                     // a Var, at version
-	roleWrite                    // in[0], which becomes version when it is evaluated
-	roleAfter                    // in[0]; evaluating it makes the writes in[1:] happen
-	roleChecked                  // in[0]; evaluating it reports the fault in[1]
-	roleCustom                   // in[0], whose gradient goes by grad to in[1:]
-	roleConstant                 // in[0], with no gradient
-	roleDetached                 // roleConstant, and meant to outlive an update
-)
+// node returns the part of t that the evaluator knows.
+func (t *Tensor) node() *lazy.Node { return lazy.Of(&t.nodeHandle) }
+
+// tensor returns n as a tensor on d.
+func (d *Device) tensor(n *lazy.Node) *Tensor { return &Tensor{lazy.Hold(n), d, n.Shape, n.DType} }
+
+func (d *Device) tensors(nodes []*lazy.Node) []*Tensor {
+	ts := make([]*Tensor, len(nodes))
+	for i, n := range nodes {
+		ts[i] = d.tensor(n)
+	}
+	return ts
+}
+
+// nodesOf returns the nodes of ts, with nil for a nil one.
+func nodesOf(ts []*Tensor) []*lazy.Node {
+	nodes := make([]*lazy.Node, len(ts))
+	for i, t := range ts {
+		if t != nil {
+			nodes[i] = t.node()
+		}
+	}
+	return nodes
+}
 
 // A Value is a [*Tensor] or a [*Var].
 type Value interface {
@@ -88,58 +68,101 @@ func (t *Tensor) DType() DType { return t.dtype }
 // Device returns the device that t is on.
 func (t *Tensor) Device() *Device { return t.dev }
 
-func (t *Tensor) bytes() int { return t.Numel() * t.dtype.Size() }
-
-// source makes a tensor that has no inputs. It keeps shape.
-func (d *Device) source(name string, kind graph.Kind, dtype DType, shape []int) *Tensor {
-	t := &Tensor{dev: d, name: name, kind: kind, dtype: dtype, shape: shape, seq: d.clock.Add(1)}
-	if d.options.nanCheck {
-		t.watch()
+// Detach returns t's value with no gradient, and with none of t's history once it is evaluated.
+// If t has been evaluated, the two share their memory, and [Tensor.Free] on either frees both.
+//
+// It is also the way to keep a temporary, whatever becomes of the Vars that it came from: the result is
+// evaluated by the update that computes t, or else ahead of one that would make it stale.
+func (t *Tensor) Detach() *Tensor {
+	if !t.node().Evaluated() {
+		return t.as("Detach", lazy.Detached, nil)
 	}
+	out := t.dev.source(lazy.Op{Name: "Detach", Role: lazy.Data, DType: t.dtype, Shape: t.shape})
+	t.dev.evaluator().Share(&out.nodeHandle, t.node())
+	return out.bounded(t.bounds())
+}
+
+// stopGradient is Detach within the formula of an operation.
+func (t *Tensor) stopGradient() *Tensor { return t.as(t.name(), lazy.Constant, nil) }
+
+// Free releases t's memory now. It is never required, as the collector does the same in time, but
+// it spares a loop over large results some collections. Evaluating t afterwards, or anything not yet
+// evaluated that needs it, gives [ErrFreed]. A second Free does nothing.
+//
+// An operation that changes nothing, such as a Cast to the same type or a Narrow to a whole axis, may
+// return its input itself, so free a result of one only if the input is done with too.
+func (t *Tensor) Free() { t.dev.evaluator().Free(t.node()) }
+
+func (t *Tensor) bytes() int { return t.node().Bytes() }
+
+// name returns that of the operation that made t.
+func (t *Tensor) name() string { return t.node().Name }
+
+// attr returns the attributes of the operation that made t.
+func (t *Tensor) attr() []int { return t.node().Attr }
+
+// bounds encloses t's elements, if they are integers and the host knows them.
+func (t *Tensor) bounds() graph.Bounds { return t.node().Bounds }
+
+// bounded sets the bounds of a new tensor.
+func (t *Tensor) bounded(b graph.Bounds) *Tensor {
+	t.node().Bounds = b
 	return t
 }
 
-// node makes the tensor that an operation computes from in. It keeps shape, which the caller has
+// source makes a tensor that has no inputs. It keeps op's slices.
+func (d *Device) source(op lazy.Op) *Tensor { return d.tensor(d.newNode(&op, nil)) }
+
+func (d *Device) newNode(op *lazy.Op, grad rule) *lazy.Node {
+	var opaque any
+	if grad != nil && op.DType.IsFloat() {
+		opaque = grad
+	}
+	if !d.nanCheck {
+		return d.evaluator().NewNode(op, opaque)
+	}
+	line := callsite.Here().Line()
+	if opaque != nil {
+		opaque = d.blamed(grad, line)
+	}
+	n := d.evaluator().NewNode(op, opaque)
+	n.Site = d.origins.at(line, nil).site
+	return n
+}
+
+// node makes the tensor that op computes from in. It keeps op's slices, which the caller has
 // checked. A nil grad, or a type that is not a float, stops gradients.
-func node(name string, kind graph.Kind, dtype DType, shape []int, grad rule, in ...*Tensor) *Tensor {
-	t := in[0].dev.source(name, kind, dtype, shape)
-	t.in = append(t.inline[:0], in...)
-	if dtype.IsFloat() {
-		t.grad = grad
-	}
-	if t.origin != nil && t.grad != nil {
-		t.grad = t.blamed(grad)
-	}
-	doubt, evaluated := false, t.dev.marks.evaluated.Load()
-	for _, x := range in {
-		if x.dev != t.dev {
-			panic(mistake(name, t.in...).because("the tensors are on different devices, %v and %v", t.dev, x.dev))
-		}
-		t.tracked = t.tracked || x.tracked && t.grad != nil
-		t.imported = t.imported || x.imported && t.grad != nil
-		doubt = doubt || x.spent.Load() || x.seq <= evaluated && x.value.Load() == nil
-	}
-	if doubt {
-		t.dev.secure(t.in)
+func node(op lazy.Op, grad rule, in ...*Tensor) *Tensor {
+	t := link(&op, grad, in)
+	if !t.dev.drafting {
+		t.dev.evaluator().Add(&t.nodeHandle)
 	}
 	return t
 }
 
-// with sets the attributes of a new node.
-func (t *Tensor) with(attr ...int) *Tensor {
-	t.attr = attr
-	return t
+// link is node for a tensor that is not yet a part of the program.
+func link(op *lazy.Op, grad rule, in []*Tensor) *Tensor {
+	d := in[0].dev
+	n := d.newNode(op, grad)
+	for _, x := range in {
+		if x.dev != d {
+			panic(mistake(op.Name, in...).because("the tensors are on different devices, %v and %v", d, x.dev))
+		}
+		n.Take(x.node())
+	}
+	return d.tensor(n)
+}
+
+// native makes the tensor of a heavy operation, as node does, or returns nil if the backend has no kernel for it.
+func native(op lazy.Op, grad rule, in ...*Tensor) *Tensor {
+	if !in[0].dev.evaluator().Native(op, nodesOf(in)...) {
+		return nil
+	}
+	return node(op, grad, in...)
 }
 
 // as makes a tensor with the value of t and the given role.
-func (t *Tensor) as(name string, r role, grad rule, others ...*Tensor) *Tensor {
+func (t *Tensor) as(name string, r lazy.Role, grad rule, others ...*Tensor) *Tensor {
 	var buffer [4]*Tensor
-	out := node(name, 0, t.dtype, t.shape, grad, append(append(buffer[:0], t), others...)...)
-	out.role, out.bounds = r, t.bounds
-	return out
-}
-
-// describe returns t as a node, without its inputs.
-func (t *Tensor) describe() graph.Node {
-	return graph.Node{Kind: t.kind, Op: t.op, DType: t.dtype, Shape: t.shape, Attr: t.attr, Bits: t.bits}
+	return node(lazy.Op{Name: name, Role: r, DType: t.dtype, Shape: t.shape}, grad, append(append(buffer[:0], t), others...)...).bounded(t.bounds())
 }

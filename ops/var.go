@@ -1,12 +1,12 @@
 package ops
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 
+	"github.com/weft-ml/weft/internal/callsite"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // A Var is a tensor that can be changed: a parameter, an optimiser's state, a cache of keys. It
@@ -17,69 +17,37 @@ import (
 // of an evaluation, such as the logits behind a loss, and what is built on it, until the Var is written
 // a second time, because each write keeps the previous value. Later than that it is an [ErrStale].
 type Var struct {
+	varHandle
 	dev   *Device
 	shape []int
 	dtype DType
 
-	// The memory of the present value and, unless it is nil, of the previous one. These and the
-	// next two fields change only with dev.running held alone.
-	data, spare *value
-	previous    *version  // the version in spare
-	results     []*Tensor // of the last update that wrote this Var first; see [walk.publish]
-	epoch       uint64    // of the last walk that updated it; guarded by dev.graph
-
-	mastering
-
-	editing sync.Mutex // held from reading the Var to deferring a write of part of it; taken before all others
-
-	mu      sync.Mutex
-	name    string
-	current *version
-	pending *Tensor // a deferred write that has not happened
-	fault   *fault  // of the last write
-	unset   bool    // whether its first value failed, and nothing has been written since
+	editing sync.Mutex // held from reading the Var to deferring a write of part of it
 }
 
-// A version is the contents of a Var between two writes.
-type version struct {
-	owner *Var
-	data  *value // nil before the write and once it is lost; guarded by dev.running
-	open  int    // reads that no evaluation has reached; guarded by owner.mu
+type varHandle = lazy.Handle[lazy.Var]
 
-	epoch   uint64 // of the last walk that reached a read; guarded by dev.graph
-	reached int    // how many open reads that walk reached
-}
+func (v *Var) variable() *lazy.Var { return lazy.Of(&v.varHandle) }
 
 // A VarOption configures [NewVar].
 type VarOption func(*varOptions)
 
 type varOptions struct{ withoutPrevious bool }
 
-// WithoutPrevious has a Var keep no previous value, which halves its memory and lets part of it be
-// written in place. Temporaries of an evaluation are then stale after one write instead of two. It
-// suits optimiser state and caches.
+// WithoutPrevious has a Var keep no previous value, which halves its memory. Temporaries of an
+// evaluation are then stale after one write instead of two. It suits optimiser state and caches.
 func WithoutPrevious() VarOption { return func(o *varOptions) { o.withoutPrevious = true } }
 
 // NewVar returns a Var that starts as a copy of init. If that cannot be evaluated, whatever reads
 // the Var gets the error, as does [Var.Err], until it is assigned.
 func NewVar(init *Tensor, options ...VarOption) *Var {
 	required("NewVar", init)
-	v := &Var{dev: init.dev, shape: init.shape, dtype: init.dtype, data: &value{size: init.bytes()}}
-	v.current = &version{owner: v}
-	err := v.Assign(init)
-	if err == nil {
-		err = v.Err()
-	}
-	if err != nil {
-		v.current, v.fault, v.unset = &version{owner: v, data: &value{err: err}}, &fault{seen: true, err: err}, true
-	}
 	var o varOptions
 	for _, set := range options {
 		set(&o)
 	}
-	if !o.withoutPrevious {
-		v.spare = &value{size: v.data.size}
-	}
+	v := &Var{varHandle: lazy.Hold(init.dev.evaluator().NewVar(init.node(), !o.withoutPrevious)), dev: init.dev, shape: init.shape, dtype: init.dtype}
+	v.variable().Public = v
 	return v
 }
 
@@ -96,58 +64,69 @@ func (v *Var) DType() DType { return v.dtype }
 func (v *Var) Device() *Device { return v.dev }
 
 // SetName sets what errors call v.
-func (v *Var) SetName(name string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.name = name
-}
+func (v *Var) SetName(name string) { v.variable().SetName(name) }
 
 // String returns v's name, if it has one, with its type and shape.
-func (v *Var) String() string {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.name == "" {
-		return fmt.Sprintf("Var %v%v", v.dtype, v.shape)
-	}
-	return fmt.Sprintf("Var %q %v%v", v.name, v.dtype, v.shape)
-}
+func (v *Var) String() string { return v.variable().String() }
 
 // Tensor returns v's present value. Evaluating the result takes a snapshot.
 func (v *Var) Tensor() *Tensor {
-	v.flush()
-	t := v.dev.source("Var", 0, v.dtype, v.shape)
-	t.role, t.tracked, t.opened = roleRead, v.dtype.IsFloat(), true
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	t.version = v.current
-	t.version.open++
-	return t
+	site := callsite.Here()
+	if v.dev.nanCheck {
+		line := site.Line()
+		line.Op = "a Var"
+		site = v.dev.origins.at(line, nil).site
+	}
+	return v.dev.tensor(v.variable().Read(site))
 }
 
 // Assign sets v to t, which has its shape and type. It is an [Update] of one Var.
 func (v *Var) Assign(t *Tensor) error { return Update([]Assignment{{v, t}}) }
 
+// Defer sets v to t without evaluating anything, so that the write can be part of the plan that
+// needs t anyway. It returns v's new value. The write happens exactly once: when that value is
+// evaluated, if only as a temporary or through [Tensor.After], and at the latest when v is next
+// read or written, or before an update or a Free would lose what t is computed from.
+//
+// If the write fails in an evaluation that the program asked for, that has the error, and v stays as it was.
+// If it fails with nobody to tell, every read of v has the error, until v is assigned.
+//
+// A step that loss scaling skips undoes the writes that its loss depends on or comes After.
+func (v *Var) Defer(t *Tensor) *Tensor {
+	v.fits("Defer", t)
+	notes := &v.dev.evaluator().Notes
+	if !notes.Undoable.Load() {
+		return v.write(nil, nil, t)
+	}
+	old := v.Tensor()
+	defer func() { notes.LastWrite.Store(v.dev.evaluator().Now()) }()
+	return v.write(Assignment{v, old}, nil, t, old)
+}
+
+// write defers the write of in[0] to v. The plan that makes it keeps in[1:].
+func (v *Var) write(note any, patch lazy.Patch, in ...*Tensor) *Tensor {
+	t := link(&lazy.Op{Name: "Defer", Role: lazy.Write, DType: v.dtype, Shape: v.shape, Note: note}, nil, in)
+	v.variable().Defer(t.bounded(in[0].bounds()).node(), patch)
+	return t
+}
+
+// After returns t, such that evaluating it also makes the given results of [Var.Defer] happen.
+func (t *Tensor) After(writes ...*Tensor) *Tensor {
+	for _, w := range writes {
+		if required("After", w).node().Role != lazy.Write {
+			panic(mistake("After", w).because("the tensor is not a result of Var.Defer"))
+		}
+	}
+	return t.as("After", lazy.After, passOn, writes...)
+}
+
 // Err waits for the last write to v and returns the error, such as an index out of range, that
 // kept it from happening. It waits only if that evaluation had to check data on the device. After
 // [Var.Free] it is [ErrFreed].
-func (v *Var) Err() error {
-	v.flush()
-	v.mu.Lock()
-	f := v.fault
-	v.mu.Unlock()
-	return v.dev.use(func() error { return cmp.Or(v.data.err, f.wait()) })
-}
+func (v *Var) Err() error { return v.variable().Err() }
 
 // Free releases v's memory now, as [Tensor.Free] does for a tensor.
-func (v *Var) Free() {
-	v.dropMaster()
-	v.dev.running.Lock()
-	defer v.dev.running.Unlock()
-	v.dev.release(v.data)
-	if v.spare != nil {
-		v.dev.release(v.spare)
-	}
-}
+func (v *Var) Free() { v.variable().Free() }
 
 func (v *Var) fits(op string, t *Tensor) {
 	if v == nil {
@@ -156,32 +135,4 @@ func (v *Var) fits(op string, t *Tensor) {
 	if required(op, t); t.dev != v.dev || t.dtype != v.dtype || !slices.Equal(t.shape, v.shape) {
 		panic(mistake(op, t).because("a tensor on %v does not fit %v on %v", t.dev, v, v.dev))
 	}
-}
-
-// vet returns the error of t, waiting for it, if v has no value to keep should assigning t fail.
-func (v *Var) vet(t *Tensor) error {
-	v.mu.Lock()
-	unset := v.unset
-	v.mu.Unlock()
-	if !unset {
-		return nil
-	}
-	if err := Eval(t); err != nil {
-		return err
-	}
-	return t.download(nil)
-}
-
-// oldest returns the version that v's next write loses, or nil. The caller holds dev.running.
-func (v *Var) oldest() *version {
-	if v.spare != nil {
-		return v.previous
-	}
-	return v.current
-}
-
-func (v *Var) stale() error {
-	return fmt.Errorf("%w: %v has been written since; evaluate what depends on it in time, "+
-		"by passing it to Minimize or Update, or by calling Eval on it before the next step, "+
-		"and Detach what is carried from step to step", ErrStale, v)
 }

@@ -4,14 +4,13 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // view makes a tensor whose elements are among those of t. It copies nothing: whatever uses it
 // reads t with other strides.
-func (t *Tensor) view(name string, kind graph.Kind, shape []int, grad rule) *Tensor {
-	out := node(name, kind, t.dtype, shape, grad, t)
-	out.bounds = t.bounds
-	return out
+func (t *Tensor) view(name string, kind graph.Kind, shape []int, grad rule, attr ...int) *Tensor {
+	return node(lazy.Op{Name: name, Kind: kind, DType: t.dtype, Shape: shape, Attr: attr}, grad, t).bounded(t.bounds())
 }
 
 // Reshape returns t's elements, in the same order, in a new shape. One size may be -1, to be inferred.
@@ -87,12 +86,12 @@ func (t *Tensor) permute(order []int) *Tensor {
 		shape[i] = t.shape[axis]
 	}
 	return t.view("Permute", graph.Permute, shape, func(c chain) *Tensor {
-		inverse := make([]int, len(c.y.attr))
-		for i, axis := range c.y.attr {
+		inverse := make([]int, len(c.y.attr()))
+		for i, axis := range c.y.attr() {
 			inverse[axis] = i
 		}
 		return c.g.permute(inverse)
-	}).with(order...)
+	}, order...)
 }
 
 // Transpose swaps two axes.

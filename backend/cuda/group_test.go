@@ -50,7 +50,7 @@ func TestCollectivesRunBesideGraphs(t *testing.T) {
 			}
 			first := x.Mul(2)
 			slow := x.Expand(32, 2).CumSum(0).CumSum(0).CumSum(0).Narrow(0, 0, 1).Reshape(2)
-			round := ranks.NewRound(dev, 0)
+			round := dev.NewRound(0)
 			sum := round.Exchange(backend.AllSum, 0, first).Expand(32, 2).Add(1)
 			round.Exchange(backend.AllMin, 0, x) // unused
 			all, second := round.Exchange(backend.AllGather, 0, slow), round.Exchange(backend.Broadcast, 1, slow)

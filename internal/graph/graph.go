@@ -1,4 +1,4 @@
-// Package graph describes one evaluation as plain data: the nodes that package ops hands to package
+// Package graph describes one evaluation as plain data: the nodes that package lazy hands to package
 // compile. A Graph holds structure only. Data and scalars are named by slot, so that one compiled
 // plan serves every evaluation of the same shape.
 //
@@ -52,9 +52,15 @@ const (
 	AttentionGrad // q, k, v, [mask], [length], out, logSum, dOut {AttentionAttr}: dq, dk, dv
 	Field         // results {index}
 
-	// Call stands for other nodes, which package ops puts in its place before a graph is compiled.
+	// Call stands for other nodes, which package lazy puts in its place before a graph is compiled.
 	Call
 )
+
+// Computes reports whether a node of this kind takes a kernel, as a leaf or a view does not.
+func (k Kind) Computes() bool { return k == Map || k == Reduce || k >= Concat }
+
+// HasFields reports whether a node of this kind has several results.
+func (k Kind) HasFields() bool { return k == Attention || k == AttentionGrad }
 
 // A Node is one array, computed from earlier ones. Its slices are shared and never changed.
 type Node struct {

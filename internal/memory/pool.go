@@ -14,6 +14,7 @@ import (
 	"math"
 	"math/bits"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"weak"
@@ -237,6 +238,27 @@ func (p *Pool) collect() {
 	p.canary = weak.Pointer[[2]*int]{}
 	p.sweep()
 	p.baseline = p.stats.InUse
+}
+
+// Collect runs the collector, and takes back the blocks that are unreachable.
+func (p *Pool) Collect() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.collect()
+}
+
+// Large reports whether the pool holds enough for [Pool.Shrink] to be worth a collection.
+func (p *Pool) Large() bool { return p.Stats().Held > minSlack }
+
+// Shrink gives back to the system all memory that is not in use.
+func (p *Pool) Shrink() {
+	p.mu.Lock()
+	p.collect()
+	p.trim()
+	p.mu.Unlock()
+	if p.backend.Info().Synchronous { // Some of its buffers are in Go's heap.
+		debug.FreeOSMemory()
+	}
 }
 
 // trim gives the backend every buffer that holds no block.

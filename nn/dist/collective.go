@@ -35,7 +35,7 @@ func AllReduce(x ops.Value, how ReduceOp) (*ops.Tensor, error) {
 	if how != Mean {
 		return ranks.Exchange([...]backend.Exchange{Sum: backend.AllSum, Max: backend.AllMax, Min: backend.AllMin}[how], 0, t)
 	}
-	round := ranks.NewRound(t.Device(), 0)
+	round := t.Device().NewRound(0)
 	mean := round.Exchange(backend.AllSum, 0, t.Cast(t.DType().Compute())).Div(t.Device().Ranks()).Cast(t.DType())
 	if err := round.Update(nil, mean); err != nil {
 		return nil, err

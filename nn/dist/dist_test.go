@@ -16,7 +16,6 @@ import (
 	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/test/testenv"
-	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
 )
@@ -181,7 +180,7 @@ func failedCollectives(t *testing.T, dev *ops.Device) {
 	}
 	wantFault(t, dev, err, "used after Free")
 
-	round := ranks.NewRound(dev, 0)
+	round := dev.NewRound(0)
 	inside := round.Exchange(0, 0, ops.Ones(dev, ops.F32))
 	testenv.WantError(t, ops.Eval(inside), "outside its round")
 	testenv.Must(t, round.Update(nil))

@@ -80,7 +80,7 @@ func bucket(params []*parameter) (buckets [][]*parameter) {
 // average starts the step's round, and replaces each gradient by its mean over the ranks. What is
 // exchanged does not depend on which gradients there are, so a rank that has none can take part.
 func (s *step) average(grads []*ops.Tensor) {
-	s.round = ranks.NewRound(s.dev, s.tag(grads))
+	s.round = s.dev.NewRound(s.tag(grads))
 	for _, bucket := range s.buckets {
 		var parts []*ops.Tensor
 		starts, end := make([]int, len(bucket)), 0

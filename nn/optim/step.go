@@ -3,7 +3,6 @@ package optim
 import (
 	"slices"
 
-	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
@@ -20,7 +19,7 @@ type step struct {
 	*Optimizer
 	next        progress
 	assignments []ops.Assignment
-	round       ranks.Round // nil unless the optimiser is distributed
+	round       ops.Round   // nil unless the optimiser is distributed
 	own         *ops.Var    // one of the optimiser's Vars among those assigned
 	finite      *ops.Tensor // whether to go ahead; nil unless the loss is scaled
 	newNorm     *ops.Tensor // of the gradients; nil unless they are clipped by it

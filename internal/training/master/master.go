@@ -1,5 +1,5 @@
 // Package master keeps F32 master copies of F16 and BF16 Vars, so that updates too small for those types add up.
-// It imports only ops.
+// It imports only ops and lazy.
 //
 // A Var has one copy, which all that update it share. An element of the copy counts only while it rounds to the Var's.
 // So whatever assigns the Var need not know of the copy, and a copy of zeros starts from the Var.
@@ -9,14 +9,34 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/weft-ml/weft/internal/bridge"
+	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
 )
 
-var (
-	masterCopy = bridge.Master.(func(v *ops.Var, create bool) *ops.Var)
-	loaded     = bridge.MasterLoaded.(func(m *ops.Var) *atomic.Bool) // whether Replace wrote it last, and not Write
-)
+// A companion is what this package keeps in a Var.
+type companion struct {
+	master atomic.Pointer[ops.Var] // its master copy, or nil
+	owner  *companion              // of the Var whose master copy it is, or nil
+	loaded atomic.Bool             // whether Replace wrote it last, and not Write
+}
+
+func companionOf(v *ops.Var) *companion {
+	c := lazy.Of(v).Companion(nil)
+	if c == nil {
+		c = lazy.Of(v).Companion(new(companion))
+	}
+	return c.(*companion)
+}
+
+// Free has a Var's master copy go with it, and a master copy that is freed be made anew if it is needed.
+func (c *companion) Free() {
+	if m := c.master.Swap(nil); m != nil {
+		m.Free()
+	}
+	if c.owner != nil {
+		c.owner.master.Store(nil)
+	}
+}
 
 // Name is the last part of a master copy's name in a state dict.
 const Name = "f32_master"
@@ -28,10 +48,22 @@ func IsName(name string) bool { return name == Name || strings.HasSuffix(name, "
 func Needs(v *ops.Var) bool { return v.DType() == ops.F16 || v.DType() == ops.BF16 }
 
 // Find returns v's master copy, or nil if it has none.
-func Find(v *ops.Var) *ops.Var { return masterCopy(v, false) }
+func Find(v *ops.Var) *ops.Var { return companionOf(v).master.Load() }
 
-// Of returns the master copy of a Var that needs one, and makes it if need be.
-func Of(v *ops.Var) *ops.Var { return masterCopy(v, true) }
+// Of returns the master copy of a Var that needs one, and makes it of zeros if need be. One that could not be made
+// has the error, and is not kept.
+func Of(v *ops.Var) *ops.Var {
+	c := companionOf(v)
+	if m := c.master.Load(); m != nil {
+		return m
+	}
+	m := ops.NewVar(ops.Zeros(v.Device(), ops.F32, v.Shape()...), ops.WithoutPrevious())
+	m.SetName("the master copy of " + v.String())
+	if companionOf(m).owner = c; m.Err() == nil && !c.master.CompareAndSwap(nil, m) {
+		return Of(v)
+	}
+	return m
+}
 
 // Read returns the value of v, a Var of floats, in at least F32 and with all that has been written to it.
 func Read(v *ops.Var) *ops.Tensor {
@@ -49,7 +81,7 @@ func Write(to []ops.Assignment, v *ops.Var, value *ops.Tensor) []ops.Assignment 
 		m := Of(v)
 		value = value.Cast(ops.F32)
 		to = append(to, ops.Assignment{Var: m, Value: value})
-		loaded(m).Store(false)
+		companionOf(m).loaded.Store(false)
 	}
 	return append(to, ops.Assignment{Var: v, Value: value.Cast(v.DType())})
 }
@@ -58,10 +90,10 @@ func Write(to []ops.Assignment, v *ops.Var, value *ops.Tensor) []ops.Assignment 
 // the others. One that has just been loaded stays, as an optimiser's state may be loaded before its model's.
 func Replace(assignments []ops.Assignment) []ops.Assignment {
 	for _, a := range assignments {
-		loaded(a.Var).Store(true)
+		companionOf(a.Var).loaded.Store(true)
 	}
 	for _, a := range assignments {
-		if m := Find(a.Var); m != nil && !loaded(m).Load() {
+		if m := Find(a.Var); m != nil && !companionOf(m).loaded.Load() {
 			assignments = append(assignments, ops.Assignment{Var: m, Value: ops.ZerosLike(m)})
 		}
 	}

@@ -1,7 +1,7 @@
 // Package ranks keeps the processes of a group in agreement: on errors, on the state of a model, on
 // whose examples are whose, and on when to stop. On a device that is alone it exchanges nothing.
 //
-// All ranks call its functions together, except [Share]. The package imports only nn, ops and backend.
+// All ranks call its functions together, except [Share]. The package imports only nn, ops, lazy and backend.
 package ranks
 
 import (
@@ -16,12 +16,19 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
 )
 
+// Join makes dev a rank of the group that connect returns for its backend, and which dev then owns. It
+// comes before any other use of dev, [ops.NewRNG] included.
+func Join(dev *ops.Device, connect func(backend.Backend) (backend.Group, error)) error {
+	return lazy.Of(dev).Join(connect)
+}
+
 // Exchange is a round with one exchange.
 func Exchange(kind backend.Exchange, root int, t *ops.Tensor) (*ops.Tensor, error) {
-	round := NewRound(t.Device(), 0)
+	round := t.Device().NewRound(0)
 	t = round.Exchange(kind, root, t)
 	if err := round.Update(nil, t); err != nil {
 		return nil, err
@@ -50,7 +57,7 @@ func Mean(weight float64, tensors ...*ops.Tensor) ([]*ops.Tensor, error) {
 	for i, t := range tensors {
 		means[i] = t.Detach().Reshape().Cast(ops.F32).Mul(weight / float64(dev.Ranks()))
 	}
-	round := NewRound(dev, 0)
+	round := dev.NewRound(0)
 	sums := round.Exchange(backend.AllSum, 0, ops.Stack(0, means...))
 	for i, t := range tensors {
 		means[i] = sums.Narrow(0, i, 1).Reshape(t.Shape()...)

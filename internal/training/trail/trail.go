@@ -1,28 +1,64 @@
 // Package trail tells an optimiser what the forward pass behind a loss did besides computing it: who read which
-// Var, and what its deferred writes replaced. It imports only ops.
+// Var, and what its deferred writes replaced. It imports only ops and lazy.
 //
 // Each function looks at the tensors that were built after a time, since, which is a result of [Now].
 package trail
 
 import (
-	"github.com/weft-ml/weft/internal/bridge"
+	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
 )
 
-var (
-	// Now returns the time on a device's clock, which counts tensors.
-	Now = bridge.Now.(func(*ops.Device) uint64)
+// Now returns the time on a device's clock, which counts tensors.
+func Now(dev *ops.Device) uint64 { return lazy.Of(dev).Now() }
 
-	// MarkReads notes on each read of a Var that y's gradient may reach that reader made it. A read may have several.
-	MarkReads = bridge.MarkReads.(func(y *ops.Tensor, since uint64, reader any))
+// readers is the note on a read of a Var.
+type readers []any
 
-	// MarkedReads calls visit, which must not use the device, for each of those notes behind y.
-	MarkedReads = bridge.MarkedReads.(func(y *ops.Tensor, since uint64, visit func(v *ops.Var, reader any)))
+// MarkReads notes on each read of a Var that y's gradient may reach that reader made it. A read may have several.
+func MarkReads(y *ops.Tensor, since uint64, reader any) {
+	if e := lazy.Of(y.Device()); e.Notes.AnyRead.Load() > since {
+		e.Reads(lazy.Of(y), since, func(n *lazy.Node) {
+			earlier, _ := n.Note.(readers)
+			n.Note = append(earlier, reader)
+			e.Notes.LastRead.Store(e.Now())
+		})
+	}
+}
 
-	// KeepOldValues has each later [ops.Var.Defer] on the device keep a copy of the value that it replaces.
-	KeepOldValues = bridge.KeepOldValues.(func(*ops.Device))
+// MarkedReads calls visit, which must not use the device, for each of those notes that y's gradient may reach.
+func MarkedReads(y *ops.Tensor, since uint64, visit func(v *ops.Var, reader any)) {
+	if e := lazy.Of(y.Device()); e.Notes.LastRead.Load() > since {
+		e.Reads(lazy.Of(y), since, func(n *lazy.Node) {
+			all, _ := n.Note.(readers)
+			for _, reader := range all {
+				visit(n.Var().Public.(*ops.Var), reader)
+			}
+		})
+	}
+}
 
-	// OldValues returns those copies for the writes behind the roots, oldest first, whether or not the writes have
-	// happened. The roots are on dev, or nil.
-	OldValues = bridge.OldValues.(func(dev *ops.Device, since uint64, roots []*ops.Tensor) []ops.Assignment)
-)
+// KeepOldValues has each later [ops.Var.Defer] on the device keep a copy of the value that it replaces.
+func KeepOldValues(dev *ops.Device) { lazy.Of(dev).Notes.Undoable.Store(true) }
+
+// OldValues returns those copies for the writes behind the roots, oldest first, whether or not the writes have
+// happened. The roots are on dev, or nil.
+func OldValues(dev *ops.Device, since uint64, roots []*ops.Tensor) (undo []ops.Assignment) {
+	e := lazy.Of(dev)
+	if e.Notes.LastWrite.Load() <= since {
+		return nil
+	}
+	var nodes []*lazy.Node
+	for _, t := range roots {
+		if t != nil {
+			nodes = append(nodes, lazy.Of(t))
+		}
+	}
+	e.Revise(since, nodes, func(n *lazy.Node, _ []*lazy.Node, rule any) any {
+		if old, ok := n.Note.(ops.Assignment); ok {
+			undo = append(undo, old)
+		}
+		return rule
+	})
+	return undo
+}

@@ -1,4 +1,4 @@
-package ops
+package lazy
 
 import (
 	"container/list"
@@ -21,7 +21,7 @@ type planCache struct {
 	keyBytes int
 	misses   int
 
-	native map[string]bool // the answers of [Tensor.native]
+	native map[string]bool // the answers of [Evaluator.Native]
 }
 
 type cachedPlan struct {
@@ -72,32 +72,31 @@ func (c *planCache) clear() {
 	}
 }
 
-// native reports whether the backend has a kernel for t, a new node of a heavy kind. If not, the
-// operation is built from its decomposition instead.
-func (t *Tensor) native() bool {
-	d := t.dev
+// Native reports whether the backend has a kernel for a heavy operation on the given inputs. If not,
+// the operation is built from its decomposition instead.
+func (e *Evaluator) Native(op Op, in ...*Node) bool {
 	nodes := make([]graph.Node, 0, 8)
-	last := t.describe()
+	last := op.describe()
 	key := make([]byte, 0, 128)
-	for i, in := range t.in {
-		nodes = append(nodes, graph.Node{Kind: graph.Input, DType: in.dtype, Shape: in.shape, Attr: []int{i}})
+	for i, x := range in {
+		nodes = append(nodes, graph.Node{Kind: graph.Input, DType: x.DType, Shape: x.Shape, Attr: []int{i}})
 		last.In = append(last.In, graph.ID(i))
 		key = nodes[i].AppendKey(key)
 	}
 	key = last.AppendKey(key)
 
-	d.graph.Lock()
-	answer, known := d.plans.native[string(key)]
-	d.graph.Unlock()
+	e.graph.Lock()
+	answer, known := e.plans.native[string(key)]
+	e.graph.Unlock()
 	if known {
 		return answer
 	}
-	answer = d.compiler.Accepts(append(nodes, last))
-	d.graph.Lock()
-	defer d.graph.Unlock()
-	if d.plans.native == nil || len(d.plans.native) >= 16*maxPlans {
-		d.plans.native = map[string]bool{}
+	answer = e.compiler.Accepts(append(nodes, last))
+	e.graph.Lock()
+	defer e.graph.Unlock()
+	if e.plans.native == nil || len(e.plans.native) >= 16*maxPlans {
+		e.plans.native = map[string]bool{}
 	}
-	d.plans.native[string(key)] = answer
+	e.plans.native[string(key)] = answer
 	return answer
 }

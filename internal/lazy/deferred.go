@@ -1,0 +1,174 @@
+package lazy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+)
+
+// A Patch returns stale with the one block that a write changed copied into it from fresh. With it, keeping a
+// Var's previous version costs a copy of that block and not of the whole.
+type Patch func(stale, fresh *Node) *Node
+
+// Defer makes a new node of role Write v's next version. The write happens when the node is evaluated, and at
+// the latest when v is next read or written, or before what it is computed from would be lost. The patch may be nil.
+func (v *Var) Defer(write *Node, patch Patch) {
+	write.version, write.Tracked = &version{owner: v, patch: patch}, v.dtype.IsFloat()
+	for placed := false; !placed; {
+		v.flush()
+		v.mu.Lock()
+		if placed = v.pending == nil; placed {
+			v.pending = write
+		}
+		v.mu.Unlock()
+	}
+	v.e.graph.Lock()
+	defer v.e.graph.Unlock()
+	v.e.deferred.add(write)
+}
+
+func (v *Var) pendingWrite() *Node {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.pending
+}
+
+// pending reports whether a Write has yet to happen.
+func (n *Node) pending() bool { return n.Var().pendingWrite() == n }
+
+// written reports whether a Write has happened. The caller holds Evaluator.graph.
+func (n *Node) written() bool {
+	v := n.value.Load()
+	return n.cut != 0 && (v == nil || v.err == nil || v.err == ErrFreed) //nolint:errorlint // as Free left it
+}
+
+// pendingWrites returns the writes that have yet to happen, oldest first. The caller holds e.graph.
+func (e *Evaluator) pendingWrites() []*Node { return e.deferred.filter((*Node).pending) }
+
+// needs reports whether n is computed from a node of the kind sought that was built at the time since, or later.
+// The caller holds Evaluator.graph.
+func (n *Node) needs(since uint64, sought func(*Node) bool) (found bool) {
+	search(func(x *Node) bool {
+		found = found || sought(x)
+		return !found && x.seq > since && !x.Evaluated()
+	}, n)
+	return found
+}
+
+// flush makes v's deferred write happen. It asks for the latest write that needs it, since those of a
+// forward pass's last layer bring all the others with them in one plan.
+func (v *Var) flush() {
+	e := v.e
+	for write := v.pendingWrite(); write != nil && write.pending(); { // Twice, if a request for a later write has been met meanwhile.
+		latest := write
+		e.graph.Lock()
+		for _, later := range slices.Backward(e.pendingWrites()) {
+			if later.seq > write.seq && later.needs(write.seq, func(x *Node) bool { return x == write }) {
+				latest = later
+				break
+			}
+		}
+		e.graph.Unlock()
+		_ = e.evaluate(Request{effect: latest, unasked: true}) // The Vars get the error.
+	}
+}
+
+// flushNeeding makes the deferred writes happen that are computed from a node of the kind sought, except to the given Vars.
+func (e *Evaluator) flushNeeding(sought func(*Node) bool, except ...*Var) {
+	e.graph.Lock()
+	writes := slices.DeleteFunc(e.pendingWrites(), func(n *Node) bool { return slices.Contains(except, n.Var()) || !n.needs(0, sought) })
+	e.graph.Unlock()
+	for _, n := range writes {
+		n.Var().flush()
+	}
+}
+
+// rescueWrites sees to the deferred writes that an update has left out, such as the statistics of a BatchNorm that
+// the loss does not reach. Those that share its work become a part of it, and those that it puts at risk go first.
+func (w *walk) rescueWrites() {
+	for _, n := range w.e.pendingWrites() {
+		if n.epoch == w.epoch || n.Var().assigned == w.epoch {
+			continue
+		}
+		if r := w.assess(n, false); r.urgent && !w.request.prepared {
+			w.first = append(w.first, n)
+		} else if r.shared && n.flags&reported == 0 && n.needs(0, w.computes) {
+			w.visit(n)
+		}
+	}
+}
+
+// computes reports whether the walk has work for n that depends on the assigned Vars.
+func (w *walk) computes(n *Node) bool {
+	return n.epoch == w.epoch && w.nodes[n.id].traits&overwritten != 0
+}
+
+// A failure is the error of deferred writes that nobody was waiting for. Their Vars are damaged: each read gets
+// the error, until the Var is written whole or the program has had the error from the write's own result.
+type failure struct {
+	err      error
+	reported atomic.Bool
+}
+
+// active returns f, which may be nil, unless it has been reported.
+func (f *failure) active() error {
+	if f == nil || f.reported.Load() {
+		return nil
+	}
+	return f
+}
+
+func (f *failure) Error() string { return f.err.Error() }
+func (f *failure) Unwrap() error { return f.err }
+
+func (v *Var) repair() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.damage = nil
+}
+
+// abandonWrites sees to it that no deferred write of an evaluation that failed is lost in silence. If the program
+// gets the error, a write that has not been tried stays pending, as the cause may lie elsewhere in the request.
+func (w *walk) abandonWrites(r Request, err error) {
+	w.e.graph.Lock()
+	defer w.e.graph.Unlock()
+	writes := []*Node{r.effect}
+	for _, wr := range w.writes {
+		writes = append(writes, wr.deferred)
+	}
+	writes = slices.DeleteFunc(writes, func(n *Node) bool { return n == nil || !w.ran && !n.pending() })
+	if !r.unasked {
+		for _, n := range writes {
+			n.flags |= reported
+		}
+		for _, n := range w.failed {
+			if f, ok := errors.AsType[*failure](n.value.Load().err); ok {
+				f.reported.Store(true)
+			}
+		}
+	} else if w.ran || r.effect != nil {
+		f := &failure{err: fmt.Errorf("a Var lacks a write that failed, until it is assigned: %w", err)}
+		if earlier, ok := errors.AsType[*failure](err); ok {
+			f.err = earlier.err
+		}
+		for _, n := range writes {
+			n.abandon(f)
+		}
+	}
+}
+
+// abandon gives a Write up. The caller holds Evaluator.graph.
+func (n *Node) abandon(f *failure) {
+	n.Fail(f)
+	n.forget(needless)
+	v := n.Var()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.fault = (&fault{seen: true, err: f}); v.pending == n {
+		v.pending = nil
+	}
+	if n.flags&reported == 0 {
+		v.damage = f
+	}
+}

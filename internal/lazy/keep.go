@@ -1,0 +1,136 @@
+package lazy
+
+import (
+	"slices"
+
+	"github.com/weft-ml/weft/internal/graph"
+)
+
+// A temporary lives only while its plan runs. A program that builds on one afterwards, or detaches it,
+// evidently means to keep it, and left lazy it would be computed again and again, or go stale. So the next
+// evaluation that computes it stores it too. If none does before an update puts it at risk, it is evaluated
+// ahead of that update.
+
+// A carry is a node that the program has built, and no evaluation has reached, on one from before an update.
+// For a Detach, the two are the same.
+type carry struct {
+	user, kept *Node
+}
+
+// reuse notes that n has an input that more evaluations have computed, and returns what that adds to its traits.
+func (w *walk) reuse(n, in *Node) traits {
+	for !in.Evaluated() && (in.Kind == graph.Expand || in.Kind == graph.Unfold) { // Storing these would multiply their size.
+		in = in.in[0]
+	}
+	switch {
+	case in.Evaluated() || !in.standalone() || n.flags&gradient != 0 || w.nodes[in.id].traits&costly == 0:
+	case n.runs > 0:
+		return growing
+	default:
+		w.reused = append(w.reused, in)
+	}
+	return 0
+}
+
+// noteCarries looks at a node that the program has built since the last evaluation, and that this one has
+// not reached. What is too large to keep on a guess passes the wish on to what is built on it.
+func (e *Evaluator) noteCarries(n *Node) {
+	if n.Role == Detached {
+		e.carried = append(e.carried, carry{n, n})
+		return
+	}
+	for _, in := range n.operands() {
+		switch {
+		case in.seq > e.updated && in.flags&late == 0 || len(in.in) == 0 || in.Evaluated() || !in.standalone():
+		case in.Bytes() <= e.budget.quarter():
+			e.carried = append(e.carried, carry{n, in})
+		case n.Bytes() <= e.budget.quarter():
+			e.carried = append(e.carried, carry{n, n})
+		default:
+			n.flags |= late
+		}
+	}
+}
+
+// keepTemporaries adds to the walk's results the temporaries that the program goes on using, and to w.first
+// what has to be evaluated before it.
+func (w *walk) keepTemporaries() {
+	update := len(w.request.Assignments) > 0
+	for _, n := range w.reused {
+		switch entry := w.nodes[n.id]; {
+		case entry.stored:
+		case n.Bytes() > w.e.budget.quarter() && entry.traits&growing == 0 && (entry.traits&outdated == 0 || !update && !entry.passed):
+		case entry.traits&doubtful == 0:
+			w.yield(n).sound = true
+		case !w.request.prepared && !slices.Contains(w.request.Results, n):
+			w.first = append(w.first, n) // As a result it would get the faults of this evaluation, to which it is a stranger.
+		}
+	}
+	if !update {
+		return
+	}
+	// A Detach that the walk has passed through has served its purpose, as in x + (round(x) - x).Detach().
+	for _, n := range w.wanted {
+		if entry := w.nodes[n.id]; entry.traits&overwritten != 0 && !entry.stored && !entry.passed && n.standalone() {
+			w.yield(n).sound = entry.traits&doubtful == 0
+		}
+	}
+	w.rescueWrites()
+	if w.request.prepared {
+		return
+	}
+	w.e.carried = slices.DeleteFunc(w.e.carried, func(c carry) bool {
+		if c.user.Evaluated() || c.kept.Evaluated() || c.user.epoch == w.epoch || c.user.flags&gradient != 0 || c.user.runs > 0 && c.user.Role != Detached {
+			return true
+		}
+		r := w.assess(c.kept, true)
+		if r.urgent {
+			w.first = append(w.first, c.kept)
+			if r.last != nil {
+				r.last.dependents = append(r.last.dependents, c.kept)
+			}
+		}
+		return r.urgent || !r.shared
+	})
+}
+
+// A risk is what an update means for a node that it does not compute.
+type risk struct {
+	shared bool // whether it needs a temporary of the update that depends on the assigned Vars
+	urgent bool // whether it needs a temporary that may not be computable afterwards
+	last   *Var // one whose next write loses a version that it needs, or nil
+}
+
+// assess returns the risk to n. An open read is none, as its Var is copied before its value is lost. With remember,
+// nodes at no risk are not looked at again, or a chain that grows over many updates would take quadratic time.
+func (w *walk) assess(n *Node, remember bool) (r risk) {
+	var behind []*Node
+	search(func(x *Node) bool {
+		switch {
+		case x.Evaluated() || remember && x.flags&unshared != 0:
+		case x.epoch == w.epoch:
+			if entry := w.nodes[x.id]; !entry.stored {
+				r.shared = r.shared || entry.traits&overwritten != 0
+				r.urgent = r.urgent || entry.traits&(outdated|doomed) != 0
+			}
+		case x.version != nil && len(x.in) == 0:
+			if x.flags&open == 0 {
+				t := w.timing(x.version)
+				r.shared, r.urgent = r.shared || t == overwritten, r.urgent || t != overwritten
+				if t&outdated != 0 {
+					r.last = x.Var()
+				}
+			}
+		default:
+			behind = append(behind, x)
+			return true
+		}
+		return false
+	}, n)
+	if remember && r == (risk{}) {
+		for _, x := range behind {
+			x.flags |= unshared
+		}
+	}
+	return r
+}
