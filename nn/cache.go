@@ -35,7 +35,14 @@ func (c *KVCache) SetLen(n int) {
 	if n < 0 || n > c.Cap() {
 		panic(mistake("SetLen", fmt.Sprintf("%d is not in [0, %d]", n, c.Cap())))
 	}
-	c.length = n
+	if c.length = n; n > 0 {
+		return
+	}
+	for _, v := range []*ops.Var{c.Keys, c.Values} {
+		if v.Err() != nil { // What it lacks no longer matters.
+			_ = v.Assign(ops.ZerosLike(v)) // The next read reports it.
+		}
+	}
 }
 
 // Attend appends the keys and values of new tokens, [batch, heads, tokens, dim], and returns the

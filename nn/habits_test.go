@@ -288,12 +288,15 @@ func TestBatchNormCountsNoPassThatFailed(t *testing.T) {
 	freed.Free()
 	rows := func(ids ...int) tensor { return table.IndexSelect(0, ops.FromSlice(dev, ids)) }
 	for name, bad := range map[string]tensor{"an index out of range": rows(0, 2), "a freed input": freed} {
-		for _, read := range []bool{false, true} {
+		for _, readAt := range []int{1, 2} {
 			norm := nn.NewBatchNorm1d(dev, 1, nn.Momentum(0.5))
-			if y := norm.Forward(bad); read {
-				if _, err := ops.ToBytes(y); err == nil {
-					t.Errorf("%s gave no error", name)
-				}
+			y := norm.Forward(bad)
+			if readAt == 2 { // With nobody to tell, the statistics have the error until the program has had it.
+				_, err := ops.ToBytes(norm.RunningMean)
+				testenv.WantError(t, err, "lacks a write")
+			}
+			if _, err := ops.ToBytes(y); err == nil {
+				t.Errorf("%s gave no error", name)
 			}
 			norm.Forward(rows(0, 1))
 			oracle.Is(t, name+": the count", norm.NumBatchesTracked, 0, 1)

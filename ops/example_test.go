@@ -1,6 +1,7 @@
 package ops_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -57,10 +58,11 @@ func ExampleTensor_Gather() {
 
 	x := ops.FromSlice(dev, []float32{1, 2, 3, 4, 5, 6}, 2, 3)
 	fmt.Println(x.Gather(1, ops.FromSlice(dev, []int{2, 0}, 2, 1)).Squeeze())
-	fmt.Println(ops.ToSlice[float32](x.Gather(1, ops.FromSlice(dev, []int{2, 3}, 2, 1))))
+	_, err := ops.ToSlice[float32](x.Gather(1, ops.FromSlice(dev, []int{2, 3}, 2, 1)))
+	fmt.Println(errors.Is(err, ops.ErrIndex)) // main.go:12: Gather: index out of range: 3 is not in [0, 3)
 	// Output:
 	// [3. 4.]
-	// [] Gather: index out of range: 3 is not in [0, 3)
+	// true
 }
 
 func ExampleTensor_Conv2d() {

@@ -91,17 +91,26 @@ func TestGradientByNilIsAnError(t *testing.T) {
 	}
 }
 
-func TestDroppedHistoryIsAnError(t *testing.T) {
+func TestHistoryWithinTheBudgetIsKeptHoweverDeep(t *testing.T) {
 	h := newHabit(t)
+	first := h.vector(1)
+	x := first
+	for range 5000 {
+		x = x.Add(first)
+		h.must(ops.Eval(x))
+	}
+	h.equal(autograd.Grad(x, first)[0], 5001)
+}
+
+func TestDroppedHistoryIsAnError(t *testing.T) {
+	h := newHabit(t, ops.HistoryBudget(256<<10))
 	first, w := h.vector(1), ops.NewVar(h.vector(2))
 	x := first
-	for i := range 1100 {
+	for range 1100 {
 		x = x.Add(first)
-		if h.must(ops.Eval(x)); i == 999 {
-			h.equal(autograd.Grad(x, first)[0], 1001)
-		}
+		h.must(ops.Eval(x))
 	}
-	testenv.WantError(t, ops.Try(func() { autograd.Grad(x, first) }), "Grad", "history", "Detach")
+	testenv.WantError(t, ops.Try(func() { autograd.Grad(x, first) }), "Grad", "history", "HistoryBudget", "Detach")
 
 	// What was dropped is in the way of no other gradient.
 	grads := autograd.Grad(x.Mul(w), w, x)

@@ -47,6 +47,7 @@ func TestGonumMatrices(t *testing.T) {
 func TestStringPrintsAsNumPy(t *testing.T) {
 	h := newHabit(t)
 	count := func(n int) *ops.Tensor { return ops.Arange(h.dev, ops.I64, 0, n, 1) }
+	bad, line := here(count(2).IndexSelect(0, h.ints(5)))
 	for want, x := range map[string]*ops.Tensor{
 		"[[ 1.   -2.5 ]\n [ 0.1  30.25]]":     h.matrix(2, 1, -2.5, 0.1, 30.25),
 		"[0.33333334        nan       -inf]":  h.vector(1./3, float32(math.NaN()), float32(math.Inf(-1))),
@@ -59,7 +60,7 @@ func TestStringPrintsAsNumPy(t *testing.T) {
 		"3.0":                                 h.vector(3).Squeeze(),
 		"1e+06":                               h.vector(1e6).Squeeze(),
 		"[]":                                  count(0).Reshape(2, 0),
-		"i64[1](error: IndexSelect: index out of range: 5 is not in [0, 2))":                count(2).IndexSelect(0, h.ints(5)),
+		"i64[1](error: " + line + " IndexSelect: index out of range: 5 is not in [0, 2))":   bad,
 		"[ 0  1  2  3  4  5  6  7  8  9 10 11 12 13 14 15 16 17 18 19 20 21 22 23\n 24 25]": count(26),
 	} {
 		if got := x.String(); got != want {

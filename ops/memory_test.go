@@ -17,7 +17,7 @@ import (
 )
 
 func TestEndlessLoopHasBoundedMemory(t *testing.T) {
-	h := newHabit(t)
+	h := newHabit(t, ops.HistoryBudget(16<<20))
 	n := 1_000_000
 	if testing.Short() {
 		n = 50_000

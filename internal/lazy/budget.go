@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"weak"
+
+	"github.com/weft-ml/weft/internal/graph"
 )
 
 // The one rule for memory: what only unevaluated work and history keep alive has to fit the budget. Past it,
@@ -18,7 +20,8 @@ import (
 // DefaultBudget is the budget of a device that is not given another.
 const DefaultBudget = 256 << 20
 
-// nodeBytes is what a node counts for: its own size, twice, as the heap is by default twice what is live.
+// nodeBytes is what a node, or the bookkeeping of a value, counts for. That is twice its size, as Go's heap is
+// by default twice what is live.
 const nodeBytes = 512
 
 type budget struct {
@@ -30,7 +33,8 @@ type budget struct {
 	mu        sync.Mutex
 	estimate  int                    // what the last census left, and all that has been charged since
 	young     []*Handle[Node]        // what the program has built since the last review, oldest first
-	fresh     int                    // the bytes of the values that those were the first to use
+	inputs    int                    // the values that those were the first to use,
+	fresh     int                    // and their bytes
 	held      weakList[Handle[Node]] // what the program may still hold, of those that could matter
 	histories weakList[Node]         // evaluated nodes that keep their inputs
 }
@@ -45,12 +49,12 @@ func (b *budget) set(o Options) {
 func (b *budget) quarter() int { return b.limit / 4 }
 
 // cost returns what a value counts for. With the cap, a step keeps its history however large its few inputs are.
-func (b *budget) cost(v *value) int { return min(v.size, b.limit/8) }
+func (b *budget) cost(v *value) int { return b.perNode + min(v.size, b.limit/8) }
 
 // charge counts a value, once. The caller holds b.mu.
 func (b *budget) charge(v *value) {
 	if !v.charged {
-		v.charged, b.estimate, b.fresh = true, b.estimate+b.cost(v), b.fresh+b.cost(v)
+		v.charged, b.estimate, b.fresh, b.inputs = true, b.estimate+b.cost(v), b.fresh+v.size, b.inputs+1
 	}
 }
 
@@ -97,18 +101,19 @@ func (b *budget) evaluated(n *Node, history bool) {
 func (e *Evaluator) Add(h *Handle[Node]) {
 	b, n := &e.budget, h.to
 	b.mu.Lock()
-	before := b.fresh
 	for _, in := range n.in {
 		if v := in.value.Load(); v != nil {
 			b.charge(v)
-		} else {
-			in.used = true
+		} else if !in.used {
+			if in.used = true; in.Kind == graph.Scalar || in.Role == Read { // Leaves are not added.
+				b.estimate += b.perNode
+			}
 		}
 	}
 	b.estimate += b.perNode
 	b.young = append(b.young, h)
-	// The young are held strongly, so they must not keep many inputs from the collector.
-	crowded, due := b.fresh > before && before > b.limit/64, b.estimate > b.limit+b.quarter()
+	// The young are held strongly, so they must not keep more than a step's inputs from the collector.
+	crowded, due := b.inputs > 8 && b.fresh > b.limit/512, b.estimate > b.limit+b.quarter()
 	b.mu.Unlock()
 
 	if crowded || n.Role == Detached {
@@ -143,7 +148,7 @@ func (e *Evaluator) review(w *walk) {
 			b.watch(h)
 		}
 	}
-	b.young, b.fresh = emptied(b.young), 0
+	b.young, b.inputs, b.fresh = emptied(b.young), 0, 0
 }
 
 // enforce applies the rule. Other goroutines that build meanwhile wait for it.
@@ -260,9 +265,7 @@ func (e *Evaluator) weigh(owner *Node, passed map[*Node]int) (cost int) {
 			cost += passed[n]
 			delete(passed, n)
 		default:
-			if n.epoch, stack = e.epoch, append(stack, n.in...); len(n.in) > 0 {
-				cost += b.perNode
-			}
+			n.epoch, stack, cost = e.epoch, append(stack, n.in...), cost+b.perNode
 		}
 	}
 	return cost

@@ -56,22 +56,43 @@ func (n *Node) needs(since uint64, sought func(*Node) bool) (found bool) {
 	return found
 }
 
-// flush makes v's deferred write happen. It asks for the latest write that needs it, since those of a
+// flush makes v's deferred write happen. It takes along the latest write that needs it, since those of a
 // forward pass's last layer bring all the others with them in one plan.
 func (v *Var) flush() {
-	e := v.e
-	for write := v.pendingWrite(); write != nil && write.pending(); { // Twice, if a request for a later write has been met meanwhile.
-		latest := write
-		e.graph.Lock()
-		for _, later := range slices.Backward(e.pendingWrites()) {
-			if later.seq > write.seq && later.needs(write.seq, func(x *Node) bool { return x == write }) {
-				latest = later
-				break
-			}
-		}
-		e.graph.Unlock()
-		_ = e.evaluate(Request{effect: latest, unasked: true}) // The Vars get the error.
+	write := v.pendingWrite()
+	if write == nil {
+		return
 	}
+	e, r := v.e, Request{effect: write, unasked: true}
+	e.graph.Lock()
+	for _, later := range slices.Backward(e.pendingWrites()) {
+		if later.seq > write.seq && later.needs(write.seq, func(x *Node) bool { return x == write }) {
+			r.along = later
+			break
+		}
+	}
+	e.graph.Unlock()
+	if e.evaluate(r) != nil && write.pending() { // Otherwise the Vars have the error.
+		r.along = nil
+		_ = e.evaluate(r)
+	}
+}
+
+// errRisky ends a flush that could fail because of the write that it takes along.
+var errRisky = errors.New("a later write may fail")
+
+// visitEffects is the walk of a flush.
+func (w *walk) visitEffects(r Request) error {
+	if !r.effect.pending() {
+		return nil
+	}
+	if w.visit(r.effect); r.along != nil && r.along.pending() {
+		sound, checks := w.err == nil, len(w.faults)
+		if w.visit(r.along); sound && (w.err != nil || len(w.faults) > checks) {
+			return errRisky
+		}
+	}
+	return nil
 }
 
 // flushNeeding makes the deferred writes happen that are computed from a node of the kind sought, except to the given Vars.
@@ -85,23 +106,20 @@ func (e *Evaluator) flushNeeding(sought func(*Node) bool, except ...*Var) {
 }
 
 // rescueWrites sees to the deferred writes that an update has left out, such as the statistics of a BatchNorm that
-// the loss does not reach. Those that share its work become a part of it, and those that it puts at risk go first.
+// the loss does not reach. Those that share its work become a part of it, unless they could make it fail. Then they go
+// first, as do those that it puts at risk.
 func (w *walk) rescueWrites() {
 	for _, n := range w.e.pendingWrites() {
 		if n.epoch == w.epoch || n.Var().assigned == w.epoch {
 			continue
 		}
-		if r := w.assess(n, false); r.urgent && !w.request.prepared {
-			w.first = append(w.first, n)
-		} else if r.shared && n.flags&reported == 0 && n.needs(0, w.computes) {
+		switch r := w.assess(n, false); {
+		case r.joined && !r.fallible && n.flags&reported == 0:
 			w.visit(n)
+		case (r.urgent || r.joined) && !w.request.prepared:
+			w.first = append(w.first, n)
 		}
 	}
-}
-
-// computes reports whether the walk has work for n that depends on the assigned Vars.
-func (w *walk) computes(n *Node) bool {
-	return n.epoch == w.epoch && w.nodes[n.id].traits&overwritten != 0
 }
 
 // A failure is the error of deferred writes that nobody was waiting for. Their Vars are damaged: each read gets
@@ -147,7 +165,7 @@ func (w *walk) abandonWrites(r Request, err error) {
 				f.reported.Store(true)
 			}
 		}
-	} else if w.ran || r.effect != nil {
+	} else if w.ran || r.effect != nil && (r.along == nil || w.err != nil && err != errRisky) { //nolint:errorlint // never wrapped
 		f := &failure{err: fmt.Errorf("a Var lacks a write that failed, until it is assigned: %w", err)}
 		if earlier, ok := errors.AsType[*failure](err); ok {
 			f.err = earlier.err

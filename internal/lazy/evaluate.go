@@ -15,7 +15,9 @@ type Request struct {
 	Round       *Round // that it ends, or nil
 
 	effect   *Node // a deferred write to make, whose value is not wanted
+	along    *Node // a later one to make too, if that adds no way to fail
 	unasked  bool  // whether it is the evaluator's own, so that nobody sees its error
+	quiet    bool  // whether it leaves reads open, since the program does not know that they are shared
 	prepared bool  // whether what has to come before it has been evaluated
 }
 
@@ -150,7 +152,7 @@ func (e *Evaluator) keep(n *Node) {
 		n.Var().flush()
 		return
 	}
-	err := e.evaluate(Request{Results: []*Node{n}, unasked: true})
+	err := e.evaluate(Request{Results: []*Node{n}, unasked: true, quiet: true})
 	if err != nil && !errors.Is(err, backend.ErrOutOfMemory) && !errors.Is(err, errStrayExchange) {
 		n.Fail(err)
 	}

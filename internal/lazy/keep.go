@@ -96,9 +96,12 @@ func (w *walk) keepTemporaries() {
 
 // A risk is what an update means for a node that it does not compute.
 type risk struct {
-	shared bool // whether it needs a temporary of the update that depends on the assigned Vars
+	shared bool // whether it needs a temporary that depends on the assigned Vars
+	joined bool // whether that is one of the update's own
 	urgent bool // whether it needs a temporary that may not be computable afterwards
 	last   *Var // one whose next write loses a version that it needs, or nil
+
+	fallible bool // whether it has a way to fail that the update lacks
 }
 
 // assess returns the risk to n. An open read is none, as its Var is copied before its value is lost. With remember,
@@ -106,15 +109,18 @@ type risk struct {
 func (w *walk) assess(n *Node, remember bool) (r risk) {
 	var behind []*Node
 	search(func(x *Node) bool {
-		switch {
-		case x.Evaluated() || remember && x.flags&unshared != 0:
+		switch v := x.value.Load(); {
 		case x.epoch == w.epoch:
-			if entry := w.nodes[x.id]; !entry.stored {
-				r.shared = r.shared || entry.traits&overwritten != 0
+			if entry := w.nodes[x.id]; !entry.stored && v == nil {
+				r.joined = r.joined || entry.traits&overwritten != 0
 				r.urgent = r.urgent || entry.traits&(outdated|doomed) != 0
 			}
+		case v != nil:
+			r.fallible = r.fallible || v.err != nil || v.fault != nil
+		case remember && x.flags&unshared != 0:
 		case x.version != nil && len(x.in) == 0:
-			if x.flags&open == 0 {
+			data := x.version.data
+			if r.fallible = r.fallible || data == nil || data.err != nil || x.Role == Write && x.version.fault != nil; x.flags&open == 0 {
 				t := w.timing(x.version)
 				r.shared, r.urgent = r.shared || t == overwritten, r.urgent || t != overwritten
 				if t&outdated != 0 {
@@ -122,12 +128,12 @@ func (w *walk) assess(n *Node, remember bool) (r risk) {
 				}
 			}
 		default:
-			behind = append(behind, x)
+			behind, r.fallible = append(behind, x), r.fallible || x.Role == Checked || x.Kind == graph.Collective
 			return true
 		}
 		return false
 	}, n)
-	if remember && r == (risk{}) {
+	if r.shared = r.shared || r.joined; remember && !r.shared && !r.urgent {
 		for _, x := range behind {
 			x.flags |= unshared
 		}

@@ -96,7 +96,7 @@ func (w *walk) publish(f *fault) {
 		n.computed()
 	}
 	for _, n := range w.reads {
-		if n.flags&open != 0 {
+		if n.flags&open != 0 && !w.request.quiet {
 			n.flags &^= open
 			n.Var().mu.Lock()
 			n.version.open--
@@ -126,7 +126,7 @@ func (w *walk) publish(f *fault) {
 		if n.rule == nil {
 			n.forget(needless)
 		}
-		retires := assigned != nil && n.Tracked
+		retires := assigned != nil && n.Tracked && r.aging
 		if retires {
 			assigned.dependents = append(assigned.dependents, n)
 		}

@@ -45,6 +45,7 @@ type version struct {
 	owner *Var
 	data  *value // nil before the write and once it is lost; guarded by Evaluator.running
 	open  int    // reads that no evaluation has reached; guarded by owner.mu
+	fault *fault // of the write that made it; guarded by Evaluator.running
 	patch Patch  // set if it differs from the version before it in one block only
 
 	copied atomic.Pointer[value] // data, if that is a copy which only its reads keep
@@ -172,7 +173,7 @@ func (wr *write) advance(plan *compile.Plan, f *fault) (damaged bool) {
 	v := wr.next.owner
 	v.mu.Lock()
 	lost := v.current
-	v.current, v.fault, wr.next.data = wr.next, f, v.data
+	v.current, v.fault, wr.next.data, wr.next.fault = wr.next, f, v.data, f
 	if v.pending == wr.deferred {
 		v.pending = nil
 	}

@@ -71,6 +71,7 @@ type result struct {
 	node  *Node
 	value *value
 	sound bool // whether nobody asked for it, and it is right whatever the checks find
+	aging bool // whether its history may read a Var that has been written
 }
 
 // A write is one Var's change.
@@ -135,8 +136,10 @@ func (w *walk) walk(r Request) error {
 			w.carried(v)
 		}
 	}
-	if r.effect != nil && r.effect.pending() {
-		w.visit(r.effect)
+	if r.effect != nil {
+		if err := w.visitEffects(r); err != nil {
+			return err
+		}
 	}
 	for _, a := range r.Assignments {
 		w.visit(a.Value)
@@ -220,7 +223,9 @@ func (w *walk) read(n *Node) {
 		data = &value{err: ver.owner.stale(n.Site)}
 	}
 	n.id = w.input(n, data)
-	w.nodes[n.id].traits |= w.timing(ver)
+	if w.nodes[n.id].traits |= w.timing(ver); n.Role == Write {
+		w.inherit(n.id, ver.fault)
+	}
 	if n.flags&open != 0 {
 		if ver.epoch != w.epoch {
 			ver.epoch, ver.reached = w.epoch, 0
@@ -303,13 +308,20 @@ func (w *walk) compute(n *Node) {
 	}
 }
 
-// carried notes the error that v is already known to carry, and reports whether that is settled.
-func (w *walk) carried(v *value) (settled bool) {
-	settled, err := v.fault.peek()
-	if w.err == nil {
+// carried notes the error that v is already known to carry.
+func (w *walk) carried(v *value) {
+	if _, err := v.fault.peek(); w.err == nil {
 		w.err = cmp.Or(v.err, err)
 	}
-	return settled
+}
+
+// inherit has the evaluation fail if an earlier one, which made the given input, has failed or is yet to.
+func (w *walk) inherit(input graph.ID, f *fault) {
+	if settled, err := f.peek(); settled {
+		w.err = cmp.Or(w.err, err)
+	} else if w.nodes[input].traits |= doubtful; f.status.epoch != w.epoch {
+		w.faults = append(w.faults, w.input(nil, f.status))
+	}
 }
 
 // input returns the node of the graph that reads v, the value of n or, if n is nil, a status word.
@@ -325,10 +337,9 @@ func (w *walk) input(n *Node, v *value) graph.ID {
 	v.input = graph.ID(len(w.nodes))
 	w.nodes = append(w.nodes, walked{node: n, first: int32(len(w.edges)), slot: int32(slot), kind: graph.Input})
 	w.key = binary.AppendUvarint(g.AppendKey(w.key), uint64(slot))
-	if !w.carried(v) {
-		if w.nodes[v.input].traits |= doubtful; v.fault.status.epoch != w.epoch {
-			w.faults = append(w.faults, w.input(nil, v.fault.status))
-		}
+	if v.err != nil || v.fault != nil {
+		w.carried(v)
+		w.inherit(v.input, v.fault)
 	}
 	return v.input
 }
@@ -343,7 +354,7 @@ func (w *walk) slot(v *value) int {
 
 // yield makes n, which has been visited, a result.
 func (w *walk) yield(n *Node) *result {
-	r := result{node: n}
+	r := result{node: n, aging: n.Evaluated() || w.nodes[n.id].traits&(overwritten|outdated) != 0}
 	if !n.Evaluated() {
 		r.value, w.nodes[n.id].stored = &value{size: n.Bytes()}, true
 		w.output(graph.Output{Node: n.id, Slot: w.slot(r.value)})
