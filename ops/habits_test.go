@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -448,4 +449,26 @@ func TestGoroutinesChangeBlocksOfOneVar(t *testing.T) {
 	}
 	wg.Wait()
 	h.equal(counts, 200, 200)
+}
+
+func TestWritingARowCostsTheRow(t *testing.T) {
+	h := newHabit(t)
+	table := ops.NewVar(ops.Zeros(h.dev, ops.F32, 1000, 2))
+	write := func(i int) error {
+		table.WriteAt(0, i%3, ops.Full(h.dev, ops.F32, i, 1, 2))
+		return table.Err()
+	}
+	h.must(write(0)) // The first copies the whole, to have a previous value.
+	for i := 1; i < 8; i++ {
+		previous := table.Tensor().Narrow(0, 0, 3).Narrow(1, 0, 1).Neg()
+		want, err := ops.ToSlice[float32](previous.Neg())
+		h.must(err)
+		reports, err := h.dev.Profile(func() error { return write(i) })
+		h.must(err)
+		if text := fmt.Sprint(reports); strings.Contains(text, "loop 1000") || strings.Contains(text, "loop 2000") {
+			t.Errorf("a row is written by\n%s", text)
+		}
+		h.equal(previous.Neg(), want...)
+	}
+	h.equal(table.Tensor().Narrow(0, 0, 4), 6, 6, 7, 7, 5, 5, 0, 0)
 }

@@ -54,3 +54,12 @@ func TestNaNCheckPassesWhatOperationsMaskThemselves(t *testing.T) {
 	h.equal(gradOfSum(y, x), 0, 0, 0, 0)
 	h.near(x.FloorDiv(0).IsInf().All(), 0, 1)
 }
+
+func TestNaNCheckNamesWhatMadeAnInfinity(t *testing.T) {
+	h := newHabit(t, ops.NaNCheck())
+	e, made := here(h.vector(100, 1).Exp())
+	doubled := e.Mul(2)
+	nan, line := here(doubled.Sub(doubled))
+	h.fails(nan, ops.ErrNaN, line+" a NaN came from Sub", made+" that came from Exp")
+	h.equal(e.Neg().Exp().Narrow(0, 0, 1), 0) // One that leads to no NaN is allowed.
+}

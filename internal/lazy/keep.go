@@ -17,19 +17,26 @@ type carry struct {
 	user, kept *Node
 }
 
-// reuse notes that n has an input that more evaluations have computed, and returns what that adds to its traits.
+// reuse is for an input of n that more evaluations have computed than n. It sees to keeping that, and returns the
+// traits that n gets from it.
 func (w *walk) reuse(n, in *Node) traits {
 	for !in.Evaluated() && (in.Kind == graph.Expand || in.Kind == graph.Unfold) { // Storing these would multiply their size.
 		in = in.in[0]
 	}
+	t := w.nodes[in.id].traits
+	endangered := t&outdated != 0 && (len(w.request.Assignments) > 0 || n.Role == Detached)
 	switch {
-	case in.Evaluated() || !in.standalone() || n.flags&gradient != 0 || w.nodes[in.id].traits&costly == 0:
+	case in.Evaluated() || !in.standalone() || n.flags&gradient != 0 || t&costly == 0:
 	case n.runs > 0:
-		return growing
-	default:
+		return t | growing
+	case in.Bytes() > w.e.budget.quarter() && t&growing == 0 && !endangered: // It is too large to keep on a guess.
+	case t&doubtful == 0:
 		w.reused = append(w.reused, in)
+		return t &^ (outdated | doomed | growing)
+	case !w.request.prepared && !slices.Contains(w.request.Results, in):
+		w.first = append(w.first, in) // As a result it would get the faults of this evaluation, to which it is a stranger.
 	}
-	return 0
+	return t
 }
 
 // noteCarries looks at a node that the program has built since the last evaluation, and that this one has
@@ -55,18 +62,12 @@ func (e *Evaluator) noteCarries(n *Node) {
 // keepTemporaries adds to the walk's results the temporaries that the program goes on using, and to w.first
 // what has to be evaluated before it.
 func (w *walk) keepTemporaries() {
-	update := len(w.request.Assignments) > 0
 	for _, n := range w.reused {
-		switch entry := w.nodes[n.id]; {
-		case entry.stored:
-		case n.Bytes() > w.e.budget.quarter() && entry.traits&growing == 0 && (entry.traits&outdated == 0 || !update && !entry.passed):
-		case entry.traits&doubtful == 0:
+		if !w.nodes[n.id].stored {
 			w.yield(n).sound = true
-		case !w.request.prepared && !slices.Contains(w.request.Results, n):
-			w.first = append(w.first, n) // As a result it would get the faults of this evaluation, to which it is a stranger.
 		}
 	}
-	if !update {
+	if len(w.request.Assignments) == 0 {
 		return
 	}
 	// A Detach that the walk has passed through has served its purpose, as in x + (round(x) - x).Detach().

@@ -283,8 +283,10 @@ func (w *walk) compute(n *Node) {
 	n.id = graph.ID(len(w.nodes))
 	for _, in := range n.in {
 		w.edges = append(w.edges, in.id)
-		if entry.traits |= w.nodes[in.id].traits; in.runs > n.runs {
+		if in.runs > n.runs {
 			entry.traits |= w.reuse(n, in)
+		} else {
+			entry.traits |= w.nodes[in.id].traits
 		}
 	}
 	if n.Kind.Computes() {

@@ -25,9 +25,8 @@ func Alloc(bytes int) (backend.Buffer, error) {
 	if bytes <= 0 {
 		return nil, fmt.Errorf("cpu: cannot allocate %d bytes", bytes)
 	}
-	// Go ends the process when the system refuses it memory, so what cannot fit is refused here.
-	if bytes > Memory() {
-		return nil, fmt.Errorf("cpu: %w: %d bytes asked of %d", backend.ErrOutOfMemory, bytes, Memory())
+	if err := admit(bytes); err != nil {
+		return nil, err
 	}
 	b, err := newBuffer(bytes)
 	if err != nil {

@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -25,8 +26,15 @@ func newBuffer(n int) (*Buffer, error) {
 	b := &Buffer{data: align(mapping, n, hugePage)}
 	_ = syscall.Madvise(b.data, syscall.MADV_HUGEPAGE)
 	// The addresses stay valid while anyone has the buffer, so that no misuse of it can crash.
-	b.release = func() { _ = syscall.Madvise(mapping, syscall.MADV_DONTNEED) }
-	runtime.AddCleanup(b, func(mapping []byte) { _ = syscall.Munmap(mapping) }, mapping)
+	mapped.Add(int64(n))
+	b.release = sync.OnceFunc(func() {
+		_ = syscall.Madvise(mapping, syscall.MADV_DONTNEED)
+		mapped.Add(-int64(n))
+	})
+	runtime.AddCleanup(b, func(release func()) {
+		release()
+		_ = syscall.Munmap(mapping)
+	}, b.release)
 	return b, nil
 }
 
