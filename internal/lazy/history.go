@@ -97,7 +97,7 @@ func (e *Evaluator) Trace(y *Node, targets []Target) *Trace {
 		}
 	}
 	reach := func(n *Node) int32 {
-		if t.computed = t.computed || n.runs > 0; !n.DType.IsFloat() || n.seq < oldest && (!anyVar || !n.Tracked) {
+		if t.computed = t.computed || n.runs > 0 && !n.Evaluated(); !n.DType.IsFloat() || n.seq < oldest && (!anyVar || !n.Tracked) {
 			return -1
 		}
 		if n.epoch != e.epoch {
