@@ -144,6 +144,14 @@ func (a attention) on(in []*Tensor) attention {
 	return a
 }
 
+// bare returns a without its tensors, for a rule to capture: those would count as held by the program.
+func (a attention) bare() attention {
+	a.in, a.options.mask, a.options.length = noTensors[:len(a.in)], nil, nil
+	return a
+}
+
+var noTensors [5]*Tensor
+
 // node returns the node of the given kind, or nil if the backend has no kernel for it.
 func (a attention) node(kind graph.Kind, shape []int, more ...*Tensor) *Tensor {
 	op := lazy.Op{Name: attentionName, Kind: kind, DType: a.in[0].dtype, Shape: shape, Attr: a.attr.Pack(), Bits: math.Float64bits(a.options.scale)}
@@ -164,8 +172,9 @@ func (a attention) forward() *Tensor {
 		return a.decomposed()
 	}
 	out, logSum := results.field(0, q.dtype, results.shape), results.field(1, q.dtype.Compute(), q.shape[:3])
+	bare := a.bare()
 	return out.withRule(attentionName, func(c chain) *Tensor {
-		switch a, n := a.on(c.in), len(a.in); {
+		switch a, n := bare.on(c.in), len(bare.in); {
 		case c.i < 3:
 			return c.once(func() []*Tensor { return a.backward(c.in[n], c.in[n+1], c.g) })
 		case c.i < n: // a mask of floats
@@ -182,11 +191,11 @@ func (a attention) backward(out, logSum, g *Tensor) []*Tensor {
 	if results == nil {
 		return a.decomposedGrads(g)
 	}
-	grads, in := make([]*Tensor, 3), append(slices.Clip(a.in), g)
+	grads, in, bare := make([]*Tensor, 3), append(slices.Clip(a.in), g), a.bare()
 	for i := range grads {
 		grads[i] = results.field(i, g.dtype, a.in[i].shape).withRule(attentionName, func(c chain) *Tensor {
 			return c.once(func() []*Tensor {
-				return partials(func(in []*Tensor) *Tensor { return a.on(in).decomposedGrads(in[len(in)-1])[i] }, c.g, c.in)
+				return partials(func(in []*Tensor) *Tensor { return bare.on(in).decomposedGrads(in[len(in)-1])[i] }, c.g, c.in)
 			})
 		}, in...)
 	}

@@ -49,6 +49,11 @@ func derivative(c chain) *Tensor {
 	return node(op, derivative, append(append(buffer[:0], c.in...), c.g)...)
 }
 
+// Elementwise is call for Weft's other packages, and a result like in[0].
+func (frontend) Elementwise(name string, f func(in []*Tensor, attr []int) *Tensor, in ...*Tensor) *Tensor {
+	return call(name, f, in[0].dtype, in[0].shape, nil, in...)
+}
+
 func (f frontend) Expand(call *lazy.Node, in []*lazy.Node) *lazy.Node {
 	return expand(call.Note.(body), f.tensors(in), call.Attr, call.Order).node()
 }

@@ -148,14 +148,18 @@ func link(op *lazy.Op, grad rule, in []*Tensor) *Tensor {
 		if x.dev != d {
 			panic(mistake(op.Name, in...).because("the tensors are on different devices, %v and %v", d, x.dev))
 		}
-		n.Take(x.node())
+		n.Take(x.node(), len(in))
 	}
 	return d.tensor(n)
 }
 
 // native makes the tensor of a heavy operation, as node does, or returns nil if the backend has no kernel for it.
 func native(op lazy.Op, grad rule, in ...*Tensor) *Tensor {
-	if !in[0].dev.evaluator().Native(op, nodesOf(in)...) {
+	nodes := make([]*lazy.Node, 0, 8)
+	for _, x := range in {
+		nodes = append(nodes, x.node())
+	}
+	if !in[0].dev.evaluator().Native(op, nodes...) {
 		return nil
 	}
 	return node(op, grad, in...)

@@ -134,17 +134,21 @@ func (e *Evaluator) Add(h *Handle[Node]) {
 // review sorts out what the program has built since the last review, in the light of a walk, which may be nil.
 // The caller holds e.graph.
 func (e *Evaluator) review(w *walk) {
+	if w == nil {
+		e.weakenWrites()
+	}
 	b := &e.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, h := range b.young {
-		switch n := h.to; {
-		case w == nil || n.epoch != w.epoch:
-			b.watch(h)
+		n := h.to
+		reached := w != nil && n.epoch == w.epoch
+		if !reached {
 			e.noteCarries(n)
-		// Few temporaries are held, and a weak pointer is dear. Those of an update will be stale, and evaluating
-		// one that is no smaller than the inputs would free nothing.
-		case len(w.request.Assignments) == 0 && n.Bytes()+nodeBytes < b.fresh:
+		}
+		// A weak pointer is dear, and few of the nodes that others are built on are held. The temporaries of an update
+		// will be stale, and evaluating one that is no smaller than the inputs would free nothing.
+		if w == nil || !reached && !n.used || b.fresh > nodeBytes && !(reached && len(w.request.Assignments) > 0) && n.Bytes() < b.fresh {
 			b.watch(h)
 		}
 	}

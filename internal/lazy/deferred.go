@@ -25,7 +25,7 @@ func (v *Var) Defer(write *Node, patch Patch) {
 	}
 	v.e.graph.Lock()
 	defer v.e.graph.Unlock()
-	v.e.deferred.add(write)
+	v.e.recent = append(v.e.recent, write)
 }
 
 func (v *Var) pendingWrite() *Node {
@@ -44,7 +44,21 @@ func (n *Node) written() bool {
 }
 
 // pendingWrites returns the writes that have yet to happen, oldest first. The caller holds e.graph.
-func (e *Evaluator) pendingWrites() []*Node { return e.deferred.filter((*Node).pending) }
+func (e *Evaluator) pendingWrites() []*Node {
+	e.recent = slices.DeleteFunc(e.recent, func(n *Node) bool { return !n.pending() })
+	return append(e.deferred.filter((*Node).pending), e.recent...)
+}
+
+// weakenWrites lets go of the recent writes, so that a Var which the program has dropped can be collected.
+// The caller holds e.graph.
+func (e *Evaluator) weakenWrites() {
+	for _, n := range e.recent {
+		if n.pending() {
+			e.deferred.add(n)
+		}
+	}
+	e.recent = emptied(e.recent)
+}
 
 // needs reports whether n is computed from a node of the kind sought that was built at the time since, or later.
 // The caller holds Evaluator.graph.

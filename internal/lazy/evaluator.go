@@ -69,7 +69,8 @@ type Evaluator struct {
 	epoch    uint64 // numbers the traversals of nodes
 	updated  uint64 // the clock at the last update
 	plans    planCache
-	deferred weakList[Node] // the writes that may be pending, oldest first
+	deferred weakList[Node] // the writes that an evaluation or a census left pending, oldest first
+	recent   []*Node        // those since then, most of which never need a weak pointer
 	carried  []carry
 }
 
@@ -95,6 +96,9 @@ func New(b backend.Backend, front Frontend, options Options) *Evaluator {
 	}
 	return e
 }
+
+// Frontend returns the one that e was made with.
+func (e *Evaluator) Frontend() Frontend { return e.front }
 
 // Info describes the backend.
 func (e *Evaluator) Info() backend.Info { return e.info }

@@ -99,8 +99,11 @@ func (e *Evaluator) NewNode(op *Op, rule any) *Node {
 	return n
 }
 
-// Take appends an input to a new node.
-func (n *Node) Take(in *Node) {
+// Take appends an input to a new node, which is to have count of them.
+func (n *Node) Take(in *Node, count int) {
+	if count > cap(n.in) {
+		n.in = make([]*Node, 0, count)
+	}
 	if n.in = append(n.in, in); n.rule != nil {
 		n.Tracked, n.Imported = n.Tracked || in.Tracked, n.Imported || in.Imported
 	}

@@ -75,21 +75,21 @@ func (c *planCache) clear() {
 // Native reports whether the backend has a kernel for a heavy operation on the given inputs. If not,
 // the operation is built from its decomposition instead.
 func (e *Evaluator) Native(op Op, in ...*Node) bool {
-	nodes := make([]graph.Node, 0, 8)
 	last := op.describe()
-	key := make([]byte, 0, 128)
-	for i, x := range in {
-		nodes = append(nodes, graph.Node{Kind: graph.Input, DType: x.DType, Shape: x.Shape, Attr: []int{i}})
-		last.In = append(last.In, graph.ID(i))
-		key = nodes[i].AppendKey(key)
+	key := last.AppendKey(make([]byte, 0, 128))
+	for _, x := range in {
+		key = graph.AppendInts(append(key, byte(x.DType)), x.Shape)
 	}
-	key = last.AppendKey(key)
-
 	e.graph.Lock()
 	answer, known := e.plans.native[string(key)]
 	e.graph.Unlock()
 	if known {
 		return answer
+	}
+	var nodes []graph.Node
+	for i, x := range in {
+		nodes = append(nodes, graph.Node{Kind: graph.Input, DType: x.DType, Shape: x.Shape, Attr: []int{i}})
+		last.In = append(last.In, graph.ID(i))
 	}
 	answer = e.compiler.Accepts(append(nodes, last))
 	e.graph.Lock()

@@ -110,6 +110,8 @@ func (w *walk) publish(f *fault) {
 		}
 	}
 
+	e.weakenWrites()
+
 	var assigned *Var
 	if len(w.request.Assignments) > 0 {
 		assigned, e.updated = w.request.Assignments[0].Var, e.Now()
@@ -146,7 +148,7 @@ func (m *marks) computed() {
 func (v *Var) copyOf(data *value, next *compile.Plan) *value {
 	e := v.e
 	n := e.NewNode(&Op{Name: "Var", Role: Constant, DType: v.dtype, Shape: v.shape}, nil)
-	n.Take(v.leaf(data))
+	n.Take(v.leaf(data), 1)
 	w := newWalk(e)
 	defer w.recycle()
 	plan, miss, err := w.lookUp(Request{Results: []*Node{n}, unasked: true, prepared: true}, nil)

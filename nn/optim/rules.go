@@ -42,7 +42,7 @@ func (u *update) limitGradient() {
 	if u.dtype == ops.F64 {
 		limit = 0x1p511
 	}
-	u.g = ops.Where(u.g.IsInf(), u.g, u.g.Clamp(u.number("least gradient", -limit), u.number("greatest gradient", limit)))
+	u.g = apply(limited, u.g, u.number("greatest gradient", limit))
 }
 
 // root returns √x + ε.
@@ -76,11 +76,10 @@ func adamSlots(s *settings) []string {
 	return []string{"exp_avg", "exp_avg_sq"}
 }
 
-// moments returns the averaged gradient times the rate, with its bias corrected, and the averaged square.
-func (u *update) moments() (scaled, square *ops.Tensor) {
+// moments returns the averages of the gradient and of its square.
+func (u *update) moments() (mean, square *ops.Tensor) {
 	u.limitGradient()
-	scaled = u.set("exp_avg", u.toward("exp_avg", u.g)).Mul(u.unbiasedRate())
-	return scaled, u.average("exp_avg_sq", u.g.Mul(u.g), u.beta2)
+	return u.set("exp_avg", u.toward("exp_avg", u.g)), u.averageSquare("exp_avg_sq", u.g, u.beta2)
 }
 
 func adam(u *update) {
@@ -88,7 +87,7 @@ func adam(u *update) {
 	if u.amsgrad {
 		v = u.set("max_exp_avg_sq", v.Maximum(u.get("max_exp_avg_sq")))
 	}
-	u.delta = m.Div(u.root(v.Mul(u.unbiased("second moment", 1, u.beta2))))
+	u.delta = apply(adamDelta, m, v, u.unbiasedRate(), u.unbiased("second moment", 1, u.beta2), u.number("epsilon", u.epsilon))
 }
 
 // NewRAdam returns rectified Adam. It also takes [Betas] (0.9 and 0.999) and [Epsilon] (1e-8).
@@ -111,6 +110,7 @@ func radam(u *update) {
 		return ops.Where(tractable, square.Sqrt(), 0).Cast(u.dtype)
 	})
 	m, v := u.moments()
+	m = m.Mul(u.unbiasedRate())
 	u.delta = ops.Where(rectifier.Gt(u.number("zero", 0)), m.Mul(rectifier).Div(u.root(v)), m)
 }
 
@@ -125,7 +125,7 @@ func NewRMSprop(model any, rate float64, options ...Option) *Optimizer {
 	}
 	r := rule{"NewRMSprop", "Smoothing Epsilon Momentum MomentumSchedule Centered", state, func(u *update) {
 		u.limitGradient()
-		v := u.average("square_avg", u.g.Mul(u.g), u.beta2)
+		v := u.averageSquare("square_avg", u.g, u.beta2)
 		if u.centered {
 			mean := u.average("grad_avg", u.g, u.beta2)
 			v = v.Sub(mean.Mul(mean)).Maximum(u.number("zero", 0)) // Rounding can take it below.
@@ -150,9 +150,9 @@ func NewAdadelta(model any, rate float64, options ...Option) *Optimizer {
 	r := rule{"NewAdadelta", "Smoothing Epsilon", slots("square_avg", "acc_delta"), func(u *update) {
 		u.limitGradient()
 		epsilon, past := u.number("epsilon", u.epsilon), u.get("acc_delta")
-		v := u.average("square_avg", u.g.Mul(u.g), u.beta2)
+		v := u.averageSquare("square_avg", u.g, u.beta2)
 		direction := past.Add(epsilon).Sqrt().Div(v.Add(epsilon).Sqrt()).Mul(u.g)
-		u.average("acc_delta", direction.Mul(direction), u.beta2)
+		u.averageSquare("acc_delta", direction, u.beta2)
 		u.descend(direction)
 	}}
 	return newOptimizer(r, model, rate, settings{beta2: 0.9, epsilon: 1e-6}, options)

@@ -44,11 +44,13 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 	if p.clipUpdate > 0 {
 		u.delta = u.delta.Clamp(u.number("least update", -p.clipUpdate), u.number("greatest update", p.clipUpdate))
 	}
-	w := old
+	var w *ops.Tensor
 	if p.decay != 0 {
-		w = w.Mul(u.scheduled("decay", func(m moment) float64 { return 1 - m.rate*p.decay }))
+		w = apply(decayed, old, u.scheduled("decay", func(m moment) float64 { return 1 - m.rate*p.decay }), u.delta)
+	} else {
+		w = old.Sub(u.delta)
 	}
-	if w = w.Sub(u.delta); p.lookahead > 0 {
+	if p.lookahead > 0 {
 		w = u.lookAhead(old, w)
 	}
 	if p.clamp != nil {
@@ -83,12 +85,15 @@ func (u *update) average(slot string, x *ops.Tensor, beta float64) *ops.Tensor {
 	return u.set(slot, blend(u.get(slot), x, u.number(slot, 1-beta)))
 }
 
+// averageSquare is average for the square of x.
+func (u *update) averageSquare(slot string, x *ops.Tensor, beta float64) *ops.Tensor {
+	return u.set(slot, apply(blendedSquare, u.get(slot), x, u.number(slot, 1-beta)))
+}
+
 // toward returns a slot's average moved toward x, keeping the fraction of it that is the momentum.
 func (u *update) toward(slot string, x *ops.Tensor) *ops.Tensor {
 	return blend(u.get(slot), x, u.scheduled("1 - momentum", func(m moment) float64 { return 1 - m.momentum }))
 }
-
-func blend(from, to, pull *ops.Tensor) *ops.Tensor { return from.Add(to.Sub(from).Mul(pull)) }
 
 func (u *update) learningRate() *ops.Tensor {
 	return u.scheduled("rate", func(m moment) float64 { return m.rate })
