@@ -27,7 +27,7 @@ func (v *Var) AddAt(axis int, start Operand, block *Tensor) *Tensor {
 }
 
 func (v *Var) changeBlock(op string, axis int, start Operand, block *Tensor, add bool) *Tensor {
-	like := ZerosLike(v) // v is read only once the arguments are known to be good.
+	like := &Tensor{dev: v.dev, shape: v.shape, dtype: v.dtype} // v is read only once the arguments are known to be good.
 	sameType(op, like, required(op, block))
 	axis = like.axis(op, axis)
 	if len(block.shape) != len(v.shape) || !slices.Equal(resized(block.shape, axis, v.shape[axis]), v.shape) {
