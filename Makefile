@@ -3,7 +3,7 @@ export CGO_ENABLED = 0
 PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 STATIC = linux-amd64 linux-arm64
 
-.PHONY: build test fuzz check bench generate api ci dist clean
+.PHONY: build test fuzz soak check bench generate api ci dist clean
 
 build: ## The command, as build/weft.
 	go build -o build/ ./cmd/weft
@@ -19,6 +19,9 @@ fuzz: ## Each fuzz target in turn, for FUZZTIME.
 		go test -C "$$(dirname "$$file")" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x || exit; \
 	done
 
+soak: ## The evaluator against an eager interpreter, on 100,000 random programs.
+	go test ./ops -run RandomPrograms -programs 100000 -timeout 0
+
 check: build ## The conformance suite, on the device that WEFT_DEVICE names or the best there is.
 	build/weft check
 
@@ -28,7 +31,7 @@ bench: build
 generate: ## The assembly of the CPU backend.
 	go generate ./...
 
-api: ## The listing of the exported API, from which CI lets nothing go.
+api: ## The listing of the exported API, which shows a change to it in review.
 	go test ./internal/test/surface -run API -update
 
 ci:

@@ -82,7 +82,7 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 		}
 	}
 	if o.length != nil {
-		n := k.position(op, "key length", o.length, keys)
+		n := k.position(op, "key length", I32, o.length, keys)
 		if !covers(batch, n.shape) && n.Numel() != 1 {
 			panic(mistake(op, q, k, v, n).because("the key length must broadcast to %v", batch))
 		}
@@ -171,18 +171,19 @@ func (a attention) forward() *Tensor {
 	if results == nil {
 		return a.decomposed()
 	}
-	out, logSum := results.field(0, q.dtype, results.shape), results.field(1, q.dtype.Compute(), q.shape[:3])
-	bare := a.bare()
+	out, bare := results.field(0, q.dtype, results.shape), a.bare()
 	return out.withRule(attentionName, func(c chain) *Tensor {
 		switch a, n := bare.on(c.in), len(bare.in); {
 		case c.i < 3:
-			return c.once(func() []*Tensor { return a.backward(c.in[n], c.in[n+1], c.g) })
+			return c.once(func() []*Tensor {
+				return a.backward(c.in[n], c.in[n+1].field(1, c.g.dtype.Compute(), c.g.shape[:3]), c.g)
+			})
 		case c.i < n: // a mask of floats
 			return a.decomposedGrads(c.g)[c.i]
 		default:
 			return nil
 		}
-	}, append(slices.Clip(a.in), out, logSum)...)
+	}, append(slices.Clip(a.in), out, results)...)
 }
 
 // backward returns the gradients by q, k and v, given that of out.

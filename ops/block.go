@@ -73,17 +73,17 @@ func (t *Tensor) blockStart(op string, axis int, start Operand, length int) *Ten
 	if length < 0 || length > t.shape[axis] {
 		panic(mistake(op, t).because("%d elements are not within axis %d", length, axis))
 	}
-	from := t.position(op, "start", start, t.shape[axis]-length)
+	from := t.position(op, "start", I64, start, t.shape[axis]-length)
 	if from.Numel() != 1 {
 		panic(mistake(op, t, from).because("the start must have exactly one element"))
 	}
 	return from.reshape(nil)
 }
 
-// position returns x as indices in [0, most]. A Go number is checked now, and a tensor when it is
-// evaluated.
-func (t *Tensor) position(op, what string, x Operand, most int) *Tensor {
-	at := t.dev.operand(op, I64, x)
+// position returns x as indices in [0, most]. A Go number takes the given type and is checked now, and a tensor is
+// checked when it is evaluated.
+func (t *Tensor) position(op, what string, dtype DType, x Operand, most int) *Tensor {
+	at := t.dev.operand(op, dtype, x)
 	if t.beside(op, at); isValue(x) {
 		return at.checked(op, most+1)
 	}

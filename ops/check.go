@@ -50,24 +50,19 @@ const (
 	indexBias   = 1 << (sizeShift - 1)
 )
 
-// Assert returns t, such that evaluating it fails with err unless all of condition, of Bools, is true. As with an
-// index out of range, the device checks it, nobody waits for that, and the evaluation writes no Var if it fails.
-func Assert(t, condition *Tensor, err error) *Tensor {
-	required("Assert", t).beside("Assert", required("Assert", condition))
-	if condition.dtype != Bool || err == nil {
-		panic(mistake("Assert", t, condition).because("it takes a condition of Bools, and an error"))
-	}
+// provided returns t, such that evaluating it fails with err unless all of condition is true.
+func (t *Tensor) provided(condition *Tensor, err error) *Tensor {
 	if condition.Numel() == 0 {
 		return t
 	}
-	word := t.dev.operand("Assert", I64, t.dev.blame("Assert", err))
-	return t.as("Assert", lazy.Checked, passOn, word.only(condition.Not().Any()))
+	word := t.dev.operand(t.name(), I64, t.dev.blame(t.name(), err))
+	return t.as(t.name(), lazy.Checked, nil, word.only(condition.Not().Any()))
 }
 
 // An origin is a line of the program that a status word may blame. On one device, equal lines have one site.
 type origin struct {
 	site   *callsite.Site
-	err    error // of an Assert
+	err    error // of a check that is not on indices
 	number int   // from 1
 }
 

@@ -178,7 +178,8 @@ func TestBoundsOfIndices(t *testing.T) {
 		all, all.RSub(3), all.FloorDiv(2).Mul(3), unknown.Clamp(0, 3), unknown.Remainder(4), unknown.And(3),
 		x.ArgMax(), x.ArgSort(0, ops.Descending), rng.RandInt(1, 4, 5), rng.RandPerm(4), rng.Categorical(x), x.Gt(2).Cast(ops.I32),
 	} {
-		h.must(ops.Eval(index))
+		_, err := ops.ToBytes(index) // This settles any check of its own.
+		h.must(err)
 		if report, err := ops.Explain(x.IndexSelect(0, index)); err != nil || len(report.Kernels) != 1 || strings.Contains(report.String(), "reduce") {
 			t.Errorf("index %d is checked, though its bounds are known: %v\n%v", i, err, report)
 		}

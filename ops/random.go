@@ -145,8 +145,7 @@ func (r *RNG) RandN(dtype DType, shape ...int) *Tensor {
 func (r *RNG) Normal(mean, std *Tensor) *Tensor {
 	floats.check("Normal", required("Normal", mean))
 	floats.check("Normal", required("Normal", std))
-	noise := r.RandN(mean.dtype.Compute(), broadcastAll("Normal", mean, std)...).
-		drawnUnless("Normal", "the mean or the standard deviation is NaN, or the latter is negative", mean.IsNaN().Or(std.Ge(literal(0)).Not()))
+	noise := r.RandN(mean.dtype.Compute(), broadcastAll("Normal", mean, std)...).provided(mean.IsNaN().Not().And(std.Ge(literal(0))), errNormal)
 	return mean.wide().Add(std.wide().Mul(noise)).Cast(mean.dtype)
 }
 
@@ -183,10 +182,11 @@ func (r *RNG) Bernoulli(p Operand, shape ...int) *Tensor {
 	if !isValue(p) {
 		return drawn
 	}
-	return Assert(drawn, chance.Ge(literal(0)).And(chance.Le(literal(1))), errBernoulli)
+	return drawn.provided(chance.Ge(literal(0)).And(chance.Le(literal(1))), errBernoulli)
 }
 
 var (
+	errNormal      = fmt.Errorf("Normal: %w: the mean or the standard deviation is NaN, or the latter is negative", ErrDistribution)
 	errBernoulli   = fmt.Errorf("Bernoulli: %w: a probability is not in [0, 1]", ErrDistribution)
 	errCategorical = fmt.Errorf("Categorical: %w: a row of logits has a NaN, or only -Inf", ErrDistribution)
 )
@@ -210,7 +210,7 @@ func (r *RNG) Categorical(logits *Tensor) *Tensor {
 	x := logits.wide()
 	peak := x.peak("Categorical", x.overAxis("Categorical", -1))
 	drawn := x.belowPeak(peak).Sub(r.nextFor("Categorical", logits).exponential(x.dtype).Log()).ArgMax(-1)
-	return Assert(drawn, peak.Gt(literal(math.Inf(-1))), errCategorical)
+	return drawn.provided(peak.Gt(literal(math.Inf(-1))), errCategorical)
 }
 
 // Dropout zeroes each element with probability p, and divides the others by 1 - p. The gradient has

@@ -7,6 +7,7 @@ package callsite
 
 import (
 	"fmt"
+	"math/bits"
 	"reflect"
 	"runtime"
 	"strings"
@@ -32,6 +33,7 @@ func (l Line) String() string {
 // A Site is a call stack.
 type Site struct {
 	stack stack
+	hash  uint64
 	once  sync.Once
 	line  Line
 }
@@ -47,12 +49,12 @@ func Here() *Site {
 	var s stack
 	var hash uint64
 	for _, pc := range s[:unwind(&s)] {
-		hash = (hash + uint64(pc)) * 0x9e3779b97f4a7c15
+		hash = bits.RotateLeft64(hash, 19) + uint64(pc)
 	}
-	slot := &recent[hash>>54]
+	slot := &recent[hash*0x9e3779b97f4a7c15>>54]
 	site := slot.Load()
-	if site == nil || site.stack != s {
-		site = &Site{stack: s}
+	if site == nil || site.hash != hash {
+		site = &Site{stack: s, hash: hash}
 		slot.Store(site)
 	}
 	return site

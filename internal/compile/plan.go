@@ -139,11 +139,20 @@ func (p *Plan) Run(spans []backend.Span, scalars []byte) error {
 	if err := writeScalars(spans[0], scalars); err != nil {
 		return err
 	}
-	if err := replay.Run(pick(spans, p.spans)); err != nil {
+	bindings := bindingLists.Get().(*[]backend.Span)
+	defer bindingLists.Put(bindings)
+	*bindings = (*bindings)[:0]
+	for _, at := range p.spans {
+		*bindings = append(*bindings, spans[at])
+	}
+	defer clear(*bindings)
+	if err := replay.Run(*bindings); err != nil {
 		return err
 	}
 	return p.flush()
 }
+
+var bindingLists = sync.Pool{New: func() any { return new([]backend.Span) }}
 
 func (p *Plan) flush() error {
 	if p.compiler.flusher == nil {

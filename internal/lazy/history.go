@@ -131,7 +131,7 @@ func (n *Node) differentiable() []*Node {
 	switch n.Role {
 	case Custom:
 		return n.in[1:]
-	case After, Checked:
+	case After:
 		return n.in[:1]
 	}
 	return n.in

@@ -98,9 +98,7 @@ func (w *walk) publish(f *fault) {
 	for _, n := range w.reads {
 		if n.flags&open != 0 && !w.request.quiet {
 			n.flags &^= open
-			n.Var().mu.Lock()
-			n.version.open--
-			n.Var().mu.Unlock()
+			n.version.open.Add(-1)
 		}
 	}
 	for _, wr := range w.writes {

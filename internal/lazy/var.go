@@ -43,10 +43,10 @@ type Var struct {
 // A version is the contents of a Var between two writes.
 type version struct {
 	owner *Var
-	data  *value // nil before the write and once it is lost; guarded by Evaluator.running
-	open  int    // reads that no evaluation has reached; guarded by owner.mu
-	fault *fault // of the write that made it; guarded by Evaluator.running
-	patch Patch  // set if it differs from the version before it in one block only
+	data  *value       // nil before the write and once it is lost; guarded by Evaluator.running
+	open  atomic.Int64 // reads that no evaluation has reached; raised only with owner.mu held
+	fault *fault       // of the write that made it; guarded by Evaluator.running
+	patch Patch        // set if it differs from the version before it in one block only
 
 	copied atomic.Pointer[value] // data, if that is a copy which only its reads keep
 
@@ -104,7 +104,7 @@ func (v *Var) Read(site *callsite.Site) *Node {
 		n.Fail(err)
 	} else {
 		n.flags = open
-		n.version.open++
+		n.version.open.Add(1)
 	}
 	return n
 }
@@ -182,7 +182,7 @@ func (wr *write) advance(plan *compile.Plan, f *fault) (damaged bool) {
 		lost, v.previous = v.previous, lost
 	}
 	damaged = v.damage != nil
-	waiting := lost != nil && lost.open > wr.reached
+	waiting := lost != nil && int(lost.open.Load()) > wr.reached
 	v.mu.Unlock()
 
 	switch {

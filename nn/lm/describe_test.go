@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
@@ -46,7 +47,7 @@ func wantSameFromConfig(t *testing.T, m *lm.Model) {
 }
 
 func TestConfigMakesTheSameModel(t *testing.T) {
-	dev := open(t)
+	dev := open(t, weft.Deterministic()) // Autotuning would change the last bits.
 	for _, name := range decoders {
 		wantSameFromConfig(t, load(t, dev, tiny(name)))
 	}
@@ -88,7 +89,7 @@ func TestConfigMakesTheSameModel(t *testing.T) {
 }
 
 func TestSettingsOfStories(t *testing.T) {
-	dev, stories := open(t), testenv.Data(t, "stories260K")
+	dev, stories := open(t, weft.Deterministic()), testenv.Data(t, "stories260K")
 	wantSameFromConfig(t, load(t, dev, stories))
 
 	untied := changedCopy(t, stories, files{"config.json": `{"tie_word_embeddings": false, "rope_parameters": {"rope_type": "linear", "factor": 4}}`})

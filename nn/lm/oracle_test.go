@@ -22,8 +22,8 @@ import (
 // The folders that testdata/oracle.py writes, but for bert.
 var decoders = []string{"gpt2", "llama2", "llama3", "qwen2", "qwen3"}
 
-func open(t testing.TB) *ops.Device {
-	dev, err := weft.Open("auto")
+func open(t testing.TB, options ...weft.Option) *ops.Device {
+	dev, err := weft.Open("auto", options...)
 	testenv.Must(t, err)
 	t.Cleanup(func() { dev.Close() })
 	return dev

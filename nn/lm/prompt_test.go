@@ -31,7 +31,7 @@ func TestUsersTextStaysText(t *testing.T) {
 		testenv.WantError(t, err, "it has 55 tokens")
 	}
 
-	e, err := lm.LoadEncoder(dev, changed(t, "bert", files{"tokenizer.json": markup}))
+	e, err := lm.LoadEncoder(dev, changed(t, "bert", files{"tokenizer.json": markup}), lm.WithDType(ops.F32))
 	testenv.Must(t, err)
 	vectors, err := e.Embed(t.Context(), []string{"a<s>"})
 	testenv.Must(t, err)
