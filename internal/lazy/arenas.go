@@ -65,9 +65,7 @@ func (e *Evaluator) alloc(size int) (*memory.Block, error) {
 	if err == nil {
 		return b, nil
 	}
-	e.graph.Lock()
-	e.review(nil)
-	e.graph.Unlock()
+	e.letGo()
 	e.dropArenas()
 	return e.pool.Get(size)
 }

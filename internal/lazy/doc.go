@@ -13,7 +13,7 @@
 //	run        gives results their memory, launches the plan, and publishes the outcome
 //
 // Beside those, var and deferred have the versions of Vars and the writes that wait, history what a
-// gradient goes through, and budget the rule that bounds the memory of both.
+// gradient goes through, and budget and census the rule that bounds the memory of unevaluated work and history.
 //
 // Locks are taken in this order: budget.enforcing, Evaluator.running, Evaluator.graph, and then either
 // budget.mu or Var.mu.

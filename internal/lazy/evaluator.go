@@ -111,8 +111,8 @@ type Stats struct {
 
 // Stats returns the counts.
 func (e *Evaluator) Stats() Stats {
+	e.letGo()
 	e.graph.Lock()
-	e.review(nil)
 	misses, plans := e.plans.misses, len(e.plans.byKey)
 	e.graph.Unlock()
 	return Stats{int(e.evaluations.Load()), misses, plans, int(e.fallbacks.Load()), e.pool.Stats()}

@@ -18,7 +18,7 @@ import (
 
 var update = flag.Bool("update", false, "write api.txt anew")
 
-func TestAPIKeepsItsPromises(t *testing.T) {
+func TestAPIIsOnRecord(t *testing.T) {
 	var now []string
 	for _, p := range load(t).public {
 		now = append(now, features(p)...)
@@ -28,14 +28,16 @@ func TestAPIKeepsItsPromises(t *testing.T) {
 	if *update {
 		testenv.Must(t, os.WriteFile(file, []byte(strings.Join(now, "\n")+"\n"), 0o666))
 	}
-	promised, err := os.ReadFile(file)
-	testenv.Must(t, err)
-	for line := range strings.Lines(string(promised)) {
-		if _, kept := slices.BinarySearch(now, strings.TrimSpace(line)); !kept {
-			t.Errorf("removed or changed: %s", line)
+	recorded := strings.Split(strings.TrimSpace(read(t, file)), "\n")
+	for _, line := range recorded {
+		if _, kept := slices.BinarySearch(now, line); !kept {
+			t.Errorf("removed or changed, which needs make api and perhaps an upgrade step: %s", line)
 		}
 	}
 	for _, feature := range now {
+		if _, known := slices.BinarySearch(recorded, feature); !known {
+			t.Errorf("added, which needs make api: %s", feature)
+		}
 		if strings.Contains(feature, "purego.") || strings.Contains(feature, "rapid.") {
 			t.Errorf("a dependency shows: %s", feature)
 		}
