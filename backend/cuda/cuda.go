@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
+	"github.com/weft-ml/weft/internal/dynlib"
 )
 
 // minCapability is that of the oldest cards that we generate code for.
@@ -79,7 +80,7 @@ var errNoGPU = errors.New("the NVIDIA driver finds no GPU: see nvidia-smi, and C
 // load starts the driver and counts its GPUs.
 func (c config) load() (*cu.Driver, int, error) {
 	lib, err := c.openDriver()
-	if errors.Is(err, cu.ErrPlatform) {
+	if errors.Is(err, dynlib.ErrPlatform) {
 		return nil, 0, err
 	} else if err != nil {
 		return nil, 0, fmt.Errorf("no NVIDIA driver is installed: %w", err)

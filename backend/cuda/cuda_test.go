@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
+	"github.com/weft-ml/weft/internal/dynlib"
 	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
@@ -44,7 +45,7 @@ func TestNewSaysWhatIsMissing(t *testing.T) {
 		want    string
 	}{
 		{0, driver(nil, errors.New("libcuda.so.1: not found")), "no NVIDIA driver is installed: libcuda.so.1"},
-		{0, driver(nil, cu.ErrPlatform), "cuda: not on this platform"},
+		{0, driver(nil, dynlib.ErrPlatform), "cuda: not on this platform"},
 		{0, driver(func(string) cu.Func { return nil }, nil), "driver is too old"},
 		{0, initFails(cu.ErrNoDevice), "finds no GPU"},
 		{0, initFails(cu.ErrStubLibrary), "stub"},

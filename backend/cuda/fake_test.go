@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
+	"github.com/weft-ml/weft/internal/dynlib"
 	"github.com/weft-ml/weft/internal/test/ptxsim"
 	"github.com/weft-ml/weft/ptx"
 )
@@ -81,7 +82,7 @@ func (f *fake) target() ptx.Target {
 
 type fakeCall func(f *fake, a []uintptr) uintptr
 
-func (f *fake) lookup(symbol string) cu.Func {
+func (f *fake) lookup(symbol string) dynlib.Func {
 	call := fakeDriver[symbol]
 	for _, more := range []map[string]fakeCall{fakeLaunches, fakeBLAS, fakeStreams} {
 		if call == nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
+	"github.com/weft-ml/weft/internal/dynlib"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
@@ -100,8 +101,8 @@ func (r *fakeRank) member(timeout time.Duration) backend.Member {
 
 var fakeID = cu.ID(bytes.Repeat([]byte("the name of a communicator"), 5))
 
-func (r *fakeRank) lookup(symbol string) cu.Func {
-	locked := func(f func(a []uintptr) uintptr) cu.Func {
+func (r *fakeRank) lookup(symbol string) dynlib.Func {
+	locked := func(f func(a []uintptr) uintptr) dynlib.Func {
 		return func(a ...uintptr) uintptr {
 			r.mu.Lock()
 			defer r.mu.Unlock()

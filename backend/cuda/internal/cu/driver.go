@@ -1,11 +1,12 @@
 package cu
 
 import (
-	"bytes"
 	"fmt"
 	"strconv"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/weft-ml/weft/internal/dynlib"
 )
 
 var (
@@ -106,12 +107,6 @@ func goString(text *byte) string {
 //go:uintptrescapes
 func (d *Driver) quietly(p *proc, args ...uintptr) Result { return Result(d.table.invoke(p, args)) }
 
-// cString returns what precedes the first zero.
-func cString(b []byte) string {
-	text, _, _ := bytes.Cut(b, []byte{0})
-	return string(text)
-}
-
 // Version returns the newest CUDA that the driver supports, as 1000·major + 10·minor.
 func (d *Driver) Version() (int, error) {
 	var version int32
@@ -154,7 +149,7 @@ func (d *Driver) Card(ordinal int) (Card, error) {
 			return c, err
 		}
 	}
-	c.Name, c.Capability, c.SMs, c.MaxShared = cString(name), int(10*values[0]+values[1]), int(values[2]), int(values[3])
+	c.Name, c.Capability, c.SMs, c.MaxShared = dynlib.Text(name), int(10*values[0]+values[1]), int(values[2]), int(values[3])
 	c.Clusters = values[4] != 0
 	err := d.call(deviceTotalMem, uintptr(unsafe.Pointer(&c.Memory)), uintptr(c.handle))
 	return c, err

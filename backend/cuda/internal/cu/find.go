@@ -6,25 +6,32 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+
+	"github.com/weft-ml/weft/internal/dynlib"
 )
+
+func open(names ...string) (Library, error) {
+	lib, err := dynlib.Open(dynlib.Local, names...)
+	return lib.Func, err
+}
 
 // OpenDriver opens the library that comes with NVIDIA's driver.
 func OpenDriver() (Library, error) {
 	if runtime.GOOS == "windows" {
 		return open("nvcuda.dll")
 	}
-	return openFirst([]string{"libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"})
+	return open("libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1")
 }
 
 // OpenBLAS opens the newest cuBLASLt that a driver of the given version can run.
 func OpenBLAS(driverVersion int) (Library, error) {
-	return openFirst(blasPaths(runtime.GOOS, driverVersion))
+	return open(blasPaths(runtime.GOOS, driverVersion)...)
 }
 
 // OpenNCCL opens NVIDIA's library of collectives, which exists only for Linux.
 func OpenNCCL() (Library, error) {
 	const name = "libnccl.so.2"
-	return openFirst(append([]string{name}, below(libraryDirs(runtime.GOOS), name)...))
+	return open(append([]string{name}, below(libraryDirs(runtime.GOOS), name)...)...)
 }
 
 // libraryDirs lists where NVIDIA's libraries may be, other than on the system's search path: in CUDA

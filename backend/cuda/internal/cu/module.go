@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"strings"
 	"unsafe"
+
+	"github.com/weft-ml/weft/internal/dynlib"
 )
 
 var (
@@ -47,7 +49,7 @@ func (d *Driver) Load(source string) (m Module, err error) {
 		err = d.call(moduleCompile, uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(&text[0])),
 			uintptr(len(options)), uintptr(unsafe.Pointer(options)), uintptr(unsafe.Pointer(values)))
 		if err != nil {
-			return 0, fmt.Errorf("%w: %s", err, cString(log))
+			return 0, fmt.Errorf("%w: %s", err, dynlib.Text(log))
 		}
 		return m, nil
 	}
@@ -63,7 +65,7 @@ func (d *Driver) Load(source string) (m Module, err error) {
 		err = d.call(linkComplete, linker, uintptr(unsafe.Pointer(&image)), uintptr(unsafe.Pointer(&size)))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%w: %s", err, cString(log))
+		return 0, fmt.Errorf("%w: %s", err, dynlib.Text(log))
 	}
 	err = d.call(moduleLoad, uintptr(unsafe.Pointer(&m)), image)
 	return m, err

@@ -5,17 +5,14 @@
 package cu
 
 import (
-	"errors"
 	"fmt"
-	"os"
-)
 
-// A Func is a C function whose arguments and result are integers or pointers.
-type Func func(args ...uintptr) uintptr
+	"github.com/weft-ml/weft/internal/dynlib"
+)
 
 // A Library finds functions by their symbol, and gives nil for one that it lacks. It is a shared
 // library, or a test's imitation of one.
-type Library func(symbol string) Func
+type Library func(symbol string) dynlib.Func
 
 // A proc is a function that we call.
 type proc struct {
@@ -41,7 +38,7 @@ func (l *procList) want(symbol string, arity int) *proc {
 }
 
 // A table holds the functions of a procList.
-type table []Func
+type table []dynlib.Func
 
 func (l procList) resolve(lib Library) (table, error) {
 	t := make(table, len(l))
@@ -59,22 +56,3 @@ func (t table) invoke(p *proc, args []uintptr) uintptr {
 	}
 	return t[p.index](args...)
 }
-
-// openFirst opens the first of the named libraries that there is. If none opens, the error is that of
-// one that is there but does not load, or else of the first.
-func openFirst(names []string) (Library, error) {
-	var first error
-	for _, name := range names {
-		lib, err := open(name)
-		if err == nil {
-			return lib, nil
-		}
-		if _, statErr := os.Stat(name); first == nil || statErr == nil {
-			first = err
-		}
-	}
-	return nil, first
-}
-
-// ErrPlatform reports that the program was built for a system on which CUDA is not supported.
-var ErrPlatform = errors.New("not on this platform: CUDA needs Linux or Windows on amd64 or arm64")

@@ -8,12 +8,6 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-//go:uintptrescapes
-func (p proc) call(args ...uintptr) uintptr {
-	result, _, _ := purego.SyscallN(uintptr(p), args...)
-	return result
-}
-
 func register(function any, address uintptr) { purego.RegisterFunc(function, address) }
 
 // newCallback returns a C function of two words, a WGPUStringView and two words of the user's. The

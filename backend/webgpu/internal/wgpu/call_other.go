@@ -4,11 +4,7 @@ package wgpu
 
 import "errors"
 
-// No library opens on this platform, so nothing reaches the other functions.
-
-func open(string) (func(string) (uintptr, error), error) { return nil, errors.ErrUnsupported }
-
-func (proc) call(...uintptr) uintptr { panic(errors.ErrUnsupported) }
+// No library opens on this platform, so nothing reaches these.
 
 func register(any, uintptr) { panic(errors.ErrUnsupported) }
 

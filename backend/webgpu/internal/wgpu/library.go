@@ -1,7 +1,7 @@
 // Package wgpu binds the part of wgpu-native that compute shaders need, without cgo.
 //
 // The library aborts the process on many mistakes, so nothing here passes on an object whose making
-// failed. It imports no other package of Weft but backend.
+// failed. It imports no other package of Weft but backend and dynlib.
 package wgpu
 
 import (
@@ -14,6 +14,8 @@ import (
 	"runtime"
 	"strings"
 	"unsafe"
+
+	"github.com/weft-ml/weft/internal/dynlib"
 )
 
 // version is the major version of wgpu-native whose C API this package speaks. Its structs and
@@ -24,6 +26,9 @@ var advice = fmt.Sprintf("install wgpu-native %d, from conda-forge for one, and 
 
 // A proc is a C function whose arguments and result are all integers or pointers.
 type proc uintptr
+
+//go:uintptrescapes
+func (p proc) call(args ...uintptr) uintptr { return dynlib.Call(uintptr(p), args...) }
 
 // A library is the functions of one wgpu-native. Each is named as in C, less the prefix "wgpu".
 type library struct {
@@ -84,14 +89,14 @@ func places() []string {
 func load(paths []string) (*library, error) {
 	var absent, unfit error
 	for _, path := range paths {
-		lookUp, err := open(path)
-		if errors.Is(err, errors.ErrUnsupported) {
-			return nil, fmt.Errorf("wgpu-native cannot be loaded on %s/%s", runtime.GOOS, runtime.GOARCH)
+		loaded, err := dynlib.Open(dynlib.Local, path)
+		if errors.Is(err, dynlib.ErrPlatform) {
+			return nil, err
 		} else if err != nil {
 			absent = cmp.Or(absent, err)
 			continue
 		}
-		lib, err := bind(lookUp)
+		lib, err := bind(loaded)
 		if err == nil {
 			return lib, nil
 		}
@@ -101,18 +106,18 @@ func load(paths []string) (*library, error) {
 }
 
 // bind checks a library's version and finds its functions. The error completes a sentence.
-func bind(lookUp func(symbol string) (uintptr, error)) (*library, error) {
-	getVersion, err := lookUp("wgpuGetVersion")
-	if err != nil {
+func bind(loaded dynlib.Library) (*library, error) {
+	getVersion := proc(loaded.Address("wgpuGetVersion"))
+	if getVersion == 0 {
 		return nil, errors.New("is not wgpu-native")
 	}
-	if v := uint32(proc(getVersion).call()); v>>24 != version {
+	if v := uint32(getVersion.call()); v>>24 != version {
 		return nil, fmt.Errorf("is version %d.%d.%d.%d of wgpu-native, whose C API differs", v>>24, v>>16&0xff, v>>8&0xff, v&0xff)
 	}
 	lib := &library{}
 	for field, value := range reflect.ValueOf(lib).Elem().Fields() {
-		address, err := lookUp("wgpu" + field.Name)
-		if err != nil {
+		address := loaded.Address("wgpu" + field.Name)
+		if address == 0 {
 			return nil, fmt.Errorf("lacks wgpu%s", field.Name)
 		}
 		if value.Kind() == reflect.Func {

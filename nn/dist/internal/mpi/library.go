@@ -1,7 +1,6 @@
 package mpi
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,14 +10,9 @@ import (
 	"strings"
 	"time"
 	"unsafe"
-)
 
-type (
-	function func(args ...uintptr) uintptr
-	library  func(symbol string) function // nil for one that it lacks
+	"github.com/weft-ml/weft/internal/dynlib"
 )
-
-var errPlatform = errors.New("it needs Linux or macOS on amd64 or arm64, and a build without the tag weft_cpu")
 
 // names lists the libraries to try. The last are Open MPI's, so that an error can name it.
 func names() []string {
@@ -32,7 +26,7 @@ func names() []string {
 }
 
 // functions are those of arities, in a library of the right ABI.
-type functions map[string]function
+type functions map[string]dynlib.Func
 
 // yield is the C library's, which MPI's has loaded.
 const yield = "sched_yield"
@@ -44,31 +38,22 @@ func load() (functions, error) {
 			os.Setenv(name, value)
 		}
 	}
-	var errs []error
-	for _, name := range names() {
-		lib, err := open(name)
-		if err == nil {
-			return resolve(name, lib)
-		}
-		if errors.Is(err, errPlatform) {
-			return nil, err
-		}
-		errs = append(errs, err)
+	lib, err := dynlib.Open(dynlib.Global, names()...) // Its plug-ins need its symbols.
+	if errors.Is(err, dynlib.ErrPlatform) {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("no library could be loaded: install MPICH, or name one of its ABI in WEFT_MPI_LIBRARY:\n%w", err)
 	}
-	return nil, fmt.Errorf("no library could be loaded: install MPICH, or name one of its ABI in WEFT_MPI_LIBRARY:\n%w", errors.Join(errs...))
-}
-
-func resolve(name string, lib library) (functions, error) {
 	f := functions{}
 	for _, symbol := range slices.Sorted(maps.Keys(arities)) {
-		if f[symbol] = lib(symbol); f[symbol] == nil {
-			return nil, fmt.Errorf("%s is not a library of MPI 3: it lacks %s", name, symbol)
+		if f[symbol] = lib.Func(symbol); f[symbol] == nil {
+			return nil, fmt.Errorf("%s is not a library of MPI 3: it lacks %s", lib.Name, symbol)
 		}
 	}
-	if lib(mpichSymbol) == nil {
-		return nil, fmt.Errorf("%s is %q, which does not have MPICH's ABI: use MPICH, Intel MPI, MVAPICH or Cray's", name, f.version())
+	if lib.Address(mpichSymbol) == 0 {
+		return nil, fmt.Errorf("%s is %q, which does not have MPICH's ABI: use MPICH, Intel MPI, MVAPICH or Cray's", lib.Name, f.version())
 	}
-	f[yield] = lib(yield)
+	f[yield] = lib.Func(yield)
 	return f, nil
 }
 
@@ -76,7 +61,7 @@ func resolve(name string, lib library) (functions, error) {
 func (f functions) version() string {
 	text, n := make([]byte, maxVersionBytes), int32(0)
 	f.invoke("MPI_Get_library_version", uintptr(unsafe.Pointer(&text[0])), uintptr(unsafe.Pointer(&n)))
-	line, _, _ := strings.Cut(cString(text), "\n")
+	line, _, _ := strings.Cut(dynlib.Text(text), "\n")
 	return strings.Join(strings.Fields(line[:min(len(line), 80)]), " ")
 }
 
@@ -96,7 +81,7 @@ func (f functions) call(symbol string, args ...uintptr) error {
 	}
 	text, n := make([]byte, maxErrorBytes), int32(0)
 	f.invoke("MPI_Error_string", uintptr(code), uintptr(unsafe.Pointer(&text[0])), uintptr(unsafe.Pointer(&n)))
-	return fmt.Errorf("%s: %s", symbol, cString(text))
+	return fmt.Errorf("%s: %s", symbol, dynlib.Text(text))
 }
 
 // complete starts an operation whose last argument is its request, and waits for it. MPI moves data only
@@ -121,9 +106,4 @@ func (f functions) complete(spin time.Duration, symbol string, args ...uintptr) 
 		}
 	}
 	return err
-}
-
-func cString(b []byte) string {
-	text, _, _ := bytes.Cut(b, []byte{0})
-	return string(text)
 }

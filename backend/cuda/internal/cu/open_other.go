@@ -1,5 +1,0 @@
-//go:build !((linux || windows) && (amd64 || arm64))
-
-package cu
-
-func open(string) (Library, error) { return nil, ErrPlatform }

@@ -1,0 +1,20 @@
+//go:build (linux || darwin) && (amd64 || arm64) && !weft_cpu
+
+package dynlib
+
+import "github.com/ebitengine/purego"
+
+func open(name string, scope Scope) (Library, error) {
+	mode := purego.RTLD_LOCAL
+	if scope == Global {
+		mode = purego.RTLD_GLOBAL
+	}
+	handle, err := purego.Dlopen(name, purego.RTLD_LAZY|mode)
+	return Library{name, handle}, err
+}
+
+// Address returns that of a symbol, or zero.
+func (l Library) Address(symbol string) uintptr {
+	address, _ := purego.Dlsym(l.handle, symbol)
+	return address
+}
