@@ -1,8 +1,8 @@
 // Package ptx turns a [backend.Kernel] into PTX, the assembly language that NVIDIA's driver
 // compiles, and the geometry to launch it with.
 //
-// It is pure: it needs no GPU, and imports only package backend and the standard library. Sizes,
-// strides, offsets and most constants are parameters of the code, not part of it, so kernels that
+// It is pure: it needs no GPU, and imports only backend, internal/kernel and the standard library.
+// Sizes, strides, offsets and most constants are parameters of the code, not part of it, so kernels that
 // differ only in those usually share their source, and a caller should cache modules by it.
 package ptx
 

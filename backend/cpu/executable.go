@@ -14,6 +14,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/order"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/scatter"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
@@ -43,7 +44,7 @@ func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
 func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool.Plan, error) {
 	switch k := kernel.(type) {
 	case *backend.Loop:
-		return loop.Compile(target, k), nil
+		return loop.Compile(target, nest.Of(k, 0)), nil
 	case *backend.MatMul:
 		return gemm.Compile(target, k, fused), nil
 	case *backend.Conv:

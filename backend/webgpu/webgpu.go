@@ -2,7 +2,7 @@
 // when it is first used, without cgo, and runs kernels as compute shaders on Vulkan, Metal or
 // Direct3D 12. The file docs/webgpu.md says what it needs and what it declines.
 //
-// Of Weft's packages it imports only backend, as a backend in another module would.
+// It imports backend, internal/kernel and internal/dynlib.
 package webgpu
 
 import (

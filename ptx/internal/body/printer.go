@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -36,8 +37,7 @@ type Printer struct {
 	Index asm.Type
 
 	k        *asm.Kernel
-	loop     *backend.Loop
-	spans    []int
+	loop     nest.Nest
 	stages   []backend.Stage
 	rough    []bool
 	pointers []asm.Value
@@ -46,37 +46,25 @@ type Printer struct {
 	divisors map[int]asm.Divisor // by instruction
 }
 
-// New returns a Printer for a loop whose operands lie in the given spans. It emits no code.
-func New(k *asm.Kernel, l *backend.Loop, spans []int, index asm.Type) *Printer {
+// New returns a Printer for a loop. It emits no code.
+func New(k *asm.Kernel, n nest.Nest) *Printer {
 	return &Printer{
-		Index: index, k: k, loop: l, spans: spans, stages: l.Stages(), rough: roughResults(l),
-		pointers: make([]asm.Value, len(l.Args)),
+		Index: IndexType(n), k: k, loop: n, stages: n.Stages(), rough: roughResults(n.Loop),
+		pointers: make([]asm.Value, len(n.Args)),
 		strides:  map[int][]asm.Value{}, consts: map[int]asm.Value{}, divisors: map[int]asm.Divisor{},
 	}
 }
 
-// Spans returns the numbers of n spans, from first on.
-func Spans(first, n int) []int {
-	spans := make([]int, n)
-	for i := range spans {
-		spans[i] = first + i
-	}
-	return spans
+// Pointer passes the address of an array's first element to a kernel.
+func Pointer(k *asm.Kernel, a nest.Array) asm.Value {
+	return k.Pointer(a.Span, a.Offset*a.DType.Size())
 }
 
 // IndexType returns U32 if the number of a loop's rows, their length and all of its offsets fit in
 // 31 bits, with room for the threads of a last block to overshoot, and otherwise U64.
-func IndexType(l *backend.Loop) asm.Type {
+func IndexType(l nest.Nest) asm.Type {
 	const limit = 1<<31 - 1<<24
-	rows, length := 1.0, 1.0
-	for _, axis := range l.Axes {
-		if axis.Reduced {
-			length *= float64(axis.Size)
-		} else {
-			rows *= float64(axis.Size)
-		}
-	}
-	largest := max(rows, length)
+	largest := float64(max(l.Rows(), l.Length()))
 	for _, o := range l.Args {
 		reach := math.Abs(float64(o.IndexStride)) * float64(o.Extent)
 		for a, stride := range o.Strides {
@@ -112,8 +100,8 @@ func Type(t backend.DType) asm.Type {
 func (p *Printer) Size(n int) asm.Value { return p.k.Param(asm.Int(p.Index, n)) }
 
 func (p *Printer) pointer(operand int) asm.Value {
-	if o := p.loop.Args[operand]; !p.pointers[operand].Present() {
-		p.pointers[operand] = p.k.Pointer(p.spans[operand], o.Offset*o.DType.Size())
+	if !p.pointers[operand].Present() {
+		p.pointers[operand] = Pointer(p.k, p.loop.Array(operand))
 	}
 	return p.pointers[operand]
 }

@@ -1,7 +1,7 @@
 package body
 
 import (
-	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -17,68 +17,9 @@ type Element struct {
 	Value       asm.Value // of the matrix's compute type
 }
 
-// NewTail prepares the tail of f, and the store of the matrix itself if f keeps it. It emits no
-// code. It declines what [Check] does.
-func NewTail(k *asm.Kernel, f *backend.Fused) (*Tail, error) {
-	if err := Check(f.Tail); err != nil {
-		return nil, err
-	}
-	// Instruction 0 stands for the sum, and instruction 1 is the sum rounded. A cast of the matrix
-	// starts from the first, unless something else would then see another value.
-	matrix := f.Tail.Args[0].DType
-	unrounded := matrix.IsFloat() && !f.Keep && matrixUses(f.Tail) == 1
-	l := &backend.Loop{Axes: f.Tail.Axes, Args: f.Tail.Args, Body: []backend.Instr{
-		{Op: backend.Const, Type: matrix.Compute()},
-		{Op: backend.Cast, Type: matrix},
-	}}
-	if f.Keep {
-		l.Body = append(l.Body, backend.Instr{Op: backend.Store, Type: matrix, Args: [3]int{1}})
-	}
-	renamed := make([]int, len(f.Tail.Body))
-	for i, in := range f.Tail.Body {
-		for a, arg := range in.Inputs() {
-			in.Args[a] = renamed[arg]
-		}
-		if in.Op == backend.Cast && in.Args[0] == 1 && unrounded {
-			in.Args[0] = 0
-		}
-		switch {
-		case in.Op == backend.Load && in.Index == 0:
-			renamed[i] = 1
-		case in.Op.Combiner() != 0: // over no axes
-			renamed[i] = in.Args[0]
-		default:
-			renamed[i] = len(l.Body)
-			l.Body = append(l.Body, in)
-		}
-	}
-	t := &Tail{p: New(k, l, Spans(len(f.Head.Operands()), len(l.Args)), IndexType(l))}
-	for i, in := range l.Body {
-		if in.Op == backend.Store {
-			t.stores = append(t.stores, i)
-		}
-	}
-	return t, nil
-}
-
-// matrixUses counts the inputs of a tail's instructions that are its matrix, as loaded or widened.
-func matrixUses(tail *backend.Loop) (uses int) {
-	same := make([]bool, len(tail.Body))
-	for i, in := range tail.Body {
-		switch {
-		case in.Op == backend.Load:
-			same[i] = in.Index == 0
-		case in.Op == backend.Cast && in.Type == tail.Args[0].DType.Compute():
-			same[i] = same[in.Args[0]]
-		default:
-			for _, arg := range in.Inputs() {
-				if same[arg] {
-					uses++
-				}
-			}
-		}
-	}
-	return uses
+// NewTail prepares a [nest.Epilogue] that has passed [Check]. It emits no code.
+func NewTail(k *asm.Kernel, epilogue nest.Nest) *Tail {
+	return &Tail{New(k, epilogue), epilogue.Stores()}
 }
 
 // Apply prints the tail for some elements: every load, then the arithmetic, then every store. An
@@ -96,6 +37,6 @@ func (t *Tail) Apply(elements []Element) {
 		}
 	}
 	b := t.p.Batch(points)
-	b.Define(0, values)
+	b.Define(nest.Sum, values)
 	b.Compute(t.stores...)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -43,7 +44,7 @@ func (k *kernel) number(t asm.Type, n int) asm.Value {
 }
 
 // digits splits an index of an axis.
-func (k *kernel) digits(a axis, index asm.Value) []asm.Value {
+func (k *kernel) digits(a igemm.Axis, index asm.Value) []asm.Value {
 	digits := make([]asm.Value, len(a))
 	for digit := len(a) - 1; digit > 0; digit-- {
 		if a[digit] <= 1 {
@@ -62,12 +63,12 @@ func (k *kernel) digits(a axis, index asm.Value) []asm.Value {
 
 // A term is one index's part of a linear, with its steps as parameters.
 type term struct {
-	axis  axis // nil if the index need not be split
+	axis  igemm.Axis // nil if the index need not be split
 	steps []asm.Value
 }
 
-func (k *kernel) term(t asm.Type, a axis, steps []int) term {
-	if step, ok := a.even(steps); ok {
+func (k *kernel) term(t asm.Type, a igemm.Axis, steps []int) term {
+	if step, ok := a.Even(steps); ok {
 		return term{steps: []asm.Value{k.number(t, step)}}
 	}
 	values := make([]asm.Value, len(steps))
@@ -91,7 +92,7 @@ func (t term) at(k *kernel, index, start asm.Value) asm.Value {
 
 // An array is a view inside a kernel.
 type array struct {
-	*view
+	*igemm.View
 	k       *kernel
 	pointer asm.Value
 	offset  [2]term
@@ -105,15 +106,15 @@ type limit struct {
 	start, end asm.Value
 }
 
-func (k *kernel) array(v *view, batch int) *array {
-	t := v.offsetType(batch)
-	a := &array{view: v, k: k, pointer: k.Pointer(v.span, v.at.start*v.dtype.Size()), stride: k.number(t, v.batch)}
-	terms := func(t asm.Type, l linear) [2]term {
-		return [2]term{k.term(t, v.axes[0], l.steps[0]), k.term(t, v.axes[1], l.steps[1])}
+func (k *kernel) array(v *igemm.View, batch int) *array {
+	t := offsetType(v, batch)
+	a := &array{View: v, k: k, pointer: k.Pointer(v.Span, v.At.Start*v.DType.Size()), stride: k.number(t, v.Batch)}
+	terms := func(t asm.Type, l igemm.Linear) [2]term {
+		return [2]term{k.term(t, v.Axes[0], l.Steps[0]), k.term(t, v.Axes[1], l.Steps[1])}
 	}
-	a.offset = terms(t, v.at)
-	for _, b := range v.bounds {
-		a.limits = append(a.limits, limit{terms(asm.S32, b.linear), k.Param(asm.Int(asm.S32, b.start)), k.Size(b.limit)})
+	a.offset = terms(t, v.At)
+	for _, b := range v.Bounds {
+		a.limits = append(a.limits, limit{terms(asm.S32, b.Linear), k.Param(asm.Int(asm.S32, b.Start)), k.Size(b.Limit)})
 	}
 	return a
 }
@@ -127,7 +128,7 @@ type line struct {
 func (a *array) line(matrix, index asm.Value) line {
 	k := a.k
 	offset := a.offset[0].at(k, index, k.Mul(k.Convert(a.stride.Type, matrix), a.stride))
-	l := line{pointer: k.Index(a.pointer, offset, a.dtype.Size())}
+	l := line{pointer: k.Index(a.pointer, offset, a.DType.Size())}
 	for _, limit := range a.limits {
 		l.positions = append(l.positions, limit.terms[0].at(k, index, limit.start))
 	}
@@ -136,7 +137,7 @@ func (a *array) line(matrix, index asm.Value) line {
 
 // element returns the address of element index+plus of a line, and whether it is within the bounds.
 func (a *array) element(l line, index asm.Value, plus int) (at asm.Address, exists asm.Value) {
-	k, size := a.k, a.dtype.Size()
+	k, size := a.k, a.DType.Size()
 	whole := k.Add(index, plus)
 	for i, limit := range a.limits {
 		position := k.Add(l.positions[i], limit.terms[1].at(k, whole, asm.Int(asm.S32, 0)))

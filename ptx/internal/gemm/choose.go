@@ -43,10 +43,10 @@ func shortlist(p *problem, target asm.Target) []method {
 		}
 		families = append(families, family)
 	}
-	if len(families) == 0 || min(p.m(), p.n()) <= 2 {
+	if len(families) == 0 || min(p.M(), p.N()) <= 2 {
 		families = [][]estimated{nil}
 	}
-	if len(families[0]) == 0 || min(p.m(), p.n(), p.k()) <= thin {
+	if len(families[0]) == 0 || min(p.M(), p.N(), p.K()) <= thin {
 		families[0] = append(families[0], newDirect(p, target))
 	}
 
@@ -64,7 +64,7 @@ func shortlist(p *problem, target asm.Target) []method {
 
 // fit adapts a method, chosen for one of the problems that make up a kernel, to another.
 func fit(m method, p *problem, target asm.Target) method {
-	if _, ok := m.(direct); ok || p.k() == 0 {
+	if _, ok := m.(direct); ok || p.K() == 0 {
 		return newDirect(p, target)
 	}
 	return m
@@ -74,7 +74,7 @@ func fit(m method, p *problem, target asm.Target) method {
 // and so on.
 func (t tiled) splits(p *problem, target asm.Target) (all []estimated) {
 	for waves := range t.blocks + 1 {
-		t.parts = newSplit(p.k(), max(waves*target.Multiprocessors/t.tiles(p), 1), t.step).parts
+		t.parts = newSplit(p.K(), max(waves*target.Multiprocessors/t.tiles(p), 1), t.step).parts
 		all = append(all, t)
 	}
 	return all
@@ -85,7 +85,7 @@ func (t tiled) cycles(p *problem, target asm.Target) float64 {
 		collectRate = 8   // sums that pass through shared memory in a cycle
 		alone       = 1.2 // the slowdown of a small block that has no other to hide its waits
 	)
-	s, area := newSplit(p.k(), t.parts, t.step), float64(t.rows*t.columns)
+	s, area := newSplit(p.K(), t.parts, t.step), float64(t.rows*t.columns)
 	blocks := t.tiles(p) * s.parts
 	each := area*float64(s.depth)/float64(t.rate) + area*float64(t.slices)/collectRate
 	if blocks <= target.Multiprocessors && t.blocks > 1 {
@@ -98,12 +98,12 @@ func (p *problem) addCycles(parts int) float64 {
 	if parts == 1 {
 		return 0
 	}
-	return partsCycles + float64(p.batch*p.m()*p.n()*parts)/scratchRate
+	return partsCycles + float64(p.Batch*p.M()*p.N()*parts)/scratchRate
 }
 
 func (d direct) cycles(p *problem, target asm.Target) float64 {
 	const loadRate, productRate = 10, 64 // elements and products, in a cycle of a multiprocessor
-	products := float64(p.batch*p.m()*p.n()) * float64(p.k())
+	products := float64(p.Batch*p.M()*p.N()) * float64(p.K())
 	loads := products/float64(d.rows) + products/float64(d.columns)
 	return launchCycles + (loads/loadRate+products/productRate)/float64(target.Multiprocessors) + p.addCycles(d.parts)
 }
@@ -114,24 +114,24 @@ func newDirect(p *problem, target asm.Target) direct {
 		busy     = 1024 // threads that keep a multiprocessor's loads in flight
 		inFlight = 4    // vectors of each line, for each thread
 	)
-	larger := &p.b
-	if p.m() > p.n() {
-		larger = &p.a
+	larger := &p.B
+	if p.M() > p.N() {
+		larger = &p.A
 	}
-	d := direct{rows: min(p.m(), 4), columns: min(asm.CeilPow2(p.n()), 4), matrices: larger.interleaved(p.batch), vector: 1, parts: 1}
+	d := direct{rows: min(p.M(), 4), columns: min(asm.CeilPow2(p.N()), 4), matrices: larger.Interleaved(p.Batch), vector: 1, parts: 1}
 	for d.rows*d.columns*d.matrices > 32 && d.matrices > 1 {
 		d.matrices /= 2
 	}
-	d.membersFirst = p.k() > 0 && larger.deep() && (p.batch == 1 || larger.batch != 1)
-	patches := func() int { return p.batch / d.matrices * asm.CeilDiv(p.m(), d.rows) * asm.CeilDiv(p.n(), d.columns) }
+	d.membersFirst = p.K() > 0 && deep(larger) && (p.Batch == 1 || larger.Batch != 1)
+	patches := func() int { return p.Batch / d.matrices * asm.CeilDiv(p.M(), d.rows) * asm.CeilDiv(p.N(), d.columns) }
 	if d.membersFirst {
 		// A patch has a warp's worth of threads, and there should be patches for all.
-		d.vector = larger.run(depth)
+		d.vector = larger.Run(depth)
 		if patches()*32 < busy*target.Multiprocessors {
 			d.rows, d.columns = min(d.rows, 2), min(d.columns, 2)
 		}
 	}
-	steps := asm.CeilDiv(p.k(), d.vector)
+	steps := asm.CeilDiv(p.K(), d.vector)
 	wanted := max(busy*target.Multiprocessors/patches(), 1) // threads for each patch
 	d.team = asm.CeilPow2(steps / inFlight)
 	if d.membersFirst {
@@ -139,7 +139,7 @@ func newDirect(p *problem, target asm.Target) direct {
 	} else {
 		// A block's teams read 64 bytes together. Depthwise, each may have only one element of them.
 		teams := 4
-		if larger.batch == 1 {
+		if larger.Batch == 1 {
 			teams = max(32/d.matrices, 8)
 		}
 		d.team = min(d.team, asm.CeilPow2(wanted), 256/min(asm.CeilPow2(patches()), teams))
@@ -152,7 +152,7 @@ func newDirect(p *problem, target asm.Target) direct {
 		d.parts = max(min(wanted/d.team, steps/(2*inFlight*d.team), 1024), 1)
 	}
 	// The values in flight must fit in registers.
-	words := (d.rows + d.columns) * asm.CeilDiv(d.vector*d.matrices*p.a.dtype.Size(), 4)
+	words := (d.rows + d.columns) * asm.CeilDiv(d.vector*d.matrices*p.A.DType.Size(), 4)
 	d.unroll = max(min(asm.CeilDiv(steps, d.team), inFlight, 64/words), 1)
 	return d
 }

@@ -17,7 +17,7 @@ type depot struct {
 func (t *tiled) depot(p *problem) depot {
 	d := depot{t, backend.F32, t.rows * p.together()}
 	if _, single := t.core.(fma); !single && p.fused == nil && t.slices == 1 && t.parts == 1 {
-		d.dtype = p.c.dtype // the other cores give halves in pairs
+		d.dtype = p.C.DType // the other cores give halves in pairs
 	}
 	return d
 }
@@ -43,9 +43,9 @@ func (d depot) deposit(k *kernel, shared, slice asm.Value, pieces []piece) {
 // collect writes the rows, given where each starts.
 func (d depot) collect(k *kernel, shared asm.Value, r *result, start func(row asm.Value) strip) {
 	// Strips fill a vector of the result, unless that would leave threads with nothing to do.
-	stored := r.p.c.dtype
+	stored := r.p.C.DType
 	if r.tail != nil { // which mostly rounds to the type of the factors
-		stored = r.p.a.dtype
+		stored = r.p.A.DType
 	}
 	width := min(asm.ChunkBytes/stored.Size(), d.rows*d.columns/d.threads())
 	if r.p.vector(width) == 1 {

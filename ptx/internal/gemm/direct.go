@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -34,7 +35,7 @@ func (d direct) String() string {
 }
 
 func (d direct) program(p *problem, target asm.Target, scratch place) asm.Program {
-	s := newSplit(p.k(), d.parts, d.team*d.vector)
+	s := newSplit(p.K(), d.parts, d.team*d.vector)
 	return p.inParts(target, s.parts, scratch, func(into *problem) asm.Launch { return d.launch(p, target, s, into) })
 }
 
@@ -48,10 +49,10 @@ func (d direct) launch(p *problem, target asm.Target, s split, into *problem) as
 	}
 
 	// Teams beyond the last patch repeat it, to take part in shuffles and barriers.
-	counts := [3]int{p.batch / d.matrices, asm.CeilDiv(p.m(), d.rows), asm.CeilDiv(p.n(), d.columns)}
+	counts := [3]int{p.Batch / d.matrices, asm.CeilDiv(p.M(), d.rows), asm.CeilDiv(p.N(), d.columns)}
 	order := d.order(p)
-	patches := axis{counts[order[0]], counts[order[1]], counts[order[2]]}
-	patch, last := k.MulAdd(k.Block(0), teams, team), k.Size(patches.size()-1)
+	patches := igemm.Axis{counts[order[0]], counts[order[1]], counts[order[2]]}
+	patch, last := k.MulAdd(k.Block(0), teams, team), k.Size(patches.Size()-1)
 	var corner [3]asm.Value
 	for i, digit := range k.digits(patches, k.Min(patch, last)) {
 		corner[order[i]] = digit
@@ -59,11 +60,11 @@ func (d direct) launch(p *problem, target asm.Target, s split, into *problem) as
 	matrix, top, left := k.Mul(corner[0], d.matrices), k.Mul(corner[1], d.rows), k.Mul(corner[2], d.columns)
 
 	sums := k.zeros(p.sum(), d.rows*d.columns*d.matrices) // in that order
-	if p.k() > 0 {
-		a, b := d.reader(k, p, &p.a, matrix, top, d.rows), d.reader(k, p, &p.b, matrix, left, d.columns)
-		from, to := s.bounds(k, p.k(), k.Block(1))
+	if p.K() > 0 {
+		a, b := d.reader(k, p, &p.A, matrix, top, d.rows), d.reader(k, p, &p.B, matrix, left, d.columns)
+		from, to := s.bounds(k, p.K(), k.Block(1))
 		from = k.MulAdd(member, d.vector, from)
-		if target.Capability >= 90 && p.batch == 1 && p.m() <= octet {
+		if target.Capability >= 90 && p.Batch == 1 && p.M() <= octet {
 			d.prefetch(k, b, from, to)
 			k.When(k.Eq(member, 0), func() { p.prefetchTail(k, left) })
 		}
@@ -78,16 +79,16 @@ func (d direct) launch(p *problem, target asm.Target, s split, into *problem) as
 	k.If(k.And(k.Eq(member, 0), k.Le(patch, last)), func() {
 		d.write(k, into, strip{matrix: matrix, row: top, column: left, sums: sums}, s.parts)
 	})
-	return k.Launch(d.threads, asm.CeilDiv(patches.size(), teams), s.parts)
+	return k.Launch(d.threads, asm.CeilDiv(patches.Size(), teams), s.parts)
 }
 
 // write stores a patch, or its part's share of it.
 func (d direct) write(k *kernel, p *problem, patch strip, parts int) {
-	if d.matrices > 1 && parts == 1 && p.n() == 1 {
+	if d.matrices > 1 && parts == 1 && p.N() == 1 {
 		// The matrices' single columns can be stored as the columns of one matrix.
 		joined := *p
-		joined.batch, joined.b.axes[outer] = 1, axis{p.batch}
-		joined.c.batch, joined.c.axes[1], joined.c.at.steps[1] = 0, axis{p.batch}, []int{p.c.batch}
+		joined.Batch, joined.B.Axes[outer] = 1, igemm.Axis{p.Batch}
+		joined.C.Batch, joined.C.Axes[1], joined.C.At.Steps[1] = 0, igemm.Axis{p.Batch}, []int{p.C.Batch}
 		p, d.columns, d.matrices = &joined, d.matrices, 1
 		patch.matrix, patch.column = asm.Int(asm.U32, 0), patch.matrix
 	}
@@ -111,9 +112,9 @@ func (d direct) write(k *kernel, p *problem, patch strip, parts int) {
 // order returns the batch, rows and columns, as 0, 1 and 2, with last the one along which
 // neighbouring teams touch the nearest memory.
 func (d direct) order(p *problem) []int {
-	steps := [3]int{p.c.batch, p.c.step(0), p.c.step(1)}
-	if p.k() > max(p.m(), p.n()) || d.team > 1 {
-		steps = [3]int{max(p.a.batch, p.b.batch), p.a.step(outer), p.b.step(outer)}
+	steps := [3]int{p.C.Batch, p.C.Step(0), p.C.Step(1)}
+	if p.K() > max(p.M(), p.N()) || d.team > 1 {
+		steps = [3]int{max(p.A.Batch, p.B.Batch), p.A.Step(outer), p.B.Step(outer)}
 	}
 	order := []int{0, 1, 2}
 	distance := func(axis int) int { return cmp.Or(max(steps[axis], -steps[axis]), math.MaxInt) }
@@ -128,16 +129,16 @@ type reader struct {
 	across, along, deep int    // lines in a load, depth in a load, depth in a step
 }
 
-func (d direct) reader(k *kernel, p *problem, v *view, matrix, first asm.Value, lines int) reader {
-	r := reader{array: k.array(v, p.batch), across: 1, along: min(v.run(depth), d.vector), deep: d.vector}
+func (d direct) reader(k *kernel, p *problem, v *igemm.View, matrix, first asm.Value, lines int) reader {
+	r := reader{array: k.array(v, p.Batch), across: 1, along: min(v.Run(depth), d.vector), deep: d.vector}
 	neighbours, matrices := 1, 1 // in a load
 	if d.matrices > 1 {
-		r.along, matrices = 1, min(v.interleaved(p.batch), d.matrices)
+		r.along, matrices = 1, min(v.Interleaved(p.Batch), d.matrices)
 	} else if r.along == 1 {
-		neighbours = min(v.run(outer), lines&-lines)
+		neighbours = min(v.Run(outer), lines&-lines)
 	}
 	r.across = neighbours * matrices
-	last := k.Size(v.axes[outer].size() - neighbours) // a patch that overhangs repeats it
+	last := k.Size(v.Axes[outer].Size() - neighbours) // a patch that overhangs repeats it
 	for i := 0; i < lines; i += neighbours {
 		for j := 0; j < d.matrices; j += matrices {
 			r.lines = append(r.lines, r.line(k.Add(matrix, j), k.Min(k.Add(first, i), last)))
@@ -153,14 +154,14 @@ func (r reader) load(index asm.Value, plus int, valid asm.Value) func() [][]asm.
 	for _, l := range r.lines {
 		for j := 0; j < r.deep; j += r.along {
 			at, exists := r.element(l, index, plus+j)
-			loaded = append(loaded, r.k.loadWords(r.dtype, r.across*r.along, at, r.k.Both(valid, exists)))
+			loaded = append(loaded, r.k.loadWords(r.DType, r.across*r.along, at, r.k.Both(valid, exists)))
 		}
 	}
 	return func() [][]asm.Value {
 		values := make([][]asm.Value, len(r.lines)*r.across)
 		for i, words := range loaded {
 			first := i / (r.deep / r.along) * r.across
-			for j, v := range r.k.unpack(r.dtype, r.across*r.along, words) {
+			for j, v := range r.k.unpack(r.DType, r.across*r.along, words) {
 				values[first+j%r.across] = append(values[first+j%r.across], v)
 			}
 		}

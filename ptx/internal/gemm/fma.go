@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -39,8 +40,8 @@ func (c fma) threads(rows, columns int) int { return rows * columns / (c.rows * 
 func (fma) lag() int     { return 0 }
 func (fma) padding() int { return 4 }
 
-func (c fma) layout(v *view, lines, step int) layout {
-	return newLayout(backend.F32, lines, step, v.deep() && !c.transpose && v.run(depth) >= quad, false)
+func (c fma) layout(v *igemm.View, lines, step int) layout {
+	return newLayout(backend.F32, lines, step, deep(v) && !c.transpose && v.Run(depth) >= quad, false)
 }
 
 type fmaSums struct {

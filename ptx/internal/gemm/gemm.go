@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -45,7 +46,7 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 	var forms []form
 	switch k := head.(type) {
 	case *backend.MatMul:
-		forms = []form{{problems: []*problem{matMul(k)}, scratch: scratch}}
+		forms = []form{{problems: []*problem{{GEMM: igemm.MatMul(k)}}, scratch: scratch}}
 	case *backend.Conv:
 		var err error
 		if forms, err = convForms(k, target, scratch); err != nil {
@@ -59,8 +60,8 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 		for _, p := range f.problems {
 			p.fused = fused
 			p.simplify()
-			if max(p.batch*p.m()*asm.CeilDiv(p.n(), 16), p.m(), p.batch*p.n(), p.k()) > maxIndex {
-				return nil, fmt.Errorf("ptx: %d products of %d×%d×%d are too large: %w", p.batch, p.m(), p.n(), p.k(), errors.ErrUnsupported)
+			if max(p.Batch*p.M()*asm.CeilDiv(p.N(), 16), p.M(), p.Batch*p.N(), p.K()) > maxIndex {
+				return nil, fmt.Errorf("ptx: %d products of %d×%d×%d are too large: %w", p.Batch, p.M(), p.N(), p.K(), errors.ErrUnsupported)
 			}
 		}
 		programs = append(programs, f.programs(target, choose)...)
@@ -70,7 +71,7 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 
 // programs lets the deepest problem decide which methods are tried, and fits each to all.
 func (f form) programs(target asm.Target, choose chooser) (programs []asm.Program) {
-	deepest := slices.MaxFunc(f.problems, func(p, q *problem) int { return p.k() - q.k() })
+	deepest := slices.MaxFunc(f.problems, func(p, q *problem) int { return p.K() - q.K() })
 	if len(f.problems) > 1 {
 		deepest.image = nil // what suits one phase's window would not suit the others
 	}

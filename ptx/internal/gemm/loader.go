@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -24,16 +25,16 @@ func newLayout(t backend.DType, lines, step int, deep, swizzled bool) layout {
 }
 
 // deep reports whether v is best read along its depth.
-func (v *view) deep() bool {
-	along, across := v.step(depth), v.step(outer)
+func deep(v *igemm.View) bool {
+	along, across := v.Step(depth), v.Step(outer)
 	near, far := depth, outer
 	if along == 0 || across != 0 && across < along {
 		near, far = outer, depth
 	}
 	// In an image with few channels, threads on neighbouring pixels read memory that is as near, and
 	// share more of their arithmetic.
-	length := func(axis int) int { return v.axes[axis][v.axes[axis].fastest()] }
-	if len(v.bounds) > 0 && v.run(near) < quad && length(near) < min(octet, length(far)) {
+	length := func(axis int) int { return v.Axes[axis][v.Axes[axis].Fastest()] }
+	if len(v.Bounds) > 0 && v.Run(near) < quad && length(near) < min(octet, length(far)) {
 		near = far
 	}
 	return near == depth
@@ -71,17 +72,17 @@ type loader struct {
 
 func newLoader(k *kernel, from *array, to layout, thread asm.Value, threads int, matrix, first asm.Value) *loader {
 	l := &loader{k: k, from: from, layout: to, vector: 1}
-	l.reread = len(from.bounds) > 0 && !from.cells
+	l.reread = len(from.Bounds) > 0 && !from.Cells
 	size := [2]int{to.lines, to.step}
 	fast, slow := outer, depth
-	if from.deep() {
+	if deep(from.View) {
 		fast, slow = depth, outer
 	}
 	// A warp reads 128 bytes of each of four rows. If it transposes, it reads 8 elements, which with
 	// the padding go to different banks.
 	lanes := 8
-	if to.deep == from.deep() {
-		l.vector = min(from.run(fast), asm.ChunkBytes/to.dtype.Size())
+	if to.deep == deep(from.View) {
+		l.vector = min(from.Run(fast), asm.ChunkBytes/to.dtype.Size())
 		lanes = min(asm.PanelBytes/(l.vector*to.dtype.Size()), 32)
 	}
 	vectors := size[fast] / l.vector
@@ -100,14 +101,14 @@ func newLoader(k *kernel, from *array, to layout, thread asm.Value, threads int,
 
 	// The products of lines beyond the last are never stored. Such lines repeat the last, unless
 	// they would bypass the first-level cache and all queue for the same place in the second.
-	last := from.axes[outer].size() - 1
+	last := from.Axes[outer].Size() - 1
 	if fast == outer {
 		last -= l.vector - 1
 	}
 	limit := k.Size(last)
 	for i := 0; i < to.lines; i += l.extent[outer] {
 		index, inside := k.Add(k.Add(first, l.place[outer]), i), asm.Value{}
-		if l.vector*from.dtype.Size() == asm.ChunkBytes && (from.axes[outer].size()%to.lines != 0 || from.cells) {
+		if l.vector*from.DType.Size() == asm.ChunkBytes && (from.Axes[outer].Size()%to.lines != 0 || from.Cells) {
 			inside = k.Le(index, limit)
 		} else {
 			index = k.Min(index, limit)
@@ -120,7 +121,7 @@ func newLoader(k *kernel, from *array, to layout, thread asm.Value, threads int,
 // copy starts, if wanted holds, to copy the step at index. Depth from end on, if that is present,
 // becomes zeros. It returns the function that ends the copies that go by way of registers.
 func (l *loader) copy(to layout, index, end, wanted asm.Value) (finish func()) {
-	k, t := l.k, l.from.dtype
+	k, t := l.k, l.from.DType
 	wanted, index = k.Both(wanted, l.active), k.Add(index, l.place[depth])
 	var stores []func()
 	for j := 0; j < to.step; j += l.extent[depth] {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -28,8 +29,8 @@ func (c mma) threads(rows, columns int) int { return 32 * rows * columns / (c.ro
 func (mma) padding() int                    { return 8 }
 func (mma) lag() int                        { return 0 }
 
-func (mma) layout(v *view, lines, step int) layout {
-	return newLayout(v.dtype, lines, step, v.deep(), false)
+func (mma) layout(v *igemm.View, lines, step int) layout {
+	return newLayout(v.DType, lines, step, deep(v), false)
 }
 
 type mmaSums struct {

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/loop"
 )
@@ -19,7 +21,7 @@ func convForms(k *backend.Conv, target asm.Target, scratch place) ([]form, error
 	var moved []int
 	apart := in%quad == 0 && k.W.Strides[1] != 1 || depthwise(k) && k.W.Strides[0] != 1
 	if apart && k.W.DType != backend.F64 && (k.Result != backend.ConvW || weights >= manyWeights) {
-		moved = []int{spanW}
+		moved = []int{igemm.SpanW}
 	}
 	plain, err := repacked(k, target, scratch, in, moved...)
 	if err != nil {
@@ -28,7 +30,7 @@ func convForms(k *backend.Conv, target asm.Target, scratch place) ([]form, error
 
 	// Only halves need vectors of X, since the device cannot copy less than four bytes in the background.
 	if _, half := halves[k.X.DType]; half && k.Groups == 1 && k.Result != backend.ConvX && (in%quad != 0 || k.X.Strides[1] != 1) {
-		padded, err := repacked(k, target, scratch, asm.CeilDiv(in, quad)*quad, spanX, spanW)
+		padded, err := repacked(k, target, scratch, asm.CeilDiv(in, quad)*quad, igemm.SpanX, igemm.SpanW)
 		padded.name = "repacked-"
 		return []form{plain, padded}, err
 	}
@@ -45,36 +47,37 @@ func repacked(k *backend.Conv, target asm.Target, scratch place, channels int, s
 	packed.In = channels * k.Groups
 	for _, span := range spans {
 		o, shape := &packed.X, []int{k.Batch, k.InSize[0], k.InSize[1], channels}
-		if span == spanW {
+		if span == igemm.SpanW {
 			o, shape = &packed.W, []int{k.Out, k.Window[0], k.Window[1], channels}
 		}
 		image := shape[1] * shape[2] * channels
 		original := *o
 		*o = backend.Operand{DType: o.DType, Offset: f.scratch.offset / o.DType.Size(), Strides: []int{image, 1, shape[2] * channels, channels}}
-		if span == spanW && depthwise(k) {
+		if span == igemm.SpanW && depthwise(k) {
 			o.Strides = []int{1, 0, shape[2] * k.Out, k.Out}
 		}
 		f.scratch.offset += asm.CeilDiv(shape[0]*image*o.DType.Size(), backend.Align) * backend.Align
 
-		from, to, ends, when := original, *o, [2]int{span, scratch.span}, &f.before
+		from, to, when := nest.Array{Operand: original, Span: span}, nest.Array{Operand: *o, Span: scratch.span}, &f.before
 		if span == int(k.Result) {
-			from, to, ends, when, shape[3] = to, from, [2]int{scratch.span, span}, &f.after, in
+			from, to, when, shape[3] = to, from, &f.after, in
 		}
-		launches, err := copying(target, shape, in, from, to, ends)
+		launches, err := copying(k, target, shape, in, from, to)
 		if err != nil {
 			return f, err
 		}
 		*when = append(*when, launches...)
 	}
-	f.problems = convolution(&packed)
-	for _, p := range f.problems {
-		views := []*view{&p.a, &p.b, &p.c}
+	for _, g := range igemm.Conv(&packed) {
+		p := &problem{GEMM: g, image: newImage(g, &packed)}
+		f.problems = append(f.problems, p)
+		views := []*igemm.View{&p.A, &p.B, &p.C}
 		if p.image != nil {
-			views = append(views, &p.image.view)
+			views = append(views, &p.image.View)
 		}
 		for _, v := range views {
-			if slices.Contains(spans, v.span) {
-				v.span = scratch.span
+			if slices.Contains(spans, v.Span) {
+				v.Span = scratch.span
 			}
 		}
 	}
@@ -83,34 +86,19 @@ func repacked(k *backend.Conv, target asm.Target, scratch place, channels int, s
 
 // copying returns the launches that copy an array of a convolution from one span to another. The
 // shape has its channels last, and those that the source lacks become zeros.
-func copying(target asm.Target, shape []int, channels int, from, to backend.Operand, spans [2]int) ([]asm.Launch, error) {
-	l := &backend.Loop{
-		Args: []backend.Operand{from, to},
-		Body: []backend.Instr{{Op: backend.Load, Type: from.DType}, {Op: backend.Store, Type: to.DType, Index: 1}},
+func copying(k *backend.Conv, target asm.Target, shape []int, channels int, from, to nest.Array) ([]asm.Launch, error) {
+	n := nest.New(shape...)
+	if from, to = from.ChannelsLast(), to.ChannelsLast(); channels < shape[3] {
+		from.Extent, from.IndexStride, from.Strides[3] = channels, from.Strides[3], 0
+		n.Store(n.Gather(n.Append(backend.Instr{Op: backend.Coord, Type: backend.I32, Index: 3}), from), to)
+	} else {
+		n.Store(n.Load(from), to)
 	}
-	for _, size := range shape {
-		l.Axes = append(l.Axes, backend.Axis{Size: size})
-	}
-	for i, o := range l.Args {
-		l.Args[i].Strides = []int{o.Strides[0], o.Strides[2], o.Strides[3], o.Strides[1]}
-	}
-	if source := &l.Args[0]; channels < shape[3] {
-		source.Extent, source.IndexStride, source.Strides[3] = channels, source.Strides[3], 0
-		l.Body = []backend.Instr{
-			{Op: backend.Coord, Type: backend.I32, Index: 3},
-			{Op: backend.Gather, Type: from.DType},
-			{Op: backend.Store, Type: to.DType, Index: 1, Args: [3]int{1}},
-		}
-	}
-	programs, err := loop.Generate(l, target)
+	s := loop.NewSequence("", k, target) // A loop that reduces nothing has no scratch.
+	s.Add(n)
+	programs, err := s.Programs()
 	if err != nil {
 		return nil, err
-	}
-	// A loop that reduces nothing has no scratch.
-	for _, launch := range programs[0].Launches {
-		for i := range launch.Params {
-			launch.Params[i].Span = spans[launch.Params[i].Span]
-		}
 	}
 	return programs[0].Launches, nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -24,17 +25,17 @@ const residentCells = 256 // of a tile
 func (r resident) String() string { return fmt.Sprintf("window-resident%d", r.groups) }
 
 func (r resident) layouts(p *problem, t taps) (image, weights layout) {
-	return newLayout(p.a.dtype, residentCells+t.halo, panel, true, true), newLayout(p.b.dtype, panel, panel, p.b.deep(), true)
+	return newLayout(p.A.DType, residentCells+t.halo, panel, true, true), newLayout(p.B.DType, panel, panel, deep(&p.B), true)
 }
 
 func (r resident) suits(p *problem, target asm.Target) bool {
 	cells, t, ok := p.cells()
-	unrounded := p.c.dtype != p.a.dtype // which the buffer of halves cannot pass on
-	if !ok || unrounded || p.image.factor != 0 || cells.axes[1].size()%panel != 0 || !p.b.vectors() {
+	unrounded := p.C.DType != p.A.DType // which the buffer of halves cannot pass on
+	if !ok || unrounded || p.image.factor != 0 || cells.Axes[1].Size()%panel != 0 || !vectors(&p.B) {
 		return false
 	}
 	image, weights := r.layouts(p, t)
-	return p.k()/panel*weights.Bytes()+r.groups*(image.Bytes()+asm.GateBytes) <= target.SharedBytes
+	return p.K()/panel*weights.Bytes()+r.groups*(image.Bytes()+asm.GateBytes) <= target.SharedBytes
 }
 
 // A residentBlock is a resident under construction.
@@ -53,14 +54,14 @@ type residentBlock struct {
 func (r resident) program(p *problem, target asm.Target, _ place) asm.Program {
 	cells, t, _ := p.cells()
 	q := *p
-	q.a, q.c = cells, p.c.onCells(cells.axes[0])
+	q.A, q.C = cells, cellsOf(p.C, cells.Axes[0])
 
 	k := newKernel(target, "product_resident")
 	k.MinBlocks = 1
 	b := &residentBlock{resident: r, k: k, taps: t, cells: k.array(&cells, 1)}
 	b.group, b.thread = k.Div(k.Warp(), 4), k.Rem(k.Thread(), asm.WarpgroupThreads)
 	b.image, b.weights = r.layouts(p, t)
-	b.weights.Base = k.Shared(p.k()/panel*b.weights.Bytes(), asm.SwizzleAlign)
+	b.weights.Base = k.Shared(p.K()/panel*b.weights.Bytes(), asm.SwizzleAlign)
 	b.image.Base = k.MulAdd(b.group, b.image.Bytes(), k.Shared(r.groups*b.image.Bytes(), asm.SwizzleAlign))
 	b.turns = k.Shared(r.groups*asm.GateBytes, asm.GateBytes)
 	b.parity = k.Var(k.Select(k.Eq(b.group, 0), asm.Int(asm.U32, 1), 0))
@@ -68,8 +69,8 @@ func (r resident) program(p *problem, target asm.Target, _ place) asm.Program {
 	k.When(k.Lt(k.Thread(), r.groups), func() { k.InitGate(k.Gate(b.turns, k.Thread()), asm.WarpgroupThreads) })
 
 	left, result := k.Mul(k.Block(1), panel), newResult(k, &q)
-	b.loadWeights(&p.b, left)
-	round, end, blocks := k.Mul(k.Blocks(0), residentCells), k.Size(q.m()), cells.axes[1].size()/panel
+	b.loadWeights(&p.B, left)
+	round, end, blocks := k.Mul(k.Blocks(0), residentCells), k.Size(q.M()), cells.Axes[1].Size()/panel
 	k.For(k.Mul(k.Block(0), residentCells), end, k.Mul(round, r.groups), func(first asm.Value) {
 		top := k.MulAdd(b.group, round, first)
 		k.IfElse(k.Lt(top, end), func() {
@@ -84,16 +85,16 @@ func (r resident) program(p *problem, target asm.Target, _ place) asm.Program {
 			}
 		})
 	})
-	panels := asm.CeilDiv(p.n(), panel)
-	down := min(max(target.Multiprocessors/panels, 1), asm.CeilDiv(q.m(), residentCells))
+	panels := asm.CeilDiv(p.N(), panel)
+	down := min(max(target.Multiprocessors/panels, 1), asm.CeilDiv(q.M(), residentCells))
 	return asm.Program{Launches: []asm.Launch{k.Launch(r.groups*asm.WarpgroupThreads, down, panels)}}
 }
 
-func (b *residentBlock) loadWeights(v *view, left asm.Value) {
+func (b *residentBlock) loadWeights(v *igemm.View, left asm.Value) {
 	k, zero := b.k, asm.Int(asm.U32, 0)
 	l := newLoader(k, k.array(v, 1), b.weights, k.Thread(), b.groups*asm.WarpgroupThreads, zero, left)
 	k.awaitInputs()
-	k.For(zero, v.axes[depth].size(), panel, func(index asm.Value) {
+	k.For(zero, v.Axes[depth].Size(), panel, func(index asm.Value) {
 		to := b.weights
 		to.Base = k.MulAdd(index, to.Bytes()/panel, to.Base)
 		l.copy(to, index, asm.Value{}, asm.Value{})()
@@ -147,7 +148,7 @@ func (b *residentBlock) multiply(block, blocks int) {
 	k, t, zero := b.k, b.taps, asm.Int(asm.U32, 0)
 	b.inTurn(func() {
 		k.BeginProducts()
-		for tap := range t.window.size() {
+		for tap := range t.window.Size() {
 			weights := b.weights
 			weights.Base = k.Add(weights.Base, (tap*blocks+block)*weights.Bytes())
 			shift := k.Size(t.first + tap/t.window[1]*t.down + tap%t.window[1]*t.right)

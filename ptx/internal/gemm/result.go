@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -29,13 +31,13 @@ type result struct {
 }
 
 func newResult(k *kernel, p *problem) *result {
-	r := &result{k: k, p: p, m: k.Size(p.m()), n: k.Size(p.n())}
-	r.c = k.array(&p.c, p.batch)
+	r := &result{k: k, p: p, m: k.Size(p.M()), n: k.Size(p.N())}
+	r.c = k.array(&p.C, p.Batch)
 	if p.fused == nil {
 		return r
 	}
-	r.tail, _ = body.NewTail(k.Kernel, p.fused) // Generate has checked it
-	r.row, r.firstRow = k.term(asm.U32, p.c.axes[0], p.tailRow.steps[0]), k.number(asm.U32, p.tailRow.start)
+	r.tail = body.NewTail(k.Kernel, nest.Epilogue(p.fused))
+	r.row, r.firstRow = k.term(asm.U32, p.C.Axes[0], p.TailRow.Steps[0]), k.number(asm.U32, p.TailRow.Start)
 	return r
 }
 
@@ -43,9 +45,9 @@ func newResult(k *kernel, p *problem) *result {
 // it, and can be stored at once.
 func (p *problem) vector(columns int) int {
 	if p.fused == nil {
-		return min(p.c.run(1), columns)
+		return min(p.C.Run(1), columns)
 	}
-	factors := p.n() | columns
+	factors := p.N() | columns
 	return factors & -factors
 }
 
@@ -61,7 +63,7 @@ func (r *result) write(strips ...strip) {
 			inColumn := k.Lt(k.Add(s.column, j), r.n)
 			if r.tail == nil {
 				to, _ := r.c.element(line, s.column, j)
-				k.When(k.And(inRow, inColumn), func() { k.store(r.c.dtype, to, s.sums[j:j+vector]) })
+				k.When(k.And(inRow, inColumn), func() { k.store(r.c.DType, to, s.sums[j:j+vector]) })
 				continue
 			}
 			row := body.Coord{Base: r.row.at(k, s.row, r.firstRow), Valid: inRow}
@@ -82,13 +84,10 @@ func (p *problem) prefetchTail(k *kernel, column asm.Value) {
 	if p.fused == nil {
 		return
 	}
-	for _, in := range p.fused.Tail.Body {
-		if in.Op != backend.Load || in.Index == 0 {
-			continue
-		}
-		if o := p.fused.Tail.Args[in.Index]; o.Strides[1] == 1 && (o.Strides[0] == 0 || p.fused.Tail.Axes[0].Size == 1) {
-			start := k.Pointer(len(p.fused.Head.Operands())+in.Index, o.Offset*o.DType.Size())
-			k.Emit("prefetch.global.L2", asm.Global.At(k.Index(start, column, o.DType.Size())))
+	tail := nest.Epilogue(p.fused)
+	for _, a := range tail.Loaded() {
+		if a.Strides[1] == 1 && (a.Strides[0] == 0 || tail.Axes[0].Size == 1) {
+			k.Emit("prefetch.global.L2", asm.Global.At(k.Index(body.Pointer(k.Kernel, a), column, a.DType.Size())))
 		}
 	}
 }
@@ -115,11 +114,11 @@ func (s split) bounds(k *kernel, total int, part asm.Value) (from, to asm.Value)
 // partials returns the problem whose result is the sums of each part, [batch·parts, m, n] in
 // scratch, and the bytes that it takes.
 func (p *problem) partials(parts int, scratch place) (*problem, int) {
-	q, m, n := *p, p.m(), p.n()
-	q.fused, q.batch = nil, p.batch*parts
-	q.c = view{span: scratch.span, dtype: p.sum(), axes: [2]axis{{m}, {n}}, batch: m * n}
-	q.c.at = linear{scratch.offset / p.sum().Size(), [2][]int{{n}, {1}}}
-	return &q, q.batch * m * n * p.sum().Size()
+	q, m, n := *p, p.M(), p.N()
+	q.fused, q.Batch = nil, p.Batch*parts
+	q.C = igemm.View{Span: scratch.span, DType: p.sum(), Axes: [2]igemm.Axis{{m}, {n}}, Batch: m * n}
+	q.C.At = igemm.Linear{Start: scratch.offset / p.sum().Size(), Steps: [2][]int{{n}, {1}}}
+	return &q, q.Batch * m * n * p.sum().Size()
 }
 
 // A place is a byte offset in a span, a multiple of [backend.Align].
@@ -138,10 +137,10 @@ func (p *problem) inParts(target asm.Target, parts int, scratch place, sum func(
 // If there are too few sums to occupy the device, several lanes share each.
 func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	const threads, inFlight = 128, 4
-	parts, width := partials.batch/p.batch, partials.c.run(1)
-	strips := axis{p.batch, p.m(), p.n() / width}
+	parts, width := partials.Batch/p.Batch, partials.C.Run(1)
+	strips := igemm.Axis{p.Batch, p.M(), p.N() / width}
 	lanes := 1
-	for lanes < 32 && parts > lanes*inFlight && strips.size()*lanes < target.Multiprocessors*512 {
+	for lanes < 32 && parts > lanes*inFlight && strips.Size()*lanes < target.Multiprocessors*512 {
 		lanes *= 2
 	}
 
@@ -149,12 +148,12 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	k.MinBlocks = 4
 	thread := k.MulAdd(k.Block(0), threads, k.Thread())
 	lane, index, count := k.Rem(thread, lanes), k.Div(thread, lanes), k.Size(parts)
-	last := k.Size(strips.size() - 1)
+	last := k.Size(strips.Size() - 1)
 	s := strip{valid: k.Le(index, last)}
 	digits := k.digits(strips, k.Min(index, last))
 	s.matrix, s.row, s.column = digits[0], digits[1], k.Mul(digits[2], width)
 	s.sums = k.zeros(p.sum(), width)
-	from := k.array(&partials.c, partials.batch)
+	from := k.array(&partials.C, partials.Batch)
 	k.awaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
 		var loaded [inFlight][]asm.Value
@@ -170,7 +169,7 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	k.admitNext()
 	s.sums, s.valid = k.acrossLanes(s.sums, 1, lanes), k.And(s.valid, k.Eq(lane, 0))
 	newResult(k, p).write(s)
-	return k.Launch(threads, asm.CeilDiv(strips.size()*lanes, threads))
+	return k.Launch(threads, asm.CeilDiv(strips.Size()*lanes, threads))
 }
 
 // zeros returns n sums that start at zero.

@@ -3,6 +3,7 @@ package gemm
 import (
 	"fmt"
 
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -30,7 +31,7 @@ type core interface {
 	threads(rows, columns int) int
 
 	// layout says how a block of a factor is to lie in shared memory.
-	layout(v *view, lines, step int) layout
+	layout(v *igemm.View, lines, step int) layout
 
 	// lag returns how many steps may still be under way when the next one starts.
 	lag() int
@@ -72,17 +73,17 @@ func (t tiled) String() string {
 func (t *tiled) threads() int { return t.core.threads(t.rows, t.columns) * t.slices }
 
 func (t *tiled) tiles(p *problem) int {
-	return p.batch / p.together() * asm.CeilDiv(p.m(), t.rows) * asm.CeilDiv(p.n(), t.columns)
+	return p.Batch / p.together() * asm.CeilDiv(p.M(), t.rows) * asm.CeilDiv(p.N(), t.columns)
 }
 
 func (t *tiled) layouts(p *problem) (a, b layout) {
-	return t.core.layout(&p.a, t.rows, t.step), t.core.layout(&p.b, t.columns, t.step+p.halo)
+	return t.core.layout(&p.A, t.rows, t.step), t.core.layout(&p.B, t.columns, t.step+p.halo)
 }
 
 // sharedBytes is the room for the stages, which is then reused for the sums.
 func (t *tiled) sharedBytes(p *problem) int {
 	a, b := t.layouts(p)
-	steps := asm.CeilDiv(newSplit(p.k(), t.parts, t.step).depth, t.step)
+	steps := asm.CeilDiv(newSplit(p.K(), t.parts, t.step).depth, t.step)
 	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes())+p.overhang(), t.depot(p).bytes())
 }
 
@@ -94,7 +95,7 @@ func (t tiled) mostSharedBytes(p *problem) int {
 }
 
 func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program {
-	s := newSplit(p.k(), t.parts, t.step)
+	s := newSplit(p.K(), t.parts, t.step)
 	t.parts = s.parts
 	return p.inParts(target, s.parts, scratch, func(into *problem) asm.Launch { return t.launch(p, target, s, into) })
 }
@@ -104,9 +105,9 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	k.MinBlocks = t.blocks
 
 	// Blocks that run together should share their factors, so the shorter side counts fastest.
-	down, across := asm.CeilDiv(p.m(), t.rows), asm.CeilDiv(p.n(), t.columns)
+	down, across := asm.CeilDiv(p.M(), t.rows), asm.CeilDiv(p.N(), t.columns)
 	block, part, matrix := k.Block(0), k.Block(1), asm.Int(asm.U32, 0)
-	if p.batch > p.together() {
+	if p.Batch > p.together() {
 		matrix, block = k.DivMod(block, k.Divisor(asm.U32, down*across))
 	}
 	slow, fast := k.DivMod(block, k.Divisor(asm.U32, min(down, across)))
@@ -120,12 +121,12 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	}
 	a, b := t.layouts(p)
 	r := ring{
-		tiled: t, k: k, shared: shared, ragged: p.k()%t.step != 0 && !p.a.cells, brief: s.depth <= t.ahead()*t.step,
-		a: newLoader(k, k.array(&p.a, p.batch), a, k.Thread(), t.threads(), matrix, top),
-		b: newLoader(k, k.array(&p.b, p.batch), b, k.Thread(), t.threads(), matrix, left),
+		tiled: t, k: k, shared: shared, ragged: p.K()%t.step != 0 && !p.A.Cells, brief: s.depth <= t.ahead()*t.step,
+		a: newLoader(k, k.array(&p.A, p.Batch), a, k.Thread(), t.threads(), matrix, top),
+		b: newLoader(k, k.array(&p.B, p.Batch), b, k.Thread(), t.threads(), matrix, left),
 	}
 	sums := t.core.start(k, t, thread, slice)
-	from, to := s.bounds(k, p.k(), part)
+	from, to := s.bounds(k, p.K(), part)
 	k.awaitInputs()
 	r.run(sums, from, to)
 	k.admitNext()

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -31,7 +32,7 @@ var longTiles = []tiled{
 
 // lasts reports whether p takes half a millisecond or more in F32, in tiles that are large and deep.
 func (p *problem) lasts(target asm.Target) bool {
-	return min(p.m(), p.n(), p.k()) >= 1024 && float64(p.batch*p.m())*float64(p.n()*p.k()) >= float64(target.Multiprocessors<<27)
+	return min(p.M(), p.N(), p.K()) >= 1024 && float64(p.Batch*p.M())*float64(p.N()*p.K()) >= float64(target.Multiprocessors<<27)
 }
 
 var tf32Tiles = []tiled{
@@ -59,15 +60,15 @@ var wgmmaTiles = []tiled{
 // tilesFor returns the tiles that can compute p, in families whose speeds compare in the same way
 // on any card. The first family is the safe choice.
 func tilesFor(p *problem, target asm.Target) [][]tiled {
-	_, half := halves[p.a.dtype]
+	_, half := halves[p.A.DType]
 	var families [][]tiled
 	switch {
-	case p.k() == 0 || p.sum() != backend.F32:
+	case p.K() == 0 || p.sum() != backend.F32:
 	case target.Capability < 80:
 		families = [][]tiled{fmaTiles}
-	case half && target.Capability == 90 && p.a.vectors() && p.b.vectors():
+	case half && target.Capability == 90 && vectors(&p.A) && vectors(&p.B):
 		families = [][]tiled{slices.Concat(wgmmaTiles, mmaTiles)}
-	case half && p.a.vectors() && p.b.vectors():
+	case half && vectors(&p.A) && vectors(&p.B):
 		families = [][]tiled{mmaTiles}
 	case half:
 		families = [][]tiled{mmaTiles[1:]} // the copies need the registers
@@ -87,4 +88,4 @@ func tilesFor(p *problem, target asm.Target) [][]tiled {
 }
 
 // vectors reports whether v can be copied four elements at a time.
-func (v *view) vectors() bool { return max(v.run(outer), v.run(depth)) >= quad }
+func vectors(v *igemm.View) bool { return max(v.Run(outer), v.Run(depth)) >= quad }

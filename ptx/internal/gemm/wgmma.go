@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -17,8 +18,8 @@ type warpgroups struct{}
 func (warpgroups) lag() int     { return 1 }
 func (warpgroups) padding() int { return 8 }
 
-func (warpgroups) layout(v *view, lines, step int) layout {
-	return newLayout(v.dtype, lines, step, v.deep(), true)
+func (warpgroups) layout(v *igemm.View, lines, step int) layout {
+	return newLayout(v.DType, lines, step, deep(v), true)
 }
 
 // groupSums is the sums of a warpgroup, as one or more results of wgmma.

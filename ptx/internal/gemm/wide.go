@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -25,8 +26,8 @@ func (c wide) threads(rows, columns int) int { return 32 * rows * columns / (c.r
 func (wide) padding() int                    { return 4 }
 func (wide) lag() int                        { return 0 }
 
-func (wide) layout(v *view, lines, step int) layout {
-	return newLayout(backend.F32, lines, step, v.deep() && v.run(depth) >= quad, false)
+func (wide) layout(v *igemm.View, lines, step int) layout {
+	return newLayout(backend.F32, lines, step, deep(v) && v.Run(depth) >= quad, false)
 }
 
 type wideSums struct {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -22,19 +23,23 @@ import (
 
 // An image is a factor [pixels, patch] whose window moves one pixel at a time.
 type image struct {
-	view
+	igemm.View
 	backend.Operand
 	factor int // 0 for A, 1 for B
 }
 
-func newImage(v view, o backend.Operand, factor int) *image {
-	for i, b := range v.bounds {
-		if b.steps[0][1+i] != 1 {
+func newImage(g igemm.GEMM, k *backend.Conv) *image {
+	v, factor := g.A, 0
+	if k.Result == backend.ConvW {
+		v, factor = g.B.Transposed(), 1
+	}
+	for i, b := range v.Bounds {
+		if b.Steps[0][1+i] != 1 {
 			return nil
 		}
 	}
-	v.bounds = slices.Clone(v.bounds)
-	return &image{v, o, factor}
+	v.Bounds = slices.Clone(v.Bounds)
+	return &image{v, k.Operands()[v.Span], factor}
 }
 
 // haloUnit divides the cells of a halo, so that whole passes of a block's threads copy it.
@@ -42,7 +47,7 @@ const haloUnit = 32
 
 // taps says where a window's taps are among the cells.
 type taps struct {
-	window             axis
+	window             igemm.Axis
 	first, down, right int // the shift of the first, and from one to the next
 	halo               int // at least the greatest shift
 }
@@ -50,7 +55,7 @@ type taps struct {
 // together returns how many matrices of the batch one block computes.
 func (p *problem) together() int {
 	if p.halo > 0 {
-		return p.batch
+		return p.Batch
 	}
 	return 1
 }
@@ -66,46 +71,46 @@ func (p *problem) overhang() int {
 
 // cells returns p's image as [cells, channels], and its taps, if it has an image of halves in which
 // at least two cells in three are outputs.
-func (p *problem) cells() (v view, t taps, ok bool) {
+func (p *problem) cells() (v igemm.View, t taps, ok bool) {
 	im := p.image
-	if im == nil || p.batch > 1 || im.dtype.Size() != 2 || im.axes[1][:2].size() < 2 {
+	if im == nil || p.Batch > 1 || im.View.DType.Size() != 2 || im.Axes[1][:2].Size() < 2 {
 		return v, t, false
 	}
-	pixels, patch := im.axes[0], im.axes[1]
-	grid := axis{pixels[0], 0, 0}
+	pixels, patch := im.Axes[0], im.Axes[1]
+	grid := igemm.Axis{pixels[0], 0, 0}
 	var start, step, first [2]int
-	for i, b := range im.bounds {
-		step[i] = b.steps[1][i]
+	for i, b := range im.Bounds {
+		step[i] = b.Steps[1][i]
 		reach := (patch[i] - 1) * step[i]
-		start[i], first[i] = b.start+min(reach, 0), max(-reach, 0)
-		grid[1+i] = max(pixels[1+i], b.limit-start[i], pixels[1+i]+max(reach, -reach)+min(start[i], 0))
+		start[i], first[i] = b.Start+min(reach, 0), max(-reach, 0)
+		grid[1+i] = max(pixels[1+i], b.Limit-start[i], pixels[1+i]+max(reach, -reach)+min(start[i], 0))
 	}
 	t = taps{window: patch[:2], first: first[0]*grid[2] + first[1], down: step[0] * grid[2], right: step[1]}
 	t.halo = (patch[0]-1)*max(t.down, -t.down) + (patch[1]-1)*max(t.right, -t.right)
 	t.halo = asm.CeilDiv(t.halo, haloUnit) * haloUnit
 
-	v = view{span: im.span, dtype: im.dtype, axes: [2]axis{grid, {patch[2]}}, cells: true}
-	v.at = linear{im.Offset, [2][]int{{0, 0, 0}, {im.Strides[1]}}}
-	v.confine(digitOf(0, 0), pixels[0], im.Strides[0])
-	for i, b := range im.bounds {
-		v.confine(digitOf(1+i, start[i]), b.limit, im.Strides[2+i])
+	v = igemm.View{Span: im.Span, DType: im.View.DType, Axes: [2]igemm.Axis{grid, {patch[2]}}, Cells: true}
+	v.At = igemm.Linear{Start: im.Offset, Steps: [2][]int{{0, 0, 0}, {im.Strides[1]}}}
+	confine(&v, digitOf(0, 0), pixels[0], im.Strides[0])
+	for i, b := range im.Bounds {
+		confine(&v, digitOf(1+i, start[i]), b.Limit, im.Strides[2+i])
 	}
-	return v, t, 2*grid.size() <= 3*pixels.size() && grid.size() <= maxIndex && v.run(1) == octet
+	return v, t, 2*grid.Size() <= 3*pixels.Size() && grid.Size() <= maxIndex && v.Run(1) == octet
 }
 
 // digitOf returns start plus one digit of the cell.
-func digitOf(digit, start int) linear {
-	l := linear{start, [2][]int{make([]int, 3), {0}}}
-	l.steps[0][digit] = 1
+func digitOf(digit, start int) igemm.Linear {
+	l := igemm.Linear{Start: start, Steps: [2][]int{make([]int, 3), {0}}}
+	l.Steps[0][digit] = 1
 	return l
 }
 
-// onCells returns v, [pixels, channels], as [cells, channels].
-func (v view) onCells(grid axis) view {
-	for digit, size := range v.axes[0] {
-		v.bounds = append(v.bounds, bound{digitOf(digit, 0), size})
+// cellsOf returns v, [pixels, channels], as [cells, channels].
+func cellsOf(v igemm.View, grid igemm.Axis) igemm.View {
+	for digit, size := range v.Axes[0] {
+		v.Bounds = append(v.Bounds, igemm.Bound{Linear: digitOf(digit, 0), Limit: size})
 	}
-	v.axes[0], v.cells = grid, true
+	v.Axes[0], v.Cells = grid, true
 	return v
 }
 
@@ -117,7 +122,7 @@ func (w allTaps) String() string { return "window-" + w.tiled.String() }
 
 func newAllTaps(p *problem, target asm.Target) (w allTaps, ok bool) {
 	_, t, ok := p.cells()
-	if !ok || p.image.factor != 1 || max(t.window[0], t.window[1]) > 3 || p.a.run(outer) < octet {
+	if !ok || p.image.factor != 1 || max(t.window[0], t.window[1]) > 3 || p.A.Run(outer) < octet {
 		return w, false
 	}
 	w.tiled = tiled{
@@ -126,18 +131,18 @@ func newAllTaps(p *problem, target asm.Target) (w allTaps, ok bool) {
 	}
 	q := w.restate(p)
 	w.parts = max(target.Multiprocessors/w.tiles(q), 1)
-	_, even := t.window.even(p.c.at.steps[1][:2])
+	_, even := t.window.Even(p.C.At.Steps[1][:2])
 	return w, even && w.mostSharedBytes(q) <= target.SharedBytes
 }
 
 // restate returns p as a problem on cells, with a matrix for each tap.
 func (allTaps) restate(p *problem) *problem {
 	cells, t, _ := p.cells()
-	q, steps := *p, p.c.at.steps[1]
-	q.a, q.b = p.a.transposed().onCells(cells.axes[0]).transposed(), cells.transposed()
-	q.batch, q.halo = t.window.size(), t.halo
-	q.c.axes[1], q.c.at.steps[1] = cells.axes[1], steps[2:]
-	q.c.batch, _ = t.window.even(steps[:2])
+	q, steps := *p, p.C.At.Steps[1]
+	q.A, q.B = cellsOf(p.A.Transposed(), cells.Axes[0]).Transposed(), cells.Transposed()
+	q.Batch, q.halo = t.window.Size(), t.halo
+	q.C.Axes[1], q.C.At.Steps[1] = cells.Axes[1], steps[2:]
+	q.C.Batch, _ = t.window.Even(steps[:2])
 	return &q
 }
 
@@ -150,13 +155,24 @@ func onCells(p *problem, target asm.Target) []method {
 	if target.Capability != 90 || p.image == nil {
 		return nil
 	}
-	if w, ok := newAllTaps(p, target); ok && min(p.m(), p.image.axes[1][2]) <= 2*panel {
+	if w, ok := newAllTaps(p, target); ok && min(p.M(), p.image.Axes[1][2]) <= 2*panel {
 		return []method{w}
 	}
 	for _, r := range []resident{{3}, {2}} {
-		if p.n() <= 2*panel && r.suits(p, target) {
+		if p.N() <= 2*panel && r.suits(p, target) {
 			return []method{r}
 		}
 	}
 	return nil
+}
+
+// confine adds an axis of an image to v: its position, which must lie within size, and its stride.
+func confine(v *igemm.View, position igemm.Linear, size, stride int) {
+	v.Bounds = append(v.Bounds, igemm.Bound{Linear: position, Limit: size})
+	v.At.Start += position.Start * stride
+	for i, steps := range position.Steps {
+		for digit, step := range steps {
+			v.At.Steps[i][digit] += step * stride
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -18,7 +19,7 @@ func (r *rowKernel) joinCluster() {
 		return
 	}
 	r.k.Cluster, r.tables = r.cluster, map[int]asm.Value{}
-	for _, i := range r.reductions(-1) {
+	for _, i := range r.Reductions(nest.AllPasses) {
 		r.tables[i] = r.k.Shared(r.tableBytes(), body.VectorBytes)
 	}
 	r.k.NeedVersion(80)
@@ -32,7 +33,7 @@ func (r *rowKernel) exchangeBlocks(reductions []int, totals [][]asm.Value) {
 		return
 	}
 	k := r.k
-	if len(r.tables) == len(r.reductions(-1)) {
+	if len(r.tables) == len(r.Reductions(nest.AllPasses)) {
 		k.Emit("barrier.cluster.wait")
 	}
 	columns := r.keptWidth * r.groups

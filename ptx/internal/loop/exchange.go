@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -71,7 +72,7 @@ type slots struct {
 const rowSlotBytes, columnSlotBytes = 1 << 10, 32 << 10
 
 func (r *rowKernel) reserveSlots() {
-	reductions := r.reductions(-1)
+	reductions := r.Reductions(nest.AllPasses)
 	if r.warps() == 1 || reductions == nil {
 		return
 	}

@@ -11,14 +11,14 @@ import (
 // maxWidth bounds the elements in a vector, and with that the registers that a thread needs.
 const maxWidth = 8
 
-func (n Nest) written(operand int) bool {
+func (n shaped) written(operand int) bool {
 	return !slices.ContainsFunc(n.Body, func(in backend.Instr) bool {
 		return (in.Op == backend.Load || in.Op == backend.Gather) && in.Index == operand
 	})
 }
 
 // elements estimates how many of an operand's elements the loop moves.
-func (n Nest) elements(operand int) int {
+func (n shaped) elements(operand int) int {
 	o, count := n.Args[operand], 1
 	for a, axis := range n.Axes {
 		if o.Strides[a] != 0 || o.Extent != 0 {
@@ -28,10 +28,10 @@ func (n Nest) elements(operand int) int {
 	return count
 }
 
-func (n Nest) bytes(operand int) int { return n.elements(operand) * n.Args[operand].DType.Size() }
+func (n shaped) bytes(operand int) int { return n.elements(operand) * n.Args[operand].DType.Size() }
 
 // traffic estimates the bytes that the loop moves.
-func (n Nest) traffic() int {
+func (n shaped) traffic() int {
 	total := 0
 	for i := range n.Args {
 		total += n.bytes(i)
@@ -40,10 +40,10 @@ func (n Nest) traffic() int {
 }
 
 // loadedBytes returns what a vector of points reads of the operands that have an element for each.
-func (n Nest) loadedBytes(width int) int {
+func (n shaped) loadedBytes(width int) int {
 	bytes := 0
 	for i, o := range n.Args {
-		if !n.written(i) && n.elements(i) == n.count(false)*n.count(true) {
+		if !n.written(i) && n.elements(i) == n.Rows()*n.Length() {
 			bytes += width * o.DType.Size()
 		}
 	}
@@ -52,7 +52,7 @@ func (n Nest) loadedBytes(width int) int {
 
 // loopSteps returns how many vectors a thread should take each time round a loop: enough to keep
 // memory busy, and no more, for they take registers.
-func (n Nest) loopSteps(width int) int {
+func (n shaped) loopSteps(width int) int {
 	const inFlight = 96 // bytes
 	if width == 1 {
 		return min(asm.FloorPow2(inFlight/n.loadedBytes(width)), 8)
@@ -61,10 +61,10 @@ func (n Nest) loopSteps(width int) int {
 }
 
 // streams lists the operands that have an element for each point, and lie along an axis.
-func (n Nest) streams(axis int) []int {
+func (n shaped) streams(axis int) []int {
 	var list []int
 	for i, o := range n.Args {
-		if o.Strides[axis] == 1 && n.elements(i) == n.count(false)*n.count(true) {
+		if o.Strides[axis] == 1 && n.elements(i) == n.Rows()*n.Length() {
 			list = append(list, i)
 		}
 	}
@@ -73,7 +73,7 @@ func (n Nest) streams(axis int) []int {
 
 // fastest returns the axis along which the most bytes lie closest together. Stores count double, as
 // no cache gathers them.
-func (n Nest) fastest() int {
+func (n shaped) fastest() int {
 	scores := make([]float64, len(n.Axes))
 	for i, o := range n.Args {
 		weight := float64(n.bytes(i))
@@ -98,11 +98,11 @@ func (n Nest) fastest() int {
 // leaders lists the operands that decide the width of vectors along an axis: those that are written
 // along it or, if none is, the largest that lies along it. Others may be read in narrower pieces,
 // which the cache puts together.
-func (n Nest) leaders(axis int) []int {
+func (n shaped) leaders(axis int) []int {
 	var written, largest []int
 	for i, o := range n.Args {
 		switch {
-		case n.written(i) && o.Strides[axis] != 0 && n.elements(i) == n.count(false)*n.count(true):
+		case n.written(i) && o.Strides[axis] != 0 && n.elements(i) == n.Rows()*n.Length():
 			written = append(written, i)
 		case o.Strides[axis] == 1 && (largest == nil || n.bytes(i) > n.bytes(largest[0])):
 			largest = []int{i}
@@ -115,7 +115,7 @@ func (n Nest) leaders(axis int) []int {
 }
 
 // fullWidth returns the width of vectors along an axis if sizes and alignment were no object.
-func (n Nest) fullWidth(axis int) int {
+func (n shaped) fullWidth(axis int) int {
 	width := maxWidth
 	for _, i := range slices.Concat(n.streams(axis), n.leaders(axis)) {
 		width = min(width, body.VectorBytes/n.Args[i].DType.Size())
@@ -124,7 +124,7 @@ func (n Nest) fullWidth(axis int) int {
 }
 
 // width returns the greatest width at which the given operands have aligned vectors along an axis.
-func (n Nest) width(axis int, operands []int) int {
+func (n shaped) width(axis int, operands []int) int {
 	factors := n.fullWidth(axis) | n.Axes[axis].Size
 	for _, i := range operands {
 		o := n.Args[i]
@@ -139,21 +139,4 @@ func (n Nest) width(axis int, operands []int) int {
 		}
 	}
 	return factors & -factors
-}
-
-func (n Nest) sizes(axes []int) []int {
-	sizes := make([]int, len(axes))
-	for i, a := range axes {
-		sizes[i] = n.Axes[a].Size
-	}
-	return sizes
-}
-
-// Product returns the number of points in a shape.
-func Product(sizes []int) int {
-	n := 1
-	for _, size := range sizes {
-		n *= size
-	}
-	return n
 }

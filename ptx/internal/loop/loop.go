@@ -1,5 +1,5 @@
-// Package loop lays a [backend.Loop] out over blocks and threads. It imports asm, and body for the
-// code at each point.
+// Package loop lays a [backend.Loop] out over blocks and threads. It imports nest, asm, and body for
+// the code at each point.
 //
 // A loop without reductions is a map, or a transposition if its operands disagree on the order of
 // memory. In any other, a group of threads shares each row. Where rows are too few to fill the
@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -26,12 +27,12 @@ func Generate(l *backend.Loop, target asm.Target) ([]asm.Program, error) {
 	if err := body.Check(l); err != nil {
 		return nil, err
 	}
-	n := Nest{l, body.Spans(0, len(l.Args))}
+	n := shaped{nest.Of(l, 0)}
 	var programs []asm.Program
 	for _, m := range manners {
 		s := NewSequence(m.name, l, target)
 		s.manner = m
-		s.Add(n)
+		s.Add(n.Nest)
 		found, err := s.Programs()
 		if err != nil && programs == nil {
 			return nil, err
@@ -40,7 +41,7 @@ func Generate(l *backend.Loop, target asm.Target) ([]asm.Program, error) {
 		if !slices.ContainsFunc(programs, same) {
 			programs = append(programs, found...)
 		}
-		if n.traffic() < long*target.Multiprocessors || !n.hasRows() || n.passes() < 2 {
+		if n.traffic() < long*target.Multiprocessors || !n.hasRows() || n.Passes() < 2 {
 			break
 		}
 	}
@@ -72,42 +73,24 @@ func NewSequence(name string, kernel backend.Kernel, target asm.Target) *Sequenc
 	return &Sequence{Target: target, manner: manners[0], scratchSpan: len(kernel.Operands()), program: asm.Program{Name: name}}
 }
 
-// scratch reserves room for n elements, and returns them as an array with the given strides.
-func (s *Sequence) scratch(t backend.DType, n int, strides []int) Array {
-	offset := asm.CeilDiv(s.program.Scratch, backend.Align) * backend.Align
-	s.program.Scratch = offset + n*t.Size()
-	return Array{backend.Operand{DType: t, Offset: offset / t.Size(), Strides: strides}, s.scratchSpan}
-}
-
-// An Array is an operand and the span that it lies in.
-type Array struct {
-	backend.Operand
-	Span int
-}
-
-// Pointer passes the address of the array's first element to a kernel.
-func (a Array) Pointer(k *asm.Kernel) asm.Value { return k.Pointer(a.Span, a.Offset*a.DType.Size()) }
-
 // Temporary reserves a row-major array in scratch.
-func (s *Sequence) Temporary(t backend.DType, shape ...int) Array {
-	strides := make([]int, len(shape))
-	for a := range shape {
-		strides[a] = Product(shape[a+1:])
-	}
-	return s.scratch(t, Product(shape), strides)
+func (s *Sequence) Temporary(t backend.DType, shape ...int) nest.Array {
+	offset := asm.CeilDiv(s.program.Scratch, backend.Align) * backend.Align
+	s.program.Scratch = offset + nest.Volume(shape)*t.Size()
+	return nest.Array{Operand: backend.Operand{DType: t, Offset: offset / t.Size(), Strides: nest.RowMajor(shape)}, Span: s.scratchSpan}
 }
 
 // Launch appends a launch.
 func (s *Sequence) Launch(l asm.Launch) { s.program.Launches = append(s.program.Launches, l) }
 
 // Add appends the launches that run a loop.
-func (s *Sequence) Add(n Nest) {
-	switch n = n.live(); {
+func (s *Sequence) Add(l nest.Nest) {
+	switch n := normalised(l.Live()); {
 	case len(n.Body) == 0:
 	case !n.hasRows():
-		s.Map(n, "map"+n.name(), maxWidth, func(_ *asm.Kernel, b *body.Batch) { b.Compute(n.stores(true)...) })
+		s.Map(n.Nest, "map"+n.name(), maxWidth, func(_ *asm.Kernel, b *body.Batch) { b.Compute(n.Stores()...) })
 	default:
-		s.reduce(n.normalised())
+		s.reduce(n)
 	}
 }
 
@@ -124,7 +107,7 @@ func (s *Sequence) Programs() ([]asm.Program, error) {
 }
 
 // name lists the most telling operations of the body, each after an underscore.
-func (n Nest) name() string {
+func (n shaped) name() string {
 	var telling, plain []string
 	for _, in := range n.Body {
 		word := "_" + strings.TrimPrefix(in.Op.String(), "reduce.")

@@ -3,6 +3,7 @@ package loop
 import (
 	"slices"
 
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -12,12 +13,12 @@ type Work func(*asm.Kernel, *body.Batch)
 
 // Map appends a launch that takes all axes of n as kept, and calls work for each batch of points.
 // Vectors have at most widest elements. An operand that the body does not read counts as written.
-func (s *Sequence) Map(n Nest, name string, widest int, work Work) {
-	n = n.withAxes(slices.Concat(n.axes(false), n.axes(true))...)
-	for a := range n.Axes {
-		n.Axes[a].Reduced = false
+func (s *Sequence) Map(l nest.Nest, name string, widest int, work Work) {
+	l = l.KeptFirst()
+	for a := range l.Axes {
+		l.Axes[a].Reduced = false
 	}
-	n = n.normalised()
+	n := normalised(l)
 	n = n.withInnermost(n.fastest())
 	if across := n.crossing(); across >= 0 {
 		s.transpose(n, across, name, work)
@@ -26,12 +27,12 @@ func (s *Sequence) Map(n Nest, name string, widest int, work Work) {
 
 	last := len(n.Axes) - 1
 	full := min(n.fullWidth(last), widest)
-	width, sizes := min(n.width(last, n.leaders(last)), full), n.sizes(n.axes(false))
+	width, sizes := min(n.width(last, n.leaders(last)), full), n.Sizes(nest.Kept)
 	flat, ragged := n.flattened()
 	if ragged = ragged && width < full; ragged {
 		width = full
 	}
-	vectors := n.count(false) / width
+	vectors := n.Rows() / width
 	threads, steps := s.mapShape(n, vectors, width)
 	if ragged {
 		s.Launch(s.raggedMap(flat, sizes, width, threads, steps, name, work))
@@ -43,7 +44,7 @@ func (s *Sequence) Map(n Nest, name string, widest int, work Work) {
 		return
 	}
 
-	k, p := n.Start(s.Target, name)
+	k, p := Start(n.Nest, s.Target, name)
 	all := p.Box(sizes, width)
 	first := p.Number(k.Block(0), threads*steps, k.Thread())
 	var points []body.Point
@@ -56,7 +57,7 @@ func (s *Sequence) Map(n Nest, name string, widest int, work Work) {
 
 // mapShape returns the threads in a block and the vectors that each handles. A small map is spread
 // thin, for the least latency; in a large one each thread keeps several loads in flight.
-func (s *Sequence) mapShape(n Nest, vectors, width int) (threads, steps int) {
+func (s *Sequence) mapShape(n shaped, vectors, width int) (threads, steps int) {
 	const inFlight = 32 // bytes that a thread should ask for at once
 	steps = min(asm.CeilDiv(inFlight, n.loadedBytes(width)), 2*maxWidth/width, maxWidth, vectors/(1024*s.Target.Multiprocessors))
 	if len(n.Body) > 256 {
@@ -71,25 +72,25 @@ func (s *Sequence) mapShape(n Nest, vectors, width int) (threads, steps int) {
 // stackDepth returns how many neighbours on the first axis a thread should take, so as to read only
 // once what they have in common. That pays where it is no less than they read by themselves, as
 // with the four F32 for each channel that normalise 16-bit data.
-func (s *Sequence) stackDepth(n Nest, width int) int {
+func (s *Sequence) stackDepth(n shaped, width int) int {
 	last, common := len(n.Axes)-1, 0
 	for _, o := range n.Args {
 		if o.Strides[0] == 0 && o.Strides[last] != 0 && o.Extent == 0 {
 			common += width * o.DType.Size()
 		}
 	}
-	inner := n.count(false) / n.Axes[0].Size / width
+	inner := n.Rows() / n.Axes[0].Size / width
 	if common < max(n.loadedBytes(width), 2*body.VectorBytes) || inner*body.VectorBytes < lineBytes {
 		return 1
 	}
 	return min(max(n.loopSteps(width), 2), asm.FloorPow2(n.Axes[0].Size/8),
-		asm.FloorPow2(n.count(false)/width/(512*s.Target.Multiprocessors)))
+		asm.FloorPow2(n.Rows()/width/(512*s.Target.Multiprocessors)))
 }
 
-func (s *Sequence) stackedMap(n Nest, width, depth int, name string, work Work) asm.Launch {
+func (s *Sequence) stackedMap(n shaped, width, depth int, name string, work Work) asm.Launch {
 	const threads = 256
-	k, p := n.Start(s.Target, name)
-	sizes, rows := n.sizes(n.axes(false)), p.Size(n.Axes[0].Size)
+	k, p := Start(n.Nest, s.Target, name)
+	sizes, rows := n.Sizes(nest.Kept), p.Size(n.Axes[0].Size)
 	sizes[0] = asm.CeilDiv(sizes[0], depth)
 	vector := p.Box(sizes, width).Vector(p.Number(k.Block(0), threads, k.Thread()), 0)
 	top := k.Mul(vector[0][0].Base, depth)
@@ -101,14 +102,14 @@ func (s *Sequence) stackedMap(n Nest, width, depth int, name string, work Work) 
 		}
 	}
 	work(k, p.Batch(points))
-	return k.Launch(threads, asm.CeilDiv(Product(sizes)/width, threads))
+	return k.Launch(threads, asm.CeilDiv(nest.Volume(sizes)/width, threads))
 }
 
 // flattened returns n with a first axis that stands for all of the others, on which alone its
 // row-major operands then have a stride. It fails unless all that is written is of that kind, and
 // aligned.
-func (n Nest) flattened() (flat Nest, ok bool) {
-	dense, width := n.denseStrides(1), n.fullWidth(len(n.Axes)-1)
+func (n shaped) flattened() (flat shaped, ok bool) {
+	dense, width := n.denseStrides(), n.fullWidth(len(n.Axes)-1)
 	flat = n.withOuterAxis(1)
 	for i, o := range n.Args {
 		if slices.Equal(o.Strides, dense) && o.Extent == 0 {
@@ -116,7 +117,7 @@ func (n Nest) flattened() (flat Nest, ok bool) {
 			flat.Args[i].Strides[0] = 1
 		}
 		if n.written(i) && (flat.Args[i].Strides[0] != 1 || o.Offset%width != 0) {
-			return Nest{}, false
+			return shaped{}, false
 		}
 	}
 	return flat, true
@@ -124,9 +125,9 @@ func (n Nest) flattened() (flat Nest, ok bool) {
 
 // raggedMap lets vectors run over the ends of rows, and finds each element's coordinates by itself.
 // The last few elements, short of a vector, go to the first threads.
-func (s *Sequence) raggedMap(flat Nest, sizes []int, width, threads, steps int, name string, work Work) asm.Launch {
-	k, p := flat.Start(s.Target, name)
-	total := flat.count(false)
+func (s *Sequence) raggedMap(flat shaped, sizes []int, width, threads, steps int, name string, work Work) asm.Launch {
+	k, p := Start(flat.Nest, s.Target, name)
+	total := flat.Rows()
 	vectors, elements := p.Box([]int{total}, width), p.Box(sizes, 1)
 	complete := func(points []body.Point) []body.Point {
 		for j, point := range points {

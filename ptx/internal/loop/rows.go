@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // A rowKernel prints a loop that has rows. If its tiling has parts, they are its first axis.
 type rowKernel struct {
-	Nest
+	shaped
 	tiling
 	k *asm.Kernel
 	p *body.Printer
@@ -32,15 +33,15 @@ type rowKernel struct {
 	tables      map[int]asm.Value // the shared memory in which a cluster meets, by reduction
 }
 
-func (s *Sequence) rows(n Nest, t tiling) asm.Launch {
+func (s *Sequence) rows(n shaped, t tiling) asm.Launch {
 	name := "columns"
 	if t.alongRow {
 		name = "rows"
 	} else if t.walk == window {
 		name = "windows"
 	}
-	r := &rowKernel{Nest: n, tiling: t}
-	r.k, r.p = n.Start(s.Target, name+n.name())
+	r := &rowKernel{shaped: n, tiling: t}
+	r.k, r.p = Start(n.Nest, s.Target, name+n.name())
 	blocks := r.place()
 	r.reserveSlots()
 	r.joinCluster()
@@ -48,15 +49,15 @@ func (s *Sequence) rows(n Nest, t tiling) asm.Launch {
 		r.k.MinBlocks = 1 // or the assembler spills registers to fit two
 	}
 	r.fetch(s.manner.early)
-	passes := n.passes()
+	passes := n.Passes()
 	for pass := range passes {
 		var stores []int
 		if pass == passes-1 {
-			stores = n.stores(true)
+			stores = n.PointStores()
 		}
-		r.pass(n.reductions(pass), stores)
+		r.pass(n.Reductions(pass), stores)
 	}
-	if stores := n.stores(false); stores != nil {
+	if stores := n.RowStores(); stores != nil {
 		r.meet() // a row's element may be overwritten only when all lanes have read it
 		r.k.If(r.writes, func() { r.results.Compute(stores...) })
 	}
@@ -73,7 +74,7 @@ func (r *rowKernel) place() int {
 	if r.lanes == 1 {
 		r.lane = asm.Int(asm.U32, 0)
 	}
-	kept, part := r.sizes(r.axes(false)), []body.Point{{}}
+	kept, part := r.Sizes(nest.Kept), []body.Point{{}}
 	r.first = k.Convert(p.Index, r.lane)
 	if r.parts > 1 {
 		kept, part = kept[1:], []body.Point{{{Base: k.Convert(p.Index, k.Block(1))}}}
@@ -83,15 +84,15 @@ func (r *rowKernel) place() int {
 		r.first = p.Number(r.rank(), r.lanes*r.steps, r.lane)
 	}
 	rows := body.Cross(part, p.Box(kept, r.keptWidth).Vector(p.Number(k.Div(k.Block(0), r.cluster), r.groups, r.group), 0))
-	r.rows = p.Batch(body.Cross(rows, []body.Point{make(body.Point, len(r.axes(true)))}))
+	r.rows = p.Batch(body.Cross(rows, []body.Point{make(body.Point, len(r.AxesOf(nest.Reduced)))}))
 	r.placeResults()
 	if r.walk != window {
-		r.along = p.Box(r.sizes(r.axes(true)), r.rowWidth)
+		r.along = p.Box(r.Sizes(nest.Reduced), r.rowWidth)
 	}
 	if r.peeled != nil {
 		r.peel()
 	}
-	return asm.CeilDiv(Product(kept)/r.keptWidth, r.groups) * r.cluster
+	return asm.CeilDiv(nest.Volume(kept)/r.keptWidth, r.groups) * r.cluster
 }
 
 // placeResults gives each of a group's rows to a lane of its own if there are enough, since what
@@ -102,7 +103,7 @@ func (r *rowKernel) placeResults() {
 	if r.keptWidth > 1 && r.lanes >= r.keptWidth {
 		writers = r.keptWidth
 		point := slices.Clone(r.rows.Points[0])
-		c := &point[len(r.axes(false))-1]
+		c := &point[len(r.AxesOf(nest.Kept))-1]
 		c.Base, c.Multiple = k.Add(c.Base, k.Convert(r.p.Index, k.Rem(r.lane, writers))), 1
 		r.results = r.p.Batch([]body.Point{point})
 	}
@@ -115,7 +116,7 @@ func (r *rowKernel) peel() {
 	leader := r.peeled[0]
 	start := k.Convert(p.Index, r.rows.Places(leader, -1, false)[0].Base)
 	r.head = k.Rem(k.Sub(asm.Int(p.Index, 0), k.Div(start, r.Args[leader].DType.Size())), r.rowWidth)
-	length := p.Size(r.count(true))
+	length := p.Size(r.Length())
 	r.along.Count = k.Div(k.Sub(length, r.head), r.rowWidth)
 
 	at := k.Select(k.Lt(r.first, r.head), r.first, k.MulAdd(r.along.Count, r.rowWidth, r.first))
@@ -126,7 +127,7 @@ func (r *rowKernel) peel() {
 func (r *rowKernel) batch(along []body.Point) *body.Batch {
 	kept := make([]body.Point, len(r.rows.Points))
 	for j, row := range r.rows.Points {
-		kept[j] = row[:len(r.axes(false))]
+		kept[j] = row[:len(r.AxesOf(nest.Kept))]
 	}
 	b := r.p.Batch(body.Cross(kept, along))
 	b.Rows = r.rows
@@ -166,8 +167,8 @@ func (r *rowKernel) each(work func(i asm.Value, b *body.Batch)) {
 func (r *rowKernel) fetch(early int) {
 	switch r.walk {
 	case window:
-		along := []body.Point{make(body.Point, len(r.axes(true)))}
-		for a, size := range r.sizes(r.axes(true)) {
+		along := []body.Point{make(body.Point, len(r.AxesOf(nest.Reduced)))}
+		for a, size := range r.Sizes(nest.Reduced) {
 			along = body.Spread(along, a, size)
 		}
 		r.share = r.batch(along)
@@ -179,16 +180,16 @@ func (r *rowKernel) fetch(early int) {
 	}
 	// What all rows have in common is in the cache, and can wait if registers are scarce.
 	for _, b := range r.kept() {
-		b.Compute(r.find(func(in backend.Instr, stage backend.Stage) bool {
-			return in.Op == backend.Load && stage.Varies && (len(b.Points) <= early || r.elements(in.Index) > r.count(true))
+		b.Compute(r.Find(func(in backend.Instr, stage backend.Stage) bool {
+			return in.Op == backend.Load && stage.Varies && (len(b.Points) <= early || r.elements(in.Index) > r.Length())
 		})...)
 	}
-	inRows := r.stores(true)
-	for _, i := range r.reductions(-1) {
+	inRows := r.PointStores()
+	for _, i := range r.Reductions(nest.AllPasses) {
 		inRows = append(inRows, r.Body[i].Args[0])
 	}
 	r.rows.Compute(r.rowLoads(inRows)...)
-	r.results.Compute(r.rowLoads(r.stores(false))...)
+	r.results.Compute(r.rowLoads(r.RowStores())...)
 	if r.walk == staged {
 		r.k.AwaitCopies(0)
 	}
@@ -209,7 +210,7 @@ func (r *rowKernel) kept() []*body.Batch {
 // is needed.
 func (r *rowKernel) stage() {
 	k, loads := r.k, r.stageable(r.tiling)
-	bytes := r.stagedBytes(r.Nest)
+	bytes := r.stagedBytes(r.shaped)
 	base, pitch := k.Shared(len(loads)*bytes, body.VectorBytes), k.Size(bytes)
 	r.stages = map[int]asm.Value{}
 	for j, i := range loads {
@@ -242,7 +243,7 @@ func (r *rowKernel) stagedPlaces(i int, first asm.Value, b *body.Batch) []body.P
 
 // valid returns whether a point lies within its row.
 func (r *rowKernel) valid(b *body.Batch, point int) asm.Value {
-	return b.Points[point][len(r.axes(false))].Valid
+	return b.Points[point][len(r.AxesOf(nest.Kept))].Valid
 }
 
 // pass goes over the row once, and defines the results of some reductions.

@@ -2,12 +2,13 @@ package loop
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
 // tileColumns is for memory that runs across rows, and for small windows.
-func (s *Sequence) tileColumns(n Nest, small bool) tiling {
-	last, length := len(n.axes(false))-1, n.count(true)
+func (s *Sequence) tileColumns(n shaped, small bool) tiling {
+	last, length := len(n.AxesOf(nest.Kept))-1, n.Length()
 	t := tiling{groups: 128, lanes: 1, keptWidth: 1, rowWidth: 1, steps: 1, cluster: 1, parts: 1}
 	size := 4
 	if leaders := n.leaders(last); leaders != nil {
@@ -20,12 +21,12 @@ func (s *Sequence) tileColumns(n Nest, small bool) tiling {
 		t.walk = window
 		return t
 	}
-	vectors, vectorBytes := n.count(false)/t.keptWidth, t.keptWidth*size
+	vectors, vectorBytes := n.Rows()/t.keptWidth, t.keptWidth*size
 	t.steps = n.loopSteps(t.keptWidth)
 
 	narrowest := min(max(sectorBytes/vectorBytes, 1), asm.CeilPow2(vectors))
 	wanted := max(512*s.Target.Multiprocessors/vectors, length/(t.steps*maxAdditions))
-	if holding := asm.CeilDiv(length, min(32/t.keptWidth, 8)); n.passes() > 1 && holding*narrowest <= 256 {
+	if holding := asm.CeilDiv(length, min(32/t.keptWidth, 8)); n.Passes() > 1 && holding*narrowest <= 256 {
 		// Registers spare all passes but the first their loads.
 		t.lanes = asm.CeilPow2(max(holding, min(wanted, length, 256/narrowest)))
 		t.groups = max(min(256/t.lanes, asm.CeilPow2(vectors)), warpSize/t.lanes)
@@ -53,7 +54,7 @@ func (s *Sequence) tileColumns(n Nest, small bool) tiling {
 	}
 	if s.worthSplitting(n, t, efficiency) {
 		// Much work at a point comes with many values for each row, which all take registers.
-		if varying := n.find(func(_ backend.Instr, stage backend.Stage) bool { return stage.Varies }); len(varying) > 16 && vectors >= 32 {
+		if varying := n.Find(func(_ backend.Instr, stage backend.Stage) bool { return stage.Varies }); len(varying) > 16 && vectors >= 32 {
 			t.keptWidth = min(t.keptWidth, 4)
 		}
 		t.groups = min(asm.CeilPow2(vectors), max(2*lineBytes/vectorBytes, warpSize), 128)
@@ -71,15 +72,15 @@ func (s *Sequence) tileColumns(n Nest, small bool) tiling {
 
 // sliced cuts the last kept axis into pieces of a cache line, outermost, if that lets the part of a
 // table that a block gathers from stay in its multiprocessor's cache.
-func (s *Sequence) sliced(n Nest) (Nest, bool) {
-	last := len(n.axes(false)) - 1
+func (s *Sequence) sliced(n shaped) (shaped, bool) {
+	last := len(n.AxesOf(nest.Kept)) - 1
 	size := n.Axes[last].Size
 	for _, i := range n.streams(last) {
 		o := n.Args[i]
 		piece := lineBytes / o.DType.Size()
 		if o.Extent == 0 || o.Extent*lineBytes > s.Target.SharedBytes*2/3 || size%piece != 0 || size == piece ||
-			n.usesCoord(last) || n.count(false)/size*n.count(true) < 64*o.Extent ||
-			n.count(false) < 4096*s.Target.Multiprocessors {
+			n.UsesCoord(last) || n.Rows()/size*n.Length() < 64*o.Extent ||
+			n.Rows() < 4096*s.Target.Multiprocessors {
 			continue
 		}
 		n = n.withOuterAxis(size / piece)

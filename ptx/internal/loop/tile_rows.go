@@ -4,20 +4,21 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // tileRows is for memory that runs along rows.
-func (s *Sequence) tileRows(n Nest) tiling {
-	last, length, rows := len(n.Axes)-1, n.count(true), n.count(false)
+func (s *Sequence) tileRows(n shaped) tiling {
+	last, length, rows := len(n.Axes)-1, n.Length(), n.Rows()
 	t := tiling{alongRow: true, keptWidth: 1, rowWidth: n.width(last, n.leaders(last)), cluster: 1, parts: 1}
-	if full := n.fullWidth(last); t.rowWidth < full && len(n.axes(true)) == 1 && length >= 32*full {
+	if full := n.fullWidth(last); t.rowWidth < full && len(n.AxesOf(nest.Reduced)) == 1 && length >= 32*full {
 		if t.peeled = n.inPhase(last, full); t.peeled != nil {
 			t.rowWidth = full
 		}
 	}
-	vectors, passes := length/t.rowWidth, n.passes()
+	vectors, passes := length/t.rowWidth, n.Passes()
 	most := 4 // steps at once
 	if t.rowWidth == 1 {
 		most = 8
@@ -65,7 +66,7 @@ func (s *Sequence) tileRows(n Nest) tiling {
 		// Two blocks must fit on a multiprocessor, so that one computes while the other loads.
 		c := t
 		for c.walk, c.steps = staged, 2; c.cluster <= s.maxCluster(n, c); c.cluster *= 2 {
-			if loads*c.stagedBytes(n)+len(n.reductions(-1))*c.tableBytes()+2*rowSlotBytes <= s.Target.SharedBytes/2 {
+			if loads*c.stagedBytes(n)+len(n.Reductions(nest.AllPasses))*c.tableBytes()+2*rowSlotBytes <= s.Target.SharedBytes/2 {
 				return c
 			}
 		}
@@ -75,7 +76,7 @@ func (s *Sequence) tileRows(n Nest) tiling {
 
 // inPhase lists the operands that lie along an axis and are equally far from alignment in each
 // row, provided that all leaders do.
-func (n Nest) inPhase(axis, width int) []int {
+func (n shaped) inPhase(axis, width int) []int {
 	leaders := n.leaders(axis)
 	if leaders == nil {
 		return nil
@@ -97,9 +98,9 @@ func (n Nest) inPhase(axis, width int) []int {
 }
 
 // stageable lists the loads that read each element once, in whole aligned vectors.
-func (n Nest) stageable(t tiling) []int {
+func (n shaped) stageable(t tiling) []int {
 	last := len(n.Axes) - 1
-	return n.find(func(in backend.Instr, _ backend.Stage) bool {
+	return n.Find(func(in backend.Instr, _ backend.Stage) bool {
 		return in.Op == backend.Load && slices.Contains(n.streams(last), in.Index) &&
 			t.rowWidth*in.Type.Size() == body.VectorBytes &&
 			(slices.Contains(t.peeled, in.Index) || t.peeled == nil && n.width(last, []int{in.Index}) == t.rowWidth)

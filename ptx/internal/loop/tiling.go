@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -48,27 +49,27 @@ const (
 
 func (t tiling) threads() int { return t.groups * t.lanes }
 
-func (t tiling) blocks(n Nest) int {
-	return asm.CeilDiv(n.count(false)/t.keptWidth, t.groups) * t.cluster
+func (t tiling) blocks(n shaped) int {
+	return asm.CeilDiv(n.Rows()/t.keptWidth, t.groups) * t.cluster
 }
 
 // stride returns the vectors of a row that all threads together handle at once.
 func (t tiling) stride() int { return t.parts * t.cluster * t.lanes * t.steps }
 
 // rounds returns how often a thread goes round its loop in one pass.
-func (t tiling) rounds(n Nest) int {
-	return asm.CeilDiv(n.count(true)/t.rowWidth, t.stride())
+func (t tiling) rounds(n shaped) int {
+	return asm.CeilDiv(n.Length()/t.rowWidth, t.stride())
 }
 
 // stagedBytes returns the size of a block's copy of one operand.
-func (t tiling) stagedBytes(n Nest) int {
-	return min(t.rounds(n)*t.lanes*t.steps, n.count(true)/t.rowWidth) * body.VectorBytes
+func (t tiling) stagedBytes(n shaped) int {
+	return min(t.rounds(n)*t.lanes*t.steps, n.Length()/t.rowWidth) * body.VectorBytes
 }
 
 // tile chooses a tiling, and the order of axes that goes with it.
-func (s *Sequence) tile(n Nest) (Nest, tiling) {
-	fastest, length := n.fastest(), n.count(true)
-	small := length <= 4 || length <= 32 && len(n.axes(true)) > 1
+func (s *Sequence) tile(n shaped) (shaped, tiling) {
+	fastest, length := n.fastest(), n.Length()
+	small := length <= 4 || length <= 32 && len(n.AxesOf(nest.Reduced)) > 1
 	if n.Axes[fastest].Reduced && !small {
 		n = n.withInnermost(fastest)
 		return n, s.tileRows(n)
@@ -96,15 +97,15 @@ func (s *Sequence) blockSize(threads int) int {
 
 // fitsRegisters reports whether a block can hold its share of rows, with room for two blocks on a
 // multiprocessor. One of the operands that lie along the axis is taken to be written.
-func (t tiling) fitsRegisters(n Nest, axis int) bool {
+func (t tiling) fitsRegisters(n shaped, axis int) bool {
 	elements := t.steps * t.rowWidth * t.keptWidth
 	return t.steps <= 8 && elements*max(len(n.streams(axis))-1, 1)*t.threads() <= 1<<14
 }
 
 // maxCluster returns the most blocks that can share a row without scratch.
-func (s *Sequence) maxCluster(n Nest, t tiling) int {
+func (s *Sequence) maxCluster(n shaped, t tiling) int {
 	t.cluster = asm.FloorPow2(s.Target.MaxCluster)
-	if reductions := len(n.reductions(-1)); reductions == 0 || reductions*t.tableBytes() > 16<<10 {
+	if reductions := len(n.Reductions(nest.AllPasses)); reductions == 0 || reductions*t.tableBytes() > 16<<10 {
 		return 1
 	}
 	return t.cluster
@@ -112,10 +113,10 @@ func (s *Sequence) maxCluster(n Nest, t tiling) int {
 
 // heldByCluster shares each row among the registers of a cluster, if they are enough. That is
 // quicker than going through scratch.
-func (s *Sequence) heldByCluster(n Nest, t tiling, axis int) (tiling, bool) {
+func (s *Sequence) heldByCluster(n shaped, t tiling, axis int) (tiling, bool) {
 	t.cluster, t.walk = s.maxCluster(n, t), held
 	for ; t.cluster > 1 && t.threads() <= 512; t.lanes *= 2 {
-		t.steps = asm.CeilDiv(n.count(true)/t.rowWidth, t.cluster*t.lanes)
+		t.steps = asm.CeilDiv(n.Length()/t.rowWidth, t.cluster*t.lanes)
 		if t.fitsRegisters(n, axis) {
 			return t, true
 		}
@@ -124,15 +125,15 @@ func (s *Sequence) heldByCluster(n Nest, t tiling, axis int) (tiling, bool) {
 }
 
 // worthSplitting estimates whether the launches that it takes to share rows among blocks pay.
-func (s *Sequence) worthSplitting(n Nest, t tiling, efficiency float64) bool {
+func (s *Sequence) worthSplitting(n shaped, t tiling, efficiency float64) bool {
 	const (
 		alone, together = 50, 24 // bytes in a nanosecond for one multiprocessor, with the others idle or not
 		launch          = 1500   // nanoseconds
 	)
-	if len(n.reductions(-1)) > 0 && t.rounds(n) > 2*maxAdditions {
+	if len(n.Reductions(nest.AllPasses)) > 0 && t.rounds(n) > 2*maxAdditions {
 		return true
 	}
-	bytes, all, passes := float64(n.traffic()), float64(s.Target.Multiprocessors), float64(n.passes())
+	bytes, all, passes := float64(n.traffic()), float64(s.Target.Multiprocessors), float64(n.Passes())
 	whole := bytes / min(float64(t.blocks(n))*alone, all*together) / efficiency
 	if t.walk == streamed {
 		whole *= passes
@@ -141,7 +142,7 @@ func (s *Sequence) worthSplitting(n Nest, t tiling, efficiency float64) bool {
 }
 
 // split shares each row among enough blocks to fill the device, and to keep sums accurate.
-func (s *Sequence) split(n Nest, t tiling) tiling {
+func (s *Sequence) split(n shaped, t tiling) tiling {
 	const maxParts = 65535 // the grid's second axis
 	t.walk, t.parts = streamed, 1
 	rounds := t.rounds(n)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -13,7 +14,7 @@ const tileSide = 16
 
 // crossing returns an axis other than the last that some operand lies along, if both are long
 // enough to fill tiles, and otherwise -1.
-func (n Nest) crossing() int {
+func (n shaped) crossing() int {
 	last := len(n.Axes) - 1
 	for a, axis := range n.Axes[:last] {
 		if min(axis.Size, n.Axes[last].Size) >= tileSide && slices.ContainsFunc(n.streams(a), func(i int) bool {
@@ -28,7 +29,7 @@ func (n Nest) crossing() int {
 // transpose gives each thread a small tile, which every operand reads or writes in vectors along
 // its own axis. A warp is 8 threads along the last axis by 4 across, so both kinds of access fill
 // whole sectors, and shared memory is not needed.
-func (s *Sequence) transpose(n Nest, across int, name string, work Work) {
+func (s *Sequence) transpose(n shaped, across int, name string, work Work) {
 	last := len(n.Axes) - 1
 	n = n.withInnermost(across).withInnermost(last - 1)
 	widths := [2]int{n.width(last-1, n.streams(last-1)), min(n.width(last, n.streams(last)), 4)}
@@ -36,14 +37,14 @@ func (s *Sequence) transpose(n Nest, across int, name string, work Work) {
 		s.Launch(s.transposeShared(n, loads, name, work))
 		return
 	}
-	sizes := n.sizes(n.axes(false))
+	sizes := n.Sizes(nest.Kept)
 	var steps [2]int
 	for side, width := range widths {
 		steps[side] = max((2+2*side)/width, 1)
 		sizes[last-1+side] = asm.CeilDiv(sizes[last-1+side], tileSide*steps[side]*width)
 	}
 
-	k, p := n.Start(s.Target, name+"_transposed")
+	k, p := Start(n.Nest, s.Target, name+"_transposed")
 	tile := p.Box(sizes, 1).Point(k.Convert(p.Index, k.Block(0)))
 	lane, warp := k.Lane(), k.Div(k.Thread(), 32)
 	within := [2]asm.Value{k.MulAdd(k.Div(warp, 2), 4, k.Div(lane, 8)), k.MulAdd(k.Rem(warp, 2), 8, k.Rem(lane, 8))}
@@ -62,14 +63,14 @@ func (s *Sequence) transpose(n Nest, across int, name string, work Work) {
 		points = longer
 	}
 	work(k, p.Batch(points))
-	s.Launch(k.Launch(tileSide*tileSide, Product(sizes)))
+	s.Launch(k.Launch(tileSide*tileSide, nest.Volume(sizes)))
 }
 
 // crossingLoads lists the loads of the operands that lie along the last axis but one, if there are
 // few of those and all are loaded.
-func (n Nest) crossingLoads() []int {
+func (n shaped) crossingLoads() []int {
 	operands := n.streams(len(n.Axes) - 2)
-	loads := n.find(func(in backend.Instr, _ backend.Stage) bool {
+	loads := n.Find(func(in backend.Instr, _ backend.Stage) bool {
 		return in.Op == backend.Load && slices.Contains(operands, in.Index)
 	})
 	if len(loads) < len(operands) || len(loads) > 2 {
@@ -80,10 +81,10 @@ func (n Nest) crossingLoads() []int {
 
 // transposeShared is for odd sizes, at which small tiles would write parts of sectors. A block loads
 // a tile with its warps lying across, and reads it back from shared memory with them lying along.
-func (s *Sequence) transposeShared(n Nest, loads []int, name string, work Work) asm.Launch {
+func (s *Sequence) transposeShared(n shaped, loads []int, name string, work Work) asm.Launch {
 	const threads, across, along = 256, 32, 64
-	last, sizes, sides := len(n.Axes)-1, n.sizes(n.axes(false)), [2]int{across, along}
-	k, p := n.Start(s.Target, name+"_transposed")
+	last, sizes, sides := len(n.Axes)-1, n.Sizes(nest.Kept), [2]int{across, along}
+	k, p := Start(n.Nest, s.Target, name+"_transposed")
 	var ends [2]asm.Value
 	for side, length := range sides {
 		ends[side] = p.Size(sizes[last-1+side])
@@ -130,5 +131,5 @@ func (s *Sequence) transposeShared(n Nest, loads []int, name string, work Work) 
 		second.Load(i, copies[j])
 	}
 	work(k, second)
-	return k.Launch(threads, Product(sizes))
+	return k.Launch(threads, nest.Volume(sizes))
 }

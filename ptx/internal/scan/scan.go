@@ -6,6 +6,7 @@ package scan
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 	"github.com/weft-ml/weft/ptx/internal/loop"
@@ -23,7 +24,7 @@ const (
 // Generate returns the program that runs a scan.
 func Generate(k *backend.Scan, target asm.Target) ([]asm.Program, error) {
 	s := loop.NewSequence("scan", k, target)
-	add(s, k.Rows, k.N, loop.Array{Operand: k.Src}, loop.Array{Operand: k.Dst, Span: 1})
+	add(s, k.Rows, k.N, nest.Array{Operand: k.Src}, nest.Array{Operand: k.Dst, Span: 1})
 	return s.Programs()
 }
 
@@ -31,7 +32,7 @@ func Generate(k *backend.Scan, target asm.Target) ([]asm.Program, error) {
 // a part in a number of rounds.
 type shape struct{ rows, n, parts, lanes, rounds int }
 
-func add(s *loop.Sequence, rows, n int, src, dst loop.Array) {
+func add(s *loop.Sequence, rows, n int, src, dst nest.Array) {
 	sh := shape{rows: rows, n: n, lanes: min(asm.CeilPow2(asm.CeilDiv(n, width)), threads)}
 	if src.Strides[0] == 1 && rows >= warpSize {
 		sh.lanes = 1 // memory runs across rows, so neighbouring threads had better do that too
@@ -40,10 +41,10 @@ func add(s *loop.Sequence, rows, n int, src, dst loop.Array) {
 	wanted := asm.CeilDiv(1024*s.Target.Multiprocessors, rows*sh.lanes)
 	sh.rounds = min(max(asm.CeilDiv(rounds, wanted), 8), rounds, maxRounds)
 	sh.parts = asm.CeilDiv(rounds, sh.rounds)
-	var totals, carries loop.Array
+	var totals, carries nest.Array
 	if sh.parts > 1 {
 		totals, carries = s.Temporary(src.DType, rows, sh.parts), s.Temporary(src.DType, rows, sh.parts)
-		s.Launch(sh.kernel(s.Target, "scan_totals", src, loop.Array{}, totals))
+		s.Launch(sh.kernel(s.Target, "scan_totals", src, nest.Array{}, totals))
 		add(s, rows, sh.parts, totals, carries)
 	}
 	s.Launch(sh.kernel(s.Target, "scan", src, dst, carries))
@@ -51,14 +52,14 @@ func add(s *loop.Sequence, rows, n int, src, dst loop.Array) {
 
 // kernel writes the running sums to dst, starting each part from its predecessor's entry in ofParts.
 // Without dst, it writes the total of each part to ofParts.
-func (sh shape) kernel(target asm.Target, name string, src, dst, ofParts loop.Array) asm.Launch {
-	n := loop.NewNest(sh.rows, sh.n)
-	loaded, sum := n.Load(src), n.Append(backend.Instr{Op: backend.Const, Type: src.DType})
+func (sh shape) kernel(target asm.Target, name string, src, dst, ofParts nest.Array) asm.Launch {
+	n := nest.New(sh.rows, sh.n)
+	loaded, sum := n.Load(src), n.Op(backend.Const, src.DType)
 	var store int
 	if dst.Present() {
 		store = n.Store(sum, dst)
 	}
-	k, p := n.Start(target, name)
+	k, p := loop.Start(n, target, name)
 	t := body.Type(src.DType)
 
 	lane := k.Rem(k.Thread(), sh.lanes)
@@ -70,7 +71,7 @@ func (sh shape) kernel(target asm.Target, name string, src, dst, ofParts loop.Ar
 	carry := k.Var(asm.Int(t, 0))
 	var mine asm.Address
 	if ofParts.Present() {
-		mine = asm.Global.At(k.Index(ofParts.Pointer(k), k.MulAdd(row.Base, p.Size(sh.parts), part.Base), t.Size()))
+		mine = asm.Global.At(k.Index(body.Pointer(k, ofParts), k.MulAdd(row.Base, p.Size(sh.parts), part.Base), t.Size()))
 	}
 	if ofParts.Present() && dst.Present() {
 		k.When(k.And(row.Valid, k.Gt(part.Base, 0)), func() { k.Set(carry, k.Load(t, mine.Plus(-t.Size()))) })

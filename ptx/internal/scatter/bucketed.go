@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 	"github.com/weft-ml/weft/ptx/internal/loop"
@@ -27,17 +28,17 @@ func (j *job) chunk() int { return min(asm.FloorPow2(j.Target.SharedBytes/2/4), 
 func (j *job) crowded() bool {
 	n := j.entryNest()
 	n.Args = append(n.Args, j.index.Operand, j.src.Operand, j.scale.Operand, j.dst.Operand)
-	entries, last := loop.Product(j.entries), len(j.dst.Strides)-1
-	return j.add && j.dst.DType == backend.F32 && body.IndexType(n.Loop) == asm.U32 &&
-		loop.Product(j.batches) == 1 && len(j.columns) == 1 && j.columns[0] >= slice/2 &&
+	entries, last := nest.Volume(j.entries), len(j.dst.Strides)-1
+	return j.add && j.dst.DType == backend.F32 && body.IndexType(n) == asm.U32 &&
+		nest.Volume(j.batches) == 1 && len(j.columns) == 1 && j.columns[0] >= slice/2 &&
 		j.src.Strides[last] == 1 && j.dst.Strides[last] == 1 && (!j.scale.Present() || j.scale.Strides[last] == 0) &&
 		j.chunk() >= 2*bucketThreads && min(entries, j.chunk()) >= 4*j.dst.Extent &&
 		2*entries*j.columns[0] >= j.chunk()*slice*j.Target.Multiprocessors
 }
 
 // entryNest starts a loop whose rows are the entries.
-func (j *job) entryNest() loop.Nest {
-	n := loop.NewNest(slices.Concat(j.batches, j.entries, j.columns)...)
+func (j *job) entryNest() nest.Nest {
+	n := nest.New(slices.Concat(j.batches, j.entries, j.columns)...)
 	n.Axes[len(n.Axes)-1].Reduced = true
 	return n
 }
@@ -45,9 +46,9 @@ func (j *job) entryNest() loop.Nest {
 func (j *job) teams() int { return bucketThreads / (slice / j.width()) }
 
 func (j *job) bucketed() {
-	chunks := asm.CeilDiv(loop.Product(j.entries), j.chunk())
+	chunks := asm.CeilDiv(nest.Volume(j.entries), j.chunk())
 	records := j.Temporary(backend.I32, chunks, j.chunk(), 2) // an index or the extent, and an offset in src
-	var scales loop.Array
+	var scales nest.Array
 	if j.scale.Present() {
 		scales = j.Temporary(backend.F32, chunks, j.chunk())
 	}
@@ -57,13 +58,13 @@ func (j *job) bucketed() {
 
 // bucket is a counting sort of each chunk, with one more bucket for all that is out of range. Records
 // are laid out as [share/2, teams, 2], so that the teams of a warp read neighbouring pairs.
-func (j *job) bucket(chunks int, records, scales loop.Array) asm.Launch {
+func (j *job) bucket(chunks int, records, scales nest.Array) asm.Launch {
 	n := j.entryNest()
 	index, src, scale := n.Load(j.index), n.Operand(j.src), 0
 	if j.scale.Present() {
 		scale = n.Load(j.scale)
 	}
-	k, p := n.Start(j.Target, "scatter_bucket")
+	k, p := loop.Start(n, j.Target, "scatter_bucket")
 	chunk, steps, share := j.chunk(), j.chunk()/bucketThreads, j.chunk()/j.teams()
 	entries, extent, first := p.Box(j.entries, 1), k.Size(j.dst.Extent), k.Mul(k.Block(0), chunk)
 	batch := func(numbers []asm.Value) *body.Batch {
@@ -118,15 +119,15 @@ func (j *job) bucket(chunks int, records, scales loop.Array) asm.Launch {
 		numbers[i] = k.Select(k.Lt(buckets[i], extent), k.Rem(both, chunk), 0)
 	}
 	b = batch(numbers)
-	start, out := j.src.Pointer(k), k.Add(first, k.Thread())
-	toRecords := asm.Global.At(k.Index(records.Pointer(k), out, 8))
+	start, out := body.Pointer(k, j.src), k.Add(first, k.Thread())
+	toRecords := asm.Global.At(k.Index(body.Pointer(k, records), out, 8))
 	for i, place := range b.Places(src, -1, false) {
 		offset := k.Convert(asm.U32, k.Shr(k.Sub(k.Add(place.Base, place.Offset), start), 2))
 		k.Store(toRecords.Plus(8*i*bucketThreads), buckets[i], offset)
 	}
 	if scales.Present() {
 		b.Compute(scale)
-		toScales := asm.Global.At(k.Index(scales.Pointer(k), out, 4))
+		toScales := asm.Global.At(k.Index(body.Pointer(k, scales), out, 4))
 		for i := range numbers {
 			k.Store(toScales.Plus(4*i*bucketThreads), b.Value(scale, i))
 		}
@@ -134,13 +135,13 @@ func (j *job) bucket(chunks int, records, scales loop.Array) asm.Launch {
 	return k.Launch(bucketThreads, chunks)
 }
 
-func (j *job) addRecords(chunks int, records, scales loop.Array) asm.Launch {
+func (j *job) addRecords(chunks int, records, scales nest.Array) asm.Launch {
 	k, width, teams := asm.New(j.Target, "scatter_bucketed_add"), j.width(), j.teams()
 	parts := asm.CeilDiv(j.columns[0], slice)
 	chunk, part := k.DivMod(k.Block(0), k.Divisor(asm.U32, parts))
 	column := k.MulAdd(part, slice, k.Mul(k.Rem(k.Thread(), slice/width), width))
 	k.ReturnIf(k.Ge(column, k.Size(j.columns[0])))
-	src, dst := k.Index(j.src.Pointer(k), column, 4), k.Index(j.dst.Pointer(k), column, 4)
+	src, dst := k.Index(body.Pointer(k, j.src), column, 4), k.Index(body.Pointer(k, j.dst), column, 4)
 	extent, pitch := k.Size(j.dst.Extent), k.Param(asm.Int(asm.S32, j.dst.IndexStride))
 
 	current, sums := k.Var(extent), make([]asm.Value, width)
@@ -154,9 +155,9 @@ func (j *job) addRecords(chunks int, records, scales loop.Array) asm.Launch {
 	k.For(first, k.Add(first, j.chunk()), atOnce*teams, func(at asm.Value) {
 		var words, factors []asm.Value
 		for pair := range atOnce / 2 {
-			words = append(words, k.LoadVector(asm.S32, 4, asm.Global.At(k.Index(records.Pointer(k), at, 8)).Plus(16*pair*teams))...)
+			words = append(words, k.LoadVector(asm.S32, 4, asm.Global.At(k.Index(body.Pointer(k, records), at, 8)).Plus(16*pair*teams))...)
 			if scales.Present() {
-				factors = append(factors, k.LoadVector(asm.F32, 2, asm.Global.At(k.Index(scales.Pointer(k), at, 4)).Plus(8*pair*teams))...)
+				factors = append(factors, k.LoadVector(asm.F32, 2, asm.Global.At(k.Index(body.Pointer(k, scales), at, 4)).Plus(8*pair*teams))...)
 			}
 		}
 		rows := make([][]asm.Value, atOnce)

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 	"github.com/weft-ml/weft/ptx/internal/loop"
@@ -22,14 +23,14 @@ type job struct {
 
 	// Entries may meet. Batches and columns never do, and only columns share an index.
 	batches, entries, columns []int
-	index, src, scale, dst    loop.Array
+	index, src, scale, dst    nest.Array
 }
 
 // Generate returns the program that runs a scatter.
 func Generate(k *backend.Scatter, target asm.Target) ([]asm.Program, error) {
 	j := newJob(k, target)
 	switch {
-	case target.Deterministic && loop.Product(j.entries) > 1 && (!k.Add || k.Dst.DType.IsFloat()):
+	case target.Deterministic && nest.Volume(j.entries) > 1 && (!k.Add || k.Dst.DType.IsFloat()):
 		j.sorted()
 	case !target.Deterministic && j.crowded():
 		j.bucketed()
@@ -67,11 +68,11 @@ func newJob(k *backend.Scatter, target asm.Target) *job {
 		}
 		*sizes = pick(k.Shape, 1, groups[g])
 	}
-	arrays, span := []*loop.Array{&j.index, &j.src, &j.scale, &j.dst}, 0
+	arrays, span := []*nest.Array{&j.index, &j.src, &j.scale, &j.dst}, 0
 	for i, o := range []backend.Operand{k.Index, k.Src, k.Scale, k.Dst} {
 		if o.Present() {
 			o.Strides = pick(o.Strides, 0, slices.Concat(groups[:]...))
-			*arrays[i] = loop.Array{Operand: o, Span: span}
+			*arrays[i] = nest.Array{Operand: o, Span: span}
 			span++
 		}
 	}
@@ -84,12 +85,12 @@ type names struct {
 	dst          int // an operand
 }
 
-// nest returns the loop over all points that loads an index and computes a value.
-func (j *job) nest() (loop.Nest, names) {
-	n := loop.NewNest(slices.Concat(j.batches, j.entries, j.columns)...)
+// loads returns the loop over all points that loads an index and computes a value.
+func (j *job) loads() (nest.Nest, names) {
+	n := nest.New(slices.Concat(j.batches, j.entries, j.columns)...)
 	name := names{index: n.Load(j.index), value: n.Load(j.src), dst: n.Operand(j.dst)}
 	if j.scale.Present() {
-		name.value = n.Append(backend.Instr{Op: backend.Mul, Type: j.src.DType, Args: [3]int{name.value, n.Load(j.scale)}})
+		name.value = n.Op(backend.Mul, j.src.DType, name.value, n.Load(j.scale))
 	}
 	return n, name
 }
@@ -98,7 +99,7 @@ func (j *job) nest() (loop.Nest, names) {
 func (j *job) width() int {
 	last := len(j.dst.Strides) - 1
 	factors := min(body.VectorBytes/j.dst.DType.Size(), 4) | j.columns[len(j.columns)-1]
-	for _, a := range []loop.Array{j.src, j.dst} {
+	for _, a := range []nest.Array{j.src, j.dst} {
 		if a.Strides[last] != 1 {
 			return 1
 		}
@@ -135,7 +136,7 @@ func (j *job) accumulate(k *asm.Kernel, to asm.Address, values []asm.Value) {
 }
 
 func (j *job) direct() {
-	n, name := j.nest()
+	n, name := j.loads()
 	title, widest, size := "scatter", body.VectorBytes, j.dst.DType.Size()
 	if j.add {
 		title, widest = "scatter_add", j.atomicWidth()

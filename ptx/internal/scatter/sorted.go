@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 	"github.com/weft-ml/weft/ptx/internal/loop"
@@ -18,9 +19,9 @@ const segment = 128
 // indices then adds the whole run to its destination, or the last assigns.
 func (j *job) sorted() {
 	shape := slices.Concat(j.batches, j.entries)
-	batches, entries := loop.Product(j.batches), loop.Product(j.entries)
+	batches, entries := nest.Volume(j.batches), nest.Volume(j.entries)
 
-	copied := loop.NewNest(shape...)
+	copied := nest.New(shape...)
 	index, keys := j.index, j.Temporary(j.index.DType, shape...)
 	index.Strides = index.Strides[:len(shape)]
 	copied.Store(copied.Load(index), keys)
@@ -30,14 +31,13 @@ func (j *job) sorted() {
 	keys.Strides = l.keys.Strides
 	sorting.Add(j.Sequence, batches, entries, false, keys, l.order)
 
-	gathered := loop.NewNest(batches, entries)
+	gathered := nest.New(batches, entries)
 	keys.Strides, keys.IndexStride, keys.Extent = []int{entries, 0}, 1, entries
-	gather := backend.Instr{Op: backend.Gather, Type: keys.DType, Args: [3]int{gathered.Load(l.order)}, Index: gathered.Operand(keys)}
-	gathered.Store(gathered.Append(gather), l.keys)
+	gathered.Store(gathered.Gather(gathered.Load(l.order), keys), l.keys)
 	j.Add(gathered)
 
 	if j.add && entries > segment {
-		l.parts = j.Temporary(j.dst.DType, batches, asm.CeilDiv(entries, segment), loop.Product(j.columns))
+		l.parts = j.Temporary(j.dst.DType, batches, asm.CeilDiv(entries, segment), nest.Volume(j.columns))
 		j.Launch(j.walk(l, "scatter_sorted_parts", segment, (*walker).sumPart))
 	}
 	if j.add {
@@ -49,8 +49,8 @@ func (j *job) sorted() {
 
 // A list has the entries in sorted order.
 type list struct {
-	order, keys loop.Array // [batches, entries]: the number of an entry, and its index
-	parts       loop.Array // [batches, segments, columns]: the sum of a segment's first run
+	order, keys nest.Array // [batches, entries]: the number of an entry, and its index
+	parts       nest.Array // [batches, segments, columns]: the sum of a segment's first run
 }
 
 // A walker is a thread that has one slot of a list and one vector of columns.
@@ -70,16 +70,16 @@ type walker struct {
 // walk gives a thread to every so many slots.
 func (j *job) walk(l list, title string, every int, work func(*walker)) asm.Launch {
 	const threads = 256
-	n, name := j.nest()
-	k, p := n.Start(j.Target, title)
-	w := &walker{job: j, list: l, names: name, k: k, p: p, count: p.Size(loop.Product(j.entries))}
-	sizes := []int{loop.Product(j.batches), asm.CeilDiv(loop.Product(j.entries), every), loop.Product(j.columns) / j.width()}
+	n, name := j.loads()
+	k, p := loop.Start(n, j.Target, title)
+	w := &walker{job: j, list: l, names: name, k: k, p: p, count: p.Size(nest.Volume(j.entries))}
+	sizes := []int{nest.Volume(j.batches), asm.CeilDiv(nest.Volume(j.entries), every), nest.Volume(j.columns) / j.width()}
 	me := p.Box(sizes, 1).Vector(p.Number(k.Block(0), threads, k.Thread()), 0)[0]
 	k.ReturnIf(k.Not(me[0].Valid))
 	w.batch, w.slot, w.vector = me[0].Base, k.Mul(me[1].Base, every), me[2].Base
 
-	row := func(a loop.Array) asm.Value {
-		return k.Index(a.Pointer(k), k.Mul(w.batch, w.count), a.DType.Size())
+	row := func(a nest.Array) asm.Value {
+		return k.Index(body.Pointer(k, a), k.Mul(w.batch, w.count), a.DType.Size())
 	}
 	w.order, w.keys = row(l.order), row(l.keys)
 	batch, entries, columns := p.Box(j.batches, 1).Point(w.batch), p.Box(j.entries, 1), p.Box(j.columns, j.width()).Vector(w.vector, 0)
@@ -89,7 +89,7 @@ func (j *job) walk(l list, title string, every int, work func(*walker)) asm.Laun
 	w.key = w.keyAt(w.slot)
 	k.ReturnIf(k.Not(p.InRange(w.key, p.Size(j.dst.Extent))))
 	work(w)
-	return k.Launch(threads, asm.CeilDiv(loop.Product(sizes), threads))
+	return k.Launch(threads, asm.CeilDiv(nest.Volume(sizes), threads))
 }
 
 func (w *walker) keyAt(slot asm.Value) asm.Value {
@@ -148,7 +148,7 @@ func (w *walker) sum() (sums []asm.Value, end asm.Value) {
 func (w *walker) part(slot asm.Value) asm.Address {
 	k, size := w.k, w.parts.DType.Size()
 	at := k.MulAdd(w.batch, w.p.Size(w.parts.Strides[0]), k.MulAdd(k.Div(slot, segment), w.p.Size(w.parts.Strides[1]), k.Mul(w.vector, w.width())))
-	return asm.Global.At(k.Index(w.parts.Pointer(k), at, size))
+	return asm.Global.At(k.Index(body.Pointer(k, w.parts), at, size))
 }
 
 func (w *walker) sumPart() {

@@ -9,6 +9,7 @@ import (
 	"math/bits"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 	"github.com/weft-ml/weft/ptx/internal/loop"
@@ -20,7 +21,7 @@ const minTile, maxTile = 256, 2048
 // Generate returns the program that runs a sort.
 func Generate(k *backend.Sort, target asm.Target) ([]asm.Program, error) {
 	s := loop.NewSequence("sort", k, target)
-	Add(s, k.Rows, k.N, k.Descending, loop.Array{Operand: k.Keys}, loop.Array{Operand: k.Order, Span: 1})
+	Add(s, k.Rows, k.N, k.Descending, nest.Array{Operand: k.Keys}, nest.Array{Operand: k.Order, Span: 1})
 	return s.Programs()
 }
 
@@ -33,10 +34,10 @@ type sorter struct {
 
 // A state is rows that are sorted in runs: their keys, unless they are finished, and where each
 // came from.
-type state struct{ keys, order loop.Array }
+type state struct{ keys, order nest.Array }
 
 // Add appends the launches of a [backend.Sort].
-func Add(s *loop.Sequence, rows, n int, descending bool, keys, order loop.Array) {
+func Add(s *loop.Sequence, rows, n int, descending bool, keys, order nest.Array) {
 	st, storage := sorter{s.Target, rows, n, asm.U32}, backend.U32
 	if keys.DType.Size() == 8 {
 		st.key, storage = asm.U64, backend.I64
@@ -62,9 +63,9 @@ func Add(s *loop.Sequence, rows, n int, descending bool, keys, order loop.Array)
 }
 
 // matrix returns a function for the addresses of an array's elements.
-func matrix(k *asm.Kernel, a loop.Array) func(row, i asm.Value) asm.Address {
+func matrix(k *asm.Kernel, a nest.Array) func(row, i asm.Value) asm.Address {
 	size := a.DType.Size()
-	base := a.Pointer(k)
+	base := body.Pointer(k, a)
 	down, along := k.Param(asm.Int(asm.U64, a.Strides[0]*size)), k.Param(asm.Int(asm.U64, a.Strides[1]*size))
 	return func(row, i asm.Value) asm.Address {
 		return asm.Global.At(k.MulAdd(i, along, k.MulAdd(row, down, base)))
@@ -99,7 +100,7 @@ func (st sorter) unsigned(k *asm.Kernel, v asm.Value) asm.Value {
 
 // tiles sorts runs of a power of two. A block takes one, or several short ones. What lies beyond
 // the end of a row has the greatest key and a later slot, and so stays at the end.
-func (st sorter) tiles(keys loop.Array, descending bool, run int, to state) asm.Launch {
+func (st sorter) tiles(keys nest.Array, descending bool, run int, to state) asm.Launch {
 	k, tile := asm.New(st.target, "sort_tiles"), max(run, minTile)
 	sharedKeys, sharedSlots := k.Shared(tile*st.key.Size(), 8), k.Shared(tile*4, 4)
 	at := func(slot asm.Value) (key, origin asm.Address) {

@@ -4,26 +4,22 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // The handover has room only for halves, so a result in F32 cannot reach the finishers. But most tails
 // of one begin by adding a bias and rounding. The sums then start from the bias, the handover rounds
 // them, and the finishers get the rest of the tail.
 
-// A bias is an operand of a tail that is the same in every row.
-type bias struct {
-	backend.Operand
-	span int
-}
-
-// handedOver returns what is left of r after a handover of type half, and the bias that is added before
-// it, if any. It reports false if the tail needs more than that keeps.
-func (r result) handedOver(half backend.DType) (rest result, b *bias, ok bool) {
-	tail := *r.fused.Tail
-	if tail.Args[0].DType == half {
-		return r, nil, true
+// handedOver returns what is left of r after a handover of type half, and the bias, the same in every row, that is
+// added before it, if any. It reports false if the tail needs more than that keeps.
+func (r result) handedOver(half backend.DType) (rest result, b *nest.Array, ok bool) {
+	if rounded := r.tail.Args[0].DType == half; rounded || r.fused == nil {
+		return r, nil, rounded
 	}
+	tail := *r.fused.Tail
 	load := slices.IndexFunc(tail.Body, func(in backend.Instr) bool { return in.Op == backend.Load && in.Index == 0 })
 	add := soleUser(&tail, load)
 	round := soleUser(&tail, add)
@@ -42,8 +38,9 @@ func (r result) handedOver(half backend.DType) (rest result, b *bias, ok bool) {
 	tail.Args[0].DType, tail.Body[round] = half, backend.Instr{Op: backend.Load, Type: half}
 	unused := backend.Instr{Op: backend.Const, Type: backend.F32}
 	tail.Body[load], tail.Body[add] = unused, unused
-	r.fused = &backend.Fused{Head: r.fused.Head, Tail: &tail}
-	return r, &bias{tail.Args[term.Index], len(r.fused.Head.Operands()) + term.Index}, true
+	bias := r.tail.Array(term.Index)
+	r.tail = nest.Epilogue(&backend.Fused{Head: r.fused.Head, Tail: &tail})
+	return r, &bias, true
 }
 
 // soleUser returns the one instruction of l that takes the result of instruction v, once, or -1. If v is
@@ -65,13 +62,13 @@ func soleUser(l *backend.Loop, v int) int {
 
 // biasFrom returns the function that loads n elements of b that are further than col, or gives zeros if
 // they are not among its first count. Two must be adjacent, and aligned to their whole size.
-func (g *pipeline) biasFrom(b *bias, col asm.Value, count int) func(further, n int) []asm.Value {
+func (g *pipeline) biasFrom(b *nest.Array, col asm.Value, count int) func(further, n int) []asm.Value {
 	size := b.DType.Size()
 	stride := asm.Int(asm.U64, size)
 	if b.Strides[1] != 1 {
 		stride = g.Param(asm.Int(asm.U64, b.Strides[1]*size))
 	}
-	start := g.MulAdd(g.Convert(asm.U64, col), stride, g.Pointer(b.span, b.Offset*size))
+	start := g.MulAdd(g.Convert(asm.U64, col), stride, body.Pointer(g.Kernel, *b))
 	left := g.Sub(g.Size(count), col).As(asm.S32)
 	return func(further, n int) (values []asm.Value) {
 		at := asm.Global.At(start).Plus(further * size)

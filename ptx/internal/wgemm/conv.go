@@ -2,6 +2,7 @@ package wgemm
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -15,8 +16,8 @@ import (
 type convolution struct {
 	*backend.Conv
 	result
-	handed         result // what the finishers do, and
-	bias           *bias  // what is added before; see handedOver
+	handed         result      // what the finishers do, and
+	bias           *nest.Array // what is added before; see handedOver
 	source, dest   image
 	places         image  // of the window: dest, or one phase of it
 	stride, origin [2]int // of the window in the source
@@ -46,9 +47,7 @@ var unstrided = [2]int{1, 1}
 // newConvolution reports false for what this package leaves to other generators.
 func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok bool) {
 	const minChannels, maxStride = 32, 4
-	if c.fused, ok = kernel.(*backend.Fused); ok {
-		kernel = c.fused.Head
-	}
+	kernel, c.result = newResult(kernel)
 	k, ok := kernel.(*backend.Conv)
 	if !ok || !suits(target, k.W.DType) || k.Groups > 1 || min(k.In, k.Out) < minChannels || max(k.Stride[0], k.Stride[1]) > maxStride {
 		return c, false
@@ -72,14 +71,14 @@ func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok
 	if k.Result == backend.ConvW { // a group for each column of the window, and a panel for each row
 		return c, max(k.Window[0], k.Window[1]) <= 3
 	}
-	if c.fused == nil {
+	if c.tail.Loop == nil {
 		if s[2] != d.size[1]*s[3] || s[0] != d.size[0]*s[2] {
 			return c, false
 		}
-		c.result = stored(k, d.span, backend.Operand{DType: d.DType, Offset: d.Offset, Strides: []int{s[3], 1}}, pixels, d.channels)
+		c.store(nest.Array{Operand: d.Operand, Span: d.span}.WithStrides(s[3], 1), pixels, d.channels)
 	}
 	c.handed, c.bias, ok = c.handedOver(k.W.DType)
-	return c, ok && (!c.phased() || k.Dilation == unstrided) && body.Check(c.fused.Tail) == nil
+	return c, ok && (!c.phased() || k.Dilation == unstrided) && body.Check(c.tail.Loop) == nil
 }
 
 func (c convolution) phased() bool { return c.phases != unstrided }
@@ -94,7 +93,7 @@ func (c convolution) programs() (programs []asm.Program, sure bool) {
 	if c.Result == backend.ConvW { // a small window makes a small tile
 		return []asm.Program{c.weightGradient()}, sure && (c.Window == [2]int{3, 3} || c.Stride != unstrided)
 	}
-	return []asm.Program{c.renumber(c.slide())}, sure
+	return []asm.Program{c.slide()}, sure
 }
 
 // A patch is a box of pixels from several images, with a power of two on each side. In a tile its

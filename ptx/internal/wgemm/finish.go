@@ -5,47 +5,31 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
-// A result is a matrix and what becomes of it.
+// A result is what becomes of a matrix.
 type result struct {
-	fused *backend.Fused
-	span  int  // of the head's result
-	plain bool // the kernel is fused's head, and fused only stores the matrix
+	fused   *backend.Fused // nil if the matrix is only stored
+	tail    nest.Nest      // an epilogue
+	scratch int            // that span's number
 }
 
-// stored returns the result of a head without a tail, whose matrix has the given layout.
-func stored(head backend.Kernel, span int, matrix backend.Operand, rows, cols int) result {
-	tail := &backend.Loop{Axes: []backend.Axis{{Size: rows}, {Size: cols}}, Args: []backend.Operand{matrix}}
-	return result{&backend.Fused{Head: head, Tail: tail, Keep: true}, span, true}
-}
-
-// scratch returns that span's number, until renumber is called.
-func (r result) scratch() int { return len(r.fused.Operands()) }
-
-// renumber takes away the span that a plain result has as its tail's operand.
-func (r result) renumber(program asm.Program) asm.Program {
-	for _, l := range program.Launches {
-		for i, param := range l.Params {
-			switch {
-			case r.plain && param.Span == r.scratch():
-				l.Params[i].Span--
-			case r.plain && param.Span == r.scratch()-1:
-				l.Params[i].Span = r.span
-			}
-		}
+// newResult returns the head of a kernel, and its result if it is fused.
+func newResult(kernel backend.Kernel) (backend.Kernel, result) {
+	r := result{scratch: len(kernel.Operands())}
+	if f, ok := kernel.(*backend.Fused); ok {
+		kernel, r.fused, r.tail = f.Head, f, nest.Epilogue(f)
 	}
-	return program
+	return kernel, r
 }
 
-func (r result) tail(k *asm.Kernel) *body.Tail {
-	tail, err := body.NewTail(k, r.fused)
-	if err != nil {
-		panic(err) // the tail was checked with the rest of the kernel
-	}
-	return tail
+// store gives a result that has no tail the one that stores its matrix.
+func (r *result) store(matrix nest.Array, rows, cols int) {
+	r.tail = nest.New(rows, cols)
+	r.tail.Store(r.tail.Op(backend.Cast, matrix.DType, r.tail.Op(backend.Const, backend.F32)), matrix)
 }
 
 // run returns how many adjacent columns a thread of the epilogue takes, of at most the given
@@ -60,24 +44,19 @@ func (r result) run(most int) int {
 
 // costly reports whether the tail has a transcendental function, which keeps the finishers busy.
 func (r result) costly() bool {
-	return slices.ContainsFunc(r.fused.Tail.Body, func(in backend.Instr) bool { return backend.Sqrt <= in.Op && in.Op <= backend.Pow })
+	return slices.ContainsFunc(r.tail.Body, func(in backend.Instr) bool { return backend.Sqrt <= in.Op && in.Op <= backend.Pow })
 }
 
 // elements returns how many a thread of the epilogue has registers for.
 func (r result) elements() int {
-	matrices := 0
-	for _, in := range r.fused.Tail.Body {
-		if in.Op == backend.Load && !slices.Contains(r.fused.Tail.Args[in.Index].Strides, 0) {
-			matrices++
-		}
-	}
-	if matrices > 3 { // as in an optimiser's update
+	matrices := slices.DeleteFunc(r.tail.Loaded(), func(a nest.Array) bool { return slices.Contains(a.Strides, 0) })
+	if len(matrices) > 2 { // as in an optimiser's update
 		return 16
 	}
 	return 32
 }
 
-func (r result) cols() int { return r.fused.Tail.Axes[1].Size }
+func (r result) cols() int { return r.tail.Axes[1].Size }
 
 // handOver rounds a warp's sums into the handover tile, once the finishers are done with the last.
 // Square gives the lane's address for the 16 columns from col on.
@@ -125,7 +104,7 @@ func (g *pipeline) applyTail(r result, locate func(job asm.Value) (col asm.Value
 		rows *= 2
 	}
 
-	tail, n := r.tail(g.Kernel), g.Size(r.cols())
+	tail, n := body.NewTail(g.Kernel, r.tail), g.Size(r.cols())
 	down, right := g.Div(g.Lane(), lanes), g.Mul(g.Rem(g.Lane(), lanes), run)
 	g.eachJob(func(job, parity asm.Value) {
 		left, find := locate(job)

@@ -1,7 +1,6 @@
 package wgemm
 
 import (
-	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -134,16 +133,12 @@ func (g *product) prefetch(s site) {
 	if p.K > longDepth || !p.costly() {
 		return
 	}
-	for _, in := range p.fused.Tail.Body {
-		if in.Op != backend.Load || in.Index == 0 {
-			continue
-		}
-		o := p.fused.Tail.Args[in.Index]
+	for _, o := range p.tail.Loaded() {
 		if o.Strides[0] == 0 || o.Strides[1] != 1 {
 			continue
 		}
 		size := o.DType.Size()
-		base := g.Pointer(len(p.Operands())+in.Index, o.Offset*size)
+		base := body.Pointer(g.Kernel, o)
 		stride, lines := g.Param(asm.Int(asm.U64, o.Strides[0]*size)), asm.CeilDiv(g.cols*size, line)
 		g.For(g.Sub(g.Thread(), 32*(g.multipliers()+1)), tileRows*lines, 32*finishers, func(i asm.Value) {
 			row, col := g.Add(s.row, g.Div(i, lines)), g.MulAdd(g.Rem(i, lines), line/size, s.col)
@@ -158,7 +153,7 @@ func (g *product) prefetch(s site) {
 func (p problem) partial(k *asm.Kernel, plan plan, s site) asm.Value {
 	rows, cols := p.padded(plan)
 	row := k.MulAdd(k.MulAdd(s.split, k.Size(p.Batch), s.batch), k.Size(rows), s.row)
-	return k.Index(k.Pointer(p.scratch(), p.copied), k.MulAdd(row, k.Size(cols), s.col), 4)
+	return k.Index(k.Pointer(p.scratch, p.copied), k.MulAdd(row, k.Size(cols), s.col), 4)
 }
 
 // sumSplits returns the launch that adds the sums of the splits, in order, and applies the tail.
@@ -194,6 +189,6 @@ func (p problem) sumSplits(plan plan) asm.Launch {
 			}
 		}
 	})
-	p.tail(k).Apply(elements)
+	body.NewTail(k, p.tail).Apply(elements)
 	return k.Launch(threads, asm.CeilDiv(total, threads))
 }

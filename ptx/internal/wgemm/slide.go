@@ -48,7 +48,7 @@ func (c convolution) slide() asm.Program {
 	if s.weightMap(w) == nil {
 		pitch := asm.CeilDiv(c.In, 8) * 8
 		w = backend.Operand{DType: w.DType, Strides: []int{pitch, 1, c.Window[1] * c.Out * pitch, c.Out * pitch}}
-		span, program.Scratch = c.scratch(), 2*c.Window[0]*w.Strides[2]
+		span, program.Scratch = c.scratch, 2*c.Window[0]*w.Strides[2]
 		program.Launches = []asm.Launch{c.pack(w)}
 	}
 	depths := asm.CeilDiv(c.source.channels, panel)
@@ -97,7 +97,7 @@ func (c convolution) pack(packed backend.Operand) asm.Launch {
 	i := k.MulAdd(k.Block(0), threads, k.Thread())
 	k.ReturnIf(k.Ge(i, k.Size(c.Out*c.In)))
 	out, in := k.DivMod(i, k.Divisor(asm.U32, c.In))
-	from, to := weightAt(k, c.W, 1, out, in), weightAt(k, packed, c.scratch(), out, in)
+	from, to := weightAt(k, c.W, 1, out, in), weightAt(k, packed, c.scratch, out, in)
 	const atOnce = 9
 	taps := c.Window[0] * c.Window[1]
 	k.For(index(0), taps, atOnce, func(first asm.Value) {

@@ -90,7 +90,7 @@ func (l *learner) multiply() {
 		column := l.placed(x, stage, l.Mul(l.group(), l.columnBytes()))
 		return l.FactorDown(l.placed(y, stage, l.groups*l.columnBytes()), index(0), part), l.FactorDown(column, index(0), part)
 	}, func(sums []asm.Value, job, _ asm.Value) {
-		start := l.Index(l.Pointer(len(l.c.Operands()), 0), job, 4*l.jobSums())
+		start := l.Index(l.Pointer(l.c.scratch, 0), job, 4*l.jobSums())
 		l.spill(sums, func(row, col asm.Value) asm.Value {
 			return l.Index(start, l.MulAdd(l.MulAdd(l.group(), panel, row), l.width, col), 4)
 		})
@@ -112,7 +112,7 @@ func (l *learner) sumSplits() asm.Launch {
 	out, left := k.DivMod(k.Block(0), k.Divisor(asm.U32, asm.CeilDiv(c.In, 32)))
 	left = k.Mul(left, 32)
 	tile := k.MulAdd(k.Div(out, panel), k.Size(asm.CeilDiv(c.In, panel)), k.Div(left, panel))
-	start := k.Index(k.Pointer(len(c.Operands()), 0), k.MulAdd(k.Rem(out, panel), l.width, k.Add(k.Rem(left, panel), k.Lane())), 4)
+	start := k.Index(k.Pointer(c.scratch, 0), k.MulAdd(k.Rem(out, panel), l.width, k.Add(k.Rem(left, panel), k.Lane())), 4)
 	warp, sums := k.Div(k.Thread(), 32), make([]asm.Value, taps)
 	for tap := range sums {
 		sums[tap] = k.Var(asm.Float(asm.F32, 0))

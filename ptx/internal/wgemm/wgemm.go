@@ -5,6 +5,7 @@ package wgemm
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -13,8 +14,8 @@ import (
 type problem struct {
 	*backend.MatMul
 	result
-	handed result // what the finishers do, and
-	bias   *bias  // what is added before; see handedOver
+	handed result      // what the finishers do, and
+	bias   *nest.Array // what is added before; see handedOver
 	a, b   factor
 	copied int // bytes of scratch that hold copies of the factors
 	target asm.Target
@@ -32,9 +33,7 @@ func suits(target asm.Target, t backend.DType) bool {
 // newProblem reports false for what this package leaves to other generators.
 func newProblem(kernel backend.Kernel, target asm.Target) (p problem, ok bool) {
 	p.target = target
-	if p.fused, ok = kernel.(*backend.Fused); ok {
-		kernel = p.fused.Head
-	}
+	kernel, p.result = newResult(kernel)
 	m, ok := kernel.(*backend.MatMul)
 	if !ok || !suits(target, m.A.DType) {
 		return p, false
@@ -44,12 +43,12 @@ func newProblem(kernel backend.Kernel, target asm.Target) (p problem, ok bool) {
 	if min(m.M, m.N, m.K) <= minSize || max(rows, m.N, m.K) > maxSize || m.Batch*asm.CeilDiv(m.M, tileRows)*asm.CeilDiv(m.N, minCols) > maxSize {
 		return p, false
 	}
-	if p.fused == nil {
+	if p.tail.Loop == nil {
 		s := m.C.Strides
 		if m.Batch > 1 && s[0] != m.M*s[1] || s[2] != 1 {
 			return p, false
 		}
-		p.result = stored(m, 2, backend.Operand{DType: m.C.DType, Offset: m.C.Offset, Strides: s[1:]}, rows, m.N)
+		p.store(nest.Array{Operand: m.C, Span: 2}.WithStrides(s[1:]...), rows, m.N)
 	}
 	if p.handed, p.bias, ok = p.handedOver(m.A.DType); !ok {
 		return p, false
@@ -61,10 +60,10 @@ func newProblem(kernel backend.Kernel, target asm.Target) (p problem, ok bool) {
 	p.b, okB = newFactor(b, 1, m.Batch, m.N, m.K)
 	for _, f := range []*factor{&p.a, &p.b} {
 		if f.tensorMap(1) == nil {
-			*f, p.copied = f.padded(p.scratch(), p.copied)
+			*f, p.copied = f.padded(p.scratch, p.copied)
 		}
 	}
-	return p, okA && okB && (p.copied == 0 || p.large()) && body.Check(p.fused.Tail) == nil
+	return p, okA && okB && (p.copied == 0 || p.large()) && body.Check(p.tail.Loop) == nil
 }
 
 // large reports whether no other kind of kernel can do better, even if a factor must first be copied.
@@ -104,5 +103,5 @@ func (p problem) program(plan plan) asm.Program {
 		program.Scratch += plan.splits * p.Batch * rows * cols * 4
 		program.Launches = append(program.Launches, p.sumSplits(plan))
 	}
-	return p.renumber(program)
+	return program
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // The arguments of a kernel, before those of a tail.
@@ -133,27 +134,16 @@ func (p *problem) byInput() weights {
 // transfer returns the phase that copies W to m or, given a number of parts, that sets W to the sum
 // of as many weights like m.
 func (p *problem) transfer(m weights, parts int) pool.Phase {
-	w, s := p.W, p.W.Strides
-	w.Strides = []int{0, p.out * s[0], s[0], s[1], s[2], s[3]}
-	packed := backend.Operand{DType: p.t, Strides: []int{m.size, m.group, m.Col, m.Row, p.Window[1] * p.in * m.Row, p.in * m.Row}}
-	l := &backend.Loop{
-		Axes: []backend.Axis{{Size: max(parts, 1), Reduced: true}, {Size: p.Groups}, {Size: p.out}, {Size: p.in}, {Size: p.Window[0]}, {Size: p.Window[1]}},
-		Args: []backend.Operand{w, packed},
-		Body: []backend.Instr{
-			{Op: backend.Load, Type: w.DType, Index: 0},
-			{Op: backend.Cast, Type: p.t},
-			{Op: backend.Store, Type: p.t, Args: [3]int{1}, Index: 1},
-		},
+	s := p.W.Strides
+	w := nest.Array{Operand: p.W, Span: wArg}.WithStrides(0, p.out*s[0], s[0], s[1], s[2], s[3])
+	packed := nest.Array{Operand: backend.Operand{DType: p.t}, Span: p.scratch}.WithStrides(m.size, m.group, m.Col, m.Row, p.Window[1]*p.in*m.Row, p.in*m.Row)
+	n := nest.New(max(parts, 1), p.Groups, p.out, p.in, p.Window[0], p.Window[1])
+	if n.Axes[0].Reduced = true; parts > 0 {
+		n.Store(n.Op(backend.Cast, w.DType, n.Op(backend.ReduceSum, p.t, n.Load(packed))), w)
+	} else {
+		n.Store(n.Op(backend.Cast, p.t, n.Load(w)), packed)
 	}
-	if parts > 0 {
-		l.Body = []backend.Instr{
-			{Op: backend.Load, Type: p.t, Index: 1},
-			{Op: backend.ReduceSum, Type: p.t},
-			{Op: backend.Cast, Type: w.DType, Args: [3]int{1}},
-			{Op: backend.Store, Type: w.DType, Args: [3]int{2}, Index: 0},
-		}
-	}
-	return loop.Phase(p.Target, l, wArg, p.scratch)
+	return loop.Phase(p.Target, n)
 }
 
 // withWeights returns the plan that copies W to scratch as m, and then runs a phase.

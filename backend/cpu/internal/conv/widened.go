@@ -6,6 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // widened plans a depthwise convolution whose X and Y cannot be used where they are: those of a half
@@ -19,11 +20,13 @@ func (p *problem) widened() pool.Plan {
 			DType: p.t, Offset: space.Take(k.Batch*channels*size[0]*size[1]*p.t.Size()) / p.t.Size(),
 			Strides: []int{size[0] * size[1] * channels, 1, size[1] * channels, channels},
 		}
-		if shape := []int{k.Batch, channels, size[0], size[1]}; k.Result == result {
-			after = append(after, p.convert(shape, *o, arg, staged, p.scratch))
-		} else {
-			before = append(before, p.convert(shape, staged, p.scratch, *o, arg))
+		from, to, when := nest.Array{Operand: *o, Span: arg}, nest.Array{Operand: staged, Span: p.scratch}, &before
+		if k.Result == result {
+			from, to, when = to, from, &after
 		}
+		n := nest.New(k.Batch, size[0], size[1], channels)
+		n.Store(n.Op(backend.Cast, to.DType, n.Load(from.ChannelsLast())), to.ChannelsLast())
+		*when = append(*when, loop.Phase(p.Target, n))
 		*o = staged
 	}
 	stage(&k.X, xArg, backend.ConvX, k.In, k.InSize)
@@ -43,21 +46,4 @@ func (p *problem) widened() pool.Plan {
 		return loop.After(p.Target, plan, p.fused)
 	}
 	return plan
-}
-
-// convert returns the phase that copies images from one argument to another.
-func (p *problem) convert(shape []int, dst backend.Operand, dstArg int, src backend.Operand, srcArg int) pool.Phase {
-	l := &backend.Loop{Body: []backend.Instr{
-		{Op: backend.Load, Type: src.DType, Index: 0},
-		{Op: backend.Cast, Type: dst.DType},
-		{Op: backend.Store, Type: dst.DType, Args: [3]int{1}, Index: 1},
-	}}
-	for _, o := range []backend.Operand{src, dst} { // channels last
-		o.Strides = []int{o.Strides[0], o.Strides[2], o.Strides[3], o.Strides[1]}
-		l.Args = append(l.Args, o)
-	}
-	for _, axis := range []int{0, 2, 3, 1} {
-		l.Axes = append(l.Axes, backend.Axis{Size: shape[axis]})
-	}
-	return loop.Phase(p.Target, l, srcArg, dstArg)
 }

@@ -2,12 +2,14 @@ package gemm
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A matrix is a batch of matrices among a kernel's arguments.
@@ -167,25 +169,14 @@ func dots(target pool.Target, p product) pool.Plan {
 	return pool.Plan{Phases: []pool.Phase{target.Each(p.batch*units, p.cycles(target), int(local), run)}}
 }
 
-// asLoop states a product of integers as a Loop.
-func asLoop(k *backend.MatMul) *backend.Loop {
-	t, compute := k.C.DType, k.C.DType.Compute()
-	a, b, c := k.A, k.B, k.C
-	a.Strides = []int{a.Strides[0], a.Strides[1], a.Strides[2], 0}
-	b.Strides = []int{b.Strides[0], 0, b.Strides[1], b.Strides[2]}
-	c.Strides = []int{c.Strides[0], c.Strides[1], 0, c.Strides[2]}
-	return &backend.Loop{
-		Axes: []backend.Axis{{Size: k.Batch}, {Size: k.M}, {Size: k.K, Reduced: true}, {Size: k.N}},
-		Args: []backend.Operand{a, b, c},
-		Body: []backend.Instr{
-			0: {Op: backend.Load, Type: t, Index: 0},
-			1: {Op: backend.Load, Type: t, Index: 1},
-			2: {Op: backend.Cast, Type: compute, Args: [3]int{0}},
-			3: {Op: backend.Cast, Type: compute, Args: [3]int{1}},
-			4: {Op: backend.Mul, Type: compute, Args: [3]int{2, 3}},
-			5: {Op: backend.ReduceSum, Type: compute, Args: [3]int{4}},
-			6: {Op: backend.Cast, Type: t, Args: [3]int{5}},
-			7: {Op: backend.Store, Type: t, Args: [3]int{6}, Index: 2},
-		},
+// asLoop states a matmul of integers as a loop.
+func asLoop(k *backend.MatMul) nest.Nest {
+	n := nest.New(k.Batch, k.M, k.K, k.N)
+	n.Axes[2].Reduced = true
+	lacking := func(span, axis int) nest.Array {
+		a := nest.Array{Operand: k.Operands()[span], Span: span}
+		return a.WithStrides(slices.Insert(slices.Clone(a.Strides), axis, 0)...)
 	}
+	n.Store(n.Op(backend.Cast, k.C.DType, n.Dot(lacking(0, 3), lacking(1, 1))), lacking(2, 2))
+	return n
 }

@@ -83,7 +83,7 @@ func (l *lowering) streams(eachStep bool) []stream {
 		rows, cols := l.extent(l.shape(l.along(i)))
 		covered := 0
 		for j := i; j < len(l.Args); j++ {
-			if gap := l.Args[j].Offset - o.Offset; l.argument[j] == l.argument[i] && 0 <= gap && gap < distance && used[j] {
+			if gap := l.Args[j].Offset - o.Offset; l.Spans[j] == l.Spans[i] && 0 <= gap && gap < distance && used[j] {
 				covered, used[j] = covered+rows*cols, false
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/host"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
@@ -61,9 +62,10 @@ func newProgram(target pool.Target, b *box, t tile, parts int) *program {
 	l.compute(b.where(func(i int) bool { return b.varies[i] == 0 && b.pass[i] == 0 }))
 	l.repeatShortRows()
 	p.first = l.finish()
-	stores := b.where(func(i int) bool { return b.Body[i].Op == backend.Store })
+	stores := b.Stores()
 	if p.steps > 1 {
-		stores = p.addPasses(l)
+		p.addPasses(l)
+		stores = b.RowStores()
 	} else if !t.anywhere {
 		p.shortcut = l.lowerShortcut(stores)
 	}
@@ -92,31 +94,24 @@ func (b *box) where(f func(i int) bool) []int {
 	return instrs
 }
 
-// addPasses lowers the passes, and returns the stores that are left: those of a value for each row.
-func (p *program) addPasses(l *lowering) (rowStores []int) {
-	isStore := func(i int) bool { return p.Body[i].Op == backend.Store }
-	isReduction := func(i int) bool { return p.Body[i].Op.Combiner() != 0 }
-	perPoint := func(i int) bool { return p.varies[i]&p.reduced != 0 }
-	count := 0
-	for i, pass := range p.pass {
-		if isReduction(i) {
-			count = max(count, pass)
-		} else if isStore(i) && perPoint(i) {
-			count = max(count, pass+1)
-		}
-	}
+// addPasses lowers the passes, which leaves only the stores of a value for each row.
+func (p *program) addPasses(l *lowering) {
 	p.partialAt = map[int]int{}
-	for _, i := range p.where(isReduction) {
+	for _, i := range p.Reductions(nest.AllPasses) {
 		rows, cols := p.extent(p.shape(p.varies[i]))
 		p.partialAt[i] = p.partial.Take(8 * rows * cols)
 	}
-	p.passes = make([]pass, count)
+	p.passes = make([]pass, p.Passes())
 	for n := range p.passes {
-		known := p.where(func(i int) bool { return p.pass[i] == n && !perPoint(i) && !isStore(i) })
-		stores := p.where(func(i int) bool { return n == count-1 && perPoint(i) && isStore(i) })
-		p.passes[n] = p.lowerPass(l, known, p.where(func(i int) bool { return p.pass[i] == n+1 && isReduction(i) }), stores)
+		known := p.Find(func(in backend.Instr, s backend.Stage) bool {
+			return s.Pass == n && !s.Varies && in.Op != backend.Store
+		})
+		var stores []int
+		if n == len(p.passes)-1 {
+			stores = p.PointStores()
+		}
+		p.passes[n] = p.lowerPass(l, known, p.Reductions(n), stores)
 	}
-	return p.where(func(i int) bool { return isStore(i) && !perPoint(i) })
 }
 
 // A total is the state of a reduction during a pass.

@@ -3,13 +3,13 @@ package loop
 import (
 	"unsafe"
 
-	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // Compile plans a loop.
-func Compile(target pool.Target, l *backend.Loop) pool.Plan {
-	b, t, cycles := prepare(target, l, arguments(0, len(l.Args)))
+func Compile(target pool.Target, l nest.Nest) pool.Plan {
+	b, t, cycles := prepare(target, l)
 	const enoughTasks = 32 // whatever the threads, since the parts decide the order of a sum
 	groups := b.tiles(t, ^b.reduced)
 	p := newProgram(target, b, t, max(1, min(enoughTasks/groups, b.tiles(t, b.reduced)/2, cycles/groups/(4*pool.Grain))))
@@ -34,16 +34,16 @@ func Compile(target pool.Target, l *backend.Loop) pool.Plan {
 	return plan
 }
 
-// Phase plans a loop as a part of another kernel, whose given arguments are the loop's operands.
-func Phase(target pool.Target, l *backend.Loop, args ...int) pool.Phase {
-	b, t, cycles := prepare(target, l, args)
+// Phase plans a loop as a part of another kernel.
+func Phase(target pool.Target, l nest.Nest) pool.Phase {
+	b, t, cycles := prepare(target, l)
 	p := newProgram(target, b, t, 1)
 	return target.Each(p.groups, cycles, p.localSize, p.runGroups)
 }
 
 // prepare returns the form in which to run l, its tile, and the cycles that it may take.
-func prepare(target pool.Target, l *backend.Loop, args []int) (*box, tile, int) {
-	for b := newBox(simplified(l), args); ; {
+func prepare(target pool.Target, l nest.Nest) (*box, tile, int) {
+	for b := merged(l); ; {
 		t, cycles := b.chooseTile(target)
 		axis := b.shortAxis(t)
 		if axis < 0 {
@@ -110,7 +110,7 @@ func (f *frame) locate(from, rows, cols int) {
 		for axis, stride := range o.Strides {
 			at += stride * int(f.position[axis])
 		}
-		f.pointers[operands+i] = unsafe.Add(f.args[f.argument[i]], at*o.DType.Size())
+		f.pointers[operands+i] = unsafe.Add(f.args[f.Spans[i]], at*o.DType.Size())
 	}
 	f.sizes = [nShapes]struct{ rows, n int }{single: {1, 1}, perCol: {1, cols}, perRow: {1, rows}, full: {rows, cols}, flat: {rows, cols}}
 	if cols == f.cols {

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A formula may choose, row by row, between a cheap way and a careful one that few rows need, as a
@@ -73,7 +74,7 @@ func (l *lowering) lowerShortcut(stores []int) *shortcut {
 		l.keep(n.values[0])
 	}
 	tested, found, whole := len(l.section), slices.Clone(l.values), l.box
-	l.box = newBox(&backend.Loop{Axes: l.Axes, Args: l.Args, Body: body}, l.argument)
+	l.box = newBox(nest.Nest{Loop: &backend.Loop{Axes: l.Axes, Args: l.Args, Body: body}, Spans: l.Spans})
 	l.stores(stores)
 	calls := l.finishTiled(false)
 	l.box, l.values = whole, found

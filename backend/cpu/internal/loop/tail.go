@@ -7,6 +7,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A Tail is the epilogue of a [backend.Fused], ready to run on each block of the head's result.
@@ -27,7 +28,7 @@ func NewTail(target pool.Target, k *backend.Fused, columns, stride int) *Tail {
 	for i, o := range l.Args { // a stride on an axis of size 1 means nothing
 		l.Args[i].Strides = []int{o.Strides[0] * min(l.Axes[0].Size-1, 1), o.Strides[1] * min(l.Axes[1].Size-1, 1)}
 	}
-	b := newBox(&l, arguments(len(k.Head.Operands()), len(l.Args)))
+	b := newBox(nest.Of(&l, len(k.Head.Operands())))
 	t := tile{row: 0, col: 1, anywhere: true}
 	t.cols = min(columns, usualTile, l.Axes[1].Size)
 	t.rows = min(l.Axes[0].Size, max(1, min(b.budget(t), usualTile)/t.cols))
@@ -46,7 +47,7 @@ func (t *Tail) Announce(w *pool.Worker, args pool.Args, row, col, rows, cols int
 	for _, i := range t.distant {
 		o := &t.program.Args[i]
 		layout := simd.Layout{Type: o.DType, Row: o.Strides[0], Col: o.Strides[1]}
-		w.Ahead.Add(layout, unsafe.Add(args[t.program.argument[i]], o.Offset*o.DType.Size()), row, col, rows, cols)
+		w.Ahead.Add(layout, unsafe.Add(args[t.program.Spans[i]], o.Offset*o.DType.Size()), row, col, rows, cols)
 	}
 }
 
@@ -70,6 +71,6 @@ func (t *Tail) Run(w *pool.Worker, local unsafe.Pointer, args pool.Args, block u
 
 // After returns the plan of a Fused whose head runs whole, and then its tail.
 func After(target pool.Target, head pool.Plan, k *backend.Fused) pool.Plan {
-	head.Phases = append(head.Phases, Phase(target, k.Tail, arguments(len(k.Head.Operands()), len(k.Tail.Args))...))
+	head.Phases = append(head.Phases, Phase(target, nest.Of(k.Tail, len(k.Head.Operands()))))
 	return head
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A tile is the part of the box that one call of a routine covers.
@@ -164,7 +165,7 @@ func (b *box) cost(target pool.Target, t tile) float64 {
 		switch {
 		case in.Op == backend.Gather && b.varies[in.Args[0]].has(along):
 			line = 4 * cols
-		case accesses(in):
+		case nest.Accesses(*in):
 			strides := b.Args[in.Index].Strides
 			stride := max(strides[along], -strides[along])
 			switch {
@@ -190,7 +191,7 @@ func (b *box) cost(target pool.Target, t tile) float64 {
 // flattens reports whether instruction i is likely to take a tile as one long row.
 func (b *box) flattens(t tile, i int) bool {
 	in := &b.Body[i]
-	if accesses(in) {
+	if nest.Accesses(*in) {
 		strides := b.Args[in.Index].Strides
 		return in.Op != backend.Gather && strides[t.col] == 1 && strides[t.row] == t.cols
 	}

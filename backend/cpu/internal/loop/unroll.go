@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
@@ -24,22 +25,17 @@ func (b *box) shortAxis(t tile) int {
 // there once for each position.
 func (b *box) unrolled(axis int) *box {
 	size := b.Axes[axis].Size
-	l := &backend.Loop{Axes: slices.Clone(b.Axes)}
+	l := nest.Nest{Loop: &backend.Loop{Axes: slices.Clone(b.Axes)}}
 	l.Axes[axis].Size = 1
-	var argument []int
 	first := make([]int, len(b.Args)) // of each operand's copies
-	for i, o := range b.Args {
+	for i := range b.Args {
 		first[i] = len(l.Args)
-		for at := 0; at < size && (at == 0 || o.Strides[axis] != 0); at++ {
-			l.Args, argument = append(l.Args, o), append(argument, b.argument[i])
+		for at, o := 0, b.Array(i); at < size && (at == 0 || o.Strides[axis] != 0); at++ {
+			l.Operand(o)
 			o.Offset += o.Strides[axis]
 		}
 	}
 
-	add := func(in backend.Instr) int {
-		l.Body = append(l.Body, in)
-		return len(l.Body) - 1
-	}
 	copies := make([][]int, len(b.Body))
 	copyAt := func(i, at int) int { return copies[i][min(at, len(copies[i])-1)] }
 	for i, original := range b.Body {
@@ -51,17 +47,17 @@ func (b *box) unrolled(axis int) *box {
 			switch {
 			case in.Op == backend.Coord && in.Index == axis:
 				in = backend.Instr{Op: backend.Const, Type: in.Type, Bits: scalar.FromInt(in.Type, int64(at))}
-			case accesses(&in) && b.along(in.Index).has(axis):
+			case nest.Accesses(in) && b.along(in.Index).has(axis):
 				in.Index = first[in.Index] + at
-			case accesses(&in):
+			case nest.Accesses(in):
 				in.Index = first[in.Index]
 			case in.Op.Combiner() != 0 && b.reduced.has(axis):
 				for next := 1; next < size; next++ {
-					in.Args[0] = add(backend.Instr{Op: in.Op.Combiner(), Type: in.Type, Args: [3]int{in.Args[0], copyAt(original.Args[0], next)}})
+					in.Args[0] = l.Op(in.Op.Combiner(), in.Type, in.Args[0], copyAt(original.Args[0], next))
 				}
 			}
-			copies[i] = append(copies[i], add(in))
+			copies[i] = append(copies[i], l.Append(in))
 		}
 	}
-	return newBox(simplified(l), argument)
+	return merged(l)
 }

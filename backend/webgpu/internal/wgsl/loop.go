@@ -3,9 +3,9 @@ package wgsl
 import (
 	"fmt"
 	"math/bits"
-	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 const (
@@ -25,11 +25,7 @@ const (
 // Rows that are too few to fill the device are shared by several workgroups, the parts. Those leave
 // their totals in scratch memory, for a second loop.
 type loop struct {
-	*nest
-	stage                  []backend.Stage
-	reductions             [][]int // for each pass
-	pointStores, rowStores []int
-
+	nest.Nest
 	small        bool
 	along        int // the axis of vectors, or -1
 	rows, length int // in vectors, where those are used
@@ -38,50 +34,84 @@ type loop struct {
 }
 
 // loop appends the dispatches for n.
-func (g *generator) loop(n *nest) error {
-	if err := n.vet(); err != nil {
+func (g *generator) loop(n nest.Nest) error {
+	if err := vet(n); err != nil {
 		return err
 	}
-	l := layOut(n.simplified())
+	l := layOut(n.KeptFirst().Merged())
 	if l.parts == 1 {
 		g.Dispatches = append(g.Dispatches, l.dispatch(nil))
 		return nil
 	}
-	totals := map[int]array{} // [parts, rows] for each reduction
-	for _, r := range l.reductions[0] {
-		totals[r] = g.scratch(l.instrs[r].Type, l.parts*l.rows)
+	totals := map[int]nest.Array{} // for each reduction
+	for _, r := range l.Reductions(0) {
+		totals[r] = g.scratch(l.Body[r].Type, append([]int{l.parts}, l.Sizes(nest.Kept)...))
 	}
 	g.Dispatches = append(g.Dispatches, l.dispatch(totals))
-	if len(l.rowStores) == 0 {
+	if len(l.RowStores()) == 0 {
 		return nil
 	}
-	return g.loop(l.combining(totals))
+	return g.loop(l.Combining(l.parts, totals))
 }
 
-func layOut(n *nest) *loop {
-	l := &loop{rows: volume(n.sizes(false)), length: volume(n.sizes(true)), along: -1, columns: n.byColumns(), lanes: 1, parts: 1}
-	if l.small = l.rows*l.length < smallLoop; l.small {
-		n = n.padded(sharedRanks)
+// vet declines what no shader can be written for.
+func vet(n nest.Nest) error {
+	for _, in := range n.Body {
+		if in.Op < backend.Const || in.Op > backend.ReduceMax {
+			return declined("there is no shader for %v", in.Op)
+		} else if in.Type == backend.F64 {
+			return errNoF64
+		}
 	}
-	l.nest, l.stage = n, n.stages()
-	l.sortByPass()
+	if max(n.Rows(), n.Length()) > MaxBuffer {
+		return errTooLarge
+	}
+	return nil
+}
 
-	last := len(n.axes) - 1
+// byColumns reports whether neighbours in memory belong to different rows, for n's largest operand.
+func byColumns(n nest.Nest) bool {
+	most, columns := 0, false
+	for _, a := range n.Args {
+		touched, finest := 1, -1
+		for i, stride := range a.Strides {
+			if stride == 0 {
+				continue
+			}
+			if touched *= n.Axes[i].Size; finest < 0 || max(stride, -stride) < max(a.Strides[finest], -a.Strides[finest]) {
+				finest = i
+			}
+		}
+		if finest >= 0 && touched*max(a.Extent, 1) > most {
+			most, columns = touched*max(a.Extent, 1), !n.Axes[finest].Reduced
+		}
+	}
+	return columns
+}
+
+func layOut(n nest.Nest) *loop {
+	l := &loop{rows: n.Rows(), length: n.Length(), along: -1, columns: byColumns(n), lanes: 1, parts: 1}
+	if l.small = l.rows*l.length < smallLoop; l.small {
+		n = n.Padded(sharedRanks - len(n.AxesOf(nest.Kept)))
+	}
+	l.Nest = n
+
+	last := len(n.Axes) - 1
 	switch {
-	case l.small || n.axes[last].Size%vector != 0:
-	case len(l.reductions) == 0 && l.length == 1:
+	case l.small || n.Axes[last].Size%vector != 0:
+	case l.Passes() == 0 && l.length == 1:
 		l.along, l.rows = last, l.rows/vector
-	case !l.columns && n.axes[last].Reduced:
+	case !l.columns && n.Axes[last].Reduced:
 		l.along, l.length = last, l.length/vector
 	}
 
 	if l.length > shortRow && (!l.columns || l.rows < enoughWork*Threads/4 || l.length > longRun) {
 		l.lanes = min(ceilPow2(l.length/4), Threads)
 	}
-	if l.columns && len(l.reductions) == 1 {
+	if l.columns && l.Passes() == 1 {
 		l.lanes = min(l.lanes, Threads/min(ceilPow2(l.rows), 32))
 	}
-	if run := l.length / l.lanes; len(l.reductions) == 1 && run > 2*shortRow {
+	if run := l.length / l.lanes; l.Passes() == 1 && run > 2*shortRow {
 		l.parts = max(min(run/shortRow, enoughWork/l.groups()), ceilDiv(run, longRun*shortRow))
 	}
 	return l
@@ -91,27 +121,6 @@ func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // groups returns the number of workgroups in one part.
 func (l *loop) groups() int { return ceilDiv(l.rows, Threads/l.lanes) }
-
-// sortByPass finds the reductions of each pass, and the stores. Those for each point are in the last pass.
-func (l *loop) sortByPass() {
-	reach := func(passes int) {
-		for len(l.reductions) < passes {
-			l.reductions = append(l.reductions, nil)
-		}
-	}
-	for i, in := range l.instrs {
-		switch s := l.stage[i]; {
-		case in.Op.Combiner() != 0:
-			reach(s.Pass)
-			l.reductions[s.Pass-1] = append(l.reductions[s.Pass-1], i)
-		case in.Op == backend.Store && s.Varies:
-			reach(s.Pass + 1)
-			l.pointStores = append(l.pointStores, i)
-		case in.Op == backend.Store:
-			l.rowStores = append(l.rowStores, i)
-		}
-	}
-}
 
 // A worker is one thread of a loop, at its row.
 type worker struct {
@@ -124,7 +133,7 @@ type worker struct {
 }
 
 // dispatch returns the shader. If the loop has parts, that stores their totals and nothing for a row.
-func (l *loop) dispatch(totals map[int]array) Dispatch {
+func (l *loop) dispatch(totals map[int]nest.Array) Dispatch {
 	s := &shader{}
 	w := &worker{loop: l, lane: "0u", start: "0u", step: "1u", exchanges: map[string]string{}}
 	block, part, place, rowsPerGroup := "group", "", "thread", literal(Threads)
@@ -149,22 +158,22 @@ func (l *loop) dispatch(totals map[int]array) Dispatch {
 	// A thread beyond the last row still has to meet the barriers, so it idles on that row.
 	row, rows := s.let("%s * %s + %s", block, rowsPerGroup, place), s.param(l.rows)
 	w.live = s.let("%s < %s", row, rows)
-	origin := newPoint(s, l.nest, nil)
+	origin := newPoint(s, l.Nest, nil)
 	origin.along, origin.lean = l.along, !l.small
-	w.point = origin.enter(s.let("min(%s, %s - 1u)", row, rows), l.sizes(false))
+	w.point = origin.enter(s.let("min(%s, %s - 1u)", row, rows), l.Sizes(nest.Kept))
 
-	for pass, reductions := range l.reductions {
-		w.walk(pass, reductions)
+	for pass := range l.Passes() {
+		w.walk(pass, l.Reductions(pass))
 	}
 	if l.lanes > 1 {
 		s.line("storageBarrier()") // The other lanes have read what the first may now overwrite.
 	}
 	s.when(fmt.Sprintf("%s & (%s == 0u)", w.live, w.lane), func() {
 		if l.parts == 1 {
-			w.write(l.rowStores)
+			w.write(l.RowStores())
 			return
 		}
-		for _, r := range l.reductions[0] {
+		for _, r := range l.Reductions(0) {
 			s.store(totals[r], s.let("%s + %s * %s + %s", s.param(totals[r].Offset), part, rows, row), w.values[r][0])
 		}
 	})
@@ -173,11 +182,11 @@ func (l *loop) dispatch(totals map[int]array) Dispatch {
 
 // walk makes one pass over the row.
 func (w *worker) walk(pass int, reductions []int) {
-	l := w.loop
-	for i, in := range l.instrs { // What the pass needs of the row as a whole is found once.
-		if l.stage[i].Varies || in.Op.Combiner() != 0 {
+	l, stages := w.loop, w.Stages()
+	for i, in := range l.Body { // What the pass needs of the row as a whole is found once.
+		if stages[i].Varies || in.Op.Combiner() != 0 {
 			for _, arg := range in.Inputs() {
-				if s := l.stage[arg]; !s.Varies && s.Pass <= pass {
+				if s := stages[arg]; !s.Varies && s.Pass <= pass {
 					w.value(arg)
 				}
 			}
@@ -185,25 +194,25 @@ func (w *worker) walk(pass int, reductions []int) {
 	}
 	totals := make([]*total, len(reductions))
 	for i, r := range reductions {
-		totals[i] = newTotal(w.shader, l.instrs[r], l.length > longRun*l.lanes*l.parts)
+		totals[i] = newTotal(w.shader, l.Body[r], l.length > longRun*l.lanes*l.parts)
 	}
 	w.count(w.start, w.let("select(0u, %s, %s)", w.param(l.length), w.live), w.step, func(i string) {
-		p := w.enter(i, l.sizes(true))
+		p := w.enter(i, l.Sizes(nest.Reduced))
 		var reduced []int
 		for j, r := range reductions {
-			reduced = append(reduced, l.instrs[r].Args[0])
+			reduced = append(reduced, l.Body[r].Args[0])
 			terms := p.value(reduced[j])
 			if l.along >= 0 {
 				terms = terms.spread()
 			}
 			totals[j].include(terms)
 		}
-		if pass == len(l.reductions)-1 {
-			p.write(l.pointStores, reduced...)
+		if pass == l.Passes()-1 {
+			p.write(l.PointStores(), reduced...)
 		}
 	})
 	for i, r := range reductions {
-		w.values[r] = value{w.amongLanes(l.instrs[r], totals[i].result())}
+		w.values[r] = value{w.amongLanes(l.Body[r], totals[i].result())}
 	}
 }
 
@@ -230,44 +239,4 @@ func (w *worker) amongLanes(reduction backend.Instr, x string) string {
 	result := w.let("%s", slot("thread - %s * %s", w.lane, w.apart))
 	w.line("workgroupBarrier()")
 	return result
-}
-
-// combining returns the nest that reduces the totals of the parts, and makes l's stores for each row.
-func (l *loop) combining(totals map[int]array) *nest {
-	kept := l.sizes(false)
-	source, strides := make([]int, len(kept)+1), make([]int, len(kept)+1)
-	for i := range kept {
-		source[i], strides[i] = i, volume(kept[i+1:])
-	}
-	source[len(kept)], strides[len(kept)] = -1, l.rows
-	old := l.over(append(slices.Clone(l.axes[:len(kept)]), backend.Axis{Size: l.parts, Reduced: true}), source)
-
-	n, renamed := &nest{axes: old.axes}, map[int]int{}
-	var keep func(i int) int
-	keep = func(i int) int {
-		if v, ok := renamed[i]; ok {
-			return v
-		}
-		in := old.instrs[i]
-		if a, ok := totals[i]; ok {
-			in.Args[0] = n.access(backend.Load, a.withStrides(strides...))
-		} else {
-			for j, arg := range in.Inputs() {
-				in.Args[j] = keep(arg)
-			}
-		}
-		if isAccess(in.Op) {
-			in.Index, n.arrays = len(n.arrays), append(n.arrays, old.arrays[in.Index])
-		}
-		renamed[i], n.instrs = len(n.instrs), append(n.instrs, in)
-		return renamed[i]
-	}
-	for _, i := range l.rowStores {
-		keep(i)
-	}
-	return n
-}
-
-func isAccess(op backend.Op) bool {
-	return op == backend.Load || op == backend.Gather || op == backend.Store
 }

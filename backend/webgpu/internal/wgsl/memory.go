@@ -6,27 +6,17 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
-// An array is an operand with the number of its span.
-//
 // WGSL addresses nothing smaller than 32 bits. Narrower elements are cut out of their words, and are
 // stored either four at a time or by atomic operations that leave their neighbours alone.
-type array struct {
-	backend.Operand
-	span int
-}
 
 // vector is how many adjacent elements a thread takes at once, where it can.
 const vector = 4
 
-func (a array) withStrides(strides ...int) array {
-	a.Strides = strides
-	return a
-}
-
-// vectors reports whether a lies in whole, aligned vectors along an axis.
-func (a array) vectors(axis int) bool {
+// inVectors reports whether a lies in whole, aligned vectors along an axis.
+func inVectors(a nest.Array, axis int) bool {
 	for i, stride := range a.Strides {
 		if i != axis && stride%vector != 0 {
 			return false
@@ -67,8 +57,8 @@ func locate(t backend.DType, at string) (word, shift string) {
 }
 
 // load returns the element of a at the address named at.
-func (s *shader) load(a array, at string) string {
-	memory := s.bind(a.span, words(a.DType.Size()/4))
+func (s *shader) load(a nest.Array, at string) string {
+	memory := s.bind(a.Span, words(a.DType.Size()/4))
 	if a.DType.Size() >= 4 {
 		return s.let("%s[%s]", memory, at)
 	}
@@ -77,27 +67,27 @@ func (s *shader) load(a array, at string) string {
 }
 
 // loadIf is load where a condition holds, and zero elsewhere.
-func (s *shader) loadIf(condition string, a array, at string) string {
+func (s *shader) loadIf(condition string, a nest.Array, at string) string {
 	x := s.load(a, s.let("select(0u, %s, %s)", at, condition))
 	return s.let("select(%s(), %s, %s)", valueType(a.DType), x, condition)
 }
 
 // store writes x to the element of a at the address named at.
-func (s *shader) store(a array, at, x string) {
+func (s *shader) store(a nest.Array, at, x string) {
 	if a.DType.Size() >= 4 {
-		s.line("%s[%s] = %s", s.bind(a.span, words(a.DType.Size()/4)), at, x)
+		s.line("%s[%s] = %s", s.bind(a.Span, words(a.DType.Size()/4)), at, x)
 		return
 	}
-	memory := s.bind(a.span, "atomic<u32>")
+	memory := s.bind(a.Span, "atomic<u32>")
 	word, shift := locate(a.DType, at)
 	s.line("atomicAnd(&%s[%s], ~(%s << %s))", memory, word, literal(1<<(8*a.DType.Size())-1), shift)
 	s.line("atomicOr(&%s[%s], u32(%s) << %s)", memory, word, x, shift)
 }
 
 // loadVector returns the elements of the vector that starts at an address.
-func (s *shader) loadVector(a array, at string) []string {
+func (s *shader) loadVector(a nest.Array, at string) []string {
 	size := a.DType.Size() // also the words in a vector
-	v, elements := s.let("%s[%s >> 2u]", s.bind(a.span, words(size)), at), make([]string, vector)
+	v, elements := s.let("%s[%s >> 2u]", s.bind(a.Span, words(size)), at), make([]string, vector)
 	for i := range elements {
 		if elements[i] = component(v, i*size/4, size); size < 4 {
 			elements[i] = s.let("%s", unpack(a.DType, elements[i], literal(8*i*size%32)))
@@ -107,7 +97,7 @@ func (s *shader) loadVector(a array, at string) []string {
 }
 
 // storeVector writes the vector that starts at an address.
-func (s *shader) storeVector(a array, at string, elements []string) {
+func (s *shader) storeVector(a nest.Array, at string, elements []string) {
 	size := a.DType.Size()
 	var packed []string
 	for word := range slices.Chunk(slices.Clone(elements), 4/size) {
@@ -116,11 +106,11 @@ func (s *shader) storeVector(a array, at string, elements []string) {
 		}
 		packed = append(packed, strings.Join(word, " | "))
 	}
-	s.line("%s[%s >> 2u] = %s(%s)", s.bind(a.span, words(size)), at, words(size), strings.Join(packed, ", "))
+	s.line("%s[%s >> 2u] = %s(%s)", s.bind(a.Span, words(size)), at, words(size), strings.Join(packed, ", "))
 }
 
 // indexed returns whether an index, of I32 or I64, is within a's extent, and the address that it leads to from at.
-func (s *shader) indexed(a array, at string, t backend.DType, index string) (within, address string) {
+func (s *shader) indexed(a nest.Array, at string, t backend.DType, index string) (within, address string) {
 	if t == backend.I64 {
 		within, index = s.let("lt_u64(%s, %s)", index, s.param64(uint64(a.Extent))), index+".x"
 	} else {

@@ -2,7 +2,6 @@ package wgsl
 
 import (
 	"fmt"
-	"math"
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
@@ -31,20 +30,6 @@ func (s *shader) constant(t backend.DType, bits uint64) string {
 	default:
 		return s.param(int(bits))
 	}
-}
-
-// identity returns the bits from which a reduction starts.
-func identity(op backend.Op, t backend.DType) uint64 {
-	one, least, greatest := uint64(1), uint64(0), uint64(math.MaxUint32)
-	switch t {
-	case backend.F32:
-		one, least, greatest = 0x3f800000, 0xff800000, 0x7f800000
-	case backend.I32:
-		least, greatest = 1<<31, math.MaxInt32
-	case backend.I64:
-		least, greatest = 1<<63, math.MaxInt64
-	}
-	return map[backend.Op]uint64{backend.ReduceProd: one, backend.ReduceMin: greatest, backend.ReduceMax: least}[op]
 }
 
 // The operations that are operators of WGSL: for all the types that they take, and for I32 and U32.

@@ -7,13 +7,14 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A point evaluates the body of a nest, each instruction when it is first needed, at one point or at
 // a vector of adjacent ones.
 type point struct {
 	*shader
-	*nest
+	nest.Nest
 	coords []string      // of the first element; those of the reduced axes may be missing
 	along  int           // the axis of the vector, or -1
 	lean   bool          // whether to leave out the terms of zero strides, so that fewer nests share the text
@@ -27,8 +28,8 @@ func (v value) at(i int) string { return v[min(i, len(v)-1)] }
 
 func (v value) spread() value { return value{v.at(0), v.at(1), v.at(2), v.at(3)} }
 
-func newPoint(s *shader, n *nest, coords []string) *point {
-	return &point{shader: s, nest: n, coords: coords, along: -1, values: map[int]value{}}
+func newPoint(s *shader, n nest.Nest, coords []string) *point {
+	return &point{shader: s, Nest: n, coords: coords, along: -1, values: map[int]value{}}
 }
 
 // inner returns a point for a nested block, with more coordinates. What it evaluates, p does not see.
@@ -48,7 +49,7 @@ func (p *point) enter(index string, sizes []int) *point {
 }
 
 // address returns that of a's element at the first point.
-func (p *point) address(a array) string {
+func (p *point) address(a nest.Array) string {
 	sum := p.param(a.Offset)
 	uniform := !slices.ContainsFunc(a.Strides, func(stride int) bool { return stride != 0 })
 	for axis, coord := range p.coords {
@@ -60,7 +61,7 @@ func (p *point) address(a array) string {
 }
 
 // addresses returns those of a's elements.
-func (p *point) addresses(a array) value {
+func (p *point) addresses(a nest.Array) value {
 	v := value{p.address(a)}
 	if p.along >= 0 && a.Strides[p.along] != 0 {
 		stride := p.param(a.Strides[p.along])
@@ -71,7 +72,7 @@ func (p *point) addresses(a array) value {
 	return v
 }
 
-func (p *point) vectors(a array) bool { return p.along >= 0 && a.vectors(p.along) }
+func (p *point) vectors(a nest.Array) bool { return p.along >= 0 && inVectors(a, p.along) }
 
 // each returns f of the elements of its arguments.
 func each(f func(args ...string) string, args ...value) value {
@@ -93,7 +94,7 @@ func each(f func(args ...string) string, args ...value) value {
 // value returns the result of instruction i. Those of the reductions that it needs must be known.
 func (p *point) value(i int) value {
 	if p.values[i] == nil {
-		p.values[i] = p.evaluate(p.instrs[i])
+		p.values[i] = p.evaluate(p.Body[i])
 	}
 	return p.values[i]
 }
@@ -103,7 +104,7 @@ func (p *point) evaluate(in backend.Instr) value {
 	for _, arg := range in.Inputs() {
 		args = append(args, p.value(arg))
 	}
-	argType := p.instrs[in.Args[0]].Type
+	argType := p.Body[in.Args[0]].Type
 	switch in.Op {
 	case backend.Const:
 		return value{p.let("%s", p.constant(in.Type, in.Bits))}
@@ -114,13 +115,13 @@ func (p *point) evaluate(in backend.Instr) value {
 		}
 		return each(func(x ...string) string { return p.let("%s", cast(in.Type, backend.U32, x[0])) }, v)
 	case backend.Load:
-		a := p.arrays[in.Index]
+		a := p.Array(in.Index)
 		if p.vectors(a) {
 			return p.loadVector(a, p.address(a))
 		}
 		return each(func(at ...string) string { return p.load(a, at[0]) }, p.addresses(a))
 	case backend.Gather:
-		a := p.arrays[in.Index]
+		a := p.Array(in.Index)
 		return each(func(x ...string) string {
 			within, at := p.indexed(a, x[0], argType, x[1])
 			return p.loadIf(within, a, at)
@@ -139,11 +140,11 @@ func (p *point) write(stores []int, others ...int) {
 		return
 	}
 	for _, i := range stores {
-		others = append(others, p.instrs[i].Args[0])
+		others = append(others, p.Body[i].Args[0])
 	}
 	after := p.after(others)
 	for _, i := range stores {
-		a, v := p.arrays[p.instrs[i].Index], p.value(p.instrs[i].Args[0])
+		a, v := p.Array(p.Body[i].Index), p.value(p.Body[i].Args[0])
 		if p.vectors(a) {
 			p.storeVector(a, p.let("%s + %s", p.address(a), after), v.spread())
 			continue
@@ -164,7 +165,7 @@ func (p *point) after(instrs []int) string {
 	var words []string
 	for _, i := range instrs {
 		for _, x := range p.value(i) {
-			if p.instrs[i].Type == backend.I64 {
+			if p.Body[i].Type == backend.I64 {
 				x += ".x | " + x + ".y"
 			}
 			words = append(words, "u32("+x+")")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // turnsPerDispatch bounds how long a thread of an ordered scatter runs, as drivers stop long shaders.
@@ -12,30 +13,31 @@ const turnsPerDispatch = 1 << 14
 // scatter appends the dispatches for k. Where points that meet could tear an element, or a sum of
 // floats has to repeat, one thread takes them all in order. Otherwise each point has its own.
 func (g *generator) scatter(k *backend.Scatter, deterministic bool) error {
-	t, operands := k.Dst.DType, k.Operands()
+	t := k.Dst.DType
 	ordered := t.Size() != 4 || k.Add && t == backend.F32 && deterministic
-	n := &nest{}
-	for axis, size := range k.Shape {
-		n.axes = append(n.axes, backend.Axis{Size: size, Reduced: ordered && k.Dst.Strides[axis] == 0})
-	}
-	index, value := n.access(backend.Load, array{k.Index, 0}), n.access(backend.Load, array{k.Src, 1})
+	n := nest.New(k.Shape...)
+	index, value := n.Load(nest.Array{Operand: k.Index}), n.Load(nest.Array{Operand: k.Src, Span: 1})
 	if k.Scale.Present() {
-		value = n.add(backend.Mul, t, value, n.access(backend.Load, array{k.Scale, 2}))
+		value = n.Op(backend.Mul, t, value, n.Load(nest.Array{Operand: k.Scale, Span: 2}))
 	}
-	n.arrays = append(n.arrays, array{k.Dst, len(operands) - 1})
-	if err := n.vet(); err != nil {
+	n.Operand(nest.Array{Operand: k.Dst, Span: len(n.Args)})
+	for axis, stride := range k.Dst.Strides {
+		n.Axes[axis].Reduced = ordered && stride == 0
+	}
+	if err := vet(n); err != nil {
 		return err
 	}
-	n = n.simplified().padded(2)
+	n = n.KeptFirst().Merged()
+	n = n.Padded(2 - len(n.AxesOf(nest.Kept)))
 
-	dst, rows, turns := n.arrays[len(n.arrays)-1], volume(n.sizes(false)), volume(n.sizes(true))
+	dst, rows, turns := n.Array(len(n.Args)-1), n.Rows(), n.Length()
 	for first := 0; first < turns; first += turnsPerDispatch {
 		s := &shader{}
 		row := s.let("group * %s + thread", literal(Threads))
 		s.when(row+" < "+s.param(rows), func() {
-			p := newPoint(s, n, nil).enter(row, n.sizes(false))
+			p := newPoint(s, n, nil).enter(row, n.Sizes(nest.Kept))
 			s.count(s.param(first), s.param(min(first+turnsPerDispatch, turns)), "1u", func(turn string) {
-				p := p.enter(turn, n.sizes(true))
+				p := p.enter(turn, n.Sizes(nest.Reduced))
 				within, at := s.indexed(dst, p.address(dst), k.Index.DType, p.value(index)[0])
 				x := p.value(value)[0]
 				s.when(within, func() {
@@ -60,8 +62,8 @@ func (g *generator) scatter(k *backend.Scatter, deterministic bool) error {
 // WGSL has no atomic addition of floats. A thread takes the element, leaving -0, and puts back the
 // sum; if that displaces another thread's sum, it adds that too. Unlike a loop of compare-and-swap,
 // this does not slow down with the square of the number of threads that meet.
-func (s *shader) addAtomically(a array, at, x string) {
-	element := fmt.Sprintf("&%s[%s]", s.bind(a.span, "atomic<u32>"), at)
+func (s *shader) addAtomically(a nest.Array, at, x string) {
+	element := fmt.Sprintf("&%s[%s]", s.bind(a.Span, "atomic<u32>"), at)
 	if a.DType != backend.F32 {
 		s.line("atomicAdd(%s, %s)", element, x)
 		return

@@ -6,13 +6,14 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A slab carries one factor of a tile from memory, through each thread's registers, to workgroup memory.
 type slab struct {
 	*shader
-	factor
-	depth           []int
+	*igemm.View
 	vectors, length int // A thread multiplies that many vectors of that length.
 
 	memory    string
@@ -21,54 +22,42 @@ type slab struct {
 	registers []string
 }
 
-// newSlab prepares to fetch count·16 rows or columns from first on, of a box with the given sizes.
-func newSlab(s *shader, p *product, f factor, sizes []int, count int, batch, first string) *slab {
-	b := &slab{shader: s, factor: f, depth: p.depth, length: min(count, vector), vectors: ceilDiv(count, vector)}
+// newSlab prepares to fetch count·16 rows or columns from first on.
+func newSlab(s *shader, v *igemm.View, count int, batch, first string) *slab {
+	b := &slab{shader: s, View: v, length: min(count, vector), vectors: ceilDiv(count, vector)}
 	b.memory = s.shared("array<array<vec%df, %d>, %d>", b.length, b.vectors*side+1, side) // padded against bank conflicts
 
 	// Neighbouring threads fetch along whichever way is closer in memory.
 	depthShift, ownerShift := 0, 4
-	if f.distance(f.outer, sizes) < f.distance(f.inner, p.depth) {
+	if v.Axes[igemm.Depth].Size() == 1 || v.Step(igemm.Outer) < v.Step(igemm.Depth) {
 		depthShift, ownerShift = 4, 0
 	}
 	b.k, b.owner = s.let("(thread >> %s) & 15u", s.param(depthShift)), s.let("(thread >> %s) & 15u", s.param(ownerShift))
 
-	origin := fmt.Sprintf("%s + %s * %s", s.param(f.Offset), batch, s.param(f.batchStride))
-	if f.image != nil {
-		origin = fmt.Sprintf("vec3u(%s, %s, %s)", origin, s.param(f.image.origin[0]), s.param(f.image.origin[1]))
-	}
-	origin, last := s.let("%s", origin), s.param(volume(sizes)-1)
+	origin := fmt.Sprintf("%s + %s * %s", s.param(v.At.Start), batch, s.param(v.Batch))
+	origin = s.let("%s", b.place(origin, func(bound igemm.Bound) int { return bound.Start }))
+	last := s.param(v.Axes[igemm.Outer].Size() - 1)
 	for i := range count { // Those beyond the edge repeat the last, and their sums are dropped.
 		index := s.let("min(%s + %s + %s, %s)", first, b.owner, literal(i*side), last)
-		b.places = append(b.places, s.let("%s + %s", origin, b.travel(index, sizes, f.outer)))
+		b.places = append(b.places, s.let("%s + %s", origin, b.travel(igemm.Outer, index)))
 		b.registers = append(b.registers, s.variable("0u"))
 	}
 	return b
 }
 
-// distance returns how far apart in memory neighbours in a box are.
-func (f factor) distance(moves []move, sizes []int) int {
-	for i, m := range slices.Backward(moves) {
-		if f.image != nil {
-			m.stride += m.y*f.image.strides[0] + m.x*f.image.strides[1]
-		}
-		if sizes[i] > 1 {
-			return max(m.stride, -m.stride)
-		}
+// place returns an address or, for an image, a vec3u of that and a row and a column, which come from its bounds.
+func (b *slab) place(address string, position func(igemm.Bound) int) string {
+	if b.Bounds == nil {
+		return address
 	}
-	return MaxBuffer
+	return fmt.Sprintf("vec3u(%s, %s, %s)", address, b.param(position(b.Bounds[0])), b.param(position(b.Bounds[1])))
 }
 
-// travel returns the sum of the moves that lead to an index into a box: an address or, for an image,
-// a vec3u of an address and a place.
-func (b *slab) travel(index string, sizes []int, moves []move) string {
+// travel returns what an index of one axis adds to a place.
+func (b *slab) travel(axis int, index string) string {
 	var terms []string
-	for i, coord := range b.unravel(index, sizes) {
-		step := b.param(moves[i].stride)
-		if b.image != nil {
-			step = fmt.Sprintf("vec3u(%s, %s, %s)", step, b.param(moves[i].y), b.param(moves[i].x))
-		}
-		terms = append(terms, coord+" * "+step)
+	for digit, coord := range b.unravel(index, b.Axes[axis]) {
+		terms = append(terms, coord+" * "+b.place(b.param(b.At.Steps[axis][digit]), func(bound igemm.Bound) int { return bound.Steps[axis][digit] }))
 	}
 	return b.let("%s", strings.Join(terms, " + "))
 }
@@ -76,23 +65,17 @@ func (b *slab) travel(index string, sizes []int, moves []move) string {
 // fetch loads into registers the thread's share of the slab that starts at a depth. From end on it is zero.
 func (b *slab) fetch(start, end string) {
 	k := b.let("%s + %s", start, b.k)
-	present, travelled := b.let("%s < %s", k, end), b.travel(k, b.depth, b.inner)
-	var spacing, size, strides string
-	if b.image != nil {
-		pair := func(x [2]int) string { return b.let("vec2u(%s, %s)", b.param(x[0]), b.param(x[1])) }
-		spacing, size, strides = pair(b.image.spacing), pair(b.image.size), pair(b.image.strides)
+	present, travelled := b.let("%s < %s", k, end), b.travel(igemm.Depth, k)
+	var size string
+	if b.Bounds != nil {
+		size = b.let("vec2u(%s, %s)", b.param(b.Bounds[0].Limit), b.param(b.Bounds[1].Limit))
 	}
 	for i, place := range b.places {
 		at, inside := b.let("%s + %s", place, travelled), present
-		if b.image != nil { // A negative place wraps to one that is far outside.
-			pixel := at + ".yz"
-			if b.image.spacing != [2]int{1, 1} {
-				pixel = b.let("%s.yz / %s", at, spacing)
-				inside = b.let("%s & all(%s * %s == %s.yz)", inside, pixel, spacing, at)
-			}
-			inside, at = b.let("%s & all(%s < %s)", inside, pixel, size), b.let("%s.x + dot(%s, %s)", at, pixel, strides)
+		if b.Bounds != nil { // A negative position wraps to one that is far outside.
+			inside, at = b.let("%s & all(%s.yz < %s)", inside, at, size), at+".x"
 		}
-		b.line("%s = %s", b.registers[i], b.loadIf(inside, b.array, at))
+		b.line("%s = %s", b.registers[i], b.loadIf(inside, nest.Array{Operand: backend.Operand{DType: b.DType}, Span: b.Span}, at))
 	}
 }
 

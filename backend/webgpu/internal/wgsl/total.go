@@ -1,6 +1,9 @@
 package wgsl
 
-import "github.com/weft-ml/weft/backend"
+import (
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
+)
 
 // A total is one thread's share of a reduction. A long sum of floats is taken in two levels, so that
 // its error does not grow with its length.
@@ -14,7 +17,7 @@ type total struct {
 
 func newTotal(s *shader, reduction backend.Instr, long bool) *total {
 	t := &total{shader: s, op: reduction.Op.Combiner(), dtype: reduction.Type}
-	t.running = s.variable("%s", s.constant(t.dtype, identity(reduction.Op, t.dtype)))
+	t.running = s.variable("%s", s.constant(t.dtype, scalar.Identity(reduction.Op, t.dtype)))
 	if long && t.op == backend.Add && t.dtype == backend.F32 {
 		t.settled, t.steps = s.variable("0u"), s.variable("0u")
 	}

@@ -4,7 +4,7 @@
 // Sizes, strides and constants are parameters of a shader, not part of its text, so that one shader
 // serves a kernel at most sizes.
 //
-// The package is pure, and imports only backend.
+// The package is pure, and imports only backend and internal/kernel.
 package wgsl
 
 import (
@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // The limits that shaders keep to.
@@ -51,11 +52,11 @@ func Generate(k backend.Kernel, deterministic bool) (*Program, error) {
 	var err error
 	switch k := k.(type) {
 	case *backend.Loop:
-		err = g.loop(newNest(k, 0))
+		err = g.loop(nest.Of(k, 0))
 	case *backend.MatMul, *backend.Conv:
-		err = g.product(&backend.Fused{Head: k, Keep: true})
+		err = g.gemm(&backend.Fused{Head: k, Keep: true})
 	case *backend.Fused:
-		err = g.product(k)
+		err = g.gemm(k)
 	case *backend.Mixed:
 		return Generate(k.Kernel, deterministic)
 	case *backend.Scatter:
@@ -75,11 +76,11 @@ type generator struct {
 	scratchSpan int
 }
 
-// scratch reserves memory for n elements, and returns them without strides.
-func (g *generator) scratch(t backend.DType, n int) array {
-	a := array{backend.Operand{DType: t, Offset: g.Scratch / t.Size()}, g.scratchSpan}
-	g.Scratch += ceilDiv(n*t.Size(), 16) * 16
-	return a
+// scratch reserves a row-major array.
+func (g *generator) scratch(t backend.DType, sizes []int) nest.Array {
+	o := backend.Operand{DType: t, Offset: g.Scratch / t.Size(), Strides: nest.RowMajor(sizes)}
+	g.Scratch += ceilDiv(nest.Volume(sizes)*t.Size(), 16) * 16
+	return nest.Array{Operand: o, Span: g.scratchSpan}
 }
 
 func declined(format string, args ...any) error {
