@@ -61,7 +61,7 @@ func TestEachLayoutOfAKernel(t *testing.T) {
 		kerneltest.LayerNorm(f32, 70, 512, true), kerneltest.RowSum(f32, 2, 300001), kerneltest.BiasGrad(f32, 3000, 40, true),
 		kerneltest.ScatterRows(f32, true, 5000, 3, 4), kerneltest.ScatterRows(backend.I64, true, 20000, 3, 2),
 		kerneltest.MatMulCase(f32, "nt", 1, 1, 72, 300), kerneltest.MatMulCase(f32, "tn", 2, 12, 20, 1100),
-		kerneltest.ConvCase(f32, backend.ConvX, 2, 32, 40, 6, 3, 2),
+		kerneltest.ConvCase(f32, backend.ConvX, 2, 32, 40, 6, 3, 2), kerneltest.ConvCase(f32, backend.ConvX, 3, 8, 16, 6, 1, 2), // phases without taps
 	)
 }
 
