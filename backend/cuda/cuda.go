@@ -30,10 +30,10 @@ type config struct {
 }
 
 // Deterministic makes results repeat bit for bit on one kind of card. Kernels are then chosen by
-// rule and not by measurement, and none adds floats in an order that can vary.
+// rule and not by autotuning, and none adds floats in an order that can vary.
 func Deterministic() Option { return func(c *config) { c.deterministic = true } }
 
-// TF32 lets products of float32 matrices round their factors to 10 bits, to run on tensor cores.
+// TF32 lets float32 matmuls and convolutions round their inputs to 10 bits, to run on tensor cores.
 func TF32() Option { return func(c *config) { c.tf32 = true } }
 
 // DriverOnly keeps every library but the driver from being loaded. So does the environment

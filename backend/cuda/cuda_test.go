@@ -46,7 +46,7 @@ func TestNewSaysWhatIsMissing(t *testing.T) {
 	}{
 		{0, driver(nil, errors.New("libcuda.so.1: not found")), "no NVIDIA driver is installed: libcuda.so.1"},
 		{0, driver(nil, dynlib.ErrPlatform), "cuda: not on this platform"},
-		{0, driver(func(string) cu.Func { return nil }, nil), "driver is too old"},
+		{0, driver(func(string) dynlib.Func { return nil }, nil), "driver is too old"},
 		{0, initFails(cu.ErrNoDevice), "finds no GPU"},
 		{0, initFails(cu.ErrStubLibrary), "stub"},
 		{0, func(f *fake, _ *config) { f.cards = 0 }, "finds no GPU"},
@@ -77,7 +77,7 @@ func TestTransfers(t *testing.T) {
 		b, want := must(d.Alloc(size))(t), make([]byte, size)
 		r := rand.NewChaCha8([32]byte{})
 		// In all, more than the ring of pages holds, with small writes between the large.
-		for i, n := range []int{size, 3, 0, pageBytes - 1, 8, maxNoteBytes, maxNoteBytes + 1, size - 9, 2 * pageBytes, pageBytes, 1} {
+		for i, n := range []int{size, 3, 0, pageBytes - 1, 8, maxSmallWrite, maxSmallWrite + 1, size - 9, 2 * pageBytes, pageBytes, 1} {
 			src := make([]byte, n)
 			must(r.Read(src))(t)
 			offset := min(i*777_777, size-n)

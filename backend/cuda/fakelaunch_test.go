@@ -107,7 +107,7 @@ func (f *fake) kernel(l *cu.Launch) func() {
 				f.offset(uintptr(p.Value+fakeBase), 0)
 			}
 		}
-		if m.entry != "deliver" {
+		if m.entry != "small_write" {
 			f.interpret(launch)
 		} else if n := launch.Params[1].Value; n > 0 { // the interpreter has no parameters that are arrays
 			f.access(f.memory.Write, uintptr(launch.Params[0].Value+fakeBase), last[:n])

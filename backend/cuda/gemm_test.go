@@ -15,11 +15,11 @@ func TestGPUFused(t *testing.T) { checkCandidates(t, openGPU(t), kerneltest.Fuse
 
 func TestGPUConv(t *testing.T) { checkCandidates(t, openGPU(t), kerneltest.ConvCases()) }
 
-var printProductTimes = flag.Bool("product-times", false, "print the time of each candidate for some products and convolutions")
+var printGEMMTimes = flag.Bool("gemm-times", false, "print the time of each candidate for some matmuls and convolutions")
 
-func TestGPUProductTimes(t *testing.T) {
-	if !*printProductTimes {
-		t.Skip("needs -product-times")
+func TestGPUGEMMTimes(t *testing.T) {
+	if !*printGEMMTimes {
+		t.Skip("needs -gemm-times")
 	}
 	cases := []kerneltest.Case{
 		kerneltest.MatMulCase(backend.F32, "nt", 1, 256, 512, 784),
@@ -33,6 +33,9 @@ func TestGPUProductTimes(t *testing.T) {
 	}
 	for _, result := range []backend.ConvResult{backend.ConvY, backend.ConvX, backend.ConvW} {
 		cases = append(cases, kerneltest.ConvCase(backend.F32, result, 128, 32, 64, 14, 3, 1))
+		for _, s := range [][4]int{{128, 16, 16, 32}, {128, 32, 32, 16}, {16, 64, 64, 32}, {128, 64, 32, 32}, {128, 64, 16, 32}} { // narrow or small
+			cases = append(cases, kerneltest.ConvCase(backend.BF16, result, s[0], s[1], s[2], s[3], 3, 1))
+		}
 		for channels := 64; channels <= 512; channels *= 2 {
 			cases = append(cases, kerneltest.ConvCase(backend.BF16, result, 512, channels, channels, 2048/channels, 3, 1))
 		}

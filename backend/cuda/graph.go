@@ -14,7 +14,7 @@ type graph struct {
 	exec     cu.Exec
 	bindings []cu.Address // where its nodes take the bindings to be
 	vertices [][]vertex   // of each stage of each step
-	courier  *courier     // nil if no small write came before its first run
+	write    *writeNode   // nil if no small write came before its first run
 }
 
 func newGraph(r *replay) (*graph, error) {
@@ -34,12 +34,12 @@ func (g *graph) build(r *replay) (err error) {
 		order hazards
 		ends  []vertex // of each thing that order has been told of
 	)
-	if ref, ok := r.destination(d.uploads.note); ok {
-		if g.courier, err = newCourier(d, g.graph, ref); err != nil {
+	if ref, ok := r.destination(d.uploads.pending); ok {
+		if g.write, err = newWriteNode(d, g.graph, ref); err != nil {
 			return err
 		}
 		order.add([]backend.Ref{ref})
-		ends = append(ends, g.courier.vertex)
+		ends = append(ends, g.write.vertex)
 	}
 	for _, s := range r.steps {
 		// Each stage waits only for the spans that it uses, so one that repacks weights can run early.
@@ -95,14 +95,14 @@ func (g *graph) update(r *replay) error {
 
 func (g *graph) launch(r *replay) error {
 	d := r.device
-	ref, ok := r.destination(d.uploads.note)
-	if !ok || g.courier == nil || !covers(g.courier.ref, ref) {
+	ref, ok := r.destination(d.uploads.pending)
+	if !ok || g.write == nil || !covers(g.write.ref, ref) {
 		if err := d.uploads.flush(d); err != nil {
 			return err
 		}
 	}
-	if g.courier != nil {
-		if err := g.courier.carry(d, g.exec, d.uploads.note); err != nil {
+	if g.write != nil {
+		if err := g.write.set(d, g.exec, d.uploads.pending); err != nil {
 			return err
 		}
 	}
@@ -112,7 +112,7 @@ func (g *graph) launch(r *replay) error {
 	if err := d.driver.LaunchGraph(d.stream, g.exec); err != nil {
 		return err
 	}
-	d.uploads.delivered()
+	d.uploads.clear()
 	return nil
 }
 
@@ -123,8 +123,8 @@ func (g *graph) destroy(d *device) (err error) {
 	if g.graph != 0 {
 		err = errors.Join(err, d.driver.DestroyGraph(g.graph))
 	}
-	if g.courier != nil {
-		d.modules.release(g.courier.module)
+	if g.write != nil {
+		d.modules.release(g.write.module)
 	}
 	return err
 }

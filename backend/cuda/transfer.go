@@ -13,8 +13,8 @@ const (
 	uploadPages   = 8 // so the host gets at most 32 MiB of writes ahead of the device
 	downloadPages = 4 // reads that can wait side by side
 
-	// maxNoteBytes bounds the writes that are held back to travel with the next graph.
-	maxNoteBytes = 2048
+	// maxSmallWrite bounds the writes that are held back to travel with the next graph.
+	maxSmallWrite = 2048
 )
 
 // A page is pinned memory and the event that follows its last copy. It is filled on first need.
@@ -51,8 +51,8 @@ func destroyEvents(d *device, events ...cu.Event) (err error) {
 	return err
 }
 
-// A note is a small write that has not been queued yet.
-type note struct {
+// A smallWrite is one that is held back, since a graph may be able to make it itself.
+type smallWrite struct {
 	address cu.Address
 	data    []byte
 }
@@ -61,36 +61,36 @@ type note struct {
 type uploads struct {
 	pages   [uploadPages]page
 	current int
-	used    int  // bytes of the current page
-	note    note // the last write, if it was small: all that is queued must flush it first
+	used    int        // bytes of the current page
+	pending smallWrite // the last write, if it was small: all that is queued must flush it first
 }
 
 func (u *uploads) write(d *device, dst cu.Address, src []byte) error {
 	if err := u.flush(d); err != nil {
 		return err
 	}
-	if len(src) > maxNoteBytes {
+	if len(src) > maxSmallWrite {
 		return u.send(d, dst, src)
 	}
-	u.note = note{dst, append(u.note.data, src...)}
+	u.pending = smallWrite{dst, append(u.pending.data, src...)}
 	return nil
 }
 
-// flush queues the note.
+// flush queues the pending write.
 func (u *uploads) flush(d *device) error {
-	if err := u.send(d, u.note.address, u.note.data); err != nil {
+	if err := u.send(d, u.pending.address, u.pending.data); err != nil {
 		return err
 	}
-	u.delivered()
+	u.clear()
 	return nil
 }
 
-func (u *uploads) delivered() { u.note = note{data: u.note.data[:0]} }
+func (u *uploads) clear() { u.pending = smallWrite{data: u.pending.data[:0]} }
 
-// forget drops the note if it is for memory that is being freed.
+// forget drops the pending write if it is for memory that is being freed.
 func (u *uploads) forget(start cu.Address, size int) {
-	if u.note.address-start < cu.Address(size) {
-		u.delivered()
+	if u.pending.address-start < cu.Address(size) {
+		u.clear()
 	}
 }
 

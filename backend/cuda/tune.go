@@ -51,7 +51,7 @@ func coarse(n int) int {
 	return roundUp(n, 1<<max(bits.Len(uint(n))-3, 0))
 }
 
-// A tuner chooses among candidates by timing them.
+// A tuner does the autotuning: it chooses among candidates by timing them.
 type tuner struct {
 	start, end cu.Event // guarded by the device's lock
 

@@ -67,12 +67,12 @@ func (p *vendorPlan) methods(d *device) (methods []*method, err error) {
 		return nil, nil
 	}
 	for _, form := range p.forms {
-		product, err := blas.NewProduct(form.problem)
+		matmul, err := blas.NewMatMul(form.problem)
 		if err != nil {
 			continue // a problem that the library refuses is left to other candidates
 		}
-		shared := &sharedProduct{Product: product, users: 1}
-		algorithms, _ := product.Algorithms(vendorAlgorithms, p.workspace) // likewise
+		shared := &sharedMatMul{MatMul: matmul, users: 1}
+		algorithms, _ := matmul.Algorithms(vendorAlgorithms, p.workspace) // likewise
 		for i, algorithm := range algorithms {
 			m := d.newMethod(form.then, form.first)
 			m.name = fmt.Sprintf("cublasLt-%s-%d", form.name, i)
@@ -90,13 +90,13 @@ func (m *method) vendor() bool {
 	return ok
 }
 
-// A sharedProduct is the descriptors of one problem, used by the candidates of one executable.
-type sharedProduct struct {
-	*cu.Product
+// A sharedMatMul is the descriptors of one problem, used by the candidates of one executable.
+type sharedMatMul struct {
+	*cu.MatMul
 	users int
 }
 
-func (p *sharedProduct) release() error {
+func (p *sharedMatMul) release() error {
 	if p.users--; p.users > 0 {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (p *sharedProduct) release() error {
 
 // A vendorCall is a stage that calls cuBLASLt.
 type vendorCall struct {
-	product   *sharedProduct
+	matmul    *sharedMatMul
 	algorithm cu.Algorithm
 	places    places
 }
@@ -118,7 +118,7 @@ func (c *vendorCall) queue(d *device, args []cu.Address) error {
 	if c.algorithm.Workspace > 0 {
 		at.Workspace = args[len(args)-1]
 	}
-	return c.product.Run(d.stream, &c.algorithm, at)
+	return c.matmul.Run(d.stream, &c.algorithm, at)
 }
 
 // captured calls use with the call's work as a graph. The library may queue several kernels.
@@ -150,4 +150,4 @@ func (c *vendorCall) uses(span int) bool {
 	return span == p.a.span || span == p.b.span || span == p.c.span || span == p.d.span || span == p.bias.span
 }
 
-func (c *vendorCall) release(*device) error { return c.product.release() }
+func (c *vendorCall) release(*device) error { return c.matmul.release() }

@@ -8,9 +8,9 @@ import (
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
 )
 
-// A courier is a node that delivers a note, such as the scalars of a step, in its parameters.
-// Unlike a copy before the graph, it holds up only the steps that read the note.
-type courier struct {
+// A writeNode is a kernel node that makes a small write, such as the scalars of a step, from its own parameters.
+// Unlike a copy before the graph, it holds up only the steps that read that memory.
+type writeNode struct {
 	vertex vertex
 	module *module
 	ref    backend.Ref // what the graph lets it write
@@ -18,12 +18,12 @@ type courier struct {
 	loaded bool        // whether it would write anything
 }
 
-// courierSource has each thread copy a word from the parameters. Its verb is their size.
-const courierSource = `.version 6.3
+// writeSource has each thread copy a word from the parameters. Its verb is their size.
+const writeSource = `.version 6.3
 .target sm_75
 .address_size 64
 
-.visible .entry deliver(.param .b64 to, .param .b32 bytes, .param .align 4 .b8 note[%d])
+.visible .entry small_write(.param .b64 to, .param .b32 bytes, .param .align 4 .b8 data[%d])
 {
 	.reg .pred %%done;
 	.reg .b32 %%n, %%i, %%word;
@@ -34,7 +34,7 @@ const courierSource = `.version 6.3
 	setp.ge.u32 %%done, %%i, %%n;
 	@%%done ret;
 	cvt.u64.u32 %%offset, %%i;
-	mov.u64 %%from, note;
+	mov.u64 %%from, data;
 	add.u64 %%from, %%from, %%offset;
 	ld.param.b32 %%word, [%%from];
 	ld.param.b64 %%dst, [to];
@@ -44,9 +44,9 @@ const courierSource = `.version 6.3
 }
 `
 
-// destination returns the part of a binding that a note writes, if a courier can deliver it: it
+// destination returns the part of a binding that n writes, if a node can do that: the write
 // must be of whole words, and touch just one binding, since hazards are tracked by binding.
-func (r *replay) destination(n note) (ref backend.Ref, ok bool) {
+func (r *replay) destination(n smallWrite) (ref backend.Ref, ok bool) {
 	if len(n.data) == 0 || len(n.data)%4 != 0 || n.address%4 != 0 {
 		return ref, false
 	}
@@ -61,15 +61,15 @@ func (r *replay) destination(n note) (ref backend.Ref, ok bool) {
 	return ref, ok
 }
 
-func newCourier(d *device, g cu.Graph, ref backend.Ref) (*courier, error) {
-	c := &courier{ref: ref, room: 128}
+func newWriteNode(d *device, g cu.Graph, ref backend.Ref) (*writeNode, error) {
+	c := &writeNode{ref: ref, room: 128}
 	for c.room < ref.Size {
 		c.room *= 4
 	}
-	c.module = d.modules.acquire(fmt.Sprintf(courierSource, c.room), "deliver")
+	c.module = d.modules.acquire(fmt.Sprintf(writeSource, c.room), "small_write")
 	err := c.module.load(d, 0)
 	if err == nil {
-		c.vertex.node, err = d.driver.AddKernel(g, nil, c.bind(d, note{}))
+		c.vertex.node, err = d.driver.AddKernel(g, nil, c.bind(d, smallWrite{}))
 	}
 	if err != nil {
 		d.modules.release(c.module)
@@ -79,7 +79,7 @@ func newCourier(d *device, g cu.Graph, ref backend.Ref) (*courier, error) {
 	return c, nil
 }
 
-func (c *courier) bind(d *device, n note) *cu.Launch {
+func (c *writeNode) bind(d *device, n smallWrite) *cu.Launch {
 	d.params.Reset()
 	binary.LittleEndian.PutUint64(d.params.Add(8), uint64(n.address))
 	binary.LittleEndian.PutUint32(d.params.Add(4), uint32(len(n.data)))
@@ -90,8 +90,8 @@ func (c *courier) bind(d *device, n note) *cu.Launch {
 	}
 }
 
-// carry sets what the next launch of x delivers, which may be nothing.
-func (c *courier) carry(d *device, x cu.Exec, n note) error {
+// set sets what the next launch of x writes, which may be nothing.
+func (c *writeNode) set(d *device, x cu.Exec, n smallWrite) error {
 	if !c.loaded && len(n.data) == 0 {
 		return nil
 	}

@@ -133,7 +133,7 @@ const (
 	reduceAnyhow        = 0x7 // CUBLASLT_REDUCTION_SCHEME_MASK
 )
 
-// An Algorithm is one of cuBLASLt's ways to compute a [Product].
+// An Algorithm is one of cuBLASLt's ways to compute a [MatMul].
 type Algorithm struct { // cublasLtMatmulHeuristicResult_t
 	_         structs.HostLayout
 	algo      [8]uint64 // algo

@@ -84,8 +84,8 @@ type Problem struct {
 	TF32      bool
 }
 
-// A Product is a Problem as cuBLASLt holds it. It is not safe for concurrent use.
-type Product struct {
+// A MatMul is a Problem as cuBLASLt holds it. It is not safe for concurrent use.
+type MatMul struct {
 	blas    *BLAS
 	problem Problem
 	desc    uintptr
@@ -94,16 +94,16 @@ type Product struct {
 	one, beta [8]byte // in the type of the sums
 }
 
-// NewProduct describes a problem to the library.
-func (b *BLAS) NewProduct(problem Problem) (*Product, error) {
-	p := &Product{blas: b, problem: problem}
+// NewMatMul describes a problem to the library.
+func (b *BLAS) NewMatMul(problem Problem) (*MatMul, error) {
+	p := &MatMul{blas: b, problem: problem}
 	if err := p.describe(); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
 
-func (p *Product) describe() error {
+func (p *MatMul) describe() error {
 	b, q := p.blas, &p.problem
 	compute, scale := uintptr(compute32), F32
 	binary.LittleEndian.PutUint32(p.one[:], math.Float32bits(1))
@@ -137,7 +137,7 @@ func bit(b bool) uint32 {
 	return 0
 }
 
-func (p *Product) layout(i int, m Matrix, rows, columns int) error {
+func (p *MatMul) layout(i int, m Matrix, rows, columns int) error {
 	if m.Transposed {
 		rows, columns = columns, rows
 	}
@@ -152,7 +152,7 @@ func (p *Product) layout(i int, m Matrix, rows, columns int) error {
 
 // Algorithms returns up to n algorithms that need at most workspace bytes, the likeliest to be
 // fast first. All keep their partial sums in the type of the sums.
-func (p *Product) Algorithms(n, workspace int) (_ []Algorithm, err error) {
+func (p *MatMul) Algorithms(n, workspace int) (_ []Algorithm, err error) {
 	b, q := p.blas, &p.problem
 	reduction := uint32(reduceAnyhow) // the other schemes keep them in D's type
 	if q.D.Type == F16 || q.D.Type == BF16 {
@@ -182,8 +182,8 @@ func (p *Product) Algorithms(n, workspace int) (_ []Algorithm, err error) {
 // Addresses says where the arrays of a Problem are. C is D again unless the problem adds it.
 type Addresses struct{ A, B, C, D, Bias, Workspace Address }
 
-// Run queues the product.
-func (p *Product) Run(s Stream, algorithm *Algorithm, at Addresses) error {
+// Run queues the matmul.
+func (p *MatMul) Run(s Stream, algorithm *Algorithm, at Addresses) error {
 	b := p.blas
 	if p.problem.Bias {
 		if err := set(b, descSet, p.desc, descBias, uint64(at.Bias)); err != nil {
@@ -197,7 +197,7 @@ func (p *Product) Run(s Stream, algorithm *Algorithm, at Addresses) error {
 }
 
 // Close releases p. Work that it queued does not need it.
-func (p *Product) Close() error {
+func (p *MatMul) Close() error {
 	var errs []error
 	for _, layout := range p.layouts {
 		if layout != 0 {
