@@ -6,7 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // A fault compiles kernels for a backend that is otherwise right.
@@ -78,7 +78,7 @@ func rewritten(op backend.Op, t backend.DType, with func(emit emitter, constant 
 
 // A view is an operand of a kernel that is running.
 type view struct {
-	verify.Array
+	spec.Array
 	span backend.Span
 }
 
@@ -131,7 +131,7 @@ func around[P backend.Kernel](f func(k P, views []view, run func())) Opener {
 		}
 		return wrapped{e, func(args []backend.Span) (err error) {
 			var views []view
-			for i, a := range verify.Arrays(k) {
+			for i, a := range spec.Arrays(k) {
 				views = append(views, view{a, args[i]})
 			}
 			f(kernel, views, func() { err = e.Run(args) })

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // An AttentionOption configures [Tensor.Attention].
@@ -90,7 +91,7 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 		}
 		a.in = append(a.in, stack(n.Cast(I32)))
 	}
-	a.attr = graph.AttentionAttr{Causal: o.causal, HasMask: o.mask != nil, HasLength: o.length != nil}
+	a.attr = spec.AttentionOptions{Causal: o.causal, HasMask: o.mask != nil, HasLength: o.length != nil}
 	shape := checkShape(op, slices.Concat(batch, []int{heads, queries, v.Size(-1)}))
 	return a.forward().reshape(shape[len(shape)-max(len(q.shape), len(k.shape), len(v.shape)):])
 }
@@ -133,7 +134,7 @@ func (t *Tensor) stacked(batch, inner []int) *Tensor {
 // An attention is the checked arguments of Attention, as its node takes them.
 type attention struct {
 	options attentionOptions
-	attr    graph.AttentionAttr
+	attr    spec.AttentionOptions
 	in      []*Tensor // q, k, v, [mask], [length]
 }
 
@@ -143,17 +144,8 @@ func (a attention) on(in []*Tensor) attention {
 	return a
 }
 
-// node returns the node of the given kind, or nil if the backend has no kernel for it.
-func (a attention) node(kind graph.Kind, shape []int, more ...*Tensor) *Tensor {
-	t := node(attentionName, kind, a.in[0].dtype, shape, nil, slices.Concat(a.in, more)...).with(a.attr.Pack()...)
-	if t.bits = math.Float64bits(a.options.scale); !t.native() {
-		return nil
-	}
-	return t
-}
-
-func (t *Tensor) field(index int, dtype DType, shape []int) *Tensor {
-	return node(t.name, graph.Field, dtype, shape, nil, t).with(index)
+func (a attention) node(attr, shape []int, more ...*Tensor) *Tensor {
+	return kernel(attentionName, attr, math.Float64bits(a.options.scale), a.in[0].dtype, shape, slices.Concat(a.in, more)...)
 }
 
 func (a attention) forward() *Tensor {
@@ -161,7 +153,7 @@ func (a attention) forward() *Tensor {
 	if a.options.dropout > 0 || q.Numel() == 0 || k.Numel() == 0 || v.Numel() == 0 {
 		return a.decomposed()
 	}
-	results := a.node(graph.Attention, resized(q.shape, 3, v.shape[3]))
+	results := a.node(a.attr.Attr(), resized(q.shape, 3, v.shape[3]))
 	if results == nil {
 		return a.decomposed()
 	}
@@ -180,7 +172,7 @@ func (a attention) forward() *Tensor {
 
 // backward returns the gradients by q, k and v, given that of out.
 func (a attention) backward(out, logSum, g *Tensor) []*Tensor {
-	results := a.node(graph.AttentionGrad, a.in[0].shape, out, logSum, g)
+	results := a.node(a.attr.GradAttr(), a.in[0].shape, out, logSum, g)
 	if results == nil {
 		return a.decomposedGrads(g)
 	}

@@ -109,7 +109,7 @@ func (d *Device) suspects(roots []*Tensor) ([]*Tensor, map[*Tensor]*origin) {
 	defer d.graph.Unlock()
 	seen, passed := map[*Tensor]bool{}, map[*Tensor]*origin{}
 	pass := func(t *Tensor) {
-		if t.dtype.IsFloat() && t.kind != graph.Attention && t.kind != graph.AttentionGrad {
+		if t.dtype.IsFloat() && t.kind != graph.Kernel {
 			passed[t] = t.origin
 		}
 	}

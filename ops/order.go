@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // onRows applies f to t with an axis moved to the end, and moves it back. A tensor with no axes
@@ -14,6 +15,15 @@ func (t *Tensor) onRows(op string, axis int, f func(rows *Tensor) *Tensor) *Tens
 	last := max(len(t.shape), 1) - 1
 	axis = t.axisOf(op, axis, last+1)
 	return f(t.raised(1).moveAxis(axis, last)).moveAxis(last, axis).reshape(t.shape)
+}
+
+// rowKernel returns the result, of t's shape, of a kernel on t as a matrix of rows; or nil, as [kernel] does.
+func (t *Tensor) rowKernel(name string, attr []int, dtype DType) *Tensor {
+	shape := []int{t.Numel() / t.Size(-1), t.Size(-1)}
+	if k := kernel(name, attr, 0, dtype, shape, t.reshape(shape)); k != nil {
+		return k.field(0, dtype, shape).reshape(t.shape)
+	}
+	return nil
 }
 
 // CumSum returns the running sum along an axis. Bool and integers are summed as I64.
@@ -30,9 +40,8 @@ func (t *Tensor) scan() *Tensor {
 	if n <= 1 || t.Numel() == 0 {
 		return t
 	}
-	out := node("CumSum", graph.Scan, t.dtype, t.shape, func(c chain) *Tensor { return c.g.Flip(-1).scan().Flip(-1) }, t)
-	if out.native() {
-		return out
+	if out := t.rowKernel("CumSum", spec.ScanAttr(), t.dtype); out != nil {
+		return out.withRule("CumSum", func(c chain) *Tensor { return c.g.Flip(-1).scan().Flip(-1) }, t)
 	}
 	for reach := 1; reach < n; reach *= 2 {
 		t = t.Add(t.Narrow(last, 0, n-reach).padWith(0, last, reach, 0))
@@ -111,11 +120,8 @@ func (t *Tensor) argSort(name string, axis int, order Order) *Tensor {
 		if n <= 1 || keys.Numel() == 0 {
 			return t.dev.constant(I64, 0, keys.shape...)
 		}
-		out := node(name, graph.Sort, I64, keys.shape, nil, keys).with(0)
-		if order == Descending {
-			out.attr[0] = 1
-		}
-		if !out.native() {
+		out := keys.rowKernel(name, spec.SortAttr(order == Descending), I64)
+		if out == nil {
 			out = keys.sortingNetwork(order)
 		}
 		out.bounds = between(0, int64(n-1))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/compile"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/memory"
 )
 
@@ -29,9 +30,9 @@ type KernelReport struct {
 // String returns a line that says what the kernel does.
 func (k KernelReport) String() string {
 	if k.Fallback {
-		return compile.Describe(k.Kernel) + " (on the fallback)"
+		return spec.Describe(k.Kernel) + " (on the fallback)"
 	}
-	return compile.Describe(k.Kernel)
+	return spec.Describe(k.Kernel)
 }
 
 func newReport(plan *compile.Plan) *Report {

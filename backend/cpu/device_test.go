@@ -11,7 +11,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
@@ -48,7 +48,7 @@ func prepare(t *testing.T, b backend.Backend, k backend.Kernel) (backend.Executa
 		}
 		spans = append(spans, backend.Span{Buffer: buffer, Size: size})
 	}
-	for _, a := range verify.Arrays(k) {
+	for _, a := range spec.Arrays(k) {
 		add(a.Bytes())
 	}
 	if e.Scratch() > 0 {

@@ -15,7 +15,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/scatter"
 	"github.com/weft-ml/weft/internal/kernel/nest"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // Compile checks the kernel, and Run its spans, because the routines beneath check nothing.
@@ -23,15 +23,15 @@ func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
-	if err := verify.Kernel(k); err != nil {
+	if err := spec.Check(k); err != nil {
 		return nil, fmt.Errorf("cpu: %w", err)
 	}
-	p, err := plan(d.target, verify.Unwrap(k), nil)
+	p, err := plan(d.target, spec.Unwrap(k), nil)
 	if err != nil {
 		return nil, err
 	}
 	e := &executable{pool: d.pool, plan: p}
-	for _, a := range verify.Arrays(k) {
+	for _, a := range spec.Arrays(k) {
 		e.sizes = append(e.sizes, a.Bytes())
 	}
 	if p.Scratch > 0 {

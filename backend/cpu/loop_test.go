@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
@@ -38,7 +38,7 @@ func TestEveryOp(t *testing.T) {
 			if backend.Rsqrt <= op && op <= backend.Pow {
 				c.Exact, c.ULPs = false, 3
 			}
-			if verify.Kernel(b.Loop) == nil {
+			if spec.Check(b.Loop) == nil {
 				check(t, c)
 			}
 		}

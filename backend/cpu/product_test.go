@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
@@ -38,12 +38,12 @@ func scramble(r *rand.Rand, o *backend.Operand, shape ...int) {
 
 // maybeFused sometimes gives a kernel a tail, which may overwrite the result.
 func maybeFused(r *rand.Rand, head backend.Kernel) kt.Case {
-	if verify.HeadResult(&backend.Fused{Head: head}) < 0 || r.IntN(2) == 0 {
+	if spec.HeadResult(&backend.Fused{Head: head}) < 0 || r.IntN(2) == 0 {
 		return kt.Case{Kernel: head}
 	}
 	k := kt.Fuse(head, r.IntN(2) == 0, pick[kt.Tail](r, kt.Bias, kt.BiasResidual))
 	switch last := len(k.Operands()) - 1; {
-	case verify.Kernel(k) != nil: // its result is not dense
+	case spec.Check(k) != nil: // its result is not dense
 		return kt.Case{Kernel: head}
 	case !k.Keep && r.IntN(2) == 0:
 		return kt.Case{Kernel: k, InPlace: map[int]int{last: len(head.Operands())}}

@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
@@ -20,7 +20,7 @@ const f32 = backend.F32
 func runOn(t *testing.T, b backend.Backend, k backend.Kernel, data ...[]float64) [][]float64 {
 	t.Helper()
 	e, spans := prepare(t, b, k)
-	arrays := verify.Arrays(k)
+	arrays := spec.Arrays(k)
 	for i, values := range data {
 		dtype, bytes := arrays[i].DType, make([]byte, spans[i].Size)
 		for j, v := range values {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 var (
@@ -26,7 +26,7 @@ type collective struct {
 }
 
 func (g *group) Compile(k *backend.Collective) (backend.Executable, error) {
-	if err := verify.Collective(k, g.member.Ranks); err != nil {
+	if err := spec.CheckCollective(k, g.member.Ranks); err != nil {
 		return nil, wrap(err)
 	}
 	return &collective{g, *k}, nil

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx"
 )
 
@@ -46,10 +46,10 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
-	if err := verify.Kernel(kernel); err != nil {
+	if err := spec.Check(kernel); err != nil {
 		return nil, err
 	}
-	kernel = verify.Unwrap(kernel)
+	kernel = spec.Unwrap(kernel)
 	programs, err := ptx.Generate(kernel, d.target)
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, err
@@ -66,7 +66,7 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 
 func (d *device) newExecutable(kernel backend.Kernel, programs []ptx.Program, plan *vendorPlan) (*executable, error) {
 	e := &executable{device: d, kernel: kernel, vendor: plan, class: classify(kernel, programs)}
-	for _, a := range verify.Arrays(kernel) {
+	for _, a := range spec.Arrays(kernel) {
 		e.sizes = append(e.sizes, a.Bytes())
 	}
 	if plan != nil {

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx"
 )
 
@@ -24,7 +24,7 @@ func (d *device) Load(kernel backend.Kernel, program ptx.Program) (backend.Execu
 }
 
 func (d *device) load(kernel backend.Kernel, program ptx.Program) (*executable, error) {
-	if err := errors.Join(d.usable(), verify.Kernel(kernel)); err != nil {
+	if err := errors.Join(d.usable(), spec.Check(kernel)); err != nil {
 		return nil, err
 	}
 	if len(program.Launches) == 0 || program.Scratch < 0 {

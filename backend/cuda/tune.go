@@ -10,7 +10,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx"
 )
 
@@ -35,7 +35,7 @@ func classify(kernel backend.Kernel, programs []ptx.Program) class {
 			h.WriteString(l.Source)
 		}
 	}
-	for _, a := range verify.Arrays(kernel) {
+	for _, a := range spec.Arrays(kernel) {
 		maphash.WriteComparable(&h, [2]int{int(a.DType), coarse(a.Extent)})
 		for axis, size := range a.Shape {
 			// Alignment decides which kernels can load vectors.
@@ -111,7 +111,7 @@ func (t *tuner) fastest(e *executable, args []cu.Address) (best *method, err err
 // harmless returns addresses on which e can run many times. Most outputs are simply written again
 // by the real run. Those that are also inputs move to spare memory, which the caller frees.
 func (e *executable) harmless(args []cu.Address) (moved []cu.Address, spare cu.Address, err error) {
-	all := verify.Arrays(e.kernel)
+	all := spec.Arrays(e.kernel)
 	_, accumulates := e.kernel.(*backend.Scatter)
 	product := -1 // the operand through which a tail reads what its head wrote
 	if fused, ok := e.kernel.(*backend.Fused); ok {

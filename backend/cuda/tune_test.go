@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
@@ -81,7 +81,7 @@ func TestProblemsForTheLibrary(t *testing.T) {
 	d := f.open()
 	forms := map[string]int{}
 	for _, c := range append(kerneltest.MatMulCases(), kerneltest.FusedCases()...) {
-		plan, arrays := d.vendor.plan(c.Kernel), verify.Arrays(c.Kernel)
+		plan, arrays := d.vendor.plan(c.Kernel), spec.Arrays(c.Kernel)
 		if plan == nil || arrays[0].Len()*arrays[1].Shape[2] > 1<<16 {
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/conformance"
 	"github.com/weft-ml/weft/internal/compile"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
 )
@@ -242,7 +243,7 @@ func TestDeclinedKernels(t *testing.T) {
 		a := ops.FromSlice(dev, []float32{1, 2, 3, 4, 5, 6}, 2, 3)
 		return dev, a.Transpose(0, 1).MatMul(ops.FromSlice(dev, []float32{1, 0, 1, 1}, 2, 2)).Square().Sqrt()
 	}
-	sqrt := func(k backend.Kernel) bool { return strings.Contains(compile.Describe(k), "sqrt") }
+	sqrt := func(k backend.Kernel) bool { return strings.Contains(spec.Describe(k), "sqrt") }
 	for want, c := range map[string]struct {
 		declines  func(backend.Kernel) bool
 		fallbacks int

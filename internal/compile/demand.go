@@ -69,7 +69,7 @@ func demands(g *graph.Graph) []demand {
 					x.order, x.firm = channelsLast, true
 				}
 			}
-		case graph.Attention, graph.AttentionGrad, graph.Scan, graph.Sort:
+		case graph.Kernel:
 			for _, in := range n.In {
 				ds[in].memory = true
 			}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // forward has the gradient of attention write straight to where its results would only be copied:
@@ -19,14 +20,10 @@ func (l *lowering) forward(tasks []*task) []*task {
 			continue
 		}
 		k, writes := *old, slices.Clone(t.writes)
+		results := spec.Arrays(old)[len(t.reads):]
 		var copies []*task
 		for i, operand := range []*backend.Operand{&k.DQ, &k.DK, &k.DV} {
-			shape := [...][]int{
-				{k.Batch, k.Heads, k.Queries, k.Dim},
-				{k.Batch, k.KVHeads, k.Keys, k.Dim},
-				{k.Batch, k.KVHeads, k.Keys, k.ValueDim},
-			}[i]
-			if dest, ok := destination(writes[i], shape); ok {
+			if dest, ok := destination(writes[i], results[i].Shape); ok {
 				copies = append(copies, writes[i].array.readers[0])
 				writes[i], *operand = dest, dest.operand(4)
 			}

@@ -1,14 +1,14 @@
 package compile
 
 import (
-	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
-// heavy lowers a node that has a kernel of its own. It returns nil if there are several results.
+// heavy lowers a node that has a kernel of its own. It returns nil if Field nodes give the results.
 func (l *lowering) heavy(id graph.ID, n graph.Node) *expr {
 	switch n.Kind {
 	case graph.MatMul:
@@ -17,12 +17,10 @@ func (l *lowering) heavy(id graph.ID, n graph.Node) *expr {
 		return l.conv(n)
 	case graph.Scatter:
 		return l.scatter(n)
-	case graph.Scan, graph.Sort:
-		return l.byRows(n)
 	case graph.Collective:
 		return l.collective(n)
 	default:
-		l.results[id] = l.attention(n)
+		l.results[id] = l.kernel(n)
 		return nil
 	}
 }
@@ -204,51 +202,23 @@ func (l *lowering) conv(n graph.Node) *expr {
 	return l.load(result)
 }
 
-// attention lowers Attention and AttentionGrad, none of whose inputs is empty. Results are laid out
-// [batch, position, head, dim], as the linear layers on either side have them.
-func (l *lowering) attention(n graph.Node) []access {
-	attr, byPosition := graph.UnpackAttention(n.Attr), []int{0, 2, 1, 3}
-	q, k, v := l.shape(n.In[0]), l.shape(n.In[1]), l.shape(n.In[2])
+// kernel lowers a node that package spec turns into a kernel. None of its inputs is empty.
+func (l *lowering) kernel(n graph.Node) (results []access) {
 	inputs := make([]input, len(n.In))
 	for i, id := range n.In {
-		if inputs[i] = (input{l.memory(id), l.shape(id), rowMajor(len(l.shape(id)))}); i == 3 && attr.HasMask {
-			mask := l.padded(l.values[id], 4-len(l.shape(id)))
-			inputs[i] = input{access: mask.access, shape: []int{q[0], q[1], q[2], k[2]}}
-		}
+		inputs[i] = input{l.memory(id), l.shape(id), rowMajor(len(l.shape(id)))}
 	}
-	fresh := func(shape []int) access { return dense(newArray(n.DType, shape), shape, byPosition) }
-	results := []access{
-		fresh([]int{q[0], q[1], q[2], v[3]}),
-		dense(newArray(n.DType.Compute(), q[:3]), q[:3], rowMajor(3)),
+	build := func() backend.Kernel {
+		arrays := make([]spec.Array, len(inputs))
+		for i, in := range inputs {
+			arrays[i] = spec.Array{Operand: in.operand(), Shape: in.shape}
+		}
+		return spec.Build(n.Attr, n.Bits, arrays)
 	}
-	if n.Kind == graph.AttentionGrad {
-		results = []access{fresh(q), fresh(k), fresh(v)}
+	for _, a := range spec.Arrays(build())[len(inputs):] {
+		results = append(results, access{array: newArray(a.DType, a.Shape), strides: a.Strides})
 	}
-	l.submit(inputs, results, func() backend.Kernel {
-		var operands []backend.Operand
-		for _, in := range inputs {
-			operands = append(operands, in.operand())
-		}
-		for _, r := range results {
-			operands = append(operands, r.operand(len(r.strides)))
-		}
-		next := func(present bool) (o backend.Operand) {
-			if present {
-				o, operands = operands[0], operands[1:]
-			}
-			return o
-		}
-		forward := backend.Attention{
-			Batch: q[0], Heads: q[1], KVHeads: k[1], Queries: q[2], Keys: k[2], Dim: q[3], ValueDim: v[3],
-			Scale: math.Float64frombits(n.Bits), Causal: attr.Causal,
-			Q: next(true), K: next(true), V: next(true), Mask: next(attr.HasMask), Length: next(attr.HasLength),
-			Out: next(true), LogSum: next(true),
-		}
-		if n.Kind == graph.Attention {
-			return &forward
-		}
-		return &backend.AttentionGrad{Attention: forward, DOut: next(true), DQ: next(true), DK: next(true), DV: next(true)}
-	})
+	l.submit(inputs, results, build)
 	return results
 }
 
@@ -293,19 +263,4 @@ func (l *lowering) scatter(n graph.Node) *expr {
 		return k
 	}).after = copied
 	return l.load(result)
-}
-
-// byRows lowers Scan and Sort.
-func (l *lowering) byRows(n graph.Node) *expr {
-	length := n.Shape[len(n.Shape)-1]
-	shape := []int{graph.Size(n.Shape) / length, length}
-	inputs := []input{l.input(l.reshape(l.value(n.In[0]), n.Shape, shape, nil), shape)}
-	result := dense(newArray(n.DType, shape), shape, rowMajor(2))
-	l.submit(inputs, []access{result}, func() backend.Kernel {
-		if n.Kind == graph.Scan {
-			return &backend.Scan{Rows: shape[0], N: length, Src: inputs[0].operand(), Dst: result.operand(2)}
-		}
-		return &backend.Sort{Rows: shape[0], N: length, Descending: n.Attr[0] != 0, Keys: inputs[0].operand(), Order: result.operand(2)}
-	})
-	return l.load(dense(result.array, n.Shape, rowMajor(len(n.Shape))))
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // maxIdleKernels is how many kernels that no plan uses are kept for plans to come.
@@ -51,7 +51,7 @@ func (c *kernelCache) acquire(k backend.Kernel) (*kernelEntry, error) {
 		if c.entries == nil {
 			c.entries = map[string]*kernelEntry{}
 		}
-		e = &kernelEntry{key: string(key), kernel: verify.Wrap(k)}
+		e = &kernelEntry{key: string(key), kernel: spec.Wrap(k)}
 		c.entries[e.key] = e
 	}
 	if e.users++; e.idle != nil {
@@ -84,7 +84,7 @@ func (c *kernelCache) compile(e *kernelEntry, k backend.Kernel) error {
 		e.executable, e.native = executable, true
 	case !errors.Is(err, errors.ErrUnsupported):
 	case c.fallback == nil:
-		err = fmt.Errorf("%s declines %s, and the device has no fallback: %w", c.backend.Info().Name, Describe(k), err)
+		err = fmt.Errorf("%s declines %s, and the device has no fallback: %w", c.backend.Info().Name, spec.Describe(k), err)
 	default:
 		if executable, err = c.fallback.Compile(k); err == nil {
 			e.executable = &borrowed{executable, c.fallback}

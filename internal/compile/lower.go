@@ -69,7 +69,7 @@ func (l *lowering) memory(id graph.ID) access {
 func (l *lowering) node(id graph.ID) {
 	n, d := l.graph.Nodes[id], l.demands[id]
 	size := graph.Size(n.Shape)
-	if size == 0 && n.Kind != graph.Attention && n.Kind != graph.AttentionGrad {
+	if size == 0 {
 		return
 	}
 	e := l.expression(id, n)

@@ -40,17 +40,14 @@ const (
 	MatMul // a [..., m, k], b [..., k, n], whose leading axes broadcast
 	Conv   // those two of X, W, Y that are not the result, in order {ConvAttr}
 
-	Scan // x: the running sum along the last axis
-	Sort // x {descending}: the I64 positions that sort the last axis
-
 	// Collective is x after an exchange with other ranks. The one before it in the graph is an input
 	// only so that it runs first.
 	Collective // x, [earlier] {backend.Exchange, root, how many are before it}
 
-	// These two have several results, which are reached by Field. Bits is the scale, a float64.
-	Attention     // q, k, v, [mask], [length] {AttentionAttr}: out, logSum
-	AttentionGrad // q, k, v, [mask], [length], out, logSum, dOut {AttentionAttr}: dq, dk, dv
-	Field         // results {index}
+	// Kernel is any other of a backend's kernels. Package spec says what its inputs, Attr and Bits are. Its DType and
+	// Shape are those of its first result, but all results are reached by Field.
+	Kernel
+	Field // kernel {index}
 
 	// Call stands for other nodes, which package ops puts in its place before a graph is compiled.
 	Call

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 const (
@@ -50,8 +50,8 @@ func (n *noise) startLeaning(lean float64) { *n = noise{Backend: n.Backend, halv
 
 func (n *noise) Compile(k backend.Kernel) (backend.Executable, error) {
 	e, err := n.Backend.Compile(k)
-	if m := modelOf(verify.Unwrap(k)); err == nil && m.rounds {
-		return &noisyKernel{e, n, k, m, verify.Arrays(k)}, nil
+	if m := modelOf(spec.Unwrap(k)); err == nil && m.rounds {
+		return &noisyKernel{e, n, k, m, spec.Arrays(k)}, nil
 	}
 	return e, err
 }
@@ -146,7 +146,7 @@ type noisyKernel struct {
 	noise  *noise
 	kernel backend.Kernel
 	model
-	arrays []verify.Array
+	arrays []spec.Array
 }
 
 func (k *noisyKernel) Run(args []backend.Span) error {
@@ -256,7 +256,7 @@ func (k *noisyKernel) common(memory [][]byte, operand int) float64 {
 }
 
 // typical returns the root mean square of an array's finite elements.
-func typical(a verify.Array, memory []byte) float64 {
+func typical(a spec.Array, memory []byte) float64 {
 	sum := 0.0
 	for _, at := range a.Elements() {
 		if v := load(a.DType, memory, at); finite(v) {
@@ -287,7 +287,7 @@ func (k *noisyKernel) runFlushed(args []backend.Span) error {
 	return err
 }
 
-func (n *noise) flush(a verify.Array, memory []byte) {
+func (n *noise) flush(a spec.Array, memory []byte) {
 	if a.DType.Compute() != backend.F32 {
 		return
 	}

@@ -2,13 +2,13 @@ package judge
 
 import (
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // spoiledByPadding returns the elements of a convolution's result that may be NaN because a backend
 // multiplies a number that is not finite by a zero that the reference skips: one around an image or,
 // for the gradient by X, one between the strides.
-func spoiledByPadding(conv *backend.Conv, arrays []verify.Array, memory [][]byte) map[int]bool {
+func spoiledByPadding(conv *backend.Conv, arrays []spec.Array, memory [][]byte) map[int]bool {
 	window, in, out := conv.Window[0]*conv.Window[1], conv.In/conv.Groups, conv.Out/conv.Groups
 	outOfW := func(i int) int { return i / window / in }
 	outOfY := func(i int) int { return i / (conv.OutSize[0] * conv.OutSize[1]) % conv.Out }
@@ -48,7 +48,7 @@ func spoiledByPadding(conv *backend.Conv, arrays []verify.Array, memory [][]byte
 }
 
 // inPlane returns the row and column of element i of an array of four axes.
-func inPlane(a verify.Array, i int) [2]int {
+func inPlane(a spec.Array, i int) [2]int {
 	return [2]int{i / a.Shape[3] % a.Shape[2], i % a.Shape[3]}
 }
 

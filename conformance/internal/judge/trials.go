@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // trials are the memory of a kernel's operands after runs that measure how far off it may be. Each is
@@ -36,7 +36,7 @@ func (k *noisyKernel) try(args []backend.Span) (t trials, err error) {
 		t.least = on(func(x float64) float64 { return min(math.Abs(x), 1) })
 		t.greatest = on(func(x float64) float64 { return max(math.Abs(x), 1) })
 	}
-	if conv, ok := verify.Unwrap(k.kernel).(*backend.Conv); ok {
+	if conv, ok := spec.Unwrap(k.kernel).(*backend.Conv); ok {
 		memory, failure := k.read(args)
 		if err = errors.Join(err, failure); err == nil {
 			t.spoiled = spoiledByPadding(conv, k.arrays, memory)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // What a kernel may do with a byte.
@@ -95,7 +95,7 @@ func contents(windows []window) ([][]byte, error) {
 	return all, nil
 }
 
-func rights(kernel backend.Kernel, operand int, a verify.Array) uint8 {
+func rights(kernel backend.Kernel, operand int, a spec.Array) uint8 {
 	switch k := kernel.(type) {
 	case *backend.Scatter:
 		if a.Extent != 0 {
@@ -113,7 +113,7 @@ func rights(kernel backend.Kernel, operand int, a verify.Array) uint8 {
 }
 
 // grant adds rights to those of w's bytes that an array addresses. Its own window is given.
-func (w *window) grant(rights uint8, a verify.Array, span backend.Span, own *window) {
+func (w *window) grant(rights uint8, a spec.Array, span backend.Span, own *window) {
 	if w.buffer != own.buffer || w.offset >= own.offset+len(own.rights)-margin || own.offset+margin >= w.offset+len(w.rights) {
 		return
 	}

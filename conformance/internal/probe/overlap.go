@@ -5,18 +5,18 @@ import (
 	"iter"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // checkOverlap holds the compiler to the contract on operands that share memory. A breach may well
 // give the right answer on one backend, and be a race on another.
-func checkOverlap(kernel backend.Kernel, arrays []verify.Array, args []backend.Span) error {
+func checkOverlap(kernel backend.Kernel, arrays []spec.Array, args []backend.Span) error {
 	loop, head := len(arrays), -1 // the first operand of a loop, and the result that it is the tail of
 	switch k := kernel.(type) {
 	case *backend.Loop:
 		loop = 0
 	case *backend.Fused:
-		loop, head = len(k.Head.Operands()), verify.HeadResult(k)
+		loop, head = len(k.Head.Operands()), spec.HeadResult(k)
 	}
 	for i, a := range arrays {
 		for j, b := range arrays {
@@ -32,7 +32,7 @@ func checkOverlap(kernel backend.Kernel, arrays []verify.Array, args []backend.S
 }
 
 // meet reports whether two arrays have a byte in common.
-func meet(a verify.Array, s backend.Span, b verify.Array, t backend.Span) bool {
+func meet(a spec.Array, s backend.Span, b spec.Array, t backend.Span) bool {
 	if s.Buffer != t.Buffer || s.Offset >= t.Offset+b.Bytes() || t.Offset >= s.Offset+a.Bytes() {
 		return false
 	}
@@ -49,7 +49,7 @@ func meet(a verify.Array, s backend.Span, b verify.Array, t backend.Span) bool {
 }
 
 // coincide reports whether two operands of a loop have the same element at every point.
-func coincide(a verify.Array, s backend.Span, b verify.Array, t backend.Span) bool {
+func coincide(a spec.Array, s backend.Span, b spec.Array, t backend.Span) bool {
 	size := a.DType.Size()
 	for axis, n := range a.Shape {
 		if n > 1 && a.Strides[axis] != b.Strides[axis] {
@@ -60,7 +60,7 @@ func coincide(a verify.Array, s backend.Span, b verify.Array, t backend.Span) bo
 }
 
 // addresses yields each byte of an array whose span starts at base.
-func addresses(a verify.Array, base int) iter.Seq[int] {
+func addresses(a spec.Array, base int) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		size := a.DType.Size()
 		for _, element := range a.Distinct().Elements() {

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 const (
@@ -109,7 +109,7 @@ func unwrap(spans []backend.Span) ([]backend.Span, error) {
 }
 
 func (w watched) Compile(k backend.Kernel) (backend.Executable, error) {
-	if err := verify.Kernel(k); err != nil {
+	if err := spec.Check(k); err != nil {
 		return nil, fmt.Errorf("the compiler made a malformed kernel: %s\n%v", err.Error(), k)
 	}
 	if l, ok := k.(*backend.Loop); ok && w.Info().MaxOperands > 0 && len(l.Args) > w.Info().MaxOperands {
@@ -126,12 +126,12 @@ func (w watched) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err != nil {
 		return nil, err
 	}
-	arrays := verify.Arrays(k)
+	arrays := spec.Arrays(k)
 	if n := e.Scratch(); n > 0 {
 		scratch := backend.Operand{DType: backend.U8, Strides: []int{1}}
-		arrays = append(arrays, verify.Array{Operand: scratch, Shape: []int{n}, Written: true})
+		arrays = append(arrays, spec.Array{Operand: scratch, Shape: []int{n}, Written: true})
 	}
-	return &executable{e, w.Probe, verify.Unwrap(k), arrays, classes}, nil
+	return &executable{e, w.Probe, spec.Unwrap(k), arrays, classes}, nil
 }
 
 // optional reports whether a backend may lack a class. All have loops on Bool and 32-bit types.
@@ -170,7 +170,7 @@ type executable struct {
 	backend.Executable
 	probe   *Probe
 	kernel  backend.Kernel
-	arrays  []verify.Array // its operands, and then its scratch
+	arrays  []spec.Array // its operands, and then its scratch
 	classes []Class
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // An AttentionShape gives the sizes of an attention.
@@ -158,9 +158,9 @@ func AttentionCases(t backend.DType) []Case {
 		}
 		name = fmt.Sprintf("%v %s", t, name)
 		whole := k.Scale == 1 && k.Dim > 1 // as only offsetBy has it
-		cases = append(cases, Case{Name: "attention " + name, Kernel: verify.Wrap(&k.Attention), Data: data})
+		cases = append(cases, Case{Name: "attention " + name, Kernel: spec.Wrap(&k.Attention), Data: data})
 		if s.Keys < 50*s.Queries {
-			cases = append(cases, Case{Name: "attention gradient " + name, Kernel: verify.Wrap(k), Data: data, wholeScores: whole})
+			cases = append(cases, Case{Name: "attention gradient " + name, Kernel: spec.Wrap(k), Data: data, wholeScores: whole})
 		}
 	}
 	add("of one element", AttentionShape{1, 1, 1, 1, 1, 1, 1}, false)

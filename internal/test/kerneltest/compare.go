@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // difference describes the first way in which got, all of memory, departs from the reference's. A
@@ -16,8 +16,8 @@ import (
 func (f *Fixture) difference(got []byte, wanted ...[]byte) error {
 	got = bytes.Clone(got)
 	unread := -1
-	if k, ok := verify.Unwrap(f.Kernel).(*backend.Fused); ok && !k.Keep {
-		unread = verify.HeadResult(k)
+	if k, ok := spec.Unwrap(f.Kernel).(*backend.Fused); ok && !k.Keep {
+		unread = spec.HeadResult(k)
 	}
 	for i, a := range f.arrays {
 		if a.Written && i != unread {
@@ -88,7 +88,7 @@ func unravel(i int, shape []int) []int {
 // tolerance returns the error allowed in element i of an operand, given the reference's value for it.
 func (f *Fixture) tolerance(operand int, want []byte) func(i int, v float64) float64 {
 	a := f.arrays[operand].Distinct()
-	switch k, isGradient := verify.Unwrap(f.Kernel).(*backend.AttentionGrad); {
+	switch k, isGradient := spec.Unwrap(f.Kernel).(*backend.AttentionGrad); {
 	case f.Exact:
 		return func(int, float64) float64 { return 0 }
 	case f.ULPs != 0:
@@ -111,7 +111,7 @@ func (f *Fixture) tolerance(operand int, want []byte) func(i int, v float64) flo
 	if typical /= max(count, 1); count < 16 || typical < 1e-6 {
 		typical = max(typical, 1)
 	}
-	terms, rounded := roundings(verify.Unwrap(f.Kernel))
+	terms, rounded := roundings(spec.Unwrap(f.Kernel))
 	relative := scalar.Precision(a.DType.Compute()).Epsilon*(8+4*math.Sqrt(float64(terms))) + 2*scalar.Precision(rounded).Epsilon
 	return func(_ int, v float64) float64 { return scalar.ULP(a.DType, v) + relative*(math.Abs(v)+typical) }
 }

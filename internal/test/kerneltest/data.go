@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // A Source returns the bits of element i of an operand of type t. Elements are counted in row-major
@@ -58,7 +58,7 @@ var (
 )
 
 // source returns the source of an operand, given or by default.
-func (c Case) source(operand int, arrays []verify.Array) Source {
+func (c Case) source(operand int, arrays []spec.Array) Source {
 	if s, ok := c.Data[operand]; ok {
 		return s
 	}
@@ -69,7 +69,7 @@ func (c Case) source(operand int, arrays []verify.Array) Source {
 		return Uniform(0, 4)
 	}
 	extent := 0
-	switch k := verify.Unwrap(c.Kernel).(type) {
+	switch k := spec.Unwrap(c.Kernel).(type) {
 	case *backend.Attention:
 		extent = k.Keys + 1
 	case *backend.AttentionGrad:
@@ -115,7 +115,7 @@ func distinct(k *backend.Scatter) Source {
 }
 
 // fill sets the elements that a addresses.
-func fill(span []byte, a verify.Array, source Source, seed uint64) {
+func fill(span []byte, a spec.Array, source Source, seed uint64) {
 	r := rand.New(rand.NewPCG(seed, 1))
 	for i, at := range a.Distinct().Elements() {
 		scalar.Store(a.DType, span[at*a.DType.Size():], source(r, a.DType, i))
@@ -126,7 +126,7 @@ func fill(span []byte, a verify.Array, source Source, seed uint64) {
 func fillFast(span backend.Span, t backend.DType, source Source, seed uint64) error {
 	n := min(span.Size/t.Size(), 1<<20)
 	block := make([]byte, n*t.Size())
-	fill(block, verify.Array{Operand: Dense(t, n), Shape: []int{n}}, source, seed)
+	fill(block, spec.Array{Operand: Dense(t, n), Shape: []int{n}}, source, seed)
 	for done := 0; done < span.Size; done += len(block) {
 		if err := span.Buffer.Write(span.Offset+done, block[:min(len(block), span.Size-done)]); err != nil {
 			return err

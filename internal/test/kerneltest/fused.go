@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // A Tail writes the rest of an epilogue, given the head's result v in its compute type. Arrays in
@@ -15,7 +15,7 @@ type Tail func(b Builder, t backend.DType, v int)
 // Fuse returns head with an epilogue.
 func Fuse(head backend.Kernel, keep bool, tail Tail) *backend.Fused {
 	k := &backend.Fused{Head: head, Keep: keep}
-	result := verify.Arrays(head)[verify.HeadResult(k)]
+	result := spec.Arrays(head)[spec.HeadResult(k)]
 	columns := result.Shape[2]
 	if _, ok := head.(*backend.Conv); ok {
 		columns = result.Shape[1]

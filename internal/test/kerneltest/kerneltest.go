@@ -13,7 +13,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // A Case is a kernel and the data to run it on. Operands are numbered as in Kernel.Operands.
@@ -76,7 +76,7 @@ type Fixture struct {
 
 // NewFixture checks a case and makes its data, which is the same each time.
 func NewFixture(c Case) (*Fixture, error) {
-	if err := verify.Kernel(c.Kernel); err != nil {
+	if err := spec.Check(c.Kernel); err != nil {
 		return nil, fmt.Errorf("malformed case: %s", err.Error()) // not to be taken for a refusal
 	}
 	f := &Fixture{Case: c, layout: newLayout(c)}
@@ -86,9 +86,9 @@ func NewFixture(c Case) (*Fixture, error) {
 			fill(f.span(f.before, i), a, c.source(i, f.arrays), uint64(i))
 		}
 	}
-	if k, ok := verify.Unwrap(c.Kernel).(*backend.AttentionGrad); ok {
+	if k, ok := spec.Unwrap(c.Kernel).(*backend.AttentionGrad); ok {
 		var err error
-		if f.before, err = f.execute(cpu.Reference(), verify.Wrap(&k.Attention), f.before); err != nil {
+		if f.before, err = f.execute(cpu.Reference(), spec.Wrap(&k.Attention), f.before); err != nil {
 			return nil, err
 		}
 	}

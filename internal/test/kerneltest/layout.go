@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // guard is the least number of bytes before and after each span.
@@ -20,17 +20,17 @@ func poisoned(n int) []byte { return bytes.Repeat([]byte{poison}, n) }
 
 // A layout places all operands of a case in one buffer.
 type layout struct {
-	arrays  []verify.Array
+	arrays  []spec.Array
 	offsets []int // of each operand's span
 	size    int
 }
 
 func newLayout(c Case) layout {
-	l := layout{arrays: verify.Arrays(c.Kernel), size: guard}
+	l := layout{arrays: spec.Arrays(c.Kernel), size: guard}
 	shared := map[int]int{}
 	maps.Copy(shared, c.InPlace)
-	if k, ok := verify.Unwrap(c.Kernel).(*backend.Fused); ok {
-		shared[len(k.Head.Operands())] = verify.HeadResult(k)
+	if k, ok := spec.Unwrap(c.Kernel).(*backend.Fused); ok {
+		shared[len(k.Head.Operands())] = spec.HeadResult(k)
 	}
 	l.offsets = make([]int, len(l.arrays))
 	for i, a := range l.arrays {

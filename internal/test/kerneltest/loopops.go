@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 var (
@@ -22,7 +22,7 @@ var (
 func OpCases(n int) []Case {
 	var cases []Case
 	add := func(name string, b Builder, op backend.Op) {
-		if verify.Kernel(b.Loop) != nil {
+		if spec.Check(b.Loop) != nil {
 			return
 		}
 		c := Case{Name: name, Kernel: b.Loop, Exact: true, Data: map[int]Source{0: Extremes, 1: Extremes, 2: Extremes}}

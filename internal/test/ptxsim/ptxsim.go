@@ -14,7 +14,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx"
 )
 
@@ -48,7 +48,7 @@ func (d *device) Alloc(bytes int) (backend.Buffer, error) {
 }
 
 func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
-	if err := verify.Kernel(k); err != nil {
+	if err := spec.Check(k); err != nil {
 		return nil, err
 	}
 	programs, err := d.generate(k, d.target)

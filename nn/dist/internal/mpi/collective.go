@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // pieceBytes is the most that one call moves, as MPI counts in 32 bits.
@@ -24,7 +24,7 @@ type collective struct {
 
 // Compile implements [backend.Group].
 func (w *World) Compile(k *backend.Collective) (backend.Executable, error) {
-	if err := verify.Collective(k, w.ranks); err != nil {
+	if err := spec.CheckCollective(k, w.ranks); err != nil {
 		return nil, wrap(err)
 	}
 	return &collective{w, *k}, nil

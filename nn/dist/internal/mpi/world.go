@@ -1,6 +1,6 @@
 // Package mpi runs collectives on a library with MPICH's ABI, which it loads without cgo.
 //
-// The package imports only backend, internal/dynlib and internal/kernel/verify.
+// The package imports only backend, internal/dynlib and internal/kernel/spec.
 package mpi
 
 import (

@@ -1,11 +1,10 @@
-package reference
+package spec
 
 import "github.com/weft-ml/weft/backend"
 
-// Rounding returns a reference that sums as a fast backend might, so that the conformance suite can
-// measure what that loses. It adds run terms at a time in their compute type, and those sums in float64.
-// Attention is left as it is.
-func (Backend) Rounding(run int) backend.Backend { return Backend{run: run} }
+// A Summing says how [Run] sums floats. Zero does it in float64. Any other adds that many terms at a time in their
+// compute type, as a fast backend might, and those sums in float64. Attention is always in float64.
+type Summing int
 
 // A total is a sum of floats that is under way.
 type total struct {
@@ -17,12 +16,12 @@ func (t *total) value() float64 { return t.closed + t.open }
 
 // An adder adds terms of one type to totals.
 type adder struct {
-	run    int // see [Backend.Rounding]; zero means one run, in float64
+	run    int // of terms
 	rounds bool
 }
 
-func (b Backend) adder(t backend.DType) adder {
-	return adder{b.run, b.run > 0 && t.Compute() == backend.F32}
+func (s Summing) adder(t backend.DType) adder {
+	return adder{int(s), s > 0 && t.Compute() == backend.F32}
 }
 
 func (a adder) add(t *total, term float64) {

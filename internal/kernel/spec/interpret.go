@@ -1,9 +1,8 @@
-package reference
+package spec
 
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
-	"github.com/weft-ml/weft/internal/kernel/verify"
 )
 
 // A pass lists the instructions of one walk along a row.
@@ -16,16 +15,16 @@ type pass struct {
 // An interpreter holds the values of a Loop at one point.
 type interpreter struct {
 	*backend.Loop
-	owner  Backend
-	arrays []array
-	point  []int
-	values []uint64
-	totals []total // of the reductions of floats, unrounded
+	summing Summing
+	arrays  []memory
+	point   []int
+	values  []uint64
+	totals  []total // of the reductions of floats, unrounded
 }
 
-func (b Backend) loop(l *backend.Loop, arrays []array) {
+func (k loop) run(s Summing, arrays []memory) {
 	var shape, kept, reduced []int
-	for i, axis := range l.Axes {
+	for i, axis := range k.Axes {
 		shape = append(shape, axis.Size)
 		if axis.Reduced {
 			reduced = append(reduced, i)
@@ -33,8 +32,8 @@ func (b Backend) loop(l *backend.Loop, arrays []array) {
 			kept = append(kept, i)
 		}
 	}
-	passes, pointStores, rowStores := schedule(l)
-	m := &interpreter{l, b, arrays, make([]int, len(shape)), make([]uint64, len(l.Body)), make([]total, len(l.Body))}
+	passes, pointStores, rowStores := schedule(k.Loop)
+	m := &interpreter{k.Loop, s, arrays, make([]int, len(shape)), make([]uint64, len(k.Body)), make([]total, len(k.Body))}
 	for rows := true; rows; rows = next(m.point, shape, kept) {
 		for p, pass := range passes {
 			last := p == len(passes)-1
@@ -61,7 +60,7 @@ func schedule(l *backend.Loop) (passes []pass, pointStores, rowStores []int) {
 	passes = make([]pass, count)
 	for i, stage := range stages {
 		switch in := &l.Body[i]; {
-		case in.Op == backend.Store && verify.PerRow(l, in.Index) && !stages[in.Args[0]].Varies:
+		case in.Op == backend.Store && perRow(l, in.Index) && !stages[in.Args[0]].Varies:
 			rowStores = append(rowStores, i)
 		case in.Op == backend.Store:
 			pointStores = append(pointStores, i)
@@ -127,7 +126,7 @@ func (m *interpreter) accumulate(reductions []int) {
 		in := &m.Body[i]
 		switch x, t := m.values[in.Args[0]], &m.totals[i]; {
 		case in.Type.IsFloat() && in.Op == backend.ReduceSum:
-			m.values[i] = scalar.FromFloat(in.Type, m.owner.adder(in.Type).running(t, scalar.ToFloat(in.Type, x)))
+			m.values[i] = scalar.FromFloat(in.Type, m.summing.adder(in.Type).running(t, scalar.ToFloat(in.Type, x)))
 		case in.Type.IsFloat():
 			t.open = scalar.Float(in.Op.Combiner(), t.open, scalar.ToFloat(in.Type, x))
 			m.values[i] = scalar.FromFloat(in.Type, t.open)
@@ -135,4 +134,17 @@ func (m *interpreter) accumulate(reductions []int) {
 			m.values[i] = scalar.Apply(in.Op.Combiner(), in.Type, in.Type, m.values[i], x, 0)
 		}
 	}
+}
+
+// next moves point to the following one in row-major order, changing only the given axes. After
+// the last it returns false, with those axes back at zero.
+func next(point, shape, axes []int) bool {
+	for i := len(axes) - 1; i >= 0; i-- {
+		axis := axes[i]
+		if point[axis]++; point[axis] < shape[axis] {
+			return true
+		}
+		point[axis] = 0
+	}
+	return false
 }

@@ -1,14 +1,53 @@
-package verify
+package spec
 
 import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/weft-ml/weft/backend"
 )
 
-func loop(l *backend.Loop, arrays []Array) error {
+type loop struct{ *backend.Loop }
+
+func (k loop) arrays() (arrays []Array) {
+	shape := make([]int, len(k.Axes))
+	for i, axis := range k.Axes {
+		shape[i] = axis.Size
+	}
+	for i, o := range k.Args {
+		stored := slices.ContainsFunc(k.Body, func(in backend.Instr) bool { return in.Op == backend.Store && in.Index == i })
+		arrays = append(arrays, Array{o, shape, stored})
+	}
+	return arrays
+}
+
+func (k loop) describe() string {
+	header, _, _ := strings.Cut(k.String(), "\n")
+	return header + ": " + summary(k.Loop)
+}
+
+// summary counts a loop's instructions by operation, in the order of their first appearance.
+func summary(l *backend.Loop) string {
+	var order []backend.Op
+	counts := map[backend.Op]int{}
+	for _, in := range l.Body {
+		if counts[in.Op]++; counts[in.Op] == 1 && in.Op != backend.Const {
+			order = append(order, in.Op)
+		}
+	}
+	words := make([]string, len(order))
+	for i, op := range order {
+		if words[i] = op.String(); counts[op] > 1 {
+			words[i] += fmt.Sprint("×", counts[op])
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func (k loop) check() error {
+	l, arrays := k.Loop, Arrays(k.Loop)
 	if len(arrays) != len(l.Args) {
 		return errors.New("an operand has no type")
 	}
@@ -37,7 +76,7 @@ func loop(l *backend.Loop, arrays []Array) error {
 			return fmt.Errorf("v%d: m%d is stored twice, in %v", i, in.Index, l)
 		case a.repeats(func(axis int) bool { return !reduced(axis) }):
 			return fmt.Errorf("v%d: rows share an element of m%d, in %v", i, in.Index, l)
-		case a.repeats(reduced) && (!PerRow(l, in.Index) || stages[in.Args[0]].Varies):
+		case a.repeats(reduced) && (!perRow(l, in.Index) || stages[in.Args[0]].Varies):
 			return fmt.Errorf("v%d: points share an element of m%d, in %v", i, in.Index, l)
 		}
 		stored[in.Index] = true
@@ -45,8 +84,8 @@ func loop(l *backend.Loop, arrays []Array) error {
 	return nil
 }
 
-// PerRow reports whether an operand of l has one element for a whole row.
-func PerRow(l *backend.Loop, operand int) bool {
+// perRow reports whether an operand of l has one element for a whole row.
+func perRow(l *backend.Loop, operand int) bool {
 	for i, axis := range l.Axes {
 		if axis.Reduced && axis.Size > 1 && l.Args[operand].Strides[i] != 0 {
 			return false

@@ -1,4 +1,4 @@
-package verify
+package spec
 
 import (
 	"errors"
@@ -7,8 +7,8 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
-// Collective is [Kernel] for a collective among the given number of ranks.
-func Collective(k *backend.Collective, ranks int) error {
+// CheckCollective is [Check] for a collective among the given number of ranks.
+func CheckCollective(k *backend.Collective, ranks int) error {
 	err := errors.Join(
 		need(k.DType.Valid() && k.N > 0, "%d elements of %v", k.N, k.DType),
 		need(0 <= k.Root && k.Root < ranks, "no root %d among %d ranks", k.Root, ranks),

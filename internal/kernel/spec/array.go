@@ -1,6 +1,4 @@
-// Package verify holds a kernel to the rules of package backend: that it is well formed, and that
-// its spans hold all that it addresses. It imports only backend.
-package verify
+package spec
 
 import (
 	"fmt"
@@ -9,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // tooLarge is from where a count is refused. Counts are checked as floats, for whose rounding it leaves room.
@@ -21,65 +20,19 @@ type Array struct {
 	Written bool
 }
 
-// Arrays returns a kernel's operands in the order of its spans, and nil for an unknown kernel.
-func Arrays(kernel backend.Kernel) []Array {
-	var arrays []Array
-	add := func(o backend.Operand, written bool, shape ...int) {
-		if o.Present() {
-			arrays = append(arrays, Array{o, shape, written})
+func input(o backend.Operand, shape ...int) Array  { return Array{o, shape, false} }
+func output(o backend.Operand, shape ...int) Array { return Array{o, shape, true} }
+
+// dense returns the operand of an array whose axes lie in the given order, outermost first.
+func dense(t backend.DType, shape []int, order ...int) backend.Operand {
+	o, stride := backend.Operand{DType: t, Strides: make([]int, len(shape))}, 1
+	for _, axis := range slices.Backward(order) {
+		if shape[axis] > 1 {
+			o.Strides[axis] = stride
 		}
+		stride *= shape[axis]
 	}
-	attention := func(k *backend.Attention, written bool) {
-		add(k.Q, false, k.Batch, k.Heads, k.Queries, k.Dim)
-		add(k.K, false, k.Batch, k.KVHeads, k.Keys, k.Dim)
-		add(k.V, false, k.Batch, k.KVHeads, k.Keys, k.ValueDim)
-		add(k.Mask, false, k.Batch, k.Heads, k.Queries, k.Keys)
-		add(k.Length, false, k.Batch)
-		add(k.Out, written, k.Batch, k.Heads, k.Queries, k.ValueDim)
-		add(k.LogSum, written, k.Batch, k.Heads, k.Queries)
-	}
-	switch k := Unwrap(kernel).(type) {
-	case *backend.Loop:
-		shape := make([]int, len(k.Axes))
-		for i, axis := range k.Axes {
-			shape[i] = axis.Size
-		}
-		for i, o := range k.Args {
-			add(o, slices.ContainsFunc(k.Body, func(in backend.Instr) bool {
-				return in.Op == backend.Store && in.Index == i
-			}), shape...)
-		}
-	case *backend.MatMul:
-		add(k.A, false, k.Batch, k.M, k.K)
-		add(k.B, false, k.Batch, k.K, k.N)
-		add(k.C, true, k.Batch, k.M, k.N)
-	case *backend.Conv:
-		add(k.X, k.Result == backend.ConvX, k.Batch, k.In, k.InSize[0], k.InSize[1])
-		add(k.W, k.Result == backend.ConvW, k.Out, k.In/max(k.Groups, 1), k.Window[0], k.Window[1])
-		add(k.Y, k.Result == backend.ConvY, k.Batch, k.Out, k.OutSize[0], k.OutSize[1])
-	case *backend.Fused:
-		return append(Arrays(k.Head), Arrays(k.Tail)...)
-	case *backend.Attention:
-		attention(k, true)
-	case *backend.AttentionGrad:
-		attention(&k.Attention, false)
-		add(k.DOut, false, k.Batch, k.Heads, k.Queries, k.ValueDim)
-		add(k.DQ, true, k.Batch, k.Heads, k.Queries, k.Dim)
-		add(k.DK, true, k.Batch, k.KVHeads, k.Keys, k.Dim)
-		add(k.DV, true, k.Batch, k.KVHeads, k.Keys, k.ValueDim)
-	case *backend.Scatter:
-		add(k.Index, false, k.Shape...)
-		add(k.Src, false, k.Shape...)
-		add(k.Scale, false, k.Shape...)
-		add(k.Dst, true, k.Shape...)
-	case *backend.Scan:
-		add(k.Src, false, k.Rows, k.N)
-		add(k.Dst, true, k.Rows, k.N)
-	case *backend.Sort:
-		add(k.Keys, false, k.Rows, k.N)
-		add(k.Order, true, k.Rows, k.N)
-	}
-	return arrays
+	return o
 }
 
 // Whole returns a with its indexed axis, if it has one, as an ordinary first axis.
@@ -92,8 +45,20 @@ func (a Array) Whole() Array {
 	return a
 }
 
+// Distinct returns a with all the elements that it can address, and without the axes that repeat them.
+func (a Array) Distinct() Array {
+	a = a.Whole()
+	a.Shape = slices.Clone(a.Shape)
+	for axis, stride := range a.Strides {
+		if stride == 0 {
+			a.Shape[axis] = 1
+		}
+	}
+	return a
+}
+
 // Bounds returns the first element of its span that a can address, and the one after the last. Like
-// Bytes and Len, it cannot overflow if a is an operand of a kernel that [Kernel] accepts.
+// Bytes and Len, it cannot overflow if a is an operand of a kernel that [Check] accepts.
 func (a Array) Bounds() (first, end int) {
 	a = a.Whole()
 	first, end = a.Offset, a.Offset+1
@@ -111,13 +76,7 @@ func (a Array) Bytes() int {
 }
 
 // Len returns the number of points in a's shape.
-func (a Array) Len() int {
-	n := 1
-	for _, size := range a.Shape {
-		n *= size
-	}
-	return n
-}
+func (a Array) Len() int { return nest.Volume(a.Shape) }
 
 // Elements yields, in row-major order, the number of each point of a and its element in the span.
 func (a Array) Elements() iter.Seq2[int, int] {
@@ -172,4 +131,16 @@ func (a Array) repeats(in func(axis int) bool) bool {
 		}
 	}
 	return false
+}
+
+// dense reports whether a is row-major, with no gaps.
+func (a Array) dense() bool {
+	stride := 1
+	for axis, size := range slices.Backward(a.Shape) {
+		if size > 1 && a.Strides[axis] != stride {
+			return false
+		}
+		stride *= size
+	}
+	return true
 }

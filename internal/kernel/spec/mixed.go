@@ -1,4 +1,4 @@
-package verify
+package spec
 
 import "github.com/weft-ml/weft/backend"
 
@@ -39,8 +39,8 @@ func wider(a, b backend.Operand) bool {
 	return a.DType == backend.F32 && (b.DType == backend.F16 || b.DType == backend.BF16)
 }
 
-// productTypes checks that two factors have one type, and that their product has that type or a wider one.
-func productTypes(result, a, b backend.Operand) error {
+// gemmTypes checks that two factors have one type, and that the result has that type or a wider one.
+func gemmTypes(result, a, b backend.Operand) error {
 	if wider(result, a) {
 		return oneType(a, b)
 	}
