@@ -155,10 +155,10 @@ func TestRandomLoops(t *testing.T) { random(t, 150, randomLoop) }
 // look-alikes whose centre or scale varies along a row.
 func randomNormalization(r *rand.Rand) kt.Case {
 	shape := [][]int{{3, 5, 21}, {2, 70, 7}, {1, 9, 700}, {2, 2, 16500}, {1, 32, 16500}}[r.IntN(81)/20]
-	b, dtype := kt.NewLoop(shape[0], shape[1], -shape[2]), pick(r, f32, backend.F64)
+	b, dtype := kt.NewLoop(shape[0], pick(r, shape[1], shape[1], -shape[1]), -shape[2]), pick(r, f32, backend.F64)
 	load := func(has func(axis int) bool) int { return b.Load(dtype, randomStrides(r, shape, has)...) }
 	all, some := func(int) bool { return true }, func(int) bool { return r.IntN(2) == 0 }
-	perRow := func(axis int) bool { return axis < 2 || r.IntN(8) == 0 }
+	perRow := func(axis int) bool { return axis == 0 || axis == 1 && r.IntN(3) > 0 || r.IntN(8) == 0 }
 	commuted := func(op backend.Op, args ...int) int {
 		r.Shuffle(2, func(i, j int) { args[i], args[j] = args[j], args[i] })
 		return b.Op(op, args...)
@@ -167,7 +167,13 @@ func randomNormalization(r *rand.Rand) kt.Case {
 	d := b.Op(backend.Sub, x, load(perRow))
 	squares := b.Op(backend.ReduceSum, b.Op(backend.Mul, d, d))
 	scale := b.Op(backend.Add, b.Op(backend.Rem, squares, b.Const(dtype, 5)), load(perRow))
-	y := commuted(backend.FMA, commuted(backend.Mul, d, scale), load(some), load(some))
+	y := commuted(backend.Mul, pick(r, d, d, x), scale)
+	switch r.IntN(3) {
+	case 0:
+		y = commuted(backend.FMA, y, load(some), load(some))
+	case 1:
+		y = commuted(backend.Mul, y, load(some))
+	}
 
 	c := kt.Case{Kernel: b.Loop, Data: map[int]kt.Source{}, InPlace: map[int]int{}, Exact: true}
 	for i := range b.Loop.Args {
@@ -186,7 +192,7 @@ func randomNormalization(r *rand.Rand) kt.Case {
 	return c
 }
 
-func TestRandomNormalizations(t *testing.T) { random(t, 24, randomNormalization) }
+func TestRandomNormalizations(t *testing.T) { random(t, 72, randomNormalization) }
 
 func TestRandomLoopsOfAllTypes(t *testing.T) {
 	random(t, 150, func(r *rand.Rand) kt.Case { return kt.RandomLoop(r.Uint64(), 3000) })

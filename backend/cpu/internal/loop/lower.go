@@ -36,25 +36,26 @@ func (l *lowering) needAll(instrs []int) (values []*value) {
 
 func (l *lowering) lower(i int) *value {
 	in, s := &l.Body[i], l.shape(l.varies[i])
-	switch {
-	case in.Op == backend.Const:
+	switch in.Op {
+	case backend.Const:
 		return l.constant(in.Type, in.Bits)
-	case in.Op == backend.Coord:
+	case backend.Coord:
 		return l.coord(in.Type, in.Index)
-	case in.Op == backend.Load:
+	case backend.Load:
 		v := l.operand(in.Index)
 		if v.adjacent() {
 			return v
 		}
 		return l.copy(l.temporary(in.Type, s), v)
-	case in.Op == backend.Gather:
+	case backend.Gather:
 		index := l.need(in.Args[0])
 		return l.emit(gather(index.Type, l.Args[in.Index]), s, l.temporary(in.Type, s), index, l.operand(in.Index))
-	case in.Op.Combiner() != 0:
-		return l.reduceTile(i)
 	}
-	if inputs := l.scaled(i); inputs != nil {
-		return l.normalize(in.Type, inputs)
+	if routine, sources := l.fusion(i); routine != nil {
+		return l.fuse(i, routine, sources)
+	}
+	if in.Op.Combiner() != 0 {
+		return l.reduceTile(i)
 	}
 	var args []*value
 	for _, arg := range in.Inputs() {
@@ -75,9 +76,9 @@ func (l *lowering) lower(i int) *value {
 // repeatShortRows copies down the tile each short row that is the same everywhere, such as a bias.
 // Routines can then take it, and the dense operands that it meets, as one long row.
 func (l *lowering) repeatShortRows() {
-	const short, most = 64, 2
+	const most = 2
 	l.repeated = map[int]*value{}
-	if l.cols > short || l.cols < l.Axes[l.col].Size || l.anywhere || l.rows < 4 || l.tiles(l.tile, allAxes) < 16 {
+	if l.cols > shortRow || l.cols < l.Axes[l.col].Size || l.anywhere || l.rows < 4 || l.tiles(l.tile, allAxes) < 16 {
 		return
 	}
 	for user := range l.Body {
@@ -161,9 +162,6 @@ func (l *lowering) reduceTile(i int) *value {
 		l.section[len(l.section)-1].prefetches = true
 		op, sources = in.Op, []*value{v}
 	}
-	if l.deviations(i) != nil {
-		reduce(l.Deviations[in.Type], perRow)
-	}
 	if v.shape == full && across&perRow != 0 {
 		reduce(l.Down(op, in.Type), perCol)
 	}
@@ -213,8 +211,8 @@ func (l *lowering) inputs(i int) []int {
 	if sum, ok := l.sumOfRows(l.tile, i); ok {
 		return sum.inputs
 	}
-	if inputs := slices.Concat(l.deviations(i), l.scaled(i)); len(inputs) > 0 {
-		return inputs
+	if routine, sources := l.fusion(i); routine != nil {
+		return sources
 	}
 	if l.sumsProducts(i) {
 		return l.Body[l.Body[i].Args[0]].Inputs()

@@ -125,8 +125,8 @@ func (f *frame) run(calls []call) {
 		c := &calls[i]
 		size, ahead := f.sizes[c.shape], uintptr(f.pointers[c.ahead.pointer])+uintptr(c.ahead.offset)
 		dst, x, y, z := f.at(c.places[0]), f.at(c.places[1]), f.at(c.places[2]), f.at(c.places[3])
-		if c.normalizer != nil {
-			c.normalizer(dst, x, y, z, f.at(c.places[4]), f.at(c.places[5]), &c.Strides, size.rows, size.n, ahead)
+		if c.fused != nil {
+			c.fused(dst, x, y, z, f.at(c.places[4]), f.at(c.places[5]), &c.Strides, size.rows, size.n, ahead)
 		} else {
 			c.Map(dst, x, y, z, &c.Strides, size.rows, size.n, ahead)
 		}

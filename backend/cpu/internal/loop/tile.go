@@ -60,6 +60,7 @@ const (
 	usualTile = 2048  // so that a few values fill the first-level cache
 	largeTile = 16384 // when nothing is kept, or a whole row spares a second pass
 	tallest   = 256   // rows of a tile that are added one after another
+	shortRow  = 64    // up to here, starting a row costs about as much as its work
 
 	// A longer row stays whole in the second-level cache, if there are enough for the threads to share.
 	longestRow, manyRows = 1 << 16, 32

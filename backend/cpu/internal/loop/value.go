@@ -52,10 +52,10 @@ type node struct {
 	mapped     bool     // whether the routine is elementwise
 	prefetches bool     // whether it does so with each vector
 
-	normalizer simd.Normalizer // in place of routine
+	fused simd.Fused // in place of routine
 }
 
-func (n *node) copies() bool { return n.routine == nil && n.normalizer == nil }
+func (n *node) copies() bool { return n.routine == nil && n.fused == nil }
 
 // A section is a list of nodes that run together.
 type section []node
@@ -63,10 +63,10 @@ type section []node
 // A call is a routine, ready to run on a tile.
 type call struct {
 	simd.Call
-	normalizer simd.Normalizer // in place of the Map
-	places     [6]place
-	ahead      place
-	shape      shape
+	fused  simd.Fused // in place of the Map
+	places [6]place
+	ahead  place
+	shape  shape
 }
 
 // An assembler gives values their places.
@@ -184,7 +184,7 @@ func (a *assembler) assemble(s section) []call {
 }
 
 func (a *assembler) call(n node) call {
-	c := call{normalizer: n.normalizer, shape: n.shape, ahead: n.values[0].place}
+	c := call{fused: n.fused, shape: n.shape, ahead: n.values[0].place}
 	layouts := make([]simd.Layout, len(n.values))
 	dense := n.shape == full && (n.mapped || n.copies())
 	for i, v := range n.values {

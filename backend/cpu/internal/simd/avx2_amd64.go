@@ -90,8 +90,16 @@ func (s *Set) addAVX2() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32AVX2
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8AVX2
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16AVX2
-	s.Normalizers[backend.F32] = normalizeF32AVX2
-	s.Normalizers[backend.F64] = normalizeF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64AVX2
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX2
 	s.maps[key{backend.Cast, backend.BF16, backend.BF16}] = castBF16ToBF16AVX2
 	s.maps[key{backend.Cast, backend.I32, backend.I32}] = castI32ToI32AVX2
@@ -148,7 +156,6 @@ func (s *Set) addAVX2() {
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32AVX2
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64AVX2
 	s.philoxRun = philoxRunAVX2
-	s.Deviations[backend.F32] = deviationsF32AVX2
 	s.across[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32AcrossAVX2
 	s.down[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32DownAVX2
 	s.across[key{backend.ReduceMin, backend.F32, backend.F32}] = minF32AcrossAVX2
@@ -157,7 +164,6 @@ func (s *Set) addAVX2() {
 	s.down[key{backend.ReduceMax, backend.F32, backend.F32}] = maxF32DownAVX2
 	s.across[key{backend.Mul, backend.F32, backend.F32}] = mulF32AcrossAVX2
 	s.down[key{backend.Mul, backend.F32, backend.F32}] = mulF32DownAVX2
-	s.Deviations[backend.F64] = deviationsF64AVX2
 	s.across[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64AcrossAVX2
 	s.down[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64DownAVX2
 	s.across[key{backend.ReduceMin, backend.F64, backend.F64}] = minF64AcrossAVX2
@@ -288,8 +294,16 @@ func ltU32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintp
 func leU32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func normalizeF32AVX2(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func normalizeF64AVX2(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeWeightF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeWeightF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func standardizeF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func standardizeF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func rescaleF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func rescaleF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castBF16ToBF16AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castI32ToI32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -346,7 +360,6 @@ func cosF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uint
 func powF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunAVX2(dst, seed, stream, position unsafe.Pointer, n int)
-func deviationsF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -355,7 +368,6 @@ func maxF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahea
 func maxF32DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func deviationsF64AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64DownAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF64AcrossAVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

@@ -9369,7 +9369,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func normalizeF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// func normalizeF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·normalizeF32AVX2(SB), NOSPLIT, $256-80
 	MOVQ s+48(FP), AX
@@ -9380,14 +9380,14 @@ TEXT ·normalizeF32AVX2(SB), NOSPLIT, $256-80
 	JL   skip1
 
 loop2:
-	MOVQ         centre+32(FP), SI
+	MOVQ         p+32(FP), SI
 	VPBROADCASTD (SI), Y0
 	MOVQ         $+4, SI
-	ADDQ         SI, centre+32(FP)
-	MOVQ         scale+40(FP), SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
 	VPBROADCASTD (SI), Y1
 	MOVQ         $+4, SI
-	ADDQ         SI, scale+40(FP)
+	ADDQ         SI, q+40(FP)
 	MOVQ         dst+0(FP), SI
 	MOVQ         n+64(FP), DI
 	MOVQ         a+8(FP), R8
@@ -9520,7 +9520,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func normalizeF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// func normalizeF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·normalizeF64AVX2(SB), NOSPLIT, $256-80
 	MOVQ s+48(FP), AX
@@ -9531,14 +9531,14 @@ TEXT ·normalizeF64AVX2(SB), NOSPLIT, $256-80
 	JL   skip1
 
 loop2:
-	MOVQ         centre+32(FP), SI
+	MOVQ         p+32(FP), SI
 	VPBROADCASTQ (SI), Y0
 	MOVQ         $+8, SI
-	ADDQ         SI, centre+32(FP)
-	MOVQ         scale+40(FP), SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
 	VPBROADCASTQ (SI), Y1
 	MOVQ         $+8, SI
-	ADDQ         SI, scale+40(FP)
+	ADDQ         SI, q+40(FP)
 	MOVQ         dst+0(FP), SI
 	MOVQ         n+64(FP), DI
 	MOVQ         a+8(FP), R8
@@ -9666,6 +9666,1072 @@ skip8:
 	ADDQ $-1, CX
 	CMPQ CX, $+1
 	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func normalizeWeightF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·normalizeWeightF32AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Y1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y2
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Y0, Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMULPS     Y3, Y2, Y2
+	VMOVUPS    (R8), Y3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Y0, Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMULPS     Y4, Y3, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Y0, Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMULPS     Y3, Y2, Y2
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Y2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*4), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y2, (R13)
+	CMPQ    R12, $+4
+	JL      skip11
+
+loop12:
+	MOVLQZX -4(R13)(R12*1), R14
+	MOVL    R14, -4(SI)(R12*1)
+	ADDQ    $-4, R12
+	CMPQ    R12, $+4
+	JGE     loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func normalizeWeightF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·normalizeWeightF64AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Y1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y2
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+8
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Y0, Y2, Y2
+	VMULPD     Y1, Y2, Y2
+	VMULPD     Y3, Y2, Y2
+	VMOVUPS    (R8), Y3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Y0, Y3, Y3
+	VMULPD     Y1, Y3, Y3
+	VMULPD     Y4, Y3, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Y0, Y2, Y2
+	VMULPD     Y1, Y2, Y2
+	VMULPD     Y3, Y2, Y2
+	CMPQ       DI, $+4
+	JL         part9
+	VMOVUPS    Y2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*8), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y2, (R13)
+	CMPQ    R12, $+8
+	JL      skip11
+
+loop12:
+	MOVQ -8(R13)(R12*1), R14
+	MOVQ R14, -8(SI)(R12*1)
+	ADDQ $-8, R12
+	CMPQ R12, $+8
+	JGE  loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func standardizeF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·standardizeF32AVX2(SB), NOSPLIT, $128-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Y1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	CMPQ DI, $+16
+	JL   skip4
+
+loop5:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Y0, Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    (R8), Y3
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Y0, Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop5
+
+skip4:
+	CMPQ DI, $+0
+	JLE  skip6
+
+vector7:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Y0, Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	CMPQ       DI, $+8
+	JL         part8
+	VMOVUPS    Y2, (SI)
+	JMP        stored9
+
+part8:
+	MOVQ    $+0, R10
+	LEAQ    (R10)(DI*4), R10
+	LEAQ    96(SP), R11
+	ANDQ    $-32, R11
+	VMOVUPS Y2, (R11)
+	CMPQ    R10, $+4
+	JL      skip10
+
+loop11:
+	MOVLQZX -4(R11)(R10*1), R12
+	MOVL    R12, -4(SI)(R10*1)
+	ADDQ    $-4, R10
+	CMPQ    R10, $+4
+	JGE     loop11
+
+skip10:
+stored9:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector7
+
+skip6:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func standardizeF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·standardizeF64AVX2(SB), NOSPLIT, $128-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Y1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	CMPQ DI, $+8
+	JL   skip4
+
+loop5:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Y0, Y2, Y2
+	VMULPD     Y1, Y2, Y2
+	VMOVUPS    (R8), Y3
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Y0, Y3, Y3
+	VMULPD     Y1, Y3, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop5
+
+skip4:
+	CMPQ DI, $+0
+	JLE  skip6
+
+vector7:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Y0, Y2, Y2
+	VMULPD     Y1, Y2, Y2
+	CMPQ       DI, $+4
+	JL         part8
+	VMOVUPS    Y2, (SI)
+	JMP        stored9
+
+part8:
+	MOVQ    $+0, R10
+	LEAQ    (R10)(DI*8), R10
+	LEAQ    96(SP), R11
+	ANDQ    $-32, R11
+	VMOVUPS Y2, (R11)
+	CMPQ    R10, $+8
+	JL      skip10
+
+loop11:
+	MOVQ -8(R11)(R10*1), R12
+	MOVQ R12, -8(SI)(R10*1)
+	ADDQ $-8, R10
+	CMPQ R10, $+8
+	JGE  loop11
+
+skip10:
+stored9:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector7
+
+skip6:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func rescaleF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·rescaleF32AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPS     Y0, Y1, Y1
+	VMULPS     Y2, Y1, Y1
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPS     Y0, Y2, Y2
+	VMULPS     Y3, Y2, Y2
+	VMOVUPS    Y1, (SI)
+	VMOVUPS    Y2, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPS     Y0, Y1, Y1
+	VMULPS     Y2, Y1, Y1
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Y1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*4), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y1, (R13)
+	CMPQ    R12, $+4
+	JL      skip11
+
+loop12:
+	MOVLQZX -4(R13)(R12*1), R14
+	MOVL    R14, -4(SI)(R12*1)
+	ADDQ    $-4, R12
+	CMPQ    R12, $+4
+	JGE     loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func rescaleF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·rescaleF64AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+8
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPD     Y0, Y1, Y1
+	VMULPD     Y2, Y1, Y1
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPD     Y0, Y2, Y2
+	VMULPD     Y3, Y2, Y2
+	VMOVUPS    Y1, (SI)
+	VMOVUPS    Y2, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPD     Y0, Y1, Y1
+	VMULPD     Y2, Y1, Y1
+	CMPQ       DI, $+4
+	JL         part9
+	VMOVUPS    Y1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*8), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y1, (R13)
+	CMPQ    R12, $+8
+	JL      skip11
+
+loop12:
+	MOVQ -8(R13)(R12*1), R14
+	MOVQ R14, -8(SI)(R12*1)
+	ADDQ $-8, R12
+	CMPQ R12, $+8
+	JGE  loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func deviationsF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·deviationsF32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTD (R8), Y0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTD constants<>+24(SB), Y1
+	CMPQ         R8, $+512
+	JL           skip3
+
+loop4:
+	MOVQ         $+512, R9
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	CMPQ         R9, $+32
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-32, R9
+	CMPQ       R9, $+32
+	JGE        loop6
+
+skip5:
+	VADDPS Y3, Y2, Y2
+	VADDPS Y5, Y4, Y3
+	VADDPS Y3, Y2, Y2
+	VADDPS Y2, Y1, Y1
+	ADDQ   $-512, R8
+	CMPQ   R8, $+512
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+32
+	JL           skip7
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	CMPQ         R8, $+32
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPS     Y0, Y6, Y6
+	VMULPS     Y6, Y6, Y6
+	VADDPS     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-32, R8
+	CMPQ       R8, $+32
+	JGE        loop9
+
+skip8:
+	VADDPS Y3, Y2, Y2
+	VADDPS Y5, Y4, Y3
+	VADDPS Y3, Y2, Y2
+	VADDPS Y2, Y1, Y1
+
+skip7:
+	CMPQ R8, $+8
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y2
+	VSUBPS     Y0, Y2, Y2
+	VMULPS     Y2, Y2, Y2
+	VADDPS     Y1, Y2, Y1
+	ADDQ       $+32, DI
+	ADDQ       $-8, R8
+	CMPQ       R8, $+8
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+8, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*4), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y3
+	VSUBPS       Y0, Y3, Y0
+	VMULPS       Y0, Y0, Y0
+	VPBROADCASTD constants<>+24(SB), Y3
+	VBLENDVPS    Y2, Y0, Y3, Y0
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y1
+
+skip12:
+	VPERMPD   $0x4e, Y1, Y0
+	VADDPS    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0xb1, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVSS    X0, (CX)
+	MOVQ      (AX), DI
+	ADDQ      DI, CX
+	MOVQ      8(AX), DI
+	ADDQ      DI, a+8(FP)
+	MOVQ      $+4, DI
+	ADDQ      DI, p+32(FP)
+	ADDQ      $-1, SI
+	CMPQ      SI, $+1
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func deviationsF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·deviationsF64AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTQ (R8), Y0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTQ constants<>+24(SB), Y1
+	CMPQ         R8, $+256
+	JL           skip3
+
+loop4:
+	MOVQ         $+256, R9
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	CMPQ         R9, $+16
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-16, R9
+	CMPQ       R9, $+16
+	JGE        loop6
+
+skip5:
+	VADDPD Y3, Y2, Y2
+	VADDPD Y5, Y4, Y3
+	VADDPD Y3, Y2, Y2
+	VADDPD Y2, Y1, Y1
+	ADDQ   $-256, R8
+	CMPQ   R8, $+256
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+16
+	JL           skip7
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	CMPQ         R8, $+16
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VSUBPD     Y0, Y6, Y6
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-16, R8
+	CMPQ       R8, $+16
+	JGE        loop9
+
+skip8:
+	VADDPD Y3, Y2, Y2
+	VADDPD Y5, Y4, Y3
+	VADDPD Y3, Y2, Y2
+	VADDPD Y2, Y1, Y1
+
+skip7:
+	CMPQ R8, $+4
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y2
+	VSUBPD     Y0, Y2, Y2
+	VMULPD     Y2, Y2, Y2
+	VADDPD     Y1, Y2, Y1
+	ADDQ       $+32, DI
+	ADDQ       $-4, R8
+	CMPQ       R8, $+4
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+4, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*8), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPCMPEQQ     Y3, Y2, Y2
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y3
+	VSUBPD       Y0, Y3, Y0
+	VMULPD       Y0, Y0, Y0
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VBLENDVPS    Y2, Y0, Y3, Y0
+	VADDPD       Y1, Y0, Y0
+	VMOVAPS      Y0, Y1
+
+skip12:
+	VPERMPD   $0x4e, Y1, Y0
+	VADDPD    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPD    Y1, Y0, Y0
+	VMOVSD    X0, (CX)
+	MOVQ      (AX), DI
+	ADDQ      DI, CX
+	MOVQ      8(AX), DI
+	ADDQ      DI, a+8(FP)
+	MOVQ      $+8, DI
+	ADDQ      DI, p+32(FP)
+	ADDQ      $-1, SI
+	CMPQ      SI, $+1
+	JGE       loop2
 
 skip1:
 	VZEROUPPER
@@ -11117,8 +12183,8 @@ skip1:
 // func castU32ToF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·castU32ToF32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+64(SB), Y0
-	VPBROADCASTD constants<>+72(SB), Y1
+	VPBROADCASTD constants<>+128(SB), Y0
+	VPBROADCASTD constants<>+136(SB), Y1
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11228,7 +12294,7 @@ skip1:
 // func castF32ToI32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castF32ToI32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+80(SB), Y0
+	VPBROADCASTD constants<>+144(SB), Y0
 	VPBROADCASTD constants<>+8(SB), Y1
 	VPBROADCASTD constants<>+24(SB), Y2
 	MOVQ         s+32(FP), AX
@@ -11901,7 +12967,7 @@ skip1:
 // func castI32ToU8AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI32ToU8AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+88(SB), Y0
+	VPBROADCASTD constants<>+152(SB), Y0
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12008,7 +13074,7 @@ skip1:
 // func castI64ToU8AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI64ToU8AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+88(SB), Y0
+	VPBROADCASTQ constants<>+152(SB), Y0
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12216,8 +13282,8 @@ skip1:
 // Requires: AVX, AVX2, MMX+
 TEXT ·castF32ToBF16AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+16(SB), Y0
-	VPBROADCASTD constants<>+96(SB), Y1
-	VPBROADCASTD constants<>+104(SB), Y2
+	VPBROADCASTD constants<>+160(SB), Y1
+	VPBROADCASTD constants<>+168(SB), Y2
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12339,10 +13405,10 @@ skip1:
 // func castF32ToI64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·castF32ToI64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Y0
+	VPBROADCASTQ constants<>+176(SB), Y0
 	VPBROADCASTQ constants<>+24(SB), Y1
-	VPBROADCASTQ constants<>+120(SB), Y2
-	VPBROADCASTQ constants<>+128(SB), Y3
+	VPBROADCASTQ constants<>+184(SB), Y2
+	VPBROADCASTQ constants<>+192(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12381,15 +13447,15 @@ vector5:
 	VROUNDPD     $0x09, Y5, Y5
 	VMOVAPS      Y4, Y6
 	VFMADD231PD  Y3, Y5, Y6
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSLLQ       $0x20, Y5, Y5
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y6, Y6
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+144(SB), Y6
+	VPBROADCASTQ constants<>+208(SB), Y6
 	VCMPPD       $0x12, Y4, Y6, Y4
 	VPBROADCASTQ constants<>+48(SB), Y6
 	VBLENDVPS    Y4, Y6, Y5, Y4
@@ -12437,10 +13503,10 @@ skip1:
 // func castF32ToU8AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·castF32ToU8AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Y0
+	VPBROADCASTQ constants<>+176(SB), Y0
 	VPBROADCASTQ constants<>+24(SB), Y1
-	VPBROADCASTQ constants<>+120(SB), Y2
-	VPBROADCASTQ constants<>+128(SB), Y3
+	VPBROADCASTQ constants<>+184(SB), Y2
+	VPBROADCASTQ constants<>+192(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12479,19 +13545,19 @@ vector5:
 	VROUNDPD     $0x09, Y5, Y5
 	VMOVAPS      Y4, Y6
 	VFMADD231PD  Y3, Y5, Y6
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSLLQ       $0x20, Y5, Y5
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y6, Y6
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+144(SB), Y6
+	VPBROADCASTQ constants<>+208(SB), Y6
 	VCMPPD       $0x12, Y4, Y6, Y4
 	VPBROADCASTQ constants<>+48(SB), Y6
 	VBLENDVPS    Y4, Y6, Y5, Y4
-	VPBROADCASTQ constants<>+88(SB), Y5
+	VPBROADCASTQ constants<>+152(SB), Y5
 	VANDPS       Y5, Y4, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VSHUFPS      $0x88, X5, X4, X4
@@ -12541,10 +13607,10 @@ skip1:
 // func castF64ToI64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·castF64ToI64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Y0
+	VPBROADCASTQ constants<>+176(SB), Y0
 	VPBROADCASTQ constants<>+24(SB), Y1
-	VPBROADCASTQ constants<>+120(SB), Y2
-	VPBROADCASTQ constants<>+128(SB), Y3
+	VPBROADCASTQ constants<>+184(SB), Y2
+	VPBROADCASTQ constants<>+192(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12583,15 +13649,15 @@ vector5:
 	VROUNDPD     $0x09, Y5, Y5
 	VMOVAPS      Y4, Y6
 	VFMADD231PD  Y3, Y5, Y6
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSLLQ       $0x20, Y5, Y5
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y6, Y6
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+144(SB), Y6
+	VPBROADCASTQ constants<>+208(SB), Y6
 	VCMPPD       $0x12, Y4, Y6, Y4
 	VPBROADCASTQ constants<>+48(SB), Y6
 	VBLENDVPS    Y4, Y6, Y5, Y4
@@ -12639,10 +13705,10 @@ skip1:
 // func castF64ToU8AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·castF64ToU8AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Y0
+	VPBROADCASTQ constants<>+176(SB), Y0
 	VPBROADCASTQ constants<>+24(SB), Y1
-	VPBROADCASTQ constants<>+120(SB), Y2
-	VPBROADCASTQ constants<>+128(SB), Y3
+	VPBROADCASTQ constants<>+184(SB), Y2
+	VPBROADCASTQ constants<>+192(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12681,19 +13747,19 @@ vector5:
 	VROUNDPD     $0x09, Y5, Y5
 	VMOVAPS      Y4, Y6
 	VFMADD231PD  Y3, Y5, Y6
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSLLQ       $0x20, Y5, Y5
-	VPBROADCASTQ constants<>+136(SB), Y7
+	VPBROADCASTQ constants<>+200(SB), Y7
 	VADDPD       Y7, Y6, Y6
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+144(SB), Y6
+	VPBROADCASTQ constants<>+208(SB), Y6
 	VCMPPD       $0x12, Y4, Y6, Y4
 	VPBROADCASTQ constants<>+48(SB), Y6
 	VBLENDVPS    Y4, Y6, Y5, Y4
-	VPBROADCASTQ constants<>+88(SB), Y5
+	VPBROADCASTQ constants<>+152(SB), Y5
 	VANDPS       Y5, Y4, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VSHUFPS      $0x88, X5, X4, X4
@@ -12744,9 +13810,9 @@ skip1:
 // Requires: AVX, AVX2, MMX+
 TEXT ·castF64ToI32AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTQ constants<>+24(SB), Y0
-	VPBROADCASTQ constants<>+152(SB), Y1
-	VPBROADCASTQ constants<>+160(SB), Y2
-	VPBROADCASTQ constants<>+136(SB), Y3
+	VPBROADCASTQ constants<>+216(SB), Y1
+	VPBROADCASTQ constants<>+224(SB), Y2
+	VPBROADCASTQ constants<>+200(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12830,10 +13896,10 @@ skip1:
 // func castI32ToF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI32ToF64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+168(SB), Y0
-	VPBROADCASTQ constants<>+176(SB), Y1
-	VPBROADCASTQ constants<>+184(SB), Y2
-	VPBROADCASTQ constants<>+192(SB), Y3
+	VPBROADCASTQ constants<>+232(SB), Y0
+	VPBROADCASTQ constants<>+240(SB), Y1
+	VPBROADCASTQ constants<>+248(SB), Y2
+	VPBROADCASTQ constants<>+256(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12914,10 +13980,10 @@ skip1:
 // func castI64ToF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI64ToF64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+168(SB), Y0
-	VPBROADCASTQ constants<>+176(SB), Y1
-	VPBROADCASTQ constants<>+184(SB), Y2
-	VPBROADCASTQ constants<>+192(SB), Y3
+	VPBROADCASTQ constants<>+232(SB), Y0
+	VPBROADCASTQ constants<>+240(SB), Y1
+	VPBROADCASTQ constants<>+248(SB), Y2
+	VPBROADCASTQ constants<>+256(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12998,9 +14064,9 @@ skip1:
 // func castI64ToF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI64ToF32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+200(SB), Y0
-	VPBROADCASTQ constants<>+208(SB), Y1
-	VPBROADCASTQ constants<>+216(SB), Y2
+	VPBROADCASTQ constants<>+264(SB), Y0
+	VPBROADCASTQ constants<>+272(SB), Y1
+	VPBROADCASTQ constants<>+280(SB), Y2
 	VPBROADCASTQ constants<>+24(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -13041,13 +14107,13 @@ vector5:
 	VPCMPEQQ     Y3, Y6, Y6
 	VBLENDVPS    Y6, Y4, Y5, Y4
 	VPSRLQ       $0x20, Y4, Y5
-	VPBROADCASTQ constants<>+168(SB), Y6
+	VPBROADCASTQ constants<>+232(SB), Y6
 	VXORPS       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+176(SB), Y6
+	VPBROADCASTQ constants<>+240(SB), Y6
 	VANDPS       Y6, Y4, Y4
-	VPBROADCASTQ constants<>+184(SB), Y6
+	VPBROADCASTQ constants<>+248(SB), Y6
 	VORPS        Y6, Y4, Y4
-	VPBROADCASTQ constants<>+192(SB), Y6
+	VPBROADCASTQ constants<>+256(SB), Y6
 	VSUBPD       Y6, Y5, Y5
 	VADDPD       Y4, Y5, Y4
 	VCVTPD2PSY   Y4, X4
@@ -13095,10 +14161,10 @@ skip1:
 // func castF64ToF16AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castF64ToF16AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+224(SB), Y0
+	VPBROADCASTQ constants<>+288(SB), Y0
 	VPBROADCASTQ constants<>+48(SB), Y1
-	VPBROADCASTQ constants<>+232(SB), Y2
-	VPBROADCASTQ constants<>+240(SB), Y3
+	VPBROADCASTQ constants<>+296(SB), Y2
+	VPBROADCASTQ constants<>+304(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13133,19 +14199,19 @@ vector5:
 	VMINPD       Y5, Y0, Y5
 	VMAXPD       Y5, Y2, Y6
 	VANDPS       Y3, Y6, Y6
-	VPBROADCASTQ constants<>+248(SB), Y7
+	VPBROADCASTQ constants<>+312(SB), Y7
 	VMULPD       Y7, Y6, Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSRLQ       $0x2a, Y6, Y6
-	VPBROADCASTQ constants<>+256(SB), Y7
+	VPBROADCASTQ constants<>+320(SB), Y7
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y5, Y6, Y5
 	VPSRLQ       $0x3f, Y4, Y6
 	VPSLLQ       $0x0f, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VCMPPD       $0x00, Y4, Y4, Y4
-	VPBROADCASTQ constants<>+264(SB), Y6
+	VPBROADCASTQ constants<>+328(SB), Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VSHUFPS      $0x88, X5, X4, X4
@@ -13194,9 +14260,9 @@ skip1:
 // func castI64ToF16AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI64ToF16AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+200(SB), Y0
-	VPBROADCASTQ constants<>+208(SB), Y1
-	VPBROADCASTQ constants<>+216(SB), Y2
+	VPBROADCASTQ constants<>+264(SB), Y0
+	VPBROADCASTQ constants<>+272(SB), Y1
+	VPBROADCASTQ constants<>+280(SB), Y2
 	VPBROADCASTQ constants<>+24(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -13237,36 +14303,36 @@ vector5:
 	VPCMPEQQ     Y3, Y6, Y6
 	VBLENDVPS    Y6, Y4, Y5, Y4
 	VPSRLQ       $0x20, Y4, Y5
-	VPBROADCASTQ constants<>+168(SB), Y6
+	VPBROADCASTQ constants<>+232(SB), Y6
 	VXORPS       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+176(SB), Y6
+	VPBROADCASTQ constants<>+240(SB), Y6
 	VANDPS       Y6, Y4, Y4
-	VPBROADCASTQ constants<>+184(SB), Y6
+	VPBROADCASTQ constants<>+248(SB), Y6
 	VORPS        Y6, Y4, Y4
-	VPBROADCASTQ constants<>+192(SB), Y6
+	VPBROADCASTQ constants<>+256(SB), Y6
 	VSUBPD       Y6, Y5, Y5
 	VADDPD       Y4, Y5, Y4
-	VPBROADCASTQ constants<>+224(SB), Y5
+	VPBROADCASTQ constants<>+288(SB), Y5
 	VPBROADCASTQ constants<>+48(SB), Y6
 	VANDPS       Y6, Y4, Y6
 	VMINPD       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+232(SB), Y6
+	VPBROADCASTQ constants<>+296(SB), Y6
 	VMAXPD       Y5, Y6, Y6
-	VPBROADCASTQ constants<>+240(SB), Y7
+	VPBROADCASTQ constants<>+304(SB), Y7
 	VANDPS       Y7, Y6, Y6
-	VPBROADCASTQ constants<>+248(SB), Y7
+	VPBROADCASTQ constants<>+312(SB), Y7
 	VMULPD       Y7, Y6, Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSRLQ       $0x2a, Y6, Y6
-	VPBROADCASTQ constants<>+256(SB), Y7
+	VPBROADCASTQ constants<>+320(SB), Y7
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y5, Y6, Y5
 	VPSRLQ       $0x3f, Y4, Y6
 	VPSLLQ       $0x0f, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VCMPPD       $0x00, Y4, Y4, Y4
-	VPBROADCASTQ constants<>+264(SB), Y6
+	VPBROADCASTQ constants<>+328(SB), Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VSHUFPS      $0x88, X5, X4, X4
@@ -13315,10 +14381,10 @@ skip1:
 // func castF64ToBF16AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castF64ToBF16AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+272(SB), Y0
+	VPBROADCASTQ constants<>+336(SB), Y0
 	VPBROADCASTQ constants<>+48(SB), Y1
-	VPBROADCASTQ constants<>+280(SB), Y2
-	VPBROADCASTQ constants<>+240(SB), Y3
+	VPBROADCASTQ constants<>+344(SB), Y2
+	VPBROADCASTQ constants<>+304(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13353,19 +14419,19 @@ vector5:
 	VMINPD       Y5, Y0, Y5
 	VMAXPD       Y5, Y2, Y6
 	VANDPS       Y3, Y6, Y6
-	VPBROADCASTQ constants<>+288(SB), Y7
+	VPBROADCASTQ constants<>+352(SB), Y7
 	VMULPD       Y7, Y6, Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSRLQ       $0x2d, Y6, Y6
-	VPBROADCASTQ constants<>+296(SB), Y7
+	VPBROADCASTQ constants<>+360(SB), Y7
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y5, Y6, Y5
 	VPSRLQ       $0x3f, Y4, Y6
 	VPSLLQ       $0x0f, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VCMPPD       $0x00, Y4, Y4, Y4
-	VPBROADCASTQ constants<>+104(SB), Y6
+	VPBROADCASTQ constants<>+168(SB), Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VSHUFPS      $0x88, X5, X4, X4
@@ -13414,9 +14480,9 @@ skip1:
 // func castI64ToBF16AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·castI64ToBF16AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+200(SB), Y0
-	VPBROADCASTQ constants<>+208(SB), Y1
-	VPBROADCASTQ constants<>+216(SB), Y2
+	VPBROADCASTQ constants<>+264(SB), Y0
+	VPBROADCASTQ constants<>+272(SB), Y1
+	VPBROADCASTQ constants<>+280(SB), Y2
 	VPBROADCASTQ constants<>+24(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -13457,36 +14523,36 @@ vector5:
 	VPCMPEQQ     Y3, Y6, Y6
 	VBLENDVPS    Y6, Y4, Y5, Y4
 	VPSRLQ       $0x20, Y4, Y5
-	VPBROADCASTQ constants<>+168(SB), Y6
+	VPBROADCASTQ constants<>+232(SB), Y6
 	VXORPS       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+176(SB), Y6
+	VPBROADCASTQ constants<>+240(SB), Y6
 	VANDPS       Y6, Y4, Y4
-	VPBROADCASTQ constants<>+184(SB), Y6
+	VPBROADCASTQ constants<>+248(SB), Y6
 	VORPS        Y6, Y4, Y4
-	VPBROADCASTQ constants<>+192(SB), Y6
+	VPBROADCASTQ constants<>+256(SB), Y6
 	VSUBPD       Y6, Y5, Y5
 	VADDPD       Y4, Y5, Y4
-	VPBROADCASTQ constants<>+272(SB), Y5
+	VPBROADCASTQ constants<>+336(SB), Y5
 	VPBROADCASTQ constants<>+48(SB), Y6
 	VANDPS       Y6, Y4, Y6
 	VMINPD       Y6, Y5, Y5
-	VPBROADCASTQ constants<>+280(SB), Y6
+	VPBROADCASTQ constants<>+344(SB), Y6
 	VMAXPD       Y5, Y6, Y6
-	VPBROADCASTQ constants<>+240(SB), Y7
+	VPBROADCASTQ constants<>+304(SB), Y7
 	VANDPS       Y7, Y6, Y6
-	VPBROADCASTQ constants<>+288(SB), Y7
+	VPBROADCASTQ constants<>+352(SB), Y7
 	VMULPD       Y7, Y6, Y7
 	VADDPD       Y7, Y5, Y5
 	VPSUBQ       Y7, Y5, Y5
 	VPSRLQ       $0x2d, Y6, Y6
-	VPBROADCASTQ constants<>+296(SB), Y7
+	VPBROADCASTQ constants<>+360(SB), Y7
 	VPSUBQ       Y7, Y6, Y6
 	VPADDQ       Y5, Y6, Y5
 	VPSRLQ       $0x3f, Y4, Y6
 	VPSLLQ       $0x0f, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VCMPPD       $0x00, Y4, Y4, Y4
-	VPBROADCASTQ constants<>+104(SB), Y6
+	VPBROADCASTQ constants<>+168(SB), Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VSHUFPS      $0x88, X5, X4, X4
@@ -13535,10 +14601,10 @@ skip1:
 // func expF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expF32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+304(SB), Y0
-	VPBROADCASTD constants<>+312(SB), Y1
-	VPBROADCASTD constants<>+320(SB), Y2
-	VPBROADCASTD constants<>+328(SB), Y3
+	VPBROADCASTD constants<>+368(SB), Y0
+	VPBROADCASTD constants<>+376(SB), Y1
+	VPBROADCASTD constants<>+384(SB), Y2
+	VPBROADCASTD constants<>+392(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13574,27 +14640,27 @@ vector5:
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VSUBPS       Y3, Y6, Y6
-	VPBROADCASTD constants<>+336(SB), Y7
+	VPBROADCASTD constants<>+400(SB), Y7
 	VFMADD231PS  Y7, Y6, Y5
-	VPBROADCASTD constants<>+344(SB), Y7
+	VPBROADCASTD constants<>+408(SB), Y7
 	VFMADD231PS  Y7, Y6, Y5
 	VCMPPS       $0x12, Y0, Y4, Y4
 	VPBROADCASTD constants<>+24(SB), Y7
-	VPBROADCASTD constants<>+352(SB), Y8
-	VPBROADCASTD constants<>+360(SB), Y9
+	VPBROADCASTD constants<>+416(SB), Y8
+	VPBROADCASTD constants<>+424(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
-	VPBROADCASTD constants<>+368(SB), Y8
+	VPBROADCASTD constants<>+432(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
-	VPBROADCASTD constants<>+376(SB), Y9
+	VPBROADCASTD constants<>+440(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
-	VPBROADCASTD constants<>+384(SB), Y8
+	VPBROADCASTD constants<>+448(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
 	VPBROADCASTD constants<>+32(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
 	VPBROADCASTD constants<>+32(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
 	VBLENDVPS    Y4, Y7, Y8, Y4
-	VPBROADCASTD constants<>+392(SB), Y5
+	VPBROADCASTD constants<>+456(SB), Y5
 	VMOVAPS      Y3, Y7
 	VFMADD231PS  Y5, Y6, Y7
 	VSUBPS       Y3, Y7, Y5
@@ -13648,10 +14714,10 @@ skip1:
 // func expF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expF64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+400(SB), Y0
-	VPBROADCASTQ constants<>+408(SB), Y1
-	VPBROADCASTQ constants<>+416(SB), Y2
-	VPBROADCASTQ constants<>+424(SB), Y3
+	VPBROADCASTQ constants<>+464(SB), Y0
+	VPBROADCASTQ constants<>+472(SB), Y1
+	VPBROADCASTQ constants<>+480(SB), Y2
+	VPBROADCASTQ constants<>+488(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13687,41 +14753,41 @@ vector5:
 	VMOVAPS      Y3, Y6
 	VFMADD231PD  Y2, Y5, Y6
 	VSUBPD       Y3, Y6, Y6
-	VPBROADCASTQ constants<>+432(SB), Y7
+	VPBROADCASTQ constants<>+496(SB), Y7
 	VFMADD231PD  Y7, Y6, Y5
-	VPBROADCASTQ constants<>+440(SB), Y7
+	VPBROADCASTQ constants<>+504(SB), Y7
 	VFMADD231PD  Y7, Y6, Y5
 	VCMPPD       $0x12, Y0, Y4, Y4
 	VPBROADCASTQ constants<>+24(SB), Y7
-	VPBROADCASTQ constants<>+448(SB), Y8
-	VPBROADCASTQ constants<>+456(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+464(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+472(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+480(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+488(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+496(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+504(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+512(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+520(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+528(SB), Y8
 	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+536(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+544(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+552(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+560(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+568(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+576(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+584(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+592(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+600(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+56(SB), Y8
 	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+56(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
 	VBLENDVPS    Y4, Y7, Y9, Y4
-	VPBROADCASTQ constants<>+536(SB), Y5
+	VPBROADCASTQ constants<>+600(SB), Y5
 	VMOVAPS      Y3, Y7
 	VFMADD231PD  Y5, Y6, Y7
 	VSUBPD       Y3, Y7, Y5
@@ -13775,10 +14841,10 @@ skip1:
 // func expm1F32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expm1F32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+544(SB), Y0
-	VPBROADCASTD constants<>+552(SB), Y1
-	VPBROADCASTD constants<>+320(SB), Y2
-	VPBROADCASTD constants<>+328(SB), Y3
+	VPBROADCASTD constants<>+608(SB), Y0
+	VPBROADCASTD constants<>+616(SB), Y1
+	VPBROADCASTD constants<>+384(SB), Y2
+	VPBROADCASTD constants<>+392(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13814,19 +14880,19 @@ vector5:
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VSUBPS       Y3, Y6, Y7
-	VPBROADCASTD constants<>+336(SB), Y8
+	VPBROADCASTD constants<>+400(SB), Y8
 	VFMADD231PS  Y8, Y7, Y5
-	VPBROADCASTD constants<>+344(SB), Y8
+	VPBROADCASTD constants<>+408(SB), Y8
 	VFMADD231PS  Y8, Y7, Y5
 	VMULPS       Y5, Y5, Y7
-	VPBROADCASTD constants<>+352(SB), Y8
-	VPBROADCASTD constants<>+360(SB), Y9
+	VPBROADCASTD constants<>+416(SB), Y8
+	VPBROADCASTD constants<>+424(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
-	VPBROADCASTD constants<>+368(SB), Y8
+	VPBROADCASTD constants<>+432(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
-	VPBROADCASTD constants<>+376(SB), Y9
+	VPBROADCASTD constants<>+440(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
-	VPBROADCASTD constants<>+384(SB), Y8
+	VPBROADCASTD constants<>+448(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
 	VFMADD231PS  Y8, Y7, Y5
 	VPSLLD       $0x17, Y6, Y6
@@ -13841,35 +14907,35 @@ vector5:
 	VCMPPS       $0x11, Y4, Y1, Y6
 	VPBROADCASTD constants<>+24(SB), Y7
 	VMAXPS       Y4, Y7, Y4
-	VPBROADCASTD constants<>+304(SB), Y7
-	VPBROADCASTD constants<>+312(SB), Y8
+	VPBROADCASTD constants<>+368(SB), Y7
+	VPBROADCASTD constants<>+376(SB), Y8
 	VMINPS       Y4, Y8, Y8
 	VMAXPS       Y8, Y7, Y7
 	VMOVAPS      Y3, Y8
 	VFMADD231PS  Y2, Y7, Y8
 	VSUBPS       Y3, Y8, Y8
-	VPBROADCASTD constants<>+336(SB), Y9
+	VPBROADCASTD constants<>+400(SB), Y9
 	VFMADD231PS  Y9, Y8, Y7
-	VPBROADCASTD constants<>+344(SB), Y9
+	VPBROADCASTD constants<>+408(SB), Y9
 	VFMADD231PS  Y9, Y8, Y7
-	VPBROADCASTD constants<>+304(SB), Y9
+	VPBROADCASTD constants<>+368(SB), Y9
 	VCMPPS       $0x12, Y9, Y4, Y4
 	VPBROADCASTD constants<>+24(SB), Y9
-	VPBROADCASTD constants<>+352(SB), Y10
-	VPBROADCASTD constants<>+360(SB), Y11
+	VPBROADCASTD constants<>+416(SB), Y10
+	VPBROADCASTD constants<>+424(SB), Y11
 	VFMADD231PS  Y7, Y10, Y11
-	VPBROADCASTD constants<>+368(SB), Y10
+	VPBROADCASTD constants<>+432(SB), Y10
 	VFMADD231PS  Y7, Y11, Y10
-	VPBROADCASTD constants<>+376(SB), Y11
+	VPBROADCASTD constants<>+440(SB), Y11
 	VFMADD231PS  Y7, Y10, Y11
-	VPBROADCASTD constants<>+384(SB), Y10
+	VPBROADCASTD constants<>+448(SB), Y10
 	VFMADD231PS  Y7, Y11, Y10
 	VPBROADCASTD constants<>+32(SB), Y11
 	VFMADD231PS  Y7, Y10, Y11
 	VPBROADCASTD constants<>+32(SB), Y10
 	VFMADD231PS  Y7, Y11, Y10
 	VBLENDVPS    Y4, Y9, Y10, Y4
-	VPBROADCASTD constants<>+392(SB), Y7
+	VPBROADCASTD constants<>+456(SB), Y7
 	VMOVAPS      Y3, Y9
 	VFMADD231PS  Y7, Y8, Y9
 	VSUBPS       Y3, Y9, Y7
@@ -13924,10 +14990,10 @@ skip1:
 // func expm1F64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·expm1F64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+560(SB), Y0
-	VPBROADCASTQ constants<>+568(SB), Y1
-	VPBROADCASTQ constants<>+416(SB), Y2
-	VPBROADCASTQ constants<>+424(SB), Y3
+	VPBROADCASTQ constants<>+624(SB), Y0
+	VPBROADCASTQ constants<>+632(SB), Y1
+	VPBROADCASTQ constants<>+480(SB), Y2
+	VPBROADCASTQ constants<>+488(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13963,33 +15029,33 @@ vector5:
 	VMOVAPS      Y3, Y6
 	VFMADD231PD  Y2, Y5, Y6
 	VSUBPD       Y3, Y6, Y7
-	VPBROADCASTQ constants<>+432(SB), Y8
+	VPBROADCASTQ constants<>+496(SB), Y8
 	VFMADD231PD  Y8, Y7, Y5
-	VPBROADCASTQ constants<>+440(SB), Y8
+	VPBROADCASTQ constants<>+504(SB), Y8
 	VFMADD231PD  Y8, Y7, Y5
 	VMULPD       Y5, Y5, Y7
-	VPBROADCASTQ constants<>+448(SB), Y8
-	VPBROADCASTQ constants<>+456(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+464(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+472(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+480(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+488(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+496(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+504(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+512(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+520(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+528(SB), Y8
 	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+536(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+544(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+552(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+560(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+568(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+576(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+584(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+592(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+600(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
 	VFMADD231PD  Y9, Y7, Y5
 	VPSLLQ       $0x34, Y6, Y6
@@ -14004,49 +15070,49 @@ vector5:
 	VCMPPD       $0x11, Y4, Y1, Y6
 	VPBROADCASTQ constants<>+24(SB), Y7
 	VMAXPD       Y4, Y7, Y4
-	VPBROADCASTQ constants<>+400(SB), Y7
-	VPBROADCASTQ constants<>+408(SB), Y8
+	VPBROADCASTQ constants<>+464(SB), Y7
+	VPBROADCASTQ constants<>+472(SB), Y8
 	VMINPD       Y4, Y8, Y8
 	VMAXPD       Y8, Y7, Y7
 	VMOVAPS      Y3, Y8
 	VFMADD231PD  Y2, Y7, Y8
 	VSUBPD       Y3, Y8, Y8
-	VPBROADCASTQ constants<>+432(SB), Y9
+	VPBROADCASTQ constants<>+496(SB), Y9
 	VFMADD231PD  Y9, Y8, Y7
-	VPBROADCASTQ constants<>+440(SB), Y9
+	VPBROADCASTQ constants<>+504(SB), Y9
 	VFMADD231PD  Y9, Y8, Y7
-	VPBROADCASTQ constants<>+400(SB), Y9
+	VPBROADCASTQ constants<>+464(SB), Y9
 	VCMPPD       $0x12, Y9, Y4, Y4
 	VPBROADCASTQ constants<>+24(SB), Y9
-	VPBROADCASTQ constants<>+448(SB), Y10
-	VPBROADCASTQ constants<>+456(SB), Y11
-	VFMADD231PD  Y7, Y10, Y11
-	VPBROADCASTQ constants<>+464(SB), Y10
-	VFMADD231PD  Y7, Y11, Y10
-	VPBROADCASTQ constants<>+472(SB), Y11
-	VFMADD231PD  Y7, Y10, Y11
-	VPBROADCASTQ constants<>+480(SB), Y10
-	VFMADD231PD  Y7, Y11, Y10
-	VPBROADCASTQ constants<>+488(SB), Y11
-	VFMADD231PD  Y7, Y10, Y11
-	VPBROADCASTQ constants<>+496(SB), Y10
-	VFMADD231PD  Y7, Y11, Y10
-	VPBROADCASTQ constants<>+504(SB), Y11
-	VFMADD231PD  Y7, Y10, Y11
 	VPBROADCASTQ constants<>+512(SB), Y10
-	VFMADD231PD  Y7, Y11, Y10
 	VPBROADCASTQ constants<>+520(SB), Y11
 	VFMADD231PD  Y7, Y10, Y11
 	VPBROADCASTQ constants<>+528(SB), Y10
 	VFMADD231PD  Y7, Y11, Y10
 	VPBROADCASTQ constants<>+536(SB), Y11
 	VFMADD231PD  Y7, Y10, Y11
+	VPBROADCASTQ constants<>+544(SB), Y10
+	VFMADD231PD  Y7, Y11, Y10
+	VPBROADCASTQ constants<>+552(SB), Y11
+	VFMADD231PD  Y7, Y10, Y11
+	VPBROADCASTQ constants<>+560(SB), Y10
+	VFMADD231PD  Y7, Y11, Y10
+	VPBROADCASTQ constants<>+568(SB), Y11
+	VFMADD231PD  Y7, Y10, Y11
+	VPBROADCASTQ constants<>+576(SB), Y10
+	VFMADD231PD  Y7, Y11, Y10
+	VPBROADCASTQ constants<>+584(SB), Y11
+	VFMADD231PD  Y7, Y10, Y11
+	VPBROADCASTQ constants<>+592(SB), Y10
+	VFMADD231PD  Y7, Y11, Y10
+	VPBROADCASTQ constants<>+600(SB), Y11
+	VFMADD231PD  Y7, Y10, Y11
 	VPBROADCASTQ constants<>+56(SB), Y10
 	VFMADD231PD  Y7, Y11, Y10
 	VPBROADCASTQ constants<>+56(SB), Y11
 	VFMADD231PD  Y7, Y10, Y11
 	VBLENDVPS    Y4, Y9, Y11, Y4
-	VPBROADCASTQ constants<>+536(SB), Y7
+	VPBROADCASTQ constants<>+600(SB), Y7
 	VMOVAPS      Y3, Y9
 	VFMADD231PD  Y7, Y8, Y9
 	VSUBPD       Y3, Y9, Y7
@@ -14101,10 +15167,10 @@ skip1:
 // func logF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·logF32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+576(SB), Y0
-	VPBROADCASTD constants<>+584(SB), Y1
+	VPBROADCASTD constants<>+640(SB), Y0
+	VPBROADCASTD constants<>+648(SB), Y1
 	VPBROADCASTD constants<>+32(SB), Y2
-	VPBROADCASTD constants<>+592(SB), Y3
+	VPBROADCASTD constants<>+656(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14141,49 +15207,49 @@ vector5:
 	VPADDD       Y3, Y6, Y6
 	VPSRLD       $0x17, Y6, Y7
 	VORPS        Y7, Y1, Y7
-	VPBROADCASTD constants<>+600(SB), Y8
-	VPBROADCASTD constants<>+608(SB), Y9
+	VPBROADCASTD constants<>+664(SB), Y8
+	VPBROADCASTD constants<>+672(SB), Y9
 	VBLENDVPS    Y5, Y8, Y9, Y5
 	VSUBPS       Y5, Y7, Y5
-	VPBROADCASTD constants<>+616(SB), Y7
+	VPBROADCASTD constants<>+680(SB), Y7
 	VANDPS       Y7, Y6, Y6
-	VPBROADCASTD constants<>+624(SB), Y7
+	VPBROADCASTD constants<>+688(SB), Y7
 	VPADDD       Y7, Y6, Y6
 	VSUBPS       Y2, Y6, Y6
-	VPBROADCASTD constants<>+632(SB), Y7
+	VPBROADCASTD constants<>+696(SB), Y7
 	VMULPS       Y7, Y5, Y7
 	VMULPS       Y6, Y6, Y8
-	VPBROADCASTD constants<>+640(SB), Y9
-	VPBROADCASTD constants<>+648(SB), Y10
-	VFMADD231PS  Y6, Y9, Y10
-	VPBROADCASTD constants<>+656(SB), Y9
-	VFMADD231PS  Y6, Y10, Y9
-	VPBROADCASTD constants<>+664(SB), Y10
-	VFMADD231PS  Y6, Y9, Y10
-	VPBROADCASTD constants<>+672(SB), Y9
-	VFMADD231PS  Y6, Y10, Y9
-	VPBROADCASTD constants<>+680(SB), Y10
-	VFMADD231PS  Y6, Y9, Y10
-	VPBROADCASTD constants<>+688(SB), Y9
-	VFMADD231PS  Y6, Y10, Y9
-	VPBROADCASTD constants<>+696(SB), Y10
-	VFMADD231PS  Y6, Y9, Y10
 	VPBROADCASTD constants<>+704(SB), Y9
+	VPBROADCASTD constants<>+712(SB), Y10
+	VFMADD231PS  Y6, Y9, Y10
+	VPBROADCASTD constants<>+720(SB), Y9
+	VFMADD231PS  Y6, Y10, Y9
+	VPBROADCASTD constants<>+728(SB), Y10
+	VFMADD231PS  Y6, Y9, Y10
+	VPBROADCASTD constants<>+736(SB), Y9
+	VFMADD231PS  Y6, Y10, Y9
+	VPBROADCASTD constants<>+744(SB), Y10
+	VFMADD231PS  Y6, Y9, Y10
+	VPBROADCASTD constants<>+752(SB), Y9
+	VFMADD231PS  Y6, Y10, Y9
+	VPBROADCASTD constants<>+760(SB), Y10
+	VFMADD231PS  Y6, Y9, Y10
+	VPBROADCASTD constants<>+768(SB), Y9
 	VFMADD231PS  Y6, Y10, Y9
 	VFMADD231PS  Y9, Y8, Y7
-	VPBROADCASTD constants<>+712(SB), Y8
+	VPBROADCASTD constants<>+776(SB), Y8
 	VADDPS       Y6, Y7, Y6
 	VFMADD231PS  Y8, Y5, Y6
-	VPBROADCASTD constants<>+720(SB), Y5
+	VPBROADCASTD constants<>+784(SB), Y5
 	VCMPPS       $0x11, Y5, Y4, Y5
 	VBLENDVPS    Y5, Y6, Y4, Y5
 	VPBROADCASTD constants<>+24(SB), Y6
 	VCMPPS       $0x00, Y6, Y4, Y6
-	VPBROADCASTD constants<>+728(SB), Y7
+	VPBROADCASTD constants<>+792(SB), Y7
 	VBLENDVPS    Y6, Y7, Y5, Y5
 	VPBROADCASTD constants<>+24(SB), Y6
 	VCMPPS       $0x11, Y6, Y4, Y4
-	VPBROADCASTD constants<>+736(SB), Y6
+	VPBROADCASTD constants<>+800(SB), Y6
 	VBLENDVPS    Y4, Y6, Y5, Y4
 	CMPQ         DI, $+8
 	JL           part6
@@ -14229,10 +15295,10 @@ skip1:
 // func logF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·logF64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+744(SB), Y0
-	VPBROADCASTQ constants<>+184(SB), Y1
+	VPBROADCASTQ constants<>+808(SB), Y0
+	VPBROADCASTQ constants<>+248(SB), Y1
 	VPBROADCASTQ constants<>+56(SB), Y2
-	VPBROADCASTQ constants<>+752(SB), Y3
+	VPBROADCASTQ constants<>+816(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14269,56 +15335,56 @@ vector5:
 	VPADDQ       Y3, Y6, Y6
 	VPSRLQ       $0x34, Y6, Y7
 	VORPS        Y7, Y1, Y7
-	VPBROADCASTQ constants<>+760(SB), Y8
-	VPBROADCASTQ constants<>+768(SB), Y9
+	VPBROADCASTQ constants<>+824(SB), Y8
+	VPBROADCASTQ constants<>+832(SB), Y9
 	VBLENDVPS    Y5, Y8, Y9, Y5
 	VSUBPD       Y5, Y7, Y5
-	VPBROADCASTQ constants<>+776(SB), Y7
+	VPBROADCASTQ constants<>+840(SB), Y7
 	VANDPS       Y7, Y6, Y6
-	VPBROADCASTQ constants<>+784(SB), Y7
+	VPBROADCASTQ constants<>+848(SB), Y7
 	VPADDQ       Y7, Y6, Y6
 	VSUBPD       Y2, Y6, Y6
-	VPBROADCASTQ constants<>+792(SB), Y7
+	VPBROADCASTQ constants<>+856(SB), Y7
 	VMULPD       Y7, Y5, Y7
-	VPBROADCASTQ constants<>+800(SB), Y8
+	VPBROADCASTQ constants<>+864(SB), Y8
 	VADDPD       Y8, Y6, Y8
 	VDIVPD       Y8, Y6, Y8
 	VMULPD       Y8, Y8, Y9
-	VPBROADCASTQ constants<>+808(SB), Y10
-	VPBROADCASTQ constants<>+816(SB), Y11
-	VFMADD231PD  Y9, Y10, Y11
-	VPBROADCASTQ constants<>+824(SB), Y10
-	VFMADD231PD  Y9, Y11, Y10
-	VPBROADCASTQ constants<>+832(SB), Y11
-	VFMADD231PD  Y9, Y10, Y11
-	VPBROADCASTQ constants<>+840(SB), Y10
-	VFMADD231PD  Y9, Y11, Y10
-	VPBROADCASTQ constants<>+848(SB), Y11
-	VFMADD231PD  Y9, Y10, Y11
-	VPBROADCASTQ constants<>+856(SB), Y10
-	VFMADD231PD  Y9, Y11, Y10
-	VPBROADCASTQ constants<>+864(SB), Y11
-	VFMADD231PD  Y9, Y10, Y11
 	VPBROADCASTQ constants<>+872(SB), Y10
-	VFMADD231PD  Y9, Y11, Y10
 	VPBROADCASTQ constants<>+880(SB), Y11
+	VFMADD231PD  Y9, Y10, Y11
+	VPBROADCASTQ constants<>+888(SB), Y10
+	VFMADD231PD  Y9, Y11, Y10
+	VPBROADCASTQ constants<>+896(SB), Y11
+	VFMADD231PD  Y9, Y10, Y11
+	VPBROADCASTQ constants<>+904(SB), Y10
+	VFMADD231PD  Y9, Y11, Y10
+	VPBROADCASTQ constants<>+912(SB), Y11
+	VFMADD231PD  Y9, Y10, Y11
+	VPBROADCASTQ constants<>+920(SB), Y10
+	VFMADD231PD  Y9, Y11, Y10
+	VPBROADCASTQ constants<>+928(SB), Y11
+	VFMADD231PD  Y9, Y10, Y11
+	VPBROADCASTQ constants<>+936(SB), Y10
+	VFMADD231PD  Y9, Y11, Y10
+	VPBROADCASTQ constants<>+944(SB), Y11
 	VFMADD231PD  Y9, Y10, Y11
 	VMULPD       Y11, Y9, Y9
 	VSUBPD       Y6, Y9, Y9
 	VFMADD231PD  Y9, Y8, Y7
-	VPBROADCASTQ constants<>+888(SB), Y8
+	VPBROADCASTQ constants<>+952(SB), Y8
 	VADDPD       Y6, Y7, Y6
 	VFMADD231PD  Y8, Y5, Y6
-	VPBROADCASTQ constants<>+240(SB), Y5
+	VPBROADCASTQ constants<>+304(SB), Y5
 	VCMPPD       $0x11, Y5, Y4, Y5
 	VBLENDVPS    Y5, Y6, Y4, Y5
 	VPBROADCASTQ constants<>+24(SB), Y6
 	VCMPPD       $0x00, Y6, Y4, Y6
-	VPBROADCASTQ constants<>+896(SB), Y7
+	VPBROADCASTQ constants<>+960(SB), Y7
 	VBLENDVPS    Y6, Y7, Y5, Y5
 	VPBROADCASTQ constants<>+24(SB), Y6
 	VCMPPD       $0x11, Y6, Y4, Y4
-	VPBROADCASTQ constants<>+904(SB), Y6
+	VPBROADCASTQ constants<>+968(SB), Y6
 	VBLENDVPS    Y4, Y6, Y5, Y4
 	CMPQ         DI, $+4
 	JL           part6
@@ -14365,9 +15431,9 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·log1pF32AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+32(SB), Y0
-	VPBROADCASTD constants<>+576(SB), Y1
-	VPBROADCASTD constants<>+584(SB), Y2
-	VPBROADCASTD constants<>+592(SB), Y3
+	VPBROADCASTD constants<>+640(SB), Y1
+	VPBROADCASTD constants<>+648(SB), Y2
+	VPBROADCASTD constants<>+656(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14408,49 +15474,49 @@ vector5:
 	VPADDD       Y3, Y8, Y8
 	VPSRLD       $0x17, Y8, Y9
 	VORPS        Y9, Y2, Y9
-	VPBROADCASTD constants<>+600(SB), Y10
-	VPBROADCASTD constants<>+608(SB), Y11
+	VPBROADCASTD constants<>+664(SB), Y10
+	VPBROADCASTD constants<>+672(SB), Y11
 	VBLENDVPS    Y7, Y10, Y11, Y7
 	VSUBPS       Y7, Y9, Y7
-	VPBROADCASTD constants<>+616(SB), Y9
+	VPBROADCASTD constants<>+680(SB), Y9
 	VANDPS       Y9, Y8, Y8
-	VPBROADCASTD constants<>+624(SB), Y9
+	VPBROADCASTD constants<>+688(SB), Y9
 	VPADDD       Y9, Y8, Y8
 	VSUBPS       Y0, Y8, Y8
-	VPBROADCASTD constants<>+632(SB), Y9
+	VPBROADCASTD constants<>+696(SB), Y9
 	VMULPS       Y9, Y7, Y9
 	VMULPS       Y8, Y8, Y10
-	VPBROADCASTD constants<>+640(SB), Y11
-	VPBROADCASTD constants<>+648(SB), Y12
-	VFMADD231PS  Y8, Y11, Y12
-	VPBROADCASTD constants<>+656(SB), Y11
-	VFMADD231PS  Y8, Y12, Y11
-	VPBROADCASTD constants<>+664(SB), Y12
-	VFMADD231PS  Y8, Y11, Y12
-	VPBROADCASTD constants<>+672(SB), Y11
-	VFMADD231PS  Y8, Y12, Y11
-	VPBROADCASTD constants<>+680(SB), Y12
-	VFMADD231PS  Y8, Y11, Y12
-	VPBROADCASTD constants<>+688(SB), Y11
-	VFMADD231PS  Y8, Y12, Y11
-	VPBROADCASTD constants<>+696(SB), Y12
-	VFMADD231PS  Y8, Y11, Y12
 	VPBROADCASTD constants<>+704(SB), Y11
+	VPBROADCASTD constants<>+712(SB), Y12
+	VFMADD231PS  Y8, Y11, Y12
+	VPBROADCASTD constants<>+720(SB), Y11
+	VFMADD231PS  Y8, Y12, Y11
+	VPBROADCASTD constants<>+728(SB), Y12
+	VFMADD231PS  Y8, Y11, Y12
+	VPBROADCASTD constants<>+736(SB), Y11
+	VFMADD231PS  Y8, Y12, Y11
+	VPBROADCASTD constants<>+744(SB), Y12
+	VFMADD231PS  Y8, Y11, Y12
+	VPBROADCASTD constants<>+752(SB), Y11
+	VFMADD231PS  Y8, Y12, Y11
+	VPBROADCASTD constants<>+760(SB), Y12
+	VFMADD231PS  Y8, Y11, Y12
+	VPBROADCASTD constants<>+768(SB), Y11
 	VFMADD231PS  Y8, Y12, Y11
 	VFMADD231PS  Y11, Y10, Y9
-	VPBROADCASTD constants<>+712(SB), Y10
+	VPBROADCASTD constants<>+776(SB), Y10
 	VADDPS       Y8, Y9, Y8
 	VFMADD231PS  Y10, Y7, Y8
-	VPBROADCASTD constants<>+720(SB), Y7
+	VPBROADCASTD constants<>+784(SB), Y7
 	VCMPPS       $0x11, Y7, Y5, Y7
 	VBLENDVPS    Y7, Y8, Y5, Y7
 	VPBROADCASTD constants<>+24(SB), Y8
 	VCMPPS       $0x00, Y8, Y5, Y8
-	VPBROADCASTD constants<>+728(SB), Y9
+	VPBROADCASTD constants<>+792(SB), Y9
 	VBLENDVPS    Y8, Y9, Y7, Y7
 	VPBROADCASTD constants<>+24(SB), Y8
 	VCMPPS       $0x11, Y8, Y5, Y5
-	VPBROADCASTD constants<>+736(SB), Y8
+	VPBROADCASTD constants<>+800(SB), Y8
 	VBLENDVPS    Y5, Y8, Y7, Y5
 	VCMPPS       $0x00, Y6, Y6, Y7
 	VPBROADCASTD constants<>+24(SB), Y8
@@ -14506,9 +15572,9 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·log1pF64AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTQ constants<>+56(SB), Y0
-	VPBROADCASTQ constants<>+744(SB), Y1
-	VPBROADCASTQ constants<>+184(SB), Y2
-	VPBROADCASTQ constants<>+752(SB), Y3
+	VPBROADCASTQ constants<>+808(SB), Y1
+	VPBROADCASTQ constants<>+248(SB), Y2
+	VPBROADCASTQ constants<>+816(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14549,56 +15615,56 @@ vector5:
 	VPADDQ       Y3, Y8, Y8
 	VPSRLQ       $0x34, Y8, Y9
 	VORPS        Y9, Y2, Y9
-	VPBROADCASTQ constants<>+760(SB), Y10
-	VPBROADCASTQ constants<>+768(SB), Y11
+	VPBROADCASTQ constants<>+824(SB), Y10
+	VPBROADCASTQ constants<>+832(SB), Y11
 	VBLENDVPS    Y7, Y10, Y11, Y7
 	VSUBPD       Y7, Y9, Y7
-	VPBROADCASTQ constants<>+776(SB), Y9
+	VPBROADCASTQ constants<>+840(SB), Y9
 	VANDPS       Y9, Y8, Y8
-	VPBROADCASTQ constants<>+784(SB), Y9
+	VPBROADCASTQ constants<>+848(SB), Y9
 	VPADDQ       Y9, Y8, Y8
 	VSUBPD       Y0, Y8, Y8
-	VPBROADCASTQ constants<>+792(SB), Y9
+	VPBROADCASTQ constants<>+856(SB), Y9
 	VMULPD       Y9, Y7, Y9
-	VPBROADCASTQ constants<>+800(SB), Y10
+	VPBROADCASTQ constants<>+864(SB), Y10
 	VADDPD       Y10, Y8, Y10
 	VDIVPD       Y10, Y8, Y10
 	VMULPD       Y10, Y10, Y11
-	VPBROADCASTQ constants<>+808(SB), Y12
-	VPBROADCASTQ constants<>+816(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
-	VPBROADCASTQ constants<>+824(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
-	VPBROADCASTQ constants<>+832(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
-	VPBROADCASTQ constants<>+840(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
-	VPBROADCASTQ constants<>+848(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
-	VPBROADCASTQ constants<>+856(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
-	VPBROADCASTQ constants<>+864(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
 	VPBROADCASTQ constants<>+872(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
 	VPBROADCASTQ constants<>+880(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+888(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+896(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+904(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+912(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+920(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+928(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+936(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+944(SB), Y13
 	VFMADD231PD  Y11, Y12, Y13
 	VMULPD       Y13, Y11, Y11
 	VSUBPD       Y8, Y11, Y11
 	VFMADD231PD  Y11, Y10, Y9
-	VPBROADCASTQ constants<>+888(SB), Y10
+	VPBROADCASTQ constants<>+952(SB), Y10
 	VADDPD       Y8, Y9, Y8
 	VFMADD231PD  Y10, Y7, Y8
-	VPBROADCASTQ constants<>+240(SB), Y7
+	VPBROADCASTQ constants<>+304(SB), Y7
 	VCMPPD       $0x11, Y7, Y5, Y7
 	VBLENDVPS    Y7, Y8, Y5, Y7
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VCMPPD       $0x00, Y8, Y5, Y8
-	VPBROADCASTQ constants<>+896(SB), Y9
+	VPBROADCASTQ constants<>+960(SB), Y9
 	VBLENDVPS    Y8, Y9, Y7, Y7
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VCMPPD       $0x11, Y8, Y5, Y5
-	VPBROADCASTQ constants<>+904(SB), Y8
+	VPBROADCASTQ constants<>+968(SB), Y8
 	VBLENDVPS    Y5, Y8, Y7, Y5
 	VCMPPD       $0x00, Y6, Y6, Y7
 	VPBROADCASTQ constants<>+24(SB), Y8
@@ -14653,10 +15719,10 @@ skip1:
 // func tanhF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tanhF32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+912(SB), Y0
+	VPBROADCASTD constants<>+976(SB), Y0
 	VPBROADCASTD constants<>+8(SB), Y1
-	VPBROADCASTD constants<>+320(SB), Y2
-	VPBROADCASTD constants<>+328(SB), Y3
+	VPBROADCASTD constants<>+384(SB), Y2
+	VPBROADCASTD constants<>+392(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14693,26 +15759,26 @@ vector5:
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VSUBPS       Y3, Y6, Y7
-	VPBROADCASTD constants<>+336(SB), Y8
+	VPBROADCASTD constants<>+400(SB), Y8
 	VFMADD231PS  Y8, Y7, Y5
-	VPBROADCASTD constants<>+344(SB), Y8
+	VPBROADCASTD constants<>+408(SB), Y8
 	VFMADD231PS  Y8, Y7, Y5
 	VMULPS       Y5, Y5, Y7
-	VPBROADCASTD constants<>+352(SB), Y8
-	VPBROADCASTD constants<>+360(SB), Y9
+	VPBROADCASTD constants<>+416(SB), Y8
+	VPBROADCASTD constants<>+424(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
-	VPBROADCASTD constants<>+368(SB), Y8
+	VPBROADCASTD constants<>+432(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
-	VPBROADCASTD constants<>+376(SB), Y9
+	VPBROADCASTD constants<>+440(SB), Y9
 	VFMADD231PS  Y5, Y8, Y9
-	VPBROADCASTD constants<>+384(SB), Y8
+	VPBROADCASTD constants<>+448(SB), Y8
 	VFMADD231PS  Y5, Y9, Y8
 	VFMADD231PS  Y8, Y7, Y5
 	VPSLLD       $0x17, Y6, Y6
 	VPBROADCASTD constants<>+32(SB), Y7
 	VSUBPS       Y7, Y6, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VPBROADCASTD constants<>+920(SB), Y5
+	VPBROADCASTD constants<>+984(SB), Y5
 	VADDPS       Y5, Y7, Y5
 	VDIVPS       Y5, Y7, Y5
 	VPBROADCASTD constants<>+0(SB), Y6
@@ -14762,10 +15828,10 @@ skip1:
 // func tanhF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tanhF64AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+928(SB), Y0
+	VPBROADCASTQ constants<>+992(SB), Y0
 	VPBROADCASTQ constants<>+48(SB), Y1
-	VPBROADCASTQ constants<>+416(SB), Y2
-	VPBROADCASTQ constants<>+424(SB), Y3
+	VPBROADCASTQ constants<>+480(SB), Y2
+	VPBROADCASTQ constants<>+488(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14802,40 +15868,40 @@ vector5:
 	VMOVAPS      Y3, Y6
 	VFMADD231PD  Y2, Y5, Y6
 	VSUBPD       Y3, Y6, Y7
-	VPBROADCASTQ constants<>+432(SB), Y8
+	VPBROADCASTQ constants<>+496(SB), Y8
 	VFMADD231PD  Y8, Y7, Y5
-	VPBROADCASTQ constants<>+440(SB), Y8
+	VPBROADCASTQ constants<>+504(SB), Y8
 	VFMADD231PD  Y8, Y7, Y5
 	VMULPD       Y5, Y5, Y7
-	VPBROADCASTQ constants<>+448(SB), Y8
-	VPBROADCASTQ constants<>+456(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+464(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+472(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+480(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+488(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
-	VPBROADCASTQ constants<>+496(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
-	VPBROADCASTQ constants<>+504(SB), Y9
-	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+512(SB), Y8
-	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+520(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
 	VPBROADCASTQ constants<>+528(SB), Y8
 	VFMADD231PD  Y5, Y9, Y8
 	VPBROADCASTQ constants<>+536(SB), Y9
 	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+544(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+552(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+560(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+568(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+576(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+584(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
+	VPBROADCASTQ constants<>+592(SB), Y8
+	VFMADD231PD  Y5, Y9, Y8
+	VPBROADCASTQ constants<>+600(SB), Y9
+	VFMADD231PD  Y5, Y8, Y9
 	VFMADD231PD  Y9, Y7, Y5
 	VPSLLQ       $0x34, Y6, Y6
 	VPBROADCASTQ constants<>+56(SB), Y7
 	VSUBPD       Y7, Y6, Y7
 	VFMADD231PD  Y5, Y6, Y7
-	VPBROADCASTQ constants<>+800(SB), Y5
+	VPBROADCASTQ constants<>+864(SB), Y5
 	VADDPD       Y5, Y7, Y5
 	VDIVPD       Y5, Y7, Y5
 	VPBROADCASTQ constants<>+40(SB), Y6
@@ -14886,9 +15952,9 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sigmoidF32AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+304(SB), Y1
-	VPBROADCASTD constants<>+312(SB), Y2
-	VPBROADCASTD constants<>+320(SB), Y3
+	VPBROADCASTD constants<>+368(SB), Y1
+	VPBROADCASTD constants<>+376(SB), Y2
+	VPBROADCASTD constants<>+384(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14922,37 +15988,37 @@ vector5:
 	VORPS        Y0, Y4, Y5
 	VMINPS       Y5, Y2, Y6
 	VMAXPS       Y6, Y1, Y6
-	VPBROADCASTD constants<>+328(SB), Y7
+	VPBROADCASTD constants<>+392(SB), Y7
 	VFMADD231PS  Y3, Y6, Y7
-	VPBROADCASTD constants<>+328(SB), Y8
+	VPBROADCASTD constants<>+392(SB), Y8
 	VSUBPS       Y8, Y7, Y7
-	VPBROADCASTD constants<>+336(SB), Y8
+	VPBROADCASTD constants<>+400(SB), Y8
 	VFMADD231PS  Y8, Y7, Y6
-	VPBROADCASTD constants<>+344(SB), Y8
+	VPBROADCASTD constants<>+408(SB), Y8
 	VFMADD231PS  Y8, Y7, Y6
 	VCMPPS       $0x12, Y1, Y5, Y5
 	VPBROADCASTD constants<>+24(SB), Y8
-	VPBROADCASTD constants<>+352(SB), Y9
-	VPBROADCASTD constants<>+360(SB), Y10
+	VPBROADCASTD constants<>+416(SB), Y9
+	VPBROADCASTD constants<>+424(SB), Y10
 	VFMADD231PS  Y6, Y9, Y10
-	VPBROADCASTD constants<>+368(SB), Y9
+	VPBROADCASTD constants<>+432(SB), Y9
 	VFMADD231PS  Y6, Y10, Y9
-	VPBROADCASTD constants<>+376(SB), Y10
+	VPBROADCASTD constants<>+440(SB), Y10
 	VFMADD231PS  Y6, Y9, Y10
-	VPBROADCASTD constants<>+384(SB), Y9
+	VPBROADCASTD constants<>+448(SB), Y9
 	VFMADD231PS  Y6, Y10, Y9
 	VPBROADCASTD constants<>+32(SB), Y10
 	VFMADD231PS  Y6, Y9, Y10
 	VPBROADCASTD constants<>+32(SB), Y9
 	VFMADD231PS  Y6, Y10, Y9
 	VBLENDVPS    Y5, Y8, Y9, Y5
-	VPBROADCASTD constants<>+392(SB), Y6
-	VPBROADCASTD constants<>+328(SB), Y8
+	VPBROADCASTD constants<>+456(SB), Y6
+	VPBROADCASTD constants<>+392(SB), Y8
 	VFMADD231PS  Y6, Y7, Y8
-	VPBROADCASTD constants<>+328(SB), Y6
+	VPBROADCASTD constants<>+392(SB), Y6
 	VSUBPS       Y6, Y8, Y6
 	VSUBPS       Y6, Y7, Y6
-	VPBROADCASTD constants<>+328(SB), Y7
+	VPBROADCASTD constants<>+392(SB), Y7
 	VADDPS       Y7, Y6, Y6
 	VPSLLD       $0x17, Y8, Y7
 	VMULPS       Y7, Y5, Y5
@@ -15010,9 +16076,9 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sigmoidF64AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTQ constants<>+40(SB), Y0
-	VPBROADCASTQ constants<>+400(SB), Y1
-	VPBROADCASTQ constants<>+408(SB), Y2
-	VPBROADCASTQ constants<>+416(SB), Y3
+	VPBROADCASTQ constants<>+464(SB), Y1
+	VPBROADCASTQ constants<>+472(SB), Y2
+	VPBROADCASTQ constants<>+480(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -15046,51 +16112,51 @@ vector5:
 	VORPS        Y0, Y4, Y5
 	VMINPD       Y5, Y2, Y6
 	VMAXPD       Y6, Y1, Y6
-	VPBROADCASTQ constants<>+424(SB), Y7
+	VPBROADCASTQ constants<>+488(SB), Y7
 	VFMADD231PD  Y3, Y6, Y7
-	VPBROADCASTQ constants<>+424(SB), Y8
+	VPBROADCASTQ constants<>+488(SB), Y8
 	VSUBPD       Y8, Y7, Y7
-	VPBROADCASTQ constants<>+432(SB), Y8
+	VPBROADCASTQ constants<>+496(SB), Y8
 	VFMADD231PD  Y8, Y7, Y6
-	VPBROADCASTQ constants<>+440(SB), Y8
+	VPBROADCASTQ constants<>+504(SB), Y8
 	VFMADD231PD  Y8, Y7, Y6
 	VCMPPD       $0x12, Y1, Y5, Y5
 	VPBROADCASTQ constants<>+24(SB), Y8
-	VPBROADCASTQ constants<>+448(SB), Y9
-	VPBROADCASTQ constants<>+456(SB), Y10
-	VFMADD231PD  Y6, Y9, Y10
-	VPBROADCASTQ constants<>+464(SB), Y9
-	VFMADD231PD  Y6, Y10, Y9
-	VPBROADCASTQ constants<>+472(SB), Y10
-	VFMADD231PD  Y6, Y9, Y10
-	VPBROADCASTQ constants<>+480(SB), Y9
-	VFMADD231PD  Y6, Y10, Y9
-	VPBROADCASTQ constants<>+488(SB), Y10
-	VFMADD231PD  Y6, Y9, Y10
-	VPBROADCASTQ constants<>+496(SB), Y9
-	VFMADD231PD  Y6, Y10, Y9
-	VPBROADCASTQ constants<>+504(SB), Y10
-	VFMADD231PD  Y6, Y9, Y10
 	VPBROADCASTQ constants<>+512(SB), Y9
-	VFMADD231PD  Y6, Y10, Y9
 	VPBROADCASTQ constants<>+520(SB), Y10
 	VFMADD231PD  Y6, Y9, Y10
 	VPBROADCASTQ constants<>+528(SB), Y9
 	VFMADD231PD  Y6, Y10, Y9
 	VPBROADCASTQ constants<>+536(SB), Y10
 	VFMADD231PD  Y6, Y9, Y10
+	VPBROADCASTQ constants<>+544(SB), Y9
+	VFMADD231PD  Y6, Y10, Y9
+	VPBROADCASTQ constants<>+552(SB), Y10
+	VFMADD231PD  Y6, Y9, Y10
+	VPBROADCASTQ constants<>+560(SB), Y9
+	VFMADD231PD  Y6, Y10, Y9
+	VPBROADCASTQ constants<>+568(SB), Y10
+	VFMADD231PD  Y6, Y9, Y10
+	VPBROADCASTQ constants<>+576(SB), Y9
+	VFMADD231PD  Y6, Y10, Y9
+	VPBROADCASTQ constants<>+584(SB), Y10
+	VFMADD231PD  Y6, Y9, Y10
+	VPBROADCASTQ constants<>+592(SB), Y9
+	VFMADD231PD  Y6, Y10, Y9
+	VPBROADCASTQ constants<>+600(SB), Y10
+	VFMADD231PD  Y6, Y9, Y10
 	VPBROADCASTQ constants<>+56(SB), Y9
 	VFMADD231PD  Y6, Y10, Y9
 	VPBROADCASTQ constants<>+56(SB), Y10
 	VFMADD231PD  Y6, Y9, Y10
 	VBLENDVPS    Y5, Y8, Y10, Y5
-	VPBROADCASTQ constants<>+536(SB), Y6
-	VPBROADCASTQ constants<>+424(SB), Y8
+	VPBROADCASTQ constants<>+600(SB), Y6
+	VPBROADCASTQ constants<>+488(SB), Y8
 	VFMADD231PD  Y6, Y7, Y8
-	VPBROADCASTQ constants<>+424(SB), Y6
+	VPBROADCASTQ constants<>+488(SB), Y6
 	VSUBPD       Y6, Y8, Y6
 	VSUBPD       Y6, Y7, Y6
-	VPBROADCASTQ constants<>+424(SB), Y7
+	VPBROADCASTQ constants<>+488(SB), Y7
 	VADDPD       Y7, Y6, Y6
 	VPSLLQ       $0x34, Y8, Y7
 	VMULPD       Y7, Y5, Y5
@@ -15147,10 +16213,10 @@ skip1:
 // func erfF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·erfF32AVX2(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+936(SB), Y0
+	VPBROADCASTD constants<>+1000(SB), Y0
 	VPBROADCASTD constants<>+8(SB), Y1
-	VPBROADCASTD constants<>+944(SB), Y2
-	VPBROADCASTD constants<>+952(SB), Y3
+	VPBROADCASTD constants<>+1008(SB), Y2
+	VPBROADCASTD constants<>+1016(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -15186,50 +16252,50 @@ vector5:
 	VMULPS       Y5, Y5, Y6
 	VMOVAPS      Y3, Y7
 	VFMADD231PS  Y6, Y2, Y7
-	VPBROADCASTD constants<>+960(SB), Y8
+	VPBROADCASTD constants<>+1024(SB), Y8
 	VFMADD231PS  Y6, Y7, Y8
-	VPBROADCASTD constants<>+968(SB), Y7
+	VPBROADCASTD constants<>+1032(SB), Y7
 	VFMADD231PS  Y6, Y8, Y7
-	VPBROADCASTD constants<>+976(SB), Y8
+	VPBROADCASTD constants<>+1040(SB), Y8
 	VFMADD231PS  Y6, Y7, Y8
-	VPBROADCASTD constants<>+984(SB), Y7
+	VPBROADCASTD constants<>+1048(SB), Y7
 	VFMADD231PS  Y6, Y8, Y7
-	VPBROADCASTD constants<>+992(SB), Y8
+	VPBROADCASTD constants<>+1056(SB), Y8
 	VFMADD231PS  Y6, Y7, Y8
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y8, Y5, Y6
 	VPBROADCASTD constants<>+32(SB), Y7
 	VSUBPS       Y7, Y5, Y7
-	VPBROADCASTD constants<>+1000(SB), Y8
-	VPBROADCASTD constants<>+1008(SB), Y9
+	VPBROADCASTD constants<>+1064(SB), Y8
+	VPBROADCASTD constants<>+1072(SB), Y9
 	VFMADD231PS  Y7, Y8, Y9
-	VPBROADCASTD constants<>+1016(SB), Y8
+	VPBROADCASTD constants<>+1080(SB), Y8
 	VFMADD231PS  Y7, Y9, Y8
-	VPBROADCASTD constants<>+1024(SB), Y9
+	VPBROADCASTD constants<>+1088(SB), Y9
 	VFMADD231PS  Y7, Y8, Y9
-	VPBROADCASTD constants<>+1032(SB), Y8
+	VPBROADCASTD constants<>+1096(SB), Y8
 	VFMADD231PS  Y7, Y9, Y8
-	VPBROADCASTD constants<>+1040(SB), Y9
+	VPBROADCASTD constants<>+1104(SB), Y9
 	VFMADD231PS  Y7, Y8, Y9
-	VPBROADCASTD constants<>+1048(SB), Y8
+	VPBROADCASTD constants<>+1112(SB), Y8
 	VFMADD231PS  Y7, Y9, Y8
-	VPBROADCASTD constants<>+320(SB), Y7
-	VPBROADCASTD constants<>+328(SB), Y9
-	VFMADD231PS  Y7, Y8, Y9
-	VPBROADCASTD constants<>+328(SB), Y7
-	VSUBPS       Y7, Y9, Y7
-	VPBROADCASTD constants<>+336(SB), Y10
-	VFMADD231PS  Y10, Y7, Y8
-	VPBROADCASTD constants<>+344(SB), Y10
-	VFMADD231PS  Y10, Y7, Y8
-	VPBROADCASTD constants<>+352(SB), Y7
-	VPBROADCASTD constants<>+360(SB), Y10
-	VFMADD231PS  Y8, Y7, Y10
-	VPBROADCASTD constants<>+368(SB), Y7
-	VFMADD231PS  Y8, Y10, Y7
-	VPBROADCASTD constants<>+376(SB), Y10
-	VFMADD231PS  Y8, Y7, Y10
 	VPBROADCASTD constants<>+384(SB), Y7
+	VPBROADCASTD constants<>+392(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VPBROADCASTD constants<>+392(SB), Y7
+	VSUBPS       Y7, Y9, Y7
+	VPBROADCASTD constants<>+400(SB), Y10
+	VFMADD231PS  Y10, Y7, Y8
+	VPBROADCASTD constants<>+408(SB), Y10
+	VFMADD231PS  Y10, Y7, Y8
+	VPBROADCASTD constants<>+416(SB), Y7
+	VPBROADCASTD constants<>+424(SB), Y10
+	VFMADD231PS  Y8, Y7, Y10
+	VPBROADCASTD constants<>+432(SB), Y7
+	VFMADD231PS  Y8, Y10, Y7
+	VPBROADCASTD constants<>+440(SB), Y10
+	VFMADD231PS  Y8, Y7, Y10
+	VPBROADCASTD constants<>+448(SB), Y7
 	VFMADD231PS  Y8, Y10, Y7
 	VPBROADCASTD constants<>+32(SB), Y10
 	VFMADD231PS  Y8, Y7, Y10
@@ -15290,9 +16356,9 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·sinF32AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+8(SB), Y0
-	VPBROADCASTD constants<>+1056(SB), Y1
-	VPBROADCASTD constants<>+1064(SB), Y2
-	VPBROADCASTD constants<>+1072(SB), Y3
+	VPBROADCASTD constants<>+1120(SB), Y1
+	VPBROADCASTD constants<>+1128(SB), Y2
+	VPBROADCASTD constants<>+1136(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -15328,24 +16394,24 @@ vector5:
 	VFMADD231PS  Y1, Y5, Y6
 	VSUBPS       Y2, Y6, Y7
 	VFMADD231PS  Y3, Y7, Y5
-	VPBROADCASTD constants<>+1080(SB), Y8
+	VPBROADCASTD constants<>+1144(SB), Y8
 	VFMADD231PS  Y8, Y7, Y5
-	VPBROADCASTD constants<>+1088(SB), Y8
+	VPBROADCASTD constants<>+1152(SB), Y8
 	VFMADD231PS  Y8, Y7, Y5
 	VMULPS       Y5, Y5, Y7
 	VMULPS       Y7, Y5, Y8
-	VPBROADCASTD constants<>+1096(SB), Y9
-	VPBROADCASTD constants<>+1104(SB), Y10
+	VPBROADCASTD constants<>+1160(SB), Y9
+	VPBROADCASTD constants<>+1168(SB), Y10
 	VFMADD231PS  Y7, Y9, Y10
-	VPBROADCASTD constants<>+1112(SB), Y9
+	VPBROADCASTD constants<>+1176(SB), Y9
 	VFMADD231PS  Y7, Y10, Y9
 	VFMADD231PS  Y9, Y8, Y5
-	VPBROADCASTD constants<>+1120(SB), Y8
-	VPBROADCASTD constants<>+1128(SB), Y9
+	VPBROADCASTD constants<>+1184(SB), Y8
+	VPBROADCASTD constants<>+1192(SB), Y9
 	VFMADD231PS  Y7, Y8, Y9
-	VPBROADCASTD constants<>+1136(SB), Y8
+	VPBROADCASTD constants<>+1200(SB), Y8
 	VFMADD231PS  Y7, Y9, Y8
-	VPBROADCASTD constants<>+1144(SB), Y9
+	VPBROADCASTD constants<>+1208(SB), Y9
 	VFMADD231PS  Y7, Y8, Y9
 	VPBROADCASTD constants<>+32(SB), Y8
 	VFMADD231PS  Y9, Y7, Y8
@@ -15404,9 +16470,9 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·cosF32AVX2(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+8(SB), Y0
-	VPBROADCASTD constants<>+1056(SB), Y1
-	VPBROADCASTD constants<>+1152(SB), Y2
-	VPBROADCASTD constants<>+1072(SB), Y3
+	VPBROADCASTD constants<>+1120(SB), Y1
+	VPBROADCASTD constants<>+1216(SB), Y2
+	VPBROADCASTD constants<>+1136(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -15442,24 +16508,24 @@ vector5:
 	VFMADD231PS  Y1, Y4, Y5
 	VSUBPS       Y2, Y5, Y6
 	VFMADD231PS  Y3, Y6, Y4
-	VPBROADCASTD constants<>+1080(SB), Y7
+	VPBROADCASTD constants<>+1144(SB), Y7
 	VFMADD231PS  Y7, Y6, Y4
-	VPBROADCASTD constants<>+1088(SB), Y7
+	VPBROADCASTD constants<>+1152(SB), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VMULPS       Y4, Y4, Y6
 	VMULPS       Y6, Y4, Y7
-	VPBROADCASTD constants<>+1096(SB), Y8
-	VPBROADCASTD constants<>+1104(SB), Y9
+	VPBROADCASTD constants<>+1160(SB), Y8
+	VPBROADCASTD constants<>+1168(SB), Y9
 	VFMADD231PS  Y6, Y8, Y9
-	VPBROADCASTD constants<>+1112(SB), Y8
+	VPBROADCASTD constants<>+1176(SB), Y8
 	VFMADD231PS  Y6, Y9, Y8
 	VFMADD231PS  Y8, Y7, Y4
-	VPBROADCASTD constants<>+1120(SB), Y7
-	VPBROADCASTD constants<>+1128(SB), Y8
+	VPBROADCASTD constants<>+1184(SB), Y7
+	VPBROADCASTD constants<>+1192(SB), Y8
 	VFMADD231PS  Y6, Y7, Y8
-	VPBROADCASTD constants<>+1136(SB), Y7
+	VPBROADCASTD constants<>+1200(SB), Y7
 	VFMADD231PS  Y6, Y8, Y7
-	VPBROADCASTD constants<>+1144(SB), Y8
+	VPBROADCASTD constants<>+1208(SB), Y8
 	VFMADD231PS  Y6, Y7, Y8
 	VPBROADCASTD constants<>+32(SB), Y7
 	VFMADD231PS  Y8, Y6, Y7
@@ -15515,8 +16581,8 @@ skip1:
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·powF32AVX2(SB), NOSPLIT, $192-64
 	VPBROADCASTQ constants<>+48(SB), Y0
-	VPBROADCASTQ constants<>+744(SB), Y1
-	VPBROADCASTQ constants<>+184(SB), Y2
+	VPBROADCASTQ constants<>+808(SB), Y1
+	VPBROADCASTQ constants<>+248(SB), Y2
 	VPBROADCASTQ constants<>+56(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -15566,113 +16632,113 @@ vector6:
 	VCMPPD       $0x11, Y1, Y6, Y7
 	VBLENDVPS    Y7, Y2, Y3, Y8
 	VMULPD       Y8, Y6, Y8
-	VPBROADCASTQ constants<>+752(SB), Y9
+	VPBROADCASTQ constants<>+816(SB), Y9
 	VPADDQ       Y9, Y8, Y8
 	VPSRLQ       $0x34, Y8, Y9
 	VORPS        Y9, Y2, Y9
-	VPBROADCASTQ constants<>+760(SB), Y10
-	VPBROADCASTQ constants<>+768(SB), Y11
+	VPBROADCASTQ constants<>+824(SB), Y10
+	VPBROADCASTQ constants<>+832(SB), Y11
 	VBLENDVPS    Y7, Y10, Y11, Y7
 	VSUBPD       Y7, Y9, Y7
-	VPBROADCASTQ constants<>+776(SB), Y9
+	VPBROADCASTQ constants<>+840(SB), Y9
 	VANDPS       Y9, Y8, Y8
-	VPBROADCASTQ constants<>+784(SB), Y9
+	VPBROADCASTQ constants<>+848(SB), Y9
 	VPADDQ       Y9, Y8, Y8
 	VSUBPD       Y3, Y8, Y8
-	VPBROADCASTQ constants<>+792(SB), Y9
+	VPBROADCASTQ constants<>+856(SB), Y9
 	VMULPD       Y9, Y7, Y9
-	VPBROADCASTQ constants<>+800(SB), Y10
+	VPBROADCASTQ constants<>+864(SB), Y10
 	VADDPD       Y10, Y8, Y10
 	VDIVPD       Y10, Y8, Y10
 	VMULPD       Y10, Y10, Y11
-	VPBROADCASTQ constants<>+808(SB), Y12
-	VPBROADCASTQ constants<>+816(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
-	VPBROADCASTQ constants<>+824(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
-	VPBROADCASTQ constants<>+832(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
-	VPBROADCASTQ constants<>+840(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
-	VPBROADCASTQ constants<>+848(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
-	VPBROADCASTQ constants<>+856(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
-	VPBROADCASTQ constants<>+864(SB), Y13
-	VFMADD231PD  Y11, Y12, Y13
 	VPBROADCASTQ constants<>+872(SB), Y12
-	VFMADD231PD  Y11, Y13, Y12
 	VPBROADCASTQ constants<>+880(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+888(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+896(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+904(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+912(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+920(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+928(SB), Y13
+	VFMADD231PD  Y11, Y12, Y13
+	VPBROADCASTQ constants<>+936(SB), Y12
+	VFMADD231PD  Y11, Y13, Y12
+	VPBROADCASTQ constants<>+944(SB), Y13
 	VFMADD231PD  Y11, Y12, Y13
 	VMULPD       Y13, Y11, Y11
 	VSUBPD       Y8, Y11, Y11
 	VFMADD231PD  Y11, Y10, Y9
-	VPBROADCASTQ constants<>+888(SB), Y10
+	VPBROADCASTQ constants<>+952(SB), Y10
 	VADDPD       Y8, Y9, Y8
 	VFMADD231PD  Y10, Y7, Y8
-	VPBROADCASTQ constants<>+240(SB), Y7
+	VPBROADCASTQ constants<>+304(SB), Y7
 	VCMPPD       $0x11, Y7, Y6, Y7
 	VBLENDVPS    Y7, Y8, Y6, Y7
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VCMPPD       $0x00, Y8, Y6, Y8
-	VPBROADCASTQ constants<>+896(SB), Y9
+	VPBROADCASTQ constants<>+960(SB), Y9
 	VBLENDVPS    Y8, Y9, Y7, Y7
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VCMPPD       $0x11, Y8, Y6, Y8
-	VPBROADCASTQ constants<>+904(SB), Y9
+	VPBROADCASTQ constants<>+968(SB), Y9
 	VBLENDVPS    Y8, Y9, Y7, Y7
 	VMULPD       Y7, Y5, Y7
-	VPBROADCASTQ constants<>+400(SB), Y8
-	VPBROADCASTQ constants<>+408(SB), Y9
+	VPBROADCASTQ constants<>+464(SB), Y8
+	VPBROADCASTQ constants<>+472(SB), Y9
 	VMINPD       Y7, Y9, Y9
 	VMAXPD       Y9, Y8, Y8
-	VPBROADCASTQ constants<>+416(SB), Y9
-	VPBROADCASTQ constants<>+424(SB), Y10
+	VPBROADCASTQ constants<>+480(SB), Y9
+	VPBROADCASTQ constants<>+488(SB), Y10
 	VFMADD231PD  Y9, Y8, Y10
-	VPBROADCASTQ constants<>+424(SB), Y9
+	VPBROADCASTQ constants<>+488(SB), Y9
 	VSUBPD       Y9, Y10, Y9
-	VPBROADCASTQ constants<>+432(SB), Y10
+	VPBROADCASTQ constants<>+496(SB), Y10
 	VFMADD231PD  Y10, Y9, Y8
-	VPBROADCASTQ constants<>+440(SB), Y10
+	VPBROADCASTQ constants<>+504(SB), Y10
 	VFMADD231PD  Y10, Y9, Y8
-	VPBROADCASTQ constants<>+400(SB), Y10
+	VPBROADCASTQ constants<>+464(SB), Y10
 	VCMPPD       $0x12, Y10, Y7, Y7
 	VPBROADCASTQ constants<>+24(SB), Y10
-	VPBROADCASTQ constants<>+448(SB), Y11
-	VPBROADCASTQ constants<>+456(SB), Y12
-	VFMADD231PD  Y8, Y11, Y12
-	VPBROADCASTQ constants<>+464(SB), Y11
-	VFMADD231PD  Y8, Y12, Y11
-	VPBROADCASTQ constants<>+472(SB), Y12
-	VFMADD231PD  Y8, Y11, Y12
-	VPBROADCASTQ constants<>+480(SB), Y11
-	VFMADD231PD  Y8, Y12, Y11
-	VPBROADCASTQ constants<>+488(SB), Y12
-	VFMADD231PD  Y8, Y11, Y12
-	VPBROADCASTQ constants<>+496(SB), Y11
-	VFMADD231PD  Y8, Y12, Y11
-	VPBROADCASTQ constants<>+504(SB), Y12
-	VFMADD231PD  Y8, Y11, Y12
 	VPBROADCASTQ constants<>+512(SB), Y11
-	VFMADD231PD  Y8, Y12, Y11
 	VPBROADCASTQ constants<>+520(SB), Y12
 	VFMADD231PD  Y8, Y11, Y12
 	VPBROADCASTQ constants<>+528(SB), Y11
 	VFMADD231PD  Y8, Y12, Y11
 	VPBROADCASTQ constants<>+536(SB), Y12
 	VFMADD231PD  Y8, Y11, Y12
+	VPBROADCASTQ constants<>+544(SB), Y11
+	VFMADD231PD  Y8, Y12, Y11
+	VPBROADCASTQ constants<>+552(SB), Y12
+	VFMADD231PD  Y8, Y11, Y12
+	VPBROADCASTQ constants<>+560(SB), Y11
+	VFMADD231PD  Y8, Y12, Y11
+	VPBROADCASTQ constants<>+568(SB), Y12
+	VFMADD231PD  Y8, Y11, Y12
+	VPBROADCASTQ constants<>+576(SB), Y11
+	VFMADD231PD  Y8, Y12, Y11
+	VPBROADCASTQ constants<>+584(SB), Y12
+	VFMADD231PD  Y8, Y11, Y12
+	VPBROADCASTQ constants<>+592(SB), Y11
+	VFMADD231PD  Y8, Y12, Y11
+	VPBROADCASTQ constants<>+600(SB), Y12
+	VFMADD231PD  Y8, Y11, Y12
 	VMOVAPS      Y3, Y11
 	VFMADD231PD  Y8, Y12, Y11
 	VMOVAPS      Y3, Y12
 	VFMADD231PD  Y8, Y11, Y12
 	VBLENDVPS    Y7, Y10, Y12, Y7
-	VPBROADCASTQ constants<>+536(SB), Y8
-	VPBROADCASTQ constants<>+424(SB), Y10
+	VPBROADCASTQ constants<>+600(SB), Y8
+	VPBROADCASTQ constants<>+488(SB), Y10
 	VFMADD231PD  Y8, Y9, Y10
-	VPBROADCASTQ constants<>+424(SB), Y8
+	VPBROADCASTQ constants<>+488(SB), Y8
 	VSUBPD       Y8, Y10, Y8
 	VSUBPD       Y8, Y9, Y8
-	VPBROADCASTQ constants<>+424(SB), Y9
+	VPBROADCASTQ constants<>+488(SB), Y9
 	VADDPD       Y9, Y8, Y8
 	VPSLLQ       $0x34, Y10, Y9
 	VMULPD       Y9, Y7, Y7
@@ -15683,7 +16749,7 @@ vector6:
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VCMPPD       $0x00, Y8, Y5, Y8
 	VBLENDVPS    Y8, Y3, Y7, Y7
-	VPBROADCASTQ constants<>+536(SB), Y8
+	VPBROADCASTQ constants<>+600(SB), Y8
 	VMULPD       Y8, Y5, Y8
 	VROUNDPD     $0x08, Y8, Y9
 	VCMPPD       $0x00, Y9, Y8, Y8
@@ -15693,9 +16759,9 @@ vector6:
 	VBLENDVPS    Y8, Y7, Y9, Y8
 	VPBROADCASTQ constants<>+24(SB), Y9
 	VCMPPD       $0x11, Y9, Y4, Y4
-	VPBROADCASTQ constants<>+240(SB), Y9
+	VPBROADCASTQ constants<>+304(SB), Y9
 	VCMPPD       $0x00, Y9, Y6, Y6
-	VPBROADCASTQ constants<>+904(SB), Y9
+	VPBROADCASTQ constants<>+968(SB), Y9
 	VBLENDVPS    Y6, Y7, Y9, Y6
 	VBLENDVPS    Y4, Y6, Y7, Y4
 	VROUNDPD     $0x08, Y5, Y6
@@ -15748,10 +16814,10 @@ skip1:
 // func philoxI64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·philoxI64AVX2(SB), NOSPLIT, $256-64
-	VPBROADCASTQ constants<>+1160(SB), Y0
-	VPBROADCASTQ constants<>+1168(SB), Y1
-	VPBROADCASTQ constants<>+1176(SB), Y2
-	VPBROADCASTQ constants<>+1184(SB), Y3
+	VPBROADCASTQ constants<>+1224(SB), Y0
+	VPBROADCASTQ constants<>+1232(SB), Y1
+	VPBROADCASTQ constants<>+1240(SB), Y2
+	VPBROADCASTQ constants<>+1248(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -15918,7 +16984,7 @@ vector7:
 	VANDPS       Y4, Y6, Y4
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VPCMPEQQ     Y8, Y4, Y4
-	VPBROADCASTQ constants<>+1192(SB), Y8
+	VPBROADCASTQ constants<>+1256(SB), Y8
 	VANDPS       Y8, Y6, Y6
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VPCMPEQQ     Y8, Y6, Y6
@@ -15975,15 +17041,15 @@ skip1:
 // func philoxRunAVX2(dst uintptr, seed uintptr, stream uintptr, position uintptr, n uintptr)
 // Requires: AVX, AVX2
 TEXT ·philoxRunAVX2(SB), NOSPLIT, $0-40
-	VPBROADCASTQ constants<>+1160(SB), Y0
-	VPBROADCASTQ constants<>+1168(SB), Y1
-	VPBROADCASTQ constants<>+1176(SB), Y2
-	VPBROADCASTQ constants<>+1184(SB), Y3
+	VPBROADCASTQ constants<>+1224(SB), Y0
+	VPBROADCASTQ constants<>+1232(SB), Y1
+	VPBROADCASTQ constants<>+1240(SB), Y2
+	VPBROADCASTQ constants<>+1248(SB), Y3
 	MOVQ         dst+0(FP), AX
 	MOVQ         position+24(FP), CX
 	VPBROADCASTQ (CX), Y4
 	VPSRLQ       $0x02, Y4, Y4
-	LEAQ         constants<>+1200(SB), CX
+	LEAQ         constants<>+1264(SB), CX
 	VMOVUPS      (CX), Y5
 	VPADDQ       Y5, Y4, Y4
 	MOVQ         n+32(FP), CX
@@ -16111,182 +17177,11 @@ loop2:
 	VUNPCKHPD    Y6, Y5, Y5
 	VMOVUPS      Y5, 32(AX)
 	ADDQ         $+64, AX
-	VPBROADCASTQ constants<>+1232(SB), Y5
+	VPBROADCASTQ constants<>+1296(SB), Y5
 	VPADDQ       Y5, Y4, Y4
 	ADDQ         $-16, CX
 	CMPQ         CX, $+16
 	JGE          loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func deviationsF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX2, MMX+
-TEXT ·deviationsF32AVX2(SB), NOSPLIT, $0-64
-	MOVQ s+32(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ ahead+56(FP), DX
-	MOVQ 64(AX), BX
-	MOVQ rows+40(FP), SI
-	CMPQ SI, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         a+8(FP), DI
-	MOVQ         b+16(FP), R8
-	VPBROADCASTD (R8), Y0
-	MOVQ         n+48(FP), R8
-	VPBROADCASTD constants<>+24(SB), Y1
-	CMPQ         R8, $+512
-	JL           skip3
-
-loop4:
-	MOVQ         $+512, R9
-	VPBROADCASTD constants<>+24(SB), Y2
-	VPBROADCASTD constants<>+24(SB), Y3
-	VPBROADCASTD constants<>+24(SB), Y4
-	VPBROADCASTD constants<>+24(SB), Y5
-	CMPQ         R9, $+32
-	JL           skip5
-
-loop6:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y2, Y6, Y2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    32(DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y3, Y6, Y3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y4, Y6, Y4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    96(DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y5, Y6, Y5
-	ADDQ       $+128, DI
-	ADDQ       $-32, R9
-	CMPQ       R9, $+32
-	JGE        loop6
-
-skip5:
-	VADDPS Y3, Y2, Y2
-	VADDPS Y5, Y4, Y3
-	VADDPS Y3, Y2, Y2
-	VADDPS Y2, Y1, Y1
-	ADDQ   $-512, R8
-	CMPQ   R8, $+512
-	JGE    loop4
-
-skip3:
-	CMPQ         R8, $+32
-	JL           skip7
-	VPBROADCASTD constants<>+24(SB), Y2
-	VPBROADCASTD constants<>+24(SB), Y3
-	VPBROADCASTD constants<>+24(SB), Y4
-	VPBROADCASTD constants<>+24(SB), Y5
-	CMPQ         R8, $+32
-	JL           skip8
-
-loop9:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y2, Y6, Y2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    32(DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y3, Y6, Y3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y4, Y6, Y4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    96(DI), Y6
-	VSUBPS     Y0, Y6, Y6
-	VMULPS     Y6, Y6, Y6
-	VADDPS     Y5, Y6, Y5
-	ADDQ       $+128, DI
-	ADDQ       $-32, R8
-	CMPQ       R8, $+32
-	JGE        loop9
-
-skip8:
-	VADDPS Y3, Y2, Y2
-	VADDPS Y5, Y4, Y3
-	VADDPS Y3, Y2, Y2
-	VADDPS Y2, Y1, Y1
-
-skip7:
-	CMPQ R8, $+8
-	JL   skip10
-
-loop11:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Y2
-	VSUBPS     Y0, Y2, Y2
-	VMULPS     Y2, Y2, Y2
-	VADDPS     Y1, Y2, Y1
-	ADDQ       $+32, DI
-	ADDQ       $-8, R8
-	CMPQ       R8, $+8
-	JGE        loop11
-
-skip10:
-	CMPQ         R8, $+0
-	JLE          skip12
-	LEAQ         constants<>+1240(SB), R9
-	MOVQ         $+8, R10
-	SUBQ         R8, R10
-	VMOVUPS      (R9)(R10*4), Y2
-	VPBROADCASTD constants<>+24(SB), Y3
-	VPCMPEQD     Y3, Y2, Y2
-	PREFETCHT0   (DX)
-	ADDQ         BX, DX
-	VMOVUPS      (DI), Y3
-	VSUBPS       Y0, Y3, Y0
-	VMULPS       Y0, Y0, Y0
-	VPBROADCASTD constants<>+24(SB), Y3
-	VBLENDVPS    Y2, Y0, Y3, Y0
-	VADDPS       Y1, Y0, Y0
-	VMOVAPS      Y0, Y1
-
-skip12:
-	VPERMPD   $0x4e, Y1, Y0
-	VADDPS    Y0, Y1, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPS    Y1, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y1
-	VADDPS    Y1, Y0, Y0
-	VMOVSS    X0, (CX)
-	MOVQ      (AX), DI
-	ADDQ      DI, CX
-	MOVQ      8(AX), DI
-	ADDQ      DI, a+8(FP)
-	MOVQ      16(AX), DI
-	ADDQ      DI, b+16(FP)
-	ADDQ      $-1, SI
-	CMPQ      SI, $+1
-	JGE       loop2
 
 skip1:
 	VZEROUPPER
@@ -16405,7 +17300,7 @@ loop11:
 skip10:
 	CMPQ         R8, $+0
 	JLE          skip12
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Y1
@@ -16602,13 +17497,13 @@ TEXT ·minF32AcrossAVX2(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTD constants<>+720(SB), Y0
+	VPBROADCASTD constants<>+784(SB), Y0
 	CMPQ         R8, $+32
 	JL           skip3
-	VPBROADCASTD constants<>+720(SB), Y1
-	VPBROADCASTD constants<>+720(SB), Y2
-	VPBROADCASTD constants<>+720(SB), Y3
-	VPBROADCASTD constants<>+720(SB), Y4
+	VPBROADCASTD constants<>+784(SB), Y1
+	VPBROADCASTD constants<>+784(SB), Y2
+	VPBROADCASTD constants<>+784(SB), Y3
+	VPBROADCASTD constants<>+784(SB), Y4
 	CMPQ         R8, $+32
 	JL           skip4
 
@@ -16675,7 +17570,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Y1
@@ -16684,7 +17579,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Y2
-	VPBROADCASTD constants<>+720(SB), Y3
+	VPBROADCASTD constants<>+784(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VCMPPS       $0x00, Y1, Y1, Y2
 	VMINPS       Y0, Y1, Y0
@@ -16729,10 +17624,10 @@ TEXT ·minF32DownAVX2(SB), NOSPLIT, $64-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+720(SB), Y0
-	VPBROADCASTD constants<>+720(SB), Y1
-	VPBROADCASTD constants<>+720(SB), Y2
-	VPBROADCASTD constants<>+720(SB), Y3
+	VPBROADCASTD constants<>+784(SB), Y0
+	VPBROADCASTD constants<>+784(SB), Y1
+	VPBROADCASTD constants<>+784(SB), Y2
+	VPBROADCASTD constants<>+784(SB), Y3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -16786,8 +17681,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+720(SB), Y0
-	VPBROADCASTD constants<>+720(SB), Y1
+	VPBROADCASTD constants<>+784(SB), Y0
+	VPBROADCASTD constants<>+784(SB), Y1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -16827,7 +17722,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+720(SB), Y0
+	VPBROADCASTD constants<>+784(SB), Y0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -16894,13 +17789,13 @@ TEXT ·maxF32AcrossAVX2(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTD constants<>+728(SB), Y0
+	VPBROADCASTD constants<>+792(SB), Y0
 	CMPQ         R8, $+32
 	JL           skip3
-	VPBROADCASTD constants<>+728(SB), Y1
-	VPBROADCASTD constants<>+728(SB), Y2
-	VPBROADCASTD constants<>+728(SB), Y3
-	VPBROADCASTD constants<>+728(SB), Y4
+	VPBROADCASTD constants<>+792(SB), Y1
+	VPBROADCASTD constants<>+792(SB), Y2
+	VPBROADCASTD constants<>+792(SB), Y3
+	VPBROADCASTD constants<>+792(SB), Y4
 	CMPQ         R8, $+32
 	JL           skip4
 
@@ -16967,7 +17862,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Y1
@@ -16976,7 +17871,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Y2
-	VPBROADCASTD constants<>+728(SB), Y3
+	VPBROADCASTD constants<>+792(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VCMPPS       $0x00, Y1, Y1, Y2
 	VMAXPS       Y0, Y1, Y0
@@ -17021,10 +17916,10 @@ TEXT ·maxF32DownAVX2(SB), NOSPLIT, $64-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+728(SB), Y0
-	VPBROADCASTD constants<>+728(SB), Y1
-	VPBROADCASTD constants<>+728(SB), Y2
-	VPBROADCASTD constants<>+728(SB), Y3
+	VPBROADCASTD constants<>+792(SB), Y0
+	VPBROADCASTD constants<>+792(SB), Y1
+	VPBROADCASTD constants<>+792(SB), Y2
+	VPBROADCASTD constants<>+792(SB), Y3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -17078,8 +17973,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+728(SB), Y0
-	VPBROADCASTD constants<>+728(SB), Y1
+	VPBROADCASTD constants<>+792(SB), Y0
+	VPBROADCASTD constants<>+792(SB), Y1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -17119,7 +18014,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+728(SB), Y0
+	VPBROADCASTD constants<>+792(SB), Y0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -17307,7 +18202,7 @@ loop11:
 skip10:
 	CMPQ         R9, $+0
 	JLE          skip12
-	LEAQ         constants<>+1240(SB), R10
+	LEAQ         constants<>+64(SB), R10
 	MOVQ         $+8, R11
 	SUBQ         R9, R11
 	VMOVUPS      (R10)(R11*4), Y1
@@ -17523,175 +18418,6 @@ skip9:
 	VZEROUPPER
 	RET
 
-// func deviationsF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX2, MMX+
-TEXT ·deviationsF64AVX2(SB), NOSPLIT, $0-64
-	MOVQ s+32(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ ahead+56(FP), DX
-	MOVQ 64(AX), BX
-	MOVQ rows+40(FP), SI
-	CMPQ SI, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         a+8(FP), DI
-	MOVQ         b+16(FP), R8
-	VPBROADCASTQ (R8), Y0
-	MOVQ         n+48(FP), R8
-	VPBROADCASTQ constants<>+24(SB), Y1
-	CMPQ         R8, $+256
-	JL           skip3
-
-loop4:
-	MOVQ         $+256, R9
-	VPBROADCASTQ constants<>+24(SB), Y2
-	VPBROADCASTQ constants<>+24(SB), Y3
-	VPBROADCASTQ constants<>+24(SB), Y4
-	VPBROADCASTQ constants<>+24(SB), Y5
-	CMPQ         R9, $+16
-	JL           skip5
-
-loop6:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y2, Y6, Y2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    32(DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y3, Y6, Y3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y4, Y6, Y4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    96(DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y5, Y6, Y5
-	ADDQ       $+128, DI
-	ADDQ       $-16, R9
-	CMPQ       R9, $+16
-	JGE        loop6
-
-skip5:
-	VADDPD Y3, Y2, Y2
-	VADDPD Y5, Y4, Y3
-	VADDPD Y3, Y2, Y2
-	VADDPD Y2, Y1, Y1
-	ADDQ   $-256, R8
-	CMPQ   R8, $+256
-	JGE    loop4
-
-skip3:
-	CMPQ         R8, $+16
-	JL           skip7
-	VPBROADCASTQ constants<>+24(SB), Y2
-	VPBROADCASTQ constants<>+24(SB), Y3
-	VPBROADCASTQ constants<>+24(SB), Y4
-	VPBROADCASTQ constants<>+24(SB), Y5
-	CMPQ         R8, $+16
-	JL           skip8
-
-loop9:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y2, Y6, Y2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    32(DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y3, Y6, Y3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y4, Y6, Y4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    96(DI), Y6
-	VSUBPD     Y0, Y6, Y6
-	VMULPD     Y6, Y6, Y6
-	VADDPD     Y5, Y6, Y5
-	ADDQ       $+128, DI
-	ADDQ       $-16, R8
-	CMPQ       R8, $+16
-	JGE        loop9
-
-skip8:
-	VADDPD Y3, Y2, Y2
-	VADDPD Y5, Y4, Y3
-	VADDPD Y3, Y2, Y2
-	VADDPD Y2, Y1, Y1
-
-skip7:
-	CMPQ R8, $+4
-	JL   skip10
-
-loop11:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Y2
-	VSUBPD     Y0, Y2, Y2
-	VMULPD     Y2, Y2, Y2
-	VADDPD     Y1, Y2, Y1
-	ADDQ       $+32, DI
-	ADDQ       $-4, R8
-	CMPQ       R8, $+4
-	JGE        loop11
-
-skip10:
-	CMPQ         R8, $+0
-	JLE          skip12
-	LEAQ         constants<>+1240(SB), R9
-	MOVQ         $+4, R10
-	SUBQ         R8, R10
-	VMOVUPS      (R9)(R10*8), Y2
-	VPBROADCASTQ constants<>+24(SB), Y3
-	VPCMPEQQ     Y3, Y2, Y2
-	PREFETCHT0   (DX)
-	ADDQ         BX, DX
-	VMOVUPS      (DI), Y3
-	VSUBPD       Y0, Y3, Y0
-	VMULPD       Y0, Y0, Y0
-	VPBROADCASTQ constants<>+24(SB), Y3
-	VBLENDVPS    Y2, Y0, Y3, Y0
-	VADDPD       Y1, Y0, Y0
-	VMOVAPS      Y0, Y1
-
-skip12:
-	VPERMPD   $0x4e, Y1, Y0
-	VADDPD    Y0, Y1, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPD    Y1, Y0, Y0
-	VMOVSD    X0, (CX)
-	MOVQ      (AX), DI
-	ADDQ      DI, CX
-	MOVQ      8(AX), DI
-	ADDQ      DI, a+8(FP)
-	MOVQ      16(AX), DI
-	ADDQ      DI, b+16(FP)
-	ADDQ      $-1, SI
-	CMPQ      SI, $+1
-	JGE       loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
 // func sumF64AcrossAVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·sumF64AcrossAVX2(SB), NOSPLIT, $0-64
@@ -17805,7 +18531,7 @@ loop11:
 skip10:
 	CMPQ         R8, $+0
 	JLE          skip12
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+4, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Y1
@@ -18000,13 +18726,13 @@ TEXT ·minF64AcrossAVX2(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTQ constants<>+240(SB), Y0
+	VPBROADCASTQ constants<>+304(SB), Y0
 	CMPQ         R8, $+16
 	JL           skip3
-	VPBROADCASTQ constants<>+240(SB), Y1
-	VPBROADCASTQ constants<>+240(SB), Y2
-	VPBROADCASTQ constants<>+240(SB), Y3
-	VPBROADCASTQ constants<>+240(SB), Y4
+	VPBROADCASTQ constants<>+304(SB), Y1
+	VPBROADCASTQ constants<>+304(SB), Y2
+	VPBROADCASTQ constants<>+304(SB), Y3
+	VPBROADCASTQ constants<>+304(SB), Y4
 	CMPQ         R8, $+16
 	JL           skip4
 
@@ -18073,7 +18799,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+4, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Y1
@@ -18082,7 +18808,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Y2
-	VPBROADCASTQ constants<>+240(SB), Y3
+	VPBROADCASTQ constants<>+304(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VCMPPD       $0x00, Y1, Y1, Y2
 	VMINPD       Y0, Y1, Y0
@@ -18123,10 +18849,10 @@ TEXT ·minF64DownAVX2(SB), NOSPLIT, $64-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+240(SB), Y0
-	VPBROADCASTQ constants<>+240(SB), Y1
-	VPBROADCASTQ constants<>+240(SB), Y2
-	VPBROADCASTQ constants<>+240(SB), Y3
+	VPBROADCASTQ constants<>+304(SB), Y0
+	VPBROADCASTQ constants<>+304(SB), Y1
+	VPBROADCASTQ constants<>+304(SB), Y2
+	VPBROADCASTQ constants<>+304(SB), Y3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -18180,8 +18906,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+240(SB), Y0
-	VPBROADCASTQ constants<>+240(SB), Y1
+	VPBROADCASTQ constants<>+304(SB), Y0
+	VPBROADCASTQ constants<>+304(SB), Y1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -18221,7 +18947,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+240(SB), Y0
+	VPBROADCASTQ constants<>+304(SB), Y0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -18288,13 +19014,13 @@ TEXT ·maxF64AcrossAVX2(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTQ constants<>+896(SB), Y0
+	VPBROADCASTQ constants<>+960(SB), Y0
 	CMPQ         R8, $+16
 	JL           skip3
-	VPBROADCASTQ constants<>+896(SB), Y1
-	VPBROADCASTQ constants<>+896(SB), Y2
-	VPBROADCASTQ constants<>+896(SB), Y3
-	VPBROADCASTQ constants<>+896(SB), Y4
+	VPBROADCASTQ constants<>+960(SB), Y1
+	VPBROADCASTQ constants<>+960(SB), Y2
+	VPBROADCASTQ constants<>+960(SB), Y3
+	VPBROADCASTQ constants<>+960(SB), Y4
 	CMPQ         R8, $+16
 	JL           skip4
 
@@ -18361,7 +19087,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+4, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Y1
@@ -18370,7 +19096,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Y2
-	VPBROADCASTQ constants<>+896(SB), Y3
+	VPBROADCASTQ constants<>+960(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VCMPPD       $0x00, Y1, Y1, Y2
 	VMAXPD       Y0, Y1, Y0
@@ -18411,10 +19137,10 @@ TEXT ·maxF64DownAVX2(SB), NOSPLIT, $64-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+896(SB), Y0
-	VPBROADCASTQ constants<>+896(SB), Y1
-	VPBROADCASTQ constants<>+896(SB), Y2
-	VPBROADCASTQ constants<>+896(SB), Y3
+	VPBROADCASTQ constants<>+960(SB), Y0
+	VPBROADCASTQ constants<>+960(SB), Y1
+	VPBROADCASTQ constants<>+960(SB), Y2
+	VPBROADCASTQ constants<>+960(SB), Y3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -18468,8 +19194,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+896(SB), Y0
-	VPBROADCASTQ constants<>+896(SB), Y1
+	VPBROADCASTQ constants<>+960(SB), Y0
+	VPBROADCASTQ constants<>+960(SB), Y1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -18509,7 +19235,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+896(SB), Y0
+	VPBROADCASTQ constants<>+960(SB), Y0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -18697,7 +19423,7 @@ loop11:
 skip10:
 	CMPQ         R9, $+0
 	JLE          skip12
-	LEAQ         constants<>+1240(SB), R10
+	LEAQ         constants<>+64(SB), R10
 	MOVQ         $+4, R11
 	SUBQ         R9, R11
 	VMOVUPS      (R10)(R11*8), Y1
@@ -18980,7 +19706,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Y1
@@ -19241,7 +19967,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Y1
@@ -19513,7 +20239,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Y1
@@ -19776,7 +20502,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+4, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Y1
@@ -20035,7 +20761,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+4, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Y1
@@ -20304,7 +21030,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1240(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+4, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Y1
@@ -24016,7 +24742,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1240(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+8, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*4), Y4
@@ -24099,7 +24825,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1240(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+8, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*4), Y1
@@ -24182,7 +24908,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1240(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+4, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*8), Y4
@@ -24257,7 +24983,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1240(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+4, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*8), Y1
@@ -24338,7 +25064,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1240(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+8, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*4), Y4
@@ -24421,7 +25147,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1240(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+8, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*4), Y1
@@ -24508,7 +25234,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1240(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+8, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*4), Y4
@@ -24596,7 +25322,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1240(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+8, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*4), Y1
@@ -24701,159 +25427,159 @@ DATA constants<>+32(SB)/8, $0x000000003f800000
 DATA constants<>+40(SB)/8, $0x8000000000000000
 DATA constants<>+48(SB)/8, $0x7fffffffffffffff
 DATA constants<>+56(SB)/8, $0x3ff0000000000000
-DATA constants<>+64(SB)/8, $0x000000000000ffff
-DATA constants<>+72(SB)/8, $0x0000000047800000
-DATA constants<>+80(SB)/8, $0x000000004f000000
-DATA constants<>+88(SB)/8, $0x00000000000000ff
-DATA constants<>+96(SB)/8, $0x0000000000007fff
-DATA constants<>+104(SB)/8, $0x0000000000007fc0
-DATA constants<>+112(SB)/8, $0xc3e0000000000000
-DATA constants<>+120(SB)/8, $0x3df0000000000000
-DATA constants<>+128(SB)/8, $0xc1f0000000000000
-DATA constants<>+136(SB)/8, $0x4338000000000000
-DATA constants<>+144(SB)/8, $0x43e0000000000000
-DATA constants<>+152(SB)/8, $0xc1e0000000000000
-DATA constants<>+160(SB)/8, $0x41dfffffffc00000
-DATA constants<>+168(SB)/8, $0x4530000080000000
-DATA constants<>+176(SB)/8, $0x00000000ffffffff
-DATA constants<>+184(SB)/8, $0x4330000000000000
-DATA constants<>+192(SB)/8, $0x4530000080100000
-DATA constants<>+200(SB)/8, $0x00000000000007ff
-DATA constants<>+208(SB)/8, $0xfffffffffffff800
-DATA constants<>+216(SB)/8, $0x0020000000000000
-DATA constants<>+224(SB)/8, $0x40f0000000000000
-DATA constants<>+232(SB)/8, $0x3f10000000000000
-DATA constants<>+240(SB)/8, $0x7ff0000000000000
-DATA constants<>+248(SB)/8, $0x4290000000000000
-DATA constants<>+256(SB)/8, $0x00000000000fc400
-DATA constants<>+264(SB)/8, $0x0000000000007e00
-DATA constants<>+272(SB)/8, $0x47f0000000000000
-DATA constants<>+280(SB)/8, $0x3810000000000000
-DATA constants<>+288(SB)/8, $0x42c0000000000000
-DATA constants<>+296(SB)/8, $0x000000000001c080
-DATA constants<>+304(SB)/8, $0x00000000c2d00000
-DATA constants<>+312(SB)/8, $0x0000000042b20000
-DATA constants<>+320(SB)/8, $0x000000003fb8aa3b
-DATA constants<>+328(SB)/8, $0x000000004b40007f
-DATA constants<>+336(SB)/8, $0x00000000bf317200
-DATA constants<>+344(SB)/8, $0x00000000b5bfbe8e
-DATA constants<>+352(SB)/8, $0x000000003ab5ccf3
-DATA constants<>+360(SB)/8, $0x000000003c09129c
-DATA constants<>+368(SB)/8, $0x000000003d2aab7a
-DATA constants<>+376(SB)/8, $0x000000003e2aaa5a
-DATA constants<>+384(SB)/8, $0x000000003effffff
-DATA constants<>+392(SB)/8, $0x000000003f000000
-DATA constants<>+400(SB)/8, $0xc087500000000000
-DATA constants<>+408(SB)/8, $0x4086300000000000
-DATA constants<>+416(SB)/8, $0x3ff71547652b82fe
-DATA constants<>+424(SB)/8, $0x43380000000003ff
-DATA constants<>+432(SB)/8, $0xbfe62e42fee00000
-DATA constants<>+440(SB)/8, $0xbdea39ef35793c76
-DATA constants<>+448(SB)/8, $0x3de6124613a86d09
-DATA constants<>+456(SB)/8, $0x3e21eed8eff8d898
-DATA constants<>+464(SB)/8, $0x3e5ae64567f544e4
-DATA constants<>+472(SB)/8, $0x3e927e4fb7789f5c
-DATA constants<>+480(SB)/8, $0x3ec71de3a556c734
-DATA constants<>+488(SB)/8, $0x3efa01a01a01a01a
-DATA constants<>+496(SB)/8, $0x3f2a01a01a01a01a
-DATA constants<>+504(SB)/8, $0x3f56c16c16c16c17
-DATA constants<>+512(SB)/8, $0x3f81111111111111
-DATA constants<>+520(SB)/8, $0x3fa5555555555555
-DATA constants<>+528(SB)/8, $0x3fc5555555555555
-DATA constants<>+536(SB)/8, $0x3fe0000000000000
-DATA constants<>+544(SB)/8, $0x00000000c2200000
-DATA constants<>+552(SB)/8, $0x0000000042200000
-DATA constants<>+560(SB)/8, $0xc044000000000000
-DATA constants<>+568(SB)/8, $0x4044000000000000
-DATA constants<>+576(SB)/8, $0x0000000000800000
-DATA constants<>+584(SB)/8, $0x000000004b000000
-DATA constants<>+592(SB)/8, $0x00000000004afb0d
-DATA constants<>+600(SB)/8, $0x000000004b000096
-DATA constants<>+608(SB)/8, $0x000000004b00007f
-DATA constants<>+616(SB)/8, $0x00000000007fffff
-DATA constants<>+624(SB)/8, $0x000000003f3504f3
-DATA constants<>+632(SB)/8, $0x0000000035bfbe8e
-DATA constants<>+640(SB)/8, $0x00000000bd9c1f5e
-DATA constants<>+648(SB)/8, $0x000000003e043f30
-DATA constants<>+656(SB)/8, $0x00000000be07a787
-DATA constants<>+664(SB)/8, $0x000000003e113595
-DATA constants<>+672(SB)/8, $0x00000000be2a1201
-DATA constants<>+680(SB)/8, $0x000000003e4cd214
-DATA constants<>+688(SB)/8, $0x00000000be80021c
-DATA constants<>+696(SB)/8, $0x000000003eaaaaa8
-DATA constants<>+704(SB)/8, $0x00000000befffffc
-DATA constants<>+712(SB)/8, $0x000000003f317200
-DATA constants<>+720(SB)/8, $0x000000007f800000
-DATA constants<>+728(SB)/8, $0x00000000ff800000
-DATA constants<>+736(SB)/8, $0x000000007fc00000
-DATA constants<>+744(SB)/8, $0x0010000000000000
-DATA constants<>+752(SB)/8, $0x00095f619980c433
-DATA constants<>+760(SB)/8, $0x4330000000000433
-DATA constants<>+768(SB)/8, $0x43300000000003ff
-DATA constants<>+776(SB)/8, $0x000fffffffffffff
-DATA constants<>+784(SB)/8, $0x3fe6a09e667f3bcd
-DATA constants<>+792(SB)/8, $0x3dea39ef35793c76
-DATA constants<>+800(SB)/8, $0x4000000000000000
-DATA constants<>+808(SB)/8, $0x3fb8618618618618
-DATA constants<>+816(SB)/8, $0x3fbaf286bca1af28
-DATA constants<>+824(SB)/8, $0x3fbe1e1e1e1e1e1e
-DATA constants<>+832(SB)/8, $0x3fc1111111111111
-DATA constants<>+840(SB)/8, $0x3fc3b13b13b13b14
-DATA constants<>+848(SB)/8, $0x3fc745d1745d1746
-DATA constants<>+856(SB)/8, $0x3fcc71c71c71c71c
-DATA constants<>+864(SB)/8, $0x3fd2492492492492
-DATA constants<>+872(SB)/8, $0x3fd999999999999a
-DATA constants<>+880(SB)/8, $0x3fe5555555555555
-DATA constants<>+888(SB)/8, $0x3fe62e42fee00000
-DATA constants<>+896(SB)/8, $0xfff0000000000000
-DATA constants<>+904(SB)/8, $0x7ff8000000000001
-DATA constants<>+912(SB)/8, $0x0000000041a00000
-DATA constants<>+920(SB)/8, $0x0000000040000000
-DATA constants<>+928(SB)/8, $0x4034000000000000
-DATA constants<>+936(SB)/8, $0x0000000040800000
-DATA constants<>+944(SB)/8, $0x0000000038a61a27
-DATA constants<>+952(SB)/8, $0x00000000ba528587
-DATA constants<>+960(SB)/8, $0x000000003baa1708
-DATA constants<>+968(SB)/8, $0x00000000bcdbff48
-DATA constants<>+976(SB)/8, $0x000000003de716a8
-DATA constants<>+984(SB)/8, $0x00000000bec093a0
-DATA constants<>+992(SB)/8, $0x000000003e0375d4
-DATA constants<>+1000(SB)/8, $0x0000000038bc9602
-DATA constants<>+1008(SB)/8, $0x00000000bac21359
-DATA constants<>+1016(SB)/8, $0x000000003c1ade68
-DATA constants<>+1024(SB)/8, $0x00000000bd290284
-DATA constants<>+1032(SB)/8, $0x00000000bf57da25
-DATA constants<>+1040(SB)/8, $0x00000000c028e4c4
-DATA constants<>+1048(SB)/8, $0x00000000bfecbfe0
-DATA constants<>+1056(SB)/8, $0x000000003f22f983
-DATA constants<>+1064(SB)/8, $0x000000004b400000
-DATA constants<>+1072(SB)/8, $0x00000000bfc90fdb
-DATA constants<>+1080(SB)/8, $0x00000000333bbd2e
-DATA constants<>+1088(SB)/8, $0x0000000026f72ced
-DATA constants<>+1096(SB)/8, $0x00000000b94c8b28
-DATA constants<>+1104(SB)/8, $0x000000003c08835e
-DATA constants<>+1112(SB)/8, $0x00000000be2aaaa2
-DATA constants<>+1120(SB)/8, $0x0000000037ccf074
-DATA constants<>+1128(SB)/8, $0x00000000bab6060d
-DATA constants<>+1136(SB)/8, $0x000000003d2aaaa5
-DATA constants<>+1144(SB)/8, $0x00000000bf000000
-DATA constants<>+1152(SB)/8, $0x000000004b400001
-DATA constants<>+1160(SB)/8, $0x00000000d2511f53
-DATA constants<>+1168(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+1176(SB)/8, $0x000000009e3779b9
-DATA constants<>+1184(SB)/8, $0x00000000bb67ae85
-DATA constants<>+1192(SB)/8, $0x0000000000000002
-DATA constants<>+1200(SB)/8, $0x0000000000000000
-DATA constants<>+1208(SB)/8, $0x0000000000000002
-DATA constants<>+1216(SB)/8, $0x0000000000000001
-DATA constants<>+1224(SB)/8, $0x0000000000000003
-DATA constants<>+1232(SB)/8, $0x0000000000000004
-DATA constants<>+1240(SB)/8, $0x0000000000000000
-DATA constants<>+1248(SB)/8, $0x0000000000000000
-DATA constants<>+1256(SB)/8, $0x0000000000000000
+DATA constants<>+64(SB)/8, $0x0000000000000000
+DATA constants<>+72(SB)/8, $0x0000000000000000
+DATA constants<>+80(SB)/8, $0x0000000000000000
+DATA constants<>+88(SB)/8, $0x0000000000000000
+DATA constants<>+96(SB)/8, $0xffffffffffffffff
+DATA constants<>+104(SB)/8, $0xffffffffffffffff
+DATA constants<>+112(SB)/8, $0xffffffffffffffff
+DATA constants<>+120(SB)/8, $0xffffffffffffffff
+DATA constants<>+128(SB)/8, $0x000000000000ffff
+DATA constants<>+136(SB)/8, $0x0000000047800000
+DATA constants<>+144(SB)/8, $0x000000004f000000
+DATA constants<>+152(SB)/8, $0x00000000000000ff
+DATA constants<>+160(SB)/8, $0x0000000000007fff
+DATA constants<>+168(SB)/8, $0x0000000000007fc0
+DATA constants<>+176(SB)/8, $0xc3e0000000000000
+DATA constants<>+184(SB)/8, $0x3df0000000000000
+DATA constants<>+192(SB)/8, $0xc1f0000000000000
+DATA constants<>+200(SB)/8, $0x4338000000000000
+DATA constants<>+208(SB)/8, $0x43e0000000000000
+DATA constants<>+216(SB)/8, $0xc1e0000000000000
+DATA constants<>+224(SB)/8, $0x41dfffffffc00000
+DATA constants<>+232(SB)/8, $0x4530000080000000
+DATA constants<>+240(SB)/8, $0x00000000ffffffff
+DATA constants<>+248(SB)/8, $0x4330000000000000
+DATA constants<>+256(SB)/8, $0x4530000080100000
+DATA constants<>+264(SB)/8, $0x00000000000007ff
+DATA constants<>+272(SB)/8, $0xfffffffffffff800
+DATA constants<>+280(SB)/8, $0x0020000000000000
+DATA constants<>+288(SB)/8, $0x40f0000000000000
+DATA constants<>+296(SB)/8, $0x3f10000000000000
+DATA constants<>+304(SB)/8, $0x7ff0000000000000
+DATA constants<>+312(SB)/8, $0x4290000000000000
+DATA constants<>+320(SB)/8, $0x00000000000fc400
+DATA constants<>+328(SB)/8, $0x0000000000007e00
+DATA constants<>+336(SB)/8, $0x47f0000000000000
+DATA constants<>+344(SB)/8, $0x3810000000000000
+DATA constants<>+352(SB)/8, $0x42c0000000000000
+DATA constants<>+360(SB)/8, $0x000000000001c080
+DATA constants<>+368(SB)/8, $0x00000000c2d00000
+DATA constants<>+376(SB)/8, $0x0000000042b20000
+DATA constants<>+384(SB)/8, $0x000000003fb8aa3b
+DATA constants<>+392(SB)/8, $0x000000004b40007f
+DATA constants<>+400(SB)/8, $0x00000000bf317200
+DATA constants<>+408(SB)/8, $0x00000000b5bfbe8e
+DATA constants<>+416(SB)/8, $0x000000003ab5ccf3
+DATA constants<>+424(SB)/8, $0x000000003c09129c
+DATA constants<>+432(SB)/8, $0x000000003d2aab7a
+DATA constants<>+440(SB)/8, $0x000000003e2aaa5a
+DATA constants<>+448(SB)/8, $0x000000003effffff
+DATA constants<>+456(SB)/8, $0x000000003f000000
+DATA constants<>+464(SB)/8, $0xc087500000000000
+DATA constants<>+472(SB)/8, $0x4086300000000000
+DATA constants<>+480(SB)/8, $0x3ff71547652b82fe
+DATA constants<>+488(SB)/8, $0x43380000000003ff
+DATA constants<>+496(SB)/8, $0xbfe62e42fee00000
+DATA constants<>+504(SB)/8, $0xbdea39ef35793c76
+DATA constants<>+512(SB)/8, $0x3de6124613a86d09
+DATA constants<>+520(SB)/8, $0x3e21eed8eff8d898
+DATA constants<>+528(SB)/8, $0x3e5ae64567f544e4
+DATA constants<>+536(SB)/8, $0x3e927e4fb7789f5c
+DATA constants<>+544(SB)/8, $0x3ec71de3a556c734
+DATA constants<>+552(SB)/8, $0x3efa01a01a01a01a
+DATA constants<>+560(SB)/8, $0x3f2a01a01a01a01a
+DATA constants<>+568(SB)/8, $0x3f56c16c16c16c17
+DATA constants<>+576(SB)/8, $0x3f81111111111111
+DATA constants<>+584(SB)/8, $0x3fa5555555555555
+DATA constants<>+592(SB)/8, $0x3fc5555555555555
+DATA constants<>+600(SB)/8, $0x3fe0000000000000
+DATA constants<>+608(SB)/8, $0x00000000c2200000
+DATA constants<>+616(SB)/8, $0x0000000042200000
+DATA constants<>+624(SB)/8, $0xc044000000000000
+DATA constants<>+632(SB)/8, $0x4044000000000000
+DATA constants<>+640(SB)/8, $0x0000000000800000
+DATA constants<>+648(SB)/8, $0x000000004b000000
+DATA constants<>+656(SB)/8, $0x00000000004afb0d
+DATA constants<>+664(SB)/8, $0x000000004b000096
+DATA constants<>+672(SB)/8, $0x000000004b00007f
+DATA constants<>+680(SB)/8, $0x00000000007fffff
+DATA constants<>+688(SB)/8, $0x000000003f3504f3
+DATA constants<>+696(SB)/8, $0x0000000035bfbe8e
+DATA constants<>+704(SB)/8, $0x00000000bd9c1f5e
+DATA constants<>+712(SB)/8, $0x000000003e043f30
+DATA constants<>+720(SB)/8, $0x00000000be07a787
+DATA constants<>+728(SB)/8, $0x000000003e113595
+DATA constants<>+736(SB)/8, $0x00000000be2a1201
+DATA constants<>+744(SB)/8, $0x000000003e4cd214
+DATA constants<>+752(SB)/8, $0x00000000be80021c
+DATA constants<>+760(SB)/8, $0x000000003eaaaaa8
+DATA constants<>+768(SB)/8, $0x00000000befffffc
+DATA constants<>+776(SB)/8, $0x000000003f317200
+DATA constants<>+784(SB)/8, $0x000000007f800000
+DATA constants<>+792(SB)/8, $0x00000000ff800000
+DATA constants<>+800(SB)/8, $0x000000007fc00000
+DATA constants<>+808(SB)/8, $0x0010000000000000
+DATA constants<>+816(SB)/8, $0x00095f619980c433
+DATA constants<>+824(SB)/8, $0x4330000000000433
+DATA constants<>+832(SB)/8, $0x43300000000003ff
+DATA constants<>+840(SB)/8, $0x000fffffffffffff
+DATA constants<>+848(SB)/8, $0x3fe6a09e667f3bcd
+DATA constants<>+856(SB)/8, $0x3dea39ef35793c76
+DATA constants<>+864(SB)/8, $0x4000000000000000
+DATA constants<>+872(SB)/8, $0x3fb8618618618618
+DATA constants<>+880(SB)/8, $0x3fbaf286bca1af28
+DATA constants<>+888(SB)/8, $0x3fbe1e1e1e1e1e1e
+DATA constants<>+896(SB)/8, $0x3fc1111111111111
+DATA constants<>+904(SB)/8, $0x3fc3b13b13b13b14
+DATA constants<>+912(SB)/8, $0x3fc745d1745d1746
+DATA constants<>+920(SB)/8, $0x3fcc71c71c71c71c
+DATA constants<>+928(SB)/8, $0x3fd2492492492492
+DATA constants<>+936(SB)/8, $0x3fd999999999999a
+DATA constants<>+944(SB)/8, $0x3fe5555555555555
+DATA constants<>+952(SB)/8, $0x3fe62e42fee00000
+DATA constants<>+960(SB)/8, $0xfff0000000000000
+DATA constants<>+968(SB)/8, $0x7ff8000000000001
+DATA constants<>+976(SB)/8, $0x0000000041a00000
+DATA constants<>+984(SB)/8, $0x0000000040000000
+DATA constants<>+992(SB)/8, $0x4034000000000000
+DATA constants<>+1000(SB)/8, $0x0000000040800000
+DATA constants<>+1008(SB)/8, $0x0000000038a61a27
+DATA constants<>+1016(SB)/8, $0x00000000ba528587
+DATA constants<>+1024(SB)/8, $0x000000003baa1708
+DATA constants<>+1032(SB)/8, $0x00000000bcdbff48
+DATA constants<>+1040(SB)/8, $0x000000003de716a8
+DATA constants<>+1048(SB)/8, $0x00000000bec093a0
+DATA constants<>+1056(SB)/8, $0x000000003e0375d4
+DATA constants<>+1064(SB)/8, $0x0000000038bc9602
+DATA constants<>+1072(SB)/8, $0x00000000bac21359
+DATA constants<>+1080(SB)/8, $0x000000003c1ade68
+DATA constants<>+1088(SB)/8, $0x00000000bd290284
+DATA constants<>+1096(SB)/8, $0x00000000bf57da25
+DATA constants<>+1104(SB)/8, $0x00000000c028e4c4
+DATA constants<>+1112(SB)/8, $0x00000000bfecbfe0
+DATA constants<>+1120(SB)/8, $0x000000003f22f983
+DATA constants<>+1128(SB)/8, $0x000000004b400000
+DATA constants<>+1136(SB)/8, $0x00000000bfc90fdb
+DATA constants<>+1144(SB)/8, $0x00000000333bbd2e
+DATA constants<>+1152(SB)/8, $0x0000000026f72ced
+DATA constants<>+1160(SB)/8, $0x00000000b94c8b28
+DATA constants<>+1168(SB)/8, $0x000000003c08835e
+DATA constants<>+1176(SB)/8, $0x00000000be2aaaa2
+DATA constants<>+1184(SB)/8, $0x0000000037ccf074
+DATA constants<>+1192(SB)/8, $0x00000000bab6060d
+DATA constants<>+1200(SB)/8, $0x000000003d2aaaa5
+DATA constants<>+1208(SB)/8, $0x00000000bf000000
+DATA constants<>+1216(SB)/8, $0x000000004b400001
+DATA constants<>+1224(SB)/8, $0x00000000d2511f53
+DATA constants<>+1232(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+1240(SB)/8, $0x000000009e3779b9
+DATA constants<>+1248(SB)/8, $0x00000000bb67ae85
+DATA constants<>+1256(SB)/8, $0x0000000000000002
 DATA constants<>+1264(SB)/8, $0x0000000000000000
-DATA constants<>+1272(SB)/8, $0xffffffffffffffff
-DATA constants<>+1280(SB)/8, $0xffffffffffffffff
-DATA constants<>+1288(SB)/8, $0xffffffffffffffff
-DATA constants<>+1296(SB)/8, $0xffffffffffffffff
+DATA constants<>+1272(SB)/8, $0x0000000000000002
+DATA constants<>+1280(SB)/8, $0x0000000000000001
+DATA constants<>+1288(SB)/8, $0x0000000000000003
+DATA constants<>+1296(SB)/8, $0x0000000000000004
 GLOBL constants<>(SB), RODATA|NOPTR, $1304

@@ -92,8 +92,16 @@ func (s *Set) addAVX512() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32AVX512
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8AVX512
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16AVX512
-	s.Normalizers[backend.F32] = normalizeF32AVX512
-	s.Normalizers[backend.F64] = normalizeF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64AVX512
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX512
 	s.maps[key{backend.Cast, backend.BF16, backend.BF16}] = castBF16ToBF16AVX512
 	s.maps[key{backend.Cast, backend.I32, backend.I32}] = castI32ToI32AVX512
@@ -150,7 +158,6 @@ func (s *Set) addAVX512() {
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32AVX512
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64AVX512
 	s.philoxRun = philoxRunAVX512
-	s.Deviations[backend.F32] = deviationsF32AVX512
 	s.across[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32AcrossAVX512
 	s.down[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32DownAVX512
 	s.across[key{backend.ReduceMin, backend.F32, backend.F32}] = minF32AcrossAVX512
@@ -159,7 +166,6 @@ func (s *Set) addAVX512() {
 	s.down[key{backend.ReduceMax, backend.F32, backend.F32}] = maxF32DownAVX512
 	s.across[key{backend.Mul, backend.F32, backend.F32}] = mulF32AcrossAVX512
 	s.down[key{backend.Mul, backend.F32, backend.F32}] = mulF32DownAVX512
-	s.Deviations[backend.F64] = deviationsF64AVX512
 	s.across[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64AcrossAVX512
 	s.down[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64DownAVX512
 	s.across[key{backend.ReduceMin, backend.F64, backend.F64}] = minF64AcrossAVX512
@@ -306,8 +312,16 @@ func ltU32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uin
 func leU32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func normalizeF32AVX512(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func normalizeF64AVX512(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeWeightF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeWeightF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func standardizeF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func standardizeF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func rescaleF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func rescaleF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castBF16ToBF16AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castI32ToI32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -364,7 +378,6 @@ func cosF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead ui
 func powF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunAVX512(dst, seed, stream, position unsafe.Pointer, n int)
-func deviationsF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -373,7 +386,6 @@ func maxF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ah
 func maxF32DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func deviationsF64AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64DownAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF64AcrossAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

@@ -8775,7 +8775,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func normalizeF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// func normalizeF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·normalizeF32AVX512(SB), NOSPLIT, $384-80
 	MOVQ s+48(FP), AX
@@ -8786,14 +8786,14 @@ TEXT ·normalizeF32AVX512(SB), NOSPLIT, $384-80
 	JL   skip1
 
 loop2:
-	MOVQ         centre+32(FP), SI
+	MOVQ         p+32(FP), SI
 	VPBROADCASTD (SI), Z0
 	MOVQ         $+4, SI
-	ADDQ         SI, centre+32(FP)
-	MOVQ         scale+40(FP), SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
 	VPBROADCASTD (SI), Z1
 	MOVQ         $+4, SI
-	ADDQ         SI, scale+40(FP)
+	ADDQ         SI, q+40(FP)
 	MOVQ         dst+0(FP), SI
 	MOVQ         n+64(FP), DI
 	MOVQ         a+8(FP), R8
@@ -8917,7 +8917,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func normalizeF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, centre uintptr, scale uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// func normalizeF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·normalizeF64AVX512(SB), NOSPLIT, $384-80
 	MOVQ s+48(FP), AX
@@ -8928,14 +8928,14 @@ TEXT ·normalizeF64AVX512(SB), NOSPLIT, $384-80
 	JL   skip1
 
 loop2:
-	MOVQ         centre+32(FP), SI
+	MOVQ         p+32(FP), SI
 	VPBROADCASTQ (SI), Z0
 	MOVQ         $+8, SI
-	ADDQ         SI, centre+32(FP)
-	MOVQ         scale+40(FP), SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
 	VPBROADCASTQ (SI), Z1
 	MOVQ         $+8, SI
-	ADDQ         SI, scale+40(FP)
+	ADDQ         SI, q+40(FP)
 	MOVQ         dst+0(FP), SI
 	MOVQ         n+64(FP), DI
 	MOVQ         a+8(FP), R8
@@ -9054,6 +9054,1022 @@ skip8:
 	ADDQ $-1, CX
 	CMPQ CX, $+1
 	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func normalizeWeightF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·normalizeWeightF32AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Z0, Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Z0, Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMULPS     Z4, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Z0, Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMULPS     Z3, Z2, Z2
+	CMPQ       DI, $+16
+	JL         part9
+	VMOVUPS    Z2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func normalizeWeightF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·normalizeWeightF64AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Z0, Z2, Z2
+	VMULPD     Z1, Z2, Z2
+	VMULPD     Z3, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Z0, Z3, Z3
+	VMULPD     Z1, Z3, Z3
+	VMULPD     Z4, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Z0, Z2, Z2
+	VMULPD     Z1, Z2, Z2
+	VMULPD     Z3, Z2, Z2
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Z2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*8), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func standardizeF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·standardizeF32AVX512(SB), NOSPLIT, $128-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	CMPQ DI, $+32
+	JL   skip4
+
+loop5:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Z0, Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Z0, Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop5
+
+skip4:
+	CMPQ DI, $+0
+	JLE  skip6
+
+vector7:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPS     Z0, Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	CMPQ       DI, $+16
+	JL         part8
+	VMOVUPS    Z2, (SI)
+	JMP        stored9
+
+part8:
+	MOVQ     $+0, R10
+	LEAQ     (R10)(DI*4), R10
+	MOVQ     $-1, R11
+	BZHIQ    R10, R11, R11
+	KMOVQ    R11, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored9:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector7
+
+skip6:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func standardizeF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·standardizeF64AVX512(SB), NOSPLIT, $128-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	CMPQ DI, $+16
+	JL   skip4
+
+loop5:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Z0, Z2, Z2
+	VMULPD     Z1, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Z0, Z3, Z3
+	VMULPD     Z1, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop5
+
+skip4:
+	CMPQ DI, $+0
+	JLE  skip6
+
+vector7:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VSUBPD     Z0, Z2, Z2
+	VMULPD     Z1, Z2, Z2
+	CMPQ       DI, $+8
+	JL         part8
+	VMOVUPS    Z2, (SI)
+	JMP        stored9
+
+part8:
+	MOVQ     $+0, R10
+	LEAQ     (R10)(DI*8), R10
+	MOVQ     $-1, R11
+	BZHIQ    R10, R11, R11
+	KMOVQ    R11, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored9:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector7
+
+skip6:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func rescaleF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·rescaleF32AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPS     Z0, Z1, Z1
+	VMULPS     Z2, Z1, Z1
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPS     Z0, Z2, Z2
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    Z1, (SI)
+	VMOVUPS    Z2, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPS     Z0, Z1, Z1
+	VMULPS     Z2, Z1, Z1
+	CMPQ       DI, $+16
+	JL         part9
+	VMOVUPS    Z1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z1, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func rescaleF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·rescaleF64AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPD     Z0, Z1, Z1
+	VMULPD     Z2, Z1, Z1
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPD     Z0, Z2, Z2
+	VMULPD     Z3, Z2, Z2
+	VMOVUPS    Z1, (SI)
+	VMOVUPS    Z2, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMULPD     Z0, Z1, Z1
+	VMULPD     Z2, Z1, Z1
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Z1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*8), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z1, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func deviationsF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·deviationsF32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTD (R8), Z0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTD constants<>+24(SB), Z1
+	CMPQ         R8, $+1024
+	JL           skip3
+
+loop4:
+	MOVQ         $+1024, R9
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	CMPQ         R9, $+64
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-64, R9
+	CMPQ       R9, $+64
+	JGE        loop6
+
+skip5:
+	VADDPS Z3, Z2, Z2
+	VADDPS Z5, Z4, Z3
+	VADDPS Z3, Z2, Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ   $-1024, R8
+	CMPQ   R8, $+1024
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+64
+	JL           skip7
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	CMPQ         R8, $+64
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPS     Z0, Z6, Z6
+	VMULPS     Z6, Z6, Z6
+	VADDPS     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-64, R8
+	CMPQ       R8, $+64
+	JGE        loop9
+
+skip8:
+	VADDPS Z3, Z2, Z2
+	VADDPS Z5, Z4, Z3
+	VADDPS Z3, Z2, Z2
+	VADDPS Z2, Z1, Z1
+
+skip7:
+	CMPQ R8, $+16
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z2
+	VSUBPS     Z0, Z2, Z2
+	VMULPS     Z2, Z2, Z2
+	VADDPS     Z1, Z2, Z1
+	ADDQ       $+64, DI
+	ADDQ       $-16, R8
+	CMPQ       R8, $+16
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+16, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*4), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPCMPEQD     Z3, Z2, K1
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z2
+	VSUBPS       Z0, Z2, Z0
+	VMULPS       Z0, Z0, Z0
+	VPBROADCASTD constants<>+24(SB), Z2
+	VMOVAPS      Z0, K1, Z2
+	VADDPS       Z1, Z2, Z0
+	VMOVAPS      Z0, Z1
+
+skip12:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPS     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, (CX)
+	MOVQ       (AX), DI
+	ADDQ       DI, CX
+	MOVQ       8(AX), DI
+	ADDQ       DI, a+8(FP)
+	MOVQ       $+4, DI
+	ADDQ       DI, p+32(FP)
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func deviationsF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·deviationsF64AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTQ (R8), Z0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTQ constants<>+24(SB), Z1
+	CMPQ         R8, $+512
+	JL           skip3
+
+loop4:
+	MOVQ         $+512, R9
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	CMPQ         R9, $+32
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-32, R9
+	CMPQ       R9, $+32
+	JGE        loop6
+
+skip5:
+	VADDPD Z3, Z2, Z2
+	VADDPD Z5, Z4, Z3
+	VADDPD Z3, Z2, Z2
+	VADDPD Z2, Z1, Z1
+	ADDQ   $-512, R8
+	CMPQ   R8, $+512
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+32
+	JL           skip7
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	CMPQ         R8, $+32
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z2, Z6, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z3, Z6, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z4, Z6, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VSUBPD     Z0, Z6, Z6
+	VMULPD     Z6, Z6, Z6
+	VADDPD     Z5, Z6, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-32, R8
+	CMPQ       R8, $+32
+	JGE        loop9
+
+skip8:
+	VADDPD Z3, Z2, Z2
+	VADDPD Z5, Z4, Z3
+	VADDPD Z3, Z2, Z2
+	VADDPD Z2, Z1, Z1
+
+skip7:
+	CMPQ R8, $+8
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z2
+	VSUBPD     Z0, Z2, Z2
+	VMULPD     Z2, Z2, Z2
+	VADDPD     Z1, Z2, Z1
+	ADDQ       $+64, DI
+	ADDQ       $-8, R8
+	CMPQ       R8, $+8
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+8, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*8), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPCMPEQQ     Z3, Z2, K1
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z2
+	VSUBPD       Z0, Z2, Z0
+	VMULPD       Z0, Z0, Z0
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VMOVAPD      Z0, K1, Z2
+	VADDPD       Z1, Z2, Z0
+	VMOVAPS      Z0, Z1
+
+skip12:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPD     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPD     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPD     Z1, Z0, Z0
+	VMOVSD     X0, (CX)
+	MOVQ       (AX), DI
+	ADDQ       DI, CX
+	MOVQ       8(AX), DI
+	ADDQ       DI, a+8(FP)
+	MOVQ       $+8, DI
+	ADDQ       DI, p+32(FP)
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
 
 skip1:
 	VZEROUPPER
@@ -10358,8 +11374,8 @@ skip1:
 // func castU32ToF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·castU32ToF32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+64(SB), Z0
-	VPBROADCASTD constants<>+72(SB), Z1
+	VPBROADCASTD constants<>+192(SB), Z0
+	VPBROADCASTD constants<>+200(SB), Z1
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -10460,7 +11476,7 @@ skip1:
 // func castF32ToI32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·castF32ToI32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+80(SB), Z0
+	VPBROADCASTD constants<>+208(SB), Z0
 	VPBROADCASTD constants<>+8(SB), Z1
 	VPBROADCASTD constants<>+24(SB), Z2
 	MOVQ         s+32(FP), AX
@@ -11061,7 +12077,7 @@ skip1:
 // func castI32ToU8AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castI32ToU8AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+88(SB), Z0
+	VPBROADCASTD constants<>+216(SB), Z0
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11153,7 +12169,7 @@ skip1:
 // func castI64ToU8AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castI64ToU8AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+88(SB), Z0
+	VPBROADCASTQ constants<>+216(SB), Z0
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11334,8 +12350,8 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castF32ToBF16AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+16(SB), Z0
-	VPBROADCASTD constants<>+96(SB), Z1
-	VPBROADCASTD constants<>+104(SB), Z2
+	VPBROADCASTD constants<>+224(SB), Z1
+	VPBROADCASTD constants<>+232(SB), Z2
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11448,12 +12464,12 @@ skip1:
 // func castF32ToI64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·castF32ToI64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Z0
+	VPBROADCASTQ constants<>+240(SB), Z0
 	VPBROADCASTQ constants<>+24(SB), Z1
-	VPBROADCASTQ constants<>+120(SB), Z2
-	VPBROADCASTQ constants<>+128(SB), Z3
-	VPBROADCASTQ constants<>+136(SB), Z4
-	VPBROADCASTQ constants<>+144(SB), Z5
+	VPBROADCASTQ constants<>+248(SB), Z2
+	VPBROADCASTQ constants<>+256(SB), Z3
+	VPBROADCASTQ constants<>+264(SB), Z4
+	VPBROADCASTQ constants<>+272(SB), Z5
 	VPBROADCASTQ constants<>+48(SB), Z6
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -11538,14 +12554,14 @@ skip1:
 // func castF32ToU8AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castF32ToU8AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Z0
+	VPBROADCASTQ constants<>+240(SB), Z0
 	VPBROADCASTQ constants<>+24(SB), Z1
-	VPBROADCASTQ constants<>+120(SB), Z2
-	VPBROADCASTQ constants<>+128(SB), Z3
-	VPBROADCASTQ constants<>+136(SB), Z4
-	VPBROADCASTQ constants<>+144(SB), Z5
+	VPBROADCASTQ constants<>+248(SB), Z2
+	VPBROADCASTQ constants<>+256(SB), Z3
+	VPBROADCASTQ constants<>+264(SB), Z4
+	VPBROADCASTQ constants<>+272(SB), Z5
 	VPBROADCASTQ constants<>+48(SB), Z6
-	VPBROADCASTQ constants<>+88(SB), Z7
+	VPBROADCASTQ constants<>+216(SB), Z7
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11631,12 +12647,12 @@ skip1:
 // func castF64ToI64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·castF64ToI64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Z0
+	VPBROADCASTQ constants<>+240(SB), Z0
 	VPBROADCASTQ constants<>+24(SB), Z1
-	VPBROADCASTQ constants<>+120(SB), Z2
-	VPBROADCASTQ constants<>+128(SB), Z3
-	VPBROADCASTQ constants<>+136(SB), Z4
-	VPBROADCASTQ constants<>+144(SB), Z5
+	VPBROADCASTQ constants<>+248(SB), Z2
+	VPBROADCASTQ constants<>+256(SB), Z3
+	VPBROADCASTQ constants<>+264(SB), Z4
+	VPBROADCASTQ constants<>+272(SB), Z5
 	VPBROADCASTQ constants<>+48(SB), Z6
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -11721,14 +12737,14 @@ skip1:
 // func castF64ToU8AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castF64ToU8AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+112(SB), Z0
+	VPBROADCASTQ constants<>+240(SB), Z0
 	VPBROADCASTQ constants<>+24(SB), Z1
-	VPBROADCASTQ constants<>+120(SB), Z2
-	VPBROADCASTQ constants<>+128(SB), Z3
-	VPBROADCASTQ constants<>+136(SB), Z4
-	VPBROADCASTQ constants<>+144(SB), Z5
+	VPBROADCASTQ constants<>+248(SB), Z2
+	VPBROADCASTQ constants<>+256(SB), Z3
+	VPBROADCASTQ constants<>+264(SB), Z4
+	VPBROADCASTQ constants<>+272(SB), Z5
 	VPBROADCASTQ constants<>+48(SB), Z6
-	VPBROADCASTQ constants<>+88(SB), Z7
+	VPBROADCASTQ constants<>+216(SB), Z7
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11815,9 +12831,9 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castF64ToI32AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTQ constants<>+24(SB), Z0
-	VPBROADCASTQ constants<>+152(SB), Z1
-	VPBROADCASTQ constants<>+160(SB), Z2
-	VPBROADCASTQ constants<>+136(SB), Z3
+	VPBROADCASTQ constants<>+280(SB), Z1
+	VPBROADCASTQ constants<>+288(SB), Z2
+	VPBROADCASTQ constants<>+264(SB), Z3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11892,10 +12908,10 @@ skip1:
 // func castI32ToF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·castI32ToF64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+168(SB), Z0
-	VPBROADCASTQ constants<>+176(SB), Z1
-	VPBROADCASTQ constants<>+184(SB), Z2
-	VPBROADCASTQ constants<>+192(SB), Z3
+	VPBROADCASTQ constants<>+296(SB), Z0
+	VPBROADCASTQ constants<>+304(SB), Z1
+	VPBROADCASTQ constants<>+312(SB), Z2
+	VPBROADCASTQ constants<>+320(SB), Z3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -11967,10 +12983,10 @@ skip1:
 // func castI64ToF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·castI64ToF64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+168(SB), Z0
-	VPBROADCASTQ constants<>+176(SB), Z1
-	VPBROADCASTQ constants<>+184(SB), Z2
-	VPBROADCASTQ constants<>+192(SB), Z3
+	VPBROADCASTQ constants<>+296(SB), Z0
+	VPBROADCASTQ constants<>+304(SB), Z1
+	VPBROADCASTQ constants<>+312(SB), Z2
+	VPBROADCASTQ constants<>+320(SB), Z3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12042,14 +13058,14 @@ skip1:
 // func castI64ToF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castI64ToF32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+200(SB), Z0
-	VPBROADCASTQ constants<>+208(SB), Z1
-	VPBROADCASTQ constants<>+216(SB), Z2
+	VPBROADCASTQ constants<>+328(SB), Z0
+	VPBROADCASTQ constants<>+336(SB), Z1
+	VPBROADCASTQ constants<>+344(SB), Z2
 	VPBROADCASTQ constants<>+24(SB), Z3
-	VPBROADCASTQ constants<>+168(SB), Z4
-	VPBROADCASTQ constants<>+176(SB), Z5
-	VPBROADCASTQ constants<>+184(SB), Z6
-	VPBROADCASTQ constants<>+192(SB), Z7
+	VPBROADCASTQ constants<>+296(SB), Z4
+	VPBROADCASTQ constants<>+304(SB), Z5
+	VPBROADCASTQ constants<>+312(SB), Z6
+	VPBROADCASTQ constants<>+320(SB), Z7
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12130,13 +13146,13 @@ skip1:
 // func castF64ToF16AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castF64ToF16AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+224(SB), Z0
+	VPBROADCASTQ constants<>+352(SB), Z0
 	VPBROADCASTQ constants<>+48(SB), Z1
-	VPBROADCASTQ constants<>+232(SB), Z2
-	VPBROADCASTQ constants<>+240(SB), Z3
-	VPBROADCASTQ constants<>+248(SB), Z4
-	VPBROADCASTQ constants<>+256(SB), Z5
-	VPBROADCASTQ constants<>+264(SB), Z6
+	VPBROADCASTQ constants<>+360(SB), Z2
+	VPBROADCASTQ constants<>+368(SB), Z3
+	VPBROADCASTQ constants<>+376(SB), Z4
+	VPBROADCASTQ constants<>+384(SB), Z5
+	VPBROADCASTQ constants<>+392(SB), Z6
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12219,21 +13235,21 @@ skip1:
 // func castI64ToF16AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castI64ToF16AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+200(SB), Z0
-	VPBROADCASTQ constants<>+208(SB), Z1
-	VPBROADCASTQ constants<>+216(SB), Z2
+	VPBROADCASTQ constants<>+328(SB), Z0
+	VPBROADCASTQ constants<>+336(SB), Z1
+	VPBROADCASTQ constants<>+344(SB), Z2
 	VPBROADCASTQ constants<>+24(SB), Z3
-	VPBROADCASTQ constants<>+168(SB), Z4
-	VPBROADCASTQ constants<>+176(SB), Z5
-	VPBROADCASTQ constants<>+184(SB), Z6
-	VPBROADCASTQ constants<>+192(SB), Z7
-	VPBROADCASTQ constants<>+224(SB), Z8
+	VPBROADCASTQ constants<>+296(SB), Z4
+	VPBROADCASTQ constants<>+304(SB), Z5
+	VPBROADCASTQ constants<>+312(SB), Z6
+	VPBROADCASTQ constants<>+320(SB), Z7
+	VPBROADCASTQ constants<>+352(SB), Z8
 	VPBROADCASTQ constants<>+48(SB), Z9
-	VPBROADCASTQ constants<>+232(SB), Z10
-	VPBROADCASTQ constants<>+240(SB), Z11
-	VPBROADCASTQ constants<>+248(SB), Z12
-	VPBROADCASTQ constants<>+256(SB), Z13
-	VPBROADCASTQ constants<>+264(SB), Z14
+	VPBROADCASTQ constants<>+360(SB), Z10
+	VPBROADCASTQ constants<>+368(SB), Z11
+	VPBROADCASTQ constants<>+376(SB), Z12
+	VPBROADCASTQ constants<>+384(SB), Z13
+	VPBROADCASTQ constants<>+392(SB), Z14
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12330,13 +13346,13 @@ skip1:
 // func castF64ToBF16AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castF64ToBF16AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+272(SB), Z0
+	VPBROADCASTQ constants<>+400(SB), Z0
 	VPBROADCASTQ constants<>+48(SB), Z1
-	VPBROADCASTQ constants<>+280(SB), Z2
-	VPBROADCASTQ constants<>+240(SB), Z3
-	VPBROADCASTQ constants<>+288(SB), Z4
-	VPBROADCASTQ constants<>+296(SB), Z5
-	VPBROADCASTQ constants<>+104(SB), Z6
+	VPBROADCASTQ constants<>+408(SB), Z2
+	VPBROADCASTQ constants<>+368(SB), Z3
+	VPBROADCASTQ constants<>+416(SB), Z4
+	VPBROADCASTQ constants<>+424(SB), Z5
+	VPBROADCASTQ constants<>+232(SB), Z6
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12419,21 +13435,21 @@ skip1:
 // func castI64ToBF16AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·castI64ToBF16AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+200(SB), Z0
-	VPBROADCASTQ constants<>+208(SB), Z1
-	VPBROADCASTQ constants<>+216(SB), Z2
+	VPBROADCASTQ constants<>+328(SB), Z0
+	VPBROADCASTQ constants<>+336(SB), Z1
+	VPBROADCASTQ constants<>+344(SB), Z2
 	VPBROADCASTQ constants<>+24(SB), Z3
-	VPBROADCASTQ constants<>+168(SB), Z4
-	VPBROADCASTQ constants<>+176(SB), Z5
-	VPBROADCASTQ constants<>+184(SB), Z6
-	VPBROADCASTQ constants<>+192(SB), Z7
-	VPBROADCASTQ constants<>+272(SB), Z8
+	VPBROADCASTQ constants<>+296(SB), Z4
+	VPBROADCASTQ constants<>+304(SB), Z5
+	VPBROADCASTQ constants<>+312(SB), Z6
+	VPBROADCASTQ constants<>+320(SB), Z7
+	VPBROADCASTQ constants<>+400(SB), Z8
 	VPBROADCASTQ constants<>+48(SB), Z9
-	VPBROADCASTQ constants<>+280(SB), Z10
-	VPBROADCASTQ constants<>+240(SB), Z11
-	VPBROADCASTQ constants<>+288(SB), Z12
-	VPBROADCASTQ constants<>+296(SB), Z13
-	VPBROADCASTQ constants<>+104(SB), Z14
+	VPBROADCASTQ constants<>+408(SB), Z10
+	VPBROADCASTQ constants<>+368(SB), Z11
+	VPBROADCASTQ constants<>+416(SB), Z12
+	VPBROADCASTQ constants<>+424(SB), Z13
+	VPBROADCASTQ constants<>+232(SB), Z14
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12530,18 +13546,18 @@ skip1:
 // func expF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·expF32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+304(SB), Z0
-	VPBROADCASTD constants<>+312(SB), Z1
-	VPBROADCASTD constants<>+320(SB), Z2
-	VPBROADCASTD constants<>+328(SB), Z3
-	VPBROADCASTD constants<>+336(SB), Z4
-	VPBROADCASTD constants<>+344(SB), Z5
+	VPBROADCASTD constants<>+432(SB), Z0
+	VPBROADCASTD constants<>+440(SB), Z1
+	VPBROADCASTD constants<>+448(SB), Z2
+	VPBROADCASTD constants<>+456(SB), Z3
+	VPBROADCASTD constants<>+464(SB), Z4
+	VPBROADCASTD constants<>+472(SB), Z5
 	VPBROADCASTD constants<>+24(SB), Z6
-	VPBROADCASTD constants<>+352(SB), Z7
-	VPBROADCASTD constants<>+360(SB), Z8
-	VPBROADCASTD constants<>+368(SB), Z9
-	VPBROADCASTD constants<>+376(SB), Z10
-	VPBROADCASTD constants<>+384(SB), Z11
+	VPBROADCASTD constants<>+480(SB), Z7
+	VPBROADCASTD constants<>+488(SB), Z8
+	VPBROADCASTD constants<>+496(SB), Z9
+	VPBROADCASTD constants<>+504(SB), Z10
+	VPBROADCASTD constants<>+512(SB), Z11
 	VPBROADCASTD constants<>+32(SB), Z12
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -12631,25 +13647,25 @@ skip1:
 // func expF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·expF64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+392(SB), Z0
-	VPBROADCASTQ constants<>+400(SB), Z1
-	VPBROADCASTQ constants<>+408(SB), Z2
-	VPBROADCASTQ constants<>+416(SB), Z3
-	VPBROADCASTQ constants<>+424(SB), Z4
-	VPBROADCASTQ constants<>+432(SB), Z5
+	VPBROADCASTQ constants<>+520(SB), Z0
+	VPBROADCASTQ constants<>+528(SB), Z1
+	VPBROADCASTQ constants<>+536(SB), Z2
+	VPBROADCASTQ constants<>+544(SB), Z3
+	VPBROADCASTQ constants<>+552(SB), Z4
+	VPBROADCASTQ constants<>+560(SB), Z5
 	VPBROADCASTQ constants<>+24(SB), Z6
-	VPBROADCASTQ constants<>+440(SB), Z7
-	VPBROADCASTQ constants<>+448(SB), Z8
-	VPBROADCASTQ constants<>+456(SB), Z9
-	VPBROADCASTQ constants<>+464(SB), Z10
-	VPBROADCASTQ constants<>+472(SB), Z11
-	VPBROADCASTQ constants<>+480(SB), Z12
-	VPBROADCASTQ constants<>+488(SB), Z13
-	VPBROADCASTQ constants<>+496(SB), Z14
-	VPBROADCASTQ constants<>+504(SB), Z15
-	VPBROADCASTQ constants<>+512(SB), Z16
-	VPBROADCASTQ constants<>+520(SB), Z17
-	VPBROADCASTQ constants<>+528(SB), Z18
+	VPBROADCASTQ constants<>+568(SB), Z7
+	VPBROADCASTQ constants<>+576(SB), Z8
+	VPBROADCASTQ constants<>+584(SB), Z9
+	VPBROADCASTQ constants<>+592(SB), Z10
+	VPBROADCASTQ constants<>+600(SB), Z11
+	VPBROADCASTQ constants<>+608(SB), Z12
+	VPBROADCASTQ constants<>+616(SB), Z13
+	VPBROADCASTQ constants<>+624(SB), Z14
+	VPBROADCASTQ constants<>+632(SB), Z15
+	VPBROADCASTQ constants<>+640(SB), Z16
+	VPBROADCASTQ constants<>+648(SB), Z17
+	VPBROADCASTQ constants<>+656(SB), Z18
 	VPBROADCASTQ constants<>+56(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -12752,23 +13768,23 @@ skip1:
 // func expm1F32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·expm1F32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+536(SB), Z0
-	VPBROADCASTD constants<>+544(SB), Z1
-	VPBROADCASTD constants<>+320(SB), Z2
-	VPBROADCASTD constants<>+328(SB), Z3
-	VPBROADCASTD constants<>+336(SB), Z4
-	VPBROADCASTD constants<>+344(SB), Z5
-	VPBROADCASTD constants<>+352(SB), Z6
-	VPBROADCASTD constants<>+360(SB), Z7
-	VPBROADCASTD constants<>+368(SB), Z8
-	VPBROADCASTD constants<>+376(SB), Z9
-	VPBROADCASTD constants<>+384(SB), Z10
+	VPBROADCASTD constants<>+664(SB), Z0
+	VPBROADCASTD constants<>+672(SB), Z1
+	VPBROADCASTD constants<>+448(SB), Z2
+	VPBROADCASTD constants<>+456(SB), Z3
+	VPBROADCASTD constants<>+464(SB), Z4
+	VPBROADCASTD constants<>+472(SB), Z5
+	VPBROADCASTD constants<>+480(SB), Z6
+	VPBROADCASTD constants<>+488(SB), Z7
+	VPBROADCASTD constants<>+496(SB), Z8
+	VPBROADCASTD constants<>+504(SB), Z9
+	VPBROADCASTD constants<>+512(SB), Z10
 	VPBROADCASTD constants<>+32(SB), Z11
 	VPBROADCASTD constants<>+8(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+24(SB), Z14
-	VPBROADCASTD constants<>+304(SB), Z15
-	VPBROADCASTD constants<>+312(SB), Z16
+	VPBROADCASTD constants<>+432(SB), Z15
+	VPBROADCASTD constants<>+440(SB), Z16
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -12883,24 +13899,24 @@ skip1:
 // func expm1F64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·expm1F64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+552(SB), Z0
-	VPBROADCASTQ constants<>+560(SB), Z1
-	VPBROADCASTQ constants<>+408(SB), Z2
-	VPBROADCASTQ constants<>+416(SB), Z3
-	VPBROADCASTQ constants<>+424(SB), Z4
-	VPBROADCASTQ constants<>+432(SB), Z5
-	VPBROADCASTQ constants<>+440(SB), Z6
-	VPBROADCASTQ constants<>+448(SB), Z7
-	VPBROADCASTQ constants<>+456(SB), Z8
-	VPBROADCASTQ constants<>+464(SB), Z9
-	VPBROADCASTQ constants<>+472(SB), Z10
-	VPBROADCASTQ constants<>+480(SB), Z11
-	VPBROADCASTQ constants<>+488(SB), Z12
-	VPBROADCASTQ constants<>+496(SB), Z13
-	VPBROADCASTQ constants<>+504(SB), Z14
-	VPBROADCASTQ constants<>+512(SB), Z15
-	VPBROADCASTQ constants<>+520(SB), Z16
-	VPBROADCASTQ constants<>+528(SB), Z17
+	VPBROADCASTQ constants<>+680(SB), Z0
+	VPBROADCASTQ constants<>+688(SB), Z1
+	VPBROADCASTQ constants<>+536(SB), Z2
+	VPBROADCASTQ constants<>+544(SB), Z3
+	VPBROADCASTQ constants<>+552(SB), Z4
+	VPBROADCASTQ constants<>+560(SB), Z5
+	VPBROADCASTQ constants<>+568(SB), Z6
+	VPBROADCASTQ constants<>+576(SB), Z7
+	VPBROADCASTQ constants<>+584(SB), Z8
+	VPBROADCASTQ constants<>+592(SB), Z9
+	VPBROADCASTQ constants<>+600(SB), Z10
+	VPBROADCASTQ constants<>+608(SB), Z11
+	VPBROADCASTQ constants<>+616(SB), Z12
+	VPBROADCASTQ constants<>+624(SB), Z13
+	VPBROADCASTQ constants<>+632(SB), Z14
+	VPBROADCASTQ constants<>+640(SB), Z15
+	VPBROADCASTQ constants<>+648(SB), Z16
+	VPBROADCASTQ constants<>+656(SB), Z17
 	VPBROADCASTQ constants<>+56(SB), Z18
 	VPBROADCASTQ constants<>+48(SB), Z19
 	MOVQ         s+32(FP), AX
@@ -12974,8 +13990,8 @@ vector5:
 	VCMPPD       $0x11, Z20, Z1, K1
 	VPBROADCASTQ constants<>+24(SB), Z22
 	VMAXPD       Z20, Z22, Z20
-	VPBROADCASTQ constants<>+392(SB), Z22
-	VPBROADCASTQ constants<>+400(SB), Z23
+	VPBROADCASTQ constants<>+520(SB), Z22
+	VPBROADCASTQ constants<>+528(SB), Z23
 	VMINPD       Z20, Z23, Z23
 	VMAXPD       Z23, Z22, Z22
 	VMOVAPS      Z3, Z23
@@ -12983,7 +13999,7 @@ vector5:
 	VSUBPD       Z3, Z23, Z23
 	VFMADD231PD  Z4, Z23, Z22
 	VFMADD231PD  Z5, Z23, Z22
-	VPBROADCASTQ constants<>+392(SB), Z24
+	VPBROADCASTQ constants<>+520(SB), Z24
 	VCMPPD       $0x12, Z24, Z20, K2
 	VPBROADCASTQ constants<>+24(SB), Z20
 	VMOVAPS      Z7, Z24
@@ -13051,26 +14067,26 @@ skip1:
 // func logF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·logF32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+568(SB), Z0
-	VPBROADCASTD constants<>+576(SB), Z1
+	VPBROADCASTD constants<>+696(SB), Z0
+	VPBROADCASTD constants<>+704(SB), Z1
 	VPBROADCASTD constants<>+32(SB), Z2
-	VPBROADCASTD constants<>+584(SB), Z3
-	VPBROADCASTD constants<>+592(SB), Z4
-	VPBROADCASTD constants<>+600(SB), Z5
-	VPBROADCASTD constants<>+608(SB), Z6
-	VPBROADCASTD constants<>+616(SB), Z7
-	VPBROADCASTD constants<>+624(SB), Z8
-	VPBROADCASTD constants<>+632(SB), Z9
-	VPBROADCASTD constants<>+640(SB), Z10
-	VPBROADCASTD constants<>+648(SB), Z11
-	VPBROADCASTD constants<>+656(SB), Z12
-	VPBROADCASTD constants<>+664(SB), Z13
-	VPBROADCASTD constants<>+672(SB), Z14
-	VPBROADCASTD constants<>+680(SB), Z15
-	VPBROADCASTD constants<>+688(SB), Z16
-	VPBROADCASTD constants<>+696(SB), Z17
-	VPBROADCASTD constants<>+704(SB), Z18
-	VPBROADCASTD constants<>+712(SB), Z19
+	VPBROADCASTD constants<>+712(SB), Z3
+	VPBROADCASTD constants<>+720(SB), Z4
+	VPBROADCASTD constants<>+728(SB), Z5
+	VPBROADCASTD constants<>+736(SB), Z6
+	VPBROADCASTD constants<>+744(SB), Z7
+	VPBROADCASTD constants<>+752(SB), Z8
+	VPBROADCASTD constants<>+760(SB), Z9
+	VPBROADCASTD constants<>+768(SB), Z10
+	VPBROADCASTD constants<>+776(SB), Z11
+	VPBROADCASTD constants<>+784(SB), Z12
+	VPBROADCASTD constants<>+792(SB), Z13
+	VPBROADCASTD constants<>+800(SB), Z14
+	VPBROADCASTD constants<>+808(SB), Z15
+	VPBROADCASTD constants<>+816(SB), Z16
+	VPBROADCASTD constants<>+824(SB), Z17
+	VPBROADCASTD constants<>+832(SB), Z18
+	VPBROADCASTD constants<>+840(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13140,11 +14156,11 @@ vector5:
 	VMOVAPS      Z21, K1, Z22
 	VPBROADCASTD constants<>+24(SB), Z21
 	VCMPPS       $0x00, Z21, Z20, K1
-	VPBROADCASTD constants<>+720(SB), Z21
+	VPBROADCASTD constants<>+848(SB), Z21
 	VMOVAPS      Z21, K1, Z22
 	VPBROADCASTD constants<>+24(SB), Z21
 	VCMPPS       $0x11, Z21, Z20, K1
-	VPBROADCASTD constants<>+728(SB), Z20
+	VPBROADCASTD constants<>+856(SB), Z20
 	VMOVAPS      Z22, Z21
 	VMOVAPS      Z20, K1, Z21
 	CMPQ         DI, $+16
@@ -13182,26 +14198,26 @@ skip1:
 // func logF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·logF64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+736(SB), Z0
-	VPBROADCASTQ constants<>+184(SB), Z1
+	VPBROADCASTQ constants<>+864(SB), Z0
+	VPBROADCASTQ constants<>+312(SB), Z1
 	VPBROADCASTQ constants<>+56(SB), Z2
-	VPBROADCASTQ constants<>+744(SB), Z3
-	VPBROADCASTQ constants<>+752(SB), Z4
-	VPBROADCASTQ constants<>+760(SB), Z5
-	VPBROADCASTQ constants<>+768(SB), Z6
-	VPBROADCASTQ constants<>+776(SB), Z7
-	VPBROADCASTQ constants<>+784(SB), Z8
-	VPBROADCASTQ constants<>+792(SB), Z9
-	VPBROADCASTQ constants<>+800(SB), Z10
-	VPBROADCASTQ constants<>+808(SB), Z11
-	VPBROADCASTQ constants<>+816(SB), Z12
-	VPBROADCASTQ constants<>+824(SB), Z13
-	VPBROADCASTQ constants<>+832(SB), Z14
-	VPBROADCASTQ constants<>+840(SB), Z15
-	VPBROADCASTQ constants<>+848(SB), Z16
-	VPBROADCASTQ constants<>+856(SB), Z17
-	VPBROADCASTQ constants<>+864(SB), Z18
-	VPBROADCASTQ constants<>+872(SB), Z19
+	VPBROADCASTQ constants<>+872(SB), Z3
+	VPBROADCASTQ constants<>+880(SB), Z4
+	VPBROADCASTQ constants<>+888(SB), Z5
+	VPBROADCASTQ constants<>+896(SB), Z6
+	VPBROADCASTQ constants<>+904(SB), Z7
+	VPBROADCASTQ constants<>+912(SB), Z8
+	VPBROADCASTQ constants<>+920(SB), Z9
+	VPBROADCASTQ constants<>+928(SB), Z10
+	VPBROADCASTQ constants<>+936(SB), Z11
+	VPBROADCASTQ constants<>+944(SB), Z12
+	VPBROADCASTQ constants<>+952(SB), Z13
+	VPBROADCASTQ constants<>+960(SB), Z14
+	VPBROADCASTQ constants<>+968(SB), Z15
+	VPBROADCASTQ constants<>+976(SB), Z16
+	VPBROADCASTQ constants<>+984(SB), Z17
+	VPBROADCASTQ constants<>+992(SB), Z18
+	VPBROADCASTQ constants<>+1000(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13270,20 +14286,20 @@ vector5:
 	VMULPD       Z26, Z25, Z25
 	VSUBPD       Z21, Z25, Z25
 	VFMADD231PD  Z25, Z24, Z23
-	VPBROADCASTQ constants<>+880(SB), Z24
+	VPBROADCASTQ constants<>+1008(SB), Z24
 	VADDPD       Z21, Z23, Z21
 	VFMADD231PD  Z24, Z22, Z21
-	VPBROADCASTQ constants<>+240(SB), Z22
+	VPBROADCASTQ constants<>+368(SB), Z22
 	VCMPPD       $0x11, Z22, Z20, K1
 	VMOVAPS      Z20, Z22
 	VMOVAPD      Z21, K1, Z22
 	VPBROADCASTQ constants<>+24(SB), Z21
 	VCMPPD       $0x00, Z21, Z20, K1
-	VPBROADCASTQ constants<>+888(SB), Z21
+	VPBROADCASTQ constants<>+1016(SB), Z21
 	VMOVAPD      Z21, K1, Z22
 	VPBROADCASTQ constants<>+24(SB), Z21
 	VCMPPD       $0x11, Z21, Z20, K1
-	VPBROADCASTQ constants<>+896(SB), Z20
+	VPBROADCASTQ constants<>+1024(SB), Z20
 	VMOVAPS      Z22, Z21
 	VMOVAPD      Z20, K1, Z21
 	CMPQ         DI, $+8
@@ -13322,25 +14338,25 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·log1pF32AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+32(SB), Z0
-	VPBROADCASTD constants<>+568(SB), Z1
-	VPBROADCASTD constants<>+576(SB), Z2
-	VPBROADCASTD constants<>+584(SB), Z3
-	VPBROADCASTD constants<>+592(SB), Z4
-	VPBROADCASTD constants<>+600(SB), Z5
-	VPBROADCASTD constants<>+608(SB), Z6
-	VPBROADCASTD constants<>+616(SB), Z7
-	VPBROADCASTD constants<>+624(SB), Z8
-	VPBROADCASTD constants<>+632(SB), Z9
-	VPBROADCASTD constants<>+640(SB), Z10
-	VPBROADCASTD constants<>+648(SB), Z11
-	VPBROADCASTD constants<>+656(SB), Z12
-	VPBROADCASTD constants<>+664(SB), Z13
-	VPBROADCASTD constants<>+672(SB), Z14
-	VPBROADCASTD constants<>+680(SB), Z15
-	VPBROADCASTD constants<>+688(SB), Z16
-	VPBROADCASTD constants<>+696(SB), Z17
-	VPBROADCASTD constants<>+704(SB), Z18
-	VPBROADCASTD constants<>+712(SB), Z19
+	VPBROADCASTD constants<>+696(SB), Z1
+	VPBROADCASTD constants<>+704(SB), Z2
+	VPBROADCASTD constants<>+712(SB), Z3
+	VPBROADCASTD constants<>+720(SB), Z4
+	VPBROADCASTD constants<>+728(SB), Z5
+	VPBROADCASTD constants<>+736(SB), Z6
+	VPBROADCASTD constants<>+744(SB), Z7
+	VPBROADCASTD constants<>+752(SB), Z8
+	VPBROADCASTD constants<>+760(SB), Z9
+	VPBROADCASTD constants<>+768(SB), Z10
+	VPBROADCASTD constants<>+776(SB), Z11
+	VPBROADCASTD constants<>+784(SB), Z12
+	VPBROADCASTD constants<>+792(SB), Z13
+	VPBROADCASTD constants<>+800(SB), Z14
+	VPBROADCASTD constants<>+808(SB), Z15
+	VPBROADCASTD constants<>+816(SB), Z16
+	VPBROADCASTD constants<>+824(SB), Z17
+	VPBROADCASTD constants<>+832(SB), Z18
+	VPBROADCASTD constants<>+840(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13414,11 +14430,11 @@ vector5:
 	VMOVAPS      Z23, K1, Z24
 	VPBROADCASTD constants<>+24(SB), Z23
 	VCMPPS       $0x00, Z23, Z21, K1
-	VPBROADCASTD constants<>+720(SB), Z23
+	VPBROADCASTD constants<>+848(SB), Z23
 	VMOVAPS      Z23, K1, Z24
 	VPBROADCASTD constants<>+24(SB), Z23
 	VCMPPS       $0x11, Z23, Z21, K1
-	VPBROADCASTD constants<>+728(SB), Z21
+	VPBROADCASTD constants<>+856(SB), Z21
 	VMOVAPS      Z24, Z23
 	VMOVAPS      Z21, K1, Z23
 	VCMPPS       $0x00, Z22, Z22, K1
@@ -13466,25 +14482,25 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·log1pF64AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTQ constants<>+56(SB), Z0
-	VPBROADCASTQ constants<>+736(SB), Z1
-	VPBROADCASTQ constants<>+184(SB), Z2
-	VPBROADCASTQ constants<>+744(SB), Z3
-	VPBROADCASTQ constants<>+752(SB), Z4
-	VPBROADCASTQ constants<>+760(SB), Z5
-	VPBROADCASTQ constants<>+768(SB), Z6
-	VPBROADCASTQ constants<>+776(SB), Z7
-	VPBROADCASTQ constants<>+784(SB), Z8
-	VPBROADCASTQ constants<>+792(SB), Z9
-	VPBROADCASTQ constants<>+800(SB), Z10
-	VPBROADCASTQ constants<>+808(SB), Z11
-	VPBROADCASTQ constants<>+816(SB), Z12
-	VPBROADCASTQ constants<>+824(SB), Z13
-	VPBROADCASTQ constants<>+832(SB), Z14
-	VPBROADCASTQ constants<>+840(SB), Z15
-	VPBROADCASTQ constants<>+848(SB), Z16
-	VPBROADCASTQ constants<>+856(SB), Z17
-	VPBROADCASTQ constants<>+864(SB), Z18
-	VPBROADCASTQ constants<>+872(SB), Z19
+	VPBROADCASTQ constants<>+864(SB), Z1
+	VPBROADCASTQ constants<>+312(SB), Z2
+	VPBROADCASTQ constants<>+872(SB), Z3
+	VPBROADCASTQ constants<>+880(SB), Z4
+	VPBROADCASTQ constants<>+888(SB), Z5
+	VPBROADCASTQ constants<>+896(SB), Z6
+	VPBROADCASTQ constants<>+904(SB), Z7
+	VPBROADCASTQ constants<>+912(SB), Z8
+	VPBROADCASTQ constants<>+920(SB), Z9
+	VPBROADCASTQ constants<>+928(SB), Z10
+	VPBROADCASTQ constants<>+936(SB), Z11
+	VPBROADCASTQ constants<>+944(SB), Z12
+	VPBROADCASTQ constants<>+952(SB), Z13
+	VPBROADCASTQ constants<>+960(SB), Z14
+	VPBROADCASTQ constants<>+968(SB), Z15
+	VPBROADCASTQ constants<>+976(SB), Z16
+	VPBROADCASTQ constants<>+984(SB), Z17
+	VPBROADCASTQ constants<>+992(SB), Z18
+	VPBROADCASTQ constants<>+1000(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13557,20 +14573,20 @@ vector5:
 	VMULPD       Z28, Z27, Z27
 	VSUBPD       Z23, Z27, Z27
 	VFMADD231PD  Z27, Z26, Z25
-	VPBROADCASTQ constants<>+880(SB), Z26
+	VPBROADCASTQ constants<>+1008(SB), Z26
 	VADDPD       Z23, Z25, Z23
 	VFMADD231PD  Z26, Z24, Z23
-	VPBROADCASTQ constants<>+240(SB), Z24
+	VPBROADCASTQ constants<>+368(SB), Z24
 	VCMPPD       $0x11, Z24, Z21, K1
 	VMOVAPS      Z21, Z24
 	VMOVAPD      Z23, K1, Z24
 	VPBROADCASTQ constants<>+24(SB), Z23
 	VCMPPD       $0x00, Z23, Z21, K1
-	VPBROADCASTQ constants<>+888(SB), Z23
+	VPBROADCASTQ constants<>+1016(SB), Z23
 	VMOVAPD      Z23, K1, Z24
 	VPBROADCASTQ constants<>+24(SB), Z23
 	VCMPPD       $0x11, Z23, Z21, K1
-	VPBROADCASTQ constants<>+896(SB), Z21
+	VPBROADCASTQ constants<>+1024(SB), Z21
 	VMOVAPS      Z24, Z23
 	VMOVAPD      Z21, K1, Z23
 	VCMPPD       $0x00, Z22, Z22, K1
@@ -13617,19 +14633,19 @@ skip1:
 // func tanhF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·tanhF32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+904(SB), Z0
+	VPBROADCASTD constants<>+1032(SB), Z0
 	VPBROADCASTD constants<>+8(SB), Z1
-	VPBROADCASTD constants<>+320(SB), Z2
-	VPBROADCASTD constants<>+328(SB), Z3
-	VPBROADCASTD constants<>+336(SB), Z4
-	VPBROADCASTD constants<>+344(SB), Z5
-	VPBROADCASTD constants<>+352(SB), Z6
-	VPBROADCASTD constants<>+360(SB), Z7
-	VPBROADCASTD constants<>+368(SB), Z8
-	VPBROADCASTD constants<>+376(SB), Z9
-	VPBROADCASTD constants<>+384(SB), Z10
+	VPBROADCASTD constants<>+448(SB), Z2
+	VPBROADCASTD constants<>+456(SB), Z3
+	VPBROADCASTD constants<>+464(SB), Z4
+	VPBROADCASTD constants<>+472(SB), Z5
+	VPBROADCASTD constants<>+480(SB), Z6
+	VPBROADCASTD constants<>+488(SB), Z7
+	VPBROADCASTD constants<>+496(SB), Z8
+	VPBROADCASTD constants<>+504(SB), Z9
+	VPBROADCASTD constants<>+512(SB), Z10
 	VPBROADCASTD constants<>+32(SB), Z11
-	VPBROADCASTD constants<>+912(SB), Z12
+	VPBROADCASTD constants<>+1040(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -13721,26 +14737,26 @@ skip1:
 // func tanhF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·tanhF64AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTQ constants<>+920(SB), Z0
+	VPBROADCASTQ constants<>+1048(SB), Z0
 	VPBROADCASTQ constants<>+48(SB), Z1
-	VPBROADCASTQ constants<>+408(SB), Z2
-	VPBROADCASTQ constants<>+416(SB), Z3
-	VPBROADCASTQ constants<>+424(SB), Z4
-	VPBROADCASTQ constants<>+432(SB), Z5
-	VPBROADCASTQ constants<>+440(SB), Z6
-	VPBROADCASTQ constants<>+448(SB), Z7
-	VPBROADCASTQ constants<>+456(SB), Z8
-	VPBROADCASTQ constants<>+464(SB), Z9
-	VPBROADCASTQ constants<>+472(SB), Z10
-	VPBROADCASTQ constants<>+480(SB), Z11
-	VPBROADCASTQ constants<>+488(SB), Z12
-	VPBROADCASTQ constants<>+496(SB), Z13
-	VPBROADCASTQ constants<>+504(SB), Z14
-	VPBROADCASTQ constants<>+512(SB), Z15
-	VPBROADCASTQ constants<>+520(SB), Z16
-	VPBROADCASTQ constants<>+528(SB), Z17
+	VPBROADCASTQ constants<>+536(SB), Z2
+	VPBROADCASTQ constants<>+544(SB), Z3
+	VPBROADCASTQ constants<>+552(SB), Z4
+	VPBROADCASTQ constants<>+560(SB), Z5
+	VPBROADCASTQ constants<>+568(SB), Z6
+	VPBROADCASTQ constants<>+576(SB), Z7
+	VPBROADCASTQ constants<>+584(SB), Z8
+	VPBROADCASTQ constants<>+592(SB), Z9
+	VPBROADCASTQ constants<>+600(SB), Z10
+	VPBROADCASTQ constants<>+608(SB), Z11
+	VPBROADCASTQ constants<>+616(SB), Z12
+	VPBROADCASTQ constants<>+624(SB), Z13
+	VPBROADCASTQ constants<>+632(SB), Z14
+	VPBROADCASTQ constants<>+640(SB), Z15
+	VPBROADCASTQ constants<>+648(SB), Z16
+	VPBROADCASTQ constants<>+656(SB), Z17
 	VPBROADCASTQ constants<>+56(SB), Z18
-	VPBROADCASTQ constants<>+792(SB), Z19
+	VPBROADCASTQ constants<>+920(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -13847,18 +14863,18 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·sigmoidF32AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+304(SB), Z1
-	VPBROADCASTD constants<>+312(SB), Z2
-	VPBROADCASTD constants<>+320(SB), Z3
-	VPBROADCASTD constants<>+328(SB), Z4
-	VPBROADCASTD constants<>+336(SB), Z5
-	VPBROADCASTD constants<>+344(SB), Z6
+	VPBROADCASTD constants<>+432(SB), Z1
+	VPBROADCASTD constants<>+440(SB), Z2
+	VPBROADCASTD constants<>+448(SB), Z3
+	VPBROADCASTD constants<>+456(SB), Z4
+	VPBROADCASTD constants<>+464(SB), Z5
+	VPBROADCASTD constants<>+472(SB), Z6
 	VPBROADCASTD constants<>+24(SB), Z7
-	VPBROADCASTD constants<>+352(SB), Z8
-	VPBROADCASTD constants<>+360(SB), Z9
-	VPBROADCASTD constants<>+368(SB), Z10
-	VPBROADCASTD constants<>+376(SB), Z11
-	VPBROADCASTD constants<>+384(SB), Z12
+	VPBROADCASTD constants<>+480(SB), Z8
+	VPBROADCASTD constants<>+488(SB), Z9
+	VPBROADCASTD constants<>+496(SB), Z10
+	VPBROADCASTD constants<>+504(SB), Z11
+	VPBROADCASTD constants<>+512(SB), Z12
 	VPBROADCASTD constants<>+32(SB), Z13
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
@@ -13955,25 +14971,25 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·sigmoidF64AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTQ constants<>+40(SB), Z0
-	VPBROADCASTQ constants<>+392(SB), Z1
-	VPBROADCASTQ constants<>+400(SB), Z2
-	VPBROADCASTQ constants<>+408(SB), Z3
-	VPBROADCASTQ constants<>+416(SB), Z4
-	VPBROADCASTQ constants<>+424(SB), Z5
-	VPBROADCASTQ constants<>+432(SB), Z6
+	VPBROADCASTQ constants<>+520(SB), Z1
+	VPBROADCASTQ constants<>+528(SB), Z2
+	VPBROADCASTQ constants<>+536(SB), Z3
+	VPBROADCASTQ constants<>+544(SB), Z4
+	VPBROADCASTQ constants<>+552(SB), Z5
+	VPBROADCASTQ constants<>+560(SB), Z6
 	VPBROADCASTQ constants<>+24(SB), Z7
-	VPBROADCASTQ constants<>+440(SB), Z8
-	VPBROADCASTQ constants<>+448(SB), Z9
-	VPBROADCASTQ constants<>+456(SB), Z10
-	VPBROADCASTQ constants<>+464(SB), Z11
-	VPBROADCASTQ constants<>+472(SB), Z12
-	VPBROADCASTQ constants<>+480(SB), Z13
-	VPBROADCASTQ constants<>+488(SB), Z14
-	VPBROADCASTQ constants<>+496(SB), Z15
-	VPBROADCASTQ constants<>+504(SB), Z16
-	VPBROADCASTQ constants<>+512(SB), Z17
-	VPBROADCASTQ constants<>+520(SB), Z18
-	VPBROADCASTQ constants<>+528(SB), Z19
+	VPBROADCASTQ constants<>+568(SB), Z8
+	VPBROADCASTQ constants<>+576(SB), Z9
+	VPBROADCASTQ constants<>+584(SB), Z10
+	VPBROADCASTQ constants<>+592(SB), Z11
+	VPBROADCASTQ constants<>+600(SB), Z12
+	VPBROADCASTQ constants<>+608(SB), Z13
+	VPBROADCASTQ constants<>+616(SB), Z14
+	VPBROADCASTQ constants<>+624(SB), Z15
+	VPBROADCASTQ constants<>+632(SB), Z16
+	VPBROADCASTQ constants<>+640(SB), Z17
+	VPBROADCASTQ constants<>+648(SB), Z18
+	VPBROADCASTQ constants<>+656(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14082,26 +15098,26 @@ skip1:
 // func erfF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·erfF32AVX512(SB), NOSPLIT, $128-64
-	VPBROADCASTD constants<>+928(SB), Z0
+	VPBROADCASTD constants<>+1056(SB), Z0
 	VPBROADCASTD constants<>+8(SB), Z1
-	VPBROADCASTD constants<>+936(SB), Z2
-	VPBROADCASTD constants<>+944(SB), Z3
-	VPBROADCASTD constants<>+952(SB), Z4
-	VPBROADCASTD constants<>+960(SB), Z5
-	VPBROADCASTD constants<>+968(SB), Z6
-	VPBROADCASTD constants<>+976(SB), Z7
-	VPBROADCASTD constants<>+984(SB), Z8
+	VPBROADCASTD constants<>+1064(SB), Z2
+	VPBROADCASTD constants<>+1072(SB), Z3
+	VPBROADCASTD constants<>+1080(SB), Z4
+	VPBROADCASTD constants<>+1088(SB), Z5
+	VPBROADCASTD constants<>+1096(SB), Z6
+	VPBROADCASTD constants<>+1104(SB), Z7
+	VPBROADCASTD constants<>+1112(SB), Z8
 	VPBROADCASTD constants<>+32(SB), Z9
-	VPBROADCASTD constants<>+992(SB), Z10
-	VPBROADCASTD constants<>+1000(SB), Z11
-	VPBROADCASTD constants<>+1008(SB), Z12
-	VPBROADCASTD constants<>+1016(SB), Z13
-	VPBROADCASTD constants<>+1024(SB), Z14
-	VPBROADCASTD constants<>+1032(SB), Z15
-	VPBROADCASTD constants<>+1040(SB), Z16
-	VPBROADCASTD constants<>+320(SB), Z17
-	VPBROADCASTD constants<>+328(SB), Z18
-	VPBROADCASTD constants<>+336(SB), Z19
+	VPBROADCASTD constants<>+1120(SB), Z10
+	VPBROADCASTD constants<>+1128(SB), Z11
+	VPBROADCASTD constants<>+1136(SB), Z12
+	VPBROADCASTD constants<>+1144(SB), Z13
+	VPBROADCASTD constants<>+1152(SB), Z14
+	VPBROADCASTD constants<>+1160(SB), Z15
+	VPBROADCASTD constants<>+1168(SB), Z16
+	VPBROADCASTD constants<>+448(SB), Z17
+	VPBROADCASTD constants<>+456(SB), Z18
+	VPBROADCASTD constants<>+464(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14166,16 +15182,16 @@ vector5:
 	VFMADD231PS  Z17, Z25, Z23
 	VSUBPS       Z18, Z23, Z24
 	VFMADD231PS  Z19, Z24, Z25
-	VPBROADCASTD constants<>+344(SB), Z26
+	VPBROADCASTD constants<>+472(SB), Z26
 	VFMADD231PS  Z26, Z24, Z25
-	VPBROADCASTD constants<>+352(SB), Z24
-	VPBROADCASTD constants<>+360(SB), Z26
+	VPBROADCASTD constants<>+480(SB), Z24
+	VPBROADCASTD constants<>+488(SB), Z26
 	VFMADD231PS  Z25, Z24, Z26
-	VPBROADCASTD constants<>+368(SB), Z24
+	VPBROADCASTD constants<>+496(SB), Z24
 	VFMADD231PS  Z25, Z26, Z24
-	VPBROADCASTD constants<>+376(SB), Z26
+	VPBROADCASTD constants<>+504(SB), Z26
 	VFMADD231PS  Z25, Z24, Z26
-	VPBROADCASTD constants<>+384(SB), Z24
+	VPBROADCASTD constants<>+512(SB), Z24
 	VFMADD231PS  Z25, Z26, Z24
 	VMOVAPS      Z9, Z26
 	VFMADD231PS  Z25, Z24, Z26
@@ -14225,18 +15241,18 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·sinF32AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+8(SB), Z0
-	VPBROADCASTD constants<>+1048(SB), Z1
-	VPBROADCASTD constants<>+1056(SB), Z2
-	VPBROADCASTD constants<>+1064(SB), Z3
-	VPBROADCASTD constants<>+1072(SB), Z4
-	VPBROADCASTD constants<>+1080(SB), Z5
-	VPBROADCASTD constants<>+1088(SB), Z6
-	VPBROADCASTD constants<>+1096(SB), Z7
-	VPBROADCASTD constants<>+1104(SB), Z8
-	VPBROADCASTD constants<>+1112(SB), Z9
-	VPBROADCASTD constants<>+1120(SB), Z10
-	VPBROADCASTD constants<>+1128(SB), Z11
-	VPBROADCASTD constants<>+1136(SB), Z12
+	VPBROADCASTD constants<>+1176(SB), Z1
+	VPBROADCASTD constants<>+1184(SB), Z2
+	VPBROADCASTD constants<>+1192(SB), Z3
+	VPBROADCASTD constants<>+1200(SB), Z4
+	VPBROADCASTD constants<>+1208(SB), Z5
+	VPBROADCASTD constants<>+1216(SB), Z6
+	VPBROADCASTD constants<>+1224(SB), Z7
+	VPBROADCASTD constants<>+1232(SB), Z8
+	VPBROADCASTD constants<>+1240(SB), Z9
+	VPBROADCASTD constants<>+1248(SB), Z10
+	VPBROADCASTD constants<>+1256(SB), Z11
+	VPBROADCASTD constants<>+1264(SB), Z12
 	VPBROADCASTD constants<>+32(SB), Z13
 	VPBROADCASTD constants<>+24(SB), Z14
 	VPBROADCASTD constants<>+0(SB), Z15
@@ -14337,18 +15353,18 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·cosF32AVX512(SB), NOSPLIT, $128-64
 	VPBROADCASTD constants<>+8(SB), Z0
-	VPBROADCASTD constants<>+1048(SB), Z1
-	VPBROADCASTD constants<>+1144(SB), Z2
-	VPBROADCASTD constants<>+1064(SB), Z3
-	VPBROADCASTD constants<>+1072(SB), Z4
-	VPBROADCASTD constants<>+1080(SB), Z5
-	VPBROADCASTD constants<>+1088(SB), Z6
-	VPBROADCASTD constants<>+1096(SB), Z7
-	VPBROADCASTD constants<>+1104(SB), Z8
-	VPBROADCASTD constants<>+1112(SB), Z9
-	VPBROADCASTD constants<>+1120(SB), Z10
-	VPBROADCASTD constants<>+1128(SB), Z11
-	VPBROADCASTD constants<>+1136(SB), Z12
+	VPBROADCASTD constants<>+1176(SB), Z1
+	VPBROADCASTD constants<>+1272(SB), Z2
+	VPBROADCASTD constants<>+1192(SB), Z3
+	VPBROADCASTD constants<>+1200(SB), Z4
+	VPBROADCASTD constants<>+1208(SB), Z5
+	VPBROADCASTD constants<>+1216(SB), Z6
+	VPBROADCASTD constants<>+1224(SB), Z7
+	VPBROADCASTD constants<>+1232(SB), Z8
+	VPBROADCASTD constants<>+1240(SB), Z9
+	VPBROADCASTD constants<>+1248(SB), Z10
+	VPBROADCASTD constants<>+1256(SB), Z11
+	VPBROADCASTD constants<>+1264(SB), Z12
 	VPBROADCASTD constants<>+32(SB), Z13
 	VPBROADCASTD constants<>+24(SB), Z14
 	MOVQ         s+32(FP), AX
@@ -14446,25 +15462,25 @@ skip1:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·powF32AVX512(SB), NOSPLIT, $256-64
 	VPBROADCASTQ constants<>+48(SB), Z0
-	VPBROADCASTQ constants<>+736(SB), Z1
-	VPBROADCASTQ constants<>+184(SB), Z2
+	VPBROADCASTQ constants<>+864(SB), Z1
+	VPBROADCASTQ constants<>+312(SB), Z2
 	VPBROADCASTQ constants<>+56(SB), Z3
-	VPBROADCASTQ constants<>+744(SB), Z4
-	VPBROADCASTQ constants<>+752(SB), Z5
-	VPBROADCASTQ constants<>+760(SB), Z6
-	VPBROADCASTQ constants<>+768(SB), Z7
-	VPBROADCASTQ constants<>+776(SB), Z8
-	VPBROADCASTQ constants<>+784(SB), Z9
-	VPBROADCASTQ constants<>+792(SB), Z10
-	VPBROADCASTQ constants<>+800(SB), Z11
-	VPBROADCASTQ constants<>+808(SB), Z12
-	VPBROADCASTQ constants<>+816(SB), Z13
-	VPBROADCASTQ constants<>+824(SB), Z14
-	VPBROADCASTQ constants<>+832(SB), Z15
-	VPBROADCASTQ constants<>+840(SB), Z16
-	VPBROADCASTQ constants<>+848(SB), Z17
-	VPBROADCASTQ constants<>+856(SB), Z18
-	VPBROADCASTQ constants<>+864(SB), Z19
+	VPBROADCASTQ constants<>+872(SB), Z4
+	VPBROADCASTQ constants<>+880(SB), Z5
+	VPBROADCASTQ constants<>+888(SB), Z6
+	VPBROADCASTQ constants<>+896(SB), Z7
+	VPBROADCASTQ constants<>+904(SB), Z8
+	VPBROADCASTQ constants<>+912(SB), Z9
+	VPBROADCASTQ constants<>+920(SB), Z10
+	VPBROADCASTQ constants<>+928(SB), Z11
+	VPBROADCASTQ constants<>+936(SB), Z12
+	VPBROADCASTQ constants<>+944(SB), Z13
+	VPBROADCASTQ constants<>+952(SB), Z14
+	VPBROADCASTQ constants<>+960(SB), Z15
+	VPBROADCASTQ constants<>+968(SB), Z16
+	VPBROADCASTQ constants<>+976(SB), Z17
+	VPBROADCASTQ constants<>+984(SB), Z18
+	VPBROADCASTQ constants<>+992(SB), Z19
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14543,65 +15559,65 @@ vector6:
 	VFMADD231PD  Z27, Z29, Z28
 	VMOVAPS      Z19, Z29
 	VFMADD231PD  Z27, Z28, Z29
-	VPBROADCASTQ constants<>+872(SB), Z28
+	VPBROADCASTQ constants<>+1000(SB), Z28
 	VFMADD231PD  Z27, Z29, Z28
 	VMULPD       Z28, Z27, Z27
 	VSUBPD       Z23, Z27, Z27
 	VFMADD231PD  Z27, Z26, Z25
-	VPBROADCASTQ constants<>+880(SB), Z26
+	VPBROADCASTQ constants<>+1008(SB), Z26
 	VADDPD       Z23, Z25, Z23
 	VFMADD231PD  Z26, Z24, Z23
-	VPBROADCASTQ constants<>+240(SB), Z24
+	VPBROADCASTQ constants<>+368(SB), Z24
 	VCMPPD       $0x11, Z24, Z22, K1
 	VMOVAPS      Z22, Z24
 	VMOVAPD      Z23, K1, Z24
 	VPBROADCASTQ constants<>+24(SB), Z23
 	VCMPPD       $0x00, Z23, Z22, K1
-	VPBROADCASTQ constants<>+888(SB), Z23
+	VPBROADCASTQ constants<>+1016(SB), Z23
 	VMOVAPD      Z23, K1, Z24
 	VPBROADCASTQ constants<>+24(SB), Z23
 	VCMPPD       $0x11, Z23, Z22, K1
-	VPBROADCASTQ constants<>+896(SB), Z23
+	VPBROADCASTQ constants<>+1024(SB), Z23
 	VMOVAPD      Z23, K1, Z24
 	VMULPD       Z24, Z21, Z23
-	VPBROADCASTQ constants<>+392(SB), Z24
-	VPBROADCASTQ constants<>+400(SB), Z25
+	VPBROADCASTQ constants<>+520(SB), Z24
+	VPBROADCASTQ constants<>+528(SB), Z25
 	VMINPD       Z23, Z25, Z25
 	VMAXPD       Z25, Z24, Z24
-	VPBROADCASTQ constants<>+408(SB), Z25
-	VPBROADCASTQ constants<>+416(SB), Z26
+	VPBROADCASTQ constants<>+536(SB), Z25
+	VPBROADCASTQ constants<>+544(SB), Z26
 	VFMADD231PD  Z25, Z24, Z26
-	VPBROADCASTQ constants<>+416(SB), Z25
+	VPBROADCASTQ constants<>+544(SB), Z25
 	VSUBPD       Z25, Z26, Z25
-	VPBROADCASTQ constants<>+424(SB), Z26
+	VPBROADCASTQ constants<>+552(SB), Z26
 	VFMADD231PD  Z26, Z25, Z24
-	VPBROADCASTQ constants<>+432(SB), Z26
+	VPBROADCASTQ constants<>+560(SB), Z26
 	VFMADD231PD  Z26, Z25, Z24
-	VPBROADCASTQ constants<>+392(SB), Z26
+	VPBROADCASTQ constants<>+520(SB), Z26
 	VCMPPD       $0x12, Z26, Z23, K1
 	VPBROADCASTQ constants<>+24(SB), Z23
-	VPBROADCASTQ constants<>+440(SB), Z26
-	VPBROADCASTQ constants<>+448(SB), Z27
+	VPBROADCASTQ constants<>+568(SB), Z26
+	VPBROADCASTQ constants<>+576(SB), Z27
 	VFMADD231PD  Z24, Z26, Z27
-	VPBROADCASTQ constants<>+456(SB), Z26
+	VPBROADCASTQ constants<>+584(SB), Z26
 	VFMADD231PD  Z24, Z27, Z26
-	VPBROADCASTQ constants<>+464(SB), Z27
+	VPBROADCASTQ constants<>+592(SB), Z27
 	VFMADD231PD  Z24, Z26, Z27
-	VPBROADCASTQ constants<>+472(SB), Z26
+	VPBROADCASTQ constants<>+600(SB), Z26
 	VFMADD231PD  Z24, Z27, Z26
-	VPBROADCASTQ constants<>+480(SB), Z27
+	VPBROADCASTQ constants<>+608(SB), Z27
 	VFMADD231PD  Z24, Z26, Z27
-	VPBROADCASTQ constants<>+488(SB), Z26
+	VPBROADCASTQ constants<>+616(SB), Z26
 	VFMADD231PD  Z24, Z27, Z26
-	VPBROADCASTQ constants<>+496(SB), Z27
+	VPBROADCASTQ constants<>+624(SB), Z27
 	VFMADD231PD  Z24, Z26, Z27
-	VPBROADCASTQ constants<>+504(SB), Z26
+	VPBROADCASTQ constants<>+632(SB), Z26
 	VFMADD231PD  Z24, Z27, Z26
-	VPBROADCASTQ constants<>+512(SB), Z27
+	VPBROADCASTQ constants<>+640(SB), Z27
 	VFMADD231PD  Z24, Z26, Z27
-	VPBROADCASTQ constants<>+520(SB), Z26
+	VPBROADCASTQ constants<>+648(SB), Z26
 	VFMADD231PD  Z24, Z27, Z26
-	VPBROADCASTQ constants<>+528(SB), Z27
+	VPBROADCASTQ constants<>+656(SB), Z27
 	VFMADD231PD  Z24, Z26, Z27
 	VMOVAPS      Z3, Z26
 	VFMADD231PD  Z24, Z27, Z26
@@ -14615,7 +15631,7 @@ vector6:
 	VPBROADCASTQ constants<>+24(SB), Z24
 	VCMPPD       $0x00, Z24, Z21, K1
 	VMOVAPD      Z3, K1, Z23
-	VPBROADCASTQ constants<>+528(SB), Z24
+	VPBROADCASTQ constants<>+656(SB), Z24
 	VMULPD       Z24, Z21, Z24
 	VRNDSCALEPD  $0x08, Z24, Z25
 	VCMPPD       $0x00, Z25, Z24, K1
@@ -14625,9 +15641,9 @@ vector6:
 	VMOVAPD      Z23, K1, Z24
 	VPBROADCASTQ constants<>+24(SB), Z25
 	VCMPPD       $0x11, Z25, Z20, K1
-	VPBROADCASTQ constants<>+240(SB), Z20
+	VPBROADCASTQ constants<>+368(SB), Z20
 	VCMPPD       $0x00, Z20, Z22, K2
-	VPBROADCASTQ constants<>+896(SB), Z20
+	VPBROADCASTQ constants<>+1024(SB), Z20
 	VMOVAPD      Z23, K2, Z20
 	VMOVAPS      Z23, Z22
 	VMOVAPD      Z20, K1, Z22
@@ -14673,13 +15689,13 @@ skip1:
 // func philoxI64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·philoxI64AVX512(SB), NOSPLIT, $384-64
-	VPBROADCASTQ constants<>+1152(SB), Z0
-	VPBROADCASTQ constants<>+1160(SB), Z1
-	VPBROADCASTQ constants<>+1168(SB), Z2
-	VPBROADCASTQ constants<>+1176(SB), Z3
+	VPBROADCASTQ constants<>+1280(SB), Z0
+	VPBROADCASTQ constants<>+1288(SB), Z1
+	VPBROADCASTQ constants<>+1296(SB), Z2
+	VPBROADCASTQ constants<>+1304(SB), Z3
 	VPBROADCASTQ constants<>+16(SB), Z4
 	VPBROADCASTQ constants<>+24(SB), Z5
-	VPBROADCASTQ constants<>+1184(SB), Z6
+	VPBROADCASTQ constants<>+1312(SB), Z6
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -14891,15 +15907,15 @@ skip1:
 // func philoxRunAVX512(dst uintptr, seed uintptr, stream uintptr, position uintptr, n uintptr)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·philoxRunAVX512(SB), NOSPLIT, $0-40
-	VPBROADCASTQ constants<>+1152(SB), Z0
-	VPBROADCASTQ constants<>+1160(SB), Z1
-	VPBROADCASTQ constants<>+1168(SB), Z2
-	VPBROADCASTQ constants<>+1176(SB), Z3
+	VPBROADCASTQ constants<>+1280(SB), Z0
+	VPBROADCASTQ constants<>+1288(SB), Z1
+	VPBROADCASTQ constants<>+1296(SB), Z2
+	VPBROADCASTQ constants<>+1304(SB), Z3
 	MOVQ         dst+0(FP), AX
 	MOVQ         position+24(FP), CX
 	VPBROADCASTQ (CX), Z4
 	VPSRLQ       $0x02, Z4, Z4
-	LEAQ         constants<>+1192(SB), CX
+	LEAQ         constants<>+1320(SB), CX
 	VMOVUPS      (CX), Z5
 	VPADDQ       Z5, Z4, Z4
 	MOVQ         n+32(FP), CX
@@ -15027,184 +16043,11 @@ loop2:
 	VUNPCKHPD    Z6, Z5, Z5
 	VMOVUPS      Z5, 64(AX)
 	ADDQ         $+128, AX
-	VPBROADCASTQ constants<>+1256(SB), Z5
+	VPBROADCASTQ constants<>+1384(SB), Z5
 	VPADDQ       Z5, Z4, Z4
 	ADDQ         $-32, CX
 	CMPQ         CX, $+32
 	JGE          loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func deviationsF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·deviationsF32AVX512(SB), NOSPLIT, $0-64
-	MOVQ s+32(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ ahead+56(FP), DX
-	MOVQ 64(AX), BX
-	MOVQ rows+40(FP), SI
-	CMPQ SI, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         a+8(FP), DI
-	MOVQ         b+16(FP), R8
-	VPBROADCASTD (R8), Z0
-	MOVQ         n+48(FP), R8
-	VPBROADCASTD constants<>+24(SB), Z1
-	CMPQ         R8, $+1024
-	JL           skip3
-
-loop4:
-	MOVQ         $+1024, R9
-	VPBROADCASTD constants<>+24(SB), Z2
-	VPBROADCASTD constants<>+24(SB), Z3
-	VPBROADCASTD constants<>+24(SB), Z4
-	VPBROADCASTD constants<>+24(SB), Z5
-	CMPQ         R9, $+64
-	JL           skip5
-
-loop6:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z2, Z6, Z2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z3, Z6, Z3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    128(DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z4, Z6, Z4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    192(DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z5, Z6, Z5
-	ADDQ       $+256, DI
-	ADDQ       $-64, R9
-	CMPQ       R9, $+64
-	JGE        loop6
-
-skip5:
-	VADDPS Z3, Z2, Z2
-	VADDPS Z5, Z4, Z3
-	VADDPS Z3, Z2, Z2
-	VADDPS Z2, Z1, Z1
-	ADDQ   $-1024, R8
-	CMPQ   R8, $+1024
-	JGE    loop4
-
-skip3:
-	CMPQ         R8, $+64
-	JL           skip7
-	VPBROADCASTD constants<>+24(SB), Z2
-	VPBROADCASTD constants<>+24(SB), Z3
-	VPBROADCASTD constants<>+24(SB), Z4
-	VPBROADCASTD constants<>+24(SB), Z5
-	CMPQ         R8, $+64
-	JL           skip8
-
-loop9:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z2, Z6, Z2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z3, Z6, Z3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    128(DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z4, Z6, Z4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    192(DI), Z6
-	VSUBPS     Z0, Z6, Z6
-	VMULPS     Z6, Z6, Z6
-	VADDPS     Z5, Z6, Z5
-	ADDQ       $+256, DI
-	ADDQ       $-64, R8
-	CMPQ       R8, $+64
-	JGE        loop9
-
-skip8:
-	VADDPS Z3, Z2, Z2
-	VADDPS Z5, Z4, Z3
-	VADDPS Z3, Z2, Z2
-	VADDPS Z2, Z1, Z1
-
-skip7:
-	CMPQ R8, $+16
-	JL   skip10
-
-loop11:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Z2
-	VSUBPS     Z0, Z2, Z2
-	VMULPS     Z2, Z2, Z2
-	VADDPS     Z1, Z2, Z1
-	ADDQ       $+64, DI
-	ADDQ       $-16, R8
-	CMPQ       R8, $+16
-	JGE        loop11
-
-skip10:
-	CMPQ         R8, $+0
-	JLE          skip12
-	LEAQ         constants<>+1264(SB), R9
-	MOVQ         $+16, R10
-	SUBQ         R8, R10
-	VMOVUPS      (R9)(R10*4), Z2
-	VPBROADCASTD constants<>+24(SB), Z3
-	VPCMPEQD     Z3, Z2, K1
-	PREFETCHT0   (DX)
-	ADDQ         BX, DX
-	VMOVUPS      (DI), Z2
-	VSUBPS       Z0, Z2, Z0
-	VMULPS       Z0, Z0, Z0
-	VPBROADCASTD constants<>+24(SB), Z2
-	VMOVAPS      Z0, K1, Z2
-	VADDPS       Z1, Z2, Z0
-	VMOVAPS      Z0, Z1
-
-skip12:
-	VSHUFF32X4 $0x4e, Z1, Z1, Z0
-	VADDPS     Z0, Z1, Z0
-	VPERMPD    $0x4e, Z0, Z1
-	VADDPS     Z1, Z0, Z0
-	VPERMILPS  $0x4e, Z0, Z1
-	VADDPS     Z1, Z0, Z0
-	VPERMILPS  $0xb1, Z0, Z1
-	VADDPS     Z1, Z0, Z0
-	VMOVSS     X0, (CX)
-	MOVQ       (AX), DI
-	ADDQ       DI, CX
-	MOVQ       8(AX), DI
-	ADDQ       DI, a+8(FP)
-	MOVQ       16(AX), DI
-	ADDQ       DI, b+16(FP)
-	ADDQ       $-1, SI
-	CMPQ       SI, $+1
-	JGE        loop2
 
 skip1:
 	VZEROUPPER
@@ -15323,7 +16166,7 @@ loop11:
 skip10:
 	CMPQ         R8, $+0
 	JLE          skip12
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+16, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Z1
@@ -15513,13 +16356,13 @@ TEXT ·minF32AcrossAVX512(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTD constants<>+712(SB), Z0
+	VPBROADCASTD constants<>+840(SB), Z0
 	CMPQ         R8, $+64
 	JL           skip3
-	VPBROADCASTD constants<>+712(SB), Z1
-	VPBROADCASTD constants<>+712(SB), Z2
-	VPBROADCASTD constants<>+712(SB), Z3
-	VPBROADCASTD constants<>+712(SB), Z4
+	VPBROADCASTD constants<>+840(SB), Z1
+	VPBROADCASTD constants<>+840(SB), Z2
+	VPBROADCASTD constants<>+840(SB), Z3
+	VPBROADCASTD constants<>+840(SB), Z4
 	CMPQ         R8, $+64
 	JL           skip4
 
@@ -15591,7 +16434,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+16, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Z1
@@ -15600,7 +16443,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
-	VPBROADCASTD constants<>+712(SB), Z2
+	VPBROADCASTD constants<>+840(SB), Z2
 	VMOVAPS      Z1, K1, Z2
 	VCMPPS       $0x00, Z2, Z2, K1
 	VMINPS       Z0, Z2, Z0
@@ -15651,10 +16494,10 @@ TEXT ·minF32DownAVX512(SB), NOSPLIT, $0-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+712(SB), Z0
-	VPBROADCASTD constants<>+712(SB), Z1
-	VPBROADCASTD constants<>+712(SB), Z2
-	VPBROADCASTD constants<>+712(SB), Z3
+	VPBROADCASTD constants<>+840(SB), Z0
+	VPBROADCASTD constants<>+840(SB), Z1
+	VPBROADCASTD constants<>+840(SB), Z2
+	VPBROADCASTD constants<>+840(SB), Z3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -15712,8 +16555,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+712(SB), Z0
-	VPBROADCASTD constants<>+712(SB), Z1
+	VPBROADCASTD constants<>+840(SB), Z0
+	VPBROADCASTD constants<>+840(SB), Z1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -15755,7 +16598,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+712(SB), Z0
+	VPBROADCASTD constants<>+840(SB), Z0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -15814,13 +16657,13 @@ TEXT ·maxF32AcrossAVX512(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTD constants<>+720(SB), Z0
+	VPBROADCASTD constants<>+848(SB), Z0
 	CMPQ         R8, $+64
 	JL           skip3
-	VPBROADCASTD constants<>+720(SB), Z1
-	VPBROADCASTD constants<>+720(SB), Z2
-	VPBROADCASTD constants<>+720(SB), Z3
-	VPBROADCASTD constants<>+720(SB), Z4
+	VPBROADCASTD constants<>+848(SB), Z1
+	VPBROADCASTD constants<>+848(SB), Z2
+	VPBROADCASTD constants<>+848(SB), Z3
+	VPBROADCASTD constants<>+848(SB), Z4
 	CMPQ         R8, $+64
 	JL           skip4
 
@@ -15892,7 +16735,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+16, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Z1
@@ -15901,7 +16744,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
-	VPBROADCASTD constants<>+720(SB), Z2
+	VPBROADCASTD constants<>+848(SB), Z2
 	VMOVAPS      Z1, K1, Z2
 	VCMPPS       $0x00, Z2, Z2, K1
 	VMAXPS       Z0, Z2, Z0
@@ -15952,10 +16795,10 @@ TEXT ·maxF32DownAVX512(SB), NOSPLIT, $0-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+720(SB), Z0
-	VPBROADCASTD constants<>+720(SB), Z1
-	VPBROADCASTD constants<>+720(SB), Z2
-	VPBROADCASTD constants<>+720(SB), Z3
+	VPBROADCASTD constants<>+848(SB), Z0
+	VPBROADCASTD constants<>+848(SB), Z1
+	VPBROADCASTD constants<>+848(SB), Z2
+	VPBROADCASTD constants<>+848(SB), Z3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -16013,8 +16856,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+720(SB), Z0
-	VPBROADCASTD constants<>+720(SB), Z1
+	VPBROADCASTD constants<>+848(SB), Z0
+	VPBROADCASTD constants<>+848(SB), Z1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -16056,7 +16899,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTD constants<>+720(SB), Z0
+	VPBROADCASTD constants<>+848(SB), Z0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -16236,7 +17079,7 @@ loop11:
 skip10:
 	CMPQ         R9, $+0
 	JLE          skip12
-	LEAQ         constants<>+1264(SB), R10
+	LEAQ         constants<>+64(SB), R10
 	MOVQ         $+16, R11
 	SUBQ         R9, R11
 	VMOVUPS      (R10)(R11*4), Z1
@@ -16445,177 +17288,6 @@ skip9:
 	VZEROUPPER
 	RET
 
-// func deviationsF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·deviationsF64AVX512(SB), NOSPLIT, $0-64
-	MOVQ s+32(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ ahead+56(FP), DX
-	MOVQ 64(AX), BX
-	MOVQ rows+40(FP), SI
-	CMPQ SI, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         a+8(FP), DI
-	MOVQ         b+16(FP), R8
-	VPBROADCASTQ (R8), Z0
-	MOVQ         n+48(FP), R8
-	VPBROADCASTQ constants<>+24(SB), Z1
-	CMPQ         R8, $+512
-	JL           skip3
-
-loop4:
-	MOVQ         $+512, R9
-	VPBROADCASTQ constants<>+24(SB), Z2
-	VPBROADCASTQ constants<>+24(SB), Z3
-	VPBROADCASTQ constants<>+24(SB), Z4
-	VPBROADCASTQ constants<>+24(SB), Z5
-	CMPQ         R9, $+32
-	JL           skip5
-
-loop6:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z2, Z6, Z2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z3, Z6, Z3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    128(DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z4, Z6, Z4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    192(DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z5, Z6, Z5
-	ADDQ       $+256, DI
-	ADDQ       $-32, R9
-	CMPQ       R9, $+32
-	JGE        loop6
-
-skip5:
-	VADDPD Z3, Z2, Z2
-	VADDPD Z5, Z4, Z3
-	VADDPD Z3, Z2, Z2
-	VADDPD Z2, Z1, Z1
-	ADDQ   $-512, R8
-	CMPQ   R8, $+512
-	JGE    loop4
-
-skip3:
-	CMPQ         R8, $+32
-	JL           skip7
-	VPBROADCASTQ constants<>+24(SB), Z2
-	VPBROADCASTQ constants<>+24(SB), Z3
-	VPBROADCASTQ constants<>+24(SB), Z4
-	VPBROADCASTQ constants<>+24(SB), Z5
-	CMPQ         R8, $+32
-	JL           skip8
-
-loop9:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z2, Z6, Z2
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    64(DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z3, Z6, Z3
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    128(DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z4, Z6, Z4
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    192(DI), Z6
-	VSUBPD     Z0, Z6, Z6
-	VMULPD     Z6, Z6, Z6
-	VADDPD     Z5, Z6, Z5
-	ADDQ       $+256, DI
-	ADDQ       $-32, R8
-	CMPQ       R8, $+32
-	JGE        loop9
-
-skip8:
-	VADDPD Z3, Z2, Z2
-	VADDPD Z5, Z4, Z3
-	VADDPD Z3, Z2, Z2
-	VADDPD Z2, Z1, Z1
-
-skip7:
-	CMPQ R8, $+8
-	JL   skip10
-
-loop11:
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VMOVUPS    (DI), Z2
-	VSUBPD     Z0, Z2, Z2
-	VMULPD     Z2, Z2, Z2
-	VADDPD     Z1, Z2, Z1
-	ADDQ       $+64, DI
-	ADDQ       $-8, R8
-	CMPQ       R8, $+8
-	JGE        loop11
-
-skip10:
-	CMPQ         R8, $+0
-	JLE          skip12
-	LEAQ         constants<>+1264(SB), R9
-	MOVQ         $+8, R10
-	SUBQ         R8, R10
-	VMOVUPS      (R9)(R10*8), Z2
-	VPBROADCASTQ constants<>+24(SB), Z3
-	VPCMPEQQ     Z3, Z2, K1
-	PREFETCHT0   (DX)
-	ADDQ         BX, DX
-	VMOVUPS      (DI), Z2
-	VSUBPD       Z0, Z2, Z0
-	VMULPD       Z0, Z0, Z0
-	VPBROADCASTQ constants<>+24(SB), Z2
-	VMOVAPD      Z0, K1, Z2
-	VADDPD       Z1, Z2, Z0
-	VMOVAPS      Z0, Z1
-
-skip12:
-	VSHUFF32X4 $0x4e, Z1, Z1, Z0
-	VADDPD     Z0, Z1, Z0
-	VPERMPD    $0x4e, Z0, Z1
-	VADDPD     Z1, Z0, Z0
-	VPERMILPS  $0x4e, Z0, Z1
-	VADDPD     Z1, Z0, Z0
-	VMOVSD     X0, (CX)
-	MOVQ       (AX), DI
-	ADDQ       DI, CX
-	MOVQ       8(AX), DI
-	ADDQ       DI, a+8(FP)
-	MOVQ       16(AX), DI
-	ADDQ       DI, b+16(FP)
-	ADDQ       $-1, SI
-	CMPQ       SI, $+1
-	JGE        loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
 // func sumF64AcrossAVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·sumF64AcrossAVX512(SB), NOSPLIT, $0-64
@@ -16729,7 +17401,7 @@ loop11:
 skip10:
 	CMPQ         R8, $+0
 	JLE          skip12
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Z1
@@ -16917,13 +17589,13 @@ TEXT ·minF64AcrossAVX512(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTQ constants<>+240(SB), Z0
+	VPBROADCASTQ constants<>+368(SB), Z0
 	CMPQ         R8, $+32
 	JL           skip3
-	VPBROADCASTQ constants<>+240(SB), Z1
-	VPBROADCASTQ constants<>+240(SB), Z2
-	VPBROADCASTQ constants<>+240(SB), Z3
-	VPBROADCASTQ constants<>+240(SB), Z4
+	VPBROADCASTQ constants<>+368(SB), Z1
+	VPBROADCASTQ constants<>+368(SB), Z2
+	VPBROADCASTQ constants<>+368(SB), Z3
+	VPBROADCASTQ constants<>+368(SB), Z4
 	CMPQ         R8, $+32
 	JL           skip4
 
@@ -16995,7 +17667,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Z1
@@ -17004,7 +17676,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
-	VPBROADCASTQ constants<>+240(SB), Z2
+	VPBROADCASTQ constants<>+368(SB), Z2
 	VMOVAPD      Z1, K1, Z2
 	VCMPPD       $0x00, Z2, Z2, K1
 	VMINPD       Z0, Z2, Z0
@@ -17051,10 +17723,10 @@ TEXT ·minF64DownAVX512(SB), NOSPLIT, $0-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+240(SB), Z0
-	VPBROADCASTQ constants<>+240(SB), Z1
-	VPBROADCASTQ constants<>+240(SB), Z2
-	VPBROADCASTQ constants<>+240(SB), Z3
+	VPBROADCASTQ constants<>+368(SB), Z0
+	VPBROADCASTQ constants<>+368(SB), Z1
+	VPBROADCASTQ constants<>+368(SB), Z2
+	VPBROADCASTQ constants<>+368(SB), Z3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -17112,8 +17784,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+240(SB), Z0
-	VPBROADCASTQ constants<>+240(SB), Z1
+	VPBROADCASTQ constants<>+368(SB), Z0
+	VPBROADCASTQ constants<>+368(SB), Z1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -17155,7 +17827,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+240(SB), Z0
+	VPBROADCASTQ constants<>+368(SB), Z0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -17214,13 +17886,13 @@ TEXT ·maxF64AcrossAVX512(SB), NOSPLIT, $0-64
 loop2:
 	MOVQ         a+8(FP), DI
 	MOVQ         n+48(FP), R8
-	VPBROADCASTQ constants<>+888(SB), Z0
+	VPBROADCASTQ constants<>+1016(SB), Z0
 	CMPQ         R8, $+32
 	JL           skip3
-	VPBROADCASTQ constants<>+888(SB), Z1
-	VPBROADCASTQ constants<>+888(SB), Z2
-	VPBROADCASTQ constants<>+888(SB), Z3
-	VPBROADCASTQ constants<>+888(SB), Z4
+	VPBROADCASTQ constants<>+1016(SB), Z1
+	VPBROADCASTQ constants<>+1016(SB), Z2
+	VPBROADCASTQ constants<>+1016(SB), Z3
+	VPBROADCASTQ constants<>+1016(SB), Z4
 	CMPQ         R8, $+32
 	JL           skip4
 
@@ -17292,7 +17964,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Z1
@@ -17301,7 +17973,7 @@ skip6:
 	PREFETCHT0   (DX)
 	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
-	VPBROADCASTQ constants<>+888(SB), Z2
+	VPBROADCASTQ constants<>+1016(SB), Z2
 	VMOVAPD      Z1, K1, Z2
 	VCMPPD       $0x00, Z2, Z2, K1
 	VMAXPD       Z0, Z2, Z0
@@ -17348,10 +18020,10 @@ TEXT ·maxF64DownAVX512(SB), NOSPLIT, $0-64
 
 loop2:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+888(SB), Z0
-	VPBROADCASTQ constants<>+888(SB), Z1
-	VPBROADCASTQ constants<>+888(SB), Z2
-	VPBROADCASTQ constants<>+888(SB), Z3
+	VPBROADCASTQ constants<>+1016(SB), Z0
+	VPBROADCASTQ constants<>+1016(SB), Z1
+	VPBROADCASTQ constants<>+1016(SB), Z2
+	VPBROADCASTQ constants<>+1016(SB), Z3
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip3
@@ -17409,8 +18081,8 @@ skip1:
 
 loop6:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+888(SB), Z0
-	VPBROADCASTQ constants<>+888(SB), Z1
+	VPBROADCASTQ constants<>+1016(SB), Z0
+	VPBROADCASTQ constants<>+1016(SB), Z1
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip7
@@ -17452,7 +18124,7 @@ skip5:
 
 vector10:
 	MOVQ         a+8(FP), DI
-	VPBROADCASTQ constants<>+888(SB), Z0
+	VPBROADCASTQ constants<>+1016(SB), Z0
 	MOVQ         rows+40(FP), R8
 	CMPQ         R8, $+1
 	JL           skip11
@@ -17632,7 +18304,7 @@ loop11:
 skip10:
 	CMPQ         R9, $+0
 	JLE          skip12
-	LEAQ         constants<>+1264(SB), R10
+	LEAQ         constants<>+64(SB), R10
 	MOVQ         $+8, R11
 	SUBQ         R9, R11
 	VMOVUPS      (R10)(R11*8), Z1
@@ -17908,7 +18580,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+16, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Z1
@@ -18164,7 +18836,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+16, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Z1
@@ -18436,7 +19108,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+16, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*4), Z1
@@ -18702,7 +19374,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Z1
@@ -18956,7 +19628,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Z1
@@ -19225,7 +19897,7 @@ loop7:
 skip6:
 	CMPQ         R8, $+0
 	JLE          skip8
-	LEAQ         constants<>+1264(SB), R9
+	LEAQ         constants<>+64(SB), R9
 	MOVQ         $+8, R10
 	SUBQ         R8, R10
 	VMOVUPS      (R9)(R10*8), Z1
@@ -25790,7 +26462,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1264(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+16, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*4), Z4
@@ -25885,7 +26557,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1264(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+16, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*4), Z1
@@ -25971,7 +26643,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1264(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+8, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*8), Z4
@@ -26058,7 +26730,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1264(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+8, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*8), Z1
@@ -26142,7 +26814,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1264(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+16, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*4), Z4
@@ -26237,7 +26909,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1264(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+16, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*4), Z1
@@ -26327,7 +26999,7 @@ loop4:
 skip3:
 	CMPQ         SI, $+0
 	JLE          skip5
-	LEAQ         constants<>+1264(SB), R11
+	LEAQ         constants<>+64(SB), R11
 	MOVQ         $+16, R12
 	SUBQ         SI, R12
 	VMOVUPS      (R11)(R12*4), Z4
@@ -26427,7 +27099,7 @@ loop9:
 skip8:
 	CMPQ         SI, $+0
 	JLE          skip10
-	LEAQ         constants<>+1264(SB), R8
+	LEAQ         constants<>+64(SB), R8
 	MOVQ         $+16, R9
 	SUBQ         SI, R9
 	VMOVUPS      (R8)(R9*4), Z1
@@ -26469,170 +27141,170 @@ DATA constants<>+32(SB)/8, $0x000000003f800000
 DATA constants<>+40(SB)/8, $0x8000000000000000
 DATA constants<>+48(SB)/8, $0x7fffffffffffffff
 DATA constants<>+56(SB)/8, $0x3ff0000000000000
-DATA constants<>+64(SB)/8, $0x000000000000ffff
-DATA constants<>+72(SB)/8, $0x0000000047800000
-DATA constants<>+80(SB)/8, $0x000000004f000000
-DATA constants<>+88(SB)/8, $0x00000000000000ff
-DATA constants<>+96(SB)/8, $0x0000000000007fff
-DATA constants<>+104(SB)/8, $0x0000000000007fc0
-DATA constants<>+112(SB)/8, $0xc3e0000000000000
-DATA constants<>+120(SB)/8, $0x3df0000000000000
-DATA constants<>+128(SB)/8, $0xc1f0000000000000
-DATA constants<>+136(SB)/8, $0x4338000000000000
-DATA constants<>+144(SB)/8, $0x43e0000000000000
-DATA constants<>+152(SB)/8, $0xc1e0000000000000
-DATA constants<>+160(SB)/8, $0x41dfffffffc00000
-DATA constants<>+168(SB)/8, $0x4530000080000000
-DATA constants<>+176(SB)/8, $0x00000000ffffffff
-DATA constants<>+184(SB)/8, $0x4330000000000000
-DATA constants<>+192(SB)/8, $0x4530000080100000
-DATA constants<>+200(SB)/8, $0x00000000000007ff
-DATA constants<>+208(SB)/8, $0xfffffffffffff800
-DATA constants<>+216(SB)/8, $0x0020000000000000
-DATA constants<>+224(SB)/8, $0x40f0000000000000
-DATA constants<>+232(SB)/8, $0x3f10000000000000
-DATA constants<>+240(SB)/8, $0x7ff0000000000000
-DATA constants<>+248(SB)/8, $0x4290000000000000
-DATA constants<>+256(SB)/8, $0x00000000000fc400
-DATA constants<>+264(SB)/8, $0x0000000000007e00
-DATA constants<>+272(SB)/8, $0x47f0000000000000
-DATA constants<>+280(SB)/8, $0x3810000000000000
-DATA constants<>+288(SB)/8, $0x42c0000000000000
-DATA constants<>+296(SB)/8, $0x000000000001c080
-DATA constants<>+304(SB)/8, $0x00000000c2d00000
-DATA constants<>+312(SB)/8, $0x0000000042b20000
-DATA constants<>+320(SB)/8, $0x000000003fb8aa3b
-DATA constants<>+328(SB)/8, $0x000000004b40007f
-DATA constants<>+336(SB)/8, $0x00000000bf317200
-DATA constants<>+344(SB)/8, $0x00000000b5bfbe8e
-DATA constants<>+352(SB)/8, $0x000000003ab5ccf3
-DATA constants<>+360(SB)/8, $0x000000003c09129c
-DATA constants<>+368(SB)/8, $0x000000003d2aab7a
-DATA constants<>+376(SB)/8, $0x000000003e2aaa5a
-DATA constants<>+384(SB)/8, $0x000000003effffff
-DATA constants<>+392(SB)/8, $0xc087500000000000
-DATA constants<>+400(SB)/8, $0x4086300000000000
-DATA constants<>+408(SB)/8, $0x3ff71547652b82fe
-DATA constants<>+416(SB)/8, $0x43380000000003ff
-DATA constants<>+424(SB)/8, $0xbfe62e42fee00000
-DATA constants<>+432(SB)/8, $0xbdea39ef35793c76
-DATA constants<>+440(SB)/8, $0x3de6124613a86d09
-DATA constants<>+448(SB)/8, $0x3e21eed8eff8d898
-DATA constants<>+456(SB)/8, $0x3e5ae64567f544e4
-DATA constants<>+464(SB)/8, $0x3e927e4fb7789f5c
-DATA constants<>+472(SB)/8, $0x3ec71de3a556c734
-DATA constants<>+480(SB)/8, $0x3efa01a01a01a01a
-DATA constants<>+488(SB)/8, $0x3f2a01a01a01a01a
-DATA constants<>+496(SB)/8, $0x3f56c16c16c16c17
-DATA constants<>+504(SB)/8, $0x3f81111111111111
-DATA constants<>+512(SB)/8, $0x3fa5555555555555
-DATA constants<>+520(SB)/8, $0x3fc5555555555555
-DATA constants<>+528(SB)/8, $0x3fe0000000000000
-DATA constants<>+536(SB)/8, $0x00000000c2200000
-DATA constants<>+544(SB)/8, $0x0000000042200000
-DATA constants<>+552(SB)/8, $0xc044000000000000
-DATA constants<>+560(SB)/8, $0x4044000000000000
-DATA constants<>+568(SB)/8, $0x0000000000800000
-DATA constants<>+576(SB)/8, $0x000000004b000000
-DATA constants<>+584(SB)/8, $0x00000000004afb0d
-DATA constants<>+592(SB)/8, $0x000000004b000096
-DATA constants<>+600(SB)/8, $0x000000004b00007f
-DATA constants<>+608(SB)/8, $0x00000000007fffff
-DATA constants<>+616(SB)/8, $0x000000003f3504f3
-DATA constants<>+624(SB)/8, $0x0000000035bfbe8e
-DATA constants<>+632(SB)/8, $0x00000000bd9c1f5e
-DATA constants<>+640(SB)/8, $0x000000003e043f30
-DATA constants<>+648(SB)/8, $0x00000000be07a787
-DATA constants<>+656(SB)/8, $0x000000003e113595
-DATA constants<>+664(SB)/8, $0x00000000be2a1201
-DATA constants<>+672(SB)/8, $0x000000003e4cd214
-DATA constants<>+680(SB)/8, $0x00000000be80021c
-DATA constants<>+688(SB)/8, $0x000000003eaaaaa8
-DATA constants<>+696(SB)/8, $0x00000000befffffc
-DATA constants<>+704(SB)/8, $0x000000003f317200
-DATA constants<>+712(SB)/8, $0x000000007f800000
-DATA constants<>+720(SB)/8, $0x00000000ff800000
-DATA constants<>+728(SB)/8, $0x000000007fc00000
-DATA constants<>+736(SB)/8, $0x0010000000000000
-DATA constants<>+744(SB)/8, $0x00095f619980c433
-DATA constants<>+752(SB)/8, $0x4330000000000433
-DATA constants<>+760(SB)/8, $0x43300000000003ff
-DATA constants<>+768(SB)/8, $0x000fffffffffffff
-DATA constants<>+776(SB)/8, $0x3fe6a09e667f3bcd
-DATA constants<>+784(SB)/8, $0x3dea39ef35793c76
-DATA constants<>+792(SB)/8, $0x4000000000000000
-DATA constants<>+800(SB)/8, $0x3fb8618618618618
-DATA constants<>+808(SB)/8, $0x3fbaf286bca1af28
-DATA constants<>+816(SB)/8, $0x3fbe1e1e1e1e1e1e
-DATA constants<>+824(SB)/8, $0x3fc1111111111111
-DATA constants<>+832(SB)/8, $0x3fc3b13b13b13b14
-DATA constants<>+840(SB)/8, $0x3fc745d1745d1746
-DATA constants<>+848(SB)/8, $0x3fcc71c71c71c71c
-DATA constants<>+856(SB)/8, $0x3fd2492492492492
-DATA constants<>+864(SB)/8, $0x3fd999999999999a
-DATA constants<>+872(SB)/8, $0x3fe5555555555555
-DATA constants<>+880(SB)/8, $0x3fe62e42fee00000
-DATA constants<>+888(SB)/8, $0xfff0000000000000
-DATA constants<>+896(SB)/8, $0x7ff8000000000001
-DATA constants<>+904(SB)/8, $0x0000000041a00000
-DATA constants<>+912(SB)/8, $0x0000000040000000
-DATA constants<>+920(SB)/8, $0x4034000000000000
-DATA constants<>+928(SB)/8, $0x0000000040800000
-DATA constants<>+936(SB)/8, $0x0000000038a61a27
-DATA constants<>+944(SB)/8, $0x00000000ba528587
-DATA constants<>+952(SB)/8, $0x000000003baa1708
-DATA constants<>+960(SB)/8, $0x00000000bcdbff48
-DATA constants<>+968(SB)/8, $0x000000003de716a8
-DATA constants<>+976(SB)/8, $0x00000000bec093a0
-DATA constants<>+984(SB)/8, $0x000000003e0375d4
-DATA constants<>+992(SB)/8, $0x0000000038bc9602
-DATA constants<>+1000(SB)/8, $0x00000000bac21359
-DATA constants<>+1008(SB)/8, $0x000000003c1ade68
-DATA constants<>+1016(SB)/8, $0x00000000bd290284
-DATA constants<>+1024(SB)/8, $0x00000000bf57da25
-DATA constants<>+1032(SB)/8, $0x00000000c028e4c4
-DATA constants<>+1040(SB)/8, $0x00000000bfecbfe0
-DATA constants<>+1048(SB)/8, $0x000000003f22f983
-DATA constants<>+1056(SB)/8, $0x000000004b400000
-DATA constants<>+1064(SB)/8, $0x00000000bfc90fdb
-DATA constants<>+1072(SB)/8, $0x00000000333bbd2e
-DATA constants<>+1080(SB)/8, $0x0000000026f72ced
-DATA constants<>+1088(SB)/8, $0x00000000b94c8b28
-DATA constants<>+1096(SB)/8, $0x000000003c08835e
-DATA constants<>+1104(SB)/8, $0x00000000be2aaaa2
-DATA constants<>+1112(SB)/8, $0x0000000037ccf074
-DATA constants<>+1120(SB)/8, $0x00000000bab6060d
-DATA constants<>+1128(SB)/8, $0x000000003d2aaaa5
-DATA constants<>+1136(SB)/8, $0x00000000bf000000
-DATA constants<>+1144(SB)/8, $0x000000004b400001
-DATA constants<>+1152(SB)/8, $0x00000000d2511f53
-DATA constants<>+1160(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+1168(SB)/8, $0x000000009e3779b9
-DATA constants<>+1176(SB)/8, $0x00000000bb67ae85
-DATA constants<>+1184(SB)/8, $0x0000000000000002
-DATA constants<>+1192(SB)/8, $0x0000000000000000
-DATA constants<>+1200(SB)/8, $0x0000000000000004
-DATA constants<>+1208(SB)/8, $0x0000000000000001
-DATA constants<>+1216(SB)/8, $0x0000000000000005
-DATA constants<>+1224(SB)/8, $0x0000000000000002
-DATA constants<>+1232(SB)/8, $0x0000000000000006
-DATA constants<>+1240(SB)/8, $0x0000000000000003
-DATA constants<>+1248(SB)/8, $0x0000000000000007
-DATA constants<>+1256(SB)/8, $0x0000000000000008
-DATA constants<>+1264(SB)/8, $0x0000000000000000
-DATA constants<>+1272(SB)/8, $0x0000000000000000
-DATA constants<>+1280(SB)/8, $0x0000000000000000
-DATA constants<>+1288(SB)/8, $0x0000000000000000
-DATA constants<>+1296(SB)/8, $0x0000000000000000
-DATA constants<>+1304(SB)/8, $0x0000000000000000
-DATA constants<>+1312(SB)/8, $0x0000000000000000
+DATA constants<>+64(SB)/8, $0x0000000000000000
+DATA constants<>+72(SB)/8, $0x0000000000000000
+DATA constants<>+80(SB)/8, $0x0000000000000000
+DATA constants<>+88(SB)/8, $0x0000000000000000
+DATA constants<>+96(SB)/8, $0x0000000000000000
+DATA constants<>+104(SB)/8, $0x0000000000000000
+DATA constants<>+112(SB)/8, $0x0000000000000000
+DATA constants<>+120(SB)/8, $0x0000000000000000
+DATA constants<>+128(SB)/8, $0xffffffffffffffff
+DATA constants<>+136(SB)/8, $0xffffffffffffffff
+DATA constants<>+144(SB)/8, $0xffffffffffffffff
+DATA constants<>+152(SB)/8, $0xffffffffffffffff
+DATA constants<>+160(SB)/8, $0xffffffffffffffff
+DATA constants<>+168(SB)/8, $0xffffffffffffffff
+DATA constants<>+176(SB)/8, $0xffffffffffffffff
+DATA constants<>+184(SB)/8, $0xffffffffffffffff
+DATA constants<>+192(SB)/8, $0x000000000000ffff
+DATA constants<>+200(SB)/8, $0x0000000047800000
+DATA constants<>+208(SB)/8, $0x000000004f000000
+DATA constants<>+216(SB)/8, $0x00000000000000ff
+DATA constants<>+224(SB)/8, $0x0000000000007fff
+DATA constants<>+232(SB)/8, $0x0000000000007fc0
+DATA constants<>+240(SB)/8, $0xc3e0000000000000
+DATA constants<>+248(SB)/8, $0x3df0000000000000
+DATA constants<>+256(SB)/8, $0xc1f0000000000000
+DATA constants<>+264(SB)/8, $0x4338000000000000
+DATA constants<>+272(SB)/8, $0x43e0000000000000
+DATA constants<>+280(SB)/8, $0xc1e0000000000000
+DATA constants<>+288(SB)/8, $0x41dfffffffc00000
+DATA constants<>+296(SB)/8, $0x4530000080000000
+DATA constants<>+304(SB)/8, $0x00000000ffffffff
+DATA constants<>+312(SB)/8, $0x4330000000000000
+DATA constants<>+320(SB)/8, $0x4530000080100000
+DATA constants<>+328(SB)/8, $0x00000000000007ff
+DATA constants<>+336(SB)/8, $0xfffffffffffff800
+DATA constants<>+344(SB)/8, $0x0020000000000000
+DATA constants<>+352(SB)/8, $0x40f0000000000000
+DATA constants<>+360(SB)/8, $0x3f10000000000000
+DATA constants<>+368(SB)/8, $0x7ff0000000000000
+DATA constants<>+376(SB)/8, $0x4290000000000000
+DATA constants<>+384(SB)/8, $0x00000000000fc400
+DATA constants<>+392(SB)/8, $0x0000000000007e00
+DATA constants<>+400(SB)/8, $0x47f0000000000000
+DATA constants<>+408(SB)/8, $0x3810000000000000
+DATA constants<>+416(SB)/8, $0x42c0000000000000
+DATA constants<>+424(SB)/8, $0x000000000001c080
+DATA constants<>+432(SB)/8, $0x00000000c2d00000
+DATA constants<>+440(SB)/8, $0x0000000042b20000
+DATA constants<>+448(SB)/8, $0x000000003fb8aa3b
+DATA constants<>+456(SB)/8, $0x000000004b40007f
+DATA constants<>+464(SB)/8, $0x00000000bf317200
+DATA constants<>+472(SB)/8, $0x00000000b5bfbe8e
+DATA constants<>+480(SB)/8, $0x000000003ab5ccf3
+DATA constants<>+488(SB)/8, $0x000000003c09129c
+DATA constants<>+496(SB)/8, $0x000000003d2aab7a
+DATA constants<>+504(SB)/8, $0x000000003e2aaa5a
+DATA constants<>+512(SB)/8, $0x000000003effffff
+DATA constants<>+520(SB)/8, $0xc087500000000000
+DATA constants<>+528(SB)/8, $0x4086300000000000
+DATA constants<>+536(SB)/8, $0x3ff71547652b82fe
+DATA constants<>+544(SB)/8, $0x43380000000003ff
+DATA constants<>+552(SB)/8, $0xbfe62e42fee00000
+DATA constants<>+560(SB)/8, $0xbdea39ef35793c76
+DATA constants<>+568(SB)/8, $0x3de6124613a86d09
+DATA constants<>+576(SB)/8, $0x3e21eed8eff8d898
+DATA constants<>+584(SB)/8, $0x3e5ae64567f544e4
+DATA constants<>+592(SB)/8, $0x3e927e4fb7789f5c
+DATA constants<>+600(SB)/8, $0x3ec71de3a556c734
+DATA constants<>+608(SB)/8, $0x3efa01a01a01a01a
+DATA constants<>+616(SB)/8, $0x3f2a01a01a01a01a
+DATA constants<>+624(SB)/8, $0x3f56c16c16c16c17
+DATA constants<>+632(SB)/8, $0x3f81111111111111
+DATA constants<>+640(SB)/8, $0x3fa5555555555555
+DATA constants<>+648(SB)/8, $0x3fc5555555555555
+DATA constants<>+656(SB)/8, $0x3fe0000000000000
+DATA constants<>+664(SB)/8, $0x00000000c2200000
+DATA constants<>+672(SB)/8, $0x0000000042200000
+DATA constants<>+680(SB)/8, $0xc044000000000000
+DATA constants<>+688(SB)/8, $0x4044000000000000
+DATA constants<>+696(SB)/8, $0x0000000000800000
+DATA constants<>+704(SB)/8, $0x000000004b000000
+DATA constants<>+712(SB)/8, $0x00000000004afb0d
+DATA constants<>+720(SB)/8, $0x000000004b000096
+DATA constants<>+728(SB)/8, $0x000000004b00007f
+DATA constants<>+736(SB)/8, $0x00000000007fffff
+DATA constants<>+744(SB)/8, $0x000000003f3504f3
+DATA constants<>+752(SB)/8, $0x0000000035bfbe8e
+DATA constants<>+760(SB)/8, $0x00000000bd9c1f5e
+DATA constants<>+768(SB)/8, $0x000000003e043f30
+DATA constants<>+776(SB)/8, $0x00000000be07a787
+DATA constants<>+784(SB)/8, $0x000000003e113595
+DATA constants<>+792(SB)/8, $0x00000000be2a1201
+DATA constants<>+800(SB)/8, $0x000000003e4cd214
+DATA constants<>+808(SB)/8, $0x00000000be80021c
+DATA constants<>+816(SB)/8, $0x000000003eaaaaa8
+DATA constants<>+824(SB)/8, $0x00000000befffffc
+DATA constants<>+832(SB)/8, $0x000000003f317200
+DATA constants<>+840(SB)/8, $0x000000007f800000
+DATA constants<>+848(SB)/8, $0x00000000ff800000
+DATA constants<>+856(SB)/8, $0x000000007fc00000
+DATA constants<>+864(SB)/8, $0x0010000000000000
+DATA constants<>+872(SB)/8, $0x00095f619980c433
+DATA constants<>+880(SB)/8, $0x4330000000000433
+DATA constants<>+888(SB)/8, $0x43300000000003ff
+DATA constants<>+896(SB)/8, $0x000fffffffffffff
+DATA constants<>+904(SB)/8, $0x3fe6a09e667f3bcd
+DATA constants<>+912(SB)/8, $0x3dea39ef35793c76
+DATA constants<>+920(SB)/8, $0x4000000000000000
+DATA constants<>+928(SB)/8, $0x3fb8618618618618
+DATA constants<>+936(SB)/8, $0x3fbaf286bca1af28
+DATA constants<>+944(SB)/8, $0x3fbe1e1e1e1e1e1e
+DATA constants<>+952(SB)/8, $0x3fc1111111111111
+DATA constants<>+960(SB)/8, $0x3fc3b13b13b13b14
+DATA constants<>+968(SB)/8, $0x3fc745d1745d1746
+DATA constants<>+976(SB)/8, $0x3fcc71c71c71c71c
+DATA constants<>+984(SB)/8, $0x3fd2492492492492
+DATA constants<>+992(SB)/8, $0x3fd999999999999a
+DATA constants<>+1000(SB)/8, $0x3fe5555555555555
+DATA constants<>+1008(SB)/8, $0x3fe62e42fee00000
+DATA constants<>+1016(SB)/8, $0xfff0000000000000
+DATA constants<>+1024(SB)/8, $0x7ff8000000000001
+DATA constants<>+1032(SB)/8, $0x0000000041a00000
+DATA constants<>+1040(SB)/8, $0x0000000040000000
+DATA constants<>+1048(SB)/8, $0x4034000000000000
+DATA constants<>+1056(SB)/8, $0x0000000040800000
+DATA constants<>+1064(SB)/8, $0x0000000038a61a27
+DATA constants<>+1072(SB)/8, $0x00000000ba528587
+DATA constants<>+1080(SB)/8, $0x000000003baa1708
+DATA constants<>+1088(SB)/8, $0x00000000bcdbff48
+DATA constants<>+1096(SB)/8, $0x000000003de716a8
+DATA constants<>+1104(SB)/8, $0x00000000bec093a0
+DATA constants<>+1112(SB)/8, $0x000000003e0375d4
+DATA constants<>+1120(SB)/8, $0x0000000038bc9602
+DATA constants<>+1128(SB)/8, $0x00000000bac21359
+DATA constants<>+1136(SB)/8, $0x000000003c1ade68
+DATA constants<>+1144(SB)/8, $0x00000000bd290284
+DATA constants<>+1152(SB)/8, $0x00000000bf57da25
+DATA constants<>+1160(SB)/8, $0x00000000c028e4c4
+DATA constants<>+1168(SB)/8, $0x00000000bfecbfe0
+DATA constants<>+1176(SB)/8, $0x000000003f22f983
+DATA constants<>+1184(SB)/8, $0x000000004b400000
+DATA constants<>+1192(SB)/8, $0x00000000bfc90fdb
+DATA constants<>+1200(SB)/8, $0x00000000333bbd2e
+DATA constants<>+1208(SB)/8, $0x0000000026f72ced
+DATA constants<>+1216(SB)/8, $0x00000000b94c8b28
+DATA constants<>+1224(SB)/8, $0x000000003c08835e
+DATA constants<>+1232(SB)/8, $0x00000000be2aaaa2
+DATA constants<>+1240(SB)/8, $0x0000000037ccf074
+DATA constants<>+1248(SB)/8, $0x00000000bab6060d
+DATA constants<>+1256(SB)/8, $0x000000003d2aaaa5
+DATA constants<>+1264(SB)/8, $0x00000000bf000000
+DATA constants<>+1272(SB)/8, $0x000000004b400001
+DATA constants<>+1280(SB)/8, $0x00000000d2511f53
+DATA constants<>+1288(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+1296(SB)/8, $0x000000009e3779b9
+DATA constants<>+1304(SB)/8, $0x00000000bb67ae85
+DATA constants<>+1312(SB)/8, $0x0000000000000002
 DATA constants<>+1320(SB)/8, $0x0000000000000000
-DATA constants<>+1328(SB)/8, $0xffffffffffffffff
-DATA constants<>+1336(SB)/8, $0xffffffffffffffff
-DATA constants<>+1344(SB)/8, $0xffffffffffffffff
-DATA constants<>+1352(SB)/8, $0xffffffffffffffff
-DATA constants<>+1360(SB)/8, $0xffffffffffffffff
-DATA constants<>+1368(SB)/8, $0xffffffffffffffff
-DATA constants<>+1376(SB)/8, $0xffffffffffffffff
-DATA constants<>+1384(SB)/8, $0xffffffffffffffff
+DATA constants<>+1328(SB)/8, $0x0000000000000004
+DATA constants<>+1336(SB)/8, $0x0000000000000001
+DATA constants<>+1344(SB)/8, $0x0000000000000005
+DATA constants<>+1352(SB)/8, $0x0000000000000002
+DATA constants<>+1360(SB)/8, $0x0000000000000006
+DATA constants<>+1368(SB)/8, $0x0000000000000003
+DATA constants<>+1376(SB)/8, $0x0000000000000007
+DATA constants<>+1384(SB)/8, $0x0000000000000008
 GLOBL constants<>(SB), RODATA|NOPTR, $1392

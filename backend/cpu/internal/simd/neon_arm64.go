@@ -86,8 +86,16 @@ func (s *Set) addNEON() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32NEON
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8NEON
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16NEON
-	s.Normalizers[backend.F32] = normalizeF32NEON
-	s.Normalizers[backend.F64] = normalizeF64NEON
+	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32NEON
+	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64NEON
+	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32NEON
+	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64NEON
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8NEON
 	s.maps[key{backend.Cast, backend.BF16, backend.BF16}] = castBF16ToBF16NEON
 	s.maps[key{backend.Cast, backend.I32, backend.I32}] = castI32ToI32NEON
@@ -144,7 +152,6 @@ func (s *Set) addNEON() {
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32NEON
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64NEON
 	s.philoxRun = philoxRunNEON
-	s.Deviations[backend.F32] = deviationsF32NEON
 	s.across[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32AcrossNEON
 	s.down[key{backend.ReduceSum, backend.F32, backend.F32}] = sumF32DownNEON
 	s.across[key{backend.ReduceMin, backend.F32, backend.F32}] = minF32AcrossNEON
@@ -153,7 +160,6 @@ func (s *Set) addNEON() {
 	s.down[key{backend.ReduceMax, backend.F32, backend.F32}] = maxF32DownNEON
 	s.across[key{backend.Mul, backend.F32, backend.F32}] = mulF32AcrossNEON
 	s.down[key{backend.Mul, backend.F32, backend.F32}] = mulF32DownNEON
-	s.Deviations[backend.F64] = deviationsF64NEON
 	s.across[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64AcrossNEON
 	s.down[key{backend.ReduceSum, backend.F64, backend.F64}] = sumF64DownNEON
 	s.across[key{backend.ReduceMin, backend.F64, backend.F64}] = minF64AcrossNEON
@@ -296,8 +302,16 @@ func ltU32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintp
 func leU32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func normalizeF32NEON(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func normalizeF64NEON(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeWeightF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func normalizeWeightF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func standardizeF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func standardizeF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func rescaleF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func rescaleF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func deviationsF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castBF16ToBF16NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castI32ToI32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -354,7 +368,6 @@ func cosF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uint
 func powF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunNEON(dst, seed, stream, position unsafe.Pointer, n int)
-func deviationsF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF32DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -363,7 +376,6 @@ func maxF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahea
 func maxF32DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func mulF32DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func deviationsF64NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sumF64DownNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func minF64AcrossNEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

@@ -8669,18 +8669,18 @@ TEXT ·normalizeF32NEON(SB), NOSPLIT, $64-80
 	CMP $1, R1
 	BLT skip1
 loop2:
-	MOVD centre+32(FP), R4
+	MOVD p+32(FP), R4
 	WORD $0x4d40c880 // ld1r v0, x4
 	MOVD $4, R4
-	MOVD centre+32(FP), R5
+	MOVD p+32(FP), R5
 	ADD R4, R5, R6
-	MOVD R6, centre+32(FP)
-	MOVD scale+40(FP), R4
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
 	WORD $0x4d40c881 // ld1r v1, x4
 	MOVD $4, R4
-	MOVD scale+40(FP), R5
+	MOVD q+40(FP), R5
 	ADD R4, R5, R6
-	MOVD R6, scale+40(FP)
+	MOVD R6, q+40(FP)
 	MOVD dst+0(FP), R4
 	MOVD n+64(FP), R5
 	MOVD a+8(FP), R6
@@ -8823,18 +8823,18 @@ TEXT ·normalizeF64NEON(SB), NOSPLIT, $64-80
 	CMP $1, R1
 	BLT skip1
 loop2:
-	MOVD centre+32(FP), R4
+	MOVD p+32(FP), R4
 	WORD $0x4d40cc80 // ld1r v0, x4
 	MOVD $8, R4
-	MOVD centre+32(FP), R5
+	MOVD p+32(FP), R5
 	ADD R4, R5, R6
-	MOVD R6, centre+32(FP)
-	MOVD scale+40(FP), R4
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
 	WORD $0x4d40cc81 // ld1r v1, x4
 	MOVD $8, R4
-	MOVD scale+40(FP), R5
+	MOVD q+40(FP), R5
 	ADD R4, R5, R6
-	MOVD R6, scale+40(FP)
+	MOVD R6, q+40(FP)
 	MOVD dst+0(FP), R4
 	MOVD n+64(FP), R5
 	MOVD a+8(FP), R6
@@ -8964,6 +8964,1062 @@ skip8:
 	MOVD R6, c+24(FP)
 	ADD $-1, R1
 	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·normalizeWeightF32NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $8, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d444 // fsub v4, v2, v0
+	WORD $0x6e21dc82 // fmul v2, v4, v1
+	WORD $0x6e23dc44 // fmul v4, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d445 // fsub v5, v2, v0
+	WORD $0x6e21dca2 // fmul v2, v5, v1
+	WORD $0x6e23dc45 // fmul v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d444 // fsub v4, v2, v0
+	WORD $0x6e21dc82 // fmul v2, v4, v1
+	WORD $0x6e23dc44 // fmul v4, v2, v3
+	CMP $4, R5
+	BLT part9
+	FMOVQ F4, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F4, 0(R11)
+	CMP $4, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R4, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·normalizeWeightF64NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $4, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d444 // fsub v4, v2, v0
+	WORD $0x6e61dc82 // fmul v2, v4, v1
+	WORD $0x6e63dc44 // fmul v4, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d445 // fsub v5, v2, v0
+	WORD $0x6e61dca2 // fmul v2, v5, v1
+	WORD $0x6e63dc45 // fmul v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d444 // fsub v4, v2, v0
+	WORD $0x6e61dc82 // fmul v2, v4, v1
+	WORD $0x6e63dc44 // fmul v4, v2, v3
+	CMP $2, R5
+	BLT part9
+	FMOVQ F4, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<3, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F4, 0(R11)
+	CMP $8, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVD -8(R16), R12
+	ADD R10<<0, R4, R16
+	MOVD R12, -8(R16)
+	ADD $-8, R10
+	CMP $8, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·standardizeF32NEON(SB), NOSPLIT, $32-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	CMP $8, R5
+	BLT skip4
+loop5:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d443 // fsub v3, v2, v0
+	WORD $0x6e21dc62 // fmul v2, v3, v1
+	FMOVQ 0(R6), F3
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d464 // fsub v4, v3, v0
+	WORD $0x6e21dc83 // fmul v3, v4, v1
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop5
+skip4:
+	CMP $0, R5
+	BLE skip6
+vector7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea0d443 // fsub v3, v2, v0
+	WORD $0x6e21dc62 // fmul v2, v3, v1
+	CMP $4, R5
+	BLT part8
+	FMOVQ F2, 0(R4)
+	B stored9
+part8:
+	MOVD $0, R8
+	ADD R5<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD $vector2-32(SP), R9
+	FMOVQ F2, 0(R9)
+	CMP $4, R8
+	BLT skip10
+loop11:
+	ADD R8<<0, R9, R16
+	MOVWU -4(R16), R10
+	ADD R8<<0, R4, R16
+	MOVW R10, -4(R16)
+	ADD $-4, R8
+	CMP $4, R8
+	BGE loop11
+skip10:
+stored9:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector7
+skip6:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·standardizeF64NEON(SB), NOSPLIT, $32-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	CMP $4, R5
+	BLT skip4
+loop5:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d443 // fsub v3, v2, v0
+	WORD $0x6e61dc62 // fmul v2, v3, v1
+	FMOVQ 0(R6), F3
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d464 // fsub v4, v3, v0
+	WORD $0x6e61dc83 // fmul v3, v4, v1
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop5
+skip4:
+	CMP $0, R5
+	BLE skip6
+vector7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ee0d443 // fsub v3, v2, v0
+	WORD $0x6e61dc62 // fmul v2, v3, v1
+	CMP $2, R5
+	BLT part8
+	FMOVQ F2, 0(R4)
+	B stored9
+part8:
+	MOVD $0, R8
+	ADD R5<<3, R8, R16
+	ADD $0, R16, R8
+	MOVD $vector2-32(SP), R9
+	FMOVQ F2, 0(R9)
+	CMP $8, R8
+	BLT skip10
+loop11:
+	ADD R8<<0, R9, R16
+	MOVD -8(R16), R10
+	ADD R8<<0, R4, R16
+	MOVD R10, -8(R16)
+	ADD $-8, R8
+	CMP $8, R8
+	BGE loop11
+skip10:
+stored9:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector7
+skip6:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·rescaleF32NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c901 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $8, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x6e20dc23 // fmul v3, v1, v0
+	WORD $0x6e22dc61 // fmul v1, v3, v2
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x6e20dc44 // fmul v4, v2, v0
+	WORD $0x6e23dc82 // fmul v2, v4, v3
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x6e20dc23 // fmul v3, v1, v0
+	WORD $0x6e22dc61 // fmul v1, v3, v2
+	CMP $4, R5
+	BLT part9
+	FMOVQ F1, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F1, 0(R11)
+	CMP $4, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R4, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·rescaleF64NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd01 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $4, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x6e60dc23 // fmul v3, v1, v0
+	WORD $0x6e62dc61 // fmul v1, v3, v2
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x6e60dc44 // fmul v4, v2, v0
+	WORD $0x6e63dc82 // fmul v2, v4, v3
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x6e60dc23 // fmul v3, v1, v0
+	WORD $0x6e62dc61 // fmul v1, v3, v2
+	CMP $2, R5
+	BLT part9
+	FMOVQ F1, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<3, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F1, 0(R11)
+	CMP $8, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVD -8(R16), R12
+	ADD R10<<0, R4, R16
+	MOVD R12, -8(R16)
+	ADD $-8, R10
+	CMP $8, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·deviationsF32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	MOVD rows+56(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD a+8(FP), R5
+	MOVD p+32(FP), R6
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD n+64(FP), R6
+	FMOVQ 48(R17), F1
+	CMP $256, R6
+	BLT skip3
+loop4:
+	MOVD $256, R7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $16, R7
+	BLT skip5
+loop6:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e22d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e23d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e24d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e25d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-16, R7
+	CMP $16, R7
+	BGE loop6
+skip5:
+	WORD $0x4e23d446 // fadd v6, v2, v3
+	WORD $0x4e25d482 // fadd v2, v4, v5
+	WORD $0x4e22d4c3 // fadd v3, v6, v2
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $-256, R6
+	CMP $256, R6
+	BGE loop4
+skip3:
+	CMP $16, R6
+	BLT skip7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $16, R6
+	BLT skip8
+loop9:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e22d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e23d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e24d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ea0d4c7 // fsub v7, v6, v0
+	WORD $0x6e27dce6 // fmul v6, v7, v7
+	WORD $0x4e25d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-16, R6
+	CMP $16, R6
+	BGE loop9
+skip8:
+	WORD $0x4e23d446 // fadd v6, v2, v3
+	WORD $0x4e25d482 // fadd v2, v4, v5
+	WORD $0x4e22d4c3 // fadd v3, v6, v2
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+skip7:
+	CMP $4, R6
+	BLT skip10
+loop11:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ea0d443 // fsub v3, v2, v0
+	WORD $0x6e23dc62 // fmul v2, v3, v3
+	WORD $0x4e21d443 // fadd v3, v2, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	ADD $16, R5
+	ADD $-4, R6
+	CMP $4, R6
+	BGE loop11
+skip10:
+	CMP $0, R6
+	BLE skip12
+	ADD $144, R17, R7
+	MOVD $4, R8
+	SUB R6, R8
+	ADD R8<<2, R7, R16
+	FMOVQ 0(R16), F2
+	FMOVQ 48(R17), F3
+	WORD $0x6ea28c64 // cmeq v4, v3, v2
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ea0d443 // fsub v3, v2, v0
+	WORD $0x6e23dc60 // fmul v0, v3, v3
+	FMOVQ 48(R17), F2
+	WORD $0x4ea41c83 // orr v3, v4, v4
+	WORD $0x6e621c03 // bsl v3, v0, v2
+	WORD $0x4e21d460 // fadd v0, v3, v1
+	WORD $0x4ea01c01 // orr v1, v0, v0
+skip12:
+	WORD $0x6e014020 // ext v0, v1, v1
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	WORD $0x4ea00840 // rev64 v0, v2
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVS F1, 0(R1)
+	MOVD 0(R0), R5
+	ADD R5, R1
+	MOVD 8(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD $4, R5
+	MOVD p+32(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, p+32(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·deviationsF64NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	MOVD rows+56(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD a+8(FP), R5
+	MOVD p+32(FP), R6
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD n+64(FP), R6
+	FMOVQ 48(R17), F1
+	CMP $128, R6
+	BLT skip3
+loop4:
+	MOVD $128, R7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $8, R7
+	BLT skip5
+loop6:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e62d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e63d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e64d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e65d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-8, R7
+	CMP $8, R7
+	BGE loop6
+skip5:
+	WORD $0x4e63d446 // fadd v6, v2, v3
+	WORD $0x4e65d482 // fadd v2, v4, v5
+	WORD $0x4e62d4c3 // fadd v3, v6, v2
+	WORD $0x4e63d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $-128, R6
+	CMP $128, R6
+	BGE loop4
+skip3:
+	CMP $8, R6
+	BLT skip7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $8, R6
+	BLT skip8
+loop9:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e62d4c7 // fadd v7, v6, v2
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e63d4c7 // fadd v7, v6, v3
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e64d4c7 // fadd v7, v6, v4
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4ee0d4c7 // fsub v7, v6, v0
+	WORD $0x6e67dce6 // fmul v6, v7, v7
+	WORD $0x4e65d4c7 // fadd v7, v6, v5
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	ADD $64, R5
+	ADD $-8, R6
+	CMP $8, R6
+	BGE loop9
+skip8:
+	WORD $0x4e63d446 // fadd v6, v2, v3
+	WORD $0x4e65d482 // fadd v2, v4, v5
+	WORD $0x4e62d4c3 // fadd v3, v6, v2
+	WORD $0x4e63d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+skip7:
+	CMP $2, R6
+	BLT skip10
+loop11:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ee0d443 // fsub v3, v2, v0
+	WORD $0x6e63dc62 // fmul v2, v3, v3
+	WORD $0x4e61d443 // fadd v3, v2, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	ADD $16, R5
+	ADD $-2, R6
+	CMP $2, R6
+	BGE loop11
+skip10:
+	CMP $0, R6
+	BLE skip12
+	ADD $144, R17, R7
+	MOVD $2, R8
+	SUB R6, R8
+	ADD R8<<3, R7, R16
+	FMOVQ 0(R16), F2
+	FMOVQ 48(R17), F3
+	WORD $0x6ee28c64 // cmeq v4, v3, v2
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4ee0d443 // fsub v3, v2, v0
+	WORD $0x6e63dc60 // fmul v0, v3, v3
+	FMOVQ 48(R17), F2
+	WORD $0x4ea41c83 // orr v3, v4, v4
+	WORD $0x6e621c03 // bsl v3, v0, v2
+	WORD $0x4e61d460 // fadd v0, v3, v1
+	WORD $0x4ea01c01 // orr v1, v0, v0
+skip12:
+	WORD $0x6e014020 // ext v0, v1, v1
+	WORD $0x4e60d422 // fadd v2, v1, v0
+	FMOVD F2, 0(R1)
+	MOVD 0(R0), R5
+	ADD R5, R1
+	MOVD 8(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD $8, R5
+	MOVD p+32(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, p+32(FP)
+	ADD $-1, R4
+	CMP $1, R4
 	BGE loop2
 skip1:
 	RET
@@ -10356,8 +11412,8 @@ skip1:
 
 TEXT ·castU32ToF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 144(R17), F0
-	FMOVQ 160(R17), F1
+	FMOVQ 176(R17), F0
+	FMOVQ 192(R17), F1
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -10464,7 +11520,7 @@ skip1:
 
 TEXT ·castF32ToI32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 176(R17), F0
+	FMOVQ 208(R17), F0
 	FMOVQ 16(R17), F1
 	FMOVQ 48(R17), F2
 	MOVD s+32(FP), R0
@@ -11121,7 +12177,7 @@ skip1:
 
 TEXT ·castI32ToU8NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 192(R17), F0
+	FMOVQ 224(R17), F0
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -11219,7 +12275,7 @@ skip1:
 
 TEXT ·castI64ToU8NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 208(R17), F0
+	FMOVQ 240(R17), F0
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -11419,8 +12475,8 @@ skip1:
 TEXT ·castF32ToBF16NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 32(R17), F0
-	FMOVQ 224(R17), F1
-	FMOVQ 240(R17), F2
+	FMOVQ 256(R17), F1
+	FMOVQ 272(R17), F2
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -11536,12 +12592,12 @@ skip1:
 
 TEXT ·castF32ToI64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 256(R17), F0
+	FMOVQ 288(R17), F0
 	FMOVQ 48(R17), F1
-	FMOVQ 272(R17), F2
-	FMOVQ 288(R17), F3
-	FMOVQ 304(R17), F4
-	FMOVQ 320(R17), F5
+	FMOVQ 304(R17), F2
+	FMOVQ 320(R17), F3
+	FMOVQ 336(R17), F4
+	FMOVQ 352(R17), F5
 	FMOVQ 96(R17), F6
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
@@ -11632,14 +12688,14 @@ skip1:
 
 TEXT ·castF32ToU8NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 256(R17), F0
+	FMOVQ 288(R17), F0
 	FMOVQ 48(R17), F1
-	FMOVQ 272(R17), F2
-	FMOVQ 288(R17), F3
-	FMOVQ 304(R17), F4
-	FMOVQ 320(R17), F5
+	FMOVQ 304(R17), F2
+	FMOVQ 320(R17), F3
+	FMOVQ 336(R17), F4
+	FMOVQ 352(R17), F5
 	FMOVQ 96(R17), F6
-	FMOVQ 208(R17), F7
+	FMOVQ 240(R17), F7
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -11735,12 +12791,12 @@ skip1:
 
 TEXT ·castF64ToI64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 256(R17), F0
+	FMOVQ 288(R17), F0
 	FMOVQ 48(R17), F1
-	FMOVQ 272(R17), F2
-	FMOVQ 288(R17), F3
-	FMOVQ 304(R17), F4
-	FMOVQ 320(R17), F5
+	FMOVQ 304(R17), F2
+	FMOVQ 320(R17), F3
+	FMOVQ 336(R17), F4
+	FMOVQ 352(R17), F5
 	FMOVQ 96(R17), F6
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
@@ -11830,14 +12886,14 @@ skip1:
 
 TEXT ·castF64ToU8NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 256(R17), F0
+	FMOVQ 288(R17), F0
 	FMOVQ 48(R17), F1
-	FMOVQ 272(R17), F2
-	FMOVQ 288(R17), F3
-	FMOVQ 304(R17), F4
-	FMOVQ 320(R17), F5
+	FMOVQ 304(R17), F2
+	FMOVQ 320(R17), F3
+	FMOVQ 336(R17), F4
+	FMOVQ 352(R17), F5
 	FMOVQ 96(R17), F6
-	FMOVQ 208(R17), F7
+	FMOVQ 240(R17), F7
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -11933,9 +12989,9 @@ skip1:
 TEXT ·castF64ToI32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 48(R17), F0
-	FMOVQ 336(R17), F1
-	FMOVQ 352(R17), F2
-	FMOVQ 304(R17), F3
+	FMOVQ 368(R17), F1
+	FMOVQ 384(R17), F2
+	FMOVQ 336(R17), F3
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12015,10 +13071,10 @@ skip1:
 
 TEXT ·castI32ToF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 368(R17), F0
-	FMOVQ 384(R17), F1
-	FMOVQ 400(R17), F2
-	FMOVQ 416(R17), F3
+	FMOVQ 400(R17), F0
+	FMOVQ 416(R17), F1
+	FMOVQ 432(R17), F2
+	FMOVQ 448(R17), F3
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12096,10 +13152,10 @@ skip1:
 
 TEXT ·castI64ToF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 368(R17), F0
-	FMOVQ 384(R17), F1
-	FMOVQ 400(R17), F2
-	FMOVQ 416(R17), F3
+	FMOVQ 400(R17), F0
+	FMOVQ 416(R17), F1
+	FMOVQ 432(R17), F2
+	FMOVQ 448(R17), F3
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12176,14 +13232,14 @@ skip1:
 
 TEXT ·castI64ToF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 432(R17), F0
-	FMOVQ 448(R17), F1
-	FMOVQ 464(R17), F2
+	FMOVQ 464(R17), F0
+	FMOVQ 480(R17), F1
+	FMOVQ 496(R17), F2
 	FMOVQ 48(R17), F3
-	FMOVQ 368(R17), F4
-	FMOVQ 384(R17), F5
-	FMOVQ 400(R17), F6
-	FMOVQ 416(R17), F7
+	FMOVQ 400(R17), F4
+	FMOVQ 416(R17), F5
+	FMOVQ 432(R17), F6
+	FMOVQ 448(R17), F7
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12270,13 +13326,13 @@ skip1:
 
 TEXT ·castF64ToF16NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 480(R17), F0
+	FMOVQ 512(R17), F0
 	FMOVQ 96(R17), F1
-	FMOVQ 496(R17), F2
-	FMOVQ 512(R17), F3
-	FMOVQ 528(R17), F4
-	FMOVQ 544(R17), F5
-	FMOVQ 560(R17), F6
+	FMOVQ 528(R17), F2
+	FMOVQ 544(R17), F3
+	FMOVQ 560(R17), F4
+	FMOVQ 576(R17), F5
+	FMOVQ 592(R17), F6
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12365,21 +13421,21 @@ skip1:
 
 TEXT ·castI64ToF16NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 432(R17), F0
-	FMOVQ 448(R17), F1
-	FMOVQ 464(R17), F2
+	FMOVQ 464(R17), F0
+	FMOVQ 480(R17), F1
+	FMOVQ 496(R17), F2
 	FMOVQ 48(R17), F3
-	FMOVQ 368(R17), F4
-	FMOVQ 384(R17), F5
-	FMOVQ 400(R17), F6
-	FMOVQ 416(R17), F7
-	FMOVQ 480(R17), F8
+	FMOVQ 400(R17), F4
+	FMOVQ 416(R17), F5
+	FMOVQ 432(R17), F6
+	FMOVQ 448(R17), F7
+	FMOVQ 512(R17), F8
 	FMOVQ 96(R17), F9
-	FMOVQ 496(R17), F10
-	FMOVQ 512(R17), F11
-	FMOVQ 528(R17), F12
-	FMOVQ 544(R17), F13
-	FMOVQ 560(R17), F14
+	FMOVQ 528(R17), F10
+	FMOVQ 544(R17), F11
+	FMOVQ 560(R17), F12
+	FMOVQ 576(R17), F13
+	FMOVQ 592(R17), F14
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12483,13 +13539,13 @@ skip1:
 
 TEXT ·castF64ToBF16NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 576(R17), F0
+	FMOVQ 608(R17), F0
 	FMOVQ 96(R17), F1
-	FMOVQ 592(R17), F2
-	FMOVQ 512(R17), F3
-	FMOVQ 608(R17), F4
-	FMOVQ 624(R17), F5
-	FMOVQ 640(R17), F6
+	FMOVQ 624(R17), F2
+	FMOVQ 544(R17), F3
+	FMOVQ 640(R17), F4
+	FMOVQ 656(R17), F5
+	FMOVQ 672(R17), F6
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12578,21 +13634,21 @@ skip1:
 
 TEXT ·castI64ToBF16NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 432(R17), F0
-	FMOVQ 448(R17), F1
-	FMOVQ 464(R17), F2
+	FMOVQ 464(R17), F0
+	FMOVQ 480(R17), F1
+	FMOVQ 496(R17), F2
 	FMOVQ 48(R17), F3
-	FMOVQ 368(R17), F4
-	FMOVQ 384(R17), F5
-	FMOVQ 400(R17), F6
-	FMOVQ 416(R17), F7
-	FMOVQ 576(R17), F8
+	FMOVQ 400(R17), F4
+	FMOVQ 416(R17), F5
+	FMOVQ 432(R17), F6
+	FMOVQ 448(R17), F7
+	FMOVQ 608(R17), F8
 	FMOVQ 96(R17), F9
-	FMOVQ 592(R17), F10
-	FMOVQ 512(R17), F11
-	FMOVQ 608(R17), F12
-	FMOVQ 624(R17), F13
-	FMOVQ 640(R17), F14
+	FMOVQ 624(R17), F10
+	FMOVQ 544(R17), F11
+	FMOVQ 640(R17), F12
+	FMOVQ 656(R17), F13
+	FMOVQ 672(R17), F14
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12696,20 +13752,20 @@ skip1:
 
 TEXT ·expF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 656(R17), F0
-	FMOVQ 672(R17), F1
-	FMOVQ 688(R17), F2
-	FMOVQ 704(R17), F3
-	FMOVQ 720(R17), F4
-	FMOVQ 736(R17), F5
+	FMOVQ 688(R17), F0
+	FMOVQ 704(R17), F1
+	FMOVQ 720(R17), F2
+	FMOVQ 736(R17), F3
+	FMOVQ 752(R17), F4
+	FMOVQ 768(R17), F5
 	FMOVQ 48(R17), F6
-	FMOVQ 752(R17), F7
-	FMOVQ 768(R17), F8
-	FMOVQ 784(R17), F9
-	FMOVQ 800(R17), F10
-	FMOVQ 816(R17), F11
+	FMOVQ 784(R17), F7
+	FMOVQ 800(R17), F8
+	FMOVQ 816(R17), F9
+	FMOVQ 832(R17), F10
+	FMOVQ 848(R17), F11
 	FMOVQ 64(R17), F12
-	FMOVQ 832(R17), F13
+	FMOVQ 864(R17), F13
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12812,24 +13868,24 @@ skip1:
 
 TEXT ·expF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 848(R17), F0
-	FMOVQ 864(R17), F1
-	FMOVQ 880(R17), F2
-	FMOVQ 896(R17), F3
-	FMOVQ 912(R17), F4
-	FMOVQ 928(R17), F5
+	FMOVQ 880(R17), F0
+	FMOVQ 896(R17), F1
+	FMOVQ 912(R17), F2
+	FMOVQ 928(R17), F3
+	FMOVQ 944(R17), F4
+	FMOVQ 960(R17), F5
 	FMOVQ 48(R17), F6
-	FMOVQ 944(R17), F7
-	FMOVQ 960(R17), F8
-	FMOVQ 976(R17), F9
-	FMOVQ 992(R17), F10
-	FMOVQ 1008(R17), F11
-	FMOVQ 1024(R17), F12
-	FMOVQ 1040(R17), F13
-	FMOVQ 1056(R17), F14
-	FMOVQ 1072(R17), F15
-	FMOVQ 1088(R17), F16
-	FMOVQ 1104(R17), F17
+	FMOVQ 976(R17), F7
+	FMOVQ 992(R17), F8
+	FMOVQ 1008(R17), F9
+	FMOVQ 1024(R17), F10
+	FMOVQ 1040(R17), F11
+	FMOVQ 1056(R17), F12
+	FMOVQ 1072(R17), F13
+	FMOVQ 1088(R17), F14
+	FMOVQ 1104(R17), F15
+	FMOVQ 1120(R17), F16
+	FMOVQ 1136(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -12886,7 +13942,7 @@ vector5:
 	WORD $0x4e73ced2 // fmla v18, v22, v19
 	WORD $0x4eb11e36 // orr v22, v17, v17
 	WORD $0x4e73ce56 // fmla v22, v18, v19
-	FMOVQ 1120(R17), F18
+	FMOVQ 1152(R17), F18
 	WORD $0x4eb21e57 // orr v23, v18, v18
 	WORD $0x4e73ced7 // fmla v23, v22, v19
 	FMOVQ 128(R17), F18
@@ -12897,7 +13953,7 @@ vector5:
 	WORD $0x4e73ced7 // fmla v23, v22, v19
 	WORD $0x4eb41e92 // orr v18, v20, v20
 	WORD $0x6e771cd2 // bsl v18, v6, v23
-	FMOVQ 1120(R17), F19
+	FMOVQ 1152(R17), F19
 	WORD $0x4ea31c74 // orr v20, v3, v3
 	WORD $0x4e73ceb4 // fmla v20, v21, v19
 	WORD $0x4ee3d693 // fsub v19, v20, v3
@@ -12950,24 +14006,24 @@ skip1:
 
 TEXT ·expm1F32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1136(R17), F0
-	FMOVQ 1152(R17), F1
-	FMOVQ 688(R17), F2
-	FMOVQ 704(R17), F3
-	FMOVQ 720(R17), F4
-	FMOVQ 736(R17), F5
-	FMOVQ 752(R17), F6
-	FMOVQ 768(R17), F7
-	FMOVQ 784(R17), F8
-	FMOVQ 800(R17), F9
-	FMOVQ 816(R17), F10
+	FMOVQ 1168(R17), F0
+	FMOVQ 1184(R17), F1
+	FMOVQ 720(R17), F2
+	FMOVQ 736(R17), F3
+	FMOVQ 752(R17), F4
+	FMOVQ 768(R17), F5
+	FMOVQ 784(R17), F6
+	FMOVQ 800(R17), F7
+	FMOVQ 816(R17), F8
+	FMOVQ 832(R17), F9
+	FMOVQ 848(R17), F10
 	FMOVQ 64(R17), F11
 	FMOVQ 16(R17), F12
 	FMOVQ 0(R17), F13
 	FMOVQ 48(R17), F14
-	FMOVQ 656(R17), F15
-	FMOVQ 672(R17), F16
-	FMOVQ 832(R17), F17
+	FMOVQ 688(R17), F15
+	FMOVQ 704(R17), F16
+	FMOVQ 864(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -13099,24 +14155,24 @@ skip1:
 
 TEXT ·expm1F64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1168(R17), F0
-	FMOVQ 1184(R17), F1
-	FMOVQ 880(R17), F2
-	FMOVQ 896(R17), F3
-	FMOVQ 912(R17), F4
-	FMOVQ 928(R17), F5
-	FMOVQ 944(R17), F6
-	FMOVQ 960(R17), F7
-	FMOVQ 976(R17), F8
-	FMOVQ 992(R17), F9
-	FMOVQ 1008(R17), F10
-	FMOVQ 1024(R17), F11
-	FMOVQ 1040(R17), F12
-	FMOVQ 1056(R17), F13
-	FMOVQ 1072(R17), F14
-	FMOVQ 1088(R17), F15
-	FMOVQ 1104(R17), F16
-	FMOVQ 1120(R17), F17
+	FMOVQ 1200(R17), F0
+	FMOVQ 1216(R17), F1
+	FMOVQ 912(R17), F2
+	FMOVQ 928(R17), F3
+	FMOVQ 944(R17), F4
+	FMOVQ 960(R17), F5
+	FMOVQ 976(R17), F6
+	FMOVQ 992(R17), F7
+	FMOVQ 1008(R17), F8
+	FMOVQ 1024(R17), F9
+	FMOVQ 1040(R17), F10
+	FMOVQ 1056(R17), F11
+	FMOVQ 1072(R17), F12
+	FMOVQ 1088(R17), F13
+	FMOVQ 1104(R17), F14
+	FMOVQ 1120(R17), F15
+	FMOVQ 1136(R17), F16
+	FMOVQ 1152(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -13189,8 +14245,8 @@ vector5:
 	WORD $0x6ee1e654 // fcmgt v20, v18, v1
 	FMOVQ 48(R17), F21
 	WORD $0x4e72f6b6 // fmax v22, v21, v18
-	FMOVQ 848(R17), F18
-	FMOVQ 864(R17), F21
+	FMOVQ 880(R17), F18
+	FMOVQ 896(R17), F21
 	WORD $0x4ef6f6b7 // fmin v23, v21, v22
 	WORD $0x4e77f655 // fmax v21, v18, v23
 	WORD $0x4ea31c72 // orr v18, v3, v3
@@ -13199,7 +14255,7 @@ vector5:
 	WORD $0x4eb51eb2 // orr v18, v21, v21
 	WORD $0x4e64cef2 // fmla v18, v23, v4
 	WORD $0x4e65cef2 // fmla v18, v23, v5
-	FMOVQ 848(R17), F21
+	FMOVQ 880(R17), F21
 	WORD $0x6e76e6b8 // fcmge v24, v21, v22
 	FMOVQ 48(R17), F21
 	WORD $0x4ea71cf6 // orr v22, v7, v7
@@ -13286,24 +14342,24 @@ skip1:
 
 TEXT ·logF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1200(R17), F0
-	FMOVQ 1216(R17), F1
+	FMOVQ 1232(R17), F0
+	FMOVQ 1248(R17), F1
 	FMOVQ 64(R17), F2
-	FMOVQ 1232(R17), F3
-	FMOVQ 1248(R17), F4
-	FMOVQ 1264(R17), F5
-	FMOVQ 1280(R17), F6
-	FMOVQ 1296(R17), F7
-	FMOVQ 1312(R17), F8
-	FMOVQ 1328(R17), F9
-	FMOVQ 1344(R17), F10
-	FMOVQ 1360(R17), F11
-	FMOVQ 1376(R17), F12
-	FMOVQ 1392(R17), F13
-	FMOVQ 1408(R17), F14
-	FMOVQ 1424(R17), F15
-	FMOVQ 1440(R17), F16
-	FMOVQ 1456(R17), F17
+	FMOVQ 1264(R17), F3
+	FMOVQ 1280(R17), F4
+	FMOVQ 1296(R17), F5
+	FMOVQ 1312(R17), F6
+	FMOVQ 1328(R17), F7
+	FMOVQ 1344(R17), F8
+	FMOVQ 1360(R17), F9
+	FMOVQ 1376(R17), F10
+	FMOVQ 1392(R17), F11
+	FMOVQ 1408(R17), F12
+	FMOVQ 1424(R17), F13
+	FMOVQ 1440(R17), F14
+	FMOVQ 1456(R17), F15
+	FMOVQ 1472(R17), F16
+	FMOVQ 1488(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -13363,22 +14419,22 @@ vector5:
 	WORD $0x4eb11e38 // orr v24, v17, v17
 	WORD $0x4e35cef8 // fmla v24, v23, v21
 	WORD $0x4e38ced4 // fmla v20, v22, v24
-	FMOVQ 1472(R17), F22
+	FMOVQ 1504(R17), F22
 	WORD $0x4e35d697 // fadd v23, v20, v21
 	WORD $0x4eb71ef4 // orr v20, v23, v23
 	WORD $0x4e36ce74 // fmla v20, v19, v22
-	FMOVQ 1488(R17), F19
+	FMOVQ 1520(R17), F19
 	WORD $0x6eb2e675 // fcmgt v21, v19, v18
 	WORD $0x4eb51eb3 // orr v19, v21, v21
 	WORD $0x6e721e93 // bsl v19, v20, v18
 	FMOVQ 48(R17), F20
 	WORD $0x4e32e695 // fcmeq v21, v20, v18
-	FMOVQ 1504(R17), F20
+	FMOVQ 1536(R17), F20
 	WORD $0x4eb51eb6 // orr v22, v21, v21
 	WORD $0x6e731e96 // bsl v22, v20, v19
 	FMOVQ 48(R17), F19
 	WORD $0x6eb2e674 // fcmgt v20, v19, v18
-	FMOVQ 1520(R17), F18
+	FMOVQ 1552(R17), F18
 	WORD $0x4eb41e93 // orr v19, v20, v20
 	WORD $0x6e761e53 // bsl v19, v18, v22
 	CMP $4, R5
@@ -13424,24 +14480,24 @@ skip1:
 
 TEXT ·logF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1536(R17), F0
-	FMOVQ 400(R17), F1
+	FMOVQ 1568(R17), F0
+	FMOVQ 432(R17), F1
 	FMOVQ 128(R17), F2
-	FMOVQ 1552(R17), F3
-	FMOVQ 1568(R17), F4
-	FMOVQ 1584(R17), F5
-	FMOVQ 1600(R17), F6
-	FMOVQ 1616(R17), F7
-	FMOVQ 1632(R17), F8
-	FMOVQ 1648(R17), F9
-	FMOVQ 1664(R17), F10
-	FMOVQ 1680(R17), F11
-	FMOVQ 1696(R17), F12
-	FMOVQ 1712(R17), F13
-	FMOVQ 1728(R17), F14
-	FMOVQ 1744(R17), F15
-	FMOVQ 1760(R17), F16
-	FMOVQ 1776(R17), F17
+	FMOVQ 1584(R17), F3
+	FMOVQ 1600(R17), F4
+	FMOVQ 1616(R17), F5
+	FMOVQ 1632(R17), F6
+	FMOVQ 1648(R17), F7
+	FMOVQ 1664(R17), F8
+	FMOVQ 1680(R17), F9
+	FMOVQ 1696(R17), F10
+	FMOVQ 1712(R17), F11
+	FMOVQ 1728(R17), F12
+	FMOVQ 1744(R17), F13
+	FMOVQ 1760(R17), F14
+	FMOVQ 1776(R17), F15
+	FMOVQ 1792(R17), F16
+	FMOVQ 1808(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -13500,31 +14556,31 @@ vector5:
 	WORD $0x4e76cf19 // fmla v25, v24, v22
 	WORD $0x4eb11e38 // orr v24, v17, v17
 	WORD $0x4e76cf38 // fmla v24, v25, v22
-	FMOVQ 1792(R17), F25
+	FMOVQ 1824(R17), F25
 	WORD $0x4eb91f3a // orr v26, v25, v25
 	WORD $0x4e76cf1a // fmla v26, v24, v22
-	FMOVQ 1808(R17), F24
+	FMOVQ 1840(R17), F24
 	WORD $0x4eb81f19 // orr v25, v24, v24
 	WORD $0x4e76cf59 // fmla v25, v26, v22
 	WORD $0x6e79ded8 // fmul v24, v22, v25
 	WORD $0x4ef5d716 // fsub v22, v24, v21
 	WORD $0x4e76cef4 // fmla v20, v23, v22
-	FMOVQ 1824(R17), F22
+	FMOVQ 1856(R17), F22
 	WORD $0x4e75d697 // fadd v23, v20, v21
 	WORD $0x4eb71ef4 // orr v20, v23, v23
 	WORD $0x4e76ce74 // fmla v20, v19, v22
-	FMOVQ 512(R17), F19
+	FMOVQ 544(R17), F19
 	WORD $0x6ef2e675 // fcmgt v21, v19, v18
 	WORD $0x4eb51eb3 // orr v19, v21, v21
 	WORD $0x6e721e93 // bsl v19, v20, v18
 	FMOVQ 48(R17), F20
 	WORD $0x4e72e695 // fcmeq v21, v20, v18
-	FMOVQ 1840(R17), F20
+	FMOVQ 1872(R17), F20
 	WORD $0x4eb51eb6 // orr v22, v21, v21
 	WORD $0x6e731e96 // bsl v22, v20, v19
 	FMOVQ 48(R17), F19
 	WORD $0x6ef2e674 // fcmgt v20, v19, v18
-	FMOVQ 1856(R17), F18
+	FMOVQ 1888(R17), F18
 	WORD $0x4eb41e93 // orr v19, v20, v20
 	WORD $0x6e761e53 // bsl v19, v18, v22
 	CMP $2, R5
@@ -13571,23 +14627,23 @@ skip1:
 TEXT ·log1pF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 64(R17), F0
-	FMOVQ 1200(R17), F1
-	FMOVQ 1216(R17), F2
-	FMOVQ 1232(R17), F3
-	FMOVQ 1248(R17), F4
-	FMOVQ 1264(R17), F5
-	FMOVQ 1280(R17), F6
-	FMOVQ 1296(R17), F7
-	FMOVQ 1312(R17), F8
-	FMOVQ 1328(R17), F9
-	FMOVQ 1344(R17), F10
-	FMOVQ 1360(R17), F11
-	FMOVQ 1376(R17), F12
-	FMOVQ 1392(R17), F13
-	FMOVQ 1408(R17), F14
-	FMOVQ 1424(R17), F15
-	FMOVQ 1440(R17), F16
-	FMOVQ 1456(R17), F17
+	FMOVQ 1232(R17), F1
+	FMOVQ 1248(R17), F2
+	FMOVQ 1264(R17), F3
+	FMOVQ 1280(R17), F4
+	FMOVQ 1296(R17), F5
+	FMOVQ 1312(R17), F6
+	FMOVQ 1328(R17), F7
+	FMOVQ 1344(R17), F8
+	FMOVQ 1360(R17), F9
+	FMOVQ 1376(R17), F10
+	FMOVQ 1392(R17), F11
+	FMOVQ 1408(R17), F12
+	FMOVQ 1424(R17), F13
+	FMOVQ 1440(R17), F14
+	FMOVQ 1456(R17), F15
+	FMOVQ 1472(R17), F16
+	FMOVQ 1488(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -13651,22 +14707,22 @@ vector5:
 	WORD $0x4eb11e3a // orr v26, v17, v17
 	WORD $0x4e37cf3a // fmla v26, v25, v23
 	WORD $0x4e3acf16 // fmla v22, v24, v26
-	FMOVQ 1472(R17), F24
+	FMOVQ 1504(R17), F24
 	WORD $0x4e37d6d9 // fadd v25, v22, v23
 	WORD $0x4eb91f36 // orr v22, v25, v25
 	WORD $0x4e38ceb6 // fmla v22, v21, v24
-	FMOVQ 1488(R17), F21
+	FMOVQ 1520(R17), F21
 	WORD $0x6eb3e6b7 // fcmgt v23, v21, v19
 	WORD $0x4eb71ef5 // orr v21, v23, v23
 	WORD $0x6e731ed5 // bsl v21, v22, v19
 	FMOVQ 48(R17), F22
 	WORD $0x4e33e6d7 // fcmeq v23, v22, v19
-	FMOVQ 1504(R17), F22
+	FMOVQ 1536(R17), F22
 	WORD $0x4eb71ef8 // orr v24, v23, v23
 	WORD $0x6e751ed8 // bsl v24, v22, v21
 	FMOVQ 48(R17), F21
 	WORD $0x6eb3e6b6 // fcmgt v22, v21, v19
-	FMOVQ 1520(R17), F19
+	FMOVQ 1552(R17), F19
 	WORD $0x4eb61ed5 // orr v21, v22, v22
 	WORD $0x6e781e75 // bsl v21, v19, v24
 	WORD $0x4e34e693 // fcmeq v19, v20, v20
@@ -13723,23 +14779,23 @@ skip1:
 TEXT ·log1pF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 128(R17), F0
-	FMOVQ 1536(R17), F1
-	FMOVQ 400(R17), F2
-	FMOVQ 1552(R17), F3
-	FMOVQ 1568(R17), F4
-	FMOVQ 1584(R17), F5
-	FMOVQ 1600(R17), F6
-	FMOVQ 1616(R17), F7
-	FMOVQ 1632(R17), F8
-	FMOVQ 1648(R17), F9
-	FMOVQ 1664(R17), F10
-	FMOVQ 1680(R17), F11
-	FMOVQ 1696(R17), F12
-	FMOVQ 1712(R17), F13
-	FMOVQ 1728(R17), F14
-	FMOVQ 1744(R17), F15
-	FMOVQ 1760(R17), F16
-	FMOVQ 1776(R17), F17
+	FMOVQ 1568(R17), F1
+	FMOVQ 432(R17), F2
+	FMOVQ 1584(R17), F3
+	FMOVQ 1600(R17), F4
+	FMOVQ 1616(R17), F5
+	FMOVQ 1632(R17), F6
+	FMOVQ 1648(R17), F7
+	FMOVQ 1664(R17), F8
+	FMOVQ 1680(R17), F9
+	FMOVQ 1696(R17), F10
+	FMOVQ 1712(R17), F11
+	FMOVQ 1728(R17), F12
+	FMOVQ 1744(R17), F13
+	FMOVQ 1760(R17), F14
+	FMOVQ 1776(R17), F15
+	FMOVQ 1792(R17), F16
+	FMOVQ 1808(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -13802,31 +14858,31 @@ vector5:
 	WORD $0x4e78cf5b // fmla v27, v26, v24
 	WORD $0x4eb11e3a // orr v26, v17, v17
 	WORD $0x4e78cf7a // fmla v26, v27, v24
-	FMOVQ 1792(R17), F27
+	FMOVQ 1824(R17), F27
 	WORD $0x4ebb1f7c // orr v28, v27, v27
 	WORD $0x4e78cf5c // fmla v28, v26, v24
-	FMOVQ 1808(R17), F26
+	FMOVQ 1840(R17), F26
 	WORD $0x4eba1f5b // orr v27, v26, v26
 	WORD $0x4e78cf9b // fmla v27, v28, v24
 	WORD $0x6e7bdf1a // fmul v26, v24, v27
 	WORD $0x4ef7d758 // fsub v24, v26, v23
 	WORD $0x4e78cf36 // fmla v22, v25, v24
-	FMOVQ 1824(R17), F24
+	FMOVQ 1856(R17), F24
 	WORD $0x4e77d6d9 // fadd v25, v22, v23
 	WORD $0x4eb91f36 // orr v22, v25, v25
 	WORD $0x4e78ceb6 // fmla v22, v21, v24
-	FMOVQ 512(R17), F21
+	FMOVQ 544(R17), F21
 	WORD $0x6ef3e6b7 // fcmgt v23, v21, v19
 	WORD $0x4eb71ef5 // orr v21, v23, v23
 	WORD $0x6e731ed5 // bsl v21, v22, v19
 	FMOVQ 48(R17), F22
 	WORD $0x4e73e6d7 // fcmeq v23, v22, v19
-	FMOVQ 1840(R17), F22
+	FMOVQ 1872(R17), F22
 	WORD $0x4eb71ef8 // orr v24, v23, v23
 	WORD $0x6e751ed8 // bsl v24, v22, v21
 	FMOVQ 48(R17), F21
 	WORD $0x6ef3e6b6 // fcmgt v22, v21, v19
-	FMOVQ 1856(R17), F19
+	FMOVQ 1888(R17), F19
 	WORD $0x4eb61ed5 // orr v21, v22, v22
 	WORD $0x6e781e75 // bsl v21, v19, v24
 	WORD $0x4e74e693 // fcmeq v19, v20, v20
@@ -13882,19 +14938,19 @@ skip1:
 
 TEXT ·tanhF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1872(R17), F0
+	FMOVQ 1904(R17), F0
 	FMOVQ 16(R17), F1
-	FMOVQ 688(R17), F2
-	FMOVQ 704(R17), F3
-	FMOVQ 720(R17), F4
-	FMOVQ 736(R17), F5
-	FMOVQ 752(R17), F6
-	FMOVQ 768(R17), F7
-	FMOVQ 784(R17), F8
-	FMOVQ 800(R17), F9
-	FMOVQ 816(R17), F10
+	FMOVQ 720(R17), F2
+	FMOVQ 736(R17), F3
+	FMOVQ 752(R17), F4
+	FMOVQ 768(R17), F5
+	FMOVQ 784(R17), F6
+	FMOVQ 800(R17), F7
+	FMOVQ 816(R17), F8
+	FMOVQ 832(R17), F9
+	FMOVQ 848(R17), F10
 	FMOVQ 64(R17), F11
-	FMOVQ 1888(R17), F12
+	FMOVQ 1920(R17), F12
 	FMOVQ 0(R17), F13
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
@@ -13993,24 +15049,24 @@ skip1:
 
 TEXT ·tanhF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1904(R17), F0
+	FMOVQ 1936(R17), F0
 	FMOVQ 96(R17), F1
-	FMOVQ 880(R17), F2
-	FMOVQ 896(R17), F3
-	FMOVQ 912(R17), F4
-	FMOVQ 928(R17), F5
-	FMOVQ 944(R17), F6
-	FMOVQ 960(R17), F7
-	FMOVQ 976(R17), F8
-	FMOVQ 992(R17), F9
-	FMOVQ 1008(R17), F10
-	FMOVQ 1024(R17), F11
-	FMOVQ 1040(R17), F12
-	FMOVQ 1056(R17), F13
-	FMOVQ 1072(R17), F14
-	FMOVQ 1088(R17), F15
-	FMOVQ 1104(R17), F16
-	FMOVQ 1120(R17), F17
+	FMOVQ 912(R17), F2
+	FMOVQ 928(R17), F3
+	FMOVQ 944(R17), F4
+	FMOVQ 960(R17), F5
+	FMOVQ 976(R17), F6
+	FMOVQ 992(R17), F7
+	FMOVQ 1008(R17), F8
+	FMOVQ 1024(R17), F9
+	FMOVQ 1040(R17), F10
+	FMOVQ 1056(R17), F11
+	FMOVQ 1072(R17), F12
+	FMOVQ 1088(R17), F13
+	FMOVQ 1104(R17), F14
+	FMOVQ 1120(R17), F15
+	FMOVQ 1136(R17), F16
+	FMOVQ 1152(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -14076,7 +15132,7 @@ vector5:
 	WORD $0x4ef4d675 // fsub v21, v19, v20
 	WORD $0x4eb51eb4 // orr v20, v21, v21
 	WORD $0x4e76ce74 // fmla v20, v19, v22
-	FMOVQ 1648(R17), F19
+	FMOVQ 1680(R17), F19
 	WORD $0x4e73d695 // fadd v21, v20, v19
 	WORD $0x6e75fe93 // fdiv v19, v20, v21
 	FMOVQ 80(R17), F20
@@ -14126,20 +15182,20 @@ skip1:
 TEXT ·sigmoidF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 0(R17), F0
-	FMOVQ 656(R17), F1
-	FMOVQ 672(R17), F2
-	FMOVQ 688(R17), F3
-	FMOVQ 704(R17), F4
-	FMOVQ 720(R17), F5
-	FMOVQ 736(R17), F6
+	FMOVQ 688(R17), F1
+	FMOVQ 704(R17), F2
+	FMOVQ 720(R17), F3
+	FMOVQ 736(R17), F4
+	FMOVQ 752(R17), F5
+	FMOVQ 768(R17), F6
 	FMOVQ 48(R17), F7
-	FMOVQ 752(R17), F8
-	FMOVQ 768(R17), F9
-	FMOVQ 784(R17), F10
-	FMOVQ 800(R17), F11
-	FMOVQ 816(R17), F12
+	FMOVQ 784(R17), F8
+	FMOVQ 800(R17), F9
+	FMOVQ 816(R17), F10
+	FMOVQ 832(R17), F11
+	FMOVQ 848(R17), F12
 	FMOVQ 64(R17), F13
-	FMOVQ 832(R17), F14
+	FMOVQ 864(R17), F14
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -14249,23 +15305,23 @@ skip1:
 TEXT ·sigmoidF64NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 80(R17), F0
-	FMOVQ 848(R17), F1
-	FMOVQ 864(R17), F2
-	FMOVQ 880(R17), F3
-	FMOVQ 896(R17), F4
-	FMOVQ 912(R17), F5
-	FMOVQ 928(R17), F6
+	FMOVQ 880(R17), F1
+	FMOVQ 896(R17), F2
+	FMOVQ 912(R17), F3
+	FMOVQ 928(R17), F4
+	FMOVQ 944(R17), F5
+	FMOVQ 960(R17), F6
 	FMOVQ 48(R17), F7
-	FMOVQ 944(R17), F8
-	FMOVQ 960(R17), F9
-	FMOVQ 976(R17), F10
-	FMOVQ 992(R17), F11
-	FMOVQ 1008(R17), F12
-	FMOVQ 1024(R17), F13
-	FMOVQ 1040(R17), F14
-	FMOVQ 1056(R17), F15
-	FMOVQ 1072(R17), F16
-	FMOVQ 1088(R17), F17
+	FMOVQ 976(R17), F8
+	FMOVQ 992(R17), F9
+	FMOVQ 1008(R17), F10
+	FMOVQ 1024(R17), F11
+	FMOVQ 1040(R17), F12
+	FMOVQ 1056(R17), F13
+	FMOVQ 1072(R17), F14
+	FMOVQ 1088(R17), F15
+	FMOVQ 1104(R17), F16
+	FMOVQ 1120(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -14321,10 +15377,10 @@ vector5:
 	WORD $0x4e74ce77 // fmla v23, v19, v20
 	WORD $0x4eb11e33 // orr v19, v17, v17
 	WORD $0x4e74cef3 // fmla v19, v23, v20
-	FMOVQ 1104(R17), F23
+	FMOVQ 1136(R17), F23
 	WORD $0x4eb71ef8 // orr v24, v23, v23
 	WORD $0x4e74ce78 // fmla v24, v19, v20
-	FMOVQ 1120(R17), F19
+	FMOVQ 1152(R17), F19
 	WORD $0x4eb31e77 // orr v23, v19, v19
 	WORD $0x4e74cf17 // fmla v23, v24, v20
 	FMOVQ 128(R17), F19
@@ -14335,7 +15391,7 @@ vector5:
 	WORD $0x4e74cf17 // fmla v23, v24, v20
 	WORD $0x4eb51eb3 // orr v19, v21, v21
 	WORD $0x6e771cf3 // bsl v19, v7, v23
-	FMOVQ 1120(R17), F20
+	FMOVQ 1152(R17), F20
 	WORD $0x4ea41c95 // orr v21, v4, v4
 	WORD $0x4e74ced5 // fmla v21, v22, v20
 	WORD $0x4ee4d6b4 // fsub v20, v21, v4
@@ -14395,24 +15451,24 @@ skip1:
 
 TEXT ·erfF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 1920(R17), F0
+	FMOVQ 1952(R17), F0
 	FMOVQ 16(R17), F1
-	FMOVQ 1936(R17), F2
-	FMOVQ 1952(R17), F3
-	FMOVQ 1968(R17), F4
-	FMOVQ 1984(R17), F5
-	FMOVQ 2000(R17), F6
-	FMOVQ 2016(R17), F7
-	FMOVQ 2032(R17), F8
+	FMOVQ 1968(R17), F2
+	FMOVQ 1984(R17), F3
+	FMOVQ 2000(R17), F4
+	FMOVQ 2016(R17), F5
+	FMOVQ 2032(R17), F6
+	FMOVQ 2048(R17), F7
+	FMOVQ 2064(R17), F8
 	FMOVQ 64(R17), F9
-	FMOVQ 2048(R17), F10
-	FMOVQ 2064(R17), F11
-	FMOVQ 2080(R17), F12
-	FMOVQ 2096(R17), F13
-	FMOVQ 2112(R17), F14
-	FMOVQ 2128(R17), F15
-	FMOVQ 2144(R17), F16
-	FMOVQ 688(R17), F17
+	FMOVQ 2080(R17), F10
+	FMOVQ 2096(R17), F11
+	FMOVQ 2112(R17), F12
+	FMOVQ 2128(R17), F13
+	FMOVQ 2144(R17), F14
+	FMOVQ 2160(R17), F15
+	FMOVQ 2176(R17), F16
+	FMOVQ 720(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -14470,27 +15526,27 @@ vector5:
 	WORD $0x4e35cef6 // fmla v22, v23, v21
 	WORD $0x4eb01e17 // orr v23, v16, v16
 	WORD $0x4e35ced7 // fmla v23, v22, v21
-	FMOVQ 704(R17), F21
+	FMOVQ 736(R17), F21
 	WORD $0x4eb51eb6 // orr v22, v21, v21
 	WORD $0x4e31cef6 // fmla v22, v23, v17
-	FMOVQ 704(R17), F21
+	FMOVQ 736(R17), F21
 	WORD $0x4eb5d6d8 // fsub v24, v22, v21
-	FMOVQ 720(R17), F21
+	FMOVQ 752(R17), F21
 	WORD $0x4eb71ef9 // orr v25, v23, v23
 	WORD $0x4e35cf19 // fmla v25, v24, v21
-	FMOVQ 736(R17), F21
+	FMOVQ 768(R17), F21
 	WORD $0x4e35cf19 // fmla v25, v24, v21
-	FMOVQ 752(R17), F21
-	FMOVQ 768(R17), F23
+	FMOVQ 784(R17), F21
+	FMOVQ 800(R17), F23
 	WORD $0x4eb71ef8 // orr v24, v23, v23
 	WORD $0x4e39ceb8 // fmla v24, v21, v25
-	FMOVQ 784(R17), F21
+	FMOVQ 816(R17), F21
 	WORD $0x4eb51eb7 // orr v23, v21, v21
 	WORD $0x4e39cf17 // fmla v23, v24, v25
-	FMOVQ 800(R17), F21
+	FMOVQ 832(R17), F21
 	WORD $0x4eb51eb8 // orr v24, v21, v21
 	WORD $0x4e39cef8 // fmla v24, v23, v25
-	FMOVQ 816(R17), F21
+	FMOVQ 848(R17), F21
 	WORD $0x4eb51eb7 // orr v23, v21, v21
 	WORD $0x4e39cf17 // fmla v23, v24, v25
 	WORD $0x4ea91d35 // orr v21, v9, v9
@@ -14550,18 +15606,18 @@ skip1:
 TEXT ·sinF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 16(R17), F0
-	FMOVQ 2160(R17), F1
-	FMOVQ 2176(R17), F2
-	FMOVQ 2192(R17), F3
-	FMOVQ 2208(R17), F4
-	FMOVQ 2224(R17), F5
-	FMOVQ 2240(R17), F6
-	FMOVQ 2256(R17), F7
-	FMOVQ 2272(R17), F8
-	FMOVQ 2288(R17), F9
-	FMOVQ 2304(R17), F10
-	FMOVQ 2320(R17), F11
-	FMOVQ 2336(R17), F12
+	FMOVQ 2192(R17), F1
+	FMOVQ 2208(R17), F2
+	FMOVQ 2224(R17), F3
+	FMOVQ 2240(R17), F4
+	FMOVQ 2256(R17), F5
+	FMOVQ 2272(R17), F6
+	FMOVQ 2288(R17), F7
+	FMOVQ 2304(R17), F8
+	FMOVQ 2320(R17), F9
+	FMOVQ 2336(R17), F10
+	FMOVQ 2352(R17), F11
+	FMOVQ 2368(R17), F12
 	FMOVQ 64(R17), F13
 	FMOVQ 48(R17), F14
 	FMOVQ 0(R17), F15
@@ -14668,18 +15724,18 @@ skip1:
 TEXT ·cosF32NEON(SB), NOSPLIT, $32-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 16(R17), F0
-	FMOVQ 2160(R17), F1
-	FMOVQ 2352(R17), F2
-	FMOVQ 2192(R17), F3
-	FMOVQ 2208(R17), F4
-	FMOVQ 2224(R17), F5
-	FMOVQ 2240(R17), F6
-	FMOVQ 2256(R17), F7
-	FMOVQ 2272(R17), F8
-	FMOVQ 2288(R17), F9
-	FMOVQ 2304(R17), F10
-	FMOVQ 2320(R17), F11
-	FMOVQ 2336(R17), F12
+	FMOVQ 2192(R17), F1
+	FMOVQ 2384(R17), F2
+	FMOVQ 2224(R17), F3
+	FMOVQ 2240(R17), F4
+	FMOVQ 2256(R17), F5
+	FMOVQ 2272(R17), F6
+	FMOVQ 2288(R17), F7
+	FMOVQ 2304(R17), F8
+	FMOVQ 2320(R17), F9
+	FMOVQ 2336(R17), F10
+	FMOVQ 2352(R17), F11
+	FMOVQ 2368(R17), F12
 	FMOVQ 64(R17), F13
 	FMOVQ 48(R17), F14
 	MOVD s+32(FP), R0
@@ -14783,23 +15839,23 @@ skip1:
 TEXT ·powF32NEON(SB), NOSPLIT, $48-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 96(R17), F0
-	FMOVQ 1536(R17), F1
-	FMOVQ 400(R17), F2
+	FMOVQ 1568(R17), F1
+	FMOVQ 432(R17), F2
 	FMOVQ 128(R17), F3
-	FMOVQ 1552(R17), F4
-	FMOVQ 1568(R17), F5
-	FMOVQ 1584(R17), F6
-	FMOVQ 1600(R17), F7
-	FMOVQ 1616(R17), F8
-	FMOVQ 1632(R17), F9
-	FMOVQ 1648(R17), F10
-	FMOVQ 1664(R17), F11
-	FMOVQ 1680(R17), F12
-	FMOVQ 1696(R17), F13
-	FMOVQ 1712(R17), F14
-	FMOVQ 1728(R17), F15
-	FMOVQ 1744(R17), F16
-	FMOVQ 1760(R17), F17
+	FMOVQ 1584(R17), F4
+	FMOVQ 1600(R17), F5
+	FMOVQ 1616(R17), F6
+	FMOVQ 1632(R17), F7
+	FMOVQ 1648(R17), F8
+	FMOVQ 1664(R17), F9
+	FMOVQ 1680(R17), F10
+	FMOVQ 1696(R17), F11
+	FMOVQ 1712(R17), F12
+	FMOVQ 1728(R17), F13
+	FMOVQ 1744(R17), F14
+	FMOVQ 1760(R17), F15
+	FMOVQ 1776(R17), F16
+	FMOVQ 1792(R17), F17
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -14872,65 +15928,59 @@ vector6:
 	WORD $0x4e78cf7a // fmla v26, v27, v24
 	WORD $0x4eb11e3b // orr v27, v17, v17
 	WORD $0x4e78cf5b // fmla v27, v26, v24
-	FMOVQ 1776(R17), F26
+	FMOVQ 1808(R17), F26
 	WORD $0x4eba1f5c // orr v28, v26, v26
 	WORD $0x4e78cf7c // fmla v28, v27, v24
-	FMOVQ 1792(R17), F26
+	FMOVQ 1824(R17), F26
 	WORD $0x4eba1f5b // orr v27, v26, v26
 	WORD $0x4e78cf9b // fmla v27, v28, v24
-	FMOVQ 1808(R17), F26
+	FMOVQ 1840(R17), F26
 	WORD $0x4eba1f5c // orr v28, v26, v26
 	WORD $0x4e78cf7c // fmla v28, v27, v24
 	WORD $0x6e7cdf1a // fmul v26, v24, v28
 	WORD $0x4ef7d758 // fsub v24, v26, v23
 	WORD $0x4e78cf36 // fmla v22, v25, v24
-	FMOVQ 1824(R17), F24
+	FMOVQ 1856(R17), F24
 	WORD $0x4e77d6d9 // fadd v25, v22, v23
 	WORD $0x4eb91f36 // orr v22, v25, v25
 	WORD $0x4e78ceb6 // fmla v22, v21, v24
-	FMOVQ 512(R17), F21
+	FMOVQ 544(R17), F21
 	WORD $0x6ef2e6b7 // fcmgt v23, v21, v18
 	WORD $0x4eb71ef5 // orr v21, v23, v23
 	WORD $0x6e721ed5 // bsl v21, v22, v18
 	FMOVQ 48(R17), F22
 	WORD $0x4e72e6d7 // fcmeq v23, v22, v18
-	FMOVQ 1840(R17), F22
+	FMOVQ 1872(R17), F22
 	WORD $0x4eb71ef8 // orr v24, v23, v23
 	WORD $0x6e751ed8 // bsl v24, v22, v21
 	FMOVQ 48(R17), F21
 	WORD $0x6ef2e6b6 // fcmgt v22, v21, v18
-	FMOVQ 1856(R17), F21
+	FMOVQ 1888(R17), F21
 	WORD $0x4eb61ed7 // orr v23, v22, v22
 	WORD $0x6e781eb7 // bsl v23, v21, v24
 	WORD $0x6e77de95 // fmul v21, v20, v23
-	FMOVQ 848(R17), F22
-	FMOVQ 864(R17), F23
+	FMOVQ 880(R17), F22
+	FMOVQ 896(R17), F23
 	WORD $0x4ef5f6f8 // fmin v24, v23, v21
 	WORD $0x4e78f6d7 // fmax v23, v22, v24
-	FMOVQ 880(R17), F22
-	FMOVQ 896(R17), F24
+	FMOVQ 912(R17), F22
+	FMOVQ 928(R17), F24
 	WORD $0x4eb81f19 // orr v25, v24, v24
 	WORD $0x4e76cef9 // fmla v25, v23, v22
-	FMOVQ 896(R17), F22
+	FMOVQ 928(R17), F22
 	WORD $0x4ef6d738 // fsub v24, v25, v22
-	FMOVQ 912(R17), F22
+	FMOVQ 944(R17), F22
 	WORD $0x4eb71ef9 // orr v25, v23, v23
 	WORD $0x4e76cf19 // fmla v25, v24, v22
-	FMOVQ 928(R17), F22
+	FMOVQ 960(R17), F22
 	WORD $0x4e76cf19 // fmla v25, v24, v22
-	FMOVQ 848(R17), F22
+	FMOVQ 880(R17), F22
 	WORD $0x6e75e6d7 // fcmge v23, v22, v21
 	FMOVQ 48(R17), F21
-	FMOVQ 944(R17), F22
-	FMOVQ 960(R17), F26
+	FMOVQ 976(R17), F22
+	FMOVQ 992(R17), F26
 	WORD $0x4eba1f5b // orr v27, v26, v26
 	WORD $0x4e79cedb // fmla v27, v22, v25
-	FMOVQ 976(R17), F22
-	WORD $0x4eb61eda // orr v26, v22, v22
-	WORD $0x4e79cf7a // fmla v26, v27, v25
-	FMOVQ 992(R17), F22
-	WORD $0x4eb61edb // orr v27, v22, v22
-	WORD $0x4e79cf5b // fmla v27, v26, v25
 	FMOVQ 1008(R17), F22
 	WORD $0x4eb61eda // orr v26, v22, v22
 	WORD $0x4e79cf7a // fmla v26, v27, v25
@@ -14955,20 +16005,26 @@ vector6:
 	FMOVQ 1120(R17), F22
 	WORD $0x4eb61edb // orr v27, v22, v22
 	WORD $0x4e79cf5b // fmla v27, v26, v25
+	FMOVQ 1136(R17), F22
+	WORD $0x4eb61eda // orr v26, v22, v22
+	WORD $0x4e79cf7a // fmla v26, v27, v25
+	FMOVQ 1152(R17), F22
+	WORD $0x4eb61edb // orr v27, v22, v22
+	WORD $0x4e79cf5b // fmla v27, v26, v25
 	WORD $0x4ea31c76 // orr v22, v3, v3
 	WORD $0x4e79cf76 // fmla v22, v27, v25
 	WORD $0x4ea31c7a // orr v26, v3, v3
 	WORD $0x4e79ceda // fmla v26, v22, v25
 	WORD $0x4eb71ef6 // orr v22, v23, v23
 	WORD $0x6e7a1eb6 // bsl v22, v21, v26
-	FMOVQ 1120(R17), F21
-	FMOVQ 896(R17), F23
+	FMOVQ 1152(R17), F21
+	FMOVQ 928(R17), F23
 	WORD $0x4eb71ef9 // orr v25, v23, v23
 	WORD $0x4e75cf19 // fmla v25, v24, v21
-	FMOVQ 896(R17), F21
+	FMOVQ 928(R17), F21
 	WORD $0x4ef5d737 // fsub v23, v25, v21
 	WORD $0x4ef7d715 // fsub v21, v24, v23
-	FMOVQ 896(R17), F23
+	FMOVQ 928(R17), F23
 	WORD $0x4e77d6b8 // fadd v24, v21, v23
 	WORD $0x4f745735 // shl v21, v25
 	WORD $0x6e75ded7 // fmul v23, v22, v21
@@ -14981,7 +16037,7 @@ vector6:
 	WORD $0x4e74e6b6 // fcmeq v22, v21, v20
 	WORD $0x4eb61ed5 // orr v21, v22, v22
 	WORD $0x6e771c75 // bsl v21, v3, v23
-	FMOVQ 1120(R17), F22
+	FMOVQ 1152(R17), F22
 	WORD $0x6e76de97 // fmul v23, v20, v22
 	WORD $0x4e618af6 // frintn v22, v23
 	WORD $0x4e77e6d8 // fcmeq v24, v22, v23
@@ -14992,9 +16048,9 @@ vector6:
 	WORD $0x6e761eb7 // bsl v23, v21, v22
 	FMOVQ 48(R17), F22
 	WORD $0x6ef3e6d8 // fcmgt v24, v22, v19
-	FMOVQ 512(R17), F19
+	FMOVQ 544(R17), F19
 	WORD $0x4e72e676 // fcmeq v22, v19, v18
-	FMOVQ 1856(R17), F18
+	FMOVQ 1888(R17), F18
 	WORD $0x4eb61ed3 // orr v19, v22, v22
 	WORD $0x6e721eb3 // bsl v19, v21, v18
 	WORD $0x4eb81f12 // orr v18, v24, v24
@@ -15051,13 +16107,13 @@ skip1:
 
 TEXT ·philoxI64NEON(SB), NOSPLIT, $64-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 2368(R17), F0
-	FMOVQ 2384(R17), F1
-	FMOVQ 2400(R17), F2
-	FMOVQ 2416(R17), F3
+	FMOVQ 2400(R17), F0
+	FMOVQ 2416(R17), F1
+	FMOVQ 2432(R17), F2
+	FMOVQ 2448(R17), F3
 	FMOVQ 112(R17), F4
 	FMOVQ 48(R17), F5
-	FMOVQ 2432(R17), F6
+	FMOVQ 2464(R17), F6
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -15317,15 +16373,15 @@ skip1:
 
 TEXT ·philoxRunNEON(SB), NOSPLIT, $0-40
 	MOVD $constants<>(SB), R17
-	FMOVQ 2368(R17), F0
-	FMOVQ 2384(R17), F1
-	FMOVQ 2400(R17), F2
-	FMOVQ 2416(R17), F3
+	FMOVQ 2400(R17), F0
+	FMOVQ 2416(R17), F1
+	FMOVQ 2432(R17), F2
+	FMOVQ 2448(R17), F3
 	MOVD dst+0(FP), R0
 	MOVD position+24(FP), R1
 	WORD $0x4d40cc24 // ld1r v4, x1
 	WORD $0x6f7e0485 // ushr v5, v4
-	ADD $2448, R17, R1
+	ADD $2480, R17, R1
 	FMOVQ 0(R1), F4
 	WORD $0x4ee484a6 // add v6, v5, v4
 	MOVD n+32(FP), R1
@@ -15492,183 +16548,11 @@ loop2:
 	WORD $0x4ec878e4 // zip2 v4, v7, v8
 	FMOVQ F4, 16(R0)
 	ADD $32, R0
-	FMOVQ 2432(R17), F4
+	FMOVQ 2464(R17), F4
 	WORD $0x4ee484c5 // add v5, v6, v4
 	WORD $0x4ea51ca6 // orr v6, v5, v5
 	ADD $-8, R1
 	CMP $8, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·deviationsF32NEON(SB), NOSPLIT, $0-64
-	MOVD $constants<>(SB), R17
-	MOVD s+32(FP), R0
-	MOVD dst+0(FP), R1
-	MOVD ahead+56(FP), R2
-	MOVD 64(R0), R3
-	MOVD rows+40(FP), R4
-	CMP $1, R4
-	BLT skip1
-loop2:
-	MOVD a+8(FP), R5
-	MOVD b+16(FP), R6
-	WORD $0x4d40c8c0 // ld1r v0, x6
-	MOVD n+48(FP), R6
-	FMOVQ 48(R17), F1
-	CMP $256, R6
-	BLT skip3
-loop4:
-	MOVD $256, R7
-	FMOVQ 48(R17), F2
-	FMOVQ 48(R17), F3
-	FMOVQ 48(R17), F4
-	FMOVQ 48(R17), F5
-	CMP $16, R7
-	BLT skip5
-loop6:
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e22d4c7 // fadd v7, v6, v2
-	WORD $0x4ea71ce2 // orr v2, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 16(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e23d4c7 // fadd v7, v6, v3
-	WORD $0x4ea71ce3 // orr v3, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 32(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e24d4c7 // fadd v7, v6, v4
-	WORD $0x4ea71ce4 // orr v4, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 48(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e25d4c7 // fadd v7, v6, v5
-	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD $64, R5
-	ADD $-16, R7
-	CMP $16, R7
-	BGE loop6
-skip5:
-	WORD $0x4e23d446 // fadd v6, v2, v3
-	WORD $0x4e25d482 // fadd v2, v4, v5
-	WORD $0x4e22d4c3 // fadd v3, v6, v2
-	WORD $0x4e23d422 // fadd v2, v1, v3
-	WORD $0x4ea21c41 // orr v1, v2, v2
-	ADD $-256, R6
-	CMP $256, R6
-	BGE loop4
-skip3:
-	CMP $16, R6
-	BLT skip7
-	FMOVQ 48(R17), F2
-	FMOVQ 48(R17), F3
-	FMOVQ 48(R17), F4
-	FMOVQ 48(R17), F5
-	CMP $16, R6
-	BLT skip8
-loop9:
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e22d4c7 // fadd v7, v6, v2
-	WORD $0x4ea71ce2 // orr v2, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 16(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e23d4c7 // fadd v7, v6, v3
-	WORD $0x4ea71ce3 // orr v3, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 32(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e24d4c7 // fadd v7, v6, v4
-	WORD $0x4ea71ce4 // orr v4, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 48(R5), F6
-	WORD $0x4ea0d4c7 // fsub v7, v6, v0
-	WORD $0x6e27dce6 // fmul v6, v7, v7
-	WORD $0x4e25d4c7 // fadd v7, v6, v5
-	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD $64, R5
-	ADD $-16, R6
-	CMP $16, R6
-	BGE loop9
-skip8:
-	WORD $0x4e23d446 // fadd v6, v2, v3
-	WORD $0x4e25d482 // fadd v2, v4, v5
-	WORD $0x4e22d4c3 // fadd v3, v6, v2
-	WORD $0x4e23d422 // fadd v2, v1, v3
-	WORD $0x4ea21c41 // orr v1, v2, v2
-skip7:
-	CMP $4, R6
-	BLT skip10
-loop11:
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F2
-	WORD $0x4ea0d443 // fsub v3, v2, v0
-	WORD $0x6e23dc62 // fmul v2, v3, v3
-	WORD $0x4e21d443 // fadd v3, v2, v1
-	WORD $0x4ea31c61 // orr v1, v3, v3
-	ADD $16, R5
-	ADD $-4, R6
-	CMP $4, R6
-	BGE loop11
-skip10:
-	CMP $0, R6
-	BLE skip12
-	ADD $2464, R17, R7
-	MOVD $4, R8
-	SUB R6, R8
-	ADD R8<<2, R7, R16
-	FMOVQ 0(R16), F2
-	FMOVQ 48(R17), F3
-	WORD $0x6ea28c64 // cmeq v4, v3, v2
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F2
-	WORD $0x4ea0d443 // fsub v3, v2, v0
-	WORD $0x6e23dc60 // fmul v0, v3, v3
-	FMOVQ 48(R17), F2
-	WORD $0x4ea41c83 // orr v3, v4, v4
-	WORD $0x6e621c03 // bsl v3, v0, v2
-	WORD $0x4e21d460 // fadd v0, v3, v1
-	WORD $0x4ea01c01 // orr v1, v0, v0
-skip12:
-	WORD $0x6e014020 // ext v0, v1, v1
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	WORD $0x4ea00840 // rev64 v0, v2
-	WORD $0x4e20d441 // fadd v1, v2, v0
-	FMOVS F1, 0(R1)
-	MOVD 0(R0), R5
-	ADD R5, R1
-	MOVD 8(R0), R5
-	MOVD a+8(FP), R6
-	ADD R5, R6, R7
-	MOVD R7, a+8(FP)
-	MOVD 16(R0), R5
-	MOVD b+16(FP), R6
-	ADD R5, R6, R7
-	MOVD R7, b+16(FP)
-	ADD $-1, R4
-	CMP $1, R4
 	BGE loop2
 skip1:
 	RET
@@ -15786,7 +16670,7 @@ loop11:
 skip10:
 	CMP $0, R6
 	BLE skip12
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $4, R8
 	SUB R6, R8
 	ADD R8<<2, R7, R16
@@ -15979,13 +16863,13 @@ TEXT ·minF32AcrossNEON(SB), NOSPLIT, $0-64
 loop2:
 	MOVD a+8(FP), R5
 	MOVD n+48(FP), R6
-	FMOVQ 1488(R17), F0
+	FMOVQ 1520(R17), F0
 	CMP $16, R6
 	BLT skip3
-	FMOVQ 1488(R17), F1
-	FMOVQ 1488(R17), F2
-	FMOVQ 1488(R17), F3
-	FMOVQ 1488(R17), F4
+	FMOVQ 1520(R17), F1
+	FMOVQ 1520(R17), F2
+	FMOVQ 1520(R17), F3
+	FMOVQ 1520(R17), F4
 	CMP $16, R6
 	BLT skip4
 loop5:
@@ -16062,7 +16946,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $4, R8
 	SUB R6, R8
 	ADD R8<<2, R7, R16
@@ -16072,7 +16956,7 @@ skip6:
 	PRFM 0(R2), PLDL1KEEP
 	ADD R3, R2
 	FMOVQ 0(R5), F1
-	FMOVQ 1488(R17), F2
+	FMOVQ 1520(R17), F2
 	WORD $0x4ea31c64 // orr v4, v3, v3
 	WORD $0x6e621c24 // bsl v4, v1, v2
 	WORD $0x4e24e481 // fcmeq v1, v4, v4
@@ -16115,10 +16999,10 @@ TEXT ·minF32DownNEON(SB), NOSPLIT, $16-64
 	BLT skip1
 loop2:
 	MOVD a+8(FP), R5
-	FMOVQ 1488(R17), F0
-	FMOVQ 1488(R17), F1
-	FMOVQ 1488(R17), F2
-	FMOVQ 1488(R17), F3
+	FMOVQ 1520(R17), F0
+	FMOVQ 1520(R17), F1
+	FMOVQ 1520(R17), F2
+	FMOVQ 1520(R17), F3
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip3
@@ -16178,8 +17062,8 @@ skip1:
 	BLT skip5
 loop6:
 	MOVD a+8(FP), R5
-	FMOVQ 1488(R17), F0
-	FMOVQ 1488(R17), F1
+	FMOVQ 1520(R17), F0
+	FMOVQ 1520(R17), F1
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip7
@@ -16221,7 +17105,7 @@ skip5:
 	BLE skip9
 vector10:
 	MOVD a+8(FP), R5
-	FMOVQ 1488(R17), F0
+	FMOVQ 1520(R17), F0
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip11
@@ -16285,13 +17169,13 @@ TEXT ·maxF32AcrossNEON(SB), NOSPLIT, $0-64
 loop2:
 	MOVD a+8(FP), R5
 	MOVD n+48(FP), R6
-	FMOVQ 1504(R17), F0
+	FMOVQ 1536(R17), F0
 	CMP $16, R6
 	BLT skip3
-	FMOVQ 1504(R17), F1
-	FMOVQ 1504(R17), F2
-	FMOVQ 1504(R17), F3
-	FMOVQ 1504(R17), F4
+	FMOVQ 1536(R17), F1
+	FMOVQ 1536(R17), F2
+	FMOVQ 1536(R17), F3
+	FMOVQ 1536(R17), F4
 	CMP $16, R6
 	BLT skip4
 loop5:
@@ -16368,7 +17252,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $4, R8
 	SUB R6, R8
 	ADD R8<<2, R7, R16
@@ -16378,7 +17262,7 @@ skip6:
 	PRFM 0(R2), PLDL1KEEP
 	ADD R3, R2
 	FMOVQ 0(R5), F1
-	FMOVQ 1504(R17), F2
+	FMOVQ 1536(R17), F2
 	WORD $0x4ea31c64 // orr v4, v3, v3
 	WORD $0x6e621c24 // bsl v4, v1, v2
 	WORD $0x4e24e481 // fcmeq v1, v4, v4
@@ -16421,10 +17305,10 @@ TEXT ·maxF32DownNEON(SB), NOSPLIT, $16-64
 	BLT skip1
 loop2:
 	MOVD a+8(FP), R5
-	FMOVQ 1504(R17), F0
-	FMOVQ 1504(R17), F1
-	FMOVQ 1504(R17), F2
-	FMOVQ 1504(R17), F3
+	FMOVQ 1536(R17), F0
+	FMOVQ 1536(R17), F1
+	FMOVQ 1536(R17), F2
+	FMOVQ 1536(R17), F3
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip3
@@ -16484,8 +17368,8 @@ skip1:
 	BLT skip5
 loop6:
 	MOVD a+8(FP), R5
-	FMOVQ 1504(R17), F0
-	FMOVQ 1504(R17), F1
+	FMOVQ 1536(R17), F0
+	FMOVQ 1536(R17), F1
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip7
@@ -16527,7 +17411,7 @@ skip5:
 	BLE skip9
 vector10:
 	MOVD a+8(FP), R5
-	FMOVQ 1504(R17), F0
+	FMOVQ 1536(R17), F0
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip11
@@ -16714,7 +17598,7 @@ loop11:
 skip10:
 	CMP $0, R7
 	BLE skip12
-	ADD $2464, R17, R8
+	ADD $144, R17, R8
 	MOVD $4, R9
 	SUB R7, R9
 	ADD R9<<2, R8, R16
@@ -16936,176 +17820,6 @@ stored14:
 skip9:
 	RET
 
-TEXT ·deviationsF64NEON(SB), NOSPLIT, $0-64
-	MOVD $constants<>(SB), R17
-	MOVD s+32(FP), R0
-	MOVD dst+0(FP), R1
-	MOVD ahead+56(FP), R2
-	MOVD 64(R0), R3
-	MOVD rows+40(FP), R4
-	CMP $1, R4
-	BLT skip1
-loop2:
-	MOVD a+8(FP), R5
-	MOVD b+16(FP), R6
-	WORD $0x4d40ccc0 // ld1r v0, x6
-	MOVD n+48(FP), R6
-	FMOVQ 48(R17), F1
-	CMP $128, R6
-	BLT skip3
-loop4:
-	MOVD $128, R7
-	FMOVQ 48(R17), F2
-	FMOVQ 48(R17), F3
-	FMOVQ 48(R17), F4
-	FMOVQ 48(R17), F5
-	CMP $8, R7
-	BLT skip5
-loop6:
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e62d4c7 // fadd v7, v6, v2
-	WORD $0x4ea71ce2 // orr v2, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 16(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e63d4c7 // fadd v7, v6, v3
-	WORD $0x4ea71ce3 // orr v3, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 32(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e64d4c7 // fadd v7, v6, v4
-	WORD $0x4ea71ce4 // orr v4, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 48(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e65d4c7 // fadd v7, v6, v5
-	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD $64, R5
-	ADD $-8, R7
-	CMP $8, R7
-	BGE loop6
-skip5:
-	WORD $0x4e63d446 // fadd v6, v2, v3
-	WORD $0x4e65d482 // fadd v2, v4, v5
-	WORD $0x4e62d4c3 // fadd v3, v6, v2
-	WORD $0x4e63d422 // fadd v2, v1, v3
-	WORD $0x4ea21c41 // orr v1, v2, v2
-	ADD $-128, R6
-	CMP $128, R6
-	BGE loop4
-skip3:
-	CMP $8, R6
-	BLT skip7
-	FMOVQ 48(R17), F2
-	FMOVQ 48(R17), F3
-	FMOVQ 48(R17), F4
-	FMOVQ 48(R17), F5
-	CMP $8, R6
-	BLT skip8
-loop9:
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e62d4c7 // fadd v7, v6, v2
-	WORD $0x4ea71ce2 // orr v2, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 16(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e63d4c7 // fadd v7, v6, v3
-	WORD $0x4ea71ce3 // orr v3, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 32(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e64d4c7 // fadd v7, v6, v4
-	WORD $0x4ea71ce4 // orr v4, v7, v7
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 48(R5), F6
-	WORD $0x4ee0d4c7 // fsub v7, v6, v0
-	WORD $0x6e67dce6 // fmul v6, v7, v7
-	WORD $0x4e65d4c7 // fadd v7, v6, v5
-	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD $64, R5
-	ADD $-8, R6
-	CMP $8, R6
-	BGE loop9
-skip8:
-	WORD $0x4e63d446 // fadd v6, v2, v3
-	WORD $0x4e65d482 // fadd v2, v4, v5
-	WORD $0x4e62d4c3 // fadd v3, v6, v2
-	WORD $0x4e63d422 // fadd v2, v1, v3
-	WORD $0x4ea21c41 // orr v1, v2, v2
-skip7:
-	CMP $2, R6
-	BLT skip10
-loop11:
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F2
-	WORD $0x4ee0d443 // fsub v3, v2, v0
-	WORD $0x6e63dc62 // fmul v2, v3, v3
-	WORD $0x4e61d443 // fadd v3, v2, v1
-	WORD $0x4ea31c61 // orr v1, v3, v3
-	ADD $16, R5
-	ADD $-2, R6
-	CMP $2, R6
-	BGE loop11
-skip10:
-	CMP $0, R6
-	BLE skip12
-	ADD $2464, R17, R7
-	MOVD $2, R8
-	SUB R6, R8
-	ADD R8<<3, R7, R16
-	FMOVQ 0(R16), F2
-	FMOVQ 48(R17), F3
-	WORD $0x6ee28c64 // cmeq v4, v3, v2
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	FMOVQ 0(R5), F2
-	WORD $0x4ee0d443 // fsub v3, v2, v0
-	WORD $0x6e63dc60 // fmul v0, v3, v3
-	FMOVQ 48(R17), F2
-	WORD $0x4ea41c83 // orr v3, v4, v4
-	WORD $0x6e621c03 // bsl v3, v0, v2
-	WORD $0x4e61d460 // fadd v0, v3, v1
-	WORD $0x4ea01c01 // orr v1, v0, v0
-skip12:
-	WORD $0x6e014020 // ext v0, v1, v1
-	WORD $0x4e60d422 // fadd v2, v1, v0
-	FMOVD F2, 0(R1)
-	MOVD 0(R0), R5
-	ADD R5, R1
-	MOVD 8(R0), R5
-	MOVD a+8(FP), R6
-	ADD R5, R6, R7
-	MOVD R7, a+8(FP)
-	MOVD 16(R0), R5
-	MOVD b+16(FP), R6
-	ADD R5, R6, R7
-	MOVD R7, b+16(FP)
-	ADD $-1, R4
-	CMP $1, R4
-	BGE loop2
-skip1:
-	RET
-
 TEXT ·sumF64AcrossNEON(SB), NOSPLIT, $0-64
 	MOVD $constants<>(SB), R17
 	MOVD s+32(FP), R0
@@ -17219,7 +17933,7 @@ loop11:
 skip10:
 	CMP $0, R6
 	BLE skip12
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $2, R8
 	SUB R6, R8
 	ADD R8<<3, R7, R16
@@ -17410,13 +18124,13 @@ TEXT ·minF64AcrossNEON(SB), NOSPLIT, $0-64
 loop2:
 	MOVD a+8(FP), R5
 	MOVD n+48(FP), R6
-	FMOVQ 512(R17), F0
+	FMOVQ 544(R17), F0
 	CMP $8, R6
 	BLT skip3
-	FMOVQ 512(R17), F1
-	FMOVQ 512(R17), F2
-	FMOVQ 512(R17), F3
-	FMOVQ 512(R17), F4
+	FMOVQ 544(R17), F1
+	FMOVQ 544(R17), F2
+	FMOVQ 544(R17), F3
+	FMOVQ 544(R17), F4
 	CMP $8, R6
 	BLT skip4
 loop5:
@@ -17493,7 +18207,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $2, R8
 	SUB R6, R8
 	ADD R8<<3, R7, R16
@@ -17503,7 +18217,7 @@ skip6:
 	PRFM 0(R2), PLDL1KEEP
 	ADD R3, R2
 	FMOVQ 0(R5), F1
-	FMOVQ 512(R17), F2
+	FMOVQ 544(R17), F2
 	WORD $0x4ea31c64 // orr v4, v3, v3
 	WORD $0x6e621c24 // bsl v4, v1, v2
 	WORD $0x4e64e481 // fcmeq v1, v4, v4
@@ -17541,10 +18255,10 @@ TEXT ·minF64DownNEON(SB), NOSPLIT, $16-64
 	BLT skip1
 loop2:
 	MOVD a+8(FP), R5
-	FMOVQ 512(R17), F0
-	FMOVQ 512(R17), F1
-	FMOVQ 512(R17), F2
-	FMOVQ 512(R17), F3
+	FMOVQ 544(R17), F0
+	FMOVQ 544(R17), F1
+	FMOVQ 544(R17), F2
+	FMOVQ 544(R17), F3
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip3
@@ -17604,8 +18318,8 @@ skip1:
 	BLT skip5
 loop6:
 	MOVD a+8(FP), R5
-	FMOVQ 512(R17), F0
-	FMOVQ 512(R17), F1
+	FMOVQ 544(R17), F0
+	FMOVQ 544(R17), F1
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip7
@@ -17647,7 +18361,7 @@ skip5:
 	BLE skip9
 vector10:
 	MOVD a+8(FP), R5
-	FMOVQ 512(R17), F0
+	FMOVQ 544(R17), F0
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip11
@@ -17711,13 +18425,13 @@ TEXT ·maxF64AcrossNEON(SB), NOSPLIT, $0-64
 loop2:
 	MOVD a+8(FP), R5
 	MOVD n+48(FP), R6
-	FMOVQ 1840(R17), F0
+	FMOVQ 1872(R17), F0
 	CMP $8, R6
 	BLT skip3
-	FMOVQ 1840(R17), F1
-	FMOVQ 1840(R17), F2
-	FMOVQ 1840(R17), F3
-	FMOVQ 1840(R17), F4
+	FMOVQ 1872(R17), F1
+	FMOVQ 1872(R17), F2
+	FMOVQ 1872(R17), F3
+	FMOVQ 1872(R17), F4
 	CMP $8, R6
 	BLT skip4
 loop5:
@@ -17794,7 +18508,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $2, R8
 	SUB R6, R8
 	ADD R8<<3, R7, R16
@@ -17804,7 +18518,7 @@ skip6:
 	PRFM 0(R2), PLDL1KEEP
 	ADD R3, R2
 	FMOVQ 0(R5), F1
-	FMOVQ 1840(R17), F2
+	FMOVQ 1872(R17), F2
 	WORD $0x4ea31c64 // orr v4, v3, v3
 	WORD $0x6e621c24 // bsl v4, v1, v2
 	WORD $0x4e64e481 // fcmeq v1, v4, v4
@@ -17842,10 +18556,10 @@ TEXT ·maxF64DownNEON(SB), NOSPLIT, $16-64
 	BLT skip1
 loop2:
 	MOVD a+8(FP), R5
-	FMOVQ 1840(R17), F0
-	FMOVQ 1840(R17), F1
-	FMOVQ 1840(R17), F2
-	FMOVQ 1840(R17), F3
+	FMOVQ 1872(R17), F0
+	FMOVQ 1872(R17), F1
+	FMOVQ 1872(R17), F2
+	FMOVQ 1872(R17), F3
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip3
@@ -17905,8 +18619,8 @@ skip1:
 	BLT skip5
 loop6:
 	MOVD a+8(FP), R5
-	FMOVQ 1840(R17), F0
-	FMOVQ 1840(R17), F1
+	FMOVQ 1872(R17), F0
+	FMOVQ 1872(R17), F1
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip7
@@ -17948,7 +18662,7 @@ skip5:
 	BLE skip9
 vector10:
 	MOVD a+8(FP), R5
-	FMOVQ 1840(R17), F0
+	FMOVQ 1872(R17), F0
 	MOVD rows+40(FP), R6
 	CMP $1, R6
 	BLT skip11
@@ -18135,7 +18849,7 @@ loop11:
 skip10:
 	CMP $0, R7
 	BLE skip12
-	ADD $2464, R17, R8
+	ADD $144, R17, R8
 	MOVD $2, R9
 	SUB R7, R9
 	ADD R9<<3, R8, R16
@@ -18423,7 +19137,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $4, R8
 	SUB R6, R8
 	ADD R8<<2, R7, R16
@@ -18690,7 +19404,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $4, R8
 	SUB R6, R8
 	ADD R8<<2, R7, R16
@@ -18977,7 +19691,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $4, R8
 	SUB R6, R8
 	ADD R8<<2, R7, R16
@@ -19246,7 +19960,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $2, R8
 	SUB R6, R8
 	ADD R8<<3, R7, R16
@@ -19511,7 +20225,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $2, R8
 	SUB R6, R8
 	ADD R8<<3, R7, R16
@@ -19794,7 +20508,7 @@ loop7:
 skip6:
 	CMP $0, R6
 	BLE skip8
-	ADD $2464, R17, R7
+	ADD $144, R17, R7
 	MOVD $2, R8
 	SUB R6, R8
 	ADD R8<<3, R7, R16
@@ -26434,7 +27148,7 @@ loop4:
 skip3:
 	CMP $0, R4
 	BLE skip5
-	ADD $2464, R17, R9
+	ADD $144, R17, R9
 	MOVD $4, R10
 	SUB R4, R10
 	ADD R10<<2, R9, R16
@@ -26513,7 +27227,7 @@ loop9:
 skip8:
 	CMP $0, R4
 	BLE skip10
-	ADD $2464, R17, R6
+	ADD $144, R17, R6
 	MOVD $4, R7
 	SUB R4, R7
 	ADD R7<<2, R6, R16
@@ -26602,7 +27316,7 @@ loop4:
 skip3:
 	CMP $0, R4
 	BLE skip5
-	ADD $2464, R17, R9
+	ADD $144, R17, R9
 	MOVD $2, R10
 	SUB R4, R10
 	ADD R10<<3, R9, R16
@@ -26673,7 +27387,7 @@ loop9:
 skip8:
 	CMP $0, R4
 	BLE skip10
-	ADD $2464, R17, R6
+	ADD $144, R17, R6
 	MOVD $2, R7
 	SUB R4, R7
 	ADD R7<<3, R6, R16
@@ -26764,7 +27478,7 @@ loop4:
 skip3:
 	CMP $0, R4
 	BLE skip5
-	ADD $2464, R17, R9
+	ADD $144, R17, R9
 	MOVD $4, R10
 	SUB R4, R10
 	ADD R10<<2, R9, R16
@@ -26848,7 +27562,7 @@ loop9:
 skip8:
 	CMP $0, R4
 	BLE skip10
-	ADD $2464, R17, R6
+	ADD $144, R17, R6
 	MOVD $4, R7
 	SUB R4, R7
 	ADD R7<<2, R6, R16
@@ -26946,7 +27660,7 @@ loop4:
 skip3:
 	CMP $0, R4
 	BLE skip5
-	ADD $2464, R17, R9
+	ADD $144, R17, R9
 	MOVD $4, R10
 	SUB R4, R10
 	ADD R10<<2, R9, R16
@@ -27035,7 +27749,7 @@ loop9:
 skip8:
 	CMP $0, R4
 	BLE skip10
-	ADD $2464, R17, R6
+	ADD $144, R17, R6
 	MOVD $4, R7
 	SUB R4, R7
 	ADD R7<<2, R6, R16
@@ -27140,298 +27854,298 @@ DATA constants<>+112(SB)/8, $0x0000000000000001
 DATA constants<>+120(SB)/8, $0x0000000000000001
 DATA constants<>+128(SB)/8, $0x3ff0000000000000
 DATA constants<>+136(SB)/8, $0x3ff0000000000000
-DATA constants<>+144(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+152(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+160(SB)/8, $0x4780000047800000
-DATA constants<>+168(SB)/8, $0x4780000047800000
-DATA constants<>+176(SB)/8, $0x4f0000004f000000
-DATA constants<>+184(SB)/8, $0x4f0000004f000000
-DATA constants<>+192(SB)/8, $0x000000ff000000ff
-DATA constants<>+200(SB)/8, $0x000000ff000000ff
-DATA constants<>+208(SB)/8, $0x00000000000000ff
-DATA constants<>+216(SB)/8, $0x00000000000000ff
-DATA constants<>+224(SB)/8, $0x00007fff00007fff
-DATA constants<>+232(SB)/8, $0x00007fff00007fff
-DATA constants<>+240(SB)/8, $0x00007fc000007fc0
-DATA constants<>+248(SB)/8, $0x00007fc000007fc0
-DATA constants<>+256(SB)/8, $0xc3e0000000000000
-DATA constants<>+264(SB)/8, $0xc3e0000000000000
-DATA constants<>+272(SB)/8, $0x3df0000000000000
-DATA constants<>+280(SB)/8, $0x3df0000000000000
-DATA constants<>+288(SB)/8, $0xc1f0000000000000
-DATA constants<>+296(SB)/8, $0xc1f0000000000000
-DATA constants<>+304(SB)/8, $0x4338000000000000
-DATA constants<>+312(SB)/8, $0x4338000000000000
-DATA constants<>+320(SB)/8, $0x43e0000000000000
-DATA constants<>+328(SB)/8, $0x43e0000000000000
-DATA constants<>+336(SB)/8, $0xc1e0000000000000
-DATA constants<>+344(SB)/8, $0xc1e0000000000000
-DATA constants<>+352(SB)/8, $0x41dfffffffc00000
-DATA constants<>+360(SB)/8, $0x41dfffffffc00000
-DATA constants<>+368(SB)/8, $0x4530000080000000
-DATA constants<>+376(SB)/8, $0x4530000080000000
-DATA constants<>+384(SB)/8, $0x00000000ffffffff
-DATA constants<>+392(SB)/8, $0x00000000ffffffff
-DATA constants<>+400(SB)/8, $0x4330000000000000
-DATA constants<>+408(SB)/8, $0x4330000000000000
-DATA constants<>+416(SB)/8, $0x4530000080100000
-DATA constants<>+424(SB)/8, $0x4530000080100000
-DATA constants<>+432(SB)/8, $0x00000000000007ff
-DATA constants<>+440(SB)/8, $0x00000000000007ff
-DATA constants<>+448(SB)/8, $0xfffffffffffff800
-DATA constants<>+456(SB)/8, $0xfffffffffffff800
-DATA constants<>+464(SB)/8, $0x0020000000000000
-DATA constants<>+472(SB)/8, $0x0020000000000000
-DATA constants<>+480(SB)/8, $0x40f0000000000000
-DATA constants<>+488(SB)/8, $0x40f0000000000000
-DATA constants<>+496(SB)/8, $0x3f10000000000000
-DATA constants<>+504(SB)/8, $0x3f10000000000000
-DATA constants<>+512(SB)/8, $0x7ff0000000000000
-DATA constants<>+520(SB)/8, $0x7ff0000000000000
-DATA constants<>+528(SB)/8, $0x4290000000000000
-DATA constants<>+536(SB)/8, $0x4290000000000000
-DATA constants<>+544(SB)/8, $0x00000000000fc400
-DATA constants<>+552(SB)/8, $0x00000000000fc400
-DATA constants<>+560(SB)/8, $0x0000000000007e00
-DATA constants<>+568(SB)/8, $0x0000000000007e00
-DATA constants<>+576(SB)/8, $0x47f0000000000000
-DATA constants<>+584(SB)/8, $0x47f0000000000000
-DATA constants<>+592(SB)/8, $0x3810000000000000
-DATA constants<>+600(SB)/8, $0x3810000000000000
-DATA constants<>+608(SB)/8, $0x42c0000000000000
-DATA constants<>+616(SB)/8, $0x42c0000000000000
-DATA constants<>+624(SB)/8, $0x000000000001c080
-DATA constants<>+632(SB)/8, $0x000000000001c080
-DATA constants<>+640(SB)/8, $0x0000000000007fc0
-DATA constants<>+648(SB)/8, $0x0000000000007fc0
-DATA constants<>+656(SB)/8, $0xc2d00000c2d00000
-DATA constants<>+664(SB)/8, $0xc2d00000c2d00000
-DATA constants<>+672(SB)/8, $0x42b2000042b20000
-DATA constants<>+680(SB)/8, $0x42b2000042b20000
-DATA constants<>+688(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+696(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+704(SB)/8, $0x4b40007f4b40007f
-DATA constants<>+712(SB)/8, $0x4b40007f4b40007f
-DATA constants<>+720(SB)/8, $0xbf317200bf317200
-DATA constants<>+728(SB)/8, $0xbf317200bf317200
-DATA constants<>+736(SB)/8, $0xb5bfbe8eb5bfbe8e
-DATA constants<>+744(SB)/8, $0xb5bfbe8eb5bfbe8e
-DATA constants<>+752(SB)/8, $0x3ab5ccf33ab5ccf3
-DATA constants<>+760(SB)/8, $0x3ab5ccf33ab5ccf3
-DATA constants<>+768(SB)/8, $0x3c09129c3c09129c
-DATA constants<>+776(SB)/8, $0x3c09129c3c09129c
-DATA constants<>+784(SB)/8, $0x3d2aab7a3d2aab7a
-DATA constants<>+792(SB)/8, $0x3d2aab7a3d2aab7a
-DATA constants<>+800(SB)/8, $0x3e2aaa5a3e2aaa5a
-DATA constants<>+808(SB)/8, $0x3e2aaa5a3e2aaa5a
-DATA constants<>+816(SB)/8, $0x3effffff3effffff
-DATA constants<>+824(SB)/8, $0x3effffff3effffff
-DATA constants<>+832(SB)/8, $0x3f0000003f000000
-DATA constants<>+840(SB)/8, $0x3f0000003f000000
-DATA constants<>+848(SB)/8, $0xc087500000000000
-DATA constants<>+856(SB)/8, $0xc087500000000000
-DATA constants<>+864(SB)/8, $0x4086300000000000
-DATA constants<>+872(SB)/8, $0x4086300000000000
-DATA constants<>+880(SB)/8, $0x3ff71547652b82fe
-DATA constants<>+888(SB)/8, $0x3ff71547652b82fe
-DATA constants<>+896(SB)/8, $0x43380000000003ff
-DATA constants<>+904(SB)/8, $0x43380000000003ff
-DATA constants<>+912(SB)/8, $0xbfe62e42fee00000
-DATA constants<>+920(SB)/8, $0xbfe62e42fee00000
-DATA constants<>+928(SB)/8, $0xbdea39ef35793c76
-DATA constants<>+936(SB)/8, $0xbdea39ef35793c76
-DATA constants<>+944(SB)/8, $0x3de6124613a86d09
-DATA constants<>+952(SB)/8, $0x3de6124613a86d09
-DATA constants<>+960(SB)/8, $0x3e21eed8eff8d898
-DATA constants<>+968(SB)/8, $0x3e21eed8eff8d898
-DATA constants<>+976(SB)/8, $0x3e5ae64567f544e4
-DATA constants<>+984(SB)/8, $0x3e5ae64567f544e4
-DATA constants<>+992(SB)/8, $0x3e927e4fb7789f5c
-DATA constants<>+1000(SB)/8, $0x3e927e4fb7789f5c
-DATA constants<>+1008(SB)/8, $0x3ec71de3a556c734
-DATA constants<>+1016(SB)/8, $0x3ec71de3a556c734
-DATA constants<>+1024(SB)/8, $0x3efa01a01a01a01a
-DATA constants<>+1032(SB)/8, $0x3efa01a01a01a01a
-DATA constants<>+1040(SB)/8, $0x3f2a01a01a01a01a
-DATA constants<>+1048(SB)/8, $0x3f2a01a01a01a01a
-DATA constants<>+1056(SB)/8, $0x3f56c16c16c16c17
-DATA constants<>+1064(SB)/8, $0x3f56c16c16c16c17
-DATA constants<>+1072(SB)/8, $0x3f81111111111111
-DATA constants<>+1080(SB)/8, $0x3f81111111111111
-DATA constants<>+1088(SB)/8, $0x3fa5555555555555
-DATA constants<>+1096(SB)/8, $0x3fa5555555555555
-DATA constants<>+1104(SB)/8, $0x3fc5555555555555
-DATA constants<>+1112(SB)/8, $0x3fc5555555555555
-DATA constants<>+1120(SB)/8, $0x3fe0000000000000
-DATA constants<>+1128(SB)/8, $0x3fe0000000000000
-DATA constants<>+1136(SB)/8, $0xc2200000c2200000
-DATA constants<>+1144(SB)/8, $0xc2200000c2200000
-DATA constants<>+1152(SB)/8, $0x4220000042200000
-DATA constants<>+1160(SB)/8, $0x4220000042200000
-DATA constants<>+1168(SB)/8, $0xc044000000000000
-DATA constants<>+1176(SB)/8, $0xc044000000000000
-DATA constants<>+1184(SB)/8, $0x4044000000000000
-DATA constants<>+1192(SB)/8, $0x4044000000000000
-DATA constants<>+1200(SB)/8, $0x0080000000800000
-DATA constants<>+1208(SB)/8, $0x0080000000800000
-DATA constants<>+1216(SB)/8, $0x4b0000004b000000
-DATA constants<>+1224(SB)/8, $0x4b0000004b000000
-DATA constants<>+1232(SB)/8, $0x004afb0d004afb0d
-DATA constants<>+1240(SB)/8, $0x004afb0d004afb0d
-DATA constants<>+1248(SB)/8, $0x4b0000964b000096
-DATA constants<>+1256(SB)/8, $0x4b0000964b000096
-DATA constants<>+1264(SB)/8, $0x4b00007f4b00007f
-DATA constants<>+1272(SB)/8, $0x4b00007f4b00007f
-DATA constants<>+1280(SB)/8, $0x007fffff007fffff
-DATA constants<>+1288(SB)/8, $0x007fffff007fffff
-DATA constants<>+1296(SB)/8, $0x3f3504f33f3504f3
-DATA constants<>+1304(SB)/8, $0x3f3504f33f3504f3
-DATA constants<>+1312(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constants<>+1320(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constants<>+1328(SB)/8, $0xbd9c1f5ebd9c1f5e
-DATA constants<>+1336(SB)/8, $0xbd9c1f5ebd9c1f5e
-DATA constants<>+1344(SB)/8, $0x3e043f303e043f30
-DATA constants<>+1352(SB)/8, $0x3e043f303e043f30
-DATA constants<>+1360(SB)/8, $0xbe07a787be07a787
-DATA constants<>+1368(SB)/8, $0xbe07a787be07a787
-DATA constants<>+1376(SB)/8, $0x3e1135953e113595
-DATA constants<>+1384(SB)/8, $0x3e1135953e113595
-DATA constants<>+1392(SB)/8, $0xbe2a1201be2a1201
-DATA constants<>+1400(SB)/8, $0xbe2a1201be2a1201
-DATA constants<>+1408(SB)/8, $0x3e4cd2143e4cd214
-DATA constants<>+1416(SB)/8, $0x3e4cd2143e4cd214
-DATA constants<>+1424(SB)/8, $0xbe80021cbe80021c
-DATA constants<>+1432(SB)/8, $0xbe80021cbe80021c
-DATA constants<>+1440(SB)/8, $0x3eaaaaa83eaaaaa8
-DATA constants<>+1448(SB)/8, $0x3eaaaaa83eaaaaa8
-DATA constants<>+1456(SB)/8, $0xbefffffcbefffffc
-DATA constants<>+1464(SB)/8, $0xbefffffcbefffffc
-DATA constants<>+1472(SB)/8, $0x3f3172003f317200
-DATA constants<>+1480(SB)/8, $0x3f3172003f317200
-DATA constants<>+1488(SB)/8, $0x7f8000007f800000
-DATA constants<>+1496(SB)/8, $0x7f8000007f800000
-DATA constants<>+1504(SB)/8, $0xff800000ff800000
-DATA constants<>+1512(SB)/8, $0xff800000ff800000
-DATA constants<>+1520(SB)/8, $0x7fc000007fc00000
-DATA constants<>+1528(SB)/8, $0x7fc000007fc00000
-DATA constants<>+1536(SB)/8, $0x0010000000000000
-DATA constants<>+1544(SB)/8, $0x0010000000000000
-DATA constants<>+1552(SB)/8, $0x00095f619980c433
-DATA constants<>+1560(SB)/8, $0x00095f619980c433
-DATA constants<>+1568(SB)/8, $0x4330000000000433
-DATA constants<>+1576(SB)/8, $0x4330000000000433
-DATA constants<>+1584(SB)/8, $0x43300000000003ff
-DATA constants<>+1592(SB)/8, $0x43300000000003ff
-DATA constants<>+1600(SB)/8, $0x000fffffffffffff
-DATA constants<>+1608(SB)/8, $0x000fffffffffffff
-DATA constants<>+1616(SB)/8, $0x3fe6a09e667f3bcd
-DATA constants<>+1624(SB)/8, $0x3fe6a09e667f3bcd
-DATA constants<>+1632(SB)/8, $0x3dea39ef35793c76
-DATA constants<>+1640(SB)/8, $0x3dea39ef35793c76
-DATA constants<>+1648(SB)/8, $0x4000000000000000
-DATA constants<>+1656(SB)/8, $0x4000000000000000
-DATA constants<>+1664(SB)/8, $0x3fb8618618618618
-DATA constants<>+1672(SB)/8, $0x3fb8618618618618
-DATA constants<>+1680(SB)/8, $0x3fbaf286bca1af28
-DATA constants<>+1688(SB)/8, $0x3fbaf286bca1af28
-DATA constants<>+1696(SB)/8, $0x3fbe1e1e1e1e1e1e
-DATA constants<>+1704(SB)/8, $0x3fbe1e1e1e1e1e1e
-DATA constants<>+1712(SB)/8, $0x3fc1111111111111
-DATA constants<>+1720(SB)/8, $0x3fc1111111111111
-DATA constants<>+1728(SB)/8, $0x3fc3b13b13b13b14
-DATA constants<>+1736(SB)/8, $0x3fc3b13b13b13b14
-DATA constants<>+1744(SB)/8, $0x3fc745d1745d1746
-DATA constants<>+1752(SB)/8, $0x3fc745d1745d1746
-DATA constants<>+1760(SB)/8, $0x3fcc71c71c71c71c
-DATA constants<>+1768(SB)/8, $0x3fcc71c71c71c71c
-DATA constants<>+1776(SB)/8, $0x3fd2492492492492
-DATA constants<>+1784(SB)/8, $0x3fd2492492492492
-DATA constants<>+1792(SB)/8, $0x3fd999999999999a
-DATA constants<>+1800(SB)/8, $0x3fd999999999999a
-DATA constants<>+1808(SB)/8, $0x3fe5555555555555
-DATA constants<>+1816(SB)/8, $0x3fe5555555555555
-DATA constants<>+1824(SB)/8, $0x3fe62e42fee00000
-DATA constants<>+1832(SB)/8, $0x3fe62e42fee00000
-DATA constants<>+1840(SB)/8, $0xfff0000000000000
-DATA constants<>+1848(SB)/8, $0xfff0000000000000
-DATA constants<>+1856(SB)/8, $0x7ff8000000000001
-DATA constants<>+1864(SB)/8, $0x7ff8000000000001
-DATA constants<>+1872(SB)/8, $0x41a0000041a00000
-DATA constants<>+1880(SB)/8, $0x41a0000041a00000
-DATA constants<>+1888(SB)/8, $0x4000000040000000
-DATA constants<>+1896(SB)/8, $0x4000000040000000
-DATA constants<>+1904(SB)/8, $0x4034000000000000
-DATA constants<>+1912(SB)/8, $0x4034000000000000
-DATA constants<>+1920(SB)/8, $0x4080000040800000
-DATA constants<>+1928(SB)/8, $0x4080000040800000
-DATA constants<>+1936(SB)/8, $0x38a61a2738a61a27
-DATA constants<>+1944(SB)/8, $0x38a61a2738a61a27
-DATA constants<>+1952(SB)/8, $0xba528587ba528587
-DATA constants<>+1960(SB)/8, $0xba528587ba528587
-DATA constants<>+1968(SB)/8, $0x3baa17083baa1708
-DATA constants<>+1976(SB)/8, $0x3baa17083baa1708
-DATA constants<>+1984(SB)/8, $0xbcdbff48bcdbff48
-DATA constants<>+1992(SB)/8, $0xbcdbff48bcdbff48
-DATA constants<>+2000(SB)/8, $0x3de716a83de716a8
-DATA constants<>+2008(SB)/8, $0x3de716a83de716a8
-DATA constants<>+2016(SB)/8, $0xbec093a0bec093a0
-DATA constants<>+2024(SB)/8, $0xbec093a0bec093a0
-DATA constants<>+2032(SB)/8, $0x3e0375d43e0375d4
-DATA constants<>+2040(SB)/8, $0x3e0375d43e0375d4
-DATA constants<>+2048(SB)/8, $0x38bc960238bc9602
-DATA constants<>+2056(SB)/8, $0x38bc960238bc9602
-DATA constants<>+2064(SB)/8, $0xbac21359bac21359
-DATA constants<>+2072(SB)/8, $0xbac21359bac21359
-DATA constants<>+2080(SB)/8, $0x3c1ade683c1ade68
-DATA constants<>+2088(SB)/8, $0x3c1ade683c1ade68
-DATA constants<>+2096(SB)/8, $0xbd290284bd290284
-DATA constants<>+2104(SB)/8, $0xbd290284bd290284
-DATA constants<>+2112(SB)/8, $0xbf57da25bf57da25
-DATA constants<>+2120(SB)/8, $0xbf57da25bf57da25
-DATA constants<>+2128(SB)/8, $0xc028e4c4c028e4c4
-DATA constants<>+2136(SB)/8, $0xc028e4c4c028e4c4
-DATA constants<>+2144(SB)/8, $0xbfecbfe0bfecbfe0
-DATA constants<>+2152(SB)/8, $0xbfecbfe0bfecbfe0
-DATA constants<>+2160(SB)/8, $0x3f22f9833f22f983
-DATA constants<>+2168(SB)/8, $0x3f22f9833f22f983
-DATA constants<>+2176(SB)/8, $0x4b4000004b400000
-DATA constants<>+2184(SB)/8, $0x4b4000004b400000
-DATA constants<>+2192(SB)/8, $0xbfc90fdbbfc90fdb
-DATA constants<>+2200(SB)/8, $0xbfc90fdbbfc90fdb
-DATA constants<>+2208(SB)/8, $0x333bbd2e333bbd2e
-DATA constants<>+2216(SB)/8, $0x333bbd2e333bbd2e
-DATA constants<>+2224(SB)/8, $0x26f72ced26f72ced
-DATA constants<>+2232(SB)/8, $0x26f72ced26f72ced
-DATA constants<>+2240(SB)/8, $0xb94c8b28b94c8b28
-DATA constants<>+2248(SB)/8, $0xb94c8b28b94c8b28
-DATA constants<>+2256(SB)/8, $0x3c08835e3c08835e
-DATA constants<>+2264(SB)/8, $0x3c08835e3c08835e
-DATA constants<>+2272(SB)/8, $0xbe2aaaa2be2aaaa2
-DATA constants<>+2280(SB)/8, $0xbe2aaaa2be2aaaa2
-DATA constants<>+2288(SB)/8, $0x37ccf07437ccf074
-DATA constants<>+2296(SB)/8, $0x37ccf07437ccf074
-DATA constants<>+2304(SB)/8, $0xbab6060dbab6060d
-DATA constants<>+2312(SB)/8, $0xbab6060dbab6060d
-DATA constants<>+2320(SB)/8, $0x3d2aaaa53d2aaaa5
-DATA constants<>+2328(SB)/8, $0x3d2aaaa53d2aaaa5
-DATA constants<>+2336(SB)/8, $0xbf000000bf000000
-DATA constants<>+2344(SB)/8, $0xbf000000bf000000
-DATA constants<>+2352(SB)/8, $0x4b4000014b400001
-DATA constants<>+2360(SB)/8, $0x4b4000014b400001
-DATA constants<>+2368(SB)/8, $0x00000000d2511f53
-DATA constants<>+2376(SB)/8, $0x00000000d2511f53
-DATA constants<>+2384(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+2392(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+2400(SB)/8, $0x000000009e3779b9
-DATA constants<>+2408(SB)/8, $0x000000009e3779b9
-DATA constants<>+2416(SB)/8, $0x00000000bb67ae85
-DATA constants<>+2424(SB)/8, $0x00000000bb67ae85
-DATA constants<>+2432(SB)/8, $0x0000000000000002
-DATA constants<>+2440(SB)/8, $0x0000000000000002
-DATA constants<>+2448(SB)/8, $0x0000000000000000
-DATA constants<>+2456(SB)/8, $0x0000000000000001
-DATA constants<>+2464(SB)/8, $0x0000000000000000
-DATA constants<>+2472(SB)/8, $0x0000000000000000
-DATA constants<>+2480(SB)/8, $0xffffffffffffffff
-DATA constants<>+2488(SB)/8, $0xffffffffffffffff
+DATA constants<>+144(SB)/8, $0x0000000000000000
+DATA constants<>+152(SB)/8, $0x0000000000000000
+DATA constants<>+160(SB)/8, $0xffffffffffffffff
+DATA constants<>+168(SB)/8, $0xffffffffffffffff
+DATA constants<>+176(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+184(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+192(SB)/8, $0x4780000047800000
+DATA constants<>+200(SB)/8, $0x4780000047800000
+DATA constants<>+208(SB)/8, $0x4f0000004f000000
+DATA constants<>+216(SB)/8, $0x4f0000004f000000
+DATA constants<>+224(SB)/8, $0x000000ff000000ff
+DATA constants<>+232(SB)/8, $0x000000ff000000ff
+DATA constants<>+240(SB)/8, $0x00000000000000ff
+DATA constants<>+248(SB)/8, $0x00000000000000ff
+DATA constants<>+256(SB)/8, $0x00007fff00007fff
+DATA constants<>+264(SB)/8, $0x00007fff00007fff
+DATA constants<>+272(SB)/8, $0x00007fc000007fc0
+DATA constants<>+280(SB)/8, $0x00007fc000007fc0
+DATA constants<>+288(SB)/8, $0xc3e0000000000000
+DATA constants<>+296(SB)/8, $0xc3e0000000000000
+DATA constants<>+304(SB)/8, $0x3df0000000000000
+DATA constants<>+312(SB)/8, $0x3df0000000000000
+DATA constants<>+320(SB)/8, $0xc1f0000000000000
+DATA constants<>+328(SB)/8, $0xc1f0000000000000
+DATA constants<>+336(SB)/8, $0x4338000000000000
+DATA constants<>+344(SB)/8, $0x4338000000000000
+DATA constants<>+352(SB)/8, $0x43e0000000000000
+DATA constants<>+360(SB)/8, $0x43e0000000000000
+DATA constants<>+368(SB)/8, $0xc1e0000000000000
+DATA constants<>+376(SB)/8, $0xc1e0000000000000
+DATA constants<>+384(SB)/8, $0x41dfffffffc00000
+DATA constants<>+392(SB)/8, $0x41dfffffffc00000
+DATA constants<>+400(SB)/8, $0x4530000080000000
+DATA constants<>+408(SB)/8, $0x4530000080000000
+DATA constants<>+416(SB)/8, $0x00000000ffffffff
+DATA constants<>+424(SB)/8, $0x00000000ffffffff
+DATA constants<>+432(SB)/8, $0x4330000000000000
+DATA constants<>+440(SB)/8, $0x4330000000000000
+DATA constants<>+448(SB)/8, $0x4530000080100000
+DATA constants<>+456(SB)/8, $0x4530000080100000
+DATA constants<>+464(SB)/8, $0x00000000000007ff
+DATA constants<>+472(SB)/8, $0x00000000000007ff
+DATA constants<>+480(SB)/8, $0xfffffffffffff800
+DATA constants<>+488(SB)/8, $0xfffffffffffff800
+DATA constants<>+496(SB)/8, $0x0020000000000000
+DATA constants<>+504(SB)/8, $0x0020000000000000
+DATA constants<>+512(SB)/8, $0x40f0000000000000
+DATA constants<>+520(SB)/8, $0x40f0000000000000
+DATA constants<>+528(SB)/8, $0x3f10000000000000
+DATA constants<>+536(SB)/8, $0x3f10000000000000
+DATA constants<>+544(SB)/8, $0x7ff0000000000000
+DATA constants<>+552(SB)/8, $0x7ff0000000000000
+DATA constants<>+560(SB)/8, $0x4290000000000000
+DATA constants<>+568(SB)/8, $0x4290000000000000
+DATA constants<>+576(SB)/8, $0x00000000000fc400
+DATA constants<>+584(SB)/8, $0x00000000000fc400
+DATA constants<>+592(SB)/8, $0x0000000000007e00
+DATA constants<>+600(SB)/8, $0x0000000000007e00
+DATA constants<>+608(SB)/8, $0x47f0000000000000
+DATA constants<>+616(SB)/8, $0x47f0000000000000
+DATA constants<>+624(SB)/8, $0x3810000000000000
+DATA constants<>+632(SB)/8, $0x3810000000000000
+DATA constants<>+640(SB)/8, $0x42c0000000000000
+DATA constants<>+648(SB)/8, $0x42c0000000000000
+DATA constants<>+656(SB)/8, $0x000000000001c080
+DATA constants<>+664(SB)/8, $0x000000000001c080
+DATA constants<>+672(SB)/8, $0x0000000000007fc0
+DATA constants<>+680(SB)/8, $0x0000000000007fc0
+DATA constants<>+688(SB)/8, $0xc2d00000c2d00000
+DATA constants<>+696(SB)/8, $0xc2d00000c2d00000
+DATA constants<>+704(SB)/8, $0x42b2000042b20000
+DATA constants<>+712(SB)/8, $0x42b2000042b20000
+DATA constants<>+720(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+728(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+736(SB)/8, $0x4b40007f4b40007f
+DATA constants<>+744(SB)/8, $0x4b40007f4b40007f
+DATA constants<>+752(SB)/8, $0xbf317200bf317200
+DATA constants<>+760(SB)/8, $0xbf317200bf317200
+DATA constants<>+768(SB)/8, $0xb5bfbe8eb5bfbe8e
+DATA constants<>+776(SB)/8, $0xb5bfbe8eb5bfbe8e
+DATA constants<>+784(SB)/8, $0x3ab5ccf33ab5ccf3
+DATA constants<>+792(SB)/8, $0x3ab5ccf33ab5ccf3
+DATA constants<>+800(SB)/8, $0x3c09129c3c09129c
+DATA constants<>+808(SB)/8, $0x3c09129c3c09129c
+DATA constants<>+816(SB)/8, $0x3d2aab7a3d2aab7a
+DATA constants<>+824(SB)/8, $0x3d2aab7a3d2aab7a
+DATA constants<>+832(SB)/8, $0x3e2aaa5a3e2aaa5a
+DATA constants<>+840(SB)/8, $0x3e2aaa5a3e2aaa5a
+DATA constants<>+848(SB)/8, $0x3effffff3effffff
+DATA constants<>+856(SB)/8, $0x3effffff3effffff
+DATA constants<>+864(SB)/8, $0x3f0000003f000000
+DATA constants<>+872(SB)/8, $0x3f0000003f000000
+DATA constants<>+880(SB)/8, $0xc087500000000000
+DATA constants<>+888(SB)/8, $0xc087500000000000
+DATA constants<>+896(SB)/8, $0x4086300000000000
+DATA constants<>+904(SB)/8, $0x4086300000000000
+DATA constants<>+912(SB)/8, $0x3ff71547652b82fe
+DATA constants<>+920(SB)/8, $0x3ff71547652b82fe
+DATA constants<>+928(SB)/8, $0x43380000000003ff
+DATA constants<>+936(SB)/8, $0x43380000000003ff
+DATA constants<>+944(SB)/8, $0xbfe62e42fee00000
+DATA constants<>+952(SB)/8, $0xbfe62e42fee00000
+DATA constants<>+960(SB)/8, $0xbdea39ef35793c76
+DATA constants<>+968(SB)/8, $0xbdea39ef35793c76
+DATA constants<>+976(SB)/8, $0x3de6124613a86d09
+DATA constants<>+984(SB)/8, $0x3de6124613a86d09
+DATA constants<>+992(SB)/8, $0x3e21eed8eff8d898
+DATA constants<>+1000(SB)/8, $0x3e21eed8eff8d898
+DATA constants<>+1008(SB)/8, $0x3e5ae64567f544e4
+DATA constants<>+1016(SB)/8, $0x3e5ae64567f544e4
+DATA constants<>+1024(SB)/8, $0x3e927e4fb7789f5c
+DATA constants<>+1032(SB)/8, $0x3e927e4fb7789f5c
+DATA constants<>+1040(SB)/8, $0x3ec71de3a556c734
+DATA constants<>+1048(SB)/8, $0x3ec71de3a556c734
+DATA constants<>+1056(SB)/8, $0x3efa01a01a01a01a
+DATA constants<>+1064(SB)/8, $0x3efa01a01a01a01a
+DATA constants<>+1072(SB)/8, $0x3f2a01a01a01a01a
+DATA constants<>+1080(SB)/8, $0x3f2a01a01a01a01a
+DATA constants<>+1088(SB)/8, $0x3f56c16c16c16c17
+DATA constants<>+1096(SB)/8, $0x3f56c16c16c16c17
+DATA constants<>+1104(SB)/8, $0x3f81111111111111
+DATA constants<>+1112(SB)/8, $0x3f81111111111111
+DATA constants<>+1120(SB)/8, $0x3fa5555555555555
+DATA constants<>+1128(SB)/8, $0x3fa5555555555555
+DATA constants<>+1136(SB)/8, $0x3fc5555555555555
+DATA constants<>+1144(SB)/8, $0x3fc5555555555555
+DATA constants<>+1152(SB)/8, $0x3fe0000000000000
+DATA constants<>+1160(SB)/8, $0x3fe0000000000000
+DATA constants<>+1168(SB)/8, $0xc2200000c2200000
+DATA constants<>+1176(SB)/8, $0xc2200000c2200000
+DATA constants<>+1184(SB)/8, $0x4220000042200000
+DATA constants<>+1192(SB)/8, $0x4220000042200000
+DATA constants<>+1200(SB)/8, $0xc044000000000000
+DATA constants<>+1208(SB)/8, $0xc044000000000000
+DATA constants<>+1216(SB)/8, $0x4044000000000000
+DATA constants<>+1224(SB)/8, $0x4044000000000000
+DATA constants<>+1232(SB)/8, $0x0080000000800000
+DATA constants<>+1240(SB)/8, $0x0080000000800000
+DATA constants<>+1248(SB)/8, $0x4b0000004b000000
+DATA constants<>+1256(SB)/8, $0x4b0000004b000000
+DATA constants<>+1264(SB)/8, $0x004afb0d004afb0d
+DATA constants<>+1272(SB)/8, $0x004afb0d004afb0d
+DATA constants<>+1280(SB)/8, $0x4b0000964b000096
+DATA constants<>+1288(SB)/8, $0x4b0000964b000096
+DATA constants<>+1296(SB)/8, $0x4b00007f4b00007f
+DATA constants<>+1304(SB)/8, $0x4b00007f4b00007f
+DATA constants<>+1312(SB)/8, $0x007fffff007fffff
+DATA constants<>+1320(SB)/8, $0x007fffff007fffff
+DATA constants<>+1328(SB)/8, $0x3f3504f33f3504f3
+DATA constants<>+1336(SB)/8, $0x3f3504f33f3504f3
+DATA constants<>+1344(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constants<>+1352(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constants<>+1360(SB)/8, $0xbd9c1f5ebd9c1f5e
+DATA constants<>+1368(SB)/8, $0xbd9c1f5ebd9c1f5e
+DATA constants<>+1376(SB)/8, $0x3e043f303e043f30
+DATA constants<>+1384(SB)/8, $0x3e043f303e043f30
+DATA constants<>+1392(SB)/8, $0xbe07a787be07a787
+DATA constants<>+1400(SB)/8, $0xbe07a787be07a787
+DATA constants<>+1408(SB)/8, $0x3e1135953e113595
+DATA constants<>+1416(SB)/8, $0x3e1135953e113595
+DATA constants<>+1424(SB)/8, $0xbe2a1201be2a1201
+DATA constants<>+1432(SB)/8, $0xbe2a1201be2a1201
+DATA constants<>+1440(SB)/8, $0x3e4cd2143e4cd214
+DATA constants<>+1448(SB)/8, $0x3e4cd2143e4cd214
+DATA constants<>+1456(SB)/8, $0xbe80021cbe80021c
+DATA constants<>+1464(SB)/8, $0xbe80021cbe80021c
+DATA constants<>+1472(SB)/8, $0x3eaaaaa83eaaaaa8
+DATA constants<>+1480(SB)/8, $0x3eaaaaa83eaaaaa8
+DATA constants<>+1488(SB)/8, $0xbefffffcbefffffc
+DATA constants<>+1496(SB)/8, $0xbefffffcbefffffc
+DATA constants<>+1504(SB)/8, $0x3f3172003f317200
+DATA constants<>+1512(SB)/8, $0x3f3172003f317200
+DATA constants<>+1520(SB)/8, $0x7f8000007f800000
+DATA constants<>+1528(SB)/8, $0x7f8000007f800000
+DATA constants<>+1536(SB)/8, $0xff800000ff800000
+DATA constants<>+1544(SB)/8, $0xff800000ff800000
+DATA constants<>+1552(SB)/8, $0x7fc000007fc00000
+DATA constants<>+1560(SB)/8, $0x7fc000007fc00000
+DATA constants<>+1568(SB)/8, $0x0010000000000000
+DATA constants<>+1576(SB)/8, $0x0010000000000000
+DATA constants<>+1584(SB)/8, $0x00095f619980c433
+DATA constants<>+1592(SB)/8, $0x00095f619980c433
+DATA constants<>+1600(SB)/8, $0x4330000000000433
+DATA constants<>+1608(SB)/8, $0x4330000000000433
+DATA constants<>+1616(SB)/8, $0x43300000000003ff
+DATA constants<>+1624(SB)/8, $0x43300000000003ff
+DATA constants<>+1632(SB)/8, $0x000fffffffffffff
+DATA constants<>+1640(SB)/8, $0x000fffffffffffff
+DATA constants<>+1648(SB)/8, $0x3fe6a09e667f3bcd
+DATA constants<>+1656(SB)/8, $0x3fe6a09e667f3bcd
+DATA constants<>+1664(SB)/8, $0x3dea39ef35793c76
+DATA constants<>+1672(SB)/8, $0x3dea39ef35793c76
+DATA constants<>+1680(SB)/8, $0x4000000000000000
+DATA constants<>+1688(SB)/8, $0x4000000000000000
+DATA constants<>+1696(SB)/8, $0x3fb8618618618618
+DATA constants<>+1704(SB)/8, $0x3fb8618618618618
+DATA constants<>+1712(SB)/8, $0x3fbaf286bca1af28
+DATA constants<>+1720(SB)/8, $0x3fbaf286bca1af28
+DATA constants<>+1728(SB)/8, $0x3fbe1e1e1e1e1e1e
+DATA constants<>+1736(SB)/8, $0x3fbe1e1e1e1e1e1e
+DATA constants<>+1744(SB)/8, $0x3fc1111111111111
+DATA constants<>+1752(SB)/8, $0x3fc1111111111111
+DATA constants<>+1760(SB)/8, $0x3fc3b13b13b13b14
+DATA constants<>+1768(SB)/8, $0x3fc3b13b13b13b14
+DATA constants<>+1776(SB)/8, $0x3fc745d1745d1746
+DATA constants<>+1784(SB)/8, $0x3fc745d1745d1746
+DATA constants<>+1792(SB)/8, $0x3fcc71c71c71c71c
+DATA constants<>+1800(SB)/8, $0x3fcc71c71c71c71c
+DATA constants<>+1808(SB)/8, $0x3fd2492492492492
+DATA constants<>+1816(SB)/8, $0x3fd2492492492492
+DATA constants<>+1824(SB)/8, $0x3fd999999999999a
+DATA constants<>+1832(SB)/8, $0x3fd999999999999a
+DATA constants<>+1840(SB)/8, $0x3fe5555555555555
+DATA constants<>+1848(SB)/8, $0x3fe5555555555555
+DATA constants<>+1856(SB)/8, $0x3fe62e42fee00000
+DATA constants<>+1864(SB)/8, $0x3fe62e42fee00000
+DATA constants<>+1872(SB)/8, $0xfff0000000000000
+DATA constants<>+1880(SB)/8, $0xfff0000000000000
+DATA constants<>+1888(SB)/8, $0x7ff8000000000001
+DATA constants<>+1896(SB)/8, $0x7ff8000000000001
+DATA constants<>+1904(SB)/8, $0x41a0000041a00000
+DATA constants<>+1912(SB)/8, $0x41a0000041a00000
+DATA constants<>+1920(SB)/8, $0x4000000040000000
+DATA constants<>+1928(SB)/8, $0x4000000040000000
+DATA constants<>+1936(SB)/8, $0x4034000000000000
+DATA constants<>+1944(SB)/8, $0x4034000000000000
+DATA constants<>+1952(SB)/8, $0x4080000040800000
+DATA constants<>+1960(SB)/8, $0x4080000040800000
+DATA constants<>+1968(SB)/8, $0x38a61a2738a61a27
+DATA constants<>+1976(SB)/8, $0x38a61a2738a61a27
+DATA constants<>+1984(SB)/8, $0xba528587ba528587
+DATA constants<>+1992(SB)/8, $0xba528587ba528587
+DATA constants<>+2000(SB)/8, $0x3baa17083baa1708
+DATA constants<>+2008(SB)/8, $0x3baa17083baa1708
+DATA constants<>+2016(SB)/8, $0xbcdbff48bcdbff48
+DATA constants<>+2024(SB)/8, $0xbcdbff48bcdbff48
+DATA constants<>+2032(SB)/8, $0x3de716a83de716a8
+DATA constants<>+2040(SB)/8, $0x3de716a83de716a8
+DATA constants<>+2048(SB)/8, $0xbec093a0bec093a0
+DATA constants<>+2056(SB)/8, $0xbec093a0bec093a0
+DATA constants<>+2064(SB)/8, $0x3e0375d43e0375d4
+DATA constants<>+2072(SB)/8, $0x3e0375d43e0375d4
+DATA constants<>+2080(SB)/8, $0x38bc960238bc9602
+DATA constants<>+2088(SB)/8, $0x38bc960238bc9602
+DATA constants<>+2096(SB)/8, $0xbac21359bac21359
+DATA constants<>+2104(SB)/8, $0xbac21359bac21359
+DATA constants<>+2112(SB)/8, $0x3c1ade683c1ade68
+DATA constants<>+2120(SB)/8, $0x3c1ade683c1ade68
+DATA constants<>+2128(SB)/8, $0xbd290284bd290284
+DATA constants<>+2136(SB)/8, $0xbd290284bd290284
+DATA constants<>+2144(SB)/8, $0xbf57da25bf57da25
+DATA constants<>+2152(SB)/8, $0xbf57da25bf57da25
+DATA constants<>+2160(SB)/8, $0xc028e4c4c028e4c4
+DATA constants<>+2168(SB)/8, $0xc028e4c4c028e4c4
+DATA constants<>+2176(SB)/8, $0xbfecbfe0bfecbfe0
+DATA constants<>+2184(SB)/8, $0xbfecbfe0bfecbfe0
+DATA constants<>+2192(SB)/8, $0x3f22f9833f22f983
+DATA constants<>+2200(SB)/8, $0x3f22f9833f22f983
+DATA constants<>+2208(SB)/8, $0x4b4000004b400000
+DATA constants<>+2216(SB)/8, $0x4b4000004b400000
+DATA constants<>+2224(SB)/8, $0xbfc90fdbbfc90fdb
+DATA constants<>+2232(SB)/8, $0xbfc90fdbbfc90fdb
+DATA constants<>+2240(SB)/8, $0x333bbd2e333bbd2e
+DATA constants<>+2248(SB)/8, $0x333bbd2e333bbd2e
+DATA constants<>+2256(SB)/8, $0x26f72ced26f72ced
+DATA constants<>+2264(SB)/8, $0x26f72ced26f72ced
+DATA constants<>+2272(SB)/8, $0xb94c8b28b94c8b28
+DATA constants<>+2280(SB)/8, $0xb94c8b28b94c8b28
+DATA constants<>+2288(SB)/8, $0x3c08835e3c08835e
+DATA constants<>+2296(SB)/8, $0x3c08835e3c08835e
+DATA constants<>+2304(SB)/8, $0xbe2aaaa2be2aaaa2
+DATA constants<>+2312(SB)/8, $0xbe2aaaa2be2aaaa2
+DATA constants<>+2320(SB)/8, $0x37ccf07437ccf074
+DATA constants<>+2328(SB)/8, $0x37ccf07437ccf074
+DATA constants<>+2336(SB)/8, $0xbab6060dbab6060d
+DATA constants<>+2344(SB)/8, $0xbab6060dbab6060d
+DATA constants<>+2352(SB)/8, $0x3d2aaaa53d2aaaa5
+DATA constants<>+2360(SB)/8, $0x3d2aaaa53d2aaaa5
+DATA constants<>+2368(SB)/8, $0xbf000000bf000000
+DATA constants<>+2376(SB)/8, $0xbf000000bf000000
+DATA constants<>+2384(SB)/8, $0x4b4000014b400001
+DATA constants<>+2392(SB)/8, $0x4b4000014b400001
+DATA constants<>+2400(SB)/8, $0x00000000d2511f53
+DATA constants<>+2408(SB)/8, $0x00000000d2511f53
+DATA constants<>+2416(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+2424(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+2432(SB)/8, $0x000000009e3779b9
+DATA constants<>+2440(SB)/8, $0x000000009e3779b9
+DATA constants<>+2448(SB)/8, $0x00000000bb67ae85
+DATA constants<>+2456(SB)/8, $0x00000000bb67ae85
+DATA constants<>+2464(SB)/8, $0x0000000000000002
+DATA constants<>+2472(SB)/8, $0x0000000000000002
+DATA constants<>+2480(SB)/8, $0x0000000000000000
+DATA constants<>+2488(SB)/8, $0x0000000000000001
 GLOBL constants<>(SB), RODATA|NOPTR, $2496

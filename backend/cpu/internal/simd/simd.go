@@ -28,10 +28,7 @@ type Set struct {
 	GatherRows, ScatterRows [floats]Rows
 	Stencils                [floats]Stencil
 
-	// These do the work of several others in one pass, and are nil without assembly. Deviations is an
-	// [Set.Across] that sums (a - b)², where b has one element for each row.
-	Deviations  [floats]Map
-	Normalizers [floats]Normalizer
+	Fusions []Fusion // the longest first; there are none without assembly
 
 	maps, across, down map[key]Map
 	transpose          func(dst, src unsafe.Pointer, dstRow, srcRow, n int)
@@ -55,10 +52,6 @@ type Strides struct {
 	Row, Col [4]int
 	Pace     int
 }
-
-// A Normalizer is the [Map] that sets dst to FMA((a - centre)·scale, b, c). Centre and scale have one
-// element for each row, and those are adjacent.
-type Normalizer func(dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 
 // TileRows is the most rows in a [Tile].
 const TileRows = 6

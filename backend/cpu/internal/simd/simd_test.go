@@ -4,6 +4,9 @@ import (
 	"flag"
 	"fmt"
 	"math"
+	"reflect"
+	"runtime"
+	"strings"
 	"testing"
 	"unsafe"
 
@@ -70,6 +73,16 @@ func BenchmarkMap(b *testing.B) {
 					call.Binary(unsafe.Pointer(memory), unsafe.Pointer(&memory[elements]), unsafe.Pointer(&memory[2*elements]), elements/n, n)
 				}
 			})
+		}
+	}
+}
+
+func TestAFusionHasTheRoutineOfItsOwnSet(t *testing.T) {
+	for _, name := range Available() {
+		for _, f := range New(name).Fusions {
+			if routine := runtime.FuncForPC(reflect.ValueOf(f.Run).Pointer()).Name(); !strings.Contains(routine, strings.ToUpper(name)) {
+				t.Errorf("%s has %s", name, routine)
+			}
 		}
 	}
 }

@@ -101,18 +101,6 @@ func (g *generator) eachElement(e elementwise) {
 	})
 }
 
-// normalizers defines the last pass of a layer normalisation.
-func (g *generator) normalizers() {
-	const signature = "dst, a, b, c, centre, scale unsafe.Pointer, s *Strides, rows, n int, ahead uintptr"
-	for _, k := range []kind{f32, f64} {
-		g.routine(fmt.Sprintf("Normalizers[backend.%s]", k.name), "normalize"+k.name, signature, func() {
-			g.eachElement(elementwise{result: k, sources: []kind{k, k, k}, perRow: []string{"centre", "scale"}, f: func(g *generator, x []vector) vector {
-				return g.do("FMA", g.do("Mul", g.do("Sub", x[0], x[3]), x[4]), x[1], x[2])
-			}})
-		})
-	}
-}
-
 // eachVector runs body for each vector of count elements, of which the last may be a part.
 func (g *generator) eachVector(count word, lanes int, body func()) {
 	g.when(count, ">", 0, func() {
@@ -189,7 +177,7 @@ func (g *generator) maps() {
 	define("Le", boolean, u32, u32)
 	define("Select", u8, boolean, u8, u8)
 	define("Select", bf16, boolean, bf16, bf16)
-	g.normalizers()
+	g.fusions()
 	g.casts()
 	g.functions()
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math"
 	"strings"
 )
@@ -11,12 +10,9 @@ const chains = 4
 
 func (g *generator) reductions() {
 	for _, k := range []kind{f32, f64, i32, i64} {
-		reductions := []reduction{{"ReduceSum", "Add", k, 1, false}, {"ReduceMin", "Min", k, 1, false}, {"ReduceMax", "Max", k, 1, false}}
+		reductions := []reduction{{"ReduceSum", "Add", k, 1, nil}, {"ReduceMin", "Min", k, 1, nil}, {"ReduceMax", "Max", k, 1, nil}}
 		if k.float {
-			reductions = append(reductions, reduction{"Mul", "Add", k, 2, false})
-			g.routine(fmt.Sprintf("Deviations[backend.%s]", k.name), "deviations"+k.name, mapSignature, func() {
-				g.across(reduction{op: "Add", kind: k, sources: 1, centred: true})
-			})
+			reductions = append(reductions, reduction{"Mul", "Add", k, 2, nil})
 		}
 		for _, r := range reductions {
 			name := strings.ToLower(strings.TrimPrefix(r.name, "Reduce")) + k.name
@@ -31,14 +27,14 @@ type reduction struct {
 	name, op string
 	kind
 	sources int
-	centred bool // whether it takes the squares of the elements' distances from b, which has one for each row
+	fused   *term // if set, it takes this function of the elements, and of p, which has one for each row
 }
 
 // A cursor is where a reduction reads each source, and where it prefetches.
 type cursor struct {
 	sources     []word
 	ahead, pace word
-	centre      vector
+	perRow      []vector
 }
 
 func (g *generator) newCursor(s word) cursor {
@@ -50,8 +46,8 @@ func (g *generator) from(c cursor, r reduction) cursor {
 	for _, name := range sourceNames[:r.sources] {
 		c.sources = append(c.sources, g.param(name))
 	}
-	if r.centred {
-		c.centre = g.splat(at(g.param("b"), 0), r.kind)
+	if r.fused != nil {
+		c.perRow = []vector{g.splat(at(g.param("p"), 0), r.kind)}
 	}
 	return c
 }
@@ -61,9 +57,8 @@ func (g *generator) term(r reduction, c cursor, i int) vector {
 	g.prefetch(at(c.ahead, 0), 1)
 	g.add(c.ahead, c.pace)
 	v := g.load(at(c.sources[0], i*g.width()), r.kind, r.kind)
-	if r.centred {
-		v = g.do("Sub", v, c.centre)
-		return g.do("Mul", v, v)
+	if r.fused != nil {
+		return r.fused.of(g, []vector{v}, c.perRow)
 	}
 	for _, p := range c.sources[1:] {
 		v = g.do("Mul", v, g.load(at(p, i*g.width()), r.kind, r.kind))
@@ -128,8 +123,8 @@ func (g *generator) across(r reduction) {
 		for i, name := range sourceNames[:r.sources] {
 			g.advance(name, g.field(s, rowStride+1+i))
 		}
-		if r.centred {
-			g.advance("b", g.field(s, rowStride+2))
+		if r.fused != nil {
+			g.advance("p", g.number(r.size))
 		}
 	})
 }
