@@ -30,14 +30,7 @@ func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &executable{pool: d.pool, plan: p}
-	for _, a := range spec.Arrays(k) {
-		e.sizes = append(e.sizes, a.Bytes())
-	}
-	if p.Scratch > 0 {
-		e.sizes = append(e.sizes, p.Scratch)
-	}
-	return e, nil
+	return &executable{pool: d.pool, plan: p, sizes: spec.SpanBytes(k, p.Scratch)}, nil
 }
 
 // plan plans a kernel, with the tail of the Fused that it heads, if any.

@@ -66,18 +66,13 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 
 func (d *device) newExecutable(kernel backend.Kernel, programs []ptx.Program, plan *vendorPlan) (*executable, error) {
 	e := &executable{device: d, kernel: kernel, vendor: plan, class: classify(kernel, programs)}
-	for _, a := range spec.Arrays(kernel) {
-		e.sizes = append(e.sizes, a.Bytes())
-	}
 	if plan != nil {
 		e.scratch = plan.scratch
 	}
 	for _, p := range programs {
 		e.scratch = max(e.scratch, p.Scratch)
 	}
-	if e.scratch > 0 {
-		e.sizes = append(e.sizes, e.scratch)
-	}
+	e.sizes = spec.SpanBytes(kernel, e.scratch)
 	return e, d.do(func() error {
 		if err := d.modules.trim(); err != nil {
 			return err

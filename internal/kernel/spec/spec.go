@@ -81,6 +81,17 @@ func Arrays(kernel backend.Kernel) []Array {
 	return slices.DeleteFunc(d.arrays(), func(a Array) bool { return !a.Present() })
 }
 
+// SpanBytes returns the least size of each span that a kernel runs on, with its scratch if it has any.
+func SpanBytes(kernel backend.Kernel, scratch int) (sizes []int) {
+	for _, a := range Arrays(kernel) {
+		sizes = append(sizes, a.Bytes())
+	}
+	if scratch > 0 {
+		sizes = append(sizes, scratch)
+	}
+	return sizes
+}
+
 // Describe returns a line that tells a person what a kernel does.
 func Describe(kernel backend.Kernel) string {
 	switch k := kernel.(type) {

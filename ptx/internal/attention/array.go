@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // An array is an operand in global memory. Its address and strides become parameters when they are
@@ -82,59 +83,19 @@ func (a *array) move(address asm.Value, axis int, i asm.Value) asm.Value {
 	return a.k.Op(asm.U64, "mad.wide.s32", i, *stride, address)
 }
 
-func (a *array) half() asm.Half {
-	if a.DType == backend.BF16 {
-		return asm.BF16
-	}
-	return asm.F16
-}
-
 // load returns n adjacent elements, aligned to their whole size, as F32.
-func (a *array) load(from asm.Address, n int) []asm.Value {
-	return a.widen(a.loadRaw(from, n))
-}
+func (a *array) load(from asm.Address, n int) []asm.Value { return body.Load(a.k, a.DType, n, from) }
 
-// loadRaw is load without the conversion, which would wait for the data.
+// loadRaw is load without the conversion, which would wait for the data, and widen is that conversion.
 func (a *array) loadRaw(from asm.Address, n int) []asm.Value {
-	switch {
-	case a.DType == backend.F32:
-		return a.k.LoadVector(asm.F32, n, from)
-	case n == 1:
-		return a.k.LoadVector(asm.U16, 1, from)
-	}
-	return a.k.LoadVector(asm.U32, n/2, from)
+	return body.LoadWords(a.k, a.DType, n, from)
 }
+func (a *array) widen(raw []asm.Value) []asm.Value { return body.Widen(a.k, a.DType, raw) }
 
-func (a *array) widen(raw []asm.Value) (values []asm.Value) {
-	for _, v := range raw {
-		switch v.Type {
-		case asm.U16:
-			values = append(values, a.k.Widen(a.half(), v))
-		case asm.U32:
-			first, second := a.k.WidenPair(a.half(), v)
-			values = append(values, first, second)
-		default:
-			values = append(values, v)
-		}
-	}
-	return values
-}
+func (a *array) half() asm.Half { return body.Halves[a.DType] }
 
 // store is the reverse of load.
-func (a *array) store(to asm.Address, values ...asm.Value) {
-	switch {
-	case a.DType == backend.F32:
-		a.k.Store(to, values...)
-	case len(values) == 1:
-		a.k.Store(to, a.k.Narrow(a.half(), values[0]))
-	default:
-		var pairs []asm.Value
-		for i := 0; i < len(values); i += 2 {
-			pairs = append(pairs, a.k.NarrowPair(a.half(), values[i], values[i+1]))
-		}
-		a.k.Store(to, pairs...)
-	}
-}
+func (a *array) store(to asm.Address, values ...asm.Value) { body.Store(a.k, a.DType, to, values...) }
 
 // A slab is the rows of one head of an array from first on. Those from end on do not exist, or are
 // not to be read.

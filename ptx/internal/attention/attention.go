@@ -1,5 +1,5 @@
 // Package attention generates [backend.Attention] and its gradient as kernels that never store the
-// scores. It imports only packages backend and asm.
+// scores. It imports only backend, asm and body.
 //
 // The algorithm is written once, in flash.go and gradient.go, over an engine that multiplies tiles
 // (FMA, mma.sync or wgmma) and a feed that brings them in (cp.async or the tensor copy engine).

@@ -5,8 +5,6 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
-var halves = map[backend.DType]asm.Half{backend.F16: asm.F16, backend.BF16: asm.BF16}
-
 // cast converts the first argument at each of a few points.
 func (p *Printer) cast(to, from backend.DType, args [][3]element) []element {
 	results := make([]element, len(args))
@@ -16,7 +14,7 @@ func (p *Printer) cast(to, from backend.DType, args [][3]element) []element {
 			results[j] = element{Value: p.convert(to, p.unpack(from, args[j][0]))}
 		}
 	}
-	if half, ok := halves[to]; ok && to != from {
+	if half, ok := Halves[to]; ok && to != from {
 		for j := 0; j < len(results); j += 2 { // one instruction rounds two
 			next := min(j+1, len(results)-1)
 			pair := p.k.NarrowPair(half, results[j].Value, results[next].Value)
@@ -33,7 +31,7 @@ func (p *Printer) unpack(t backend.DType, e element) asm.Value {
 	case backend.U8:
 		return p.k.And(p.low(e), 0xff).As(asm.S32)
 	case backend.F16, backend.BF16:
-		first, second := p.k.WidenPair(halves[t], p.k.InRegister(e.Value))
+		first, second := p.k.WidenPair(Halves[t], p.k.InRegister(e.Value))
 		if e.byte == 0 {
 			return first
 		}

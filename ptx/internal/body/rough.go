@@ -21,7 +21,7 @@ func roughResults(l *backend.Loop) []bool {
 		var hidden bool
 		switch in.Op {
 		case backend.Cast:
-			_, hidden = halves[in.Type]
+			_, hidden = Halves[in.Type]
 		case backend.Neg, backend.Add, backend.Sub, backend.Mul, backend.Div, backend.FMA, backend.Select:
 			hidden = rough[i]
 		case backend.ReduceSum:

@@ -153,67 +153,21 @@ func (a *array) element(l line, index asm.Value, plus int) (at asm.Address, exis
 	return asm.Global.At(k.Index(l.pointer, offset, size)).Plus(plus * size), exists
 }
 
-var halves = map[backend.DType]asm.Half{backend.F16: asm.F16, backend.BF16: asm.BF16}
-
-// words returns the type and number of the registers that move n adjacent elements.
-func words(t backend.DType, n int) (asm.Type, int) {
-	switch bytes := n * t.Size(); {
-	case t.Size() >= 4:
-		return body.Type(t), n
-	case bytes == 1:
-		return asm.U8, 1
-	case bytes == 2:
-		return asm.U16, 1
-	default:
-		return asm.U32, bytes / 4
-	}
-}
-
 // loadWords returns n adjacent elements as they are in memory, or zeros unless valid holds.
 func (k *kernel) loadWords(t backend.DType, n int, from asm.Address, valid asm.Value) (loaded []asm.Value) {
-	word, count := words(t, n)
-	k.When(valid, func() { loaded = k.LoadVector(word, count, from) })
+	k.When(valid, func() { loaded = body.LoadWords(k.Kernel, t, n, from) })
 	return loaded
 }
 
 // unpack returns the n elements in words, in their compute type.
-func (k *kernel) unpack(t backend.DType, n int, words []asm.Value) []asm.Value {
-	if t.Size() >= 4 {
-		return words
+func (k *kernel) unpack(t backend.DType, n int, words []asm.Value) (values []asm.Value) {
+	if t != backend.U8 {
+		return body.Widen(k.Kernel, t, words)
 	}
-	values := make([]asm.Value, 0, n)
 	for _, word := range words {
-		switch {
-		case t == backend.U8:
-			for i := range n / len(words) {
-				values = append(values, k.And(k.Shr(k.Convert(asm.U32, word), 8*i), 0xff).As(asm.S32))
-			}
-		case n == 1:
-			values = append(values, k.Widen(halves[t], word))
-		default:
-			first, second := k.WidenPair(halves[t], word)
-			values = append(values, first, second)
+		for i := range n / len(words) {
+			values = append(values, k.And(k.Shr(k.Convert(asm.U32, word), 8*i), 0xff).As(asm.S32))
 		}
 	}
 	return values
-}
-
-// store rounds values to type t and writes them side by side. Bytes go one at a time.
-func (k *kernel) store(t backend.DType, to asm.Address, values []asm.Value) {
-	switch {
-	case t.Size() >= 4:
-		k.Store(to, values...)
-	case t == backend.U8:
-		for i, v := range values {
-			k.Write("st.global", asm.U8, to.Plus(i), v)
-		}
-	case len(values) == 1:
-		k.Store(to, k.Narrow(halves[t], values[0]))
-	default:
-		pairs := make([]asm.Value, len(values)/2)
-		for i := range pairs {
-			pairs[i] = k.NarrowPair(halves[t], values[2*i], values[2*i+1])
-		}
-		k.Store(to, pairs...)
-	}
 }

@@ -3,6 +3,7 @@ package gemm
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // A depot is where a tile's sums leave the core: shared memory, as [slice][row][column]. Slices are
@@ -35,7 +36,7 @@ func (d depot) deposit(k *kernel, shared, slice asm.Value, pieces []piece) {
 	k.Barrier() // the stages have been read
 	for _, p := range pieces {
 		at := d.at(k, shared, k.MulAdd(slice, d.rows, p.row), p.column)
-		k.store(d.dtype, at.Plus(p.down*d.pitch()+p.right*d.dtype.Size()), p.sums)
+		body.Store(k.Kernel, d.dtype, at.Plus(p.down*d.pitch()+p.right*d.dtype.Size()), p.sums...)
 	}
 	k.Barrier()
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // square is the side of the blocks of halves that tensor cores multiply.
@@ -80,7 +81,7 @@ func (s *mmaSums) multiply(a, b layout, meanwhile func()) {
 		}
 		for i := range x {
 			for j := range 2 * len(y) {
-				s.k.MMA(halves[a.dtype], s.sums[(i*2*len(y)+j)*4:][:4], x[i], y[j/2][j%2*2:][:2])
+				s.k.MMA(body.Halves[a.dtype], s.sums[(i*2*len(y)+j)*4:][:4], x[i], y[j/2][j%2*2:][:2])
 			}
 		}
 		x, y = nextX, nextY

@@ -7,6 +7,7 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 	"github.com/weft-ml/weft/ptx/internal/loop"
 )
 
@@ -29,7 +30,7 @@ func convForms(k *backend.Conv, target asm.Target, scratch place) ([]form, error
 	}
 
 	// Only halves need vectors of X, since the device cannot copy less than four bytes in the background.
-	if _, half := halves[k.X.DType]; half && k.Groups == 1 && k.Result != backend.ConvX && (in%quad != 0 || k.X.Strides[1] != 1) {
+	if _, half := body.Halves[k.X.DType]; half && k.Groups == 1 && k.Result != backend.ConvX && (in%quad != 0 || k.X.Strides[1] != 1) {
 		padded, err := repacked(k, target, scratch, asm.CeilDiv(in, quad)*quad, igemm.SpanX, igemm.SpanW)
 		padded.name = "repacked-"
 		return []form{plain, padded}, err

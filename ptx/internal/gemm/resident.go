@@ -6,6 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // A resident is the kernel for a convolution on cells whose weights, for one panel of filters, fit
@@ -153,7 +154,7 @@ func (b *residentBlock) multiply(block, blocks int) {
 			weights.Base = k.Add(weights.Base, (tap*blocks+block)*weights.Bytes())
 			shift := k.Size(t.first + tap/t.window[1]*t.down + tap%t.window[1]*t.right)
 			for z := range panel / square {
-				k.GroupMMA(halves[b.image.dtype], b.sums, weights.factor(k, zero, z), b.image.factor(k, shift, z), k.Truth(block+tap+z > 0))
+				k.GroupMMA(body.Halves[b.image.dtype], b.sums, weights.factor(k, zero, z), b.image.factor(k, shift, z), k.Truth(block+tap+z > 0))
 			}
 		}
 		k.CommitProducts()
@@ -171,7 +172,7 @@ func (b *residentBlock) store(r *result, top, left asm.Value) {
 	for i := 0; i < len(b.sums); i += 8 {
 		blocks := make([]asm.Value, 4)
 		for j := range blocks {
-			blocks[j] = k.NarrowPair(halves[t], b.sums[i+2*j], b.sums[i+2*j+1])
+			blocks[j] = k.NarrowPair(body.Halves[t], b.sums[i+2*j], b.sums[i+2*j+1])
 		}
 		k.Emit("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16", k.Chunk(b.image.Tile, cell, chunk, 2*i, 0), blocks)
 	}

@@ -63,7 +63,7 @@ func (r *result) write(strips ...strip) {
 			inColumn := k.Lt(k.Add(s.column, j), r.n)
 			if r.tail == nil {
 				to, _ := r.c.element(line, s.column, j)
-				k.When(k.And(inRow, inColumn), func() { k.store(r.c.DType, to, s.sums[j:j+vector]) })
+				k.When(k.And(inRow, inColumn), func() { body.Store(k.Kernel, r.c.DType, to, s.sums[j:j+vector]...) })
 				continue
 			}
 			row := body.Coord{Base: r.row.at(k, s.row, r.firstRow), Valid: inRow}

@@ -6,6 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 var fmaTiles = []tiled{
@@ -60,7 +61,7 @@ var wgmmaTiles = []tiled{
 // tilesFor returns the tiles that can compute p, in families whose speeds compare in the same way
 // on any card. The first family is the safe choice.
 func tilesFor(p *problem, target asm.Target) [][]tiled {
-	_, half := halves[p.A.DType]
+	_, half := body.Halves[p.A.DType]
 	var families [][]tiled
 	switch {
 	case p.K() == 0 || p.sum() != backend.F32:

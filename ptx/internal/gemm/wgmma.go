@@ -6,6 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // panel is the halves in one row of a swizzled tile, and also the rows of one wgmma.
@@ -54,7 +55,7 @@ func (s *groupSums) multiply(a, b layout, meanwhile func()) {
 	for z := range a.step / square {
 		for i, sums := range s.results {
 			x, y := s.factors(a, b, i, z)
-			k.GroupMMA(halves[a.dtype], sums, x, y, asm.Value{})
+			k.GroupMMA(body.Halves[a.dtype], sums, x, y, asm.Value{})
 		}
 	}
 	k.CommitProducts()

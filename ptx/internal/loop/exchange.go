@@ -1,10 +1,9 @@
 package loop
 
 import (
-	"math"
-
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/nest"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -13,23 +12,7 @@ const warpSize = 32
 
 // identity returns the value that a reduction leaves others unchanged with.
 func identity(in backend.Instr) asm.Value {
-	t := body.Type(in.Type)
-	greatest, least := asm.Int(t, -1), asm.Int(t, 0)
-	if sign := uint64(1) << (8*t.Size() - 1); t.IsSigned() {
-		greatest, least = asm.Bits(t, sign-1), asm.Bits(t, sign)
-	} else if t.IsFloat() {
-		greatest, least = asm.Float(t, math.Inf(1)), asm.Float(t, math.Inf(-1))
-	}
-	switch in.Op {
-	case backend.ReduceMin:
-		return greatest
-	case backend.ReduceMax:
-		return least
-	case backend.ReduceProd:
-		return asm.Int(t, 1)
-	default:
-		return asm.Int(t, 0)
-	}
+	return asm.Bits(body.Type(in.Type), scalar.Identity(in.Op, in.Type))
 }
 
 func (r *rowKernel) combine(in backend.Instr, a, b asm.Value) asm.Value {

@@ -1,4 +1,4 @@
-// Package scan generates running sums. It imports asm, body and loop.
+// Package scan generates running sums. It imports nest, asm, body and loop.
 //
 // A group of threads walks along a row, or along one part of it, and carries the sum so far. Parts
 // start from the running sum of the totals of those before, which is a smaller scan.

@@ -3,7 +3,7 @@
 // destination, so that most of the adding is done in registers. Where the order matters and must
 // repeat, they are sorted, and each destination has one writer.
 //
-// It imports asm, body, loop, scan and sorting.
+// It imports nest, asm, body, loop, scan and sorting.
 package scatter
 
 import (

@@ -1,4 +1,4 @@
-// Package sorting generates stable sorts of rows. It imports asm, body and loop.
+// Package sorting generates stable sorts of rows. It imports nest, asm, body and loop.
 //
 // Keys become unsigned integers that have the order wanted. Blocks sort tiles of them in shared
 // memory with a bitonic network; in a longer row, runs are then merged in pairs, each element

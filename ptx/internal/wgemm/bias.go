@@ -75,17 +75,7 @@ func (g *pipeline) biasFrom(b *nest.Array, col asm.Value, count int) func(furthe
 		if b.Strides[1] != 1 {
 			at = asm.Global.At(g.MulAdd(stride, further, start))
 		}
-		g.When(g.Gt(left, further), func() {
-			switch {
-			case b.DType == backend.F32:
-				values = g.LoadVector(asm.F32, n, at)
-			case n == 1:
-				values = []asm.Value{g.Widen(halfOf(b.DType), g.Load(asm.U16, at))}
-			default:
-				first, second := g.WidenPair(halfOf(b.DType), g.Load(asm.U32, at))
-				values = []asm.Value{first, second}
-			}
-		})
+		g.When(g.Gt(left, further), func() { values = body.Load(g.Kernel, b.DType, n, at) })
 		return values
 	}
 }

@@ -65,7 +65,7 @@ func (g *pipeline) handOver(sums []asm.Value, parity asm.Value, transpose bool, 
 	for col := 0; col < g.width; col += 16 {
 		var blocks []asm.Value
 		for i := col / 2; len(blocks) < 4; i += 2 {
-			blocks = append(blocks, g.NarrowPair(halfOf(g.dtype), sums[i], sums[i+1]))
+			blocks = append(blocks, g.NarrowPair(body.Halves[g.dtype], sums[i], sums[i+1]))
 		}
 		g.StoreBlocks(square(col), transpose, blocks...)
 	}
@@ -121,7 +121,7 @@ func (g *pipeline) applyTail(r result, locate func(job asm.Value) (col asm.Value
 						Row:    body.Coord{Base: row, Valid: exists},
 						Column: body.Coord{Base: col, Multiple: run, Plus: j, Valid: g.Lt(g.Add(col, j), end)},
 					}
-					for _, e.Value = range g.takeOver(from.Plus(i*pitch+2*j), run) {
+					for _, e.Value = range body.Load(g.Kernel, g.dtype, run, from.Plus(i*pitch+2*j)) {
 						elements = append(elements, e)
 						e.Column.Plus++
 					}
@@ -131,16 +131,4 @@ func (g *pipeline) applyTail(r result, locate func(job asm.Value) (col asm.Value
 		})
 		g.Arrive(g.taken)
 	})
-}
-
-// takeOver reads one half, or a chunk of them, from the handover tile.
-func (g *pipeline) takeOver(from asm.Address, n int) (values []asm.Value) {
-	if n == 1 {
-		return []asm.Value{g.Widen(halfOf(g.dtype), g.Load(asm.U16, from))}
-	}
-	for _, pair := range g.LoadVector(asm.U32, 4, from) {
-		first, second := g.WidenPair(halfOf(g.dtype), pair)
-		values = append(values, first, second)
-	}
-	return values
 }

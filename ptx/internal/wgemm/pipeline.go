@@ -3,6 +3,7 @@ package wgemm
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 const (
@@ -167,13 +168,6 @@ func (g *pipeline) feed(orders func(job asm.Value) order) {
 	})
 }
 
-func halfOf(t backend.DType) asm.Half {
-	if t == backend.BF16 {
-		return asm.BF16
-	}
-	return asm.F16
-}
-
 // release tells the loaders of the cluster that this warp is done with a stage.
 func (g *pipeline) release(stage asm.Value) {
 	g.When(g.Lt(g.Lane(), g.blocks), func() {
@@ -216,7 +210,7 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 				}
 				for col := 0; col < g.width; col += atOnce {
 					a, b := factors(stage, part, col)
-					g.GroupMMA(halfOf(g.dtype), sums[col/2:min(col+atOnce, g.width)/2], a, b, add)
+					g.GroupMMA(body.Halves[g.dtype], sums[col/2:min(col+atOnce, g.width)/2], a, b, add)
 				}
 			}
 			g.CommitProducts()

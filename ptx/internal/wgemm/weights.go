@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // A learner builds the kernel for the gradient by W, whose depth is the pixels. A job sums all taps
@@ -138,7 +139,7 @@ func (l *learner) sumSplits() asm.Launch {
 		in, tap := k.Add(left, k.Div(i, taps)), k.Rem(i, taps)
 		at := moved(k, weightAt(k, c.W, 1, out, in), k.Div(tap, c.Window[1]), c.W.Strides[2])
 		at = moved(k, at, k.Rem(tap, c.Window[1]), c.W.Strides[3])
-		k.When(k.Lt(in, k.Size(c.In)), func() { k.Store(asm.Global.At(at), k.Narrow(halfOf(c.W.DType), total)) })
+		k.When(k.Lt(in, k.Size(c.In)), func() { body.Store(k, c.W.DType, asm.Global.At(at), total) })
 	})
 	return k.Launch(32*warps, c.Out*asm.CeilDiv(c.In, 32))
 }

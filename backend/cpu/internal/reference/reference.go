@@ -36,11 +36,7 @@ func (b Backend) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err := spec.Check(k); err != nil {
 		return nil, fmt.Errorf("reference: %w", err)
 	}
-	e := &executable{summing: b.summing, kernel: k}
-	for _, a := range spec.Arrays(k) {
-		e.sizes = append(e.sizes, a.Bytes())
-	}
-	return e, nil
+	return &executable{b.summing, k, spec.SpanBytes(k, 0)}, nil
 }
 
 type executable struct {
