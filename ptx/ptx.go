@@ -40,20 +40,20 @@ type Launch = asm.Launch
 // that address, as cuTensorMapEncodeTiled writes it.
 type Param = asm.Param
 
-// A TensorMap describes an array of 16-bit elements to the tensor copy engine: its Sizes, innermost
+// A TensorMap describes an array of 16-bit elements to TMA: its Sizes, innermost
 // first, the Strides in bytes of all axes but the first, and the Box that one copy moves, in Steps,
 // with the 128-byte swizzle and zeros outside the array.
 type TensorMap = asm.TensorMap
 
 // Generate returns the programs that run a kernel, any one of which will do. The best guess comes
-// first, and a caller may time them to choose. If there is none, the error wraps
+// first, and a caller may autotune among them. If there is none, the error wraps
 // [errors.ErrUnsupported].
 func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 	switch kernel := kernel.(type) {
 	case *backend.Loop:
 		return loop.Generate(kernel, target)
 	case *backend.MatMul, *backend.Conv, *backend.Fused:
-		return product(kernel, target)
+		return gemms(kernel, target)
 	case *backend.Mixed:
 		return Generate(kernel.Kernel, target)
 	case *backend.Scatter:
@@ -71,9 +71,9 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 	}
 }
 
-// product offers the warpgroup kernels alone where they are sure to win, since every program takes
+// gemms offers the warpgroup kernels alone where they are sure to win, since every program takes
 // time to compile.
-func product(kernel backend.Kernel, target Target) ([]Program, error) {
+func gemms(kernel backend.Kernel, target Target) ([]Program, error) {
 	hopper, sure := wgemm.Programs(kernel, target)
 	if sure {
 		return hopper, nil

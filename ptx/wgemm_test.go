@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/ptx"
 )
 
-func TestWarpgroupProducts(t *testing.T) {
+func TestWarpgroupMatMuls(t *testing.T) {
 	var names strings.Builder
 	for _, multiprocessors := range []int{2, 132} { // wide tiles, and narrow or split ones
 		target := ptx.Target{Capability: 90, Multiprocessors: multiprocessors, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
@@ -42,7 +42,7 @@ func TestWarpgroupConvolutions(t *testing.T) {
 	}
 }
 
-func TestWarpgroupProductsWithoutClusters(t *testing.T) {
+func TestWarpgroupMatMulsWithoutClusters(t *testing.T) {
 	target := ptx.Target{Capability: 90, Multiprocessors: 2, SharedBytes: 227 << 10}
 	checkPrograms(t, target, kerneltest.TiledCases()[:4], func(p ptx.Program) bool { return strings.HasPrefix(p.Name, "wgmma") })
 }

@@ -17,7 +17,7 @@ func init() {
 	})
 }
 
-// deliver starts a copy of the copy engine, whose destination is poisoned until it takes effect.
+// deliver starts a TMA copy, whose destination is poisoned until it takes effect.
 func (b *block) deliver(data []byte, address, gateAddress int) {
 	to, g := within(b.shared, address, len(data)), b.gate(gateAddress)
 	copy(to, slices.Repeat([]byte{poison}, len(to)))

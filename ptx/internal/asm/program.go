@@ -9,7 +9,7 @@ type Target struct {
 	CUDA            int // the driver's version, 12010 for 12.1; zero is the oldest that is supported, 12.0
 
 	Deterministic bool // results must repeat bit for bit, so no float atomics
-	TF32          bool // products of F32 matrices may round their factors to 10 bits
+	TF32          bool // F32 matmuls may round their factors to 10 bits
 }
 
 // A Program is one way to run a kernel.

@@ -3,8 +3,8 @@ package asm
 // A Tile is a matrix in shared memory, addressed in chunks of 16 bytes. Both of its layouts put the
 // same chunk of eight consecutive rows in different banks, as ldmatrix needs.
 //
-// A plain tile pads each row by one chunk. A swizzled one, the only kind that wgmma and the tensor
-// copy engine take, starts at a multiple of 1024 and is cut into panels that are 128 bytes wide.
+// A plain tile pads each row by one chunk. A swizzled one, the only kind that wgmma and
+// TMA take, starts at a multiple of 1024 and is cut into panels that are 128 bytes wide.
 // Within a panel, chunk c of row r is at place c ^ r%8:
 //
 //	          panel 0            panel 1

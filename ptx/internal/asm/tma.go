@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// A TensorMap describes an array of halves to the tensor copy engine of capability 9.0, which moves
+// A TensorMap describes an array of halves to TMA, the Tensor Memory Accelerator of capability 9.0, which moves
 // boxes of it to the panels of swizzled tiles. What a box has outside the array reads as zeros.
 // Axes are listed innermost first.
 type TensorMap struct {
@@ -19,7 +19,7 @@ type TensorMap struct {
 const TensorMapBytes = 128
 
 // NewTensorMap returns the map of an array of halves that starts at the given element, in boxes of
-// one panel by the given number of rows, or nil if the copy engine cannot address the array. Sizes
+// one panel by the given number of rows, or nil if TMA cannot address the array. Sizes
 // and strides are in elements, innermost first.
 func NewTensorMap(offset int, sizes, strides []int, rows int) *TensorMap {
 	const size = 2
@@ -97,11 +97,11 @@ func (k *Kernel) InitGate(g Gate, arrivals int) {
 	k.Emit("mbarrier.init.shared::cta.b64", Address(g), arrivals)
 }
 
-// PublishGates lets the copy engine and the cluster see the gates that this thread has set up.
+// PublishGates lets TMA and the cluster see the gates that this thread has set up.
 func (k *Kernel) PublishGates() { k.Emit("fence.mbarrier_init.release.cluster") }
 
 // Elect runs body in one lane of the warp, the same each time. Unlike a test of the lane's number,
-// it tells the assembler that the copy engine gets one order and not up to 32.
+// it tells the assembler that TMA gets one order and not up to 32.
 func (k *Kernel) Elect(body func()) {
 	k.NeedVersion(80)
 	chosen := k.fresh(Pred)

@@ -42,8 +42,8 @@ func (k *Kernel) descriptor(base Value, offset, panel int) Value {
 }
 
 // GroupMMA starts c = a·b or, if the predicate add holds, c += a·b. It comes after
-// [Kernel.BeginProducts], and c and the registers of a are not to be touched before
-// [Kernel.AwaitProducts].
+// [Kernel.BeginMMAs], and c and the registers of a are not to be touched before
+// [Kernel.AwaitMMAs].
 func (k *Kernel) GroupMMA(h Half, c []Value, a, b Factor, add Value) {
 	k.NeedArch("sm_90a", 80)
 	if !add.Present() {
@@ -67,16 +67,16 @@ func flag(b bool) int {
 // Truth returns a constant predicate.
 func (k *Kernel) Truth(b bool) Value { return k.Ne(k.InRegister(Int(U32, flag(b))), 0) }
 
-// BeginProducts orders earlier uses of registers before the products that follow.
-func (k *Kernel) BeginProducts() { k.Emit("wgmma.fence.sync.aligned") }
+// BeginMMAs orders earlier uses of registers before the MMAs that follow.
+func (k *Kernel) BeginMMAs() { k.Emit("wgmma.fence.sync.aligned") }
 
-// CommitProducts makes one group of the products started since the last call.
-func (k *Kernel) CommitProducts() { k.Emit("wgmma.commit_group.sync.aligned") }
+// CommitMMAs makes one group of the MMAs started since the last call.
+func (k *Kernel) CommitMMAs() { k.Emit("wgmma.commit_group.sync.aligned") }
 
-// AwaitProducts waits for all groups of products but the latest few.
-func (k *Kernel) AwaitProducts(latest int) { k.Emit("wgmma.wait_group.sync.aligned", latest) }
+// AwaitMMAs waits for all groups of MMAs but the latest few.
+func (k *Kernel) AwaitMMAs(latest int) { k.Emit("wgmma.wait_group.sync.aligned", latest) }
 
-// PublishShared lets warpgroup products and the tensor copy engine see, after the next barrier,
+// PublishShared lets warpgroup MMAs and TMA see, after the next barrier,
 // what this thread has written to shared memory.
 func (k *Kernel) PublishShared() {
 	k.NeedVersion(80)

@@ -2,7 +2,7 @@
 // scores. It imports only backend, asm and body.
 //
 // The algorithm is written once, in flash.go and gradient.go, over an engine that multiplies tiles
-// (FMA, mma.sync or wgmma) and a feed that brings them in (cp.async or the tensor copy engine).
+// (FMA, mma.sync or wgmma) and a feed that brings them in (cp.async or TMA).
 // A few queries against many keys divide those among blocks, in decode.go and split.go. Types, head
 // sizes, the size of a group and the kind of mask are part of the source; all other sizes and all
 // strides are parameters.

@@ -119,7 +119,7 @@ func (e groupEngine) tile(rows, cols int) asm.Tile {
 }
 
 func (e groupEngine) team() int        { return asm.WarpgroupThreads / 32 }
-func (e groupEngine) await(latest int) { e.AwaitProducts(latest) }
+func (e groupEngine) await(latest int) { e.AwaitMMAs(latest) }
 
 // blocks returns all the registers of a fragment, in the order of wgmma.
 func blocks(m *fragment) (c []asm.Value) {
@@ -134,12 +134,12 @@ func blocks(m *fragment) (c []asm.Value) {
 func (e groupEngine) cross(own, other asm.Tile, cols int) *fragment {
 	x := e.layout(other.Rows).fill(func() asm.Value { return e.Reg(asm.F32) })
 	top := e.Mul(e.Div(e.warp, e.team()), e.team()*band)
-	e.BeginProducts()
+	e.BeginMMAs()
 	for depth := range asm.CeilDiv(cols, band) {
 		a, b := e.FactorAcross(own, top, depth), e.FactorAcross(other, index(0), depth)
 		e.GroupMMA(e.q.half(), blocks(x), a, b, e.Truth(depth > 0))
 	}
-	e.CommitProducts()
+	e.CommitMMAs()
 	return x
 }
 
@@ -148,11 +148,11 @@ func (e groupEngine) accumulate(sum, weights *fragment, t asm.Tile) {
 	for depth := range a {
 		a[depth].Registers = e.rounded(weights, 0, depth)
 	}
-	e.BeginProducts()
+	e.BeginMMAs()
 	for depth, a := range a {
 		e.GroupMMA(e.q.half(), blocks(sum), a, e.FactorDown(t, index(0), depth), asm.Value{})
 	}
-	e.CommitProducts()
+	e.CommitMMAs()
 }
 
 func (e groupEngine) store(sum *fragment, to slab, spare asm.Tile) {

@@ -2,7 +2,7 @@ package attention
 
 import "github.com/weft-ml/weft/ptx/internal/asm"
 
-// In a boxFeed one thread gives orders to the tensor copy engine. Each slot has a gate that says it
+// In a boxFeed one thread gives orders to TMA. Each slot has a gate that says it
 // is full and one that says all warps are done with it, so warpgroups need not keep in step: one
 // multiplies while another takes exponentials.
 //

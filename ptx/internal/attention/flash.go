@@ -25,7 +25,7 @@ type plan struct {
 	step        int  // streamed rows at a time
 	stages      int  // steps that shared memory has room for
 	blocks      int  // that must fit on a multiprocessor, which limits registers
-	boxes       bool // the tensor copy engine moves the tiles
+	boxes       bool // TMA moves the tiles
 }
 
 func (p plan) owned() int { return p.warps * p.rows }

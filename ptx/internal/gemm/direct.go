@@ -40,7 +40,7 @@ func (d direct) program(p *problem, target asm.Target, scratch place) asm.Progra
 }
 
 func (d direct) launch(p *problem, target asm.Target, s split, into *problem) asm.Launch {
-	k := newKernel(target, "product_direct")
+	k := newKernel(target, "gemm_direct")
 	k.MinBlocks = 512 / d.threads // left to itself, the assembler saves registers by putting off loads
 	teams := d.threads / d.team
 	member, team := k.Div(k.Thread(), teams), k.Rem(k.Thread(), teams)

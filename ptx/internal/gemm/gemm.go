@@ -53,7 +53,7 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 			return nil, err
 		}
 	default:
-		return nil, fmt.Errorf("ptx: a product of type %T: %w", head, errors.ErrUnsupported)
+		return nil, fmt.Errorf("ptx: a GEMM of type %T: %w", head, errors.ErrUnsupported)
 	}
 	var programs []asm.Program
 	for _, f := range forms {
@@ -61,7 +61,7 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 			p.fused = fused
 			p.simplify()
 			if max(p.Batch*p.M()*asm.CeilDiv(p.N(), 16), p.M(), p.Batch*p.N(), p.K()) > maxIndex {
-				return nil, fmt.Errorf("ptx: %d products of %d×%d×%d are too large: %w", p.Batch, p.M(), p.N(), p.K(), errors.ErrUnsupported)
+				return nil, fmt.Errorf("ptx: %d GEMMs of %d×%d×%d are too large: %w", p.Batch, p.M(), p.N(), p.K(), errors.ErrUnsupported)
 			}
 		}
 		programs = append(programs, f.programs(target, choose)...)

@@ -57,7 +57,7 @@ func (r resident) program(p *problem, target asm.Target, _ place) asm.Program {
 	q := *p
 	q.A, q.C = cells, cellsOf(p.C, cells.Axes[0])
 
-	k := newKernel(target, "product_resident")
+	k := newKernel(target, "gemm_resident")
 	k.MinBlocks = 1
 	b := &residentBlock{resident: r, k: k, taps: t, cells: k.array(&cells, 1)}
 	b.group, b.thread = k.Div(k.Warp(), 4), k.Rem(k.Thread(), asm.WarpgroupThreads)
@@ -135,7 +135,7 @@ func (b *residentBlock) loadImage(top asm.Value, block int) {
 	b.barrier()
 }
 
-// inTurn has the groups start their products one after another. Otherwise they would share the
+// inTurn has the groups start their MMAs one after another. Otherwise they would share the
 // tensor cores, end together, and leave them idle together.
 func (b *residentBlock) inTurn(start func()) {
 	k := b.k
@@ -148,7 +148,7 @@ func (b *residentBlock) inTurn(start func()) {
 func (b *residentBlock) multiply(block, blocks int) {
 	k, t, zero := b.k, b.taps, asm.Int(asm.U32, 0)
 	b.inTurn(func() {
-		k.BeginProducts()
+		k.BeginMMAs()
 		for tap := range t.window.Size() {
 			weights := b.weights
 			weights.Base = k.Add(weights.Base, (tap*blocks+block)*weights.Bytes())
@@ -157,9 +157,9 @@ func (b *residentBlock) multiply(block, blocks int) {
 				k.GroupMMA(body.Halves[b.image.dtype], b.sums, weights.factor(k, zero, z), b.image.factor(k, shift, z), k.Truth(block+tap+z > 0))
 			}
 		}
-		k.CommitProducts()
+		k.CommitMMAs()
 	})
-	k.AwaitProducts(0)
+	k.AwaitMMAs(0)
 	b.barrier()
 }
 

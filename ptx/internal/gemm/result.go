@@ -92,7 +92,7 @@ func (p *problem) prefetchTail(k *kernel, column asm.Value) {
 	}
 }
 
-// A split divides the depth among parts that each sum some of it.
+// A split is split-K: it divides the depth among parts that each sum some of it.
 type split struct {
 	parts int
 	depth int // of each part but the last

@@ -12,7 +12,7 @@ import (
 // later steps are in flight while the core multiplies.
 //
 // A small result would leave most of the device idle, so the depth can be divided twice: each step
-// among slices of the block's warps, and the steps among several blocks.
+// among slices of the block's warps, and the steps among several blocks (split-K).
 type tiled struct {
 	core                core
 	rows, columns, step int
@@ -48,7 +48,7 @@ type sums interface {
 	// multiply adds a step's product. It calls meanwhile once it has started its first reads.
 	multiply(a, b layout, meanwhile func())
 
-	// finish waits for the products, and lists the sums.
+	// finish waits for the MMAs, and lists the sums.
 	finish(a, b layout) []piece
 }
 
@@ -84,14 +84,14 @@ func (t *tiled) layouts(p *problem) (a, b layout) {
 func (t *tiled) sharedBytes(p *problem) int {
 	a, b := t.layouts(p)
 	steps := asm.CeilDiv(newSplit(p.K(), t.parts, t.step).depth, t.step)
-	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes())+p.overhang(), t.depot(p).bytes())
+	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes())+p.overhang(), t.staging(p).bytes())
 }
 
 // mostSharedBytes bounds sharedBytes, however the depth is divided.
 func (t tiled) mostSharedBytes(p *problem) int {
 	a, b := t.layouts(p)
 	t.parts = 2
-	return max(t.stages*(a.Bytes()+b.Bytes())+p.overhang(), t.depot(p).bytes())
+	return max(t.stages*(a.Bytes()+b.Bytes())+p.overhang(), t.staging(p).bytes())
 }
 
 func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program {
@@ -101,7 +101,7 @@ func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program
 }
 
 func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) asm.Launch {
-	k := newKernel(target, "product_"+t.core.String())
+	k := newKernel(target, "gemm_"+t.core.String())
 	k.MinBlocks = t.blocks
 
 	// Blocks that run together should share their factors, so the shorter side counts fastest.
@@ -132,9 +132,9 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	k.admitNext()
 	pieces := sums.finish(a, b)
 
-	depot := t.depot(p)
-	depot.deposit(k, shared, slice, pieces)
-	depot.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
+	staging := t.staging(p)
+	staging.deposit(k, shared, slice, pieces)
+	staging.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
 		s := strip{matrix: matrix, row: k.Add(top, row), column: left}
 		if p.together() > 1 {
 			s.matrix, s.row = k.Div(row, t.rows), k.Add(top, k.Rem(row, t.rows))

@@ -24,7 +24,7 @@ var exactTiles = []tiled{
 	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 2, rate: 92},
 }
 
-// longTiles replace exactTiles in a product that lasts. The others are as fast for a moment, but read
+// longTiles replace exactTiles in a GEMM that lasts. The others are as fast for a moment, but read
 // more for each sum, and the card then lowers its clock to keep within its power.
 var longTiles = []tiled{
 	{core: wide{asm.F64, 32, 64}, rows: 128, columns: 128, step: 32, stages: 4, slices: 1, blocks: 1, rate: 118},

@@ -51,21 +51,21 @@ func (l layout) factor(k *kernel, line asm.Value, z int) asm.Factor {
 
 func (s *groupSums) multiply(a, b layout, meanwhile func()) {
 	k := s.k
-	k.BeginProducts()
+	k.BeginMMAs()
 	for z := range a.step / square {
 		for i, sums := range s.results {
 			x, y := s.factors(a, b, i, z)
 			k.GroupMMA(body.Halves[a.dtype], sums, x, y, asm.Value{})
 		}
 	}
-	k.CommitProducts()
+	k.CommitMMAs()
 	meanwhile()
-	k.AwaitProducts(1)
+	k.AwaitMMAs(1)
 }
 
 func (s *groupSums) finish(_, _ layout) (pieces []piece) {
 	k := s.k
-	k.AwaitProducts(0)
+	k.AwaitMMAs(0)
 	top := k.Mul(k.Rem(k.Div(k.Thread(), 32), 4), square)
 	for i, sums := range s.results {
 		for _, p := range fragments(k, sums, top, asm.Int(asm.U32, 0), 0) {

@@ -81,7 +81,7 @@ func (g *pipeline) biasFrom(b *nest.Array, col asm.Value, count int) func(furthe
 }
 
 // startFromBias sets a warp's sums to the bias of their columns.
-func (g *product) startFromBias(sums []asm.Value, job asm.Value) {
+func (g *matMul) startFromBias(sums []asm.Value, job asm.Value) {
 	b, run := g.problem.bias, 1
 	if b.Strides[1] == 1 && b.Offset%2 == 0 && g.problem.N%2 == 0 {
 		run = 2

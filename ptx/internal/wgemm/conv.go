@@ -11,8 +11,8 @@ import (
 // source is X. The gradient by X is a convolution of Y, with the window turned round. Under a
 // stride it falls into phases, every so many rows and columns of X, that each see only some taps.
 //
-// Both arrays have their channels adjacent, so 64 channels of a patch of pixels are a box for the copy
-// engine, and for another tap the same box moved. The engine supplies the zeros of the padding.
+// Both arrays have their channels adjacent, so 64 channels of a patch of pixels are a box for
+// TMA, and for another tap the same box moved. TMA supplies the zeros of the padding.
 type convolution struct {
 	*backend.Conv
 	result

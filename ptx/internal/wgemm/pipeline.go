@@ -142,7 +142,7 @@ func (g *pipeline) placed(t asm.Tile, stage asm.Value, offset asm.Arg) asm.Tile 
 	return t
 }
 
-// An order asks the copy engine for all of one step, to the stage at an address.
+// An order asks TMA for all of one step, to the stage at an address.
 type order func(step, stage asm.Value, done asm.Gate)
 
 // feed is the loader's part.
@@ -202,7 +202,7 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 		g.Do(func() asm.Value {
 			stage, later := g.MulAdd(c.stage, g.stageBytes, g.ring), g.Gt(step, 0)
 			g.AwaitPhase(g.Gate(g.full, c.stage), c.lap)
-			g.BeginProducts()
+			g.BeginMMAs()
 			for part := range parts {
 				var add asm.Value // always
 				if part == 0 && start == nil {
@@ -213,15 +213,15 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 					g.GroupMMA(body.Halves[g.dtype], sums[col/2:min(col+atOnce, g.width)/2], a, b, add)
 				}
 			}
-			g.CommitProducts()
-			g.AwaitProducts(1)
+			g.CommitMMAs()
+			g.AwaitMMAs(1)
 			g.When(later, func() { g.release(previous) })
 			g.Set(previous, c.stage)
 			g.advance(c)
 			g.Set(step, g.Add(step, 1))
 			return g.Lt(step, steps)
 		})
-		g.AwaitProducts(0)
+		g.AwaitMMAs(0)
 		g.release(previous)
 		done(sums, job, parity)
 	})

@@ -8,11 +8,11 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
-// A plan is one way to tile a product.
+// A plan is one way to tile a matmul.
 type plan struct {
 	cols    int // of a tile
 	cluster int // blocks, with tiles one below the other, that share their loads of B
-	splits  int // of the depth, whose sums a second launch adds
+	splits  int // of the depth (split-K), whose sums a second launch adds
 }
 
 func (p plan) String() string {

@@ -7,7 +7,7 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
-// A learner builds the kernel for the gradient by W, whose depth is the pixels. A job sums all taps
+// A weightGrad builds the kernel for the gradient by W, whose depth is the pixels. A job sums all taps
 // for 64 channels of Y and 64 of X, over a share of the patches:
 //
 //	                 row 0 of the window   row 1     row 2
@@ -18,7 +18,7 @@ import (
 // A stage has for each group the patches of X under its taps, one tall one or else one each, and then
 // a patch of Y. That comes last because compute-sanitizer takes the overlapping panels of a tall patch
 // to lie end to end. The sums go to scratch as they stand here, and a second launch adds the shares.
-type learner struct {
+type weightGrad struct {
 	*pipeline
 	c      convolution
 	patch  patch
@@ -27,7 +27,7 @@ type learner struct {
 }
 
 func (c convolution) weightGradient() asm.Program {
-	l := &learner{c: c}
+	l := &weightGrad{c: c}
 	if l.patch, l.tall = c.bestPatch(64, true); !l.tall {
 		pixels := 64
 		if c.Window[0]*c.Window[1] > 4 {
@@ -50,20 +50,20 @@ func (c convolution) weightGradient() asm.Program {
 	}
 }
 
-func (l *learner) tiles() int   { return asm.CeilDiv(l.c.Out, panel) * asm.CeilDiv(l.c.In, panel) }
-func (l *learner) jobSums() int { return l.groups * panel * l.width }
+func (l *weightGrad) tiles() int   { return asm.CeilDiv(l.c.Out, panel) * asm.CeilDiv(l.c.In, panel) }
+func (l *weightGrad) jobSums() int { return l.groups * panel * l.width }
 
 // boxes returns the number that bring a group its part of a stage.
-func (l *learner) boxes() int {
+func (l *weightGrad) boxes() int {
 	if l.tall {
 		return 1
 	}
 	return l.c.Window[0]
 }
 
-func (l *learner) columnBytes() int { return l.boxes() * l.c.loaded(l.patch, l.tall).tile().Bytes() }
+func (l *weightGrad) columnBytes() int { return l.boxes() * l.c.loaded(l.patch, l.tall).tile().Bytes() }
 
-func (l *learner) load() {
+func (l *weightGrad) load() {
 	c, box := l.c, l.c.loaded(l.patch, l.tall)
 	dest, source := c.dest.mapped(l.Kernel, l.patch, unstrided), c.source.mapped(l.Kernel, box, c.Stride)
 	l.feed(func(job asm.Value) order {
@@ -82,7 +82,7 @@ func (l *learner) load() {
 	})
 }
 
-func (l *learner) multiply() {
+func (l *weightGrad) multiply() {
 	y, x := l.patch.tile(), l.patch.tile()
 	if l.tall { // the panels of the taps overlap
 		x.Rows = l.c.Dilation[0] * l.patch.line()
@@ -100,7 +100,7 @@ func (l *learner) multiply() {
 
 // sumSplits returns the launch that writes W. A block has all taps of one output and 32 inputs, and
 // its warps take the splits in turn.
-func (l *learner) sumSplits() asm.Launch {
+func (l *weightGrad) sumSplits() asm.Launch {
 	c, k := l.c, asm.New(l.c.target, "conv_weights_sum")
 	k.MinBlocks = 1
 	warps, taps := 2, c.Window[0]*c.Window[1]

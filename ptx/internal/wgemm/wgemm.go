@@ -1,6 +1,6 @@
-// Package wgemm generates matrix products and convolutions of f16 and bf16, with or without an
-// epilogue, for the warpgroup instructions and the tensor copy engine of compute capability 9.0. It
-// imports only packages backend, asm and body.
+// Package wgemm generates matmuls and convolutions of f16 and bf16, with or without an
+// epilogue, for the warpgroup instructions and TMA of compute capability 9.0. It
+// imports only backend, nest, asm and body.
 package wgemm
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
-// A problem is a product and what becomes of its result, whose batches count as further rows.
+// A problem is a matmul and what becomes of its result, whose batches count as further rows.
 type problem struct {
 	*backend.MatMul
 	result
@@ -75,7 +75,7 @@ func (p problem) large() bool {
 // Programs returns the programs for a MatMul, a Conv or a Fused, the best guess first, and whether it is so
 // large that no other kind can beat them. There are none unless the device has these instructions
 // and each factor has adjacent elements along its rows or its columns. If those do not start at
-// multiples of 16 bytes, a large product copies the factor to scratch. All are deterministic.
+// multiples of 16 bytes, a large matmul copies the factor to scratch. All are deterministic.
 func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program, sure bool) {
 	if c, ok := newConvolution(kernel, target); ok {
 		return c.programs()

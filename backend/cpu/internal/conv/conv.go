@@ -1,4 +1,4 @@
-// Package conv runs [backend.Conv] as products of matrices, a patch of output pixels at a time.
+// Package conv runs [backend.Conv] as im2col and GEMM, a patch of output pixels at a time.
 //
 // The windows of a patch are copied to a matrix that fits the cache, with a row for each pixel and a
 // column for each tap and channel. With W as a matrix of the same columns by output channels:

@@ -29,7 +29,7 @@ func (p *problem) firstPixel(a patch) int {
 func (p *problem) forward() pool.Plan {
 	unwritten := p.fused != nil && !p.fused.Keep && p.y.dtype == p.t
 	weights, windows, outputs := p.byOutput(), p.newWindows(), p.newOutputs(true, !unwritten)
-	product := p.multiplier(windows.Layout, weights.Layout, outputs.Layout, false)
+	matmul := p.multiplier(windows.Layout, weights.Layout, outputs.Layout, false)
 	tail := p.tail(p.Out)
 
 	return p.withWeights(weights, p.Each(p.patches(), p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
@@ -38,7 +38,7 @@ func (p *problem) forward() pool.Plan {
 			p.announce(w, args, i+1)
 			result := p.locate(&outputs, w, args[yArg], a)
 			for g := range p.Groups {
-				product.multiply(w, outputs.At(result, 0, g*p.out), p.gather(&windows, w, args[xArg], i, g), weights.at(args.Scratch(), g),
+				matmul.multiply(w, outputs.At(result, 0, g*p.out), p.gather(&windows, w, args[xArg], i, g), weights.at(args.Scratch(), g),
 					a.pixels(), p.out, p.depth, false)
 			}
 			if !unwritten {
@@ -65,7 +65,7 @@ func (p *problem) withGradients(m weights, parts int, phase pool.Phase) pool.Pla
 // gradientByW gives each task a part of the pixels, and a slice of one group's output channels.
 func (p *problem) gradientByW() pool.Plan {
 	weights, windows, outputs := p.byOutput(), p.newWindows(), p.newOutputs(false, true)
-	product := p.multiplier(windows.Transposed(), outputs.Layout, weights.Layout, true)
+	matmul := p.multiplier(windows.Transposed(), outputs.Layout, weights.Layout, true)
 	parts := p.parts(weights.size)
 	slices := pool.Blocks(p.Threads, parts*p.Groups)
 	width := pool.RoundUp(pool.Blocks(p.out, slices), 64)
@@ -79,7 +79,7 @@ func (p *problem) gradientByW() pool.Plan {
 			for i := from; i < to; i++ {
 				a := p.patch(i)
 				p.announce(w, args, i+1)
-				product.multiply(w, sums, p.gather(&windows, w, args[xArg], i, g), p.load(&outputs, w, args[yArg], a, g*p.out+channel, channels),
+				matmul.multiply(w, sums, p.gather(&windows, w, args[xArg], i, g), p.load(&outputs, w, args[yArg], a, g*p.out+channel, channels),
 					p.depth, channels, a.pixels(), i > from)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
 
-// depthwise plans a convolution in which each channel is a group. There is nothing for a product to
+// depthwise plans a convolution in which each channel is a group. There is nothing for a GEMM to
 // sum over, so vectors run along the channels, over part of a line that stays in the first-level
 // cache. The gradients take a tap at a time.
 func (p *problem) depthwise() pool.Plan {

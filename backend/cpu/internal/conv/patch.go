@@ -197,7 +197,7 @@ func (p *problem) padded(a patch) bool {
 	return false
 }
 
-// An outputs is the pixels of a patch of Y by its channels: where they are if a product can use
+// An outputs is the pixels of a patch of Y by its channels: where they are if a GEMM can use
 // them there, and otherwise in a worker's memory.
 type outputs struct {
 	simd.Layout

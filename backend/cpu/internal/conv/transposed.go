@@ -16,7 +16,7 @@ type transposed struct {
 
 	weights weights
 	outputs outputs
-	product multiplier
+	matmul  multiplier
 
 	// The sums are in X if vectors can add to it, and otherwise in a worker's memory.
 	sums              images
@@ -32,7 +32,7 @@ func (p *problem) gradientByX() pool.Plan {
 	t.bands = max(1, min(pool.Blocks(p.Threads, p.counts[0]), p.counts[1]/3, p.InSize[0]))
 	windows := simd.Dense(p.t, paddedRow(p.depth))
 	t.windowsAt = p.local.Take(patch{size: p.most}.pixels() * windows.Row * p.t.Size())
-	t.product = p.multiplier(t.outputs.Layout, t.weights.Transposed(), windows, true)
+	t.matmul = p.multiplier(t.outputs.Layout, t.weights.Transposed(), windows, true)
 
 	if t.direct = p.x.dtype == p.t && p.x.channel == 1; !t.direct {
 		line := p.InSize[1] * p.In
@@ -75,7 +75,7 @@ func (t *transposed) run(w *pool.Worker, args pool.Args, first, top, bottom int)
 		inSums.first[0], inSums.low[0], inSums.high[0] = image-origin, top, bottom
 		for g := range t.Groups {
 			upstream := t.load(&t.outputs, w, args[yArg], a, g*t.out, t.out)
-			t.product.multiply(w, windows, upstream, t.weights.at(args.Scratch(), g), a.pixels(), t.depth, t.out, false)
+			t.matmul.multiply(w, windows, upstream, t.weights.at(args.Scratch(), g), a.pixels(), t.depth, t.out, false)
 			t.follow(&t.add, inSums, base, windows, g, func(c *simd.Call, x, windows unsafe.Pointer, rows, n int) { c.Binary(x, windows, x, rows, n) })
 		}
 	}

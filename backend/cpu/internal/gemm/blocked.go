@@ -10,7 +10,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
 
-// A blocked product gives each task a block of C, height×width. The task packs depth×width of B at a
+// A blocked GEMM gives each task a block of C, height×width. The task packs depth×width of B at a
 // time, to stay in the second-level cache, and passes its rows of A over that a band at a time:
 //
 //	           depth            width              width
@@ -20,7 +20,7 @@ import (
 //
 // Tasks share nothing, so no thread waits for another.
 type blocked struct {
-	product
+	matMul
 	parts, part          int // of the sum, each with a matrix of the batch of C; and the length of one
 	height, width, depth int
 	rows, columns        int // of blocks
@@ -48,9 +48,9 @@ func CacheBytes(set *simd.Set) int {
 	return 192 << 10
 }
 
-func newBlocked(target pool.Target, p product, parts int, fused *backend.Fused) *blocked {
+func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *blocked {
 	t := p.c.Type.Compute()
-	b := &blocked{product: p, part: pool.Blocks(p.k, parts)}
+	b := &blocked{matMul: p, part: pool.Blocks(p.k, parts)}
 	b.parts = pool.Blocks(p.k, b.part)
 	packsA, packsB := p.packs()
 	b.chooseBlocks(target, packsB)
@@ -93,7 +93,7 @@ func newBlocked(target pool.Target, p product, parts int, fused *backend.Fused) 
 
 // packs reports which factors are worth copying: those that tiles cannot read, and those whose rows
 // are far apart and are read many times.
-func (p product) packs() (a, b bool) {
+func (p matMul) packs() (a, b bool) {
 	t, reused := p.c.Type.Compute(), p.m > 2*simd.TileRows
 	aStep, bStep := max(p.a.Col, -p.a.Col)*t.Size(), max(p.b.Row, -p.b.Row)*t.Size()
 	a = p.a.Type != t || reused && (aStep > 2<<10 || aStep > 512 && p.n > 256)
@@ -103,7 +103,7 @@ func (p product) packs() (a, b bool) {
 
 // deepest returns the most terms that a tile sums before it adds them to C, and the elements in a
 // block of B. They decide the order of the sum, so they depend on the shape alone.
-func (p product) deepest(set *simd.Set) (terms, elements int) {
+func (p matMul) deepest(set *simd.Set) (terms, elements int) {
 	t := p.c.Type.Compute()
 	panel, elements := InPlace(set, simd.Layout{Type: t}).Width, CacheBytes(set)/t.Size()
 	switch {

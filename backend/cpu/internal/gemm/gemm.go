@@ -39,19 +39,19 @@ func (m matrix) at(args pool.Args, batch, i, j int) unsafe.Pointer {
 	return unsafe.Add(args[m.arg], (m.offset+batch*m.batch+i*m.Row+j*m.Col)*m.Type.Size())
 }
 
-// A product is c = a·b for each of a batch.
-type product struct {
+// A matMul is c = a·b for each of a batch.
+type matMul struct {
 	batch, m, n, k int
 	a, b, c        matrix
 }
 
-// transposed returns the same product, as cᵀ = bᵀ·aᵀ.
-func (p product) transposed() product {
-	return product{p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed()}
+// transposed returns the same matmul, as cᵀ = bᵀ·aᵀ.
+func (p matMul) transposed() matMul {
+	return matMul{p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed()}
 }
 
-// cycles estimates the time of the product: that of its arithmetic, and of reading it.
-func (p product) cycles(target pool.Target) int {
+// cycles estimates the time of the matmul: that of its arithmetic, and of reading it.
+func (p matMul) cycles(target pool.Target) int {
 	lanes := target.VectorBytes / p.c.Type.Compute().Size()
 	return p.batch * (p.m*pool.Blocks(p.n, lanes)*(p.k+2)/2 + p.k*(p.m+p.n)/8)
 }
@@ -59,9 +59,9 @@ func (p product) cycles(target pool.Target) int {
 // fewRows is the most rows for which it does not pay to pack the other factor.
 const fewRows = 4
 
-// Compile plans a product. If it is the head of a Fused, the plan includes the tail.
+// Compile plans a matmul. If it is the head of a Fused, the plan includes the tail.
 func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.Plan {
-	p := product{k.Batch, k.M, k.N, k.K, newMatrix(k.A, 0, k.M, k.K), newMatrix(k.B, 1, k.K, k.N), newMatrix(k.C, 2, k.M, k.N)}
+	p := matMul{k.Batch, k.M, k.N, k.K, newMatrix(k.A, 0, k.M, k.K), newMatrix(k.B, 1, k.K, k.N), newMatrix(k.C, 2, k.M, k.N)}
 	turned := p.n <= fewRows && p.m > p.n || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
 	if turned = turned && (p.k > fewRows || fused == nil); turned {
 		p = p.transposed()
@@ -93,7 +93,7 @@ func operands(k *backend.MatMul, fused *backend.Fused) []backend.Operand {
 }
 
 // parts returns into how many parts to cut the sum, each for threads of its own.
-func parts(target pool.Target, p product) int {
+func parts(target pool.Target, p matMul) int {
 	terms, _ := p.deepest(target.Set)
 	blocks := pool.Blocks(p.k, terms)
 	switch size := float64(p.m * p.n); {
@@ -114,8 +114,8 @@ func parts(target pool.Target, p product) int {
 	return 1
 }
 
-// split multiplies each part of the sum into scratch, which is the given argument, and adds them up.
-func split(target pool.Target, p product, scratch int) pool.Plan {
+// split is split-K: it multiplies each part of the sum into scratch, which is the given argument, and adds them up.
+func split(target pool.Target, p matMul, scratch int) pool.Plan {
 	t, result := p.c.Type.Compute(), p.c
 	p.c = matrix{Layout: simd.Dense(t, p.n), arg: scratch, batch: p.m * p.n}
 	b := newBlocked(target, p, parts(target, p), nil)
@@ -134,7 +134,7 @@ func split(target pool.Target, p product, scratch int) pool.Plan {
 }
 
 // dots multiplies a few rows by a matrix whose columns lie along memory, reading it once, as it is.
-func dots(target pool.Target, p product) pool.Plan {
+func dots(target pool.Target, p matMul) pool.Plan {
 	t := p.c.Type.Compute()
 	const block = 256 // results between copies to c
 	group := 4        // columns that all rows visit while they are in the cache

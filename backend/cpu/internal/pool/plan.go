@@ -41,9 +41,9 @@ type Worker struct {
 	Local unsafe.Pointer
 	// Memo is zero at the start of a phase. Tasks note in it what they have left in Local.
 	Memo int
-	// Ahead is what the task will need next. Products fetch it as they go.
+	// Ahead is what the task will need next. GEMMs fetch it as they go.
 	Ahead simd.Ahead
-	// Spare is room for a tile of a product.
+	// Spare is room for a tile of a GEMM.
 	Spare [simd.TileRows * 256 / 8]uint64
 
 	size     int

@@ -6,7 +6,7 @@ import (
 )
 
 // An Ahead is a list of matrices that will soon be needed. Fetching a little of them with each
-// [Tile] of a product keeps memory at work, where it would otherwise be idle and then be
+// [Tile] of a GEMM keeps memory at work, where it would otherwise be idle and then be
 // waited for. The zero value is an empty list.
 type Ahead struct {
 	regions    [12]region

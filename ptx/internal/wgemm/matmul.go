@@ -11,8 +11,8 @@ const (
 	stepDepth        = panel
 )
 
-// A product builds the kernel of a matrix product. Each of two groups has 64 rows of a tile.
-type product struct {
+// A matMul builds the kernel of a matmul. Each of two groups has 64 rows of a tile.
+type matMul struct {
 	*pipeline
 	problem problem
 	plan
@@ -20,7 +20,7 @@ type product struct {
 }
 
 func (p problem) multiply(plan plan) asm.Launch {
-	g := &product{problem: p, plan: plan, tileA: p.a.tile(tileRows), tileB: p.b.tile(plan.cols)}
+	g := &matMul{problem: p, plan: plan, tileA: p.a.tile(tileRows), tileB: p.b.tile(plan.cols)}
 	f := frame{
 		dtype: p.A.DType, groups: 2, width: plan.cols, stageBytes: g.tileA.Bytes() + g.tileB.Bytes(),
 		blocks: plan.cluster, jobs: p.jobs(plan),
@@ -37,7 +37,7 @@ type site struct{ split, batch, row, col asm.Value }
 
 // locate numbers the tiles of a result down bands of rows, so that those in progress at one time
 // share as many rows and columns of the factors as they can.
-func (g *product) locate(job asm.Value) (s site) {
+func (g *matMul) locate(job asm.Value) (s site) {
 	rows, cols := g.problem.padded(g.plan)
 	height, width := rows/tileRows/g.cluster, cols/g.cols
 	band := 16 / g.cluster
@@ -54,7 +54,7 @@ func (g *product) locate(job asm.Value) (s site) {
 
 // loader returns the function that orders one step of a factor. Blocks that share the tile each
 // order some rows of every panel for all.
-func (g *product) loader(f factor, blocks int, shape asm.Tile) func(t asm.Tile, s site, row, depth asm.Value, done asm.Gate) {
+func (g *matMul) loader(f factor, blocks int, shape asm.Tile) func(t asm.Tile, s site, row, depth asm.Value, done asm.Gate) {
 	share := shape.Rows / blocks
 	tensor := g.Map(f.span, 2*f.offset, f.tensorMap(share))
 	top := g.Mul(g.Rem(g.neighbour, blocks), share)
@@ -70,7 +70,7 @@ func (g *product) loader(f factor, blocks int, shape asm.Tile) func(t asm.Tile, 
 	}
 }
 
-func (g *product) load() {
+func (g *matMul) load() {
 	loadA, loadB := g.loader(g.problem.a, 1, g.tileA), g.loader(g.problem.b, g.cluster, g.tileB)
 	g.feed(func(job asm.Value) order {
 		s := g.locate(job)
@@ -91,7 +91,7 @@ func (g *pipeline) factorAt(t asm.Tile, down bool, group asm.Value, part int) as
 	return g.FactorAcross(t, g.Mul(group, 64), part)
 }
 
-func (g *product) multiply() {
+func (g *matMul) multiply() {
 	p := g.problem
 	var start func([]asm.Value, asm.Value)
 	if p.bias != nil && g.splits == 1 {
@@ -112,7 +112,7 @@ func (g *product) multiply() {
 	})
 }
 
-func (g *product) finish() {
+func (g *matMul) finish() {
 	m := g.Size(g.problem.M)
 	g.applyTail(g.problem.handed, func(job asm.Value) (asm.Value, rowFinder) {
 		s := g.locate(job)
@@ -127,7 +127,7 @@ func (g *product) finish() {
 // prefetch brings a tile of each matrix that the tail loads into the L2 cache, while the multipliers
 // are at work. That pays only where finishers have too much to compute to wait for memory as well,
 // and over a long depth the factors would evict it again.
-func (g *product) prefetch(s site) {
+func (g *matMul) prefetch(s site) {
 	const line, longDepth = 128, 2048
 	p := g.problem
 	if p.K > longDepth || !p.costly() {

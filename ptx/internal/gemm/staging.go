@@ -6,17 +6,17 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
-// A depot is where a tile's sums leave the core: shared memory, as [slice][row][column]. Slices are
+// A staging is where a tile's sums leave the core: shared memory, as [slice][row][column]. Slices are
 // added up there. It also lets every core share one short epilogue, in which a warp writes whole rows.
-type depot struct {
+type staging struct {
 	*tiled
 	dtype backend.DType
 	rows  int
 }
 
-// depot returns the depot for p. It holds F32, unless all that is left to do is to round the sums.
-func (t *tiled) depot(p *problem) depot {
-	d := depot{t, backend.F32, t.rows * p.together()}
+// staging returns that for p. It holds F32, unless all that is left to do is to round the sums.
+func (t *tiled) staging(p *problem) staging {
+	d := staging{t, backend.F32, t.rows * p.together()}
 	if _, single := t.core.(fma); !single && p.fused == nil && t.slices == 1 && t.parts == 1 {
 		d.dtype = p.C.DType // the other cores give halves in pairs
 	}
@@ -24,15 +24,15 @@ func (t *tiled) depot(p *problem) depot {
 }
 
 // pitch returns the bytes from one row to the next.
-func (d depot) pitch() int { return (d.columns + d.core.padding()) * d.dtype.Size() }
+func (d staging) pitch() int { return (d.columns + d.core.padding()) * d.dtype.Size() }
 
-func (d depot) bytes() int { return d.slices * d.rows * d.pitch() }
+func (d staging) bytes() int { return d.slices * d.rows * d.pitch() }
 
-func (d depot) at(k *kernel, shared, row, column asm.Value) asm.Address {
+func (d staging) at(k *kernel, shared, row, column asm.Value) asm.Address {
 	return asm.Shared.At(k.MulAdd(row, d.pitch(), k.MulAdd(column, d.dtype.Size(), shared)))
 }
 
-func (d depot) deposit(k *kernel, shared, slice asm.Value, pieces []piece) {
+func (d staging) deposit(k *kernel, shared, slice asm.Value, pieces []piece) {
 	k.Barrier() // the stages have been read
 	for _, p := range pieces {
 		at := d.at(k, shared, k.MulAdd(slice, d.rows, p.row), p.column)
@@ -42,7 +42,7 @@ func (d depot) deposit(k *kernel, shared, slice asm.Value, pieces []piece) {
 }
 
 // collect writes the rows, given where each starts.
-func (d depot) collect(k *kernel, shared asm.Value, r *result, start func(row asm.Value) strip) {
+func (d staging) collect(k *kernel, shared asm.Value, r *result, start func(row asm.Value) strip) {
 	// Strips fill a vector of the result, unless that would leave threads with nothing to do.
 	stored := r.p.C.DType
 	if r.tail != nil { // which mostly rounds to the type of the factors
@@ -72,7 +72,7 @@ func (d depot) collect(k *kernel, shared asm.Value, r *result, start func(row as
 }
 
 // gather adds a strip over the slices.
-func (d depot) gather(k *kernel, first asm.Address, width int) (sums []asm.Value) {
+func (d staging) gather(k *kernel, first asm.Address, width int) (sums []asm.Value) {
 	n := min(width, asm.ChunkBytes/d.dtype.Size())
 	for slice := range d.slices {
 		var values []asm.Value
