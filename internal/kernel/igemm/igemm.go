@@ -67,7 +67,6 @@ type View struct {
 	At     Linear  // the element of the span
 	Batch  int     // elements from one matrix to the next
 	Bounds []Bound // of an image's rows and columns
-	Cells  bool    // whether an index counts cells of a padded grid, and reads as zero beyond the last
 }
 
 // Step returns the distance, in elements, between most neighbours on an axis.

@@ -44,6 +44,8 @@ func TiledConvCases() []Case {
 			cases = append(cases, Case{Name: fmt.Sprintf("tiled-%c-%s", "xwy"[result], name), Kernel: k})
 		}
 		add("narrow", Conv(backend.BF16, result, 1, 40, 32, 15, 3, 1))
+		thin := [...][2]int{backend.ConvX: {8, 64}, backend.ConvW: {16, 24}, backend.ConvY: {64, 8}}[result]
+		add("thin", Conv(backend.BF16, result, 3, thin[0], thin[1], 9, 3, 1))
 		add("wide", Conv(backend.F16, result, 5, 72, 80, 4, 3, 1))
 		oblong := Conv(backend.BF16, result, 3, 32, 40, 1, 1, 1)
 		oblong.InSize, oblong.Window, oblong.Pad, oblong.Dilation = [2]int{17, 6}, [2]int{2, 3}, [2]int{0, 3}, [2]int{2, 2}

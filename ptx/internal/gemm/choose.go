@@ -59,7 +59,7 @@ func shortlist(p *problem, target asm.Target) []method {
 			}
 		}
 	}
-	return append(methods, onCells(p, target)...)
+	return methods
 }
 
 // fit adapts a method, chosen for one of the problems that make up a kernel, to another.

@@ -72,9 +72,6 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 // programs lets the deepest problem decide which methods are tried, and fits each to all.
 func (f form) programs(target asm.Target, choose chooser) (programs []asm.Program) {
 	deepest := slices.MaxFunc(f.problems, func(p, q *problem) int { return p.K() - q.K() })
-	if len(f.problems) > 1 {
-		deepest.image = nil // what suits one phase's window would not suit the others
-	}
 	for _, m := range choose(deepest, target) {
 		program := asm.Program{Name: f.name + m.String(), Scratch: f.scratch.offset, Launches: slices.Clone(f.before)}
 		for _, p := range f.problems {

@@ -3,7 +3,6 @@ package gemm_test
 import (
 	"flag"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
@@ -89,26 +88,6 @@ func keep(programs []asm.Program, wanted func(int, asm.Program) bool) (kept []as
 		}
 	}
 	return kept
-}
-
-func TestWindows(t *testing.T) {
-	t.Parallel()
-	found := 0
-	target := hopper
-	target.Multiprocessors = 1
-	rounds := kerneltest.Case{Name: "many-channels-and-tiles", Kernel: kerneltest.Conv(backend.BF16, backend.ConvY, 3, 64, 8, 16, 2, 1)}
-	for _, c := range append(slices.Concat(kerneltest.ConvCases(), kerneltest.FusedCases()), rounds) {
-		if !strings.Contains(c.Name, "many-channels") {
-			continue
-		}
-		programs, err := gemm.Generate(c.Kernel, target)
-		programs = keep(programs, func(_ int, p asm.Program) bool { return strings.HasPrefix(p.Name, "window") })
-		found += len(programs)
-		compare(t, hopper, c, programs, err)
-	}
-	if found < 8 {
-		t.Errorf("only %d programs work on cells", found)
-	}
 }
 
 // Sizes are parameters, so that a new batch size or length seldom costs a compilation.

@@ -72,7 +72,7 @@ type loader struct {
 
 func newLoader(k *kernel, from *array, to layout, thread asm.Value, threads int, matrix, first asm.Value) *loader {
 	l := &loader{k: k, from: from, layout: to, vector: 1}
-	l.reread = len(from.Bounds) > 0 && !from.Cells
+	l.reread = len(from.Bounds) > 0
 	size := [2]int{to.lines, to.step}
 	fast, slow := outer, depth
 	if deep(from.View) {
@@ -108,7 +108,7 @@ func newLoader(k *kernel, from *array, to layout, thread asm.Value, threads int,
 	limit := k.Size(last)
 	for i := 0; i < to.lines; i += l.extent[outer] {
 		index, inside := k.Add(k.Add(first, l.place[outer]), i), asm.Value{}
-		if l.vector*from.DType.Size() == asm.ChunkBytes && (from.Axes[outer].Size()%to.lines != 0 || from.Cells) {
+		if l.vector*from.DType.Size() == asm.ChunkBytes && from.Axes[outer].Size()%to.lines != 0 {
 			inside = k.Le(index, limit)
 		} else {
 			index = k.Min(index, limit)

@@ -17,12 +17,6 @@ import (
 type problem struct {
 	igemm.GEMM
 	fused *backend.Fused // if set, its tail takes the place of storing C
-
-	image *image // if a factor is an image that a window slides over, one pixel at a time
-
-	// If halo is not zero, the batch is the taps of a window, all of which one block computes from
-	// steps of B that are longer by that much.
-	halo int
 }
 
 const outer, depth = igemm.Outer, igemm.Depth
@@ -33,7 +27,7 @@ func (p *problem) sum() backend.DType { return p.A.DType.Compute() }
 // simplify puts p in the form that the generators expect. Where it is free to choose, C has its columns adjacent.
 func (p *problem) simplify() {
 	if p.Simplify(); p.fused == nil && p.C.Step(0) == 1 && p.C.Step(1) > 1 {
-		p.A, p.B, p.C, p.image = p.B, p.A, p.C.Transposed(), nil
+		p.A, p.B, p.C = p.B, p.A, p.C.Transposed()
 	}
 }
 

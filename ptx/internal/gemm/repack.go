@@ -70,17 +70,12 @@ func repacked(k *backend.Conv, target asm.Target, scratch place, channels int, s
 		*when = append(*when, launches...)
 	}
 	for _, g := range igemm.Conv(&packed) {
-		p := &problem{GEMM: g, image: newImage(g, &packed)}
-		f.problems = append(f.problems, p)
-		views := []*igemm.View{&p.A, &p.B, &p.C}
-		if p.image != nil {
-			views = append(views, &p.image.View)
-		}
-		for _, v := range views {
+		for _, v := range []*igemm.View{&g.A, &g.B, &g.C} {
 			if slices.Contains(spans, v.Span) {
 				v.Span = scratch.span
 			}
 		}
+		f.problems = append(f.problems, &problem{GEMM: g})
 	}
 	return f, nil
 }

@@ -11,12 +11,11 @@ import (
 type staging struct {
 	*tiled
 	dtype backend.DType
-	rows  int
 }
 
 // staging returns that for p. It holds F32, unless all that is left to do is to round the sums.
 func (t *tiled) staging(p *problem) staging {
-	d := staging{t, backend.F32, t.rows * p.together()}
+	d := staging{t, backend.F32}
 	if _, single := t.core.(fma); !single && p.fused == nil && t.slices == 1 && t.parts == 1 {
 		d.dtype = p.C.DType // the other cores give halves in pairs
 	}

@@ -73,25 +73,25 @@ func (t tiled) String() string {
 func (t *tiled) threads() int { return t.core.threads(t.rows, t.columns) * t.slices }
 
 func (t *tiled) tiles(p *problem) int {
-	return p.Batch / p.together() * asm.CeilDiv(p.M(), t.rows) * asm.CeilDiv(p.N(), t.columns)
+	return p.Batch * asm.CeilDiv(p.M(), t.rows) * asm.CeilDiv(p.N(), t.columns)
 }
 
 func (t *tiled) layouts(p *problem) (a, b layout) {
-	return t.core.layout(&p.A, t.rows, t.step), t.core.layout(&p.B, t.columns, t.step+p.halo)
+	return t.core.layout(&p.A, t.rows, t.step), t.core.layout(&p.B, t.columns, t.step)
 }
 
 // sharedBytes is the room for the stages, which is then reused for the sums.
 func (t *tiled) sharedBytes(p *problem) int {
 	a, b := t.layouts(p)
 	steps := asm.CeilDiv(newSplit(p.K(), t.parts, t.step).depth, t.step)
-	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes())+p.overhang(), t.staging(p).bytes())
+	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes()), t.staging(p).bytes())
 }
 
 // mostSharedBytes bounds sharedBytes, however the depth is divided.
 func (t tiled) mostSharedBytes(p *problem) int {
 	a, b := t.layouts(p)
 	t.parts = 2
-	return max(t.stages*(a.Bytes()+b.Bytes())+p.overhang(), t.staging(p).bytes())
+	return max(t.stages*(a.Bytes()+b.Bytes()), t.staging(p).bytes())
 }
 
 func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program {
@@ -107,7 +107,7 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	// Blocks that run together should share their factors, so the shorter side counts fastest.
 	down, across := asm.CeilDiv(p.M(), t.rows), asm.CeilDiv(p.N(), t.columns)
 	block, part, matrix := k.Block(0), k.Block(1), asm.Int(asm.U32, 0)
-	if p.Batch > p.together() {
+	if p.Batch > 1 {
 		matrix, block = k.DivMod(block, k.Divisor(asm.U32, down*across))
 	}
 	slow, fast := k.DivMod(block, k.Divisor(asm.U32, min(down, across)))
@@ -121,7 +121,7 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	}
 	a, b := t.layouts(p)
 	r := ring{
-		tiled: t, k: k, shared: shared, ragged: p.K()%t.step != 0 && !p.A.Cells, brief: s.depth <= t.ahead()*t.step,
+		tiled: t, k: k, shared: shared, ragged: p.K()%t.step != 0, brief: s.depth <= t.ahead()*t.step,
 		a: newLoader(k, k.array(&p.A, p.Batch), a, k.Thread(), t.threads(), matrix, top),
 		b: newLoader(k, k.array(&p.B, p.Batch), b, k.Thread(), t.threads(), matrix, left),
 	}
@@ -136,9 +136,6 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	staging.deposit(k, shared, slice, pieces)
 	staging.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
 		s := strip{matrix: matrix, row: k.Add(top, row), column: left}
-		if p.together() > 1 {
-			s.matrix, s.row = k.Div(row, t.rows), k.Add(top, k.Rem(row, t.rows))
-		}
 		if into != p {
 			s.matrix = k.MulAdd(s.matrix, k.Blocks(1), part)
 		}

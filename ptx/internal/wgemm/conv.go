@@ -46,10 +46,10 @@ var unstrided = [2]int{1, 1}
 
 // newConvolution reports false for what this package leaves to other generators.
 func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok bool) {
-	const minChannels, maxStride = 32, 4
+	const maxStride = 4
 	kernel, c.result = newResult(kernel)
 	k, ok := kernel.(*backend.Conv)
-	if !ok || !suits(target, k.W.DType) || k.Groups > 1 || min(k.In, k.Out) < minChannels || max(k.Stride[0], k.Stride[1]) > maxStride {
+	if !ok || !suits(target, k.W.DType) || k.Groups > 1 || tooNarrow(k) || max(k.Stride[0], k.Stride[1]) > maxStride {
 		return c, false
 	}
 	c.Conv, c.target = k, target
@@ -79,6 +79,14 @@ func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok
 	}
 	c.handed, c.bias, ok = c.handedOver(k.W.DType)
 	return c, ok && (!c.phased() || k.Dilation == unstrided) && body.Check(c.tail.Loop) == nil
+}
+
+// tooNarrow reports whether tiles of 64 channels would be so empty that an implicit GEMM must win. That is in doubt
+// where neighbouring taps share their pixels, which that loads again for each, unless the steps are mostly empty too.
+func tooNarrow(k *backend.Conv) bool {
+	const enough = panel / 2
+	step := [...]int{backend.ConvX: k.Out, backend.ConvW: panel, backend.ConvY: k.In}[k.Result]
+	return min(k.In, k.Out) < enough && (k.Stride != unstrided || k.Window == [2]int{1, 1} || step < panel)
 }
 
 func (c convolution) phased() bool { return c.phases != unstrided }
