@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
-	"github.com/weft-ml/weft/internal/lazy"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // An AttentionOption configures [Tensor.Attention].
@@ -91,7 +91,7 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 		}
 		a.in = append(a.in, stack(n.Cast(I32)))
 	}
-	a.attr = graph.AttentionAttr{Causal: o.causal, HasMask: o.mask != nil, HasLength: o.length != nil}
+	a.attr = spec.AttentionOptions{Causal: o.causal, HasMask: o.mask != nil, HasLength: o.length != nil}
 	shape := checkShape(op, slices.Concat(batch, []int{heads, queries, v.Size(-1)}))
 	return a.forward().reshape(shape[len(shape)-max(len(q.shape), len(k.shape), len(v.shape)):])
 }
@@ -134,7 +134,7 @@ func (t *Tensor) stacked(batch, inner []int) *Tensor {
 // An attention is the checked arguments of Attention, as its node takes them.
 type attention struct {
 	options attentionOptions
-	attr    graph.AttentionAttr
+	attr    spec.AttentionOptions
 	in      []*Tensor // q, k, v, [mask], [length]
 }
 
@@ -152,14 +152,8 @@ func (a attention) bare() attention {
 
 var noTensors [5]*Tensor
 
-// node returns the node of the given kind, or nil if the backend has no kernel for it.
-func (a attention) node(kind graph.Kind, shape []int, more ...*Tensor) *Tensor {
-	op := lazy.Op{Name: attentionName, Kind: kind, DType: a.in[0].dtype, Shape: shape, Attr: a.attr.Pack(), Bits: math.Float64bits(a.options.scale)}
-	return native(op, nil, slices.Concat(a.in, more)...)
-}
-
-func (t *Tensor) field(index int, dtype DType, shape []int) *Tensor {
-	return node(lazy.Op{Name: t.name(), Kind: graph.Field, DType: dtype, Shape: shape, Attr: []int{index}}, nil, t)
+func (a attention) node(attr, shape []int, more ...*Tensor) *Tensor {
+	return kernel(attentionName, attr, math.Float64bits(a.options.scale), a.in[0].dtype, shape, slices.Concat(a.in, more)...)
 }
 
 func (a attention) forward() *Tensor {
@@ -167,7 +161,7 @@ func (a attention) forward() *Tensor {
 	if a.options.dropout > 0 || q.Numel() == 0 || k.Numel() == 0 || v.Numel() == 0 {
 		return a.decomposed()
 	}
-	results := a.node(graph.Attention, resized(q.shape, 3, v.shape[3]))
+	results := a.node(a.attr.Attr(), resized(q.shape, 3, v.shape[3]))
 	if results == nil {
 		return a.decomposed()
 	}
@@ -188,7 +182,7 @@ func (a attention) forward() *Tensor {
 
 // backward returns the gradients by q, k and v, given that of out.
 func (a attention) backward(out, logSum, g *Tensor) []*Tensor {
-	results := a.node(graph.AttentionGrad, a.in[0].shape, out, logSum, g)
+	results := a.node(a.attr.GradAttr(), a.in[0].shape, out, logSum, g)
 	if results == nil {
 		return a.decomposedGrads(g)
 	}

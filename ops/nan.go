@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/callsite"
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/lazy"
 )
 
@@ -42,7 +43,7 @@ type suspect struct {
 func (f frontend) suspects(roots []*lazy.Node) (all []*suspect) {
 	found, behind := map[*lazy.Node]*suspect{}, map[*lazy.Node][]*suspect{}
 	pass := func(n *lazy.Node) []*suspect {
-		if !n.DType.IsFloat() || n.Kind.HasFields() {
+		if !n.DType.IsFloat() || n.Kind == graph.Kernel {
 			return behind[n]
 		}
 		if found[n] == nil {

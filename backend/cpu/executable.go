@@ -14,7 +14,8 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/order"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/scatter"
-	"github.com/weft-ml/weft/internal/kernel/verify"
+	"github.com/weft-ml/weft/internal/kernel/nest"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // Compile checks the kernel, and Run its spans, because the routines beneath check nothing.
@@ -22,28 +23,21 @@ func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
-	if err := verify.Kernel(k); err != nil {
+	if err := spec.Check(k); err != nil {
 		return nil, fmt.Errorf("cpu: %w", err)
 	}
-	p, err := plan(d.target, verify.Unwrap(k), nil)
+	p, err := plan(d.target, spec.Unwrap(k), nil)
 	if err != nil {
 		return nil, err
 	}
-	e := &executable{pool: d.pool, plan: p}
-	for _, a := range verify.Arrays(k) {
-		e.sizes = append(e.sizes, a.Bytes())
-	}
-	if p.Scratch > 0 {
-		e.sizes = append(e.sizes, p.Scratch)
-	}
-	return e, nil
+	return &executable{pool: d.pool, plan: p, sizes: spec.SpanBytes(k, p.Scratch)}, nil
 }
 
 // plan plans a kernel, with the tail of the Fused that it heads, if any.
 func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool.Plan, error) {
 	switch k := kernel.(type) {
 	case *backend.Loop:
-		return loop.Compile(target, k), nil
+		return loop.Compile(target, nest.Of(k, 0)), nil
 	case *backend.MatMul:
 		return gemm.Compile(target, k, fused), nil
 	case *backend.Conv:

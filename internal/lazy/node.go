@@ -135,9 +135,9 @@ func (op *Op) describe() graph.Node {
 }
 
 // standalone reports whether the evaluator may give n a value unasked. An exchange between ranks belongs
-// to its round, and a node with several results has no value of its own.
+// to its round, and a Kernel has values only in its Fields.
 func (n *Node) standalone() bool {
-	return n.Role != Write && n.Kind != graph.Collective && n.Kind != graph.Status && !n.Kind.HasFields()
+	return n.Role != Write && n.Kind != graph.Collective && n.Kind != graph.Status && n.Kind != graph.Kernel
 }
 
 // operands returns the inputs from which n's value is computed.

@@ -4,7 +4,9 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // square is the side of the blocks of halves that tensor cores multiply.
@@ -28,8 +30,8 @@ func (c mma) threads(rows, columns int) int { return 32 * rows * columns / (c.ro
 func (mma) padding() int                    { return 8 }
 func (mma) lag() int                        { return 0 }
 
-func (mma) layout(v *view, lines, step int) layout {
-	return newLayout(v.dtype, lines, step, v.deep(), false)
+func (mma) layout(v *igemm.View, lines, step int) layout {
+	return newLayout(v.DType, lines, step, deep(v), false)
 }
 
 type mmaSums struct {
@@ -79,7 +81,7 @@ func (s *mmaSums) multiply(a, b layout, meanwhile func()) {
 		}
 		for i := range x {
 			for j := range 2 * len(y) {
-				s.k.MMA(halves[a.dtype], s.sums[(i*2*len(y)+j)*4:][:4], x[i], y[j/2][j%2*2:][:2])
+				s.k.MMA(body.Halves[a.dtype], s.sums[(i*2*len(y)+j)*4:][:4], x[i], y[j/2][j%2*2:][:2])
 			}
 		}
 		x, y = nextX, nextY

@@ -3,6 +3,7 @@ package gemm
 import (
 	"fmt"
 
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
@@ -11,7 +12,7 @@ import (
 // later steps are in flight while the core multiplies.
 //
 // A small result would leave most of the device idle, so the depth can be divided twice: each step
-// among slices of the block's warps, and the steps among several blocks.
+// among slices of the block's warps, and the steps among several blocks (split-K).
 type tiled struct {
 	core                core
 	rows, columns, step int
@@ -30,7 +31,7 @@ type core interface {
 	threads(rows, columns int) int
 
 	// layout says how a block of a factor is to lie in shared memory.
-	layout(v *view, lines, step int) layout
+	layout(v *igemm.View, lines, step int) layout
 
 	// lag returns how many steps may still be under way when the next one starts.
 	lag() int
@@ -47,7 +48,7 @@ type sums interface {
 	// multiply adds a step's product. It calls meanwhile once it has started its first reads.
 	multiply(a, b layout, meanwhile func())
 
-	// finish waits for the products, and lists the sums.
+	// finish waits for the MMAs, and lists the sums.
 	finish(a, b layout) []piece
 }
 
@@ -72,41 +73,41 @@ func (t tiled) String() string {
 func (t *tiled) threads() int { return t.core.threads(t.rows, t.columns) * t.slices }
 
 func (t *tiled) tiles(p *problem) int {
-	return p.batch / p.together() * asm.CeilDiv(p.m(), t.rows) * asm.CeilDiv(p.n(), t.columns)
+	return p.Batch * asm.CeilDiv(p.M(), t.rows) * asm.CeilDiv(p.N(), t.columns)
 }
 
 func (t *tiled) layouts(p *problem) (a, b layout) {
-	return t.core.layout(&p.a, t.rows, t.step), t.core.layout(&p.b, t.columns, t.step+p.halo)
+	return t.core.layout(&p.A, t.rows, t.step), t.core.layout(&p.B, t.columns, t.step)
 }
 
 // sharedBytes is the room for the stages, which is then reused for the sums.
 func (t *tiled) sharedBytes(p *problem) int {
 	a, b := t.layouts(p)
-	steps := asm.CeilDiv(newSplit(p.k(), t.parts, t.step).depth, t.step)
-	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes())+p.overhang(), t.depot(p).bytes())
+	steps := asm.CeilDiv(newSplit(p.K(), t.parts, t.step).depth, t.step)
+	return max(min(t.stages, steps)*(a.Bytes()+b.Bytes()), t.staging(p).bytes())
 }
 
 // mostSharedBytes bounds sharedBytes, however the depth is divided.
 func (t tiled) mostSharedBytes(p *problem) int {
 	a, b := t.layouts(p)
 	t.parts = 2
-	return max(t.stages*(a.Bytes()+b.Bytes())+p.overhang(), t.depot(p).bytes())
+	return max(t.stages*(a.Bytes()+b.Bytes()), t.staging(p).bytes())
 }
 
 func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program {
-	s := newSplit(p.k(), t.parts, t.step)
+	s := newSplit(p.K(), t.parts, t.step)
 	t.parts = s.parts
 	return p.inParts(target, s.parts, scratch, func(into *problem) asm.Launch { return t.launch(p, target, s, into) })
 }
 
 func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) asm.Launch {
-	k := newKernel(target, "product_"+t.core.String())
+	k := newKernel(target, "gemm_"+t.core.String())
 	k.MinBlocks = t.blocks
 
 	// Blocks that run together should share their factors, so the shorter side counts fastest.
-	down, across := asm.CeilDiv(p.m(), t.rows), asm.CeilDiv(p.n(), t.columns)
+	down, across := asm.CeilDiv(p.M(), t.rows), asm.CeilDiv(p.N(), t.columns)
 	block, part, matrix := k.Block(0), k.Block(1), asm.Int(asm.U32, 0)
-	if p.batch > p.together() {
+	if p.Batch > 1 {
 		matrix, block = k.DivMod(block, k.Divisor(asm.U32, down*across))
 	}
 	slow, fast := k.DivMod(block, k.Divisor(asm.U32, min(down, across)))
@@ -120,24 +121,21 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	}
 	a, b := t.layouts(p)
 	r := ring{
-		tiled: t, k: k, shared: shared, ragged: p.k()%t.step != 0 && !p.a.cells, brief: s.depth <= t.ahead()*t.step,
-		a: newLoader(k, k.array(&p.a, p.batch), a, k.Thread(), t.threads(), matrix, top),
-		b: newLoader(k, k.array(&p.b, p.batch), b, k.Thread(), t.threads(), matrix, left),
+		tiled: t, k: k, shared: shared, ragged: p.K()%t.step != 0, brief: s.depth <= t.ahead()*t.step,
+		a: newLoader(k, k.array(&p.A, p.Batch), a, k.Thread(), t.threads(), matrix, top),
+		b: newLoader(k, k.array(&p.B, p.Batch), b, k.Thread(), t.threads(), matrix, left),
 	}
 	sums := t.core.start(k, t, thread, slice)
-	from, to := s.bounds(k, p.k(), part)
+	from, to := s.bounds(k, p.K(), part)
 	k.awaitInputs()
 	r.run(sums, from, to)
 	k.admitNext()
 	pieces := sums.finish(a, b)
 
-	depot := t.depot(p)
-	depot.deposit(k, shared, slice, pieces)
-	depot.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
+	staging := t.staging(p)
+	staging.deposit(k, shared, slice, pieces)
+	staging.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
 		s := strip{matrix: matrix, row: k.Add(top, row), column: left}
-		if p.together() > 1 {
-			s.matrix, s.row = k.Div(row, t.rows), k.Add(top, k.Rem(row, t.rows))
-		}
 		if into != p {
 			s.matrix = k.MulAdd(s.matrix, k.Blocks(1), part)
 		}

@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 var fmaTiles = []tiled{
@@ -22,7 +24,7 @@ var exactTiles = []tiled{
 	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 2, rate: 92},
 }
 
-// longTiles replace exactTiles in a product that lasts. The others are as fast for a moment, but read
+// longTiles replace exactTiles in a GEMM that lasts. The others are as fast for a moment, but read
 // more for each sum, and the card then lowers its clock to keep within its power.
 var longTiles = []tiled{
 	{core: wide{asm.F64, 32, 64}, rows: 128, columns: 128, step: 32, stages: 4, slices: 1, blocks: 1, rate: 118},
@@ -31,7 +33,7 @@ var longTiles = []tiled{
 
 // lasts reports whether p takes half a millisecond or more in F32, in tiles that are large and deep.
 func (p *problem) lasts(target asm.Target) bool {
-	return min(p.m(), p.n(), p.k()) >= 1024 && float64(p.batch*p.m())*float64(p.n()*p.k()) >= float64(target.Multiprocessors<<27)
+	return min(p.M(), p.N(), p.K()) >= 1024 && float64(p.Batch*p.M())*float64(p.N()*p.K()) >= float64(target.Multiprocessors<<27)
 }
 
 var tf32Tiles = []tiled{
@@ -59,15 +61,15 @@ var wgmmaTiles = []tiled{
 // tilesFor returns the tiles that can compute p, in families whose speeds compare in the same way
 // on any card. The first family is the safe choice.
 func tilesFor(p *problem, target asm.Target) [][]tiled {
-	_, half := halves[p.a.dtype]
+	_, half := body.Halves[p.A.DType]
 	var families [][]tiled
 	switch {
-	case p.k() == 0 || p.sum() != backend.F32:
+	case p.K() == 0 || p.sum() != backend.F32:
 	case target.Capability < 80:
 		families = [][]tiled{fmaTiles}
-	case half && target.Capability == 90 && p.a.vectors() && p.b.vectors():
+	case half && target.Capability == 90 && vectors(&p.A) && vectors(&p.B):
 		families = [][]tiled{slices.Concat(wgmmaTiles, mmaTiles)}
-	case half && p.a.vectors() && p.b.vectors():
+	case half && vectors(&p.A) && vectors(&p.B):
 		families = [][]tiled{mmaTiles}
 	case half:
 		families = [][]tiled{mmaTiles[1:]} // the copies need the registers
@@ -87,4 +89,4 @@ func tilesFor(p *problem, target asm.Target) [][]tiled {
 }
 
 // vectors reports whether v can be copied four elements at a time.
-func (v *view) vectors() bool { return max(v.run(outer), v.run(depth)) >= quad }
+func vectors(v *igemm.View) bool { return max(v.Run(outer), v.Run(depth)) >= quad }

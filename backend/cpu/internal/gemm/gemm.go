@@ -2,12 +2,14 @@ package gemm
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A matrix is a batch of matrices among a kernel's arguments.
@@ -37,19 +39,19 @@ func (m matrix) at(args pool.Args, batch, i, j int) unsafe.Pointer {
 	return unsafe.Add(args[m.arg], (m.offset+batch*m.batch+i*m.Row+j*m.Col)*m.Type.Size())
 }
 
-// A product is c = a·b for each of a batch.
-type product struct {
+// A matMul is c = a·b for each of a batch.
+type matMul struct {
 	batch, m, n, k int
 	a, b, c        matrix
 }
 
-// transposed returns the same product, as cᵀ = bᵀ·aᵀ.
-func (p product) transposed() product {
-	return product{p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed()}
+// transposed returns the same matmul, as cᵀ = bᵀ·aᵀ.
+func (p matMul) transposed() matMul {
+	return matMul{p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed()}
 }
 
-// cycles estimates the time of the product: that of its arithmetic, and of reading it.
-func (p product) cycles(target pool.Target) int {
+// cycles estimates the time of the matmul: that of its arithmetic, and of reading it.
+func (p matMul) cycles(target pool.Target) int {
 	lanes := target.VectorBytes / p.c.Type.Compute().Size()
 	return p.batch * (p.m*pool.Blocks(p.n, lanes)*(p.k+2)/2 + p.k*(p.m+p.n)/8)
 }
@@ -57,9 +59,9 @@ func (p product) cycles(target pool.Target) int {
 // fewRows is the most rows for which it does not pay to pack the other factor.
 const fewRows = 4
 
-// Compile plans a product. If it is the head of a Fused, the plan includes the tail.
+// Compile plans a matmul. If it is the head of a Fused, the plan includes the tail.
 func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.Plan {
-	p := product{k.Batch, k.M, k.N, k.K, newMatrix(k.A, 0, k.M, k.K), newMatrix(k.B, 1, k.K, k.N), newMatrix(k.C, 2, k.M, k.N)}
+	p := matMul{k.Batch, k.M, k.N, k.K, newMatrix(k.A, 0, k.M, k.K), newMatrix(k.B, 1, k.K, k.N), newMatrix(k.C, 2, k.M, k.N)}
 	turned := p.n <= fewRows && p.m > p.n || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
 	if turned = turned && (p.k > fewRows || fused == nil); turned {
 		p = p.transposed()
@@ -91,7 +93,7 @@ func operands(k *backend.MatMul, fused *backend.Fused) []backend.Operand {
 }
 
 // parts returns into how many parts to cut the sum, each for threads of its own.
-func parts(target pool.Target, p product) int {
+func parts(target pool.Target, p matMul) int {
 	terms, _ := p.deepest(target.Set)
 	blocks := pool.Blocks(p.k, terms)
 	switch size := float64(p.m * p.n); {
@@ -112,8 +114,8 @@ func parts(target pool.Target, p product) int {
 	return 1
 }
 
-// split multiplies each part of the sum into scratch, which is the given argument, and adds them up.
-func split(target pool.Target, p product, scratch int) pool.Plan {
+// split is split-K: it multiplies each part of the sum into scratch, which is the given argument, and adds them up.
+func split(target pool.Target, p matMul, scratch int) pool.Plan {
 	t, result := p.c.Type.Compute(), p.c
 	p.c = matrix{Layout: simd.Dense(t, p.n), arg: scratch, batch: p.m * p.n}
 	b := newBlocked(target, p, parts(target, p), nil)
@@ -132,7 +134,7 @@ func split(target pool.Target, p product, scratch int) pool.Plan {
 }
 
 // dots multiplies a few rows by a matrix whose columns lie along memory, reading it once, as it is.
-func dots(target pool.Target, p product) pool.Plan {
+func dots(target pool.Target, p matMul) pool.Plan {
 	t := p.c.Type.Compute()
 	const block = 256 // results between copies to c
 	group := 4        // columns that all rows visit while they are in the cache
@@ -167,25 +169,14 @@ func dots(target pool.Target, p product) pool.Plan {
 	return pool.Plan{Phases: []pool.Phase{target.Each(p.batch*units, p.cycles(target), int(local), run)}}
 }
 
-// asLoop states a product of integers as a Loop.
-func asLoop(k *backend.MatMul) *backend.Loop {
-	t, compute := k.C.DType, k.C.DType.Compute()
-	a, b, c := k.A, k.B, k.C
-	a.Strides = []int{a.Strides[0], a.Strides[1], a.Strides[2], 0}
-	b.Strides = []int{b.Strides[0], 0, b.Strides[1], b.Strides[2]}
-	c.Strides = []int{c.Strides[0], c.Strides[1], 0, c.Strides[2]}
-	return &backend.Loop{
-		Axes: []backend.Axis{{Size: k.Batch}, {Size: k.M}, {Size: k.K, Reduced: true}, {Size: k.N}},
-		Args: []backend.Operand{a, b, c},
-		Body: []backend.Instr{
-			0: {Op: backend.Load, Type: t, Index: 0},
-			1: {Op: backend.Load, Type: t, Index: 1},
-			2: {Op: backend.Cast, Type: compute, Args: [3]int{0}},
-			3: {Op: backend.Cast, Type: compute, Args: [3]int{1}},
-			4: {Op: backend.Mul, Type: compute, Args: [3]int{2, 3}},
-			5: {Op: backend.ReduceSum, Type: compute, Args: [3]int{4}},
-			6: {Op: backend.Cast, Type: t, Args: [3]int{5}},
-			7: {Op: backend.Store, Type: t, Args: [3]int{6}, Index: 2},
-		},
+// asLoop states a matmul of integers as a loop.
+func asLoop(k *backend.MatMul) nest.Nest {
+	n := nest.New(k.Batch, k.M, k.K, k.N)
+	n.Axes[2].Reduced = true
+	lacking := func(span, axis int) nest.Array {
+		a := nest.Array{Operand: k.Operands()[span], Span: span}
+		return a.WithStrides(slices.Insert(slices.Clone(a.Strides), axis, 0)...)
 	}
+	n.Store(n.Op(backend.Cast, k.C.DType, n.Dot(lacking(0, 3), lacking(1, 1))), lacking(2, 2))
+	return n
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A tile is the part of the box that one call of a routine covers.
@@ -59,6 +60,7 @@ const (
 	usualTile = 2048  // so that a few values fill the first-level cache
 	largeTile = 16384 // when nothing is kept, or a whole row spares a second pass
 	tallest   = 256   // rows of a tile that are added one after another
+	shortRow  = 64    // up to here, starting a row costs about as much as its work
 
 	// A longer row stays whole in the second-level cache, if there are enough for the threads to share.
 	longestRow, manyRows = 1 << 16, 32
@@ -164,7 +166,7 @@ func (b *box) cost(target pool.Target, t tile) float64 {
 		switch {
 		case in.Op == backend.Gather && b.varies[in.Args[0]].has(along):
 			line = 4 * cols
-		case accesses(in):
+		case nest.Accesses(*in):
 			strides := b.Args[in.Index].Strides
 			stride := max(strides[along], -strides[along])
 			switch {
@@ -190,7 +192,7 @@ func (b *box) cost(target pool.Target, t tile) float64 {
 // flattens reports whether instruction i is likely to take a tile as one long row.
 func (b *box) flattens(t tile, i int) bool {
 	in := &b.Body[i]
-	if accesses(in) {
+	if nest.Accesses(*in) {
 		strides := b.Args[in.Index].Strides
 		return in.Op != backend.Gather && strides[t.col] == 1 && strides[t.row] == t.cols
 	}
