@@ -75,19 +75,59 @@ func TestOpen(t *testing.T) {
 	}
 }
 
-func TestImportsRunOneWay(t *testing.T) {
+// layers is the picture in docs/architecture.md, from the top down. A package imports only its own layer and lower ones.
+var layers = [][]string{
+	{"cmd", "examples", "conformance", "internal/test"},
+	{"nn", "internal/training"},
+	{"autograd"},
+	{""},
+	{"ops"},
+	{"internal/lazy"},
+	{"internal/compile"},
+	{"internal/graph", "internal/memory"},
+	{"internal/discover"},
+	{"backend/cpu", "backend/cuda", "backend/webgpu"},
+	{"ptx"},
+	{"internal/kernel"},
+	{"backend", "encoding", "internal/callsite", "internal/dynlib", "internal/files", "internal/terminal"},
+}
+
+func TestEachPackageHasItsLayer(t *testing.T) {
+	const module = "github.com/weft-ml/weft"
+	layerOf := func(path string) int {
+		path = strings.TrimPrefix(strings.TrimPrefix(path, module), "/")
+		at := slices.IndexFunc(layers, func(layer []string) bool {
+			return slices.ContainsFunc(layer, func(dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") })
+		})
+		if at < 0 {
+			t.Errorf("%s is in no layer", path)
+		}
+		return at
+	}
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...").Output()
+	testenv.Must(t, err)
+	for line := range strings.Lines(string(out)) {
+		paths := strings.Fields(line)
+		own := layerOf(paths[0])
+		for _, imported := range paths[1:] {
+			// The oracle is test support that lies beside its Python.
+			if strings.HasPrefix(imported, module) && layerOf(imported) < own && paths[0] != module+"/nn/internal/oracle" {
+				t.Errorf("%s imports %s, which is above it", paths[0], imported)
+			}
+		}
+	}
+}
+
+func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	const module = "github.com/weft-ml/weft/"
 	const purego, rapid = "github.com/ebitengine/purego", "pgregory.net/rapid"
 	for args, forbidden := range map[string][]string{
 		"./backend":                      {module + "internal", module + "ops", "github.com/x448", "golang.org/x"},
-		"./backend/... ./ptx/...":        {module + "ops", module + "internal/compile", module + "internal/graph"},
-		"./ptx/...":                      {module + "backend/", purego},
+		"./ptx/...":                      {purego},
 		"./backend/webgpu/...":           {module + "backend/c", module + "ptx"},
-		"./internal/kernel/...":          {module + "backend/", module + "ptx", module + "internal/graph", purego},
+		"./internal/kernel/...":          {purego},
 		"./backend/webgpu/internal/wgsl": {purego},
-		"./ops":                          {module + "backend/", module + "autograd", module + "nn"},
-		"./autograd":                     {module + "nn"},
-		"./encoding/...":                 {module + "ops"},
+		"./ops":                          {module + "backend/"},
 		"./nn ./nn/optim ./nn/data ./nn/train ./nn/nnue ./backend/cpu": {purego, rapid},
 		"./nn ./nn/train ./nn/data":                                    {"gonum.org/v1/plot"},
 		"-tags weft_cpu ./cmd/weft":                                    {purego},
