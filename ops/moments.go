@@ -55,9 +55,16 @@ func momentsOf(d, unit, origin *Tensor, r reduction) moments {
 	return moments{d, unit, origin, mean, d.Square().mean(r).Sub(mean.Square()).Clamp(literal(0), nil)}
 }
 
-// orPlain returns the moments of x itself for the rows where those are as good, and m for the others. That
-// is nearly always all rows, and a CPU then skips the work for m.
+// skipsBranches reports whether it pays to choose, row by row, between a plain formula and a careful one. A CPU
+// skips the one that no row of a tile takes. A GPU would compute both, and hides the careful one behind its loads.
+func (d *Device) skipsBranches() bool { return d.Info().Synchronous }
+
+// orPlain returns the moments of x itself for the rows where those are as good, which is nearly always all, and m
+// for the others.
 func (m moments) orPlain(x *Tensor, r reduction) moments {
+	if !x.dev.skipsBranches() {
+		return m
+	}
 	mean := x.mean(r)
 	variance := x.Sub(mean).Square().mean(r)
 	// The mean must be within about 16 deviations of 0. An overflow makes this NaN or -Inf.

@@ -58,17 +58,21 @@ func (t *Tensor) LayerNorm(axes int, weight, bias Value, eps float64) *Tensor {
 func (t *Tensor) RMSNorm(axes int, weight Value, eps float64) *Tensor {
 	return t.normalize("RMSNorm", axes, weight, nil, eps, func(in []*Tensor, attr []int) *Tensor {
 		x, r := in[0].wide(), in[0].lastAxes(attr[0])
-		squares := x.Square().mean(r).Add(in[1])
-		plain := squares.Gt(1 / safeSquare(x.dtype)).And(squares.Lt(literal(math.Inf(1)))) // See moments.orPlain.
 		unit := x.Abs().peak("RMSNorm", r.kept).unit(in[1])
 		scaled := x.Mul(unit)
-		scale := Where(plain, squares, scaled.Square().mean(r).Add(unit.Mul(in[1]).Mul(unit))).Rsqrt()
-		return Where(plain, x, scaled).Mul(scale).withRule("RMSNorm", func(c chain) *Tensor {
+		squares := scaled.Square().mean(r).Add(unit.Mul(in[1]).Mul(unit))
+		if x.dev.skipsBranches() {
+			own := x.Square().mean(r).Add(in[1])
+			plain := own.Gt(1 / safeSquare(x.dtype)).And(own.Lt(literal(math.Inf(1))))
+			scaled, squares, unit = Where(plain, x, scaled), Where(plain, own, squares), Where(plain, literal(1), unit)
+		}
+		scale := squares.Rsqrt()
+		return scaled.Mul(scale).withRule("RMSNorm", func(c chain) *Tensor {
 			if c.i > 0 {
 				return nil
 			}
 			return c.g.Sub(c.y.Mul(c.g.Mul(c.y).mean(r))).Mul(c.in[1])
-		}, x, scale.Mul(Where(plain, literal(1), unit))).affine(in, attr)
+		}, x, scale.Mul(unit)).affine(in, attr)
 	})
 }
 
