@@ -303,3 +303,59 @@ func TestALowLimitHasRoomForSmallTensorsOfAllSizes(t *testing.T) {
 	}
 	h.equal(ops.Stack(0, all...).Sum(), 8191)
 }
+
+// A slow backend is a GPU whose reads wait until they are let through.
+type slow struct {
+	backend.Backend
+	reading, proceed chan struct{}
+}
+
+type slowBuffer struct {
+	backend.Buffer
+	of slow
+}
+
+type slowExecutable struct{ backend.Executable }
+
+func (slow) Info() backend.Info { return backend.Info{Name: "slow"} }
+
+func (s slow) Alloc(bytes int) (backend.Buffer, error) {
+	b, err := s.Backend.Alloc(bytes)
+	return slowBuffer{b, s}, err
+}
+
+func (s slow) Compile(k backend.Kernel) (backend.Executable, error) {
+	e, err := s.Backend.Compile(k)
+	return slowExecutable{e}, err
+}
+
+func (e slowExecutable) Run(args []backend.Span) error {
+	args = slices.Clone(args)
+	for i, a := range args {
+		args[i].Buffer = a.Buffer.(slowBuffer).Buffer
+	}
+	return e.Executable.Run(args)
+}
+
+func (b slowBuffer) Read(offset int, dst []byte) error {
+	b.of.reading <- struct{}{}
+	<-b.of.proceed
+	return b.Buffer.Read(offset, dst)
+}
+
+func TestAReadHoldsNobodyUp(t *testing.T) {
+	gpu := slow{cpu.New(), make(chan struct{}, 2), make(chan struct{})}
+	h := habit{t, ops.NewDevice(gpu)}
+	defer h.dev.Close()
+	x, w := h.vector(1, 2).Add(1), ops.NewVar(h.vector(0, 0))
+	var reader sync.WaitGroup
+	reader.Go(func() { h.equal(x, 2, 3) })
+	<-gpu.reading
+	x.Free() // What is being read is not handed out again.
+	for range 10 {
+		h.must(ops.Update([]ops.Assignment{{Var: w, Value: w.Tensor().Add(1)}}, h.vector(7, 7).Neg()))
+	}
+	close(gpu.proceed)
+	reader.Wait()
+	h.equal(w, 10, 10)
+}

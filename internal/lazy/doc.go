@@ -15,7 +15,7 @@
 // Beside those, var and deferred have the versions of Vars and the writes that wait, history what a
 // gradient goes through, and budget and census the rule that bounds the memory of unevaluated work and history.
 //
-// Locks are taken in this order: budget.enforcing, Evaluator.running, Evaluator.graph, and then either
+// Locks are taken in this order: budget.enforcing, Evaluator.waiting, Evaluator.running, Evaluator.graph, and then either
 // budget.mu or Var.mu.
 //
 // The package imports only backend and internal packages below it.

@@ -60,6 +60,9 @@ type Evaluator struct {
 	// Notes is for the optimiser, which looks back over a forward pass.
 	Notes Notes
 
+	// waiting is held, shared, to wait for the device, and alone to close it.
+	waiting sync.RWMutex
+
 	// running is held to use device memory: shared to read it, alone to change or release it.
 	running sync.RWMutex
 	closed  bool
@@ -120,14 +123,24 @@ func (e *Evaluator) Stats() Stats {
 
 // Synchronize waits until the device has done all that was evaluated so far.
 func (e *Evaluator) Synchronize() error {
-	return e.use(func() error {
-		b, err := e.pool.Get(1)
-		if err != nil {
-			return err
-		}
+	var b *memory.Block
+	return e.await(func() (err error) {
+		b, err = e.pool.Get(1)
+		return err
+	}, func() error {
 		defer e.pool.Release(b)
-		return b.Span.Buffer.Read(b.Span.Offset, make([]byte, 1))
+		return readBlock(b, make([]byte, 1))
 	})
+}
+
+// await calls prepare as use does and then, if that succeeds, wait, during which only Close is held up.
+func (e *Evaluator) await(prepare, wait func() error) error {
+	e.waiting.RLock()
+	defer e.waiting.RUnlock()
+	if err := e.use(prepare); err != nil {
+		return err
+	}
+	return wait()
 }
 
 // use calls f with the assurance that no memory is released or overwritten meanwhile.
@@ -142,6 +155,8 @@ func (e *Evaluator) use(f func() error) error {
 
 // Close waits for the work in flight and releases the device.
 func (e *Evaluator) Close() error {
+	e.waiting.Lock()
+	defer e.waiting.Unlock()
 	e.running.Lock()
 	defer e.running.Unlock()
 	if e.closed {

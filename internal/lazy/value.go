@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
@@ -16,6 +17,8 @@ type value struct {
 	block *memory.Block // nil if size is 0
 	fault *fault        // set if the evaluation that made it checked data
 	err   error         // why there is nothing to read; changed only with Evaluator.running held alone
+
+	readers atomic.Int32
 
 	// These are guarded by Evaluator.graph.
 	epoch uint64 // of the last traversal that reached it
@@ -40,16 +43,25 @@ func (v *value) span() backend.Span {
 	return v.block.Span
 }
 
-// read waits for v and copies it to dst. The caller holds Evaluator.running.
-func (v *value) read(dst []byte) error {
-	if v.err != nil {
+// read waits for v and copies it to dst. It holds up no evaluation meanwhile, as the value of a node never changes.
+func (e *Evaluator) read(v *value, dst []byte) error {
+	v.readers.Add(1)
+	defer v.readers.Add(-1)
+	var block *memory.Block
+	return e.await(func() error {
+		block = v.block
 		return v.err
-	}
-	if err := v.fault.wait(); err != nil || len(dst) == 0 {
-		return err
-	}
-	defer runtime.KeepAlive(v.block)
-	return v.block.Span.Buffer.Read(v.block.Span.Offset, dst)
+	}, func() error {
+		if err := v.fault.wait(); err != nil || len(dst) == 0 {
+			return err
+		}
+		return readBlock(block, dst)
+	})
+}
+
+func readBlock(b *memory.Block, dst []byte) error {
+	defer runtime.KeepAlive(b)
+	return b.Span.Buffer.Read(b.Span.Offset, dst)
 }
 
 // Allocate gives a new node of role Data its memory, for [Evaluator.Upload] to fill. If either fails, the node
@@ -84,9 +96,7 @@ func (e *Evaluator) Share(h *Handle[Node], other *Node) bool {
 }
 
 // Download waits for an evaluated node and copies it to dst.
-func (e *Evaluator) Download(n *Node, dst []byte) error {
-	return e.use(func() error { return n.value.Load().read(dst) })
-}
+func (e *Evaluator) Download(n *Node, dst []byte) error { return e.read(n.value.Load(), dst) }
 
 // Free releases n's memory, after making the deferred writes that need it.
 func (e *Evaluator) Free(n *Node) {
@@ -101,7 +111,9 @@ func (e *Evaluator) Free(n *Node) {
 
 // release ends a value. The caller holds e.running alone.
 func (e *Evaluator) release(v *value) {
-	e.pool.Release(v.block)
+	if v.readers.Load() == 0 { // Otherwise it is left to the collector.
+		e.pool.Release(v.block)
+	}
 	v.block, v.err = nil, ErrFreed
 }
 
@@ -117,13 +129,13 @@ type fault struct {
 	err  error
 }
 
-// wait returns the error that the status word stands for. The caller holds Evaluator.running.
+// wait returns the error that the status word stands for. The caller holds Evaluator.running or waiting.
 func (f *fault) wait() (err error) {
 	if seen, err := f.peek(); seen {
 		return err
 	}
 	var data [8]byte
-	if err := f.status.read(data[:]); err != nil {
+	if err := readBlock(f.status.block, data[:]); err != nil {
 		return err
 	}
 	if word := binary.LittleEndian.Uint64(data[:]); word != 0 {

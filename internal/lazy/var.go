@@ -123,7 +123,7 @@ func (v *Var) Err() error {
 	v.mu.Lock()
 	f, damage := v.fault, v.damage.active()
 	v.mu.Unlock()
-	return v.e.use(func() error { return cmp.Or(v.data.err, damage, f.wait()) })
+	return v.e.await(func() error { return cmp.Or(v.data.err, damage) }, f.wait)
 }
 
 // A Companion is state that another package keeps for a Var, such as its master copy, and is freed with it.
