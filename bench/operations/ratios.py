@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""Times single operations in Weft and in eager PyTorch, and prints a Markdown table of the ratios.
+
+    go build -o build/ ./bench/operations
+    python bench/operations/ratios.py --weft build/operations --device cuda [--run REGEXP]
+
+The Go command's table says what to run, in both libraries. A ratio is PyTorch's time over Weft's, and the
+script fails if one is under a half. It times PyTorch once Weft has finished.
+"""
+
+import argparse
+import importlib
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Row = dict[str, Any]
+ROUNDS = 5
+
+
+def draw(spec: Row, device: str) -> Tensor:
+    shape, lo, hi = spec["shape"] or [], spec["lo"], spec["hi"]
+    match spec["kind"]:
+        case "uniform":
+            return torch.rand(shape, device=device) * (hi - lo) + lo
+        case "ascending":
+            return torch.randn(shape, device=device).sort().values
+        case "integers":
+            return torch.randint(int(lo), int(hi), shape, device=device)
+        case "mask":
+            return torch.rand(shape, device=device) < hi
+    return torch.randn(shape, device=device)
+
+
+def step_of(row: Row, device: str) -> Callable[[], object]:
+    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
+    if "torchvision" in row["torch"]:
+        scope["torchvision"] = importlib.import_module("torchvision")
+    forward = eval(f"lambda x: {row['torch']}", scope)
+    x = [draw(spec, device) for spec in row["inputs"]]
+    if not row["backward"]:
+        return lambda: forward(x)
+    by = [t.requires_grad_() for t in x if t.is_floating_point()]
+    seed = torch.randn_like(forward(x))
+    return lambda: torch.autograd.grad(forward(x), by, seed, allow_unused=True)
+
+
+def median_ms(step: Callable[[], object], device: str, seconds: float) -> float:
+    """Times a step as the Go command does."""
+    step()
+    steps = 1
+    times: list[float] = []
+    while len(times) < ROUNDS:
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        took = time.perf_counter() - start
+        if took < seconds / (2 * ROUNDS):
+            steps, times = 2 * steps, []
+        else:
+            times.append(1e3 * took / steps)
+    return statistics.median(times)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--weft", default="build/operations", help="the Go command")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--run", default="", help="a regular expression for the names of the operations")
+    parser.add_argument("--seconds", type=float, default=0.3, help="how long to time each")
+    args = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    command = [args.weft, "-device", args.device, "-run", args.run, "-time", f"{args.seconds:f}s"]
+    ours = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+
+    print("| operation | Weft, ms | PyTorch eager | ratio | kernels left to the CPU |\n|---|---|---|---|---|")
+    slow = []
+    for row in map(json.loads, ours.stdout.splitlines()):
+        name = row["name"] + (", with gradients" if row["backward"] else "")
+        try:
+            ms = median_ms(step_of(row, args.device), args.device, args.seconds)
+        except ModuleNotFoundError as missing:
+            print(f"| {name} | {row['ms']:.3g} | no {missing.name} | | {row['fallbacks'] or ''} |", flush=True)
+            continue
+        print(f"| {name} | {row['ms']:.3g} | {ms:.3g} | {ms / row['ms']:.2f} | {row['fallbacks'] or ''} |", flush=True)
+        if ms < row["ms"] / 2:
+            slow.append(name)
+    if slow:
+        print("under a half:", "; ".join(slow), file=sys.stderr)
+    return 1 if slow else ours.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
