@@ -1,6 +1,7 @@
 package webgpu
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -104,23 +105,20 @@ func (b *buffer) splice(offset int, src []byte) (err error) {
 }
 
 func (b *buffer) Read(offset int, dst []byte) error {
-	return b.dev.use(func() error {
-		if err := b.holds(offset, len(dst)); err != nil {
+	if len(dst) == 0 {
+		return b.dev.use(func() error { return cmp.Or(b.holds(offset, 0), b.dev.drain()) })
+	}
+	for len(dst) > 0 {
+		skip, n := offset%4, 0
+		err := b.dev.read(func() (wgpu.Binding, error) {
+			return wgpu.Binding{Buffer: b.handle, Offset: offset - skip, Size: min(roundUp(skip+len(dst), 4), chunk)}, b.holds(offset, len(dst))
+		}, func(data []byte) { n = copy(dst, data[skip:]) })
+		if err != nil {
 			return err
 		}
-		if len(dst) == 0 {
-			return b.dev.drain()
-		}
-		for len(dst) > 0 {
-			skip, n := offset%4, 0
-			words := wgpu.Binding{Buffer: b.handle, Offset: offset - skip, Size: min(roundUp(skip+len(dst), 4), chunk)}
-			if err := b.dev.read(words, func(data []byte) { n = copy(dst, data[skip:]) }); err != nil {
-				return err
-			}
-			offset, dst = offset+n, dst[n:]
-		}
-		return nil
-	})
+		offset, dst = offset+n, dst[n:]
+	}
+	return nil
 }
 
 func (b *buffer) Free() {

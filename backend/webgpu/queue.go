@@ -2,6 +2,9 @@ package webgpu
 
 import (
 	"cmp"
+	"runtime"
+	"sync"
+	"time"
 
 	"github.com/weft-ml/weft/backend/webgpu/internal/wgpu"
 )
@@ -21,6 +24,7 @@ type queue struct {
 	staged     int
 	inFlight   []wgpu.Submission
 
+	reading      sync.Mutex // held to use readback, and taken before the device's lock
 	readback     wgpu.Buffer
 	readbackSize int
 }
@@ -99,8 +103,36 @@ func (d *device) drain() error {
 	return d.gpu.Wait(last)
 }
 
-// read shows use some whole words of a buffer, once all work is done.
-func (d *device) read(src wgpu.Binding, use func([]byte)) error {
+// read shows use some whole words of a buffer, once the work so far is done. It holds the device's lock only in
+// moments, so other goroutines go on queueing theirs.
+func (d *device) read(locate func() (wgpu.Binding, error), use func([]byte)) error {
+	d.queue.reading.Lock()
+	defer d.queue.reading.Unlock()
+	var src wgpu.Binding
+	err := d.use(func() (err error) {
+		if src, err = locate(); err != nil {
+			return err
+		}
+		return d.startRead(src)
+	})
+	for start, done := time.Now(), false; err == nil && !done; {
+		err = d.use(func() error {
+			done, d.err = d.gpu.TryRead(d.queue.readback, src.Size, use) // After a failure it may still be mapped.
+			return d.err
+		})
+		if waited := time.Since(start); !done && waited > spinTime {
+			time.Sleep(waited / 64)
+		} else if !done {
+			runtime.Gosched()
+		}
+	}
+	return err
+}
+
+// spinTime is how long a read polls without sleeping. A sleep takes up to a millisecond, however little is asked for.
+const spinTime = 5 * time.Millisecond
+
+func (d *device) startRead(src wgpu.Binding) error {
 	q := &d.queue
 	if q.readbackSize < src.Size {
 		size := min(max(2*src.Size, 1<<16), chunk)
@@ -119,8 +151,7 @@ func (d *device) read(src wgpu.Binding, use func([]byte)) error {
 	if err := d.submit(); err != nil {
 		return err
 	}
-	q.inFlight, q.staged = nil, 0
-	d.err = d.gpu.Read(q.readback, src.Size, use) // After a failure it may still be mapped.
+	d.err = d.gpu.Map(q.readback, src.Size)
 	return d.err
 }
 

@@ -1,8 +1,6 @@
 package wgpu
 
 import (
-	"cmp"
-	"errors"
 	"unsafe"
 )
 
@@ -41,19 +39,21 @@ func (d *Device) Write(b Buffer, offset int, src []byte) error {
 	return d.check()
 }
 
-// Read waits for all submitted work, and shows use the first size bytes of a Readback buffer.
-func (d *Device) Read(b Buffer, size int, use func([]byte)) error {
+// Map asks for the first size bytes of a Readback buffer, once the submitted work is done. One buffer is mapped at a time.
+func (d *Device) Map(b Buffer, size int) error {
 	d.lib.BufferMapAsync(b, mapModeRead, 0, size, d.callback(callbacks().mapped))
-	if err := d.check(); err != nil {
-		return err
-	}
-	d.lib.DevicePoll.call(d.handle, 1, 0)
-	var mapped bool
-	notify(d.id, func(d *Device) { mapped, d.mapped = d.mapped, false })
-	if err := d.check(); err != nil || !mapped {
-		return cmp.Or(err, errors.New("the device stopped waiting before its work was done"))
+	return d.check()
+}
+
+// TryRead shows use the bytes that Map asked for, if they have come, and reports whether they have. It does not wait,
+// as the library takes no submission while it does.
+func (d *Device) TryRead(b Buffer, size int, use func([]byte)) (done bool, err error) {
+	d.lib.DevicePoll.call(d.handle, 0, 0)
+	notify(d.id, func(d *Device) { done, d.mapped = d.mapped, false })
+	if err := d.check(); err != nil || !done {
+		return false, err
 	}
 	use(bytesAt(d.lib.BufferGetConstMappedRange.call(uintptr(b), 0, uintptr(size)), size))
 	d.lib.BufferUnmap.call(uintptr(b))
-	return d.check()
+	return true, d.check()
 }
