@@ -128,6 +128,21 @@ func TestRecurrentAgainstPyTorch(t *testing.T) {
 	compare(t, dev, "GRU", gru, func(in tensors) tensors { return list(gru.Run(in[0], in[1])) })
 	gru = nn.NewGRU(rng, 3, 2, deep...)
 	compare(t, dev, "GRU with lengths", gru, func(in tensors) tensors { return list(gru.Run(in[0], nil, lengths)) })
+	rnn := nn.NewRNN(rng, 2, 3, deep...)
+	compare(t, dev, "RNN", rnn, func(in tensors) tensors { return list(rnn.Run(in[0], in[1])) })
+	rnn = nn.NewRNN(rng, 3, 2, append(deep, nn.WithActivation(nn.ReLU))...)
+	compare(t, dev, "RNN with ReLU and lengths", rnn, func(in tensors) tensors { return list(rnn.Run(in[0], nil, lengths)) })
+}
+
+func TestCellsAgainstPyTorch(t *testing.T) {
+	rng := oracle.RNG(t)
+	dev, rnn, gru, lstm := rng.Device(), nn.NewRNNCell(rng, 2, 3), nn.NewGRUCell(rng, 2, 3), nn.NewLSTMCell(rng, 2, 3)
+	compare(t, dev, "RNNCell", rnn, func(in tensors) tensors { return list(rnn.Step(in[0], in[1])) })
+	rnn = nn.NewRNNCell(rng, 2, 3, nn.WithoutBias(), nn.WithActivation(nn.ReLU))
+	compare(t, dev, "RNNCell with ReLU", rnn, func(in tensors) tensors { return list(rnn.Forward(in[0])) })
+	compare(t, dev, "GRUCell", gru, func(in tensors) tensors { return list(gru.Step(in[0], in[1])) })
+	compare(t, dev, "LSTMCell", lstm, func(in tensors) tensors { return list(lstm.Step(in[0], in[1], in[2])) })
+	compare(t, dev, "LSTMCell without a batch", lstm, func(in tensors) tensors { return list(lstm.Forward(in[0])) })
 }
 
 func TestAttentionAgainstPyTorch(t *testing.T) {

@@ -2,7 +2,6 @@ package nn
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/ops"
@@ -31,27 +30,16 @@ type recurrent struct {
 	hidden, layers, directions int
 }
 
-// A cell returns the next state, whose first tensor is the output, from the last and the projections
-// of the input and of the last output.
-type cell func(input, recurrence *ops.Tensor, state []*ops.Tensor) []*ops.Tensor
+const recurrentOptions = "Layers Bidirectional WithDropout WithoutBias"
 
-func newRecurrent(op string, rng *ops.RNG, gates, in, hidden int, options []Option) recurrent {
-	s := configureLayer(op, "Layers Bidirectional WithDropout WithoutBias", settings{layers: 1}, options, in, hidden)
+func newRecurrent(s *settings, rng *ops.RNG, gates, in, hidden int) recurrent {
 	r := recurrent{Weights: map[string]*ops.Var{}, Dropout: NewDropout(rng, s.dropout), hidden: hidden, layers: s.layers, directions: 1}
 	if s.bidirectional {
 		r.directions = 2
 	}
 	for layer := range r.layers {
 		for direction := range r.directions {
-			add := func(kind string, shape ...int) {
-				name := kind + suffix(layer, direction)
-				r.Weights[name] = s.parameter(name, uniform(rng, s.dtype, 1/math.Sqrt(float64(hidden)), shape...))
-			}
-			add("weight_ih", gates*hidden, in)
-			if add("weight_hh", gates*hidden, hidden); !s.noBias {
-				add("bias_ih", gates*hidden)
-				add("bias_hh", gates*hidden)
-			}
+			s.addCell(r.Weights, suffix(layer, direction), rng, gates, in, hidden)
 		}
 		in = r.directions * hidden
 	}
@@ -62,33 +50,13 @@ func suffix(layer, direction int) string {
 	return fmt.Sprintf("_l%d%s", layer, [...]string{"", "_reverse"}[direction])
 }
 
-// projection returns the affine map with the given weights, which reads them once for all tokens. It
-// multiplies in the layer's precision, and returns at least F32.
-func (r *recurrent) projection(name string) Func {
-	weight := r.Mode.Cast(r.Weights["weight_"+name])
-	bias := companion(r.Weights["bias_"+name], weight)
-	if bias != nil {
-		bias = bias.Tensor()
-	}
-	return func(x *ops.Tensor) *ops.Tensor { return wide(x.Cast(weight.DType()).Linear(weight, bias)) }
-}
-
 // run returns the last layer's outputs and the final states. A first state that is nil is zeros.
-func (r *recurrent) run(op string, step cell, x *ops.Tensor, first []*ops.Tensor, options []Option) (*ops.Tensor, []*ops.Tensor) {
+func (r *recurrent) run(op string, step update, x *ops.Tensor, first []*ops.Tensor, options []Option) (*ops.Tensor, []*ops.Tensor) {
 	s := configure(op, "Lengths", settings{}, options)
 	wantDim(op, x, 3, 3, "[batch, tokens, features]")
-	if x = r.Mode.Cast(x); x.Size(1) == 0 || r.Mode.Precision == 0 && x.DType() != r.Weights["weight_ih_l0"].DType() {
-		panic(mistake(op, "the input must have at least one token, and the type of the weights", x))
-	}
-	dtype, shape := x.DType(), []int{r.layers * r.directions, x.Size(0), r.hidden}
-	for i, t := range first {
-		if t == nil {
-			t = ops.Zeros(x.Device(), dtype, shape...)
-		} else if !slices.Equal(t.Shape(), shape) {
-			panic(mistake(op, fmt.Sprintf("a state must be [layers·directions, batch, hidden], which is %v", shape), x, t))
-		}
-		first[i] = t.Cast(dtype.Compute())
-	}
+	x = cellInput(op, r.Mode, x, r.Weights["weight_ih_l0"])
+	dtype := x.DType()
+	first = firstState(op, "[layers·directions, batch, hidden]", x, []int{r.layers * r.directions, x.Size(0), r.hidden}, first)
 	present := s.present(x)
 	last := make([][]*ops.Tensor, len(first))
 	for layer := range r.layers {
@@ -127,30 +95,52 @@ func (s *settings) present(x *ops.Tensor) *ops.Tensor {
 	return ops.Arange(x.Device(), ops.I64, 0, tokens, 1).Unsqueeze(1).Lt(ops.FromSlice(x.Device(), s.lengths, batch, 1, 1))
 }
 
-// scan runs one direction of one layer. Inside, time is the first axis, so that a step's kernels are
-// the same for any length.
-func (r *recurrent) scan(step cell, layer, direction int, x, present *ops.Tensor, state []*ops.Tensor) (*ops.Tensor, []*ops.Tensor) {
-	batch, project := x.Size(0), r.projection("ih"+suffix(layer, direction))
-	inputs := project(x.Transpose(0, 1).Flatten(0, 1)).SplitSizes(0, slices.Repeat([]int{batch}, x.Size(1))...)
-	recur, tokens := r.projection("hh"+suffix(layer, direction)), slices.All(inputs)
-	if direction == 1 {
-		tokens = slices.Backward(inputs)
+// scan runs one direction of one layer.
+func (r *recurrent) scan(step update, layer, direction int, x, present *ops.Tensor, state []*ops.Tensor) (*ops.Tensor, []*ops.Tensor) {
+	xs, options := []*ops.Tensor{x}, []ops.ScanOption{ops.ScanAxis(1)}
+	if present != nil {
+		xs = append(xs, present)
 	}
-	outputs := make([]*ops.Tensor, len(inputs))
-	for t, input := range tokens {
-		next := step(input, recur(state[0]), state)
+	if direction == 1 {
+		options = append(options, ops.ScanReverse())
+	}
+	state, ys := ops.Scan(func(state, token []*ops.Tensor) (next, y []*ops.Tensor) {
+		next = step.apply(r.Weights, suffix(layer, direction), r.Mode, token[0], state)
 		if present != nil {
 			for i := range next {
-				next[i] = ops.Where(present.Select(1, t), next[i], state[i])
+				next[i] = ops.Where(token[1], next[i], state[i])
 			}
 		}
-		state, outputs[t] = next, next[0]
-	}
-	y := ops.Concat(0, outputs...).Reshape(len(outputs), batch, r.hidden).Transpose(0, 1)
+		return next, next[:1]
+	}, state, xs, options...)
 	if present != nil {
-		y = ops.Where(present, y, 0)
+		return ops.Where(present, ys[0], 0), state
 	}
-	return y, state
+	return ys[0], state
+}
+
+// An RNN is a stack of plain (Elman) recurrent layers, laid out like an [LSTM].
+type RNN struct {
+	recurrent
+	Activation Layer
+}
+
+// NewRNN returns an RNN. It takes the options of [NewLSTM], and [WithActivation] for another than [Tanh].
+func NewRNN(rng *ops.RNG, in, hidden int, options ...Option) *RNN {
+	s := configureLayer("NewRNN", recurrentOptions+" WithActivation", settings{layers: 1, activation: Tanh}, options, in, hidden)
+	return &RNN{newRecurrent(s, rng, 1, in, hidden), s.activation}
+}
+
+// Forward returns the outputs of Run from a zero state.
+func (r *RNN) Forward(x *ops.Tensor) *ops.Tensor {
+	y, _ := r.Run(x, nil)
+	return y
+}
+
+// Run is [LSTM.Run] with one state.
+func (r *RNN) Run(x, h *ops.Tensor, options ...Option) (y, hN *ops.Tensor) {
+	y, last := r.run("RNN", rnnUpdate(r.Activation), x, []*ops.Tensor{h}, options)
+	return y, last[0]
 }
 
 // An LSTM is a stack of long short-term memory layers. The batch is the first axis of its input.
@@ -159,7 +149,8 @@ type LSTM struct{ recurrent }
 
 // NewLSTM returns an LSTM. It takes [Layers], [Bidirectional], [WithDropout] and [WithoutBias].
 func NewLSTM(rng *ops.RNG, in, hidden int, options ...Option) *LSTM {
-	return &LSTM{newRecurrent("NewLSTM", rng, 4, in, hidden, options)}
+	s := configureLayer("NewLSTM", recurrentOptions, settings{layers: 1}, options, in, hidden)
+	return &LSTM{newRecurrent(s, rng, 4, in, hidden)}
 }
 
 // Forward returns the outputs of Run from zero states.
@@ -172,11 +163,7 @@ func (l *LSTM) Forward(x *ops.Tensor) *ops.Tensor {
 // or nil for zeros. It returns the outputs [batch, tokens, directions·hidden] and the final states,
 // which are at least F32. It takes [Lengths].
 func (l *LSTM) Run(x, h, c *ops.Tensor, options ...Option) (y, hN, cN *ops.Tensor) {
-	y, last := l.run("LSTM", func(input, recurrence *ops.Tensor, state []*ops.Tensor) []*ops.Tensor {
-		gates := input.Add(recurrence).Chunk(1, 4) // input, forget, candidate, output
-		c := gates[1].Sigmoid().Mul(state[1]).Add(gates[0].Sigmoid().Mul(gates[2].Tanh()))
-		return []*ops.Tensor{gates[3].Sigmoid().Mul(c.Tanh()), c}
-	}, x, []*ops.Tensor{h, c}, options)
+	y, last := l.run("LSTM", lstmUpdate, x, []*ops.Tensor{h, c}, options)
 	return y, last[0], last[1]
 }
 
@@ -185,7 +172,8 @@ type GRU struct{ recurrent }
 
 // NewGRU returns a GRU. It takes the options of [NewLSTM].
 func NewGRU(rng *ops.RNG, in, hidden int, options ...Option) *GRU {
-	return &GRU{newRecurrent("NewGRU", rng, 3, in, hidden, options)}
+	s := configureLayer("NewGRU", recurrentOptions, settings{layers: 1}, options, in, hidden)
+	return &GRU{newRecurrent(s, rng, 3, in, hidden)}
 }
 
 // Forward returns the outputs of Run from a zero state.
@@ -196,11 +184,6 @@ func (g *GRU) Forward(x *ops.Tensor) *ops.Tensor {
 
 // Run is [LSTM.Run] with one state.
 func (g *GRU) Run(x, h *ops.Tensor, options ...Option) (y, hN *ops.Tensor) {
-	y, last := g.run("GRU", func(input, recurrence *ops.Tensor, state []*ops.Tensor) []*ops.Tensor {
-		x, h := input.Chunk(1, 3), recurrence.Chunk(1, 3)
-		reset, keep := x[0].Add(h[0]).Sigmoid(), x[1].Add(h[1]).Sigmoid()
-		candidate := x[2].Add(reset.Mul(h[2])).Tanh()
-		return []*ops.Tensor{candidate.Add(keep.Mul(state[0].Sub(candidate)))}
-	}, x, []*ops.Tensor{h}, options)
+	y, last := g.run("GRU", gruUpdate, x, []*ops.Tensor{h}, options)
 	return y, last[0]
 }

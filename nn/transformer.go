@@ -9,7 +9,7 @@ func NormFirst() Option { return named("NormFirst", func(s *settings) { s.normFi
 // FinalNorm ends a stack of transformer layers with a LayerNorm.
 func FinalNorm() Option { return named("FinalNorm", func(s *settings) { s.finalNorm = true }) }
 
-// WithActivation sets the activation of a transformer's feed-forward part.
+// WithActivation sets the activation of a transformer's feed-forward part, or of a plain RNN.
 func WithActivation(activation Layer) Option {
 	return named("WithActivation", func(s *settings) {
 		s.Require(activation != nil, "the activation is nil")

@@ -43,7 +43,7 @@ type suspect struct {
 func (f frontend) suspects(roots []*lazy.Node) (all []*suspect) {
 	found, behind := map[*lazy.Node]*suspect{}, map[*lazy.Node][]*suspect{}
 	pass := func(n *lazy.Node) []*suspect {
-		if !n.DType.IsFloat() || n.Kind == graph.Kernel {
+		if !n.DType.IsFloat() || n.Kind == graph.Kernel || n.Kind == graph.Repeat {
 			return behind[n]
 		}
 		if found[n] == nil {
@@ -64,6 +64,9 @@ func (f frontend) suspects(roots []*lazy.Node) (all []*suspect) {
 				}
 			}
 		}
+		if n.Kind == graph.Repeat {
+			all = append(all, &suspect{node: n})
+		}
 		if slices.Contains(roots, n) {
 			pass(n)
 		}
@@ -81,12 +84,17 @@ func (f frontend) Watch(roots []*lazy.Node) *lazy.Node {
 	var words []*Tensor
 	suspects := f.suspects(roots)
 	for i, s := range suspects {
+		rank := min(len(suspects)-i, 1<<(originShift-nanShift)-1)
+		if s.node.Kind == graph.Repeat {
+			blame := firstNaN(f.tensor(s.node))
+			words = append(words, blame.Add(rank<<nanShift).only(blame.Ne(literal(0))))
+			continue
+		}
 		t, origin, given := f.tensor(s.node), f.origins.at(s.site.Line(), nil).number, f.constant(I64, 0)
 		for _, cause := range s.causes {
 			given = given.Maximum(cause.inf)
 		}
 		s.inf = t.Abs().Eq(literal(math.Inf(1))).Any().Cast(I64).Mul(Where(given.Eq(literal(0)), origin, given))
-		rank := min(len(suspects)-i, 1<<(originShift-nanShift)-1)
 		words = append(words, t.Ne(t).Any().Cast(I64).Mul(given.Shl(literal(originBits)).Add(rank<<nanShift|origin)))
 	}
 	if words == nil {
@@ -94,6 +102,20 @@ func (f frontend) Watch(roots []*lazy.Node) *lazy.Node {
 	}
 	word := Stack(0, words...).Max()
 	return word.as("IsNaN", lazy.Checked, nil, word).node()
+}
+
+// firstNaN returns the origins in the status word of the first step of a Scan that met a NaN, or 0.
+func firstNaN(repeat *Tensor) *Tensor {
+	l := &loop{turn: repeat.node().Note.(*turn), repeat: repeat}
+	if l.nan < 0 {
+		return repeat.dev.constant(I64, 0)
+	}
+	const origins = 1<<nanShift - 1
+	words, earliness := l.field(len(l.Next)+int(l.nan), I64, []int{l.length}), repeat.dev.iota(I64, l.length)
+	if !l.Reverse {
+		earliness = earliness.Neg().Add(l.length)
+	}
+	return earliness.Shl(literal(nanShift)).Add(words.And(origins)).only(words.Ne(literal(0))).Max().And(origins)
 }
 
 func (f frontend) explainNaN(word int) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/lazy"
 )
 
@@ -19,6 +20,8 @@ type chain struct {
 	i    int       // the input whose gradient is wanted
 
 	all *[]*Tensor // see once
+
+	wanted func(i int) bool // whether the rule will be asked for an input
 }
 
 // x returns the input whose gradient is wanted.
@@ -52,6 +55,8 @@ type gradient struct {
 	sum   *Tensor        // so far, apart from
 	parts []piece        // those that are padded parts of it,
 	steps []stepGradient // and those that may be joined into one matmul
+
+	repeated bool // whether each step of a Scan adds all this, so that any matmul is worth joining
 }
 
 // Pullback returns the gradient of Σ y·seed by each of wrt, given a seed of y's shape and type. A
@@ -72,7 +77,11 @@ func Pullback(y, seed *Tensor, wrt ...Value) []*Tensor {
 	if n := trace.Dropped; n != nil {
 		panic(mistake("Grad", d.tensor(n)).because("the history of this result of %s was dropped, because %s", n.Name, trace.Reason))
 	}
-	sums := d.propagate(trace, seed)
+	sums := make([]gradient, len(trace.Links))
+	if len(sums) > 0 {
+		sums[0].sum = seed
+	}
+	d.propagate(trace, sums)
 	for i, reads := range trace.Targets {
 		if len(reads) == 1 {
 			grads[i] = sums[reads[0]].sum
@@ -113,28 +122,25 @@ func targets(y *Tensor, wrt []Value) []lazy.Target {
 	return all
 }
 
-// propagate applies the chain rule from the first link of a trace, whose gradient is seed, and returns that of each link.
-func (d *Device) propagate(trace *lazy.Trace, seed *Tensor) []gradient {
-	sums := make([]gradient, len(trace.Links))
-	if len(sums) > 0 {
-		sums[0].sum = seed
-	}
+// propagate applies the chain rule along a trace. It is given the seed of each link, and adds the link's gradient to it.
+func (d *Device) propagate(trace *lazy.Trace, sums []gradient) {
 	var all []*Tensor
+	var l *lazy.Link
+	wanted := func(i int) bool { return l.From[i] >= 0 && trace.Links[l.From[i]].Needed }
 	for _, at := range trace.Order {
-		l := &trace.Links[at]
+		l = &trace.Links[at]
 		if sums[at].total() == nil || l.Rule == nil {
 			continue
 		}
 		all = nil
 		c := d.chainAt(l)
-		c.g, c.all = sums[at].sum, &all
+		c.g, c.all, c.wanted = sums[at].sum, &all, wanted
 		for i, from := range l.From {
-			if c.i = i; from >= 0 && trace.Links[from].Needed {
+			if c.i = i; wanted(i) {
 				sums[from].receive(l.Rule.(rule)(c), l.In[i])
 			}
 		}
 	}
-	return sums
 }
 
 // chainAt returns a chain with the tensors of l, in one allocation if they are few.
@@ -168,12 +174,16 @@ func (d *gradient) receive(g *Tensor, x *lazy.Node) {
 	if g == nil {
 		return
 	}
+	if x.Kind == graph.Repeat {
+		d.sum = joinSeeds(d.sum, g)
+		return
+	}
 	if p, ok := asPiece(g); ok {
 		d.parts = append(d.parts, p)
 		return
 	}
 	g = g.sumTo(x.Shape).Cast(x.DType)
-	if s, ok := asStep(g); ok {
+	if s, ok := asStep(g, d.repeated); ok {
 		d.steps = append(d.steps, s)
 	} else {
 		d.sum = accumulate(d.sum, g)

@@ -75,7 +75,18 @@ func (r *RNG) next(op string, shape []int) *stream {
 	r.state.Stream++
 	r.mu.Unlock()
 	s.Seed += uint64(r.rank) * 0x9e3779b97f4a7c15 // odd, so no two ranks get one seed
-	return &stream{name: op, seed: r.dev.operand(op, I64, int64(s.Seed)), number: r.dev.operand(op, I64, int64(s.Stream)), at: at}
+	seed := r.dev.operand(op, I64, int64(s.Seed))
+	seed.node().Note = randomSeed{}
+	return &stream{name: op, seed: seed, number: r.dev.operand(op, I64, int64(s.Stream)), at: at}
+}
+
+// randomSeed is the note on the seed of a stream.
+type randomSeed struct{}
+
+// stepSeeds returns n seeds for the steps of a Scan, in place of one. It may be applied to one of its own results.
+func stepSeeds(seed *Tensor, n int) *Tensor {
+	const mix, stride = 0x2545f4914f6cdd1d, 0x5851f42d4c957f2d // odd, so no two steps get one seed
+	return seed.dev.iota(I64, n).Add(literal(1)).Mul(int64(stride)).Add(seed.Mul(int64(mix)))
 }
 
 // nextFor takes a stream for an array like t.

@@ -24,15 +24,20 @@ type KernelReport struct {
 	Kernel   backend.Kernel
 	Inputs   []int         // the earlier kernels whose results it reads
 	Fallback bool          // whether it runs on the device's fallback
-	Time     time.Duration // of the fastest run that [Device.Profile] saw
+	Repeats  int           // how often a run of the plan launches it, which is more than once within a [Scan]
+	Time     time.Duration // of all those launches, in the fastest run that [Device.Profile] saw
 }
 
 // String returns a line that says what the kernel does.
 func (k KernelReport) String() string {
-	if k.Fallback {
-		return spec.Describe(k.Kernel) + " (on the fallback)"
+	line := spec.Describe(k.Kernel)
+	if k.Repeats > 1 {
+		line += fmt.Sprintf(" (%d times)", k.Repeats)
 	}
-	return spec.Describe(k.Kernel)
+	if k.Fallback {
+		line += " (on the fallback)"
+	}
+	return line
 }
 
 func newReport(plan *compile.Plan) *Report {
@@ -41,7 +46,7 @@ func newReport(plan *compile.Plan) *Report {
 		r.Arena += size
 	}
 	for i, s := range plan.Steps {
-		r.Kernels[i] = KernelReport{Kernel: s.Kernel, Inputs: slices.Clone(s.Inputs), Fallback: s.Fallback}
+		r.Kernels[i] = KernelReport{Kernel: s.Kernel, Inputs: slices.Clone(s.Inputs), Fallback: s.Fallback, Repeats: s.Repeats}
 	}
 	return r
 }

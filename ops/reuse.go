@@ -19,10 +19,11 @@ type stepGradient struct {
 	a, b  *Tensor // [..., m] and [..., n], of which it is aᵀ·b; or for a bias the sum of a, and b is nil
 }
 
-// asStep returns the factors of g, if they are known and copying them moves less memory than adding it.
-func asStep(g *Tensor) (s stepGradient, ok bool) {
+// asStep returns the factors of g, if they are known and copying them moves less memory than adding it. Within
+// a Scan they need no copy.
+func asStep(g *Tensor, scanned bool) (s stepGradient, ok bool) {
 	short := func(factor *Tensor, weight []int) bool {
-		return rowsOf(factor) < 2*graph.Size(weight)/max(weight[0]+weight[1], 1)
+		return scanned || rowsOf(factor) < 2*graph.Size(weight)/max(weight[0]+weight[1], 1)
 	}
 	n := g.node()
 	_, projects := n.Note.(projection)
@@ -33,7 +34,7 @@ func asStep(g *Tensor) (s stepGradient, ok bool) {
 	switch in := g.inputs(); {
 	case in == nil:
 	case matMul && short(in[1], g.shape):
-		return stepGradient{g, in[0].Transpose(0, 1), in[1]}, true
+		return stepGradient{g, in[0].transposed(), in[1]}, true
 	case byParameter && short(in[0], in[1].shape):
 		if s = (stepGradient{whole: g, a: in[len(in)-1]}); n.Attr[0] == 1 { // by the weight
 			s.b = in[0]
@@ -41,6 +42,14 @@ func asStep(g *Tensor) (s stepGradient, ok bool) {
 		return s, true
 	}
 	return s, false
+}
+
+// transposed returns the transpose of a matrix: the very tensor that it is the transpose of, if there is one.
+func (t *Tensor) transposed() *Tensor {
+	if t.node().Kind == graph.Permute && t.node().Symbolic && t.attr()[0] == 1 {
+		return t.inputs()[0]
+	}
+	return t.Transpose(0, 1)
 }
 
 func rowsOf(t *Tensor) int { return graph.Size(t.shape[:len(t.shape)-1]) }
@@ -56,14 +65,23 @@ func addSteps(sum *Tensor, steps []stepGradient) *Tensor {
 	join := func(factor func(stepGradient) *Tensor) *Tensor {
 		var matrices []*Tensor
 		for _, s := range slices.Backward(steps) {
-			t := factor(s)
-			matrices = append(matrices, t.reshape([]int{rowsOf(t), t.Size(-1)}))
+			matrices = append(matrices, asMatrix(factor(s)))
 		}
 		return Concat(0, matrices...)
 	}
-	a := join(func(s stepGradient) *Tensor { return s.a })
-	if steps[0].b == nil {
-		return accumulate(sum, a.Cast(steps[0].whole.dtype).Sum(0))
+	all := stepGradient{whole: steps[0].whole, a: join(func(s stepGradient) *Tensor { return s.a })}
+	if steps[0].b != nil {
+		all.b = join(func(s stepGradient) *Tensor { return s.b })
 	}
-	return accumulate(sum, product(a.Transpose(0, 1), join(func(s stepGradient) *Tensor { return s.b })))
+	return accumulate(sum, all.multiply())
 }
+
+// multiply computes the gradient from its factors.
+func (s stepGradient) multiply() *Tensor {
+	if s.b == nil {
+		return asMatrix(s.a).Cast(s.whole.dtype).Sum(0)
+	}
+	return product(asMatrix(s.a).Transpose(0, 1), asMatrix(s.b))
+}
+
+func asMatrix(t *Tensor) *Tensor { return t.reshape([]int{rowsOf(t), t.Size(-1)}) }

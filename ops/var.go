@@ -106,6 +106,9 @@ func (v *Var) Defer(t *Tensor) *Tensor {
 // write defers the write of in[0] to v. The plan that makes it keeps in[1:].
 func (v *Var) write(note any, patch lazy.Patch, in ...*Tensor) *Tensor {
 	t := link(&lazy.Op{Name: "Defer", Role: lazy.Write, DType: v.dtype, Shape: v.shape, Note: note}, nil, in)
+	if t.node().Symbolic {
+		panic(mistake("Scan", in[0]).because("the body writes to %v, as a layer with running statistics does; make that a carry", v))
+	}
 	v.variable().Defer(t.bounded(in[0].bounds()).node(), patch)
 	return t
 }

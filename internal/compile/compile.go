@@ -5,6 +5,7 @@
 //	simplify   folds constants, shares equal nodes, drops dead ones, and makes writes depend on checks
 //	demand     finds what the users of each node need of it
 //	lower      turns views into strides and elementwise work into expressions, and decides what is stored
+//	repeat     compiles the body of a loop by these same passes, into steps that run at moving offsets
 //	join       puts a copy between the many writers and the many readers of an array
 //	fuse       gathers the resulting tasks into groups, one for each kernel
 //	recompute  repeats cheap tasks in later groups, where that saves memory or traffic
@@ -51,14 +52,17 @@ func (c *Compiler) Close() { c.kernels.close() }
 
 // Compile makes the plan for g.
 func (c *Compiler) Compile(g *graph.Graph) (*Plan, error) {
-	g = simplify(g, c.Literal)
-	tasks := c.lower(g)
-	groups := fuse(tasks, c.limits())
+	return c.link(c.steps(simplify(g, c.Literal), nil), g.Scalars)
+}
+
+// steps returns the kernels of a simplified graph, in order. Its inputs are row-major, but for those in layouts.
+func (c *Compiler) steps(g *graph.Graph, layouts map[int]access) []*step {
+	groups := fuse(c.lower(g, layouts), c.limits())
 	e := newEmitter()
 	for _, group := range groups {
 		group.step = e.emit(group)
 	}
-	return c.link(schedule(groups, c.Literal), g.Scalars)
+	return inline(schedule(groups, c.Literal))
 }
 
 // Accepts reports whether the backend has a kernel for the last of nodes, a heavy operation whose

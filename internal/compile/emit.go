@@ -14,12 +14,16 @@ type step struct {
 
 	loop  *backend.Loop // the kernel or its tail, or nil; its operands are the last of args
 	joins bool          // see task
+
+	within []*repeat // those that it is a step of, outermost first
 }
 
 type arg struct {
 	access  // only the array is set for an operand of a heavy kernel
 	written bool
 	skipped int // bytes of the array before its span
+
+	window window // if its step is within a repeat
 }
 
 // fills reports whether a loop that writes a leaves nothing of it for other kernels to begin.

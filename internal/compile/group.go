@@ -44,7 +44,9 @@ func newGroup(t *task) {
 	}
 	for _, r := range t.reads {
 		for _, w := range r.array.writers {
-			g.follow(w.group)
+			if w != t { // A repeat reads and writes its carries.
+				g.follow(w.group)
+			}
 		}
 	}
 	if t.after != nil {

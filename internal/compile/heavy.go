@@ -19,6 +19,9 @@ func (l *lowering) heavy(id graph.ID, n graph.Node) *expr {
 		return l.scatter(n)
 	case graph.Collective:
 		return l.collective(n)
+	case graph.Repeat:
+		l.results[id] = l.repeat(n, l.repeats[id])
+		return nil
 	default:
 		l.results[id] = l.kernel(n)
 		return nil

@@ -31,6 +31,8 @@ type lowering struct {
 	stored   map[*expr]storedExpr
 	inputs   map[int]*array           // by slot
 	scalars  map[backend.DType]*array // the same memory, as each type
+	layouts  map[int]access           // by slot, of the inputs that are not row-major
+	repeats  map[graph.ID]repeatUse
 	tasks    []*task
 	declined bool // whether a heavy kernel is left to the fallback
 }
@@ -43,10 +45,18 @@ func (c *Compiler) newLowering(g *graph.Graph) *lowering {
 	}
 }
 
-func (c *Compiler) lower(g *graph.Graph) []*task {
+func (c *Compiler) lower(g *graph.Graph, layouts map[int]access) []*task {
 	l := c.newLowering(g)
+	var roots []graph.ID
+	for _, o := range g.Outputs {
+		roots = append(roots, o.Node)
+	}
+	needed, repeats := needs(g.Nodes, roots)
+	l.layouts, l.repeats = layouts, repeats
 	for id := range g.Nodes {
-		l.node(graph.ID(id))
+		if needed[id] {
+			l.node(graph.ID(id))
+		}
 	}
 	for _, o := range g.Outputs {
 		l.output(o)
@@ -99,6 +109,10 @@ func (l *lowering) expression(id graph.ID, n graph.Node) *expr {
 	case graph.Input:
 		a := newArray(n.DType, n.Shape)
 		a.slot, l.inputs[n.Attr[0]] = n.Attr[0], a
+		if layout, ok := l.layouts[a.slot]; ok {
+			a.size, layout.array = layout.array.size, a
+			return l.load(layout)
+		}
 		return l.load(dense(a, n.Shape, rowMajor(len(n.Shape))))
 	case graph.Scalar:
 		dtype := n.DType.Compute()

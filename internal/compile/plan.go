@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
@@ -17,6 +18,7 @@ type Plan struct {
 
 	compiler   *Compiler
 	spans      []int // for each binding of the steps, its index among the spans given to Run
+	launches   int   // how many kernels a run queues
 	collective bool  // whether any step is one
 
 	mu     sync.Mutex
@@ -30,8 +32,11 @@ type Step struct {
 	Kernel   backend.Kernel
 	Inputs   []int // the earlier steps whose results it reads
 	Fallback bool
+	Repeats  int // how often a run of the plan runs it; Args are those of the first time
 
-	entry *kernelEntry
+	entry  *kernelEntry
+	within []*repeat // outermost first
+	moves  [][]int   // for each of the kernel's operands, the bytes that it moves by with a turn of each of those
 }
 
 // link compiles the steps' kernels and gives their arrays memory.
@@ -44,6 +49,9 @@ func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
 	steps = c.unfuseDeclined(steps)
 	scratch := make([]int, len(steps))
 	for i, s := range steps {
+		if s.isBracket() {
+			continue
+		}
 		entry, err := c.kernels.acquire(s.kernel)
 		if err != nil {
 			p.Free()
@@ -70,7 +78,7 @@ func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
 	bindings := map[int]int{} // by slot
 	ref := func(a arg) backend.Ref {
 		r := temporaries.ref(extent{a.array.offset, a.array.bytes()}, a.written)
-		r.Offset, r.Size = r.Offset+a.skipped, r.Size-a.skipped
+		r.Offset, r.Size = r.Offset+a.window.start+a.skipped, cmp.Or(a.window.size, r.Size)-a.skipped
 		if slot := a.array.slot; slot >= 0 {
 			if bindings[slot] == 0 {
 				bindings[slot], p.spans = len(p.spans), append(p.spans, len(p.Arenas)+slot)
@@ -79,9 +87,14 @@ func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
 		}
 		return r
 	}
-	linked, writers := p.Steps[:0], map[*array][]int{}
+	linked, unlinked, writers := p.Steps[:0], p.Steps, map[*array][]int{}
 	for i, s := range steps {
-		step := p.Steps[i]
+		if s.isBracket() {
+			continue
+		}
+		step := unlinked[0]
+		unlinked = unlinked[1:]
+		step.repeatAs(s)
 		step.Args = make([]backend.Ref, 0, len(s.args)+min(scratch[i], 1))
 		for _, a := range s.args {
 			step.Args = append(step.Args, ref(a))
@@ -105,8 +118,8 @@ func (c *Compiler) link(steps []*step, scalarCount int) (*Plan, error) {
 		if scratch[i] > 0 {
 			step.Args = append(step.Args, temporaries.ref(extent{scratchAt[i], scratch[i]}, true))
 		}
-		if linked = append(linked, step); step.Fallback {
-			p.Fallbacks++
+		if linked, p.launches = append(linked, step), p.launches+step.Repeats; step.Fallback {
+			p.Fallbacks += step.Repeats
 		}
 	}
 	p.Steps = linked
@@ -118,8 +131,8 @@ func (c *Compiler) unfuseDeclined(steps []*step) (split []*step) {
 	for _, s := range steps {
 		if k, ok := s.kernel.(*backend.Fused); ok && !c.kernels.accepts(k) {
 			first := s.firstLoopArg()
-			split = append(split, &step{kernel: k.Head, args: s.args[:first]})
-			s = &step{kernel: k.Tail, args: s.args[first:], loop: k.Tail}
+			split = append(split, &step{kernel: k.Head, args: s.args[:first], within: s.within})
+			s = &step{kernel: k.Tail, args: s.args[first:], loop: k.Tail, within: s.within}
 		}
 		split = append(split, s)
 	}
@@ -167,10 +180,11 @@ func (p *Plan) RunSteps(spans []backend.Span, scalars []byte, around func(step i
 		return err
 	}
 	args := make([]backend.Span, 0, 16)
-	for i := range p.Steps {
+	for i, turns := range p.sequence {
 		s := &p.Steps[i]
 		args = args[:0]
-		for _, r := range s.Args {
+		for j := range s.Args {
+			r := s.arg(j, turns)
 			span := spans[p.spans[r.Binding]]
 			args = append(args, backend.Span{Buffer: span.Buffer, Offset: span.Offset + r.Offset, Size: r.Size})
 		}
@@ -194,10 +208,13 @@ func writeScalars(arena backend.Span, scalars []byte) error {
 	return arena.Buffer.Write(arena.Offset, scalars)
 }
 
+// maxRecorded bounds the memory of a replay, which lists every turn of a repeat.
+const maxRecorded = 1 << 17
+
 // recorded returns the plan's replay, which is made when the plan first repeats, or nil.
 func (p *Plan) recorded() (backend.Replay, error) {
 	recorder := p.recorder()
-	if recorder == nil || len(p.Steps) < 2 || p.Fallbacks > 0 {
+	if recorder == nil || p.launches < 2 || p.launches > max(maxRecorded, len(p.Steps)) || p.Fallbacks > 0 {
 		return nil, nil
 	}
 	p.mu.Lock()
@@ -205,9 +222,9 @@ func (p *Plan) recorded() (backend.Replay, error) {
 	if p.runs++; p.runs != 2 {
 		return p.replay, nil
 	}
-	steps := make([]backend.Step, len(p.Steps))
-	for i, s := range p.Steps {
-		steps[i] = s.Step
+	steps := make([]backend.Step, 0, p.launches)
+	for i, turns := range p.sequence {
+		steps = append(steps, p.Steps[i].at(turns))
 	}
 	replay, err := recorder.Record(steps)
 	if err == nil {

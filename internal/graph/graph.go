@@ -47,7 +47,11 @@ const (
 	// Kernel is any other of a backend's kernels. Package spec says what its inputs, Attr and Bits are. Its DType and
 	// Shape are those of its first result, but all results are reached by Field.
 	Kernel
-	Field // kernel {index}
+	Field // kernel or repeat {index}
+
+	// Repeat runs its Body once for each position on the first axis of its sequences. All its results are
+	// reached by Field: first each carry after the last turn, and then each of the body's Values, stacked over the turns.
+	Repeat // carries..., sequences..., invariants... {turns, which is not 0}
 
 	// Call stands for other nodes, which package lazy puts in its place before a graph is compiled.
 	Call
@@ -65,6 +69,18 @@ type Node struct {
 	In    []ID
 	Attr  []int
 	Bits  uint64
+	Body  *Body // of a Repeat
+}
+
+// A Body is one turn of a [Repeat]. It starts with an Input for each of the Repeat's inputs, which has the
+// carry's present value, the turn's part of the sequence, or the whole invariant.
+type Body struct {
+	Nodes     []Node
+	Next      []ID // each carry's value in the next turn
+	Values    []ID
+	Sequences int
+	Reverse   bool   // whether the turns go from the last position to the first
+	Key       string // differs for any two bodies that differ
 }
 
 // A Graph is nodes, in the order the program made them, and where some of them go.

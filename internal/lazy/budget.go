@@ -26,7 +26,7 @@ type budget struct {
 	limit, perNode int
 
 	enforcing sync.Mutex   // held for a census and what follows from it
-	paused    atomic.Int32 // how many gradients are being built
+	paused    atomic.Int32 // how many gradients and bodies are being built
 
 	mu        sync.Mutex
 	estimate  int                    // what the last census left, and all that has been charged since
@@ -98,6 +98,9 @@ func (b *budget) evaluated(n *Node, history bool) {
 // of this package.
 func (e *Evaluator) Add(h *Handle[Node]) {
 	b, n := &e.budget, h.to
+	if n.Symbolic {
+		return
+	}
 	if n.Role == Detached {
 		e.graph.Lock()
 		n.in[0].flags |= detached

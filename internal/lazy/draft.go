@@ -13,7 +13,7 @@ import (
 type draft struct {
 	*graph.Graph
 	e     *Evaluator
-	calls map[graph.ID]*Node
+	calls map[graph.ID]*Node // and repeats
 }
 
 // draft returns what was walked, with the nodes in the order that the program made them. That is
@@ -47,7 +47,7 @@ func (w *walk) draft() *draft {
 			next = n.describe()
 			next.In = edges[entry.first:][:len(n.in):len(n.in)]
 		}
-		if g.Nodes[ids[i]] = next; next.Kind == graph.Call {
+		if g.Nodes[ids[i]] = next; next.Kind == graph.Call || next.Kind == graph.Repeat {
 			calls[ids[i]] = entry.node
 		}
 	}
@@ -79,6 +79,9 @@ func (d *draft) compile() (*compile.Plan, error) {
 
 // splice appends next to g or, if next is the given call, what that stands for.
 func (d *draft) splice(g *graph.Graph, next graph.Node, call *Node) graph.ID {
+	if next.Kind == graph.Repeat {
+		next.Body = d.expand(call.body())
+	}
 	if next.Kind != graph.Call {
 		g.Nodes = append(g.Nodes, next)
 		return graph.ID(len(g.Nodes) - 1)

@@ -16,6 +16,8 @@ var (
 	ErrClosed = compile.ErrClosed
 	ErrFreed  = errors.New("a tensor was used after Free")
 	ErrStale  = errors.New("a Var was read too late")
+
+	ErrSymbolic = errors.New("a tensor in the body of a Scan stands for all steps, and has no value; return it from the body")
 )
 
 // A Frontend is what the evaluator asks of package ops. The nodes that it builds for these calls are no

@@ -117,7 +117,7 @@ func (e *Evaluator) Trace(y *Node, targets []Target) *Trace {
 			continue
 		}
 		first := len(ins)
-		for _, x := range n.differentiable() {
+		for _, x := range differentiable(n.Role, n.in) {
 			ins, froms = append(ins, x), append(froms, reach(x))
 		}
 		t.Links[at] = Link{Node: n, Rule: n.rule, In: slices.Clip(ins[first:]), From: froms[first:]}
@@ -126,15 +126,15 @@ func (e *Evaluator) Trace(y *Node, targets []Target) *Trace {
 	return t
 }
 
-// differentiable returns the inputs to which n's rule gives gradients.
-func (n *Node) differentiable() []*Node {
-	switch n.Role {
+// differentiable returns those of a node's inputs to which its rule gives gradients.
+func differentiable[T any](role Role, in []T) []T {
+	switch role {
 	case Custom:
-		return n.in[1:]
+		return in[1:]
 	case After:
-		return n.in[:1]
+		return in[:1]
 	}
-	return n.in
+	return in
 }
 
 // findTargets orders the links, and marks those that lead to a target.

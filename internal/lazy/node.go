@@ -36,6 +36,7 @@ const (
 	Custom                   // in[0], whose gradient goes to in[1:]
 	Constant                 // in[0], with no gradient
 	Detached                 // a Constant that the program asked for, and so means to keep
+	Formal                   // what a [Body] is traced on; it has no value
 )
 
 // A Node is an immutable array on a device, which is computed when it is first needed.
@@ -45,6 +46,7 @@ type Node struct {
 	Bounds   graph.Bounds
 	Tracked  bool // whether a gradient would flow from here to a Var
 	Imported bool // or to a tensor from another device
+	Symbolic bool // whether it is computed from a Formal, which makes it no part of the program
 
 	used    bool     // whether another node has been built on it; guarded by budget.mu
 	seq     uint64   // greater than that of every input
@@ -95,7 +97,7 @@ func Of[T any](h interface{ target() *T }) *T { return h.target() }
 // here. Its inputs follow by [Node.Take], and then [Evaluator.Add] makes it a part of the program.
 func (e *Evaluator) NewNode(op *Op, rule any) *Node {
 	n := &Node{Op: *op, seq: e.clock.Add(1)}
-	n.rule, n.in = rule, n.inline[:0]
+	n.rule, n.in, n.Symbolic = rule, n.inline[:0], op.Role == Formal
 	return n
 }
 
@@ -104,6 +106,7 @@ func (n *Node) Take(in *Node, count int) {
 	if count > cap(n.in) {
 		n.in = make([]*Node, 0, count)
 	}
+	n.Symbolic = n.Symbolic || in.Symbolic
 	if n.in = append(n.in, in); n.rule != nil {
 		n.Tracked, n.Imported = n.Tracked || in.Tracked, n.Imported || in.Imported
 	}
@@ -135,9 +138,9 @@ func (op *Op) describe() graph.Node {
 }
 
 // standalone reports whether the evaluator may give n a value unasked. An exchange between ranks belongs
-// to its round, and a Kernel has values only in its Fields.
+// to its round, and a Kernel or a Repeat has values only in its Fields.
 func (n *Node) standalone() bool {
-	return n.Role != Write && n.Kind != graph.Collective && n.Kind != graph.Status && n.Kind != graph.Kernel
+	return n.Role != Write && n.Kind != graph.Collective && n.Kind != graph.Status && n.Kind != graph.Kernel && n.Kind != graph.Repeat
 }
 
 // operands returns the inputs from which n's value is computed.

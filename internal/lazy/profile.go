@@ -42,7 +42,7 @@ func (e *Evaluator) launch(plan *compile.Plan, spans []backend.Span, scalars []b
 	err := plan.RunSteps(spans, scalars, func(step int, run func() error) error {
 		start := time.Now()
 		err := errors.Join(run(), wait())
-		times[step] = time.Since(start)
+		times[step] += time.Since(start)
 		return err
 	})
 	if err == nil {

@@ -210,6 +210,8 @@ func (w *walk) enter(n *Node) bool {
 		}
 	case n.Role == Read || n.Role == Write && n.cut != 0:
 		w.read(n)
+	case n.Role == Formal:
+		n.id = w.input(n, &value{err: ErrSymbolic})
 	default:
 		return true
 	}
@@ -281,6 +283,9 @@ func (w *walk) leave(n *Node) {
 func (w *walk) compute(n *Node) {
 	entry := walked{node: n, first: int32(len(w.edges)), kind: n.Kind}
 	n.id = graph.ID(len(w.nodes))
+	if n.Kind == graph.Field && n.in[0].Kind == graph.Repeat { // What is built on it later keeps it, as the Repeat cannot be.
+		n.runs = max(n.runs, n.in[0].runs)
+	}
 	for _, in := range n.in {
 		w.edges = append(w.edges, in.id)
 		if in.runs > n.runs {
@@ -307,6 +312,8 @@ func (w *walk) compute(n *Node) {
 	w.nodes = append(w.nodes, entry)
 	if w.key = g.AppendKey(w.key); n.Kind == graph.Call {
 		w.key = append(w.key, n.Order)
+	} else if n.Kind == graph.Repeat {
+		w.key = append(w.key, n.body().key...)
 	}
 }
 

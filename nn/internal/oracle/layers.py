@@ -92,6 +92,13 @@ def layers() -> None:
     layer("LSTM with lengths", nn.LSTM(3, 2, **deep), normal(3, 5, 3), call=packed)
     layer("GRU", nn.GRU(2, 3, bias=False, batch_first=True), normal(2, 4, 2), normal(1, 2, 3))
     layer("GRU with lengths", nn.GRU(3, 2, **deep), normal(3, 5, 3), call=packed)
+    layer("RNN", nn.RNN(2, 3, **deep), normal(2, 4, 2), normal(4, 2, 3))
+    layer("RNN with ReLU and lengths", nn.RNN(3, 2, nonlinearity="relu", **deep), normal(3, 5, 3), call=packed)
+    layer("RNNCell", nn.RNNCell(2, 3), normal(4, 2), normal(4, 3))
+    layer("RNNCell with ReLU", nn.RNNCell(2, 3, bias=False, nonlinearity="relu"), normal(4, 2))
+    layer("GRUCell", nn.GRUCell(2, 3), normal(4, 2), normal(4, 3))
+    layer("LSTMCell", nn.LSTMCell(2, 3), normal(4, 2), normal(4, 3), normal(4, 3), call=lambda m, x, h, c: m(x, (h, c)))
+    layer("LSTMCell without a batch", nn.LSTMCell(2, 3), normal(2), call=lambda m, x: m(x)[0])
 
 
 def transformers() -> None:
