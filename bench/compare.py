@@ -57,7 +57,7 @@ def loss_difference(name: str, args: argparse.Namespace) -> float:
     with tempfile.TemporaryDirectory() as folder:
         rows([args.weft, "bench", "-device", args.device, "-save-steps", folder, name])
         saved = load_file(Path(folder) / f"{name}.safetensors", device=args.device)
-        make, _, bf16, _ = torch_bench.TRAINING[name]
+        make, _, bf16 = torch_bench.definition(name, args.device)
         model = make().to(args.device)
         model.load_state_dict({k.removeprefix("weights."): v for k, v in saved.items() if k.startswith("weights.")})
         optimiser = torch.optim.AdamW(model.parameters(), 3e-4)

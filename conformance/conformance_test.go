@@ -37,7 +37,7 @@ func TestInterpretedPTX(t *testing.T) {
 	t.Parallel()
 	target := ptx.Target{Capability: 90, Multiprocessors: 4, SharedBytes: 100 << 10, MaxCluster: 8, CUDA: 12010}
 	conformance.Run(t, func() (backend.Backend, error) { return ptxsim.New(target), nil },
-		conformance.Only(`^(agreement|special|views|casts|graphs|updates|models|replay|indices|numbers)/`), conformance.Effort(0.5))
+		conformance.Only(`^(agreement|special|views|casts|graphs|updates|scans|models|replay|indices|numbers)/`), conformance.Effort(0.5))
 }
 
 // In this case a sigmoid that rounds to 1 decides whether a gradient is 0.

@@ -160,6 +160,9 @@ var faults = []struct {
 			return first
 		}
 	})},
+	{"a replay that gives a repeated kernel its first arguments", "scans", func() (backend.Backend, error) {
+		return forgetful{cpu.New(cpu.Threads(1))}, nil
+	}},
 	{"a cache of kernels that ignores offsets", "graphs", func() (backend.Backend, error) {
 		seen := map[string]backend.Kernel{}
 		return planted(func(b backend.Backend, k backend.Kernel) (backend.Executable, error) {
@@ -355,7 +358,7 @@ func TestSoundBackendsPass(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			const only = `^(graphs|replay|updates|models)/[0-3]$|^(agreement|special|views)/.*(MatMul|Conv2d|Attention|Add|Sort)$`
+			const only = `^(graphs|replay|updates|scans|models)/[0-3]$|^(agreement|special|views)/.*(MatMul|Conv2d|Attention|Add|Sort)$`
 			if r := firstFailure(t, open, "", Only(only)); r.Err != nil {
 				t.Errorf("%s: %v", r.Name, r.Err)
 			}

@@ -173,6 +173,17 @@ func (r recording) Record(steps []backend.Step) (backend.Replay, error) {
 	return tape{steps, r.newHook()}, nil
 }
 
+// A forgetful backend records one list of arguments for each executable, though a scan moves them.
+type forgetful struct{ backend.Backend }
+
+func (forgetful) Record(steps []backend.Step) (backend.Replay, error) {
+	steps = slices.Clone(steps)
+	for i, step := range steps {
+		steps[i] = steps[slices.IndexFunc(steps, func(s backend.Step) bool { return s.Executable == step.Executable })]
+	}
+	return tape{steps, func(bindings []backend.Span) []backend.Span { return bindings }}, nil
+}
+
 type tape struct {
 	steps []backend.Step
 	hook  func([]backend.Span) []backend.Span

@@ -47,6 +47,7 @@ func properties() []property {
 	graphs("graphs", 20, style{sizes: graphSizes, limit: 300}, drawGraph)
 	graphs("replay", 2, style{sizes: graphSizes, limit: 100, rounds: replayRounds}, drawGraph)
 	graphs("updates", 5, style{sizes: graphSizes, limit: 100, rounds: replayRounds}, drawUpdates)
+	graphs("scans", 1, style{sizes: graphSizes, limit: 300, rounds: replayRounds}, drawScan)
 	graphs("models", 1, style{rounds: 3}, drawModel)
 	graphs("large-graphs", 1, style{sizes: largeSizes, limit: 20000, fill: true}, drawGraph)
 	graphs("large-updates", 1, style{sizes: largeSizes, limit: 12000, fill: true, rounds: 2}, drawUpdates)

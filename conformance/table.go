@@ -40,7 +40,7 @@ var (
 var table = slices.Concat(
 	creationRows, randomRows, arithmeticRows, pointwiseRows, logicRows, activationRows, reductionRows, orderRows,
 	basicViewRows, viewRows, joinRows, indexRows, productRows, layerRows, convolutionRows, poolingRows,
-	sparseRows, autogradRows,
+	sparseRows, autogradRows, []row{scanRow},
 )
 
 func (r row) name() string { return program.Name(r.fn) }

@@ -157,6 +157,16 @@ def listed(index: Tensor, features: int) -> Tensor:
     return F.one_hot(index.long() * present, features) * present[..., None]
 
 
+def scan(x: Tensor, first: Tensor, weight: Tensor, axis: int, direction: int) -> list[Tensor]:
+    """The recurrent layer that table_scan.go makes with a Scan."""
+    h, total, weight, ys = first, first, weight / len(weight), []
+    for row in x.unbind(axis)[::direction]:
+        h = (F.linear(h, weight) + row).tanh()
+        total = total + h
+        ys.append(h)
+    return [h, total, torch.stack(ys[::direction], axis) if ys else x.detach()]
+
+
 def sparse_affine(index: Tensor, weight: Tensor, bias: Any, values: Any) -> Tensor:
     hot = listed(index, weight.size(0)).to(weight.dtype)
     return F.linear((hot if values is None else hot * values[..., None]).sum(1), weight.T, bias)
@@ -286,6 +296,7 @@ OPS: dict[str, Op] = {
     # These two use the mechanisms of package autograd to make a SiLU.
     "custom": F.silu,
     "recompute": F.silu,
+    "scan": scan,
     # Options.
     "Stride": lambda *n: {"stride": n},
     "Padding": lambda *n: {"padding": n},

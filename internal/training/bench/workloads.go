@@ -28,6 +28,7 @@ var Workloads = []Workload{
 	{"cnn", false, classifier(models.NewCNN, ops.F32, 128, 1, 28, 28)},
 	{"chargpt", false, gpt(charGPT, ops.F32, 16)},
 	{"nnue", false, nnue},
+	{"lstm", false, lstm},
 	{"resnet18", true, classifier(models.NewResNet18, ops.BF16, 512, 3, 32, 32)},
 	{"gpt2", true, gpt(gpt2, ops.BF16, 16)},
 	{"decode", false, decode},
@@ -138,6 +139,27 @@ func nnue(rng *ops.RNG) (*Trial, error) {
 		func(in []*ops.Tensor) *ops.Tensor {
 			h := ops.Concat(1, side(in[0]), side(in[1])).SquaredClippedReLU(1)
 			return nn.MSE(model.Out.Forward(h).Sigmoid().Squeeze(1), in[2])
+		})
+}
+
+// lstm predicts characters with two layers, over 200 tokens.
+func lstm(rng *ops.RNG) (*Trial, error) {
+	const vocab, length = 65, 200
+	width, batch := 64, 16
+	if OnGPU(rng.Device()) {
+		width, batch = 512, 48
+	}
+	model := &struct {
+		Token *nn.Embedding
+		Body  *nn.LSTM
+		Head  *nn.Linear
+	}{nn.NewEmbedding(rng, vocab, width), nn.NewLSTM(rng, width, width, nn.Layers(2)), nn.NewLinear(rng, width, vocab)}
+	tokens := func() *ops.Tensor { return rng.RandInt(0, vocab, batch, length) }
+	return training(rng, model,
+		func() []*ops.Tensor { return []*ops.Tensor{tokens(), tokens()} },
+		func(in []*ops.Tensor) *ops.Tensor {
+			logits := model.Head.Forward(model.Body.Forward(model.Token.Forward(in[0])))
+			return nn.CrossEntropy(logits.Flatten(0, 1), in[1].Reshape(-1))
 		})
 }
 
