@@ -11,6 +11,7 @@ import (
 	"github.com/weft-ml/weft/conformance/internal/judge"
 	"github.com/weft-ml/weft/conformance/internal/oracle"
 	"github.com/weft-ml/weft/conformance/internal/program"
+	"github.com/weft-ml/weft/fft"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -23,11 +24,16 @@ func vocabulary() oracle.Vocabulary {
 	for _, fn := range []any{
 		ops.Eval, ops.ToBytes, autograd.Grad, ops.IgnoreIndex, ops.LabelSmoothing,
 		ops.Stride, ops.Padding, ops.SamePadding, ops.OutputPadding, ops.Dilation, ops.Groups, ops.CeilMode, ops.ExcludePadding,
+		ops.OutputSize, ops.BagOffsets, ops.BagWeights, ops.BagPadding,
+		fft.Length, fft.Axis, fft.WithNorm, fft.HopLength, fft.Window, fft.WithoutCentering, fft.ZeroPadding, fft.TwoSided,
 		ops.Causal, ops.Mask, ops.KeyLength, ops.Scale,
 	} {
 		v[program.Name(fn)] = fn
 	}
 	for _, x := range slices.Concat(list(allTypes), list(interpolations), args(nil, true, false, dev, keep, biased, ascending, descending)) {
+		v[program.Text(x)] = x
+	}
+	for _, x := range slices.Concat(gridPaddings, bagModes, norms) {
 		v[program.Text(x)] = x
 	}
 	return v

@@ -39,6 +39,7 @@ var (
 
 var table = slices.Concat(
 	creationRows, randomRows, arithmeticRows, pointwiseRows, logicRows, activationRows, reductionRows, orderRows,
+	pictureRows, soundRows, smallLayerRows,
 	basicViewRows, viewRows, joinRows, indexRows, productRows, layerRows, convolutionRows, poolingRows,
 	sparseRows, autogradRows, []row{scanRow},
 )
@@ -70,5 +71,8 @@ var (
 
 	interpolations = []program.Named{
 		{Name: "Nearest", Value: ops.Nearest}, {Name: "Bilinear", Value: ops.Bilinear}, {Name: "BilinearAligned", Value: ops.BilinearAligned},
+		{Name: "Bicubic", Value: ops.Bicubic}, {Name: "BicubicAligned", Value: ops.BicubicAligned},
+		{Name: "BilinearAntialiased", Value: ops.BilinearAntialiased}, {Name: "BicubicAntialiased", Value: ops.BicubicAntialiased},
+		{Name: "Area", Value: ops.Area}, {Name: "NearestExact", Value: ops.NearestExact},
 	}
 )

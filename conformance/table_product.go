@@ -139,9 +139,13 @@ var poolingRows = []row{
 	{method.AvgPool2d, floatTypes, tuned, pooling(2, false)},
 	{method.AdaptiveAvgPool, floatTypes, 0, func(g *gen) []any { return args(g.resized()) }},
 	{method.AdaptiveMaxPool, floatTypes, anyBits, func(g *gen) []any { return args(g.resized()) }},
-	{method.Interpolate, floatTypes, 0, func(g *gen) []any {
-		x, sizes := g.resized()
-		return args(x, pick(g, interpolations...), sizes)
+	{method.Interpolate, floatTypes, central, func(g *gen) []any {
+		mode, values := pick(g, interpolations...), reals
+		if strings.Contains(mode.Name, "cubic") || strings.Contains(mode.Name, "Antialiased") {
+			values = bounded // An infinity times a weight of 0 is NaN or nothing, depending on the method.
+		}
+		x, sizes := g.resizedIn(values)
+		return args(x, mode, sizes)
 	}},
 }
 
@@ -149,11 +153,12 @@ func pooling(axes int, greatest bool) func(*gen) []any {
 	return func(g *gen) []any {
 		planes := g.box(g.between(1, 2), 1, max(min(g.limit/24, 96), 2))
 		w := g.windows(axes, g.limit/graph.Size(planes)/2, greatest)
-		var size any = w.size[0]
-		if axes == 2 {
-			size = [2]int(w.size)
+		for i, size := range w.size {
+			if axes == 3 && !greatest { // PyTorch refuses a volume that only its padding makes large enough.
+				w.input[i] = max(w.input[i], size)
+			}
 		}
-		list := args(g.like(reals, slices.Concat(planes, w.input)...), size, apply(ops.Padding, w.pad),
+		list := args(g.like(reals, slices.Concat(planes, w.input)...), w.window(), apply(ops.Padding, w.pad),
 			g.maybe(apply(ops.Stride, w.stride)), g.maybe(apply(ops.CeilMode)))
 		if greatest {
 			return append(list, apply(ops.Dilation, w.dilation))
@@ -163,8 +168,10 @@ func pooling(axes int, greatest bool) func(*gen) []any {
 }
 
 // resized draws a batch of lines or planes, and new sizes for them.
-func (g *gen) resized() (tensor, []int) {
-	x := g.filled(reals, 3, 4)
+func (g *gen) resized() (tensor, []int) { return g.resizedIn(reals) }
+
+func (g *gen) resizedIn(d domain) (tensor, []int) {
+	x := g.filled(d, 3, 4)
 	sizes := slices.Clone(x.Shape[2:])
 	for i, n := range sizes {
 		sizes[i] = g.between(1, min(2*n+1, n+8))

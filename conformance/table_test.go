@@ -52,7 +52,7 @@ func mentionsTensor(results ast.Node) bool {
 }
 
 func TestEveryOperationHasARow(t *testing.T) {
-	names := operations(t, "../ops", "../autograd")
+	names := operations(t, "../ops", "../fft", "../autograd")
 	for _, name := range names {
 		rows := slices.DeleteFunc(slices.Clone(table), func(r row) bool { return !strings.EqualFold(r.name(), name) })
 		if _, excused := rowless[name]; len(rows) != 1 && !excused {

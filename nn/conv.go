@@ -39,24 +39,30 @@ func Groups(n int) Option {
 	})
 }
 
-// KernelWidth gives the window of a 2-D layer a width other than its height.
+// KernelWidth gives the window of a 2-D or 3-D layer a width other than its height.
 func KernelWidth(width int) Option {
 	return named("KernelWidth", func(s *settings) {
 		s.Require(width > 0, "KernelWidth needs a positive width, not %d", width)
-		s.kernel[1] = width
+		s.kernel[len(s.kernel)-1] = width
+	})
+}
+
+// KernelDepth gives the window of a 3-D layer a depth other than its height.
+func KernelDepth(depth int) Option {
+	return named("KernelDepth", func(s *settings) {
+		s.Require(depth > 0, "KernelDepth needs a positive depth, not %d", depth)
+		s.kernel[0] = depth
 	})
 }
 
 // windowed returns the settings of a window with the given size on each spatial axis, and the names
 // of the options that then apply.
 func windowed(spatial, size int, accepted string) (settings, string) {
-	if spatial == 2 {
-		accepted += " KernelWidth"
-	}
+	accepted += [...]string{1: "", 2: " KernelWidth", 3: " KernelWidth KernelDepth"}[spatial]
 	return settings{kernel: slices.Repeat([]int{size}, spatial), groups: 1}, "Stride Padding " + accepted
 }
 
-// A Conv is a convolution, or the transpose of one, along one or two axes.
+// A Conv is a convolution, or the transpose of one, along one, two or three axes.
 type Conv struct {
 	Weight *ops.Var // [out, in/groups, window...], or if transposed [in, out/groups, window...]
 	Bias   *ops.Var // [out], or nil
@@ -79,6 +85,11 @@ func NewConv2d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
 	return convKind{"NewConv2d", 2, false, (*ops.Tensor).Conv2d}.make(rng, in, out, kernel, options)
 }
 
+// NewConv3d is [NewConv2d] for [batch, in, depth, height, width]. It also takes [KernelDepth].
+func NewConv3d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
+	return convKind{"NewConv3d", 3, false, (*ops.Tensor).Conv3d}.make(rng, in, out, kernel, options)
+}
+
 // NewConvTranspose1d is [NewConvTranspose2d] for [batch, in, length].
 func NewConvTranspose1d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
 	return convKind{"NewConvTranspose1d", 1, true, (*ops.Tensor).ConvTranspose1d}.make(rng, in, out, kernel, options)
@@ -88,6 +99,11 @@ func NewConvTranspose1d(rng *ops.RNG, in, out, kernel int, options ...Option) *C
 // [OutputPadding] in place of SamePadding.
 func NewConvTranspose2d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
 	return convKind{"NewConvTranspose2d", 2, true, (*ops.Tensor).ConvTranspose2d}.make(rng, in, out, kernel, options)
+}
+
+// NewConvTranspose3d is [NewConvTranspose2d] for [batch, in, depth, height, width]. It also takes [KernelDepth].
+func NewConvTranspose3d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
+	return convKind{"NewConvTranspose3d", 3, true, (*ops.Tensor).ConvTranspose3d}.make(rng, in, out, kernel, options)
 }
 
 type convKind struct {

@@ -45,14 +45,21 @@ func PaddingIndex(index int) Option {
 // NewEmbedding returns a table of standard normal numbers. It takes [InitStd] and [PaddingIndex].
 func NewEmbedding(rng *ops.RNG, count, width int, options ...Option) *Embedding {
 	s := configureLayer("NewEmbedding", "InitStd PaddingIndex", settings{}, options, count, width)
-	e, table := &Embedding{}, normal(rng, s.dtype, cmp.Or(s.std, 1), count, width)
+	e := &Embedding{Weight: s.table(rng, count, width)}
+	for _, row := range s.paddingIndex {
+		e.options = []ops.IndexOption{ops.IgnoreIndex(row)}
+	}
+	return e
+}
+
+// table returns the weight of an embedding.
+func (s *settings) table(rng *ops.RNG, count, width int) *ops.Var {
+	table := normal(rng, s.dtype, cmp.Or(s.std, 1), count, width)
 	for _, row := range s.paddingIndex {
 		s.Require(row >= -count && row < count, "the padding index %d is not among %d rows", row, count)
 		table = table.MaskedFill(ops.Arange(rng.Device(), ops.I64, 0, count, 1).Eq((row+count)%count).Unsqueeze(1), 0)
-		e.options = []ops.IndexOption{ops.IgnoreIndex(row)}
 	}
-	e.Weight = s.parameter("weight", table)
-	return e
+	return s.parameter("weight", table)
 }
 
 // Forward maps indices [...] to their vectors [..., width].

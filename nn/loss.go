@@ -29,11 +29,11 @@ func Reduce(r Reduction) Option {
 type losing struct {
 	reduction          Reduction
 	weights, posWeight *ops.Tensor
-	ignored            int
+	ignored, blank     int
 	classAxis          []int // none or one
 
 	smoothing, threshold, margin, gamma, alpha, temperature, power float64
-	full, logTarget, plainRate, swap                               bool
+	full, logTarget, plainRate, swap, zeroInfinity                 bool
 }
 
 func configureLoss(op, accepted string, epsilon float64, defaults losing, options []Option) *settings {

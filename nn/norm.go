@@ -157,6 +157,11 @@ func NewBatchNorm2d(dev *ops.Device, channels int, options ...Option) *BatchNorm
 	return newBatchNorm("NewBatchNorm2d", dev, 2, channels, options)
 }
 
+// NewBatchNorm3d is [NewBatchNorm1d] for [batch, channels, depth, height, width].
+func NewBatchNorm3d(dev *ops.Device, channels int, options ...Option) *BatchNorm {
+	return newBatchNorm("NewBatchNorm3d", dev, 3, channels, options)
+}
+
 func newBatchNorm(op string, dev *ops.Device, spatial, channels int, options []Option) *BatchNorm {
 	s := configureLayer(op, "Epsilon Momentum WithoutAffine", settings{epsilon: 1e-5, momentum: 0.1}, options, channels)
 	n := &BatchNorm{
@@ -177,8 +182,10 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 		wantDim(op, x, 2, 3, "[batch, channels] or [batch, channels, length]")
 	case 2:
 		wantDim(op, x, 4, 4, "[batch, channels, height, width]")
+	case 3:
+		wantDim(op, x, 5, 5, "[batch, channels, depth, height, width]")
 	default:
-		panic(mistake(op, "the layer must come from NewBatchNorm1d or NewBatchNorm2d"))
+		panic(mistake(op, "the layer must come from NewBatchNorm1d, NewBatchNorm2d or NewBatchNorm3d"))
 	}
 	channels := n.RunningMean.Shape()[0]
 	if wantSize(op, x, 1, channels); n.Mode.Eval || x.Numel() == 0 {
@@ -190,7 +197,7 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	if count == 1 {
 		panic(mistake(op, fmt.Sprintf("training needs more than one value for each of the %d channels; to predict, use nn.Eval", channels), x))
 	}
-	y, mean, variance := x.Standardize(n.Epsilon, []int{0, 2, 3}[:x.Dim()-1]...)
+	y, mean, variance := x.Standardize(n.Epsilon, []int{0, 2, 3, 4}[:x.Dim()-1]...)
 	n.moving.Lock()
 	defer n.moving.Unlock()
 	// The count comes with the statistics, so that a pass which cannot move them is not counted.

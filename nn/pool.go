@@ -27,8 +27,9 @@ func pool[W any](name, accepted string, spatial, size int, options []Option, win
 	return Pool{name, func(x *ops.Tensor) *ops.Tensor { return apply(x, window(s.kernel), s.window...) }}
 }
 
-func line(sizes []int) int     { return sizes[0] }
-func plane(sizes []int) [2]int { return [2]int(sizes) }
+func line(sizes []int) int      { return sizes[0] }
+func plane(sizes []int) [2]int  { return [2]int(sizes) }
+func volume(sizes []int) [3]int { return [3]int(sizes) }
 
 // NewMaxPool1d is [NewMaxPool2d] for [batch, channels, length].
 func NewMaxPool1d(size int, options ...Option) Pool {
@@ -41,6 +42,11 @@ func NewMaxPool2d(size int, options ...Option) Pool {
 	return pool("MaxPool2d", "Dilation", 2, size, options, plane, (*ops.Tensor).MaxPool2d)
 }
 
+// NewMaxPool3d is [NewMaxPool2d] for [batch, channels, depth, height, width]. It also takes [KernelDepth].
+func NewMaxPool3d(size int, options ...Option) Pool {
+	return pool("MaxPool3d", "Dilation", 3, size, options, volume, (*ops.Tensor).MaxPool3d)
+}
+
 // NewAvgPool1d is [NewAvgPool2d] for [batch, channels, length].
 func NewAvgPool1d(size int, options ...Option) Pool {
 	return pool("AvgPool1d", "ExcludePadding", 1, size, options, line, (*ops.Tensor).AvgPool1d)
@@ -49,6 +55,11 @@ func NewAvgPool1d(size int, options ...Option) Pool {
 // NewAvgPool2d is [NewMaxPool2d] for the mean, with [ExcludePadding] in place of Dilation.
 func NewAvgPool2d(size int, options ...Option) Pool {
 	return pool("AvgPool2d", "ExcludePadding", 2, size, options, plane, (*ops.Tensor).AvgPool2d)
+}
+
+// NewAvgPool3d is [NewMaxPool3d] for the mean, with [ExcludePadding] in place of Dilation.
+func NewAvgPool3d(size int, options ...Option) Pool {
+	return pool("AvgPool3d", "ExcludePadding", 3, size, options, volume, (*ops.Tensor).AvgPool3d)
 }
 
 func adaptive(name string, sizes []int, options []Option, apply func(*ops.Tensor, ...int) *ops.Tensor) Pool {
@@ -66,6 +77,11 @@ func NewAdaptiveAvgPool2d(height, width int, options ...Option) Pool {
 	return adaptive("AdaptiveAvgPool2d", []int{height, width}, options, (*ops.Tensor).AdaptiveAvgPool)
 }
 
+// NewAdaptiveAvgPool3d returns the layer that averages any volume down to the given size.
+func NewAdaptiveAvgPool3d(depth, height, width int, options ...Option) Pool {
+	return adaptive("AdaptiveAvgPool3d", []int{depth, height, width}, options, (*ops.Tensor).AdaptiveAvgPool)
+}
+
 // NewAdaptiveMaxPool1d is [NewAdaptiveAvgPool1d] for the greatest element.
 func NewAdaptiveMaxPool1d(length int, options ...Option) Pool {
 	return adaptive("AdaptiveMaxPool1d", []int{length}, options, (*ops.Tensor).AdaptiveMaxPool)
@@ -74,4 +90,9 @@ func NewAdaptiveMaxPool1d(length int, options ...Option) Pool {
 // NewAdaptiveMaxPool2d is [NewAdaptiveAvgPool2d] for the greatest element.
 func NewAdaptiveMaxPool2d(height, width int, options ...Option) Pool {
 	return adaptive("AdaptiveMaxPool2d", []int{height, width}, options, (*ops.Tensor).AdaptiveMaxPool)
+}
+
+// NewAdaptiveMaxPool3d is [NewAdaptiveAvgPool3d] for the greatest element.
+func NewAdaptiveMaxPool3d(depth, height, width int, options ...Option) Pool {
+	return adaptive("AdaptiveMaxPool3d", []int{depth, height, width}, options, (*ops.Tensor).AdaptiveMaxPool)
 }

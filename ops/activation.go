@@ -92,6 +92,17 @@ func (t *Tensor) Softplus() *Tensor {
 	}, (*Tensor).Sigmoid)
 }
 
+// SoftplusBeta returns log(1 + exp(beta·t)) / beta, which nears [Tensor.ReLU] as beta grows.
+func (t *Tensor) SoftplusBeta(beta float64) *Tensor {
+	if beta == 0 || math.IsNaN(beta) || math.IsInf(beta, 0) {
+		panic(mistake("SoftplusBeta", t).because("beta is %v, but must be finite and not 0", beta))
+	}
+	return t.smooth("SoftplusBeta", func(x *Tensor) *Tensor {
+		scaled := x.Mul(beta) // It may overflow where the result does not.
+		return x.except(scaled.Lt(literal(0))).Add(scaled.Abs().Neg().Exp().Log1p().Div(beta))
+	}, func(x *Tensor) *Tensor { return x.Mul(beta).Sigmoid() })
+}
+
 // LogSigmoid returns the logarithm of [Tensor.Sigmoid], without underflow.
 func (t *Tensor) LogSigmoid() *Tensor {
 	floats.check("LogSigmoid", t)
@@ -145,4 +156,45 @@ func (t *Tensor) Mish() *Tensor {
 		gate := x.Softplus().Tanh()
 		return gate.Add(x.Mul(x.Sigmoid()).Mul(gate.Square().RSub(literal(1))))
 	})
+}
+
+// Hardsigmoid returns t/6 + 1/2, limited to [0, 1]. Its gradient at both ends is 0.
+func (t *Tensor) Hardsigmoid() *Tensor {
+	return t.activation("Hardsigmoid", func(in []*Tensor, _ []int) *Tensor {
+		return in[0].smooth("Hardsigmoid", hardGate, func(x *Tensor) *Tensor {
+			return x.dev.constant(x.dtype, 1.0/6).only(x.Abs().Lt(literal(3)))
+		})
+	})
+}
+
+func hardGate(x *Tensor) *Tensor {
+	return x.Add(literal(3)).ReLU().Minimum(literal(6)).Div(literal(6))
+}
+
+// Hardswish returns t·hardsigmoid(t). Its gradient is 0 at -3, and 1 at 3.
+func (t *Tensor) Hardswish() *Tensor {
+	return t.activation("Hardswish", func(in []*Tensor, _ []int) *Tensor {
+		return in[0].smooth("Hardswish", func(x *Tensor) *Tensor { return x.Mul(hardGate(x)) }, func(x *Tensor) *Tensor {
+			return Where(x.Ge(literal(3)), literal(1), x.Div(literal(3)).Add(literal(0.5))).except(x.Le(literal(-3)))
+		})
+	})
+}
+
+// PReLU is [Tensor.LeakyReLU] with slopes that can be learned: one, or one for each channel of t [batch,
+// channels, ...]. They may be F32 if t is F16 or BF16.
+func (t *Tensor) PReLU(slopes Value) *Tensor {
+	const op = "PReLU"
+	floats.check(op, t)
+	w := required(op, slopes)
+	w, shape := t.parameter(op, "slopes", w, w.shape), []int{}
+	if w.Numel() != 1 || len(w.shape) > 1 {
+		if len(w.shape) != 1 || len(t.shape) < 2 || w.shape[0] != t.shape[1] {
+			panic(mistake(op, t, w).because("there must be one slope, or one for each entry of axis 1"))
+		}
+		shape = line(len(t.shape)-1, 0, t.shape[1])
+	}
+	return call(op, func(in []*Tensor, _ []int) *Tensor {
+		x := in[0].wide()
+		return x.Mul(Where(x.Gt(literal(0)), literal(1), in[1].wide())).Cast(in[0].dtype)
+	}, t.dtype, t.shape, nil, t, w.reshape(shape))
 }

@@ -39,75 +39,78 @@ func (t *Tensor) filters(op string, spatial int, weight *Tensor, options []Windo
 		panic(mistake(op, t, weight).because("the weight must have %d axes", spatial+2))
 	}
 	g = newGeometry(op, weight.shape[2:], false, options, setStride, setPadding, setDilation, setGroups, also)
+	g.checkChannels(op, t, weight, x.shape[1], also == setOutputPadding)
+	return x, weight.planes(op, spatial), g
+}
+
+// checkChannels panics unless a weight makes g's groups, and takes the given channels of t.
+func (g *geometry) checkChannels(op string, t, weight *Tensor, channels int, transposed bool) {
 	if weight.shape[0]%g.groups != 0 {
 		panic(mistake(op, t, weight).because("%d channels do not make %d groups", weight.shape[0], g.groups))
 	}
 	checkShape(op, []int{weight.shape[1], g.groups})
-	return x, weight.planes(op, spatial), g
+	in := weight.shape[1] * g.groups
+	if transposed {
+		in = weight.shape[0]
+	}
+	if channels != in {
+		panic(mistake(op, t, weight).because("the input has %d channels, but the weight takes %d", channels, in))
+	}
 }
 
 func (t *Tensor) conv(op string, spatial int, weight, bias Value, options []WindowOption) *Tensor {
-	given := required(op, weight)
-	x, w, g := t.filters(op, spatial, given, options, setSamePadding)
-	if in := w.shape[1] * g.groups; x.shape[1] != in {
-		panic(mistake(op, t, given).because("the input has %d channels, but the weight takes %d", x.shape[1], in))
-	}
-	if g.same {
-		if g.stride != [2]int{1, 1} {
-			panic(mistake(op, t, given).because("SamePadding needs a stride of 1"))
-		}
-		for i := range 2 {
-			total := g.extent(i) - 1
-			g.pad[i], x = total/2, x.padWith(0, 2+i, 0, total%2)
-		}
+	x, w, g := t.filters(op, spatial, required(op, weight), options, setSamePadding)
+	for i := range 2 {
+		x = g.padSame(op, x, i, 2+i)
 	}
 	n := g.count(op, x)
-	return g.biased(op, backend.ConvY, [3]*Tensor{x, w, nil}, []int{x.shape[0], w.shape[0], n[0], n[1]}, bias).unplanes(t, spatial)
+	return biased(op, g, backend.ConvY, [3]*Tensor{x, w, nil}, []int{x.shape[0], w.shape[0], n[0], n[1]}, bias).unplanes(t, spatial)
 }
 
 func (t *Tensor) convTranspose(op string, spatial int, weight, bias Value, options []WindowOption) *Tensor {
 	given := required(op, weight)
 	y, w, g := t.filters(op, spatial, given, options, setOutputPadding)
-	if y.shape[1] != w.shape[0] {
-		panic(mistake(op, t, given).because("the input has %d channels, but the weight takes %d", y.shape[1], w.shape[0]))
-	}
 	shape := []int{y.shape[0], w.shape[1] * g.groups, 0, 0}
 	for i, n := range y.shape[2:] {
-		if g.outPad[i] >= max(g.stride[i], g.dilation[i]) {
-			panic(mistake(op, t, given).because("OutputPadding must be less than the stride or the dilation"))
-		}
-		checkShape(op, []int{n, g.stride[i]})
-		if shape[2+i] = (n-1)*g.stride[i] + g.extent(i) + g.outPad[i] - 2*g.pad[i]; n == 0 || shape[2+i] < 1 {
-			panic(mistake(op, t, given).because("the output would be empty"))
-		}
+		shape[2+i] = g.spread(op, t, given, i, n)
 		y = y.padWith(0, 2+i, 0, g.outPad[i]/g.stride[i]) // for the windows that the output padding makes room for
 	}
-	return g.biased(op, backend.ConvX, [3]*Tensor{nil, w, y}, shape, bias).unplanes(t, spatial)
+	return biased(op, g, backend.ConvX, [3]*Tensor{nil, w, y}, shape, bias).unplanes(t, spatial)
 }
 
-// biased is convolve for planes, with a bias for each channel, if there is one, added before they are rounded.
-func (g geometry) biased(op string, result backend.ConvResult, arrays [3]*Tensor, shape []int, bias Value) *Tensor {
+// A convolver is the geometry of a convolution, on planes or on volumes.
+type convolver interface {
+	convolve(op string, result backend.ConvResult, arrays [3]*Tensor, dtype DType, shape []int) *Tensor
+}
+
+// biased is convolve with a bias for each channel, if there is one, added before they are rounded.
+func biased(op string, g convolver, result backend.ConvResult, arrays [3]*Tensor, shape []int, bias Value) *Tensor {
 	w := arrays[backend.ConvW]
 	b := w.parameter(op, "bias", bias, shape[1:2])
 	if b == nil {
 		return g.convolve(op, result, arrays, w.dtype, shape)
 	}
-	return g.convolve(op, result, arrays, w.dtype.Compute(), shape).Add(b.wide().reshape([]int{shape[1], 1, 1})).Cast(w.dtype)
+	return g.convolve(op, result, arrays, w.dtype.Compute(), shape).Add(b.wide().reshape(line(len(shape)-1, 0, shape[1]))).Cast(w.dtype)
+}
+
+// convolveFrom returns the two arrays of a convolution that give the third, and the rule of its gradients by them.
+func convolveFrom(op string, g convolver, result backend.ConvResult) ([]backend.ConvResult, rule) {
+	given := slices.Delete([]backend.ConvResult{backend.ConvX, backend.ConvW, backend.ConvY}, int(result), int(result)+1)
+	return given, func(c chain) *Tensor {
+		var arrays [3]*Tensor
+		arrays[result], arrays[given[1-c.i]] = c.g.Cast(c.x().dtype), c.in[1-c.i]
+		return g.convolve(op, given[c.i], arrays, c.x().dtype, c.x().shape)
+	}
 }
 
 // convolve returns one of the arrays X, W and Y of a convolution, of the given type and shape, from the
 // other two. Each is the gradient of Σ Y·conv(X, W) by itself, so each one's gradients are the others.
 // The type is as for [productIn].
 func (g geometry) convolve(op string, result backend.ConvResult, arrays [3]*Tensor, dtype DType, shape []int) *Tensor {
-	given := slices.Delete([]backend.ConvResult{backend.ConvX, backend.ConvW, backend.ConvY}, int(result), int(result)+1)
+	given, grad := convolveFrom(op, g, result)
 	a, b := arrays[given[0]], arrays[given[1]]
 	attr := graph.ConvAttr{Result: result, Groups: g.groups, Stride: g.stride, Pad: g.pad, Dilation: g.dilation}
 	conv := lazy.Op{Name: op, Kind: graph.Conv, DType: dtype, Shape: checkShape(op, shape), Attr: attr.Pack()}
-	grad := func(c chain) *Tensor {
-		var arrays [3]*Tensor
-		arrays[result], arrays[given[1-c.i]] = c.g.Cast(c.x().dtype), c.in[1-c.i]
-		return g.convolve(op, given[c.i], arrays, c.x().dtype, c.x().shape)
-	}
 	if a.Numel() > 0 && b.Numel() > 0 && graph.Size(shape) > 0 {
 		if out := native(conv, grad, a, b); out != nil {
 			return out

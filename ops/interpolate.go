@@ -3,30 +3,41 @@ package ops
 // An Interpolation is a way to resize.
 type Interpolation uint8
 
-// The ways to resize, with the meaning of PyTorch's modes. The bilinear ones are linear along each
+// The ways to resize, with the meaning of PyTorch's modes. The bilinear and bicubic ones work along each
 // axis, however many there are.
 const (
-	Nearest         Interpolation = iota + 1
-	Bilinear                      // elements are cells, and the outer edges stay in place
-	BilinearAligned               // the first and last elements stay in place, as with align_corners
+	Nearest             Interpolation = iota + 1
+	Bilinear                          // elements are cells, and the outer edges stay in place
+	BilinearAligned                   // the first and last elements stay in place, as with align_corners
+	Bicubic                           // as Bilinear, with cubic convolution over four elements
+	BicubicAligned                    // as BilinearAligned, likewise
+	BilinearAntialiased               // Bilinear with a filter that widens where an axis shrinks, as with antialias=True and in Pillow
+	BicubicAntialiased                // the same for Bicubic
+	Area                              // the mean of the elements that each covers, as in [Tensor.AdaptiveAvgPool]
+	NearestExact                      // Nearest that measures from the centres of the cells
 )
 
-// Interpolate gives t's last axes the given sizes. Only [Nearest] takes types other than floats.
+// Interpolate gives t's last axes the given sizes. Only [Nearest] and [NearestExact] take types other than floats.
 func (t *Tensor) Interpolate(mode Interpolation, sizes ...int) *Tensor {
 	const op = "Interpolate"
 	types := floats
 	switch mode {
-	case Nearest:
+	case Nearest, NearestExact:
 		types = anything
-	case Bilinear, BilinearAligned:
+	case Bilinear, BilinearAligned, Bicubic, BicubicAligned, BilinearAntialiased, BicubicAntialiased, Area:
 	default:
 		panic(mistake(op, t).because("%d is not an Interpolation", mode))
 	}
 	shape := t.resizedLast(op, types, sizes)
-	if mode == Nearest {
+	switch mode {
+	case Nearest, NearestExact:
 		return t.roundedOnce(op, func(x *Tensor) *Tensor { return x.resampled(op, mode, shape) })
+	case Bilinear, BilinearAligned:
+		return t.wide().resampled(op, mode, shape).Cast(t.dtype)
+	case Area:
+		return t.AdaptiveAvgPool(sizes...)
 	}
-	return t.wide().resampled(op, mode, shape).Cast(t.dtype)
+	return call(op, filtered, t.dtype, shape, append([]int{int(mode)}, shape...), t)
 }
 
 // resampled gives t a shape, an axis at a time.
@@ -35,13 +46,16 @@ func (t *Tensor) resampled(op string, mode Interpolation, shape []int) *Tensor {
 	for axis := len(shape) - 1; axis >= 0; axis-- {
 		switch n, m := t.shape[axis], shape[axis]; {
 		case n == m:
-		case mode == Nearest && m%n == 0:
-			x = x.RepeatInterleave(axis, m/n)
-		case mode == Nearest: // PyTorch finds the source in F32, which decides some ties.
-			at := t.dev.iota(I64, m).Cast(F32).Mul(literal(float32(n) / float32(m)))
-			x = x.take(op, axis, at.Cast(I64).Minimum(literal(n-1)))
-		default:
+		case mode == Bilinear || mode == BilinearAligned:
 			x = x.blend(op, axis, m, mode == BilinearAligned)
+		case m%n == 0:
+			x = x.RepeatInterleave(axis, m/n)
+		default: // PyTorch finds the source in F32, which decides some ties.
+			at := t.dev.iota(I64, m).Cast(F32)
+			if mode == NearestExact {
+				at = at.Add(literal(0.5))
+			}
+			x = x.take(op, axis, at.Mul(literal(float32(n)/float32(m))).Cast(I64).Minimum(literal(n-1)))
 		}
 	}
 	return x

@@ -33,14 +33,24 @@ func (t *Tensor) AvgPool2d(window [2]int, options ...WindowOption) *Tensor {
 func (t *Tensor) pooling(op string, window []int, options []WindowOption, also setting) (*Tensor, geometry, [2]int) {
 	x := t.planes(op, len(window))
 	g := newGeometry(op, window, true, options, setStride, setPadding, setCeilMode, also)
+	return x, g, g.pooled(op, x)
+}
+
+// pooled is count for a pooling, whose padding is limited.
+func (g *geometry) pooled(op string, x *Tensor) [2]int {
 	if 2*g.pad[0] > g.size[0] || 2*g.pad[1] > g.size[1] {
-		panic(mistake(op, t).because("the padding is more than half of the window"))
+		panic(mistake(op, x).because("the padding is more than half of the window"))
 	}
-	return x, g, g.count(op, x)
+	return g.count(op, x)
 }
 
 func (t *Tensor) maxPool(op string, window []int, options []WindowOption) *Tensor {
 	x, g, n := t.pooling(op, window, options, setDilation)
+	return g.maxima(op, x, n).unplanes(t, len(window))
+}
+
+// maxima returns the greatest elements of n windows of the planes x.
+func (g geometry) maxima(op string, x *Tensor, n [2]int) *Tensor {
 	kept := []int{x.shape[0], x.shape[1], n[0], 1, n[1], 1}
 	var greatest *Tensor
 	switch {
@@ -54,7 +64,7 @@ func (t *Tensor) maxPool(op string, window []int, options []WindowOption) *Tenso
 	default:
 		greatest = g.gatheredMax(op, x, kept)
 	}
-	return greatest.reshape([]int{x.shape[0], x.shape[1], n[0], n[1]}).unplanes(t, len(window))
+	return greatest.reshape([]int{x.shape[0], x.shape[1], n[0], n[1]})
 }
 
 // along returns g on one spatial axis, with windows of one element on the other.
@@ -110,8 +120,7 @@ func (d *Device) planeIndex(op string, size, outer, inner [2]int, coordinate fun
 
 func (t *Tensor) avgPool(op string, window []int, options []WindowOption) *Tensor {
 	x, g, n := t.pooling(op, window, options, setExcludePadding)
-	means := x.roundedOnce(op, func(x *Tensor) *Tensor { return g.means(op, x, n) })
-	return means.reshape([]int{x.shape[0], x.shape[1], n[0], n[1]}).unplanes(t, len(window))
+	return x.roundedOnce(op, func(x *Tensor) *Tensor { return g.means(op, x, n) }).unplanes(t, len(window))
 }
 
 // means averages n windows of the planes x.
@@ -128,5 +137,5 @@ func (g geometry) means(op string, x *Tensor, n [2]int) *Tensor {
 		unpadded.pad = [2]int{}
 		count = total(unpadded, counted.padWith(1, 2, g.pad[0], g.pad[0]).padWith(1, 3, g.pad[1], g.pad[1]))
 	}
-	return total(g, x).Div(count).Cast(x.dtype)
+	return total(g, x).Div(count).Cast(x.dtype).reshape([]int{x.shape[0], x.shape[1], n[0], n[1]})
 }

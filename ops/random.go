@@ -228,6 +228,29 @@ func (r *RNG) Categorical(logits *Tensor) *Tensor {
 // the same mask.
 func (t *Tensor) Dropout(rng *RNG, p float64) *Tensor { return t.dropout("Dropout", rng, p) }
 
+// Dropout1d is [Tensor.Dropout2d] for t [batch, channels, length].
+func (t *Tensor) Dropout1d(rng *RNG, p float64) *Tensor {
+	return t.dropChannels("Dropout1d", 1, rng, p)
+}
+
+// Dropout2d is [Tensor.Dropout] for whole channels of t [batch, channels, height, width], whose batch may be missing.
+func (t *Tensor) Dropout2d(rng *RNG, p float64) *Tensor {
+	return t.dropChannels("Dropout2d", 2, rng, p)
+}
+
+// Dropout3d is [Tensor.Dropout2d] for t [batch, channels, depth, height, width].
+func (t *Tensor) Dropout3d(rng *RNG, p float64) *Tensor {
+	return t.dropChannels("Dropout3d", 3, rng, p)
+}
+
+func (t *Tensor) dropChannels(name string, spatial int, rng *RNG, p float64) *Tensor {
+	x := t.batched(name, spatial)
+	factor := t.dev.constant(t.dtype.Compute(), 1, append(x.Shape()[:2], ones(spatial)...)...).dropout(name, rng, p)
+	return x.wide().Mul(factor).Cast(t.dtype).withRule(name, func(c chain) *Tensor {
+		return c.g.wide().only(c.in[1].Ne(literal(0))).Mul(c.in[1])
+	}, x, factor.stopGradient()).unbatched(t)
+}
+
 func (t *Tensor) dropout(name string, rng *RNG, p float64) *Tensor {
 	floats.check(name, t)
 	switch checkProbability(name, p); p {

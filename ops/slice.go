@@ -94,6 +94,17 @@ func (t *Tensor) Diagonal(a, b int) *Tensor {
 	return matrices.Flatten(-2, -1).strided("Diagonal", last-1, 0, matrices.shape[last]+1, n)
 }
 
+// DiagonalOffset is [Tensor.Diagonal] for the elements whose position on b is offset more than that on a.
+func (t *Tensor) DiagonalOffset(a, b, offset int) *Tensor {
+	const op = "DiagonalOffset"
+	if t.axis(op, a) == t.axis(op, b) {
+		panic(mistake(op, t).because("axis %d is given twice", a))
+	}
+	offset = min(max(offset, -t.Size(a)), t.Size(b))
+	rows, columns := max(-offset, 0), max(offset, 0)
+	return t.Narrow(a, rows, t.Size(a)-rows).Narrow(b, columns, t.Size(b)-columns).Diagonal(a, b)
+}
+
 // SplitSizes cuts an axis into parts of the given sizes, which add up to it.
 func (t *Tensor) SplitSizes(axis int, sizes ...int) []*Tensor {
 	axis = t.axis("SplitSizes", axis)

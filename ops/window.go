@@ -20,10 +20,12 @@ const (
 	setSamePadding
 	setCeilMode
 	setExcludePadding
+	setOutputSize
 )
 
 var settingNames = [...]string{
 	"the zero WindowOption", "Stride", "Padding", "Dilation", "OutputPadding", "Groups", "SamePadding", "CeilMode", "ExcludePadding",
+	"OutputSize",
 }
 
 // Stride sets the distance between windows. It is otherwise 1 for a convolution, and the size of the
@@ -55,11 +57,14 @@ func CeilMode() WindowOption { return WindowOption{setting: setCeilMode} }
 // ExcludePadding has an average pooling count only the elements of the input.
 func ExcludePadding() WindowOption { return WindowOption{setting: setExcludePadding} }
 
+// OutputSize gives the size of the input of the pooling that an unpooling undoes. It is otherwise the least that the windows fit.
+func OutputSize(sizes ...int) WindowOption { return WindowOption{setOutputSize, slices.Clone(sizes)} }
+
 // A geometry places windows on a plane. A line is a plane of height 1.
 type geometry struct {
-	size, stride, pad, dilation, outPad [2]int
-	groups                              int
-	same, ceil, excludePad              bool
+	size, stride, pad, dilation, outPad, outSize [2]int
+	groups                                       int
+	same, ceil, excludePad                       bool
 }
 
 // maxReach bounds each size of a geometry, so that their products do not overflow.
@@ -69,10 +74,7 @@ const maxReach = 1<<31 - 1
 // It refuses options that are not among those allowed.
 func newGeometry(op string, size []int, adjacent bool, options []WindowOption, allowed ...setting) geometry {
 	pair := func(what string, sizes []int, least int) [2]int {
-		if len(sizes) != 1 && len(sizes) != len(size) || slices.Min(sizes) < least || slices.Max(sizes) > maxReach {
-			panic(mistake(op).because("%s is %v, but takes a size from %d to %d for all %d spatial axes, or one for each",
-				what, slices.Clone(sizes), least, maxReach, len(size)))
-		}
+		checkSizes(op, what, sizes, len(size), least)
 		if len(size) == 1 {
 			return [2]int{least, sizes[0]}
 		}
@@ -96,6 +98,8 @@ func newGeometry(op string, size []int, adjacent bool, options []WindowOption, a
 			g.dilation = pair(what, o.sizes, 1)
 		case setOutputPadding:
 			g.outPad = pair(what, o.sizes, 0)
+		case setOutputSize:
+			g.outSize = pair(what, o.sizes, 1)
 		case setGroups:
 			g.groups = o.sizes[0]
 			checkCount(op, what, g.groups, 1)
@@ -108,6 +112,26 @@ func newGeometry(op string, size []int, adjacent bool, options []WindowOption, a
 		}
 	}
 	return g
+}
+
+// checkSizes panics unless sizes has one size for all the spatial axes, or one for each.
+func checkSizes(op, what string, sizes []int, spatial, least int) {
+	if len(sizes) != 1 && len(sizes) != spatial || slices.Min(sizes) < least || slices.Max(sizes) > maxReach {
+		panic(mistake(op).because("%s is %v, but takes a size from %d to %d for all %d spatial axes, or one for each",
+			what, slices.Clone(sizes), least, maxReach, spatial))
+	}
+}
+
+// someAxes is newGeometry for the spatial axes from first up to end, of a window that may have more.
+func someAxes(op string, size []int, first, end int, adjacent bool, options []WindowOption, allowed ...setting) geometry {
+	options = slices.Clone(options)
+	for i, o := range options {
+		if len(o.sizes) > 1 {
+			checkSizes(op, settingNames[o.setting], o.sizes, len(size), 0)
+			options[i].sizes = o.sizes[first:end]
+		}
+	}
+	return newGeometry(op, size[first:end], adjacent, options, allowed...)
 }
 
 // extent returns the distance that a window covers on spatial axis i.
@@ -130,17 +154,53 @@ func (g *geometry) count(op string, x *Tensor) (n [2]int) {
 	return n
 }
 
+// spread returns the size, on spatial axis i, of the transposed convolution of n elements.
+func (g *geometry) spread(op string, t, weight *Tensor, i, n int) int {
+	if g.outPad[i] >= max(g.stride[i], g.dilation[i]) {
+		panic(mistake(op, t, weight).because("OutputPadding must be less than the stride or the dilation"))
+	}
+	checkShape(op, []int{n, g.stride[i]})
+	size := (n-1)*g.stride[i] + g.extent(i) + g.outPad[i] - 2*g.pad[i]
+	if n == 0 || size < 1 {
+		panic(mistake(op, t, weight).because("the output would be empty"))
+	}
+	return size
+}
+
+// padSame turns SamePadding on spatial axis i, which is the given axis of x, into padding. What is left over at the far side, x gets.
+func (g *geometry) padSame(op string, x *Tensor, i, axis int) *Tensor {
+	if !g.same {
+		return x
+	}
+	if g.stride[i] != 1 {
+		panic(mistake(op, x).because("SamePadding needs a stride of 1"))
+	}
+	total := g.extent(i) - 1
+	g.pad[i] = total / 2
+	return x.padWith(0, axis, 0, total%2)
+}
+
 // planes returns an input with one or two spatial axes, and maybe a batch, as [batch, channels,
 // height, width].
 func (t *Tensor) planes(op string, spatial int) *Tensor {
+	if t = t.batched(op, spatial); spatial == 1 {
+		return t.Unsqueeze(-2)
+	}
+	return t
+}
+
+// batched returns an input of floats, which may lack a batch, as [batch, channels, spatial axes...].
+func (t *Tensor) batched(op string, spatial int) *Tensor {
 	floats.check(op, t)
 	if rank := len(t.shape); rank != spatial+1 && rank != spatial+2 {
 		panic(mistake(op, t).because("the input must have channels and %d spatial axes, after a batch or none", spatial))
 	}
-	if spatial == 1 {
-		t = t.Unsqueeze(-2)
-	}
-	return t.raised(4)
+	return t.raised(spatial + 2)
+}
+
+// unbatched undoes batched, for a result that was computed from input.
+func (t *Tensor) unbatched(input *Tensor) *Tensor {
+	return t.reshape(t.shape[len(t.shape)-len(input.shape):])
 }
 
 // unplanes undoes planes, for a result that was computed from input.

@@ -9,6 +9,7 @@ import (
 // table lists the families of operations, each of which has a file.
 func table() []row {
 	return slices.Concat(
+		pictures(), sound(), layers(),
 		reductions(),
 	)
 }

@@ -84,7 +84,7 @@ func (s *Site) resolve() {
 		f, more = frames.Next()
 		name, ours := strings.CutPrefix(f.Function, module)
 		pkg := name[:max(strings.IndexAny(name, "./"), 0)]
-		if !ours || strings.HasSuffix(f.File, "_test.go") || pkg != "ops" && pkg != "autograd" && pkg != "nn" && pkg != "internal" {
+		if !ours || strings.HasSuffix(f.File, "_test.go") || pkg != "ops" && pkg != "autograd" && pkg != "fft" && pkg != "nn" && pkg != "internal" {
 			s.line.File, s.line.Number = f.File, f.Line
 			return
 		}

@@ -197,6 +197,10 @@ func (v Vocabulary) parse(text string) (any, error) {
 	if _, err := fmt.Sscanf(text, "[2]int{%d, %d}", &pair[0], &pair[1]); err == nil {
 		return pair, nil
 	}
+	var triple [3]int
+	if _, err := fmt.Sscanf(text, "[3]int{%d, %d, %d}", &triple[0], &triple[1], &triple[2]); err == nil {
+		return triple, nil
+	}
 	if n, err := strconv.Atoi(text); err == nil {
 		return n, nil
 	}

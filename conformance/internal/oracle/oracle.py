@@ -10,6 +10,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import pictures
+import small_layers
+import sound
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -143,12 +146,6 @@ def padded(mode: str) -> Op:
 
 def scattered(f: Op) -> Op:
     return lambda x, axis, index, src: f(x, axis, index.long(), like(x, src).expand(index.shape))
-
-
-def interpolate(x: Tensor, mode: str, *sizes: int) -> Tensor:
-    if mode == "Nearest":
-        return F.interpolate(x, sizes)
-    return F.interpolate(x, sizes, mode="bilinear" if len(sizes) == 2 else "linear", align_corners=mode != "Bilinear")
 
 
 def listed(index: Tensor, features: int) -> Tensor:
@@ -292,7 +289,7 @@ OPS: dict[str, Op] = {
     "AvgPool2d": with_options(F.avg_pool2d),
     "AdaptiveAvgPool": lambda x, *sizes: (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d)[len(sizes) - 1](x, sizes),
     "AdaptiveMaxPool": lambda x, *sizes: (F.adaptive_max_pool1d, F.adaptive_max_pool2d)[len(sizes) - 1](x, sizes),
-    "Interpolate": widened(interpolate),
+    **{name: with_options(f) for family in (pictures, small_layers, sound) for name, f in family.OPS.items()},
     # These two use the mechanisms of package autograd to make a SiLU.
     "custom": F.silu,
     "recompute": F.silu,
@@ -319,9 +316,9 @@ def evaluate(item: Any, values: dict[str, Tensor]) -> Any:
     """Returns the value of a call, or of the text of one of its arguments."""
     if isinstance(item, list):
         return OPS[item[0]](*(evaluate(arg, values) for arg in item[1:]))
-    if item.startswith("ops."):
+    if item.startswith(("ops.", "fft.")):
         return TYPES.get(item[4:].lower(), item[4:])
-    if item.startswith("[2]int"):
+    if item.startswith(("[2]int", "[3]int")):
         return tuple(map(int, item[7:-1].split(",")))
     if item in values or item in CONSTANTS:
         return values.get(item, CONSTANTS.get(item))

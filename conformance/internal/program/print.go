@@ -75,6 +75,9 @@ func Text(arg any) string {
 	case Device:
 		return "dev"
 	case Named:
+		if strings.Contains(arg.Name, ".") {
+			return arg.Name
+		}
 		return "ops." + arg.Name
 	case ops.DType:
 		return "ops." + strings.Replace(strings.ToUpper(arg.String()), "OOL", "ool", 1)
@@ -91,7 +94,7 @@ func Text(arg any) string {
 			return text + ".0"
 		}
 		return fmt.Sprint(arg)
-	case string, [2]int:
+	case string, [2]int, [3]int:
 		return fmt.Sprintf("%#v", arg)
 	default:
 		return fmt.Sprint(arg)

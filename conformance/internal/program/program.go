@@ -61,7 +61,7 @@ type (
 	// Assignments stands for a []ops.Assignment. Each pair is a Var and its new value.
 	Assignments [][2]Ref
 
-	// Named is a constant of package ops.
+	// Named is a constant of package ops, or of another that its name starts with.
 	Named struct {
 		Name  string
 		Value any

@@ -157,3 +157,40 @@ def transformers() -> None:
     record("Rotary", lambda x: rotary(x, False, 10000), (normal(2, 3, 6),))
     record("Rotary interleaved", lambda x: rotary(x, True, 50), (normal(2, 3, 6),))
     record("Sinusoidal", sinusoidal, (torch.arange(7).double(),))
+
+
+def volumes_and_bags() -> None:
+    layer("Conv3d", nn.Conv3d(4, 2, (2, 3, 1), stride=(2, 1, 1), padding=(1, 1, 0), groups=2), normal(2, 4, 4, 3, 2))
+    layer("ConvTranspose3d", nn.ConvTranspose3d(2, 3, 2, stride=2, output_padding=(1, 0, 0)), normal(1, 2, 2, 2, 2))
+    layer("MaxPool3d", nn.MaxPool3d((3, 2, 2), ceil_mode=True), normal(1, 2, 4, 3, 4))
+    layer("AvgPool3d", nn.AvgPool3d(3, 2, 1, count_include_pad=False), normal(1, 2, 4, 3, 4))
+    layer("AdaptiveAvgPool3d", nn.AdaptiveAvgPool3d((3, 2, 1)), normal(1, 2, 4, 3, 4))
+    layer("AdaptiveMaxPool3d", nn.AdaptiveMaxPool3d((3, 2, 1)), normal(1, 2, 4, 3, 4))
+    layer("BatchNorm3d", nn.BatchNorm3d(2), normal(2, 2, 2, 3, 2))
+    layer("PixelShuffle", nn.PixelShuffle(2), normal(1, 8, 2, 3))
+    layer("PixelUnshuffle", nn.PixelUnshuffle(2), normal(1, 2, 2, 4))
+    layer("Upsample", nn.Upsample(scale_factor=2, mode="trilinear"), normal(1, 2, 2, 3, 2))
+    layer("Hardswish", nn.Hardswish(), normal(2, 6) * 4)
+    layer("Hardsigmoid", nn.Hardsigmoid(), normal(2, 6) * 4)
+    layer("SoftplusBeta", nn.Softplus(3), normal(2, 6))
+    layer("PReLU", nn.PReLU(3), normal(2, 3, 4))
+    layer("EmbeddingBag", nn.EmbeddingBag(5, 3, padding_idx=-1), torch.tensor([[0, 4, 2], [4, 4, 4], [1, 1, 3]]))
+    layer(
+        "EmbeddingBag with offsets",
+        nn.EmbeddingBag(5, 3, mode="max"),
+        torch.tensor([0, 4, 2, 1, 1, 3]),
+        torch.tensor([0, 1, 1]),
+    )
+
+    def ctc(x: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+        losses = [nn.CTCLoss(3, reduction, zero_infinity=True) for reduction in ("mean", "sum", "none")]
+        return tuple(loss(x.log_softmax(2).transpose(0, 1), *rest) for loss in losses)
+
+    # The sequences have a repeat, no labels, too few frames, and no frames.
+    targets = torch.tensor([[0, 0, 2], [1, 1, 1], [2, 2, 1], [0, 0, 0]])
+    layer(
+        "CTC",
+        nn.Identity(),
+        *(normal(4, 30, 4), targets, torch.tensor([30, 4, 2, 0]), torch.tensor([3, 0, 2, 0])),
+        call=lambda _, *inputs: ctc(*inputs),
+    )

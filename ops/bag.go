@@ -1,0 +1,164 @@
+package ops
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+
+	"github.com/weft-ml/weft/backend"
+)
+
+// A BagMode says how [Tensor.EmbeddingBag] makes one row of several.
+type BagMode uint8
+
+// The modes. An empty bag gives zeros in each.
+const (
+	BagSum BagMode = iota + 1
+	BagMean
+	BagMax // of each column; the first of equals takes the gradient
+)
+
+// A BagOption configures [Tensor.EmbeddingBag].
+type BagOption func(*bagOptions)
+
+type bagOptions struct {
+	offsets, weights *Tensor
+	padding          []int // none or one
+}
+
+// BagOffsets cuts a vector of indices into bags, of which each starts at one of the offsets and ends at the next.
+// They are I32 or I64, start at 0 and never decrease; others are an [ErrIndex] of the evaluation.
+func BagOffsets(offsets *Tensor) BagOption {
+	return func(o *bagOptions) { o.offsets = required("BagOffsets", offsets) }
+}
+
+// BagWeights gives [BagSum] a factor for each index, as PyTorch's per_sample_weights does.
+func BagWeights(weights *Tensor) BagOption {
+	return func(o *bagOptions) { o.weights = required("BagWeights", weights) }
+}
+
+// BagPadding names a row that is left out of every bag, as PyTorch's padding_idx does.
+func BagPadding(row int) BagOption { return func(o *bagOptions) { o.padding = []int{row} } }
+
+var errOffsets = fmt.Errorf("EmbeddingBag: %w: the offsets must start at 0, never decrease, and not pass the end of the indices", ErrIndex)
+
+// EmbeddingBag returns, as [bags, width], the sum, the mean or the maximum of the rows of weight [rows, width] that each bag of
+// indices names. t is [bags, indices] or, with [BagOffsets], a vector. An index out of range is an [ErrIndex] of the evaluation.
+//
+// [BagMax] with offsets waits for them, to learn the size of the largest bag.
+func (t *Tensor) EmbeddingBag(weight Value, mode BagMode, options ...BagOption) *Tensor {
+	const op = "EmbeddingBag"
+	var o bagOptions
+	for _, set := range options {
+		set(&o)
+	}
+	w := required(op, weight)
+	index := o.check(op, t, w, mode)
+	if mode == BagMax {
+		if o.offsets != nil {
+			index = index.asBags(op, o.offsets)
+		}
+		return maxOfRows(op, w, index)
+	}
+
+	scale := index.Ge(literal(0)).Cast(w.dtype.Compute())
+	if o.weights != nil {
+		scale = o.weights.wide().only(index.Ge(literal(0)))
+	}
+	var total, count *Tensor
+	if o.offsets == nil {
+		total, count = sumOfRows(op, w, index, scale), scale.sum([]int{t.shape[0], 1})
+	} else {
+		bag, scale := o.offsets.owners(op, t.shape[0]), scale.Unsqueeze(1)
+		add := func(terms *Tensor) *Tensor {
+			zeros := t.dev.constant(terms.dtype, 0, checkShape(op, []int{o.offsets.shape[0], terms.shape[1]})...)
+			return zeros.scatterAdd(op, 0, bag.along(op, 0, terms.shape), terms)
+		}
+		total, count = add(w.wideRows(op, index).Mul(scale)), add(scale)
+	}
+	if mode == BagMean {
+		total = total.Div(count.Maximum(literal(1)))
+	}
+	return total.Cast(w.dtype)
+}
+
+// check checks the arguments of a bag, and returns the indices with -1 for the padding.
+func (o *bagOptions) check(op string, t, w *Tensor, mode BagMode) *Tensor {
+	floats.check(op, w)
+	t.beside(op, w)
+	switch {
+	case mode < BagSum || mode > BagMax:
+		panic(mistake(op, t, w).because("%d is not a BagMode", mode))
+	case len(w.shape) != 2:
+		panic(mistake(op, t, w).because("the weight must be a matrix"))
+	case o.offsets == nil && len(t.shape) != 2, o.offsets != nil && (len(t.shape) != 1 || len(o.offsets.shape) != 1):
+		panic(mistake(op, t, o.offsets).because("the indices must be [bags, indices], or else they and the offsets must be vectors"))
+	case o.weights != nil && mode != BagSum:
+		panic(mistake(op, t, w).because("only BagSum takes BagWeights"))
+	}
+	w.parameter(op, "weights", o.weights, t.shape)
+	checkShape(op, append(t.Shape(), w.shape[1]))
+	index, rows := t.checked(op, w.shape[0]), w.shape[0]
+	for _, row := range o.padding {
+		if row < -rows || row >= rows {
+			panic(mistake(op, t, w).because("the padding row %d is out of range", row))
+		}
+		index = Where(index.Cast(I64).Eq((row+rows)%rows), literal(-1), index)
+	}
+	if o.offsets != nil {
+		indices.check(op, o.offsets)
+		t.beside(op, o.offsets)
+		start := o.offsets.Cast(I64)
+		o.offsets = start.provided(start.bagSizes(t.shape[0]).Ge(literal(0)).And(start.Slice(0, 0, 1, 1).Eq(literal(0))), errOffsets)
+	}
+	return index
+}
+
+// wideRows returns rows of t in the compute type, with a gradient that is rounded once.
+func (t *Tensor) wideRows(op string, index *Tensor) *Tensor {
+	return t.take(op, 0, index).wide().withRule(op, func(c chain) *Tensor {
+		return t.dev.constant(c.g.dtype, 0, c.x().shape...).scatterAdd(op, 0, c.in[1].along(op, 0, c.g.shape), c.g)
+	}, t, index)
+}
+
+// bagSizes returns the sizes of the bags into which the offsets t cut n indices.
+func (t *Tensor) bagSizes(n int) *Tensor {
+	return t.padWith(literal(n), 0, 0, 1).Narrow(0, 1, t.shape[0]).Sub(t)
+}
+
+// owners returns the bag of each of n indices, given the offsets t.
+func (t *Tensor) owners(op string, n int) *Tensor {
+	starts := t.dev.constant(I32, 0, n).scatterAdd(op, 0, t, t.dev.constant(I32, 1, t.shape...))
+	return starts.CumSum(0).Sub(literal(1))
+}
+
+// asBags returns the vector t as a row for each offset, filled up with -1.
+func (t *Tensor) asBags(op string, offsets *Tensor) *Tensor {
+	n := t.shape[0]
+	sizes, width := offsets.bagSizes(n), n
+	// If the sizes cannot be read, whatever evaluates the result meets that error again.
+	if largest, err := sizes.padWith(0, 0, 0, 1).Max().Item(); err == nil {
+		width = min(1<<bits.Len(uint(max(largest, 1)-1)), n) // A few widths serve all batches.
+	}
+	checkShape(op, []int{offsets.shape[0], width})
+	at := t.dev.iota(I64, width)
+	return Where(at.Lt(sizes.Unsqueeze(1)), t.take(op, 0, offsets.Unsqueeze(1).Add(at)), literal(-1))
+}
+
+// maxOfRows returns the greatest of each column of the rows of w that each row of index names, where -1 names none.
+func maxOfRows(op string, w, index *Tensor) *Tensor {
+	bags, size, width := index.shape[0], index.shape[1], w.shape[1]
+	if size == 0 {
+		index, size = index.padWith(-1, 1, 0, 1), 1
+	}
+	kept, present := checkShape(op, []int{bags, 1, width}), index.Ge(literal(0)).Unsqueeze(2)
+	rows := func(w *Tensor) *Tensor {
+		return Where(present, w.Unsqueeze(0).gather(op, 1, index.Unsqueeze(2).expand([]int{bags, size, width})), literal(math.Inf(-1)))
+	}
+	greatest := rows(w).reduce(op, backend.ReduceMax, kept, nil).only(present.Any(1, Keep))
+	return greatest.reshape([]int{bags, width}).withRule(op, func(c chain) *Tensor {
+		first, _ := rows(c.x()).attains(op, backend.ReduceMax, kept).And(present).firstTrue(op, kept)
+		winners := c.in[1].gather(op, 1, first.reshape(c.g.shape))
+		return ZerosLike(c.x()).wide().scatterAdd(op, 0, winners, c.g.wide())
+	}, w, index)
+}
