@@ -92,12 +92,17 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 }
 
 // packs reports which factors are worth copying: those that tiles cannot read, and those whose rows
-// are far apart and are read many times.
+// are far apart and are read many times. A few strips of A, as in a step of a recurrent layer, read a B that
+// is small enough for any second-level cache faster than it is copied.
 func (p matMul) packs() (a, b bool) {
 	t, reused := p.c.Type.Compute(), p.m > 2*simd.TileRows
 	aStep, bStep := max(p.a.Col, -p.a.Col)*t.Size(), max(p.b.Row, -p.b.Row)*t.Size()
 	a = p.a.Type != t || reused && (aStep > 2<<10 || aStep > 512 && p.n > 256)
-	b = p.b.Type != t || p.b.Col != 1 || reused && bStep > 512 && p.k*bStep > 32<<10
+	near := 32 << 10
+	if p.m <= band {
+		near = 192 << 10
+	}
+	b = p.b.Type != t || p.b.Col != 1 || reused && bStep > 512 && p.k*bStep > near
 	return a, b
 }
 
