@@ -124,3 +124,17 @@ func ExampleRNG_SetState() {
 	fmt.Println(first.Eq(second).Any(), first.Eq(rng.RandN(ops.F32, 100)).All())
 	// Output: False True
 }
+
+func ExampleScan() {
+	dev := ops.NewDevice(cpu.New())
+	defer dev.Close()
+
+	// The discounted return at each step is its reward and half of the return after it.
+	rewards := ops.FromSlice(dev, []float32{1, 0, 0, 8})
+	_, returns := ops.Scan(func(after, reward []*ops.Tensor) (next, y []*ops.Tensor) {
+		next = []*ops.Tensor{reward[0].Add(after[0].Mul(0.5))}
+		return next, next
+	}, []*ops.Tensor{ops.Zeros(dev, ops.F32)}, []*ops.Tensor{rewards}, ops.ScanReverse())
+	fmt.Println(ops.ToSlice[float32](returns[0]))
+	// Output: [2 2 4 8] <nil>
+}

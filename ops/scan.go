@@ -69,7 +69,7 @@ func Scan(body func(carry, x []*Tensor) (next, y []*Tensor), carry, xs []*Tensor
 		}
 		return slices.Clone(carry), ys
 	}
-	l := t.finish(next, y)
+	l := t.finish(t.carryHalves(next, y), y)
 	for i := range carry {
 		last = append(last, l.last(i))
 	}

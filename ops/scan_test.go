@@ -164,13 +164,14 @@ func withDerivatives(results, by list) list {
 func TestScanIsItsLoop(t *testing.T) {
 	devices := map[string]*ops.RNG{
 		"fast": scanDevice(t, cpu.New()), "reference": scanDevice(t, cpu.Reference()), "literal": scanDevice(t, cpu.New(), ops.WithoutOptimization()),
+		"watched": scanDevice(t, cpu.New(), ops.NaNCheck()),
 	}
 	for name, body := range scanBodies {
 		for _, c := range []struct {
 			device      string
 			steps, rows int
 			reverse     bool
-		}{{"fast", 1, 3, true}, {"fast", 4, 8, false}, {"reference", 3, 8, true}, {"literal", 2, 1, false}} {
+		}{{"fast", 1, 3, true}, {"fast", 4, 8, false}, {"reference", 3, 8, true}, {"literal", 2, 1, false}, {"watched", 2, 1, true}} {
 			t.Run(fmt.Sprint(name, c), func(t *testing.T) {
 				normal := func(shape ...int) *ops.Tensor { return devices[c.device].RandN(ops.F64, shape...) }
 				in := list{normal(c.rows, 4), normal(c.rows, 4), normal(c.steps, c.rows, 4), normal(4, 4), normal(4)}
@@ -222,6 +223,28 @@ func TestScanWithinRecompute(t *testing.T) {
 	wantClose(t, withDerivatives(list{again}, in), withDerivatives(list{elman(looped, in[0], in[1])}, in))
 }
 
+func TestGradientOfScanWithinRecompute(t *testing.T) {
+	rng := scanDevice(t, cpu.New())
+	in := list{rng.RandN(ops.F64, 3, 2, 4), rng.RandN(ops.F64, 4, 4)}
+	y := elman(scanned, in[0], in[1])
+	again := ops.Recompute(func(x *ops.Tensor) *ops.Tensor { return gradOfSum(y, x) }, in[0])
+	wantClose(t, withDerivatives(list{again}, in), withDerivatives(list{gradOfSum(elman(looped, in[0], in[1]), in[0])}, in))
+}
+
+// The numbers are small and whole, so that halves hold them and their gradients exactly.
+func TestScanRoundsACarry(t *testing.T) {
+	dev := scanDevice(t, cpu.New()).Device()
+	first, x := ops.FromSlice(dev, []float32{1, 2}), ops.FromSlice(dev, []float32{1, 2, -1, 1, 2, 3}, 3, 2)
+	run := func(scan scanner) list {
+		last, ys := scan(func(c, x list) (list, list) {
+			half := c[0].Cast(ops.BF16)
+			return list{half.Mul(x[0].Cast(ops.BF16)).Cast(ops.F32).Add(c[0])}, list{half}
+		}, list{first}, list{x}, false)
+		return slices.Concat(last, ys, autograd.Grad(last[0].Add(ys[0].Cast(ops.F32)).Sum(), first, x))
+	}
+	wantClose(t, run(scanned), run(looped))
+}
+
 func TestScanTakesNewNumbersAndUpdatesItsOwnWeight(t *testing.T) {
 	rng := scanDevice(t, cpu.New())
 	first := rng.RandN(ops.F64, 4, 4)
@@ -271,6 +294,21 @@ func TestScanDrawsNewMasks(t *testing.T) {
 	}
 	if len(seen) != 18 {
 		t.Errorf("18 draws gave %d different rows", len(seen))
+	}
+}
+
+func TestScanDrawsNewMasksForAttention(t *testing.T) {
+	rng := scanDevice(t, cpu.New())
+	q, v := rng.RandN(ops.F32, 1, 1, 16, 8), ops.Ones(rng.Device(), ops.F32, 2, 1, 1, 16, 8)
+	_, ys := ops.Scan(func(_, v list) (list, list) {
+		return nil, list{q.Attention(q, v[0], ops.AttentionDropout(rng, 0.5))}
+	}, nil, list{v})
+	if slices.Equal(float64s(t, ys[0].Select(0, 0)), float64s(t, ys[0].Select(0, 1))) {
+		t.Error("two steps had one mask")
+	}
+	// The result is linear in v, so its gradient sums to the same if it has the same masks.
+	if y, g := float64s(t, ys[0].Sum())[0], float64s(t, gradOfSum(ys[0], v).Sum())[0]; math.Abs(y-g) > 1e-5*y {
+		t.Errorf("the result sums to %v, and its gradient to %v", y, g)
 	}
 }
 
@@ -338,6 +376,10 @@ func TestScanMistakes(t *testing.T) {
 	} {
 		testenv.WantError(t, ops.Try(f), "Scan", want)
 	}
+	count := ops.NewVar(ops.Zeros(dev, ops.F32))
+	testenv.WantError(t, ops.Try(func() {
+		ops.Scan(func(_, x list) (list, list) { return nil, list{x[0].After(count.Defer(count.Tensor().Add(1)))} }, nil, list{x})
+	}), "the body writes to Var")
 	var escaped *ops.Tensor
 	ops.Scan(func(_, x list) (list, list) { escaped = x[0].Exp(); return nil, x }, nil, list{x})
 	testenv.WantError(t, ops.Eval(escaped.Sum()), "body of a Scan")

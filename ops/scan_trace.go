@@ -44,8 +44,13 @@ func (d *Device) newTracer(since uint64, length int, reverse bool) *tracer {
 // carry returns a new carry, which starts as first.
 func (t *tracer) carry(first *Tensor) *Tensor {
 	x := t.dev.formal(first.dtype, first.shape)
-	t.carries, t.whole[x.node()], t.varies[x.node()] = append(t.carries, x.node()), first, true
+	t.hold(x.node(), first)
 	return x
+}
+
+// hold has the body read n from a carry.
+func (t *tracer) hold(n *lazy.Node, first *Tensor) {
+	t.carries, t.whole[n], t.varies[n] = append(t.carries, n), first, true
 }
 
 // element returns what stands for each position on the first axis of all.
@@ -66,8 +71,11 @@ func (t *tracer) visit(n *lazy.Node) bool {
 		return varies
 	}
 	s, ok := t.built[n]
-	if !ok || n.Role == lazy.Write {
+	if !ok {
 		return false
+	}
+	if n.Role == lazy.Write && t.forward == nil {
+		panic(writeInScan(n.Var()))
 	}
 	if all := t.precomputed(s); all != nil {
 		t.feed(n, all)
@@ -86,6 +94,10 @@ func (t *tracer) visit(n *lazy.Node) bool {
 	return varies
 }
 
+func writeInScan(v *lazy.Var) *Error {
+	return mistake("Scan").because("the body writes to %v, as a layer with running statistics does; make that a carry", v)
+}
+
 // precomputed returns the values of a node in all steps, if they are to be had before the loop, and otherwise nil.
 func (t *tracer) precomputed(s step) *Tensor {
 	n := s.node
@@ -99,8 +111,8 @@ func (t *tracer) precomputed(s step) *Tensor {
 		return nil
 	}
 	x := s.in[0]
-	if in := t.built[x].in; x.Kind == graph.Map && x.Code == backend.Cast && len(in) == 1 {
-		x = in[0]
+	if from := t.built[x].castOf(); from != nil {
+		x = from
 	}
 	if !slices.Contains(t.sequences, x) {
 		return nil
@@ -108,6 +120,40 @@ func (t *tracer) precomputed(s step) *Tensor {
 	op, in := n.Op, t.dev.tensors(s.in)
 	op.Shape, in[0] = checkShape("Scan", t.stackedShape(n)), t.whole[x].Cast(in[0].dtype)
 	return node(op, derivative, in...)
+}
+
+// castOf returns the node that s is a Cast of, or nil.
+func (s step) castOf() *lazy.Node {
+	if len(s.in) == 1 && s.node.Kind == graph.Map && s.node.Code == backend.Cast {
+		return s.in[0]
+	}
+	return nil
+}
+
+// record notes the nodes behind the roots as they are now, and returns them, oldest first.
+func (t *tracer) record(roots []*lazy.Node) (steps []step) {
+	t.dev.evaluator().Revise(t.since, roots, func(n *lazy.Node, in []*lazy.Node, opaque any) any {
+		if _, known := t.built[n]; !known {
+			grad, _ := opaque.(rule)
+			t.built[n] = step{n, slices.Clone(in), grad}
+			steps = append(steps, t.built[n])
+		}
+		return opaque
+	})
+	return steps
+}
+
+// carryHalves makes a carry of each cast of a carry to F16 or BF16, and returns the next carries with those. The
+// kernel that computes a state then rounds it too, where the next step's matmul would need a kernel for that.
+func (t *tracer) carryHalves(next, outputs []*Tensor) []*Tensor {
+	for _, s := range t.record(nodesOf(slices.Concat(next, outputs))) {
+		n := s.node
+		if i := slices.Index(t.carries, s.castOf()); i >= 0 && n.DType.IsFloat() && n.DType != n.DType.Compute() {
+			t.hold(n, t.whole[t.carries[i]].Cast(n.DType))
+			next = append(slices.Clip(next), next[i].Cast(n.DType))
+		}
+	}
+	return next
 }
 
 func (t *turn) stackedShape(n *lazy.Node) []int { return append([]int{t.length}, n.Shape...) }
@@ -122,11 +168,7 @@ func (t *tracer) finish(next, outputs []*Tensor) *loop {
 			roots = append(roots, nan)
 		}
 	}
-	e.Revise(t.since, roots, func(n *lazy.Node, in []*lazy.Node, opaque any) any {
-		grad, _ := opaque.(rule)
-		t.built[n] = step{n, slices.Clone(in), grad}
-		return opaque
-	})
+	t.record(roots)
 	for _, n := range roots {
 		t.visit(n)
 	}

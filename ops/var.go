@@ -107,7 +107,7 @@ func (v *Var) Defer(t *Tensor) *Tensor {
 func (v *Var) write(note any, patch lazy.Patch, in ...*Tensor) *Tensor {
 	t := link(&lazy.Op{Name: "Defer", Role: lazy.Write, DType: v.dtype, Shape: v.shape, Note: note}, nil, in)
 	if t.node().Symbolic {
-		panic(mistake("Scan", in[0]).because("the body writes to %v, as a layer with running statistics does; make that a carry", v))
+		panic(writeInScan(v.variable()))
 	}
 	v.variable().Defer(t.bounded(in[0].bounds()).node(), patch)
 	return t
