@@ -6,8 +6,9 @@ import (
 )
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Conv], [Fused], [Attention],
-// [AttentionGrad], [Mixed], [Scatter], [Scan] or [Sort], or for a [Group] a [Collective]. New meaning
-// arrives as a new type or a new [Op], never as a field that an older backend would ignore.
+// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan] or [Sort], or for a
+// [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field that an older
+// backend would ignore.
 //
 // No size in a kernel is zero. What a kernel writes overlaps none of its other operands, except as
 // Loop and Fused allow.
@@ -112,51 +113,9 @@ type Fused struct {
 // Operands returns those of Head, then those of Tail. Head's result is among both.
 func (k *Fused) Operands() []Operand { return slices.Concat(k.Head.Operands(), k.Tail.Args) }
 
-// Attention is Out = softmax(Scale·Q·Kᵀ + Mask)·V for each batch and head. Query head h uses key
-// and value head h/(Heads/KVHeads). A query that sees no key gives zeros, and a LogSum of +Inf.
-// Q, K, V and Out have one float type.
-type Attention struct {
-	Batch, Heads, KVHeads int
-	Queries, Keys         int
-	Dim, ValueDim         int
-	Scale                 float64
-
-	// Causal hides key j from query i if j > i + n - Queries, where n is the batch's Length, or
-	// Keys without one. The last query thus sees every key, as a cache of keys needs.
-	Causal bool
-
-	Q      Operand // [Batch, Heads, Queries, Dim]
-	K      Operand // [Batch, KVHeads, Keys, Dim]
-	V      Operand // [Batch, KVHeads, Keys, ValueDim]
-	Mask   Operand // [Batch, Heads, Queries, Keys], optional: of Q's type and added, or Bool and true where seen
-	Length Operand // [Batch] of I32, optional: hides the keys from there on; clamped to [0, Keys]
-	Out    Operand // [Batch, Heads, Queries, ValueDim], written
-	LogSum Operand // [Batch, Heads, Queries] of Q's compute type, written: log Σ exp of a query's scores
-}
-
-// Operands returns those of Q, K, V, Mask, Length, Out and LogSum that are present.
-func (k *Attention) Operands() []Operand {
-	return present(k.Q, k.K, k.V, k.Mask, k.Length, k.Out, k.LogSum)
-}
-
-// AttentionGrad is the gradient of an [Attention], whose Out and LogSum it reads. A query's weights are
-// exp(score - LogSum) only as far as LogSum's rounding allows, and a large one has lost the logarithm
-// of the sum altogether. They must add up to 1 all the same, so a backend finds the greatest score
-// and the sum of such a query again.
-type AttentionGrad struct {
-	Attention
-	DOut       Operand // shaped as Out
-	DQ, DK, DV Operand // shaped as Q, K and V; written
-}
-
-// Operands returns those of the Attention, then DOut, DQ, DK and DV.
-func (k *AttentionGrad) Operands() []Operand {
-	return append(k.Attention.Operands(), k.DOut, k.DQ, k.DK, k.DV)
-}
-
 // Mixed is a kernel on F16 or BF16 of which one operand is F32, though the kernel's own rules give it
 // the type of the others. That operand is the result of a [MatMul] or a [Conv], by itself or as the head
-// of a [Fused], or the Mask of an [Attention] or an [AttentionGrad]. So a bias is added to sums that have
+// of a [Fused], or the Mask of any of the four kernels of attention. So a bias is added to sums that have
 // not been rounded, and a mask keeps its digits.
 type Mixed struct{ Kernel Kernel }
 

@@ -5,7 +5,8 @@
 
 Prints a Markdown table, and each measurement on standard error. The ratio is the time of PyTorch's best mode
 over Weft's. The last column is the greatest relative difference between the losses of four steps from the same
-weights on the same batches; the script fails if that is over what the precision explains.
+weights on the same batches; the script fails if that is over what the precision explains. It is empty for
+`dropout`, where the two sides draw different masks.
 """
 
 import argparse

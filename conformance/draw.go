@@ -37,6 +37,8 @@ type style struct {
 	data   texture
 	views  bool // whether inputs come by way of views
 	rounds int
+
+	forOracle bool // it draws no random numbers, of which PyTorch would draw others
 }
 
 // Sizes crowd around the widths of vectors, warps, tiles and the blocks of split reductions.

@@ -243,10 +243,33 @@ var faults = []struct {
 			})
 		}
 	})},
-	{"no causal mask with a cache of keys", "Attention", altered(func(k *backend.Attention) {
+	{"no causal mask with a cache of keys", "scale/Attention", altered(func(k *backend.Attention) {
 		k.Causal = k.Causal && k.Queries >= k.Keys
 	})},
-	{"an attention gradient with 5% too little scale", "agreement/Attention", altered(func(k *backend.AttentionGrad) {
+	{"no soft cap", "scale/AttentionOptions", altered(func(k *backend.ExtendedAttention) { k.SoftCap = 0 })},
+	{"a gradient without the soft cap", "scale/AttentionOptions", altered(func(k *backend.ExtendedAttentionGrad) { k.SoftCap = 0 })},
+	{"the first query's range of keys for all", "scale/AttentionOptions", altered(func(k *backend.ExtendedAttention) {
+		if k.Ranges.Present() {
+			k.Ranges.Strides = []int{k.Ranges.Strides[0], 0, k.Ranges.Strides[2]}
+		}
+	})},
+	{"a gradient with half the dropout", "scale/AttentionOptions", altered(func(k *backend.ExtendedAttentionGrad) { k.Dropout /= 2 })},
+	{"a gradient by a bias that leaves out the first key", "scale/AttentionOptions", around(func(k *backend.ExtendedAttentionGrad, v []view, run func()) {
+		if run(); k.DMask.Present() {
+			dMask := v[len(v)-1].floats()
+			v[len(v)-1].set(func(i int) float64 { return dMask[i] * float64(min(i%k.Keys, 1)) })
+		}
+	})},
+	{"one page table for all batches", "scale/AttentionOptions", planted(func(b backend.Backend, k backend.Kernel) (backend.Executable, error) {
+		paged, ok := k.(*backend.ExtendedAttention)
+		if !ok || !paged.Pages.Present() {
+			return b.Compile(k)
+		}
+		changed := *paged
+		changed.Pages.Strides = []int{0, paged.Pages.Strides[1]}
+		return cpu.Reference().Compile(&changed) // Only the reference reads pages where they lie.
+	})},
+	{"an attention gradient with 5% too little scale", "scale/Attention", altered(func(k *backend.AttentionGrad) {
 		if k.Q.DType == backend.BF16 {
 			k.Scale *= 0.95
 		}

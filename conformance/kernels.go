@@ -26,7 +26,7 @@ func kernelProperties() []property {
 		{"MatMul", kerneltest.MatMulCases()},
 		{"Fused", kerneltest.FusedCases()},
 		{"Conv", kerneltest.ConvCases()},
-		{"Attention", slices.Concat(kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.BF16))},
+		{"Attention", slices.Concat(kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.BF16), kerneltest.PagedAttentionCases(backend.F32))},
 	} {
 		for _, c := range family.cases {
 			all = append(all, property{name: "kernels/" + family.name + "/" + c.Name, cases: 0.25, limit: 1, try: func(b *bench, _ trial) error {

@@ -26,7 +26,7 @@ func vocabulary() oracle.Vocabulary {
 		ops.Stride, ops.Padding, ops.SamePadding, ops.OutputPadding, ops.Dilation, ops.Groups, ops.CeilMode, ops.ExcludePadding,
 		ops.OutputSize, ops.BagOffsets, ops.BagWeights, ops.BagPadding,
 		fft.Length, fft.Axis, fft.WithNorm, fft.HopLength, fft.Window, fft.WithoutCentering, fft.ZeroPadding, fft.TwoSided,
-		ops.Causal, ops.Mask, ops.KeyLength, ops.Scale,
+		ops.Causal, ops.Mask, ops.KeyLength, ops.Scale, ops.SlidingWindow, ops.SoftCap, ops.PackedSequences, ops.PageTable,
 	} {
 		v[program.Name(fn)] = fn
 	}

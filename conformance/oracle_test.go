@@ -76,7 +76,7 @@ func ask(t *testing.T) []byte {
 		}
 		types, textures := r.questions()
 		for i := range rounds * len(types) {
-			dtype, s := types[i%len(types)], style{sizes: append(tinySizes, 0), limit: 16, data: textures[i%len(types)]}
+			dtype, s := types[i%len(types)], style{sizes: append(tinySizes, 0), limit: 16, data: textures[i%len(types)], forOracle: true}
 			seed := seeds.Uint64() >> 1
 			p := generator(s, seed, r.alone(dtype, dtype == ops.F64 && s.data != spiked)).Example(int(seed))
 			testenv.Must(t, oracle.Ask(&questions, r.name(), p))

@@ -125,12 +125,34 @@ func attention(g *gen) []any {
 	if g.oneIn(2) {
 		queries = keys
 	}
+	stacks, rows, paged := batch, keys, g.oneIn(5)
+	if paged {
+		stacks, rows = g.between(1, 4), g.between(1, keys)
+		keys -= keys % rows
+	}
 	list := args(
 		g.like(bounded, batch, groups*each, queries, dim),
-		g.like(bounded, batch, groups, keys, dim),
-		g.like(bounded, batch, groups, keys, valueDim),
+		g.like(bounded, stacks, groups, rows, dim),
+		g.like(bounded, stacks, groups, rows, valueDim),
 		g.maybe(apply(ops.Causal)),
 	)
+	if paged {
+		list = append(list, apply(ops.PageTable, g.index(stacks, batch, keys/rows)))
+	}
+	if g.oneIn(5) {
+		list = append(list, apply(ops.SlidingWindow, g.between(-1, keys/2), g.between(-1, queries/2)))
+	}
+	if !g.forOracle && g.oneIn(4) {
+		list = append(list, apply(ops.AttentionDropout, g.rng(), pick(g, 0.1, 0.5)))
+	}
+	if g.oneIn(6) {
+		list = append(list, apply(ops.SoftCap, pick(g, 0.5, 30.5)))
+	}
+	if g.oneIn(6) {
+		shape := []int{batch, g.between(2, 5)}[g.between(0, 1):]
+		offsets := func(rows int) tensor { return g.do(method.Sort, g.index(rows+1, shape...), -1, ascending) }
+		list = append(list, apply(ops.PackedSequences, offsets(queries), offsets(keys)))
+	}
 	if g.oneIn(4) {
 		list = append(list, apply(ops.Scale, 0.25))
 	}

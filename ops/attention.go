@@ -4,45 +4,15 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
-// An AttentionOption configures [Tensor.Attention].
-type AttentionOption func(*attentionOptions)
-
-type attentionOptions struct {
-	causal  bool
-	scale   float64
-	mask    *Tensor
-	length  Operand
-	rng     *RNG
-	dropout float64
-}
-
-// Causal hides from each query the keys that come after it. The last query is aligned with the last
-// key, as a cache of keys needs; PyTorch aligns the first with the first.
-func Causal() AttentionOption { return func(o *attentionOptions) { o.causal = true } }
-
-// Mask takes a tensor that broadcasts to [..., heads, queries, keys], or nil. A Bool one is true where
-// a query sees a key, and one of floats is added to the scores. Beside F16 or BF16 it may be F32, and is
-// not rounded.
-func Mask(mask *Tensor) AttentionOption { return func(o *attentionOptions) { o.mask = mask } }
-
-// Scale sets the factor of the scores, which is otherwise 1/√dim.
-func Scale(factor float64) AttentionOption { return func(o *attentionOptions) { o.scale = factor } }
-
-// KeyLength has only the first n keys and values count, as if the others were not there. It is a Go
-// int, or I32 or I64 that broadcast to the axes before the heads, and is an argument of the plan.
-func KeyLength(n Operand) AttentionOption { return func(o *attentionOptions) { o.length = n } }
-
-// AttentionDropout applies [Tensor.Dropout] to the weights of the values. With p above 0, those
-// weights take memory, [..., heads, queries, keys].
-func AttentionDropout(rng *RNG, p float64) AttentionOption {
-	return func(o *attentionOptions) { o.rng, o.dropout = rng, p }
-}
-
-const attentionName = "Attention"
+const (
+	attentionName = "Attention"
+	minSoftCap    = 1e-18 // with which, as with its reciprocal, kernels in F32 neither overflow nor underflow
+)
 
 // Attention returns softmax(scale·t·keyᵀ + mask)·value, PyTorch's scaled_dot_product_attention, for
 //
@@ -57,16 +27,26 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 	q, k, v := t, required(op, key), required(op, value)
 	floats.check(op, q)
 	sameType(op, q, k, v)
-	batch, heads, groups := attentionShape(q, k, v)
-	queries, keys := q.Size(-2), k.Size(-2)
-
+	if min(len(q.shape), len(k.shape), len(v.shape)) < 2 {
+		panic(mistake(op, q, k, v).because("each tensor needs at least two axes"))
+	}
 	o := attentionOptions{scale: 1 / math.Sqrt(float64(max(q.Size(-1), 1)))}
 	for _, set := range options {
 		set(&o)
 	}
 	checkProbability(op, o.dropout)
+	if o.softCap != 0 && !(o.softCap >= minSoftCap && o.softCap <= 1/minSoftCap) {
+		panic(mistake(op, q, k, v).because("the soft cap %v is neither 0 nor from %v to %v", o.softCap, minSoftCap, 1/minSoftCap))
+	}
+	var cache pagedCache
+	if o.pages != nil {
+		cache = newPagedCache(k, v, o.pages)
+		k, v = cache.gathered(k), cache.gathered(v)
+	}
+	batch, heads, groups := attentionShape(q, k, v)
+	queries, keys := q.Size(-2), k.Size(-2)
 	stack := func(x *Tensor, inner ...int) *Tensor { return x.stacked(batch, inner) }
-	a := attention{options: o, in: []*Tensor{
+	a := attention{scale: o.scale, in: []*Tensor{
 		stack(q, heads, queries, q.Size(-1)), stack(k, groups, keys, k.Size(-1)), stack(v, groups, keys, v.Size(-1)),
 	}}
 	if m := o.mask; m != nil {
@@ -81,6 +61,7 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 			a.in = append(a.in, stack(m, inner...))
 		}
 	}
+	var length *Tensor
 	if o.length != nil {
 		n := k.position(op, "key length", I32, o.length, keys)
 		if !covers(batch, n.shape) && n.Numel() != 1 {
@@ -89,19 +70,32 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 		if n.Numel() == 1 {
 			n = n.reshape(nil)
 		}
-		a.in = append(a.in, stack(n.Cast(I32)))
+		length = n.Cast(I32)
+		a.in = append(a.in, stack(length))
 	}
-	a.attr = spec.AttentionOptions{Causal: o.causal, HasMask: o.mask != nil, HasLength: o.length != nil}
+	a.attr = spec.AttentionOptions{Causal: o.causal && o.offsets == nil, HasMask: o.mask != nil, HasLength: o.length != nil, SoftCap: o.softCap}
+	if ranges := o.keyRanges(q, k, batch, length); ranges != nil {
+		a.in, a.attr.HasRanges = append(a.in, stack(ranges, queries, 2)), true
+	}
+	if o.dropout > 0 && o.dropout < 1 {
+		s := o.rng.nextFor(op, q)
+		a.in, a.attr.Dropout = append(a.in, s.seed, s.number), o.dropout
+	}
+
+	out := a.forward()
+	if o.pages != nil {
+		out = cache.attend(a, stack(cache.table, cache.table.Size(-1)), out)
+	}
+	if o.dropout == 1 {
+		out = out.Mul(literal(0))
+	}
 	shape := checkShape(op, slices.Concat(batch, []int{heads, queries, v.Size(-1)}))
-	return a.forward().reshape(shape[len(shape)-max(len(q.shape), len(k.shape), len(v.shape)):])
+	return out.reshape(shape[len(shape)-max(len(q.shape), len(k.shape), len(v.shape)):])
 }
 
 // attentionShape checks the shapes of the queries, keys and values.
 func attentionShape(q, k, v *Tensor) (batch []int, heads, groups int) {
 	fail := func(reason string) { panic(mistake(attentionName, q, k, v).because("%s", reason)) }
-	if min(len(q.shape), len(k.shape), len(v.shape)) < 2 {
-		fail("each tensor needs at least two axes")
-	}
 	if q.Size(-1) != k.Size(-1) || k.Size(-2) != v.Size(-2) {
 		fail("the shapes must be [..., queries, dim], [..., keys, dim] and [..., keys, value dim]")
 	}
@@ -133,10 +127,12 @@ func (t *Tensor) stacked(batch, inner []int) *Tensor {
 
 // An attention is the checked arguments of Attention, as its node takes them.
 type attention struct {
-	options attentionOptions
-	attr    spec.AttentionOptions
-	in      []*Tensor // q, k, v, [mask], [length]
+	scale float64
+	attr  spec.AttentionOptions
+	in    []*Tensor // q, k, v, [mask], [length], [ranges], [seed, stream]
 }
+
+const maskInput = 3
 
 // on returns a with other inputs.
 func (a attention) on(in []*Tensor) attention {
@@ -145,50 +141,61 @@ func (a attention) on(in []*Tensor) attention {
 }
 
 // bare returns a without its tensors, for a rule to capture: those would count as held by the program.
-func (a attention) bare() attention {
-	a.in, a.options.mask, a.options.length = noTensors[:len(a.in)], nil, nil
-	return a
-}
+func (a attention) bare() attention { return a.on(noTensors[:]) }
 
-var noTensors [5]*Tensor
+var noTensors [8]*Tensor
 
 func (a attention) node(attr, shape []int, more ...*Tensor) *Tensor {
-	return kernel(attentionName, attr, math.Float64bits(a.options.scale), a.in[0].dtype, shape, slices.Concat(a.in, more)...)
+	return kernel(attentionName, attr, math.Float64bits(a.scale), a.in[0].dtype, shape, slices.Concat(a.in, more)...)
+}
+
+// empty reports whether a has a size of 0, which no kernel may.
+func (a attention) empty() bool {
+	return slices.ContainsFunc(a.in[:3], func(x *Tensor) bool { return x.Numel() == 0 })
 }
 
 func (a attention) forward() *Tensor {
-	q, k, v := a.in[0], a.in[1], a.in[2]
-	if a.options.dropout > 0 || q.Numel() == 0 || k.Numel() == 0 || v.Numel() == 0 {
+	if a.empty() {
 		return a.decomposed()
 	}
+	q, v := a.in[0], a.in[2]
 	results := a.node(a.attr.Attr(), resized(q.shape, 3, v.shape[3]))
 	if results == nil {
 		return a.decomposed()
 	}
 	out, bare := results.field(0, q.dtype, results.shape), a.bare()
 	return out.withRule(attentionName, func(c chain) *Tensor {
-		switch a, n := bare.on(c.in), len(bare.in); {
-		case c.i < 3:
-			return c.once(func() []*Tensor {
-				return a.backward(c.in[n], c.in[n+1].field(1, c.g.dtype.Compute(), c.g.shape[:3]), c.g)
-			})
-		case c.i < n: // a mask of floats
-			return a.decomposedGrads(c.g)[c.i]
-		default:
+		a, n := bare.on(c.in), len(bare.in)
+		if c.i >= n {
 			return nil
 		}
+		return c.once(func() []*Tensor {
+			logSum := c.in[n+1].field(1, c.g.dtype.Compute(), c.g.shape[:3])
+			return a.backward(c.in[n], logSum, c.g, a.attr.HasMask && c.wanted(maskInput))
+		})
 	}, append(slices.Clip(a.in), out, results)...)
 }
 
-// backward returns the gradients by q, k and v, given that of out.
-func (a attention) backward(out, logSum, g *Tensor) []*Tensor {
-	results := a.node(a.attr.GradAttr(), a.in[0].shape, out, logSum, g)
+// backward returns the gradients by q, k and v, and if asked by the mask, given that of out.
+func (a attention) backward(out, logSum, g *Tensor, byMask bool) []*Tensor {
+	q, k := a.in[0], a.in[1]
+	results := a.node(a.attr.GradAttr(byMask), q.shape, out, logSum, g)
 	if results == nil {
 		return a.decomposedGrads(g)
 	}
-	grads, in, bare := make([]*Tensor, 3), append(slices.Clip(a.in), g), a.bare()
-	for i := range grads {
-		grads[i] = results.field(i, g.dtype, a.in[i].shape).withRule(attentionName, func(c chain) *Tensor {
+	grads, in, bare := make([]*Tensor, len(a.in)), append(slices.Clip(a.in), g), a.bare()
+	for i, x := range a.in[:maskInput] {
+		grads[i] = results.field(i, g.dtype, x.shape)
+	}
+	if byMask {
+		mask, scores := a.in[maskInput], checkShape(attentionName, resized(q.shape, 3, k.shape[2]))
+		grads[maskInput] = results.field(maskInput, g.dtype.Compute(), scores).sumTo(mask.shape).Cast(mask.dtype)
+	}
+	for i, grad := range grads {
+		if grad == nil {
+			break
+		}
+		grads[i] = grad.withRule(attentionName, func(c chain) *Tensor {
 			return c.once(func() []*Tensor {
 				return partials(func(in []*Tensor) *Tensor { return bare.on(in).decomposedGrads(in[len(in)-1])[i] }, c.g, c.in)
 			})
@@ -203,7 +210,14 @@ func (a attention) decomposedGrads(g *Tensor) []*Tensor {
 
 // decomposed is the attention in plain operations, in the compute type.
 func (a attention) decomposed() *Tensor {
-	q, k, v := a.in[0].wide(), a.in[1].wide(), a.in[2].wide()
+	q, k, v, rest := a.in[0].wide(), a.in[1].wide(), a.in[2].wide(), a.in[3:]
+	optional := func(present bool) (x *Tensor) {
+		if present {
+			x, rest = rest[0], rest[1:]
+		}
+		return x
+	}
+	mask, length, ranges := optional(a.attr.HasMask), optional(a.attr.HasLength), optional(a.attr.HasRanges)
 	d, hidden := q.dev, literal(math.Inf(-1))
 	batch, heads, queries, groups, keys := q.shape[0], q.shape[1], q.shape[2], k.shape[1], k.shape[2]
 	shape := checkShape(attentionName, []int{batch, heads, queries, keys})
@@ -211,26 +225,45 @@ func (a attention) decomposed() *Tensor {
 		return x.reshape([]int{batch, groups, heads / max(groups, 1) * queries, x.shape[3]})
 	}
 
-	end := d.constant(I32, float64(keys))
-	if a.attr.HasLength { // What lies beyond may be anything, even NaN.
-		end = a.in[len(a.in)-1].reshape([]int{batch, 1, 1, 1})
+	end, key := d.constant(I32, float64(keys)), d.iota(I32, keys)
+	if length != nil { // What lies beyond may be anything, even NaN.
+		end = length.reshape([]int{batch, 1, 1, 1})
 		present := d.iota(I32, keys, 1).Lt(end)
 		k, v = k.only(present), v.only(present)
 	}
-	scores := product(grouped(q), k.Transpose(2, 3)).reshape(shape).Mul(a.options.scale)
-	if a.attr.HasMask {
-		if mask := a.in[3]; mask.dtype == Bool {
-			scores = Where(mask, scores, hidden)
-		} else {
-			scores = scores.Add(mask.wide())
-		}
+	scores := product(grouped(q), k.Transpose(2, 3)).reshape(shape).Mul(a.scale)
+	if limit := a.attr.SoftCap; limit != 0 {
+		scores = scores.Mul(1 / limit).Tanh().Mul(limit)
+	}
+	if mask != nil && mask.dtype == Bool {
+		scores = Where(mask, scores, hidden)
+	} else if mask != nil {
+		scores = scores.Add(mask.wide())
 	}
 	if a.attr.Causal {
 		end = end.Add(d.iota(I32, queries, 1)).Sub(literal(queries - 1))
 	}
-	if a.attr.Causal || a.attr.HasLength {
-		scores = Where(d.iota(I32, keys).Lt(end), scores, hidden)
+	if a.attr.Causal || length != nil {
+		scores = Where(key.Lt(end), scores, hidden)
 	}
-	weights := scores.softmaxOrZeros(attentionName).dropout(attentionName, a.options.rng, a.options.dropout)
+	if ranges != nil {
+		bounds := ranges.Unsqueeze(1)
+		scores = Where(key.Ge(bounds.Narrow(3, 0, 1)).And(key.Lt(bounds.Narrow(3, 1, 1))), scores, hidden)
+	}
+	weights := scores.softmaxOrZeros(attentionName)
+	if p := a.attr.Dropout; p != 0 {
+		weights = weights.thinned(attentionName, keptWeights(rest[0], rest[1], shape, p), p)
+	}
 	return product(grouped(weights), v).reshape(resized(shape, 3, v.shape[3])).Cast(a.in[0].dtype)
+}
+
+// keptWeights returns the mask that [backend.ExtendedAttention] defines, in the shape of the scores.
+func keptWeights(seed, stream *Tensor, shape []int, p float64) *Tensor {
+	d, queries := seed.dev, shape[2]
+	head, i, j := d.iota(I64, shape[0], shape[1], 1, 1), d.iota(I64, queries, 1), d.iota(I64, shape[3])
+	bits := func(x *Tensor, mask int) *Tensor { return x.And(literal(mask)) }
+	row := head.Mul((queries + 15) / 16 * 8).Add(bits(i, ^15).Shr(literal(1))).Add(bits(i, 7))
+	word := bits(j, ^14).Or(bits(j, 6).Shl(literal(1))).Or(bits(j, 8).Shr(literal(2)))
+	drawn := mapped(attentionName, backend.Philox, U32, nil, seed, stream, row.Shl(literal(34)).Add(word))
+	return bits(drawn.Shr(bits(i, 8).Shl(literal(1)).Cast(U32)), 0xffff).Ge(spec.DropoutThreshold(p))
 }

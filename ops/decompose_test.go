@@ -33,7 +33,8 @@ func newChoosy(t *testing.T, declines func(backend.Kernel) bool) habit {
 func isGradient(k backend.Kernel) bool {
 	conv, isConv := k.(*backend.Conv)
 	_, isAttention := k.(*backend.AttentionGrad)
-	return isAttention || isConv && conv.Result != backend.ConvY
+	_, isExtended := k.(*backend.ExtendedAttentionGrad)
+	return isAttention || isExtended || isConv && conv.Result != backend.ConvY
 }
 
 func isHeavy(k backend.Kernel) bool {
@@ -89,6 +90,14 @@ var heavyFunctions = []function{
 	{"self-attention", [][]int{{3, 2}}, func(x ...*ops.Tensor) *ops.Tensor {
 		mask := ops.Ones(x[0].Device(), ops.Bool, 3, 3).Tril(-1)
 		return x[0].Attention(x[0], x[0].Tanh(), ops.Mask(mask), ops.Scale(0.3))
+	}},
+	{"attention with dropout, a window and a cap", [][]int{{2, 2, 4, 2}, {2, 1, 5, 2}, {2, 1, 5, 1}, {4, 5}}, func(x ...*ops.Tensor) *ops.Tensor {
+		dropout := ops.AttentionDropout(ops.NewRNG(x[0].Device(), 3), 0.3)
+		return x[0].Attention(x[1], x[2], ops.Mask(x[3]), dropout, ops.SlidingWindow(2, 1), ops.SoftCap(0.7))
+	}},
+	{"packed and paged attention", [][]int{{1, 2, 4, 2}, {3, 1, 2, 2}, {3, 1, 2, 1}}, func(x ...*ops.Tensor) *ops.Tensor {
+		ints := func(values ...int) *ops.Tensor { return ops.FromSlice(x[0].Device(), values) }
+		return x[0].Attention(x[1], x[2], ops.Causal(), ops.PackedSequences(ints(0, 1, 4), ints(0, 2, 6)), ops.PageTable(ints(2, 0, 2)))
 	}},
 	{"CumSum", [][]int{{11, 2}}, func(x ...*ops.Tensor) *ops.Tensor { return x[0].CumSum(0) }},
 	{"Sort", [][]int{{11, 2}}, func(x ...*ops.Tensor) *ops.Tensor {

@@ -95,6 +95,10 @@ func TestMistakesNameTheOperation(t *testing.T) {
 		{"Attention", "divide", func() { f(3, 2, 3).Attention(f(2, 2, 3), f(2, 2, 3)) }},
 		{"Attention", "mask", func() { x.Attention(x, x, ops.Mask(x)) }},
 		{"Attention", "key length 3", func() { x.Attention(x, x, ops.KeyLength(3)) }},
+		{"Attention", "window", func() { x.Attention(x, x, ops.SlidingWindow(-2, 0)) }},
+		{"Attention", "soft cap", func() { x.Attention(x, x, ops.SoftCap(-1)) }},
+		{"Attention", "nil", func() { x.Attention(x, x, ops.PackedSequences(nil, nil)) }},
+		{"Attention", "page size", func() { x.Attention(x, x, ops.PageTable(x.Cast(ops.I32))) }},
 		{"Attention", "RNG", func() { x.Attention(x, x, ops.AttentionDropout(nil, 0.5)) }},
 
 		{"Conv2d", "4 channels", func() { image.Conv2d(f(2, 3, 1, 1), nil) }},

@@ -259,7 +259,11 @@ func (t *Tensor) dropout(name string, rng *RNG, p float64) *Tensor {
 	case 1:
 		return t.Mul(literal(0))
 	}
-	kept := rng.nextFor(name, t).word().Ge(uint32(p * (1 << 32)))
+	return t.thinned(name, rng.nextFor(name, t).word().Ge(uint32(p*(1<<32))), p)
+}
+
+// thinned is the dropout of t under a mask that was drawn for the probability p.
+func (t *Tensor) thinned(name string, kept *Tensor, p float64) *Tensor {
 	scale := 1 / (1 - p)
 	return t.Mul(kept.Cast(t.dtype)).Mul(scale).withRule(name, func(c chain) *Tensor {
 		return c.g.only(c.in[1]).Mul(scale) // The mask is kept as one byte an element.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/internal/test/ptxsim"
 	"github.com/weft-ml/weft/ptx"
@@ -57,7 +58,8 @@ func TestAttention(t *testing.T) {
 			t.Parallel()
 			var cases []kerneltest.Case
 			for n, c := range kerneltest.AttentionCases(device.dtype) {
-				if declined := c.Kernel.Operands()[1].Strides[3] != 1; !declined && (*attentionAll || n/2%2 == i%2) {
+				k := spec.Extend(spec.Unwrap(c.Kernel))
+				if declined := k.K.Strides[3] != 1 || k.Dim > 128 && device.kibi == 64; !declined && (*attentionAll || n/2%2 == i%2) {
 					cases = append(cases, c)
 				}
 			}
@@ -69,7 +71,7 @@ func TestAttention(t *testing.T) {
 func TestAttentionDeclines(t *testing.T) {
 	plain := kerneltest.AttentionShape{Batch: 1, Heads: 1, KVHeads: 1, Queries: 8, Keys: 8, Dim: 8, ValueDim: 8}
 	large, long := plain, plain
-	large.ValueDim, long.Keys = 129, 1<<21
+	large.ValueDim, long.Keys = 257, 1<<21
 	gaps := kerneltest.NewAttention(backend.F32, plain, false)
 	gaps.K = kerneltest.Strided(backend.F32, 64, 64, 1, 8)
 	for name, k := range map[string]*backend.AttentionGrad{

@@ -11,6 +11,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/attention"
 	"github.com/weft-ml/weft/ptx/internal/gemm"
@@ -62,10 +63,10 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 		return scan.Generate(kernel, target)
 	case *backend.Sort:
 		return sorting.Generate(kernel, target)
-	case *backend.Attention:
-		return attention.Forward(kernel, target)
-	case *backend.AttentionGrad:
-		return attention.Gradient(kernel, target)
+	case *backend.Attention, *backend.ExtendedAttention:
+		return attention.Forward(spec.Extend(kernel), target)
+	case *backend.AttentionGrad, *backend.ExtendedAttentionGrad:
+		return attention.Gradient(spec.Extend(kernel), target)
 	default:
 		return nil, fmt.Errorf("ptx: kernel of type %T: %w", kernel, errors.ErrUnsupported)
 	}

@@ -42,10 +42,10 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 		return gemm.Compile(target, k, fused), nil
 	case *backend.Conv:
 		return conv.Compile(target, k, fused), nil
-	case *backend.Attention:
-		return attention.Forward(target, k), nil
-	case *backend.AttentionGrad:
-		return attention.Backward(target, k), nil
+	case *backend.Attention, *backend.ExtendedAttention:
+		return attention.Forward(target, &spec.Extend(k).ExtendedAttention)
+	case *backend.AttentionGrad, *backend.ExtendedAttentionGrad:
+		return attention.Backward(target, spec.Extend(k)), nil
 	case *backend.Scatter:
 		return scatter.Compile(target, k), nil
 	case *backend.Scan:

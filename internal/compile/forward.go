@@ -15,12 +15,12 @@ func (l *lowering) forward(tasks []*task) []*task {
 	}
 	dropped := map[*task]bool{}
 	for _, t := range tasks {
-		old, ok := t.kernel.(*backend.AttentionGrad)
-		if !ok {
+		k := spec.Extend(t.kernel)
+		if k == nil || !k.DOut.Present() {
 			continue
 		}
-		k, writes := *old, slices.Clone(t.writes)
-		results := spec.Arrays(old)[len(t.reads):]
+		writes := slices.Clone(t.writes)
+		results := spec.Arrays(k)[len(t.reads):]
 		var copies []*task
 		for i, operand := range []*backend.Operand{&k.DQ, &k.DK, &k.DV} {
 			if dest, ok := destination(writes[i], results[i].Shape); ok {
@@ -28,10 +28,10 @@ func (l *lowering) forward(tasks []*task) []*task {
 				writes[i], *operand = dest, dest.operand(4)
 			}
 		}
-		if len(copies) == 0 || !l.kernels.accepts(&k) {
+		if len(copies) == 0 || !l.kernels.accepts(spec.Plainest(k)) {
 			continue
 		}
-		t.kernel, t.writes = &k, writes
+		t.kernel, t.writes = spec.Plainest(k), writes
 		for i, w := range writes {
 			t.args[len(t.reads)+i] = w.array
 		}

@@ -99,11 +99,13 @@ func modelOf(kernel backend.Kernel) model {
 			m.floor = true // A GPU's atomic addition flushes denormals.
 			return m
 		}
-	case *backend.Attention:
-		return model{rounds: true, ulps: 4 + math.Sqrt(float64(k.Keys+k.Dim)), attends: []int{2}}
-	case *backend.AttentionGrad:
-		dOut := len(k.Attention.Operands())
-		return model{rounds: true, ulps: 8 + 2*math.Sqrt(float64(k.Keys+k.Queries+k.Dim)), attends: []int{2, dOut}}
+	case *backend.Attention, *backend.ExtendedAttention:
+		a := spec.Extend(k)
+		return model{rounds: true, ulps: 4 + math.Sqrt(float64(a.Keys+a.Dim)), attends: []int{2}}
+	case *backend.AttentionGrad, *backend.ExtendedAttentionGrad:
+		a := spec.Extend(k)
+		dOut := len(a.ExtendedAttention.Operands())
+		return model{rounds: true, ulps: 8 + 2*math.Sqrt(float64(a.Keys+a.Queries+a.Dim)), attends: []int{2, dOut}}
 	}
 	return model{}
 }

@@ -119,18 +119,39 @@ def layer_norm(x: Tensor, axes: int, weight: Tensor | None, bias: Tensor | None,
     return F.layer_norm(x, shape, weight, bias, eps)
 
 
-def attention(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool = False, mask: Any = None, length: Any = None, scale: Any = None
-) -> Tensor:
-    """Weft aligns a causal mask at the last key, so it is spelled out."""
-    queries, keys = q.size(-2), k.size(-2)
+def own_keys(queries: int, keys: int, length: Any, packed: Any) -> tuple[Tensor, Tensor]:
+    """Returns which keys are of each query's sequence, and which is its own, aligned at the last."""
+    i, j = torch.arange(queries)[:, None], torch.arange(keys)
     end = torch.as_tensor(keys if length is None else length).reshape(-1, 1, 1, 1)
-    if causal:
-        end = end - queries + 1 + torch.arange(queries)[:, None]
-    seen = torch.arange(keys) < end
+    if packed is None:
+        return j < end, end - queries + i
+    of_queries, of_keys = (offsets.reshape(-1, 1, 1, 1, offsets.size(-1)).unbind(-1) for offsets in packed)
+    seen, own = torch.tensor(False), torch.tensor(0)
+    for s in range(len(of_queries) - 1):
+        inside = (of_queries[s] <= i) & (i < of_queries[s + 1])
+        seen = seen | inside & (of_keys[s] <= j) & (j < of_keys[s + 1])
+        own = torch.where(inside, of_keys[s + 1] - of_queries[s + 1] + i, own)
+    return seen & (j < end), own
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Any = None, scale: Any = None, **options: Any) -> Tensor:
+    """Weft aligns a causal mask at the last key, so it is spelled out, as is what PyTorch has no option for."""
+    if "pages" in options:
+        k, v = (x[options["pages"].long()].transpose(1, 2).flatten(2, 3) for x in (k, v))
+    seen, own = own_keys(q.size(-2), k.size(-2), options.get("length"), options.get("packed"))
+    ahead = torch.arange(k.size(-2)) - own
+    left, right = options.get("window", (-1, -1))
+    right = 0 if options.get("causal") else right
+    seen = seen & ((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right))
     if mask is not None:
         seen = seen & mask if mask.dtype == torch.bool else torch.where(seen, mask, -math.inf)
-    return F.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)
+    if "cap" not in options:
+        return F.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)
+    scores = wide(q) @ wide(k).repeat_interleave(q.size(1) // k.size(1), 1).mT * (scale or q.size(-1) ** -0.5)
+    scores = options["cap"] * torch.tanh(scores / options["cap"])
+    scores = torch.where(seen, scores, -math.inf) if seen.dtype == torch.bool else scores + seen
+    blank_q, blank_k = torch.zeros_like(wide(q)), torch.zeros_like(wide(k))
+    return F.scaled_dot_product_attention(blank_q, blank_k, wide(v), scores, enable_gqa=True).to(q.dtype)
 
 
 def padded(mode: str) -> Op:
@@ -308,6 +329,10 @@ OPS: dict[str, Op] = {
     "Causal": lambda: {"causal": True},
     "Mask": lambda mask: {"mask": mask},
     "KeyLength": lambda n: {"length": n},
+    "SlidingWindow": lambda *sides: {"window": sides},
+    "SoftCap": lambda limit: {"cap": limit},
+    "PackedSequences": lambda *offsets: {"packed": offsets},
+    "PageTable": lambda table: {"pages": table},
     "Scale": lambda factor: {"scale": factor},
 }
 

@@ -26,12 +26,9 @@ func isMixed(kernel backend.Kernel) bool {
 		return k.Result <= backend.ConvY && wider(k.Operands()[k.Result], k.Operands()[(k.Result+1)%3])
 	case *backend.Fused:
 		return isMixed(k.Head)
-	case *backend.Attention:
-		return wider(k.Mask, k.Q)
-	case *backend.AttentionGrad:
-		return isMixed(&k.Attention)
 	}
-	return false
+	k := Extend(kernel)
+	return k != nil && wider(k.Mask, k.Q)
 }
 
 // wider reports whether a is F32 and b is F16 or BF16.

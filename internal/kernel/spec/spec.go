@@ -34,10 +34,10 @@ func define(kernel backend.Kernel) definition {
 		return conv{k}
 	case *backend.Fused:
 		return fused{k}
-	case *backend.Attention:
-		return attention{k}
-	case *backend.AttentionGrad:
-		return attentionGrad{k}
+	case *backend.Attention, *backend.ExtendedAttention:
+		return attention{&Extend(k).ExtendedAttention}
+	case *backend.AttentionGrad, *backend.ExtendedAttentionGrad:
+		return attentionGrad{Extend(k)}
 	case *backend.Scatter:
 		return scatter{k}
 	case *backend.Scan:

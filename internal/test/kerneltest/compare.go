@@ -88,13 +88,13 @@ func unravel(i int, shape []int) []int {
 // tolerance returns the error allowed in element i of an operand, given the reference's value for it.
 func (f *Fixture) tolerance(operand int, want []byte) func(i int, v float64) float64 {
 	a := f.arrays[operand].Distinct()
-	switch k, isGradient := spec.Unwrap(f.Kernel).(*backend.AttentionGrad); {
+	switch k := spec.Extend(spec.Unwrap(f.Kernel)); {
 	case f.Exact:
 		return func(int, float64) float64 { return 0 }
 	case f.ULPs != 0:
 		return func(_ int, v float64) float64 { return f.ULPs * scalar.ULP(a.DType, v) }
-	case isGradient:
-		if f.gradientBounds[0] == nil {
+	case k != nil && k.DOut.Present():
+		if f.gradientBounds == nil {
 			f.gradientBounds = f.gradientErrors(k)
 		}
 		errs := f.gradientBounds[operand-len(f.arrays)+len(f.gradientBounds)]
@@ -138,6 +138,8 @@ func roundings(kernel backend.Kernel) (terms int, rounded backend.DType) {
 		return 4 * terms, k.Tail.Args[0].DType
 	case *backend.Attention:
 		return 4 * (k.Keys + k.Dim), k.Q.DType
+	case *backend.ExtendedAttention:
+		return roundings(&k.Attention)
 	case *backend.Scatter:
 		terms = 1
 		for axis, size := range k.Shape {

@@ -70,8 +70,8 @@ func Compare(b backend.Backend, c Case) error {
 type Fixture struct {
 	Case
 	layout
-	before, want   []byte       // all of memory
-	gradientBounds [3][]float64 // the result of gradientErrors, once it is needed
+	before, want   []byte      // all of memory
+	gradientBounds [][]float64 // the result of gradientErrors, once it is needed
 }
 
 // NewFixture checks a case and makes its data, which is the same each time.
@@ -86,9 +86,9 @@ func NewFixture(c Case) (*Fixture, error) {
 			fill(f.span(f.before, i), a, c.source(i, f.arrays), uint64(i))
 		}
 	}
-	if k, ok := spec.Unwrap(c.Kernel).(*backend.AttentionGrad); ok {
+	if k := spec.Extend(spec.Unwrap(c.Kernel)); k != nil && k.DOut.Present() {
 		var err error
-		if f.before, err = f.execute(cpu.Reference(), spec.Wrap(&k.Attention), f.before); err != nil {
+		if f.before, err = f.execute(cpu.Reference(), spec.Wrap(&k.ExtendedAttention), f.before); err != nil {
 			return nil, err
 		}
 	}

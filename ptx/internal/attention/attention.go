@@ -1,11 +1,11 @@
-// Package attention generates [backend.Attention] and its gradient as kernels that never store the
-// scores. It imports only backend, asm and body.
+// Package attention generates [backend.ExtendedAttention] and its gradient as kernels that never store the
+// scores. It imports only backend, spec, asm, body and libm.
 //
 // The algorithm is written once, in flash.go and gradient.go, over an engine that multiplies tiles
 // (FMA, mma.sync or wgmma) and a feed that brings them in (cp.async or TMA).
 // A few queries against many keys divide those among blocks, in decode.go and split.go. Types, head
-// sizes, the size of a group and the kind of mask are part of the source; all other sizes and all
-// strides are parameters.
+// sizes, the size of a group, the kind of mask and which options there are make the source; all other
+// sizes and all strides are parameters.
 package attention
 
 import (
@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	maxDim  = 128
+	maxDim  = 256
 	maxGrid = 1<<16 - 1 // blocks on the second and third axes
 
 	// maxRows keeps the tiles of a head within maxGrid, under every plan.
@@ -26,17 +26,17 @@ const (
 	maxHeads = 1 << 28 // of all batches
 )
 
-// A problem is a kernel and the device for it. A forward kernel has only op.Attention.
+// A problem is a kernel and the device for it. A forward kernel has only op.ExtendedAttention.
 type problem struct {
-	op     *backend.AttentionGrad
+	op     *backend.ExtendedAttentionGrad
 	target asm.Target
 }
 
 func (p problem) function(name string) *function { return newFunction(p.op, p.target, name) }
 
-// Forward returns the programs for an Attention, the best guess first.
-func Forward(op *backend.Attention, target asm.Target) ([]asm.Program, error) {
-	p := problem{&backend.AttentionGrad{Attention: *op}, target}
+// Forward returns the programs for a kernel that has no DOut, the best guess first.
+func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Program, error) {
+	p := problem{op, target}
 	if err := p.check(); err != nil {
 		return nil, err
 	}
@@ -57,8 +57,8 @@ func Forward(op *backend.Attention, target asm.Target) ([]asm.Program, error) {
 	return append(programs, program...), err
 }
 
-// Gradient returns the program for an AttentionGrad, which is deterministic.
-func Gradient(op *backend.AttentionGrad, target asm.Target) ([]asm.Program, error) {
+// Gradient returns the program for a gradient, which is deterministic.
+func Gradient(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Program, error) {
 	p := problem{op, target}
 	if err := p.check(); err != nil {
 		return nil, err
@@ -76,6 +76,8 @@ func (p problem) check() error {
 	switch {
 	case op.Q.DType == backend.F64:
 		return unsupported("elements of type %v", op.Q.DType)
+	case op.Pages.Present():
+		return unsupported("a page table")
 	case max(op.Dim, op.ValueDim) > maxDim:
 		return unsupported("heads of more than %d elements", maxDim)
 	case max(op.Queries, op.Keys) > maxRows:
@@ -145,11 +147,17 @@ func (p problem) gradient(plans [2]plan) asm.Program {
 	dq.place(p.op.Heads, tiles, p.op.Keys)
 	dq.queryGradient(tiles, true)
 
-	dkv := p.gradientPass("attention_dkv", byKey, room)
-	dkv.place(p.op.KVHeads, asm.CeilDiv(p.op.Keys, byKey.owned()), p.op.Queries*dkv.group())
-	dkv.keyGradient(true)
-
-	return p.afterShifts(byQuery.String()+", "+byKey.String(), byQuery, dq, dkv)
+	keyPass := func(name string, sums keySums) *flash {
+		f := p.gradientPass(name, byKey, room)
+		f.place(p.op.KVHeads, asm.CeilDiv(p.op.Keys, byKey.owned()), p.op.Queries*f.group())
+		f.keyGradient(true, sums)
+		return f
+	}
+	name := byQuery.String() + ", " + byKey.String()
+	if p.huge() {
+		return p.afterShifts(name, byQuery, dq, keyPass("attention_dk", keySums{dk: true}), keyPass("attention_dv", keySums{dv: true}))
+	}
+	return p.afterShifts(name, byQuery, dq, keyPass("attention_dkv", keySums{dk: true, dv: true}))
 }
 
 func (p problem) jointGradient(plan plan) asm.Program {

@@ -91,10 +91,14 @@ func (d *decoder) scan() []partial {
 		partials[r] = partial{d.Var(minusInf), d.Var(float(0)), vars(d.Kernel, d.perLane(), float(0))}
 	}
 
-	// The first round waits for nothing before it asks for its keys: it reads all that exist, whatever
-	// the Length, and the queries after them.
+	// The first round waits for nothing but any Ranges before it asks for its keys: it reads all that exist,
+	// whatever the Length, and the queries after them.
 	round := d.round(d.function)
-	start := d.Var(d.Mul(d.Block(1), round))
+	skipped := index(0)
+	if d.ranges != nil {
+		skipped, _ = d.rangeOf(d.batch, index(0), index(0))
+	}
+	start := d.Var(d.Add(d.Mul(d.Block(1), round), skipped))
 	d.Do(func() asm.Value {
 		keys, k, v := make([]asm.Value, d.depth), make([][]asm.Value, d.depth), make([][]asm.Value, d.depth)
 		for i := range keys {
@@ -108,8 +112,11 @@ func (d *decoder) scan() []partial {
 			q := d.q.widen(d.piece(d.q, d.q.at(d.batch, heads[r], queries[r]), asm.Value{}))
 			x := make([]asm.Value, d.depth)
 			for i, key := range keys {
-				score := d.score(d.dot(q, d.k.widen(k[i])), d.maskOf(d.batch, heads[r], queries[r], key, 1)[0])
+				score := d.score(d.capped(d.dot(q, d.k.widen(k[i]))), d.maskOf(d.batch, heads[r], queries[r], key, 1)[0])
 				x[i] = d.Select(d.Gt(d.horizon(queries[r]), key), score, minusInf)
+				if d.ranges != nil {
+					x[i] = d.Select(d.inRange(d.batch, queries[r], key, 0), x[i], minusInf)
+				}
 			}
 			d.absorb(p, x, func(i int) partial { return partial{sum: float(1), out: d.value(v[i], keys[i])} })
 		}

@@ -73,6 +73,8 @@ type flash struct {
 
 	batch, head, rank asm.Value // what the block works on; see place
 	grid              [3]int
+
+	dropout *dropout // or nil
 }
 
 func newFlash(fn *function, p plan) *flash {
@@ -130,6 +132,7 @@ func (f *flash) place(heads, tiles, streamedRows int) {
 	f.batch, f.head = f.DivMod(i, f.Divisor(asm.U32, heads))
 	f.rank = f.Block(1)
 	f.readLength(f.batch)
+	f.dropout = f.readDropout()
 }
 
 // A square is the scores of one step: the block's rows from own, by those of the step from other.
@@ -150,12 +153,17 @@ func oriented[T any](s square, row, col T) (query, key T) {
 // visible returns whether the warp's team can see any score of a square.
 func (f *flash) visible(s square) asm.Value {
 	rows := f.team() * f.rows
-	if rows == f.owned() {
-		return asm.Value{} // or the block would not take this step
+	if rows == f.owned() || f.dMask != nil && !s.byKey {
+		return asm.Value{} // The block would not take this step otherwise, or has its zeros to write.
 	}
 	query, key := oriented(s, f.MulAdd(f.Div(f.warp, f.team()), rows, s.own), s.other)
-	queries, _ := oriented(s, rows, f.step)
-	return f.Both(f.Lt(query, f.queries), f.Gt(f.Min(f.horizon(f.Add(query, queries-1)), f.seen), key))
+	queries, keys := oriented(s, rows, f.step)
+	near := f.Both(f.Lt(query, f.queries), f.Gt(f.Min(f.horizon(f.Add(query, queries-1)), f.seen), key))
+	if f.ranges == nil {
+		return near
+	}
+	first, end := f.rangeOf(f.batch, query, f.Add(query, queries-1))
+	return f.Both(near, f.And(f.Lt(key, end), f.Gt(f.Add(key, keys), first)))
 }
 
 // hide turns the products of a square into scores, which are -Inf where they are not seen.
@@ -177,17 +185,31 @@ func (f *flash) hide(x *fragment, s square) {
 			return f.Select(f.Gt(room, further), score, minusInf)
 		})
 	})
+	if f.ranges != nil {
+		f.hideOutOfRange(x, s)
+	}
 }
 
 // keyStream returns the steps in which a block that owns queries from first on meets its keys.
 func (f *flash) keyStream(first asm.Value) stream {
 	end := f.Min(f.Max(f.horizon(f.Add(first, f.owned()-1)), 0), f.seen).As(asm.U32)
+	start := index(0)
+	if f.ranges != nil {
+		from, to := f.rangeOf(f.batch, first, f.Add(first, f.owned()-1))
+		start = f.Mul(f.Div(from, f.step), f.step)
+		end = f.Max(f.Min(end, to), start)
+	}
+	return f.keysBetween(first, start, end)
+}
+
+// keysBetween is keyStream for the keys from start, which is a multiple of the step, up to end.
+func (f *flash) keysBetween(first, start, end asm.Value) stream {
 	head := f.Div(f.head, f.group())
 	return stream{
 		arrays: [2]*array{f.k, f.v},
 		end:    f.seen,
-		steps:  f.Select(f.Lt(first, f.queries), f.Div(f.Add(end, f.step-1), f.step), 0),
-		locate: func(step asm.Value) (_, _ asm.Value) { return head, f.Mul(step, f.step) },
+		steps:  f.Select(f.Lt(first, f.queries), f.Div(f.Add(f.Sub(end, start), f.step-1), f.step), 0),
+		locate: func(step asm.Value) (_, _ asm.Value) { return head, f.Add(f.Mul(step, f.step), start) },
 	}
 }
 
@@ -226,7 +248,12 @@ func (f *flash) attend(first asm.Value, keys stream, values bool) softmax {
 		s := square{own: first, other: t.first, head: f.head}
 		f.If(f.visible(s), func() {
 			x := f.cross(q, k, f.op.Dim)
+			var kept keeper
+			if values {
+				kept = f.dropout.draw(x.layout, s)
+			}
 			f.await(0)
+			f.softCap(x)
 			f.hide(x, s)
 			shift, decay := make([]asm.Value, len(peak)), make([]asm.Value, len(peak))
 			for i, row := range x.at {
@@ -244,7 +271,7 @@ func (f *flash) attend(first asm.Value, keys stream, values bool) softmax {
 			}
 			if values {
 				out.update(f.Kernel, func(i, _ int, v asm.Value) asm.Value { return f.Mul(v, decay[i]) })
-				f.accumulate(out, p, v)
+				f.accumulate(out, f.thinned(p, kept), v)
 				f.await(0)
 			}
 		})
@@ -279,6 +306,7 @@ func (f *flash) forward() {
 	for i, down := range s.out.rows {
 		var logSum asm.Value
 		factor[i], logSum = f.normalise(s.peak[i], s.sum[i])
+		factor[i] = f.boosted(factor[i])
 		at, exists := f.owning(f.logSum, first, f.queries).row(f.Add(s.out.row, down))
 		f.When(f.Both(exists, f.Eq(s.out.col, 0)), func() { f.Store(asm.Global.At(at), logSum) })
 	}

@@ -1,6 +1,7 @@
 package attention
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/weft-ml/weft/backend"
@@ -11,10 +12,11 @@ import (
 // operands, which keys a query sees, and how scores become weights.
 type function struct {
 	*asm.Kernel
-	op *backend.AttentionGrad // of which a forward function has only the Attention
+	op *backend.ExtendedAttentionGrad // of which a forward function has only the ExtendedAttention
 
 	q, k, v, mask, length, out, logSum *array // nil if absent
-	dOut, dq, dk, dv                   *array
+	ranges, seed, stream               *array
+	dOut, dq, dk, dv, dMask            *array
 	scratch                            int // its span
 
 	queries, keys asm.Value
@@ -23,12 +25,15 @@ type function struct {
 	// The weight of score x is exp(x - reference), where the reference is the greatest score so far
 	// or the row's LogSum. If folded is set, x is the product before scaling and the weight takes
 	// one FMA and one ex2. That rounds the reference, which is too coarse for f32, and overflows on
-	// an additive mask that hides with the least finite number.
+	// an additive mask that hides with the least finite number. Under a soft cap, the tanh takes the
+	// place of the product, and the cap that of the scale.
 	folded      bool
 	scale, unit asm.Value // unit turns x into an exponent of 2
+
+	toTanh asm.Value // Scale/SoftCap, if there is a cap
 }
 
-func newFunction(op *backend.AttentionGrad, target asm.Target, name string) *function {
+func newFunction(op *backend.ExtendedAttentionGrad, target asm.Target, name string) *function {
 	f := &function{Kernel: asm.New(target, name), op: op}
 	next := func(o backend.Operand, shape ...int) *array {
 		if !o.Present() {
@@ -42,18 +47,25 @@ func newFunction(op *backend.AttentionGrad, target asm.Target, name string) *fun
 	f.v = next(op.V, op.Batch, op.KVHeads, op.Keys, op.ValueDim)
 	f.mask = next(op.Mask, op.Batch, op.Heads, op.Queries, op.Keys)
 	f.length = next(op.Length, op.Batch)
+	f.ranges = next(op.Ranges, op.Batch, op.Queries, 2)
+	f.seed, f.stream = next(op.Seed), next(op.Stream)
 	f.out = next(op.Out, op.Batch, op.Heads, op.Queries, op.ValueDim)
 	f.logSum = next(op.LogSum, op.Batch, op.Heads, op.Queries)
 	f.dOut = next(op.DOut, f.out.shape...)
 	f.dq = next(op.DQ, f.q.shape...)
 	f.dk = next(op.DK, f.k.shape...)
 	f.dv = next(op.DV, f.v.shape...)
+	f.dMask = next(op.DMask, op.Batch, op.Heads, op.Queries, op.Keys)
 
 	f.queries, f.keys = f.Size(op.Queries), f.Size(op.Keys)
-	f.folded = op.Q.DType != backend.F32 && !f.additive() && float32(op.Scale) > 0
-	f.scale, f.unit = f.Param(float(op.Scale)), float(math.Log2E)
+	scale := cmp.Or(op.SoftCap, op.Scale)
+	f.folded = op.Q.DType != backend.F32 && !f.additive() && float32(scale) > 0
+	f.scale, f.unit = f.Param(float(scale)), float(math.Log2E)
 	if f.folded {
-		f.unit = f.Param(float(op.Scale * math.Log2E))
+		f.unit = f.Param(float(scale * math.Log2E))
+	}
+	if op.SoftCap != 0 {
+		f.toTanh = f.Param(float(op.Scale / op.SoftCap))
 	}
 	return f
 }

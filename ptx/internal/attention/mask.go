@@ -3,9 +3,28 @@ package attention
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/libm"
 )
 
 func (f *function) additive() bool { return f.mask != nil && f.mask.DType != backend.Bool }
+
+// capped returns what score takes for a product: under a soft cap its tanh, and otherwise itself.
+func (f *function) capped(product asm.Value) asm.Value {
+	if f.op.SoftCap == 0 {
+		return product
+	}
+	return libm.Tanh(f.Kernel, f.Mul(product, f.toTanh))
+}
+
+// softCap applies capped to a fragment. It returns the results again, for the gradient, or nil if there is no cap.
+func (f *flash) softCap(x *fragment) *fragment {
+	if f.op.SoftCap == 0 {
+		return nil
+	}
+	tanhs := x.mapped(func(_, _ int, product asm.Value) asm.Value { return f.capped(f.Copy(product)) })
+	x.update(f.Kernel, func(i, j int, _ asm.Value) asm.Value { return tanhs.at[i][j] })
+	return tanhs
+}
 
 // score returns the x of a product, given its element of the mask.
 func (f *function) score(product, mask asm.Value) asm.Value {

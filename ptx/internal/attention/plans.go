@@ -32,7 +32,7 @@ func (p problem) wgmma(groups, step, stages, blocks int) plan {
 	return plan{kind: byWarpgroup, warps: 4 * groups, rows: band, step: step, stages: stages, blocks: blocks, boxes: boxes}
 }
 
-// smallest fits in 64 KiB of shared memory whatever the problem.
+// smallest fits in 64 KiB of shared memory unless the heads are huge.
 var smallest = fma(2, 8, 16)
 
 func (p problem) engine() engineKind {
@@ -48,6 +48,23 @@ func (p problem) engine() engineKind {
 // wide reports whether the sums of a head take so many registers that tiles must be smaller.
 func (p problem) wide() bool { return max(p.op.Dim, p.op.ValueDim) > 64 }
 
+// huge reports whether they take so many that a thread has room for only one.
+func (p problem) huge() bool { return max(p.op.Dim, p.op.ValueDim) > 128 }
+
+// busy reports whether each score takes further registers, for its random bits or its tanh.
+func (p problem) busy() bool { return p.op.Dropout != 0 || p.op.SoftCap != 0 }
+
+// hugePlans serves both directions.
+func (p problem) hugePlans() []plan {
+	switch p.engine() {
+	case byWarpgroup:
+		return []plan{p.wgmma(1, 64, 2, 1)}
+	case byWarp:
+		return []plan{mma(16, 32), mma(16, 16)}
+	}
+	return []plan{fma(4, 8, 16)}
+}
+
 // fills reports whether tiles of the given rows of queries are mostly full, and give each
 // multiprocessor a few blocks.
 func (p problem) fills(rows int) bool {
@@ -59,7 +76,15 @@ func (p problem) fills(rows int) bool {
 // takes a few tenths of a second to compile.
 func (p problem) forwardPlans() []plan {
 	switch engine, wide := p.engine(), p.wide(); {
-	case engine == byWarpgroup && wide && p.fills(128):
+	case engine == byWarpgroup && p.huge() && p.fills(128):
+		return []plan{p.wgmma(2, 64, 2, 1)}
+	case p.huge():
+		return p.hugePlans()
+	case engine == byWarpgroup && !wide && p.busy():
+		return []plan{p.wgmma(1, 64, 2, 4)}
+	case engine == byWarp && p.busy():
+		return []plan{mma(16, 64)}
+	case engine == byWarpgroup && wide && p.fills(128) && !p.busy():
 		return []plan{p.wgmma(2, 64, 2, 2)}
 	case engine == byWarpgroup && wide:
 		return []plan{p.wgmma(1, 64, 2, 2)}
@@ -90,6 +115,12 @@ func (p problem) gradientPlans() [][2]plan {
 		return pairs
 	}
 	switch engine, wide := p.engine(), p.wide(); {
+	case p.huge():
+		return alike(p.hugePlans()...)
+	case engine == byWarpgroup && !wide && p.busy():
+		return alike(p.wgmma(1, 64, 2, 3))
+	case engine == byWarp && p.busy():
+		return alike(mma(16, 32))
 	case engine == byWarpgroup && wide && p.fills(128):
 		return alike(p.wgmma(2, 64, 4, 1))
 	case engine == byWarpgroup && wide:
@@ -120,6 +151,9 @@ func (p problem) jointPlans() []plan {
 
 // splitPlan is for one tile of queries on the tensor cores.
 func (p problem) splitPlan() plan {
+	if p.huge() {
+		return p.hugePlans()[0]
+	}
 	if p.engine() == byWarpgroup {
 		return p.wgmma(1, 64, 2, 2)
 	}
@@ -139,7 +173,7 @@ const alwaysDecode, maybeDecode = 4, 16
 // first, so none may do badly when that grows.
 func (p problem) decodePlans() []decodePlan {
 	f := p.function("")
-	if p.op.Queries > maybeDecode || !p.all((*array).aligned) {
+	if p.op.Queries > maybeDecode || p.op.Dropout != 0 || f.crew() > 32 || !p.all((*array).aligned) {
 		return nil
 	}
 	rows := min(f.group()*p.op.Queries, 4)

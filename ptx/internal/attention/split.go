@@ -16,7 +16,7 @@ import (
 // splitsKeys reports whether that is the way for p.
 func (p problem) splitsKeys() bool {
 	const readers, long = 4, 1024
-	return p.engine() != byFMA && p.op.Keys >= long && p.all((*array).aligned) &&
+	return p.engine() != byFMA && p.op.Keys >= long && p.op.Dropout == 0 && p.all((*array).aligned) &&
 		p.op.Heads/p.op.KVHeads*p.op.Queries >= readers && p.stacked().op.Queries <= p.splitPlan().owned()
 }
 
@@ -33,6 +33,9 @@ func (p problem) stacked() problem {
 			o.Strides = slices.Clone(o.Strides)
 			o.Strides[headAxis], o.Strides[rowAxis] = o.Strides[headAxis]*op.Queries, o.Strides[headAxis]
 		}
+	}
+	if op.Ranges.Present() {
+		op.Ranges.Strides = []int{op.Ranges.Strides[0], 0, op.Ranges.Strides[2]}
 	}
 	return problem{&op, p.target}
 }

@@ -37,6 +37,11 @@ func philoxBlock(k *asm.Kernel, key, high, position asm.Value) (c [4]asm.Value) 
 	c[0], c[1] = k.Split(k.Shr(position.As(asm.U64), 2))
 	c[2], c[3] = k.Split(high)
 	key0, key1 := k.Split(key)
+	return Philox(k, key0, key1, c)
+}
+
+// Philox returns the four words of Philox4x32-10 for a key and a counter, each low word first.
+func Philox(k *asm.Kernel, key0, key1 asm.Value, c [4]asm.Value) [4]asm.Value {
 	for range 10 {
 		lo0, hi0 := k.Split(k.Op(asm.U64, "mul.wide.u32", c[0], "0xd2511f53"))
 		lo1, hi1 := k.Split(k.Op(asm.U64, "mul.wide.u32", c[2], "0xcd9e8d57"))

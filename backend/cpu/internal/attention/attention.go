@@ -1,5 +1,5 @@
-// Package attention runs [backend.Attention] and its gradient a block of queries at a time, so that
-// the scores stay in the cache and are never all in memory.
+// Package attention runs [backend.ExtendedAttention] and its gradient a block of queries at a time, so
+// that the scores stay in the cache and are never all in memory.
 package attention
 
 import (
@@ -24,7 +24,7 @@ type array struct {
 type block struct {
 	batch, head, first, rows int
 	length                   int // keys that the batch has
-	keys                     int // keys that any of the queries sees
+	from, keys               int // the queries see no keys but so many from there on, which are the columns of scores
 }
 
 func (a array) at(args pool.Args, batch, head, row int) unsafe.Pointer {
@@ -33,6 +33,11 @@ func (a array) at(args pool.Args, batch, head, row int) unsafe.Pointer {
 
 func (a array) of(args pool.Args, b block) unsafe.Pointer {
 	return a.at(args, b.batch, b.head, b.first)
+}
+
+// overKeysOf returns the corner that b has of an array with a column for each key.
+func (a array) overKeysOf(args pool.Args, b block) unsafe.Pointer {
+	return a.At(a.of(args, b), 0, b.from)
 }
 
 // announce lists the given rows and columns of the head after the given one, to be fetched.
@@ -84,14 +89,17 @@ const span = 256
 
 // A scorer computes the masked scores of a block, which is how both directions begin.
 type scorer[T float] struct {
-	*backend.Attention
+	*backend.ExtendedAttention
 	pool.Target
 	t     backend.DType // in which all is computed
 	rows  int           // in a block
 	local pool.Space
 	args  int
 
-	q, k, v, mask, length, out, logSum array
+	q, k, v, mask, length, ranges, seed, stream, out, logSum array
+
+	capper  *capper[T]  // nil without a soft cap
+	dropper *dropper[T] // nil without dropout
 
 	seen                   buffer // where an added mask is not -Inf
 	queries, scores, masks buffer // the queries are scaled
@@ -104,8 +112,8 @@ type scorer[T float] struct {
 
 	// Vector routines read these, and beyond them.
 	constants struct {
-		scale, minusInf T
-		stairs          [2*mostRows + simd.Overread]bool // true, and from mostRows on false
+		scale, minusInf, zero T
+		stairs                [2*mostRows + simd.Overread]bool // true, and from mostRows on false
 	}
 }
 
@@ -146,13 +154,14 @@ func (s *scorer[T]) inPlace(op backend.Op, b buffer, others ...simd.Layout) *sim
 	return s.Op(op, append([]simd.Layout{b.Layout, b.Layout}, others...)...)
 }
 
-func newScorer[T float](target pool.Target, k *backend.Attention, mayBeFew bool) *scorer[T] {
-	s := &scorer[T]{Attention: k, Target: target, t: k.Q.DType.Compute(), rows: mostRows}
-	if k.Keys <= 2*span { // smaller blocks follow a causal mask more closely
+func newScorer[T float](target pool.Target, k *backend.ExtendedAttention, mayBeFew bool) *scorer[T] {
+	s := &scorer[T]{ExtendedAttention: k, Target: target, t: k.Q.DType.Compute(), rows: mostRows}
+	if k.Keys <= 2*span && k.Dropout == 0 { // Smaller blocks follow a causal mask more closely, but cut dropout's tiles.
 		s.rows /= 2
 	}
 	s.rows = min(s.rows, k.Queries)
 	s.q, s.k, s.v, s.mask, s.length = s.array(k.Q), s.array(k.K), s.array(k.V), s.array(k.Mask), s.array(k.Length)
+	s.ranges, s.seed, s.stream = s.array(k.Ranges), s.array(k.Seed), s.array(k.Stream)
 	s.out, s.logSum = s.array(k.Out), s.array(k.LogSum)
 
 	one := simd.Layout{Type: s.t}
@@ -177,6 +186,13 @@ func newScorer[T float](target pool.Target, k *backend.Attention, mayBeFew bool)
 	s.top = simd.Bind(s.Across(backend.ReduceMax, s.t), s.tops.Layout, s.scores.Layout)
 	s.sum = simd.Bind(s.Across(backend.ReduceSum, s.t), s.sums.Layout, s.scores.Layout)
 
+	if k.SoftCap != 0 {
+		s.capper = newCapper(s)
+	}
+	if k.Dropout != 0 {
+		s.dropper = newDropper(s)
+	}
+
 	s.constants.scale, s.constants.minusInf = T(k.Scale), T(math.Inf(-1))
 	for i := range mostRows {
 		s.constants.stairs[i] = true
@@ -198,7 +214,38 @@ func (s *scorer[T]) block(args pool.Args, batch, head, i int) block {
 	if b.keys = b.length; s.Causal {
 		b.keys = max(b.length-s.Queries+b.first+b.rows, 0)
 	}
+	if s.Ranges.Present() {
+		first, _ := s.visible(args, b, 0)
+		_, end := s.visible(args, b, b.rows-1)
+		b.from = min(first, max(end-1, 0)) / keyAlignment * keyAlignment
+		b.keys = end - b.from
+	}
 	return b
+}
+
+// keyAlignment is a multiple of the width of every panel, and of dropout's tiles.
+const keyAlignment = 64
+
+// visible returns the keys that Ranges, Length and Causal let query i of b see. The end may lie before the first.
+func (s *scorer[T]) visible(args pool.Args, b block, i int) (first, end int) {
+	bound := func(side int) int { return int(*(*int32)(s.ranges.at(args, b.batch, b.first+i, side))) }
+	if end = b.length; s.Causal {
+		end += b.first + i + 1 - s.Queries
+	}
+	return max(bound(0), 0), max(min(bound(1), end), 0)
+}
+
+// hideOutOfRange makes the scores -Inf on either side of each query's keys.
+func (s *scorer[T]) hideOutOfRange(w *pool.Worker, args pool.Args, b block) {
+	for i := range b.rows {
+		row := unsafe.Slice((*T)(s.scores.At(s.scores.in(w), i, 0)), b.keys)
+		first, end := s.visible(args, b, i)
+		for _, hidden := range [2][]T{row[:min(max(first-b.from, 0), b.keys)], row[min(max(end-b.from, 0), b.keys):]} {
+			for j := range hidden {
+				hidden[j] = s.constants.minusInf
+			}
+		}
+	}
 }
 
 // score leaves the queries and the scores of b in their buffers. The keys must have been packed.
@@ -209,21 +256,28 @@ func (s *scorer[T]) score(w *pool.Worker, args pool.Args, b block) {
 	if s.product != nil {
 		s.againstKeys(w, s.product, scores, queries, s.keys.Panels, s.keys.in(w), b, s.Dim)
 	} else {
-		keys := s.k.at(args, b.batch, b.head/(s.Heads/s.KVHeads), 0)
+		keys := s.k.at(args, b.batch, b.head/(s.Heads/s.KVHeads), b.from)
 		for i := range b.rows {
 			s.Dots[s.k.Type](s.scores.At(scores, i, 0), s.queries.At(queries, i, 0), keys, s.k.Row*s.k.Type.Size(), b.keys, s.Dim)
 		}
+	}
+	if s.capper != nil {
+		s.capper.limit(w, b)
 	}
 
 	minusInf := unsafe.Pointer(&s.constants.minusInf)
 	if s.Mask.Present() {
 		masks := s.masks.in(w)
-		s.loadMask.Unary(masks, s.mask.of(args, b), b.rows, b.keys)
+		s.loadMask.Unary(masks, s.mask.overKeysOf(args, b), b.rows, b.keys)
 		if s.addMask != nil { // -Inf hides a key even from a score that is NaN or +Inf
 			s.addMask.Binary(scores, scores, masks, b.rows, b.keys)
 			s.findSeen.Binary(s.seen.in(w), masks, minusInf, b.rows, b.keys)
 		}
 		s.applyMask.Ternary(scores, s.seen.in(w), scores, minusInf, b.rows, b.keys)
+	}
+	if s.Ranges.Present() {
+		s.hideOutOfRange(w, args, b)
+		return
 	}
 	// The last query sees all the keys of the block, and each before it one fewer.
 	if stairs := min(b.rows, b.keys); s.Causal && b.rows > 1 {
@@ -254,13 +308,13 @@ func (s *scorer[T]) weigh(w *pool.Worker, b block) {
 // againstKeys multiplies the rows of a by a matrix with a column for each key, into one like scores.
 func (s *scorer[T]) againstKeys(w *pool.Worker, product *gemm.Block, c, a unsafe.Pointer, panels gemm.Panels, keys unsafe.Pointer, b block, depth int) {
 	for j := 0; j < b.keys; j += span {
-		product.Multiply(w, s.scores.At(c, 0, j), a, panels.At(keys, 0, j), b.rows, min(span, b.keys-j), depth, false)
+		product.Multiply(w, s.scores.At(c, 0, j), a, panels.At(keys, 0, b.from+j), b.rows, min(span, b.keys-j), depth, false)
 	}
 }
 
 // overKeys multiplies a matrix like scores by one with a row for each key, into c.
 func (s *scorer[T]) overKeys(w *pool.Worker, product *gemm.Block, c, a unsafe.Pointer, panels gemm.Panels, keys unsafe.Pointer, b block, width int) {
 	for j := 0; j == 0 || j < b.keys; j += span {
-		product.Multiply(w, c, s.scores.At(a, 0, j), panels.At(keys, j, 0), b.rows, width, min(span, b.keys-j), j > 0)
+		product.Multiply(w, c, s.scores.At(a, 0, j), panels.At(keys, b.from+j, 0), b.rows, width, min(span, b.keys-j), j > 0)
 	}
 }

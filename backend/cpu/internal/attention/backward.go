@@ -10,7 +10,7 @@ import (
 )
 
 // Backward plans the gradient of an attention.
-func Backward(target pool.Target, k *backend.AttentionGrad) pool.Plan {
+func Backward(target pool.Target, k *backend.ExtendedAttentionGrad) pool.Plan {
 	if k.Q.DType == backend.F64 {
 		return newBackward[float64](target, k).plan()
 	}
@@ -26,10 +26,10 @@ func Backward(target pool.Target, k *backend.AttentionGrad) pool.Plan {
 // two cancel exactly for a query that attends to one key.
 //
 // A query's scores are all at hand, so P needs no LogSum. The division by its sum is applied to dOut,
-// which is shorter.
+// which is shorter, and so is dropout's factor.
 type backward[T float] struct {
 	*scorer[T]
-	dOut, dq, dk, dv array
+	dOut, dq, dk, dv, dMask array
 
 	keyRows, valueColumns, outs                        packed
 	zeroFrom                                           pool.Space // the local memory from here on is cleared for each head
@@ -39,10 +39,11 @@ type backward[T float] struct {
 
 	loadUpstream, normalise, centre, multiply *simd.Call
 	storeQueries, storeKeys, storeValues      *simd.Call
+	boost, clearMask, storeMask               *simd.Call // the latter two are nil without a DMask
 }
 
-func newBackward[T float](target pool.Target, k *backend.AttentionGrad) *backward[T] {
-	g := &backward[T]{scorer: newScorer[T](target, &k.Attention, false)}
+func newBackward[T float](target pool.Target, k *backend.ExtendedAttentionGrad) *backward[T] {
+	g := &backward[T]{scorer: newScorer[T](target, &k.ExtendedAttention, false)}
 	g.dOut, g.dq, g.dk, g.dv = g.array(k.DOut), g.array(k.DQ), g.array(k.DK), g.array(k.DV)
 	g.keyRows, g.valueColumns = g.packed(g.k.Layout, k.Keys, k.Dim), g.packed(g.v.Transposed(), k.ValueDim, k.Keys)
 	g.outs, g.dScores, g.dQueries = g.packed(g.out.Transposed(), k.ValueDim, g.rows), g.buffer(g.t, g.rows, k.Keys), g.buffer(g.t, g.rows, k.Dim)
@@ -62,6 +63,10 @@ func newBackward[T float](target pool.Target, k *backend.AttentionGrad) *backwar
 	g.centre = g.inPlace(backend.Sub, g.dScores, simd.Layout{Type: g.t, Row: g.means.Row + 1})
 	g.storeQueries = g.Copy(g.dq.Layout, g.dQueries.Layout)
 	g.storeKeys, g.storeValues = g.Copy(g.dk.Layout, g.dKeys.Layout), g.Copy(g.dv.Layout, g.dValues.Layout)
+	g.boost = g.inPlace(backend.Mul, g.upstream, simd.Layout{Type: g.t})
+	if g.dMask = g.array(k.DMask); k.DMask.Present() {
+		g.clearMask, g.storeMask = g.Copy(g.dMask.Layout, simd.Layout{Type: g.t}), g.Copy(g.dMask.Layout, g.dScores.Layout)
+	}
 	return g
 }
 
@@ -102,9 +107,19 @@ func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 	g.normalise.Binary(upstream, upstream, g.sums.in(w), b.rows, g.ValueDim)
 	g.outs.Pack(outs, g.out.of(args, b), g.ValueDim, b.rows)
 	g.toMeans.Multiply(w, g.means.in(w), upstream, outs, b.rows, b.rows, g.ValueDim, false)
+	if g.dropper != nil {
+		g.boost.Binary(upstream, upstream, unsafe.Pointer(&g.dropper.constants.boost), b.rows, g.ValueDim)
+	}
 	g.againstKeys(w, g.toDScores, dScores, upstream, g.valueColumns.Panels, g.valueColumns.in(w), b, g.ValueDim)
+	if g.dropper != nil {
+		g.dropper.draw(w, args, b)
+		g.dropper.thin(w, dScores, b)
+	}
 	g.centre.Binary(dScores, dScores, g.means.in(w), b.rows, b.keys)
 	g.multiply.Binary(dScores, dScores, weights, b.rows, b.keys)
+	if g.dropper != nil {
+		g.dropper.thin(w, weights, b)
+	}
 
 	// A query that sees no key has no part in any gradient, even if it is NaN.
 	for i, sum := range elements[T](g.sums.in(w), b) {
@@ -112,10 +127,22 @@ func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 			g.queries.clearRow(w, i)
 			g.upstream.clearRow(w, i)
 			g.dScores.clearRow(w, i)
+			if g.capper != nil {
+				g.capper.tanhs.clearRow(w, i)
+			}
 		}
 	}
-	g.toDValues.Multiply(w, g.dValues.in(w), weights, upstream, b.keys, g.ValueDim, b.rows, true)
-	g.toDKeys.Multiply(w, g.dKeys.in(w), dScores, g.queries.in(w), b.keys, g.Dim, b.rows, true)
+	if g.storeMask != nil {
+		if b.keys < g.Keys {
+			g.clearMask.Unary(g.dMask.of(args, b), unsafe.Pointer(&g.constants.zero), b.rows, g.Keys)
+		}
+		g.storeMask.Unary(g.dMask.overKeysOf(args, b), dScores, b.rows, b.keys)
+	}
+	if g.capper != nil {
+		g.capper.differentiate(w, dScores, b)
+	}
+	g.toDValues.Multiply(w, g.dValues.At(g.dValues.in(w), b.from, 0), weights, upstream, b.keys, g.ValueDim, b.rows, true)
+	g.toDKeys.Multiply(w, g.dKeys.At(g.dKeys.in(w), b.from, 0), dScores, g.queries.in(w), b.keys, g.Dim, b.rows, true)
 	g.overKeys(w, g.toDQueries, dQueries, dScores, g.keyRows.Panels, g.keyRows.in(w), b, g.Dim)
 	g.scaleQueries.Binary(dQueries, dQueries, unsafe.Pointer(&g.constants.scale), b.rows, g.Dim)
 	g.storeQueries.Unary(g.dq.of(args, b), dQueries, b.rows, g.Dim)

@@ -1,6 +1,8 @@
 package attention
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"unsafe"
 
@@ -11,11 +13,14 @@ import (
 )
 
 // Forward plans an attention.
-func Forward(target pool.Target, k *backend.Attention) pool.Plan {
-	if k.Q.DType == backend.F64 {
-		return newForward[float64](target, k).plan()
+func Forward(target pool.Target, k *backend.ExtendedAttention) (pool.Plan, error) {
+	switch {
+	case k.Pages.Present():
+		return pool.Plan{}, fmt.Errorf("cpu: attention with a page table: %w", errors.ErrUnsupported)
+	case k.Q.DType == backend.F64:
+		return newForward[float64](target, k).plan(), nil
 	}
-	return newForward[float32](target, k).plan()
+	return newForward[float32](target, k).plan(), nil
 }
 
 type forward[T float] struct {
@@ -28,7 +33,7 @@ type forward[T float] struct {
 	log, normalise, store *simd.Call
 }
 
-func newForward[T float](target pool.Target, k *backend.Attention) *forward[T] {
+func newForward[T float](target pool.Target, k *backend.ExtendedAttention) *forward[T] {
 	f := &forward[T]{scorer: newScorer[T](target, k, true)}
 	f.panels = gemm.InPlace(f.Set, f.v.Layout)
 	if f.v.Type != f.t || f.v.Col != 1 || k.Queries > 2*simd.TileRows {
@@ -77,13 +82,17 @@ func (f *forward[T]) attend(w *pool.Worker, args pool.Args, b block, values unsa
 	}
 	f.weigh(w, b)
 	f.log.Unary(f.logs.in(w), f.sums.in(w), 1, b.rows)
-	logSums := f.logSum.of(args, b)
+	logSums, boost := f.logSum.of(args, b), T(1/(1-f.Dropout))
 	for i, sum := range sums {
 		logSum := T(math.Inf(1))
 		if sum != 0 {
-			logSum, sums[i] = tops[i]+logs[i], 1/sum
+			logSum, sums[i] = tops[i]+logs[i], boost/sum
 		}
 		*(*T)(f.logSum.At(logSums, i, 0)) = logSum
+	}
+	if f.dropper != nil {
+		f.dropper.draw(w, args, b)
+		f.dropper.thin(w, scores, b)
 	}
 	f.overKeys(w, f.product, results, scores, f.panels, values, b, f.ValueDim)
 	f.normalise.Binary(results, results, f.sums.in(w), b.rows, f.ValueDim)

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // shareBlocks has Philox compute each block of four words once where the positions along a row are
@@ -50,4 +51,19 @@ func consecutive(xs []uint64) bool {
 		off |= x - next - uint64(i)
 	}
 	return off == 0
+}
+
+// PhiloxStep is a number of words that every set's Philox makes in whole turns.
+const PhiloxStep = 32
+
+// Philox fills dst, whose length is a multiple of [PhiloxStep], with the words from a position that is one of 4.
+// All three arguments are addresses of I64.
+func (s *Set) Philox(dst []uint32, seed, stream, position unsafe.Pointer) {
+	if s.philoxRun != nil {
+		s.philoxRun(unsafe.Pointer(&dst[0]), seed, stream, position, len(dst))
+		return
+	}
+	for i := 0; i < len(dst); i += 4 {
+		*(*[4]uint32)(dst[i:]) = scalar.Philox(*(*uint64)(seed), (*(*uint64)(position)+uint64(i))/4, *(*uint64)(stream))
+	}
 }

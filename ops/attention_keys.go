@@ -1,0 +1,95 @@
+package ops
+
+import (
+	"fmt"
+	"slices"
+)
+
+// keyRanges returns, as I32 [..., queries, 2], the first key that the window and the packing let each query see
+// and the one after the last, or nil if there is neither. The length may be nil.
+func (o *attentionOptions) keyRanges(q, k *Tensor, batch []int, length *Tensor) *Tensor {
+	queries, keys := q.Size(-2), k.Size(-2)
+	left, right := -1, -1
+	if o.window != nil {
+		if left, right = o.window[0], o.window[1]; min(left, right) < -1 {
+			panic(mistake(attentionName, q, k).because("the window (%d, %d) needs sizes of 0 or more, or -1 for no limit", left, right))
+		}
+	}
+	if o.causal {
+		right = 0
+	}
+	limitsLeft, limitsRight := left >= 0 && left < keys-1, right >= 0 && right < queries-1
+	if o.offsets == nil && !limitsLeft && (!limitsRight || o.causal) {
+		return nil
+	}
+
+	// Each query's sequence has the keys from first up to end, and the queries up to queriesEnd.
+	d := q.dev
+	i, first, end, queriesEnd := d.iota(I32, queries, 1), d.constant(I32, 0), d.operand(attentionName, I32, keys), d.operand(attentionName, I32, queries)
+	if o.offsets != nil {
+		ofQueries, ofKeys := q.sequenceOffsets(o.offsets[0], batch), k.sequenceOffsets(o.offsets[1], batch)
+		if ofQueries.Size(-1) != ofKeys.Size(-1) {
+			panic(mistake(attentionName, o.offsets[:]...).because("the queries and the keys must have as many offsets"))
+		}
+		begun := ofQueries.Le(i)
+		first = Where(begun, ofKeys, ofKeys.Narrow(-1, 0, 1)).Max(-1).Unsqueeze(-1)
+		end = Where(begun, ofKeys.Narrow(-1, -1, 1), ofKeys).Min(-1).Unsqueeze(-1)
+		queriesEnd = Where(begun, queriesEnd, ofQueries).Min(-1).Unsqueeze(-1)
+	} else if length != nil {
+		end = length.Unsqueeze(-1).Unsqueeze(-1)
+	}
+	own, from, to := i.Sub(queriesEnd).Add(end), first, end
+	if limitsLeft {
+		from = own.Sub(left).Maximum(first)
+	}
+	if limitsRight {
+		to = own.Add(right + 1).Maximum(first).Minimum(end)
+	}
+	return Where(d.iota(I32, 2).Eq(literal(0)), from, to)
+}
+
+var errSequenceOffsets = fmt.Errorf("%s: %w: an offset of packed sequences is less than the one before", attentionName, ErrIndex)
+
+// sequenceOffsets checks the offsets of sequences among the rows of t, and returns them as I32 [..., 1, sequences+1].
+func (t *Tensor) sequenceOffsets(offsets *Tensor, batch []int) *Tensor {
+	t.beside(attentionName, required(attentionName, offsets))
+	if last := len(offsets.shape) - 1; last < 0 || offsets.shape[last] == 0 || !covers(batch, offsets.shape[:last]) {
+		panic(mistake(attentionName, t, offsets).because("the offsets must be [..., sequences+1], with leading axes that broadcast to %v", batch))
+	}
+	n := offsets.Size(-1) - 1
+	rising := offsets.Narrow(-1, 0, n).Le(offsets.Narrow(-1, 1, n))
+	return offsets.checked(attentionName, t.Size(-2)+1).provided(rising, errSequenceOffsets).Cast(I32).Unsqueeze(-2)
+}
+
+// A pagedCache is the checked arguments of an attention with a [PageTable].
+type pagedCache struct{ keys, values, table *Tensor }
+
+func newPagedCache(keys, values, table *Tensor) pagedCache {
+	if keys.beside(attentionName, table); len(keys.shape) != 4 || len(values.shape) != 4 ||
+		!slices.Equal(keys.shape[:3], values.shape[:3]) || len(table.shape) == 0 {
+		panic(mistake(attentionName, keys, values, table).
+			because("with a page table [..., n], the keys and values must be [pages, groups, page size, dim]"))
+	}
+	return pagedCache{keys, values, table.checked(attentionName, keys.shape[0])}
+}
+
+// gathered returns the keys or the values of each batch element in order, as [..., groups, keys, dim].
+func (c pagedCache) gathered(pages *Tensor) *Tensor {
+	last, page := len(c.table.shape)-1, pages.shape[1:]
+	picked := pages.IndexSelect(0, c.table.reshape([]int{c.table.Numel()})).reshape(slices.Concat(c.table.shape, page))
+	return picked.Transpose(last, last+1).Flatten(last+1, last+2)
+}
+
+// attend returns the result of a, whose keys and values are gathered ones, from a kernel that reads the pages where
+// they lie, if the backend has one. The table is [batch, n]. Gradients go by way of the plain result.
+func (c pagedCache) attend(a attention, table, plain *Tensor) *Tensor {
+	if a.empty() || c.keys.Numel() == 0 || c.keys.shape[1] != a.in[1].shape[1] {
+		return plain
+	}
+	a.in, a.attr.HasPages = slices.Concat([]*Tensor{a.in[0], c.keys, c.values}, a.in[3:]), true
+	results := a.node(a.attr.Attr(), plain.shape, table.Cast(I32))
+	if results == nil {
+		return plain
+	}
+	return results.field(0, plain.dtype, plain.shape).withRule(attentionName, passOn, plain)
+}
