@@ -53,7 +53,7 @@ var pictureRows = []row{
 		if mode.Value != ops.Bicubic && g.oneIn(4) {
 			spatial = 3
 		}
-		planes := []int{g.between(1, 2), g.size(1, max(g.limit/64, 2))}
+		planes := []int{g.between(1, 2), pick(g, 1, 2, 3, 3, g.size(1, max(g.limit/64, 17)), 16)} // Many channels take another path.
 		room := max(g.limit/graph.Size(planes)/4, 12)
 		// An infinity times a weight of 0 is NaN or nothing, depending on the method.
 		x := g.like(bounded, slices.Concat(planes, g.box(spatial, 1, room))...)

@@ -65,19 +65,18 @@ func (t *Tensor) EmbeddingBag(weight Value, mode BagMode, options ...BagOption) 
 	if o.weights != nil {
 		scale = o.weights.wide().only(index.Ge(literal(0)))
 	}
-	var total, count *Tensor
-	if o.offsets == nil {
-		total, count = sumOfRows(op, w, index, scale), scale.sum([]int{t.shape[0], 1})
-	} else {
-		bag, scale := o.offsets.owners(op, t.shape[0]), scale.Unsqueeze(1)
-		add := func(terms *Tensor) *Tensor {
-			zeros := t.dev.constant(terms.dtype, 0, checkShape(op, []int{o.offsets.shape[0], terms.shape[1]})...)
-			return zeros.scatterAdd(op, 0, bag.along(op, 0, terms.shape), terms)
+	gathered := func(t *Tensor) *Tensor { return t }
+	if o.offsets != nil {
+		var bag *Tensor
+		index, scale, bag = o.offsets.pieces(op, index, scale)
+		gathered = func(sums *Tensor) *Tensor {
+			zeros := t.dev.constant(sums.dtype, 0, o.offsets.shape[0], sums.shape[1])
+			return zeros.scatterAdd(op, 0, bag.along(op, 0, sums.shape), sums)
 		}
-		total, count = add(w.wideRows(op, index).Mul(scale)), add(scale)
 	}
+	total := gathered(sumOfRows(op, w, index, scale))
 	if mode == BagMean {
-		total = total.Div(count.Maximum(literal(1)))
+		total = total.Div(gathered(scale.sum(resized(scale.shape, 1, 1))).Maximum(literal(1)))
 	}
 	return total.Cast(w.dtype)
 }
@@ -114,22 +113,31 @@ func (o *bagOptions) check(op string, t, w *Tensor, mode BagMode) *Tensor {
 	return index
 }
 
-// wideRows returns rows of t in the compute type, with a gradient that is rounded once.
-func (t *Tensor) wideRows(op string, index *Tensor) *Tensor {
-	return t.take(op, 0, index).wide().withRule(op, func(c chain) *Tensor {
-		return t.dev.constant(c.g.dtype, 0, c.x().shape...).scatterAdd(op, 0, c.in[1].along(op, 0, c.g.shape), c.g)
-	}, t, index)
-}
-
 // bagSizes returns the sizes of the bags into which the offsets t cut n indices.
 func (t *Tensor) bagSizes(n int) *Tensor {
 	return t.padWith(literal(n), 0, 0, 1).Narrow(0, 1, t.shape[0]).Sub(t)
 }
 
-// owners returns the bag of each of n indices, given the offsets t.
-func (t *Tensor) owners(op string, n int) *Tensor {
-	starts := t.dev.constant(I32, 0, n).scatterAdd(op, 0, t, t.dev.constant(I32, 1, t.shape...))
-	return starts.CumSum(0).Sub(literal(1))
+// pieces cuts the vectors index and scale at the offsets t, and also at every multiple of a length near that of the mean bag.
+// That bounds the number and the length of the pieces whatever the offsets are. It returns them as rows, and the bag of each.
+func (t *Tensor) pieces(op string, index, scale *Tensor) (indexRows, scaleRows, bag *Tensor) {
+	d, n, bags := t.dev, index.shape[0], t.shape[0]
+	shift := bits.Len(uint(n / (2 * max(bags, 1))))
+	length := 1 << shift
+	blocks := ceilDiv(n, length)
+	count := blocks + bags
+
+	// Piece p + b is what bag b has of block p. So each bag's first piece is one after its predecessor's last.
+	piece := d.iota(I64, count)
+	first := t.Shr(literal(shift)).Add(d.iota(I64, bags))
+	bag = d.constant(I64, 0, count).scatterAdd(op, 0, first, d.constant(I64, 1, bags)).CumSum(0).Sub(literal(1))
+	block, of := piece.Sub(bag), func(bounds *Tensor) *Tensor { return bounds.take(op, 0, bag).Unsqueeze(1) }
+	at := block.Unsqueeze(1).Shl(literal(shift)).Add(d.iota(I64, length))
+	inside := at.Ge(of(t)).And(at.Lt(of(t.Add(t.bagSizes(n)))))
+	rows := func(t *Tensor) *Tensor {
+		return t.padWith(0, 0, 0, blocks*length-n).reshape([]int{blocks, length}).take(op, 0, block)
+	}
+	return Where(inside, rows(index), literal(-1)), rows(scale).only(inside), bag
 }
 
 // asBags returns the vector t as a row for each offset, filled up with -1.

@@ -45,14 +45,27 @@ func (t *Tensor) GridSample(grid *Tensor, mode Interpolation, padding GridPaddin
 	return call(op, gridSample, t.dtype, checkShape(op, slices.Concat(t.shape[:2], grid.shape[1:rank-1])), attr, t, grid)
 }
 
+// longPixel is the number of channels from which it pays to move them last, so that a tap reads whole cache lines.
+const longPixel = 16
+
 func gridSample(in []*Tensor, attr []int) *Tensor {
-	x, grid, rank := in[0], in[1].wide(), len(in[0].shape)
-	s := sampler{Interpolation(attr[0]), GridPadding(attr[1]), attr[2] == 1, positionType(x.shape[0] * graph.Size(x.shape[2:]))}
-	f := taps{x.dev.iota(s.indexType, line(rank, 0, x.shape[0])...), x.dev.constant(grid.dtype, 1, 1)}
-	for i, n := range x.shape[2:] {
-		f = f.nested(s.taps(grid.Narrow(-1, rank-3-i, 1), n), n)
+	x, grid := in[0], in[1].wide().Flatten(1, -2)
+	batch, spatial, points := x.shape[0], x.shape[2:], in[1].shape[1:len(x.shape)-1]
+	s := sampler{Interpolation(attr[0]), GridPadding(attr[1]), attr[2] == 1, positionType(batch * graph.Size(spatial))}
+	along := func(i int) taps {
+		return s.taps(grid.Select(2, len(spatial)-1-i).reshape([]int{1, batch, 1, grid.shape[1]}), spatial[i])
 	}
-	return f.sample("GridSample", x).Cast(x.dtype).moveAxis(rank-1, 1)
+	f := along(0)
+	if x.shape[1] >= longPixel {
+		f = taps{x.dev.iota(s.indexType, 1, batch, 1, 1), x.dev.constant(grid.dtype, 1, 1, 1, 1, 1)}.nested(f, spatial[0])
+	}
+	for i := 1; i < len(spatial); i++ {
+		f = f.nested(along(i), spatial[i])
+	}
+	if x.shape[1] >= longPixel {
+		return f.sumPixels("GridSample", x).Cast(x.dtype).Select(1, 0).Transpose(1, 2).Unflatten(2, points...)
+	}
+	return f.sumInPlanes("GridSample", x.Flatten(2, -1)).Cast(x.dtype).Unflatten(2, points...)
 }
 
 // A sampler reads between and around the elements of an axis.
@@ -63,7 +76,7 @@ type sampler struct {
 	indexType DType
 }
 
-// taps returns those for coordinates [..., 1] on an axis of n elements.
+// taps returns those for coordinates [1, ...] on an axis of n elements.
 func (s sampler) taps(coordinates *Tensor, n int) taps {
 	at := coordinates.Add(literal(1)).Mul(literal(n) / 2).Sub(literal(0.5))
 	if s.aligned {
@@ -81,7 +94,7 @@ func (s sampler) taps(coordinates *Tensor, n int) taps {
 		at = s.padded(at, n)
 		near = at.neighbours(2)
 		share := at.Sub(at.Floor())
-		weight = Where(at.dev.iota(I32, 2).Cast(Bool), share, share.RSub(literal(1)))
+		weight = Where(at.dev.iota(I32, line(len(at.shape), 0, 2)...).Cast(Bool), share, share.RSub(literal(1)))
 	default: // It is each neighbour that is brought inside, and not the point.
 		near = at.neighbours(4)
 		near, weight = s.padded(near, n).Round(), cubic(near.Sub(at), -0.75)

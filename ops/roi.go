@@ -38,7 +38,7 @@ func (t *Tensor) RoIAlign(boxes *Tensor, size [2]int, spatialScale float64, samp
 	}
 	var axes [2]bins
 	for i := range axes {
-		column := func(t *Tensor) *Tensor { return t.Select(1, i).reshape([]int{boxes.shape[0], 1, 1}) }
+		column := func(t *Tensor) *Tensor { return t.Select(1, i).reshape([]int{1, boxes.shape[0], 1}) }
 		axes[i] = bins{column(start), column(length).Div(literal(size[i])), size[i], t.shape[2+i], entry.dtype}
 	}
 	var f [2]taps
@@ -48,38 +48,38 @@ func (t *Tensor) RoIAlign(boxes *Tensor, size [2]int, spatialScale float64, samp
 		most := mostSamples(axes)
 		f = [2]taps{axes[0].covered(op, most[0]), axes[1].covered(op, most[1])}
 	}
-	all := taps{entry.reshape([]int{boxes.shape[0], 1, 1, 1}), t.dev.constant(boxes.dtype, 1, 1)}
+	all := taps{entry.reshape([]int{1, boxes.shape[0], 1, 1}), t.dev.constant(boxes.dtype, 1, 1, 1, 1, 1)}
 	for i := range f {
-		all = all.nested(taps{f[i].index.Unsqueeze(2 - i), f[i].weight.Unsqueeze(2 - i)}, t.shape[2+i])
+		all = all.nested(taps{f[i].index.Unsqueeze(3 - i), f[i].weight.Unsqueeze(3 - i)}, t.shape[2+i])
 	}
-	return all.sample(op, t).Cast(t.dtype).Permute(0, 3, 1, 2)
+	return all.sumPixels(op, t).Cast(t.dtype).Permute(0, 3, 1, 2)
 }
 
 // bins divide each of some boxes along an axis.
 type bins struct {
-	start, width  *Tensor // of a box, and of one of its bins, as [boxes, 1, 1]
+	start, width  *Tensor // of a box, and of one of its bins, as [1, boxes, 1]
 	count, pixels int     // in a box, and on the axis
 	indexType     DType
 }
 
-// starts returns where each bin starts, as [boxes, bins, 1].
+// starts returns where each bin starts, as [1, boxes, bins].
 func (b bins) starts() *Tensor {
-	return b.start.Add(b.start.dev.iota(I64, b.count, 1).Cast(b.start.dtype).Mul(b.width))
+	return b.start.Add(b.start.dev.iota(I64, b.count).Cast(b.start.dtype).Mul(b.width))
 }
 
-// sampled returns the taps [boxes, bins, 2·n] of the mean of n samples of each bin.
+// sampled returns the taps [2·n, boxes, bins] of the mean of n samples of each bin.
 func (b bins) sampled(n int) taps {
-	return b.bilinear(b.start.dev.iota(I64, n).Cast(b.start.dtype), b.start.dev.constant(b.start.dtype, float64(n)))
+	return b.bilinear(b.start.dev.iota(I64, n, 1, 1).Cast(b.start.dtype), b.start.dev.constant(b.start.dtype, float64(n)))
 }
 
 // bilinear returns the taps of some samples of each bin, by their numbers, for the mean of count.
 func (b bins) bilinear(numbers, count *Tensor) taps {
 	at := b.starts().Add(numbers.Add(literal(0.5)).Mul(b.width).Div(count))
-	inside := numbers.Lt(count).And(at.Ge(literal(-1))).And(at.Le(literal(b.pixels))).Unsqueeze(-1)
-	at = at.Clamp(literal(0), literal(b.pixels-1)).Unsqueeze(-1)
+	inside := numbers.Lt(count).And(at.Ge(literal(-1))).And(at.Le(literal(b.pixels)))
+	at = at.Clamp(literal(0), literal(b.pixels-1)).Unsqueeze(0)
 	near := at.neighbours(2)
 	index := Where(inside.And(near.Lt(literal(b.pixels))), near, literal(-1)).Cast(b.indexType)
-	return taps{index.Flatten(2, 3), near.Sub(at).Abs().RSub(literal(1)).only(inside).Flatten(2, 3).Div(count.Maximum(literal(1)))}
+	return taps{index.Flatten(0, 1), near.Sub(at).Abs().RSub(literal(1)).only(inside).Flatten(0, 1).Div(count.Maximum(literal(1)))}
 }
 
 // covered returns the taps of the mean of a sample for each pixel that a bin spans, of which at most the given number are
@@ -87,12 +87,12 @@ func (b bins) bilinear(numbers, count *Tensor) taps {
 func (b bins) covered(op string, most int) taps {
 	d, count := b.start.dev, b.width.Ceil()
 	skipped := b.starts().RSub(literal(-1)).Mul(count).Div(b.width).Sub(literal(1)).Floor() // They lie before the picture.
-	f := b.bilinear(skipped.only(skipped.Gt(literal(0))).Add(d.iota(I64, most).Cast(count.dtype)), count)
+	f := b.bilinear(skipped.only(skipped.Gt(literal(0))).Add(d.iota(I64, most, 1, 1).Cast(count.dtype)), count)
 
 	first := b.starts().Clamp(literal(0), literal(b.pixels-1)).Cast(b.indexType)
-	pixel := first.Add(d.iota(b.indexType, min(most+2, b.pixels)))
-	terms := f.weight.Unsqueeze(2).only(f.index.Unsqueeze(2).Eq(pixel.Unsqueeze(3)))
-	weight := terms.sum(checkShape(op, resized(terms.shape, 3, 1))).reshape(pixel.shape)
+	pixel := first.Add(d.iota(b.indexType, min(most+2, b.pixels), 1, 1))
+	terms := f.weight.only(f.index.Eq(pixel.Unsqueeze(1)))
+	weight := terms.sum(checkShape(op, resized(terms.shape, 1, 1))).reshape(pixel.shape)
 	return taps{Where(weight.Gt(literal(0)), pixel, literal(-1)), weight}
 }
 

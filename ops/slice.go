@@ -97,12 +97,21 @@ func (t *Tensor) Diagonal(a, b int) *Tensor {
 // DiagonalOffset is [Tensor.Diagonal] for the elements whose position on b is offset more than that on a.
 func (t *Tensor) DiagonalOffset(a, b, offset int) *Tensor {
 	const op = "DiagonalOffset"
-	if t.axis(op, a) == t.axis(op, b) {
+	if a, b = t.axis(op, a), t.axis(op, b); a == b {
 		panic(mistake(op, t).because("axis %d is given twice", a))
 	}
-	offset = min(max(offset, -t.Size(a)), t.Size(b))
-	rows, columns := max(-offset, 0), max(offset, 0)
-	return t.Narrow(a, rows, t.Size(a)-rows).Narrow(b, columns, t.Size(b)-columns).Diagonal(a, b)
+	offset = min(max(offset, -t.shape[a]), t.shape[b])
+	row, column := max(-offset, 0), max(offset, 0)
+	n := min(t.shape[a]-row, t.shape[b]-column)
+	square := t.Narrow(a, row, n).Narrow(b, column, n)
+	elements := square.gather(op, b, t.dev.positions(line(len(t.shape), a, n)...).expand(resized(square.shape, b, 1)))
+	return elements.moveAxis(a, len(t.shape)-1).reshape(append(replaced(replaced(t.shape, max(a, b)), min(a, b)), n)).withRule(op, func(c chain) *Tensor {
+		g := c.g.Unsqueeze(min(a, b)).Unsqueeze(max(a, b)).Transpose(a, -1).Flatten(-2, -1)
+		at := func(axis, from int) *Tensor {
+			return g.dev.positions(line(len(g.shape), axis, c.x().shape[axis])...).Sub(literal(from))
+		}
+		return g.padWith(0, a, row, c.x().shape[a]-row-n).only(at(a, row).Eq(at(b, column)))
+	}, t)
 }
 
 // SplitSizes cuts an axis into parts of the given sizes, which add up to it.

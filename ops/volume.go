@@ -104,6 +104,9 @@ func (t *Tensor) volumeFilters(op string, weight Value, options []WindowOption, 
 //	X [batch·layers of Y, groups·window depth·in/groups, height, width]
 //	W [out, window depth·in/groups, window height, window width]
 //	Y [batch·layers of Y, out, height, width]
+//
+// A depthwise convolution stays one, since backends have a faster path for those. Each layer of its window gets groups of
+// its own, and Y is the sum over them.
 func (v volume) convolve(op string, result backend.ConvResult, arrays [3]*Tensor, dtype DType, shape []int) *Tensor {
 	var shapes [3][]int
 	var planes [3]*Tensor
@@ -113,25 +116,33 @@ func (v volume) convolve(op string, result backend.ConvResult, arrays [3]*Tensor
 		shapes[i] = arrays[i].shape
 	}
 	x, w, y := shapes[backend.ConvX], shapes[backend.ConvW], shapes[backend.ConvY]
+	plane, outer, apart := v.plane, v.plane.groups, 1 // the groups outside a window's layers, and how many of those stay apart
+	if w[1] == 1 && outer > 1 {
+		plane.groups, outer, apart = outer*w[2], 1, w[2]
+	}
 	toPlanes := [3]func(*Tensor) *Tensor{
 		backend.ConvX: func(t *Tensor) *Tensor {
 			windows := v.depth.windows(op, t.columns(), [2]int{y[2], x[3] * x[4]})
-			return windows.reshape([]int{x[0], v.plane.groups, w[1], y[2], w[2], x[3], x[4]}).
+			return windows.reshape([]int{x[0], outer, x[1] / outer, y[2], w[2], x[3], x[4]}).
 				Permute(0, 3, 1, 4, 2, 5, 6).reshape([]int{x[0] * y[2], x[1] * w[2], x[3], x[4]})
 		},
-		backend.ConvW: func(t *Tensor) *Tensor { return t.Transpose(1, 2).Flatten(1, 2) },
-		backend.ConvY: func(t *Tensor) *Tensor { return t.Transpose(1, 2).Flatten(0, 1) },
+		backend.ConvW: func(t *Tensor) *Tensor {
+			return t.Unflatten(2, apart, w[2]/apart).Permute(2, 0, 3, 1, 4, 5).Flatten(0, 1).Flatten(1, 2)
+		},
+		backend.ConvY: func(t *Tensor) *Tensor {
+			return t.Transpose(1, 2).Unsqueeze(2).Expand(-1, -1, apart, -1, -1, -1).Flatten(0, 1).Flatten(1, 2)
+		},
 	}
 	for _, i := range given {
 		planes[i] = toPlanes[i](arrays[i])
 	}
 	sums := dtype
-	if result == backend.ConvX && v.depth.extent(0) > v.depth.stride[0] {
-		sums = dtype.Compute() // The shares of the windows that overlap are added before they are rounded.
+	if result == backend.ConvX && v.depth.extent(0) > v.depth.stride[0] || result == backend.ConvY && apart > 1 {
+		sums = dtype.Compute() // The shares of several layers are added before they are rounded.
 	}
 	// The way back from planes is the transpose of the way there.
 	a, b := arrays[given[0]], arrays[given[1]]
 	out := a.dev.constant(sums, 0, shape...)
 	flat := toPlanes[result](out)
-	return Pullback(flat, v.plane.convolve(op, result, planes, sums, flat.shape), out)[0].Cast(dtype).withRule(op, grad, a, b)
+	return Pullback(flat, plane.convolve(op, result, planes, sums, flat.shape), out)[0].Cast(dtype).withRule(op, grad, a, b)
 }
