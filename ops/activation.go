@@ -175,7 +175,7 @@ func hardGate(x *Tensor) *Tensor {
 func (t *Tensor) Hardswish() *Tensor {
 	return t.activation("Hardswish", func(in []*Tensor, _ []int) *Tensor {
 		return in[0].smooth("Hardswish", func(x *Tensor) *Tensor { return x.Mul(hardGate(x)) }, func(x *Tensor) *Tensor {
-			return Where(x.Ge(literal(3)), literal(1), x.Div(literal(3)).Add(literal(0.5))).except(x.Le(literal(-3)))
+			return Where(x.Ge(literal(3)), literal(1), x.Mul(literal(1.0/3)).Add(literal(0.5))).except(x.Le(literal(-3)))
 		})
 	})
 }

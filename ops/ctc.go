@@ -53,7 +53,8 @@ func (t *Tensor) CTCLoss(targets, inputLengths, targetLengths *Tensor, blank int
 	// The backward recursion is the forward one on the reversed problem, so one loop runs both.
 	first := Concat(0, ZerosLike(length), length.Mul(literal(-2)).Add(literal(states-1)))
 	reached := alignments(op, Concat(0, emitted, emitted.Flip(1, 2)), Concat(0, class, class.Flip(1)), first)
-	through := reached.Narrow(0, 0, batch).Add(emitted).Add(reached.Narrow(0, batch, batch).Flip(1, 2))
+	twice := emitted.except(emitted.Eq(literal(math.Inf(-1)))) // Both recursions have counted it.
+	through := reached.Narrow(0, 0, batch).Sub(twice).Add(reached.Narrow(0, batch, batch).Flip(1, 2))
 	return through.Select(1, 0).LogSumExp(1).Neg().withRule(op, func(c chain) *Tensor {
 		if c.i > 0 {
 			return nil
@@ -64,7 +65,7 @@ func (t *Tensor) CTCLoss(targets, inputLengths, targetLengths *Tensor, blank int
 }
 
 // alignments is CTC's forward recursion. Given the log-probabilities emitted [batch, frames, states], the class of each state
-// [batch, states] and the first state [batch, 1], it returns the log-probability of all the ways into each state at each frame, without what is emitted there.
+// [batch, states] and the first state [batch, 1], it returns the log-probability of all the ways to be in each state at each frame.
 func alignments(op string, emitted, class, first *Tensor) *Tensor {
 	never := literal(math.Inf(-1))
 	state := emitted.dev.positions(class.shape[1], 1) // States come before the batch in the loop, so that a step gathers whole rows.
@@ -75,7 +76,8 @@ func alignments(op string, emitted, class, first *Tensor) *Tensor {
 	_, reached := Scan(func(carry, x []*Tensor) (next, y []*Tensor) {
 		before := carry[0]
 		sum := logSum(before, Where(state.Ge(literal(1)), back(before, 1), never), Where(skips, back(before, 2), never))
-		return []*Tensor{sum.Add(x[0])}, []*Tensor{sum}
+		next = []*Tensor{sum.Add(x[0])}
+		return next, next
 	}, []*Tensor{start}, []*Tensor{emitted.Permute(1, 2, 0)})
 	return reached[0].Permute(2, 0, 1)
 }

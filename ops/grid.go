@@ -1,10 +1,6 @@
 package ops
 
-import (
-	"slices"
-
-	"github.com/weft-ml/weft/internal/graph"
-)
+import "slices"
 
 // A GridPadding says what [Tensor.GridSample] finds outside a picture.
 type GridPadding uint8
@@ -51,29 +47,22 @@ const longPixel = 16
 func gridSample(in []*Tensor, attr []int) *Tensor {
 	x, grid := in[0], in[1].wide().Flatten(1, -2)
 	batch, spatial, points := x.shape[0], x.shape[2:], in[1].shape[1:len(x.shape)-1]
-	s := sampler{Interpolation(attr[0]), GridPadding(attr[1]), attr[2] == 1, positionType(batch * graph.Size(spatial))}
-	along := func(i int) taps {
-		return s.taps(grid.Select(2, len(spatial)-1-i).reshape([]int{1, batch, 1, grid.shape[1]}), spatial[i])
+	s, axes := sampler{Interpolation(attr[0]), GridPadding(attr[1]), attr[2] == 1}, make([]taps, len(spatial))
+	for i, n := range spatial {
+		axes[i] = s.taps(grid.Select(2, len(spatial)-1-i).reshape([]int{1, batch, 1, grid.shape[1]}), n)
 	}
-	f := along(0)
-	if x.shape[1] >= longPixel {
-		f = taps{x.dev.iota(s.indexType, 1, batch, 1, 1), x.dev.constant(grid.dtype, 1, 1, 1, 1, 1)}.nested(f, spatial[0])
+	if x.shape[1] < longPixel {
+		return x.sumInPlanes("GridSample", axes...).Cast(x.dtype).Unflatten(2, points...)
 	}
-	for i := 1; i < len(spatial); i++ {
-		f = f.nested(along(i), spatial[i])
-	}
-	if x.shape[1] >= longPixel {
-		return f.sumPixels("GridSample", x).Cast(x.dtype).Select(1, 0).Transpose(1, 2).Unflatten(2, points...)
-	}
-	return f.sumInPlanes("GridSample", x.Flatten(2, -1)).Cast(x.dtype).Unflatten(2, points...)
+	pixels := x.sumPixels("GridSample", x.dev.positions(1, batch, 1, 1), axes...).Cast(x.dtype)
+	return pixels.Select(1, 0).Transpose(1, 2).Unflatten(2, points...)
 }
 
 // A sampler reads between and around the elements of an axis.
 type sampler struct {
-	mode      Interpolation
-	padding   GridPadding
-	aligned   bool
-	indexType DType
+	mode    Interpolation
+	padding GridPadding
+	aligned bool
 }
 
 // taps returns those for coordinates [1, ...] on an axis of n elements.
@@ -99,7 +88,7 @@ func (s sampler) taps(coordinates *Tensor, n int) taps {
 		near = at.neighbours(4)
 		near, weight = s.padded(near, n).Round(), cubic(near.Sub(at), -0.75)
 	}
-	return taps{Where(near.Ge(literal(0)).And(near.Lt(literal(n))), near, literal(-1)).Cast(s.indexType), weight}
+	return taps{Where(near.Ge(literal(0)).And(near.Lt(literal(n))), near, literal(-1)).Cast(positionType(n)), weight}
 }
 
 // padded brings positions on an axis of n elements inside it, unless zeros surround it.

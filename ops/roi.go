@@ -28,7 +28,7 @@ func (t *Tensor) RoIAlign(boxes *Tensor, size [2]int, spatialScale float64, samp
 	checkShape(op, []int{boxes.shape[0], size[0], size[1], samplingRatio, samplingRatio, 4})
 
 	boxes = boxes.stopGradient().wide()
-	entry := boxes.Narrow(1, 0, 1).Cast(I64).checked(op, t.shape[0]).Cast(positionType(t.shape[0] * t.shape[2] * t.shape[3]))
+	entry := boxes.Narrow(1, 0, 1).Cast(I64).checked(op, t.shape[0]).reshape([]int{1, boxes.shape[0], 1, 1})
 	corners := boxes.Narrow(1, 1, 4).Mul(spatialScale).Unflatten(1, 2, 2).Flip(2) // [boxes, first or last, y or x]
 	start, length := corners.Select(1, 0), corners.Select(1, 1).Sub(corners.Select(1, 0))
 	if aligned {
@@ -39,7 +39,7 @@ func (t *Tensor) RoIAlign(boxes *Tensor, size [2]int, spatialScale float64, samp
 	var axes [2]bins
 	for i := range axes {
 		column := func(t *Tensor) *Tensor { return t.Select(1, i).reshape([]int{1, boxes.shape[0], 1}) }
-		axes[i] = bins{column(start), column(length).Div(literal(size[i])), size[i], t.shape[2+i], entry.dtype}
+		axes[i] = bins{column(start), column(length).Div(literal(size[i])), size[i], t.shape[2+i]}
 	}
 	var f [2]taps
 	if samplingRatio > 0 {
@@ -48,18 +48,16 @@ func (t *Tensor) RoIAlign(boxes *Tensor, size [2]int, spatialScale float64, samp
 		most := mostSamples(axes)
 		f = [2]taps{axes[0].covered(op, most[0]), axes[1].covered(op, most[1])}
 	}
-	all := taps{entry.reshape([]int{1, boxes.shape[0], 1, 1}), t.dev.constant(boxes.dtype, 1, 1, 1, 1, 1)}
 	for i := range f {
-		all = all.nested(taps{f[i].index.Unsqueeze(3 - i), f[i].weight.Unsqueeze(3 - i)}, t.shape[2+i])
+		f[i] = taps{f[i].index.Unsqueeze(3 - i), f[i].weight.Unsqueeze(3 - i)}
 	}
-	return all.sumPixels(op, t).Cast(t.dtype).Permute(0, 3, 1, 2)
+	return t.sumPixels(op, entry, f[:]...).Cast(t.dtype).Permute(0, 3, 1, 2)
 }
 
 // bins divide each of some boxes along an axis.
 type bins struct {
 	start, width  *Tensor // of a box, and of one of its bins, as [1, boxes, 1]
 	count, pixels int     // in a box, and on the axis
-	indexType     DType
 }
 
 // starts returns where each bin starts, as [1, boxes, bins].
@@ -78,7 +76,7 @@ func (b bins) bilinear(numbers, count *Tensor) taps {
 	inside := numbers.Lt(count).And(at.Ge(literal(-1))).And(at.Le(literal(b.pixels)))
 	at = at.Clamp(literal(0), literal(b.pixels-1)).Unsqueeze(0)
 	near := at.neighbours(2)
-	index := Where(inside.And(near.Lt(literal(b.pixels))), near, literal(-1)).Cast(b.indexType)
+	index := Where(inside.And(near.Lt(literal(b.pixels))), near, literal(-1)).Cast(positionType(2 * b.pixels))
 	return taps{index.Flatten(0, 1), near.Sub(at).Abs().RSub(literal(1)).only(inside).Flatten(0, 1).Div(count.Maximum(literal(1)))}
 }
 
@@ -89,8 +87,8 @@ func (b bins) covered(op string, most int) taps {
 	skipped := b.starts().RSub(literal(-1)).Mul(count).Div(b.width).Sub(literal(1)).Floor() // They lie before the picture.
 	f := b.bilinear(skipped.only(skipped.Gt(literal(0))).Add(d.iota(I64, most, 1, 1).Cast(count.dtype)), count)
 
-	first := b.starts().Clamp(literal(0), literal(b.pixels-1)).Cast(b.indexType)
-	pixel := first.Add(d.iota(b.indexType, min(most+2, b.pixels), 1, 1))
+	first := b.starts().Clamp(literal(0), literal(b.pixels-1)).Cast(positionType(2 * b.pixels))
+	pixel := first.Add(d.iota(first.dtype, min(most+2, b.pixels), 1, 1))
 	terms := f.weight.only(f.index.Eq(pixel.Unsqueeze(1)))
 	weight := terms.sum(checkShape(op, resized(terms.shape, 1, 1))).reshape(pixel.shape)
 	return taps{Where(weight.Gt(literal(0)), pixel, literal(-1)), weight}
