@@ -90,11 +90,11 @@ func eachArray(path string, visit func(name string, a array.Array) error, skip f
 func kindOf(path string) (input.Kind, error) {
 	switch info, err := os.Stat(path); {
 	case err != nil:
-		return 0, err
+		return input.Unknown, err
 	case info.IsDir():
 		return input.Safetensors, nil
 	case !info.Mode().IsRegular(): // Its start would be gone when it is opened again.
-		return 0, fmt.Errorf("%s is a pipe or a device; save it to a file first", path)
+		return input.Unknown, fmt.Errorf("%s is a pipe or a device; save it to a file first", path)
 	}
 	return input.ReadFile(path, func(_ *input.Stream, head []byte) (input.Kind, error) {
 		switch kind := input.Sniff(head); kind {
@@ -107,6 +107,6 @@ func kindOf(path string) (input.Kind, error) {
 		case ".npy":
 			return input.NPY, nil
 		}
-		return 0, input.Mistaken(head, "a safetensors, npy, npz or IDX file")
+		return input.Unknown, input.Mistaken(head, "a safetensors, npy, npz or IDX file")
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"unicode"
+
+	"golang.org/x/term"
 )
 
 // An output is where results go. It keeps the first error, so that no command can lose them unnoticed.
@@ -22,11 +24,7 @@ func (o *output) Write(p []byte) (int, error) {
 
 func (o *output) isTerminal() bool {
 	f, ok := o.w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 // harmless returns text without the characters that would command a terminal.

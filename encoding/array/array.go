@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 )
 
@@ -30,31 +31,13 @@ type Element interface {
 	float32 | float64 | int8 | int16 | int32 | int64 | int | uint8 | uint16 | uint32 | uint64 | bool
 }
 
-func dtypeOf[T Element]() DType {
-	switch any(*new(T)).(type) {
-	case float32:
-		return F32
-	case float64:
-		return F64
-	case int8:
-		return I8
-	case int16:
-		return I16
-	case int32:
-		return I32
-	case int64, int:
-		return I64
-	case uint8:
-		return U8
-	case uint16:
-		return U16
-	case uint32:
-		return U32
-	case uint64:
-		return U64
-	}
-	return Bool
+var kinds = [...]DType{
+	reflect.Float32: F32, reflect.Float64: F64, reflect.Bool: Bool,
+	reflect.Int8: I8, reflect.Int16: I16, reflect.Int32: I32, reflect.Int64: I64, reflect.Int: I64,
+	reflect.Uint8: U8, reflect.Uint16: U16, reflect.Uint32: U32, reflect.Uint64: U64,
 }
+
+func dtypeOf[T Element]() DType { return kinds[reflect.TypeFor[T]().Kind()] }
 
 // FromSlice returns an array of a copy of values. With no shape it is a vector. It panics if the
 // shape does not fit the values.

@@ -20,13 +20,7 @@ var dtypes = [...]array.DType{0x08: array.U8, 0x09: array.I8, 0x0b: array.I16, 0
 func ReadFile(path string) (array.Array, error) { return input.ReadFile(path, decode) }
 
 // Read reads the array that makes up the rest of r, gzipped or not.
-func Read(r io.Reader) (array.Array, error) {
-	s, head, err := input.Unpack(r)
-	if err != nil {
-		return array.Array{}, err
-	}
-	return decode(s, head)
-}
+func Read(r io.Reader) (array.Array, error) { return input.Read(r, decode) }
 
 func decode(s *input.Stream, head []byte) (array.Array, error) {
 	if len(head) == 0 || head[0] != 0 || len(head) > 1 && head[1] != 0 {
@@ -39,26 +33,19 @@ func decode(s *input.Stream, head []byte) (array.Array, error) {
 	if int(magic[2]) >= len(dtypes) || dtypes[magic[2]] == 0 {
 		return array.Array{}, fmt.Errorf("not an IDX file, or corrupt: no type has the code %#02x", magic[2])
 	}
-	a := array.Array{DType: dtypes[magic[2]], Shape: make([]int, magic[3])}
-	lengths, err := s.Next(4*len(a.Shape), "the shape")
+	shape := make([]int, magic[3])
+	lengths, err := s.Next(4*len(shape), "the shape")
 	if err != nil {
 		return array.Array{}, err
 	}
-	for i := range a.Shape {
-		a.Shape[i] = int(binary.BigEndian.Uint32(lengths[4*i:]))
+	for i := range shape {
+		shape[i] = int(binary.BigEndian.Uint32(lengths[4*i:]))
 	}
-	size, err := array.Size(a.DType, a.Shape)
-	if err != nil {
-		return array.Array{}, fmt.Errorf("corrupt: %w", err)
+	a, err := s.Array(dtypes[magic[2]], shape, true)
+	if err == nil {
+		err = s.End()
 	}
-	if a.Data, err = s.Next(size, a.String()); err != nil {
-		return array.Array{}, err
-	}
-	if err := s.End(); err != nil {
-		return array.Array{}, err
-	}
-	input.SwapBytes(a.Data, a.DType.Size())
-	return a, nil
+	return a, err
 }
 
 // Write writes a, whose type must be U8, I8, I16, I32, F32 or F64.

@@ -61,13 +61,18 @@ func parseHeader(text string) (header, error) {
 	if len(values) != 3 || descr == "" || order != "True" && order != "False" {
 		return corrupt("wrong keys")
 	}
-	h := header{bigEndian: descr[0] == '>', fortran: order == "True"}
-	if h.shape, ok = parseShape(values["shape"]); !ok {
+	if !tuple.MatchString(values["shape"]) {
 		return corrupt("a bad shape")
 	}
-	switch code := strings.TrimLeft(descr, "<>|="); {
-	case code == "?":
-		h.dtype = array.Bool
+	h := header{bigEndian: descr[0] == '>', fortran: order == "True", shape: []int{}}
+	for _, digits := range integer.FindAllString(values["shape"], -1) {
+		n, err := strconv.Atoi(digits)
+		if err != nil {
+			return corrupt("a bad shape")
+		}
+		h.shape = append(h.shape, n)
+	}
+	switch code := strings.Replace(strings.TrimLeft(descr, "<>|="), "?", "b1", 1); {
 	case strings.HasPrefix(code, "O"):
 		return header{}, errPickle
 	case dtypes[code] != 0:
@@ -84,26 +89,11 @@ func unsupported(code string) error {
 	return fmt.Errorf("%w: reading an array of %s (%.20q)", errors.ErrUnsupported, otherKinds[code[0]], code)
 }
 
-// parseShape reads a tuple of integers, which Python 2 may have spelled 2L.
-func parseShape(tuple string) ([]int, bool) {
-	inside, ok := strings.CutPrefix(tuple, "(")
-	if !ok {
-		return nil, false
-	}
-	shape := []int{}
-	inside = strings.TrimSpace(strings.TrimSuffix(inside, ")"))
-	if inside == "" {
-		return shape, true
-	}
-	for field := range strings.SplitSeq(strings.TrimSuffix(inside, ","), ",") {
-		n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(field), "L"))
-		if err != nil {
-			return nil, false
-		}
-		shape = append(shape, n)
-	}
-	return shape, true
-}
+// A shape is a tuple of integers, which Python 2 may have spelled 2L.
+var (
+	tuple   = regexp.MustCompile(`^\(\s*([-+]?\d+L?\s*(,\s*|\)$))*\)?$`)
+	integer = regexp.MustCompile(`-?\d+`)
+)
 
 // formatHeader returns the header of a, or false if NumPy lacks its type.
 func formatHeader(a array.Array) (string, bool) {

@@ -51,13 +51,10 @@ func startsLikeNPY(head []byte) bool {
 // readAll reads an array that should be all of s.
 func readAll(s *input.Stream) (array.Array, error) {
 	a, err := read(s)
-	if err != nil {
-		return array.Array{}, err
+	if err == nil {
+		err = s.End()
 	}
-	if err := s.End(); err != nil {
-		return array.Array{}, err
-	}
-	return a, nil
+	return a, err
 }
 
 func read(s *input.Stream) (array.Array, error) {
@@ -65,21 +62,11 @@ func read(s *input.Stream) (array.Array, error) {
 	if err != nil {
 		return array.Array{}, err
 	}
-	a := array.Array{DType: h.dtype, Shape: h.shape}
-	size, err := array.Size(a.DType, a.Shape)
-	if err != nil {
-		return array.Array{}, fmt.Errorf("corrupt header: %w", err)
-	}
-	if a.Data, err = s.Next(size, a.String()); err != nil {
-		return array.Array{}, err
-	}
-	if h.bigEndian {
-		input.SwapBytes(a.Data, a.DType.Size())
-	}
-	if h.fortran && len(a.Shape) > 1 {
+	a, err := s.Array(h.dtype, h.shape, h.bigEndian)
+	if err == nil && h.fortran && len(a.Shape) > 1 {
 		a.Data = rowMajor(a)
 	}
-	return a, nil
+	return a, err
 }
 
 func readHeader(s *input.Stream) (header, error) {

@@ -19,7 +19,8 @@ import (
 
 // An Archive is an npz file, whose arrays are read when asked for. Goroutines may share one.
 type Archive struct {
-	file    *os.File // nil if the caller owns the source
+	path    string    // empty if the caller owns the source
+	file    io.Closer // which then does nothing
 	names   []string
 	members map[string]*zip.File
 }
@@ -39,7 +40,7 @@ func OpenArchive(path string) (*Archive, error) {
 		f.Close()
 		return nil, input.Named(path, err)
 	}
-	z.file = f
+	z.path, z.file = path, f
 	return z, nil
 }
 
@@ -59,7 +60,7 @@ func NewArchive(r io.ReaderAt, size int64) (*Archive, error) {
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // no name is ever used as a path
 		return nil, input.Damaged(err)
 	}
-	z := &Archive{members: map[string]*zip.File{}}
+	z := &Archive{file: io.NopCloser(nil), members: map[string]*zip.File{}}
 	for _, f := range files.File {
 		if f.FileInfo().IsDir() || strings.HasPrefix(f.Name, "__MACOSX/") {
 			continue
@@ -80,14 +81,10 @@ func (z *Archive) Names() []string { return slices.Clone(z.names) }
 // [errors.ErrUnsupported] if it holds something other than real numbers, such as strings.
 func (z *Archive) Array(name string) (array.Array, error) {
 	a, err := z.read(name)
-	if err == nil {
-		return a, nil
+	if err != nil {
+		return array.Array{}, input.Named(z.path, fmt.Errorf("member %q: %w", name, err))
 	}
-	err = fmt.Errorf("member %q: %w", name, err)
-	if z.file != nil {
-		err = input.Named(z.file.Name(), err)
-	}
-	return array.Array{}, err
+	return a, nil
 }
 
 func (z *Archive) read(name string) (array.Array, error) {
@@ -104,12 +101,7 @@ func (z *Archive) read(name string) (array.Array, error) {
 }
 
 // Close closes the file that [OpenArchive] opened. Arrays already read stay valid.
-func (z *Archive) Close() error {
-	if z.file == nil {
-		return nil
-	}
-	return z.file.Close()
-}
+func (z *Archive) Close() error { return z.file.Close() }
 
 // An Option changes how an archive is written.
 type Option func(*settings)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/weft-ml/weft/encoding/array"
@@ -19,12 +20,14 @@ const (
 	metadataKey = "__metadata__"
 )
 
-var typeNames = map[array.DType]string{
-	array.F64: "F64", array.F32: "F32", array.F16: "F16", array.BF16: "BF16",
-	array.F8E4M3: "F8_E4M3", array.F8E5M2: "F8_E5M2",
-	array.I64: "I64", array.I32: "I32", array.I16: "I16", array.I8: "I8",
-	array.U64: "U64", array.U32: "U32", array.U16: "U16", array.U8: "U8",
-	array.Bool: "BOOL",
+var dtypes = map[string]array.DType{
+	"F64": array.F64, "F32": array.F32, "F16": array.F16, "BF16": array.BF16, "F8_E4M3": array.F8E4M3, "F8_E5M2": array.F8E5M2,
+	"I64": array.I64, "I32": array.I32, "I16": array.I16, "I8": array.I8,
+	"U64": array.U64, "U32": array.U32, "U16": array.U16, "U8": array.U8, "BOOL": array.Bool,
+}
+
+func typeName(t array.DType) string {
+	return strings.Replace(strings.ToUpper(t.String()), "F8", "F8_", 1)
 }
 
 // A record is what the header says of one array.
@@ -36,7 +39,7 @@ type record struct {
 }
 
 // Parse reads a file that is in memory, as from go:embed. The arrays lie in data.
-func Parse(data []byte) (*File, error) { return parse(&source{data: data}) }
+func Parse(data []byte) (*File, error) { return parse(inMemory(data)) }
 
 func parse(s *source) (*File, error) {
 	header, err := readHeader(s)
@@ -44,7 +47,7 @@ func parse(s *source) (*File, error) {
 		return nil, err
 	}
 	start := 8 + len(header)
-	body := s.size() - start
+	body := s.size - start
 	records, metadata, err := parseHeader(header)
 	if err != nil {
 		return nil, fmt.Errorf("corrupt header: %w", err)
@@ -68,7 +71,7 @@ func parse(s *source) (*File, error) {
 
 	f := &File{items: make(map[string]item, len(records)), metadata: metadata, sources: []*source{s}}
 	for _, r := range records {
-		it := item{dtype: typeNamed(r.DType), shape: r.Shape, source: s, offset: start + r.Offsets[0], size: r.Offsets[1] - r.Offsets[0]}
+		it := item{dtype: dtypes[r.DType], shape: r.Shape, source: s, offset: start + r.Offsets[0], size: r.Offsets[1] - r.Offsets[0]}
 		if it.dtype == 0 {
 			it.unknownType = r.DType
 		} else if size, err := array.Size(it.dtype, it.shape); err != nil {
@@ -82,17 +85,8 @@ func parse(s *source) (*File, error) {
 	return f, nil
 }
 
-func typeNamed(name string) array.DType {
-	for dtype, n := range typeNames {
-		if n == name {
-			return dtype
-		}
-	}
-	return 0
-}
-
 func readHeader(s *source) ([]byte, error) {
-	data, err := s.read(0, min(s.size(), input.HeadSize))
+	data, err := s.read(0, min(s.size, input.HeadSize))
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +97,7 @@ func readHeader(s *source) ([]byte, error) {
 	if kind != input.Safetensors && (kind != input.Unknown || !bytes.HasPrefix(bytes.TrimSpace(data[8:]), []byte("{"))) {
 		return nil, input.Mistaken(data, "a safetensors file")
 	}
-	length, rest := binary.LittleEndian.Uint64(data), s.size()-8
+	length, rest := binary.LittleEndian.Uint64(data), s.size-8
 	if length > maxHeader {
 		return nil, fmt.Errorf("corrupt: the header claims %d bytes, and the limit is %d", length, maxHeader)
 	}
@@ -170,7 +164,7 @@ func layOut(entries []Entry, metadata map[string]string) ([]Entry, []byte, error
 		case object[e.Name] != nil:
 			return nil, nil, fmt.Errorf("two arrays are named %q", e.Name)
 		}
-		object[e.Name] = record{DType: typeNames[e.DType], Shape: append([]int{}, e.Shape...), Offsets: []int{end, end + size}}
+		object[e.Name] = record{DType: typeName(e.DType), Shape: append([]int{}, e.Shape...), Offsets: []int{end, end + size}}
 		end += size
 	}
 	header, err := json.Marshal(object)

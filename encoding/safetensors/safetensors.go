@@ -56,7 +56,7 @@ func openOne(path string) (*File, error) {
 	}
 	f, err := parse(s)
 	if err != nil {
-		return nil, input.Named(path, errors.Join(err, s.close()))
+		return nil, input.Named(path, errors.Join(err, s.Close()))
 	}
 	return f, nil
 }
@@ -70,11 +70,9 @@ func ReadFile(path string) (arrays map[string]array.Array, metadata map[string]s
 	defer f.Close()
 	arrays = make(map[string]array.Array, len(f.names))
 	for _, name := range f.names {
-		a, err := f.Array(name)
-		if err != nil {
+		if arrays[name], err = f.Array(name); err != nil {
 			return nil, nil, input.Named(path, err)
 		}
-		arrays[name] = a
 	}
 	return arrays, f.metadata, nil
 }
@@ -127,7 +125,7 @@ func (f *File) Describe(name string) (array.DType, []int, error) {
 func (f *File) Close() (err error) {
 	if !f.closed.Swap(true) {
 		for _, s := range f.sources {
-			err = errors.Join(err, s.close())
+			err = errors.Join(err, s.Close())
 		}
 	}
 	return err

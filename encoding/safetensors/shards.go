@@ -70,9 +70,8 @@ func isIndex(path string) bool {
 	return kind != input.Safetensors // If it cannot be read, opening it says why.
 }
 
-func parseIndex(data []byte) (index, error) {
-	var idx index
-	if kind := input.Sniff(data); kind != input.Unknown {
+func parseIndex(data []byte) (idx index, err error) {
+	if input.Sniff(data) != input.Unknown {
 		return idx, input.Mistaken(data, "an index of shards")
 	}
 	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &idx); err != nil {
@@ -161,10 +160,7 @@ func WriteShards(path string, maxBytes int, entries []Entry, metadata map[string
 				idx.Shards[e.Name] = name
 			}
 		}
-		return shard.Files(dir, whole), atomicfile.Write(filepath.Join(stage, whole+shard.IndexSuffix), func(w io.Writer) error {
-			e := json.NewEncoder(w)
-			e.SetIndent("", "  ")
-			return e.Encode(idx)
-		})
+		text, _ := json.MarshalIndent(idx, "", "  ") // Strings and ints cannot fail.
+		return shard.Files(dir, whole), atomicfile.WriteBytes(filepath.Join(stage, whole+shard.IndexSuffix), append(text, '\n'))
 	})
 }

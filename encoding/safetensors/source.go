@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -13,9 +14,14 @@ import (
 // A source is one file. It is read and not mapped, since touching a mapped page of a file that
 // has been closed or shortened kills the process.
 type source struct {
-	file   *os.File
-	opened fs.FileInfo
-	data   []byte // instead of file
+	io.ReaderAt
+	io.Closer
+	size int
+	data []byte // all of it, if it is in memory
+}
+
+func inMemory(data []byte) *source {
+	return &source{bytes.NewReader(data), io.NopCloser(nil), len(data), data}
 }
 
 func openSource(path string) (*source, error) {
@@ -25,23 +31,16 @@ func openSource(path string) (*source, error) {
 	}
 	info, err := f.Stat()
 	if err == nil && info.Mode().IsRegular() {
-		return &source{file: f, opened: info}, nil
+		return &source{watchedFile{f, info}, f, int(info.Size()), nil}, nil
 	}
 	defer f.Close()
 	data, err := io.ReadAll(f)
-	return &source{data: data}, err
-}
-
-func (s *source) size() int {
-	if s.file == nil {
-		return len(s.data)
-	}
-	return int(s.opened.Size())
+	return inMemory(data), err
 }
 
 // read returns n bytes from an offset. It does not copy those of data.
 func (s *source) read(offset, n int) ([]byte, error) {
-	if s.file == nil {
+	if s.data != nil {
 		return slices.Clip(s.data[offset : offset+n]), nil
 	}
 	data := make([]byte, n)
@@ -49,11 +48,14 @@ func (s *source) read(offset, n int) ([]byte, error) {
 	return data, err
 }
 
+// A watchedFile refuses to be read once it has changed.
+type watchedFile struct {
+	file   *os.File
+	opened fs.FileInfo
+}
+
 // ReadAt reads what the header says is there.
-func (s *source) ReadAt(p []byte, offset int64) (int, error) {
-	if s.file == nil {
-		return copy(p, s.data[offset:]), nil
-	}
+func (s watchedFile) ReadAt(p []byte, offset int64) (int, error) {
 	if _, err := s.file.ReadAt(p, offset); errors.Is(err, io.EOF) {
 		return 0, input.Truncated("the file was shortened while it was open")
 	} else if err != nil {
@@ -63,11 +65,4 @@ func (s *source) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, errors.New("the file was written to while it was open")
 	}
 	return len(p), nil
-}
-
-func (s *source) close() error {
-	if s.file == nil {
-		return nil
-	}
-	return s.file.Close()
 }

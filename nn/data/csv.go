@@ -56,24 +56,15 @@ func MissingMarks(marks ...string) CSVOption {
 // rules leave open, such as a first row that could be names or data, is an error that names the
 // line and the option to give.
 func ReadCSV(path string, options ...CSVOption) (*Table, error) {
-	t, err := input.ReadFile(path, func(s *input.Stream, head []byte) (*Table, error) { return readCSV(s, head, options) })
-	if err != nil {
-		return nil, err
-	}
-	t.path = path
-	return t, nil
+	return input.ReadFile(path, func(s *input.Stream, head []byte) (*Table, error) { return readCSV(path, s, head, options) })
 }
 
 // ParseCSV is [ReadCSV] for the rest of r.
 func ParseCSV(r io.Reader, options ...CSVOption) (*Table, error) {
-	s, head, err := input.Unpack(r)
-	if err != nil {
-		return nil, err
-	}
-	return readCSV(s, head, options)
+	return input.Read(r, func(s *input.Stream, head []byte) (*Table, error) { return readCSV("", s, head, options) })
 }
 
-func readCSV(s *input.Stream, head []byte, options []CSVOption) (*Table, error) {
+func readCSV(path string, s *input.Stream, head []byte, options []CSVOption) (*Table, error) {
 	var o csv.Options
 	MissingMarks("NA", "N/A", "#N/A", "NaN", "null", "?")(&o)
 	for _, option := range options {
@@ -102,5 +93,5 @@ func readCSV(s *input.Stream, head []byte, options []CSVOption) (*Table, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &Table{file: file, index: indexNames(file.Names), rows: file.Rows, missing: o.Missing}, nil
+	return &Table{path: path, file: file, index: indexNames(file.Names), rows: file.Rows, missing: o.Missing}, nil
 }

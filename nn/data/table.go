@@ -53,7 +53,7 @@ func (t *Table) DropMissing(columns ...string) (*Table, error) {
 		})
 	})
 	if len(kept.rows) == 0 {
-		return nil, t.named(fmt.Errorf("every row lacks a value in one of %q", t.names(indices)))
+		return nil, input.Named(t.path, fmt.Errorf("every row lacks a value in one of %q", t.names(indices)))
 	}
 	return &kept, nil
 }
@@ -210,7 +210,7 @@ func (t *Table) each(columns []int, visit func(field string, column int) error) 
 				if name := t.file.Names[c]; name != place {
 					place += fmt.Sprintf(" (%q)", name)
 				}
-				return t.named(fmt.Errorf("line %d, column %s: %w", r.Line, place, err))
+				return input.Named(t.path, fmt.Errorf("line %d, column %s: %w", r.Line, place, err))
 			}
 		}
 	}
@@ -245,11 +245,11 @@ func (t *Table) find(columns []string) ([]int, error) {
 		}
 		switch len(matches) {
 		case 0:
-			return nil, t.named(fmt.Errorf("no column is named %q; there are %.40q, so if the names are on a later line, use data.SkipLines", name, t.file.Names[:min(len(t.file.Names), 50)]))
+			return nil, input.Named(t.path, fmt.Errorf("no column is named %q; there are %.40q, so if the names are on a later line, use data.SkipLines", name, t.file.Names[:min(len(t.file.Names), 50)]))
 		case 1:
 			found = append(found, matches[0])
 		default:
-			return nil, t.named(fmt.Errorf("columns %d and %d are both named %q", matches[0]+1, matches[1]+1, name))
+			return nil, input.Named(t.path, fmt.Errorf("columns %d and %d are both named %q", matches[0]+1, matches[1]+1, name))
 		}
 	}
 	return found, nil
@@ -270,11 +270,4 @@ func (t *Table) names(columns []int) (names []string) {
 		names = append(names, t.file.Names[c])
 	}
 	return names
-}
-
-func (t *Table) named(err error) error {
-	if t.path == "" {
-		return err
-	}
-	return input.Named(t.path, err)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -48,7 +47,8 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 			return nil, err
 		}
 		for name, text := range files {
-			if err := writeFile(filepath.Join(stage, filepath.FromSlash(name)), text); err != nil {
+			path := filepath.Join(stage, filepath.FromSlash(name))
+			if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), atomicfile.WriteBytes(path, text)); err != nil {
 				return nil, err
 			}
 		}
@@ -125,14 +125,4 @@ func (s slot) bytes(part int, dtype ops.DType) ([]byte, error) {
 		}
 	}
 	return ops.ToBytes(x)
-}
-
-func writeFile(path string, text []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	return atomicfile.Write(path, func(w io.Writer) error {
-		_, err := w.Write(text)
-		return err
-	})
 }

@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // unimplemented returns the first option of o that is neither empty nor its value in fixed, or "".
@@ -36,15 +38,10 @@ func refuse(o object, fixed map[string]string) error {
 }
 
 func unsupported(format string, args ...any) error {
-	return unsupportedError(fmt.Sprintf(format, args...) + " is not implemented")
+	return plain.Reword(errors.ErrUnsupported, fmt.Sprintf(format, args...)+" is not implemented")
 }
 
 // only adds what is implemented to an error that says what is not.
 func only(err error, implemented ...string) error {
 	return fmt.Errorf("%w, only %s", err, strings.Join(implemented, ", "))
 }
-
-type unsupportedError string
-
-func (e unsupportedError) Error() string { return string(e) }
-func (unsupportedError) Unwrap() error   { return errors.ErrUnsupported }

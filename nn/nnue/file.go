@@ -24,7 +24,7 @@ type openSettings struct{ encoding string }
 func Encoding(name string) OpenOption { return func(s *openSettings) { s.encoding = name } }
 
 // Open opens a file of positions: bulletformat, or lines of text as [ParsePosition] takes them,
-// told by content. On Unix, bulletformat is mapped into memory, so it may be larger than that,
+// told by content. Bulletformat is mapped into memory, so it may be larger than that,
 // and a record is checked when it is read. Text, and anything gzipped, is read at once.
 func Open(path string, options ...OpenOption) (*File, error) {
 	var s openSettings
@@ -56,22 +56,17 @@ func startsWithRecord(data []byte) bool {
 	return len(data) >= recordSize && new(Position).UnmarshalBinary(data[:recordSize]) == nil
 }
 
-func decode(r io.Reader, encoding string) (records []byte, err error) {
-	s, head, err := input.Unpack(r)
-	switch {
-	case err != nil:
-		return nil, err
-	case !startsWithRecord(head):
-		return readText(s, head, encoding)
-	}
-	records, err = io.ReadAll(io.LimitReader(s, input.MaxStreamed+1))
-	if err == nil && int64(len(records)) > input.MaxStreamed {
-		err = fmt.Errorf("it unpacks to more than the limit of %d GiB; unpack it first", input.MaxStreamed>>30)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return records, nil
+func decode(r io.Reader, encoding string) ([]byte, error) {
+	return input.Read(r, func(s *input.Stream, head []byte) ([]byte, error) {
+		if !startsWithRecord(head) {
+			return readText(s, head, encoding)
+		}
+		records, err := io.ReadAll(io.LimitReader(s, input.MaxStreamed+1))
+		if int64(len(records)) > input.MaxStreamed {
+			return nil, fmt.Errorf("it unpacks to more than the limit of %d GiB; unpack it first", input.MaxStreamed>>30)
+		}
+		return records, err
+	})
 }
 
 // Len returns the number of positions.

@@ -3,7 +3,6 @@ package nnue
 import (
 	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 
 	"github.com/weft-ml/weft/internal/files/atomicfile"
@@ -66,22 +65,15 @@ func quantise(c Config, parts [4][]float32) (*Quantized, error) {
 // MarshalBinary returns the network's file.
 func (q *Quantized) MarshalBinary() (b []byte, err error) {
 	for _, part := range q.parts {
-		if b, err = binary.Append(b, binary.LittleEndian, part); err != nil {
-			return nil, err
-		}
+		b, _ = binary.Append(b, binary.LittleEndian, part) // It fails only for a type without a fixed size.
 	}
 	return append(b, make([]byte, -len(b)&(fileAlignment-1))...), nil
 }
 
 // WriteFile writes the network's file, atomically: a failure leaves what was at path.
 func (q *Quantized) WriteFile(path string) error {
-	return atomicfile.Write(path, func(w io.Writer) error {
-		b, err := q.MarshalBinary()
-		if err == nil {
-			_, err = w.Write(b)
-		}
-		return err
-	})
+	b, _ := q.MarshalBinary() // It cannot fail.
+	return atomicfile.WriteBytes(path, b)
 }
 
 // ParseQuantized reads the file of a network of shape c, which the file itself does not record.

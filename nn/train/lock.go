@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -21,20 +20,10 @@ func lock(checkpoint string) (release func(), err error) {
 	if resolved, err := filepath.EvalSymlinks(checkpoint); err == nil {
 		target = resolved
 	}
-	dir, name := filepath.Dir(target), filepath.Base(target)
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, err
-	}
-	path := filepath.Join(dir, "."+name+".lock")
+	path := filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+".lock")
 	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
 	defer cancel()
-	f, err := filelock.Open(ctx, func() (*os.File, error) {
-		f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
-		if errors.Is(err, fs.ErrPermission) { // It may be another user's.
-			return os.Open(path)
-		}
-		return f, err
-	})
+	f, err := filelock.Open(ctx, func() (*os.File, error) { return filelock.Create(path) })
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, fmt.Errorf("another run is using %s; wait for it, or choose another path", checkpoint)

@@ -25,6 +25,14 @@ func Write(path string, fill func(io.Writer) error) error {
 	return nil
 }
 
+// WriteBytes is [Write] for contents that are in memory.
+func WriteBytes(path string, contents []byte) error {
+	return Write(path, func(w io.Writer) error {
+		_, err := w.Write(contents)
+		return err
+	})
+}
+
 func follow(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/internal/files/filelock"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // No system renames several files at once, so for a moment each name is a symbolic link through
@@ -46,7 +47,7 @@ func Replace(dir, key string, write func(stage string) (obsolete []string, err e
 	}
 	_ = filelock.Close(held, os.Remove) // It stays if it has files that could not be moved.
 	if err != nil {
-		return unstaged{err, s.in("new"), filepath.Clean(dir)}
+		return plain.Reword(err, strings.ReplaceAll(err.Error(), s.in("new"), filepath.Clean(dir))) // The user knows no stage.
 	}
 	return nil
 }
@@ -58,15 +59,6 @@ func Settle(dir, key string) error {
 	}
 	return Replace(dir, key, func(string) ([]string, error) { return nil, nil })
 }
-
-// unstaged is an error that names the user's folder in place of the stage.
-type unstaged struct {
-	error
-	stage, dir string
-}
-
-func (e unstaged) Error() string { return strings.ReplaceAll(e.error.Error(), e.stage, e.dir) }
-func (e unstaged) Unwrap() error { return e.error }
 
 type swap struct{ dir, work, key string }
 

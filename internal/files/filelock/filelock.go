@@ -7,10 +7,23 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 )
 
 const pause = 50 * time.Millisecond
+
+// Create opens a file that serves only as a lock, and makes it and its folder if need be.
+func Create(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	if _, missing := os.Stat(path); errors.Is(err, fs.ErrPermission) && missing == nil { // Another user's can be locked all the same.
+		return os.Open(path)
+	}
+	return f, err
+}
 
 // Lock waits until it holds the lock on f, which closing f releases, or until ctx ends. A ctx that has
 // ended still gets one try. On Unix, f may be a folder.

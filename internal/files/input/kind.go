@@ -11,43 +11,28 @@ import (
 	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
-// A Kind is a type of file, as told by its first bytes.
-type Kind int
-
-// The kinds.
-const (
-	Unknown Kind = iota
-	Empty
-	LFSPointer
-	WebPage
-	Pickle
-	TorchArchive
-	Zip
-	Gzip
-	NPY
-	Safetensors
-	IDX
-	GGUF
-	HDF5
-)
-
 // HeadSize is how many bytes Sniff looks at.
 const HeadSize = 512
 
-var descriptions = [...]string{
-	Empty:        "the file is empty",
-	LFSPointer:   "it is a Git LFS pointer; run `git lfs pull` to get the file itself",
-	WebPage:      "it is a web page; download the raw file instead",
-	Pickle:       "it is a Python pickle, which can run code and is never read; save the data as safetensors or npz",
-	TorchArchive: "it is a pickle written by torch.save, which can run code and is never read; save it with safetensors.torch.save_file",
-	Zip:          "it is a zip archive, such as npz or xlsx",
-	Gzip:         "it is gzipped; unpack it first",
-	NPY:          "it is an npy file",
-	Safetensors:  "it is a safetensors file",
-	IDX:          "it is an IDX file",
-	GGUF:         "it is a GGUF file",
-	HDF5:         "it is an HDF5 file",
-}
+// A Kind is a type of file, as told by its first bytes. Its value is what to tell one who gave it by mistake.
+type Kind string
+
+// The kinds.
+const (
+	Unknown      Kind = ""
+	Empty        Kind = "the file is empty"
+	LFSPointer   Kind = "it is a Git LFS pointer; run `git lfs pull` to get the file itself"
+	WebPage      Kind = "it is a web page; download the raw file instead"
+	Pickle       Kind = "it is a Python pickle, which can run code and is never read; save the data as safetensors or npz"
+	TorchArchive Kind = "it is a pickle written by torch.save, which can run code and is never read; save it with safetensors.torch.save_file"
+	Zip          Kind = "it is a zip archive, such as npz or xlsx"
+	Gzip         Kind = "it is gzipped; unpack it first"
+	NPY          Kind = "it is an npy file"
+	Safetensors  Kind = "it is a safetensors file"
+	IDX          Kind = "it is an IDX file"
+	GGUF         Kind = "it is a GGUF file"
+	HDF5         Kind = "it is an HDF5 file"
+)
 
 // Sniff tells the kind of a file from its start.
 func Sniff(head []byte) Kind {
@@ -89,15 +74,15 @@ func Sniff(head []byte) Kind {
 // "an npy file". It says what the file is instead, where that can be told.
 func Mistaken(head []byte, wanted string) error {
 	if kind := Sniff(head); kind != Unknown {
-		return fmt.Errorf("not %s: %s", wanted, descriptions[kind])
+		return fmt.Errorf("not %s: %s", wanted, kind)
 	}
 	return fmt.Errorf("not %s, or corrupt: it starts with %q", wanted, head[:min(len(head), 12)])
 }
 
-// Named puts a file's path in front of an error, unless that is nil or has the path already.
-// Control characters in either are escaped.
+// Named puts a file's path in front of an error, unless that is nil or has the path already, or the
+// path is empty. Control characters in either are escaped.
 func Named(path string, err error) error {
-	if e, ok := errors.AsType[*fs.PathError](err); err == nil || ok && e.Path == path {
+	if e, ok := errors.AsType[*fs.PathError](err); err == nil || path == "" || ok && e.Path == path {
 		return plain.Error(err)
 	}
 	return plain.Error(fmt.Errorf("%s: %w", path, err))

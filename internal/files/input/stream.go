@@ -9,6 +9,9 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
 // MaxStreamed is the most bytes in one piece of a compressed file or a stream, whose true size is
@@ -19,20 +22,16 @@ const MaxStreamed = 16 << 30
 var ErrMore = errors.New("corrupt: there is more data than the header describes")
 
 var errCorrupt = errors.New("corrupt")
-
-type truncated string
-
-func (e truncated) Error() string { return "truncated: " + string(e) }
-func (truncated) Unwrap() error   { return io.ErrUnexpectedEOF }
+var errTruncated = fmt.Errorf("truncated: %w", io.ErrUnexpectedEOF)
 
 // Truncated returns an error that says what is missing and matches [io.ErrUnexpectedEOF].
-func Truncated(format string, args ...any) error { return truncated(fmt.Sprintf(format, args...)) }
+func Truncated(format string, args ...any) error {
+	return plain.Reword(errTruncated, "truncated: "+fmt.Sprintf(format, args...))
+}
 
 // Damaged words an error from a decompressor for the owner of the file.
 func Damaged(err error) error {
-	_, ofDisk := errors.AsType[*fs.PathError](err)
-	_, worded := errors.AsType[truncated](err)
-	if ofDisk || worded || errors.Is(err, errCorrupt) {
+	if _, ofDisk := errors.AsType[*fs.PathError](err); ofDisk || errors.Is(err, errTruncated) || errors.Is(err, errCorrupt) {
 		return err
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
@@ -50,42 +49,34 @@ type Stream struct {
 // NewStream returns a stream of unknown length. It never reads ahead in r.
 func NewStream(r io.Reader) *Stream { return &Stream{r: r, left: -1} }
 
-// ReadFile returns what read makes of the file at path, which is unpacked if it is gzipped. The
-// start of the contents, for [Sniff], is in head. Errors name the file.
-func ReadFile[T any](path string, read func(s *Stream, head []byte) (T, error)) (T, error) {
-	var zero T
+// ReadFile is [Read] for the file at path. Errors name the file.
+func ReadFile[T any](path string, read func(s *Stream, head []byte) (T, error)) (v T, err error) {
 	f, err := os.Open(path)
-	if err != nil {
-		return zero, Named(path, err)
+	if err == nil {
+		defer f.Close()
+		v, err = Read(f, read)
 	}
-	defer f.Close()
-	s, head, err := Unpack(f)
-	if err != nil {
-		return zero, Named(path, err)
-	}
-	v, err := read(s, head)
-	if err != nil {
-		return zero, Named(path, err)
-	}
-	return v, nil
+	return v, Named(path, err)
 }
 
-// Unpack returns a stream of the rest of r, gunzipped if it is gzipped, and its first bytes.
-func Unpack(r io.Reader) (s *Stream, head []byte, err error) {
+// Read returns what read makes of the rest of r, which is unpacked if it is gzipped. The start of the
+// contents, for [Sniff], is in head.
+func Read[T any](r io.Reader, read func(s *Stream, head []byte) (T, error)) (none T, _ error) {
 	left := remaining(r)
 	buffered := bufio.NewReader(r)
-	if head, err = buffered.Peek(HeadSize); Sniff(head) == Gzip {
+	head, err := buffered.Peek(HeadSize)
+	if Sniff(head) == Gzip {
 		z, zerr := gzip.NewReader(buffered)
 		if zerr != nil {
-			return nil, nil, Damaged(zerr)
+			return none, Damaged(zerr)
 		}
 		buffered, left = bufio.NewReader(Decompressor{z}), -1
 		head, err = buffered.Peek(HeadSize)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, nil, err
+		return none, err
 	}
-	return &Stream{r: buffered, left: left}, slices.Clone(head), nil
+	return read(&Stream{r: buffered, left: left}, slices.Clone(head))
 }
 
 // remaining returns the bytes left in r if it is a regular file, and otherwise -1.
@@ -124,30 +115,44 @@ func (s *Stream) Read(p []byte) (int, error) {
 // known, memory grows with the bytes that really arrive, not with n.
 func (s *Stream) Next(n int, what string) ([]byte, error) {
 	short := func(have int64) error { return Truncated("%s takes %d bytes and only %d are there", what, n, have) }
-	size := n
 	switch {
-	case s.left >= 0 && int64(n) > s.left:
+	case s.left >= int64(n):
+		data := make([]byte, n)
+		_, err := io.ReadFull(s, data)
+		return data, err
+	case s.left >= 0:
 		return nil, short(s.left)
-	case s.left < 0 && int64(n) > MaxStreamed:
+	case int64(n) > MaxStreamed:
 		return nil, fmt.Errorf("%s claims %d bytes, and the limit for compressed or streamed data is %d GiB", what, n, MaxStreamed>>30)
-	case s.left < 0:
-		size = min(n, 1<<16)
 	}
-	buf := make([]byte, 0, size)
-	for len(buf) < n {
-		if len(buf) == cap(buf) {
-			buf = append(make([]byte, 0, min(n, 4*len(buf))), buf...)
-		}
-		got, err := s.Read(buf[len(buf):cap(buf)])
-		buf = buf[:len(buf)+got]
-		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, err
-		}
-		if err != nil && len(buf) < n {
-			return nil, short(int64(len(buf)))
-		}
+	data, err := io.ReadAll(io.LimitReader(s, int64(n)))
+	if err == nil && len(data) < n {
+		return nil, short(int64(len(data)))
 	}
-	return buf, nil
+	return data, err
+}
+
+// Array reads the data of the array that a header has described.
+func (s *Stream) Array(dtype array.DType, shape []int, bigEndian bool) (array.Array, error) {
+	size, err := array.Size(dtype, shape)
+	if err != nil {
+		return array.Array{}, fmt.Errorf("corrupt header: %w", err)
+	}
+	a := array.Array{DType: dtype, Shape: shape}
+	if a.Data, err = s.Next(size, a.String()); err != nil {
+		return array.Array{}, err
+	}
+	if bigEndian {
+		SwapBytes(a.Data, dtype.Size())
+	}
+	return a, nil
+}
+
+// SwapBytes changes the byte order of each element of size bytes in data.
+func SwapBytes(data []byte, size int) {
+	for at := 0; size > 1 && at < len(data); at += size {
+		slices.Reverse(data[at : at+size])
+	}
 }
 
 // End returns an error unless the stream has ended. That is also when the checksum of compressed

@@ -70,11 +70,10 @@ func FuzzText(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		s, head, err := Unpack(bytes.NewReader(file))
-		if err != nil {
-			return
-		}
-		if text, err := decoded(io.LimitReader(s, 1<<16), string(head), Encoding{}); err == nil && (!utf8.ValidString(text) || strings.Contains(text, "\r")) {
+		text, err := Read(bytes.NewReader(file), func(s *Stream, head []byte) (string, error) {
+			return decoded(io.LimitReader(s, 1<<16), string(head), Encoding{})
+		})
+		if err == nil && (!utf8.ValidString(text) || strings.Contains(text, "\r")) {
 			t.Errorf("got %q", text)
 		}
 	})

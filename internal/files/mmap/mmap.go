@@ -3,7 +3,6 @@
 package mmap
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/edsrzf/mmap-go"
 	"github.com/weft-ml/weft/internal/files/input"
 )
 
@@ -21,7 +21,7 @@ type File struct {
 	size int
 
 	mu     sync.RWMutex
-	data   []byte
+	data   mmap.MMap
 	mapped *os.File // nil if data is not
 	closed bool
 }
@@ -35,23 +35,12 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := f.Stat()
-	if err != nil {
-		f.Close()
-		return nil, err
-	}
-	if size := info.Size(); info.Mode().IsRegular() && size > 0 && size == int64(int(size)) {
-		if data, err := mapFile(f, int(size)); err == nil {
-			return &File{size: len(data), data: data, mapped: f}, nil
-		}
+	if data, err := mmap.Map(f, mmap.RDONLY, 0); err == nil { // It fails for a pipe, and for an empty file.
+		return &File{size: len(data), data: data, mapped: f}, nil
 	}
 	defer f.Close()
-	var buf bytes.Buffer
-	buf.Grow(int(info.Size()) + bytes.MinRead)
-	if _, err := buf.ReadFrom(f); err != nil {
-		return nil, err
-	}
-	return Of(buf.Bytes()), nil
+	data, err := io.ReadAll(f)
+	return Of(data), err
 }
 
 // Size returns the bytes that the file had when it was opened.
@@ -100,7 +89,7 @@ func (f *File) Close() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.mapped != nil {
-		err = errors.Join(unmap(f.data), f.mapped.Close())
+		err = errors.Join(f.data.Unmap(), f.mapped.Close())
 	}
 	f.data, f.mapped, f.closed = nil, nil, true
 	return err

@@ -46,10 +46,16 @@ func Error(err error) error {
 	if err == nil || Text(err.Error()) == err.Error() {
 		return err
 	}
-	return escaped{err}
+	return Reword(err, Text(err.Error()))
 }
 
-type escaped struct{ error }
+// Reword returns an error that wraps err, but has another message.
+func Reword(err error, message string) error { return reworded{message, err} }
 
-func (e escaped) Error() string { return Text(e.error.Error()) }
-func (e escaped) Unwrap() error { return e.error }
+type reworded struct {
+	message string
+	cause   error
+}
+
+func (e reworded) Error() string { return e.message }
+func (e reworded) Unwrap() error { return e.cause }

@@ -3,6 +3,7 @@
 package progress
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -12,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weft-ml/weft/internal/terminal/plain"
+	"golang.org/x/term"
 )
 
 const (
@@ -45,8 +47,11 @@ type Bar struct {
 // of 0 means that it is not known.
 func New(w io.Writer, label string, from, total int) *Bar {
 	b := &Bar{w: w, label: plain.Text(label), from: from, total: total, done: from, now: time.Now, began: time.Now()}
-	if f, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" && columns(f) > 0 {
-		b.width = func() int { return columns(f) }
+	if f, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" && term.IsTerminal(int(f.Fd())) {
+		b.width = func() int {
+			columns, _, _ := term.GetSize(int(f.Fd()))
+			return cmp.Or(columns, 80) // A new pseudo-terminal has no size yet.
+		}
 	}
 	return b
 }

@@ -1,7 +1,7 @@
 // Package ranks keeps the processes of a group in agreement: on errors, on the state of a model, on
 // whose examples are whose, and on when to stop. On a device that is alone it exchanges nothing.
 //
-// All ranks call its functions together, except [Share]. The package imports only nn, ops, lazy and backend.
+// All ranks call its functions together, except [Share]. The package imports only nn, ops and what is below them.
 package ranks
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/lazy"
+	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -129,16 +130,6 @@ func exchangeValues[T any](dev *ops.Device, kind backend.Exchange, root int, val
 	return values, nil
 }
 
-// A remoteError is that of another rank.
-type remoteError struct {
-	Text string
-	Kind int // the index of the error that it matches, or -1
-	kind error
-}
-
-func (e *remoteError) Error() string { return e.Text }
-func (e *remoteError) Unwrap() error { return e.kind }
-
 // Agree returns an error on all ranks if err is one on any: a rank's own, or else a copy of the first
 // rank's. The copy matches the errors of a context, [fs.ErrNotExist] and the given kinds as its original does.
 func Agree(dev *ops.Device, err error, kinds ...error) error {
@@ -146,7 +137,10 @@ func Agree(dev *ops.Device, err error, kinds ...error) error {
 		return err
 	}
 	kinds = append(slices.Clip(kinds), context.Canceled, context.DeadlineExceeded, fs.ErrNotExist)
-	var own remoteError
+	var own struct {
+		Text string
+		Kind int // the index of the error that it matches, or -1
+	}
 	vote := 0
 	if err != nil {
 		vote = dev.Ranks() - dev.Rank()
@@ -158,10 +152,11 @@ func Agree(dev *ops.Device, err error, kinds ...error) error {
 		return cmp.Or(err, groupErr)
 	}
 	theirs, groupErr := From(dev, dev.Ranks()-vote, own)
+	var kind error
 	if 0 <= theirs.Kind && theirs.Kind < len(kinds) {
-		theirs.kind = kinds[theirs.Kind]
+		kind = kinds[theirs.Kind]
 	}
-	return cmp.Or[error](err, groupErr, &theirs)
+	return cmp.Or(err, groupErr, plain.Reword(kind, theirs.Text))
 }
 
 // Lead calls f on rank 0 only, and returns its result or its error on all.

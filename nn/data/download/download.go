@@ -162,16 +162,11 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 var errOther = errors.New("its checksum shows that it is not this data set's file")
 
 // check reads r to its end and returns an error unless that is the file.
-func (f file) check(r io.Reader) error {
+func (f file) check(r io.Reader) (err error) {
 	if f.unpacked {
-		s, head, err := input.Unpack(r)
-		if err != nil {
+		if r, err = input.Read(r, idxContents); err != nil {
 			return err
 		}
-		if input.Sniff(head) != input.IDX {
-			return input.Mistaken(head, "an IDX file")
-		}
-		r = s
 	}
 	hash := sha256.New()
 	n, err := io.Copy(hash, io.LimitReader(r, f.size+1))
@@ -184,4 +179,11 @@ func (f file) check(r io.Reader) error {
 		return input.Truncated("it has %d of %d bytes", n, f.size)
 	}
 	return errOther
+}
+
+func idxContents(s *input.Stream, head []byte) (io.Reader, error) {
+	if input.Sniff(head) != input.IDX {
+		return nil, input.Mistaken(head, "an IDX file")
+	}
+	return s, nil
 }

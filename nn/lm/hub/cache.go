@@ -2,9 +2,7 @@ package hub
 
 import (
 	"context"
-	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -159,19 +157,11 @@ func link(blob, path string) error {
 
 // lock waits until nobody else is writing a blob, and returns what to close to let them.
 func (c cache) lock(ctx context.Context, hash string, waiting func()) (io.Closer, error) {
-	if err := os.MkdirAll(c.locks, 0o777); err != nil {
-		return nil, err
-	}
-	const mode = 0o664 // whatever the umask, as Python's, so that a group can share the cache
-	path := filepath.Join(c.locks, hash+".lock")
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)
-	if errors.Is(err, fs.ErrPermission) && exists(path) { // Another user's can be locked all the same.
-		f, err = os.Open(path)
-	}
+	f, err := filelock.Create(filepath.Join(c.locks, hash+".lock"))
 	if err != nil {
 		return nil, err
 	}
-	_ = f.Chmod(mode) // Only its owner may.
+	_ = f.Chmod(0o664) // whatever the umask, as Python's, so that a group can share the cache; only its owner may
 	if !filelock.LockWithin(time.Second, f) {
 		waiting()
 		if err := filelock.Lock(ctx, f); err != nil {
@@ -191,8 +181,5 @@ func write(path, text string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	return atomicfile.Write(path, func(w io.Writer) error {
-		_, err := io.WriteString(w, text)
-		return err
-	})
+	return atomicfile.WriteBytes(path, []byte(text))
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
@@ -170,12 +171,7 @@ func or[T any](field *T, otherwise T) T {
 	return *field
 }
 
-var errNotImplemented notImplementedError
-
-type notImplementedError struct{}
-
-func (notImplementedError) Error() string { return "not implemented" }
-func (notImplementedError) Unwrap() error { return errors.ErrUnsupported }
+var errNotImplemented = plain.Reword(errors.ErrUnsupported, "not implemented")
 
 // each calls add for p or, if p is a Sequence, for its members.
 func (p *part) each(role string, add func(*part) error) error {
