@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/internal/training/master"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -52,10 +53,7 @@ func LoadStateDict(x any, state State, options ...LoadOption) error {
 	if err != nil {
 		return err
 	}
-	var allowed leniency
-	for _, set := range options {
-		set(&allowed)
-	}
+	allowed := option.Apply(leniency{}, options)
 	if !allowed.missing {
 		state = withFallbacks(slots, state)
 	}

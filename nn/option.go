@@ -42,10 +42,7 @@ type settings struct {
 
 func configure(op, accepted string, s settings, options []Option) *settings {
 	s.Guard = option.Guard{Op: op, Accepted: accepted}
-	for _, set := range options {
-		set(&s)
-	}
-	return &s
+	return option.Apply(s, options)
 }
 
 // configureLayer is configure for a layer with weights, whose sizes must all be positive.

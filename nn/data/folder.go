@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/terminal/plain"
+	"github.com/weft-ml/weft/nn/internal/option"
 )
 
 var imageExtensions = []string{".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -29,10 +30,7 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int {
 		return strings.Compare(norm.NFC.String(a.Name()), norm.NFC.String(b.Name()))
 	})
-	var s imageSettings
-	for _, option := range options {
-		option(&s)
-	}
+	s := option.Apply(imageSettings{}, options)
 	var classes, paths []string
 	for _, name := range s.classes {
 		classes = append(classes, norm.NFC.String(name))

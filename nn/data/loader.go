@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/internal/training/ranks"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -40,12 +41,8 @@ func NewLoader(dev *ops.Device, set Dataset, batchSize int, options ...LoaderOpt
 	if batchSize <= 0 {
 		panic(&ops.Error{Op: "NewLoader", Reason: fmt.Sprintf("the batch size is %d", batchSize)})
 	}
-	l := &Loader{dev: dev, set: set, batchSize: batchSize}
-	l.workers = min(max(runtime.GOMAXPROCS(0)/2, 1), 8)
-	for _, option := range options {
-		option(&l.loaderSettings)
-	}
-	return l
+	s := option.Apply(loaderSettings{workers: min(max(runtime.GOMAXPROCS(0)/2, 1), 8)}, options)
+	return &Loader{dev: dev, set: set, batchSize: batchSize, loaderSettings: *s}
 }
 
 // Device returns the device of the batches.

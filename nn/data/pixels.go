@@ -19,6 +19,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/nn/internal/option"
 )
 
 const maxPixels = 1 << 27
@@ -51,10 +52,7 @@ func Resize(height, width int) ImageOption {
 // Pixels returns a picture as U8 [channels, height, width], for an [Example] of a data set of your own.
 // What is transparent comes out black.
 func Pixels(img image.Image, options ...ImageOption) array.Array {
-	var s imageSettings
-	for _, option := range options {
-		option(&s)
-	}
+	s := option.Apply(imageSettings{}, options)
 	from := img.Bounds()
 	var rgba *image.RGBA
 	if s.width == 0 {

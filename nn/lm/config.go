@@ -27,17 +27,13 @@ type spec struct {
 	*architecture
 	file configFile // that it was made from
 
-	headDim, tokenTypes int
-	activation          nn.Activation
-	epsilon             float64
-	tied                bool
-	qkvBias, outBias    bool
-	feedBias            bool
-	scales              []float64 // of each layer's attention scores
-	frequencies         []float32 // of rotary positions, or nil
-	embedding           []ops.IndexOption
-
-	embedDropout, attentionDropout, residualDropout float64
+	activation       nn.Activation
+	tied             bool
+	qkvBias, outBias bool
+	feedBias         bool
+	scales           []float64 // of each layer's attention scores
+	frequencies      []float32 // of rotary positions, or nil
+	embedding        []ops.IndexOption
 }
 
 // configFile is config.json, under Llama's names.
@@ -213,10 +209,8 @@ func (f *configFile) spec(name string, a *architecture) (s *spec, err error) {
 			Architecture: name, Vocab: f.Vocab, Context: f.Context, Width: f.Width, Hidden: f.Hidden,
 			Layers: f.Layers, Heads: f.Heads, KVHeads: f.KVHeads, DType: ops.F32,
 		},
-		architecture: a, file: *f, headDim: f.HeadDim, tokenTypes: f.TokenTypes, activation: activations[f.Activation],
-		epsilon: f.Epsilon, tied: f.Tied || a.encoder,
+		architecture: a, file: *f, activation: activations[f.Activation], tied: f.Tied || a.encoder,
 		qkvBias: f.AttentionBias || !a.llama || a.qkvBias, outBias: f.AttentionBias && !a.qkvBias || !a.llama, feedBias: f.FeedBias || !a.llama,
-		embedDropout: f.EmbedDropout, attentionDropout: f.AttentionDropout, residualDropout: f.ResidualDropout,
 	}
 	for dtype, name := range dtypeNames {
 		if name == cmp.Or(f.DType, f.OldDType) {

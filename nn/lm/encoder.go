@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
@@ -98,10 +99,7 @@ func (e *Encoder) Embed(ctx context.Context, texts []string, options ...EmbedOpt
 
 // EmbedPrompts is [Encoder.Embed] for texts in parts, of which the trusted ones may spell special tokens.
 func (e *Encoder) EmbedPrompts(ctx context.Context, texts []tokenizer.Prompt, options ...EmbedOption) ([][]float32, error) {
-	var s embedSettings
-	for _, set := range options {
-		set(&s)
-	}
+	s := option.Apply(embedSettings{}, options)
 	tokens, byWidth := make([][]int, len(texts)), map[int][]int{}
 	for i, text := range texts {
 		err := ctx.Err()

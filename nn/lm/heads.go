@@ -39,7 +39,7 @@ func (w *weights) takeHeads(f *folder) error {
 	config := struct {
 		Tied bool `json:"tie_word_embeddings"`
 	}{true}
-	err := f.decode(configName, &config)
+	err := f.Decode(configName, &config)
 	if decoder, ok := f.heads[decoderName]; ok && config.Tied {
 		if token, _ := w.array(f.spec.names.token + ".weight"); bytes.Equal(token.Data, decoder.Data) {
 			delete(f.heads, decoderName)

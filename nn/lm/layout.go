@@ -77,7 +77,7 @@ func (t *Transformer) slots() []slot {
 		l.slots = append(l.slots, slot{v: &made(&t.Head).Weight, parts: []part{{headName, l.Vocab}}, columns: l.Width})
 	}
 	l.table(&t.Position, l.names.position, l.Context)
-	l.table(&t.TokenType, l.names.types, l.tokenTypes)
+	l.table(&t.TokenType, l.names.types, l.file.TokenTypes)
 	l.norm(&t.Norm, l.names.norm, l.Width)
 	if t.Blocks == nil {
 		t.Blocks = make([]*Block, l.Layers)
@@ -96,7 +96,7 @@ func made[T any](p **T) *T {
 }
 
 func (l *layout) block(b *Block, in string) {
-	queries, keys := l.Heads*l.headDim, l.KVHeads*l.headDim
+	queries, keys := l.Heads*l.file.HeadDim, l.KVHeads*l.file.HeadDim
 	qkv := []int{queries, keys, keys}
 	if len(l.names.qkv) == 1 {
 		qkv = []int{sum(qkv)}
@@ -104,8 +104,8 @@ func (l *layout) block(b *Block, in string) {
 	l.norm(&b.Norm1, in+l.names.norm1, l.Width)
 	l.projection(made(&b.QKV), in, l.names.qkv, qkv, l.Width, l.qkvBias)
 	if l.qkNorm {
-		l.norm(&b.QNorm, in+"self_attn.q_norm", l.headDim)
-		l.norm(&b.KNorm, in+"self_attn.k_norm", l.headDim)
+		l.norm(&b.QNorm, in+"self_attn.q_norm", l.file.HeadDim)
+		l.norm(&b.KNorm, in+"self_attn.k_norm", l.file.HeadDim)
 	}
 	l.projection(made(&b.Out), in, []string{l.names.out}, []int{l.Width}, queries, l.outBias)
 	l.norm(&b.Norm2, in+l.names.norm2, l.Width)
@@ -123,9 +123,9 @@ func (l *layout) norm(layer *nn.Layer, name string, width int) {
 	switch {
 	case *layer != nil:
 	case l.llama:
-		*layer = &nn.RMSNorm{Epsilon: l.epsilon}
+		*layer = &nn.RMSNorm{Epsilon: l.file.Epsilon}
 	default:
-		*layer = &nn.LayerNorm{Epsilon: l.epsilon}
+		*layer = &nn.LayerNorm{Epsilon: l.file.Epsilon}
 	}
 	gain := []part{{name + ".weight", width}}
 	switch n := (*layer).(type) {

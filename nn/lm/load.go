@@ -7,7 +7,9 @@ import (
 	"io/fs"
 	"math/rand/v2"
 
+	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
@@ -40,7 +42,7 @@ func (t *Transformer) create(rng *ops.RNG, c Config, encoder bool) error {
 	if err != nil {
 		return err
 	}
-	f := &folder{files: map[string][]byte{configName: text}}
+	f := &folder{Folder: jsonfile.Folder{Files: map[string][]byte{configName: text}}}
 	if f.spec, err = parseConfig(text); err != nil {
 		return err
 	}
@@ -66,19 +68,25 @@ func (t *Transformer) create(rng *ops.RNG, c Config, encoder bool) error {
 
 func (t *Transformer) load(dev *ops.Device, f *folder, options []Option) error {
 	s := configure("Load", "WithDType WithRNG", modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
-	if s.rng.Device() != dev {
-		panic(mistake("Load", "the generator must be on %v", dev))
-	}
-	w, err := openWeights(f)
+	s.Require(s.rng.Device() == dev, "the generator must be on %v", dev)
+	path, err := findWeights(f)
 	if err != nil {
 		return err
 	}
-	defer w.close()
+	file, err := safetensors.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	w, err := newWeights(f, path, file)
+	if err != nil {
+		return err
+	}
 	t.init(s.rng, f)
 	if err := w.check(t.slots()); err != nil {
-		return fmt.Errorf("%s does not fit its %s:\n%w", w.path, configName, err)
+		return fmt.Errorf("%s does not fit its %s:\n%w", path, configName, err)
 	}
-	if t.Tokenizer, err = tokenizer.Load(f.path(tokenizerName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if t.Tokenizer, err = tokenizer.Load(f.Path(tokenizerName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	f.tokenizer = t.Tokenizer
@@ -88,7 +96,7 @@ func (t *Transformer) load(dev *ops.Device, f *folder, options []Option) error {
 	}
 	dtype := cmp.Or(s.dtype, f.spec.DType)
 	if err := t.fill(func(s slot) (*ops.Var, error) { return w.read(dev, dtype, s) }); err != nil {
-		return fmt.Errorf("loading %s: %w", w.path, err)
+		return fmt.Errorf("loading %s: %w", path, err)
 	}
 	return nil
 }

@@ -51,19 +51,15 @@ var projectionNames = []string{"qkv", "out", "up", "down"}
 // It panics if a target has an adapter already, or the rank is not from 1 to the model's width.
 func (t *Transformer) AddLoRA(rng *ops.RNG, rank int, alpha float64, options ...Option) []*Adapter {
 	s := configure("AddLoRA", "Targets", modelSettings{targets: projectionNames}, options)
-	if rank < 1 || rank > t.Config().Width {
-		panic(mistake("AddLoRA", "the rank %d is not from 1 to the model's width, %d", rank, t.Config().Width))
-	}
+	s.Require(1 <= rank && rank <= t.Config().Width, "the rank %d is not from 1 to the model's width, %d", rank, t.Config().Width)
 	var targets []*Projection
 	for _, b := range t.Blocks {
 		for i, p := range []*Projection{b.QKV, b.Out, b.Up, b.Down} {
 			if slices.Contains(s.targets, projectionNames[i]) {
+				s.Require(p.Adapter == nil, "the model has adapters already")
 				targets = append(targets, p)
 			}
 		}
-	}
-	if slices.ContainsFunc(targets, func(p *Projection) bool { return p.Adapter != nil }) {
-		panic(mistake("AddLoRA", "the model has adapters already"))
 	}
 	all := make([]*Adapter, len(targets))
 	for i, p := range targets {

@@ -65,7 +65,7 @@ func (m *Model) Loss(ids, targets *ops.Tensor, options ...nn.Option) *ops.Tensor
 func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
 	s, caches := m.folder.spec, make([]*nn.KVCache, len(m.Blocks))
 	for i, b := range m.Blocks {
-		caches[i] = nn.NewKVCache(m.Device(), cmp.Or(b.QKV.Mode.Precision, b.QKV.Weight.DType()), batch, s.KVHeads, capacity, s.headDim)
+		caches[i] = nn.NewKVCache(m.Device(), cmp.Or(b.QKV.Mode.Precision, b.QKV.Weight.DType()), batch, s.KVHeads, capacity, s.file.HeadDim)
 	}
 	return caches
 }

@@ -2,8 +2,8 @@ package lm
 
 import (
 	"slices"
-	"strings"
 
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -11,26 +11,20 @@ import (
 type Option func(*modelSettings)
 
 type modelSettings struct {
-	op, accepted string // the call, and the names of its options
-
+	option.Guard
 	dtype   ops.DType
 	rng     *ops.RNG
 	targets []string
 }
 
-func configure(op, accepted string, s modelSettings, options []Option) modelSettings {
-	s.op, s.accepted = op, accepted
-	for _, set := range options {
-		set(&s)
-	}
-	return s
+func configure(op, accepted string, s modelSettings, options []Option) *modelSettings {
+	s.Guard = option.Guard{Op: op, Accepted: accepted}
+	return option.Apply(s, options)
 }
 
 func named(name string, set func(*modelSettings)) Option {
 	return func(s *modelSettings) {
-		if !slices.Contains(strings.Fields(s.accepted), name) {
-			panic(mistake(s.op, "the option %s does not apply", name))
-		}
+		s.Admit(name)
 		set(s)
 	}
 }
@@ -40,9 +34,8 @@ func named(name string, set func(*modelSettings)) Option {
 // CUDA and in F32 elsewhere. To train in a half type, load F32 and use nn.Mixed.
 func WithDType(dtype ops.DType) Option {
 	return named("WithDType", func(s *modelSettings) {
-		if s.dtype = dtype; dtype != 0 && !dtype.IsFloat() {
-			panic(mistake(s.op, "the type must be one of floats, not %v", dtype))
-		}
+		s.Require(dtype == 0 || dtype.IsFloat(), "the type must be one of floats, not %v", dtype)
+		s.dtype = dtype
 	})
 }
 
@@ -55,8 +48,7 @@ func WithRNG(rng *ops.RNG) Option { return named("WithRNG", func(s *modelSetting
 func Targets(names ...string) Option {
 	return named("Targets", func(s *modelSettings) {
 		unknown := func(name string) bool { return !slices.Contains(projectionNames, name) }
-		if s.targets = names; len(names) == 0 || slices.ContainsFunc(names, unknown) {
-			panic(mistake(s.op, "the targets %q must be some of %q", names, projectionNames))
-		}
+		s.Require(len(names) > 0 && !slices.ContainsFunc(names, unknown), "the targets %q must be some of %q", names, projectionNames)
+		s.targets = names
 	})
 }

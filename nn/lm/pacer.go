@@ -13,16 +13,16 @@ const stageWork = 1 << 28
 // A pacer lets a context end a long pass. An evaluation cannot be interrupted, so the pass is evaluated in stages of whole
 // blocks. The stages depend on the sizes alone, and so the results do not depend on the context.
 type pacer struct {
-	ctx  context.Context
-	work int         // since the last stage
-	last *ops.Tensor // the result of that, or nil
-	err  error       // why the pass ended early, which makes its result meaningless
+	ctx  context.Context // nil if the pass is not paced
+	work int             // since the last stage
+	last *ops.Tensor     // the result of that, or nil
+	err  error           // why the pass ended early, which makes its result meaningless
 }
 
 // pace has p end with ctx, except on CUDA, where a whole pass is as short as a stage elsewhere and waiting would idle the GPU.
 func (t *Transformer) pace(ctx context.Context, p *pass) {
 	if !onCUDA(t.Device()) {
-		p.pacer = &pacer{ctx: ctx}
+		p.pacer.ctx = ctx
 	}
 }
 
@@ -56,9 +56,6 @@ func (p *pacer) free() {
 
 // finish evaluates the result of the pass, unless that has ended early, and releases what the stages kept.
 func (p *pacer) finish(result *ops.Tensor) error {
-	if p == nil {
-		return ops.Eval(result)
-	}
 	defer p.free()
 	if p.err != nil {
 		return p.err

@@ -61,19 +61,19 @@ func readPooling(f *folder) (p pooling, err error) {
 		Limit json.RawMessage `json:"model_max_length"` // 1e30 or Infinity if there is none
 		Side  string          `json:"truncation_side"`
 	}
-	if err := cmp.Or(f.decode(modulesName, &modules), f.decode(sentenceName, &sentence, &sentenceKeys),
-		f.decode(promptsName, &model, &modelKeys), f.decode(tokenizerInfo, &tokenizer)); err != nil {
+	if err := cmp.Or(f.Decode(modulesName, &modules), f.Decode(sentenceName, &sentence, &sentenceKeys),
+		f.Decode(promptsName, &model, &modelKeys), f.Decode(tokenizerInfo, &tokenizer)); err != nil {
 		return p, err
 	}
-	err = cmp.Or(f.named(sentenceName, refuse(sentenceKeys, fixedSentence)),
-		f.named(promptsName, refuse(modelKeys, map[string]string{"default_prompt_name": `null`})))
+	err = cmp.Or(f.Named(sentenceName, refuse(sentenceKeys, fixedSentence)),
+		f.Named(promptsName, refuse(modelKeys, map[string]string{"default_prompt_name": `null`})))
 	p = pooling{mode: "mean", limit: f.spec.Context, lowerCase: sentence.LowerCase, cutStart: tokenizer.Side == "left", width: model.Width}
 	limit, notNumber := strconv.ParseFloat(string(tokenizer.Limit), 64)
 	if errors.Is(notNumber, strconv.ErrSyntax) && tokenizer.Limit != nil && string(tokenizer.Limit) != "null" {
-		err = f.named(tokenizerInfo, errors.New("model_max_length must be a number, without quotes"))
+		err = f.Named(tokenizerInfo, errors.New("model_max_length must be a number, without quotes"))
 	}
 	if side := tokenizer.Side; side != "" && side != "left" && side != "right" {
-		err = f.named(tokenizerInfo, fmt.Errorf(`truncation_side is %.40q, and must be "left" or "right"`, side))
+		err = f.Named(tokenizerInfo, fmt.Errorf(`truncation_side is %.40q, and must be "left" or "right"`, side))
 	}
 	if sentence.Limit > 0 {
 		p.limit = min(p.limit, sentence.Limit)
@@ -84,14 +84,14 @@ func readPooling(f *folder) (p pooling, err error) {
 		switch m := modules[i]; m.Type[strings.LastIndex(m.Type, ".")+1:] {
 		case "Transformer":
 			if path.Clean(m.Path) != "." {
-				err = fmt.Errorf("%w; move its files up beside this one, and make the path empty", f.named(modulesName, unsupported("a Transformer in %.80q", m.Path)))
+				err = fmt.Errorf("%w; move its files up beside this one, and make the path empty", f.Named(modulesName, unsupported("a Transformer in %.80q", m.Path)))
 			}
 		case "Pooling":
 			p.mode, err = readPoolingMode(f, path.Join(m.Path, configName))
 		case "Normalize":
 			p.normalise = true
 		default:
-			err = f.named(modulesName, only(unsupported("the module %.80q", m.Type), "Transformer", "Pooling", "Normalize"))
+			err = f.Named(modulesName, only(unsupported("the module %.80q", m.Type), "Transformer", "Pooling", "Normalize"))
 		}
 	}
 	return p, err
@@ -99,10 +99,10 @@ func readPooling(f *folder) (p pooling, err error) {
 
 func readPoolingMode(f *folder, name string) (string, error) {
 	if !filepath.IsLocal(name) {
-		return "", f.named(modulesName, fmt.Errorf("the path %.80q leaves the folder", name))
+		return "", f.Named(modulesName, fmt.Errorf("the path %.80q leaves the folder", name))
 	}
 	var given object
-	if err := cmp.Or(f.read(name), f.decode(name, &given)); err != nil {
+	if err := cmp.Or(f.Read(name), f.Decode(name, &given)); err != nil {
 		return "", err
 	}
 	var modes []string
@@ -111,7 +111,7 @@ func readPoolingMode(f *folder, name string) (string, error) {
 			list = fmt.Appendf(nil, "[%s]", list)
 		}
 		if json.Unmarshal(list, &modes) != nil {
-			return "", f.named(name, errors.New(`pooling_mode must be a string, such as "mean"`))
+			return "", f.Named(name, errors.New(`pooling_mode must be a string, such as "mean"`))
 		}
 		given = nil
 	}
@@ -121,14 +121,14 @@ func readPoolingMode(f *folder, name string) (string, error) {
 		case value == "true":
 			modes = append(modes, cmp.Or(poolingModes[key], key))
 		default:
-			return "", f.named(name, fmt.Errorf("%.80q must be true or false, without quotes", key))
+			return "", f.Named(name, fmt.Errorf("%.80q must be true or false, without quotes", key))
 		}
 	}
 	switch {
 	case len(modes) == 0:
-		return "", f.named(name, errors.New(`it names no pooling mode; give it a pooling_mode, such as "mean"`))
+		return "", f.Named(name, errors.New(`it names no pooling mode; give it a pooling_mode, such as "mean"`))
 	case len(modes) > 1 || !slices.Contains(slices.Collect(maps.Values(poolingModes)), modes[0]):
-		return "", f.named(name, only(unsupported("pooling by %.80q", strings.Join(modes, " and ")), "one of cls, mean, max and mean_sqrt_len_tokens"))
+		return "", f.Named(name, only(unsupported("pooling by %.80q", strings.Join(modes, " and ")), "one of cls, mean, max and mean_sqrt_len_tokens"))
 	}
 	return modes[0], nil
 }

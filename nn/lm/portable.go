@@ -17,7 +17,7 @@ import (
 // savedConfig returns the config.json of a folder that is saved for a class, in a type.
 func (f *folder) savedConfig(class string, dtype ops.DType) ([]byte, error) {
 	var config object
-	if err := f.decode(configName, &config); err != nil {
+	if err := f.Decode(configName, &config); err != nil {
 		return nil, err
 	}
 	if config.Set("architectures", []string{class}); !f.spec.encoder {
@@ -29,7 +29,7 @@ func (f *folder) savedConfig(class string, dtype ops.DType) ([]byte, error) {
 		f.spec.file.respell(config, f.spec.Context)
 	}
 	// In version 4, GPT-2's default attention ignores the options that change the scale of the scores.
-	if !slices.Equal(f.spec.scales, attentionScales(f.spec.Layers, f.spec.headDim, true, false)) {
+	if !slices.Equal(f.spec.scales, attentionScales(f.spec.Layers, f.spec.file.HeadDim, true, false)) {
 		config.Set("_attn_implementation", "eager")
 	}
 	return config.Text(), nil
@@ -91,8 +91,8 @@ func (f *folder) savedTokenizerInfo(tok *tokenizer.Tokenizer, replaced bool) []b
 		Class string          `json:"tokenizer_class"`
 		Extra json.RawMessage `json:"extra_special_tokens"`
 	}
-	if f.decode(tokenizerInfo, &info, &given) != nil { // A model without a tokenizer.json loads whatever this file says.
-		return f.files[tokenizerInfo]
+	if f.Decode(tokenizerInfo, &info, &given) != nil { // A model without a tokenizer.json loads whatever this file says.
+		return f.Files[tokenizerInfo]
 	}
 	if info == nil { // Without the file, transformers would use the architecture's own tokenizer.
 		info, given.Class = object{}, generic

@@ -30,7 +30,7 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 		return nil
 	}
 	class, prefix := t.folder.class()
-	files := maps.Clone(t.folder.files)
+	files := maps.Clone(t.folder.Files)
 	if files[configName], err = t.folder.savedConfig(class, dtype); err != nil {
 		return err
 	}

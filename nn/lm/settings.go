@@ -141,11 +141,11 @@ func (f *folder) settings(options []GenerateOption) (*settings, error) {
 		return nil, err
 	}
 	source := generationName
-	if f.files[source] == nil { // Older models have these settings among the others.
+	if f.Files[source] == nil { // Older models have these settings among the others.
 		source = configName
 	}
 	var config, given object
-	if err := cmp.Or(json.Unmarshal([]byte(f.spec.defaults), &config), f.decode(configName, &config), f.decode(source, &given)); err != nil {
+	if err := cmp.Or(json.Unmarshal([]byte(f.spec.defaults), &config), f.Decode(configName, &config), f.Decode(source, &given)); err != nil {
 		return nil, err
 	}
 	for _, key := range asked.ignored {
@@ -156,13 +156,13 @@ func (f *folder) settings(options []GenerateOption) (*settings, error) {
 	s := defaultSettings()
 	tokens := object{"eos_token_id": config["eos_token_id"], "bos_token_id": config["bos_token_id"]}
 	if err := jsonfile.Unmarshal(tokens.Text(), &s.specialTokens); err != nil {
-		return nil, f.named(configName, err)
+		return nil, f.Named(configName, err)
 	}
 	if err := jsonfile.Unmarshal(given.Text(), s); err != nil {
-		return nil, f.named(source, err)
+		return nil, f.Named(source, err)
 	}
 	if err := s.apply(options); err != nil {
-		return nil, f.named(source, fmt.Errorf("%w; correct the file, or override it with an option", err))
+		return nil, f.Named(source, fmt.Errorf("%w; correct the file, or override it with an option", err))
 	}
 	fixed := maps.Clone(fixedSettings)
 	if s.Sample {
@@ -171,7 +171,7 @@ func (f *folder) settings(options []GenerateOption) (*settings, error) {
 		maps.Copy(fixed, fixedBeams)
 	}
 	if key := unimplemented(given, fixed); key != "" {
-		return nil, f.named(source, fmt.Errorf("%w; to go without it, use lm.Ignore(%q), or -ignore %[2]s", refuse(given, fixed), key))
+		return nil, f.Named(source, fmt.Errorf("%w; to go without it, use lm.Ignore(%q), or -ignore %[2]s", refuse(given, fixed), key))
 	}
 	return s, nil
 }

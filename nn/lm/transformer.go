@@ -49,17 +49,17 @@ type pass struct {
 	rotation  *rotation
 	attention []ops.AttentionOption
 	caches    []*nn.KVCache // nil, or one for each layer
-	pacer     *pacer        // or nil
+	pacer     pacer
 }
 
 // newPass starts a pass with dropout, unless the model is in evaluation or there are caches.
 func (t *Transformer) newPass(caches []*nn.KVCache, attention ...ops.AttentionOption) *pass {
 	p := &pass{spec: t.folder.spec, caches: caches, attention: attention}
-	if !t.Mode.Eval && caches == nil && p.embedDropout+p.attentionDropout+p.residualDropout > 0 {
+	if !t.Mode.Eval && caches == nil && p.file.EmbedDropout+p.file.AttentionDropout+p.file.ResidualDropout > 0 {
 		if p.rng = t.rng; p.rng.Device() != t.Device() {
 			panic(mistake("lm", "a model with dropout trains only on the device that it was loaded on"))
 		}
-		p.attention = append(p.attention, ops.AttentionDropout(p.rng, p.attentionDropout))
+		p.attention = append(p.attention, ops.AttentionDropout(p.rng, p.file.AttentionDropout))
 	}
 	return p
 }
@@ -83,7 +83,7 @@ func (t *Transformer) run(p *pass, ids, positions, types *ops.Tensor) *ops.Tenso
 	if p.encoder {
 		x = t.Norm.Forward(x)
 	}
-	x = p.drop(x, p.embedDropout)
+	x = p.drop(x, p.file.EmbedDropout)
 	for i, b := range t.Blocks {
 		if p.encoder {
 			x = b.Norm1.Forward(p.add(x, b.attend(p, i, x)))
@@ -92,7 +92,7 @@ func (t *Transformer) run(p *pass, ids, positions, types *ops.Tensor) *ops.Tenso
 			x = p.add(x, b.attend(p, i, b.Norm1.Forward(x)))
 			x = p.add(x, b.feed(p, b.Norm2.Forward(x)))
 		}
-		if p.pacer != nil && i+1 < len(t.Blocks) {
+		if p.pacer.ctx != nil && i+1 < len(t.Blocks) {
 			if x = p.pacer.after(b, x); p.pacer.err != nil {
 				break
 			}
@@ -109,11 +109,11 @@ func (p *pass) drop(x *ops.Tensor, chance float64) *ops.Tensor {
 }
 
 func (p *pass) add(x, y *ops.Tensor) *ops.Tensor {
-	return x.Add(p.drop(y, p.residualDropout).Cast(x.DType()))
+	return x.Add(p.drop(y, p.file.ResidualDropout).Cast(x.DType()))
 }
 
 func (b *Block) attend(p *pass, layer int, x *ops.Tensor) *ops.Tensor {
-	heads := b.QKV.Forward(x).Unflatten(2, -1, p.headDim).Transpose(1, 2).SplitSizes(1, p.Heads, p.KVHeads, p.KVHeads)
+	heads := b.QKV.Forward(x).Unflatten(2, -1, p.file.HeadDim).Transpose(1, 2).SplitSizes(1, p.Heads, p.KVHeads, p.KVHeads)
 	q, k, v := heads[0], heads[1], heads[2] // [batch, heads, tokens, dim]
 	if b.QNorm != nil {
 		q, k = b.QNorm.Forward(q), b.KNorm.Forward(k)

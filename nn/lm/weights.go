@@ -2,6 +2,7 @@ package lm
 
 import (
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
+	"github.com/weft-ml/weft/internal/files/shard"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/stored"
 	"github.com/weft-ml/weft/ops"
@@ -24,25 +26,16 @@ var (
 
 // weights are the arrays of a folder.
 type weights struct {
-	path  string
 	file  *safetensors.File
 	names map[string]string // in the file, by the name of the part
 }
 
-// openWeights also sets what the arrays know better than the config: their type, and whether they are tied.
-func openWeights(f *folder) (*weights, error) {
-	path, err := findWeights(f)
-	if err != nil {
-		return nil, err
-	}
-	w, s := &weights{path: path, names: map[string]string{}}, f.spec
-	if w.file, err = safetensors.Open(path); err != nil {
-		return nil, err
-	}
+// newWeights also sets what the arrays know better than the config: their type, and whether they are tied.
+func newWeights(f *folder, path string, file *safetensors.File) (*weights, error) {
+	w, s := &weights{file, map[string]string{}}, f.spec
 	for _, name := range w.file.Names() {
 		short := oldNames.Replace(strings.TrimPrefix(name, s.names.prefix))
 		if other, twice := w.names[short]; twice {
-			w.close()
 			return nil, fmt.Errorf("%s has both %q and %q", path, other, name)
 		}
 		if !leftOver.MatchString(short) {
@@ -51,7 +44,6 @@ func openWeights(f *folder) (*weights, error) {
 	}
 	if s.encoder {
 		if err := w.takeHeads(f); err != nil {
-			w.close()
 			return nil, err
 		}
 	}
@@ -72,30 +64,20 @@ func openWeights(f *folder) (*weights, error) {
 	return w, nil
 }
 
+// findWeights returns a path for [safetensors.Open].
 func findWeights(f *folder) (string, error) {
-	entries, err := os.ReadDir(f.dir)
-	if err != nil {
-		return "", err
-	}
-	find := func(matches func(string) bool) int {
-		return slices.IndexFunc(entries, func(e os.DirEntry) bool { return matches(e.Name()) })
-	}
-	for _, name := range []string{weightsName, weightsName + ".index.json"} {
-		if _, err := os.Stat(f.path(name)); err == nil {
-			return f.path(name), nil
+	for _, name := range []string{weightsName, weightsName + shard.IndexSuffix} {
+		if _, err := os.Stat(f.Path(name)); err == nil {
+			return f.Path(name), nil
 		}
 	}
-	if i := find(pickled.MatchString); i >= 0 && find(func(n string) bool { return strings.HasSuffix(n, ".safetensors") }) < 0 {
+	names, err := fs.Glob(os.DirFS(f.Dir), "*")
+	isSafe := func(name string) bool { return strings.HasSuffix(name, ".safetensors") }
+	if i := slices.IndexFunc(names, pickled.MatchString); i >= 0 && !slices.ContainsFunc(names, isSafe) {
 		return "", fmt.Errorf("%s has only pickled weights, such as %q, which can run code and are never read; if you trust them, convert them "+
-			"to safetensors with transformers: AutoModelForCausalLM.from_pretrained(DIR).save_pretrained(NEW), or AutoModel for BERT", f.dir, entries[i].Name())
+			"to safetensors with transformers: AutoModelForCausalLM.from_pretrained(DIR).save_pretrained(NEW), or AutoModel for BERT", f.Dir, names[i])
 	}
-	return f.dir, nil
-}
-
-func (w *weights) close() {
-	if w.file != nil {
-		w.file.Close()
-	}
+	return f.Dir, err
 }
 
 func (w *weights) array(name string) (array.Array, error) { return w.file.Array(w.names[name]) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/internal/files/mmap"
+	"github.com/weft-ml/weft/nn/internal/option"
 )
 
 // A File is a list of positions. Goroutines may read it together.
@@ -27,10 +28,7 @@ func Encoding(name string) OpenOption { return func(s *openSettings) { s.encodin
 // told by content. Bulletformat is mapped into memory, so it may be larger than that,
 // and a record is checked when it is read. Text, and anything gzipped, is read at once.
 func Open(path string, options ...OpenOption) (*File, error) {
-	var s openSettings
-	for _, set := range options {
-		set(&s)
-	}
+	s := option.Apply(openSettings{}, options)
 	m, err := mmap.Open(path)
 	if err != nil {
 		return nil, err

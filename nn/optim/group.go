@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -65,11 +66,7 @@ func (s *settings) assign(params []nn.Parameter) []*settings {
 				continue
 			}
 			if derived[all[i]] == nil {
-				changed := *all[i]
-				for _, set := range g.options {
-					set(&changed)
-				}
-				derived[all[i]] = &changed
+				derived[all[i]] = option.Apply(*all[i], g.options)
 			}
 			all[i] = derived[all[i]]
 		}

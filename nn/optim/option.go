@@ -40,13 +40,11 @@ const (
 	wholeOptions     = "For ClipNorm Accumulate ScaleLoss WithoutLossScaling Local"
 )
 
-func configure(r rule, s settings, options []Option) *settings {
-	s.Guard, s.factor = option.Guard{Op: r.name, Accepted: r.accepted + " " + parameterOptions + " " + wholeOptions}, 1
-	for _, set := range options {
-		set(&s)
-	}
+func configure(r rule, defaults settings, options []Option) *settings {
+	defaults.Guard, defaults.factor = option.Guard{Op: r.name, Accepted: r.accepted + " " + parameterOptions + " " + wholeOptions}, 1
+	s := option.Apply(defaults, options)
 	s.Accepted = r.accepted + " " + parameterOptions + " Frozen" // From here on, within For.
-	return &s
+	return s
 }
 
 func (s *settings) rateAt(base float64, step int) float64 {

@@ -40,10 +40,7 @@ const fitOptions = "Validate Progress TensorBoard Checkpoint SaveAlso EarlyStopp
 
 // configure returns the settings of a call on dev. Only rank 0 logs.
 func configure(op, accepted string, dev *ops.Device, progress io.Writer, options []Option) settings {
-	s := settings{Guard: option.Guard{Op: op, Accepted: accepted}, progress: progress, also: map[string]any{}}
-	for _, set := range options {
-		set(&s)
-	}
+	s := *option.Apply(settings{Guard: option.Guard{Op: op, Accepted: accepted}, progress: progress, also: map[string]any{}}, options)
 	if dev.Rank() != 0 {
 		s.progress, s.eventsDir = io.Discard, ""
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 )
 
 // A SaveOption configures [Save] or [SaveWeights].
@@ -35,10 +36,7 @@ func EveryRank() SaveOption { return func(s *saving) { s.everyRank = true } }
 
 // save calls write with a copy of x's state and the notes, unless the saving is left to rank 0.
 func save(path string, x any, options []SaveOption, write func(state nn.State, metadata map[string]string) error) error {
-	s := saving{metadata: map[string]string{}}
-	for _, set := range options {
-		set(&s)
-	}
+	s := option.Apply(saving{metadata: map[string]string{}}, options)
 	for _, key := range slices.Sorted(maps.Keys(s.metadata)) {
 		if isOwn(key) {
 			return fmt.Errorf("saving %s: a note cannot be named %q, nor start with %q at all", path, key, ownPrefix)

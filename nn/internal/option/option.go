@@ -10,6 +10,14 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
+// Apply returns the settings that options make of the defaults.
+func Apply[S any, O ~func(*S)](defaults S, options []O) *S {
+	for _, set := range options {
+		set(&defaults)
+	}
+	return &defaults
+}
+
 // A Guard knows which options one call accepts.
 type Guard struct {
 	Op       string

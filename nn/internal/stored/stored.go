@@ -13,11 +13,7 @@ import (
 
 // Tensor returns an array on a device, widened as [array.Array.Widen] does.
 func Tensor(dev *ops.Device, f *safetensors.File, name string) (t *ops.Tensor, err error) {
-	dtype, shape, err := f.Describe(name)
-	if err != nil {
-		return nil, err
-	}
-	if mistake := ops.Try(func() { t, err = read(dev, f, name, dtype, shape) }); mistake != nil {
+	if mistake := ops.Try(func() { t, err = read(dev, f, name) }); mistake != nil {
 		err = mistake
 	}
 	if err != nil {
@@ -26,12 +22,9 @@ func Tensor(dev *ops.Device, f *safetensors.File, name string) (t *ops.Tensor, e
 	return t, nil
 }
 
-func read(dev *ops.Device, f *safetensors.File, name string, dtype array.DType, shape []int) (*ops.Tensor, error) {
-	if dtype.IsFloat() && dtype == array.DType(dtype.Tensor()) {
-		data, err := f.Data(name)
-		if err != nil {
-			return nil, err
-		}
+func read(dev *ops.Device, f *safetensors.File, name string) (*ops.Tensor, error) {
+	dtype, shape, _ := f.Describe(name) // Reading meets any error again.
+	if data, err := f.Data(name); err == nil && dtype.IsFloat() && dtype == array.DType(dtype.Tensor()) {
 		return ops.FromReader(dev, dtype.Tensor(), data, shape...)
 	}
 	a, err := f.Array(name)
@@ -41,7 +34,7 @@ func read(dev *ops.Device, f *safetensors.File, name string, dtype array.DType, 
 	if err != nil {
 		return nil, err
 	}
-	return ops.FromBytes(dev, a.DType.Tensor(), a.Data, shape...), nil
+	return ops.FromBytes(dev, a.DType.Tensor(), a.Data, a.Shape...), nil
 }
 
 // Equal reports whether two arrays can be read and have the same bytes.

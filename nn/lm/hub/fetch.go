@@ -31,28 +31,20 @@ func (d *download) persist(ctx context.Context, try func() (reached int64, err e
 		if reached > furthest {
 			furthest, retries = reached, 0
 		}
-		if !isPassing(err) || retries == maxRetries {
+		passing, ok := errors.AsType[passingError](err)
+		switch {
+		case !ok || retries == maxRetries:
 			return err
+		case passing.wait > maxWait:
+			return fmt.Errorf("%w, and asks to wait %v; try again then", err, passing.wait.Round(time.Second))
+		case passing.wait > 0:
+			fmt.Fprintf(d.progress, "%v; waiting %v, as it asks\n", err, passing.wait.Round(time.Second))
 		}
-		pause := d.pause << retries
-		if busy, ok := errors.AsType[busyError](err); ok && busy.wait > maxWait {
-			return fmt.Errorf("%w, and asks to wait %v; try again then", err, busy.wait.Round(time.Second))
-		} else if busy.wait > 0 {
-			fmt.Fprintf(d.progress, "%v; waiting %v, as it asks\n", err, busy.wait.Round(time.Second))
-			pause += busy.wait
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(d.pause<<retries + max(passing.wait, 0)):
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
 	}
 }
 
@@ -85,39 +77,39 @@ func (d *download) fetch(ctx context.Context, file remoteFile) error {
 
 var errDamaged = errors.New("what the hub sent does not have the file's hash")
 
-// fetchBlob finishes a blob's draft and renames it. A draft is kept for the next run unless it is damaged.
+// fetchBlob finishes a blob's temporary file and renames it. That is kept for the next run unless it is damaged.
 func (d *download) fetchBlob(ctx context.Context, file remoteFile, blob string) error {
 	if err := os.MkdirAll(filepath.Dir(blob), 0o777); err != nil {
 		return err
 	}
 	open := func() (*os.File, error) { return os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o666) }
-	draft, err := open()
+	partial, err := open()
 	if errors.Is(err, fs.ErrPermission) && os.Remove(blob+".incomplete") == nil { // Another user of the cache left it.
-		draft, err = open()
+		partial, err = open()
 	}
 	if err != nil {
 		return err
 	}
-	have, err := draft.Seek(0, io.SeekEnd)
+	have, err := partial.Seek(0, io.SeekEnd)
 	if err == nil {
-		err = d.fill(ctx, draft, file, have)
+		err = d.fill(ctx, partial, file, have)
 	}
 	if errors.Is(err, errDamaged) && have > 0 { // The fault may lie in what an earlier run left.
-		if err = draft.Truncate(0); err == nil {
-			err = d.fill(ctx, draft, file, 0)
+		if err = partial.Truncate(0); err == nil {
+			err = d.fill(ctx, partial, file, 0)
 		}
 	}
-	if err = errors.Join(err, draft.Close()); err == nil {
-		return os.Rename(draft.Name(), blob)
+	if err = errors.Join(err, partial.Close()); err == nil {
+		return os.Rename(partial.Name(), blob)
 	}
 	if errors.Is(err, errDamaged) {
-		return errors.Join(err, os.Remove(draft.Name()))
+		return errors.Join(err, os.Remove(partial.Name()))
 	}
 	return err
 }
 
-// fill fetches what follows the first have bytes of a draft, checks the whole and forces it to the disk.
-func (d *download) fill(ctx context.Context, draft *os.File, file remoteFile, have int64) error {
+// fill fetches what follows the first have bytes of a temporary file, checks the whole and forces it to the disk.
+func (d *download) fill(ctx context.Context, partial *os.File, file remoteFile, have int64) error {
 	if have < file.size {
 		kB := func(bytes int64) int { return int((bytes + 999) / 1000) }
 		bar := progress.New(d.progress, file.name+" (kB)", kB(have), kB(file.size))
@@ -126,7 +118,7 @@ func (d *download) fill(ctx context.Context, draft *os.File, file remoteFile, ha
 				return have, nil
 			}
 			err := d.server.stream(ctx, file, have, func(part []byte, at int64) error {
-				n, err := draft.WriteAt(part, at)
+				n, err := partial.WriteAt(part, at)
 				have = at + int64(n)
 				bar.Update(kB(have), bar.Rate(kB(have), 1000, "B"))
 				return err
@@ -138,10 +130,10 @@ func (d *download) fill(ctx context.Context, draft *os.File, file remoteFile, ha
 			return err
 		}
 	}
-	if err := file.check(ctx, draft); err != nil {
+	if err := file.check(ctx, partial); err != nil {
 		return err
 	}
-	return draft.Sync()
+	return partial.Sync()
 }
 
 // check reads contents from their start, and returns errDamaged unless they are the file's.

@@ -39,15 +39,12 @@ var (
 )
 
 // A passingError is one that may not happen on another try.
-type passingError struct{ error }
+type passingError struct {
+	error
+	wait time.Duration // for which the server asks to be left alone
+}
 
 func (e passingError) Unwrap() error { return e.error }
-
-// A busyError comes with the time that the server asks to be left alone for.
-type busyError struct {
-	error
-	wait time.Duration
-}
 
 var exhaustedLimit = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
 
@@ -63,8 +60,6 @@ func askedWait(r *http.Response) time.Duration {
 	seconds, _ := strconv.ParseUint(value, 10, 32) // It is 0 for nonsense, and the greatest for too much.
 	return time.Duration(seconds) * time.Second
 }
-
-func isPassing(err error) bool { return errors.As(err, new(passingError)) }
 
 // RoundTrip adds the token to a request for the endpoint's own scheme, host and port. Left to
 // itself, net/http would keep it on a redirect to a subdomain or to another port.
@@ -111,16 +106,12 @@ func interrupted(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return passingError{err}
-}
-
-func (s *server) silence() error {
-	return passingError{fmt.Errorf("the hub at %s sent nothing for %v", s.endpoint.Host, s.patience)}
+	return passingError{error: err}
 }
 
 // describe asks for a file's commit, size and hash.
 func (s *server) describe(ctx context.Context, revision, name string) (remoteFile, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.patience/4, passingError{fmt.Errorf("the hub at %s does not answer", s.endpoint.Host)})
+	ctx, cancel := context.WithTimeoutCause(ctx, s.patience/4, passingError{error: fmt.Errorf("the hub at %s does not answer", s.endpoint.Host)})
 	defer cancel()
 
 	// The hub's word on a large file comes with the redirect, and the store's own tag is no hash.
@@ -165,7 +156,7 @@ func (s *server) refusal(r *http.Response, revision, name string) error {
 	case r.StatusCode == http.StatusNotFound:
 		return errNotFound
 	case r.StatusCode >= 500 || r.StatusCode == http.StatusTooManyRequests || r.StatusCode == http.StatusRequestTimeout:
-		return passingError{busyError{answered, askedWait(r)}}
+		return passingError{answered, askedWait(r)}
 	}
 	return answered
 }
@@ -175,7 +166,8 @@ func (s *server) refusal(r *http.Response, revision, name string) error {
 func (s *server) stream(ctx context.Context, file remoteFile, from int64, receive func(part []byte, at int64) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(s.patience, func() { cancel(s.silence()) })
+	silence := passingError{error: fmt.Errorf("the hub at %s sent nothing for %v", s.endpoint.Host, s.patience)}
+	stall := time.AfterFunc(s.patience, func() { cancel(silence) })
 	defer stall.Stop()
 
 	response, err := s.request(ctx, http.MethodGet, file.commit, file.name, from, func(*http.Response) bool { return true })

@@ -3,11 +3,8 @@ package tokenizer
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -63,61 +60,37 @@ func family(class string) string {
 	return strings.TrimSpace(name)
 }
 
-// A neighbourhood reads the files of a folder that are there, and keeps the first error.
-type neighbourhood struct {
-	dir string
-	err error
-}
-
-func (n *neighbourhood) read(name string) []byte {
-	text, err := jsonfile.Read(filepath.Join(n.dir, name), jsonfile.MaxSettings)
-	if !errors.Is(err, fs.ErrNotExist) {
-		n.err = cmp.Or(n.err, err)
-	}
-	return text
-}
-
-func (n *neighbourhood) decode(name string, values ...any) (found bool) {
-	text := n.read(name)
-	for i := 0; text != nil && i < len(values); i++ {
-		n.fail(name, jsonfile.Unmarshal(text, values[i]))
-	}
-	return text != nil
-}
-
-func (n *neighbourhood) fail(name string, err error) {
-	if n.err == nil && err != nil {
-		n.err = fmt.Errorf("%s: %w", filepath.Join(n.dir, name), err)
-	}
-}
-
 func readConfig(dir string) (*config, error) {
-	const infoName, mapName = "tokenizer_config.json", "special_tokens_map.json"
-	n, c, keys := neighbourhood{dir: dir}, new(config), jsonfile.Object{}
-	if n.decode(infoName, c, &keys) && c.Class == "" {
+	const infoName, chatName = "tokenizer_config.json", "chat_template.jinja"
+	f, c, keys := jsonfile.Folder{Dir: dir, Files: map[string][]byte{}}, new(config), jsonfile.Object{}
+	if err := cmp.Or(f.ReadOptional(infoName, chatName), f.Decode(infoName, c, &keys)); err != nil {
+		return nil, err
+	}
+	if f.Files[infoName] != nil && c.Class == "" {
 		var model struct {
 			Type  string `json:"model_type"`
 			Class string `json:"tokenizer_class"`
 		}
-		n.decode("config.json", &model)
+		if err := cmp.Or(f.ReadOptional("config.json"), f.Decode("config.json", &model)); err != nil {
+			return nil, err
+		}
 		c.Class = cmp.Or(model.Class, classes[model.Type])
 	}
-	c.Class = family(c.Class)
-	c.template = fmt.Sprintf("%s %v", n.read("chat_template.jinja"), c.ChatTemplate)
-	n.fail(infoName, c.readNamed(keys))
-
-	if c.older = c.Added == nil; c.older { // Two older files did the work of added_tokens_decoder.
-		if n.decode(mapName, &keys) {
-			n.fail(mapName, c.readNamed(keys))
-		}
-		var ids map[string]int
-		n.decode("added_tokens.json", &ids)
-		c.Added = map[int]namedToken{}
-		for _, content := range slices.Sorted(maps.Keys(ids)) {
-			c.Added[ids[content]] = namedToken{addedToken: addedToken{Content: content, Special: c.isNamed[content]}}
-		}
+	c.Class, c.template = family(c.Class), fmt.Sprintf("%s %v", f.Files[chatName], c.ChatTemplate)
+	if err := c.readNamed(keys); err != nil || c.Added != nil {
+		return c, f.Named(infoName, err)
 	}
-	return c, n.err
+
+	// Two older files did the work of added_tokens_decoder.
+	const mapName, addedName = "special_tokens_map.json", "added_tokens.json"
+	var ids map[string]int
+	err := cmp.Or(f.ReadOptional(mapName, addedName), f.Decode(mapName, &keys), f.Decode(addedName, &ids))
+	err = cmp.Or(err, f.Named(mapName, c.readNamed(keys)))
+	c.older, c.Added = true, map[int]namedToken{}
+	for _, content := range slices.Sorted(maps.Keys(ids)) {
+		c.Added[ids[content]] = namedToken{addedToken: addedToken{Content: content, Special: c.isNamed[content]}}
+	}
+	return c, err
 }
 
 var roles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}

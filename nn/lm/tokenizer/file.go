@@ -209,10 +209,8 @@ func (p *part) flatten(parts []*part) []*part {
 	if p.Type != "Sequence" {
 		return append(parts, p)
 	}
-	for _, members := range [][]*part{p.Normalizers, p.Pretokenizers, p.Processors, p.Decoders} {
-		for _, member := range members {
-			parts = member.flatten(parts)
-		}
+	for _, member := range slices.Concat(p.Normalizers, p.Pretokenizers, p.Processors, p.Decoders) {
+		parts = member.flatten(parts)
 	}
 	return parts
 }
@@ -282,11 +280,8 @@ type mergePair [2]string
 
 func (m *mergePair) UnmarshalJSON(data []byte) error {
 	var pair []string
-	if data[0] == '"' {
-		var line string
-		if err := json.Unmarshal(data, &line); err != nil {
-			return err
-		}
+	var line string
+	if data[0] == '"' && json.Unmarshal(data, &line) == nil {
 		pair = strings.Split(line, " ")
 	} else if err := json.Unmarshal(data, &pair); err != nil {
 		return err

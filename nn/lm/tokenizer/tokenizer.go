@@ -17,6 +17,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/transform"
 )
 
 // A Tokenizer encodes and decodes text. It is safe for concurrent use.
@@ -100,10 +102,7 @@ func (t *Tokenizer) EncodePrompt(prompt Prompt, options ...Option) ([]int, error
 
 func (t *Tokenizer) encode(text string, untrusted ranges, options []Option) ([]int, error) {
 	if !t.anyBytes && !utf8.ValidString(text) {
-		at := 0
-		for width := validWidth(text); width > 0; width = validWidth(text[at:]) {
-			at += width
-		}
+		_, at, _ := transform.String(encoding.UTF8Validator, text)
 		return nil, fmt.Errorf("the text is not UTF-8: it has the byte %#02x at offset %d", text[at], at)
 	}
 	var around template
@@ -124,14 +123,6 @@ func (t *Tokenizer) encode(text string, untrusted ranges, options []Option) ([]i
 	e.ids, e.untrusted = nil, nil
 	t.encoders.Put(e)
 	return ids, nil
-}
-
-// validWidth returns the length of the character that s starts with, or 0 if it starts with none.
-func validWidth(s string) int {
-	if r, width := utf8.DecodeRuneInString(s); r != utf8.RuneError || width > 1 {
-		return width
-	}
-	return 0
 }
 
 // The limits of an encoder's memory of words.
@@ -156,8 +147,8 @@ type encoder struct {
 func (t *Tokenizer) newEncoder() *encoder {
 	e := &encoder{t: t, known: map[string][]int{}}
 	e.split = e.word
-	for i := range t.splitters {
-		split, next := t.splitters[len(t.splitters)-1-i], e.split
+	for _, split := range slices.Backward(t.splitters) {
+		next := e.split
 		e.split = func(p piece) error { return split(p, next) }
 	}
 	return e

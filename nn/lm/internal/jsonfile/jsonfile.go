@@ -9,14 +9,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/terminal/plain"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -39,6 +44,48 @@ func Read(path string, limit int) ([]byte, error) {
 		return nil, fmt.Errorf("%s: it is over the limit of %d MiB", path, limit>>20)
 	}
 	return Text(contents), nil
+}
+
+// A Folder holds the files that have been read from a model's folder.
+type Folder struct {
+	Dir   string
+	Files map[string][]byte // by names with slashes
+}
+
+// Path returns the path of a file.
+func (f Folder) Path(name string) string { return filepath.Join(f.Dir, filepath.FromSlash(name)) }
+
+// Named puts the path of a file in front of an error, unless that is nil.
+func (f Folder) Named(name string, err error) error { return input.Named(f.Path(name), err) }
+
+// Read adds a file to f.Files.
+func (f Folder) Read(name string) error {
+	text, err := Read(f.Path(name), MaxSettings)
+	if err == nil {
+		f.Files[name] = text
+	}
+	return err
+}
+
+// ReadOptional reads those of the files that are there.
+func (f Folder) ReadOptional(names ...string) error {
+	for _, name := range names {
+		if err := f.Read(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Decode stores a file, if one of that name has been read, in each of the values.
+func (f Folder) Decode(name string, values ...any) error {
+	text, ok := f.Files[name]
+	for i := 0; ok && i < len(values); i++ {
+		if err := Unmarshal(text, values[i]); err != nil {
+			return f.Named(name, err)
+		}
+	}
+	return nil
 }
 
 // Text returns a copy of contents, which is decoded to UTF-8 if it starts with a byte-order mark.
@@ -93,7 +140,7 @@ func Unmarshal(text []byte, value any) error {
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		key := e.Field[strings.LastIndex(e.Field, ".")+1:] // Before it are names of Go's structs.
 		got := cmp.Or(pythonNames[strings.TrimPrefix(e.Value, "number ")], "a JSON "+e.Value)
-		return fmt.Errorf("%s cannot be %.50s; it must be %s", cmp.Or(key, "the whole"), got, describe(e.Type))
+		return fmt.Errorf("%s cannot be %.50s; it must be %s", cmp.Or(key, "the whole"), got, cmp.Or(wanted[e.Type.Kind()], "an object in { }"))
 	}
 	return err
 }
@@ -109,14 +156,12 @@ func checkText(text []byte) error {
 	case utf8.Valid(text):
 		return nil
 	}
-	n := 1
-	for line := range bytes.Lines(text) {
-		if !utf8.Valid(line) {
-			break
-		}
-		n++
-	}
-	return fmt.Errorf("line %d is not UTF-8; save the file again as UTF-8", n)
+	_, valid, _ := transform.Bytes(encoding.UTF8Validator, text)
+	return fmt.Errorf("line %d is not UTF-8; save the file again as UTF-8", lineAt(text, valid))
+}
+
+func lineAt(text []byte, offset int) int {
+	return 1 + bytes.Count(text[:min(max(offset, 0), len(text))], []byte("\n"))
 }
 
 func syntaxError(text []byte, e *json.SyntaxError) error {
@@ -124,24 +169,14 @@ func syntaxError(text []byte, e *json.SyntaxError) error {
 	if strings.HasPrefix(e.Error(), "unexpected end") {
 		cure = "the file is cut short, so fetch or save it again"
 	}
-	return fmt.Errorf("%w, in line %d; %s", e, 1+bytes.Count(text[:min(max(int(e.Offset)-1, 0), len(text))], []byte("\n")), cure)
+	return fmt.Errorf("%w, in line %d; %s", e, lineAt(text, int(e.Offset)-1), cure)
 }
 
-func describe(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false, without quotes"
-	case reflect.Int:
-		return "a whole number, without quotes"
-	case reflect.Float64:
-		return "a finite number, without quotes"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice, reflect.Array:
-		return "a list in [ ]"
-	default:
-		return "an object in { }"
-	}
+// wanted says what a value of each kind looks like, other than an object.
+var wanted = map[reflect.Kind]string{
+	reflect.Bool: "true or false, without quotes", reflect.String: "a string",
+	reflect.Int: "a whole number, without quotes", reflect.Float64: "a finite number, without quotes",
+	reflect.Slice: "a list in [ ]", reflect.Array: "a list in [ ]",
 }
 
 // An Object is a JSON object whose values are kept as they were written.
@@ -155,12 +190,7 @@ func (o Object) Text() []byte { return marshal(o, "  ") }
 
 // Show returns a value on one line, with nothing that could command a terminal.
 func (o Object) Show(key string) string {
-	return strings.Map(func(r rune) rune {
-		if !strconv.IsPrint(r) {
-			return utf8.RuneError
-		}
-		return r
-	}, string(bytes.TrimSpace(marshal(o[key], ""))))
+	return plain.Text(string(bytes.TrimSpace(marshal(o[key], ""))))
 }
 
 func marshal(value any, indent string) []byte {
