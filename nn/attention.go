@@ -81,9 +81,7 @@ func (m masks) merged(q *ops.Tensor) *ops.Tensor {
 		b = b.Unsqueeze(1).Unsqueeze(1)
 	}
 	for _, t := range [...]*ops.Tensor{a, b} {
-		if t != nil && t.DType() != ops.Bool && !t.DType().IsFloat() {
-			panic(mistake("MultiheadAttention", "a mask must be of bools or floats", t))
-		}
+		want("MultiheadAttention", t == nil || t.DType() == ops.Bool || t.DType().IsFloat(), "a mask must be of bools or floats", t)
 	}
 	switch only := cmp.Or(a, b); {
 	case only == nil:
@@ -175,7 +173,7 @@ func (a *MultiheadAttention) attend(query, key, value *ops.Tensor, m masks, cach
 }
 
 // project returns each input's projection as [batch, heads, tokens, dim]. Neighbours that are the
-// same tensor share one product.
+// same tensor share one matmul.
 func (a *MultiheadAttention) project(inputs ...*ops.Tensor) (projected []*ops.Tensor) {
 	weight := a.Mode.Cast(a.InProjWeight)
 	width := weight.Size(1)

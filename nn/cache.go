@@ -3,6 +3,7 @@ package nn
 import (
 	"fmt"
 
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -32,9 +33,7 @@ func (c *KVCache) Cap() int { return c.Keys.Shape()[2] }
 // SetLen has the next token go to position n: 0 starts a new sequence, and any n below Len takes
 // tokens back, as after an evaluation that failed.
 func (c *KVCache) SetLen(n int) {
-	if n < 0 || n > c.Cap() {
-		panic(mistake("SetLen", fmt.Sprintf("%d is not in [0, %d]", n, c.Cap())))
-	}
+	option.Require("SetLen", 0 <= n && n <= c.Cap(), "%d is not in [0, %d]", n, c.Cap())
 	if c.length = n; n > 0 {
 		return
 	}

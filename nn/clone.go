@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/training/master"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -60,9 +61,7 @@ func Copy(dst, src any) error { return blend("Copy", dst, src, 1) }
 // buffers. It is the soft update of a target network. F16 and BF16 parameters of dst get an F32 master copy, so
 // that moves too small for their type add up.
 func Blend(dst, src any, fraction float64) error {
-	if !(fraction >= 0 && fraction <= 1) {
-		panic(mistake("Blend", fmt.Sprintf("the fraction %v is not in [0, 1]", fraction)))
-	}
+	option.Require("Blend", fraction >= 0 && fraction <= 1, "the fraction %v is not in [0, 1]", fraction)
 	return blend("Blend", dst, src, fraction)
 }
 

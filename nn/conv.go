@@ -70,43 +70,36 @@ type convolution func(x *ops.Tensor, weight, bias ops.Value, options ...ops.Wind
 
 // NewConv1d is [NewConv2d] for [batch, in, length].
 func NewConv1d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
-	return convKind{"NewConv1d", 1, false, (*ops.Tensor).Conv1d}.make(rng, in, out, kernel, options)
+	return newConv("NewConv1d", 1, false, (*ops.Tensor).Conv1d, rng, in, out, kernel, options)
 }
 
 // NewConv2d returns a convolution of [batch, in, height, width]. It takes [Stride], [Padding],
 // [SamePadding], [Dilation], [Groups], [KernelWidth], [WithoutBias] and [InitStd].
 func NewConv2d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
-	return convKind{"NewConv2d", 2, false, (*ops.Tensor).Conv2d}.make(rng, in, out, kernel, options)
+	return newConv("NewConv2d", 2, false, (*ops.Tensor).Conv2d, rng, in, out, kernel, options)
 }
 
 // NewConvTranspose1d is [NewConvTranspose2d] for [batch, in, length].
 func NewConvTranspose1d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
-	return convKind{"NewConvTranspose1d", 1, true, (*ops.Tensor).ConvTranspose1d}.make(rng, in, out, kernel, options)
+	return newConv("NewConvTranspose1d", 1, true, (*ops.Tensor).ConvTranspose1d, rng, in, out, kernel, options)
 }
 
 // NewConvTranspose2d returns the transpose of a convolution. Its options are those of [NewConv2d], with
 // [OutputPadding] in place of SamePadding.
 func NewConvTranspose2d(rng *ops.RNG, in, out, kernel int, options ...Option) *Conv {
-	return convKind{"NewConvTranspose2d", 2, true, (*ops.Tensor).ConvTranspose2d}.make(rng, in, out, kernel, options)
+	return newConv("NewConvTranspose2d", 2, true, (*ops.Tensor).ConvTranspose2d, rng, in, out, kernel, options)
 }
 
-type convKind struct {
-	op         string
-	spatial    int
-	transposed bool
-	apply      convolution
-}
-
-func (k convKind) make(rng *ops.RNG, in, out, kernel int, options []Option) *Conv {
+func newConv(op string, spatial int, transposed bool, apply convolution, rng *ops.RNG, in, out, kernel int, options []Option) *Conv {
 	rows, columns, padding := out, in, "SamePadding"
-	if k.transposed {
+	if transposed {
 		rows, columns, padding = in, out, "OutputPadding"
 	}
-	defaults, accepted := windowed(k.spatial, kernel, padding+" Dilation Groups WithoutBias InitStd")
-	s := configureLayer(k.op, accepted, defaults, options, in, out, kernel)
+	defaults, accepted := windowed(spatial, kernel, padding+" Dilation Groups WithoutBias InitStd")
+	s := configureLayer(op, accepted, defaults, options, in, out, kernel)
 	s.Require(in%s.groups == 0 && out%s.groups == 0, "%d and %d channels do not make %d equal groups", in, out, s.groups)
 	weight, bias := s.weightAndBias(rng, out, append([]int{rows, columns / s.groups}, s.kernel...)...)
-	return &Conv{Weight: weight, Bias: bias, apply: k.apply, options: s.window}
+	return &Conv{Weight: weight, Bias: bias, apply: apply, options: s.window}
 }
 
 // Forward convolves x, whose batch axis may be missing.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -16,11 +17,16 @@ func mistake(op, reason string, on ...*ops.Tensor) *ops.Error {
 	return e
 }
 
+// want panics with the reason and the shapes of the tensors unless ok.
+func want(op string, ok bool, reason string, on ...*ops.Tensor) {
+	if !ok {
+		panic(mistake(op, reason, on...))
+	}
+}
+
 // wantAll panics if one of the tensors is nil, as is the target of a batch that has none.
 func wantAll(op string, tensors ...*ops.Tensor) {
-	if slices.Contains(tensors, nil) {
-		panic(mistake(op, "an operand is nil"))
-	}
+	option.Require(op, !slices.Contains(tensors, nil), "an operand is nil")
 }
 
 // wantSize panics unless x has the axis, and it is of the given size.

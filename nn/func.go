@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"fmt"
+	"reflect"
 	"unsafe"
 
 	"github.com/weft-ml/weft/internal/training/trail"
@@ -30,3 +32,70 @@ func (f Func) Forward(x *ops.Tensor) *ops.Tensor {
 
 // closure tells f from other Funcs, even from those of the same code, which reflect cannot.
 func (f Func) closure() unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&f)) }
+
+// A CaptureCheck finds the layers that a model's [Func]s hide from it. Minimize has one; a loop that finds its
+// own gradients can check each loss likewise. It is for one goroutine at a time.
+type CaptureCheck struct {
+	funcs   map[any]string // their names, by the reader that each marks reads with
+	vars    map[*ops.Var]bool
+	checked uint64 // the time of the last loss that had none
+}
+
+// NewCaptureCheck returns the check for the Funcs and Vars that model has now.
+func NewCaptureCheck(model any) *CaptureCheck {
+	c := &CaptureCheck{funcs: map[any]string{}, vars: map[*ops.Var]bool{}}
+	explore("NewCaptureCheck", model, func(p place) {
+		if !p.value.CanInterface() {
+			return
+		}
+		c.note(p.path, p.value.Interface())
+		if p.value.Kind() != reflect.Struct {
+			return
+		}
+		addressable := reflect.New(p.value.Type()).Elem()
+		addressable.Set(p.value)
+		for m := range members(addressable) {
+			if m.hidden != "" { // An unexported field may hold a Func, and explore does not show it.
+				c.note(joinNames(p.path, m.name), reflect.NewAt(m.value.Type(), m.value.Addr().UnsafePointer()).Elem().Interface())
+			}
+		}
+	})
+	return c
+}
+
+func (c *CaptureCheck) note(path string, x any) {
+	switch x := x.(type) {
+	case *ops.Var:
+		c.vars[x] = true
+	case Func:
+		c.funcs[x.closure()] = path
+	case Sequence: // of an unexported field
+		for _, layer := range x {
+			c.note(path, layer)
+		}
+	}
+}
+
+// Check returns an [*ops.Error] if loss has a gradient by a Var that one of the Funcs read and the model lacks.
+func (c *CaptureCheck) Check(loss *ops.Tensor) error {
+	if len(c.funcs) == 0 {
+		return nil
+	}
+	var suspects []ops.Value
+	var readers []string
+	trail.MarkedReads(loss, c.checked, func(v *ops.Var, reader any) {
+		if name, ours := c.funcs[reader]; ours && !c.vars[v] {
+			suspects, readers = append(suspects, v), append(readers, name)
+		}
+	})
+	if len(suspects) > 0 {
+		for i, g := range ops.Pullback(loss, ops.OnesLike(loss), suspects...) {
+			if g != nil {
+				return mistake("Func", fmt.Sprintf("the model's nn.Func %q reads %v, which the model lacks, so it would be "+
+					"neither trained nor saved; put its layer in a struct's exported field, or Detach its result to keep it fixed", readers[i], suspects[i]))
+			}
+		}
+	}
+	c.checked = trail.Now(loss.Device())
+	return nil
+}

@@ -60,7 +60,7 @@ func (e *Embedding) Forward(indices *ops.Tensor) *ops.Tensor {
 	return e.Mode.Cast(asIndices(indices).Embedding(e.Weight, e.options...))
 }
 
-// Logits returns the product of x [..., width] with each vector, as [..., count]: the last layer of a
+// Logits returns the dot product of x [..., width] with each vector, as [..., count]: the last layer of a
 // language model whose weights are tied.
 func (e *Embedding) Logits(x *ops.Tensor) *ops.Tensor {
 	return e.Mode.Cast(x).Linear(e.Mode.Cast(e.Weight), nil)

@@ -73,13 +73,7 @@ func LoadStateDict(x any, state State, options ...LoadOption) error {
 	if problems.found() {
 		return problems
 	}
-	var l loader
-	for _, s := range chosen {
-		if err := l.stage(s, state[s.name]); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
-		}
-	}
-	return l.commit()
+	return load(chosen, state)
 }
 
 // withFallbacks returns state with an entry for each slot that it need not have one for. A master copy of zeros
@@ -159,40 +153,37 @@ func identical(a, b *ops.Tensor) (bool, error) {
 	return slices.Equal(x, y), err
 }
 
-// A loader does all that can fail before it changes anything.
-type loader struct {
-	assignments []ops.Assignment
-	onHost      []func()
-}
-
-func (l *loader) stage(s slot, t *ops.Tensor) error {
-	switch live := s.live.(type) {
-	case *ops.Var:
-		l.assignments = append(l.assignments, ops.Assignment{Var: live, Value: t.To(live.Device()).Cast(live.DType())})
-		return nil
-	case *ops.Tensor:
-		return errors.New("a tensor never changes; load into a Var")
-	case *float64:
-		x, err := t.Item()
-		l.onHost = append(l.onHost, func() { *live = x })
-		return err
-	}
-	numbers, err := ops.ToSlice[int](t)
-	l.onHost = append(l.onHost, func() {
-		if rng, ok := s.live.(*ops.RNG); ok {
-			rng.SetState(ops.RNGState{Seed: uint64(numbers[0]), Stream: uint64(numbers[1])})
-		} else {
-			*s.live.(*int) = numbers[0]
+// load does all that can fail before it changes anything.
+func load(slots []slot, state State) error {
+	var assignments []ops.Assignment
+	var onHost []func()
+	for _, s := range slots {
+		var err error
+		var numbers []int
+		switch t := state[s.name]; live := s.live.(type) {
+		case *ops.Var:
+			assignments = append(assignments, ops.Assignment{Var: live, Value: t.To(live.Device()).Cast(live.DType())})
+		case *ops.RNG:
+			numbers, err = ops.ToSlice[int](t)
+			onHost = append(onHost, func() { live.SetState(ops.RNGState{Seed: uint64(numbers[0]), Stream: uint64(numbers[1])}) })
+		case *int:
+			numbers, err = ops.ToSlice[int](t)
+			onHost = append(onHost, func() { *live = numbers[0] })
+		case *float64:
+			var x float64
+			x, err = t.Item()
+			onHost = append(onHost, func() { *live = x })
+		default:
+			err = errors.New("a tensor never changes; load into a Var")
 		}
-	})
-	return err
-}
-
-func (l *loader) commit() error {
-	if err := assign(master.Replace(l.assignments)); err != nil {
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	if err := assign(master.Replace(assignments)); err != nil {
 		return err
 	}
-	for _, set := range l.onHost {
+	for _, set := range onHost {
 		set()
 	}
 	return nil
@@ -201,21 +192,15 @@ func (l *loader) commit() error {
 // assign makes the assignments, in one plan for each device, and waits for any error in the data.
 func assign(all []ops.Assignment) error {
 	for len(all) > 0 {
-		var here, elsewhere []ops.Assignment
-		for _, a := range all {
-			if a.Var.Device() == all[0].Var.Device() {
-				here = append(here, a)
-			} else {
-				elsewhere = append(elsewhere, a)
-			}
-		}
+		dev := all[0].Var.Device()
+		here := slices.DeleteFunc(slices.Clone(all), func(a ops.Assignment) bool { return a.Var.Device() != dev })
+		all = slices.DeleteFunc(all, func(a ops.Assignment) bool { return a.Var.Device() == dev })
 		if err := ops.Update(here); err != nil {
 			return err
 		}
 		if err := here[0].Var.Err(); err != nil {
 			return err
 		}
-		all = elsewhere
 	}
 	return nil
 }

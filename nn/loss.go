@@ -63,9 +63,7 @@ func times(weight, x *ops.Tensor) *ops.Tensor {
 func (s *settings) pair(prediction, target *ops.Tensor) (x, y *ops.Tensor) {
 	wantAll(s.Op, prediction)
 	x = wide(prediction)
-	if !x.DType().IsFloat() {
-		panic(mistake(s.Op, "the prediction must be floats", prediction, target))
-	}
+	want(s.Op, x.DType().IsFloat(), "the prediction must be floats", prediction, target)
 	return x, s.beside(x, target, "target")
 }
 

@@ -64,9 +64,7 @@ func BinaryFocal(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 func Dice(probabilities, target *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("Dice", "Epsilon", 1, losing{}, options)
 	p, y := s.pair(probabilities, target)
-	if p.Dim() < 2 {
-		panic(mistake(s.Op, "the probabilities must be [batch, ...], with at least two axes", p))
-	}
+	want(s.Op, p.Dim() >= 2, "the probabilities must be [batch, ...], with at least two axes", p)
 	total := func(t *ops.Tensor) *ops.Tensor { return t.Flatten(1, -1).Sum(1).Add(s.epsilon) }
 	return s.reduce(total(p.Mul(y).Mul(2)).Div(total(p.Add(y))).RSub(1))
 }

@@ -53,9 +53,7 @@ func (s *settings) classesLast(scores *ops.Tensor) *ops.Tensor {
 	if s.classAxis != nil {
 		axis = s.classAxis[0]
 	}
-	if scores.Dim() == 0 || axis < -scores.Dim() || axis >= scores.Dim() {
-		panic(mistake(s.Op, "there is no such axis of classes", scores))
-	}
+	want(s.Op, -scores.Dim() <= axis && axis < scores.Dim(), "there is no such axis of classes", scores)
 	for axis = (axis + scores.Dim()) % scores.Dim(); axis < scores.Dim()-1; axis++ {
 		scores = scores.Transpose(axis, axis+1)
 	}
@@ -76,9 +74,7 @@ func (s *settings) weighted(x *ops.Tensor) *ops.Tensor {
 	if s.weights == nil {
 		return x
 	}
-	if s.weights.Dim() != 1 || s.weights.Size(0) != x.Size(-1) {
-		panic(mistake(s.Op, "there must be one weight for each class", x, s.weights))
-	}
+	want(s.Op, s.weights.Dim() == 1 && s.weights.Size(0) == x.Size(-1), "there must be one weight for each class", x, s.weights)
 	return times(wide(s.weights), wide(x))
 }
 
@@ -108,9 +104,7 @@ func (s *settings) reduceLabelled(losses, scores, labels *ops.Tensor) *ops.Tenso
 func CrossEntropy(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("CrossEntropy", classOptions+" LabelSmoothing", 0, losing{ignored: -100}, options)
 	if wantAll(s.Op, logits, target); target.DType().IsFloat() {
-		if !slices.Equal(logits.Shape(), target.Shape()) {
-			panic(mistake(s.Op, "the target must be integer labels, or probabilities of the logits' shape", logits, target))
-		}
+		want(s.Op, slices.Equal(logits.Shape(), target.Shape()), "the target must be integer labels, or probabilities of the logits' shape", logits, target)
 		x, p := s.pair(s.classesLast(logits), s.classesLast(target))
 		if s.smoothing > 0 {
 			p = p.Mul(1 - s.smoothing).Add(s.smoothing / float64(x.Size(-1)))

@@ -3,6 +3,7 @@ package nn
 import (
 	"cmp"
 
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -43,9 +44,7 @@ func Train[M any](model M) M { return view("Train", model, func(m *Mode) { m.Eva
 // their updates, normalisations and losses stay in F32. Layers with weights then return that type.
 // An optimiser made from an F16 view scales its loss.
 func Mixed[M any](model M, precision ops.DType) M {
-	if !precision.IsFloat() {
-		panic(mistake("Mixed", precision.String()+" is not a type of floats"))
-	}
+	option.Require("Mixed", precision.IsFloat(), "%v is not a type of floats", precision)
 	return view("Mixed", model, func(m *Mode) { m.Precision = precision })
 }
 

@@ -8,9 +8,7 @@ import (
 
 // angles returns position·base^(-2i/width) for each i below width/2, along a new last axis.
 func angles(op string, positions *ops.Tensor, dtype ops.DType, width int, base float64) *ops.Tensor {
-	if width <= 0 || width%2 != 0 {
-		panic(mistake(op, "the width must be positive and even", positions))
-	}
+	want(op, width > 0 && width%2 == 0, "the width must be positive and even", positions)
 	dev := positions.Device()
 	frequencies := ops.Full(dev, dtype, base).Pow(ops.Arange(dev, dtype, 0, width, 2).Div(-width))
 	return positions.Cast(dtype).Unsqueeze(-1).Mul(frequencies)

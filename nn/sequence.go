@@ -3,6 +3,7 @@ package nn
 import (
 	"slices"
 
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -16,9 +17,7 @@ type Sequence []Layer
 
 // Sequential returns the sequence of the given layers.
 func Sequential(layers ...Layer) Sequence {
-	if slices.Contains(layers, nil) {
-		panic(mistake("Sequential", "a layer is nil"))
-	}
+	option.Require("Sequential", !slices.Contains(layers, nil), "a layer is nil")
 	return slices.Clone(layers)
 }
 

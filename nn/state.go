@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/training/master"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -41,9 +42,7 @@ var looseTypes = []reflect.Type{rngType, tensorType, reflect.TypeFor[*int](), re
 func slotsOf(op string, x any, from State) (slots []slot, err error) {
 	taken := map[string]bool{}
 	add := func(name string, live any) {
-		if taken[name] {
-			panic(mistake(op, fmt.Sprintf("two things have the name %q", name)))
-		}
+		option.Require(op, !taken[name], "two things have the name %q", name)
 		taken[name], slots = true, append(slots, slot{name: name, live: live})
 	}
 	explore(op, x, func(p place) {

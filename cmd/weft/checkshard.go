@@ -30,11 +30,12 @@ type shardEvent struct {
 	Last    bool
 }
 
-func errorText(err error) string {
-	if err == nil {
-		return ""
+// send writes e with an error, which JSON holds only as text.
+func (e shardEvent) send(w io.Writer, err error) error {
+	if e.Result.Err = nil; err != nil {
+		e.Failure = err.Error()
 	}
-	return err.Error()
+	return json.NewEncoder(w).Encode(e)
 }
 
 func (e shardEvent) err() error {
@@ -46,16 +47,13 @@ func (e shardEvent) err() error {
 
 // serveShard runs one shard, and writes its events.
 func (c *checkRun) serveShard(i int) error {
-	out := json.NewEncoder(c.stdout)
 	report, err := c.runShard(i, func(r conformance.Result, total int) {
-		e := shardEvent{Result: r, Total: total, Failure: errorText(r.Err)}
-		e.Result.Err = nil
-		_ = out.Encode(e) // The last event meets the same error.
+		_ = shardEvent{Result: r, Total: total}.send(c.stdout, r.Err) // The last event meets the same error.
 	})
 	if report != nil {
 		report.Results = nil
 	}
-	return out.Encode(shardEvent{Report: report, Failure: errorText(err), Last: true})
+	return shardEvent{Report: report, Last: true}.send(c.stdout, err)
 }
 
 // runProcesses runs all shards side by side, and merges their reports.

@@ -26,8 +26,7 @@ const (
 	configName     = "config.json"
 	weightsName    = "model.safetensors"
 	specialNote    = "-special-tokens"
-	saveInterval   = 20 * time.Second       // without -save-every, or more if saving would take over a tenth of the time
-	lockPatience   = 500 * time.Millisecond // with a run that is dying
+	saveInterval   = 20 * time.Second // without -save-every, or more if saving would take over a tenth of the time
 )
 
 // runFormat is the version of what a checkpoint does not hold: the meaning of its notes, the shape of a new
@@ -63,20 +62,16 @@ func (c *checkpoints) claim() (err error) {
 	if err := os.MkdirAll(c.dir, 0o777); err != nil {
 		return err
 	}
-	if c.held, err = os.Open(c.dir); err == nil && !filelock.LockWithin(lockPatience, c.held) {
-		return fmt.Errorf("another run is using %s; wait for it, or choose another -out", c.dir)
-	}
-	if err != nil {
+	if c.held, err = os.Open(c.dir); err != nil {
 		return err
+	}
+	if !filelock.LockWithin(filelock.Patience, c.held) {
+		return fmt.Errorf("another run is using %s; wait for it, or choose another -out", c.dir)
 	}
 	return atomicfile.Settle(c.dir, configName)
 }
 
-func (c *checkpoints) release() {
-	if c.held != nil {
-		c.held.Close()
-	}
-}
+func (c *checkpoints) release() { c.held.Close() } // A nil file allows that.
 
 func (c *checkpoints) due(step int) bool {
 	if c.every > 0 {

@@ -63,27 +63,18 @@ func (s *stacker) stack(indices []int) (Batch, error) {
 		return Batch{}, fmt.Errorf("data: example %d sets Pixels, but its X is %v, not u8", indices[0], first.X.DType)
 	}
 
-	var err error
-	field := func(name string, number int, of func(*Example) *array.Array) (t *ops.Tensor) {
-		if err == nil {
-			if t, err = s.stackField(number, of, indices); err != nil {
-				err = fmt.Errorf("data: %s: %w", name, err)
-			}
+	tensors := make([]*ops.Tensor, 2+len(first.Extra))
+	for k := range tensors {
+		if k == 1 && first.Y.DType == 0 {
+			continue
 		}
-		return t
+		var err error
+		if tensors[k], err = s.stackArray(k, indices); err != nil {
+			return Batch{}, fmt.Errorf("data: %s: %w", []string{"X", "Y", fmt.Sprintf("Extra[%d]", k-2)}[min(k, 2)], err)
+		}
 	}
-	b := Batch{Size: len(indices), Indices: indices}
-	b.X = field("X", 0, func(e *Example) *array.Array { return &e.X })
-	if first.Y.DType != 0 {
-		b.Y = field("Y", 1, func(e *Example) *array.Array { return &e.Y })
-	}
-	for k := range first.Extra {
-		b.Extra = append(b.Extra, field(fmt.Sprintf("Extra[%d]", k), 2+k, func(e *Example) *array.Array { return &e.Extra[k] }))
-	}
-	if err != nil {
-		return Batch{}, err
-	}
-	if first.Pixels {
+	b := Batch{X: tensors[0], Y: tensors[1], Size: len(indices), Indices: indices}
+	if b.Extra = append(b.Extra, tensors[2:]...); first.Pixels {
 		b.X = toUnit(b.X)
 	}
 	return b, nil
@@ -92,16 +83,16 @@ func (s *stacker) stack(indices []int) (Batch, error) {
 // toUnit turns U8 pixels into F32 from 0 to 1.
 func toUnit(pixels *ops.Tensor) *ops.Tensor { return pixels.Cast(ops.F32).Div(255) }
 
-// stackField stacks one array of each example. X has the number 0, Y has 1, and the Extras follow.
-func (s *stacker) stackField(number int, of func(*Example) *array.Array, indices []int) (*ops.Tensor, error) {
-	first := of(&s.examples[0])
+// stackArray stacks array k of each example.
+func (s *stacker) stackArray(k int, indices []int) (*ops.Tensor, error) {
+	first := s.examples[0].array(k)
 	largest, free := first, 0 // free is the number of axes that may differ
 	var fill array.Array
 	if s.padding != nil && len(first.Shape) > 0 {
 		free = 1
 	}
 	for i := range s.examples {
-		a := of(&s.examples[i])
+		a := s.examples[i].array(k)
 		if a.DType != first.DType || len(a.Shape) != len(first.Shape) || !slices.Equal(a.Shape[free:], first.Shape[free:]) {
 			return nil, fmt.Errorf("example %d is %v, but example %d is %v; give them one shape, as Resize and Pad do", indices[0], first, indices[i], a)
 		}
@@ -117,12 +108,12 @@ func (s *stacker) stackField(number int, of func(*Example) *array.Array, indices
 
 	s.buffer = s.buffer[:0]
 	for i := range s.examples {
-		data := of(&s.examples[i]).Data
+		data := s.examples[i].array(k).Data
 		s.buffer = append(s.buffer, data...)
 		for size := len(data); size < len(largest.Data); size += len(fill.Data) {
 			if fill.Data == nil {
 				var err error
-				if fill, err = array.FromSlice([]float64{s.padding[min(number, len(s.padding)-1)]}).Convert(first.DType); err != nil {
+				if fill, err = array.FromSlice([]float64{s.padding[min(k, len(s.padding)-1)]}).Convert(first.DType); err != nil {
 					return nil, fmt.Errorf("padding: %w", err)
 				}
 			}

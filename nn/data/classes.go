@@ -12,26 +12,24 @@ import (
 // A numbering has the names of the classes that a loader has met in each array of its examples.
 type numbering struct {
 	mu    sync.Mutex
-	names [][]string // in the order of [Example.arrays]
+	names [][]string // in the order of [Example.array]
 }
 
-// arrays appends X, Y and each Extra.
-func (e *Example) arrays(to []*array.Array) []*array.Array {
-	to = append(to, &e.X, &e.Y)
-	for k := range e.Extra {
-		to = append(to, &e.Extra[k])
+// array returns X for 0, Y for 1, and then each Extra.
+func (e *Example) array(k int) *array.Array {
+	if k < 2 {
+		return [...]*array.Array{&e.X, &e.Y}[k]
 	}
-	return to
+	return &e.Extra[k-2]
 }
 
 // add returns an error unless the examples number their classes as the earlier ones did.
 func (n *numbering) add(examples []Example) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	var arrays []*array.Array
 	for i := range examples {
-		arrays = examples[i].arrays(arrays[:0])
-		for k, a := range arrays {
+		for k := range 2 + len(examples[i].Extra) {
+			a := examples[i].array(k)
 			if k == len(n.names) {
 				n.names = append(n.names, nil)
 			}

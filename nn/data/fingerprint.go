@@ -102,7 +102,6 @@ func checksums(n int, read func(int) (Example, error), limit sample) map[string]
 		order       = newPermutation(n, 0, 0)
 		sums        [3]uint32
 		done, bytes int
-		arrays      []*array.Array
 		header      []byte
 		e           Example
 	)
@@ -115,8 +114,8 @@ func checksums(n int, read func(int) (Example, error), limit sample) map[string]
 			if e, err = guarded(read, order.at(done)); err != nil {
 				return all // An epoch meets it again.
 			}
-			arrays = e.arrays(arrays[:0])
-			for k, a := range arrays {
+			for k := range 2 + len(e.Extra) {
+				a := e.array(k)
 				header = append(header[:0], a.DType.String()...)
 				for _, size := range a.Shape {
 					header = binary.LittleEndian.AppendUint64(header, uint64(size))

@@ -38,9 +38,7 @@ type Position struct {
 
 // NewLoader returns a loader of batches of set on dev. It panics unless batchSize is positive.
 func NewLoader(dev *ops.Device, set Dataset, batchSize int, options ...LoaderOption) *Loader {
-	if batchSize <= 0 {
-		panic(&ops.Error{Op: "NewLoader", Reason: fmt.Sprintf("the batch size is %d", batchSize)})
-	}
+	option.Require("NewLoader", batchSize > 0, "the batch size is %d", batchSize)
 	s := option.Apply(loaderSettings{workers: min(max(runtime.GOMAXPROCS(0)/2, 1), 8)}, options)
 	return &Loader{dev: dev, set: set, batchSize: batchSize, loaderSettings: *s}
 }

@@ -25,7 +25,7 @@ import (
 type Table struct {
 	path    string
 	file    *csv.Table
-	index   nameIndex
+	index   map[string][]int // the columns, by lettersOf their names
 	rows    []csv.Record
 	missing func(string) bool
 	fills   map[int]float64 // by column
@@ -52,10 +52,13 @@ func (t *Table) DropMissing(columns ...string) (*Table, error) {
 			return !filled && t.missing(fields[c])
 		})
 	})
-	if len(kept.rows) == 0 {
-		return nil, input.Named(t.path, fmt.Errorf("every row lacks a value in one of %q", t.names(indices)))
+	if len(kept.rows) > 0 {
+		return &kept, nil
 	}
-	return &kept, nil
+	if len(columns) == 0 {
+		columns = t.file.Names
+	}
+	return nil, input.Named(t.path, fmt.Errorf("every row lacks a value in one of %q", columns))
 }
 
 // FillMissing returns a table for which [Table.Numbers] gives value, which may be NaN, where one
@@ -217,16 +220,10 @@ func (t *Table) each(columns []int, visit func(field string, column int) error) 
 	return nil
 }
 
-// A nameIndex holds the columns that have each name, as it is and as lettersOf gives it.
-type nameIndex struct{ exact, loose map[string][]int }
-
-func indexNames(names []string) nameIndex {
-	index := nameIndex{map[string][]int{}, map[string][]int{}}
+func indexNames(names []string) map[string][]int {
+	index := map[string][]int{}
 	for c, name := range names {
-		index.exact[name] = append(index.exact[name], c)
-		if letters := lettersOf(name); letters != "" {
-			index.loose[letters] = append(index.loose[letters], c)
-		}
+		index[lettersOf(name)] = append(index[lettersOf(name)], c)
 	}
 	return index
 }
@@ -239,9 +236,10 @@ func (t *Table) find(columns []string) ([]int, error) {
 		}
 	}
 	for _, name := range columns {
-		matches := t.index.exact[name]
-		if matches == nil {
-			matches = t.index.loose[lettersOf(name)]
+		alike := t.index[lettersOf(name)]
+		matches := slices.DeleteFunc(slices.Clone(alike), func(c int) bool { return t.file.Names[c] != name })
+		if len(matches) == 0 && lettersOf(name) != "" {
+			matches = alike
 		}
 		switch len(matches) {
 		case 0:
@@ -263,11 +261,4 @@ func lettersOf(name string) string {
 		}
 		return -1
 	}, norm.NFKC.String(name))
-}
-
-func (t *Table) names(columns []int) (names []string) {
-	for _, c := range columns {
-		names = append(names, t.file.Names[c])
-	}
-	return names
 }

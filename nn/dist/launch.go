@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/term"
 )
 
 // A launcher is a way to start ranks, known by the variables that it sets.
@@ -48,12 +50,7 @@ func (l launcher) place() [2]string { return [2]string{os.Getenv(l.rank), os.Get
 // typedInSlurmShell reports whether the process was started from a shell of srun --pty. It then has the
 // variables of that shell's task, but the step's other tasks do not run it. A task of a later srun has no terminal.
 func typedInSlurmShell() bool {
-	if os.Getenv("SLURM_PTY_PORT") == "" || os.Getenv("SLURM_TASK_PID") == strconv.Itoa(os.Getpid()) {
-		return false
-	}
-	in, err := os.Stdin.Stat()
-	null, nullErr := os.Stat(os.DevNull)
-	return err == nil && nullErr == nil && in.Mode()&os.ModeCharDevice != 0 && !os.SameFile(in, null)
+	return os.Getenv("SLURM_PTY_PORT") != "" && os.Getenv("SLURM_TASK_PID") != strconv.Itoa(os.Getpid()) && term.IsTerminal(int(os.Stdin.Fd()))
 }
 
 func readLaunch() (l launch, err error) {

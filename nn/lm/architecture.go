@@ -80,7 +80,7 @@ var architectures = map[string]*architecture{
 	},
 	"bert": {
 		classes: []string{"BertModel", "BertForMaskedLM", "BertForPreTraining"},
-		defaults: `{"max_position_embeddings": 512, "hidden_act": "gelu", "rms_norm_eps": 1e-12, "type_vocab_size": 2,
+		defaults: `{"max_position_embeddings": 512, "hidden_act": "gelu", "rms_norm_eps": 1e-12, "type_vocab_size": 2, "tie_word_embeddings": true,
 			"pad_token_id": 0, "embd_pdrop": 0.1, "attention_dropout": 0.1, "resid_pdrop": 0.1}`,
 		spelling: map[string]string{
 			"rms_norm_eps": "layer_norm_eps", "attention_dropout": "attention_probs_dropout_prob",

@@ -36,16 +36,12 @@ func (w *weights) takeHeads(f *folder) error {
 		delete(w.names, name)
 	}
 	// A copy of a tied embedding would go stale in training, and transformers does without it.
-	config := struct {
-		Tied bool `json:"tie_word_embeddings"`
-	}{true}
-	err := f.Decode(configName, &config)
-	if decoder, ok := f.heads[decoderName]; ok && config.Tied {
+	if decoder, ok := f.heads[decoderName]; ok && f.spec.file.Tied {
 		if token, _ := w.array(f.spec.names.token + ".weight"); bytes.Equal(token.Data, decoder.Data) {
 			delete(f.heads, decoderName)
 		}
 	}
-	return err
+	return nil
 }
 
 func (h heads) have(prefix string) bool {

@@ -134,7 +134,7 @@ func (l *layout) norm(layer *nn.Layer, name string, width int) {
 	case *nn.LayerNorm:
 		l.slots = append(l.slots, slot{v: &n.Weight, parts: gain, gain: true}, slot{v: &n.Bias, parts: []part{{name + ".bias", width}}})
 	default:
-		panic(mistake("Save", "%s is a %T, which the architecture does not have", name, n))
+		panic(&ops.Error{Op: "Save", Reason: fmt.Sprintf("%s is a %T, which the architecture does not have", name, n)})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -73,9 +74,7 @@ func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
 // Decode adds ids [batch, tokens] to the sequences in caches, and returns the logits [batch, vocab] of
 // the token after them. It is for a loop of your own; [Model.Generate] has the usual ones.
 func (m *Model) Decode(ids *ops.Tensor, caches []*nn.KVCache) *ops.Tensor {
-	if len(caches) != len(m.Blocks) {
-		panic(mistake("Decode", "there are %d caches for %d blocks", len(caches), len(m.Blocks)))
-	}
+	option.Require("Decode", len(caches) == len(m.Blocks), "there are %d caches for %d blocks", len(caches), len(m.Blocks))
 	m.checkIDs("Decode", ids, caches[0].Len())
 	x := m.run(m.newPass(caches, ops.Causal()), ids, countFrom(caches[0].Len(), ids), nil)
 	return m.logits(x.Select(1, -1))

@@ -2,10 +2,10 @@ package lm
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
@@ -56,9 +56,8 @@ type pass struct {
 func (t *Transformer) newPass(caches []*nn.KVCache, attention ...ops.AttentionOption) *pass {
 	p := &pass{spec: t.folder.spec, caches: caches, attention: attention}
 	if !t.Mode.Eval && caches == nil && p.file.EmbedDropout+p.file.AttentionDropout+p.file.ResidualDropout > 0 {
-		if p.rng = t.rng; p.rng.Device() != t.Device() {
-			panic(mistake("lm", "a model with dropout trains only on the device that it was loaded on"))
-		}
+		p.rng = t.rng
+		option.Require("lm", p.rng.Device() == t.Device(), "a model with dropout trains only on the device that it was loaded on")
 		p.attention = append(p.attention, ops.AttentionDropout(p.rng, p.file.AttentionDropout))
 	}
 	return p
@@ -153,19 +152,12 @@ func attentionScales(layers, dim int, byDim, byLayer bool) []float64 {
 
 // checkIDs panics unless ids are [batch, tokens], and fit the context after so many others.
 func (t *Transformer) checkIDs(op string, ids *ops.Tensor, before int) {
-	if ids.Dim() != 2 || ids.Numel() == 0 {
-		panic(mistake(op, "the ids must be [batch, tokens] and not empty, but are %v", ids.Shape()))
-	}
-	if n, context := before+ids.Size(1), t.Config().Context; n > context {
-		panic(mistake(op, "%d tokens are more than the context of %d", n, context))
-	}
+	option.Require(op, ids.Dim() == 2 && ids.Numel() > 0, "the ids must be [batch, tokens] and not empty, but are %v", ids.Shape())
+	n, context := before+ids.Size(1), t.Config().Context
+	option.Require(op, n <= context, "%d tokens are more than the context of %d", n, context)
 }
 
 // countFrom returns the positions [1, tokens] of ids [batch, tokens].
 func countFrom(first int, ids *ops.Tensor) *ops.Tensor {
 	return ops.Arange(ids.Device(), ops.I32, 0, ids.Size(1), 1).Add(first).Unsqueeze(0)
-}
-
-func mistake(op, format string, args ...any) *ops.Error {
-	return &ops.Error{Op: op, Reason: fmt.Sprintf(format, args...)}
 }

@@ -54,12 +54,8 @@ func (o *Optimizer) Distribute() error {
 
 // recipe describes the settings that are numbers.
 func (s settings) recipe() string {
-	var clamp [2]float64
-	if s.clamp != nil {
-		clamp = *s.clamp
-	}
-	s.Accepted, s.schedule, s.momentumSchedule, s.groups, s.clamp = "", nil, nil, nil, nil
-	return fmt.Sprintf("%+v, clamped to %v", s, clamp)
+	s.Accepted, s.schedule, s.momentumSchedule, s.groups = "", nil, nil, nil
+	return fmt.Sprintf("%+v", s)
 }
 
 // bucket divides the parameters, last first, as their gradients usually come in that order.

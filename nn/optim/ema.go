@@ -16,7 +16,7 @@ type EMA[M any] struct {
 // NewEMA returns an average that starts as a copy of model, and keeps the fraction decay of itself
 // at each Update. It takes the options of [nn.Clone], so the average may have another type or device.
 func NewEMA[M any](model M, decay float64, options ...nn.Option) (*EMA[M], error) {
-	(&option.Guard{Op: "NewEMA"}).Require(decay >= 0 && decay <= 1, "the decay is %v, which is not in [0, 1]", decay)
+	option.Require("NewEMA", decay >= 0 && decay <= 1, "the decay is %v, which is not in [0, 1]", decay)
 	average, err := nn.Clone(nn.Eval(model), options...)
 	if err != nil {
 		return nil, err

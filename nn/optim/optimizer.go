@@ -110,24 +110,21 @@ func newOptimizer(r rule, model any, rate float64, defaults settings, options []
 
 func (o *Optimizer) allocate(p *parameter) {
 	p.dtype, p.state = p.Var.DType().Compute(), map[string]*ops.Var{}
-	add := func(slot string, init *ops.Tensor) {
-		p.state[slot] = newState(p.nameOf(slot), init)
-	}
 	slots := o.rule.slots(p.settings)
 	if o.common.accumulate > 1 {
 		slots = append(slots, gradientSlot)
 	}
+	if p.lookahead > 0 {
+		slots = append(slots, slowSlot)
+	}
 	for _, slot := range slots {
-		add(slot, ops.Zeros(o.dev, p.dtype, p.Var.Shape()...))
+		p.state[slot] = newState(p.nameOf(slot), ops.Zeros(o.dev, p.dtype, p.Var.Shape()...))
 	}
 	if master.Needs(p.Var) {
 		master.Of(p.Var)
 	}
-	if p.lookahead > 0 {
-		add(slowSlot, ops.Zeros(o.dev, p.dtype, p.Var.Shape()...))
-	}
 	if o.scaler != nil { // Only the device knows which steps were skipped.
-		add(stepSlot, ops.Zeros(o.dev, ops.I64))
+		p.state[stepSlot] = newState(p.nameOf(stepSlot), ops.Zeros(o.dev, ops.I64))
 	}
 }
 

@@ -24,7 +24,7 @@ type settings struct {
 	decoupled             bool // whether WeightDecay sets decay rather than l2
 	decay, l1, l2         float64
 	clipValue, clipUpdate float64
-	clamp                 *[2]float64
+	clamp                 []float64 // the least and the greatest weight, or nil
 	lookahead             int
 	lookaheadPull         float64
 
@@ -213,7 +213,7 @@ func ClipUpdate(limit float64) Option {
 func ClampWeights(lo, hi float64) Option {
 	return func(s *settings) {
 		s.Require(lo <= hi, "ClampWeights needs lo <= hi, not %v and %v", lo, hi)
-		s.clamp = &[2]float64{lo, hi}
+		s.clamp = []float64{lo, hi}
 	}
 }
 

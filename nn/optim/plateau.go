@@ -29,7 +29,7 @@ func NewPlateau(o *Optimizer) *Plateau {
 
 // Step takes the latest metric, usually once an epoch, and reports whether it lowered the rate.
 func (p *Plateau) Step(metric float64) bool {
-	(&option.Guard{Op: "Plateau"}).Require(p.Factor > 0 && p.Factor < 1, "Factor is %v, which is not in (0, 1)", p.Factor)
+	option.Require("Plateau", p.Factor > 0 && p.Factor < 1, "Factor is %v, which is not in (0, 1)", p.Factor)
 	gain := p.best - metric
 	if p.Maximize {
 		gain = -gain

@@ -2,21 +2,18 @@ package optim
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weft-ml/weft/ops"
 )
 
+// slots lists the state of a rule, and a buffer if there is momentum.
 func slots(names ...string) func(*settings) []string {
-	return func(*settings) []string { return names[:len(names):len(names)] }
-}
-
-// momentumSlots is slots, with a buffer if there is momentum.
-func momentumSlots(names ...string) func(*settings) []string {
 	return func(s *settings) []string {
 		if s.hasMomentum() {
 			return append([]string{"momentum_buffer"}, names...)
 		}
-		return slots(names...)(s)
+		return slices.Clip(names)
 	}
 }
 
@@ -51,7 +48,7 @@ func (u *update) root(x *ops.Tensor) *ops.Tensor { return x.Sqrt().Add(u.number(
 // NewSGD returns stochastic gradient descent. It also takes [Momentum] and [Nesterov].
 func NewSGD(model any, rate float64, options ...Option) *Optimizer {
 	sgd := func(u *update) { u.descend(u.coast(u.g)) }
-	return newOptimizer(rule{"NewSGD", "Momentum MomentumSchedule Nesterov", momentumSlots(), sgd}, model, rate, settings{}, options)
+	return newOptimizer(rule{"NewSGD", "Momentum MomentumSchedule Nesterov", slots(), sgd}, model, rate, settings{}, options)
 }
 
 const adamOptions = "Betas MomentumSchedule Epsilon WithoutBiasCorrection"
@@ -119,9 +116,9 @@ func radam(u *update) {
 func NewRMSprop(model any, rate float64, options ...Option) *Optimizer {
 	state := func(s *settings) []string {
 		if s.centered {
-			return momentumSlots("square_avg", "grad_avg")(s)
+			return slots("square_avg", "grad_avg")(s)
 		}
-		return momentumSlots("square_avg")(s)
+		return slots("square_avg")(s)
 	}
 	r := rule{"NewRMSprop", "Smoothing Epsilon Momentum MomentumSchedule Centered", state, func(u *update) {
 		u.limitGradient()
@@ -161,7 +158,8 @@ func NewAdadelta(model any, rate float64, options ...Option) *Optimizer {
 // NewLion returns Lion, which moves by the sign of β₁·m + (1-β₁)·g and then averages g into m with β₂.
 // It also takes [Betas] (0.9 and 0.99). Its [WeightDecay] is decoupled.
 func NewLion(model any, rate float64, options ...Option) *Optimizer {
-	r := rule{"NewLion", "Betas MomentumSchedule", slots("exp_avg"), func(u *update) {
+	state := func(*settings) []string { return []string{"exp_avg"} }
+	r := rule{"NewLion", "Betas MomentumSchedule", state, func(u *update) {
 		u.descend(u.toward("exp_avg", u.g).Sign())
 		u.average("exp_avg", u.g, u.beta2)
 	}}

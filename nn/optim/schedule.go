@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/nn/internal/option"
-	"github.com/weft-ml/weft/ops"
 )
 
 // A Schedule gives the factor of the rate for each update, counted from 0. It has no state of its
@@ -12,7 +11,7 @@ import (
 type Schedule func(step int) float64
 
 func requireSteps(op string, steps, least int) {
-	(&option.Guard{Op: op}).Require(steps >= least, "the number of steps is %d, and must be at least %d", steps, least)
+	option.Require(op, steps >= least, "the number of steps is %d, and must be at least %d", steps, least)
 }
 
 // Constant is always factor.
@@ -70,9 +69,7 @@ func WarmUp(steps int, after Schedule) Schedule {
 // Then returns the sequence of s, for the given number of steps, and next, which starts from its step 0.
 func (s Schedule) Then(steps int, next Schedule) Schedule {
 	requireSteps("Then", steps, 0)
-	if s == nil || next == nil {
-		panic(&ops.Error{Op: "Then", Reason: "a schedule is nil; for a rate that stays, there is Constant(1)"})
-	}
+	option.Require("Then", s != nil && next != nil, "a schedule is nil; for a rate that stays, there is Constant(1)")
 	return func(step int) float64 {
 		if step < steps {
 			return s(step)

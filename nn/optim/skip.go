@@ -60,28 +60,20 @@ type tally struct {
 	valid       bool
 }
 
-// look waits for the device, unless the tally is up to date.
-func (o *Optimizer) look() error {
-	seen := &o.scaler.tally
-	if seen.valid && seen.of == o.steps {
+// catchUp waits for the device and renews the tally, if the next step has more possible moments than the window holds.
+func (o *Optimizer) catchUp() error {
+	s := o.scaler
+	if s == nil || !s.scheduled || s.tally.valid && o.steps-s.tally.of < window {
 		return nil
 	}
-	skipped, err := o.scaler.skipped.Tensor().Item()
+	skipped, err := s.skipped.Tensor().Item()
 	if err == nil {
-		*seen = tally{int(skipped), o.steps, true}
+		s.tally = tally{int(skipped), o.steps, true}
 	}
 	return err
 }
 
-// catchUp looks if the next step has more possible moments than the window holds.
-func (o *Optimizer) catchUp() error {
-	if s := o.scaler; s == nil || !s.scheduled || s.tally.valid && o.steps-s.tally.of < window {
-		return nil
-	}
-	return o.look()
-}
-
-// doubt has the next step look again, as the state may have changed.
+// doubt has the next step ask the device again, as the state may have changed.
 func (o *Optimizer) doubt() {
 	if o.scaler != nil {
 		o.scaler.tally.valid, o.scaler.chosen = false, false
@@ -127,13 +119,8 @@ func (s *step) actual(moments []moment, dtype ops.DType, f func(moment) float64)
 // Rate returns the learning rate of the next update, with its schedule applied. With both a schedule and loss
 // scaling it waits for the device.
 func (o *Optimizer) Rate() float64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.uncertain(o.common) {
-		return o.common.rateAt(o.rate, o.steps)
-	}
-	_ = o.look() // The next step reports it.
-	return o.common.rateAt(o.rate, max(o.steps-o.scaler.tally.skipped, 0))
+	rate, _ := o.RateLater()() // The next step reports any error.
+	return rate
 }
 
 // RateLater is [Optimizer.Rate] for a log that is written some steps later: it never waits, and its result

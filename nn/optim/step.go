@@ -65,9 +65,7 @@ func (s *step) build(grads []*ops.Tensor) {
 
 // gradients returns the gradient by each parameter, times the loss scale, or nil if there is none.
 func (s *step) gradients(loss *ops.Tensor) []*ops.Tensor {
-	if loss == nil {
-		panic(&ops.Error{Op: "Minimize", Reason: "the loss is nil"})
-	}
+	option.Require("Minimize", loss != nil, "the loss is nil")
 	if loss.Numel() != 1 || loss.Device() != s.dev {
 		panic(&ops.Error{
 			Op: "Minimize", Shapes: [][]int{loss.Shape()}, DTypes: []ops.DType{loss.DType()},
@@ -89,23 +87,20 @@ func (s *step) gradients(loss *ops.Tensor) []*ops.Tensor {
 			grads[i], reached = g.Cast(s.params[i].dtype), true
 		}
 	}
-	if !reached {
-		panic(&ops.Error{Op: "Minimize", Reason: "the loss depends on none of the optimiser's parameters"})
-	}
+	option.Require("Minimize", reached, "the loss depends on none of the optimiser's parameters")
 	return grads
 }
 
 // given returns a user's gradients as if gradients had found them.
 func (s *step) given(grads []*ops.Tensor) []*ops.Tensor {
-	apply := option.Guard{Op: "Apply"}
-	apply.Require(len(grads) == len(s.params), "there are %d gradients for %d parameters", len(grads), len(s.params))
+	option.Require("Apply", len(grads) == len(s.params), "there are %d gradients for %d parameters", len(grads), len(s.params))
 	grads = slices.Clone(grads)
 	for i, p := range s.params {
 		g := grads[i]
 		if g == nil {
 			continue
 		}
-		apply.Require(g.Device() == s.dev && g.DType().IsFloat() && slices.Equal(g.Shape(), p.Var.Shape()),
+		option.Require("Apply", g.Device() == s.dev && g.DType().IsFloat() && slices.Equal(g.Shape(), p.Var.Shape()),
 			"a gradient %v%v on %v does not fit %v", g.DType(), g.Shape(), g.Device(), p.Var)
 		if grads[i] = g.Cast(p.dtype); s.scaler != nil {
 			grads[i] = grads[i].Mul(s.scaler.scale.Tensor().Cast(p.dtype))

@@ -65,7 +65,8 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 // lookAhead moves the slow weights toward the fast ones every so many steps, and restarts the fast
 // ones from there.
 func (u *update) lookAhead(old, fast *ops.Tensor) *ops.Tensor {
-	slow := ops.Where(u.first(), old, u.get(slowSlot))
+	first := u.shared("first", func() *ops.Tensor { return u.t().Eq(1) })
+	slow := ops.Where(first, old, u.get(slowSlot))
 	due := u.shared("due", func() *ops.Tensor { return u.t().Remainder(u.lookahead).Eq(0) })
 	moved := blend(slow, fast, u.number("lookahead", u.lookaheadPull))
 	u.set(slowSlot, ops.Where(due, moved, slow))
@@ -140,11 +141,6 @@ func (u *update) t() *ops.Tensor {
 		return u.counted
 	}
 	return u.shared("t", func() *ops.Tensor { return ops.Full(u.step.dev, ops.I64, u.count) })
-}
-
-// first returns whether this is the parameter's first update.
-func (u *update) first() *ops.Tensor {
-	return u.shared("first", func() *ops.Tensor { return u.t().Eq(1) })
 }
 
 // unbiased returns x / (1 - betaᵗ), which corrects an average that started from zero.

@@ -34,14 +34,12 @@ const (
 // of either the last checkpoint or this one.
 // Of the ranks of a group, which have the same state, rank 0 does and the others do nothing.
 func Save(path string, state any, options ...SaveOption) error {
-	return save(path, state, options, func(snapshot nn.State, metadata map[string]string) error {
-		return writeCheckpoint(path, snapshot, metadata)
-	})
+	return save(path, state, options, asCheckpoint)
 }
 
-func writeCheckpoint(path string, snapshot nn.State, metadata map[string]string) error {
+// asCheckpoint adds the version and the checksums.
+func asCheckpoint(entries []safetensors.Entry, metadata map[string]string) []safetensors.Entry {
 	metadata[versionKey] = version
-	entries := entriesOf(snapshot)
 	sums := make([]byte, 4*len(entries))
 	for i, e := range entries {
 		entries[i].Data = func() ([]byte, error) {
@@ -51,12 +49,10 @@ func writeCheckpoint(path string, snapshot nn.State, metadata map[string]string)
 		}
 	}
 	sums = append(sums, checksum(outline(entries, metadata))...)
-	entries = append(entries, safetensors.Entry{
+	return append(entries, safetensors.Entry{
 		Name: checksumsKey, DType: array.U8, Shape: []int{len(entries) + 1, 4},
 		Data: func() ([]byte, error) { return sums, nil },
 	})
-
-	return safetensors.WriteFile(path, entries, metadata)
 }
 
 // Load restores state from a checkpoint that [Save] wrote of its like, and returns the notes. If it

@@ -65,14 +65,6 @@ func noteClasses(metadata map[string]string, model any) {
 	}
 }
 
-// notedClasses returns the classes in the metadata of weights, or nil.
-func notedClasses(metadata map[string]string) (names [][]string) {
-	if json.Unmarshal([]byte(metadata[classesKey]), &names) != nil {
-		return nil
-	}
-	return names
-}
-
 // learnClasses gives the model the training data's classes. It returns an error if the validation data is known to
 // number its own otherwise.
 func (r *run) learnClasses() (err error) {

@@ -10,11 +10,13 @@ import (
 	"math"
 	"os"
 
+	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/internal/terminal/interrupt"
 	"github.com/weft-ml/weft/internal/terminal/progress"
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/ops"
 )
@@ -90,11 +92,11 @@ func (r *run) fit(ctx context.Context) (err error) {
 		return err
 	}
 	if r.checkpoint != "" {
-		release, err := r.claim()
-		if release != nil {
-			defer release()
+		lock, err := r.claim()
+		if lock != nil {
+			defer func() { _ = filelock.Close(lock, os.Remove) }()
 		}
-		if err != nil {
+		if err := ranks.Agree(r.dev, err); err != nil {
 			return err
 		}
 		var stop context.CancelFunc
@@ -217,9 +219,7 @@ func (r *run) pass(ctx context.Context, label string) error {
 func (r *run) step(batch data.Batch) (_ reading, err error) {
 	metrics := r.objective(batch)
 	loss := metrics[Loss]
-	if loss == nil {
-		panic(&ops.Error{Op: "Fit", Reason: fmt.Sprintf("the objective has no metric named %q", Loss)})
-	}
+	option.Require("Fit", loss != nil, "the objective has no metric named %q", Loss)
 	reading := newReading(metrics, float64(batch.Total))
 	if reading.step = r.Steps + 1; r.events != nil {
 		reading.rate = r.opt.RateLater()

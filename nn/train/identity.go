@@ -1,7 +1,6 @@
 package train
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,34 +41,25 @@ func (r *run) recognise(f *safetensors.File, saved identity) error {
 		saved = r.identityOfFormat1(f)
 	}
 	names := slices.Sorted(maps.Keys(saved))
-	// Another rule has other options, and another number of examples other checksums.
-	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(urgency(b), urgency(a)) })
-	for _, name := range names {
+	// Another rule has other options, and another number of examples other checksums, so the causes come first.
+	slices.SortStableFunc(names, func(a, b string) int { return min(strings.Count(a, "/"), 1) - min(strings.Count(b, "/"), 1) })
+	for _, name := range slices.Insert(names, 0, ruleFact) {
 		own, known := r.Identity[name]
+		was, wasKnown := saved[name]
 		subject, _, isChecksum := strings.Cut(name, "/")
 		switch {
-		case !known || own == saved[name]:
+		case !known || !wasKnown || own == was:
 		case name == rateFact && r.opt.Steps() > 0 && own == number(f, "optimizer.lr"): // The optimiser is that run's own.
 		case isChecksum:
 			return fmt.Errorf("it is from a run on other data: the %s differ; %s", subject, afresh)
 		default:
-			return fmt.Errorf("it is from another run: the %s was %.200s, and is now %s; %s", name, strings.Trim(strconv.Quote(saved[name]), `"`), own, afresh)
+			return fmt.Errorf("it is from another run: the %s was %.200s, and is now %s; %s", name, strings.Trim(strconv.Quote(was), `"`), own, afresh)
 		}
 	}
 	return nil
 }
 
 const afresh = "to start afresh, choose another path or remove the file"
-
-func urgency(fact string) int {
-	switch {
-	case fact == ruleFact:
-		return 2
-	case strings.Contains(fact, "/"):
-		return 0
-	}
-	return 1
-}
 
 // identityOfFormat1 returns what follows from the arrays of a checkpoint that has no identity. Its rate is the
 // starting one only if nothing can have moved it.

@@ -1,11 +1,11 @@
 package train
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/weft-ml/weft/internal/training/ranks"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -24,9 +24,7 @@ func newReading(metrics Metrics, examples float64) reading {
 	r := reading{names: slices.Sorted(maps.Keys(metrics)), examples: examples}
 	for _, name := range r.names {
 		t := metrics[name]
-		if t == nil || t.Numel() != 1 {
-			panic(&ops.Error{Op: "Objective", Reason: fmt.Sprintf("the metric %q must be a tensor of one element, such as a mean", name)})
-		}
+		option.Require("Objective", t != nil && t.Numel() == 1, "the metric %q must be a tensor of one element, such as a mean", name)
 		r.tensors = append(r.tensors, t.Detach())
 	}
 	return r

@@ -3,6 +3,7 @@ package train
 import (
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -20,9 +21,7 @@ type Objective[M any] func(model M, batch data.Batch) Metrics
 // the likeliest class is the right one.
 func Classification[M nn.Layer](model M, batch data.Batch) Metrics {
 	const ignored = -100
-	if batch.Y == nil {
-		panic(&ops.Error{Op: "Classification", Reason: "the examples have no Y"})
-	}
+	option.Require("Classification", batch.Y != nil, "the examples have no Y")
 	logits, labels := model.Forward(batch.X), batch.Y
 	loss := nn.CrossEntropy(logits, labels)
 	if labels.DType().IsFloat() {

@@ -36,12 +36,7 @@ func (r *run) distribute() error {
 
 // shareBuffers gives all ranks the buffers of rank 0, such as BatchNorm's statistics, so that the model
 // that is scored is the one that is saved.
-func (r *run) shareBuffers() error {
-	if r.dev.Ranks() == 1 {
-		return nil
-	}
-	return r.shareAllBut(nn.Parameters(r.model))
-}
+func (r *run) shareBuffers() error { return r.shareAllBut(nn.Parameters(r.model)) }
 
 // shareAllBut gives all ranks the model of rank 0, except for parameters that are known to be alike.
 func (r *run) shareAllBut(alike []nn.Parameter) error {

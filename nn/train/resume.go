@@ -1,16 +1,20 @@
 package train
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 
 	"github.com/weft-ml/weft/encoding/safetensors"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
+	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/internal/training/ruin"
-	"github.com/weft-ml/weft/nn"
 )
 
 // recordKey names the metadata in which Fit keeps its record.
@@ -33,21 +37,28 @@ func (r *run) save() error {
 	if err != nil {
 		return err
 	}
-	metadata := map[string]string{recordKey: string(text)}
-	noteClasses(metadata, r.model)
-	return save(r.checkpoint, r.state(), nil, func(snapshot nn.State, _ map[string]string) error {
-		return writeCheckpoint(r.checkpoint, snapshot, metadata)
+	return save(r.checkpoint, r.state(), nil, func(entries []safetensors.Entry, metadata map[string]string) []safetensors.Entry {
+		metadata[recordKey] = string(text)
+		noteClasses(metadata, r.model)
+		return asCheckpoint(entries, metadata)
 	})
 }
 
-// claim has rank 0, which alone saves, lock the checkpoint and find the run's identity. The other ranks get no release.
-func (r *run) claim() (release func(), err error) {
-	if r.dev.Rank() == 0 {
-		if release, err = lock(r.checkpoint); err == nil {
-			r.Identity = r.identify()
-		}
+// claim has rank 0, which alone saves, keep other runs from the checkpoint and find this one's identity. Each save
+// replaces the checkpoint, so the lock is on a hidden file beside it. That is nil if there is nothing to release.
+func (r *run) claim() (lock *os.File, err error) {
+	if r.dev.Rank() != 0 {
+		return nil, nil
 	}
-	return release, ranks.Agree(r.dev, err)
+	ctx, cancel := context.WithTimeout(context.Background(), filelock.Patience)
+	defer cancel()
+	dir, name := filepath.Split(atomicfile.Follow(r.checkpoint))
+	lock, err = filelock.Open(ctx, func() (*os.File, error) { return filelock.Create(dir + "." + name + ".lock") })
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("another run is using %s; wait for it, or choose another path", r.checkpoint)
+	}
+	r.Identity = r.identify()
+	return lock, nil // A folder that cannot be written needs no lock, and a save reports it.
 }
 
 // recordOf returns the record in a checkpoint.

@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/option"
+	"github.com/weft-ml/weft/ops"
 )
 
 // A SaveOption configures [Save] or [SaveWeights].
@@ -34,8 +37,9 @@ func WithNotes(notes map[string]string) SaveOption {
 // from rank to rank, such as a model whose optimiser has optim.Local.
 func EveryRank() SaveOption { return func(s *saving) { s.everyRank = true } }
 
-// save calls write with a copy of x's state and the notes, unless the saving is left to rank 0.
-func save(path string, x any, options []SaveOption, write func(state nn.State, metadata map[string]string) error) error {
+// save writes a copy of x's state and the notes, unless the saving is left to rank 0. What complete returns is written, and
+// it may add to the metadata.
+func save(path string, x any, options []SaveOption, complete func(entries []safetensors.Entry, metadata map[string]string) []safetensors.Entry) error {
 	s := option.Apply(saving{metadata: map[string]string{}}, options)
 	for _, key := range slices.Sorted(maps.Keys(s.metadata)) {
 		if isOwn(key) {
@@ -47,13 +51,17 @@ func save(path string, x any, options []SaveOption, write func(state nn.State, m
 		return fmt.Errorf("saving %s: %w", path, err)
 	}
 	defer free(state)
-	for _, t := range state {
+	var entries []safetensors.Entry
+	for _, name := range state.Names() {
+		t := state[name]
 		if t.Device().Rank() != 0 && !s.everyRank {
 			return nil
 		}
+		data := func() ([]byte, error) { return ops.ToBytes(t) }
+		entries = append(entries, safetensors.Entry{Name: name, DType: array.DType(t.DType()), Shape: t.Shape(), Data: data})
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	return write(state, s.metadata)
+	return safetensors.WriteFile(path, complete(entries, s.metadata), s.metadata)
 }

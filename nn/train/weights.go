@@ -2,11 +2,11 @@ package train
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn"
@@ -23,10 +23,10 @@ const (
 // SaveWeights writes the state dict of a model as a safetensors file that PyTorch can load, and makes
 // its folder if need be. A failure leaves what was at path. Of the ranks of a group, only rank 0 writes.
 func SaveWeights(path string, model any, options ...SaveOption) error {
-	return save(path, model, options, func(state nn.State, metadata map[string]string) error {
+	return save(path, model, options, func(entries []safetensors.Entry, metadata map[string]string) []safetensors.Entry {
 		metadata["format"] = cmp.Or(metadata["format"], "pt")
 		noteClasses(metadata, model)
-		return safetensors.WriteFile(path, entriesOf(state), metadata)
+		return entries
 	})
 }
 
@@ -55,24 +55,12 @@ func LoadWeights(path string, model any, options ...nn.LoadOption) error {
 	if err := restore(f, names, prefix, model, options...); err != nil {
 		return input.Named(path, err)
 	}
-	if len(options) == 0 {
-		setClasses(model, notedClasses(f.Metadata()))
-	} else { // The head may be another.
-		setClasses(model, nil)
+	var classes [][]string
+	if len(options) > 0 || json.Unmarshal([]byte(f.Metadata()[classesKey]), &classes) != nil { // With options, the head may be another.
+		classes = nil
 	}
+	setClasses(model, classes)
 	return nil
-}
-
-func entriesOf(state nn.State) []safetensors.Entry {
-	var entries []safetensors.Entry
-	for _, name := range state.Names() {
-		t := state[name]
-		entries = append(entries, safetensors.Entry{
-			Name: name, DType: array.DType(t.DType()), Shape: t.Shape(),
-			Data: func() ([]byte, error) { return ops.ToBytes(t) },
-		})
-	}
-	return entries
 }
 
 // restore loads into x those of the named arrays that have the prefix, less that.
@@ -84,15 +72,13 @@ func restore(f *safetensors.File, names []string, prefix string, x any, options 
 	state := nn.State{}
 	defer free(state)
 	for _, name := range names {
-		short, wanted := strings.CutPrefix(name, prefix)
-		if !wanted {
-			continue
+		if short, wanted := strings.CutPrefix(name, prefix); wanted {
+			t, err := stored.Tensor(dev, f, name)
+			if err != nil {
+				return err
+			}
+			state[short] = t
 		}
-		t, err := stored.Tensor(dev, f, name)
-		if err != nil {
-			return err
-		}
-		state[short] = t
 	}
 	return nn.LoadStateDict(x, state, options...)
 }

@@ -19,7 +19,7 @@ import (
 // it to the disk and renames it, and removes those that killed writers left. A file that exists keeps
 // its permissions, a symbolic link is followed, and a device or a pipe is written directly.
 func Write(path string, fill func(io.Writer) error) error {
-	if err := replace(follow(path), fill); err != nil {
+	if err := replace(Follow(path), fill); err != nil {
 		return fmt.Errorf("writing %s: %w", path, withoutPath(err))
 	}
 	return nil
@@ -33,7 +33,8 @@ func WriteBytes(path string, contents []byte) error {
 	})
 }
 
-func follow(path string) string {
+// Follow returns the file that [Write] would replace: the target of a symbolic link, or else path.
+func Follow(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}

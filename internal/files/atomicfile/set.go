@@ -117,7 +117,7 @@ func (s swap) replace(write func(string) ([]string, error)) error {
 // keep makes current a link to a folder that shares the old files.
 func (s swap) keep(old []string) error {
 	for _, name := range s.list("new") {
-		if sub := filepath.Dir(name); follow(filepath.Join(s.dir, sub)) != filepath.Join(follow(s.dir), sub) && exists(filepath.Join(s.dir, sub)) {
+		if sub := filepath.Dir(name); Follow(filepath.Join(s.dir, sub)) != filepath.Join(Follow(s.dir), sub) && exists(filepath.Join(s.dir, sub)) {
 			return errors.New("a link in a linked folder would not find its way back")
 		}
 	}
@@ -125,7 +125,7 @@ func (s swap) keep(old []string) error {
 		path, err := filepath.Abs(filepath.Join(s.dir, name))
 		share := os.Link
 		if target, _ := os.Readlink(path); target != "" {
-			path, share = follow(path), symlink
+			path, share = Follow(path), symlink
 		}
 		if err := errors.Join(err, place(share, path, s.in("old", name))); err != nil {
 			return err

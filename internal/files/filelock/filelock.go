@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// Patience is how long to wait for the lock of a process that may be dying.
+const Patience = 500 * time.Millisecond
+
 const pause = 50 * time.Millisecond
 
 // Create opens a file that serves only as a lock, and makes it and its folder if need be.

@@ -33,8 +33,8 @@ type Trial struct {
 // Prepare sets w up on a device.
 func (w Workload) Prepare(dev *ops.Device) (*Trial, error) { return w.prepare(ops.NewRNG(dev, 1)) }
 
-func newTrial(rng *ops.RNG, batch func() []*ops.Tensor) (*Trial, error) {
-	t := &Trial{dev: rng.Device()}
+func newTrial(rng *ops.RNG, model any, batch func() []*ops.Tensor, step func([]*ops.Tensor) (*ops.Tensor, error)) (*Trial, error) {
+	t := &Trial{dev: rng.Device(), model: model, step: step}
 	for i := range t.inputs {
 		t.inputs[i] = batch()
 		if err := ops.Eval(t.inputs[i]...); err != nil {

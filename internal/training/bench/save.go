@@ -1,12 +1,10 @@
 package bench
 
 import (
-	"fmt"
 	"path/filepath"
 
-	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/train"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -21,25 +19,11 @@ func (t *Trial) SaveSteps(dir, name string) error {
 	if err != nil {
 		return err
 	}
-	var entries []safetensors.Entry
-	add := func(name string, x *ops.Tensor) {
-		entries = append(entries, safetensors.Entry{
-			Name: name, DType: array.DType(x.DType()), Shape: x.Shape(),
-			Data: func() ([]byte, error) { return ops.ToBytes(x) },
-		})
-	}
-	for _, name := range weights.Names() {
-		add("weights."+name, weights[name])
-	}
 	losses := make([]*ops.Tensor, batches)
-	for b, inputs := range t.inputs {
-		for i, x := range inputs {
-			add(fmt.Sprintf("inputs.%d.%d", b, i), x)
-		}
+	for b := range losses {
 		if losses[b], err = t.Step(); err != nil {
 			return err
 		}
 	}
-	add("losses", ops.Stack(0, losses...))
-	return safetensors.WriteFile(filepath.Join(dir, name+".safetensors"), entries, nil)
+	return train.SaveWeights(filepath.Join(dir, name+".safetensors"), map[string]any{"weights": weights, "inputs": t.inputs, "losses": ops.Stack(0, losses...)})
 }

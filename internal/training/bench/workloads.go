@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/weft-ml/weft/internal/training/models"
 	"github.com/weft-ml/weft/nn"
@@ -37,20 +38,16 @@ type preparation = func(*ops.RNG) (*Trial, error)
 
 // forward is a workload that evaluates f on normal inputs of the given shapes.
 func forward(rng *ops.RNG, dtype ops.DType, shapes [][]int, f func([]*ops.Tensor) *ops.Tensor) (*Trial, error) {
-	t, err := newTrial(rng, func() (inputs []*ops.Tensor) {
+	batch := func() (inputs []*ops.Tensor) {
 		for _, shape := range shapes {
 			inputs = append(inputs, rng.RandN(dtype, shape...))
 		}
 		return inputs
-	})
-	if err != nil {
-		return nil, err
 	}
-	t.step = func(in []*ops.Tensor) (*ops.Tensor, error) {
+	return newTrial(rng, nil, batch, func(in []*ops.Tensor) (*ops.Tensor, error) {
 		y := f(in)
 		return y, ops.Eval(y)
-	}
-	return t, nil
+	})
 }
 
 func gemm(dtype ops.DType, onCPU, onGPU int) preparation {
@@ -70,40 +67,23 @@ func rows(matrices, vectors int, f func([]*ops.Tensor) *ops.Tensor) preparation 
 		if OnGPU(rng.Device()) {
 			shape = []int{32768, 4096}
 		}
-		shapes := make([][]int, matrices+vectors)
-		for i := range shapes {
-			if shapes[i] = shape; i >= matrices {
-				shapes[i] = shape[1:]
-			}
-		}
+		shapes := append(slices.Repeat([][]int{shape}, matrices), slices.Repeat([][]int{shape[1:]}, vectors)...)
 		return forward(rng, ops.F32, shapes, f)
 	}
 }
 
 // training is a workload that minimises a loss with AdamW.
 func training(rng *ops.RNG, model any, batch func() []*ops.Tensor, loss func([]*ops.Tensor) *ops.Tensor) (*Trial, error) {
-	t, err := newTrial(rng, batch)
-	if err != nil {
-		return nil, err
-	}
 	opt := optim.NewAdamW(model, 3e-4)
-	t.model, t.step = model, func(in []*ops.Tensor) (*ops.Tensor, error) {
+	return newTrial(rng, model, batch, func(in []*ops.Tensor) (*ops.Tensor, error) {
 		l := loss(in)
 		return l, opt.Minimize(l)
-	}
-	return t, nil
-}
-
-func inPrecision[M any](model M, precision ops.DType) M {
-	if precision == ops.F32 {
-		return model
-	}
-	return nn.Mixed(model, precision)
+	})
 }
 
 func classifier(build func(*ops.RNG) *models.Classifier, precision ops.DType, shape ...int) preparation {
 	return func(rng *ops.RNG) (*Trial, error) {
-		model := inPrecision(build(rng), precision)
+		model := nn.Mixed(build(rng), precision)
 		return training(rng, model,
 			func() []*ops.Tensor { return []*ops.Tensor{rng.RandN(ops.F32, shape...), rng.RandInt(0, 10, shape[0])} },
 			func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
@@ -112,7 +92,7 @@ func classifier(build func(*ops.RNG) *models.Classifier, precision ops.DType, sh
 
 func gpt(config models.GPTConfig, precision ops.DType, batch int) preparation {
 	return func(rng *ops.RNG) (*Trial, error) {
-		model := inPrecision(models.NewGPT(rng, config), precision)
+		model := nn.Mixed(models.NewGPT(rng, config), precision)
 		tokens := func() *ops.Tensor { return rng.RandInt(0, config.Vocab, batch, config.Context) }
 		return training(rng, model,
 			func() []*ops.Tensor { return []*ops.Tensor{tokens(), tokens()} },
@@ -154,20 +134,19 @@ func decode(rng *ops.RNG) (*Trial, error) {
 	if err != nil {
 		return nil, err
 	}
-	caches := model.NewCaches(1, cached)
-	t, err := newTrial(rng, func() []*ops.Tensor { return []*ops.Tensor{rng.RandInt(0, gpt2.Vocab, 1, 1)} })
+	caches, steps := model.NewCaches(1, cached), 0
 	for _, c := range caches {
-		err = errors.Join(err, c.Keys.Assign(rng.RandN(dtype, c.Keys.Shape()...)), c.Values.Assign(rng.RandN(dtype, c.Values.Shape()...)))
+		if err := errors.Join(c.Keys.Assign(rng.RandN(dtype, c.Keys.Shape()...)), c.Values.Assign(rng.RandN(dtype, c.Values.Shape()...))); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	t.step = func(in []*ops.Tensor) (*ops.Tensor, error) {
+	batch := func() []*ops.Tensor { return []*ops.Tensor{rng.RandInt(0, gpt2.Vocab, 1, 1)} }
+	return newTrial(rng, nil, batch, func(in []*ops.Tensor) (*ops.Tensor, error) {
+		steps++
 		for _, c := range caches {
-			c.SetLen(cached - batches + t.steps%batches)
+			c.SetLen(cached - batches + steps%batches)
 		}
 		token := model.Decode(in[0], caches).ArgMax(-1)
 		return token, ops.Eval(token)
-	}
-	return t, nil
+	})
 }

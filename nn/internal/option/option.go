@@ -1,5 +1,5 @@
-// Package option lets functions share one type of option and still refuse those that mean nothing
-// to them. It imports only ops.
+// Package option applies options and checks arguments. It lets functions share one type of option and still
+// refuse those that mean nothing to them. It imports only ops.
 package option
 
 import (
@@ -31,9 +31,12 @@ func (g *Guard) Admit(name string) {
 	}
 }
 
-// Require panics with an [*ops.Error] for the call unless ok.
-func (g *Guard) Require(ok bool, format string, args ...any) {
+// Require is [Require] for the guarded call.
+func (g *Guard) Require(ok bool, format string, args ...any) { Require(g.Op, ok, format, args...) }
+
+// Require panics with an [*ops.Error] for a call of op unless ok.
+func Require(op string, ok bool, format string, args ...any) {
 	if !ok {
-		panic(&ops.Error{Op: g.Op, Reason: fmt.Sprintf(format, args...)})
+		panic(&ops.Error{Op: op, Reason: fmt.Sprintf(format, args...)})
 	}
 }

@@ -7,6 +7,7 @@
 package rendezvous
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -53,18 +54,13 @@ const (
 	incomplete
 )
 
-func (v verdict) Error() string {
-	switch v {
-	case otherJob:
-		return "it belongs to another job: choose another MASTER_PORT"
-	case otherSize:
-		return "it expects another number of ranks"
-	case rankTaken:
-		return "another process has this rank"
-	default:
-		return "not all ranks came in time"
-	}
+var reasons = map[verdict]string{
+	otherJob:  "it belongs to another job: choose another MASTER_PORT",
+	otherSize: "it expects another number of ranks",
+	rankTaken: "another process has this rank",
 }
+
+func (v verdict) Error() string { return cmp.Or(reasons[v], "not all ranks came in time") }
 
 // Meet fills id, on every rank, with what rank 0 has in it. The context ends once any rank has died or
 // called leave.
