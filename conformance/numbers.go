@@ -108,7 +108,7 @@ func floatsIn(x *ops.Tensor) ([]float64, error) {
 	t := x.DType()
 	values := make([]float64, len(data)/t.Size())
 	for i := range values {
-		values[i] = scalar.ToFloat(t, scalar.Load(t, data[i*t.Size():]))
+		values[i] = scalar.LoadFloat(t, data, i)
 	}
 	return values, err
 }
@@ -128,7 +128,7 @@ func (s source) filled(shape []int, next func(i int) float64) *ops.Tensor {
 	data := make([]byte, graph.Size(shape)*held.Size())
 	for i := range graph.Size(shape) {
 		v := scalar.ToFloat(s.dtype, scalar.FromFloat(s.dtype, next(i)))
-		scalar.Store(held, data[i*held.Size():], scalar.FromFloat(held, v))
+		scalar.StoreFloat(held, data, i, v)
 	}
 	return ops.FromBytes(s.dev, held, data, shape...)
 }

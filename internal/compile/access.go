@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // An array is memory that tasks write and read: a slot of the plan, or a temporary.
@@ -90,14 +91,7 @@ func (a access) operand(rank int) backend.Operand {
 
 // dense returns the access to an array that holds shape with its axes in the given order.
 func dense(a *array, shape, order []int) access {
-	strides, step := make([]int, len(shape)), 1
-	for _, axis := range slices.Backward(order) {
-		if shape[axis] > 1 {
-			strides[axis] = step
-		}
-		step *= shape[axis]
-	}
-	return access{array: a, strides: strides}
+	return access{array: a, strides: nest.Strides(shape, order)}
 }
 
 // isDense reports whether a runs through shape as it lies in the given order, from any offset.

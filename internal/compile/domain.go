@@ -4,19 +4,14 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // A domain is a box of points in row-major order. Two domains with as many points can be walked in
 // step if some finer one splits the axes of both.
 type domain []backend.Axis
 
-func (d domain) sizes() []int {
-	sizes := make([]int, len(d))
-	for i, axis := range d {
-		sizes[i] = axis.Size
-	}
-	return sizes
-}
+func (d domain) sizes() []int { return nest.Shape(d) }
 
 func (d domain) size() int {
 	n := 1

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/conformance/internal/program"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/ops"
 )
@@ -230,14 +231,10 @@ func (t Trial) describe(suspects []suspect) error {
 		}
 	}
 	got, want := t.Got[first.output], t.Want[first.output]
-	point, rest := make([]int, len(got.Shape)), first.element
-	for axis, size := range slices.Backward(got.Shape) {
-		point[axis], rest = rest%size, rest/size
-	}
 	round := ""
 	if t.Program.Rounds > 1 {
 		round = fmt.Sprintf("in round %d, ", got.Round)
 	}
-	return fmt.Errorf("%s%v%v is %s, want %s (%d of %d elements are wrong)\n got %v\nwant %v", round, got.Ref, point,
+	return fmt.Errorf("%s%v%v is %s, want %s (%d of %d elements are wrong)\n got %v\nwant %v", round, got.Ref, nest.Unravel(first.element, got.Shape),
 		got.Element(first.element), want.Element(first.element), count, got.Len(), got, want)
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 // Random errors in every result hide what happens when a function saturates. A sigmoid that is within an
@@ -12,26 +13,21 @@ import (
 
 // leaning returns l with the F32 results of Exp, Log and the like multiplied by factor before they are rounded.
 func leaning(l *backend.Loop, factor float64) *backend.Loop {
-	changed := &backend.Loop{Axes: l.Axes, Args: l.Args}
-	add := func(in backend.Instr) int {
-		changed.Body = append(changed.Body, in)
-		return len(changed.Body) - 1
-	}
+	n := nest.Nest{Loop: &backend.Loop{Axes: l.Axes, Args: l.Args}}
 	moved := make([]int, len(l.Body))
 	for i, in := range l.Body {
 		inexact := backend.Rsqrt <= in.Op && in.Op <= backend.Pow && in.Type == backend.F32
 		for a, arg := range in.Inputs() {
 			if in.Args[a] = moved[arg]; inexact {
-				in.Args[a] = add(backend.Instr{Op: backend.Cast, Type: backend.F64, Args: [3]int{moved[arg]}})
+				in.Args[a] = n.Op(backend.Cast, backend.F64, moved[arg])
 			}
 		}
-		if inexact {
-			in.Type = backend.F64
-			terms := [3]int{add(in), add(backend.Instr{Op: backend.Const, Type: backend.F64, Bits: math.Float64bits(factor)})}
-			product := add(backend.Instr{Op: backend.Mul, Type: backend.F64, Args: terms})
-			in = backend.Instr{Op: backend.Cast, Type: backend.F32, Args: [3]int{product}}
+		if !inexact {
+			moved[i] = n.Append(in)
+			continue
 		}
-		moved[i] = add(in)
+		exact, scale := n.Op(in.Op, backend.F64, in.Inputs()...), backend.Instr{Op: backend.Const, Type: backend.F64, Bits: math.Float64bits(factor)}
+		moved[i] = n.Op(backend.Cast, backend.F32, n.Op(backend.Mul, backend.F64, exact, n.Append(scale)))
 	}
-	return changed
+	return n.Loop
 }

@@ -74,30 +74,17 @@ type model struct {
 }
 
 func modelOf(kernel backend.Kernel) model {
-	sum := func(terms int) model {
-		return model{rounds: true, sums: true, run: terms, ulps: math.Sqrt(float64(terms)) / 2}
-	}
+	terms := spec.Terms(kernel)
+	sum := model{rounds: true, sums: true, run: terms, ulps: math.Sqrt(float64(terms)) / 2}
 	switch k := kernel.(type) {
 	case *backend.Loop:
-		return loopModel(k)
-	case *backend.MatMul:
-		return sum(k.K)
-	case *backend.Conv:
-		window := k.Window[0] * k.Window[1]
-		return sum([...]int{k.Out / k.Groups * window, k.Batch * k.OutSize[0] * k.OutSize[1], k.In / k.Groups * window}[k.Result])
-	case *backend.Scan:
-		return sum(k.N)
+		return loopModel(k, terms)
+	case *backend.MatMul, *backend.Conv, *backend.Scan:
+		return sum
 	case *backend.Scatter:
 		if k.Add {
-			terms := 1
-			for axis, size := range k.Shape {
-				if k.Dst.Strides[axis] == 0 { // Only points that differ on these can meet.
-					terms *= size
-				}
-			}
-			m := sum(terms)
-			m.floor = true // A GPU's atomic addition flushes denormals.
-			return m
+			sum.floor = true // A GPU's atomic addition flushes denormals.
+			return sum
 		}
 	case *backend.Attention:
 		return model{rounds: true, ulps: 4 + math.Sqrt(float64(k.Keys+k.Dim)), attends: []int{2}}
@@ -108,13 +95,8 @@ func modelOf(kernel backend.Kernel) model {
 	return model{}
 }
 
-func loopModel(l *backend.Loop) (m model) {
-	terms, narrows := 1, false
-	for _, axis := range l.Axes {
-		if axis.Reduced {
-			terms *= axis.Size
-		}
-	}
+func loopModel(l *backend.Loop, terms int) (m model) {
+	narrows := false
 	for _, in := range l.Body {
 		switch op := in.Op; {
 		case !in.Type.IsFloat():
@@ -141,6 +123,7 @@ func loopModel(l *backend.Loop) (m model) {
 // holds reports whether a float type has every value of another type.
 func holds(float, other backend.DType) bool { return float == other || float.Size() > other.Size() }
 
+// A noisyKernel computes on copies of its spans, so that it can try other data before it writes anything.
 type noisyKernel struct {
 	backend.Executable
 	noise  *noise
@@ -149,60 +132,91 @@ type noisyKernel struct {
 	arrays []spec.Array
 }
 
-func (k *noisyKernel) Run(args []backend.Span) error {
-	flushes := k.noise.flushed && k.noise.leaps && !k.casts && (k.noise.random == nil || k.noise.random.IntN(2) == 0)
-	run := k.Executable.Run
-	if flushes {
-		run = k.runFlushed
+// A memory has the bytes of each operand.
+type memory [][]byte
+
+func (m memory) clone() memory {
+	m = slices.Clone(m)
+	for i := range m {
+		m[i] = slices.Clone(m[i])
 	}
-	instead := func(e backend.Executable, err error) error {
-		if err != nil {
+	return m
+}
+
+// after returns what m becomes when a kernel runs on it, and leaves m as it is.
+func (m memory) after(kernel backend.Kernel, s spec.Summing) memory {
+	m = m.clone()
+	spec.Run(kernel, s, m)
+	return m
+}
+
+func (k *noisyKernel) Run(args []backend.Span) (err error) {
+	before := make(memory, len(args))
+	for i, a := range k.arrays {
+		before[i] = make([]byte, a.Bytes())
+		if err := args[i].Buffer.Read(args[i].Offset, before[i]); err != nil {
 			return err
 		}
-		defer e.Free()
-		return e.Run(args)
 	}
+	for i, data := range k.compute(before) {
+		if k.arrays[i].Written {
+			err = errors.Join(err, args[i].Buffer.Write(args[i].Offset, data))
+		}
+	}
+	return err
+}
+
+// compute returns the memory after a run with the errors that the noise is set to make.
+func (k *noisyKernel) compute(before memory) memory {
+	n := k.noise
+	flushes := n.flushed && n.leaps && !k.casts && (n.random == nil || n.random.IntN(2) == 0)
 	switch l, isLoop := k.kernel.(*backend.Loop); {
-	case k.noise.random != nil:
-	case k.noise.halvings >= 0 && k.run >= shortestRun:
-		return instead(k.rounding(k.noise.halvings))
-	case k.noise.lean != 0 && isLoop:
-		return instead(k.noise.Backend.Compile(leaning(l, 1+k.noise.lean)))
-	default:
-		return run(args)
+	case n.random == nil && n.halvings >= 0 && k.run >= shortestRun:
+		return k.rounded(before, n.halvings)
+	case n.lean != 0 && isLoop:
+		return before.after(leaning(l, 1+n.lean), 0)
 	}
-	trials, err := k.try(args)
-	if err != nil {
-		return err
+	after := before.clone()
+	flush := func() {
+		for i, a := range k.arrays {
+			if flushes && a.Flush(after[i]) {
+				n.leapt = true
+			}
+		}
 	}
-	if err := run(args); err != nil {
-		return err
+	flush()
+	spec.Run(k.kernel, 0, after)
+	flush()
+	if n.random != nil {
+		k.disturbAll(before, after)
 	}
-	memory, err := k.read(args)
-	if err != nil {
-		return err
-	}
+	return after
+}
+
+// disturbAll adds a random error to each float that the kernel has written.
+func (k *noisyKernel) disturbAll(before, after memory) {
+	trials := k.try(before)
 	cancels := k.sums && k.noise.random.IntN(4) == 0 // Terms that cancel often do so exactly.
 	for i, a := range k.arrays {
 		if !a.Written || !a.DType.IsFloat() {
 			continue
 		}
-		t, common := a.DType, k.common(memory, i)
+		t, common := a.DType, k.common(before, after, i)
 		for _, at := range a.Distinct().Elements() {
-			v, size := load(t, memory[i], at), common
+			v, size := scalar.LoadFloat(t, after[i], at), common
 			if trials.magnitudes != nil {
-				terms := load(t, trials.magnitudes[i], at)
+				terms := scalar.LoadFloat(t, trials.magnitudes[i], at)
 				size += scalar.Precision(t.Compute()).Epsilon * min(terms, scalar.Precision(t).Greatest)
 				// What overflows depends on the order, and an infinity may be a product that is never rounded.
 				if k.noise.fused && t != backend.F16 && (math.IsInf(terms, 0) || k.adds && math.IsNaN(v) && !math.IsNaN(terms)) {
 					v = [...]float64{0, math.NaN()}[k.noise.random.IntN(2)]
 				}
 			}
-			spoiled := trials.spoiled[at] || k.scales && (math.IsInf(v, 0) && load(t, trials.least[i], at) < 2*scalar.Precision(t).Least ||
-				v == 0 && math.IsInf(load(t, trials.greatest[i], at), 0))
+			spoiled := trials.spoiled[at] || k.scales && (math.IsInf(v, 0) && scalar.LoadFloat(t, trials.least[i], at) < 2*scalar.Precision(t).Least ||
+				v == 0 && math.IsInf(scalar.LoadFloat(t, trials.greatest[i], at), 0))
 			lost := 0.0
-			if trials.rounded != nil && finite(v-load(t, trials.rounded[i], at)) {
-				lost = math.Abs(v - load(t, trials.rounded[i], at))
+			if trials.rounded != nil && finite(v-scalar.LoadFloat(t, trials.rounded[i], at)) {
+				lost = math.Abs(v - scalar.LoadFloat(t, trials.rounded[i], at))
 			}
 			switch {
 			case spoiled && k.noise.leaps && k.noise.random.IntN(2) == 0:
@@ -212,13 +226,9 @@ func (k *noisyKernel) Run(args []backend.Span) error {
 			default:
 				v = k.disturb(t, v, size, lost)
 			}
-			store(t, memory[i], at, v)
-		}
-		if err := args[i].Buffer.Write(args[i].Offset, memory[i]); err != nil {
-			return err
+			scalar.StoreFloat(t, after[i], at, v)
 		}
 	}
-	return nil
 }
 
 // disturb returns v with the model's error, and with one of the given size; or with what a real sum
@@ -239,7 +249,7 @@ func (k *noisyKernel) disturb(t backend.DType, v, size, lost float64) float64 {
 }
 
 // common returns the error that all elements of a written operand may have, whatever their size.
-func (k *noisyKernel) common(memory [][]byte, operand int) float64 {
+func (k *noisyKernel) common(before, after memory, operand int) float64 {
 	t := k.arrays[operand].DType
 	own, compute := scalar.Precision(t), scalar.Precision(t.Compute())
 	switch {
@@ -250,90 +260,18 @@ func (k *noisyKernel) common(memory [][]byte, operand int) float64 {
 	}
 	terms := 1.0
 	for _, i := range k.attends {
-		terms *= typical(k.arrays[i], memory[i])
+		terms *= typical(k.arrays[i].Floats(before[i]))
 	}
-	return (terms + typical(k.arrays[operand], memory[operand])) * (own.Epsilon/2 + k.ulps*compute.Epsilon)
+	return (terms + typical(k.arrays[operand].Floats(after[operand]))) * (own.Epsilon/2 + k.ulps*compute.Epsilon)
 }
 
-// typical returns the root mean square of an array's finite elements.
-func typical(a spec.Array, memory []byte) float64 {
+// typical returns the root mean square of some values, with zero for those that are not finite.
+func typical(values []float64) float64 {
 	sum := 0.0
-	for _, at := range a.Elements() {
-		if v := load(a.DType, memory, at); finite(v) {
+	for _, v := range values {
+		if finite(v) {
 			sum += v * v
 		}
 	}
-	return math.Sqrt(sum / float64(a.Len()))
-}
-
-// runFlushed runs the kernel with zeros for the denormals of F32 among its arguments and results.
-func (k *noisyKernel) runFlushed(args []backend.Span) error {
-	memory, err := k.read(args)
-	if err != nil {
-		return err
-	}
-	for i, a := range k.arrays {
-		k.noise.flush(a, memory[i])
-	}
-	if memory, err = k.runOn(k.Executable, memory); err != nil {
-		return err
-	}
-	for i, a := range k.arrays {
-		if a.Written {
-			k.noise.flush(a, memory[i])
-			err = errors.Join(err, args[i].Buffer.Write(args[i].Offset, memory[i]))
-		}
-	}
-	return err
-}
-
-func (n *noise) flush(a spec.Array, memory []byte) {
-	if a.DType.Compute() != backend.F32 {
-		return
-	}
-	for _, at := range a.Distinct().Elements() {
-		if v := load(a.DType, memory, at); v != 0 && scalar.Flush(v) == 0 {
-			store(a.DType, memory, at, scalar.Flush(v))
-			n.leapt = true
-		}
-	}
-}
-
-// runOn returns the memory of each operand after a run that starts with the given contents.
-func (k *noisyKernel) runOn(e backend.Executable, memory [][]byte) ([][]byte, error) {
-	copies := make([]backend.Span, len(memory))
-	for i := range memory {
-		b, err := k.noise.Alloc(len(memory[i]))
-		if err != nil {
-			return nil, err
-		}
-		defer b.Free()
-		if err := b.Write(0, memory[i]); err != nil {
-			return nil, err
-		}
-		copies[i] = backend.Span{Buffer: b, Size: len(memory[i])}
-	}
-	if err := e.Run(copies); err != nil {
-		return nil, err
-	}
-	return k.read(copies)
-}
-
-func (k *noisyKernel) read(args []backend.Span) ([][]byte, error) {
-	memory := make([][]byte, len(args))
-	for i, a := range k.arrays {
-		memory[i] = make([]byte, a.Bytes())
-		if err := args[i].Buffer.Read(args[i].Offset, memory[i]); err != nil {
-			return nil, err
-		}
-	}
-	return memory, nil
-}
-
-func load(t backend.DType, memory []byte, at int) float64 {
-	return scalar.ToFloat(t, scalar.Load(t, memory[at*t.Size():]))
-}
-
-func store(t backend.DType, memory []byte, at int, v float64) {
-	scalar.Store(t, memory[at*t.Size():], scalar.FromFloat(t, v))
+	return math.Sqrt(sum / float64(len(values)))
 }

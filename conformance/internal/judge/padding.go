@@ -2,13 +2,14 @@ package judge
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // spoiledByPadding returns the elements of a convolution's result that may be NaN because a backend
 // multiplies a number that is not finite by a zero that the reference skips: one around an image or,
 // for the gradient by X, one between the strides.
-func spoiledByPadding(conv *backend.Conv, arrays []spec.Array, memory [][]byte) map[int]bool {
+func spoiledByPadding(conv *backend.Conv, arrays []spec.Array, before memory) map[int]bool {
 	window, in, out := conv.Window[0]*conv.Window[1], conv.In/conv.Groups, conv.Out/conv.Groups
 	outOfW := func(i int) int { return i / window / in }
 	outOfY := func(i int) int { return i / (conv.OutSize[0] * conv.OutSize[1]) % conv.Out }
@@ -25,7 +26,7 @@ func spoiledByPadding(conv *backend.Conv, arrays []spec.Array, memory [][]byte) 
 	type line struct{ channel, axis, at int }
 	lines, result := map[line]bool{}, arrays[conv.Result]
 	for i, at := range arrays[factor].Elements() {
-		if finite(load(arrays[factor].DType, memory[factor], at)) {
+		if finite(scalar.LoadFloat(arrays[factor].DType, before[factor], at)) {
 			continue
 		}
 		for axis, f := range inPlane(arrays[factor], i) {

@@ -54,6 +54,36 @@ func RowMajor(sizes []int) []int {
 	return strides
 }
 
+// Strides returns those of a dense array whose axes lie in the given order, outermost first. An axis of size 1 gets none.
+func Strides(shape, order []int) []int {
+	strides, step := make([]int, len(shape)), 1
+	for _, axis := range slices.Backward(order) {
+		if shape[axis] > 1 {
+			strides[axis] = step
+		}
+		step *= shape[axis]
+	}
+	return strides
+}
+
+// Shape returns the sizes of some axes.
+func Shape(axes []backend.Axis) []int {
+	shape := make([]int, len(axes))
+	for i, axis := range axes {
+		shape[i] = axis.Size
+	}
+	return shape
+}
+
+// Unravel returns the coordinates of point i of a row-major box.
+func Unravel(i int, shape []int) []int {
+	point := make([]int, len(shape))
+	for axis, size := range slices.Backward(shape) {
+		point[axis], i = i%size, i/size
+	}
+	return point
+}
+
 // NewAxis stands for a kept axis of size 1, to [Nest.WithAxes].
 const NewAxis = -1
 

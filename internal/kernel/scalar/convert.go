@@ -40,6 +40,14 @@ func Store(t backend.DType, b []byte, x uint64) {
 	}
 }
 
+// LoadFloat returns element i of b, an array of type t, as a float64.
+func LoadFloat(t backend.DType, b []byte, i int) float64 { return ToFloat(t, Load(t, b[i*t.Size():])) }
+
+// StoreFloat rounds v into element i of b, an array of type t.
+func StoreFloat(t backend.DType, b []byte, i int, v float64) {
+	Store(t, b[i*t.Size():], FromFloat(t, v))
+}
+
 // ToFloat returns the element x of type t as a float64, which is exact unless t is I64.
 func ToFloat(t backend.DType, x uint64) float64 {
 	switch t {

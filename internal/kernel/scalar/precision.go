@@ -26,11 +26,3 @@ func Precision(t backend.DType) Limits { return limits[t] }
 func ULP(t backend.DType, v float64) float64 {
 	return max(limits[t].Epsilon*math.Float64frombits(math.Float64bits(v)&(0x7ff<<52)), limits[t].Least)
 }
-
-// Flush returns v, or a zero of its sign if v is denormal in F32.
-func Flush(v float64) float64 {
-	if math.Abs(v) < 0x1p-126 {
-		return math.Copysign(0, v)
-	}
-	return v
-}

@@ -25,14 +25,7 @@ func output(o backend.Operand, shape ...int) Array { return Array{o, shape, true
 
 // dense returns the operand of an array whose axes lie in the given order, outermost first.
 func dense(t backend.DType, shape []int, order ...int) backend.Operand {
-	o, stride := backend.Operand{DType: t, Strides: make([]int, len(shape))}, 1
-	for _, axis := range slices.Backward(order) {
-		if shape[axis] > 1 {
-			o.Strides[axis] = stride
-		}
-		stride *= shape[axis]
-	}
-	return o
+	return backend.Operand{DType: t, Strides: nest.Strides(shape, order)}
 }
 
 // Whole returns a with its indexed axis, if it has one, as an ordinary first axis.

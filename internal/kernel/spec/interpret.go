@@ -2,6 +2,7 @@ package spec
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
@@ -23,15 +24,8 @@ type interpreter struct {
 }
 
 func (k loop) run(s Summing, arrays []memory) {
-	var shape, kept, reduced []int
-	for i, axis := range k.Axes {
-		shape = append(shape, axis.Size)
-		if axis.Reduced {
-			reduced = append(reduced, i)
-		} else {
-			kept = append(kept, i)
-		}
-	}
+	n := nest.Nest{Loop: k.Loop}
+	shape, kept, reduced := nest.Shape(k.Axes), n.AxesOf(nest.Kept), n.AxesOf(nest.Reduced)
 	passes, pointStores, rowStores := schedule(k.Loop)
 	m := &interpreter{k.Loop, s, arrays, make([]int, len(shape)), make([]uint64, len(k.Body)), make([]total, len(k.Body))}
 	for rows := true; rows; rows = next(m.point, shape, kept) {

@@ -7,15 +7,13 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
 type loop struct{ *backend.Loop }
 
 func (k loop) arrays() (arrays []Array) {
-	shape := make([]int, len(k.Axes))
-	for i, axis := range k.Axes {
-		shape[i] = axis.Size
-	}
+	shape := nest.Shape(k.Axes)
 	for i, o := range k.Args {
 		stored := slices.ContainsFunc(k.Body, func(in backend.Instr) bool { return in.Op == backend.Store && in.Index == i })
 		arrays = append(arrays, Array{o, shape, stored})

@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"math"
+
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
@@ -20,6 +22,23 @@ func (a *memory) floats() []float64 { return read(a, scalar.ToFloat) }
 
 // ints returns the array in row-major order.
 func (a *memory) ints() []int64 { return read(a, scalar.ToInt) }
+
+// Floats returns the elements that a has in span, in row-major order.
+func (a Array) Floats(span []byte) []float64 { return (&memory{a, span}).floats() }
+
+// Flush zeroes the elements of a in span that are denormal in F32, and reports whether there were any.
+func (a Array) Flush(span []byte) (flushed bool) {
+	if a.DType.Compute() != backend.F32 {
+		return false
+	}
+	for _, at := range a.Distinct().Elements() {
+		if v := scalar.LoadFloat(a.DType, span, at); v != 0 && math.Abs(v) < 0x1p-126 {
+			scalar.StoreFloat(a.DType, span, at, math.Copysign(0, v))
+			flushed = true
+		}
+	}
+	return flushed
+}
 
 // setFloats rounds and stores values, which are in row-major order.
 func (a *memory) setFloats(values []float64) { write(a, values, scalar.FromFloat) }

@@ -1,6 +1,32 @@
 package spec
 
-import "github.com/weft-ml/weft/backend"
+import (
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
+)
+
+// Terms returns the number of terms that meet in one result of a loop, a matmul, a convolution, a scan or a scatter.
+func Terms(kernel backend.Kernel) int {
+	terms := 1
+	switch k := kernel.(type) {
+	case *backend.Loop:
+		return nest.Nest{Loop: k}.Length()
+	case *backend.MatMul:
+		return k.K
+	case *backend.Conv:
+		window := k.Window[0] * k.Window[1]
+		return [...]int{k.Out / k.Groups * window, k.Batch * k.OutSize[0] * k.OutSize[1], k.In / k.Groups * window}[k.Result]
+	case *backend.Scan:
+		return k.N
+	case *backend.Scatter:
+		for axis, size := range k.Shape {
+			if k.Dst.Strides[axis] == 0 { // Only points that differ on these can meet.
+				terms *= size
+			}
+		}
+	}
+	return terms
+}
 
 // A Summing says how [Run] sums floats. Zero does it in float64. Any other adds that many terms at a time in their
 // compute type, as a fast backend might, and those sums in float64. Attention is always in float64.

@@ -133,12 +133,7 @@ func (f *Fixture) visibleKeys(k *backend.Attention) func(query int, see func(key
 
 // floats returns the elements of an input, row-major.
 func (f *Fixture) floats(operand int) []float64 {
-	a, span := f.arrays[operand], f.span(f.before, operand)
-	values := make([]float64, a.Len())
-	for i, at := range a.Elements() {
-		values[i] = scalar.ToFloat(a.DType, scalar.Load(a.DType, span[at*a.DType.Size():]))
-	}
-	return values
+	return f.arrays[operand].Floats(f.span(f.before, operand))
 }
 
 func row[T any](matrix []T, i, cols int) []T { return matrix[i*cols:][:cols] }

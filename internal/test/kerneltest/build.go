@@ -1,21 +1,13 @@
 package kerneltest
 
 import (
-	"slices"
-
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
 // Dense returns a row-major operand of the given shape.
-func Dense(t backend.DType, shape ...int) backend.Operand {
-	strides, stride := make([]int, len(shape)), 1
-	for axis, size := range slices.Backward(shape) {
-		strides[axis] = stride
-		stride *= size
-	}
-	return Strided(t, strides...)
-}
+func Dense(t backend.DType, shape ...int) backend.Operand { return Strided(t, nest.RowMajor(shape)...) }
 
 // Strided returns an operand with the given strides.
 func Strided(t backend.DType, strides ...int) backend.Operand {
@@ -50,10 +42,7 @@ func (b Builder) add(in backend.Instr, args ...int) int {
 // operand adds an operand, which is row-major if it has no strides, and offset as far as its
 // negative strides need.
 func (b Builder) operand(t backend.DType, strides []int) int {
-	shape := make([]int, len(b.Loop.Axes))
-	for i, axis := range b.Loop.Axes {
-		shape[i] = axis.Size
-	}
+	shape := nest.Shape(b.Loop.Axes)
 	o := Dense(t, shape...)
 	for axis, stride := range strides {
 		o.Strides[axis] = stride

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
@@ -68,21 +69,13 @@ func (f *Fixture) compareArray(operand int, got []byte, wanted [][]byte) error {
 		}
 		if wrong++; wrong == 1 {
 			w := load(wanted[0], at)
-			first = fmt.Sprintf("%v is %v (%#x), want %v (%#x)", unravel(i, a.Shape), scalar.ToFloat(t, g), g, scalar.ToFloat(t, w), w)
+			first = fmt.Sprintf("%v is %v (%#x), want %v (%#x)", nest.Unravel(i, a.Shape), scalar.ToFloat(t, g), g, scalar.ToFloat(t, w), w)
 		}
 	}
 	if wrong > 0 {
 		return fmt.Errorf("%d of %d elements are wrong: %s", wrong, a.Len(), first)
 	}
 	return nil
-}
-
-func unravel(i int, shape []int) []int {
-	point := make([]int, len(shape))
-	for axis, size := range slices.Backward(shape) {
-		point[axis], i = i%size, i/size
-	}
-	return point
 }
 
 // tolerance returns the error allowed in element i of an operand, given the reference's value for it.
@@ -103,8 +96,8 @@ func (f *Fixture) tolerance(operand int, want []byte) func(i int, v float64) flo
 	// A sum can cancel, so its error goes by the size of its terms, for which the results' mean size
 	// stands in. Too few results may all have cancelled.
 	typical, count := 0.0, 0.0
-	for _, at := range a.Elements() {
-		if v := math.Abs(scalar.ToFloat(a.DType, scalar.Load(a.DType, want[at*a.DType.Size():]))); v < 1e30 {
+	for _, v := range a.Floats(want) {
+		if v = math.Abs(v); v < 1e30 {
 			typical, count = typical+v, count+1
 		}
 	}
@@ -121,34 +114,12 @@ func (f *Fixture) tolerance(operand int, want []byte) func(i int, v float64) flo
 func roundings(kernel backend.Kernel) (terms int, rounded backend.DType) {
 	switch k := kernel.(type) {
 	case *backend.Loop:
-		terms = 1
-		for _, axis := range k.Axes {
-			if axis.Reduced {
-				terms *= axis.Size
-			}
-		}
-		return min(terms, 4096), 0 // the contract keeps the error of longer ones from growing
-	case *backend.MatMul:
-		return k.K, 0
-	case *backend.Conv:
-		window := k.Window[0] * k.Window[1]
-		return [...]int{k.Out / k.Groups * window, k.Batch * k.OutSize[0] * k.OutSize[1], k.In / k.Groups * window}[k.Result], 0
+		return min(spec.Terms(k), 4096), 0 // the contract keeps the error of longer ones from growing
 	case *backend.Fused:
-		terms, _ = roundings(k.Head)
-		return 4 * terms, k.Tail.Args[0].DType
+		return 4 * spec.Terms(k.Head), k.Tail.Args[0].DType
 	case *backend.Attention:
 		return 4 * (k.Keys + k.Dim), k.Q.DType
-	case *backend.Scatter:
-		terms = 1
-		for axis, size := range k.Shape {
-			if k.Dst.Strides[axis] == 0 {
-				terms *= size
-			}
-		}
-		return terms, 0
-	case *backend.Scan:
-		return k.N, 0
 	default:
-		return 1, 0
+		return spec.Terms(k), 0
 	}
 }

@@ -27,6 +27,12 @@ func layOut(k *backend.Conv, t backend.DType) {
 	k.W = Dense(t, k.Out, k.In/k.Groups, k.Window[0], k.Window[1])
 }
 
+func depthwise(result backend.ConvResult) *backend.Conv {
+	k := Conv(backend.BF16, result, 2, 16, 16, 5, 3, 1)
+	k.Groups, k.W = 16, Dense(backend.BF16, 16, 1, 3, 3)
+	return k
+}
+
 func channelsLast(t backend.DType, channels int, size [2]int) backend.Operand {
 	return Strided(t, size[0]*size[1]*channels, 1, size[1]*channels, channels)
 }

@@ -90,13 +90,7 @@ func (c Case) source(operand int, arrays []spec.Array) Source {
 
 // distinct gives indices that differ between any two points of k that could meet.
 func distinct(k *backend.Scatter) Source {
-	count := 1
-	for axis, size := range k.Shape {
-		if k.Dst.Strides[axis] == 0 {
-			count *= size
-		}
-	}
-	order := rand.New(rand.NewPCG(1, 2)).Perm(max(count, k.Dst.Extent) + 1)
+	order := rand.New(rand.NewPCG(1, 2)).Perm(max(spec.Terms(k), k.Dst.Extent) + 1)
 	return func(_ *rand.Rand, t backend.DType, i int) uint64 {
 		position, others := 0, 0
 		for axis, size := range slices.Backward(k.Shape) {

@@ -57,11 +57,9 @@ func BiasResidual(b Builder, t backend.DType, v int) {
 
 // BiasGELU is [Bias], which it stores, and then GELU.
 func BiasGELU(b Builder, t backend.DType, v int) {
-	c := func(x float64) int { return b.Const(t.Compute(), x) }
 	v = b.plusBias(t, v)
 	b.Store(b.as(t, v))
-	cdf := b.Op(backend.FMA, b.Op(backend.Erf, b.Op(backend.Mul, v, c(math.Sqrt2/2))), c(0.5), c(0.5))
-	b.Store(b.as(t, b.Op(backend.Mul, v, cdf)))
+	b.Store(b.as(t, b.gelu(v)))
 }
 
 // widen stores the sums as they are, as for the gradient of a weight that is kept in F32.
@@ -112,9 +110,7 @@ func FusedCases() []Case {
 		add(fmt.Sprintf("%v-conv-dx", t), Conv(t, backend.ConvX, 2, 8, 16, 6, 3, 2))
 	}
 	cases = append(cases, Case{Name: "bf16-conv-many-channels", Kernel: Fuse(Conv(backend.BF16, backend.ConvX, 2, 64, 64, 7, 3, 1), true, assorted)})
-	depthwise := Conv(backend.BF16, backend.ConvY, 2, 16, 16, 5, 3, 1)
-	depthwise.Groups, depthwise.W = 16, Dense(backend.BF16, 16, 1, 3, 3)
-	add("bf16-depthwise", depthwise)
+	add("bf16-depthwise", depthwise(backend.ConvY))
 	add("f64", MatMul(backend.F64, "nn", 1, 9, 11, 13))
 	cases = append(cases, mixedCases()...)
 	return append(cases, Case{Name: "i32-bias", Kernel: Fuse(MatMul(backend.I32, "tn", 1, 9, 11, 13), false, Bias)})

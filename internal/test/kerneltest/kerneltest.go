@@ -12,7 +12,6 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
-	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
@@ -123,12 +122,8 @@ func (f *Fixture) Compare(b backend.Backend) error {
 func (f *Fixture) flushed() ([]byte, error) {
 	flush := func(memory []byte, written bool) []byte {
 		for i, a := range f.arrays {
-			if a.Written != written || a.DType.Compute() != backend.F32 {
-				continue
-			}
-			for _, at := range a.Distinct().Elements() {
-				element := f.span(memory, i)[at*a.DType.Size():]
-				scalar.Store(a.DType, element, scalar.FromFloat(a.DType, scalar.Flush(scalar.ToFloat(a.DType, scalar.Load(a.DType, element)))))
+			if a.Written == written {
+				a.Flush(f.span(memory, i))
 			}
 		}
 		return memory

@@ -40,11 +40,6 @@ func mixedCases() (cases []Case) {
 	plain := func(name string, head backend.Kernel) {
 		cases = append(cases, Case{Name: "mixed-" + name, Kernel: &backend.Mixed{Kernel: widened(head)}})
 	}
-	depthwise := func(result backend.ConvResult) *backend.Conv {
-		k := Conv(bf16, result, 2, 16, 16, 5, 3, 1)
-		k.Groups, k.W = 16, Dense(bf16, 16, 1, 3, 3)
-		return k
-	}
 	for _, s := range [][3]int{{40, 72, 48}, {19, 21, 35}, {1, 40, 136}, {33, 2, 40}, {12, 16, 1048}} {
 		name := fmt.Sprintf("%dx%dx%d", s[0], s[1], s[2])
 		plain(name, MatMul(backend.F16, "tn", 2, s[0], s[1], s[2]))

@@ -12,13 +12,7 @@ import (
 )
 
 // Backend is the reference backend. It has no state.
-type Backend struct {
-	summing spec.Summing
-}
-
-// Rounding returns a reference that sums as a fast backend might, run terms at a time, so that the conformance
-// suite can measure what that loses.
-func (Backend) Rounding(run int) backend.Backend { return Backend{spec.Summing(run)} }
+type Backend struct{}
 
 // Info describes the device.
 func (Backend) Info() backend.Info {
@@ -32,17 +26,16 @@ func (Backend) Alloc(bytes int) (backend.Buffer, error) { return host.Alloc(byte
 func (Backend) Close() error { return nil }
 
 // Compile checks the kernel.
-func (b Backend) Compile(k backend.Kernel) (backend.Executable, error) {
+func (Backend) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err := spec.Check(k); err != nil {
 		return nil, fmt.Errorf("reference: %w", err)
 	}
-	return &executable{b.summing, k, spec.SpanBytes(k, 0)}, nil
+	return &executable{k, spec.SpanBytes(k, 0)}, nil
 }
 
 type executable struct {
-	summing spec.Summing
-	kernel  backend.Kernel
-	sizes   []int
+	kernel backend.Kernel
+	sizes  []int
 }
 
 func (*executable) Scratch() int { return 0 }
@@ -57,7 +50,7 @@ func (e *executable) Run(args []backend.Span) error {
 	for i, start := range starts {
 		spans[i] = unsafe.Slice((*byte)(start), e.sizes[i])
 	}
-	spec.Run(e.kernel, e.summing, spans)
+	spec.Run(e.kernel, 0, spans)
 	runtime.KeepAlive(args)
 	return nil
 }
