@@ -149,3 +149,18 @@ func (n Nest) continues(outer, inner int) bool {
 	return n.Axes[outer].Reduced == n.Axes[inner].Reduced && !n.UsesCoord(outer) && !n.UsesCoord(inner) &&
 		!slices.ContainsFunc(n.Args, func(o backend.Operand) bool { return o.Strides[outer] != o.Strides[inner]*n.Axes[inner].Size })
 }
+
+// VectorWidth returns the greatest power of two that divides limit and at which a lies in aligned
+// vectors along an axis.
+func VectorWidth(a backend.Operand, axis, limit int) int {
+	if a.Strides[axis] != 1 {
+		return 1
+	}
+	factors := limit | a.Offset | a.IndexStride
+	for i, stride := range a.Strides {
+		if i != axis {
+			factors |= stride
+		}
+	}
+	return factors & -factors
+}

@@ -11,13 +11,7 @@ func init() {
 	define("bar.sync", meet)
 	define("bar.arrive", meet)
 	define("shfl.sync", shuffle)
-	define("vote.sync.ballot", func(in *instruction) step {
-		return func(w *warp, mask uint32) {
-			w.needAll(mask)
-			*w.in(in.operands[0]) = *splat(uint64(w.holds(in.operands[1]) & mask))
-		}
-	})
-	for _, opcode := range []string{"fence", "membar", "griddepcontrol", "prefetch"} {
+	for _, opcode := range []string{"fence", "griddepcontrol", "prefetch"} {
 		define(opcode, nothing)
 	}
 }
@@ -72,7 +66,6 @@ func shuffle(in *instruction) step {
 	source := map[string]func(lane, n int) int{
 		"bfly": func(lane, n int) int { return lane ^ n },
 		"up":   func(lane, n int) int { return lane - n },
-		"down": func(lane, n int) int { return lane + n },
 		"idx":  func(_, n int) int { return n },
 	}[in.words[2]]
 	return func(w *warp, mask uint32) {

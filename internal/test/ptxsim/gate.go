@@ -18,7 +18,7 @@ func init() {
 	})
 	define("elect.sync", elect)
 	define("barrier.cluster.arrive", func(*instruction) step {
-		return func(w *warp, _ uint32) { w.pending["cluster"] = w.clusterArrivals() + 1 }
+		return func(w *warp, _ uint32) { w.clusterArrivals++ }
 	})
 	define("barrier.cluster.wait", awaitCluster)
 }
@@ -35,28 +35,25 @@ type gate struct {
 	copies         []func() // as late as they may, they take effect when the phase is waited for
 }
 
-func (b *block) gates() map[int]*gate {
-	gates, ok := b.state["gates"].(map[int]*gate)
-	if !ok {
-		gates = map[int]*gate{}
-		b.state["gates"] = gates
-	}
-	return gates
-}
-
 // sharedAddress returns the address in shared memory that an [address] names for a lane.
 func (w *warp) sharedAddress(o operand, lane int) int {
 	return int(uint32(w.in(o.parts[0])[lane] + uint64(o.offset)))
 }
 
-func (b *block) gate(address int) *gate {
+// owner returns the block of b's cluster that an address of shared memory names, and the address there.
+func (b *block) owner(address int) (*block, int) {
 	if rank := address >> rankShift; rank > 0 {
 		b, address = b.cluster[rank-1], address&(1<<rankShift-1)
 	}
 	if !slices.ContainsFunc(b.warps, func(w *warp) bool { return w.live != 0 }) {
 		faultf("block %v has ended", b.id)
 	}
-	g := b.gates()[address]
+	return b, address
+}
+
+func (b *block) gate(address int) *gate {
+	b, address = b.owner(address)
+	g := b.gates[address]
 	if g == nil {
 		faultf("no mbarrier at %d", address)
 	}
@@ -69,7 +66,7 @@ func initGate(in *instruction) step {
 		for lane := range each(mask) {
 			w.memory("shared", in.operands[0], lane, 8, writing)
 			count := int(w.in(in.operands[1])[lane])
-			w.gates()[w.sharedAddress(in.operands[0], lane)] = &gate{count: count, missing: count}
+			w.gates[w.sharedAddress(in.operands[0], lane)] = &gate{count: count, missing: count}
 		}
 	}
 }
@@ -126,14 +123,9 @@ func elect(in *instruction) step {
 	}
 }
 
-func (w *warp) clusterArrivals() int {
-	n, _ := w.pending["cluster"].(int)
-	return n
-}
-
 func awaitCluster(*instruction) step {
 	return func(w *warp, _ uint32) {
-		behind := func(other *warp) bool { return other.live != 0 && other.clusterArrivals() < w.clusterArrivals() }
+		behind := func(other *warp) bool { return other.live != 0 && other.clusterArrivals < w.clusterArrivals }
 		w.waiting = slices.ContainsFunc(w.cluster, func(b *block) bool { return slices.ContainsFunc(b.warps, behind) })
 	}
 }

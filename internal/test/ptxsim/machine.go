@@ -54,9 +54,8 @@ type block struct {
 	warps    []*warp
 	shared   []byte
 	barriers [16]barrier
+	gates    map[int]*gate // by address
 	races    *races
-
-	state map[string]any // for instructions that need more, each under a name of its own
 }
 
 // A warp runs the lanes that are furthest behind, which brings them together again after a branch.
@@ -75,7 +74,8 @@ type warp struct {
 	waiting, yielding bool
 	ticket            int // one more than the generation of the barrier that the warp has arrived at
 
-	pending map[string]any // as block.state, for the warp's own
+	clusterArrivals int         // at barrier.cluster
+	deferred        [2]deferred // copies and products
 }
 
 // in returns the lanes of a register or an immediate.
@@ -130,7 +130,7 @@ func (g *grid) run(target ptx.Target) error {
 func (g *grid) newBlock(number int, cluster []*block) *block {
 	l := g.launch
 	b := &block{
-		grid: g, cluster: cluster, shared: slices.Repeat([]byte{poison}, l.Shared), state: map[string]any{},
+		grid: g, cluster: cluster, shared: slices.Repeat([]byte{poison}, l.Shared), gates: map[int]*gate{},
 		id: [3]int{number % l.Grid[0], number / l.Grid[0] % l.Grid[1], number / l.Grid[0] / l.Grid[1]},
 	}
 	if !g.ownOrder {
@@ -224,7 +224,6 @@ func (w *warp) start() {
 	} else {
 		w.registers = slices.Repeat([]lanes{*splat(math.MaxUint64)}, len(w.function.registers))
 	}
-	w.pending = map[string]any{}
 	special := func(name string, first, step int) {
 		if register, ok := w.function.registers[name]; ok {
 			for lane := range warpSize {
@@ -234,7 +233,6 @@ func (w *warp) start() {
 	}
 	special("%tid.x", w.index*warpSize, 1)
 	special("%laneid", 0, 1)
-	special("%cluster_ctarank", w.id[0]%len(w.cluster), 0)
 	for axis, name := range []string{"x", "y", "z"} {
 		special("%ctaid."+name, w.id[axis], 0)
 		special("%nctaid."+name, w.launch.Grid[axis], 0)

@@ -14,8 +14,8 @@ func init() {
 	define("atom", func(in *instruction) step { return update(in, atomicOp(in), in.operands[0].list()) })
 	define("cp.async.cg", copyAsync)
 	define("cp.async.ca", copyAsync)
-	define("cp.async.commit_group", commitCopies)
-	define("cp.async.wait_group", awaitCopies)
+	define("cp.async.commit_group", commitGroup(copies))
+	define("cp.async.wait_group", awaitGroups(copies))
 }
 
 // spanShift places each span far from the others, so that an address tells which one it is meant for.
@@ -58,12 +58,9 @@ func (w *warp) memory(space string, o operand, lane, n int, how access) []byte {
 	case "const":
 		return within(w.constants, int(address), n)
 	default:
-		if rank := uint32(address) >> rankShift; rank > 0 {
-			other := w.cluster[rank-1]
-			if !slices.ContainsFunc(other.warps, func(w *warp) bool { return w.live != 0 }) {
-				faultf("block %v has ended", other.id)
-			}
-			return within(other.shared, int(address%(1<<rankShift)), n)
+		if uint32(address)>>rankShift > 0 {
+			other, offset := w.owner(int(uint32(address)))
+			return within(other.shared, offset, n)
 		}
 		bytes := within(w.shared, int(uint32(address)), n)
 		w.races.note(w, int(uint32(address)), n, how)
@@ -166,23 +163,32 @@ type deferred struct {
 	open   []func()
 }
 
-func (w *warp) deferred(name string) *deferred {
-	d, ok := w.pending[name].(*deferred)
-	if !ok {
-		d = &deferred{}
-		w.pending[name] = d
-	}
-	return d
-}
+// The kinds of deferred work.
+const (
+	copies = iota
+	products
+)
 
 func (d *deferred) add(finish func()) { d.open = append(d.open, finish) }
-func (d *deferred) commit()           { d.groups, d.open = append(d.groups, d.open), nil }
 
-// await finishes all groups but the latest few.
-func (d *deferred) await(latest int) {
-	for ; len(d.groups) > latest; d.groups = d.groups[1:] {
-		for _, finish := range d.groups[0] {
-			finish()
+func commitGroup(work int) func(*instruction) step {
+	return func(*instruction) step {
+		return func(w *warp, _ uint32) {
+			d := &w.deferred[work]
+			d.groups, d.open = append(d.groups, d.open), nil
+		}
+	}
+}
+
+// awaitGroups decodes an instruction that finishes all groups but the latest few.
+func awaitGroups(work int) func(*instruction) step {
+	return func(in *instruction) step {
+		return func(w *warp, _ uint32) {
+			for d := &w.deferred[work]; len(d.groups) > int(in.operands[0].immediate[0]); d.groups = d.groups[1:] {
+				for _, finish := range d.groups[0] {
+					finish()
+				}
+			}
 		}
 	}
 }
@@ -190,7 +196,6 @@ func (d *deferred) await(latest int) {
 func copyAsync(in *instruction) step {
 	n := int(in.operands[2].immediate[0])
 	return func(w *warp, mask uint32) {
-		copies := w.deferred("copies")
 		for lane := range each(mask) {
 			to, from := w.memory("shared", in.operands[0], lane, n, writing), make([]byte, n)
 			address := w.sharedAddress(in.operands[0], lane)
@@ -198,18 +203,10 @@ func copyAsync(in *instruction) step {
 				copy(from[:valid], w.memory("global", in.operands[1], lane, n, reading))
 			}
 			copy(to, slices.Repeat([]byte{poison}, n))
-			copies.add(func() {
+			w.deferred[copies].add(func() {
 				w.races.note(w, address, n, writing)
 				copy(to, from)
 			})
 		}
 	}
-}
-
-func commitCopies(*instruction) step {
-	return func(w *warp, _ uint32) { w.deferred("copies").commit() }
-}
-
-func awaitCopies(in *instruction) step {
-	return func(w *warp, _ uint32) { w.deferred("copies").await(int(in.operands[0].immediate[0])) }
 }

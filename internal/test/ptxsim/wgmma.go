@@ -5,12 +5,8 @@ import "encoding/binary"
 func init() {
 	define("wgmma.mma_async", multiplyInGroup)
 	define("wgmma.fence", nothing)
-	define("wgmma.commit_group", func(*instruction) step {
-		return func(w *warp, _ uint32) { w.deferred("products").commit() }
-	})
-	define("wgmma.wait_group", func(in *instruction) step {
-		return func(w *warp, _ uint32) { w.deferred("products").await(int(in.operands[0].immediate[0])) }
-	})
+	define("wgmma.commit_group", commitGroup(products))
+	define("wgmma.wait_group", awaitGroups(products))
 	define("setmaxnreg", nothing)
 }
 
@@ -47,7 +43,7 @@ func multiplyInGroup(in *instruction) step {
 		left, right, adds := w.in(first.list()[0])[0], w.in(in.operands[2])[0], w.holds(in.operands[3]) != 0
 		// compute-sanitizer takes the right factor for one run of bytes, even where its panels overlap.
 		within(w.shared, int(right&0x3fff)<<4, 2*len(sums)*depth*2)
-		w.deferred("products").add(func() {
+		w.deferred[products].add(func() {
 			var a [16]strip
 			if first.parts != nil {
 				w.strips(half, first.parts, a[:])

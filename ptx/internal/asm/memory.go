@@ -96,11 +96,7 @@ func (k *Kernel) Store(to Address, values ...Value) {
 // Write emits a store, or an instruction of the same form such as "red.global.add", of values that
 // have type t in memory.
 func (k *Kernel) Write(op string, t Type, to Address, values ...Value) {
-	regs := make([]Value, len(values))
-	for i, v := range values {
-		regs[i] = k.InRegister(v)
-	}
-	suffix, operand := vector(t, regs)
+	suffix, operand := vector(t, k.inRegisters(values))
 	k.Emit(op+suffix, to, operand)
 }
 

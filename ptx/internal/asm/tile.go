@@ -74,11 +74,20 @@ func (k *Kernel) CopyChunk(to, from Address, valid Value) {
 		k.Store(to, words...)
 		return
 	}
-	operands := []any{to, from, ChunkBytes}
-	if valid.Present() {
-		operands = append(operands, k.Select(valid, Int(U32, ChunkBytes), 0))
+	k.CopyAsync(to, from, ChunkBytes, valid, false)
+}
+
+// CopyAsync is CopyChunk for 4, 8 or 16 bytes, from capability 8.0 on. What is going to be read
+// again, as by the next tap of a convolution, stays in the L1 cache.
+func (k *Kernel) CopyAsync(to, from Address, bytes int, valid Value, again bool) {
+	operands, cache := []any{to, from, bytes}, "ca"
+	if bytes == ChunkBytes && !again {
+		cache = "cg"
 	}
-	k.Emit("cp.async.cg.shared.global", operands...)
+	if valid.Present() {
+		operands = append(operands, k.Select(valid, Int(U32, bytes), 0))
+	}
+	k.Emit("cp.async."+cache+".shared.global", operands...)
 }
 
 // CommitCopies makes one group of the copies that this thread has started since the last call.
@@ -109,3 +118,12 @@ func (k *Kernel) WarpBarrier() { k.Emit("bar.warp.sync", "0xffffffff") }
 // TeamBarrier is [Kernel.Barrier] for the given number of threads, whole warps, that name the same
 // barrier from 1 to 15.
 func (k *Kernel) TeamBarrier(barrier Arg, threads int) { k.Emit("bar.sync", barrier, threads) }
+
+// Zeros returns n variables that start at zero.
+func (k *Kernel) Zeros(t Type, n int) []Value {
+	zeros := make([]Value, n)
+	for i := range zeros {
+		zeros[i] = k.Var(Int(t, 0))
+	}
+	return zeros
+}

@@ -12,11 +12,7 @@ import (
 type method interface {
 	fmt.Stringer
 	program(p *problem, target asm.Target, scratch place) asm.Program
-}
-
-// An estimated is a method that knows its time, well enough to tell whether it is worth timing.
-type estimated interface {
-	method
+	// cycles estimates the time, well enough to tell whether the method is worth timing.
 	cycles(p *problem, target asm.Target) float64
 }
 
@@ -34,17 +30,17 @@ func shortlist(p *problem, target asm.Target) []method {
 		near   = 1.3 // a method that should take longer than this times the best is not tried
 		rivals = 2   // of one family
 	)
-	faster := func(a, b estimated) int { return cmp.Compare(a.cycles(p, target), b.cycles(p, target)) }
-	var families [][]estimated
+	faster := func(a, b method) int { return cmp.Compare(a.cycles(p, target), b.cycles(p, target)) }
+	var families [][]method
 	for _, tiles := range tilesFor(p, target) {
-		var family []estimated
+		var family []method
 		for _, t := range tiles {
 			family = append(family, slices.MinFunc(t.splits(p, target), faster))
 		}
 		families = append(families, family)
 	}
 	if len(families) == 0 || min(p.M(), p.N()) <= 2 {
-		families = [][]estimated{nil}
+		families = [][]method{nil}
 	}
 	if len(families[0]) == 0 || min(p.M(), p.N(), p.K()) <= thin {
 		families[0] = append(families[0], newDirect(p, target))
@@ -72,7 +68,7 @@ func fit(m method, p *problem, target asm.Target) method {
 
 // splits returns t with its depth whole, and divided so as to fill each multiprocessor once, twice
 // and so on.
-func (t tiled) splits(p *problem, target asm.Target) (all []estimated) {
+func (t tiled) splits(p *problem, target asm.Target) (all []method) {
 	for waves := range t.blocks + 1 {
 		t.parts = newSplit(p.K(), max(waves*target.Multiprocessors/t.tiles(p), 1), t.step).parts
 		all = append(all, t)

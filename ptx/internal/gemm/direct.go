@@ -59,7 +59,7 @@ func (d direct) launch(p *problem, target asm.Target, s split, into *problem) as
 	}
 	matrix, top, left := k.Mul(corner[0], d.matrices), k.Mul(corner[1], d.rows), k.Mul(corner[2], d.columns)
 
-	sums := k.zeros(p.sum(), d.rows*d.columns*d.matrices) // in that order
+	sums := k.Zeros(body.Type(p.sum()), d.rows*d.columns*d.matrices) // in that order
 	if p.K() > 0 {
 		a, b := d.reader(k, p, &p.A, matrix, top, d.rows), d.reader(k, p, &p.B, matrix, left, d.columns)
 		from, to := s.bounds(k, p.K(), k.Block(1))

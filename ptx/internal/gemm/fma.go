@@ -93,7 +93,7 @@ func (c fma) start(k *kernel, t *tiled, thread, slice asm.Value) sums {
 	row := k.Or(k.And(k.Shr(lane, 1), 1), k.And(k.Shr(lane, 3), 2))
 	column := k.Or(k.And(lane, 1), k.And(k.Shr(lane, 1), 6))
 	return &fmaSums{
-		k: k, sums: k.zeros(backend.F32, c.rows*c.columns),
+		k: k, sums: k.Zeros(asm.F32, c.rows*c.columns),
 		a:     fmaSide{k.Mul(k.Div(warp, across), c.rows*laneRows), row, laneRows, c.rows},
 		b:     fmaSide{k.Mul(k.Rem(warp, across), c.columns*laneColumns), column, laneColumns, c.columns},
 		first: k.Mul(slice, t.step/t.slices), depth: t.step / t.slices,

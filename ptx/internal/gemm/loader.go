@@ -137,7 +137,7 @@ func (l *loader) copy(to layout, index, end, wanted asm.Value) (finish func()) {
 				dst = to.at(k, l.place[outer], l.place[depth], i*l.extent[outer], j)
 			}
 			if bytes := l.vector * t.Size(); k.Target.Capability >= 80 && t == to.dtype && bytes >= 4 {
-				k.When(wanted, func() { k.copyAsync(dst, src, bytes, exists, l.reread) })
+				k.When(wanted, func() { k.CopyAsync(dst, src, bytes, exists, l.reread) })
 				continue
 			}
 			words := k.loadWords(t, l.vector, src, k.Both(wanted, exists))
@@ -156,18 +156,4 @@ func (l *loader) copy(to layout, index, end, wanted asm.Value) (finish func()) {
 			}
 		})
 	}
-}
-
-// copyAsync is [asm.Kernel.CopyChunk] for 4, 8 or 16 bytes. What is going to be read again, as by
-// the next tap of a convolution, stays in the first-level cache.
-func (k *kernel) copyAsync(to, from asm.Address, bytes int, valid asm.Value, again bool) {
-	if bytes == asm.ChunkBytes && !again {
-		k.CopyChunk(to, from, valid)
-		return
-	}
-	operands := []any{to, from, bytes}
-	if valid.Present() {
-		operands = append(operands, k.Select(valid, asm.Int(asm.U32, bytes), 0))
-	}
-	k.Emit("cp.async.ca.shared.global", operands...)
 }

@@ -3,7 +3,6 @@ package gemm
 import (
 	"fmt"
 
-	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
@@ -48,7 +47,7 @@ func (c mma) start(k *kernel, t *tiled, thread, slice asm.Value) sums {
 	return &mmaSums{
 		mma: c, k: k, top: k.Mul(k.Div(warp, across), c.rows), left: k.Mul(k.Rem(warp, across), c.columns),
 		first: k.Mul(slice, t.step/t.slices), depth: t.step / t.slices,
-		sums: k.zeros(backend.F32, c.rows*c.columns/32),
+		sums: k.Zeros(asm.F32, c.rows*c.columns/32),
 	}
 }
 

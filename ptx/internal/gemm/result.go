@@ -3,7 +3,6 @@ package gemm
 import (
 	"slices"
 
-	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
@@ -152,7 +151,7 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	s := strip{valid: k.Le(index, last)}
 	digits := k.digits(strips, k.Min(index, last))
 	s.matrix, s.row, s.column = digits[0], digits[1], k.Mul(digits[2], width)
-	s.sums = k.zeros(p.sum(), width)
+	s.sums = k.Zeros(body.Type(p.sum()), width)
 	from := k.array(&partials.C, partials.Batch)
 	k.awaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
@@ -170,15 +169,6 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	s.sums, s.valid = k.acrossLanes(s.sums, 1, lanes), k.And(s.valid, k.Eq(lane, 0))
 	newResult(k, p).write(s)
 	return k.Launch(threads, asm.CeilDiv(strips.Size()*lanes, threads))
-}
-
-// zeros returns n sums that start at zero.
-func (k *kernel) zeros(t backend.DType, n int) []asm.Value {
-	sums := make([]asm.Value, n)
-	for i := range sums {
-		sums[i] = k.Var(asm.Int(body.Type(t), 0))
-	}
-	return sums
 }
 
 // acrossLanes adds each value over the lanes that differ only in the bits from low up to high.

@@ -3,7 +3,6 @@ package gemm
 import (
 	"fmt"
 
-	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
@@ -35,7 +34,7 @@ type groupSums struct {
 func (c wgmma) start(k *kernel, t *tiled, _, _ asm.Value) sums {
 	s := &groupSums{k: k, top: k.Mul(k.Div(k.Warp(), 4), c.rows)}
 	for range c.rows / panel {
-		s.results = append(s.results, k.zeros(backend.F32, t.columns/2))
+		s.results = append(s.results, k.Zeros(asm.F32, t.columns/2))
 	}
 	return s
 }

@@ -41,14 +41,11 @@ type wideSums struct {
 
 func (c wide) start(k *kernel, t *tiled, thread, slice asm.Value) sums {
 	warp, across := k.Div(thread, 32), t.columns/c.columns
-	s := &wideSums{
+	return &wideSums{
 		wide: c, k: k, top: k.Mul(k.Div(warp, across), c.rows), left: k.Mul(k.Rem(warp, across), c.columns),
 		first: k.MulAdd(slice, t.step/t.slices, k.Mul(k.Rem(thread, 4), 2)), depth: t.step / t.slices,
+		sums: k.Zeros(c.sum, c.rows*c.columns/32),
 	}
-	for range c.rows * c.columns / 32 {
-		s.sums = append(s.sums, k.Var(asm.Int(c.sum, 0)))
-	}
-	return s
 }
 
 // line returns line g of the warp's octet i, as a part that is the same for all i and a fixed part.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -127,16 +128,7 @@ func (n shaped) fullWidth(axis int) int {
 func (n shaped) width(axis int, operands []int) int {
 	factors := n.fullWidth(axis) | n.Axes[axis].Size
 	for _, i := range operands {
-		o := n.Args[i]
-		if o.Strides[axis] != 1 {
-			return 1
-		}
-		factors |= o.Offset | o.IndexStride
-		for a, stride := range o.Strides {
-			if a != axis {
-				factors |= stride
-			}
-		}
+		factors = nest.VectorWidth(n.Args[i], axis, factors)
 	}
 	return factors & -factors
 }

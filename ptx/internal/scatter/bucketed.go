@@ -144,10 +144,7 @@ func (j *job) addRecords(chunks int, records, scales nest.Array) asm.Launch {
 	src, dst := k.Index(body.Pointer(k, j.src), column, 4), k.Index(body.Pointer(k, j.dst), column, 4)
 	extent, pitch := k.Size(j.dst.Extent), k.Param(asm.Int(asm.S32, j.dst.IndexStride))
 
-	current, sums := k.Var(extent), make([]asm.Value, width)
-	for i := range sums {
-		sums[i] = k.Var(asm.Float(asm.F32, 0))
-	}
+	current, sums := k.Var(extent), k.Zeros(asm.F32, width)
 	flush := func() {
 		k.When(k.Lt(current, extent), func() { j.accumulate(k, asm.Global.At(k.Index(dst, k.Mul(pitch, current), 4)), sums) })
 	}

@@ -99,16 +99,7 @@ func (j *job) loads() (nest.Nest, names) {
 func (j *job) width() int {
 	last := len(j.dst.Strides) - 1
 	factors := min(body.VectorBytes/j.dst.DType.Size(), 4) | j.columns[len(j.columns)-1]
-	for _, a := range []nest.Array{j.src, j.dst} {
-		if a.Strides[last] != 1 {
-			return 1
-		}
-		factors |= a.Offset | a.IndexStride
-		for _, stride := range a.Strides[:last] {
-			factors |= stride
-		}
-	}
-	return factors & -factors
+	return min(nest.VectorWidth(j.src.Operand, last, factors), nest.VectorWidth(j.dst.Operand, last, factors))
 }
 
 // atomicWidth returns the most elements that one atomic addition takes. Vectors came with PTX 8.1,

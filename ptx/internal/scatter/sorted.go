@@ -128,9 +128,7 @@ func (w *walker) assign() {
 // sum adds up the run from the thread's slot to the end of its segment, which it also returns.
 func (w *walker) sum() (sums []asm.Value, end asm.Value) {
 	k := w.k
-	for range w.width() {
-		sums = append(sums, k.Var(asm.Int(body.Type(w.src.DType), 0)))
-	}
+	sums = k.Zeros(body.Type(w.src.DType), w.width())
 	slot, end := k.Var(w.slot), k.Add(k.Or(w.slot, segment-1), 1)
 	k.Do(func() asm.Value {
 		at := k.Copy(slot)

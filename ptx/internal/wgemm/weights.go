@@ -114,10 +114,7 @@ func (l *weightGrad) sumSplits() asm.Launch {
 	left = k.Mul(left, 32)
 	tile := k.MulAdd(k.Div(out, panel), k.Size(asm.CeilDiv(c.In, panel)), k.Div(left, panel))
 	start := k.Index(k.Pointer(c.scratch, 0), k.MulAdd(k.Rem(out, panel), l.width, k.Add(k.Rem(left, panel), k.Lane())), 4)
-	warp, sums := k.Div(k.Thread(), 32), make([]asm.Value, taps)
-	for tap := range sums {
-		sums[tap] = k.Var(asm.Float(asm.F32, 0))
-	}
+	warp, sums := k.Div(k.Thread(), 32), k.Zeros(asm.F32, taps)
 	k.For(warp, k.Size(l.splits), warps, func(split asm.Value) {
 		from := asm.ReadOnly.At(k.Index(start, k.MulAdd(split, k.Size(l.tiles()), tile), 4*l.jobSums()))
 		for tap, sum := range sums {

@@ -1,5 +1,12 @@
-//go:build !linux && !darwin && !windows
+//go:build !linux
 
 package host
 
-func memory() int { return addressable }
+import (
+	"cmp"
+	"sync"
+
+	physical "github.com/pbnjay/memory"
+)
+
+var memory = sync.OnceValue(func() int { return int(min(cmp.Or(physical.TotalMemory(), addressable), addressable)) })

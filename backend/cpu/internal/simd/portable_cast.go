@@ -57,7 +57,7 @@ func truncateFrom[T float](to backend.DType) Map {
 	}
 }
 
-func convertFrom[T integer | uint8](to backend.DType) Map {
+func convertFrom[T scalar.Integer | uint8](to backend.DType) Map {
 	switch to {
 	case backend.I32:
 		return unary(func(a T) int32 { return int32(a) })

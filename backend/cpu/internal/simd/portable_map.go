@@ -8,11 +8,7 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
-type (
-	integer interface{ int32 | int64 | uint32 }
-	float   interface{ float32 | float64 }
-	number  interface{ integer | float }
-)
+type float interface{ float32 | float64 }
 
 // portableMap returns a Map that takes any strides. The common ones are typed, and package scalar
 // does the rest.
@@ -36,11 +32,11 @@ func portableMap(k key) Map {
 	case k.arg == backend.F64:
 		m = floatMap[float64](k.op)
 	case k.arg == backend.I32:
-		m = integerMap[int32](k.op)
+		m = tableMap(scalar.Integers[int32](), k.op)
 	case k.arg == backend.I64:
-		m = integerMap[int64](k.op)
+		m = tableMap(scalar.Integers[int64](), k.op)
 	case k.arg == backend.U32:
-		m = integerMap[uint32](k.op)
+		m = tableMap(scalar.Integers[uint32](), k.op)
 	}
 	if m == nil {
 		m = scalarMap(k)
@@ -109,50 +105,25 @@ func choose[T any](condition uint8, yes, no T) T {
 	return no
 }
 
-// arithmetic returns an op that floats and integers share, or nil.
-func arithmetic[T number](op backend.Op) func(T, T) T {
-	switch op {
-	case backend.Add:
-		return func(a, b T) T { return a + b }
-	case backend.Sub:
-		return func(a, b T) T { return a - b }
-	case backend.Mul:
-		return func(a, b T) T { return a * b }
-	case backend.Min:
-		return func(a, b T) T { return min(a, b) }
-	case backend.Max:
-		return func(a, b T) T { return max(a, b) }
+// tableMap returns the Map of a table's function for op, or nil.
+func tableMap[T scalar.Number](t *scalar.Table[T], op backend.Op) Map {
+	switch {
+	case t.Unary[op] != nil:
+		return unary(t.Unary[op])
+	case t.Binary[op] != nil:
+		return binary(t.Binary[op])
+	case t.Compare[op] != nil:
+		return binary(t.Compare[op])
 	default:
 		return nil
 	}
 }
 
-func numberMap[T number](op backend.Op) Map {
-	switch op {
-	case backend.Neg:
-		return unary(func(a T) T { return -a })
-	case backend.Eq:
-		return binary(func(a, b T) bool { return a == b })
-	case backend.Ne:
-		return binary(func(a, b T) bool { return a != b })
-	case backend.Lt:
-		return binary(func(a, b T) bool { return a < b })
-	case backend.Le:
-		return binary(func(a, b T) bool { return a <= b })
-	}
-	if f := arithmetic[T](op); f != nil {
-		return binary(f)
-	}
-	return nil
-}
-
 func floatMap[T float](op backend.Op) Map {
-	if m := numberMap[T](op); m != nil {
+	if m := tableMap(scalar.Operators[T](), op); m != nil {
 		return m
 	}
 	switch {
-	case op == backend.Div:
-		return binary(func(a, b T) T { return a / b })
 	case op == backend.FMA && unsafe.Sizeof(T(0)) == 8:
 		return ternary(math.FMA)
 	case op == backend.FMA:
@@ -185,37 +156,6 @@ func rem32(a, b float32) float32 {
 		return float32(math.Copysign(x-float64(int32(q))*y, x))
 	}
 	return float32(math.Mod(x, y))
-}
-
-func integerMap[T integer](op backend.Op) Map {
-	switch op {
-	case backend.Div:
-		return binary(func(a, b T) T {
-			if b == 0 {
-				return 0
-			}
-			return a / b
-		})
-	case backend.Rem:
-		return binary(func(a, b T) T {
-			if b == 0 {
-				return 0
-			}
-			return a % b
-		})
-	case backend.Not:
-		return unary(func(a T) T { return ^a })
-	case backend.And:
-		return binary(func(a, b T) T { return a & b })
-	case backend.Or:
-		return binary(func(a, b T) T { return a | b })
-	case backend.Shl:
-		return binary(func(a, b T) T { return a << uint64(b) })
-	case backend.Shr:
-		return binary(func(a, b T) T { return a >> uint64(b) })
-	default:
-		return numberMap[T](op)
-	}
 }
 
 // philox computes a block of four words once for the neighbours that share it.

@@ -127,10 +127,10 @@ func portableReduction(op backend.Op, t backend.DType, down bool) Map {
 	}
 }
 
-func reduction[T number](op backend.Op, down bool) Map {
-	size, terms := int(unsafe.Sizeof(T(0))), terms[T]{combine: arithmetic[T](op.Combiner())}
+func reduction[T scalar.Number](op backend.Op, down bool) Map {
+	size, terms := int(unsafe.Sizeof(T(0))), terms[T]{combine: scalar.Operators[T]().Binary[op.Combiner()]}
 	if op == backend.Mul {
-		terms.combine, terms.products = arithmetic[T](backend.Add), true
+		terms.combine, terms.products = scalar.Operators[T]().Binary[backend.Add], true
 	}
 	return func(dst, a, b, _ unsafe.Pointer, s *Strides, rows, n int, _ uintptr) {
 		apart, along := [3]int{s.Row[0], s.Row[1], s.Row[2]}, [2]int{size, size}
@@ -144,7 +144,7 @@ func reduction[T number](op backend.Op, down bool) Map {
 }
 
 // terms are the elements of a, or their products with those of b.
-type terms[T number] struct {
+type terms[T scalar.Number] struct {
 	combine  func(T, T) T
 	products bool
 }

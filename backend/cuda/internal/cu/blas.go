@@ -123,18 +123,12 @@ func (p *MatMul) describe() error {
 	if q.Bias {
 		errs = append(errs, set(b, descSet, p.desc, descEpilogue, uint32(epilogueBias)))
 	}
+	operation := map[bool]uint32{true: transposed}
 	errs = append(errs,
-		set(b, descSet, p.desc, descTransA, bit(q.A.Transposed)*transposed),
-		set(b, descSet, p.desc, descTransB, bit(q.B.Transposed)*transposed),
+		set(b, descSet, p.desc, descTransA, operation[q.A.Transposed]),
+		set(b, descSet, p.desc, descTransB, operation[q.B.Transposed]),
 		p.layout(0, q.A, q.M, q.K), p.layout(1, q.B, q.K, q.N), p.layout(2, q.C, q.M, q.N), p.layout(3, q.D, q.M, q.N))
 	return errors.Join(errs...)
-}
-
-func bit(b bool) uint32 {
-	if b {
-		return 1
-	}
-	return 0
 }
 
 func (p *MatMul) layout(i int, m Matrix, rows, columns int) error {

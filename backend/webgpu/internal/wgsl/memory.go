@@ -17,12 +17,7 @@ const vector = 4
 
 // inVectors reports whether a lies in whole, aligned vectors along an axis.
 func inVectors(a nest.Array, axis int) bool {
-	for i, stride := range a.Strides {
-		if i != axis && stride%vector != 0 {
-			return false
-		}
-	}
-	return a.Strides[axis] == 1 && a.Offset%vector == 0 && a.Extent == 0 && a.DType != backend.I64
+	return nest.VectorWidth(a.Operand, axis, vector) == vector && a.Extent == 0 && a.DType != backend.I64
 }
 
 // words returns the type that holds n words, or one if n is less.
