@@ -41,6 +41,8 @@ type device struct {
 	params   cu.Params
 	held     int                   // bytes in buffers
 	children map[resource]struct{} // all that Close must release
+	events   []cu.Event            // likewise, and so is pinned
+	pinned   []cu.Pinned
 }
 
 // A resource is something that callers free, or else Close does.
@@ -193,7 +195,26 @@ func (d *device) releaseAll() error {
 		errs = append(errs, r.release())
 	}
 	clear(d.children)
-	return errors.Join(append(errs,
-		d.tuner.close(d), d.pace.close(d), d.uploads.close(d), d.downloads.close(d),
-		d.vendor.close(), d.modules.close(), d.driver.DestroyStream(d.stream))...)
+	for _, p := range d.pinned {
+		errs = append(errs, d.driver.FreePinned(p))
+	}
+	return errors.Join(append(errs, destroyEvents(d, d.events...), d.vendor.close(), d.modules.close(), d.driver.DestroyStream(d.stream))...)
+}
+
+// needEvent sets e, unless it is set, to an event that lasts until Close. It needs the device's lock.
+func (d *device) needEvent(e *cu.Event, timed bool) (err error) {
+	if *e == 0 {
+		*e, err = d.driver.NewEvent(timed)
+		d.events = append(d.events, *e)
+	}
+	return err
+}
+
+func destroyEvents(d *device, events ...cu.Event) (err error) {
+	for _, e := range events {
+		if e != 0 {
+			err = errors.Join(err, d.driver.DestroyEvent(e))
+		}
+	}
+	return err
 }

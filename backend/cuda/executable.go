@@ -92,10 +92,7 @@ func (d *device) newExecutable(kernel backend.Kernel, programs []ptx.Program, pl
 func (e *executable) Scratch() int { return e.scratch }
 
 func (e *executable) Run(args []backend.Span) error {
-	d := e.device
-	return wrap(d.enter(func() error {
-		return e.run(false, func() ([]cu.Address, error) { return e.locate(args) })
-	}))
+	return wrap(e.device.enter(func() error { return e.run(args, false) }))
 }
 
 // check reports whether spans of the sizes that size gives can be the arguments.
@@ -115,13 +112,9 @@ func (e *executable) locate(args []backend.Span) ([]cu.Address, error) {
 	if err := e.check(len(args), func(i int) int { return args[i].Size }); err != nil {
 		return nil, err
 	}
-	return e.device.locateAll(args)
-}
-
-func (d *device) locateAll(spans []backend.Span) ([]cu.Address, error) {
-	addresses := make([]cu.Address, 0, len(spans))
-	for i, s := range spans {
-		address, err := d.locate(s)
+	addresses := make([]cu.Address, 0, len(args))
+	for i, s := range args {
+		address, err := e.device.locate(s)
 		if err != nil {
 			return nil, fmt.Errorf("span %d: %w", i, err)
 		}
@@ -130,8 +123,8 @@ func (d *device) locateAll(spans []backend.Span) ([]cu.Address, error) {
 	return addresses, nil
 }
 
-// run queues the kernel on the addresses that locate returns under the device's lock.
-func (e *executable) run(often bool, locate func() ([]cu.Address, error)) error {
+// run queues the kernel. If it is known to run often, it is autotuned at once.
+func (e *executable) run(spans []backend.Span, often bool) error {
 	d := e.device
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -146,7 +139,7 @@ func (e *executable) run(often bool, locate func() ([]cu.Address, error)) error 
 		}
 	}
 	return d.locked(func() error {
-		args, err := locate()
+		args, err := e.locate(spans)
 		if err != nil {
 			return err
 		}

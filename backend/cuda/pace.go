@@ -19,22 +19,18 @@ type pace struct {
 }
 
 // admit waits until there is room for more work.
-func (p *pace) admit(d *device, work int) (err error) {
+func (p *pace) admit(d *device, work int) error {
 	if p.work < paceStride {
 		p.work += work
 		return nil
 	}
 	mark := &p.marks[p.next]
-	if *mark == 0 {
-		*mark, err = d.driver.NewEvent(false)
-	} else {
-		err = d.driver.Wait(*mark)
+	if err := d.needEvent(mark, false); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := d.driver.Wait(*mark); err != nil {
 		return err
 	}
 	p.next, p.work = (p.next+1)%paceMarks, work
 	return d.driver.Record(*mark, d.stream)
 }
-
-func (p *pace) close(d *device) error { return destroyEvents(d, p.marks[:]...) }

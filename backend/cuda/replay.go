@@ -142,7 +142,7 @@ func (r *replay) Run(bindings []backend.Span) error {
 			s.executable.expect()
 		}
 		for i := 0; i < len(r.steps) && err == nil; i++ {
-			err = r.runStep(r.steps[i], bindings)
+			err = r.steps[i].run(bindings)
 		}
 		return err
 	}))
@@ -160,15 +160,13 @@ func (r *replay) ready() (bool, error) {
 	return ready, nil
 }
 
-func (r *replay) runStep(s step, bindings []backend.Span) error {
-	return s.executable.run(true, func() ([]cu.Address, error) {
-		spans := make([]backend.Span, len(s.refs))
-		for i, ref := range s.refs {
-			b := bindings[ref.Binding]
-			spans[i] = backend.Span{Buffer: b.Buffer, Offset: b.Offset + ref.Offset, Size: ref.Size}
-		}
-		return r.device.locateAll(spans)
-	})
+func (s step) run(bindings []backend.Span) error {
+	spans := make([]backend.Span, len(s.refs))
+	for i, ref := range s.refs {
+		b := bindings[ref.Binding]
+		spans[i] = backend.Span{Buffer: b.Buffer, Offset: b.Offset + ref.Offset, Size: ref.Size}
+	}
+	return s.executable.run(spans, true)
 }
 
 func (r *replay) launch() error {

@@ -23,32 +23,15 @@ type page struct {
 	copied cu.Event
 }
 
+// ready needs the device's lock.
 func (p *page) ready(d *device) (err error) {
-	if p.copied == 0 {
-		if p.copied, err = d.driver.NewEvent(false); err != nil {
+	if p.memory == nil {
+		if p.memory, err = d.driver.AllocPinned(pageBytes); err != nil {
 			return err
 		}
+		d.pinned = append(d.pinned, p.memory)
 	}
-	if p.memory == nil {
-		p.memory, err = d.driver.AllocPinned(pageBytes)
-	}
-	return err
-}
-
-func (p *page) close(d *device) (err error) {
-	if p.memory != nil {
-		err = d.driver.FreePinned(p.memory)
-	}
-	return errors.Join(err, destroyEvents(d, p.copied))
-}
-
-func destroyEvents(d *device, events ...cu.Event) (err error) {
-	for _, e := range events {
-		if e != 0 {
-			err = errors.Join(err, d.driver.DestroyEvent(e))
-		}
-	}
-	return err
+	return d.needEvent(&p.copied, false)
 }
 
 // A smallWrite is one that is held back, since a graph may be able to make it itself.
@@ -132,13 +115,6 @@ func (u *uploads) turn(d *device) error {
 	return nil
 }
 
-func (u *uploads) close(d *device) (err error) {
-	for i := range u.pages {
-		err = errors.Join(err, u.pages[i].close(d))
-	}
-	return err
-}
-
 // downloads lends pages to readers, who wait for them without the device's lock.
 type downloads struct{ idle chan *page }
 
@@ -153,9 +129,6 @@ func (l *downloads) init() {
 func (l *downloads) read(d *device, dst []byte, locate func() (cu.Address, error)) error {
 	p := <-l.idle
 	defer func() { l.idle <- p }()
-	if err := p.ready(d); err != nil {
-		return err
-	}
 	collect := func() error {
 		if err := d.driver.Wait(p.copied); err != nil {
 			return err
@@ -167,7 +140,7 @@ func (l *downloads) read(d *device, dst []byte, locate func() (cu.Address, error
 	err := d.locked(func() error {
 		src, err := locate()
 		if err == nil {
-			err = d.uploads.flush(d)
+			err = errors.Join(p.ready(d), d.uploads.flush(d))
 		}
 		for ; err == nil; src += pageBytes {
 			if len(dst) > 0 {
@@ -184,11 +157,4 @@ func (l *downloads) read(d *device, dst []byte, locate func() (cu.Address, error
 		return err
 	}
 	return collect()
-}
-
-func (l *downloads) close(d *device) (err error) {
-	for range downloadPages {
-		err = errors.Join(err, (<-l.idle).close(d))
-	}
-	return err
 }

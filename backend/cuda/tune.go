@@ -182,12 +182,8 @@ func (t *tuner) time(d *device, m *method, args []cu.Address, toBeat time.Durati
 
 // least returns the shortest of n timings of the work that queue asks for, and their sum.
 func (t *tuner) least(d *device, n int, queue func() error) (least, total time.Duration, err error) {
-	for _, e := range []*cu.Event{&t.start, &t.end} {
-		if *e == 0 {
-			if *e, err = d.driver.NewEvent(true); err != nil {
-				return 0, 0, err
-			}
-		}
+	if err := errors.Join(d.needEvent(&t.start, true), d.needEvent(&t.end, true)); err != nil {
+		return 0, 0, err
 	}
 	least = math.MaxInt64
 	for range n {
@@ -203,5 +199,3 @@ func (t *tuner) least(d *device, n int, queue func() error) (least, total time.D
 	}
 	return least, total, nil
 }
-
-func (t *tuner) close(d *device) error { return destroyEvents(d, t.start, t.end) }
