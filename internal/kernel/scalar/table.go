@@ -7,11 +7,11 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
-// The types that Go computes in.
-type (
-	Integer interface{ int32 | int64 | uint32 }
-	Number  interface{ Integer | float32 | float64 }
-)
+// An Integer is an integer type that arithmetic is done in.
+type Integer interface{ int32 | int64 | uint32 }
+
+// A Number is any type that arithmetic is done in.
+type Number interface{ Integer | float32 | float64 }
 
 // byOp has a place for each elementwise op.
 type byOp[F any] [backend.Philox + 1]F
