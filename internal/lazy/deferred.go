@@ -2,7 +2,6 @@ package lazy
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 )
@@ -101,8 +100,8 @@ func (w *walk) visitEffects(r Request) error {
 		return nil
 	}
 	if w.visit(r.effect); r.along != nil && r.along.pending() {
-		sound, checks := w.err == nil, len(w.faults)
-		if w.visit(r.along); sound && (w.err != nil || len(w.faults) > checks) {
+		checks := len(w.faults)
+		if w.visit(r.along); len(w.faults) > checks {
 			return errRisky
 		}
 	}
@@ -136,11 +135,21 @@ func (w *walk) rescueWrites() {
 	}
 }
 
-// A failure is the error of deferred writes that nobody was waiting for. Their Vars are damaged: each read gets
-// the error, until the Var is written whole or the program has had the error from the write's own result.
+// A failure is the error of a deferred write that nobody was waiting for. Its Var is damaged: each read gets the
+// error, until the Var is written whole or the program has had the error from the write's own result.
 type failure struct {
 	err      error
+	behind   []*failure // those of the writes that it needed; guarded by Evaluator.graph
 	reported atomic.Bool
+}
+
+// report notes that the program has had the error, and so also that of the writes behind it.
+func report(failures []*failure) {
+	for len(failures) > 0 {
+		f := failures[0]
+		f.reported.Store(true)
+		failures, f.behind = append(failures[1:], f.behind...), nil
+	}
 }
 
 // active returns f, which may be nil, unless it has been reported.
@@ -151,7 +160,10 @@ func (f *failure) active() error {
 	return f
 }
 
-func (f *failure) Error() string { return f.err.Error() }
+func (f *failure) Error() string {
+	return "a Var lacks a write that failed, until it is assigned: " + f.err.Error()
+}
+
 func (f *failure) Unwrap() error { return f.err }
 
 func (v *Var) repair() {
@@ -160,33 +172,46 @@ func (v *Var) repair() {
 	v.damage = nil
 }
 
-// abandonWrites sees to it that no deferred write of an evaluation that failed is lost in silence. If the program
-// gets the error, a write that has not been tried stays pending, as the cause may lie elsewhere in the request.
+// abandonWrites sees to it that no deferred write of an evaluation that failed is lost in silence. One that has not been
+// tried stays pending, as the cause may lie elsewhere in the request, unless the request was for that write alone.
 func (w *walk) abandonWrites(r Request, err error) {
 	w.e.graph.Lock()
 	defer w.e.graph.Unlock()
-	writes := []*Node{r.effect}
-	for _, wr := range w.writes {
-		writes = append(writes, wr.deferred)
+	var failures []*failure
+	for _, n := range w.failed {
+		if f, ok := errors.AsType[*failure](n.value.Load().err); ok && !f.reported.Load() {
+			failures = append(failures, f)
+		}
 	}
-	writes = slices.DeleteFunc(writes, func(n *Node) bool { return n == nil || !w.ran && !n.pending() })
-	if !r.unasked {
+	var writes []*Node
+	for _, wr := range w.writes {
+		if wr.deferred != nil {
+			writes = append(writes, wr.deferred)
+		}
+	}
+	switch {
+	case !r.unasked:
 		for _, n := range writes {
 			n.flags |= reported
 		}
-		for _, n := range w.failed {
-			if f, ok := errors.AsType[*failure](n.value.Load().err); ok {
-				f.reported.Store(true)
-			}
+		report(failures)
+		return
+	case w.ran:
+	case r.effect != nil && r.along == nil && r.effect.pending():
+		writes = []*Node{r.effect}
+	default:
+		return
+	}
+	if earlier, ok := errors.AsType[*failure](err); ok {
+		err = earlier.err
+	}
+	for i, n := range writes {
+		f := &failure{err: err}
+		if i == len(writes)-1 && r.effect != nil { // The last write of a flush needs all the others.
+			f.behind = failures
 		}
-	} else if w.ran || r.effect != nil && (r.along == nil || w.err != nil && err != errRisky) { //nolint:errorlint // never wrapped
-		f := &failure{err: fmt.Errorf("a Var lacks a write that failed, until it is assigned: %w", err)}
-		if earlier, ok := errors.AsType[*failure](err); ok {
-			f.err = earlier.err
-		}
-		for _, n := range writes {
-			n.abandon(f)
-		}
+		failures = append(failures, f)
+		n.abandon(f)
 	}
 }
 
