@@ -89,6 +89,22 @@ func TestLoopsStayWithinTheBudget(t *testing.T) {
 		"detached norms":        collect(func(_ *testing.T, _ nn.Layer, x tensor) tensor { return x.Norm(1).Div(x.Numel()).Detach() }),
 		"unread predictions":    collect(func(_ *testing.T, m nn.Layer, x tensor) tensor { return m.Forward(x) }),
 		"evaluated predictions": collect(func(t *testing.T, m nn.Layer, x tensor) tensor { return evaluated(t, m.Forward(x)) }),
+		"a second use of a batch": collect(func(t *testing.T, m nn.Layer, x tensor) tensor {
+			evaluated(t, x.Max())
+			y := m.Forward(x)
+			evaluated(t, y.Max())
+			return y
+		}),
+		"detached results that are read late and dropped": func(t *testing.T, rng *ops.RNG) (tensor, float64) {
+			var y tensor
+			for range 400 {
+				x := upload(rng.Device(), 2, rows, 1)
+				y = x.Mul(ops.Ones(rng.Device(), ops.F32, 1024)).Detach()
+				evaluated(t, x.Sum())
+				evaluated(t, y)
+			}
+			return y.Min(), 2
+		},
 		"the logits behind a loss": collect(func(t *testing.T, m nn.Layer, x tensor) tensor {
 			logits := m.Forward(x)
 			evaluated(t, logits.Square().Mean())
@@ -148,6 +164,69 @@ func TestAStepOfAnySizeKeepsItsHistory(t *testing.T) {
 	if runtime.KeepAlive(constants); before != 102 {
 		t.Errorf("102 evaluations were asked for, and %d made", before)
 	}
+}
+
+// The budget counts a large tensor for less than its size, but that must not make it seem cheaper than its sum.
+func TestASumOfTensorsLargerThanTheBudgetIsBounded(t *testing.T) {
+	const size = 4 << 20
+	dev := open(t, ops.HistoryBudget(size/4)).Device()
+	sum := upload(dev, 1, size/4)
+	for range 29 {
+		sum = sum.Add(upload(dev, 1, size/4))
+	}
+	runtime.GC()
+	if s := dev.Stats(); s.InUse > 12*size {
+		t.Errorf("the device has %+v", s)
+	}
+	oracle.Is(t, "the sum", sum.Min(), 0, 30)
+}
+
+func TestManyResultsOfOneInput(t *testing.T) {
+	const chunks, rows = 12, 256
+	keep := func(result func(x tensor, row int) tensor) (evaluations int, allocations uint64) {
+		dev := open(t, ops.HistoryBudget(128<<20)).Device()
+		var kept tensors
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for i := range chunks {
+			x := upload(dev, float32(i), rows, 1<<14)
+			for row := range rows {
+				kept = append(kept, result(x, row))
+			}
+		}
+		runtime.ReadMemStats(&after)
+		evaluations = dev.Stats().Evaluations
+		oracle.Is(t, "a result of the second chunk", kept[rows].Max(), 0, 1)
+		return evaluations, after.Mallocs - before.Mallocs
+	}
+	if n, _ := keep(func(x tensor, row int) tensor { return x.Narrow(0, row, 1) }); n != 0 {
+		t.Errorf("%d rows were copied, which together are as large as their tensor", n)
+	}
+	// A census for each result would allocate for all the others.
+	if n, allocations := keep(func(x tensor, row int) tensor { return x.NarrowAt(0, row, 1).Max() }); n < rows || allocations > 100*chunks*rows {
+		t.Errorf("%d maxima of rows were evaluated, with %d allocations", n, allocations)
+	}
+}
+
+func TestAnUpdateEvaluatesADetachOfItsTemporary(t *testing.T) {
+	rng := open(t)
+	dev, w := rng.Device(), ops.NewVar(ops.Ones(rng.Device(), ops.F32))
+	var terms, doubles tensors
+	for range 4 {
+		term := w.Tensor().Mul(3)
+		terms, doubles = append(terms, term.Detach()), append(doubles, term.Mul(2).Detach())
+		testenv.Must(t, ops.Update([]ops.Assignment{{Var: w, Value: term.Add(1)}}, term.Detach()))
+	}
+	before := dev.Stats().Evaluations
+	for i, want := range []float64{3, 12, 39, 120} {
+		if got, err := terms[i].Item(); got != want || err != nil {
+			t.Errorf("term %d is %v, %v, want %v", i, got, err, want)
+		}
+	}
+	if n := dev.Stats().Evaluations - before; n != 0 {
+		t.Errorf("reading the terms took %d evaluations", n)
+	}
+	oracle.Is(t, "their doubles", ops.Stack(0, doubles...), 0, 6, 24, 78, 240)
 }
 
 func TestASamplerThatIsReadAtItsEndCompilesLittle(t *testing.T) {

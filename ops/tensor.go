@@ -72,7 +72,8 @@ func (t *Tensor) Device() *Device { return t.dev }
 // If t has been evaluated, the two share their memory, and [Tensor.Free] on either frees both.
 //
 // It is also the way to keep a temporary, whatever becomes of the Vars that it came from: the result is
-// evaluated by the update that computes t, or else ahead of one that would make it stale.
+// evaluated by the update that computes t, or else ahead of one that would make it stale. A result
+// that an evaluation has used in passing is a temporary again, so evaluate it too if you will read it later.
 func (t *Tensor) Detach() *Tensor {
 	if !t.node().Evaluated() {
 		return t.as("Detach", lazy.Detached, nil)

@@ -32,7 +32,7 @@ type budget struct {
 	estimate  int                    // what the last census left, and all that has been charged since
 	young     []*Handle[Node]        // what the program has built since the last review, oldest first
 	inputs    int                    // the values that those were the first to use,
-	fresh     int                    // and their bytes
+	fresh     int                    // and their bytes, with a part of those before
 	held      weakList[Handle[Node]] // what the program may still hold, of those that could matter
 	histories weakList[Node]         // evaluated nodes that keep their inputs
 }
@@ -60,6 +60,13 @@ func (b *budget) chargeCopy(v *value) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.charge(v)
+}
+
+// used reports whether the program has built anything on n.
+func (b *budget) used(n *Node) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return n.used
 }
 
 // watch has a census look at h. The caller holds b.mu.
@@ -155,5 +162,6 @@ func (e *Evaluator) review(w *walk) {
 			b.watch(h)
 		}
 	}
-	b.young, b.inputs, b.fresh = emptied(b.young), 0, 0
+	// An input may serve several evaluations. It counts for less each time, so a constant soon costs nothing.
+	b.young, b.inputs, b.fresh = emptied(b.young), 0, b.fresh/2
 }

@@ -77,14 +77,16 @@ func (v *Var) flush() {
 		return
 	}
 	e, r := v.e, Request{effect: write, unasked: true}
-	e.graph.Lock()
-	for _, later := range slices.Backward(e.pendingWrites()) {
-		if later.seq > write.seq && later.needs(write.seq, func(x *Node) bool { return x == write }) {
-			r.along = later
-			break
+	if e.budget.used(write) {
+		e.graph.Lock()
+		for _, later := range slices.Backward(e.pendingWrites()) {
+			if later.seq > write.seq && later.needs(write.seq, func(x *Node) bool { return x == write }) {
+				r.along = later
+				break
+			}
 		}
+		e.graph.Unlock()
 	}
-	e.graph.Unlock()
 	if e.evaluate(r) != nil && write.pending() { // Otherwise the Vars have the error.
 		r.along = nil
 		_ = e.evaluate(r)

@@ -72,6 +72,7 @@ type Evaluator struct {
 	deferred weakList[Node] // the writes that an evaluation or a census left pending, oldest first
 	recent   []*Node        // those since then, most of which never need a weak pointer
 	carried  []carry
+	unpruned int // bytes evaluated since carried was last pruned
 }
 
 // With its tensors on a GPU, a program has a heap of a few megabytes, and the graphs that it builds

@@ -17,6 +17,8 @@ type carry struct {
 	user, kept *Node
 }
 
+func (c carry) done() bool { return c.user.Evaluated() || c.kept.Evaluated() }
+
 // reuse is for an input of n that more evaluations have computed than n. It sees to keeping that, and returns the
 // traits that n gets from it.
 func (w *walk) reuse(n, in *Node) traits {
@@ -63,16 +65,23 @@ func (e *Evaluator) noteCarries(n *Node) {
 // what has to be evaluated before it.
 func (w *walk) keepTemporaries() {
 	for _, n := range w.reused {
-		if !w.nodes[n.id].stored {
+		if n.flags&stored == 0 {
 			w.yield(n).sound = true
 		}
 	}
 	if len(w.request.Assignments) == 0 {
 		return
 	}
-	// A Detach that the walk has passed through has served its purpose, as in x + (round(x) - x).Detach().
+	// A Detach of one of the update's temporaries is a result of the update. Where the evaluator no longer knows the
+	// Detach, its input is. One that the walk has passed through has served its purpose, as in x + (round(x) - x).Detach().
+	for _, c := range w.e.carried {
+		if d := c.user; d.Role == Detached && d.epoch != w.epoch && !d.Evaluated() && w.loses(d.in[0]) {
+			d.epoch, d.id, w.nodes[d.in[0].id].passed = w.epoch, d.in[0].id, true
+			w.yield(d).sound = w.nodes[d.id].traits&doubtful == 0
+		}
+	}
 	for _, n := range w.wanted {
-		if entry := w.nodes[n.id]; entry.traits&overwritten != 0 && !entry.stored && !entry.passed && n.standalone() {
+		if entry := w.nodes[n.id]; w.loses(n) && !entry.passed {
 			w.yield(n).sound = entry.traits&doubtful == 0
 		}
 	}
@@ -81,8 +90,11 @@ func (w *walk) keepTemporaries() {
 		return
 	}
 	w.e.carried = slices.DeleteFunc(w.e.carried, func(c carry) bool {
-		if c.user.Evaluated() || c.kept.Evaluated() || c.user.epoch == w.epoch || c.user.flags&gradient != 0 || c.user.runs > 0 && c.user.Role != Detached {
+		if c.done() || c.user.epoch == w.epoch && c.user.flags&stored == 0 || c.user.flags&gradient != 0 || c.user.runs > 0 && c.user.Role != Detached {
 			return true
+		}
+		if c.user.epoch == w.epoch { // The update stores it, unless it has to compile first and walk again.
+			return false
 		}
 		r := w.assess(c.kept, true)
 		if r.urgent {
@@ -93,6 +105,19 @@ func (w *walk) keepTemporaries() {
 		}
 		return r.urgent || !r.shared
 	})
+}
+
+// loses reports whether n is a temporary of the walk that depends on a Var which it assigns.
+func (w *walk) loses(n *Node) bool {
+	return n.epoch == w.epoch && n.flags&stored == 0 && !n.Evaluated() && n.standalone() && w.nodes[n.id].traits&overwritten != 0
+}
+
+// pruneCarries drops the carries that have been evaluated, which keep their values from the collector. It is told
+// the size of each new value, and waits until those outweigh the list, so that a long one is seldom searched.
+func (e *Evaluator) pruneCarries(bytes int) {
+	if e.unpruned += bytes; e.unpruned > len(e.carried)*nodeBytes {
+		e.carried, e.unpruned = slices.DeleteFunc(e.carried, carry.done), 0
+	}
 }
 
 // A risk is what an update means for a node that it does not compute.
@@ -112,7 +137,7 @@ func (w *walk) assess(n *Node, remember bool) (r risk) {
 	search(func(x *Node) bool {
 		switch v := x.value.Load(); {
 		case x.epoch == w.epoch:
-			if entry := w.nodes[x.id]; !entry.stored && v == nil {
+			if entry := w.nodes[x.id]; x.flags&stored == 0 && v == nil {
 				r.joined = r.joined || entry.traits&overwritten != 0
 				r.urgent = r.urgent || entry.traits&(outdated|doomed) != 0
 			}

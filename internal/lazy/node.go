@@ -72,6 +72,7 @@ const (
 	detached                   // the input of a Detached
 	late                       // built on a temporary from before an update, and too large to keep
 	unshared                   // found to have no read in common with any evaluation
+	stored                     // a result of the last walk that reached it
 )
 
 // A Handle is the program's hold on a [Node], a [Var] or an [Evaluator]. Nodes refer to nodes and never to

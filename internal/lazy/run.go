@@ -132,6 +132,7 @@ func (w *walk) publish(f *fault) {
 		}
 		if r.value != nil {
 			e.budget.evaluated(n, len(n.in) > 0 && !retires)
+			e.pruneCarries(r.value.size)
 		}
 	}
 }

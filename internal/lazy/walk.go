@@ -51,7 +51,6 @@ type walked struct {
 	slot   int32 // of an Input or a Scalar
 	kind   graph.Kind
 	traits traits
-	stored bool // whether it is a result
 	passed bool // whether the walk has passed through a Detach of it
 }
 
@@ -202,7 +201,7 @@ func (w *walk) enter(n *Node) bool {
 	if n.epoch == w.epoch {
 		return false
 	}
-	n.epoch = w.epoch
+	n.epoch, n.flags = w.epoch, n.flags&^stored
 	switch v := n.value.Load(); {
 	case v != nil:
 		if n.id = w.input(n, v); n.Role == Write && v.err != nil {
@@ -358,7 +357,7 @@ func (w *walk) slot(v *value) int {
 func (w *walk) yield(n *Node) *result {
 	r := result{node: n, aging: n.Evaluated() || w.nodes[n.id].traits&(overwritten|outdated) != 0}
 	if !n.Evaluated() {
-		r.value, w.nodes[n.id].stored = &value{size: n.Bytes()}, true
+		r.value, n.flags = &value{size: n.Bytes()}, n.flags|stored
 		w.output(graph.Output{Node: n.id, Slot: w.slot(r.value)})
 	}
 	w.results = append(w.results, r)
