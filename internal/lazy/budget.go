@@ -158,7 +158,7 @@ func (e *Evaluator) review(w *walk) {
 		}
 		// A weak pointer is dear, and few of the nodes that others are built on are held. The temporaries of an update
 		// will be stale, and evaluating one that is no smaller than the inputs would free nothing.
-		if w == nil || !reached && !n.used || b.fresh > nodeBytes && !(reached && len(w.request.Assignments) > 0) && n.Bytes() < b.fresh {
+		if w == nil || !reached && !n.used || b.fresh > nodeBytes && (!reached || len(w.request.Assignments) == 0) && n.Bytes() < b.fresh {
 			b.watch(h)
 		}
 	}

@@ -84,7 +84,7 @@ type Handle[T any] struct {
 	watched bool // whether the budget knows of it; guarded by budget.mu
 }
 
-func (h *Handle[T]) target() *T { return h.to }
+func (h *Handle[T]) target() *T { return h.to } //nolint:unused // Of calls it, through an interface.
 
 // Hold returns a handle on x.
 func Hold[T any](x *T) Handle[T] { return Handle[T]{to: x} }
