@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -89,10 +90,7 @@ func (s *settings) reduceLabelled(losses, scores, labels *ops.Tensor) *ops.Tenso
 	default:
 		total = s.weighted(ops.OnesLike(scores)).NLLLoss(labels, ops.IgnoreIndex(s.ignored)).Sum().Neg()
 	}
-	if total.Device().Ranks() > 1 { // A share may have no label that counts, although its batch has.
-		total = ops.Where(total.Eq(0), 1, total)
-	}
-	return losses.Sum().Div(total)
+	return trail.Mean(losses.Sum(), total)
 }
 
 // CrossEntropy returns the cross-entropy of logits [batch, classes, ...] with integer labels

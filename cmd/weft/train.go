@@ -148,7 +148,7 @@ func (t *trainer) step(ctx context.Context) error {
 	if err := t.opt.Minimize(loss); err != nil {
 		return err
 	}
-	means, err := ranks.Mean(1, loss)
+	means, err := ranks.Mean(loss)
 	if err != nil {
 		return err
 	}

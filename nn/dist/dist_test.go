@@ -93,6 +93,7 @@ func TestAsRank(t *testing.T) {
 		{"loader", loaderShares}, {"Fit", fitMatchesOneDevice}, {"buffers", fitSharesBuffers},
 		{"a part", fitSharesWhatItDoesNotTrain}, {"ignored labels", ignoredLabels}, {"cancelled", cancelledEvaluation},
 		{"a failed evaluation", failedEvaluation}, {"saves", saves}, {"half weights", halfWeights},
+		{"uneven labels", unevenLabels},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, dev) })
 		testenv.Must(t, Barrier(dev)) // A failure may have left the ranks out of step.

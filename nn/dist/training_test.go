@@ -310,6 +310,34 @@ func ignoredLabels(t *testing.T, dev *ops.Device) {
 	wantWeights(t, trained(dev), weights(t, trained(openAlone(t))), 1e-5)
 }
 
+// The shares of a batch have different numbers of labels that count, and some have none, or no example.
+func unevenLabels(t *testing.T, dev *ops.Device) {
+	sparse := func(model *classifier, batch data.Batch) train.Metrics {
+		batch.Y = ops.Where(batch.Y.Eq(0), batch.Y, -100)
+		return train.Classification(model, batch)
+	}
+	weighted := func(model *classifier, batch data.Batch) train.Metrics {
+		logits, weights := model.Forward(batch.X), ops.FromSlice(batch.X.Device(), []float32{1, 0, 7})
+		return train.Metrics{train.Loss: nn.CrossEntropy(logits, batch.Y, nn.Weights(weights)), "logit": logits.Mean()}
+	}
+	for _, objective := range []train.Objective[*classifier]{sparse, weighted} {
+		fit := func(dev *ops.Device) (*classifier, train.Epoch) {
+			model, loader := newClassifier(dev, 5), func() *data.Loader { return data.NewLoader(dev, examples(t, 13), 4) }
+			history, err := train.Fit(t.Context(), model, optim.NewSGD(model, 0.1), loader(), objective, 1, train.Validate(loader()), train.Progress(io.Discard))
+			testenv.Must(t, err)
+			return model, history[0]
+		}
+		model, got := fit(dev)
+		alone, want := fit(openAlone(t))
+		for name := range want.Train {
+			if !(math.Abs(got.Train[name]-want.Train[name])+math.Abs(got.Validation[name]-want.Validation[name]) <= 1e-5) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		}
+		wantWeights(t, model, weights(t, alone), 1e-5)
+	}
+}
+
 // An objective may have collectives, so the ranks must leave an evaluation at the same batch.
 func cancelledEvaluation(t *testing.T, dev *ops.Device) {
 	ctx, cancel := context.WithCancel(t.Context())

@@ -216,19 +216,27 @@ func (r *run) pass(ctx context.Context, label string) error {
 }
 
 // step trains on a batch, and returns its metrics.
-func (r *run) step(batch data.Batch) (_ reading, err error) {
+func (r *run) step(batch data.Batch) (reading, error) {
 	metrics := r.objective(batch)
 	loss := metrics[Loss]
 	option.Require("Fit", loss != nil, "the objective has no metric named %q", Loss)
-	reading := newReading(metrics, float64(batch.Total))
-	if reading.step = r.Steps + 1; r.events != nil {
+	reading := newReading(metrics, batch)
+	if reading.step, reading.examples = r.Steps+1, float64(batch.Total); r.events != nil {
 		reading.rate = r.opt.RateLater()
 	}
-	if batch.Weight != 1 {
-		loss = loss.Mul(batch.Weight)
+	// Weighed by their counts, the means of the ranks' shares average to that of the batch.
+	usual, err := ranks.Mean(reading.counts...)
+	if err != nil {
+		return reading, err
+	}
+	for i, count := range reading.counts {
+		weight := count.Div(usual[i])
+		if reading.tensors[i] = reading.tensors[i].Cast(ops.F32).Mul(weight); reading.names[i] == Loss {
+			loss = loss.Mul(weight.Cast(loss.DType()))
+		}
 	}
 	if err = r.opt.Minimize(loss, reading.tensors...); err == nil {
-		reading.tensors, err = ranks.Mean(batch.Weight, reading.tensors...)
+		reading.tensors, err = ranks.Mean(reading.tensors...)
 	}
 	return reading, err
 }

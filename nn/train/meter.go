@@ -4,7 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weft-ml/weft/internal/training/ranks"
+	"github.com/weft-ml/weft/internal/training/trail"
+	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
@@ -13,19 +14,25 @@ import (
 type reading struct {
 	names    []string
 	tensors  []*ops.Tensor
-	examples float64 // or what is in proportion to them
+	counts   []*ops.Tensor // among ranks, the labels or else the examples that each is a mean over
+	examples float64       // or what is in proportion to them
 
 	step int                     // while training
 	rate func() (float64, error) // likewise, if it is logged
 }
 
-func newReading(metrics Metrics, examples float64) reading {
+func newReading(metrics Metrics, batch data.Batch) reading {
 	// A fixed order keeps the plan the same.
-	r := reading{names: slices.Sorted(maps.Keys(metrics)), examples: examples}
+	r := reading{names: slices.Sorted(maps.Keys(metrics)), examples: batch.Weight * float64(batch.Total)}
 	for _, name := range r.names {
 		t := metrics[name]
 		option.Require("Objective", t != nil && t.Numel() == 1, "the metric %q must be a tensor of one element, such as a mean", name)
 		r.tensors = append(r.tensors, t.Detach())
+		if count, ok := trail.Count(t); ok && batch.Weight != 0 {
+			r.counts = append(r.counts, count.Detach().Cast(ops.F32))
+		} else if dev := t.Device(); dev.Ranks() > 1 {
+			r.counts = append(r.counts, ops.Full(dev, ops.F32, r.examples))
+		}
 	}
 	return r
 }
@@ -51,7 +58,7 @@ func (m *meter) add(r reading) bool {
 	return len(m.pending) >= 256
 }
 
-// drain reads the pending readings and shows each to visit, unless that is nil.
+// drain reads the pending readings and shows each to visit.
 func (m *meter) drain(visit func(reading, Scores) error) error {
 	if m.Sums == nil || m.Counts == nil {
 		m.Sums, m.Counts = Scores{}, Scores{}
@@ -69,10 +76,8 @@ func (m *meter) drain(visit func(reading, Scores) error) error {
 			m.Sums[name] += x * r.examples
 			m.Counts[name] += r.examples
 		}
-		if visit != nil {
-			if err := visit(r, values); err != nil {
-				return err
-			}
+		if err := visit(r, values); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -84,21 +89,4 @@ func (m *meter) means() Scores {
 		means[name] = sum / m.Counts[name]
 	}
 	return means
-}
-
-// pool gives each rank's meter the sums of all.
-func (m *meter) pool(dev *ops.Device) error {
-	all, err := ranks.Gather(dev, m)
-	if err != nil {
-		return err
-	}
-	sums, counts := Scores{}, Scores{}
-	for _, part := range all {
-		for name := range part.Sums {
-			sums[name] += part.Sums[name]
-			counts[name] += part.Counts[name]
-		}
-	}
-	m.Sums, m.Counts = sums, counts
-	return nil
 }

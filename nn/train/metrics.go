@@ -1,6 +1,7 @@
 package train
 
 import (
+	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
 	"github.com/weft-ml/weft/nn/internal/option"
@@ -29,5 +30,5 @@ func Classification[M nn.Layer](model M, batch data.Batch) Metrics {
 	}
 	labels = labels.Cast(ops.I64)
 	right, counted := logits.ArgMax(1).Eq(labels).Cast(ops.F32).Sum(), labels.Ne(ignored).Cast(ops.F32).Sum()
-	return Metrics{Loss: loss, "accuracy": right.Div(counted.Maximum(1))}
+	return Metrics{Loss: loss, "accuracy": trail.Mean(right, counted.Maximum(1e-12))} // That of no labels is 0.
 }

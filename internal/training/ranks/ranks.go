@@ -48,15 +48,14 @@ func Share(dev *ops.Device, n int) (from, to int, weight float64) {
 	return from, to, float64((to-from)*dev.Ranks()) / float64(n)
 }
 
-// Mean returns the means over the ranks of tensors of one element, each times its rank's weight. It
-// does not wait for a GPU.
-func Mean(weight float64, tensors ...*ops.Tensor) ([]*ops.Tensor, error) {
+// Mean returns the means over the ranks of tensors of one element. It does not wait for a GPU.
+func Mean(tensors ...*ops.Tensor) ([]*ops.Tensor, error) {
 	if len(tensors) == 0 || tensors[0].Device().Ranks() == 1 {
 		return tensors, nil
 	}
 	dev, means := tensors[0].Device(), make([]*ops.Tensor, len(tensors))
 	for i, t := range tensors {
-		means[i] = t.Detach().Reshape().Cast(ops.F32).Mul(weight / float64(dev.Ranks()))
+		means[i] = t.Detach().Reshape().Cast(ops.F32).Div(dev.Ranks())
 	}
 	round := dev.NewRound(0)
 	sums := round.Exchange(backend.AllSum, 0, ops.Stack(0, means...))

@@ -1,10 +1,14 @@
 // Package trail tells an optimiser what the forward pass behind a loss did besides computing it: who read which
-// Var, and what its deferred writes replaced. It imports only ops and lazy.
+// Var, what its deferred writes replaced, and over how many labels a mean was taken. It imports only ops and lazy.
 //
-// Each function looks at the tensors that were built after a time, since, which is a result of [Now].
+// A function with a time, since, looks at the tensors that were built after it. That is a result of [Now].
 package trail
 
 import (
+	"runtime"
+	"sync"
+	"weak"
+
 	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
 )
@@ -61,4 +65,26 @@ func OldValues(dev *ops.Device, since uint64, roots []*ops.Tensor) (undo []ops.A
 		return rule
 	})
 	return undo
+}
+
+// counts has the divisor of each result of [Mean] that is still in use, on a device of several ranks.
+var counts sync.Map // of *ops.Tensor by weak.Pointer[ops.Tensor]
+
+// Mean returns sum / count. On one of several ranks, whose share of a batch may have nothing that counts, it
+// returns 0 in that case, and remembers the count, by which the ranks' means are to be weighed.
+func Mean(sum, count *ops.Tensor) *ops.Tensor {
+	if sum.Device().Ranks() == 1 {
+		return sum.Div(count)
+	}
+	mean := sum.Div(ops.Where(count.Eq(0), 1, count))
+	counts.Store(weak.Make(mean), count)
+	runtime.AddCleanup(mean, func(key weak.Pointer[ops.Tensor]) { counts.Delete(key) }, weak.Make(mean))
+	return mean
+}
+
+// Count returns the count that [Mean] remembered for t, if it did.
+func Count(t *ops.Tensor) (count *ops.Tensor, ok bool) {
+	found, _ := counts.Load(weak.Make(t))
+	count, ok = found.(*ops.Tensor)
+	return count, ok
 }
