@@ -38,8 +38,6 @@ func (n Normal) Sample(rng *ops.RNG) *ops.Tensor { return n.RSample(rng).Detach(
 // RSample is Sample as Mean + Std·noise, so that gradients flow to both.
 func (n Normal) RSample(rng *ops.RNG) *ops.Tensor { return rng.Normal(wide(n.Mean), wide(n.Std)) }
 
-func (n Normal) shape() []int { return wide(n.Mean).Add(wide(n.Std)).Shape() }
-
 // LogProb returns the logarithm of the density at x.
 func (n Normal) LogProb(x *ops.Tensor) *ops.Tensor {
 	std := wide(n.Std)
@@ -48,5 +46,6 @@ func (n Normal) LogProb(x *ops.Tensor) *ops.Tensor {
 
 // Entropy returns the entropy of each element, in nats.
 func (n Normal) Entropy() *ops.Tensor {
-	return wide(n.Std).Log().Add((1 + math.Log(2*math.Pi)) / 2).Expand(n.shape()...)
+	shape := wide(n.Mean).Add(wide(n.Std)).Shape()
+	return wide(n.Std).Log().Add((1 + math.Log(2*math.Pi)) / 2).Expand(shape...)
 }

@@ -53,12 +53,7 @@ func configureLayer(op, accepted string, defaults settings, options []Option, si
 	return s
 }
 
-func named(name string, set func(*settings)) Option {
-	return func(s *settings) {
-		s.Admit(name)
-		set(s)
-	}
-}
+func named(name string, set func(*settings)) Option { return option.Named(name, set) }
 
 // amount returns the option that sets a field to x, which must be in [0, most].
 func amount(name string, x, most float64, field func(*settings) *float64) Option {

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 
-	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/lm/hub"
@@ -54,19 +53,13 @@ func (m *modelFlags) folder(in *invocation) (string, error) {
 // that run was killed, its model is older than the checkpoint, or missing.
 func loadModel(dev *ops.Device, dir string, options ...lm.Option) (*lm.Model, error) {
 	m, err := lm.Load(dev, dir, options...)
-	checkpoint := filepath.Join(dir, checkpointName)
-	f, openErr := safetensors.Open(checkpoint)
-	if openErr != nil {
-		return m, err
-	}
-	defer f.Close()
-	switch notes := f.Metadata(); {
+	switch notes := peekNotes(dir); {
 	case notes["run_format"] != runFormat || notes["with_model"] != "":
 		return m, err
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s has a checkpoint and no model yet; run its weft train command again with -steps 0", dir)
 	case err == nil && notes["-lora"] == "0":
-		return m, train.LoadWeights(checkpoint, m)
+		return m, train.LoadWeights(filepath.Join(dir, checkpointName), m)
 	}
 	return m, err
 }

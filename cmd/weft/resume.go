@@ -46,15 +46,18 @@ func (c *checkpoints) path() string { return filepath.Join(c.dir, checkpointName
 
 // readsOriginally reports whether the folder has a run that must go on with the original [reading] of its text.
 func (c *checkpoints) readsOriginally() bool {
-	if c.dir == "" {
-		return false
-	}
-	f, err := safetensors.Open(c.path())
-	if err != nil { // There is none, or resume will say what is wrong with it.
-		return false
+	notes := peekNotes(c.dir)
+	return c.dir != "" && notes != nil && notes[specialNote] == ""
+}
+
+// peekNotes returns those of the checkpoint in dir without verifying it, or nil if it cannot be opened.
+func peekNotes(dir string) map[string]string {
+	f, err := safetensors.Open(filepath.Join(dir, checkpointName))
+	if err != nil {
+		return nil
 	}
 	defer f.Close()
-	return f.Metadata()[specialNote] == ""
+	return f.Metadata()
 }
 
 // claim makes the folder, and keeps other runs out of it until release.

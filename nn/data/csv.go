@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn/data/internal/csv"
+	"github.com/weft-ml/weft/nn/internal/option"
 )
 
 // A CSVOption states something about a file that would otherwise be worked out from it.
@@ -65,11 +66,7 @@ func ParseCSV(r io.Reader, options ...CSVOption) (*Table, error) {
 }
 
 func readCSV(path string, s *input.Stream, head []byte, options []CSVOption) (*Table, error) {
-	var o csv.Options
-	MissingMarks("NA", "N/A", "#N/A", "NaN", "null", "?")(&o)
-	for _, option := range options {
-		option(&o)
-	}
+	o := *option.Apply(csv.Options{}, append([]CSVOption{MissingMarks("NA", "N/A", "#N/A", "NaN", "null", "?")}, options...))
 	if o.Decimal != 0 && o.Decimal != '.' && o.Decimal != ',' {
 		return nil, fmt.Errorf("the decimal mark must be '.' or ',', not %q", o.Decimal)
 	}

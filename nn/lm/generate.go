@@ -133,17 +133,14 @@ func (m *Model) GenerateTokens(ctx context.Context, prompts [][]int, options ...
 }
 
 // generate emits nothing once ctx has ended, and then returns its error, however little work was left.
-func (m *Model) generate(ctx context.Context, prompts [][]int, options []GenerateOption, emit func(Token) error) error {
-	err := m.continueAll(ctx, prompts, options, func(t Token) error {
+func (m *Model) generate(ctx context.Context, prompts [][]int, options []GenerateOption, take func(Token) error) (err error) {
+	defer func() { err = cmp.Or(err, ctx.Err()) }()
+	emit := func(t Token) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		return emit(t)
-	})
-	return cmp.Or(err, ctx.Err())
-}
-
-func (m *Model) continueAll(ctx context.Context, prompts [][]int, options []GenerateOption, emit func(Token) error) error {
+		return take(t)
+	}
 	s, err := m.folder.settings(options)
 	if err != nil {
 		return err

@@ -22,12 +22,7 @@ func configure(op, accepted string, s modelSettings, options []Option) *modelSet
 	return option.Apply(s, options)
 }
 
-func named(name string, set func(*modelSettings)) Option {
-	return func(s *modelSettings) {
-		s.Admit(name)
-		set(s)
-	}
-}
+func named(name string, set func(*modelSettings)) Option { return option.Named(name, set) }
 
 // WithDType sets the type in which a loaded model holds and uses its weights, or in which
 // [Transformer.Save] writes them. Without it, or given zero, a model is loaded in the file's own type on

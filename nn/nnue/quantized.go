@@ -95,9 +95,7 @@ func ParseQuantized(file []byte, c Config) (*Quantized, error) {
 	q := &Quantized{config: c}
 	for part, n := range c.partSizes() {
 		q.parts[part] = make([]int16, n)
-		if _, err := binary.Decode(file, binary.LittleEndian, q.parts[part]); err != nil {
-			return nil, err
-		}
+		_, _ = binary.Decode(file, binary.LittleEndian, q.parts[part]) // The size has been checked.
 		file = file[2*n:]
 	}
 	return q, nil

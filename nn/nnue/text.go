@@ -39,13 +39,8 @@ func ParsePosition(line string) (Position, error) {
 }
 
 func splitFields(line string) []string {
-	separator := "|"
-	for _, s := range []string{"|", ";", "\t", ","} {
-		if strings.Contains(line, s) {
-			separator = s
-			break
-		}
-	}
+	const separators = "|;\t," // The first of these that the line has is its separator.
+	separator := string(separators[max(strings.IndexFunc(separators, func(r rune) bool { return strings.ContainsRune(line, r) }), 0)])
 	fields := strings.SplitN(strings.TrimRight(line, " \t"+separator), separator, 3)
 	for i, f := range fields {
 		fields[i] = strings.Trim(f, " \t\u00a0\"[]")

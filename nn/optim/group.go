@@ -43,11 +43,10 @@ func Not(s Selector) Selector { return func(p nn.Parameter) bool { return !s(p) 
 //	optim.For(optim.Vectors, optim.WeightDecay(0))
 //	optim.For(optim.In(model.Backbone), optim.Frozen())
 func For(selected Selector, options ...Option) Option {
-	return func(s *settings) {
-		s.Admit("For")
+	return named("For", func(s *settings) {
 		s.Require(selected != nil, "the selector of For is nil")
 		s.groups = append(s.groups, group{selected, options, false})
-	}
+	})
 }
 
 type group struct {

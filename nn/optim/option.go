@@ -80,20 +80,18 @@ func (s *settings) momentumAt(step int) float64 {
 	return momentum
 }
 
+func named(name string, set func(*settings)) Option { return option.Named(name, set) }
+
 func flag(name string, field func(*settings) *bool) Option {
-	return func(s *settings) {
-		s.Admit(name)
-		*field(s) = true
-	}
+	return named(name, func(s *settings) { *field(s) = true })
 }
 
 // amount returns the option that sets a field to x, which must be in [0, limit).
 func amount(name string, x, limit float64, field func(*settings) *float64) Option {
-	return func(s *settings) {
-		s.Admit(name)
+	return named(name, func(s *settings) {
 		s.Require(x >= 0 && x < limit, "%s is %v, which is not in [0, %v)", name, x, limit)
 		*field(s) = x
-	}
+	})
 }
 
 var unbounded = math.Inf(1)
@@ -142,10 +140,7 @@ func MatchAdamW() Option { return flag("MatchAdamW", func(s *settings) *bool { r
 
 // AsAdamW has Muon give AdamW's update to the parameters of a [For].
 func AsAdamW() Option {
-	return func(s *settings) {
-		s.Admit("AsAdamW")
-		s.asAdamW, s.momentum = true, 0.9
-	}
+	return named("AsAdamW", func(s *settings) { s.asAdamW, s.momentum = true, 0.9 })
 }
 
 // RateFactor multiplies the optimiser's rate, usually for the parameters of a [For].
@@ -160,10 +155,7 @@ func WithSchedule(schedule Schedule) Option {
 
 // MomentumSchedule takes the momentum, or β₁, from a schedule, such as [OneCycleMomentum].
 func MomentumSchedule(schedule Schedule) Option {
-	return func(s *settings) {
-		s.Admit("MomentumSchedule")
-		s.momentumSchedule = schedule
-	}
+	return named("MomentumSchedule", func(s *settings) { s.momentumSchedule = schedule })
 }
 
 // Frozen leaves out the parameters of a [For]: they get no gradient, no state and no update.
@@ -228,11 +220,10 @@ func Lookahead(k int, pull float64) Option {
 
 // Accumulate has only every nth call of Minimize update the weights, by the mean gradient of its n losses.
 func Accumulate(n int) Option {
-	return func(s *settings) {
-		s.Admit("Accumulate")
+	return named("Accumulate", func(s *settings) {
 		s.Require(n > 0, "Accumulate needs n > 0, not %d", n)
 		s.accumulate = n
-	}
+	})
 }
 
 // ScaleLoss multiplies the loss by a scale, and divides that out of the gradients. A step whose
@@ -242,18 +233,14 @@ func Accumulate(n int) Option {
 // An optimiser of a model that computes in F16 does this unasked, with an interval of 2000: from 65536 for an
 // F16 view, and for F16 weights from a scale that suits the first step's gradients.
 func ScaleLoss(initial float64, interval int) Option {
-	return func(s *settings) {
-		s.Admit("ScaleLoss")
+	return named("ScaleLoss", func(s *settings) {
 		s.Require(initial >= 0x1p-64 && initial <= 0x1p64 && interval > 0 && interval < math.MaxInt32,
 			"ScaleLoss needs a positive scale and interval, not %v and %d", initial, interval)
 		s.lossScale, s.growthInterval = initial, interval
-	}
+	})
 }
 
 // WithoutLossScaling keeps an optimiser of a model that computes in F16 from scaling the loss.
 func WithoutLossScaling() Option {
-	return func(s *settings) {
-		s.Admit("WithoutLossScaling")
-		s.lossScale, s.growthInterval = 0, -1
-	}
+	return named("WithoutLossScaling", func(s *settings) { s.lossScale, s.growthInterval = 0, -1 })
 }

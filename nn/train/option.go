@@ -47,12 +47,7 @@ func configure(op, accepted string, dev *ops.Device, progress io.Writer, options
 	return s
 }
 
-func named(name string, set func(*settings)) Option {
-	return func(s *settings) {
-		s.Admit(name)
-		set(s)
-	}
-}
+func named(name string, set func(*settings)) Option { return option.Named(name, set) }
 
 // Validate evaluates the model on loader after each epoch. It is an error if its labels and those of the
 // training data give one number different names.

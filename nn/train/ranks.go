@@ -13,9 +13,6 @@ import (
 // distribute starts all the ranks of a group from rank 0's state, once it has checked that they would
 // make the same steps.
 func (r *run) distribute() error {
-	if r.dev.Ranks() == 1 {
-		return nil
-	}
 	err := ranks.Same(r.dev, map[string]string{
 		"the number of epochs": fmt.Sprint(r.epochs), "the batch size": fmt.Sprint(r.loader.BatchSize()),
 		"the number of batches": fmt.Sprint(r.loader.Len()), "checkpointing": fmt.Sprint(r.checkpoint != ""),

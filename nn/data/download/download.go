@@ -145,11 +145,8 @@ func (f fetcher) fetch(ctx context.Context, w io.Writer, want file) error {
 		bar.Update(received/1000, bar.Rate(received/1000, 1000, "B"))
 		return w.Write(p)
 	}))
-	if err := want.check(body); err != nil {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return err
+	if err = want.check(body); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
 }

@@ -24,6 +24,14 @@ type Guard struct {
 	Accepted string // names, with spaces between
 }
 
+// Named returns an option that calls set, if the [Guard] in the settings admits its name.
+func Named[S interface{ Admit(name string) }](name string, set func(S)) func(S) {
+	return func(s S) {
+		s.Admit(name)
+		set(s)
+	}
+}
+
 // Admit panics unless the option of that name is accepted.
 func (g *Guard) Admit(name string) {
 	if accepted := strings.Fields(g.Accepted); !slices.Contains(accepted, name) {

@@ -1,16 +1,12 @@
 package hub
 
 import (
-	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/weft-ml/weft/internal/files/atomicfile"
-	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
@@ -153,23 +149,6 @@ func link(blob, path string) error {
 		return nil
 	}
 	return os.Rename(blob, path)
-}
-
-// lock waits until nobody else is writing a blob, and returns what to close to let them.
-func (c cache) lock(ctx context.Context, hash string, waiting func()) (io.Closer, error) {
-	f, err := filelock.Create(filepath.Join(c.locks, hash+".lock"))
-	if err != nil {
-		return nil, err
-	}
-	_ = f.Chmod(0o664) // whatever the umask, as Python's, so that a group can share the cache; only its owner may
-	if !filelock.LockWithin(time.Second, f) {
-		waiting()
-		if err := filelock.Lock(ctx, f); err != nil {
-			f.Close()
-			return nil, err
-		}
-	}
-	return f, nil
 }
 
 func exists(path string) bool {

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/internal/terminal/progress"
 )
 
@@ -58,11 +59,18 @@ func (d *download) describe(ctx context.Context, revision, name string) (file re
 
 // fetch puts a file in the snapshot, from its blob if another commit has left that in the cache.
 func (d *download) fetch(ctx context.Context, file remoteFile) error {
-	lock, err := d.cache.lock(ctx, file.hash, func() { fmt.Fprintf(d.progress, "waiting for another download of %q\n", file.name) })
+	lock, err := filelock.Create(filepath.Join(d.cache.locks, file.hash+".lock"))
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
+	_ = lock.Chmod(0o664) // As Python's, whatever the umask, so that a group can share the cache. Only its owner may.
+	if !filelock.LockWithin(time.Second, lock) {
+		fmt.Fprintf(d.progress, "waiting for another download of %q\n", file.name)
+		if err := filelock.Lock(ctx, lock); err != nil {
+			return err
+		}
+	}
 	blob, path := d.cache.blob(file.hash), d.cache.snapshot(d.commit, file.name)
 	if exists(path) {
 		return nil

@@ -159,5 +159,5 @@ func (a *addedTokens) split(p piece, untrusted ranges, found func(id int), betwe
 func touchesWord(text string, start, end int) bool {
 	before, _ := utf8.DecodeLastRuneInString(text[:start])
 	after, _ := utf8.DecodeRuneInString(text[end:])
-	return words.has(before) || words.has(after)
+	return unicode.Is(words, before) || unicode.Is(words, after)
 }

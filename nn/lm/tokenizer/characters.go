@@ -8,21 +8,6 @@ import (
 // The parts of Hugging Face's tokenizers each know another version of Unicode, from 8 to 17, and ids
 // depend on that. So the classes of characters in tables.go are that library's and not Go's.
 
-// A class is a set of characters: in order, each at which the set starts, and each at which it stops.
-type class []rune
-
-func (c class) has(r rune) bool {
-	below := 0
-	if r <= unicode.MaxASCII { // These are settled by the first few bounds.
-		for below < len(c) && c[below] <= r {
-			below++
-		}
-	} else {
-		below, _ = slices.BinarySearch(c, r+1)
-	}
-	return below%2 == 1
-}
-
 // spans give values to runs of characters, in order.
 type spans []span
 

@@ -3,6 +3,8 @@ package tokenizer
 import (
 	"strings"
 	"unicode"
+
+	"golang.org/x/text/runes"
 )
 
 // normalisers rewrite text, one after the other, before it is split.
@@ -74,22 +76,15 @@ func lower(s string) string {
 	}, strings.ReplaceAll(s, "İ", "i\u0307"))
 }
 
-func without(unwanted class) func(string) string {
-	return func(s string) string {
-		return strings.Map(func(r rune) rune {
-			if unwanted.has(r) {
-				return -1
-			}
-			return r
-		}, s)
-	}
+func without(unwanted *unicode.RangeTable) func(string) string {
+	return runes.Remove(runes.In(unwanted)).String
 }
 
 // clean removes control characters and makes all white space plain spaces.
 func clean(s string) string {
 	return strings.Map(func(r rune) rune {
 		switch {
-		case controls.has(r):
+		case unicode.Is(controls, r):
 			return -1
 		case unicode.IsSpace(r):
 			return ' '
@@ -102,7 +97,7 @@ func spaceChinese(s string) string {
 	var b strings.Builder
 	b.Grow(len(s))
 	for _, r := range s {
-		if chinese.has(r) {
+		if unicode.Is(chinese, r) {
 			b.WriteString(" " + string(r) + " ")
 		} else {
 			b.WriteRune(r)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/text/runes"
 )
 
 // A piece is a part of the text being encoded.
@@ -98,16 +100,16 @@ func (t *Tokenizer) addSplitter(p *part) error {
 	case "WhitespaceSplit":
 		add(onSpace)
 	case "Whitespace":
-		add(onSpace, splitOn(anyOf(words.has), contiguous, false))
+		add(onSpace, splitOn(anyOf(runes.In(words).Contains), contiguous, false))
 	case "Punctuation":
-		add(splitOn(anyOf(punctuation.has), b, false))
+		add(splitOn(anyOf(runes.In(punctuation).Contains), b, false))
 	case "BertPreTokenizer":
-		add(onSpace, splitOn(anyOf(punctuation.has), isolated, false))
+		add(onSpace, splitOn(anyOf(runes.In(punctuation).Contains), isolated, false))
 	case "Digits":
 		if !p.IndividualDigits {
 			b = contiguous
 		}
-		add(splitOn(anyOf(numbers.has), b, false))
+		add(splitOn(anyOf(runes.In(numbers).Contains), b, false))
 	case "Metaspace":
 		m, err := newMetaspace(p)
 		if err != nil {
