@@ -69,6 +69,11 @@ func (w *walk) keepTemporaries() {
 			w.yield(n).sound = true
 		}
 	}
+	if w.request.quiet && !w.request.prepared { // Its failure must not cost a sound write.
+		for _, wr := range w.writes {
+			w.first = append(w.first, wr.deferred)
+		}
+	}
 	if len(w.request.Assignments) == 0 {
 		return
 	}

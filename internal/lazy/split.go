@@ -11,9 +11,9 @@ import (
 // A loop that nothing reads until its end, such as a sampler's, makes a graph that takes far longer to compile
 // than to run. Cut at the same point of a turn each time, it falls into pieces that share one plan.
 const (
-	pieceSize   = 1024 // nodes, and at least half as many
-	minPieces   = 4
-	maxCrossing = 32 // results of one piece that later ones use
+	pieceSize   = 512 // nodes, and at least half as many
+	minPieces   = 8
+	maxCrossing = 16 // results of one piece that later ones use
 )
 
 // split sets w.pieces to the results of such pieces, in order, and reports whether most of them are alike.
@@ -50,6 +50,7 @@ var pieceSeed = maphash.MakeSeed()
 // lifetimes returns the nodes that the walk computes, in the order that the program made them, and for each the
 // position of its last user. That is 0 for one that is cheaper to compute again than to store, or cannot be stored.
 func (w *walk) lifetimes() (nodes []*Node, lastUse []int) {
+	nodes = make([]*Node, 0, len(w.nodes)+len(w.aliases))
 	for _, entry := range w.nodes {
 		if entry.kind != graph.Input {
 			nodes = append(nodes, entry.node)
@@ -57,15 +58,17 @@ func (w *walk) lifetimes() (nodes []*Node, lastUse []int) {
 	}
 	nodes = append(nodes, w.aliases...)
 	slices.SortFunc(nodes, Compare)
-	at := make(map[*Node]int, len(nodes))
 	for i, n := range nodes {
-		at[n] = i
+		n.id = graph.ID(i) // The walk is done with them.
 	}
 	lastUse = make([]int, len(nodes))
-	for _, r := range w.results {
-		if i, ok := at[r.node]; ok {
-			lastUse[i] = len(nodes)
+	use := func(n *Node, at int) {
+		if i := int(n.id); i < len(nodes) && nodes[i] == n {
+			lastUse[i] = max(lastUse[i], at)
 		}
+	}
+	for _, r := range w.results {
+		use(r.node, len(nodes))
 	}
 	for i, n := range slices.Backward(nodes) {
 		needed := i
@@ -73,9 +76,7 @@ func (w *walk) lifetimes() (nodes []*Node, lastUse []int) {
 			needed, lastUse[i] = max(i, lastUse[i]), 0
 		}
 		for _, in := range n.operands() {
-			if j, ok := at[in]; ok {
-				lastUse[j] = max(lastUse[j], needed)
-			}
+			use(in, needed)
 		}
 	}
 	return nodes, lastUse
@@ -85,7 +86,8 @@ func (w *walk) lifetimes() (nodes []*Node, lastUse []int) {
 // are used later. Ties go by the operations at the cut, and so the same way in every turn of a loop.
 func narrowest(nodes []*Node, lastUse []int, start int) (length int) {
 	ending := make([]int, len(nodes))
-	crossing, least, mark := 0, len(nodes), []byte(nil)
+	crossing, least := 0, len(nodes)
+	var here, mark []byte
 	for i, n := range nodes {
 		if last := lastUse[i] - start; last > i {
 			if crossing++; last < len(nodes) {
@@ -95,9 +97,9 @@ func narrowest(nodes []*Node, lastUse []int, start int) (length int) {
 		if crossing -= ending[i]; i < len(nodes)/2 || crossing > least {
 			continue
 		}
-		here := n.appendSignature(nodes[i-1].appendSignature(nil))
+		here = n.appendSignature(nodes[i-1].appendSignature(here[:0]))
 		if cmp.Or(crossing-least, slices.Compare(here, mark)) <= 0 {
-			length, least, mark = i+1, crossing, here
+			length, least, mark = i+1, crossing, append(mark[:0], here...)
 		}
 	}
 	return length
