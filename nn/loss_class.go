@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -53,9 +54,7 @@ func (s *settings) classesLast(scores *ops.Tensor) *ops.Tensor {
 	if s.classAxis != nil {
 		axis = s.classAxis[0]
 	}
-	if scores.Dim() == 0 || axis < -scores.Dim() || axis >= scores.Dim() {
-		panic(mistake(s.Op, "there is no such axis of classes", scores))
-	}
+	want(s.Op, -scores.Dim() <= axis && axis < scores.Dim(), "there is no such axis of classes", scores)
 	for axis = (axis + scores.Dim()) % scores.Dim(); axis < scores.Dim()-1; axis++ {
 		scores = scores.Transpose(axis, axis+1)
 	}
@@ -76,9 +75,7 @@ func (s *settings) weighted(x *ops.Tensor) *ops.Tensor {
 	if s.weights == nil {
 		return x
 	}
-	if s.weights.Dim() != 1 || s.weights.Size(0) != x.Size(-1) {
-		panic(mistake(s.Op, "there must be one weight for each class", x, s.weights))
-	}
+	want(s.Op, s.weights.Dim() == 1 && s.weights.Size(0) == x.Size(-1), "there must be one weight for each class", x, s.weights)
 	return times(wide(s.weights), wide(x))
 }
 
@@ -93,10 +90,7 @@ func (s *settings) reduceLabelled(losses, scores, labels *ops.Tensor) *ops.Tenso
 	default:
 		total = s.weighted(ops.OnesLike(scores)).NLLLoss(labels, ops.IgnoreIndex(s.ignored)).Sum().Neg()
 	}
-	if total.Device().Ranks() > 1 { // A share may have no label that counts, although its batch has.
-		total = ops.Where(total.Eq(0), 1, total)
-	}
-	return losses.Sum().Div(total)
+	return trail.Mean(losses.Sum(), total)
 }
 
 // CrossEntropy returns the cross-entropy of logits [batch, classes, ...] with integer labels
@@ -108,9 +102,7 @@ func (s *settings) reduceLabelled(losses, scores, labels *ops.Tensor) *ops.Tenso
 func CrossEntropy(logits, target *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configureLoss("CrossEntropy", classOptions+" LabelSmoothing", 0, losing{ignored: -100}, options)
 	if wantAll(s.Op, logits, target); target.DType().IsFloat() {
-		if !slices.Equal(logits.Shape(), target.Shape()) {
-			panic(mistake(s.Op, "the target must be integer labels, or probabilities of the logits' shape", logits, target))
-		}
+		want(s.Op, slices.Equal(logits.Shape(), target.Shape()), "the target must be integer labels, or probabilities of the logits' shape", logits, target)
 		x, p := s.pair(s.classesLast(logits), s.classesLast(target))
 		if s.smoothing > 0 {
 			p = p.Mul(1 - s.smoothing).Add(s.smoothing / float64(x.Size(-1)))

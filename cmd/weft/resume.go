@@ -26,8 +26,7 @@ const (
 	configName     = "config.json"
 	weightsName    = "model.safetensors"
 	specialNote    = "-special-tokens"
-	saveInterval   = 20 * time.Second       // without -save-every, or more if saving would take over a tenth of the time
-	lockPatience   = 500 * time.Millisecond // with a run that is dying
+	saveInterval   = 20 * time.Second // without -save-every, or more if saving would take over a tenth of the time
 )
 
 // runFormat is the version of what a checkpoint does not hold: the meaning of its notes, the shape of a new
@@ -47,15 +46,18 @@ func (c *checkpoints) path() string { return filepath.Join(c.dir, checkpointName
 
 // readsOriginally reports whether the folder has a run that must go on with the original [reading] of its text.
 func (c *checkpoints) readsOriginally() bool {
-	if c.dir == "" {
-		return false
-	}
-	f, err := safetensors.Open(c.path())
-	if err != nil { // There is none, or resume will say what is wrong with it.
-		return false
+	notes := peekNotes(c.dir)
+	return c.dir != "" && notes != nil && notes[specialNote] == ""
+}
+
+// peekNotes returns those of the checkpoint in dir without verifying it, or nil if it cannot be opened.
+func peekNotes(dir string) map[string]string {
+	f, err := safetensors.Open(filepath.Join(dir, checkpointName))
+	if err != nil {
+		return nil
 	}
 	defer f.Close()
-	return f.Metadata()[specialNote] == ""
+	return f.Metadata()
 }
 
 // claim makes the folder, and keeps other runs out of it until release.
@@ -63,20 +65,16 @@ func (c *checkpoints) claim() (err error) {
 	if err := os.MkdirAll(c.dir, 0o777); err != nil {
 		return err
 	}
-	if c.held, err = os.Open(c.dir); err == nil && !filelock.LockWithin(lockPatience, c.held) {
-		return fmt.Errorf("another run is using %s; wait for it, or choose another -out", c.dir)
-	}
-	if err != nil {
+	if c.held, err = os.Open(c.dir); err != nil {
 		return err
+	}
+	if !filelock.LockWithin(filelock.Patience, c.held) {
+		return fmt.Errorf("another run is using %s; wait for it, or choose another -out", c.dir)
 	}
 	return atomicfile.Settle(c.dir, configName)
 }
 
-func (c *checkpoints) release() {
-	if c.held != nil {
-		c.held.Close()
-	}
-}
+func (c *checkpoints) release() { c.held.Close() } // A nil file allows that.
 
 func (c *checkpoints) due(step int) bool {
 	if c.every > 0 {

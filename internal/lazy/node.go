@@ -74,6 +74,7 @@ const (
 	detached                   // the input of a Detached
 	late                       // built on a temporary from before an update, and too large to keep
 	unshared                   // found to have no read in common with any evaluation
+	stored                     // a result of the last walk that reached it
 )
 
 // A Handle is the program's hold on a [Node], a [Var] or an [Evaluator]. Nodes refer to nodes and never to
@@ -85,7 +86,7 @@ type Handle[T any] struct {
 	watched bool // whether the budget knows of it; guarded by budget.mu
 }
 
-func (h *Handle[T]) target() *T { return h.to }
+func (h *Handle[T]) target() *T { return h.to } //nolint:unused // Of calls it, through an interface.
 
 // Hold returns a handle on x.
 func Hold[T any](x *T) Handle[T] { return Handle[T]{to: x} }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -65,7 +66,7 @@ func (m *Model) Loss(ids, targets *ops.Tensor, options ...nn.Option) *ops.Tensor
 func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
 	s, caches := m.folder.spec, make([]*nn.KVCache, len(m.Blocks))
 	for i, b := range m.Blocks {
-		caches[i] = nn.NewKVCache(m.Device(), cmp.Or(b.QKV.Mode.Precision, b.QKV.Weight.DType()), batch, s.KVHeads, capacity, s.headDim)
+		caches[i] = nn.NewKVCache(m.Device(), cmp.Or(b.QKV.Mode.Precision, b.QKV.Weight.DType()), batch, s.KVHeads, capacity, s.file.HeadDim)
 	}
 	return caches
 }
@@ -73,9 +74,7 @@ func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
 // Decode adds ids [batch, tokens] to the sequences in caches, and returns the logits [batch, vocab] of
 // the token after them. It is for a loop of your own; [Model.Generate] has the usual ones.
 func (m *Model) Decode(ids *ops.Tensor, caches []*nn.KVCache) *ops.Tensor {
-	if len(caches) != len(m.Blocks) {
-		panic(mistake("Decode", "there are %d caches for %d blocks", len(caches), len(m.Blocks)))
-	}
+	option.Require("Decode", len(caches) == len(m.Blocks), "there are %d caches for %d blocks", len(caches), len(m.Blocks))
 	m.checkIDs("Decode", ids, caches[0].Len())
 	x := m.run(m.newPass(caches, ops.Causal()), ids, countFrom(caches[0].Len(), ids), nil)
 	return m.logits(x.Select(1, -1))

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -42,11 +43,10 @@ func Not(s Selector) Selector { return func(p nn.Parameter) bool { return !s(p) 
 //	optim.For(optim.Vectors, optim.WeightDecay(0))
 //	optim.For(optim.In(model.Backbone), optim.Frozen())
 func For(selected Selector, options ...Option) Option {
-	return func(s *settings) {
-		s.Admit("For")
+	return named("For", func(s *settings) {
 		s.Require(selected != nil, "the selector of For is nil")
 		s.groups = append(s.groups, group{selected, options, false})
-	}
+	})
 }
 
 type group struct {
@@ -65,11 +65,7 @@ func (s *settings) assign(params []nn.Parameter) []*settings {
 				continue
 			}
 			if derived[all[i]] == nil {
-				changed := *all[i]
-				for _, set := range g.options {
-					set(&changed)
-				}
-				derived[all[i]] = &changed
+				derived[all[i]] = option.Apply(*all[i], g.options)
 			}
 			all[i] = derived[all[i]]
 		}

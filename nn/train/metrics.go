@@ -1,8 +1,10 @@
 package train
 
 import (
+	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/data"
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -20,9 +22,7 @@ type Objective[M any] func(model M, batch data.Batch) Metrics
 // the likeliest class is the right one.
 func Classification[M nn.Layer](model M, batch data.Batch) Metrics {
 	const ignored = -100
-	if batch.Y == nil {
-		panic(&ops.Error{Op: "Classification", Reason: "the examples have no Y"})
-	}
+	option.Require("Classification", batch.Y != nil, "the examples have no Y")
 	logits, labels := model.Forward(batch.X), batch.Y
 	loss := nn.CrossEntropy(logits, labels)
 	if labels.DType().IsFloat() {
@@ -30,5 +30,5 @@ func Classification[M nn.Layer](model M, batch data.Batch) Metrics {
 	}
 	labels = labels.Cast(ops.I64)
 	right, counted := logits.ArgMax(1).Eq(labels).Cast(ops.F32).Sum(), labels.Ne(ignored).Cast(ops.F32).Sum()
-	return Metrics{Loss: loss, "accuracy": right.Div(counted.Maximum(1))}
+	return Metrics{Loss: loss, "accuracy": trail.Mean(right, counted.Maximum(1e-12))} // That of no labels is 0.
 }

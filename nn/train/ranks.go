@@ -13,9 +13,6 @@ import (
 // distribute starts all the ranks of a group from rank 0's state, once it has checked that they would
 // make the same steps.
 func (r *run) distribute() error {
-	if r.dev.Ranks() == 1 {
-		return nil
-	}
 	err := ranks.Same(r.dev, map[string]string{
 		"the number of epochs": fmt.Sprint(r.epochs), "the batch size": fmt.Sprint(r.loader.BatchSize()),
 		"the number of batches": fmt.Sprint(r.loader.Len()), "checkpointing": fmt.Sprint(r.checkpoint != ""),
@@ -36,12 +33,7 @@ func (r *run) distribute() error {
 
 // shareBuffers gives all ranks the buffers of rank 0, such as BatchNorm's statistics, so that the model
 // that is scored is the one that is saved.
-func (r *run) shareBuffers() error {
-	if r.dev.Ranks() == 1 {
-		return nil
-	}
-	return r.shareAllBut(nn.Parameters(r.model))
-}
+func (r *run) shareBuffers() error { return r.shareAllBut(nn.Parameters(r.model)) }
 
 // shareAllBut gives all ranks the model of rank 0, except for parameters that are known to be alike.
 func (r *run) shareAllBut(alike []nn.Parameter) error {

@@ -54,6 +54,36 @@ func RowMajor(sizes []int) []int {
 	return strides
 }
 
+// Strides returns those of a dense array whose axes lie in the given order, outermost first. An axis of size 1 gets none.
+func Strides(shape, order []int) []int {
+	strides, step := make([]int, len(shape)), 1
+	for _, axis := range slices.Backward(order) {
+		if shape[axis] > 1 {
+			strides[axis] = step
+		}
+		step *= shape[axis]
+	}
+	return strides
+}
+
+// Shape returns the sizes of some axes.
+func Shape(axes []backend.Axis) []int {
+	shape := make([]int, len(axes))
+	for i, axis := range axes {
+		shape[i] = axis.Size
+	}
+	return shape
+}
+
+// Unravel returns the coordinates of point i of a row-major box.
+func Unravel(i int, shape []int) []int {
+	point := make([]int, len(shape))
+	for axis, size := range slices.Backward(shape) {
+		point[axis], i = i%size, i/size
+	}
+	return point
+}
+
 // NewAxis stands for a kept axis of size 1, to [Nest.WithAxes].
 const NewAxis = -1
 
@@ -118,4 +148,19 @@ func (n Nest) Merged() Nest {
 func (n Nest) continues(outer, inner int) bool {
 	return n.Axes[outer].Reduced == n.Axes[inner].Reduced && !n.UsesCoord(outer) && !n.UsesCoord(inner) &&
 		!slices.ContainsFunc(n.Args, func(o backend.Operand) bool { return o.Strides[outer] != o.Strides[inner]*n.Axes[inner].Size })
+}
+
+// VectorWidth returns the greatest power of two that divides limit and at which a lies in aligned
+// vectors along an axis.
+func VectorWidth(a backend.Operand, axis, limit int) int {
+	if a.Strides[axis] != 1 {
+		return 1
+	}
+	factors := limit | a.Offset | a.IndexStride
+	for i, stride := range a.Strides {
+		if i != axis {
+			factors |= stride
+		}
+	}
+	return factors & -factors
 }

@@ -161,12 +161,7 @@ func (f *Fixture) visibleKeys(k *backend.ExtendedAttention) func(query int, see 
 
 // floats returns the elements of an input, row-major.
 func (f *Fixture) floats(operand int) []float64 {
-	a, span := f.arrays[operand], f.span(f.before, operand)
-	values := make([]float64, a.Len())
-	for i, at := range a.Elements() {
-		values[i] = scalar.ToFloat(a.DType, scalar.Load(a.DType, span[at*a.DType.Size():]))
-	}
-	return values
+	return f.arrays[operand].Floats(f.span(f.before, operand))
 }
 
 // word returns an input that is one I64.

@@ -1,18 +1,12 @@
 package hub
 
 import (
-	"context"
-	"errors"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/weft-ml/weft/internal/files/atomicfile"
-	"github.com/weft-ml/weft/internal/files/filelock"
 	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
@@ -157,31 +151,6 @@ func link(blob, path string) error {
 	return os.Rename(blob, path)
 }
 
-// lock waits until nobody else is writing a blob, and returns what to close to let them.
-func (c cache) lock(ctx context.Context, hash string, waiting func()) (io.Closer, error) {
-	if err := os.MkdirAll(c.locks, 0o777); err != nil {
-		return nil, err
-	}
-	const mode = 0o664 // whatever the umask, as Python's, so that a group can share the cache
-	path := filepath.Join(c.locks, hash+".lock")
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)
-	if errors.Is(err, fs.ErrPermission) && exists(path) { // Another user's can be locked all the same.
-		f, err = os.Open(path)
-	}
-	if err != nil {
-		return nil, err
-	}
-	_ = f.Chmod(mode) // Only its owner may.
-	if !filelock.LockWithin(time.Second, f) {
-		waiting()
-		if err := filelock.Lock(ctx, f); err != nil {
-			f.Close()
-			return nil, err
-		}
-	}
-	return f, nil
-}
-
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
@@ -191,8 +160,5 @@ func write(path, text string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	return atomicfile.Write(path, func(w io.Writer) error {
-		_, err := io.WriteString(w, text)
-		return err
-	})
+	return atomicfile.WriteBytes(path, []byte(text))
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
@@ -170,12 +171,7 @@ func or[T any](field *T, otherwise T) T {
 	return *field
 }
 
-var errNotImplemented notImplementedError
-
-type notImplementedError struct{}
-
-func (notImplementedError) Error() string { return "not implemented" }
-func (notImplementedError) Unwrap() error { return errors.ErrUnsupported }
+var errNotImplemented = plain.Reword(errors.ErrUnsupported, "not implemented")
 
 // each calls add for p or, if p is a Sequence, for its members.
 func (p *part) each(role string, add func(*part) error) error {
@@ -213,10 +209,8 @@ func (p *part) flatten(parts []*part) []*part {
 	if p.Type != "Sequence" {
 		return append(parts, p)
 	}
-	for _, members := range [][]*part{p.Normalizers, p.Pretokenizers, p.Processors, p.Decoders} {
-		for _, member := range members {
-			parts = member.flatten(parts)
-		}
+	for _, member := range slices.Concat(p.Normalizers, p.Pretokenizers, p.Processors, p.Decoders) {
+		parts = member.flatten(parts)
 	}
 	return parts
 }
@@ -286,11 +280,8 @@ type mergePair [2]string
 
 func (m *mergePair) UnmarshalJSON(data []byte) error {
 	var pair []string
-	if data[0] == '"' {
-		var line string
-		if err := json.Unmarshal(data, &line); err != nil {
-			return err
-		}
+	var line string
+	if data[0] == '"' && json.Unmarshal(data, &line) == nil {
 		pair = strings.Split(line, " ")
 	} else if err := json.Unmarshal(data, &pair); err != nil {
 		return err
