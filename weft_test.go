@@ -79,7 +79,7 @@ func TestOpen(t *testing.T) {
 var layers = [][]string{
 	{"cmd", "examples", "conformance", "internal/test"},
 	{"nn", "internal/training"},
-	{"autograd", "fft"},
+	{"autograd", "fft", "linalg"},
 	{""},
 	{"ops"},
 	{"internal/lazy"},

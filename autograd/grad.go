@@ -25,11 +25,5 @@ func Grad(y *ops.Tensor, wrt ...ops.Value) []*ops.Tensor {
 			Reason: "the result must have exactly one element; Sum it first",
 		})
 	}
-	grads := ops.Pullback(y, ops.OnesLike(y), wrt...)
-	for i, g := range grads {
-		if g == nil {
-			grads[i] = ops.ZerosLike(wrt[i])
-		}
-	}
-	return grads
+	return VJP(y, ops.OnesLike(y), wrt...)
 }

@@ -30,6 +30,9 @@ func vocabulary() oracle.Vocabulary {
 	} {
 		v[program.Name(fn)] = fn
 	}
+	for _, fn := range linalgOptions {
+		v[program.Name(fn)] = fn
+	}
 	for _, x := range slices.Concat(list(allTypes), list(interpolations), args(nil, true, false, dev, keep, biased, ascending, descending)) {
 		v[program.Text(x)] = x
 	}

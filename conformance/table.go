@@ -40,6 +40,7 @@ var (
 var table = slices.Concat(
 	creationRows, randomRows, arithmeticRows, pointwiseRows, logicRows, activationRows, reductionRows, orderRows,
 	pictureRows, soundRows, smallLayerRows,
+	linalgRows, jacobianRows,
 	basicViewRows, viewRows, joinRows, indexRows, productRows, layerRows, convolutionRows, poolingRows,
 	sparseRows, autogradRows, []row{scanRow},
 )

@@ -18,6 +18,8 @@ var rowless = map[string]string{
 	"WriteAt": "updates", "AddAt": "updates", "Defer": "updates", "After": "updates", "Tensor": "updates",
 	"FromReader": "package ops, as it runs no kernel",
 	"FromSlice":  "indices and scale", "FromMatrix": "package ops, as it runs no kernel", "To": "package ops, as it runs no kernel",
+	"WithGradient": "the row of Custom, which is its other name", "Elementwise": "package optim, whose formulas it builds",
+	"Rows": "package optim's sparse updates", "TakeRows": "package optim's sparse updates", "PutRows": "package optim's sparse updates",
 	"Exchange": "package dist, as it needs several devices",
 }
 
@@ -52,7 +54,7 @@ func mentionsTensor(results ast.Node) bool {
 }
 
 func TestEveryOperationHasARow(t *testing.T) {
-	names := operations(t, "../ops", "../fft", "../autograd")
+	names := operations(t, "../ops", "../fft", "../linalg", "../autograd")
 	for _, name := range names {
 		rows := slices.DeleteFunc(slices.Clone(table), func(r row) bool { return !strings.EqualFold(r.name(), name) })
 		if _, excused := rowless[name]; len(rows) != 1 && !excused {

@@ -70,6 +70,7 @@ type Conv struct {
 
 	apply   convolution
 	options []ops.WindowOption
+	hook    *hook
 }
 
 type convolution func(x *ops.Tensor, weight, bias ops.Value, options ...ops.WindowOption) *ops.Tensor
@@ -128,5 +129,5 @@ func (k convKind) make(rng *ops.RNG, in, out, kernel int, options []Option) *Con
 // Forward convolves x, whose batch axis may be missing.
 func (c *Conv) Forward(x *ops.Tensor) *ops.Tensor {
 	x = c.Mode.Cast(x)
-	return c.apply(x, c.Mode.Cast(c.Weight), companion(c.Bias, x), c.options...)
+	return c.hook.apply(c.apply(x, c.Mode.Cast(c.Weight), companion(c.Bias, x), c.options...))
 }

@@ -11,6 +11,8 @@ type Linear struct {
 	Weight *ops.Var // [out, in]
 	Bias   *ops.Var // [out], or nil
 	Mode   Mode
+
+	hook *hook
 }
 
 // NewLinear returns a Linear layer on rng's device. It takes [WithoutBias] and [InitStd].
@@ -26,7 +28,7 @@ func (s *settings) linear(rng *ops.RNG, in, out int) *Linear {
 // Forward maps x [..., in] to [..., out].
 func (l *Linear) Forward(x *ops.Tensor) *ops.Tensor {
 	x = l.Mode.Cast(x)
-	return x.Linear(l.Mode.Cast(l.Weight), companion(l.Bias, x))
+	return l.hook.apply(x.Linear(l.Mode.Cast(l.Weight), companion(l.Bias, x)))
 }
 
 // An Embedding is a table with a vector for each index.
@@ -35,6 +37,7 @@ type Embedding struct {
 	Mode   Mode
 
 	options []ops.IndexOption
+	hook    *hook
 }
 
 // PaddingIndex names the row of an [Embedding] that starts as zeros and gets no gradient.
@@ -64,7 +67,7 @@ func (s *settings) table(rng *ops.RNG, count, width int) *ops.Var {
 
 // Forward maps indices [...] to their vectors [..., width].
 func (e *Embedding) Forward(indices *ops.Tensor) *ops.Tensor {
-	return e.Mode.Cast(asIndices(indices).Embedding(e.Weight, e.options...))
+	return e.hook.apply(e.Mode.Cast(asIndices(indices).Embedding(e.Weight, e.options...)))
 }
 
 // Logits returns the product of x [..., width] with each vector, as [..., count]: the last layer of a

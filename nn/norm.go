@@ -30,6 +30,7 @@ type LayerNorm struct {
 	Epsilon      float64
 
 	shape []int
+	hook  *hook
 }
 
 // LeadingSizes has a [LayerNorm] or an [RMSNorm] also cover axes of these sizes, just before the last.
@@ -50,12 +51,12 @@ func NewLayerNorm(dev *ops.Device, width int, options ...Option) *LayerNorm {
 func (s *settings) layerNorm(dev *ops.Device, width int) *LayerNorm {
 	shape := slices.Concat(s.kernel, []int{width})
 	weight, bias := s.affine(dev, shape...)
-	return &LayerNorm{weight, bias, s.epsilon, shape}
+	return &LayerNorm{Weight: weight, Bias: bias, Epsilon: s.epsilon, shape: shape}
 }
 
 // Forward normalises x [..., width].
 func (n *LayerNorm) Forward(x *ops.Tensor) *ops.Tensor {
-	return x.LayerNorm(lastAxes("LayerNorm", x, n.shape), companion(n.Weight, x), companion(n.Bias, x), n.Epsilon)
+	return n.hook.apply(x.LayerNorm(lastAxes("LayerNorm", x, n.shape), companion(n.Weight, x), companion(n.Bias, x), n.Epsilon))
 }
 
 // lastAxes checks that x ends in shape, and returns how many axes to normalise.
@@ -72,18 +73,19 @@ type RMSNorm struct {
 	Epsilon float64
 
 	shape []int
+	hook  *hook
 }
 
 // NewRMSNorm returns an RMSNorm. It takes [Epsilon] (2⁻²³, that of F32), [WithoutAffine] and [LeadingSizes].
 func NewRMSNorm(dev *ops.Device, width int, options ...Option) *RMSNorm {
 	s := configureLayer("NewRMSNorm", "Epsilon WithoutAffine LeadingSizes", settings{epsilon: 0x1p-23, noBias: true}, options, width)
 	n := s.layerNorm(dev, width)
-	return &RMSNorm{n.Weight, n.Epsilon, n.shape}
+	return &RMSNorm{Weight: n.Weight, Epsilon: n.Epsilon, shape: n.shape}
 }
 
 // Forward normalises x [..., width].
 func (n *RMSNorm) Forward(x *ops.Tensor) *ops.Tensor {
-	return x.RMSNorm(lastAxes("RMSNorm", x, n.shape), companion(n.Weight, x), n.Epsilon)
+	return n.hook.apply(x.RMSNorm(lastAxes("RMSNorm", x, n.shape), companion(n.Weight, x), n.Epsilon))
 }
 
 // A GroupNorm normalises each group of channels of each sample, then scales and shifts each channel.
@@ -94,6 +96,7 @@ type GroupNorm struct {
 	Epsilon      float64
 
 	channels int
+	hook     *hook
 }
 
 // NewGroupNorm returns a GroupNorm. It takes [Epsilon] (1e-5) and [WithoutAffine].
@@ -101,7 +104,7 @@ func NewGroupNorm(dev *ops.Device, groups, channels int, options ...Option) *Gro
 	s := configureLayer("NewGroupNorm", "Epsilon WithoutAffine", settings{epsilon: 1e-5}, options, groups, channels)
 	s.Require(channels%groups == 0, "%d channels do not make %d equal groups", channels, groups)
 	weight, bias := s.affine(dev, channels)
-	return &GroupNorm{weight, bias, groups, s.epsilon, channels}
+	return &GroupNorm{Weight: weight, Bias: bias, Groups: groups, Epsilon: s.epsilon, channels: channels}
 }
 
 // Forward normalises x [batch, channels, ...].
@@ -109,7 +112,7 @@ func (n *GroupNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	wantSize("GroupNorm", x, 1, n.channels)
 	shape := x.Shape()
 	y, _, _ := x.Reshape(shape[0], n.Groups, x.Flatten(1, -1).Size(1)/n.Groups).Standardize(n.Epsilon, -1)
-	return scaleChannels(y.Reshape(shape...), n.Weight, n.Bias).Cast(x.DType())
+	return n.hook.apply(scaleChannels(y.Reshape(shape...), n.Weight, n.Bias).Cast(x.DType()))
 }
 
 // perChannel shapes v [channels] to broadcast over x [batch, channels, ...], in x's type.
@@ -139,6 +142,7 @@ type BatchNorm struct {
 
 	spatial int
 	moving  *sync.Mutex // held from reading the statistics to setting them; views share it
+	hook    *hook
 }
 
 // Momentum sets the weight of each batch in the running statistics of a [BatchNorm].
@@ -191,7 +195,7 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	if wantSize(op, x, 1, channels); n.Mode.Eval || x.Numel() == 0 {
 		y := wide(x)
 		y = y.Sub(perChannel(n.RunningMean, y)).Mul(perChannel(n.RunningVar, y).Add(n.Epsilon).Rsqrt())
-		return scaleChannels(y, n.Weight, n.Bias).Cast(x.DType())
+		return n.hook.apply(scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()))
 	}
 	count := float64(x.Numel() / channels)
 	if count == 1 {
@@ -205,7 +209,7 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	f16 := x.DType() == ops.F16 || n.Mode.Precision == ops.F16
 	writes := append(n.track(n.RunningMean, mean, f16), n.track(n.RunningVar, variance.Mul(count/(count-1)), f16)...)
 	writes = append(writes, n.NumBatchesTracked.Defer(passes.After(writes...)))
-	return scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()).After(writes...)
+	return n.hook.apply(scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()).After(writes...))
 }
 
 // track returns the deferred writes that move a running statistic toward the batch's. In F16 an overflow is no

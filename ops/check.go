@@ -133,6 +133,9 @@ func (f frontend) Explain(word int) error {
 	if word <= maxVoteWord {
 		return explainVote(word)
 	}
+	if word>>hostShift == 1 {
+		return f.hosts.explain(word)
+	}
 	if word>>originShift == 0 {
 		return f.explainNaN(word)
 	}

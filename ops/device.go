@@ -10,6 +10,7 @@ import (
 type Device struct {
 	evaluatorHandle
 	origins  *origins
+	hosts    *hostCalls
 	nanCheck bool
 
 	// draft is the same device, for tensors that are no part of the user's program: the bodies of formulas,
@@ -65,7 +66,8 @@ func NewDevice(b backend.Backend, options ...DeviceOption) *Device {
 	for _, set := range options {
 		set(&o)
 	}
-	draft := &Device{origins: &origins{byLine: map[callsite.Line]int{}}, nanCheck: o.Watch, drafting: true}
+	draft := &Device{origins: &origins{byLine: map[callsite.Line]int{}}, hosts: new(hostCalls), nanCheck: o.Watch, drafting: true}
+	o.Host = draft.hosts.run
 	draft.evaluatorHandle, draft.draft = lazy.Hold(lazy.New(b, frontend{draft}, o.Options)), draft
 	d := *draft
 	d.drafting = false
@@ -90,7 +92,7 @@ type Stats struct {
 	Evaluations int // plans run
 	PlanMisses  int // plans compiled
 	Plans       int // plans in the cache, at most 256
-	Fallbacks   int // kernels run on the fallback backend
+	Fallbacks   int // kernels run on the fallback backend, and calls of [Host] on a GPU
 
 	InUse       int // bytes in tensors, Vars and temporaries, with garbage not yet collected
 	Peak        int // the most that InUse has been

@@ -84,7 +84,7 @@ func (f frontend) Watch(roots []*lazy.Node) *lazy.Node {
 	var words []*Tensor
 	suspects := f.suspects(roots)
 	for i, s := range suspects {
-		rank := min(len(suspects)-i, 1<<(originShift-nanShift)-1)
+		rank := min(len(suspects)-i, 1<<(hostShift-nanShift)-1)
 		if s.node.Kind == graph.Repeat {
 			blame := firstNaN(f.tensor(s.node))
 			words = append(words, blame.Add(rank<<nanShift).only(blame.Ne(literal(0))))

@@ -105,6 +105,9 @@ func targets(y *Tensor, wrt []Value) []lazy.Target {
 	for i, x := range wrt {
 		var dev *Device
 		var dtype DType
+		if v, ok := x.(*Var); ok && v != nil && v.standsFor != nil {
+			x = v.standsFor
+		}
 		switch x := x.(type) {
 		case *Tensor:
 			if x != nil {

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 
@@ -22,12 +23,26 @@ type Var struct {
 	shape []int
 	dtype DType
 
+	standsFor *Tensor // if it is read-only, and so has no memory
+
 	editing sync.Mutex // held from reading the Var to deferring a write of part of it
 }
 
 type varHandle = lazy.Handle[lazy.Var]
 
-func (v *Var) variable() *lazy.Var { return lazy.Of(&v.varHandle) }
+func (v *Var) variable() *lazy.Var {
+	if v.standsFor != nil {
+		panic(mistake("Var", v.standsFor).because("a Var that stands for a tensor cannot be changed"))
+	}
+	return lazy.Of(&v.varHandle)
+}
+
+// ReadOnlyVar returns a Var that stands for t, for use where a Var is wanted: reading it gives t itself, so gradients flow on to
+// what t came from. Changing, naming or freeing it panics. Programs call it as nn.Substitute.
+func ReadOnlyVar(t *Tensor) *Var {
+	required("ReadOnlyVar", t)
+	return &Var{dev: t.dev, shape: t.shape, dtype: t.dtype, standsFor: t}
+}
 
 // A VarOption configures [NewVar].
 type VarOption func(*varOptions)
@@ -67,10 +82,18 @@ func (v *Var) Device() *Device { return v.dev }
 func (v *Var) SetName(name string) { v.variable().SetName(name) }
 
 // String returns v's name, if it has one, with its type and shape.
-func (v *Var) String() string { return v.variable().String() }
+func (v *Var) String() string {
+	if v.standsFor != nil {
+		return fmt.Sprintf("read-only Var %v%v", v.dtype, v.shape)
+	}
+	return v.variable().String()
+}
 
 // Tensor returns v's present value. Evaluating the result takes a snapshot.
 func (v *Var) Tensor() *Tensor {
+	if v.standsFor != nil {
+		return v.standsFor
+	}
 	site := callsite.Here()
 	if v.dev.nanCheck {
 		line := site.Line()

@@ -2,7 +2,7 @@
 //
 //	go run ./examples/nnue -out net.bin positions.bf
 //
-// The positions are bulletformat, or lines of "FEN | score | result".
+// The positions are a binpack, of which it takes the quiet ones, bulletformat, or lines of "FEN | score | result".
 package main
 
 import (
@@ -43,7 +43,7 @@ func run(w io.Writer, path, out string, epochs, batchSize int, rate float64) err
 		return err
 	}
 	defer dev.Close()
-	positions, err := nnue.Open(path)
+	positions, err := nnue.Open(path, nnue.Filter(nnue.Quiet))
 	if err != nil {
 		return err
 	}

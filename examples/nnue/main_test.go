@@ -37,3 +37,12 @@ func TestHeldOutLossFalls(t *testing.T) {
 		}
 	}
 }
+
+func TestItLearnsFromABinpack(t *testing.T) {
+	var printed strings.Builder
+	testenv.Must(t, run(&printed, testenv.Data(t, "chess/binpack/small.binpack"), filepath.Join(t.TempDir(), "net.bin"), 2, 1024, 0.003))
+	var before, after float64
+	if _, err := fmt.Sscanf(printed.String(), "held-out loss %f, from %f", &after, &before); err != nil || after > 0.9*before {
+		t.Errorf("printed %q, %v", &printed, err)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"math/bits"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -76,6 +77,9 @@ func (s *Site) Line() Line {
 	return s.line
 }
 
+// library has the folders whose lines are not the user's.
+var library = []string{"ops", "autograd", "fft", "linalg", "nn", "internal"}
+
 func (s *Site) resolve() {
 	module := strings.TrimSuffix(reflect.TypeFor[Site]().PkgPath(), "internal/callsite")
 	frames := runtime.CallersFrames(s.stack[:])
@@ -84,7 +88,7 @@ func (s *Site) resolve() {
 		f, more = frames.Next()
 		name, ours := strings.CutPrefix(f.Function, module)
 		pkg := name[:max(strings.IndexAny(name, "./"), 0)]
-		if !ours || strings.HasSuffix(f.File, "_test.go") || pkg != "ops" && pkg != "autograd" && pkg != "fft" && pkg != "nn" && pkg != "internal" {
+		if !ours || strings.HasSuffix(f.File, "_test.go") || !slices.Contains(library, pkg) {
 			s.line.File, s.line.Number = f.File, f.Line
 			return
 		}

@@ -27,6 +27,8 @@ type Options struct {
 	Fallback backend.Backend
 	// Literal gives each operation its own kernel and each temporary its own memory.
 	Literal bool
+	// Host computes the nodes that [graph.Host] marks: it fills out, which is zeros, from in. Arrays are row-major.
+	Host func(in, out [][]byte)
 }
 
 // A Compiler makes plans for one backend, which share their kernels. It is safe for concurrent use.
@@ -43,7 +45,7 @@ func New(b backend.Backend, options Options) *Compiler {
 	c := &Compiler{Options: options, info: b.Info()}
 	c.recorder, _ = b.(backend.Recorder)
 	c.flusher, _ = b.(backend.Flusher)
-	c.kernels.backend, c.kernels.fallback = b, options.Fallback
+	c.kernels.backend, c.kernels.fallback, c.kernels.host = b, options.Fallback, options.Host
 	return c
 }
 

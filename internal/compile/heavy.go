@@ -207,6 +207,9 @@ func (l *lowering) conv(n graph.Node) *expr {
 
 // kernel lowers a node that package spec turns into a kernel. None of its inputs is empty.
 func (l *lowering) kernel(n graph.Node) (results []access) {
+	if n.Attr[0] == graph.Host {
+		return l.host(n)
+	}
 	inputs := make([]input, len(n.In))
 	for i, id := range n.In {
 		inputs[i] = input{l.memory(id), l.shape(id), rowMajor(len(l.shape(id)))}

@@ -21,6 +21,7 @@ var ErrClosed = errors.New("the device is closed")
 type kernelCache struct {
 	backend, fallback backend.Backend
 	group             backend.Group // nil unless the device has joined one
+	host              func(in, out [][]byte)
 
 	open sync.RWMutex // held, shared, to use the backends
 	done bool
@@ -77,6 +78,10 @@ func (c *kernelCache) compile(e *kernelEntry, k backend.Kernel) error {
 		executable, err := c.group.Compile(k)
 		e.executable, e.native = executable, err == nil
 		return err
+	}
+	if k, ok := k.(*hostKernel); ok {
+		e.executable, e.native = hosted{k, c.host}, c.backend.Info().Synchronous
+		return nil
 	}
 	executable, err := c.backend.Compile(k)
 	switch {

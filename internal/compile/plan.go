@@ -219,7 +219,7 @@ func (p *Plan) recorded() (backend.Replay, error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.runs++; p.runs != 2 {
+	if p.runs++; p.runs != 2 || slices.ContainsFunc(p.Steps, Step.onHost) {
 		return p.replay, nil
 	}
 	steps := make([]backend.Step, 0, p.launches)

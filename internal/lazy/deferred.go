@@ -11,6 +11,24 @@ import (
 // Var's previous version costs a copy of that block and not of the whole.
 type Patch func(stale, fresh *Node) *Node
 
+// An Edit is the note on a node that differs from Base, a read of a Var, only where Patch copies. An assignment of
+// that node to the Var evaluates Kept, which Patch needs later.
+type Edit struct {
+	Base, Kept *Node
+	Patch      Patch
+}
+
+// patchFor returns the patch of the version that an assignment makes, or nil.
+func (w *walk) patchFor(a Assignment) Patch {
+	edit, ok := a.Value.Note.(*Edit)
+	if !ok || edit.Base.version != a.Var.current {
+		return nil
+	}
+	w.visit(edit.Kept)
+	w.yield(edit.Kept).sound = true
+	return edit.Patch
+}
+
 // Defer makes a new node of role Write v's next version. The write happens when the node is evaluated, and at
 // the latest when v is next read or written, or before what it is computed from would be lost. The patch may be nil.
 func (v *Var) Defer(write *Node, patch Patch) {

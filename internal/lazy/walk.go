@@ -143,7 +143,7 @@ func (w *walk) walk(r Request) error {
 	}
 	for _, a := range r.Assignments {
 		w.visit(a.Value)
-		w.writes = append(w.writes, write{next: &version{owner: a.Var}, value: a.Value.id})
+		w.writes = append(w.writes, write{next: &version{owner: a.Var, patch: w.patchFor(a)}, value: a.Value.id})
 	}
 	if r.Round != nil {
 		w.err = cmp.Or(w.e.group.broken, w.err)

@@ -17,7 +17,10 @@ type File struct {
 // An OpenOption states something about a file of positions.
 type OpenOption func(*openSettings)
 
-type openSettings struct{ encoding string }
+type openSettings struct {
+	encoding string
+	keep     func(Entry) bool // or nil
+}
 
 // Encoding names the encoding of a text file that is not UTF-8 and has no byte-order mark, as HTML
 // would: "windows-1252", "utf-16le" and so on.
@@ -26,6 +29,8 @@ func Encoding(name string) OpenOption { return func(s *openSettings) { s.encodin
 // Open opens a file of positions: bulletformat, or lines of text as [ParsePosition] takes them,
 // told by content. On Unix, bulletformat is mapped into memory, so it may be larger than that,
 // and a record is checked when it is read. Text, and anything gzipped, is read at once.
+//
+// So is a binpack, without the positions that have [NoScore] or fail a [Filter]. For a large one, use [Stream].
 func Open(path string, options ...OpenOption) (*File, error) {
 	var s openSettings
 	for _, set := range options {
@@ -35,10 +40,10 @@ func Open(path string, options ...OpenOption) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	first := make([]byte, recordSize)
-	if n, _ := m.ReadAt(first, 0); !startsWithRecord(first[:n]) { // decode meets any error again.
+	first := make([]byte, input.HeadSize)
+	if n, _ := m.ReadAt(first, 0); !startsWithRecord(first[:n]) || isBinpack(first[:n]) { // decode meets any error again.
 		defer m.Close()
-		records, err := decode(io.NewSectionReader(m, 0, int64(m.Size())), s.encoding)
+		records, err := decode(io.NewSectionReader(m, 0, int64(m.Size())), s)
 		if err != nil {
 			return nil, input.Named(path, err)
 		}
@@ -56,13 +61,15 @@ func startsWithRecord(data []byte) bool {
 	return len(data) >= recordSize && new(Position).UnmarshalBinary(data[:recordSize]) == nil
 }
 
-func decode(r io.Reader, encoding string) (records []byte, err error) {
+func decode(r io.Reader, settings openSettings) (records []byte, err error) {
 	s, head, err := input.Unpack(r)
 	switch {
 	case err != nil:
 		return nil, err
+	case isBinpack(head):
+		return settings.readBinpack(s)
 	case !startsWithRecord(head):
-		return readText(s, head, encoding)
+		return readText(s, head, settings.encoding)
 	}
 	records, err = io.ReadAll(io.LimitReader(s, input.MaxStreamed+1))
 	if err == nil && int64(len(records)) > input.MaxStreamed {

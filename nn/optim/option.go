@@ -21,6 +21,9 @@ type settings struct {
 	nesterov, amsgrad, biased, centered bool
 	matchAdamW, asAdamW                 bool
 
+	// rests, if it is set, reports whether a gradient of zero leaves a weight and its state as they are.
+	rests func(*settings) bool
+
 	decoupled             bool // whether WeightDecay sets decay rather than l2
 	decay, l1, l2         float64
 	clipValue, clipUpdate float64

@@ -51,7 +51,7 @@ func (u *update) root(x *ops.Tensor) *ops.Tensor { return x.Sqrt().Add(u.number(
 // NewSGD returns stochastic gradient descent. It also takes [Momentum] and [Nesterov].
 func NewSGD(model any, rate float64, options ...Option) *Optimizer {
 	sgd := func(u *update) { u.descend(u.coast(u.g)) }
-	return newOptimizer(rule{"NewSGD", "Momentum MomentumSchedule Nesterov", momentumSlots(), sgd}, model, rate, settings{}, options)
+	return newOptimizer(rule{"NewSGD", "Momentum MomentumSchedule Nesterov", momentumSlots(), sgd}, model, rate, settings{rests: withoutMomentum}, options)
 }
 
 const adamOptions = "Betas MomentumSchedule Epsilon WithoutBiasCorrection"
@@ -141,7 +141,7 @@ func NewAdagrad(model any, rate float64, options ...Option) *Optimizer {
 		u.limitGradient()
 		u.descend(u.g.Div(u.root(u.set("sum", u.get("sum").Add(u.g.Mul(u.g))))))
 	}}
-	return newOptimizer(r, model, rate, settings{epsilon: 1e-10}, options)
+	return newOptimizer(r, model, rate, settings{epsilon: 1e-10, rests: withEpsilon}, options)
 }
 
 // NewAdadelta returns Adadelta, whose usual rate is 1. It also takes [Smoothing] (0.9) and

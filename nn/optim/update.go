@@ -17,6 +17,7 @@ type update struct {
 
 	counted  *ops.Tensor // count as an I64, if the loss is scaled
 	g, delta *ops.Tensor // the gradient, and what is subtracted from the weight
+	rows     *ops.Tensor // the indices of those that it concerns, or nil for all
 }
 
 func (u *update) run(p *parameter, g *ops.Tensor) {
@@ -31,7 +32,8 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 	if s.scaler != nil {
 		u.counted = u.set(stepSlot, u.get(stepSlot).Add(1))
 	}
-	old := master.Read(p.Var)
+	u.narrow()
+	old := u.part(master.Read(p.Var))
 	if p.l1 != 0 {
 		u.g = u.g.Add(old.Sign().Mul(u.number("l1", p.l1)))
 	}
@@ -59,7 +61,7 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 	if s.finite != nil {
 		w = ops.Where(s.finite, w, old)
 	}
-	s.assignments = master.Write(s.assignments, p.Var, w)
+	s.assignments = master.Write(s.assignments, p.Var, u.whole(p.Var, w))
 }
 
 // lookAhead moves the slow weights toward the fast ones every so many steps, and restarts the fast
@@ -72,11 +74,11 @@ func (u *update) lookAhead(old, fast *ops.Tensor) *ops.Tensor {
 	return ops.Where(due, moved, fast)
 }
 
-func (u *update) get(slot string) *ops.Tensor { return u.state[slot].Tensor() }
+func (u *update) get(slot string) *ops.Tensor { return u.part(u.state[slot].Tensor()) }
 
 func (u *update) set(slot string, value *ops.Tensor) *ops.Tensor {
 	v := u.state[slot]
-	u.step.store(v, u.step.unlessSkipped(v, value))
+	u.step.store(v, u.step.unlessSkipped(v, u.whole(v, value)))
 	return value
 }
 

@@ -8,7 +8,6 @@ import (
 	"math/bits"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -71,8 +70,7 @@ func NewEventWriter(dir string) (*EventWriter, error) {
 
 // Scalar records the value that a tag has at a step.
 func (w *EventWriter) Scalar(tag string, step int, value float64) error {
-	v := message{}.bytes(valueTag, []byte(strings.ToValidUTF8(tag, "\ufffd"))).float(valueSimple, float32(value))
-	return w.write(step, eventSummary, message{}.bytes(summaryValue, v))
+	return w.summarise(step, tagged(tag).float(valueSimple, float32(value)))
 }
 
 // Restart tells TensorBoard to forget what earlier files say of step and later steps.

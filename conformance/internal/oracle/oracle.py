@@ -15,6 +15,7 @@ import small_layers
 import sound
 import torch
 import torch.nn.functional as F
+from linear_algebra import LINEAR_ALGEBRA
 from torch import Tensor
 
 TYPES = {
@@ -311,6 +312,7 @@ OPS: dict[str, Op] = {
     "AdaptiveAvgPool": lambda x, *sizes: (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d)[len(sizes) - 1](x, sizes),
     "AdaptiveMaxPool": lambda x, *sizes: (F.adaptive_max_pool1d, F.adaptive_max_pool2d)[len(sizes) - 1](x, sizes),
     **{name: with_options(f) for family in (pictures, small_layers, sound) for name, f in family.OPS.items()},
+    **LINEAR_ALGEBRA,
     # These two use the mechanisms of package autograd to make a SiLU.
     "custom": F.silu,
     "recompute": F.silu,

@@ -103,6 +103,9 @@ func Describe(kernel backend.Kernel) string {
 	if d := define(kernel); d != nil {
 		return d.describe()
 	}
+	if k, ok := kernel.(fmt.Stringer); ok {
+		return k.String()
+	}
 	return fmt.Sprintf("%T", kernel)
 }
 

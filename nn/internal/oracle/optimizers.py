@@ -158,3 +158,57 @@ def schedules() -> None:
             opt.step()
             schedule.step(*([metric] if name == "Plateau" else []))
         keep(f"{name} schedule/out/0", torch.tensor(rates))
+
+
+def lbfgs() -> None:
+    """Keeps the weights after each of four calls, and the loss from before it."""
+    search: dict[str, Any] = {"max_iter": 3, "max_eval": 30, "line_search_fn": "strong_wolfe"}
+    cases: dict[str, dict[str, Any]] = {
+        "LBFGS": {"lr": 0.3, "max_iter": 4, "history_size": 3},
+        "LBFGS with a search": search,
+        "LBFGS from long steps": search | {"lr": 40},
+        "LBFGS from short steps": search | {"lr": 0.001},
+        "LBFGS with few evaluations": {"lr": 5, "max_iter": 4, "line_search_fn": "strong_wolfe"},
+    }
+
+    def run(options: dict[str, Any]) -> Tensor:
+        w, b = first_weights(torch.float64)
+        opt, path = optim.LBFGS([w, b], **options), []
+
+        def closure() -> Tensor:
+            opt.zero_grad()
+            loss = objective(w, b, 0)
+            loss.backward()
+            return loss
+
+        for _ in range(4):
+            loss = opt.step(closure)
+            path.append(torch.cat([w.flatten(), b, loss[None]]))
+        return torch.stack(path)
+
+    for name, options in cases.items():
+        keep(f"{name}/out/0", run(options))
+
+
+def look_up(table: Tensor, step: int) -> Tensor:
+    first, second = (
+        nn.functional.embedding(torch.tensor(rows), table, sparse=True)
+        for rows in ([step, 7, 199, 7, 3 * step][: 3 + step % 3], [7, 20 + step % 2])
+    )
+    return (first @ second.T - 1).square().sum()
+
+
+def sparse() -> None:
+    makers: dict[str, Function] = {
+        "sparse SGD": lambda p: optim.SGD(p, 0.05),
+        "sparse Adagrad": lambda p: optim.Adagrad(p, 0.1),
+        "SparseAdam": lambda p: optim.SparseAdam(p, 0.1, (0.8, 0.9), 0.01),
+    }
+    for name, make in makers.items():
+        table = torch.arange(400).double().sin().view(200, 2).requires_grad_()
+        opt = make([table])
+        for step in range(8):
+            opt.zero_grad()
+            look_up(table, step).backward()
+            opt.step()
+        keep(f"{name}/out/0", table)
