@@ -36,7 +36,7 @@ func vocabulary() oracle.Vocabulary {
 	for _, x := range slices.Concat(list(allTypes), list(interpolations), args(nil, true, false, dev, keep, biased, ascending, descending)) {
 		v[program.Text(x)] = x
 	}
-	for _, x := range slices.Concat(gridPaddings, bagModes, norms) {
+	for _, x := range slices.Concat(gridPaddings, bagModes, norms, sides, reductions, quantileMethods) {
 		v[program.Text(x)] = x
 	}
 	return v

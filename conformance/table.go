@@ -41,6 +41,7 @@ var table = slices.Concat(
 	creationRows, randomRows, arithmeticRows, pointwiseRows, logicRows, activationRows, reductionRows, orderRows,
 	pictureRows, soundRows, smallLayerRows,
 	linalgRows, jacobianRows,
+	specialRows, statisticsRows, subscriptRows, countedRows,
 	basicViewRows, viewRows, joinRows, indexRows, productRows, layerRows, convolutionRows, poolingRows,
 	sparseRows, autogradRows, []row{scanRow},
 )

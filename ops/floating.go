@@ -17,17 +17,17 @@ func (t *Tensor) NaNToNum(nan, posInf, negInf Operand) *Tensor {
 		return t
 	}
 	most := [...]literal{F32: math.MaxFloat32, F64: math.MaxFloat64, F16: 65504, BF16: 0x1.fep127}[t.dtype]
-	out := t
-	replace := func(where *Tensor, value Operand, usual literal) {
-		if value == nil {
-			value = usual
-		}
-		out = choose("NaNToNum", where, value, out)
+	out := t.Clamp(-most, most)
+	if posInf != nil {
+		out = choose("NaNToNum", t.Gt(most), posInf, out)
 	}
-	replace(t.IsNaN(), nan, 0)
-	replace(t.Eq(literal(math.Inf(1))), posInf, most)
-	replace(t.Eq(literal(math.Inf(-1))), negInf, -most)
-	return out
+	if negInf != nil {
+		out = choose("NaNToNum", t.Lt(-most), negInf, out)
+	}
+	if nan == nil {
+		nan = literal(0)
+	}
+	return choose("NaNToNum", t.IsNaN(), nan, out)
 }
 
 // IsClose returns, as Bool, where t equals other or |t - other| ≤ atol + rtol·|other|. An infinity is close only to

@@ -35,9 +35,14 @@ func (t *Tensor) Log10() *Tensor {
 // Exp2 returns 2ᵗ.
 func (t *Tensor) Exp2() *Tensor {
 	return t.activation("Exp2", func(in []*Tensor, _ []int) *Tensor {
-		return in[0].smooth("Exp2",
-			func(x *Tensor) *Tensor { return x.dev.constant(x.dtype, 2).Pow(x) },
-			func(x *Tensor) *Tensor { return x.Exp2().Mul(literal(math.Ln2)) })
+		return in[0].smooth("Exp2", func(x *Tensor) *Tensor {
+			if x.dtype == F64 {
+				return x.dev.constant(F64, 2).Pow(x)
+			}
+			// The exponential of a whole part is so near a power of two that rounding it to 8 bits gives just that.
+			whole := x.Round().Maximum(literal(-126)).Minimum(literal(127))
+			return x.Sub(whole).Mul(literal(math.Ln2)).Exp().Mul(whole.Mul(literal(math.Ln2)).Exp().Cast(BF16).Cast(F32))
+		}, func(x *Tensor) *Tensor { return x.Exp2().Mul(literal(math.Ln2)) })
 	})
 }
 
@@ -86,7 +91,7 @@ func (t *Tensor) Logit(eps float64) *Tensor {
 			// denormal, which is therefore scaled up.
 			rest, lead := p.Minimum(p.RSub(literal(1))), p.Add(p).Sub(literal(1))
 			tiny := rest.Lt(literal(0x1p-120))
-			size := lead.Abs().Div(Where(tiny, rest.Mul(literal(0x1p60)), rest)).Log1p()
+			size := lead.Abs().Div(Where(tiny, rest.Abs().Mul(literal(0x1p60)), rest)).Log1p()
 			size = Where(rest.Lt(literal(0)), literal(math.NaN()), Where(tiny, size.Add(literal(60*math.Ln2)), size))
 			return size.negatedIf(lead.Lt(literal(0)))
 		}, func(p *Tensor) *Tensor {

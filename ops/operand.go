@@ -135,3 +135,6 @@ func positionType(n int) DType {
 func convert(to, from DType, bits uint64) uint64 {
 	return scalar.Apply(backend.Cast, to, from, bits, 0, 0)
 }
+
+// number returns the Go number that t was made from.
+func (t *Tensor) number() float64 { return scalar.ToFloat(t.dtype.Compute(), t.node().Bits) }

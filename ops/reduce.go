@@ -198,3 +198,18 @@ func (t *Tensor) firstTrue(name string, kept []int) (first, at *Tensor) {
 	first.bounded(at.bounds())
 	return first, at
 }
+
+// NaNSum is [Tensor.Sum] that leaves NaN out.
+func (t *Tensor) NaNSum(axes ...int) *Tensor {
+	t.over("NaNSum", axes)
+	return t.except(t.IsNaN()).Sum(axes...)
+}
+
+// NaNMean is [Tensor.Mean] that leaves NaN out. The mean of none is NaN.
+func (t *Tensor) NaNMean(axes ...int) *Tensor {
+	floats.check("NaNMean", t)
+	r, x := t.over("NaNMean", axes), t.wide()
+	// The mean of all, with 0 for NaN, is one that cannot overflow on the way.
+	present := x.Eq(x).Cast(positionType(r.count)).sum(r.kept).Cast(x.dtype).Div(literal(r.count))
+	return x.except(x.IsNaN()).safeMean("NaNMean", r).Div(present).Cast(t.dtype).reshape(r.shape)
+}

@@ -85,7 +85,9 @@ func (t *Tensor) Atan2(x Operand) *Tensor {
 }
 
 // divUnlessZero returns t / u, or t where u is 0.
-func (t *Tensor) divUnlessZero(u *Tensor) *Tensor { return t.Div(Where(u.Eq(literal(0)), literal(1), u)) }
+func (t *Tensor) divUnlessZero(u *Tensor) *Tensor {
+	return t.Div(Where(u.Eq(literal(0)), literal(1), u))
+}
 
 // Hypot returns √(t² + other²), without overflow or underflow on the way. Its gradient at the origin is 0.
 func (t *Tensor) Hypot(other Operand) *Tensor {

@@ -10,6 +10,8 @@ import (
 func table() []row {
 	return slices.Concat(
 		pictures(), sound(), layers(),
+		elementwise(),
+		indexing(),
 		reductions(),
 	)
 }

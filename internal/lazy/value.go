@@ -95,6 +95,13 @@ func (e *Evaluator) Share(h *Handle[Node], other *Node) bool {
 	return v != nil
 }
 
+// Adopt is [Evaluator.Share] for a node that keeps its inputs for a gradient. The value may be longer than it needs.
+func (e *Evaluator) Adopt(h *Handle[Node], other *Node) {
+	if e.Share(h, other) {
+		e.budget.evaluated(h.to, true)
+	}
+}
+
 // Download waits for an evaluated node and copies it to dst.
 func (e *Evaluator) Download(n *Node, dst []byte) error { return e.read(n.value.Load(), dst) }
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pictures
+import selection
 import small_layers
 import sound
 import torch
@@ -50,6 +51,20 @@ def wide(x: Tensor) -> Tensor:
 def widened(f: Op) -> Op:
     """Wraps an operation in which PyTorch, unlike Weft, rounds steps to a half type."""
     return lambda x, *args: f(wide(x), *args).to(x.dtype)
+
+
+def paired(f: Op) -> Op:
+    """Wraps a function of two floats, beside which a number keeps the precision of the compute type."""
+    return widened(lambda x, y: f(x, wide(like(x, y))))
+
+
+def digamma(x: Tensor) -> Tensor:
+    """PyTorch's own gradient has only ten digits, and its zeta function has all."""
+    y = x.detach().digamma()
+    if x.dtype != torch.float64:
+        return y
+    slope = torch.special.zeta(2, x.detach())
+    return y + (x - x.detach()) * slope if (x * slope).isfinite().all() else y
 
 
 def remainder(f: Op) -> Op:
@@ -201,6 +216,7 @@ def grad(y: Tensor, *wrt: Tensor) -> Any:
 METHODS = """Neg Abs Sign Floor Ceil Round Trunc Square Reciprocal Sqrt Rsqrt Exp Expm1 Log Log1p Sin Cos Tanh Erf
 IsNaN IsInf IsFinite ReLU Sigmoid Softmax CumSum Detach MatMul Transpose Narrow Flatten Unsqueeze Select Unfold
 Unbind Tril Triu""".split()
+METHODS += "Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Log2 Log10 Exp2 Lgamma Erfc Erfinv".split()
 
 # These take a second operand, which may be a number.
 BINARY = "Add Sub RSub Mul Div Pow Maximum Minimum Eq Ne Lt Le Gt Ge".split()
@@ -208,6 +224,14 @@ BINARY = "Add Sub RSub Mul Div Pow Maximum Minimum Eq Ne Lt Le Gt Ge".split()
 OPS: dict[str, Op] = {
     **{name: getattr(Tensor, name.lower()) for name in METHODS},
     **{name: binary(getattr(torch, name.lower())) for name in BINARY},
+    **{name: paired(getattr(torch, name.lower())) for name in "Atan2 Hypot LogAddExp XLogY Copysign".split()},
+    **selection.OPS,
+    "Logit": widened(lambda x, eps: x.logit(eps or None)),
+    "Digamma": digamma,
+    "NaNToNum": torch.nan_to_num,
+    "IsClose": lambda x, y, rtol, atol: torch.isclose(wide(x), wide(like(x, y)), rtol, atol),
+    "NaNSum": reduction(torch.nansum),
+    "NaNMean": widened(reduction(torch.nanmean)),
     "Eval": lambda *_: (),
     "Grad": grad,
     "Zeros": lambda _, t, *shape: torch.zeros(shape, dtype=t),
