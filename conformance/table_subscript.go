@@ -13,7 +13,7 @@ var (
 	reductions = func() (all []program.Named) {
 		for i, name := range []string{"ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin"} {
 			how := ops.ReduceSum + ops.Reduction(i)
-			all = append(all, program.Named{Name: name, Value: how}, program.Named{Name: name + "|ops.WithoutSelf", Value: how | ops.WithoutSelf})
+			all = append(all, program.Named{Name: name, Value: how}, program.Named{Name: "ops." + name + "|ops.WithoutSelf", Value: how | ops.WithoutSelf})
 		}
 		return all
 	}()
