@@ -108,7 +108,7 @@ func dropout(rng *ops.RNG) (*Trial, error) {
 	if OnGPU(rng.Device()) {
 		config.Width, config.Layers, precision, batch = 768, 6, ops.BF16, 24
 	}
-	model := inPrecision(models.NewEncoder(rng, config), precision)
+	model := nn.Mixed(models.NewEncoder(rng, config), precision)
 	return training(rng, model,
 		func() []*ops.Tensor {
 			return []*ops.Tensor{rng.RandInt(0, config.Vocab, batch, config.Context), rng.RandInt(0, config.Classes, batch)}
