@@ -14,6 +14,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/conformance"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/internal/test/testenv"
 )
@@ -67,6 +68,18 @@ func TestEachLayoutOfAKernel(t *testing.T) {
 
 // The reference is too slow for the largest tiles. Here A and B are views of one vector, which makes
 // an element depend only on its row and column modulo the vector's period.
+func TestAttention(t *testing.T) {
+	d := open(t)
+	for i, dtype := range []backend.DType{backend.F32, backend.BF16, backend.F16} {
+		for n, c := range kerneltest.AttentionCases(dtype) {
+			// Each shader takes a software adapter a while to compile, so without -more each type gets a few cases.
+			if spec.Extend(spec.Unwrap(c.Kernel)).Queries >= 16 && (*more > 1 || n%15 == 5*i) {
+				t.Run(c.Name, func(t *testing.T) { mustRun(t, d, c) })
+			}
+		}
+	}
+}
+
 func TestLargestTiles(t *testing.T) {
 	const m, n, k, period = 2000, 2100, 130, 7
 	d := open(t)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/nest"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // The limits that shaders keep to.
@@ -59,6 +60,8 @@ func Generate(k backend.Kernel, deterministic bool) (*Program, error) {
 		err = g.gemm(k)
 	case *backend.Mixed:
 		return Generate(k.Kernel, deterministic)
+	case *backend.Attention, *backend.AttentionGrad, *backend.ExtendedAttention, *backend.ExtendedAttentionGrad:
+		err = g.attention(spec.Extend(k))
 	case *backend.Scatter:
 		err = g.scatter(k, deterministic)
 	default:
