@@ -77,7 +77,7 @@ func TestOpen(t *testing.T) {
 
 // layers is the picture in docs/architecture.md, from the top down. A package imports only its own layer and lower ones.
 var layers = [][]string{
-	{"cmd", "examples", "conformance", "internal/test"},
+	{"cmd", "bench", "examples", "conformance", "internal/test"},
 	{"nn", "internal/training"},
 	{"autograd", "fft", "linalg"},
 	{""},

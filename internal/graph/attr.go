@@ -19,6 +19,6 @@ func UnpackConv(attr []int) ConvAttr {
 	return ConvAttr{backend.ConvResult(attr[0]), attr[1], [2]int(attr[2:]), [2]int(attr[4:]), [2]int(attr[6:])}
 }
 
-// Host, as the first attribute of a [Kernel] node, marks a Go function of host arrays. The other attributes are
+// Host is the first attribute of a [Kernel] node that calls a Go function on host arrays. The other attributes are
 // the type and the number of elements of each result.
 const Host = -1
