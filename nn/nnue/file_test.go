@@ -188,7 +188,7 @@ func FuzzPositions(f *testing.F) {
 	f.Add([]byte(line + "\n" + line))
 	f.Add(record(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		records, err := decode(bytes.NewReader(data), openSettings{})
+		records, err := decode(bytes.NewReader(data), new(openSettings))
 		if err != nil {
 			return
 		}
