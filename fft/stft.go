@@ -25,7 +25,7 @@ func ZeroPadding() Option { return Option{setZeroPadding, func(s *settings) { s.
 func TwoSided() Option { return Option{setTwoSided, func(s *settings) { s.twoSided = true }} }
 
 // STFT returns the transforms of the frames of n samples of real signals x [..., samples], as [..., n/2+1, frames, 2]. It takes
-// [HopLength], [Window], [WithoutCentering], [ZeroPadding], [TwoSided] and [WithNorm], whose [Ortho] is PyTorch's normalized=True.
+// [HopLength], [Window], [WithoutCentering], [ZeroPadding], [TwoSided] and [WithNorm]. With [Ortho] it divides by √n.
 func STFT(x *ops.Tensor, n int, options ...Option) *ops.Tensor {
 	s := configure("STFT", x, options, setHop, setWindow, setUncentered, setZeroPadding, setTwoSided, setNorm)
 	n = s.length(n)

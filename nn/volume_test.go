@@ -60,6 +60,9 @@ func TestDropout2dDropsWholeChannels(t *testing.T) {
 	if kept < 420 || kept > 580 {
 		t.Errorf("%d of 2000 channels are kept, want about 500", kept)
 	}
+	if alike, err := layer.Forward(x.Flatten(2, 3)).Var(1, 2).Min().Item(); err != nil || alike == 0 {
+		t.Errorf("with three axes, a whole entry of the batch was dropped or kept: %v", err)
+	}
 	oracle.Near(t, "the result in evaluation", nn.Eval(layer).Forward(x), x, 0)
 }
 

@@ -228,17 +228,21 @@ func (r *RNG) Categorical(logits *Tensor) *Tensor {
 // the same mask.
 func (t *Tensor) Dropout(rng *RNG, p float64) *Tensor { return t.dropout("Dropout", rng, p) }
 
-// Dropout1d is [Tensor.Dropout2d] for t [batch, channels, length].
+// Dropout1d is [Tensor.Dropout2d] for t [batch, channels, length], whose batch may be missing.
 func (t *Tensor) Dropout1d(rng *RNG, p float64) *Tensor {
 	return t.dropChannels("Dropout1d", 1, rng, p)
 }
 
-// Dropout2d is [Tensor.Dropout] for whole channels of t [batch, channels, height, width], whose batch may be missing.
+// Dropout2d is [Tensor.Dropout] for whole channels of t [batch, channels, height, width]. As in PyTorch, three axes are
+// taken for [batch, channels, length].
 func (t *Tensor) Dropout2d(rng *RNG, p float64) *Tensor {
+	if len(t.shape) == 3 {
+		return t.dropChannels("Dropout2d", 1, rng, p)
+	}
 	return t.dropChannels("Dropout2d", 2, rng, p)
 }
 
-// Dropout3d is [Tensor.Dropout2d] for t [batch, channels, depth, height, width].
+// Dropout3d is [Tensor.Dropout2d] for t [batch, channels, depth, height, width], whose batch may be missing.
 func (t *Tensor) Dropout3d(rng *RNG, p float64) *Tensor {
 	return t.dropChannels("Dropout3d", 3, rng, p)
 }

@@ -54,8 +54,9 @@ OPS: dict[str, Op] = {
     "MaxPool2dWithIndices": F.max_pool2d_with_indices,
     "MaxPool3dWithIndices": F.max_pool3d_with_indices,
     "AdaptiveMaxPoolWithIndices": lambda x, *sizes: (
-        (F.adaptive_max_pool1d_with_indices, F.adaptive_max_pool2d_with_indices)[len(sizes) - 1](x, sizes)
-    ),
+        F.adaptive_max_pool1d_with_indices,
+        F.adaptive_max_pool2d_with_indices,
+    )[len(sizes) - 1](x, sizes),
     **{f"MaxUnpool{axes}d": unpool(axes) for axes in (1, 2, 3)},
     "OutputSize": lambda *n: {"output_size": n},
     "Interpolate": rounded_once(interpolate),
