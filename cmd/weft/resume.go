@@ -119,21 +119,16 @@ func (t *trainer) save() error {
 
 // checkRoom fails if a file in stage would overwrite one that the run did not write.
 func (c *checkpoints) checkRoom(stage string) error {
-	if exists(c.path()) && exists(filepath.Join(c.dir, weightsName)) {
+	if atomicfile.Exists(c.path()) && atomicfile.Exists(filepath.Join(c.dir, weightsName)) {
 		return nil
 	}
 	entries, err := os.ReadDir(stage)
 	for _, e := range entries {
-		if e.Name() != checkpointName && exists(filepath.Join(c.dir, e.Name())) {
+		if e.Name() != checkpointName && atomicfile.Exists(filepath.Join(c.dir, e.Name())) {
 			return fmt.Errorf("%s has a %s that would be overwritten; choose another -out", c.dir, e.Name())
 		}
 	}
 	return err
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }
 
 // settings returns the flags that a run must keep when it resumes.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft/backend/cpu"
+	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/train"
@@ -80,7 +81,7 @@ func (r trainRun) signalDuringSave(signal os.Signal) (log string) {
 // replacing reports whether a checkpoint is being written to replace another.
 func (r trainRun) replacing() bool {
 	files, _ := filepath.Glob(filepath.Join(r.dir, "*.part"))
-	return exists(filepath.Join(r.dir, checkpointName)) && len(files) > 0
+	return atomicfile.Exists(filepath.Join(r.dir, checkpointName)) && len(files) > 0
 }
 
 func (r trainRun) checkpoint() []byte {

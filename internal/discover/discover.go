@@ -79,7 +79,7 @@ func open(name string, s Settings) (backend.Backend, error) {
 // Names lists the devices that there might be. It has one for each kind, even if there is none of it.
 func Names() []string {
 	var names []string
-	for i := range max(countCUDA(), 1) {
+	for i := range max(CountCUDA(), 1) {
 		names = append(names, "cuda:"+strconv.Itoa(i))
 	}
 	for i := range max(countWebGPU(), 1) {

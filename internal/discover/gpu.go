@@ -25,7 +25,8 @@ func openCUDA(ordinal int, s Settings) (backend.Backend, error) {
 	return cuda.New(ordinal, options...)
 }
 
-func countCUDA() int {
+// CountCUDA returns the number of NVIDIA GPUs.
+func CountCUDA() int {
 	n, _ := cuda.Count() // Opening the first says why there is none.
 	return n
 }
@@ -54,6 +55,6 @@ func openHardwareWebGPU(s Settings) (backend.Backend, error) {
 }
 
 func countWebGPU() int {
-	adapters, _ := webgpu.Adapters() // as in countCUDA
+	adapters, _ := webgpu.Adapters() // as in CountCUDA
 	return len(adapters)
 }

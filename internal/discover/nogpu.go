@@ -16,5 +16,6 @@ func openCUDA(int, Settings) (backend.Backend, error)      { return leftOut("cud
 func openWebGPU(int, Settings) (backend.Backend, error)    { return leftOut("webgpu") }
 func openHardwareWebGPU(Settings) (backend.Backend, error) { return leftOut("webgpu") }
 
-func countCUDA() int   { return 0 }
+// CountCUDA returns zero, since this build cannot use a GPU.
+func CountCUDA() int   { return 0 }
 func countWebGPU() int { return 0 }

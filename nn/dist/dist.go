@@ -27,6 +27,7 @@ import (
 
 	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/discover"
 	"github.com/weft-ml/weft/internal/training/ranks"
 	"github.com/weft-ml/weft/nn/dist/internal/mpi"
 	"github.com/weft-ml/weft/nn/dist/internal/rendezvous"
@@ -47,7 +48,7 @@ func Open(name string, options ...weft.Option) (*ops.Device, error) {
 	if l.ranks == 1 {
 		return weft.Open(name, options...)
 	}
-	dev, err := weft.Open(l.device(name, countGPUs), slices.Insert(slices.Clone(options), 0, weft.Threads(l.threads()))...)
+	dev, err := weft.Open(l.device(name, discover.CountCUDA), slices.Insert(slices.Clone(options), 0, weft.Threads(l.threads()))...)
 	if err != nil {
 		return nil, fmt.Errorf("rank %d of %d: %w", l.rank, l.ranks, err)
 	}

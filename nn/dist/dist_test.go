@@ -15,6 +15,7 @@ import (
 
 	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/discover"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
@@ -56,7 +57,7 @@ func freePort(t *testing.T) int {
 
 // NCCL refuses two ranks on one card, unless it takes them for two machines.
 func TestTwoRanksOnNCCL(t *testing.T) {
-	if countGPUs() == 0 {
+	if discover.CountCUDA() == 0 {
 		t.Skip("needs a GPU")
 	}
 	outputs, dir, port := make([]string, 2), t.TempDir(), freePort(t)

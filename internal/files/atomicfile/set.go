@@ -54,7 +54,7 @@ func Replace(dir, key string, write func(stage string) (obsolete []string, err e
 
 // Settle only tidies up after a [Replace] that was killed, if there was one.
 func Settle(dir, key string) error {
-	if !exists(filepath.Join(dir, workFolder)) {
+	if !Exists(filepath.Join(dir, workFolder)) {
 		return nil
 	}
 	return Replace(dir, key, func(string) ([]string, error) { return nil, nil })
@@ -117,7 +117,7 @@ func (s swap) replace(write func(string) ([]string, error)) error {
 // keep makes current a link to a folder that shares the old files.
 func (s swap) keep(old []string) error {
 	for _, name := range s.list("new") {
-		if sub := filepath.Dir(name); Follow(filepath.Join(s.dir, sub)) != filepath.Join(Follow(s.dir), sub) && exists(filepath.Join(s.dir, sub)) {
+		if sub := filepath.Dir(name); Follow(filepath.Join(s.dir, sub)) != filepath.Join(Follow(s.dir), sub) && Exists(filepath.Join(s.dir, sub)) {
 			return errors.New("a link in a linked folder would not find its way back")
 		}
 	}
@@ -175,7 +175,7 @@ func (s swap) settle() error {
 		}
 	}
 	from := "ready"
-	if !exists(s.in(from)) {
+	if !Exists(s.in(from)) {
 		from = "aside"
 	}
 	for _, name := range s.keyLast(s.list(from)) {
@@ -210,7 +210,8 @@ func (s swap) keyLast(names []string) []string {
 	return names
 }
 
-func exists(path string) bool {
+// Exists reports whether there is anything at path, even a broken link.
+func Exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }
