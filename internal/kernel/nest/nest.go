@@ -109,6 +109,28 @@ func (n Nest) Find(test func(in backend.Instr, stage backend.Stage) bool) (found
 	return found
 }
 
+// Trace follows roots back through their inputs, as far as the instructions at which it is to stop. It lists those
+// that it went through and those that it stopped at, each from the last to the first.
+func (n Nest) Trace(roots []int, stop func(i int) bool) (through, ends []int) {
+	reached := make([]bool, len(n.Body))
+	for _, i := range roots {
+		reached[i] = true
+	}
+	for i, in := range slices.Backward(n.Body) {
+		switch {
+		case !reached[i]:
+		case stop(i):
+			ends = append(ends, i)
+		default:
+			through = append(through, i)
+			for _, arg := range in.Inputs() {
+				reached[arg] = true
+			}
+		}
+	}
+	return through, ends
+}
+
 // Stores lists all stores.
 func (n Nest) Stores() []int {
 	return n.Find(func(in backend.Instr, _ backend.Stage) bool { return in.Op == backend.Store })

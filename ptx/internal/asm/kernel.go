@@ -80,6 +80,14 @@ func (k *Kernel) Param(v Value) Value {
 // Size passes n as a parameter of type U32.
 func (k *Kernel) Size(n int) Value { return k.Param(Int(U32, n)) }
 
+// Number passes n as a parameter, unless it is one of the values that simplify the code.
+func (k *Kernel) Number(t Type, n int) Value {
+	if n == 0 || n == 1 {
+		return Int(t, n)
+	}
+	return k.Param(Int(t, n))
+}
+
 // Pointer passes the global address of a span plus a byte offset.
 func (k *Kernel) Pointer(span, offset int) Value {
 	return k.param(U64, Param{Value: uint64(offset), Address: true, Span: span})

@@ -60,20 +60,7 @@ func (b *Batch) Define(i int, values []asm.Value) {
 
 // missing lists, in order, the instructions still to be computed if roots are to be known.
 func (b *Batch) missing(roots []int) []int {
-	body := b.p.loop.Body
-	needed := make([]bool, len(body))
-	for _, i := range roots {
-		needed[i] = true
-	}
-	var list []int
-	for i, in := range slices.Backward(body) {
-		if needed[i] && b.values[i] == nil && !b.inherits(i) {
-			list = append(list, i)
-			for _, arg := range in.Inputs() {
-				needed[arg] = true
-			}
-		}
-	}
+	list, _ := b.p.loop.Trace(roots, func(i int) bool { return b.values[i] != nil || b.inherits(i) })
 	slices.Reverse(list)
 	return list
 }

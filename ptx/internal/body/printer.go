@@ -6,6 +6,7 @@
 package body
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -79,21 +80,10 @@ func IndexType(l nest.Nest) asm.Type {
 }
 
 // Type returns the type of register in which arithmetic on t is done.
-func Type(t backend.DType) asm.Type {
-	switch t.Compute() {
-	case backend.F32:
-		return asm.F32
-	case backend.F64:
-		return asm.F64
-	case backend.I32:
-		return asm.S32
-	case backend.I64:
-		return asm.S64
-	case backend.U32:
-		return asm.U32
-	default:
-		return asm.Pred
-	}
+func Type(t backend.DType) asm.Type { return cmp.Or(registers[t.Compute()], asm.Pred) }
+
+var registers = [256]asm.Type{
+	backend.F32: asm.F32, backend.F64: asm.F64, backend.I32: asm.S32, backend.I64: asm.S64, backend.U32: asm.U32,
 }
 
 // Size passes n as a parameter of the Index type.
@@ -115,11 +105,7 @@ func (p *Printer) stridesOf(operand int) []asm.Value {
 	})
 	if p.strides[first] == nil {
 		for _, n := range slices.Concat(o.Strides, []int{o.IndexStride, o.Extent}) {
-			v := asm.Int(p.Index, n)
-			if n != 0 && n != 1 {
-				v = p.k.Param(v)
-			}
-			p.strides[first] = append(p.strides[first], v)
+			p.strides[first] = append(p.strides[first], p.k.Number(p.Index, n))
 		}
 	}
 	return p.strides[first]

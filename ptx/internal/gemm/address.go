@@ -35,14 +35,6 @@ func (k *kernel) admitNext() {
 	}
 }
 
-// number passes n as a parameter, unless it is one of the values that simplify the code.
-func (k *kernel) number(t asm.Type, n int) asm.Value {
-	if n == 0 || n == 1 {
-		return asm.Int(t, n)
-	}
-	return k.Param(asm.Int(t, n))
-}
-
 // digits splits an index of an axis.
 func (k *kernel) digits(a igemm.Axis, index asm.Value) []asm.Value {
 	digits := make([]asm.Value, len(a))
@@ -69,11 +61,11 @@ type term struct {
 
 func (k *kernel) term(t asm.Type, a igemm.Axis, steps []int) term {
 	if step, ok := a.Even(steps); ok {
-		return term{steps: []asm.Value{k.number(t, step)}}
+		return term{steps: []asm.Value{k.Number(t, step)}}
 	}
 	values := make([]asm.Value, len(steps))
 	for digit, step := range steps {
-		values[digit] = k.number(t, step)
+		values[digit] = k.Number(t, step)
 	}
 	return term{a, values}
 }
@@ -108,7 +100,7 @@ type limit struct {
 
 func (k *kernel) array(v *igemm.View, batch int) *array {
 	t := offsetType(v, batch)
-	a := &array{View: v, k: k, pointer: k.Pointer(v.Span, v.At.Start*v.DType.Size()), stride: k.number(t, v.Batch)}
+	a := &array{View: v, k: k, pointer: k.Pointer(v.Span, v.At.Start*v.DType.Size()), stride: k.Number(t, v.Batch)}
 	terms := func(t asm.Type, l igemm.Linear) [2]term {
 		return [2]term{k.term(t, v.Axes[0], l.Steps[0]), k.term(t, v.Axes[1], l.Steps[1])}
 	}

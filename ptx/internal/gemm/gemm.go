@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/igemm"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
@@ -32,9 +33,7 @@ func Generate(kernel backend.Kernel, target asm.Target) ([]asm.Program, error) {
 }
 
 func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.Program, error) {
-	if mixed, ok := kernel.(*backend.Mixed); ok {
-		kernel = mixed.Kernel
-	}
+	kernel = spec.Unwrap(kernel)
 	head, scratch := kernel, place{span: len(kernel.Operands())}
 	fused, _ := kernel.(*backend.Fused)
 	if fused != nil {

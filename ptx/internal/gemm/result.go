@@ -36,7 +36,7 @@ func newResult(k *kernel, p *problem) *result {
 		return r
 	}
 	r.tail = body.NewTail(k.Kernel, nest.Epilogue(p.fused))
-	r.row, r.firstRow = k.term(asm.U32, p.C.Axes[0], p.TailRow.Steps[0]), k.number(asm.U32, p.TailRow.Start)
+	r.row, r.firstRow = k.term(asm.U32, p.C.Axes[0], p.TailRow.Steps[0]), k.Number(asm.U32, p.TailRow.Start)
 	return r
 }
 

@@ -25,22 +25,8 @@ func (n shaped) hasRows() bool {
 
 // frontier lists the instructions that pass a test and that roots are, or reach through others.
 func (n shaped) frontier(roots []int, test func(backend.Instr, backend.Stage) bool) []int {
-	reached := make([]bool, len(n.Body))
-	for _, i := range roots {
-		reached[i] = true
-	}
-	var found []int
-	for i, stage := range slices.Backward(n.Stages()) {
-		switch {
-		case !reached[i]:
-		case test(n.Body[i], stage):
-			found = append(found, i)
-		default:
-			for _, arg := range n.Body[i].Inputs() {
-				reached[arg] = true
-			}
-		}
-	}
+	stages := n.Stages()
+	_, found := n.Trace(roots, func(i int) bool { return test(n.Body[i], stages[i]) })
 	return found
 }
 

@@ -63,8 +63,7 @@ func (f factor) fill(target asm.Target) asm.Launch {
 	first, length := k.MulAdd(place, piece, k.Mul(k.Lane(), 2)), k.Size(f.sizes[0])
 	start := func(f *factor) asm.Value {
 		at := k.Index(k.Pointer(f.span, 2*f.offset), first, 2)
-		at = k.MulAdd(k.Convert(asm.U64, line), k.Param(asm.Int(asm.U64, 2*f.strides[1])), at)
-		return k.MulAdd(k.Convert(asm.U64, batch), k.Param(asm.Int(asm.U64, 2*f.strides[2])), at)
+		return moved(k, moved(k, at, line, f.strides[1]), batch, f.strides[2])
 	}
 	from, to := asm.ReadOnly.At(start(f.original)), asm.Global.At(start(&f))
 
