@@ -105,20 +105,9 @@ func (op Op) Arity() int { return ops[op].arity }
 
 // Combiner returns the operation that a reduction repeats, such as Add for ReduceSum, and zero if
 // op is not a reduction.
-func (op Op) Combiner() Op {
-	switch op {
-	case ReduceSum:
-		return Add
-	case ReduceProd:
-		return Mul
-	case ReduceMin:
-		return Min
-	case ReduceMax:
-		return Max
-	default:
-		return 0
-	}
-}
+func (op Op) Combiner() Op { return combiners[op] }
+
+var combiners = [256]Op{ReduceSum: Add, ReduceProd: Mul, ReduceMin: Min, ReduceMax: Max}
 
 // String returns the operation's name in lower case.
 func (op Op) String() string {

@@ -304,14 +304,10 @@ func (p *Pool) Close() {
 type Bytes int
 
 func (b Bytes) String() string {
-	switch {
-	case b >= 1<<30:
-		return fmt.Sprintf("%.1f GiB", float64(b)/(1<<30))
-	case b >= 1<<20:
-		return fmt.Sprintf("%.1f MiB", float64(b)/(1<<20))
-	case b >= 1<<10:
-		return fmt.Sprintf("%.1f KiB", float64(b)/(1<<10))
-	default:
-		return fmt.Sprintf("%d B", int(b))
+	for i, unit := range slices.Backward([]string{"KiB", "MiB", "GiB"}) {
+		if size := Bytes(1024) << (10 * i); b >= size {
+			return fmt.Sprintf("%.1f %s", float64(b)/float64(size), unit)
+		}
 	}
+	return fmt.Sprintf("%d B", int(b))
 }

@@ -21,20 +21,15 @@ type kind struct {
 var (
 	f32 = kind{bits: 32, float: backend.F32}
 	f64 = kind{bits: 64, float: backend.F64}
+
+	namedKinds = map[string]kind{
+		"pred": {bits: 1}, "f16": {bits: 16, float: backend.F16}, "bf16": {bits: 16, float: backend.BF16}, "f32": f32, "f64": f64,
+	}
 )
 
 func kindOf(name string) kind {
-	switch name {
-	case "pred":
-		return kind{bits: 1}
-	case "f16":
-		return kind{bits: 16, float: backend.F16}
-	case "bf16":
-		return kind{bits: 16, float: backend.BF16}
-	case "f32":
-		return f32
-	case "f64":
-		return f64
+	if k, ok := namedKinds[name]; ok {
+		return k
 	}
 	bits, err := strconv.Atoi(name[1:])
 	if err != nil || !strings.ContainsAny(name[:1], "bsu") {

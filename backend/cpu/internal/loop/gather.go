@@ -11,16 +11,8 @@ import (
 
 // gather returns the routine whose a is an index, and whose b is the operand.
 func gather(index backend.DType, o backend.Operand) simd.Map {
-	switch o.DType.Size() {
-	case 1:
-		return gatherOf[uint8](index, o)
-	case 2:
-		return gatherOf[uint16](index, o)
-	case 4:
-		return gatherOf[uint32](index, o)
-	default:
-		return gatherOf[uint64](index, o)
-	}
+	bySize := [...]func(backend.DType, backend.Operand) simd.Map{1: gatherOf[uint8], 2: gatherOf[uint16], 4: gatherOf[uint32], 8: gatherOf[uint64]}
+	return bySize[o.DType.Size()](index, o)
 }
 
 func gatherOf[T any](index backend.DType, o backend.Operand) simd.Map {

@@ -32,17 +32,10 @@ func eachRow(target pool.Target, k backend.Kernel, rows, cycles, local int, f fu
 
 // Scan plans a running sum. That of F32 is kept in a float64.
 func Scan(target pool.Target, k *backend.Scan) pool.Plan {
-	var f func(src, dst row, n int)
-	switch k.Src.DType {
-	case backend.F32:
-		f = scan[float32, float64]
-	case backend.F64:
-		f = scan[float64, float64]
-	case backend.I64:
-		f = scan[int64, int64]
-	default:
-		f = scan[int32, int32]
-	}
+	f := map[backend.DType]func(src, dst row, n int){
+		backend.F32: scan[float32, float64], backend.F64: scan[float64, float64],
+		backend.I32: scan[int32, int32], backend.U32: scan[int32, int32], backend.I64: scan[int64, int64],
+	}[k.Src.DType]
 	return eachRow(target, k, k.Rows, 3*k.N, 0, func(_ *pool.Worker, src, dst row) { f(src, dst, k.N) })
 }
 

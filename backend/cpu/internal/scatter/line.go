@@ -95,14 +95,9 @@ func (s *scatter) elements() func(*pool.Worker, corner, int) {
 		return elements[float32](s)
 	case s.Add && t == backend.F64:
 		return elements[float64](s)
-	case t.Size() == 1:
-		return elements[uint8](s)
-	case t.Size() == 2:
-		return elements[uint16](s)
-	case t.Size() == 4:
-		return elements[uint32](s)
 	default:
-		return elements[uint64](s)
+		bySize := [...]func(*scatter) func(*pool.Worker, corner, int){1: elements[uint8], 2: elements[uint16], 4: elements[uint32], 8: elements[uint64]}
+		return bySize[t.Size()](s)
 	}
 }
 

@@ -112,19 +112,10 @@ func addScaled[T float](dst []T, weight T, src []T) {
 	}
 }
 
-func portableReduction(op backend.Op, t backend.DType, down bool) Map {
-	switch t {
-	case backend.F32:
-		return reduction[float32](op, down)
-	case backend.F64:
-		return reduction[float64](op, down)
-	case backend.I32:
-		return reduction[int32](op, down)
-	case backend.U32:
-		return reduction[uint32](op, down)
-	default:
-		return reduction[int64](op, down)
-	}
+// portableReductions makes the reductions of each type in which arithmetic is done.
+var portableReductions = map[backend.DType]func(op backend.Op, down bool) Map{
+	backend.F32: reduction[float32], backend.F64: reduction[float64],
+	backend.I32: reduction[int32], backend.U32: reduction[uint32], backend.I64: reduction[int64],
 }
 
 func reduction[T scalar.Number](op backend.Op, down bool) Map {

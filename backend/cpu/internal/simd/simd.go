@@ -132,7 +132,7 @@ func (s *Set) Across(reduction backend.Op, t backend.DType) Map {
 	if m, ok := s.across[key{reduction, t, t}]; ok {
 		return m
 	}
-	return portableReduction(reduction, t, false)
+	return portableReductions[t](reduction, false)
 }
 
 // Down returns the routine that reduces the rows of a to the one row of dst. It is otherwise
@@ -141,7 +141,7 @@ func (s *Set) Down(reduction backend.Op, t backend.DType) Map {
 	if m, ok := s.down[key{reduction, t, t}]; ok {
 		return m
 	}
-	return portableReduction(reduction, t, true)
+	return portableReductions[t](reduction, true)
 }
 
 // canonical returns the key that stands for all that do the same to the same bits.
