@@ -67,12 +67,14 @@ func newDevice(driver *cu.Driver, ordinal int, card cu.Card, c config) (*device,
 			Capability: card.Capability, Multiprocessors: card.SMs, SharedBytes: card.MaxShared, CUDA: version,
 			Deterministic: c.deterministic, TF32: c.tf32,
 		},
-		children: map[resource]struct{}{},
+		downloads: make(downloads, downloadPages), children: map[resource]struct{}{},
 	}
 	d.info.MaxOperands = maxOperands
 	d.modules.init(d)
 	d.vendor.init(d, version)
-	d.downloads.init()
+	for range downloadPages {
+		d.downloads <- new(page)
+	}
 	err = d.bound(func() (err error) {
 		if d.target.MaxCluster, err = driver.MaxCluster(card); err != nil {
 			return err

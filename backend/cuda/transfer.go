@@ -116,19 +116,12 @@ func (u *uploads) turn(d *device) error {
 }
 
 // downloads lends pages to readers, who wait for them without the device's lock.
-type downloads struct{ idle chan *page }
-
-func (l *downloads) init() {
-	l.idle = make(chan *page, downloadPages)
-	for range downloadPages {
-		l.idle <- new(page)
-	}
-}
+type downloads chan *page
 
 // read fills dst from the address that locate returns under the device's lock.
-func (l *downloads) read(d *device, dst []byte, locate func() (cu.Address, error)) error {
-	p := <-l.idle
-	defer func() { l.idle <- p }()
+func (idle downloads) read(d *device, dst []byte, locate func() (cu.Address, error)) error {
+	p := <-idle
+	defer func() { idle <- p }()
 	collect := func() error {
 		if err := d.driver.Wait(p.copied); err != nil {
 			return err

@@ -121,9 +121,7 @@ func (s *stage) prepare(d *device) (err error) {
 
 func paramBytes(params []uint32) []byte {
 	data := make([]byte, roundUp(4*len(params), backend.Align))
-	for i, x := range params {
-		binary.LittleEndian.PutUint32(data[4*i:], x)
-	}
+	_, _ = binary.Encode(data, binary.LittleEndian, params) // They fit.
 	return data
 }
 

@@ -102,10 +102,8 @@ func (s *sequences) grow() {
 
 // read fills new caches with the whole windows.
 func (s *sequences) read(ctx context.Context) (*ops.Tensor, error) {
-	batch, longest := len(s.windows), 0
-	for _, w := range s.windows {
-		longest = max(longest, len(w))
-	}
+	batch := len(s.windows)
+	longest := len(slices.MaxFunc(s.windows, func(a, b []int) int { return len(a) - len(b) }))
 	padding := make([]int32, batch)
 	for row, w := range s.windows {
 		padding[row] = int32(longest - len(w))

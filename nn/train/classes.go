@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"weak"
 
@@ -49,10 +50,8 @@ func classesOf(model any) [][]string {
 	id, _ := idOf(model)
 	found, _ := learnt.Load(id)
 	all, _ := found.([][]string)
-	for _, names := range all {
-		if len(names) > 0 {
-			return all
-		}
+	if slices.ContainsFunc(all, func(names []string) bool { return len(names) > 0 }) {
+		return all
 	}
 	return nil
 }

@@ -206,10 +206,8 @@ func permute(a, b, selector uint64) (result uint64) {
 // move copies a register, joins a vector or takes one apart. The address of a parameter is its number.
 func move(in *instruction) step {
 	to, from := in.operands[0].list(), in.operands[1].list()
-	for i, name := range in.function.params {
-		if name == from[0].name {
-			from = []operand{{immediate: splat(uint64(i))}}
-		}
+	if i := slices.Index(in.function.params, from[0].name); i >= 0 {
+		from = []operand{{immediate: splat(uint64(i))}}
 	}
 	if from[0].name != "" {
 		faultf("unknown name")

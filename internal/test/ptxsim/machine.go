@@ -55,7 +55,7 @@ type block struct {
 	shared   []byte
 	barriers [16]barrier
 	gates    map[int]*gate // by address
-	races    *races
+	races    races
 }
 
 // A warp runs the lanes that are furthest behind, which brings them together again after a branch.
@@ -134,7 +134,7 @@ func (g *grid) newBlock(number int, cluster []*block) *block {
 		id: [3]int{number % l.Grid[0], number / l.Grid[0] % l.Grid[1], number / l.Grid[0] / l.Grid[1]},
 	}
 	if !g.ownOrder {
-		b.races = newRaces(l.Shared)
+		b.races = make(races, (l.Shared+1)/2)
 	}
 	for first := 0; first < l.Block[0]; first += warpSize {
 		live := uint32(1<<min(l.Block[0]-first, warpSize) - 1)

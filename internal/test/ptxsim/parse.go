@@ -1,6 +1,7 @@
 package ptxsim
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -122,8 +123,7 @@ func (f *function) table(line string) {
 	name, _, _ := strings.Cut(strings.Fields(line)[2], "[")
 	f.symbols[name] = uint64(len(f.constants))
 	for _, word := range f.operand(line[strings.Index(line, "{"):]).parts {
-		f.constants = append(f.constants, make([]byte, 8)...)
-		put(f.constants[len(f.constants)-8:], word.immediate[0])
+		f.constants = binary.LittleEndian.AppendUint64(f.constants, word.immediate[0])
 	}
 }
 

@@ -1,8 +1,8 @@
 package ptxsim
 
 // races finds warps that touch the same shared memory with no barrier between them, unless both
-// read it or both update it atomically. A nil *races finds none.
-type races struct{ halves []touch } // for each two bytes
+// read it or both update it atomically. A nil one finds none.
+type races []touch // for each two bytes
 
 // A touch is what has been done to some memory in the latest generation of the block's barrier.
 type touch struct {
@@ -10,15 +10,13 @@ type touch struct {
 	warps      [3]uint32 // by access
 }
 
-func newRaces(bytes int) *races { return &races{make([]touch, (bytes+1)/2)} }
-
-func (r *races) note(w *warp, address, n int, how access) {
+func (r races) note(w *warp, address, n int, how access) {
 	if r == nil {
 		return
 	}
 	generation, me := int32(w.barriers[0].generation), uint32(1)<<w.index
 	for i := address / 2; i < (address+n+1)/2; i++ {
-		t := &r.halves[i]
+		t := &r[i]
 		if t.generation != generation {
 			*t = touch{generation: generation}
 		}

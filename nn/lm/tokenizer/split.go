@@ -51,35 +51,31 @@ func splitOn(find pattern, b behaviour, invert bool) splitter {
 	return func(p piece, next func(piece) error) error {
 		// The piece that may still grow, and whether it ends in a match.
 		from, to, wasMatch, begun := 0, 0, false, false
-		flush := func() error {
-			if b.dropMatches && wasMatch {
-				return nil
+		var err error // the first from next, which then gets no more
+		flush := func() {
+			if err == nil && (!b.dropMatches || !wasMatch) {
+				err = p.pass(from, to, next)
 			}
-			return p.pass(from, to, next)
 		}
-		extend := func(end int, isMatch bool) (err error) {
+		extend := func(end int, isMatch bool) {
 			if begun && !b.joins(wasMatch, isMatch) {
-				err = flush()
+				flush()
 				from = to
 			}
 			to, wasMatch, begun = end, isMatch, true
-			return err
 		}
-		err := find(p.text, func(start, end int) error {
+		err = find(p.text, func(start, end int) error {
 			if to < start {
-				if err := extend(start, invert); err != nil {
-					return err
-				}
+				extend(start, invert)
 			}
-			return extend(end, !invert)
-		})
-		if err == nil && to < len(p.text) {
-			err = extend(len(p.text), invert)
-		}
-		if err != nil {
+			extend(end, !invert)
 			return err
+		})
+		if to < len(p.text) {
+			extend(len(p.text), invert)
 		}
-		return flush()
+		flush()
+		return err
 	}
 }
 

@@ -73,7 +73,11 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 	case p.m <= fewRows && p.b.Row == 1 && p.k > 1:
 		plan = dots(target, p)
 	case parts(target, p) > 1:
-		plan = split(target, p, len(operands(k, fused)))
+		operands := k.Operands()
+		if fused != nil {
+			operands = fused.Operands()
+		}
+		plan = split(target, p, len(operands))
 	case turned:
 		plan = newBlocked(target, p, 1, nil).plan(target)
 	default:
@@ -83,13 +87,6 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 		return loop.After(target, plan, fused)
 	}
 	return plan
-}
-
-func operands(k *backend.MatMul, fused *backend.Fused) []backend.Operand {
-	if fused != nil {
-		return fused.Operands()
-	}
-	return k.Operands()
 }
 
 // parts returns into how many parts to cut the sum, each for threads of its own.

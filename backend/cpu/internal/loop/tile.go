@@ -132,12 +132,9 @@ func (b *box) fit(row, col int) tile {
 
 // transposes reports whether an operand's elements are adjacent down the columns of t.
 func (b *box) transposes(t tile) bool {
-	for _, o := range b.Args {
-		if o.Strides[t.row] == 1 && o.Strides[t.col] != 0 && o.Strides[t.col] != 1 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(b.Args, func(o backend.Operand) bool {
+		return o.Strides[t.row] == 1 && o.Strides[t.col] != 0 && o.Strides[t.col] != 1
+	})
 }
 
 // cost estimates the cycles of the whole loop.
