@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -144,19 +145,14 @@ type result struct {
 }
 
 func receive(ctx context.Context, queue <-chan result) result {
-	var r result
-	var open bool
 	select {
-	case r, open = <-queue:
+	case r, open := <-queue:
+		if open && ctx.Err() == nil {
+			return r
+		}
 	case <-ctx.Done():
 	}
-	switch {
-	case ctx.Err() != nil:
-		return result{err: ctx.Err()}
-	case !open:
-		return result{err: errors.New("data: the data set ended its goroutine")}
-	}
-	return r
+	return result{err: cmp.Or(ctx.Err(), errors.New("data: the data set ended its goroutine"))}
 }
 
 // work sends every stride-th of the batches from start, beginning with the first-th.

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
@@ -125,9 +126,7 @@ func defaultSettings() *settings {
 
 // apply lays options over s, and decides between sampling, beams and greedy decoding.
 func (s *settings) apply(options []GenerateOption) error {
-	for _, set := range options {
-		set(s)
-	}
+	*s = *option.Apply(*s, options)
 	s.Sample = s.Temperature != 0 && (s.askedSample || s.Sample && !s.askedBeams)
 	if s.askedSample && !s.askedBeams {
 		s.Beams = 1
