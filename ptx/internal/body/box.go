@@ -46,6 +46,14 @@ func (b *Box) Vector(i asm.Value, plus int) []Point {
 	return Spread([]Point{first}, last, b.width)
 }
 
+// Vectors returns the points of count vectors, from number first on and the given stride apart.
+func (b *Box) Vectors(first asm.Value, count, stride int) (points []Point) {
+	for i := range count {
+		points = append(points, b.Vector(first, i*stride)...)
+	}
+	return points
+}
+
 // Point takes the number of a vector apart.
 func (b *Box) Point(i asm.Value) Point {
 	point := make(Point, len(b.divisors)+1)

@@ -47,11 +47,7 @@ func (s *Sequence) Map(l nest.Nest, name string, widest int, work Work) {
 	k, p := Start(n.Nest, s.Target, name)
 	all := p.Box(sizes, width)
 	first := p.Number(k.Block(0), threads*steps, k.Thread())
-	var points []body.Point
-	for step := range steps {
-		points = append(points, all.Vector(first, step*threads)...)
-	}
-	work(k, p.Batch(points))
+	work(k, p.Batch(all.Vectors(first, steps, threads)))
 	s.Launch(k.Launch(threads, asm.CeilDiv(vectors, threads*steps)))
 }
 

@@ -136,10 +136,7 @@ func (r *rowKernel) batch(along []body.Point) *body.Batch {
 
 // vectors returns the batch of the thread's next steps vectors, from number i on.
 func (r *rowKernel) vectors(i asm.Value) *body.Batch {
-	var along []body.Point
-	for step := range r.steps {
-		along = append(along, r.along.Vector(i, step*r.lanes)...)
-	}
+	along := r.along.Vectors(i, r.steps, r.lanes)
 	if r.peeled == nil {
 		return r.batch(along)
 	}

@@ -52,10 +52,7 @@ func (s *Sequence) transpose(n shaped, across int, name string, work Work) {
 	for side, width := range widths {
 		edge := p.Box([]int{n.Axes[last-1+side].Size}, width)
 		first := p.Number(tile[last-1+side].Base, tileSide*steps[side], within[side])
-		var along []body.Point
-		for step := range steps[side] {
-			along = append(along, edge.Vector(first, step*tileSide)...)
-		}
+		along := edge.Vectors(first, steps[side], tileSide)
 		var longer []body.Point
 		for _, point := range points {
 			longer = append(longer, body.Cross([]body.Point{point}, along)...)
