@@ -60,17 +60,11 @@ func ShrinkTime(limit time.Duration) Option { return func(c *config) { c.shrinkT
 func Shard(i, n int) Option { return func(c *config) { c.shard, c.shards = i, n } }
 
 // Progress has [Check] call f as each property ends, with their number in all shards.
-func Progress(f func(r Result, total int)) Option {
-	return func(c *config) {
-		if f != nil {
-			c.progress = f
-		}
-	}
-}
+func Progress(f func(r Result, total int)) Option { return func(c *config) { c.progress = f } }
 
 // configure applies options, and returns the properties that they select.
 func configure(options []Option) (config, []property, error) {
-	c := config{seed: 1, effort: 1, shrinkTime: 10 * time.Second, progress: func(Result, int) {}, shards: 1}
+	c := config{seed: 1, effort: 1, shrinkTime: 10 * time.Second, shards: 1}
 	for _, set := range options {
 		set(&c)
 	}
@@ -150,7 +144,9 @@ func run(open Opener, options []Option, within func(name string, test func() Res
 		within(p.name, func() Result {
 			r := b.test(p)
 			report.Results = append(report.Results, r)
-			c.progress(r, len(selected))
+			if c.progress != nil {
+				c.progress(r, len(selected))
+			}
 			return r
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -92,27 +93,23 @@ func (r *Report) String() string {
 
 func (r *Report) writeGroups(w *tabwriter.Writer) {
 	type group struct {
-		name                      string
 		properties, cases, failed int
 		elapsed                   time.Duration
 	}
-	var groups []group
+	groups := map[string]group{}
 	for _, result := range r.Results {
 		name, _, _ := strings.Cut(result.Name, "/")
-		i := slices.IndexFunc(groups, func(g group) bool { return g.name == name })
-		if i < 0 {
-			i, groups = len(groups), append(groups, group{name: name})
-		}
-		g := &groups[i]
+		g := groups[name]
 		g.properties, g.cases, g.elapsed = g.properties+1, g.cases+result.Cases, g.elapsed+result.Elapsed
 		if result.Err != nil {
 			g.failed++
 		}
+		groups[name] = g
 	}
-	slices.SortFunc(groups, func(a, b group) int { return cmp.Compare(a.name, b.name) })
 	fmt.Fprintln(w, "\tproperties\tcases\tfailed\tseconds\t")
-	for _, g := range groups {
-		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%.1f\t\n", g.name, g.properties, g.cases, g.failed, g.elapsed.Seconds())
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		g := groups[name]
+		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%.1f\t\n", name, g.properties, g.cases, g.failed, g.elapsed.Seconds())
 	}
 }
 

@@ -188,8 +188,8 @@ func (p *program) judge(err error, update bool, roots ...*eager) bool {
 			x.evaluated = true
 		}
 		return true
-	case excused:
-	case !(errors.Is(err, ops.ErrIndex) && bad || errors.Is(err, ops.ErrFreed) && freed || errors.Is(err, ops.ErrStale) && stale):
+	case excused, errors.Is(err, ops.ErrIndex) && bad, errors.Is(err, ops.ErrFreed) && freed, errors.Is(err, ops.ErrStale) && stale:
+	default:
 		p.failf("there is no cause for %v", err)
 	}
 	// The program has been told, so the writes of this evaluation need not have happened, and what it kept has its error.
@@ -293,7 +293,7 @@ func (p *program) gradient() (g pair, ok bool) {
 	all := behind(y.want)
 	if err := ops.Try(func() { g.Tensor = ops.Pullback(y.Tensor, ops.OnesLike(y.Tensor), by)[0] }); err != nil {
 		aged := slices.ContainsFunc(all, func(e *eager) bool { return e.updated || e.of != nil && e.version < e.of.version })
-		if !(p.tight && strings.Contains(err.Error(), "HistoryBudget") || aged && strings.Contains(err.Error(), "updated twice")) {
+		if allowed := p.tight && strings.Contains(err.Error(), "HistoryBudget") || aged && strings.Contains(err.Error(), "updated twice"); !allowed {
 			p.failf("there is no cause for %v", err)
 		}
 		return g, false
