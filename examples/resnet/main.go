@@ -75,7 +75,8 @@ func run(ctx context.Context, c config) (train.Scores, error) {
 	}
 
 	loader, test := data.NewLoader(dev, trainSet, c.batch, data.Shuffle(1)), data.NewLoader(dev, testSet, c.batch)
-	opt := optim.NewSGD(model, 0.2, optim.Momentum(0.9), optim.Nesterov(), optim.WeightDecay(5e-4),
+	rate := 0.2 * float64(c.batch) / 512 // the linear scaling rule
+	opt := optim.NewSGD(model, rate, optim.Momentum(0.9), optim.Nesterov(), optim.WeightDecay(5e-4),
 		optim.For(optim.Vectors, optim.WeightDecay(0)), optim.WithSchedule(optim.OneCycle(c.epochs*loader.Len())))
 	options := []train.Option{train.Validate(test)}
 	if c.checkpoint != "" {
