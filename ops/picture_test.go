@@ -1,7 +1,6 @@
 package ops_test
 
 import (
-	"errors"
 	"math"
 	"testing"
 
@@ -47,11 +46,8 @@ func TestMistakesWithPicturesAndBags(t *testing.T) {
 		"RoIAlign":     {picture.RoIAlign(h.matrix(5, 1, 0, 0, 2, 2), [2]int{1, 1}, 1, 0, true)},
 		"MaxUnpool1d":  {zeros(1, 1).MaxUnpool1d(h.ints(2).Unsqueeze(0), 2)},
 	} {
-		for i, y := range results {
-			err := ops.Eval(y)
-			if testenv.WantError(t, err, op); !errors.Is(err, ops.ErrIndex) {
-				t.Errorf("case %d of %s: %v is no ErrIndex", i, op, err)
-			}
+		for _, y := range results {
+			h.fails(y, ops.ErrIndex, op)
 		}
 	}
 }
