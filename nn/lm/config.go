@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/nn"
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/ops"
 )
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/ops"
 )
 

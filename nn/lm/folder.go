@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/nn"
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )

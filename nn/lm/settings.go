@@ -10,8 +10,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/internal/option"
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
 )
 
 const maxBeams = 256

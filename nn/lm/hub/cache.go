@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/internal/files/atomicfile"
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 )
 
 // A cache is one model's part of Hugging Face's cache:

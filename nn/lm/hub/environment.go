@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 )
 
 // readEnvironment finds the cache, the server and the token where huggingface_hub looks for them.

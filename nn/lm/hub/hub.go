@@ -21,7 +21,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 )
 
 // A config is what the files beside a tokenizer.json say of it. Transformers lets them overrule it.

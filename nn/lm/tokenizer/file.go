@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/weft-ml/weft/internal/terminal/plain"
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 )
 
 const (

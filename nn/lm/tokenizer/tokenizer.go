@@ -16,7 +16,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/weft-ml/weft/nn/lm/internal/jsonfile"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/transform"
 )

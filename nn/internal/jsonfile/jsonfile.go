@@ -35,6 +35,10 @@ func Read(path string, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return readAndClose(file, path, limit)
+}
+
+func readAndClose(file fs.File, path string, limit int) ([]byte, error) {
 	defer file.Close()
 	contents, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
 	if err != nil {
@@ -49,6 +53,7 @@ func Read(path string, limit int) ([]byte, error) {
 // A Folder holds the files that have been read from a model's folder.
 type Folder struct {
 	Dir   string
+	FS    fs.FS             // if not nil, its root is the folder, and Dir only names that in errors
 	Files map[string][]byte // by names with slashes
 }
 
@@ -58,9 +63,21 @@ func (f Folder) Path(name string) string { return filepath.Join(f.Dir, filepath.
 // Named puts the path of a file in front of an error, unless that is nil.
 func (f Folder) Named(name string, err error) error { return input.Named(f.Path(name), err) }
 
+// Text returns the [Text] of a file of at most limit bytes, without adding it to f.Files.
+func (f Folder) Text(name string, limit int) ([]byte, error) {
+	if f.FS == nil {
+		return Read(f.Path(name), limit)
+	}
+	file, err := f.FS.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return readAndClose(file, f.Path(name), limit)
+}
+
 // Read adds a file to f.Files.
 func (f Folder) Read(name string) error {
-	text, err := Read(f.Path(name), MaxSettings)
+	text, err := f.Text(name, MaxSettings)
 	if err == nil {
 		f.Files[name] = text
 	}
