@@ -3,13 +3,16 @@ export CGO_ENABLED = 0
 PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 STATIC = linux-amd64 linux-arm64
 
-.PHONY: build test fuzz soak check bench generate api ci dist clean
+.PHONY: build test models fuzz soak check bench generate api ci dist clean
 
 build: ## The command, as build/weft.
 	go build -o build/ ./cmd/weft
 
 test:
 	go test ./...
+
+models: ## Every real model that a test uses, into Hugging Face's cache. Tests skip those that are not there.
+	go run ./internal/test/fetch -all
 
 FUZZTIME = 10m
 

@@ -51,17 +51,20 @@ func Progress(w io.Writer) Option { return func(d *download) { d.progress = cmp.
 // digits, needs no network once it has been fetched.
 func Revision(revision string) Option { return func(d *download) { d.revision = revision } }
 
-// A download is one call of Download.
+// A download is one call of Download or File.
 type download struct {
 	model, revision string
 	progress        io.Writer
 	pause           time.Duration // before the first retry
 	patience        time.Duration // with a server that sends nothing
 
+	first string                   // the file that is asked for to learn the commit
+	has   func(commit string) bool // whether the cache has what is wanted of a commit
+
 	cache   cache
 	server  *server
 	commit  string
-	usable  bool     // whether the cache had a config and the weights of commit
+	usable  bool     // whether has held for commit
 	unsure  []string // the files for which the answer was errNotFound
 	denies  bool     // whether it was errNoFile for any
 	offline error    // why only the cache is used, or nil
@@ -77,20 +80,29 @@ var (
 // place, and one that was interrupted is resumed. If the hub cannot be reached or refuses, the model is
 // taken from the cache. Goroutines and processes may download the same model at once.
 func Download(ctx context.Context, model string, options ...Option) (dir string, err error) {
-	d := &download{model: model, revision: "main", progress: io.Discard, pause: time.Second, patience: time.Minute}
-	for _, option := range options {
-		option(d)
-	}
-	if !modelName.MatchString(model) || strings.Contains(model, "--") || strings.Contains(model, "..") {
-		return "", fmt.Errorf("%q is not the name of a model on the hub, which has the form owner/name", model)
-	}
-	if !isLocal(d.revision) {
-		return "", fmt.Errorf("%q is not the name of a branch, a tag or a commit", d.revision)
+	d, err := newDownload(model, options)
+	if err != nil {
+		return "", err
 	}
 	if err := d.run(ctx); err != nil {
 		return "", fmt.Errorf("downloading %s: %w", model, err)
 	}
 	return d.cache.snapshot(d.commit, ""), nil
+}
+
+func newDownload(model string, options []Option) (*download, error) {
+	d := &download{model: model, revision: "main", first: configName, progress: io.Discard, pause: time.Second, patience: time.Minute}
+	d.has = func(commit string) bool { return d.cache.usable(commit) }
+	for _, option := range options {
+		option(d)
+	}
+	if !modelName.MatchString(model) || strings.Contains(model, "--") || strings.Contains(model, "..") {
+		return nil, fmt.Errorf("%q is not the name of a model on the hub, which has the form owner/name", model)
+	}
+	if !isLocal(d.revision) {
+		return nil, fmt.Errorf("%q is not the name of a branch, a tag or a commit", d.revision)
+	}
+	return d, nil
 }
 
 // isLocal reports whether a name with slashes stays inside a folder on every system.
@@ -132,7 +144,11 @@ func (d *download) run(ctx context.Context) error {
 	if len(d.unsure) > 0 {
 		fmt.Fprintf(d.progress, "going without %s this time: the server answered 404, but not as a hub does\n", strings.Join(d.unsure, ", "))
 	}
-	// Until now the revision has named the commit before, which still works offline.
+	return d.noteCommit()
+}
+
+// noteCommit comes last. Until then the revision has named the commit before, which still works offline.
+func (d *download) noteCommit() error {
 	if err := d.cache.setCommit(d.revision, d.commit); err != nil && !d.usable { // A cache that has it all may be read-only.
 		return err
 	}
@@ -162,10 +178,10 @@ func (d *download) findCommit(ctx context.Context) error {
 	}
 	cached := d.cache.commit(d.revision)
 	if d.offline == nil {
-		d.usable = d.cache.usable(cached)
-		config, err := d.ask(ctx, d.revision, configName)
+		d.usable = d.has(cached)
+		file, err := d.ask(ctx, d.revision, d.first)
 		if d.offline == nil {
-			d.commit = config.commit
+			d.commit = file.commit
 			return err
 		}
 	}
@@ -182,7 +198,7 @@ func (d *download) ask(ctx context.Context, revision, name string) (remoteFile, 
 		return d.describe(ctx, revision, name)
 	}
 	file, err := d.server.describe(ctx, revision, name)
-	lacking := errors.Is(err, errNoFile) || name == configName && errors.Is(err, errNoRevision) || name != configName && errors.Is(err, errNotFound)
+	lacking := errors.Is(err, errNoFile) || name == d.first && errors.Is(err, errNoRevision) || name != d.first && errors.Is(err, errNotFound)
 	if err != nil && ctx.Err() == nil && !lacking {
 		d.offline = err
 		fmt.Fprintf(d.progress, "using the cached copy of %s: %v\n", d.model, err)
@@ -224,7 +240,7 @@ func (d *download) get(ctx context.Context, name string) (found bool, err error)
 		d.denies = true
 		_ = write(d.cache.absence(d.commit, name), "")
 		return false, nil
-	case errors.Is(err, errNotFound) && name != configName:
+	case errors.Is(err, errNotFound) && name != d.first:
 		_ = write(d.cache.doubt(d.commit, name), "")
 		d.unsure = append(d.unsure, name)
 		return false, nil

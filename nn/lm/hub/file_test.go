@@ -1,0 +1,31 @@
+package hub
+
+import (
+	"os"
+	"testing"
+
+	"github.com/weft-ml/weft/internal/test/testenv"
+)
+
+func TestFile(t *testing.T) {
+	const name = "onnx/model.onnx"
+	m := newMock(t, files{name: "graph", weightsName: weights})
+	for _, offline := range []string{"", "1"} {
+		t.Setenv("HF_HUB_OFFLINE", offline)
+		path, err := File(t.Context(), model, name)
+		testenv.Must(t, err)
+		if got, err := os.ReadFile(path); string(got) != "graph" || path != m.cache().snapshot(first, name) {
+			t.Errorf("%s has %q: %v", path, got, err)
+		}
+		_, err = File(t.Context(), model, "absent")
+		testenv.WantError(t, err, "absent")
+	}
+	if exists(m.cache().snapshot(first, weightsName)) {
+		t.Error("another file was fetched too")
+	}
+	_, err := File(t.Context(), model, "../config.json")
+	testenv.WantError(t, err, "not the name of a file")
+	if dir := testenv.Model(t, model, name); dir != m.cache().snapshot(first, "") {
+		t.Errorf("tests look for the model in %s", dir)
+	}
+}
