@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -13,8 +14,8 @@ import (
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/idx"
 	"github.com/weft-ml/weft/encoding/npy"
-	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/files/tensorfile"
 	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
@@ -64,7 +65,7 @@ func eachArray(path string, visit func(name string, a array.Array) error, skip f
 	case input.Zip:
 		set, err = npy.OpenArchive(path)
 	default:
-		set, err = safetensors.Open(path)
+		set, err = tensorfile.Open(path)
 	}
 	if err != nil {
 		return err
@@ -78,7 +79,7 @@ func eachArray(path string, visit func(name string, a array.Array) error, skip f
 		case err != nil:
 			failures = errors.Join(failures, err)
 		default:
-			if err := visit(name, a); err != nil {
+			if err := visit(cmp.Or(name, filepath.Base(path)), a); err != nil {
 				return err
 			}
 		}
@@ -98,8 +99,13 @@ func kindOf(path string) (input.Kind, error) {
 	}
 	return input.ReadFile(path, func(_ *input.Stream, head []byte) (input.Kind, error) {
 		switch kind := input.Sniff(head); kind {
-		case input.NPY, input.Zip, input.IDX, input.Safetensors:
+		case input.NPY, input.IDX, input.Safetensors, input.Torch:
 			return kind, nil
+		case input.Zip:
+			if !tensorfile.NamedAsTorch(path) { // One that was packed again may start with any member.
+				return kind, nil
+			}
+			return input.Torch, nil
 		}
 		switch strings.ToLower(filepath.Ext(path)) {
 		case ".safetensors", ".json":
@@ -107,6 +113,6 @@ func kindOf(path string) (input.Kind, error) {
 		case ".npy":
 			return input.NPY, nil
 		}
-		return input.Unknown, input.Mistaken(head, "a safetensors, npy, npz or IDX file")
+		return input.Unknown, input.Mistaken(head, "a safetensors, torch.save, npy, npz or IDX file")
 	})
 }

@@ -165,7 +165,7 @@ func TestArchive(t *testing.T) {
 	_, err = npy.OpenArchive(testenv.File(t, "short.npz", data[:len(data)-30]))
 	testenv.WantError(t, err, "short.npz", "truncated")
 	_, err = npy.OpenArchive(testenv.File(t, "model.pt", "PK\x03\x04"+strings.Repeat("\x00", 26)+"model/data.pkl"))
-	testenv.WantError(t, err, "pickle", "torch.save")
+	testenv.WantError(t, err, "torch.save")
 }
 
 func TestNumPyReadsWhatIsWritten(t *testing.T) {

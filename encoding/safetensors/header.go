@@ -39,15 +39,15 @@ type record struct {
 }
 
 // Parse reads a file that is in memory, as from go:embed. The arrays lie in data.
-func Parse(data []byte) (*File, error) { return parse(inMemory(data)) }
+func Parse(data []byte) (*File, error) { return parse(input.InMemory(data)) }
 
-func parse(s *source) (*File, error) {
+func parse(s *input.File) (*File, error) {
 	header, err := readHeader(s)
 	if err != nil {
 		return nil, err
 	}
 	start := 8 + len(header)
-	body := s.size - start
+	body := s.Size - start
 	records, metadata, err := parseHeader(header)
 	if err != nil {
 		return nil, fmt.Errorf("corrupt header: %w", err)
@@ -69,7 +69,7 @@ func parse(s *source) (*File, error) {
 		return nil, fmt.Errorf("corrupt: %d bytes follow the last array", body-end)
 	}
 
-	f := &File{items: make(map[string]item, len(records)), metadata: metadata, sources: []*source{s}}
+	f := &File{items: make(map[string]item, len(records)), metadata: metadata, sources: []*input.File{s}}
 	for _, r := range records {
 		it := item{dtype: dtypes[r.DType], shape: r.Shape, source: s, offset: start + r.Offsets[0], size: r.Offsets[1] - r.Offsets[0]}
 		if it.dtype == 0 {
@@ -85,8 +85,8 @@ func parse(s *source) (*File, error) {
 	return f, nil
 }
 
-func readHeader(s *source) ([]byte, error) {
-	data, err := s.read(0, min(s.size, input.HeadSize))
+func readHeader(s *input.File) ([]byte, error) {
+	data, err := s.Head()
 	if err != nil {
 		return nil, err
 	}
@@ -97,14 +97,14 @@ func readHeader(s *source) ([]byte, error) {
 	if kind != input.Safetensors && (kind != input.Unknown || !bytes.HasPrefix(bytes.TrimSpace(data[8:]), []byte("{"))) {
 		return nil, input.Mistaken(data, "a safetensors file")
 	}
-	length, rest := binary.LittleEndian.Uint64(data), s.size-8
+	length, rest := binary.LittleEndian.Uint64(data), s.Size-8
 	if length > maxHeader {
 		return nil, fmt.Errorf("corrupt: the header claims %d bytes, and the limit is %d", length, maxHeader)
 	}
 	if int(length) > rest {
 		return nil, input.Truncated("the header takes %d bytes and only %d are there", length, rest)
 	}
-	return s.read(8, int(length))
+	return s.Bytes(8, int(length))
 }
 
 // parseHeader walks the JSON object key by key, since a map would hide a repeated name.

@@ -9,12 +9,12 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"sync/atomic"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/files/input"
+	"github.com/weft-ml/weft/internal/files/shard"
 	"github.com/weft-ml/weft/internal/terminal/plain"
 )
 
@@ -23,34 +23,37 @@ type File struct {
 	names    []string
 	items    map[string]item
 	metadata map[string]string
-	sources  []*source
+	sources  []*input.File
 	closed   atomic.Bool
 }
 
 type item struct {
 	dtype        array.DType
 	shape        []int
-	source       *source
+	source       *input.File
 	offset, size int
 	unknownType  string // set if the header's type is not an array.DType
 }
 
 // Open opens a safetensors file, an index of shards (*.index.json), or a folder that holds one
 // model in either form. It reads only the headers.
-func Open(path string) (*File, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		if path, err = findModel(path); err != nil {
+func Open(path string) (*File, error) { return OpenFS(input.OS, path) }
+
+// OpenFS is [Open] for a name in a file system, such as an embed.FS.
+func OpenFS(fsys fs.FS, name string) (*File, error) {
+	if info, err := fs.Stat(fsys, name); err == nil && info.IsDir() {
+		if name, err = shard.Safetensors.Find(fsys, name); err != nil {
 			return nil, plain.Error(err)
 		}
 	}
-	if isIndex(path) {
-		return openShards(path)
+	if shard.IsIndex(fsys, name) {
+		return openShards(fsys, name)
 	}
-	return openOne(path)
+	return openOne(fsys, name)
 }
 
-func openOne(path string) (*File, error) {
-	s, err := openSource(path)
+func openOne(fsys fs.FS, path string) (*File, error) {
+	s, err := input.OpenFile(fsys, path)
 	if err != nil {
 		return nil, input.Named(path, err)
 	}
@@ -91,7 +94,7 @@ func (f *File) Array(name string) (a array.Array, err error) {
 		return array.Array{}, err
 	}
 	it := f.items[name]
-	if a.Data, err = it.source.read(it.offset, it.size); err != nil {
+	if a.Data, err = it.source.Bytes(it.offset, it.size); err != nil {
 		return array.Array{}, fmt.Errorf("array %q: %w", name, err)
 	}
 	return a, nil

@@ -176,7 +176,7 @@ func TestBadFiles(t *testing.T) {
 	for _, c := range [][2]string{
 		{"", "empty"},
 		{"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "Git LFS pointer"},
-		{"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "pickle"},
+		{"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "torch.save"},
 		{"just some text in a file", "not a safetensors file"},
 		{"\xff\xff\xff\xff\xff\xff\xff\xff{}", "limit"},
 		{raw("{"+a, "x"), "not JSON"},
@@ -263,18 +263,6 @@ func FuzzParse(f *testing.F) {
 		for _, name := range file.Names() {
 			if a, err := file.Array(name); err == nil {
 				testenv.Must(t, a.Check())
-			}
-		}
-	})
-}
-
-func FuzzIndex(f *testing.F) {
-	f.Add(`{"metadata": {"total_size": 1}, "weight_map": {"a": "a.safetensors"}}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		idx, err := parseIndex([]byte(text))
-		for _, shard := range idx.Shards {
-			if err == nil && !strings.HasPrefix(filepath.Join("dir", shard), "dir") {
-				t.Errorf("%q leaves the folder", shard)
 			}
 		}
 	})

@@ -19,20 +19,23 @@ type Kind string
 
 // The kinds.
 const (
-	Unknown      Kind = ""
-	Empty        Kind = "the file is empty"
-	LFSPointer   Kind = "it is a Git LFS pointer; run `git lfs pull` to get the file itself"
-	WebPage      Kind = "it is a web page; download the raw file instead"
-	Pickle       Kind = "it is a Python pickle, which can run code and is never read; save the data as safetensors or npz"
-	TorchArchive Kind = "it is a pickle written by torch.save, which can run code and is never read; save it with safetensors.torch.save_file"
-	Zip          Kind = "it is a zip archive, such as npz or xlsx"
-	Gzip         Kind = "it is gzipped; unpack it first"
-	NPY          Kind = "it is an npy file"
-	Safetensors  Kind = "it is a safetensors file"
-	IDX          Kind = "it is an IDX file"
-	GGUF         Kind = "it is a GGUF file"
-	HDF5         Kind = "it is an HDF5 file"
+	Unknown     Kind = ""
+	Empty       Kind = "the file is empty"
+	LFSPointer  Kind = "it is a Git LFS pointer; run `git lfs pull` to get the file itself"
+	WebPage     Kind = "it is a web page; download the raw file instead"
+	Pickle      Kind = "it is a Python pickle, which can run code and is never read; save the data as safetensors or npz"
+	Torch       Kind = "it was written by torch.save"
+	Zip         Kind = "it is a zip archive, such as npz or xlsx"
+	Gzip        Kind = "it is gzipped; unpack it first"
+	NPY         Kind = "it is an npy file"
+	Safetensors Kind = "it is a safetensors file"
+	IDX         Kind = "it is an IDX file"
+	GGUF        Kind = "it is a GGUF file"
+	HDF5        Kind = "it is an HDF5 file"
 )
+
+// torchMagic is the number that starts torch.save's legacy format, as a pickle spells it.
+var torchMagic = []byte("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")
 
 // Sniff tells the kind of a file from its start.
 func Sniff(head []byte) Kind {
@@ -51,8 +54,8 @@ func Sniff(head []byte) Kind {
 		return LFSPointer
 	case bytes.HasPrefix(text, []byte("<!doctype html")), bytes.HasPrefix(text, []byte("<html")):
 		return WebPage
-	case has("PK\x03\x04") && bytes.Contains(head, []byte("/data.pkl")):
-		return TorchArchive
+	case has("PK\x03\x04") && bytes.Contains(head, []byte("/data.pkl")), has("\x80") && bytes.Contains(head[:min(len(head), 24)], torchMagic):
+		return Torch
 	case has("PK\x03\x04"), has("PK\x05\x06"):
 		return Zip
 	case has("\x1f\x8b\x08"):

@@ -59,6 +59,16 @@ func ReadFile[T any](path string, read func(s *Stream, head []byte) (T, error)) 
 	return v, Named(path, err)
 }
 
+// ReadStart returns up to limit bytes of a file, which is unpacked if it is gzipped.
+func ReadStart(fsys fs.FS, name string, limit int64) ([]byte, error) {
+	f, err := fsys.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return Read(f, func(s *Stream, _ []byte) ([]byte, error) { return io.ReadAll(io.LimitReader(s, limit)) })
+}
+
 // Read returns what read makes of the rest of r, which is unpacked if it is gzipped. The start of the
 // contents, for [Sniff], is in head.
 func Read[T any](r io.Reader, read func(s *Stream, head []byte) (T, error)) (none T, _ error) {

@@ -1,4 +1,4 @@
-// Package stored uses the arrays of a safetensors file without holding one in host memory whole.
+// Package stored uses the arrays of a file of weights without holding one in host memory whole.
 package stored
 
 import (
@@ -7,12 +7,12 @@ import (
 	"io"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/encoding/safetensors"
+	"github.com/weft-ml/weft/internal/files/tensorfile"
 	"github.com/weft-ml/weft/ops"
 )
 
 // Tensor returns an array on a device, widened as [array.Array.Widen] does.
-func Tensor(dev *ops.Device, f *safetensors.File, name string) (t *ops.Tensor, err error) {
+func Tensor(dev *ops.Device, f tensorfile.File, name string) (t *ops.Tensor, err error) {
 	if mistake := ops.Try(func() { t, err = read(dev, f, name) }); mistake != nil {
 		err = mistake
 	}
@@ -22,7 +22,7 @@ func Tensor(dev *ops.Device, f *safetensors.File, name string) (t *ops.Tensor, e
 	return t, nil
 }
 
-func read(dev *ops.Device, f *safetensors.File, name string) (*ops.Tensor, error) {
+func read(dev *ops.Device, f tensorfile.File, name string) (*ops.Tensor, error) {
 	dtype, shape, _ := f.Describe(name) // Reading meets any error again.
 	if data, err := f.Data(name); err == nil && dtype.IsFloat() && dtype == array.DType(dtype.Tensor()) {
 		return ops.FromReader(dev, dtype.Tensor(), data, shape...)
@@ -38,7 +38,7 @@ func read(dev *ops.Device, f *safetensors.File, name string) (*ops.Tensor, error
 }
 
 // Equal reports whether two arrays can be read and have the same bytes.
-func Equal(f *safetensors.File, a, b string) bool {
+func Equal(f tensorfile.File, a, b string) bool {
 	x, errX := f.Data(a)
 	y, errY := f.Data(b)
 	if errX != nil || errY != nil || x.Size() != y.Size() {
