@@ -104,10 +104,8 @@ func TestCheckpoint(t *testing.T) {
 	if a, err := f.Array("optimizer.state.0.exp_avg"); err != nil || a.String() != "f32[3 2]" {
 		t.Errorf("got %v, %v", a, err)
 	}
-	for name, want := range map[string]error{"complex": errors.ErrUnsupported, "epoch": fs.ErrNotExist} {
-		if _, err := f.Array(name); !errors.Is(err, want) {
-			t.Errorf("%s: got %v, want %v", name, err, want)
-		}
+	if _, err := f.Array("epoch"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -127,6 +125,14 @@ func TestOneBigEndianTensor(t *testing.T) {
 	testenv.Must(t, err)
 	if got, _ := array.ToSlice[int](a); !slices.Equal(got, []int{2, 3, 4}) {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestComplexTensorOpensAndIsNotRead(t *testing.T) {
+	f, err := Parse(pickled(t, strings.NewReplacer("Short", "ComplexFloat", "K\x04tQ", "K\x01tQ").Replace(view("K\x00", "", ""))))
+	testenv.Must(t, err)
+	if _, err := f.Array(""); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -198,7 +204,7 @@ func TestRealFile(t *testing.T) {
 			count, sum = count+1, sum+a.Float(i)
 		}
 	}
-	if got := fmt.Sprintf("%d %d %.3f", len(f.Names()), count, sum); got != "" { // as in PyTorch
+	if got := fmt.Sprintf("%d %d %.3f", len(f.Names()), count, sum); got != "244 281135 3020933.616" { // as in PyTorch
 		t.Errorf("got %s", got)
 	}
 }

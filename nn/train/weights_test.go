@@ -16,7 +16,7 @@ func TestLoadWeightsFromTorch(t *testing.T) {
 	dev := ops.NewDevice(cpu.New())
 	defer dev.Close()
 	rng := ops.NewRNG(dev, 1)
-	model := nn.Sequential(nn.NewLinear(rng, 2, 3), nn.NewBatchNorm1d(rng, 3))
+	model := nn.Sequential(nn.NewLinear(rng, 2, 3), nn.NewBatchNorm1d(dev, 3))
 	first := func() []float32 {
 		values, err := ops.ToSlice[float32](nn.Parameters(model)[0].Var)
 		testenv.Must(t, err)

@@ -54,7 +54,6 @@ def checkpoint() -> dict[str, Any]:
         "name": "naïve",
         "others": [{1, 2}, b"", b"\xff", bytearray(2), 1j, None, torch.Size([2]), torch.device("cpu"), torch.half],
         "pair": (torch.ones(1), [torch.zeros(1)]),
-        "complex": torch.ones(1, dtype=torch.complex64),
     }
 
 
