@@ -140,7 +140,7 @@ func whole(word string) string {
 
 // Unmarshal is [json.Unmarshal] for a [Text]. Infinity and NaN are errors only where a number is stored in value.
 func Unmarshal(text []byte, value any) error {
-	if err := checkText(text); err != nil {
+	if err := CheckText(text); err != nil {
 		return err
 	}
 	err := json.Unmarshal(text, value)
@@ -162,7 +162,8 @@ func Unmarshal(text []byte, value any) error {
 	return err
 }
 
-func checkText(text []byte) error {
+// CheckText says what is wrong with a [Text] that is empty, not UTF-8, or only a pointer to a file.
+func CheckText(text []byte) error {
 	switch {
 	case len(bytes.TrimSpace(text)) == 0:
 		return errors.New("it is empty; fetch or save it again")

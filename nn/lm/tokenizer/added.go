@@ -35,6 +35,9 @@ func (t *Tokenizer) numbered(tokens []addedToken) (all []numberedToken) {
 func (t *Tokenizer) addTokens(tokens []addedToken, c *config) error {
 	t.addedIDs, t.special = map[string]int{}, map[int]bool{}
 	next := len(t.ids)
+	if _, ok := t.model.(*unigram); ok { // Its list may have a token twice.
+		next = len(t.tokens)
+	}
 	t.control = make(idSet, len(t.tokens))
 	for _, added := range tokens {
 		if added.Content == "" {
@@ -126,7 +129,7 @@ func (a *addedTokens) longest(text string, at int, untrusted ranges) (token *num
 }
 
 // split calls found for each added token in p, and between for the text around them.
-func (a *addedTokens) split(p piece, untrusted ranges, found func(id int), between func(piece) error) error {
+func (a *addedTokens) split(p piece, untrusted ranges, found func(id int, spelling piece), between func(piece) error) error {
 	text, done := p.text, 0
 	for at := 0; at < len(text); at++ {
 		if !a.starts[text[at]] {
@@ -150,7 +153,7 @@ func (a *addedTokens) split(p piece, untrusted ranges, found func(id int), betwe
 		if err := p.pass(done, start, between); err != nil {
 			return err
 		}
-		found(token.ID)
+		found(token.ID, p.slice(start, end))
 		done = end
 	}
 	return p.pass(done, len(text), between)

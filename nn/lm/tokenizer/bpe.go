@@ -20,7 +20,7 @@ type bpe struct {
 
 	// A character that the vocabulary lacks becomes its bytes, or else the unknown token. If the
 	// file names no such token, it is dropped.
-	fallback    map[byte]int32
+	fallback    byteTokens
 	unknown     *string
 	fuseUnknown bool
 }
@@ -32,7 +32,7 @@ func newBPE(m *modelPart, ids map[string]int) (*bpe, error) {
 		return nil, fmt.Errorf("dropout is %w", errNotImplemented)
 	}
 	b := &bpe{
-		ids: ids, merges: make(map[[2]int32]merge, len(m.Merges)), fallback: map[byte]int32{},
+		ids: ids, merges: make(map[[2]int32]merge, len(m.Merges)), fallback: newByteTokens(m, ids),
 		prefix: m.Prefix, suffix: m.Suffix, wholeWords: m.IgnoreMerges, unknown: m.Unknown, fuseUnknown: m.FuseUnknown,
 	}
 	for rank, pair := range m.Merges {
@@ -46,39 +46,36 @@ func newBPE(m *modelPart, ids map[string]int) (*bpe, error) {
 		}
 		b.merges[[2]int32(found[:2])] = merge{int32(rank), found[2]}
 	}
-	for i := range 256 {
-		if id, ok := ids[fmt.Sprintf("<0x%02X>", i)]; ok && m.ByteFallback {
-			b.fallback[byte(i)] = int32(id)
-		}
-	}
 	return b, nil
 }
 
 const maxWordBytes = math.MaxInt32 / 2
 
-func (b *bpe) appendIDs(ids []int, word string, barred idSet, work *merger) ([]int, error) {
+func (b *bpe) cut(w *workspace, word string, barred idSet) error {
 	if b.wholeWords {
 		if id, ok := b.ids[word]; ok && !barred.has(id) {
-			return append(ids, id), nil
+			w.add(id, byteRange{0, len(word)})
+			return nil
 		}
 	}
 	if len(word) > maxWordBytes {
-		return nil, fmt.Errorf("the text has a word of %d bytes, and one may have at most %d", len(word), maxWordBytes)
+		return fmt.Errorf("the text has a word of %d bytes, and one may have at most %d", len(word), maxWordBytes)
 	}
-	if err := b.start(work, word); err != nil {
-		return nil, err
+	if err := b.start(&w.merger, word); err != nil {
+		return err
 	}
-	return work.finish(ids, b.merges, barred), nil
+	w.merger.finish(w, b.merges, barred)
+	return nil
 }
 
 // start gives work the tokens of word's characters.
 func (b *bpe) start(work *merger, word string) error {
 	work.reset(utf8.RuneCountInString(word))
-	unknown := none // held back, so that a run may be fused
+	unknown, held := none, 0 // so many bytes are held back, so that a run may be fused
 	release := func() {
-		if unknown != none {
-			work.add(int32(unknown))
-			unknown = none
+		if held > 0 {
+			work.add(int32(unknown), held)
+			held = 0
 		}
 	}
 	for at := 0; at < len(word); {
@@ -90,37 +87,26 @@ func (b *bpe) start(work *merger, word string) error {
 		if at += width; at == len(word) {
 			token += b.suffix
 		}
-		if id, ok := b.ids[token]; ok {
+		switch id, ok := b.ids[token]; {
+		case ok:
 			release()
-			work.add(int32(id))
-			continue
-		}
-		if b.addBytes(work, token) || b.unknown == nil {
-			continue
-		}
-		if !b.fuseUnknown {
-			release()
-		}
-		var ok bool
-		if unknown, ok = b.ids[*b.unknown]; !ok {
-			return b.lacks(token)
+			work.add(int32(id), width)
+		case b.fallback.cover(token):
+			for i := range len(token) {
+				work.add(b.fallback[token[i]], 1)
+			}
+		case b.unknown != nil:
+			if !b.fuseUnknown {
+				release()
+			}
+			if unknown, ok = b.ids[*b.unknown]; !ok {
+				return b.lacks(token)
+			}
+			held += width
 		}
 	}
 	release()
 	return nil
-}
-
-// addBytes adds a token for each byte of s, if there is one for all, and reports whether it did.
-func (b *bpe) addBytes(work *merger, s string) bool {
-	for i := range len(s) {
-		if _, ok := b.fallback[s[i]]; !ok {
-			return false
-		}
-	}
-	for i := range len(s) {
-		work.add(b.fallback[s[i]])
-	}
-	return true
 }
 
 func (b *bpe) lacks(token string) error {

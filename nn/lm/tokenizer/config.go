@@ -19,16 +19,21 @@ type config struct {
 	SplitSpecial bool               `json:"split_special_tokens"`
 	ChatTemplate any                `json:"chat_template"` // one, or a list of them with names
 
+	CutSide string `json:"truncation_side"`
+	PadSide string `json:"padding_side"`
+
 	LowerCase    *bool `json:"do_lower_case"` // BERT
 	Chinese      *bool `json:"tokenize_chinese_chars"`
 	StripAccents *bool `json:"strip_accents"`
-	PrefixSpace  *bool `json:"add_prefix_space"` // GPT-2 and Llama
+	PrefixSpace  *bool `json:"add_prefix_space"` // GPT-2, RoBERTa, XLM-R and Llama
+	TrimOffsets  *bool `json:"trim_offsets"`     // RoBERTa
 	Legacy       bool  `json:"legacy"`           // Llama
 
 	named    []namedToken // such as bos_token, in the order in which new ones get ids
 	isNamed  map[string]bool
-	template string // the text of the chat templates
-	older    bool   // Added is from added_tokens.json, and yields to tokenizer.json
+	roles    map[string]string // the token that bos_token and its like name, or "" for null
+	template string            // the text of the chat templates
+	older    bool              // Added is from added_tokens.json, and yields to tokenizer.json
 }
 
 // A namedToken is written as a string or as an object, which need not say whether it is normalised.
@@ -51,22 +56,32 @@ func (n namedToken) token(special bool) addedToken {
 	return n.addedToken
 }
 
-// classes has the tokenizer that transformers uses for a model_type, if no file names one.
-var classes = map[string]string{"bert": "BertTokenizer", "gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+// kin has the classes that are another in all but name. A model_type is spelt as its class is.
+var kin = map[string]string{
+	"distilbert": "bert", "mobilebert": "bert", "squeezebert": "bert", "convbert": "bert", "electra": "bert",
+	"bart": "roberta", "longformer": "roberta", "xlm-roberta": "xlmroberta", "qwen3": "qwen2", "qwen2_moe": "qwen2", "qwen3_moe": "qwen2",
+}
 
 // family returns "llama" for LlamaTokenizer, LlamaTokenizerFast or the early LLaMATokenizer, and so on.
 func family(class string) string {
 	name, _, _ := strings.Cut(strings.ToLower(normalForms["NFKC"].apply(class)), "tokenizer")
-	return strings.TrimSpace(name)
+	name = strings.TrimSpace(name)
+	return cmp.Or(kin[name], name)
 }
 
-func readConfig(dir string) (*config, error) {
+// readConfig takes a folder whose vocabulary has been read, if it has that in place of a tokenizer.json.
+func readConfig(f jsonfile.Folder) (*config, error) {
 	const infoName, chatName = "tokenizer_config.json", "chat_template.jinja"
-	f, c, keys := jsonfile.Folder{Dir: dir, Files: map[string][]byte{}}, new(config), jsonfile.Object{}
+	c, keys, needsClass := new(config), jsonfile.Object{}, len(f.Files) > 0
 	if err := cmp.Or(f.ReadOptional(infoName, chatName), f.Decode(infoName, c, &keys)); err != nil {
 		return nil, err
 	}
-	if f.Files[infoName] != nil && c.Class == "" {
+	for key, side := range map[string]string{"truncation_side": c.CutSide, "padding_side": c.PadSide} {
+		if side != "" && side != "left" && side != "right" {
+			return nil, f.Named(infoName, fmt.Errorf(`%s is %.40q, and must be "left" or "right"`, key, side))
+		}
+	}
+	if (f.Files[infoName] != nil || needsClass) && c.Class == "" {
 		var model struct {
 			Type  string `json:"model_type"`
 			Class string `json:"tokenizer_class"`
@@ -74,7 +89,9 @@ func readConfig(dir string) (*config, error) {
 		if err := cmp.Or(f.ReadOptional("config.json"), f.Decode("config.json", &model)); err != nil {
 			return nil, err
 		}
-		c.Class = cmp.Or(model.Class, classes[model.Type])
+		if c.Class = model.Class; model.Type != "llama" || needsClass { // Models of that type have tokenizers of every kind.
+			c.Class = cmp.Or(c.Class, model.Type)
+		}
 	}
 	c.Class, c.template = family(c.Class), fmt.Sprintf("%s %v", f.Files[chatName], c.ChatTemplate)
 	if err := c.readNamed(keys); err != nil || c.Added != nil {
@@ -103,7 +120,7 @@ func (c *config) readNamed(keys jsonfile.Object) error {
 			order = append(order, key)
 		}
 	}
-	c.named, c.isNamed = nil, map[string]bool{}
+	c.named, c.isNamed, c.roles = nil, map[string]bool{}, map[string]string{}
 	for _, key := range append(order, "extra_special_tokens", "additional_special_tokens") {
 		var tokens []namedToken
 		var err error
@@ -125,23 +142,66 @@ func (c *config) readNamed(keys jsonfile.Object) error {
 		}
 		for _, token := range tokens {
 			c.named, c.isNamed[token.Content] = append(c.named, token), true
+			c.roles[key] = token.Content
 		}
 	}
 	return nil
 }
 
-var prefixSpace = regexp.MustCompile(`("add_prefix_space"\s*:\s*)\w+`)
+// defaultTokens has what each class takes for its roles, in their order.
+var defaultTokens = map[string][7]string{
+	"bert":       {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
+	"mpnet":      {"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"},
+	"roberta":    {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
+	"xlmroberta": {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
+	"t5":         {"", "</s>", "<unk>", "", "<pad>"},
+	"gpt2":       {"<|endoftext|>", "<|endoftext|>", "<|endoftext|>"},
+	"qwen2":      {"", "<|endoftext|>", "<|endoftext|>", "", "<|endoftext|>"},
+}
+
+// role returns the token that the files, or else the class, name for a role such as pad_token.
+func (c *config) role(name string) string {
+	if token, given := c.roles[name]; given {
+		return token
+	}
+	return defaultTokens[c.Class][slices.Index(roles, name)]
+}
+
+// nameDefaults makes special tokens of those that the class names, which a tokenizer.json would have listed.
+func (c *config) nameDefaults() {
+	for _, name := range roles {
+		if token := c.role(name); token != "" && !c.isNamed[token] {
+			added := addedToken{Content: token, LStrip: name == "mask_token" && c.Class == "mpnet"}
+			c.named, c.isNamed[token] = append(c.named, namedToken{addedToken: added}), true
+		}
+	}
+}
+
+// setFlag changes a key that is true or false wherever a part has it.
+func setFlag(part []byte, key string, value bool) []byte {
+	return regexp.MustCompile(`("`+key+`"\s*:\s*)\w+`).ReplaceAll(part, fmt.Appendf(nil, "${1}%t", value))
+}
 
 // amend changes a file as transformers 5 does.
 func (c *config) amend(f *file) {
 	c.amendTokens(f)
 	switch model := f.Model.kind(); {
-	case model == "WordPiece" && strings.HasSuffix(c.Class, "bert"):
+	case model == "WordPiece" && (strings.HasSuffix(c.Class, "bert") || c.Class == "mpnet"):
 		accents, _ := json.Marshal(c.StripAccents)
 		f.Normalizer = fmt.Appendf(nil, `{"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": %t, "strip_accents": %s, "lowercase": %t}`,
 			or(c.Chinese, true), accents, or(c.LowerCase, true))
 	case model == "BPE" && !f.Model.ByteFallback && (c.Class == "gpt2" || c.Class == "qwen2"):
-		f.PreTokenizer = prefixSpace.ReplaceAll(f.PreTokenizer, fmt.Appendf(nil, "${1}%t", or(c.PrefixSpace, false)))
+		f.PreTokenizer = setFlag(f.PreTokenizer, "add_prefix_space", or(c.PrefixSpace, false))
+	case model == "BPE" && c.Class == "roberta":
+		f.PreTokenizer = setFlag(f.PreTokenizer, "add_prefix_space", or(c.PrefixSpace, false))
+		f.PostProcessor = setFlag(setFlag(f.PostProcessor, "add_prefix_space", or(c.PrefixSpace, false)), "trim_offsets", or(c.TrimOffsets, true))
+	case model == "Unigram" && (c.Class == "xlmroberta" || c.Class == "t5"):
+		scheme := "always"
+		if c.Class != "t5" && !or(c.PrefixSpace, true) {
+			scheme = "never"
+		}
+		f.Decoder = fmt.Appendf(nil, `{"type": "Metaspace", "replacement": "▁", "prepend_scheme": %q, "split": true}`, scheme)
+		f.PreTokenizer = fmt.Appendf(nil, `{"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, %s]}`, f.Decoder)
 	case c.Class == "llama" && f.Model.ByteFallback:
 		c.amendLlama(f)
 	}

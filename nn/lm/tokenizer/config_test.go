@@ -2,10 +2,14 @@ package tokenizer_test
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
@@ -18,6 +22,14 @@ func folder(t *testing.T, file string, others map[string]string) string {
 		testenv.Must(t, os.WriteFile(filepath.Join(filepath.Dir(path), name), []byte(text), 0o666))
 	}
 	return path
+}
+
+func inMemory(files map[string]string) fstest.MapFS {
+	fsys := fstest.MapFS{}
+	for name, text := range files {
+		fsys[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return fsys
 }
 
 func TestConfigAgreesWithTransformers(t *testing.T) {
@@ -33,9 +45,28 @@ func TestConfigAgreesWithTransformers(t *testing.T) {
 			Files     map[string]string
 			IDs       [][]int
 			Decoded   []string
+			Batch     [][][]int // ids, types and mask of each text paired with another
 		}
 		testenv.Must(t, lines.Decode(&c))
-		tok, what := load(t, folder(t, all.Tokenizers[c.Tokenizer], c.Files)), c.Files["tokenizer_config.json"]
+		if c.Tokenizer != "" {
+			c.Files["tokenizer.json"] = all.Tokenizers[c.Tokenizer]
+		}
+		tok, err := tokenizer.LoadFS(inMemory(c.Files))
+		testenv.Must(t, err)
+		what := c.Files["tokenizer_config.json"]
+		if c.Batch != nil {
+			var pairs []tokenizer.Encoding
+			for i, text := range all.Texts {
+				pair, err := tok.TokenizePair(tokenizer.Prompt{trusted(text)}, tokenizer.Prompt{trusted(all.Texts[len(all.Texts)-1-i])}, tokenizer.Truncate(15))
+				testenv.Must(t, err)
+				pairs = append(pairs, pair)
+			}
+			batch, err := tok.Pad(pairs)
+			testenv.Must(t, err)
+			for i, got := range [][]int{batch.IDs, batch.Types, batch.Mask} {
+				wantIDs(t, "the batch of "+what, got, slices.Concat(c.Batch[i]...)...)
+			}
+		}
 		alone := parse(t, string(tok.JSON()))
 		for i, text := range all.Texts {
 			wantIDs(t, what+text, encode(t, tok, text), c.IDs[i]...)
@@ -80,5 +111,39 @@ func TestRefusesBadConfigs(t *testing.T) {
 	} {
 		_, err := tokenizer.Load(folder(t, with(`"version": "1.0"`), map[string]string{c[0]: c[1]}))
 		testenv.WantError(t, err, c[0], c[2])
+	}
+}
+
+func TestVocabulariesAsPeopleSaveThem(t *testing.T) {
+	for _, files := range []map[string]string{
+		{"vocab.txt": "\ufeff[UNK] \r\n[CLS]\r\n[SEP]\r\n[PAD]\r\n[MASK]\r\nab\r\n\r\n"},
+		{"vocab.json": `{"a": 0, "b": 1, "<s>": 2, "</s>": 3, "<|endoftext|>": 4, "ab": 5}`, "merges.txt": "\ufeff#version: 0.2\r\n\r\na b \r\n"},
+	} {
+		tok, err := tokenizer.LoadFS(inMemory(files))
+		testenv.Must(t, err)
+		if wantIDs(t, files, encode(t, tok, "ab", tokenizer.WithoutTemplate()), 5); tok.Size() != 6 {
+			t.Errorf("%q has %d tokens", files, tok.Size())
+		}
+	}
+}
+
+func TestRefusesBadVocabularies(t *testing.T) {
+	for _, c := range []struct {
+		files  map[string]string
+		want   string
+		absent bool
+	}{
+		{nil, "tokenizer.json", true},
+		{map[string]string{"vocab.json": "{}"}, "merges.txt", true},
+		{map[string]string{"vocab.txt": "a", "config.json": `{"model_type": "esm"}`}, `a "esm" tokenizer is not implemented`, true},
+		{map[string]string{"vocab.txt": "[UNK]\n[SEP]"}, `vocab.txt: it lacks the cls_token "[CLS]"`, false},
+		{map[string]string{"vocab.txt": "[UNK]\n\xe9"}, "line 2 is not UTF-8", false},
+		{map[string]string{"vocab.txt": ""}, "it is empty", false},
+		{map[string]string{"vocab.json": "{}", "merges.txt": "a b\na\tb"}, "merges.txt: line 2", false},
+	} {
+		_, err := tokenizer.LoadFS(inMemory(c.files))
+		if testenv.WantError(t, err, c.want); errors.Is(err, fs.ErrNotExist) != c.absent {
+			t.Errorf("%v: ErrNotExist should be %t", err, c.absent)
+		}
 	}
 }

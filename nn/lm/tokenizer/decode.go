@@ -7,8 +7,9 @@ import (
 	"unicode/utf8"
 )
 
-// A decoder starts a stage, which hands its results to next.
-type decoder func(next func(token string)) stage
+// A decoder starts a stage, which hands its results to next. With raw, the tokens are from the middle of a text,
+// and their bytes need not make characters.
+type decoder func(next func(token string), raw bool) stage
 
 // A stage is a decoder at work on one text.
 type stage struct {
@@ -79,8 +80,8 @@ func newDecoder(p *part, fused bool) (d decoder, inParts bool, err error) {
 }
 
 func perToken(rewrite func(token string, first bool) string) decoder {
-	return func(next func(string)) stage {
-		first := true
+	return func(next func(string), raw bool) stage {
+		first := !raw
 		return stage{add: func(token string) {
 			next(rewrite(token, first))
 			first = false
@@ -115,7 +116,10 @@ func wordPieceDecoder(prefix *string, cleanup bool) decoder {
 
 // stripDecoder removes a character up to count times from the start of each token or, if fused, of the text.
 func stripDecoder(character string, count int, fused bool) decoder {
-	return func(next func(string)) stage {
+	return func(next func(string), raw bool) stage {
+		if raw && fused {
+			return stage{add: next}
+		}
 		left := count
 		return stage{add: func(token string) {
 			for ; left > 0 && strings.HasPrefix(token, character); left-- {
@@ -131,14 +135,14 @@ func stripDecoder(character string, count int, fused bool) decoder {
 	}
 }
 
-func byteLevelDecoder(next func(string)) stage {
-	a := assembler{next: next}
+func byteLevelDecoder(next func(string), raw bool) stage {
+	a := assembler{next: next, raw: raw}
 	return stage{func(token string) { a.add(unspell(token)) }, a.flush}
 }
 
 // byteFallbackDecoder turns tokens such as <0xE2> into their bytes.
-func byteFallbackDecoder(next func(string)) stage {
-	a := assembler{next: next, markEachByte: true}
+func byteFallbackDecoder(next func(string), raw bool) stage {
+	a := assembler{next: next, raw: raw, markEachByte: true}
 	return stage{func(token string) {
 		if len(token) == 6 && strings.HasPrefix(token, "<0x") && token[5] == '>' {
 			if b, err := strconv.ParseUint(token[3:5], 16, 8); err == nil {
@@ -155,12 +159,13 @@ func byteFallbackDecoder(next func(string)) stage {
 // so too a character that breaks off: once, or for each of its bytes.
 type assembler struct {
 	next         func(string)
+	raw          bool // it passes bytes on as they are
 	markEachByte bool
 	begun        string // a character that is not whole yet
 }
 
 func (a *assembler) add(bytes string) {
-	if a.begun == "" && utf8.ValidString(bytes) {
+	if a.raw || a.begun == "" && utf8.ValidString(bytes) {
 		a.next(bytes)
 		return
 	}

@@ -6,12 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"math"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/nn/internal/jsonfile"
 )
@@ -23,24 +27,53 @@ const (
 	maxGrowth    = 1 << 12 // likewise
 )
 
-// Load reads a tokenizer.json. If the file has that name, the tokenizer_config.json beside it also applies, as it does in
-// transformers: it may add tokens, and overrule settings such as lowercasing.
+const fileName = "tokenizer.json"
+
+// Load reads a model's folder as [LoadFS] does, or else a file in the format of tokenizer.json. If the file has that name,
+// the settings beside it apply too.
 func Load(path string) (*Tokenizer, error) {
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return load(jsonfile.Folder{Dir: path})
+	case filepath.Base(path) == fileName:
+		return load(jsonfile.Folder{Dir: filepath.Dir(path)})
+	}
 	source, err := jsonfile.Read(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}
-	c := new(config)
-	if filepath.Base(path) == "tokenizer.json" {
-		if c, err = readConfig(filepath.Dir(path)); err != nil {
+	t, err := parse(source, new(config))
+	return t, input.Named(path, err)
+}
+
+// LoadFS reads the tokenizer of the model whose folder is the root of fsys: its tokenizer.json or else its vocab.txt, or its vocab.json
+// and merges.txt. The tokenizer_config.json also applies, as it does in transformers: it may add tokens, and overrule
+// settings such as lowercasing. If the folder has no tokenizer, the error matches [fs.ErrNotExist].
+func LoadFS(fsys fs.FS) (*Tokenizer, error) { return load(jsonfile.Folder{FS: fsys}) }
+
+func load(f jsonfile.Folder) (*Tokenizer, error) {
+	f.Files = map[string][]byte{}
+	source, missing := f.Text(fileName, maxFileBytes)
+	if errors.Is(missing, fs.ErrNotExist) {
+		if err := f.ReadOptional(wordPieceName, vocabName); err != nil {
 			return nil, err
 		}
 	}
-	t, err := parse(source, c)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	if missing != nil && len(f.Files) == 0 {
+		return nil, missing
 	}
-	return t, nil
+	c, err := readConfig(f)
+	name := fileName
+	if err == nil && missing != nil {
+		source, name, err = fromVocabulary(f, c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t, err := parse(source, c)
+	return t, f.Named(name, err)
 }
 
 // Parse reads the contents of a tokenizer.json, which may be up to 256 MiB with ids below 2²².
@@ -59,6 +92,11 @@ type file struct {
 	Model         *modelPart
 	PostProcessor json.RawMessage `json:"post_processor"`
 	Decoder       json.RawMessage
+
+	Truncation, Padding struct {
+		Direction string
+		PadToken  string `json:"pad_token"`
+	}
 }
 
 func parse(source []byte, c *config) (*Tokenizer, error) {
@@ -73,7 +111,7 @@ func parse(source []byte, c *config) (*Tokenizer, error) {
 	f.AddedTokens = slices.Clone(f.AddedTokens)
 	c.amend(&f)
 
-	t := &Tokenizer{source: source, changes: jsonfile.Object{}}
+	t := &Tokenizer{source: source, changes: jsonfile.Object{}, single: template{textSlot(0, 0)}, pair: template{textSlot(0, 0), textSlot(1, 1)}}
 	if err := t.setModel(f.Model); err != nil {
 		return nil, fmt.Errorf("model: %w", err)
 	}
@@ -103,6 +141,16 @@ func parse(source []byte, c *config) (*Tokenizer, error) {
 	}
 	if !slices.Equal(f.AddedTokens, given.AddedTokens) {
 		t.changes.Set("added_tokens", t.numbered(f.AddedTokens))
+	}
+	t.defaults = settings{
+		limit: math.MaxInt32, cutOnly: none, padID: none,
+		cutStart: strings.EqualFold(cmp.Or(c.CutSide, f.Truncation.Direction), "left"),
+		padStart: strings.EqualFold(cmp.Or(c.PadSide, f.Padding.Direction), "left"),
+	}
+	if pad := cmp.Or(c.role("pad_token"), f.Padding.PadToken); pad != "" {
+		if id, ok := t.ID(pad); ok {
+			t.defaults.padID = id
+		}
 	}
 	return t, nil
 }
@@ -138,6 +186,7 @@ type part struct {
 	Behavior string                          // Split, Punctuation
 	Invert   bool
 	Prepend  string
+	Charsmap []byte `json:"precompiled_charsmap"`
 
 	StripLeft   bool `json:"strip_left"`
 	StripRight  bool `json:"strip_right"`
@@ -150,14 +199,15 @@ type part struct {
 
 	AddPrefixSpace   *bool  `json:"add_prefix_space"` // ByteLevel, Metaspace
 	UseRegex         *bool  `json:"use_regex"`
+	TrimOffsets      *bool  `json:"trim_offsets"`
 	PrependScheme    string `json:"prepend_scheme"`
 	Replacement      string
 	Split            *bool
 	IndividualDigits bool `json:"individual_digits"`
 
-	Single        []struct{ SpecialToken, Sequence *struct{ ID string } } // TemplateProcessing
-	SpecialTokens map[string]struct{ IDs []int }                          `json:"special_tokens"`
-	Cls, Sep      [2]any                                                  // a token and its id
+	Single, Pair  []templateItem                 // TemplateProcessing
+	SpecialTokens map[string]struct{ IDs []int } `json:"special_tokens"`
+	Cls, Sep      [2]any                         // a token and its id
 
 	Prefix  string // WordPiece
 	Cleanup bool
@@ -198,6 +248,8 @@ func (p *part) growth() int {
 		return max(1, len(p.Content))
 	case "ByteLevel":
 		return 2
+	case "Precompiled":
+		return maxReplacement
 	}
 	return 1
 }
@@ -213,82 +265,4 @@ func (p *part) flatten(parts []*part) []*part {
 		parts = member.flatten(parts)
 	}
 	return parts
-}
-
-// A modelPart is the "model" of a file.
-type modelPart struct {
-	Type         string
-	Vocab        json.RawMessage // whose form depends on the type
-	Merges       []mergePair
-	Dropout      float64
-	Unknown      *string `json:"unk_token"`
-	Prefix       string  `json:"continuing_subword_prefix"`
-	Suffix       string  `json:"end_of_word_suffix"`
-	FuseUnknown  bool    `json:"fuse_unk"`
-	ByteFallback bool    `json:"byte_fallback"`
-	IgnoreMerges bool    `json:"ignore_merges"`
-	MaxWord      *int    `json:"max_input_chars_per_word"`
-}
-
-// kind returns the model's type, which early files leave to be told from its fields.
-func (m *modelPart) kind() string {
-	switch {
-	case m.Type != "":
-		return m.Type
-	case m.Merges != nil:
-		return "BPE"
-	case m.MaxWord != nil:
-		return "WordPiece"
-	case bytes.HasPrefix(m.Vocab, []byte("[")):
-		return "Unigram"
-	}
-	return "WordLevel"
-}
-
-func (t *Tokenizer) setModel(m *modelPart) (err error) {
-	kind := m.kind()
-	if kind != "BPE" && kind != "WordPiece" {
-		return fmt.Errorf("the type %q is %w, only BPE and WordPiece", kind, errNotImplemented)
-	}
-	if m.Vocab == nil {
-		return errors.New("it has no vocab")
-	}
-	if err := jsonfile.Unmarshal(m.Vocab, &t.ids); err != nil {
-		return errors.New("its vocab must be an object that gives each token a whole number, without quotes")
-	}
-	size := 0
-	for token, id := range t.ids {
-		if id < 0 || id > maxID {
-			return fmt.Errorf("the id of %q is %d, and must be from 0 to %d", token, id, maxID)
-		}
-		size = max(size, id+1)
-	}
-	t.tokens = make([]string, size)
-	for token, id := range t.ids {
-		t.tokens[id] = max(t.tokens[id], token) // the same one every time, should two share an id
-	}
-	if kind == "BPE" {
-		t.model, err = newBPE(m, t.ids)
-	} else {
-		t.model, err = newWordPiece(m, t.ids)
-	}
-	return err
-}
-
-// A mergePair is two tokens that BPE joins, written as ["a", "b"] or, in older files, as "a b".
-type mergePair [2]string
-
-func (m *mergePair) UnmarshalJSON(data []byte) error {
-	var pair []string
-	var line string
-	if data[0] == '"' && json.Unmarshal(data, &line) == nil {
-		pair = strings.Split(line, " ")
-	} else if err := json.Unmarshal(data, &pair); err != nil {
-		return err
-	}
-	if len(pair) != 2 {
-		return fmt.Errorf("the merge %.80s is not of two tokens", data)
-	}
-	*m = mergePair(pair)
-	return nil
 }

@@ -30,6 +30,8 @@ var spellings = []struct {
 	{with(`"truncation": {"max_length": 1}, "padding": {"strategy": {"Fixed": 8}}`), []int{2, 2}},
 	{with(`"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "add_prefix_space": true}`), []int{3, 2, 2}},
 	{with(`"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "add_prefix_space": false}`), []int{2, 2}},
+	{`{"model": {"vocab": [["a", -1], ["b", -1], ["ab", -3], ["ba", -1.5]]}}`, []int{0, 3, 1}},
+	{with(`"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAP////9hAA=="}`), []int{2, 2}},
 	{with(`"added_tokens": [{"id": 9, "content": "ba"}]`), []int{0, 5, 1}},
 	{`{"model": {"vocab": {"?": 0, "aba": 1, "#b": 2}, "unk_token": "?", "continuing_subword_prefix": "#", "max_input_chars_per_word": 4}}`, []int{1, 2}},
 }
@@ -48,8 +50,9 @@ var refusals = [][2]string{
 	{with(`"a": 1`)[:50], "not a tokenizer.json"},
 	{"version https://git-lfs", "git lfs pull"},
 	{`{"model_type": "gpt2"}`, `no "model"`},
-	{`{"model": {"type": "Unigram", "vocab": [["a", 0]]}}`, `"Unigram" is not implemented`},
-	{`{"model": {"vocab": [["a", 0]]}}`, `"Unigram" is not implemented`},
+	{`{"model": {"type": "Unigram", "vocab": [["a", "0"]]}}`, "each as [spelling, score]"},
+	{`{"model": {"unk_id": 1, "vocab": [["a", 0]]}}`, "unk_id 1 is not in the vocabulary"},
+	{with(`"normalizer": {"type": "Precompiled", "precompiled_charsmap": "/wAAAAAAAAA="}`), "precompiled_charsmap is damaged"},
 	{`{"model": {"type": "WordLevel", ` + vocab + `}}`, `"WordLevel" is not implemented`},
 	{`{"model": {"type": "BPE", "dropout": 0.1, ` + vocab + `}}`, "dropout is not implemented"},
 	{`{"model": {"type": "BPE", "vocab": {"a": 4000000000}}}`, "4000000000"},
@@ -58,7 +61,7 @@ var refusals = [][2]string{
 	{`{"model": {"merges": ["b a"], ` + vocab + `}}`, `needs "ba"`},
 	{`{"model": {"merges": ["a b c"], ` + vocab + `}}`, "not of two tokens"},
 	{`{"model": {"type": "WordPiece", ` + vocab + `}}`, `unk_token "[UNK]"`},
-	{with(`"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Precompiled"}]}`), `normalizer "Precompiled": not implemented`},
+	{with(`"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Nmt"}]}`), `normalizer "Nmt": not implemented`},
 	{with(`"normalizer": {"type": "Sequence", "normalizers": [` + strings.Repeat(`{"type": "NFC"},`, 300) + `null]}`), "at most 256"},
 	{with(`"pre_tokenizer": {"type": "Sequence", "pretokenizers": [` + strings.Repeat(`{"type": "ByteLevel"},`, 40) + `null]}`), "times as long"},
 	{with(`"normalizer": {"type": "Replace", "pattern": {"String": ""}}`), "not empty"},
@@ -106,6 +109,7 @@ func FuzzParse(f *testing.F) {
 		}
 		if ids, err := tok.Encode("abab ba ▁é"); err == nil {
 			decode(t, tok, ids)
+			tokenize(t, tok, "abab ba ▁é")
 		}
 	})
 }

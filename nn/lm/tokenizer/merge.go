@@ -9,8 +9,8 @@ type merger struct {
 	queue   []candidate
 }
 
-// A symbol's id is none once it has been merged into the one before it.
-type symbol struct{ id, previous, next int32 }
+// A symbol's id is none once it has been merged into the one before it. Its size is in bytes of the word.
+type symbol struct{ id, previous, next, size int32 }
 
 // A candidate is a merge's rank above the place of its left symbol, so that the least goes first.
 type candidate uint64
@@ -20,16 +20,16 @@ const maxKeptSymbols = 1 << 16
 
 func (m *merger) reset(symbols int) { m.symbols = slices.Grow(m.symbols[:0], symbols) }
 
-func (m *merger) add(id int32) {
+func (m *merger) add(id int32, size int) {
 	at := int32(len(m.symbols))
 	if at > 0 {
 		m.symbols[at-1].next = at
 	}
-	m.symbols = append(m.symbols, symbol{id, at - 1, none})
+	m.symbols = append(m.symbols, symbol{id, at - 1, none, int32(size)})
 }
 
-// finish merges all it can, but not into a barred token, and appends the ids that are left.
-func (m *merger) finish(ids []int, merges map[[2]int32]merge, barred idSet) []int {
+// finish merges all it can, but not into a barred token, and gives w the tokens that are left.
+func (m *merger) finish(w *workspace, merges map[[2]int32]merge, barred idSet) {
 	symbols := m.symbols
 	mergeAt := func(at int32) (merge, bool) {
 		if at == none || symbols[at].id == none || symbols[at].next == none {
@@ -56,21 +56,23 @@ func (m *merger) finish(ids []int, merges map[[2]int32]merge, barred idSet) []in
 		left := &symbols[at]
 		right := &symbols[left.next]
 		left.id, left.next, right.id = found.id, right.next, none
+		left.size += right.size
 		if left.next != none {
 			symbols[left.next].previous = at
 		}
 		offer(left.previous)
 		offer(at)
 	}
+	at := 0
 	for _, s := range symbols {
 		if s.id != none {
-			ids = append(ids, int(s.id))
+			w.add(int(s.id), byteRange{at, at + int(s.size)})
+			at += int(s.size)
 		}
 	}
 	if cap(symbols) > maxKeptSymbols {
 		*m = merger{}
 	}
-	return ids
 }
 
 // push and pop do what container/heap does, without an allocation for each candidate.

@@ -20,52 +20,49 @@ var normalForms = map[string]normalForm{
 // unicode9 are the characters that tokenizers normalises. It leaves later ones as they are.
 var unicode9 = rangetable.Assigned("9.0.0")
 
-func (f normalForm) apply(text string) string {
-	if f.form.QuickSpanString(text) == len(text) {
-		return text
+func (f normalForm) apply(text string) string { return f.rewrite(piece{text: text}).text }
+
+func (f normalForm) rewrite(p piece) piece {
+	if p.origins == nil && f.form.QuickSpanString(p.text) == len(p.text) {
+		return p
 	}
-	var b strings.Builder
-	done := 0
-	for at, r := range text {
-		if r > unicode.MaxLatin1 && !unicode.Is(unicode9, r) {
-			b.WriteString(f.applyKnown(text[done:at]))
-			b.WriteRune(r)
-			done = at + utf8.RuneLen(r)
+	if p.origins == nil && !strings.ContainsFunc(p.text, tooNew) {
+		// Package norm is faster, but breaks a run of over 30 marks by adding a joiner.
+		if normal := f.form.String(p.text); strings.Count(normal, norm.GraphemeJoiner) == strings.Count(p.text, norm.GraphemeJoiner) {
+			p.text = normal
+			return p
 		}
 	}
-	b.WriteString(f.applyKnown(text[done:]))
-	return b.String()
-}
-
-func (f normalForm) applyKnown(text string) string {
-	// Package norm breaks a run of over 30 marks by adding a joiner.
-	normal := f.form.String(text)
-	if strings.Count(normal, norm.GraphemeJoiner) == strings.Count(text, norm.GraphemeJoiner) {
-		return normal
-	}
-	characters := f.decompose(text)
+	characters := f.decompose(p.text)
 	if f.form != f.decomposed {
 		characters = compose(characters)
 	}
-	var b strings.Builder
-	for _, c := range characters {
-		b.WriteRune(c.r)
+	edits := make([]edit, len(characters))
+	for i, c := range characters {
+		edits[i] = c.edit
 	}
-	return b.String()
+	return p.edited(edits)
 }
+
+func tooNew(r rune) bool { return r > unicode.MaxLatin1 && !unicode.Is(unicode9, r) }
 
 // A combining is a character with its canonical combining class, which is 0 for a starter.
 type combining struct {
-	r     rune
+	edit
 	class uint8
 }
 
 // decompose takes each character apart, and sorts each run of marks by class.
 func (f normalForm) decompose(text string) []combining {
-	var characters []combining
+	characters := make([]combining, 0, len(text))
 	for _, whole := range text {
+		if whole < utf8.RuneSelf || tooNew(whole) {
+			characters = append(characters, combining{edit{whole, 1}, 0})
+			continue
+		}
+		takes := 1
 		for _, r := range f.decomposed.String(string(whole)) {
-			characters = append(characters, combining{r, norm.NFD.PropertiesString(string(r)).CCC()})
+			characters, takes = append(characters, combining{edit{r, takes}, norm.NFD.PropertiesString(string(r)).CCC()}), 0
 		}
 	}
 	start := 0
@@ -83,10 +80,11 @@ func (f normalForm) decompose(text string) []combining {
 func compose(characters []combining) []combining {
 	composed, starter := characters[:0], none
 	for _, c := range characters {
-		if last := len(composed) - 1; starter != none && (last == starter || composed[last].class < c.class) {
+		last := len(composed) - 1
+		if c.r >= utf8.RuneSelf && !tooNew(c.r) && starter != none && (last == starter || composed[last].class < c.class) {
 			pair := norm.NFC.String(string([]rune{composed[starter].r, c.r}))
-			if r, width := utf8.DecodeRuneInString(pair); width == len(pair) {
-				composed[starter].r = r
+			if r, width := utf8.DecodeRuneInString(pair); width == len(pair) && !tooNew(r) {
+				composed[starter].edit = edit{r, composed[starter].takes + c.takes}
 				continue
 			}
 		}

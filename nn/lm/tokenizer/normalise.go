@@ -8,59 +8,76 @@ import (
 )
 
 // normalisers rewrite text, one after the other, before it is split.
-type normalisers []func(string) (string, error)
+type normalisers []func(piece) (piece, error)
 
-func (n normalisers) apply(text string) (_ string, err error) {
-	for _, normalise := range n {
-		if text, err = normalise(text); err != nil {
-			return "", err
-		}
+func (n normalisers) rewrite(p piece) (_ piece, err error) {
+	for i := 0; i < len(n) && err == nil; i++ {
+		p, err = n[i](p)
 	}
-	return text, nil
+	return p, err
 }
 
-func (n *normalisers) addIf(wanted bool, normalise func(string) string) {
+func (n normalisers) apply(text string) (string, error) {
+	p, err := n.rewrite(piece{text: text})
+	return p.text, err
+}
+
+func (n *normalisers) addIf(wanted bool, normalise func(piece) piece) {
 	if wanted {
 		n.add(normalise)
 	}
 }
 
-func (n *normalisers) add(normalise func(string) string) {
-	*n = append(*n, func(text string) (string, error) { return normalise(text), nil })
+func (n *normalisers) add(normalise func(piece) piece) {
+	*n = append(*n, func(p piece) (piece, error) { return normalise(p), nil })
+}
+
+// byCharacter makes a normaliser of a function that treats each character by itself.
+func byCharacter(change func(string) string) func(piece) piece {
+	return func(p piece) piece { return p.mapped(change) }
+}
+
+func stripLeft(p piece) piece {
+	return p.slice(len(p.text)-len(strings.TrimLeftFunc(p.text, unicode.IsSpace)), len(p.text))
+}
+
+func stripRight(p piece) piece {
+	return p.slice(0, len(strings.TrimRightFunc(p.text, unicode.IsSpace)))
 }
 
 func (t *Tokenizer) addNormaliser(p *part) error {
 	n := &t.normalisers
 	switch p.Type {
 	case "NFC", "NFD", "NFKC", "NFKD":
-		n.add(normalForms[p.Type].apply)
+		n.add(normalForms[p.Type].rewrite)
 	case "Lowercase":
-		n.add(lower)
+		n.add(byCharacter(lower))
 	case "StripAccents":
-		n.add(without(marks))
+		n.add(byCharacter(without(marks)))
 	case "Strip":
-		n.addIf(p.StripLeft, func(s string) string { return strings.TrimLeftFunc(s, unicode.IsSpace) })
-		n.addIf(p.StripRight, func(s string) string { return strings.TrimRightFunc(s, unicode.IsSpace) })
+		n.addIf(p.StripLeft, stripLeft)
+		n.addIf(p.StripRight, stripRight)
 	case "Prepend":
-		n.add(func(s string) string {
-			if s == "" {
-				return ""
-			}
-			return p.Prepend + s
-		})
+		n.add(func(text piece) piece { return text.prepend(p.Prepend) })
+	case "Precompiled":
+		table, err := newCharsmap(p.Charsmap)
+		if err != nil {
+			return err
+		}
+		n.add(table.normalise)
 	case "Replace":
 		find, err := newPattern(p)
 		if err != nil {
 			return err
 		}
-		*n = append(*n, func(s string) (string, error) { return find.replace(s, p.Content) })
+		*n = append(*n, func(text piece) (piece, error) { return find.replace(text, p.Content) })
 	case "BertNormalizer":
 		stripAccents := or(p.StripAccents, p.Lowercase)
-		n.addIf(p.CleanText, clean)
-		n.addIf(p.Chinese, spaceChinese)
-		n.addIf(stripAccents, normalForms["NFD"].apply)
-		n.addIf(stripAccents, without(accents))
-		n.addIf(p.Lowercase, lower)
+		n.addIf(p.CleanText, byCharacter(clean))
+		n.addIf(p.Chinese, byCharacter(spaceChinese))
+		n.addIf(stripAccents, normalForms["NFD"].rewrite)
+		n.addIf(stripAccents, byCharacter(without(accents)))
+		n.addIf(p.Lowercase, byCharacter(lower))
 	default:
 		return errNotImplemented
 	}

@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"flag"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -14,7 +15,10 @@ import (
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 )
 
-var oraclePath = flag.String("oracle", "testdata/oracle.jsonl.gz", "what testdata/oracle.py wrote")
+var (
+	oraclePath = flag.String("oracle", "testdata/oracle.jsonl.gz", "what testdata/oracle.py wrote")
+	hubPath    = flag.String("hub", "testdata/hub.jsonl.gz", "what it wrote with --hub")
+)
 
 // A record is a tokenizer with the answers of Hugging Face's library.
 type record struct {
@@ -22,6 +26,7 @@ type record struct {
 	File    json.RawMessage
 	Size    int
 	Digests []uint32 // of the ids of each text
+	Places  []uint32 // of its tokens, and of a pair that ends with it
 	Decoded []struct {
 		IDs         []int
 		SkipSpecial bool
@@ -29,8 +34,8 @@ type record struct {
 	}
 }
 
-func readOracle(t testing.TB) (texts []string, records []record) {
-	f, err := os.Open(*oraclePath)
+func readOracle(t testing.TB, path string) (texts []string, records []record) {
+	f, err := os.Open(path)
 	testenv.Must(t, err)
 	defer f.Close()
 	unpacked, err := gzip.NewReader(f)
@@ -47,9 +52,9 @@ func readOracle(t testing.TB) (texts []string, records []record) {
 
 // families returns the tokenizers that are trained in the styles of real models.
 func families(t testing.TB) map[string]*tokenizer.Tokenizer {
-	_, records := readOracle(t)
+	_, records := readOracle(t, *oraclePath)
 	found := map[string]*tokenizer.Tokenizer{}
-	for _, r := range records[:8] {
+	for _, r := range records[:9] {
 		found[r.Name] = parse(t, string(r.File))
 	}
 	return found
@@ -96,7 +101,7 @@ func decode(t testing.TB, tok *tokenizer.Tokenizer, ids []int, options ...tokeni
 // inFull returns ids or, if the text spells the template's opening, what Python makes of it: the template all the same.
 func inFull(t testing.TB, tok *tokenizer.Tokenizer, text string, ids []int) []int {
 	template, own := encode(t, tok, ""), encode(t, tok, text, tokenizer.WithoutTemplate())
-	if len(template) == 0 || len(own) == 0 || own[0] != template[0] {
+	if len(template) == 0 || len(own) == 0 || own[0] != template[0] || !slices.Equal(encode(t, tok, "a")[:1], template[:1]) {
 		return ids
 	}
 	if len(ids) < len(own) || !slices.Equal(ids[:len(own)], own) {
@@ -105,28 +110,103 @@ func inFull(t testing.TB, tok *tokenizer.Tokenizer, text string, ids []int) []in
 	return slices.Concat(template[:1], own, template[1:])
 }
 
+// tokenize also checks that the offsets are those of whole characters.
+func tokenize(t testing.TB, tok *tokenizer.Tokenizer, text string, options ...tokenizer.Option) tokenizer.Encoding {
+	t.Helper()
+	tokens, err := tok.Tokenize(tokenizer.Prompt{trusted(text)}, options...)
+	testenv.Must(t, err)
+	if want := encode(t, tok, text, options...); !slices.Equal(tokens.IDs(), want) {
+		t.Fatalf("%+q is %v with offsets, and %v without", text, tokens.IDs(), want)
+	}
+	for _, token := range tokens {
+		if token.Start > token.End || utf8.ValidString(text) && !utf8.ValidString(text[token.Start:token.End]) {
+			t.Fatalf("%+q has the token %+v", text, token)
+		}
+	}
+	return tokens
+}
+
+// places returns what the function of that name in testdata/oracle.py takes the digest of.
+func places(t testing.TB, tok *tokenizer.Tokenizer, texts []string, i int) (values []int) {
+	text := texts[i]
+	for _, token := range tokenize(t, tok, text, tokenizer.WithoutTemplate()) {
+		values = append(values, token.ID, token.Type, token.Text+1, token.Word+1, utf8.RuneCountInString(text[:token.Start]), utf8.RuneCountInString(text[:token.End]))
+	}
+	options := []tokenizer.Option{tokenizer.Truncate(8 + i*7%60), tokenizer.TruncationSide([]tokenizer.Side{tokenizer.Left, tokenizer.Right, tokenizer.Right}[i%3])}
+	if i%4 >= 2 {
+		options = append(options, []tokenizer.Option{tokenizer.TruncateFirst(), tokenizer.TruncateSecond()}[i%2])
+	}
+	pair, err := tok.TokenizePair(tokenizer.Prompt{trusted(texts[(i+len(texts)-1)%len(texts)])}, tokenizer.Prompt{trusted(text)}, options...)
+	if err != nil {
+		testenv.WantError(t, err, "the text that may be cut has only")
+	}
+	values = append(values, pair.IDs()...)
+	for _, token := range pair {
+		values = append(values, token.Type)
+	}
+	for _, token := range pair {
+		values = append(values, token.Text+1)
+	}
+	return values
+}
+
+func (r record) check(t *testing.T, tok *tokenizer.Tokenizer, texts []string) {
+	if tok.Size() != r.Size {
+		t.Errorf("the size is %d, want %d", tok.Size(), r.Size)
+	}
+	for i, text := range texts {
+		if ids := encode(t, tok, text); digest(inFull(t, tok, text, ids)) != r.Digests[i] {
+			t.Fatalf("%+q has other ids than %v", text, ids)
+		}
+		if values := places(t, tok, texts, i); digest(values) != r.Places[i] {
+			t.Fatalf("text %d, %+q, or the pair that it ends has other tokens than %v", i, text, values)
+		}
+	}
+	for _, want := range r.Decoded {
+		var options []tokenizer.Option
+		if want.SkipSpecial {
+			options = append(options, tokenizer.SkipSpecial())
+		}
+		if got := decode(t, tok, want.IDs, options...); got != want.Text {
+			t.Fatalf("%v is %+q, want %+q", want.IDs, got, want.Text)
+		}
+	}
+}
+
 func TestAgreesWithHuggingFace(t *testing.T) {
-	texts, records := readOracle(t)
+	texts, records := readOracle(t, *oraclePath)
 	for _, r := range records {
-		t.Run(r.Name, func(t *testing.T) {
-			tok := parse(t, string(r.File))
-			if tok.Size() != r.Size {
-				t.Errorf("the size is %d, want %d", tok.Size(), r.Size)
-			}
-			for i, text := range texts {
-				if ids := encode(t, tok, text); digest(inFull(t, tok, text, ids)) != r.Digests[i] {
-					t.Fatalf("%+q has other ids than %v", text, ids)
-				}
-			}
-			for _, want := range r.Decoded {
-				var options []tokenizer.Option
-				if want.SkipSpecial {
-					options = append(options, tokenizer.SkipSpecial())
-				}
-				if got := decode(t, tok, want.IDs, options...); got != want.Text {
-					t.Fatalf("%v is %+q, want %+q", want.IDs, got, want.Text)
-				}
-			}
-		})
+		t.Run(r.Name, func(t *testing.T) { r.check(t, parse(t, string(r.File)), texts) })
+	}
+}
+
+// withoutJSON hides a folder's tokenizer.json.
+type withoutJSON struct{ fs.FS }
+
+func (w withoutJSON) Open(name string) (fs.File, error) {
+	if name == "tokenizer.json" {
+		return nil, fs.ErrNotExist
+	}
+	return w.FS.Open(name)
+}
+
+func TestRealModelsAgreeWithTransformers(t *testing.T) {
+	texts, records := readOracle(t, *hubPath)
+	vocabularies := map[string]string{
+		"sentence-transformers/all-MiniLM-L6-v2": "vocab.txt", "dslim/bert-base-NER": "vocab.txt",
+		"distilbert/distilbert-base-uncased-finetuned-sst-2-english": "vocab.txt", "FacebookAI/roberta-base": "merges.txt", "openai-community/gpt2": "merges.txt",
+	}
+	for _, r := range records {
+		if !strings.HasPrefix(r.Name, "dslim/") && !strings.HasPrefix(r.Name, "distilbert/") { // These have only the vocabulary.
+			t.Run(r.Name, func(t *testing.T) { r.check(t, load(t, testenv.Model(t, r.Name, "tokenizer.json")), texts) })
+		}
+		if name := vocabularies[r.Name]; name != "" {
+			t.Run(r.Name+"/"+name, func(t *testing.T) {
+				tok, err := tokenizer.LoadFS(withoutJSON{os.DirFS(testenv.Model(t, r.Name, name))})
+				testenv.Must(t, err)
+				r.check(t, tok, texts)
+				r.check(t, parse(t, string(tok.JSON())), texts)
+			})
+		}
 	}
 }

@@ -108,18 +108,28 @@ func regex(expression string) (pattern, error) {
 	}, nil
 }
 
-func (find pattern) replace(text, with string) (string, error) {
-	if text == "" {
-		return "", nil
+// replace gives what it puts in the origin of the last character that it takes out.
+func (find pattern) replace(p piece, with string) (piece, error) {
+	if p.text == "" {
+		return p, nil
 	}
 	var b strings.Builder
-	done := 0
-	err := find(text, func(start, end int) error {
-		b.WriteString(text[done:start])
+	origins, done := p.origins[:0:0], 0
+	keep := func(end int) {
+		kept := p.slice(done, end)
+		b.WriteString(kept.text)
+		origins = append(origins, kept.origins...)
+	}
+	err := find(p.text, func(start, end int) error {
+		keep(start)
 		b.WriteString(with)
+		for i := 0; p.origins != nil && i < len(with); i++ {
+			origins = append(origins, p.originBefore(end))
+		}
 		done = end
 		return nil
 	})
-	b.WriteString(text[done:])
-	return b.String(), err
+	keep(len(p.text))
+	p.text, p.origins = b.String(), origins
+	return p, err
 }

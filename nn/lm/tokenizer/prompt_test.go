@@ -68,7 +68,7 @@ func cut(random *rand.Rand, text string, trust func(start, end int) bool) (promp
 
 // Each tokenizer is also tried with its special tokens looked for in the normalised text.
 func TestPartsEqualTheJoinedTextAndStayText(t *testing.T) {
-	texts, records := readOracle(t)
+	texts, records := readOracle(t, *oraclePath)
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, r := range records {
 		for _, normalised := range []bool{false, true} {
@@ -84,7 +84,8 @@ func TestPartsEqualTheJoinedTextAndStayText(t *testing.T) {
 			tok, control := parse(t, string(source)), map[int]bool{}
 			for _, special := range specials {
 				id, _ := tok.ID(special)
-				control[id] = special != file["model"].(map[string]any)["unk_token"]
+				model := file["model"].(map[string]any)
+				control[id] = special != model["unk_token"] && float64(id) != model["unk_id"]
 			}
 			for _, text := range texts[:min(len(texts), 80)] {
 				spelt := make([]bool, len(text))

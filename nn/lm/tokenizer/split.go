@@ -10,21 +10,6 @@ import (
 	"golang.org/x/text/runes"
 )
 
-// A piece is a part of the text being encoded.
-type piece struct {
-	text  string
-	first bool // it starts where the text does
-	at    int  // its offset in the text that added tokens are cut from
-}
-
-// pass calls next with a part of p, unless that is empty.
-func (p piece) pass(start, end int, next func(piece) error) error {
-	if start >= end {
-		return nil
-	}
-	return next(piece{p.text[start:end], p.first && start == 0, p.at + start})
-}
-
 // A splitter is a step of the pre-tokenizer: it cuts up or rewrites a piece, and hands on the results.
 type splitter func(p piece, next func(piece) error) error
 
@@ -122,7 +107,7 @@ func (t *Tokenizer) addSplitter(p *part) error {
 		if or(p.UseRegex, true) {
 			add(splitOn(scanned[gpt2Pattern], isolated, false))
 		}
-		add(func(p piece, next func(piece) error) error { return next(piece{text: spell(p.text), first: p.first}) })
+		add(func(p piece, next func(piece) error) error { return next(p.mapped(spell)) })
 		t.anyBytes = len(t.normalisers) == 0
 		if model, ok := t.model.(*bpe); ok {
 			model.byteLevel = true
@@ -152,9 +137,9 @@ func newMetaspace(p *part) (metaspace, error) {
 }
 
 func (m metaspace) mark(p piece, next func(piece) error) error {
-	p.text = strings.ReplaceAll(p.text, " ", m.space)
+	p = p.mapped(func(s string) string { return strings.ReplaceAll(s, " ", m.space) })
 	if (m.scheme == "always" || m.scheme == "first" && p.first) && !strings.HasPrefix(p.text, m.space) {
-		p.text = m.space + p.text
+		p = p.prepend(m.space)
 	}
 	return next(p)
 }

@@ -17,18 +17,28 @@ func (t *Tokenizer) Decode(ids []int, options ...Option) (string, error) {
 	return s.Flush(), nil
 }
 
+// TokenBytes returns what an id adds in the middle of a text, with any space before it. That may be only a part of a
+// character. It is empty if no token has the id.
+func (t *Tokenizer) TokenBytes(id int) []byte {
+	s := &Stream{t: t, raw: true}
+	s.begin()
+	text, _ := s.Add(id)
+	return []byte(text)
+}
+
 // A Stream decodes ids one at a time, as a model makes them. The results of its calls of Add and then
 // Flush are together the text that Decode returns. It is for one goroutine at a time.
 type Stream struct {
 	t           *Tokenizer
 	skipSpecial bool
+	raw         bool
 	stages      []stage
 	text        strings.Builder // not yet given out
 }
 
 // NewStream returns a stream that is at the start of a text.
 func (t *Tokenizer) NewStream(options ...Option) *Stream {
-	s := &Stream{t: t, skipSpecial: apply(options).skipSpecial}
+	s := &Stream{t: t, skipSpecial: t.settings(options).skipSpecial}
 	s.begin()
 	return s
 }
@@ -38,7 +48,7 @@ func (s *Stream) begin() {
 	s.stages = make([]stage, n+1)
 	s.stages[n].add = func(token string) { s.text.WriteString(token) }
 	for i := n - 1; i >= 0; i-- {
-		s.stages[i] = s.t.decoders[i](s.stages[i+1].add)
+		s.stages[i] = s.t.decoders[i](s.stages[i+1].add, s.raw)
 	}
 }
 

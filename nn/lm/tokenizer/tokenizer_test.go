@@ -106,7 +106,7 @@ func TestHugeWords(t *testing.T) {
 }
 
 func TestConcurrentUse(t *testing.T) {
-	texts, records := readOracle(t)
+	texts, records := readOracle(t, *oraclePath)
 	var all sync.WaitGroup
 	for _, r := range records {
 		tok := parse(t, string(r.File))

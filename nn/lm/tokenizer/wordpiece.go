@@ -28,19 +28,18 @@ func newWordPiece(m *modelPart, ids map[string]int) (*wordPiece, error) {
 	return w, nil
 }
 
-func (w *wordPiece) appendIDs(ids []int, word string, barred idSet, _ *merger) ([]int, error) {
-	if utf8.RuneCountInString(word) > w.maxWord {
-		return append(ids, w.unknown), nil
+func (w *wordPiece) cut(work *workspace, word string, barred idSet) error {
+	known := utf8.RuneCountInString(word) <= w.maxWord
+	for at, prefix := 0, ""; known && at < len(word); prefix = w.prefix {
+		id, length := w.longestToken(prefix, word[at:], barred)
+		work.add(id, byteRange{at, at + length})
+		at, known = at+length, length > 0
 	}
-	before := len(ids)
-	for prefix := ""; word != ""; prefix = w.prefix {
-		id, length := w.longestToken(prefix, word, barred)
-		if length == 0 {
-			return append(ids[:before], w.unknown), nil
-		}
-		ids, word = append(ids, id), word[length:]
+	if !known {
+		work.reset()
+		work.add(w.unknown, byteRange{0, len(word)})
 	}
-	return ids, nil
+	return nil
 }
 
 // longestToken returns the token that is prefix and the most of word, and how many bytes of word that is.

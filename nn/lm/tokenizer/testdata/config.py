@@ -49,6 +49,12 @@ OLDER = {
     "added_tokens.json": {"new": 41, "<pad>": 40},
     "special_tokens_map.json": {"pad_token": "<pad>", "additional_special_tokens": ["<x>"]},
 }
+VOCAB = [*"[UNK] [SEP] [PAD] [CLS] <s> </s> <pad> a ##b e new New 中 < > [MASK] <mask>".split()]
+WORD_PIECES = {"vocab.txt": "\n".join(VOCAB) + "\n"}
+MERGES = {
+    "vocab.json": numbered([*"<s> </s> <pad> Ġ a b A Ġa Ġab Ã © e w < >".split()]),
+    "merges.txt": "#version: 0.2\nĠ a\nĠa b\n",
+}
 CASES = [
     ("llama", info(added_tokens_decoder={"99": TOOL, "100": {"content": "new"}, "7": {"content": "<x>"}})),
     ("llama", info(added_tokens_decoder={"2": {"content": "</s>", "special": True, "normalized": True}})),
@@ -71,6 +77,12 @@ CASES = [
     ("gpt2", info("GPT2Tokenizer", add_prefix_space=True, added_tokens_decoder={"99": TOOL})),
     ("gpt2", info(None, add_prefix_space=True)),
     ("gpt2", info(add_prefix_space=True)),
+    ("bert", WORD_PIECES),
+    ("bert", WORD_PIECES | info("DistilBertTokenizer", do_lower_case=False, truncation_side="left")),
+    ("bert", WORD_PIECES | info("MPNetTokenizer", padding_side="left")),
+    ("gpt2", MERGES | info("GPT2Tokenizer", pad_token="<pad>")),
+    ("gpt2", MERGES | info("RobertaTokenizer", add_prefix_space=True)),
+    ("gpt2", MERGES | info("Qwen2Tokenizer")),
 ]
 
 
@@ -79,14 +91,20 @@ def main() -> None:
     cases = []
     for name, settings in CASES:
         values = settings | {"config.json": {"model_type": name}}
-        written = {file: json.dumps(value) for file, value in values.items()}
+        written = {file: value if isinstance(value, str) else json.dumps(value) for file, value in values.items()}
         with tempfile.TemporaryDirectory() as folder:
-            for file, text in (written | {"tokenizer.json": files[name]}).items():
+            whole = {} if "vocab.txt" in written or "vocab.json" in written else {"tokenizer.json": files[name]}
+            for file, text in (written | whole).items():
                 pathlib.Path(folder, file).write_text(text, encoding="utf-8")
             tokenizer = AutoTokenizer.from_pretrained(folder)
         ids = [tokenizer(text).input_ids for text in TEXTS]
         decoded = [tokenizer.decode(row, skip_special_tokens=True) for row in ids]
-        cases.append({"tokenizer": name, "files": written, "ids": ids, "decoded": decoded})
+        case = {"tokenizer": name if whole else "", "files": written, "ids": ids, "decoded": decoded}
+        if not whole:
+            options = {"padding": True, "truncation": True, "max_length": 15}
+            batch = tokenizer(TEXTS, TEXTS[::-1], **options, return_token_type_ids=True)
+            case["batch"] = [batch[key] for key in ("input_ids", "token_type_ids", "attention_mask")]
+        cases.append(case)
     lines = [{"texts": TEXTS, "tokenizers": files}, *cases]
     text = "".join(json.dumps(line, ensure_ascii=False, separators=(",", ":")) + "\n" for line in lines)
     pathlib.Path(__file__).with_suffix(".jsonl").write_text(text, encoding="utf-8")
