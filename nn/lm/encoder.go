@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
@@ -28,48 +30,56 @@ type Encoder struct {
 // and are saved again as they came. If the folder says nothing of pooling, a text's vector is the
 // mean of its tokens'.
 func LoadEncoder(dev *ops.Device, dir string, options ...Option) (*Encoder, error) {
-	f, err := readFolder(dir)
+	return loadEncoder(dev, jsonfile.Folder{Dir: dir}, options)
+}
+
+// LoadEncoderFS is [LoadEncoder] for the folder at the root of fsys.
+func LoadEncoderFS(dev *ops.Device, fsys fs.FS, options ...Option) (*Encoder, error) {
+	return loadEncoder(dev, inFS(fsys), options)
+}
+
+func loadEncoder(dev *ops.Device, place jsonfile.Folder, options []Option) (*Encoder, error) {
+	s := loadSettings(dev, options)
+	f, err := readFolder(place, s)
 	if err != nil {
 		return nil, err
 	}
-	if !f.spec.encoder {
-		return nil, fmt.Errorf("%s: %w; see lm.Load", dir, unsupported("%s as an encoder", f.spec.Architecture))
+	if !f.family.Encoder {
+		return nil, fmt.Errorf("%s: %w; see lm.Load", f.Dir, unsupported("%s as an encoder", f.family.Type))
 	}
-	e := new(Encoder)
-	if e.pooling, err = readPooling(f); err != nil {
+	pooling, err := readPooling(f)
+	if err != nil {
 		return nil, err
 	}
-	if err := e.load(dev, f, options); err != nil {
+	t, err := f.load(dev, s)
+	if err != nil {
 		return nil, err
 	}
-	return nn.Eval(e), nil
+	return nn.Eval(&Encoder{Transformer: *t, pooling: pooling}), nil
 }
 
 // NewEncoder is [New] for BERT. A text's vector is the mean of its tokens'.
-func NewEncoder(rng *ops.RNG, c Config) (*Encoder, error) {
-	e := &Encoder{pooling: pooling{mode: "mean", limit: c.Context}}
-	if err := e.create(rng, c, true); err != nil {
+func NewEncoder(rng *ops.RNG, c Config, options ...Option) (*Encoder, error) {
+	t, err := create(rng, c, true, options)
+	if err != nil {
 		return nil, err
 	}
-	return e, nil
+	return &Encoder{Transformer: *t, pooling: pooling{mode: "mean", limit: t.Config().Context}}, nil
 }
 
 // Encode returns a vector for each of ids [batch, tokens], as [batch, tokens, width]. The integers
 // lengths [batch] say how many tokens of each row are not padding, and may be nil if all are real.
 // The types are BERT's segments, in the shape of ids, or nil for zeros.
 func (e *Encoder) Encode(ids, lengths, types *ops.Tensor) *ops.Tensor {
-	return e.encode(e.newPass(nil), ids, lengths, types)
+	return e.encode(e.NewPass(), ids, lengths, types)
 }
 
-func (e *Encoder) encode(p *pass, ids, lengths, types *ops.Tensor) *ops.Tensor {
+func (e *Encoder) encode(p *Pass, ids, lengths, types *ops.Tensor) *ops.Tensor {
 	e.checkIDs("Encode", ids, 0)
-	if types == nil {
-		types = ops.Zeros(ids.Device(), ops.I32, 1, 1)
+	if p.Types = types; lengths != nil {
+		p.Options = append(p.Options, ops.KeyLength(lengths))
 	}
-	if lengths != nil {
-		p.attention = append(p.attention, ops.KeyLength(lengths))
-	}
-	return e.run(p, ids, nil, types)
+	return e.Run(p, ids)
 }
 
 // Pool turns a result of [Encoder.Encode], with the same lengths, into a vector for each text:
@@ -171,7 +181,7 @@ func (e *Encoder) embed(ctx context.Context, vectors [][]float32, tokens [][]int
 	for row, i := range chosen {
 		counts[row] = int32(copy(ids[row*width:], tokens[i]))
 	}
-	lengths, p := ops.FromSlice(e.Device(), counts), e.newPass(nil)
+	lengths, p := ops.FromSlice(e.Device(), counts), e.NewPass()
 	e.pace(ctx, p)
 	pooled := e.Pool(e.encode(p, ops.FromSlice(e.Device(), ids, len(chosen), width), lengths, nil), lengths).Cast(ops.F32)
 	defer pooled.Free()

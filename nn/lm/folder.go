@@ -1,9 +1,13 @@
 package lm
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
+	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/files/tensorfile"
 	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 )
@@ -27,28 +31,59 @@ var companions = []string{
 // A folder is all of a model's files but the tokenizer and the weights that are in use.
 type folder struct {
 	jsonfile.Folder
-	spec  *spec
-	heads heads
+	family *Family
+	spec   *spec
+	kept   map[string]array.Array // the weights that are only saved again
 
 	tokenizer *tokenizer.Tokenizer // that the files describe, or nil
 }
 
-func readFolder(dir string) (*folder, error) {
-	if info, err := os.Stat(dir); err != nil {
-		return nil, err
-	} else if !info.IsDir() {
-		return nil, fmt.Errorf("%s is a file; name the folder that has %s and the weights", dir, configName)
+// inFS returns the place of the folder at the root of fsys.
+func inFS(fsys fs.FS) jsonfile.Folder { return jsonfile.Folder{Dir: "the model", FS: fsys} }
+
+// readFolder reads and checks the files of settings at a place.
+func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
+	if place.FS == nil {
+		if info, err := os.Stat(place.Dir); err != nil {
+			return nil, err
+		} else if !info.IsDir() {
+			return nil, fmt.Errorf("%s is a file; name the folder that has %s and the weights", place.Dir, configName)
+		}
 	}
-	f := &folder{Folder: jsonfile.Folder{Dir: dir, Files: map[string][]byte{}}}
+	place.Files = map[string][]byte{}
+	f := &folder{Folder: place}
 	err := f.Read(configName)
 	if err != nil {
-		if _, adapter := os.Stat(f.Path("adapter_config.json")); adapter == nil {
-			return nil, fmt.Errorf("%s: %w; merge it with PEFT's merge_and_unload", dir, unsupported("a folder with only an adapter"))
+		if f.Read("adapter_config.json") == nil {
+			return nil, fmt.Errorf("%s: %w; merge it with PEFT's merge_and_unload", f.Dir, unsupported("a folder with only an adapter"))
 		}
 		return nil, err
 	}
-	if f.spec, err = parseConfig(f.Files[configName]); err != nil {
+	if f.family, err = familyOf(f.Files[configName], s.families); err == nil {
+		_, err = f.build(new(build))
+	}
+	if err != nil {
 		return nil, f.Named(configName, err)
 	}
 	return f, f.ReadOptional(companions...)
+}
+
+func (f *folder) openWeights() (tensorfile.File, error) {
+	if f.FS != nil {
+		return tensorfile.OpenFS(f.FS, ".")
+	}
+	return tensorfile.Open(f.Dir)
+}
+
+// loadTokenizer returns nil if the folder has none.
+func (f *folder) loadTokenizer() (t *tokenizer.Tokenizer, err error) {
+	if f.FS != nil {
+		err = unsupported("a tokenizer in an fs.FS")
+	} else {
+		t, err = tokenizer.Load(f.Path(tokenizerName))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return t, err
 }

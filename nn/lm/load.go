@@ -2,101 +2,101 @@ package lm
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 
-	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/jsonfile"
-	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
 
-func (t *Transformer) init(rng *ops.RNG, f *folder) {
-	t.folder, t.rng = f, rng
-	if f.spec.frequencies != nil {
-		t.frequencies = ops.FromSlice(rng.Device(), f.spec.frequencies)
-	}
-}
-
-// fill gives each slot its Var. If one fails, it frees the others.
-func (t *Transformer) fill(newVar func(slot) (*ops.Var, error)) (err error) {
-	for _, s := range t.slots() {
-		if *s.v, err = newVar(s); err == nil {
-			(*s.v).SetName(s.parts[0].name)
-			err = ops.Eval((*s.v).Tensor().Narrow(0, 0, 1)) // A Var that got no memory says so when it is read.
-		}
-		if err != nil {
-			nn.Free(t)
-			return fmt.Errorf("%s: %w", s.parts[0].name, err)
-		}
-	}
-	return nil
-}
-
-// create gives t new weights.
-func (t *Transformer) create(rng *ops.RNG, c Config, encoder bool) error {
-	text, err := c.text()
+// build has f's family make the layers, and keeps what that has said of them.
+func (f *folder) build(r *build) (*Transformer, error) {
+	t, err := r.run(f.family, f.Files[configName])
 	if err != nil {
-		return err
+		return nil, err
 	}
-	f := &folder{Folder: jsonfile.Folder{Files: map[string][]byte{configName: text}}}
-	if f.spec, err = parseConfig(text); err != nil {
-		return err
+	f.spec, t.folder = r.spec, f
+	return t, nil
+}
+
+// create returns a transformer with new weights.
+func create(rng *ops.RNG, c Config, encoder bool, options []Option) (*Transformer, error) {
+	family, err := findFamily(c.Architecture, configure("New", "WithFamily", modelSettings{}, options).families)
+	if err != nil {
+		return nil, err
+	}
+	text, err := c.text(family)
+	if err != nil {
+		return nil, err
 	}
 	dev, dtype := rng.Device(), cmp.Or(c.LoadedAs, c.DType, ops.F32)
 	switch {
 	case !dtype.IsFloat():
-		return unsupported("a new %s model of %v", c.Architecture, dtype)
-	case f.spec.encoder != encoder:
-		return fmt.Errorf("%w: lm.NewEncoder makes a bert, and lm.New the others", unsupported("a new %s model of this kind", c.Architecture))
+		return nil, unsupported("a new %s model of %v", c.Architecture, dtype)
+	case family.Encoder != encoder:
+		return nil, fmt.Errorf("%w: lm.NewEncoder makes encoders, and lm.New the others", unsupported("a new %s model of this kind", c.Architecture))
 	}
-	t.init(rng, f)
-	return t.fill(func(s slot) (*ops.Var, error) {
-		switch shape := s.shape(sum(s.rows())); {
-		case s.columns > 0:
-			return ops.NewVar(rng.Common().RandN(dtype.Compute(), shape...).Mul(0.02).Cast(dtype)), nil
-		case s.gain:
-			return ops.NewVar(ops.Ones(dev, dtype, shape...)), nil
-		default:
-			return ops.NewVar(ops.Zeros(dev, dtype, shape...)), nil
-		}
-	})
+	f := &folder{Folder: jsonfile.Folder{Files: map[string][]byte{configName: text}}, family: family}
+	if _, err := f.build(&build{keys: keys{untrained: true}}); err != nil { // Any error comes before any memory is taken.
+		return nil, err
+	}
+	t, err := f.build(&build{keys: keys{untrained: true}, dev: dev, newVar: func(s slot) (*ops.Var, error) { return untrained(rng, dtype, s), nil }})
+	if err == nil {
+		t.rng = rng
+	}
+	return t, err
 }
 
-func (t *Transformer) load(dev *ops.Device, f *folder, options []Option) error {
-	s := configure("Load", "WithDType WithRNG", modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
-	s.Require(s.rng.Device() == dev, "the generator must be on %v", dev)
-	path, err := findWeights(f)
-	if err != nil {
-		return err
+// untrained returns the Var of a slot in a new model.
+func untrained(rng *ops.RNG, dtype ops.DType, s slot) *ops.Var {
+	switch {
+	case len(s.shape) > 1:
+		return ops.NewVar(rng.Common().RandN(dtype.Compute(), s.shape...).Mul(0.02).Cast(dtype))
+	case s.gain:
+		return ops.NewVar(ops.Ones(rng.Device(), dtype, s.shape...))
+	default:
+		return ops.NewVar(ops.Zeros(rng.Device(), dtype, s.shape...))
 	}
-	file, err := safetensors.Open(path)
+}
+
+func loadSettings(dev *ops.Device, options []Option) *modelSettings {
+	s := configure("Load", "WithDType WithRNG WithFamily", modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
+	s.Require(s.rng.Device() == dev, "the generator must be on %v", dev)
+	return s
+}
+
+// load returns the transformer of a folder. All that can be checked is, before any weight is read.
+func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
+	file, err := f.openWeights()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
-	w, err := newWeights(f, path, file)
+	w, err := newWeights(file, f.family.Prefix)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("the weights of %s: %w", f.Dir, err)
 	}
-	t.init(s.rng, f)
-	if err := w.check(t.slots()); err != nil {
-		return fmt.Errorf("%s does not fit its %s:\n%w", path, configName, err)
+	if _, err := f.build(&build{weights: w}); err != nil {
+		return nil, f.Named(configName, err)
 	}
-	if t.Tokenizer, err = tokenizer.Load(f.Path(tokenizerName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if err := w.check(f.spec); err != nil {
+		return nil, fmt.Errorf("the weights of %s do not fit its %s:\n%w", f.Dir, configName, err)
 	}
-	f.tokenizer = t.Tokenizer
+	if f.tokenizer, err = f.loadTokenizer(); err != nil {
+		return nil, err
+	}
+	if f.kept, err = w.arrays(f.spec.keptNames); err != nil {
+		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
+	}
 
-	if !onCUDA(dev) {
-		s.dtype = cmp.Or(s.dtype, ops.F32)
+	stored, dtype := w.dtype(f.spec), cmp.Or(s.dtype, ops.F32)
+	if onCUDA(dev) {
+		dtype = cmp.Or(s.dtype, stored)
 	}
-	dtype := cmp.Or(s.dtype, f.spec.DType)
-	if err := t.fill(func(s slot) (*ops.Var, error) { return w.read(dev, dtype, s) }); err != nil {
-		return fmt.Errorf("loading %s: %w", path, err)
+	t, err := f.build(&build{weights: w, dev: dev, newVar: func(s slot) (*ops.Var, error) { return w.read(dev, dtype, s) }})
+	if err != nil {
+		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
 	}
-	return nil
+	f.spec.DType, t.Tokenizer, t.rng = stored, f.tokenizer, s.rng
+	return t, nil
 }

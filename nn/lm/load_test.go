@@ -50,16 +50,17 @@ func TestRefusesByNameWhatIsNotImplemented(t *testing.T) {
 	for _, c := range [][3]string{
 		{"llama2", `{"model_type": "mamba"}`, `"mamba"`},
 		{"llama2", `{"architectures": ["LlamaForSequenceClassification"]}`, "LlamaForSequenceClassification"},
-		{"llama2", `{"rope_scaling": {"type": "yarn", "factor": 4}}`, "yarn"},
-		{"llama2", `{"rope_parameters": {"rope_type": "dynamic"}}`, "dynamic"},
+		{"llama2", `{"rope_scaling": {"type": "mrope", "factor": 4}}`, "mrope"},
+		{"llama2", `{"rope_parameters": {"rope_type": "proportional"}}`, "proportional"},
 		{"llama2", `{"rope_parameters": {"partial_rotary_factor": 0.5}}`, "partial_rotary_factor"},
 		{"llama2", `{"quantization_config": {"bits": 4}}`, "quantization_config"},
 		{"llama2", `{"rope_parameters": {"full_attention": {"rope_theta": 500}}}`, "full_attention"},
 		{"llama2", `{"rope_scaling": {"type": "linear", "factor": 2, "attention_factor": 3}}`, "attention_factor"},
 		{"llama2", `{"sliding_window": 8}`, "sliding_window = 8"},
 		{"llama2", `{"attn_logit_softcapping": 50}`, "attn_logit_softcapping"},
-		{"qwen2", `{"use_sliding_window": true}`, "use_sliding_window"},
-		{"qwen3", `{"layer_types": ["full_attention", "sliding_attention"]}`, "sliding_attention"},
+		{"llama2", `{"use_sliding_window": true}`, "use_sliding_window"},
+		{"llama2", `{"layer_types": ["full_attention", "sliding_attention"]}`, "sliding_attention"},
+		{"qwen3", `{"layer_types": ["full_attention", "linear_attention"]}`, "linear_attention"},
 		{"gpt2", `{"activation_function": "mish"}`, `activation_function = "mish"`},
 		{"gpt2", `{"add_cross_attention": true}`, "add_cross_attention"},
 		{"bert", `{"position_embedding_type": "relative_key"}`, "relative_key"},
@@ -86,6 +87,7 @@ func TestRefusesBadFolders(t *testing.T) {
 	dev := open(t)
 	shards, _ := filepath.Glob(filepath.Join(tiny("llama3"), "model-00002-*"))
 	shard := filepath.Base(shards[0])
+	const gpt2Sizes = `"model_type": "gpt2", "vocab_size": 40, "n_embd": 16, "n_layer": 2, "n_head": 2`
 	for _, c := range []struct {
 		name    string
 		changes files
@@ -96,8 +98,8 @@ func TestRefusesBadFolders(t *testing.T) {
 		{"gpt2", files{"config.json": "{\n\"n_head\": 2,\n}"}, "in line 3"},
 		{"gpt2", files{"config.json": "{\x00}\x00"}, "UTF-16"},
 		{"gpt2", files{"config.json": "\xff\xfe{\x00}\x00"}, `no "model_type"`},
-		{"gpt2", files{"config.json": `{"model_type": "gpt2", "layer_norm_epsilon": NaN}`}, "layer_norm_epsilon cannot be NaN"},
-		{"gpt2", files{"config.json": `{"model_type": "gpt2", "clip_qkv": Infinity}`}, "clip_qkv = Infinity"},
+		{"gpt2", files{"config.json": `{` + gpt2Sizes + `, "layer_norm_epsilon": NaN}`}, "layer_norm_epsilon cannot be NaN"},
+		{"gpt2", files{"config.json": `{` + gpt2Sizes + `, "clip_qkv": Infinity}`}, "clip_qkv = Infinity"},
 		{"gpt2", files{"config.json": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"},
 		{"qwen2", files{"config.json": `{"hidden_size": "16"}`}, "hidden_size cannot be a JSON string"},
 		{"llama3", files{"config.json": `{"rope_scaling": {"rope_type": "llama3", "factor": 8, "high_freq_factor": 4}}`}, "low_freq_factor"},
@@ -108,7 +110,7 @@ func TestRefusesBadFolders(t *testing.T) {
 		{"gpt2", files{"config.json": `{"n_layer": 3}`}, "h.2.ln_1.weight"},
 		{"gpt2", files{"config.json": `{"n_layer": 1}`}, "h.1.attn.c_attn.bias"},
 		{"gpt2", files{"config.json": `{"vocab_size": 16000000}`}, "wte.weight is f32[40 16], and must be [16000000 16]"},
-		{"gpt2", files{"model.safetensors": "", "pytorch_model.bin": "\x80\x02"}, "save_pretrained"},
+		{"gpt2", files{"model.safetensors": "", "pytorch_model.bin": "\x80\x02"}, "pytorch_model.bin"},
 		{"gpt2", files{"model.safetensors": ""}, "safetensors"},
 		{"gpt2", files{"tokenizer.json": "{"}, "tokenizer.json"},
 		{"qwen2", files{"config.json": `{"tie_word_embeddings": false}`}, "lm_head.weight"},

@@ -3,6 +3,7 @@ package lm
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/ops"
@@ -40,8 +41,6 @@ func (p *Projection) merged() *ops.Tensor {
 	return w
 }
 
-var projectionNames = []string{"qkv", "out", "up", "down"}
-
 // AddLoRA gives each block's projections, or the [Targets] among them, an adapter with the scale
 // alpha/rank, and returns the adapters. To train only them, make the optimiser of the result. They start
 // as no change, and their weights are F32 even if the model's are halves. [Transformer.Save] merges them
@@ -50,17 +49,22 @@ var projectionNames = []string{"qkv", "out", "up", "down"}
 // AddLoRA changes the model, so call it on the view that will train, before any goroutine uses that.
 // It panics if a target has an adapter already, or the rank is not from 1 to the model's width.
 func (t *Transformer) AddLoRA(rng *ops.RNG, rank int, alpha float64, options ...Option) []*Adapter {
-	s := configure("AddLoRA", "Targets", modelSettings{targets: projectionNames}, options)
+	s := configure("AddLoRA", "Targets", modelSettings{}, options)
 	s.Require(1 <= rank && rank <= t.Config().Width, "the rank %d is not from 1 to the model's width, %d", rank, t.Config().Width)
 	var targets []*Projection
-	for _, b := range t.Blocks {
-		for i, p := range []*Projection{b.QKV, b.Out, b.Up, b.Down} {
-			if slices.Contains(s.targets, projectionNames[i]) {
-				s.Require(p.Adapter == nil, "the model has adapters already")
-				targets = append(targets, p)
-			}
+	var names []string
+	for path, p := range nn.Find[*Projection](t.Blocks) {
+		name := path[strings.LastIndex(path, ".")+1:]
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+		if s.targets == nil || slices.Contains(s.targets, name) {
+			s.Require(p.Adapter == nil, "the model has adapters already")
+			targets = append(targets, p)
 		}
 	}
+	unknown := func(name string) bool { return !slices.Contains(names, name) }
+	s.Require(!slices.ContainsFunc(s.targets, unknown), "the targets %q must be some of %q", s.targets, names)
 	all := make([]*Adapter, len(targets))
 	for i, p := range targets {
 		shape, dtype := p.Weight.Shape(), p.Weight.DType()

@@ -1,10 +1,11 @@
 package lm
 
 import (
-	"cmp"
 	"fmt"
+	"io/fs"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
@@ -14,45 +15,65 @@ type Model struct {
 	Transformer
 }
 
-// Load reads the model in a folder, and its tokenizer. It takes [WithDType] and [WithRNG]. The result
+// Load reads the model in a folder, and its tokenizer. It takes [WithDType], [WithRNG] and [WithFamily]. The result
 // is in evaluation; [nn.Train] gives the view that has dropout.
 func Load(dev *ops.Device, dir string, options ...Option) (*Model, error) {
-	f, err := readFolder(dir)
+	return loadModel(dev, jsonfile.Folder{Dir: dir}, options)
+}
+
+// LoadFS is [Load] for the folder at the root of fsys, such as one that is embedded in the program.
+func LoadFS(dev *ops.Device, fsys fs.FS, options ...Option) (*Model, error) {
+	return loadModel(dev, inFS(fsys), options)
+}
+
+func loadModel(dev *ops.Device, place jsonfile.Folder, options []Option) (*Model, error) {
+	s := loadSettings(dev, options)
+	f, err := readFolder(place, s)
 	if err != nil {
 		return nil, err
 	}
-	if f.spec.encoder {
-		return nil, fmt.Errorf("%s: %s is an encoder, which gives vectors and no text; see lm.LoadEncoder", dir, f.spec.Architecture)
+	if f.family.Encoder {
+		return nil, fmt.Errorf("%s: %s is an encoder, which gives vectors and no text; see lm.LoadEncoder", f.Dir, f.family.Type)
 	}
-	m := new(Model)
-	if err := m.load(dev, f, options); err != nil {
+	t, err := f.load(dev, s)
+	if err != nil {
 		return nil, err
 	}
-	return nn.Eval(m), nil
+	return nn.Eval(&Model{Transformer: *t}), nil
 }
 
 // New returns an untrained model without dropout. Its matrices are normal, with a standard deviation
 // of 0.02. What c does not say is as transformers has it, so GPT-2's embedding is tied and Llama's is not.
-func New(rng *ops.RNG, c Config) (*Model, error) {
-	m := new(Model)
-	if err := m.create(rng, c, false); err != nil {
+// It takes [WithFamily].
+func New(rng *ops.RNG, c Config, options ...Option) (*Model, error) {
+	t, err := create(rng, c, false, options)
+	if err != nil {
 		return nil, err
 	}
-	return m, nil
+	return &Model{Transformer: *t}, nil
 }
 
 // Forward returns the logits [batch, tokens, vocab] of the token after each of ids [batch, tokens].
 // Pad sequences at the end, where the padding affects nothing before it.
 func (m *Model) Forward(ids *ops.Tensor) *ops.Tensor {
 	m.checkIDs("Forward", ids, 0)
-	return m.logits(m.run(m.newPass(nil, ops.Causal()), ids, nil, nil))
+	return m.Logits(m.Run(m.NewPass(ops.Causal()), ids))
 }
 
-func (m *Model) logits(x *ops.Tensor) *ops.Tensor {
-	if m.Head == nil {
-		return m.Token.Logits(m.Norm.Forward(x))
+// Logits maps vectors [..., width] from [Transformer.Run] to the logits [..., vocab] of the next tokens.
+func (m *Model) Logits(x *ops.Tensor) *ops.Tensor {
+	if x = optional(m.Norm, x); m.Head == nil {
+		x = m.Token.Logits(x)
+	} else {
+		x = m.Head.Forward(x)
 	}
-	return m.Head.Forward(m.Norm.Forward(x))
+	if m.LogitScale != 0 {
+		x = x.Mul(m.LogitScale)
+	}
+	if m.LogitCap != 0 {
+		x = x.Div(m.LogitCap).Tanh().Mul(m.LogitCap)
+	}
+	return x
 }
 
 // Loss returns the mean cross-entropy of the predictions for ids with targets of the same shape, each of
@@ -64,9 +85,9 @@ func (m *Model) Loss(ids, targets *ops.Tensor, options ...nn.Option) *ops.Tensor
 
 // NewCaches returns an empty cache for each block, for [Model.Decode].
 func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
-	s, caches := m.folder.spec, make([]*nn.KVCache, len(m.Blocks))
-	for i, b := range m.Blocks {
-		caches[i] = nn.NewKVCache(m.Device(), cmp.Or(b.QKV.Mode.Precision, b.QKV.Weight.DType()), batch, s.KVHeads, capacity, s.file.HeadDim)
+	var caches []*nn.KVCache
+	for _, s := range m.folder.spec.caches {
+		caches = append(caches, nn.NewKVCache(m.Device(), m.DType(), batch, s.Heads, capacity, s.Dim))
 	}
 	return caches
 }
@@ -74,8 +95,10 @@ func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
 // Decode adds ids [batch, tokens] to the sequences in caches, and returns the logits [batch, vocab] of
 // the token after them. It is for a loop of your own; [Model.Generate] has the usual ones.
 func (m *Model) Decode(ids *ops.Tensor, caches []*nn.KVCache) *ops.Tensor {
-	option.Require("Decode", len(caches) == len(m.Blocks), "there are %d caches for %d blocks", len(caches), len(m.Blocks))
+	layers := len(m.folder.spec.caches)
+	option.Require("Decode", len(caches) == layers, "there are %d caches for %d blocks", len(caches), layers)
 	m.checkIDs("Decode", ids, caches[0].Len())
-	x := m.run(m.newPass(caches, ops.Causal()), ids, countFrom(caches[0].Len(), ids), nil)
-	return m.logits(x.Select(1, -1))
+	p := m.NewPass(ops.Causal())
+	p.Cache, p.Positions = layerCaches(caches), countFrom(caches[0].Len(), ids)
+	return m.Logits(m.Run(p, ids).Select(1, -1))
 }

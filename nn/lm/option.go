@@ -12,9 +12,10 @@ type Option func(*modelSettings)
 
 type modelSettings struct {
 	option.Guard
-	dtype   ops.DType
-	rng     *ops.RNG
-	targets []string
+	dtype    ops.DType
+	rng      *ops.RNG
+	targets  []string
+	families []Family
 }
 
 func configure(op, accepted string, s modelSettings, options []Option) *modelSettings {
@@ -38,12 +39,19 @@ func WithDType(dtype ops.DType) Option {
 // and resumed.
 func WithRNG(rng *ops.RNG) Option { return named("WithRNG", func(s *modelSettings) { s.rng = rng }) }
 
-// Targets has [Transformer.AddLoRA] adapt only the named projections of each block: any of "qkv", "out",
-// "up" and "down".
+// WithFamily adds a family to those of [Families], or takes the place of the one with its Type.
+func WithFamily(f Family) Option {
+	return named("WithFamily", func(s *modelSettings) {
+		s.Require(f.Type != "" && f.Build != nil, "a family needs a Type and a Build")
+		s.families = append(s.families, f)
+	})
+}
+
+// Targets has [Transformer.AddLoRA] adapt only the projections of each block that have these names in the model, such as
+// "qkv", "out", "up" and "down".
 func Targets(names ...string) Option {
 	return named("Targets", func(s *modelSettings) {
-		unknown := func(name string) bool { return !slices.Contains(projectionNames, name) }
-		s.Require(len(names) > 0 && !slices.ContainsFunc(names, unknown), "the targets %q must be some of %q", names, projectionNames)
-		s.targets = names
+		s.Require(len(names) > 0, "there must be a target")
+		s.targets = slices.Clone(names)
 	})
 }

@@ -20,7 +20,7 @@ type pacer struct {
 }
 
 // pace has p end with ctx, except on CUDA, where a whole pass is as short as a stage elsewhere and waiting would idle the GPU.
-func (t *Transformer) pace(ctx context.Context, p *pass) {
+func (t *Transformer) pace(ctx context.Context, p *Pass) {
 	if !onCUDA(t.Device()) {
 		p.pacer.ctx = ctx
 	}
@@ -28,13 +28,9 @@ func (t *Transformer) pace(ctx context.Context, p *pass) {
 
 func onCUDA(dev *ops.Device) bool { return strings.HasPrefix(dev.String(), "cuda") }
 
-// after takes and returns the output of a block, [batch, tokens, width].
-func (p *pacer) after(b *Block, x *ops.Tensor) *ops.Tensor {
-	for _, projection := range []*Projection{b.QKV, b.Out, b.Up, b.Down} {
-		shape := projection.Weight.Shape()
-		p.work += x.Size(0) * x.Size(1) * shape[0] * shape[1]
-	}
-	if p.work < stageWork {
+// after takes and returns the output of a block of so many weights, [batch, tokens, width].
+func (p *pacer) after(weights int, x *ops.Tensor) *ops.Tensor {
+	if p.work += x.Size(0) * x.Size(1) * weights; p.work < stageWork {
 		return x
 	}
 	x = x.Detach()

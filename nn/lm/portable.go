@@ -14,41 +14,17 @@ import (
 // Version 5 of transformers reads the spellings of version 4, which passes over those of version 5 in
 // silence. So a saved folder has the older ones.
 
-// savedConfig returns the config.json of a folder that is saved for a class, in a type.
-func (f *folder) savedConfig(class string, dtype ops.DType) ([]byte, error) {
+// savedConfig returns the config.json of a folder that is saved in a type.
+func (f *folder) savedConfig(dtype ops.DType) ([]byte, error) {
 	var config object
 	if err := f.Decode(configName, &config); err != nil {
 		return nil, err
 	}
-	if config.Set("architectures", []string{class}); !f.spec.encoder {
-		config.Set("tie_word_embeddings", f.spec.tied)
-	}
+	maps.Copy(config, f.spec.saved)
+	maps.DeleteFunc(config, func(_ string, value json.RawMessage) bool { return value == nil })
 	config.Set("dtype", dtypeNames[dtype])
 	config["torch_dtype"] = config["dtype"]
-	if f.spec.llama {
-		f.spec.file.respell(config, f.spec.Context)
-	}
-	// In version 4, GPT-2's default attention ignores the options that change the scale of the scores.
-	if !slices.Equal(f.spec.scales, attentionScales(f.spec.Layers, f.spec.file.HeadDim, true, false)) {
-		config.Set("_attn_implementation", "eager")
-	}
 	return config.Text(), nil
-}
-
-// respell writes the rotary parameters to config as rope_theta and rope_scaling.
-func (f ropeFile) respell(config object, context int) {
-	p := f.parameters(context)
-	delete(config, "rope_parameters")
-	config.Set("rope_theta", fraction(p.Theta))
-	var scaling map[string]any
-	if p.kind() != "default" {
-		scaling = map[string]any{"rope_type": p.kind(), "factor": fraction(p.Factor)}
-	}
-	if p.kind() == "llama3" {
-		scaling["low_freq_factor"], scaling["high_freq_factor"] = fraction(p.Low), fraction(p.High)
-		scaling["original_max_position_embeddings"] = p.Context
-	}
-	config.Set("rope_scaling", scaling)
 }
 
 // fraction returns x as JSON that Python reads as a float, even if it is whole.
@@ -104,7 +80,7 @@ func (f *folder) savedTokenizerInfo(tok *tokenizer.Tokenizer, replaced bool) []b
 	if given.Class == generic || given.Class == "TokenizersBackend" {
 		info.Set("tokenizer_class", generic)
 		// Version 4 would add token_type_ids, which GPT-2 takes for more tokens and the others refuse.
-		if info["model_input_names"] == nil && !f.spec.encoder {
+		if info["model_input_names"] == nil && !f.family.Encoder {
 			info.Set("model_input_names", []string{"input_ids", "attention_mask"})
 		}
 	}

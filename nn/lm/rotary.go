@@ -1,134 +1,133 @@
 package lm
 
 import (
-	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
 	"math"
-	"reflect"
-	"slices"
-	"strings"
 
 	"github.com/weft-ml/weft/ops"
 )
 
-// ropeFile is what config.json says of rotary positions, in the old spelling and the new.
-type ropeFile struct {
-	Theta        float64         `json:"rope_theta"`
-	Scaling      *ropeParameters `json:"rope_scaling"`
-	Parameters   *ropeParameters `json:"rope_parameters"`
-	FirstContext int             `json:"original_max_position_embeddings"`
+// A Rotary encodes positions by turning pairs of the elements of queries and keys. It comes from [Builder.Rotary].
+type Rotary struct {
+	dim        int     // how many of a head's first elements turn; element i pairs with i+dim/2
+	magnitude  float64 // multiplies those
+	parameters ropeParameters
+
+	// The rows are the angles per position, and what a scaling needs beyond its original context. The first of a pair
+	// has the negative angle, so that one formula turns both.
+	table    []float32   // [2, dim]
+	onDevice *ops.Tensor // the same
 }
 
-type ropeParameters struct {
-	Type    string  `json:"rope_type,omitzero"`
-	OldType string  `json:"type,omitzero"`
-	Theta   float64 `json:"rope_theta"`
-	Factor  float64 `json:"factor,omitzero"`
-	Low     float64 `json:"low_freq_factor,omitzero"`
-	High    float64 `json:"high_freq_factor,omitzero"`
-	Context int     `json:"original_max_position_embeddings,omitzero"`
-	Partial float64 `json:"partial_rotary_factor,omitzero"`
+// A rotation is the cosines and sines of a pass, [batch or 1, 1, tokens, 2, dim/2]. All layers share one.
+type rotation struct{ cos, sin *ops.Tensor }
+
+// Rotate turns x [batch, heads, tokens, dim] by the positions of the pass.
+func (r *Rotary) Rotate(p *Pass, x *ops.Tensor) *ops.Tensor {
+	if rest := x.Size(3) - r.dim; rest > 0 {
+		return ops.Concat(3, r.Rotate(p, x.Narrow(3, 0, r.dim)), x.Narrow(3, r.dim, rest))
+	}
+	by, wide := Once(p, r, func() rotation { return r.rotation(p) }), x.DType().Compute()
+	pairs := x.Cast(wide).Unflatten(3, 2, -1)
+	return pairs.Mul(by.cos.Cast(wide)).Add(pairs.Flip(3).Mul(by.sin.Cast(wide))).Cast(x.DType()).Flatten(3, 4)
 }
 
-// UnmarshalJSON refuses the parameters that p has no field for, since each would change the angles.
-func (p *ropeParameters) UnmarshalJSON(text []byte) error {
-	type fields ropeParameters
-	var given object
-	if err := cmp.Or(json.Unmarshal(text, (*fields)(p)), json.Unmarshal(text, &given)); err != nil {
-		return err
+func (r *Rotary) rotation(p *Pass) rotation {
+	angles := perToken(p.Positions).Mul(r.frequencies(p))
+	if r.magnitude == 1 {
+		return rotation{angles.Cos(), angles.Sin()}
 	}
-	if kind := p.kind(); kind != "default" && kind != "linear" && kind != "llama3" {
-		return only(unsupported("rope_type = %.40q", kind), "default", "linear", "llama3")
-	}
-	for field := range reflect.TypeFor[fields]().Fields() {
-		delete(given, strings.TrimSuffix(field.Tag.Get("json"), ",omitzero"))
-	}
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if string(given[key]) != "null" {
-			return unsupported("the rotary parameter %.40q", key)
-		}
-	}
-	return nil
+	return rotation{angles.Cos().Mul(r.magnitude), angles.Sin().Mul(r.magnitude)}
 }
 
-func (p *ropeParameters) kind() string { return cmp.Or(p.Type, p.OldType, "default") }
-
-// parameters returns those that count, as transformers chooses them, with the defaults filled in.
-func (f ropeFile) parameters(context int) ropeParameters {
-	var given ropeParameters
-	for _, p := range []*ropeParameters{f.Scaling, f.Parameters} {
-		if p != nil {
-			given = cmp.Or(given, *p)
-		}
-	}
-	p := ropeParameters{Type: given.kind(), Theta: cmp.Or(given.Theta, f.Theta, 10000)}
-	if given.Partial != 1 {
-		p.Partial = given.Partial
-	}
-	if p.Type != "default" {
-		p.Factor = given.Factor
-	}
-	if p.Type == "llama3" {
-		p.Low, p.High, p.Context = given.Low, given.High, cmp.Or(f.FirstContext, given.Context, context)
-	}
-	return p
+// perToken shapes integers [batch, tokens] to broadcast over pairs.
+func perToken(x *ops.Tensor) *ops.Tensor {
+	return x.Cast(ops.F32).Reshape(x.Size(0), 1, x.Size(1), 1, 1)
 }
 
-// frequencies returns the angle per position of each element of a head. Element i pairs with i+dim/2,
-// and the first of a pair has the negative angle, so that one formula turns both.
-func (f ropeFile) frequencies(dim, context int) ([]float32, error) {
-	p := f.parameters(context)
-	kind, theta := p.Type, p.Theta
-	switch {
-	case p.Partial != 0:
-		return nil, unsupported("partial_rotary_factor = %v", p.Partial)
-	case dim%2 != 0:
-		return nil, fmt.Errorf("head_dim is %d, and rotary positions need it even", dim)
-	case theta < 0 || kind != "default" && p.Factor <= 0:
-		return nil, errors.New("rope_theta and the factor of its scaling must be positive")
-	case p.Context < 0:
-		return nil, errors.New("original_max_position_embeddings must be positive")
-	case kind == "llama3" && (p.Low <= 0 || p.High <= p.Low):
-		return nil, errors.New("low_freq_factor must be positive, and high_freq_factor above it")
+// frequencies returns the angles per position. Two scalings have them depend on the length of the text.
+func (r *Rotary) frequencies(p *Pass) *ops.Tensor {
+	table := r.onDevice
+	if dev := p.Positions.Device(); table.Device() != dev { // The model is a clone.
+		table = ops.FromSlice(dev, r.table, 2, 2, r.dim/2)
 	}
-	all := make([]float32, dim)
+	s, usual := r.parameters, table.Select(0, 0)
+	if s.Type != dynamicRope && s.Type != longRope {
+		return usual
+	}
+	lengths := p.Lengths
+	if lengths == nil {
+		lengths = p.Positions.Max(1).Add(1).Unsqueeze(1)
+	}
+	n := perToken(lengths)
+	if s.Type == longRope {
+		return ops.Where(n.Gt(s.Context), table.Select(0, 1), usual)
+	}
+	stretch := n.Mul(s.Factor / float64(s.Context)).Sub(s.Factor - 1)
+	return ops.Where(n.Gt(s.Context), usual.Mul(stretch.Pow(table.Select(0, 1))), usual)
+}
+
+// newRotary takes parameters that have been checked.
+func newRotary(p ropeParameters, dim int) *Rotary {
+	r := &Rotary{dim: dim, magnitude: p.magnitude(), parameters: p, table: make([]float32, 2*dim)}
 	for i := range dim / 2 {
 		// The model learnt frequencies that were rounded like this, which shows at far positions.
-		frequency := float64(1 / float32(math.Pow(theta, float64(float32(2*i)/float32(dim)))))
-		switch kind {
-		case "linear":
+		frequency := float64(1 / float32(math.Pow(p.Theta, float64(float32(2*i)/float32(dim)))))
+		var first, second float64 // of the pair, in the table's other row
+		switch p.Type {
+		case linearRope:
 			frequency /= p.Factor
-		case "llama3": // Pairs that turned often within the first context stay, and those that turned seldom slow down.
+		case llama3Rope: // Pairs that turned often within the first context stay, and those that turned seldom slow down.
 			turns := float64(p.Context) * frequency / (2 * math.Pi)
-			kept := min(max((turns-p.Low)/(p.High-p.Low), 0), 1)
-			frequency *= kept + (1-kept)/p.Factor
+			frequency *= blend(p.Factor, (turns-p.Low)/(p.High-p.Low))
+		case yarnRope: // likewise, with a ramp over the pairs' numbers
+			from, to := p.yarnRamp(dim)
+			frequency *= blend(p.Factor, 1-(float64(i)-from)/(to-from))
+		case longRope:
+			second = frequency / p.Long[i]
+			first, frequency = -second, frequency/p.Short[i]
+		case dynamicRope: // The base grows by stretch^(dim/(dim-2)), and so the frequency by stretch to this power.
+			second = -float64(2*i) / float64(max(dim-2, 1))
+			first = second
 		}
-		all[i], all[i+dim/2] = float32(-frequency), float32(frequency)
+		r.table[i], r.table[i+dim/2] = float32(-frequency), float32(frequency)
+		r.table[dim+i], r.table[dim+i+dim/2] = float32(first), float32(second)
 	}
-	return all, nil
+	return r
 }
 
-// A rotation turns queries and keys by their positions. All layers share one.
-type rotation struct {
-	cos, sin *ops.Tensor // [batch or 1, 1, tokens, 2, dim/2]
+// blend returns 1 where kept is 1 or more, 1/factor where it is 0 or less, and goes straight between them.
+func blend(factor, kept float64) float64 {
+	kept = min(max(kept, 0), 1)
+	return kept + (1-kept)/factor
 }
 
-// rotation takes positions [batch or 1, tokens].
-func (t *Transformer) rotation(positions *ops.Tensor) *rotation {
-	frequencies := t.frequencies
-	if frequencies.Device() != t.Device() { // This is a clone.
-		frequencies = ops.FromSlice(t.Device(), t.folder.spec.frequencies)
+// yarnRamp returns the number of the last pair that YaRN keeps, and of the first that it slows by the whole factor.
+func (p ropeParameters) yarnRamp(dim int) (from, to float64) {
+	pair := func(turns float64) float64 {
+		return float64(dim) * math.Log(float64(p.Context)/(turns*2*math.Pi)) / (2 * math.Log(p.Theta))
 	}
-	angles := positions.Cast(ops.F32).Reshape(-1, 1, positions.Size(1), 1, 1).Mul(frequencies.Reshape(2, -1))
-	return &rotation{angles.Cos(), angles.Sin()}
+	if from, to = pair(p.Fast), pair(p.Slow); p.Truncate == nil || *p.Truncate {
+		from, to = math.Floor(from), math.Ceil(to)
+	}
+	if from, to = max(from, 0), min(to, float64(dim-1)); from == to {
+		to += 0.001
+	}
+	return from, to
 }
 
-// turn takes x [batch, heads, tokens, dim].
-func (r *rotation) turn(x *ops.Tensor) *ops.Tensor {
-	wide := x.DType().Compute()
-	pairs := x.Cast(wide).Unflatten(3, 2, -1)
-	return pairs.Mul(r.cos.Cast(wide)).Add(pairs.Flip(3).Mul(r.sin.Cast(wide))).Cast(x.DType()).Flatten(3, 4)
+// magnitude returns transformers' attention_factor.
+func (p ropeParameters) magnitude() float64 {
+	switch yarn := func(m float64) float64 { return 1 + 0.1*m*math.Log(p.Factor) }; {
+	case p.Magnitude != nil:
+		return *p.Magnitude
+	case p.Factor <= 1:
+		return 1
+	case p.Type == longRope:
+		return math.Sqrt(1 + math.Log(p.Factor)/math.Log(float64(p.Context)))
+	case p.Type == yarnRope && p.MScale != 0 && p.MScaleAll != 0:
+		return yarn(p.MScale) / yarn(p.MScaleAll)
+	case p.Type == yarnRope:
+		return yarn(1)
+	}
+	return 1
 }

@@ -8,11 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/files/atomicfile"
 	"github.com/weft-ml/weft/internal/files/shard"
+	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
@@ -25,13 +27,16 @@ import (
 // It is an error if that model's weights are symbolic links, as in the hub's cache, or if dir has no model and
 // a file would be overwritten.
 func (t *Transformer) Save(dir string, options ...Option) (err error) {
-	dtype := cmp.Or(configure("Save", "WithDType", modelSettings{}, options).dtype, t.Token.Weight.DType())
+	dtype := cmp.Or(configure("Save", "WithDType", modelSettings{}, options).dtype, t.held())
 	if t.Device().Rank() != 0 {
 		return nil
 	}
-	class, prefix := t.folder.class()
+	entries, err := t.entries(dtype)
+	if err != nil {
+		return err
+	}
 	files := maps.Clone(t.folder.Files)
-	if files[configName], err = t.folder.savedConfig(class, dtype); err != nil {
+	if files[configName], err = t.folder.savedConfig(dtype); err != nil {
 		return err
 	}
 	if t.Tokenizer != nil {
@@ -52,7 +57,7 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 				return nil, err
 			}
 		}
-		return obsolete, safetensors.WriteFile(filepath.Join(stage, weightsName), t.entries(prefix, dtype), map[string]string{"format": "pt"})
+		return obsolete, safetensors.WriteFile(filepath.Join(stage, weightsName), entries, map[string]string{"format": "pt"})
 	})
 }
 
@@ -87,32 +92,42 @@ func olderModel(dir string, files map[string][]byte) ([]string, error) {
 	return names, nil
 }
 
-func (t *Transformer) entries(prefix string, dtype ops.DType) []safetensors.Entry {
-	all := t.folder.heads.entries(prefix)
-	for _, s := range t.slots() {
+// entries returns the arrays of a saved folder.
+func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
+	vars, adapted := maps.Collect(nn.Find[*ops.Var](t)), map[*ops.Var]*Projection{}
+	for path, p := range nn.Find[*Projection](t) {
+		adapted[p.Weight] = p
+		delete(vars, path+".adapter.a.weight")
+		delete(vars, path+".adapter.b.weight")
+	}
+	all := safetensors.Entries(t.folder.kept)
+	for _, s := range t.folder.spec.slots {
+		v := vars[s.path]
+		if delete(vars, s.path); v == nil || !slices.Equal(v.Shape(), s.shape) {
+			return nil, fmt.Errorf("a %s is saved with a %s of the shape %v, which the model no longer has", t.folder.family.Type, s.path, s.shape)
+		}
+		whole := v.Tensor
+		if p := adapted[v]; p != nil {
+			whole = p.merged
+		}
 		for i, p := range s.parts {
-			name := p.name
-			if name != headName {
-				name = prefix + name
-			}
 			all = append(all, safetensors.Entry{
-				Name: name, DType: array.DType(dtype), Shape: s.stored(p),
-				Data: func() ([]byte, error) { return s.bytes(i, dtype) },
+				Name: p.name, DType: array.DType(dtype), Shape: s.stored(p),
+				Data: func() ([]byte, error) { return bytesAs(s.flip(s.part(whole(), i)), dtype) },
 			})
 		}
 	}
-	return all
+	if len(vars) > 0 {
+		return nil, fmt.Errorf("the files of a %s have no place for %s", t.folder.family.Type, strings.Join(slices.Sorted(maps.Keys(vars)), ", "))
+	}
+	for i := 0; t.folder.spec.bare && i < len(all); i++ {
+		all[i].Name = strings.TrimPrefix(all[i].Name, t.folder.family.Prefix)
+	}
+	return all, nil
 }
 
-// bytes returns a part as a file has it.
-func (s slot) bytes(part int, dtype ops.DType) ([]byte, error) {
-	var whole *ops.Tensor
-	if s.projection != nil {
-		whole = s.projection.merged()
-	} else {
-		whole = (*s.v).Tensor()
-	}
-	own := s.flip(whole.SplitSizes(0, s.rows()...)[part])
+// bytesAs returns a weight in a type that has room for it.
+func bytesAs(own *ops.Tensor, dtype ops.DType) ([]byte, error) {
 	x := own.Cast(dtype)
 	defer x.Free()
 	if dtype != own.DType() {

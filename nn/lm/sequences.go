@@ -87,7 +87,7 @@ func (s *sequences) logits(ctx context.Context) (*ops.Tensor, error) {
 	for row, w := range s.windows {
 		last[row] = int32(w[len(w)-1])
 	}
-	return s.pass(s.model.newPass(s.caches, ops.Causal()), last, 1), nil
+	return s.pass(s.model.NewPass(ops.Causal()), last, 1), nil
 }
 
 func (s *sequences) grow() {
@@ -122,7 +122,7 @@ func (s *sequences) read(ctx context.Context) (*ops.Tensor, error) {
 				ids[row*width+i] = int32(w[start+i-int(padding[row])])
 			}
 		}
-		p := s.model.newPass(s.caches, ops.Causal())
+		p := s.model.NewPass(ops.Causal())
 		s.model.pace(ctx, p)
 		logits := s.pass(p, ids, n)
 		if err := p.pacer.finish(logits); err != nil || start+n == longest {
@@ -136,7 +136,7 @@ func (s *sequences) read(ctx context.Context) (*ops.Tensor, error) {
 
 // pass runs the model on a row of ids for each text, of which the first n count, and returns the logits
 // after those. What the others leave in the caches is overwritten before anything attends to it.
-func (s *sequences) pass(p *pass, ids []int32, n int) *ops.Tensor {
+func (s *sequences) pass(p *Pass, ids []int32, n int) *ops.Tensor {
 	m, dev, before := s.model, s.model.Device(), s.caches[0].Len()
 	batch, width := len(s.windows), len(ids)/len(s.windows)
 	tokens := ops.FromSlice(dev, ids, batch, width)
@@ -144,14 +144,15 @@ func (s *sequences) pass(p *pass, ids []int32, n int) *ops.Tensor {
 	if s.padding != nil {
 		positions = positions.Sub(s.padding)
 		seen := ops.Arange(dev, ops.I32, 0, s.caches[0].Cap(), 1).Ge(s.padding)
-		p.attention = append(p.attention, ops.Mask(seen.Reshape(batch, 1, 1, -1)))
+		p.Options = append(p.Options, ops.Mask(seen.Reshape(batch, 1, 1, -1)))
 	}
-	x := m.run(p, tokens, positions.Clamp(0, p.Context-1), nil)
+	p.Cache, p.Positions = layerCaches(s.caches), positions.Clamp(0, m.Config().Context-1)
+	x := m.Run(p, tokens)
 	for _, c := range s.caches {
 		c.SetLen(before + n)
 	}
 	if width > 1 {
 		x = x.NarrowAt(1, n-1, 1)
 	}
-	return m.logits(x.Squeeze(1)).Cast(ops.F32)
+	return m.Logits(x.Squeeze(1)).Cast(ops.F32)
 }

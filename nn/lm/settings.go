@@ -144,7 +144,7 @@ func (f *folder) settings(options []GenerateOption) (*settings, error) {
 		source = configName
 	}
 	var config, given object
-	if err := cmp.Or(json.Unmarshal([]byte(f.spec.defaults), &config), f.Decode(configName, &config), f.Decode(source, &given)); err != nil {
+	if err := cmp.Or(json.Unmarshal([]byte(cmp.Or(f.family.Defaults, "{}")), &config), f.Decode(configName, &config), f.Decode(source, &given)); err != nil {
 		return nil, err
 	}
 	for _, key := range asked.ignored {

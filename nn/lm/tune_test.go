@@ -23,6 +23,11 @@ import (
 
 var alphabet = tokenizer.Bytes([]byte("\n abcdefghijklmnopqrstuvwxyz"))
 
+// projection returns the first block's of that name.
+func projection(m *lm.Model, name string) *lm.Projection {
+	return maps.Collect(nn.Find[*lm.Projection](m.Blocks[0]))[name]
+}
+
 // tune trains a part of the model, with its dropout, and checks that it learns.
 func tune(t *testing.T, m *lm.Model, part any, ids *ops.Tensor) {
 	t.Helper()
@@ -95,11 +100,11 @@ func TestSavesWhatWasTuned(t *testing.T) {
 	}
 	for _, name := range []string{"gpt2", "llama3"} {
 		m := load(t, dev, tiny(name))
-		logits, weight := values(t, m.Forward(ids)), values(t, m.Blocks[0].QKV.Weight.Tensor())
+		logits, weight := values(t, m.Forward(ids)), values(t, projection(m, "qkv").Weight.Tensor())
 		adapters := m.AddLoRA(rng, 2, 6)
 		wantNear(t, "logits with new adapters", values(t, m.Forward(ids)), logits, 1e-5)
 		check(name+"-lora", m, adapters)
-		wantNear(t, "a frozen weight", values(t, m.Blocks[0].QKV.Weight.Tensor()), weight, 0)
+		wantNear(t, "a frozen weight", values(t, projection(m, "qkv").Weight.Tensor()), weight, 0)
 	}
 	for _, name := range []string{"gpt2", "qwen3"} {
 		m, err := lm.New(rng, lm.Config{Architecture: name, Vocab: 28, Context: 16, Width: 16, Layers: 1, Heads: 2})
@@ -184,10 +189,10 @@ func TestLoRAOnHalfWeights(t *testing.T) {
 	testenv.Must(t, err)
 	tune(t, m, m.AddLoRA(ops.NewRNG(dev, 1), 4, 8), readAnswers(t, "qwen2").ids(dev))
 
-	dir, p := t.TempDir(), m.Blocks[0].Down
+	dir, p := t.TempDir(), projection(m, "down")
 	testenv.Must(t, m.Save(dir, lm.WithDType(ops.F32)))
 	want := p.Adapter.B.Weight.Tensor().MatMul(p.Adapter.A.Weight).Mul(2).Add(p.Weight.Tensor().Cast(ops.F32))
-	wantNear(t, "the merged weight in F32", values(t, load(t, dev, dir).Blocks[0].Down.Weight.Tensor()), values(t, want), 1e-6)
+	wantNear(t, "the merged weight in F32", values(t, projection(load(t, dev, dir), "down").Weight.Tensor()), values(t, want), 1e-6)
 }
 
 func TestDropoutIsOnlyInTraining(t *testing.T) {
@@ -232,7 +237,7 @@ func TestOptionsOfTuning(t *testing.T) {
 	dev, dir := open(t), t.TempDir()
 	m, rng := load(t, dev, tiny("llama3")), ops.NewRNG(dev, 1)
 	adapters := m.AddLoRA(rng, 2, 4, lm.Targets("qkv", "down"))
-	if b := m.Blocks[0]; len(adapters) != 2*len(m.Blocks) || b.QKV.Adapter == nil || b.Down.Adapter == nil {
+	if len(adapters) != 2*len(m.Blocks) || projection(m, "qkv").Adapter == nil || projection(m, "down").Adapter == nil {
 		t.Errorf("%d blocks have %d adapters, or the wrong ones", len(m.Blocks), len(adapters))
 	}
 	testenv.Must(t, m.Save(dir, lm.WithDType(ops.BF16)))
@@ -244,7 +249,7 @@ func TestOptionsOfTuning(t *testing.T) {
 	ids := ops.FromSlice(dev, []int{1, 2, 3}, 1, 3)
 	wantNear(t, "the summed loss", values(t, m.Loss(ids, ids, nn.Reduce(nn.Sum))), values(t, m.Loss(ids, ids).Mul(3)), 1e-4)
 	testenv.WantError(t, ops.Try(func() { m.AddLoRA(rng, 2, 4, lm.Targets("q_proj")) }), "must be some of")
-	if testenv.WantError(t, ops.Try(func() { m.AddLoRA(rng, 2, 4, lm.Targets("out", "down")) }), "already"); m.Blocks[0].Out.Adapter != nil {
+	if testenv.WantError(t, ops.Try(func() { m.AddLoRA(rng, 2, 4, lm.Targets("out", "down")) }), "already"); projection(m, "out").Adapter != nil {
 		t.Error("a call that failed has added an adapter")
 	}
 	testenv.Must(t, m.Token.Weight.Assign(m.Token.Weight.Tensor().Mul(1e6)))

@@ -2,16 +2,13 @@ package lm
 
 import (
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/weft-ml/weft/encoding/array"
-	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/files/shard"
+	"github.com/weft-ml/weft/internal/files/tensorfile"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/stored"
 	"github.com/weft-ml/weft/ops"
@@ -21,77 +18,71 @@ var (
 	// leftOver matches the constants that older versions of transformers saved beside the weights.
 	leftOver = regexp.MustCompile(`\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$|^embeddings\.position_ids$`)
 	oldNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
-	pickled  = regexp.MustCompile(`\.(bin|pt|pth|ckpt)$`)
 )
 
-// weights are the arrays of a folder.
+// weights are the arrays of a file, under the names that a family asks for.
 type weights struct {
-	file  *safetensors.File
-	names map[string]string // in the file, by the name of the part
+	file   tensorfile.File
+	prefix string            // of the family
+	names  map[string]string // in the file, by short names
 }
 
-// newWeights also sets what the arrays know better than the config: their type, and whether they are tied.
-func newWeights(f *folder, path string, file *safetensors.File) (*weights, error) {
-	w, s := &weights{file, map[string]string{}}, f.spec
-	for _, name := range w.file.Names() {
-		short := oldNames.Replace(strings.TrimPrefix(name, s.names.prefix))
+func newWeights(file tensorfile.File, prefix string) (*weights, error) {
+	w := &weights{file, prefix, map[string]string{}}
+	for _, name := range file.Names() {
+		short := w.short(oldNames.Replace(name))
 		if other, twice := w.names[short]; twice {
-			return nil, fmt.Errorf("%s has both %q and %q", path, other, name)
+			return nil, fmt.Errorf("it has both %q and %q", other, name)
 		}
 		if !leftOver.MatchString(short) {
 			w.names[short] = name
 		}
 	}
-	if s.encoder {
-		if err := w.takeHeads(f); err != nil {
-			return nil, err
-		}
-	}
-
-	token := s.names.token + ".weight"
-	if head, ok := w.names[headName]; ok && s.tied && !s.encoder {
-		if _, ok := w.names[token]; !ok {
-			w.names[token] = head
-		}
-		if s.tied = stored.Equal(w.file, w.names[token], head); s.tied {
-			delete(w.names, headName)
-		}
-	}
-	if dtype, _, err := w.file.Describe(w.names[token]); err == nil && dtype.IsFloat() {
-		s.DType = dtype.Tensor()
-	}
-	s.Settings = s.otherSettings()
 	return w, nil
 }
 
-// findWeights returns a path for [safetensors.Open].
-func findWeights(f *folder) (string, error) {
-	for _, name := range []string{weightsName, weightsName + shard.IndexSuffix} {
-		if _, err := os.Stat(f.Path(name)); err == nil {
-			return f.Path(name), nil
+func (w *weights) short(name string) string { return strings.TrimPrefix(name, w.prefix) }
+
+// find returns the file's name for a weight, or "".
+func (w *weights) find(name string) string { return w.names[w.short(name)] }
+
+// under returns the rest of each name that starts so.
+func (w *weights) under(start string) (rests []string) {
+	for name := range w.names {
+		if rest, ok := strings.CutPrefix(name, w.short(start)); ok {
+			rests = append(rests, rest)
 		}
 	}
-	names, err := fs.Glob(os.DirFS(f.Dir), "*")
-	isSafe := func(name string) bool { return strings.HasSuffix(name, ".safetensors") }
-	if i := slices.IndexFunc(names, pickled.MatchString); i >= 0 && !slices.ContainsFunc(names, isSafe) {
-		return "", fmt.Errorf("%s has only pickled weights, such as %q, which can run code and are never read; if you trust them, convert them "+
-			"to safetensors with transformers: AutoModelForCausalLM.from_pretrained(DIR).save_pretrained(NEW), or AutoModel for BERT", f.Dir, names[i])
-	}
-	return f.Dir, err
+	slices.Sort(rests)
+	return rests
 }
 
-func (w *weights) array(name string) (array.Array, error) { return w.file.Array(w.names[name]) }
+// tie is [Builder.Tie].
+func (w *weights) tie(name, to string) bool {
+	switch {
+	case w.find(name) == "":
+	case w.find(to) == "":
+		w.names[w.short(to)] = w.find(name)
+	case !stored.Equal(w.file, w.find(name), w.find(to)):
+		return false
+	}
+	delete(w.names, w.short(name))
+	return true
+}
 
-// check lists the ways in which the arrays do not fit the slots.
-func (w *weights) check(slots []slot) error {
+// check lists the ways in which the arrays do not fit a model.
+func (w *weights) check(model *spec) error {
 	var e nn.StateError
 	unused := maps.Clone(w.names)
-	for _, s := range slots {
+	for _, name := range model.keptNames {
+		delete(unused, w.short(name))
+	}
+	for _, s := range model.slots {
 		for _, p := range s.parts {
-			name, found := w.names[p.name]
-			delete(unused, p.name)
+			name := w.find(p.name)
+			delete(unused, w.short(p.name))
 			switch dtype, shape, err := w.file.Describe(name); {
-			case !found:
+			case name == "":
 				e.Missing = append(e.Missing, p.name)
 			case err != nil:
 				e.Mismatched = append(e.Mismatched, err.Error())
@@ -106,16 +97,31 @@ func (w *weights) check(slots []slot) error {
 	return nil
 }
 
+// dtype returns the type of a model's first weight, which has been checked. The arrays know it better than the config.
+func (w *weights) dtype(model *spec) ops.DType {
+	dtype, _, _ := w.file.Describe(w.find(model.slots[0].parts[0].name))
+	return dtype.Tensor()
+}
+
+// arrays reads weights to the host.
+func (w *weights) arrays(names []string) (all map[string]array.Array, err error) {
+	all = map[string]array.Array{}
+	for i := 0; err == nil && i < len(names); i++ {
+		all[names[i]], err = w.file.Array(w.find(names[i]))
+	}
+	return all, err
+}
+
 // read returns the Var of a slot, and leaves nothing else on the device.
 func (w *weights) read(dev *ops.Device, dtype ops.DType, s slot) (v *ops.Var, err error) {
 	var parts []*ops.Tensor
 	for _, p := range s.parts {
-		t, err := stored.Tensor(dev, w.file, w.names[p.name])
+		t, err := stored.Tensor(dev, w.file, w.find(p.name))
 		if err != nil {
 			return nil, err
 		}
 		defer t.Free()
 		parts = append(parts, s.flip(t).Cast(dtype))
 	}
-	return ops.NewVar(ops.Concat(0, parts...)), nil
+	return ops.NewVar(s.join(parts)), nil
 }

@@ -1,0 +1,238 @@
+package lm
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/ops"
+)
+
+// A Builder gives a [Family] the keys of config.json, and layers with their weights in them. It keeps the first error,
+// and goes on with zeros and nil Vars, so a family checks none.
+type Builder struct {
+	Config      // the sizes, checked
+	HeadDim int // the width of one head
+
+	path string // in front of the names of weights
+	run  *build
+}
+
+// A build is one call of a family's Build.
+type build struct {
+	*spec
+	keys
+	err error
+
+	weights    *weights                     // nil if there is no file
+	newVar     func(slot) (*ops.Var, error) // nil if the layers are only described
+	dev        *ops.Device                  // likewise
+	vars       []*ops.Var                   // one for each slot
+	rotaries   map[RotaryKeys]*Rotary
+	layerTypes []string
+}
+
+// In returns a Builder that puts a formatted name and a dot before the names of weights.
+func (b *Builder) In(format string, args ...any) *Builder {
+	inner := *b
+	inner.path += fmt.Sprintf(format, args...) + "."
+	return &inner
+}
+
+// Require makes it an error of config.json unless ok.
+func (b *Builder) Require(ok bool, format string, args ...any) {
+	if !ok {
+		b.fail(fmt.Errorf(format, args...))
+	}
+}
+
+// Refuse makes it an [errors.ErrUnsupported] that config.json asks for what the formatted text names.
+func (b *Builder) Refuse(format string, args ...any) { b.fail(unsupported(format, args...)) }
+
+func (b *Builder) fail(err error) { b.run.err = cmp.Or(b.run.err, err) }
+
+// RequirePlainHeads is for a family whose heads share the width equally, and each have their own keys and values.
+func (b *Builder) RequirePlainHeads() {
+	b.Require(b.KVHeads == b.Heads, "%d heads cannot have %d heads of keys and values", b.Heads, b.KVHeads)
+	if b.Heads*b.HeadDim != b.Width {
+		b.fail(undivided(b.Width, b.Heads))
+	}
+}
+
+// SetContext says how many tokens the model sees at once, if that is not its max_position_embeddings.
+func (b *Builder) SetContext(n int) {
+	b.Require(1 <= n && n <= maxSize, "the context is %d tokens, and must be from 1 to %d", n, maxSize)
+	b.run.Context = n
+}
+
+// declare adds a slot, and returns its Var.
+func (b *Builder) declare(s slot) (v *ops.Var) {
+	r := b.run
+	for i, p := range s.parts {
+		s.parts[i].name = b.path + p.name
+		b.Require(len(p.shape) == 0 || slices.Min(p.shape) > 0, "%s would have the shape %v", s.parts[i].name, p.shape)
+	}
+	if r.newVar != nil && r.err == nil {
+		var err error
+		if v, err = r.newVar(s); err == nil {
+			v.SetName(s.parts[0].name)
+			err = ops.Eval(v.Tensor().Reshape(-1).Narrow(0, 0, 1)) // A Var that got no memory says so when it is read.
+		}
+		if err != nil {
+			b.fail(fmt.Errorf("%s: %w", s.parts[0].name, err))
+		}
+	}
+	r.slots, r.vars = append(r.slots, s), append(r.vars, v)
+	return v
+}
+
+// Var returns the weight of that name and shape. In a new model, a vector is zeros and any other is random.
+func (b *Builder) Var(name string, shape ...int) *ops.Var { return b.declare(single(name, shape...)) }
+
+// Gain is [Builder.Var] for a vector that starts as ones.
+func (b *Builder) Gain(name string, width int) *ops.Var {
+	s := single(name, width)
+	s.gain = true
+	return b.declare(s)
+}
+
+// Linear returns the layer whose weight [out, in] and bias are name.weight and name.bias.
+func (b *Builder) Linear(name string, in, out int, bias bool) *Projection {
+	return b.Joined([]string{name}, in, []int{out}, bias)
+}
+
+// Joined returns one layer that gives the outputs of several, one after another, which saves kernels.
+func (b *Builder) Joined(names []string, in int, outs []int, bias bool) *Projection {
+	p := new(Projection)
+	if p.Weight = b.declare(joined(names, ".weight", outs, in)); bias {
+		p.Bias = b.declare(joined(names, ".bias", outs))
+	}
+	return p
+}
+
+// Conv1D is [Builder.Linear] for transformers' layer of that name, which has a bias and stores its weight as [in, out].
+func (b *Builder) Conv1D(name string, in, out int) *Projection {
+	s := single(name+".weight", out, in)
+	s.transposed = true
+	return &Projection{Linear: nn.Linear{Weight: b.declare(s), Bias: b.Var(name+".bias", out)}}
+}
+
+// Embedding returns the table name.weight, of so many vectors of the model's width.
+func (b *Builder) Embedding(name string, count int) *Embedding {
+	return &Embedding{Embedding: nn.Embedding{Weight: b.Var(name+".weight", count, b.Width)}}
+}
+
+// Tokens returns the [Builder.Embedding] of the vocabulary, in which the row of pad_token_id gets no gradient.
+func (b *Builder) Tokens(name string) *Embedding {
+	e := b.Embedding(name, b.Vocab)
+	var id *int
+	if b.Read("pad_token_id", &id); id != nil && -b.Vocab <= *id && *id < b.Vocab {
+		e.options = []ops.IndexOption{ops.IgnoreIndex((*id + b.Vocab) % b.Vocab)}
+	}
+	return e
+}
+
+// Head returns the layer that gives the logits. It is nil if tie_word_embeddings has the named embedding do that,
+// unless the file has a head that differs.
+func (b *Builder) Head(name, embedding string) *Projection {
+	const key = "tie_word_embeddings"
+	tied := b.Bool(key) && b.Tie(name+".weight", embedding+".weight")
+	b.run.given.Set(key, tied)
+	if b.SaveAs(key, b.Bool(key)); tied {
+		return nil
+	}
+	return b.Linear(name, b.Width, b.Vocab, false)
+}
+
+// RMSNorm returns the layer with the gains name.weight and the epsilon rms_norm_eps.
+func (b *Builder) RMSNorm(name string, width int) nn.Layer {
+	return &nn.RMSNorm{Weight: b.Gain(name+".weight", width), Epsilon: b.epsilon("rms_norm_eps")}
+}
+
+// LayerNorm returns the layer with name.weight, name.bias and the epsilon layer_norm_eps.
+func (b *Builder) LayerNorm(name string, width int, bias bool) nn.Layer {
+	n := &nn.LayerNorm{Weight: b.Gain(name+".weight", width), Epsilon: b.epsilon("layer_norm_eps")}
+	if bias {
+		n.Bias = b.Var(name+".bias", width)
+	}
+	return n
+}
+
+func (b *Builder) epsilon(key string) float64 {
+	e := b.Float(key)
+	b.Require(e >= 0, "%s is negative", b.run.family.spell(key))
+	return e
+}
+
+// Attention returns attention with the config's heads, its attention_dropout and the usual scale. The family gives it its projections.
+func (b *Builder) Attention() *Attention {
+	return &Attention{
+		Heads: b.Heads, KVHeads: b.KVHeads, HeadDim: b.HeadDim,
+		Scale: 1 / math.Sqrt(float64(b.HeadDim)), Dropout: b.Dropout("attention_dropout"),
+	}
+}
+
+// Blocks calls block for each of the model's layers, with a Builder that is [Builder.In] name and the layer's number.
+func (b *Builder) Blocks(name string, block func(b *Builder, layer int) Layer) []Layer {
+	all := make([]Layer, b.Layers)
+	for i := range all {
+		all[i] = block(b.In("%s.%d", name, i), i)
+	}
+	return all
+}
+
+// Has reports whether the name of any weight in the file starts so. A new model has none.
+func (b *Builder) Has(start string) bool {
+	return b.run.weights != nil && len(b.run.weights.under(b.path+start)) > 0
+}
+
+// Tie reports whether the file has only one of two weights, or two equal ones. They are then one, of the name to.
+func (b *Builder) Tie(name, to string) bool {
+	return b.run.weights == nil || b.run.weights.tie(b.path+name, b.path+to)
+}
+
+// Keep is for weights that the model does not compute with. Those whose names start so wait on the host to be saved again.
+func (b *Builder) Keep(start string) {
+	if w := b.run.weights; w != nil {
+		for _, rest := range w.under(b.path + start) {
+			b.run.keptNames = append(b.run.keptNames, b.path+start+rest)
+		}
+	}
+}
+
+// Class returns the one of the family's Classes that config.json names, or "" if it names none.
+func (b *Builder) Class() string { return b.run.class }
+
+// SaveClass has a saved folder name this class of transformers. If it is bare, as BertModel is, the weights are saved without the family's Prefix.
+func (b *Builder) SaveClass(class string, bare bool) {
+	b.SaveAs("architectures", []string{class})
+	b.run.bare = bare
+}
+
+// SaveAs sets a key in the config.json of a saved folder.
+func (b *Builder) SaveAs(key string, value any) { b.run.saved.Set(key, value) }
+
+// finish notes where the slots' Vars lie in t, which is how Save finds them in any view or clone.
+func (r *build) finish(t *Transformer) {
+	for _, a := range nn.Find[*Attention](t.Blocks) {
+		a.layer = len(r.caches)
+		r.caches = append(r.caches, CacheShape{Heads: a.KVHeads, Dim: a.HeadDim, Window: a.Window})
+	}
+	if r.newVar == nil {
+		return
+	}
+	paths := map[*ops.Var]string{}
+	for path, v := range nn.Find[*ops.Var](t) {
+		if paths[v] = path; strings.HasPrefix(path, "blocks.") {
+			r.blockWeights += v.Numel() / len(t.Blocks)
+		}
+	}
+	for i, v := range r.vars {
+		if r.slots[i].path = paths[v]; paths[v] == "" {
+			r.err = cmp.Or(r.err, fmt.Errorf("the family %s asks for %s, and leaves it out of the model", r.Architecture, r.slots[i].parts[0].name))
+		}
+	}
+}
