@@ -57,23 +57,13 @@ func (c cache) usable(commit string) bool {
 	if commit == "" || lacks(configName) {
 		return false
 	}
-	if !lacks(weightsName) {
-		return true
-	}
-	shards, err := readShards(c.snapshot(commit, indexName))
-	return err == nil && !slices.ContainsFunc(shards, lacks)
-}
-
-// A kind is what a config says of the files that its model may have.
-type kind struct {
-	Type          string   `json:"model_type"`
-	Architectures []string `json:"architectures"`
-}
-
-func (c cache) kind(commit string) (k kind) {
-	text, _ := jsonfile.Read(c.snapshot(commit, configName), jsonfile.MaxSettings)
-	_ = jsonfile.Unmarshal(text, &k) // Loading the model will say what is wrong with it.
-	return k
+	return slices.ContainsFunc(weightsNames, func(whole string) bool {
+		if !lacks(whole) {
+			return true
+		}
+		shards, err := c.readShards(commit, whole)
+		return err == nil && !slices.ContainsFunc(shards, lacks)
+	})
 }
 
 // unasked reports whether nobody has asked a server for a file.
@@ -84,15 +74,13 @@ func (c cache) unasked(commit, name string) bool {
 // poolingUnknown reports whether a snapshot is of an encoder, and nobody has asked for the file that says how it pools.
 // Only sentence-transformers fetches that, and without it the vectors may be wrong.
 func (c cache) poolingUnknown(commit string) bool {
-	return c.kind(commit).Type == "bert" && c.unasked(commit, modulesName)
+	return c.kind(commit).embeds() && c.unasked(commit, modulesName)
 }
 
 // generationUnknown reports whether a snapshot is of a model that generates, and nobody has asked for the file that
 // says how. Python leaves that out when it loads the model without its head.
 func (c cache) generationUnknown(commit string) bool {
-	return c.unasked(commit, generationName) && slices.ContainsFunc(c.kind(commit).Architectures, func(class string) bool {
-		return strings.HasSuffix(class, "ForCausalLM") || strings.HasSuffix(class, "LMHeadModel")
-	})
+	return c.kind(commit).generates() && c.unasked(commit, generationName)
 }
 
 // listed returns the names in Python's listing of a commit, or nil if it has left none.
@@ -111,8 +99,12 @@ func (c cache) listed(commit string) map[string]struct{} {
 // complete reports whether a usable snapshot can be taken to have the model's other files too. Python fetches those
 // that it needs, and notes only some of those that are missing. It has done without a tokenizer if it was given ids.
 func (c cache) complete(commit string) bool {
+	unknown := func(name string) bool { return !c.knows(commit, name) }
+	if slices.ContainsFunc(c.dependents(commit), unknown) {
+		return false
+	}
 	if c.listed(commit) != nil {
-		return !slices.ContainsFunc(companions, func(name string) bool { return !c.knows(commit, name) })
+		return !slices.ContainsFunc(companions, unknown)
 	}
 	if c.poolingUnknown(commit) || c.generationUnknown(commit) || exists(c.snapshot(commit, modulesName)) && !c.knows(commit, poolingName) {
 		return false

@@ -128,7 +128,9 @@ func (d *download) fill(ctx context.Context, partial *os.File, file remoteFile, 
 			err := d.server.stream(ctx, file, have, func(part []byte, at int64) error {
 				n, err := partial.WriteAt(part, at)
 				have = at + int64(n)
-				bar.Update(kB(have), bar.Rate(kB(have), 1000, "B"))
+				if n > 0 {
+					bar.Update(kB(have), bar.Rate(kB(have), 1000, "B"))
+				}
 				return err
 			})
 			return have, err

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -21,25 +20,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/weft-ml/weft/nn/internal/jsonfile"
+	"github.com/weft-ml/weft/internal/files/shard"
 )
-
-const (
-	configName  = "config.json"
-	weightsName = "model.safetensors"
-	indexName   = weightsName + ".index.json"
-
-	tokenizerName  = "tokenizer.json"
-	generationName = "generation_config.json"
-	modulesName    = "modules.json"
-	poolingName    = "1_Pooling/config.json"
-)
-
-// companions are the small files that a model may have besides its config.
-var companions = []string{
-	tokenizerName, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", generationName, "chat_template.jinja",
-	modulesName, "sentence_bert_config.json", "config_sentence_transformers.json", poolingName,
-}
 
 // An Option changes what is fetched, or how.
 type Option func(*download)
@@ -76,7 +58,7 @@ var (
 )
 
 // Download returns the folder of a model, named as "owner/name", after fetching what the cache lacks of
-// its configs, tokenizer and safetensors. Each file is checked by size and hash before it is put in
+// its configs, tokenizer and weights. Each file is checked by size and hash before it is put in
 // place, and one that was interrupted is resumed. If the hub cannot be reached or refuses, the model is
 // taken from the cache. Goroutines and processes may download the same model at once.
 func Download(ctx context.Context, model string, options ...Option) (dir string, err error) {
@@ -125,10 +107,8 @@ func (d *download) run(ctx context.Context) error {
 		return err
 	}
 	// The weights come last, so that a snapshot that has them has all the rest.
-	for _, name := range companions {
-		if _, err := d.get(ctx, name); err != nil {
-			return err
-		}
+	if err := d.getCompanions(ctx); err != nil {
+		return err
 	}
 	if len(d.unsure) > 0 && d.denies && !d.usable { // This is a hub that gives its code, so something else has answered.
 		return fmt.Errorf("%s: %w", d.unsure[0], errNotFound)
@@ -258,64 +238,46 @@ func (d *download) getWeights(ctx context.Context) error {
 	if d.usable { // If they are shards, there is no need to ask for the single file.
 		return nil
 	}
-	if found, err := d.get(ctx, weightsName); found || err != nil {
-		return err
+	for _, whole := range weightsNames {
+		if found, err := d.get(ctx, whole); found || err != nil {
+			return err
+		}
+		if found, err := d.get(ctx, whole+shard.IndexSuffix); err != nil {
+			return err
+		} else if found {
+			return d.getShards(ctx, whole)
+		}
 	}
-	found, err := d.get(ctx, indexName)
+	return d.lacks(weightsName + " or " + torchName + ", whole or in shards")
+}
+
+func (d *download) getShards(ctx context.Context, whole string) error {
+	shards, err := d.cache.readShards(d.commit, whole)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", whole+shard.IndexSuffix, err)
 	}
-	if !found {
-		return d.lacksWeights(ctx)
-	}
-	shards, err := readShards(d.cache.snapshot(d.commit, indexName))
-	if err != nil {
-		return fmt.Errorf("%s: %w", indexName, err)
-	}
-	for _, shard := range shards {
-		if err := d.need(ctx, shard); err != nil {
+	for _, name := range shards {
+		if err := d.need(ctx, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *download) lacksWeights(ctx context.Context) error {
-	for _, name := range []string{"pytorch_model.bin", "pytorch_model.bin.index.json"} {
-		if d.offline != nil {
-			break
-		}
-		if _, err := d.describe(ctx, d.commit, name); err == nil {
-			return fmt.Errorf("it has only pickled weights (%s), which can run code and are never read; if you trust them, convert them "+
-				"to safetensors with transformers: AutoModelForCausalLM.from_pretrained(%q).save_pretrained(DIR), or AutoModel for BERT", name, d.model)
+// getCompanions fetches those of the files besides the config and the weights that the model has.
+func (d *download) getCompanions(ctx context.Context) error {
+	for _, name := range companions {
+		if _, err := d.get(ctx, name); err != nil {
+			return err
 		}
 	}
-	return d.lacks(weightsName + " or " + indexName)
-}
-
-// readShards returns the files that an index names.
-func readShards(path string) ([]string, error) {
-	var index struct {
-		WeightMap map[string]string `json:"weight_map"`
-	}
-	text, err := jsonfile.Read(path, jsonfile.MaxSettings)
-	if err != nil {
-		return nil, err
-	}
-	if err := jsonfile.Unmarshal(text, &index); err != nil {
-		return nil, fmt.Errorf("it is not an index: %w", err)
-	}
-	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
-	if len(shards) == 0 {
-		return nil, errors.New("its weight_map names no shard")
-	}
-	for _, shard := range shards {
-		if !isLocal(shard) {
-			return nil, fmt.Errorf("the shard name %q leaves the folder", shard)
+	for _, name := range d.cache.dependents(d.commit) {
+		if !slices.Contains(d.cache.dependents(d.commit), name) { // One that has just come makes it needless.
+			continue
 		}
-		if !strings.HasSuffix(shard, ".safetensors") {
-			return nil, fmt.Errorf("the shard %q is not a .safetensors file", shard)
+		if _, err := d.get(ctx, name); err != nil {
+			return err
 		}
 	}
-	return shards, nil
+	return nil
 }

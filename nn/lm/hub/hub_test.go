@@ -116,12 +116,36 @@ func TestShards(t *testing.T) {
 	}
 }
 
-func TestModelsThatCannotBeUsed(t *testing.T) {
-	m := newMock(t, files{configName: "{}", "pytorch_model.bin": "pickle"})
-	failed(t, `from_pretrained("owner/name").save_pretrained`)
-	if got := m.asked("GET /" + model + "/resolve/" + first + "/pytorch"); len(got) > 0 {
-		t.Errorf("the pickle was fetched: %q", got)
+func TestWhatIsFetched(t *testing.T) {
+	const modules = `[{"path": ""}, {"path": "2_Dense", "type": "x.Dense"}, {"path": "3_Dense", "type": "x.Dense"}, {"path": "../4", "type": "x.Dense"}]`
+	for name, c := range map[string]struct{ wanted, spared files }{
+		"safetensors first": {files{weightsName: "s"}, files{torchName: "t"}},
+		"torch":             {files{torchName: "t"}, files{"training_args.bin": "a"}},
+		"torch in shards":   {files{torchName + ".index.json": `{"weight_map": {"a": "1.bin", "b": "2.bin"}}`, "1.bin": "1", "2.bin": "2"}, nil},
+		"vocabulary":        {files{weightsName: "s", "vocab.json": "v", "merges.txt": "m"}, nil},
+		"tokenizer first":   {files{weightsName: "s", tokenizerName: "{}"}, files{"vocab.txt": "v"}},
+		"pictures":          {files{weightsName: "s", configName: `{"num_channels": 3}`, preprocessorName: "{ }"}, nil},
+		"dense modules": {
+			files{weightsName: "s", modulesName: modules, "2_Dense/config.json": "2", "2_Dense/" + weightsName: "w", "3_Dense/" + torchName: "t"},
+			files{"2_Dense/" + torchName: "t"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			wanted := files{configName: "{}"}
+			maps.Copy(wanted, c.wanted)
+			all := maps.Clone(wanted)
+			maps.Copy(all, c.spared)
+			m := newMock(t, all)
+			fetched(t, wanted)
+			m.asked("")
+			if fetched(t, wanted, Revision(first)); len(m.asked("")) > 0 {
+				t.Error("the hub was asked about a cached commit")
+			}
+		})
 	}
+}
+
+func TestModelsThatCannotBeUsed(t *testing.T) {
 	newMock(t, files{configName: "{}"})
 	failed(t, "it has no model.safetensors")
 	newMock(t, files{"model.gguf": "GGUF"})
