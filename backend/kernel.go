@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Conv], [Fused], [Attention],
+// A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Linear], [Conv], [Fused], [Attention],
 // [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan] or [Sort], or for a
 // [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field that an older
 // backend would ignore.

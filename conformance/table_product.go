@@ -26,6 +26,11 @@ var productRows = []row{
 		x, k, n := g.factor(1, 3)
 		return args(x, g.like(reals, n, k), g.optional(reals, n))
 	}},
+	{method.ExpertLinear, floatTypes, tuned, func(g *gen) []any {
+		x, k, n := g.factor(1, 3)
+		count := g.between(1, 4)
+		return args(x, g.like(reals, count, n, k), g.index(count, g.within(x.Shape[:len(x.Shape)-1])...))
+	}},
 	{method.AddMM, floatTypes, tuned, func(g *gen) []any {
 		a, k, n := g.factor(2, 2)
 		return args(g.like(reals, g.within([]int{a.Shape[0], n})...), a, g.like(reals, k, n), pick(g, 1, 0.5, -2), pick(g, 1, 0, 0.25))

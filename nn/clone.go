@@ -28,7 +28,11 @@ func Clone[M any](model M, options ...Option) (M, error) {
 	clone := rewrite("Clone", model, func(old any) any {
 		switch old := old.(type) {
 		case *ops.Var:
-			v := ops.NewVar(convert(old.Tensor()), s.varOptions...)
+			dtype := old.DType()
+			if dtype.IsFloat() {
+				dtype = cmp.Or(s.dtype, dtype)
+			}
+			v := old.Clone(cmp.Or(s.device, old.Device()), dtype, s.varOptions...)
 			err = cmp.Or(err, v.Err())
 			return v
 		case *ops.Tensor:

@@ -44,7 +44,7 @@ func (v *Var) changeBlock(op string, axis int, start Operand, block *Tensor, add
 		block = old.gather(op, axis, old.blockIndex(axis, from, block.shape[axis])).Add(block)
 	}
 	changed := old.withBlock(op, axis, from, block)
-	if !v.variable().KeepsPrevious() {
+	if !v.writable().KeepsPrevious() {
 		return v.write(nil, nil, changed)
 	}
 	from = from.stopGradient() // The write keeps this one, and not the caller's, for the patch.

@@ -87,7 +87,12 @@ func (t *Tensor) Embedding(weight Value, options ...IndexOption) *Tensor {
 		panic(mistake(name, t, w).because("the weight must be a matrix"))
 	}
 	index := t.checked(name, w.shape[0])
-	rows := w.take(name, 0, index)
+	var rows *Tensor
+	if p := packingOf(w); p != nil {
+		rows = p.lookUp(name, w, index)
+	} else {
+		rows = w.take(name, 0, index)
+	}
 	if len(options) == 0 {
 		return rows
 	}

@@ -88,7 +88,11 @@ func (t *Tensor) Linear(weight, bias Value) *Tensor {
 	numbers.check("Linear", t)
 	sameType("Linear", t, w)
 	in := append(make([]*Tensor, 0, 3), t, w)
-	if b := t.parameter("Linear", "bias", bias, w.shape[:1]); b != nil {
+	b, shape := t.parameter("Linear", "bias", bias, w.shape[:1]), checkShape("Linear", resized(t.shape, len(t.shape)-1, w.shape[0]))
+	if packingOf(w) != nil {
+		return t.packedLinear(w, b, shape)
+	}
+	if b != nil {
 		in = append(in, b)
 	}
 	return callBody("Linear", projection(func(in []*Tensor, _ []int) *Tensor {
@@ -98,7 +102,7 @@ func (t *Tensor) Linear(weight, bias Value) *Tensor {
 			}
 			return productIn(sumType(x.dtype), x, w).wide().Add(in[2].wide()).Cast(x.dtype)
 		})
-	}), t.dtype, checkShape("Linear", resized(t.shape, len(t.shape)-1, w.shape[0])), nil, in)
+	}), t.dtype, shape, nil, in)
 }
 
 // parameter returns p, which is nil or else has the given shape, and t's type or its compute type.

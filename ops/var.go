@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/internal/callsite"
 	"github.com/weft-ml/weft/internal/graph"
@@ -23,12 +24,19 @@ type Var struct {
 	shape []int
 	dtype DType
 
-	standsFor *Tensor // if it is read-only, and so has no memory
+	standsFor *Tensor                 // if it is read-only, and so has no memory
+	packed    atomic.Pointer[packing] // if it is from NewPackedVar, and has not been written
 
 	editing sync.Mutex // held from reading the Var to deferring a write of part of it
 }
 
 type varHandle = lazy.Handle[lazy.Var]
+
+// writable returns what the evaluator knows of v, with memory that can be written.
+func (v *Var) writable() *lazy.Var {
+	v.unpack()
+	return v.variable()
+}
 
 func (v *Var) variable() *lazy.Var {
 	if v.standsFor != nil {
@@ -47,7 +55,7 @@ func ReadOnlyVar(t *Tensor) *Var {
 // A VarOption configures [NewVar].
 type VarOption func(*varOptions)
 
-type varOptions struct{ withoutPrevious bool }
+type varOptions struct{ withoutPrevious, withoutRounding bool }
 
 // WithoutPrevious has a Var keep no previous value, which halves its memory. Temporaries of an
 // evaluation are then stale after one write instead of two. It suits optimiser state and caches.
@@ -94,6 +102,9 @@ func (v *Var) Tensor() *Tensor {
 	if v.standsFor != nil {
 		return v.standsFor
 	}
+	if p := v.packed.Load(); p != nil {
+		return p.value(v)
+	}
 	site := callsite.Here()
 	if v.dev.nanCheck {
 		line := site.Line()
@@ -132,7 +143,7 @@ func (v *Var) write(note any, patch lazy.Patch, in ...*Tensor) *Tensor {
 	if t.node().Symbolic {
 		panic(writeInScan(v.variable()))
 	}
-	v.variable().Defer(t.bounded(in[0].bounds()).node(), patch)
+	v.writable().Defer(t.bounded(in[0].bounds()).node(), patch)
 	return t
 }
 
@@ -149,10 +160,20 @@ func (t *Tensor) After(writes ...*Tensor) *Tensor {
 // Err waits for the last write to v and returns the error, such as an index out of range, that
 // kept it from happening. It waits only if that evaluation had to check data on the device. After
 // [Var.Free] it is [ErrFreed].
-func (v *Var) Err() error { return v.variable().Err() }
+func (v *Var) Err() error {
+	if p := v.packed.Load(); p != nil {
+		return Eval(p.bands)
+	}
+	return v.variable().Err()
+}
 
 // Free releases v's memory now, as [Tensor.Free] does for a tensor.
-func (v *Var) Free() { v.variable().Free() }
+func (v *Var) Free() {
+	if p := v.packed.Load(); p != nil {
+		p.bands.Free()
+	}
+	v.variable().Free()
+}
 
 func (v *Var) fits(op string, t *Tensor) {
 	if v == nil {

@@ -57,16 +57,30 @@ type version struct {
 // NewVar returns a Var that starts as a copy of init. If that cannot be evaluated, whatever reads
 // the Var gets the error until it is assigned.
 func (e *Evaluator) NewVar(init *Node, keepPrevious bool) *Var {
-	v := &Var{e: e, shape: init.Shape, dtype: init.DType, data: &value{size: init.Bytes()}}
+	v := e.NewBlankVar(init.DType, init.Shape)
+	v.Fill(init, keepPrevious)
+	return v
+}
+
+// NewBlankVar returns a Var with no memory, which can be neither read nor written before [Var.Fill].
+func (e *Evaluator) NewBlankVar(dtype backend.DType, shape []int) *Var {
+	v := &Var{e: e, shape: shape, dtype: dtype, data: &value{size: (&Op{DType: dtype, Shape: shape}).Bytes()}}
 	v.current = &version{owner: v}
-	if err := e.evaluate(Request{Assignments: []Assignment{{v, init}}}); err != nil {
+	return v
+}
+
+// Fill gives a blank Var its first value, as [Evaluator.NewVar] does.
+func (v *Var) Fill(init *Node, keepPrevious bool) {
+	if err := v.e.evaluate(Request{Assignments: []Assignment{{v, init}}}); err != nil {
 		v.damage = &failure{err: err}
 	}
 	if keepPrevious {
 		v.spare = &value{size: v.data.size}
 	}
-	return v
 }
+
+// StandIn has gradients take a new node, which computes the value of a blank Var, for a read of it.
+func (v *Var) StandIn(n *Node) { n.Tracked, n.version = true, &version{owner: v} }
 
 // SetName sets what errors call v.
 func (v *Var) SetName(name string) {

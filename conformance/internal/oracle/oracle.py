@@ -318,6 +318,7 @@ OPS: dict[str, Op] = {
     "SparseToDense": lambda index, t, features: listed(index, features).any(1).to(t),
     "SparseAffine": sparse_affine,
     "Linear": F.linear,
+    "ExpertLinear": lambda x, weight, experts: (weight[experts.long()] @ x.unsqueeze(-1)).squeeze(-1),
     "AddMM": lambda x, a, b, alpha, beta: x.addmm(a, b, alpha=alpha, beta=beta),
     "Einsum": lambda spec, *xs: torch.einsum(spec, xs).to(xs[0].dtype),
     "LayerNorm": layer_norm,

@@ -30,6 +30,8 @@ func define(kernel backend.Kernel) definition {
 		return loop{k}
 	case *backend.MatMul:
 		return matMul{k}
+	case *backend.Linear:
+		return linear{k}
 	case *backend.Conv:
 		return conv{k}
 	case *backend.Fused:
@@ -55,6 +57,7 @@ const (
 	attentionGradNode
 	scanNode
 	sortNode
+	linearNode
 )
 
 // Build returns the kernel for a node of a graph, given its attributes, its bits and its inputs. The kernel's
@@ -62,6 +65,7 @@ const (
 func Build(attr []int, bits uint64, inputs []Array) backend.Kernel {
 	return [...]func([]int, uint64, []Array) backend.Kernel{
 		attentionNode: buildAttention, attentionGradNode: buildAttentionGrad, scanNode: buildScan, sortNode: buildSort,
+		linearNode: buildLinear,
 	}[attr[0]](attr[1:], bits, inputs)
 }
 

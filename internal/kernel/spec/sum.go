@@ -13,6 +13,8 @@ func Terms(kernel backend.Kernel) int {
 		return nest.Nest{Loop: k}.Length()
 	case *backend.MatMul:
 		return k.K
+	case *backend.Linear:
+		return k.In
 	case *backend.Conv:
 		window := k.Window[0] * k.Window[1]
 		return [...]int{k.Out / k.Groups * window, k.Batch * k.OutSize[0] * k.OutSize[1], k.In / k.Groups * window}[k.Result]
