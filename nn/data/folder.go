@@ -1,7 +1,9 @@
 package data
 
 import (
+	"errors"
 	"fmt"
+	"image"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/internal/terminal/plain"
 	"github.com/weft-ml/weft/nn/internal/option"
 )
@@ -20,7 +23,7 @@ var imageExtensions = []string{".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png",
 // ImageFolder returns the pictures under dir, which has a folder for each class, numbered in the
 // order of their names or as [WithClasses] says. Pictures are told by their extension, at any depth, and are decoded when
 // they are read. Symbolic links are followed, and hidden files and folders are passed over. Pictures
-// of different sizes need [Resize].
+// of different sizes need [Resize] or [WithPixels].
 func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -31,6 +34,11 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 		return strings.Compare(norm.NFC.String(a.Name()), norm.NFC.String(b.Name()))
 	})
 	s := option.Apply(imageSettings{}, options)
+	if s.pixels == nil {
+		s.pixels = func(img image.Image) (array.Array, error) { return Pixels(img, options...), nil }
+	} else if s.gray || s.width > 0 {
+		return nil, errors.New("data.ImageFolder: WithPixels takes the place of Gray and Resize, so give only one")
+	}
 	var classes, paths []string
 	for _, name := range s.classes {
 		classes = append(classes, norm.NFC.String(name))
@@ -55,16 +63,16 @@ func ImageFolder(dir string, options ...ImageOption) (*Images, error) {
 	if len(paths) == 0 {
 		return nil, fmt.Errorf("%s has no pictures (%s) in folders named for their classes", dir, strings.Join(imageExtensions, " "))
 	}
-	set := &pictures{paths, array.FromSlice(labels), options}
+	set := &pictures{paths, array.FromSlice(labels), s.pixels}
 	set.labels.Classes = slices.Clone(classes)
 	return &Images{set, classes}, nil
 }
 
 // pictures is a data set of files.
 type pictures struct {
-	paths   []string
-	labels  array.Array
-	options []ImageOption
+	paths  []string
+	labels array.Array
+	pixels func(image.Image) (array.Array, error)
 }
 
 func (p *pictures) Len() int { return len(p.paths) }
@@ -74,7 +82,8 @@ func (p *pictures) Example(i int) (Example, error) {
 	if err != nil {
 		return Example{}, err
 	}
-	return Example{X: Pixels(img, p.options...), Y: row(p.labels, i), Pixels: true}, nil
+	x, err := p.pixels(img)
+	return Example{X: x, Y: row(p.labels, i), Pixels: true}, input.Named(p.paths[i], err)
 }
 
 // appendPictures appends the paths of the pictures at any depth in dir, which lies in the folders above.

@@ -31,6 +31,7 @@ type imageSettings struct {
 	gray          bool
 	width, height int // 0: as they come
 	classes       []string
+	pixels        func(image.Image) (array.Array, error) // in place of Pixels, or nil
 }
 
 // Gray gives one channel of brightness, instead of red, green and blue.
@@ -39,6 +40,12 @@ func Gray() ImageOption { return func(s *imageSettings) { s.gray = true } }
 // WithClasses has [ImageFolder] number its folders by their places in a list, such as a training set's Classes.
 // A folder that is not in the list is an error.
 func WithClasses(names ...string) ImageOption { return func(s *imageSettings) { s.classes = names } }
+
+// WithPixels has [ImageFolder] make each picture's U8 [channels, height, width] with f, such as a pretrained model's
+// preprocessing, in place of [Pixels].
+func WithPixels(f func(image.Image) (array.Array, error)) ImageOption {
+	return func(s *imageSettings) { s.pixels = f }
+}
 
 // Resize scales each picture, keeping its proportions, until it covers height × width, and takes
 // the middle. It panics unless both are positive.
