@@ -73,7 +73,7 @@ func run(ctx context.Context, c config, stdout io.Writer) error {
 	if set.Len() < 5 {
 		return fmt.Errorf("%s has %d pictures, which are too few to hold a fifth of them out", c.dir, set.Len())
 	}
-	trainSet, heldOut := data.RandomSplit(set, 0.8, 1)
+	trainSet, heldOut := data.RandomSplit(set, 0.2, 1)
 	loader := data.NewLoader(dev, trainSet, c.batch, data.Shuffle(1))
 
 	model := pretrained.WithHead(rng, set.Classes...)

@@ -27,7 +27,7 @@ func TestLearnsColours(t *testing.T) {
 		testenv.Must(t, os.MkdirAll(folder, 0o777))
 		testenv.Must(t, os.WriteFile(filepath.Join(folder, fmt.Sprint(i, ".png")), file.Bytes(), 0o666))
 	}
-	c := config{device: "auto", model: "../../nn/vision/testdata/resnet", dir: dir, out: t.TempDir(), epochs: 8, batch: 9, rate: 0.003}
+	c := config{device: "cpu", model: "../../nn/vision/testdata/resnet", dir: dir, out: t.TempDir(), epochs: 8, batch: 9, rate: 0.003}
 	c.pictures = []string{filepath.Join(dir, "green", "1.png")}
 	for range 2 {
 		var out strings.Builder
