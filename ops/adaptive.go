@@ -12,7 +12,7 @@ func (t *Tensor) AdaptiveAvgPool(sizes ...int) *Tensor {
 	const op = "AdaptiveAvgPool"
 	shape, x := t.resizedLast(op, floats, sizes), t.wide()
 	if windows, kept, terms := x.evenWindows(shape); windows != nil {
-		return windows.sum(kept).Div(literal(terms)).Cast(t.dtype).reshape(shape)
+		return windows.sum(kept).Div(sized(terms)).Cast(t.dtype).reshape(shape)
 	}
 	for axis, m := range shape { // The outer first, whose gathers move whole rows.
 		if n := x.shape[axis]; n != m {
@@ -58,7 +58,7 @@ func (t *Tensor) adaptiveMax(op string, axis, m int) *Tensor {
 	members = members.Minimum(last).Cast(positionType(n))
 	windows := t.take(op, axis, members)
 	at := members.reshape(slices.Concat(members.shape, ones(len(shape)-axis-1)))
-	winners := Where(windows.attains(op, backend.ReduceMax, kept), at, literal(n-1)).reduce(op, backend.ReduceMin, kept, nil)
+	winners := Where(windows.attains(op, backend.ReduceMax, kept), at, sized(n-1)).reduce(op, backend.ReduceMin, kept, nil)
 
 	return windows.reduce(op, backend.ReduceMax, kept, nil).reshape(shape).withRule(op, func(c chain) *Tensor {
 		// Each element asks the windows that hold it whether it won there.
@@ -99,8 +99,8 @@ func (t *Tensor) evenWindows(shape []int) (windows *Tensor, kept []int, terms in
 // adaptiveWindows describes m windows over n positions, in a row each: as many positions from its first
 // as the longest may have, its first, and its last.
 func (d *Device) adaptiveWindows(n, m int) (positions, first, last *Tensor) {
-	scaled := d.iota(I64, m, 1).Mul(literal(n))
-	first, last = scaled.TruncDiv(literal(m)), scaled.Add(literal(n-1)).TruncDiv(literal(m))
+	scaled := d.iota(I64, m, 1).Mul(sized(n))
+	first, last = scaled.TruncDiv(sized(m)), scaled.Add(sized(n-1)).TruncDiv(sized(m))
 	return first.Add(d.iota(I64, n/m+2)), first, last
 }
 

@@ -225,7 +225,7 @@ func (a attention) decomposed() *Tensor {
 		return x.reshape([]int{batch, groups, heads / max(groups, 1) * queries, x.shape[3]})
 	}
 
-	end, key := d.constant(I32, float64(keys)), d.iota(I32, keys)
+	end, key := d.sized(I32, float64(keys)), d.iota(I32, keys)
 	if length != nil { // What lies beyond may be anything, even NaN.
 		end = length.reshape([]int{batch, 1, 1, 1})
 		present := d.iota(I32, keys, 1).Lt(end)
@@ -241,7 +241,7 @@ func (a attention) decomposed() *Tensor {
 		scores = scores.Add(mask.wide())
 	}
 	if a.attr.Causal {
-		end = end.Add(d.iota(I32, queries, 1)).Sub(literal(queries - 1))
+		end = end.Add(d.iota(I32, queries, 1)).Sub(sized(queries - 1))
 	}
 	if a.attr.Causal || length != nil {
 		scores = Where(key.Lt(end), scores, hidden)

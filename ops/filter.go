@@ -30,13 +30,13 @@ func filtered(in []*Tensor, attr []int) *Tensor {
 // filter returns the taps that make m elements of n.
 func (d *Device) filter(mode Interpolation, dtype DType, n, m int) taps {
 	scale, i := float64(n)/float64(m), d.iota(I64, 1, m).Cast(dtype)
-	at := i.Add(literal(0.5)).Mul(literal(scale)).Sub(literal(0.5))
+	at := i.Add(literal(0.5)).Mul(sized(scale)).Sub(literal(0.5))
 	if mode == BicubicAligned {
-		at = i.Mul(literal(n-1) / literal(max(m-1, 1)))
+		at = i.Mul(sized(n-1) / sized(max(m-1, 1)))
 	}
 	if mode == Bicubic || mode == BicubicAligned {
 		near := at.neighbours(4)
-		return taps{near.Clamp(literal(0), literal(n-1)).Cast(positionType(n)), cubic(near.Sub(at), -0.75)}
+		return taps{near.Clamp(literal(0), sized(n-1)).Cast(positionType(n)), cubic(near.Sub(at), -0.75)}
 	}
 
 	stretch := max(scale, 1)
@@ -44,9 +44,9 @@ func (d *Device) filter(mode Interpolation, dtype DType, n, m int) taps {
 	if mode == BicubicAntialiased {
 		reach, curve = 2*stretch, func(x *Tensor) *Tensor { return cubic(x, -0.5) }
 	}
-	near := at.Sub(literal(reach - 1)).Floor().ReLU().Add(d.iota(I64, min(int(math.Ceil(2*reach)), n), 1).Cast(dtype))
-	inside := near.Lt(literal(n)).And(near.Sub(at).Le(literal(reach)))
-	weight := curve(near.Sub(at).Div(literal(stretch))).only(inside)
+	near := at.Sub(sized(reach - 1)).Floor().ReLU().Add(d.iota(I64, min(int(math.Ceil(2*reach)), n), 1).Cast(dtype))
+	inside := near.Lt(sized(n)).And(near.Sub(at).Le(sized(reach)))
+	weight := curve(near.Sub(at).Div(sized(stretch))).only(inside)
 	return taps{Where(inside, near, literal(-1)).Cast(positionType(n)), weight.Div(weight.sum([]int{1, m}))}
 }
 

@@ -55,7 +55,7 @@ func (t *Tensor) resampled(op string, mode Interpolation, shape []int) *Tensor {
 			if mode == NearestExact {
 				at = at.Add(literal(0.5))
 			}
-			x = x.take(op, axis, at.Mul(literal(float32(n)/float32(m))).Cast(I64).Minimum(literal(n-1)))
+			x = x.take(op, axis, at.Mul(sized(float32(n)/float32(m))).Cast(I64).Minimum(sized(n-1)))
 		}
 	}
 	return x
@@ -65,12 +65,12 @@ func (t *Tensor) resampled(op string, mode Interpolation, shape []int) *Tensor {
 func (t *Tensor) blend(op string, axis, m int, aligned bool) *Tensor {
 	n, at := t.shape[axis], t.dev.iota(I64, m).Cast(t.dtype)
 	if aligned {
-		at = at.Mul(literal(n-1) / literal(max(m-1, 1)))
+		at = at.Mul(sized(n-1) / sized(max(m-1, 1)))
 	} else {
-		at = at.Add(literal(0.5)).Mul(literal(n) / literal(m)).Sub(literal(0.5)).ReLU()
+		at = at.Add(literal(0.5)).Mul(sized(n) / sized(m)).Sub(literal(0.5)).ReLU()
 	}
-	below := at.Cast(I64).Minimum(literal(n - 1))
-	above := below.Add(literal(1)).Minimum(literal(n - 1))
+	below := at.Cast(I64).Minimum(sized(n - 1))
+	above := below.Add(literal(1)).Minimum(sized(n - 1))
 	share := at.Sub(below.Cast(t.dtype)).reshape(line(len(t.shape), axis, m))
 	return t.take(op, axis, below).Mul(share.RSub(literal(1))).Add(t.take(op, axis, above).Mul(share))
 }

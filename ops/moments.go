@@ -1,8 +1,6 @@
 package ops
 
 import (
-	"math"
-
 	"github.com/weft-ml/weft/backend"
 )
 
@@ -77,10 +75,10 @@ func (m moments) orPlain(x *Tensor, r reduction) moments {
 
 // safeMean is [Tensor.mean] for numbers whose sum may overflow.
 func (t *Tensor) safeMean(name string, r reduction) *Tensor {
-	_, bits := math.Frexp(float64(r.count))
-	shrink, plain := literal(math.Ldexp(1, -bits)), t.mean(r)
-	shrunk := t.Mul(shrink).sum(r.kept).Div(literal(r.count) * shrink)
+	const shrink = 1.0 / maxElements
+	plain := t.mean(r)
+	shrunk := t.Mul(literal(shrink)).sum(r.kept).Div(sized(r.count) * shrink)
 	return Where(plain.IsFinite(), plain, shrunk).withRule(name, func(c chain) *Tensor {
-		return c.g.Div(literal(r.count)).expand(c.x().shape)
+		return c.g.Div(sized(r.count)).expand(c.x().shape)
 	}, t)
 }

@@ -18,6 +18,9 @@ type Operand any
 // A literal is an Operand that is part of an operation's formula, and so of the compiled plan.
 type literal float64
 
+// A sized is a literal that follows from sizes, such as the count of a mean. A plan takes it as it does those.
+type sized float64
+
 // operand returns x as a tensor. A Go value takes the given type.
 func (d *Device) operand(op string, dtype DType, x Operand) *Tensor {
 	switch x := x.(type) {
@@ -25,6 +28,8 @@ func (d *Device) operand(op string, dtype DType, x Operand) *Tensor {
 		return required(op, x)
 	case literal:
 		return d.constant(dtype, float64(x))
+	case sized:
+		return d.sized(dtype, float64(x))
 	case Value: // Last, as a test for an interface is the slowest.
 		return required(op, x)
 	}
@@ -109,6 +114,16 @@ func (d *Device) constant(dtype DType, x float64, shape ...int) *Tensor {
 	t := d.source(lazy.Op{Name: "Constant", Kind: graph.Const, DType: dtype, Shape: shape, Bits: bits})
 	if dtype.IsInt() {
 		t.bounded(graph.Between(scalar.ToInt(dtype, bits), scalar.ToInt(dtype, bits)))
+	}
+	return t
+}
+
+// sized returns x as a tensor.
+func (d *Device) sized(dtype DType, x float64) *Tensor {
+	bits := scalar.FromFloat(dtype.Compute(), x)
+	t := d.source(lazy.Op{Name: "Constant", Kind: graph.Sized, DType: dtype, Bits: bits})
+	if dtype.IsInt() {
+		t.bounded(graph.Between(scalar.ToInt(dtype.Compute(), bits), scalar.ToInt(dtype.Compute(), bits)))
 	}
 	return t
 }

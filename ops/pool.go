@@ -92,7 +92,7 @@ func (g geometry) gatheredMax(op string, x *Tensor, kept []int) *Tensor {
 	inside := members.Ge(literal(0))
 	windows := Where(inside, x.Flatten(2, 3).take(op, 2, members), literal(math.Inf(-1)))
 	hits := windows.attains(op, backend.ReduceMax, kept).And(inside)
-	winners := Where(hits, members, literal(size[0]*size[1])).reduce(op, backend.ReduceMin, kept, nil)
+	winners := Where(hits, members, sized(size[0]*size[1])).reduce(op, backend.ReduceMin, kept, nil)
 
 	return windows.reduce(op, backend.ReduceMax, kept, nil).withRule(op, func(c chain) *Tensor {
 		// Each element asks the windows that may hold it whether it won there.
@@ -113,8 +113,8 @@ func (d *Device) planeIndex(op string, size, outer, inner [2]int, coordinate fun
 	shape := checkShape(op, []int{outer[0], inner[0], outer[1], inner[1]})
 	count := func(axis int) *Tensor { return d.iota(I64, line(4, axis, shape[axis])...).expand(shape) }
 	row, column := coordinate(0, count(0), count(1)), coordinate(1, count(2), count(3))
-	within := func(t *Tensor, n int) *Tensor { return t.Ge(literal(0)).And(t.Lt(literal(n))) }
-	at := Where(within(row, size[0]).And(within(column, size[1])), row.Mul(literal(size[1])).Add(column), literal(-1))
+	within := func(t *Tensor, n int) *Tensor { return t.Ge(literal(0)).And(t.Lt(sized(n))) }
+	at := Where(within(row, size[0]).And(within(column, size[1])), row.Mul(sized(size[1])).Add(column), literal(-1))
 	return at.Cast(positionType(size[0] * size[1]))
 }
 

@@ -81,7 +81,7 @@ func (t *Tensor) Quantile(q Operand, method QuantileMethod, axes ...int) *Tensor
 	if r.count > 1<<24 { // F32 cannot count them.
 		share = share.Cast(F64)
 	}
-	rank := share.raised(1).Mul(literal(r.count - 1))
+	rank := share.raised(1).Mul(sized(r.count - 1))
 	rows, last := t.wide().pooled(r), len(r.shape)
 	order := rows.argSort(op, last, Ascending)
 	if isValue(q) {
@@ -89,7 +89,7 @@ func (t *Tensor) Quantile(q Operand, method QuantileMethod, axes ...int) *Tensor
 	}
 	spoiled := rows.IsNaN().Cast(I32).reduce(op, backend.ReduceMax, resized(rows.shape, last, 1), nil).Cast(Bool)
 	ranked := func(rank *Tensor) *Tensor {
-		return rows.gather(op, last, order.gather(op, last, Where(spoiled, literal(r.count-1), rank.Cast(I64))))
+		return rows.gather(op, last, order.gather(op, last, Where(spoiled, sized(r.count-1), rank.Cast(I64))))
 	}
 	var out *Tensor
 	switch method {

@@ -84,7 +84,7 @@ func (r *region) build(d *Device) {
 // merge them with the originals again. A fence costs a copy, so parameters and constants have none,
 // except for the seed of a dropout's mask. A Repeat has no one value to copy.
 func (t *Tensor) entrance(seed bool) *Tensor {
-	if n := t.node(); n.Kind == graph.Repeat || !seed && (n.Var() != nil || n.Kind == graph.Scalar || n.Kind == graph.Const || n.Kind == graph.Iota) {
+	if n := t.node(); n.Kind == graph.Repeat || !seed && (n.Var() != nil || n.Kind == graph.Scalar || n.Kind == graph.Const || n.Kind == graph.Sized || n.Kind == graph.Iota) {
 		return t
 	}
 	return t.view(t.name(), graph.Fence, t.shape, passOn)

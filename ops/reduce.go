@@ -95,7 +95,7 @@ func (t *Tensor) Mean(axes ...int) *Tensor {
 }
 
 // mean averages t, which has a compute type, to the shape r.kept.
-func (t *Tensor) mean(r reduction) *Tensor { return t.sum(r.kept).Div(literal(r.count)) }
+func (t *Tensor) mean(r reduction) *Tensor { return t.sum(r.kept).Div(sized(r.count)) }
 
 // Prod multiplies the given axes, or all. Bool and integers are multiplied as I64.
 func (t *Tensor) Prod(axes ...int) *Tensor {
@@ -194,7 +194,7 @@ func (t *Tensor) firstTrue(name string, kept []int) (first, at *Tensor) {
 		}
 	}
 	at = t.dev.positions(box...)
-	first = Where(t, at, literal(at.Numel()-1)).reduce(name, backend.ReduceMin, kept, nil)
+	first = Where(t, at, sized(at.Numel()-1)).reduce(name, backend.ReduceMin, kept, nil)
 	first.bounded(at.bounds())
 	return first, at
 }
@@ -210,6 +210,6 @@ func (t *Tensor) NaNMean(axes ...int) *Tensor {
 	floats.check("NaNMean", t)
 	r, x := t.over("NaNMean", axes), t.wide()
 	// The mean of all, with 0 for NaN, is one that cannot overflow on the way.
-	present := x.Eq(x).Cast(positionType(r.count)).sum(r.kept).Cast(x.dtype).Div(literal(r.count))
+	present := x.Eq(x).Cast(positionType(r.count)).sum(r.kept).Cast(x.dtype).Div(sized(r.count))
 	return x.except(x.IsNaN()).safeMean("NaNMean", r).Div(present).Cast(t.dtype).reshape(r.shape)
 }

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -45,8 +44,9 @@ func newReport(plan *compile.Plan) *Report {
 	for _, size := range plan.Arenas {
 		r.Arena += size
 	}
+	inputs := plan.Inputs()
 	for i, s := range plan.Steps {
-		r.Kernels[i] = KernelReport{Kernel: s.Kernel, Inputs: slices.Clone(s.Inputs), Fallback: s.Fallback, Repeats: s.Repeats}
+		r.Kernels[i] = KernelReport{Kernel: s.Kernel, Inputs: inputs[i], Fallback: s.Fallback, Repeats: s.Repeats}
 	}
 	return r
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/weft-ml/weft/internal/graph"
 )
 
-// Narrow returns length elements of an axis from start, which may be counted from the end. Each
-// start compiles a plan of its own; for one that moves, there is [Tensor.NarrowAt].
+// Narrow returns length elements of an axis from start, which may be counted from the end. For a start
+// that is a tensor, there is [Tensor.NarrowAt].
 func (t *Tensor) Narrow(axis, start, length int) *Tensor {
 	axis = t.axis("Narrow", axis)
 	size, from := t.shape[axis], start
@@ -108,7 +108,7 @@ func (t *Tensor) DiagonalOffset(a, b, offset int) *Tensor {
 	return elements.moveAxis(a, len(t.shape)-1).reshape(append(replaced(replaced(t.shape, max(a, b)), min(a, b)), n)).withRule(op, func(c chain) *Tensor {
 		g := c.g.Unsqueeze(min(a, b)).Unsqueeze(max(a, b)).Transpose(a, -1).Flatten(-2, -1)
 		at := func(axis, from int) *Tensor {
-			return g.dev.positions(line(len(g.shape), axis, c.x().shape[axis])...).Sub(literal(from))
+			return g.dev.positions(line(len(g.shape), axis, c.x().shape[axis])...).Sub(sized(from))
 		}
 		return g.padWith(0, a, row, c.x().shape[a]-row-n).only(at(a, row).Eq(at(b, column)))
 	}, t)

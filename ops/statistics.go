@@ -26,14 +26,14 @@ func (t *Tensor) Std(axes ...int) *Tensor {
 }
 
 // sample interprets the arguments of Var or Std.
-func (t *Tensor) sample(name string, axes []int) (r reduction, freedom literal) {
+func (t *Tensor) sample(name string, axes []int) (r reduction, freedom sized) {
 	floats.check(name, t)
 	lost := 1
 	if i := slices.Index(axes, Biased); i >= 0 {
 		lost, axes = 0, slices.Concat(axes[:i], axes[i+1:])
 	}
 	r = t.over(name, axes)
-	return r, literal(max(r.count-lost, 0))
+	return r, sized(max(r.count-lost, 0))
 }
 
 // deviations returns unit·(t - its mean), and that [Tensor.unit].
@@ -44,7 +44,7 @@ func (t *Tensor) deviations(name string, r reduction) (d, unit *Tensor) {
 
 // rootOfSquares returns √(Σd² / n), where measure gives d times a [Tensor.unit]. Each d is an element
 // of t, or its deviation from their mean.
-func (t *Tensor) rootOfSquares(name string, r reduction, n literal, measure func(*Tensor) (d, unit *Tensor)) *Tensor {
+func (t *Tensor) rootOfSquares(name string, r reduction, n sized, measure func(*Tensor) (d, unit *Tensor)) *Tensor {
 	root := func(d *Tensor) *Tensor { return d.Square().sum(r.kept).Div(n).root(name) }
 	d, unit := measure(t)
 	return root(d).Div(unit).withRule(name, func(c chain) *Tensor {

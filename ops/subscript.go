@@ -34,7 +34,7 @@ func (t *Tensor) subscript(op string, indices []*Tensor) mergedIndex {
 		t.beside(op, given[i])
 		index := given[i].checked(op, t.shape[axis])
 		if size *= t.shape[axis]; i > 0 {
-			index = s.index.Cast(I64).Mul(literal(t.shape[axis])).Add(index.Cast(I64))
+			index = s.index.Cast(I64).Mul(sized(t.shape[axis])).Add(index.Cast(I64))
 		}
 		s.index = index
 	}

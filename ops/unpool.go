@@ -51,7 +51,7 @@ func (t *Tensor) AdaptiveMaxPoolWithIndices(sizes ...int) (values, indices *Tens
 func (t *Tensor) locateMaxima(op string, spatial int, windows func(x *Tensor, axis, i int, outside literal) *Tensor) (values, indices *Tensor) {
 	first := len(t.shape) - spatial
 	at := t.dev.positions(t.shape[first:]...)
-	none := literal(at.Numel())
+	none := literal(math.Inf(1)) // Integers saturate.
 	// The least key wins, so a NaN's counts down from -1.
 	values, keys := t.stopGradient(), Where(t.IsNaN(), at.RSub(literal(-1)), at)
 	for i := range spatial { // The outer first, which moves whole rows.

@@ -11,7 +11,7 @@ import (
 // An array is memory that tasks write and read: a slot of the plan, or a temporary.
 type array struct {
 	dtype backend.DType
-	size  int // in elements
+	size  int // in elements, and symbolic
 
 	unrounded bool // whether it is the F32 result of a product of halves
 
@@ -20,7 +20,8 @@ type array struct {
 	writers []*task
 	readers []*task
 
-	offset int // in the arena, in bytes
+	// Of a temporary in a template: its place among them, the last step that uses it, and how many do.
+	index, last, users int
 }
 
 // The values of array.slot that are not slots.
@@ -29,13 +30,11 @@ const (
 	scalars   = -2 // the start of the arena
 )
 
-func (a *array) bytes() int { return a.size * a.dtype.Size() }
-
 // An access is a way through an array: a backend.Operand, with the array it refers to. The stride of
 // an axis of size 1 is zero, and nil strides are all zero.
 type access struct {
 	array               *array
-	offset              int
+	offset              term
 	strides             []int
 	indexStride, extent int
 }
@@ -78,15 +77,6 @@ func (a access) touches(shape []int) int {
 		}
 	}
 	return n
-}
-
-// operand returns a, over the given number of axes, for a kernel.
-func (a access) operand(rank int) backend.Operand {
-	o := backend.Operand{DType: a.array.dtype, Offset: a.offset, Strides: a.strides, IndexStride: a.indexStride, Extent: a.extent}
-	if o.Strides == nil {
-		o.Strides = make([]int, rank)
-	}
-	return o
 }
 
 // dense returns the access to an array that holds shape with its axes in the given order.

@@ -97,77 +97,75 @@ func (s *space) ref(e extent, written bool) backend.Ref {
 	return backend.Ref{Binding: e.offset / s.limit, Offset: e.offset % s.limit, Size: e.size, Written: written}
 }
 
-// A lifetime is the steps during which a temporary holds its memory.
-type lifetime struct {
-	last, users int
-	placed      bool
-	handedOn    bool // whether another array took its memory over
+// findLifetimes numbers the temporaries, and finds the last step of each and whose memory it could take over.
+func (t *template) findLifetimes(literal bool) {
+	for i, s := range t.steps {
+		for _, a := range s.args {
+			x := a.array
+			if x.slot == temporary && x.users == 0 {
+				x.index, t.arrays = len(t.arrays), append(t.arrays, x)
+			}
+			if x.users == 0 || x.last != i {
+				x.last, x.users = i, x.users+1
+			}
+		}
+	}
+	for i, s := range t.steps {
+		for j := s.firstLoopArg(); j < len(s.args) && !literal; j++ {
+			dest := &s.args[j]
+			if !dest.written || dest.array.slot != temporary || !dest.fills(s.loop) {
+				continue
+			}
+			for _, a := range s.args[s.firstLoopArg():] {
+				if old := a.array; !a.written && old.slot == temporary && old.last == i && old.size == dest.array.size && s.canOverwrite(j, old) {
+					dest.donors = append(dest.donors, old)
+				}
+			}
+		}
+	}
 }
 
-// place gives each temporary its offset in memory, and returns that of each step's scratch.
-func (c *Compiler) place(memory *space, steps []*step, scratch []int) (scratchAt []int) {
-	lives := map[*array]*lifetime{}
-	for i, s := range steps {
-		for _, a := range s.args {
-			if lives[a.array] == nil {
-				lives[a.array] = &lifetime{last: -1}
-			}
-			if life := lives[a.array]; life.last != i {
-				life.last, life.users = i, life.users+1
-			}
-		}
-	}
+// place returns the offset in memory of each temporary, and that of each step's scratch.
+func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (offsets, scratchAt []int) {
+	offsets, scratchAt = make([]int, len(t.arrays)), make([]int, len(t.steps))
+	placed, handedOn := make([]bool, len(t.arrays)), make([]bool, len(t.arrays))
 	rests := func(bytes int) bool { return c.recorder != nil && bytes <= maxResting }
-
-	// donor returns a temporary whose memory argument j of step i can take over.
-	donor := func(i, j int) *array {
-		s, dest := steps[i], steps[i].args[j].array
-		for _, a := range s.args[s.firstLoopArg():] {
-			old, life := a.array, lives[a.array]
-			if !a.written && old.slot == temporary && life.last == i && life.placed && !life.handedOn &&
-				old.bytes() == dest.bytes() && s.args[j].fills(s.loop) &&
-				(life.users <= 2 || !rests(old.bytes()) || s.isCopy()) && s.canOverwrite(j, old) {
-				return old
-			}
-		}
-		return nil
-	}
-
-	scratchAt = make([]int, len(steps))
-	due := make([][]extent, len(steps)+restSteps) // what to free after each step
+	due := make([][]extent, len(t.steps)+restSteps) // what to free after each step
 	release := func(i int, e extent) {
 		if rests(e.size) {
 			i += restSteps
 		}
 		due[i] = append(due[i], e)
 	}
-	for i, s := range steps {
-		for j, a := range s.args {
-			if life := lives[a.array]; a.array.slot == temporary && !life.placed {
-				var old *array
-				if j >= s.firstLoopArg() && !c.Literal {
-					old = donor(i, j)
-				}
-				if life.placed = true; old != nil {
-					a.array.offset, lives[old].handedOn = old.offset, true
-				} else {
-					a.array.offset = memory.alloc(a.array.bytes())
-				}
+	for i, s := range t.steps {
+		gives := func(old *array) bool {
+			return placed[old.index] && !handedOn[old.index] && (old.users <= 2 || !rests(z.bytes(old)) || s.isCopy())
+		}
+		for _, a := range s.args {
+			x := a.array
+			if x.slot != temporary || placed[x.index] {
+				continue
 			}
+			if j := slices.IndexFunc(a.donors, gives); j >= 0 {
+				offsets[x.index], handedOn[a.donors[j].index] = offsets[a.donors[j].index], true
+			} else {
+				offsets[x.index] = memory.alloc(z.bytes(x))
+			}
+			placed[x.index] = true
 		}
 		if scratch[i] > 0 {
 			scratchAt[i] = memory.alloc(scratch[i])
 			release(i, extent{scratchAt[i], scratch[i]})
 		}
 		for _, a := range s.args {
-			if life := lives[a.array]; a.array.slot == temporary && life.last == i && !life.handedOn && !c.Literal {
-				release(i, extent{a.array.offset, a.array.bytes()})
-				life.handedOn = true
+			if x := a.array; x.slot == temporary && x.last == i && !handedOn[x.index] && !c.Literal {
+				release(i, extent{offsets[x.index], z.bytes(x)})
+				handedOn[x.index] = true
 			}
 		}
 		for _, e := range due[i] {
 			memory.free(e)
 		}
 	}
-	return scratchAt
+	return offsets, scratchAt
 }

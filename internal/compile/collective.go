@@ -15,8 +15,10 @@ func (c *Compiler) Join(g backend.Group) { c.kernels.group = g }
 func (l *lowering) collective(n graph.Node) *expr {
 	result := l.storeAs(l.value(n.In[0]), n.Shape, rowMajor(len(n.Shape)))
 	t := &task{
-		kernel: &backend.Collective{Kind: backend.Exchange(n.Attr[0]), Root: n.Attr[1], DType: n.DType, N: result.array.size},
-		args:   []*array{result.array}, writes: []access{result}, after: result.array.writers[0],
+		build: func(s *sizes) backend.Kernel {
+			return &backend.Collective{Kind: backend.Exchange(n.Attr[0]), Root: n.Attr[1], DType: n.DType, N: s.value(result.array.size)}
+		},
+		args: []*array{result.array}, writes: []access{result}, after: result.array.writers[0],
 	}
 	t.after.alone = true
 	for _, earlier := range n.In[1:] { // It waits as if it read that one's result, but holds on to no memory.

@@ -2,7 +2,9 @@
 //
 // Each pass has a file, and takes about linear time:
 //
-//	simplify   folds constants, shares equal nodes, drops dead ones, and makes writes depend on checks
+//	guard      makes writes depend on checks
+//	generalize replaces sizes by symbols, and so finds the template that the next passes made for other sizes
+//	simplify   folds constants, shares equal nodes and drops dead ones
 //	demand     finds what the users of each node need of it
 //	lower      turns views into strides and elementwise work into expressions, and decides what is stored
 //	repeat     compiles the body of a loop by these same passes, into steps that run at moving offsets
@@ -11,12 +13,15 @@
 //	recompute  repeats cheap tasks in later groups, where that saves memory or traffic
 //	emit       writes each group as a backend.Kernel
 //	schedule   orders the kernels so that Vars can be overwritten in place
+//	bind       gives a template its sizes, and has the backend compile its kernels
 //	arena      gives temporaries their offsets
 //
 // The package imports only backend and internal packages below it.
 package compile
 
 import (
+	"errors"
+
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 )
@@ -34,10 +39,11 @@ type Options struct {
 // A Compiler makes plans for one backend, which share their kernels. It is safe for concurrent use.
 type Compiler struct {
 	Options
-	info     backend.Info
-	recorder backend.Recorder // nil if the backend is none
-	flusher  backend.Flusher  // likewise
-	kernels  kernelCache
+	info      backend.Info
+	recorder  backend.Recorder // nil if the backend is none
+	flusher   backend.Flusher  // likewise
+	kernels   kernelCache
+	templates templateCache
 }
 
 // New returns a compiler for b.
@@ -50,31 +56,64 @@ func New(b backend.Backend, options Options) *Compiler {
 }
 
 // Close frees all kernels. Compile fails afterwards, and no plan may run.
-func (c *Compiler) Close() { c.kernels.close() }
+func (c *Compiler) Close() {
+	c.kernels.close()
+	c.templates.clear()
+}
 
-// Compile makes the plan for g.
+// Recording a plan tunes its kernels, which takes as long as hundreds of runs. The first sizes of a graph are
+// likely to be its only ones, and are recorded when they repeat. The more sizes a graph has had, the more
+// often one must repeat, up to this many times.
+const maxPatience = 256
+
+// Compile makes the plan for g, which it takes over. If a graph that differs only in its sizes has been
+// compiled, the passes seldom have to run.
 func (c *Compiler) Compile(g *graph.Graph) (*Plan, error) {
-	return c.link(c.steps(simplify(g, c.Literal), nil), g.Scalars)
+	general := generalize(guard(g))
+	templates, earlier := c.templates.find(general.key)
+	p, err := c.bindAny(general, templates)
+	if err == nil {
+		p.patience = min(2+earlier*earlier/2, maxPatience)
+	}
+	return p, err
+}
+
+// bindAny binds the one of templates that serves g's sizes, or else a new one.
+func (c *Compiler) bindAny(g *general, templates []*template) (*Plan, error) {
+	for _, t := range templates {
+		if z := t.sizes.with(g.arguments); z != nil {
+			if p, err := c.bind(t, z); !errors.Is(err, errOtherSupport) {
+				return p, err
+			}
+		}
+	}
+	t := c.newTemplate(g)
+	p, err := c.bind(t, t.sizes)
+	if err == nil {
+		c.templates.add(g.key, t)
+	}
+	return p, err
 }
 
 // steps returns the kernels of a simplified graph, in order. Its inputs are row-major, but for those in layouts.
-func (c *Compiler) steps(g *graph.Graph, layouts map[int]access) []*step {
-	groups := fuse(c.lower(g, layouts), c.limits())
-	e := newEmitter()
+func (c *compilation) steps(g *graph.Graph, layouts map[int]access) []*step {
+	groups := fuser{c.limits(), c.sizes}.fuse(c.lower(g, layouts))
+	e := newEmitter(c.sizes)
 	for _, group := range groups {
 		group.step = e.emit(group)
 	}
-	return inline(schedule(groups, c.Literal))
+	return c.inline(c.schedule(groups))
 }
 
 // Accepts reports whether the backend has a kernel for the last of nodes, a heavy operation whose
 // inputs are all the others.
 func (c *Compiler) Accepts(nodes []graph.Node) bool {
-	l := c.newLowering(&graph.Graph{Nodes: nodes})
+	g := generalize(&graph.Graph{Nodes: nodes})
+	l := (&compilation{Compiler: c, sizes: g.sizes()}).newLowering(g.Graph)
 	for id := range nodes {
 		l.node(graph.ID(id))
 	}
-	return !l.declined
+	return !l.fallsBack
 }
 
 // limits bounds the size of a loop, which keeps compiling linear and a GPU's registers sufficient.

@@ -19,7 +19,7 @@ type demand struct {
 var channelsLast = []int{0, 2, 3, 1}
 
 // demands works back from the outputs.
-func demands(g *graph.Graph) []demand {
+func (s *sizes) demands(g *graph.Graph) []demand {
 	ds := make([]demand, len(g.Nodes))
 	shared := make([]bool, len(g.Nodes)) // whether a node, or what it is a view of, has several users
 	for id, uses := range countUses(g) {
@@ -38,7 +38,7 @@ func demands(g *graph.Graph) []demand {
 			// Otherwise storing the source serves the other users too.
 			x, from := &ds[n.In[0]], g.Nodes[n.In[0]].Shape
 			size, whole := graph.Size(n.Shape), graph.Size(from)
-			x.memory = x.memory || d.memory && (size > whole || shared[n.In[0]] && size*x.uses >= whole)
+			x.memory = x.memory || d.memory && (s.smaller(whole, size) || shared[n.In[0]] && !s.less(s.times(s.number(x.uses), size), s.term(whole)))
 			x.factor = x.factor || d.factor && n.Kind == graph.Permute
 			// A product takes a factor either way round, so the parts of a Concat need not be turned.
 			if d.factor && d.order == nil && n.Kind == graph.Permute && g.Nodes[n.In[0]].Kind == graph.Concat {

@@ -4,24 +4,48 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
-// A step is a kernel with the arrays that it runs on.
+// A step is a kernel with the arrays that it runs on: a heavy kernel, a loop, or the first with the second as its epilogue.
 type step struct {
-	kernel backend.Kernel
-	args   []arg // one for each of the kernel's operands
+	head  kernelBuilder // or nil
+	loop  *backend.Loop // with symbolic sizes and no offsets, or nil; its operands are the last of args
+	sized []sizedConst  // of the loop
+	args  []arg         // one for each of the kernel's operands
 
-	loop  *backend.Loop // the kernel or its tail, or nil; its operands are the last of args
-	joins bool          // see task
+	keep   bool // see [backend.Fused]
+	joins  bool // see task
+	native bool // whether the backend itself runs it
 
-	within []*repeat // those that it is a step of, outermost first
+	bracket *repeat   // if it stands for one, and has no kernel
+	within  []*repeat // those that it is a step of, outermost first
+}
+
+// A sizedConst is a Const whose bits follow from sizes.
+type sizedConst struct {
+	instr int
+	term
+	divisions []int // its users, if it is a float that is only divided by
+}
+
+func newSizedConst(body []backend.Instr, at int) sizedConst {
+	c := sizedConst{instr: at, term: term(body[at].Index)}
+	for i, in := range body {
+		if !slices.Contains(in.Inputs(), at) {
+			continue
+		}
+		if in.Op != backend.Div || !in.Type.IsFloat() || in.Args[0] == at {
+			return sizedConst{instr: at, term: c.term}
+		}
+		c.divisions = append(c.divisions, i)
+	}
+	return c
 }
 
 type arg struct {
 	access  // only the array is set for an operand of a heavy kernel
 	written bool
-	skipped int // bytes of the array before its span
+	donors  []*array // whose memory its array may take over
 
 	window window // if its step is within a repeat
 }
@@ -35,7 +59,8 @@ func (a arg) fills(l *backend.Loop) bool {
 func (e *emitter) emit(g *group) *step {
 	s := &step{}
 	if h := g.head; h != nil {
-		s.kernel = h.kernel
+		s.head = h.build
+		s.bracket, _ = h.kernel.(*repeat)
 		for _, a := range h.args {
 			s.args = append(s.args, arg{access: access{array: a}, written: slices.ContainsFunc(h.writes, func(w access) bool { return w.array == a })})
 		}
@@ -44,11 +69,10 @@ func (e *emitter) emit(g *group) *step {
 		}
 	}
 	e.start(g.axes)
-	s.loop, s.kernel = e.loop, e.loop
 	if h := g.head; h != nil {
 		result := h.writes[0].array
 		e.operand(arg{access: dense(result, h.matrix, rowMajor(2))})
-		s.kernel = &backend.Fused{Head: h.kernel, Tail: e.loop, Keep: g.exports(result)}
+		s.keep = g.exports(result)
 	}
 	for _, t := range g.tasks {
 		e.task(t)
@@ -60,10 +84,15 @@ func (e *emitter) emit(g *group) *step {
 			e.add(backend.Instr{Op: backend.Store, Type: dest.array.dtype, Args: [3]int{e.results[t]}, Index: index})
 		}
 	}
-	s.args, e.loop.Body = append(s.args, e.args...), slices.Clone(e.body)
-	e.loop.Args = make([]backend.Operand, len(e.args))
+	s.args, s.loop = append(s.args, e.args...), e.loop
+	s.loop.Body, s.loop.Args = slices.Clone(e.body), make([]backend.Operand, len(e.args))
 	for i, a := range e.args {
-		e.loop.Args[i] = a.operand(len(g.axes))
+		s.loop.Args[i] = backend.Operand{DType: a.array.dtype, Strides: a.strides}
+	}
+	for i, in := range s.loop.Body {
+		if in.Op == backend.Const && in.Index != 0 {
+			s.sized, s.loop.Body[i].Index = append(s.sized, newSizedConst(s.loop.Body, i)), 0
+		}
 	}
 	return s
 }
@@ -74,25 +103,26 @@ func (g *group) exports(a *array) bool {
 }
 
 // An emitter writes the bodies of loops, each distinct instruction once. It keeps its tables from one
-// to the next, since an unrolled sequence has thousands.
+// to the next, since an unrolled sequence has thousands. While it works, the Index of a Const is the term of its bits.
 type emitter struct {
+	*sizes
 	loop    *backend.Loop
 	body    []backend.Instr
 	args    []arg
 	known   map[backend.Instr]int
-	values  map[*array]int // the instruction that has what the loop writes to an array
+	written map[*array]int // the instruction that has what the loop writes to an array
 	results map[*task]int
 	done    map[*expr]int // within one task
 }
 
-func newEmitter() *emitter {
-	return &emitter{known: map[backend.Instr]int{}, values: map[*array]int{}, results: map[*task]int{}, done: map[*expr]int{}}
+func newEmitter(s *sizes) *emitter {
+	return &emitter{sizes: s, known: map[backend.Instr]int{}, written: map[*array]int{}, results: map[*task]int{}, done: map[*expr]int{}}
 }
 
 func (e *emitter) start(axes domain) {
 	e.loop, e.body, e.args = &backend.Loop{Axes: axes}, e.body[:0], e.args[:0]
 	clear(e.known)
-	clear(e.values)
+	clear(e.written)
 	clear(e.results)
 }
 
@@ -119,11 +149,11 @@ func (e *emitter) task(t *task) {
 	value = func(x *expr) int {
 		v, ok := e.done[x]
 		if !ok {
-			in := backend.Instr{Op: x.op, Type: x.dtype, Bits: x.bits}
+			in := backend.Instr{Op: x.op, Type: x.dtype, Bits: x.bits, Index: int(x.sized)}
 			for i, arg := range x.inputs() {
 				in.Args[i] = value(arg)
 			}
-			if v, ok = e.values[x.array]; !ok {
+			if v, ok = e.written[x.array]; !ok {
 				v = e.instruction(in, t, x)
 			}
 			e.done[x] = v
@@ -134,9 +164,9 @@ func (e *emitter) task(t *task) {
 	if t.reduce != 0 {
 		v = e.add(backend.Instr{Op: t.reduce, Type: t.expr.dtype, Args: [3]int{v}})
 	}
-	e.results[t], e.values[t.writes[0].array] = v, v
+	e.results[t], e.written[t.writes[0].array] = v, v
 	if t.repeats != nil {
-		e.values[t.repeats] = v
+		e.written[t.repeats] = v
 	}
 }
 
@@ -154,9 +184,7 @@ func (e *emitter) instruction(in backend.Instr, t *task, x *expr) int {
 
 // address computes the offset of a plus its strides times the coordinates.
 func (e *emitter) address(dtype backend.DType, a access) int {
-	constant := func(x int) int {
-		return e.add(backend.Instr{Op: backend.Const, Type: dtype, Bits: scalar.FromInt(dtype, int64(x))})
-	}
+	constant := func(t term) int { return e.add(backend.Instr{Op: backend.Const, Type: dtype, Index: int(t)}) }
 	sum := -1
 	if a.offset != 0 || a.touches(domain(e.loop.Axes).sizes()) == 1 {
 		sum = constant(a.offset)
@@ -165,14 +193,14 @@ func (e *emitter) address(dtype backend.DType, a access) int {
 		if stride == 0 {
 			continue
 		}
-		term := e.add(backend.Instr{Op: backend.Coord, Type: dtype, Index: axis})
+		part := e.add(backend.Instr{Op: backend.Coord, Type: dtype, Index: axis})
 		if stride != 1 {
-			term = e.add(backend.Instr{Op: backend.Mul, Type: dtype, Args: [3]int{term, constant(stride)}})
+			part = e.add(backend.Instr{Op: backend.Mul, Type: dtype, Args: [3]int{part, constant(e.term(stride))}})
 		}
 		if sum >= 0 {
-			term = e.add(backend.Instr{Op: backend.Add, Type: dtype, Args: [3]int{sum, term}})
+			part = e.add(backend.Instr{Op: backend.Add, Type: dtype, Args: [3]int{sum, part}})
 		}
-		sum = term
+		sum = part
 	}
 	return sum
 }
@@ -183,20 +211,6 @@ func (s *step) firstLoopArg() int {
 		return len(s.args)
 	}
 	return len(s.args) - len(s.loop.Args)
-}
-
-// rebase moves most of the offset of each operand of s.loop from the kernel to its span, so that the
-// steps of an unrolled sequence share their kernels.
-func (s *step) rebase() {
-	first := s.firstLoopArg()
-	for i := range s.args[first:] {
-		o := &s.loop.Args[i]
-		if o.IndexStride < 0 || slices.ContainsFunc(o.Strides, func(stride int) bool { return stride < 0 }) {
-			continue
-		}
-		skipped := o.Offset * o.DType.Size() &^ (backend.Align - 1)
-		s.args[first+i].skipped, o.Offset = skipped, o.Offset-skipped/o.DType.Size()
-	}
 }
 
 // canOverwrite reports whether s may write its argument i over the array old, which it may read.
@@ -229,7 +243,7 @@ func (s *step) spreads(operand int) bool {
 }
 
 // copyStep returns the step that copies one array to another like it.
-func copyStep(dst, src *array) *step {
+func (c *compilation) copyStep(dst, src *array) *step {
 	var axes domain
 	if src.size > 1 {
 		axes = domain{{Size: src.size}}
@@ -237,10 +251,10 @@ func copyStep(dst, src *array) *step {
 	shape, order := axes.sizes(), rowMajor(len(axes))
 	t := &task{axes: axes, writes: []access{dense(dst, shape, order)}}
 	t.expr = &expr{op: backend.Load, dtype: src.dtype, access: dense(src, shape, order)}
-	return newEmitter().emit(&group{tasks: []*task{t}, axes: axes})
+	return newEmitter(c.sizes).emit(&group{tasks: []*task{t}, axes: axes})
 }
 
 // isCopy reports whether s does nothing but copy its first argument to its second, element for element.
 func (s *step) isCopy() bool {
-	return s.kernel == s.loop && len(s.loop.Body) == 2 && s.loop.Body[0].Op == backend.Load && s.args[0].same(s.args[1].access)
+	return s.head == nil && s.loop != nil && len(s.loop.Body) == 2 && s.loop.Body[0].Op == backend.Load && s.args[0].same(s.args[1].access)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
@@ -16,6 +17,7 @@ type expr struct {
 	dtype backend.DType
 	args  [3]*expr
 	bits  uint64
+	sized term // if it is not zero, the bits of a Const
 
 	// A Load or Gather reads through this. For a Coord it has no array, and the value is the
 	// address itself.
@@ -41,16 +43,17 @@ type exprs struct {
 
 // An exprKey is an expr but for its strides.
 type exprKey struct {
-	args                        [3]*expr
-	array                       *array
-	bits                        uint64
-	offset, indexStride, extent int
-	op                          backend.Op
-	dtype                       backend.DType
+	args                [3]*expr
+	array               *array
+	bits                uint64
+	offset, sized       term
+	indexStride, extent int
+	op                  backend.Op
+	dtype               backend.DType
 }
 
 func (e *expr) key() exprKey {
-	return exprKey{e.args, e.array, e.bits, e.offset, e.indexStride, e.extent, e.op, e.dtype}
+	return exprKey{e.args, e.array, e.bits, e.offset, e.sized, e.indexStride, e.extent, e.op, e.dtype}
 }
 
 var exprSeed = maphash.MakeSeed()
@@ -70,7 +73,7 @@ func (x *exprs) intern(e expr) *expr {
 			return known
 		}
 	}
-	made := &expr{op: e.op, dtype: e.dtype, args: e.args, bits: e.bits, access: e.access, uniform: e.strides == nil, alike: latest}
+	made := &expr{op: e.op, dtype: e.dtype, args: e.args, bits: e.bits, sized: e.sized, access: e.access, uniform: e.strides == nil, alike: latest}
 	for _, arg := range made.inputs() {
 		made.uniform = made.uniform && arg.uniform
 	}
@@ -96,7 +99,7 @@ func (x *exprs) cast(e *expr, dtype backend.DType) *expr {
 	switch {
 	case e.dtype == dtype:
 		return e
-	case e.op == backend.Const:
+	case e.op == backend.Const && e.sized == 0:
 		return x.constant(dtype, scalar.Apply(backend.Cast, dtype, e.dtype, e.bits, 0, 0))
 	case e.op == backend.Cast && e.args[0].dtype == dtype && e.dtype == dtype.Compute(): // Widened and narrowed again.
 		return e.args[0]
@@ -160,15 +163,15 @@ func (x *exprs) rewrite(e *expr, f func(access) access) *expr {
 type cost struct {
 	work     int // at each point, in additions
 	operands int
-	bytes    int // read in all
+	bytes    int // read at each point, from the arrays that have an element for each
 }
 
 func (x *exprs) cost(shape []int, roots ...*expr) (c cost) {
 	x.each(func(e *expr) {
 		if e.array != nil {
 			c.operands++
-			if e.array.slot != scalars {
-				c.bytes += e.touches(shape) * e.dtype.Size()
+			if e.array.slot != scalars && e.touches(shape) == graph.Size(shape) {
+				c.bytes += e.dtype.Size()
 			}
 		}
 		switch {

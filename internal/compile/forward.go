@@ -15,23 +15,26 @@ func (l *lowering) forward(tasks []*task) []*task {
 	}
 	dropped := map[*task]bool{}
 	for _, t := range tasks {
-		k := spec.Extend(t.kernel)
-		if k == nil || !k.DOut.Present() {
+		if k := spec.Extend(t.kernel); k == nil || !k.DOut.Present() {
 			continue
 		}
 		writes := slices.Clone(t.writes)
-		results := spec.Arrays(k)[len(t.reads):]
 		var copies []*task
-		for i, operand := range []*backend.Operand{&k.DQ, &k.DK, &k.DV} {
-			if dest, ok := destination(writes[i], results[i].Shape); ok {
-				copies = append(copies, writes[i].array.readers[0])
-				writes[i], *operand = dest, dest.operand(4)
+		for i := range 3 {
+			if dest, ok := destination(writes[i], t.results[i]); ok {
+				copies, writes[i] = append(copies, writes[i].array.readers[0]), dest
 			}
 		}
-		if len(copies) == 0 || !l.kernels.accepts(spec.Plainest(k)) {
+		plain := t.build
+		build := func(s *sizes) backend.Kernel {
+			k := spec.Extend(plain(s))
+			k.DQ, k.DK, k.DV = s.operand(writes[0], 4), s.operand(writes[1], 4), s.operand(writes[2], 4)
+			return spec.Plainest(k)
+		}
+		if len(copies) == 0 || !l.accepts(build) {
 			continue
 		}
-		t.kernel, t.writes = spec.Plainest(k), writes
+		t.build, t.writes = build, writes
 		for i, w := range writes {
 			t.args[len(t.reads)+i] = w.array
 		}

@@ -12,6 +12,12 @@ const (
 // An array of up to this many elements is still in cache for the next kernel. Tests lower it.
 var cachedElements = 4 << 20
 
+// A fuser gathers tasks into groups.
+type fuser struct {
+	limits
+	*sizes
+}
+
 // A pair is two tasks that would move less memory as one loop: one reads what the other writes, or
 // both read the same.
 type pair struct {
@@ -51,33 +57,33 @@ func pairs(tasks []*task) []pair {
 
 // fuse gathers tasks into groups, which it returns in the order of their first tasks. One merger can
 // rule another out, so the largest loops have the first choice.
-func fuse(tasks []*task, lim limits) []*group {
+func (f fuser) fuse(tasks []*task) []*group {
 	for _, t := range tasks {
 		newGroup(t)
 	}
 	products := map[*task]*array{} // with the matrix that an epilogue would read
 	for _, t := range tasks {
-		if t.matrix != nil && lim != (limits{}) {
-			products[t] = lim.attachRounding(t)
+		if t.matrix != nil && f.limits != (limits{}) {
+			products[t] = f.attachRounding(t)
 		}
 	}
 	candidates := pairs(tasks)
 	slices.SortStableFunc(candidates, func(p, q pair) int { return q.size - p.size })
 	for _, p := range candidates {
-		lim.mergeLoops(p.a.group, p.b.group)
+		f.mergeLoops(p.a.group, p.b.group)
 	}
 	// Work on a row's totals has its turn late, and until then it lies between the passes over the row.
 	for _, p := range candidates {
 		if p.a.perRow {
-			lim.mergeLoops(p.a.group, p.b.group)
+			f.mergeLoops(p.a.group, p.b.group)
 		}
 	}
 	for _, t := range tasks {
 		if result := products[t]; result != nil {
-			lim.attachEpilogue(t, result)
+			f.attachEpilogue(t, result)
 		}
 	}
-	lim.recompute(tasks)
+	f.recompute(tasks)
 	var groups []*group
 	seen := map[*group]bool{}
 	for _, t := range tasks {
@@ -91,7 +97,7 @@ func fuse(tasks []*task, lim limits) []*group {
 func (g *group) isLoop() bool { return g.head == nil && !g.tasks[0].alone }
 
 // mergeLoops makes one loop of g and h if it can, and that pays.
-func (lim limits) mergeLoops(g, h *group) {
+func (f fuser) mergeLoops(g, h *group) {
 	if g == h || !g.isLoop() || !h.isLoop() {
 		return
 	}
@@ -102,17 +108,13 @@ func (lim limits) mergeLoops(g, h *group) {
 	if perRow && (h.axes.reduces() || h.axes.size() != g.axes.rows().size()) {
 		return
 	}
-	// A small product's epilogue is worth more than saving a column sum one read from cache.
-	if !perRow && !g.axes.byRows() && !h.axes.reduces() && h.axes.size() <= cachedElements && h.followsProduct() {
-		return
-	}
 	if !separable(g, h) {
 		return
 	}
 	axes, ok := refine(g.axes, h.axes, perRow)
 	tasks := slices.Concat(g.tasks, h.tasks)
 	isPerRow := func(t *task) bool { return t.perRow || perRow && t.group == h }
-	if !ok || !lim.fit(tasks, axes, isPerRow) {
+	if !ok || !f.fit(tasks, axes, isPerRow) {
 		return
 	}
 	passes := false
@@ -130,14 +132,27 @@ func (lim limits) mergeLoops(g, h *group) {
 			}
 		}
 	}
-	rows := axes.rows().size()
-	if length := axes.size() / rows; passes && length > maxScatteredRow && (!axes.byRows() || length > maxLoneRow && rows < minRows) {
+	// What depends on sizes is asked last, so that the template assumes only what matters. A small matmul's
+	// epilogue is worth more than saving a column sum one read from cache.
+	if !perRow && !g.axes.byRows() && !h.axes.reduces() && h.followsProduct() && !f.exceeds(h.axes.size(), cachedElements) {
+		return
+	}
+	if passes && !f.allowsPasses(axes) {
 		return
 	}
 	for _, t := range h.tasks {
 		t.perRow = isPerRow(t)
 	}
 	g.absorb(h, axes)
+}
+
+// allowsPasses reports whether a loop over axes may make several passes over each row.
+func (f fuser) allowsPasses(axes domain) bool {
+	rows := axes.rows().size()
+	if length := axes.size() / rows; axes.byRows() {
+		return !f.exceeds(length, maxLoneRow) || f.exceeds(rows, minRows-1)
+	}
+	return !f.exceeds(axes.size()/rows, maxScatteredRow)
 }
 
 // followsProduct reports whether g could be the epilogue of what it reads.
@@ -150,13 +165,13 @@ func (g *group) followsProduct() bool {
 
 // fit reports whether a loop of the tasks over axes would be within the limits, if it stored all
 // that they write.
-func (lim limits) fit(tasks []*task, axes domain, isPerRow func(*task) bool) bool {
+func (f fuser) fit(tasks []*task, axes domain, isPerRow func(*task) bool) bool {
 	work, operands := 0, len(tasks)
 	for _, t := range tasks {
 		work, operands = work+t.work, operands+len(t.reads)
 	}
-	if work > lim.instructions || operands <= lim.operands { // It does not matter, then, which reads are shared.
-		return work <= lim.instructions
+	if work > f.instructions || operands <= f.operands { // It does not matter, then, which reads are shared.
+		return work <= f.instructions
 	}
 	reads := make([]access, 0, 64)
 	for _, t := range tasks {
@@ -170,17 +185,17 @@ func (lim limits) fit(tasks []*task, axes domain, isPerRow func(*task) bool) boo
 			}
 		}
 	}
-	return len(reads)+len(tasks) <= lim.operands
+	return len(reads)+len(tasks) <= f.operands
 }
 
 // attachRounding gives a product with unrounded sums the task that rounds them, before any loop can take
 // it. It returns the matrix that the rest of an epilogue would read, or nil if there can be no more.
-func (lim limits) attachRounding(head *task) *array {
+func (f fuser) attachRounding(head *task) *array {
 	g, sums := head.group, head.writes[0].array
 	if !sums.unrounded || len(sums.readers) != 1 {
 		return sums
 	}
-	if lim.attachEpilogue(head, sums); len(g.tasks) == 0 {
+	if f.attachEpilogue(head, sums); len(g.tasks) == 0 {
 		return nil
 	}
 	t := g.tasks[0]
@@ -192,7 +207,7 @@ func (lim limits) attachRounding(head *task) *array {
 }
 
 // attachEpilogue adds to a product's epilogue the first loop that can be one, of those that read result.
-func (lim limits) attachEpilogue(head *task, result *array) {
+func (f fuser) attachEpilogue(head *task, result *array) {
 	g := head.group
 	axes := domain{{Size: head.matrix[0]}, {Size: head.matrix[1]}}
 	matrix := dense(result, head.matrix, rowMajor(2))
@@ -204,7 +219,7 @@ func (lim limits) attachEpilogue(head *task, result *array) {
 		flat := len(h.axes) <= 1 || len(h.axes) == 2 && h.axes[0] == axes[0]
 		if flat && !slices.ContainsFunc(h.tasks, func(t *task) bool {
 			return slices.ContainsFunc(t.reads, func(r access) bool { return r.array == result && !axes.project(t, r, false).same(matrix) })
-		}) && separable(g, h) && (len(g.tasks) == 0 || lim.fit(slices.Concat(g.tasks, h.tasks), axes, func(*task) bool { return false })) {
+		}) && separable(g, h) && (len(g.tasks) == 0 || f.fit(slices.Concat(g.tasks, h.tasks), axes, func(*task) bool { return false })) {
 			g.absorb(h, axes)
 			return
 		}

@@ -38,22 +38,38 @@ func (l *lowering) input(e *expr, shape []int) input {
 	return input{l.store(e, shape), shape, rowMajor(len(shape))}
 }
 
-func (in input) operand() backend.Operand { return in.access.operand(len(in.shape)) }
+// arrays returns inputs, and then results, for a kernel.
+func (s *sizes) arrays(inputs ...input) []spec.Array {
+	arrays := make([]spec.Array, len(inputs))
+	for i, in := range inputs {
+		arrays[i] = spec.Array{Operand: s.operand(in.access, len(in.shape)), Shape: s.shape(in.shape)}
+	}
+	return arrays
+}
+
+// A kernelOf returns a heavy kernel for its inputs, at the given sizes.
+type kernelOf func(s *sizes, inputs []spec.Array) backend.Kernel
+
+// on fixes the inputs.
+func (f kernelOf) on(inputs []input) kernelBuilder {
+	inputs = slices.Clone(inputs)
+	return func(s *sizes) backend.Kernel { return f(s, s.arrays(inputs...)) }
+}
 
 // offer makes the task for a heavy kernel that reads inputs and writes results, and whose operands
 // are those, in that order. If the backend declines it, the inputs are copied to their plain layouts.
 // The result says whether the backend took it then.
-func (l *lowering) offer(inputs []input, results []access, build func() backend.Kernel) (*task, bool) {
-	t := &task{kernel: build(), writes: results}
-	ok := l.kernels.accepts(t.kernel)
+func (l *lowering) offer(inputs []input, results []access, kernel kernelOf) (*task, bool) {
+	t := &task{build: kernel.on(inputs), writes: results}
+	ok := l.accepts(t.build)
 	if !ok {
 		for i, in := range inputs {
 			if in.order != nil && (in.offset != 0 || !in.isDense(in.shape, in.order)) {
 				inputs[i].access = l.storeAs(l.load(in.access), in.shape, in.order)
 			}
 		}
-		t.kernel = build()
-		ok = l.kernels.accepts(t.kernel)
+		t.build = kernel.on(inputs)
+		ok = l.accepts(t.build)
 	}
 	for _, in := range inputs {
 		t.reads, t.args = append(t.reads, in.access), append(t.args, in.array)
@@ -65,9 +81,9 @@ func (l *lowering) offer(inputs []input, results []access, build func() backend.
 }
 
 // submit is offer for a kernel that, if declined, is left to the fallback.
-func (l *lowering) submit(inputs []input, results []access, build func() backend.Kernel) *task {
-	t, ok := l.offer(inputs, results, build)
-	l.declined = l.declined || !ok
+func (l *lowering) submit(inputs []input, results []access, kernel kernelOf) *task {
+	t, ok := l.offer(inputs, results, kernel)
+	l.fallsBack = l.fallsBack || !ok
 	return l.add(t)
 }
 
@@ -84,7 +100,7 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 		own := l.shape(id)
 		matrix := own[len(own)-2:]
 		a := l.memory(id)
-		if !hasUnitStride(a, own) {
+		if !l.hasUnitStride(a, own) {
 			a = l.storeAs(l.load(a), own, rowMajor(len(own)))
 		}
 		shape := append([]int{graph.Size(batch)}, matrix...)
@@ -100,18 +116,16 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 		slices.Reverse(inputs)
 		for i := range inputs {
 			in := &inputs[i]
-			in.strides, in.shape = pick(in.operand().Strides, []int{0, 2, 1}), pick(in.shape, []int{0, 2, 1})
+			in.strides, in.shape = []int{in.stride(0), in.stride(2), in.stride(1)}, pick(in.shape, []int{0, 2, 1})
 		}
 	}
 	c := l.newMatrices(n.DType, n.Shape, order)
 	a, b := &inputs[0], &inputs[1]
 	shape := []int{a.shape[0], a.shape[1], b.shape[2]}
 	result, _ := access{array: c.array, strides: pick(c.strides, order)}.reshaped(pick(n.Shape, order), shape)
-	build := func() backend.Kernel {
-		return &backend.MatMul{
-			Batch: shape[0], M: shape[1], N: shape[2], K: a.shape[2],
-			A: a.operand(), B: b.operand(), C: result.operand(3),
-		}
+	build := func(s *sizes, in []spec.Array) backend.Kernel {
+		a, b := in[0], in[1]
+		return &backend.MatMul{Batch: a.Shape[0], M: a.Shape[1], N: b.Shape[2], K: a.Shape[2], A: a.Operand, B: b.Operand, C: s.operand(result, 3)}
 	}
 	t, ok := l.offer(inputs, []access{result}, build)
 	if !ok && unrounded { // Factors in F32 give the same sums.
@@ -135,10 +149,10 @@ func (l *lowering) widens(n graph.Node) bool { return n.DType != l.graph.Nodes[n
 
 // hasUnitStride reports whether the matrices in a's last two axes lie by rows or by columns, as
 // fast products need.
-func hasUnitStride(a access, shape []int) bool {
+func (l *lowering) hasUnitStride(a access, shape []int) bool {
 	i, j := len(shape)-2, len(shape)-1
 	lies := func(outer, inner int) bool {
-		return (shape[inner] == 1 || a.stride(inner) == 1) && (shape[outer] == 1 || a.stride(outer) >= shape[inner])
+		return (shape[inner] == 1 || a.stride(inner) == 1) && (shape[outer] == 1 || !l.smaller(a.stride(outer), shape[inner]))
 	}
 	return lies(i, j) || lies(j, i)
 }
@@ -181,7 +195,7 @@ func (l *lowering) conv(n graph.Node) *expr {
 		which, shape := convInput(attr.Result, i), l.shape(id)
 		in := input{l.memory(id), shape, layout(which)}
 		// The few channels of an image are not worth a pass to reorder.
-		if which != backend.ConvW && (shape[1] > 4 && in.stride(1) != 1 || in.touches(shape) < graph.Size(shape)) {
+		if which != backend.ConvW && (in.stride(1) != 1 && l.exceeds(shape[1], 4) || in.touches(shape) < graph.Size(shape)) {
 			in.access = l.storeIn(l.values[id], shape, channelsLast)
 			l.values[id] = l.load(in.access)
 		}
@@ -189,14 +203,14 @@ func (l *lowering) conv(n graph.Node) *expr {
 	}
 	result := dense(newArray(n.DType, n.Shape), n.Shape, layout(attr.Result))
 	result.array.unrounded = l.widens(n)
-	t := l.submit(inputs, []access{result}, func() backend.Kernel {
-		all := slices.Insert(slices.Clone(inputs), int(attr.Result), input{access: result, shape: n.Shape})
+	t := l.submit(inputs, []access{result}, func(s *sizes, in []spec.Array) backend.Kernel {
+		all := slices.Insert(in, int(attr.Result), s.arrays(input{access: result, shape: n.Shape})...)
 		x, w, y := all[backend.ConvX], all[backend.ConvW], all[backend.ConvY]
 		return &backend.Conv{
-			Result: attr.Result, Batch: x.shape[0], In: x.shape[1], Out: y.shape[1], Groups: attr.Groups,
-			InSize: [2]int(x.shape[2:]), OutSize: [2]int(y.shape[2:]), Window: [2]int(w.shape[2:]),
+			Result: attr.Result, Batch: x.Shape[0], In: x.Shape[1], Out: y.Shape[1], Groups: attr.Groups,
+			InSize: [2]int(x.Shape[2:]), OutSize: [2]int(y.Shape[2:]), Window: [2]int(w.Shape[2:]),
 			Stride: attr.Stride, Pad: attr.Pad, Dilation: attr.Dilation,
-			X: x.operand(), W: w.operand(), Y: y.operand(),
+			X: x.Operand, W: w.Operand, Y: y.Operand,
 		}
 	})
 	if t.args = slices.Insert(t.args[:2], int(attr.Result), result.array); attr.Result != backend.ConvW {
@@ -214,17 +228,12 @@ func (l *lowering) kernel(n graph.Node) (results []access) {
 	for i, id := range n.In {
 		inputs[i] = input{l.memory(id), l.shape(id), rowMajor(len(l.shape(id)))}
 	}
-	build := func() backend.Kernel {
-		arrays := make([]spec.Array, len(inputs))
-		for i, in := range inputs {
-			arrays[i] = spec.Array{Operand: in.operand(), Shape: in.shape}
-		}
-		return spec.Build(n.Attr, n.Bits, arrays)
+	build := func(_ *sizes, in []spec.Array) backend.Kernel { return spec.Build(n.Attr, n.Bits, in) }
+	for i, a := range spec.Arrays(build(l.sizes, l.arrays(inputs...)))[len(inputs):] {
+		shape := n.Results[i]
+		results = append(results, dense(newArray(a.DType, shape), shape, access{strides: a.Strides}.order(len(shape))))
 	}
-	for _, a := range spec.Arrays(build())[len(inputs):] {
-		results = append(results, access{array: newArray(a.DType, a.Shape), strides: a.Strides})
-	}
-	l.submit(inputs, results, build)
+	l.submit(inputs, results, build).results = n.Results
 	return results
 }
 
@@ -240,9 +249,9 @@ func (l *lowering) scatter(n graph.Node) *expr {
 	factors := []*expr{src}
 	if size := graph.Size(l.varying(src, shape)); n.Op == backend.Add && src.op == backend.Mul {
 		a, b := graph.Size(l.varying(src.args[0], shape)), graph.Size(l.varying(src.args[1], shape))
-		if factors = src.inputs(); max(a, b) == size {
+		if factors = src.inputs(); a == size || b == size {
 			factors = []*expr{src}
-		} else if a < b {
+		} else if l.smaller(a, b) {
 			factors = []*expr{src.args[1], src.args[0]}
 		}
 	}
@@ -251,20 +260,21 @@ func (l *lowering) scatter(n graph.Node) *expr {
 	}
 
 	order := l.order(base, n.Shape)
-	if base.uniform && graph.Size(shape) >= graph.Size(n.Shape) { // The larger decides, so that rows stay rows.
-		order = inputs[1].access.order(len(shape))
+	// The larger decides, so that rows stay rows.
+	if own := inputs[1].access.order(len(shape)); base.uniform && !slices.Equal(own, order) && !l.smaller(graph.Size(shape), graph.Size(n.Shape)) {
+		order = own
 	}
 	result := l.storeAs(base, n.Shape, order)
 	copied := result.array.writers[0]
 	copied.alone = base.op == backend.Load
 	dst := indexed(result, n.Shape, n.Attr[0])
-	l.submit(inputs, []access{dst}, func() backend.Kernel {
+	l.submit(inputs, []access{dst}, func(s *sizes, in []spec.Array) backend.Kernel {
 		k := &backend.Scatter{
-			Shape: shape, Add: n.Op == backend.Add,
-			Index: inputs[0].operand(), Src: inputs[1].operand(), Dst: dst.operand(len(shape)),
+			Shape: in[0].Shape, Add: n.Op == backend.Add,
+			Index: in[0].Operand, Src: in[1].Operand, Dst: s.operand(dst, len(shape)),
 		}
-		if len(inputs) > 2 {
-			k.Scale = inputs[2].operand()
+		if len(in) > 2 {
+			k.Scale = in[2].Operand
 		}
 		return k
 	}).after = copied

@@ -29,24 +29,30 @@ func (*hostKernel) String() string { return "a Go function on the host" }
 
 // host lowers a node that [graph.Host] marks.
 func (l *lowering) host(n graph.Node) (results []access) {
-	k := &hostKernel{}
-	t := &task{kernel: k}
+	t := &task{}
+	var arrays []input // as vectors
 	for _, id := range n.In {
 		shape := l.shape(id)
-		in := hostArray{dtype: l.graph.Nodes[id].DType, size: graph.Size(shape)}
-		if in.size > 0 {
-			a := l.storeIn(l.value(id), shape, rowMajor(len(shape)))
-			in.offset, t.reads, t.args = a.offset, append(t.reads, a), append(t.args, a.array)
+		a := access{array: newArray(l.graph.Nodes[id].DType, shape)}
+		if graph.Size(shape) > 0 {
+			a = l.storeIn(l.value(id), shape, rowMajor(len(shape)))
+			t.reads, t.args = append(t.reads, a), append(t.args, a.array)
 		}
-		k.in = append(k.in, in)
+		arrays = append(arrays, input{access: a, shape: []int{graph.Size(shape)}})
 	}
-	for attr := range slices.Chunk(n.Attr[1:], 2) {
-		out := hostArray{dtype: backend.DType(attr[0]), size: attr[1]}
-		a := dense(newArray(out.dtype, attr[1:]), attr[1:], rowMajor(1))
-		if out.size > 0 {
+	for i, shape := range n.Results {
+		a := dense(newArray(backend.DType(n.Attr[1+2*i]), shape), shape, rowMajor(1))
+		if shape[0] > 0 {
 			t.writes, t.args = append(t.writes, a), append(t.args, a.array)
 		}
-		k.out, results = append(k.out, out), append(results, a)
+		arrays, results = append(arrays, input{access: a, shape: shape}), append(results, a)
+	}
+	t.build = func(s *sizes) backend.Kernel {
+		all := make([]hostArray, len(arrays))
+		for i, a := range arrays {
+			all[i] = hostArray{a.array.dtype, s.values[a.offset], s.value(a.shape[0])}
+		}
+		return &hostKernel{all[:len(n.In)], all[len(n.In):]}
 	}
 	l.add(t)
 	return results

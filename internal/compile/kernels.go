@@ -5,7 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/spec"
@@ -13,6 +15,9 @@ import (
 
 // maxIdleKernels is how many kernels that no plan uses are kept for plans to come.
 const maxIdleKernels = 1024
+
+// kernelsPerHelper is how many kernels to compile make it worth starting a goroutine.
+const kernelsPerHelper = 4
 
 // ErrClosed reports that a Compiler was used after Close.
 var ErrClosed = errors.New("the device is closed")
@@ -43,12 +48,42 @@ type kernelEntry struct {
 	err        error
 }
 
-// acquire returns the entry for a kernel that the backend or the fallback runs, to be released.
-func (c *kernelCache) acquire(k backend.Kernel) (*kernelEntry, error) {
-	key := appendKernel(make([]byte, 0, 1024), k)
+// acquireAll returns the entry for each kernel, to be released. Those that are new are compiled side by side.
+func (c *kernelCache) acquireAll(kernels []backend.Kernel) []*kernelEntry {
+	entries, key := make([]*kernelEntry, len(kernels)), make([]byte, 0, 1024)
+	var fresh []*kernelEntry
+	for i, k := range kernels {
+		var isNew bool
+		key = appendKernel(key[:0], k)
+		if entries[i], isNew = c.enter(key, k); isNew {
+			fresh = append(fresh, entries[i])
+		}
+	}
+	var next atomic.Int64
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	for range min(len(fresh)/kernelsPerHelper, runtime.GOMAXPROCS(0)-1) {
+		helpers.Go(func() {
+			for i := int(next.Add(1)); i <= len(fresh); i = int(next.Add(1)) {
+				c.prepare(fresh[len(fresh)-i])
+			}
+		})
+	}
+	for _, e := range entries {
+		c.prepare(e)
+	}
+	return entries
+}
+
+// prepare compiles an entry's kernel, or waits for whoever does.
+func (c *kernelCache) prepare(e *kernelEntry) { e.once.Do(func() { e.err = c.compile(e, e.kernel) }) }
+
+// enter returns the entry for a kernel, with one more user.
+func (c *kernelCache) enter(key []byte, k backend.Kernel) (_ *kernelEntry, isNew bool) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	e := c.entries[string(key)]
-	if e == nil {
+	if isNew = e == nil; isNew {
 		if c.entries == nil {
 			c.entries = map[string]*kernelEntry{}
 		}
@@ -59,13 +94,7 @@ func (c *kernelCache) acquire(k backend.Kernel) (*kernelEntry, error) {
 		c.idle.Remove(e.idle)
 		e.idle = nil
 	}
-	c.mu.Unlock()
-
-	if e.once.Do(func() { e.err = c.compile(e, e.kernel) }); e.err != nil {
-		c.release(e)
-		return nil, e.err
-	}
-	return e, nil
+	return e, isNew
 }
 
 func (c *kernelCache) compile(e *kernelEntry, k backend.Kernel) error {
@@ -100,10 +129,7 @@ func (c *kernelCache) compile(e *kernelEntry, k backend.Kernel) error {
 
 // accepts reports whether the backend itself runs k.
 func (c *kernelCache) accepts(k backend.Kernel) bool {
-	e, err := c.acquire(k)
-	if err != nil {
-		return false
-	}
+	e := c.acquireAll([]backend.Kernel{k})[0]
 	defer c.release(e)
 	return e.native
 }

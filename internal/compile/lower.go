@@ -21,31 +21,31 @@ const (
 // A lowering turns the nodes of a graph, in order, into expressions over their shapes, and adds a
 // task for each that has to be in memory.
 type lowering struct {
-	*Compiler
+	*compilation
 	exprs
 	graph   *graph.Graph
 	demands []demand
 
-	values   []*expr               // by node; nil for an empty one
-	results  map[graph.ID][]access // of the nodes that have several
-	stored   map[*expr]storedExpr
-	inputs   map[int]*array           // by slot
-	scalars  map[backend.DType]*array // the same memory, as each type
-	layouts  map[int]access           // by slot, of the inputs that are not row-major
-	repeats  map[graph.ID]repeatUse
-	tasks    []*task
-	declined bool // whether a heavy kernel is left to the fallback
+	values    []*expr               // by node; nil for an empty one
+	results   map[graph.ID][]access // of the nodes that have several
+	stored    map[*expr]storedExpr
+	inputs    map[int]*array           // by slot
+	scalars   map[backend.DType]*array // the same memory, as each type
+	layouts   map[int]access           // by slot, of the inputs that are not row-major
+	repeats   map[graph.ID]repeatUse
+	tasks     []*task
+	fallsBack bool // whether a heavy kernel is left to the fallback
 }
 
-func (c *Compiler) newLowering(g *graph.Graph) *lowering {
+func (c *compilation) newLowering(g *graph.Graph) *lowering {
 	return &lowering{
-		Compiler: c, exprs: exprs{known: make(map[uint64]*expr, len(g.Nodes))}, graph: g, demands: demands(g),
+		compilation: c, exprs: exprs{known: make(map[uint64]*expr, len(g.Nodes))}, graph: g, demands: c.demands(g),
 		values: make([]*expr, len(g.Nodes)), results: map[graph.ID][]access{}, stored: map[*expr]storedExpr{},
 		inputs: map[int]*array{}, scalars: map[backend.DType]*array{},
 	}
 }
 
-func (c *Compiler) lower(g *graph.Graph, layouts map[int]access) []*task {
+func (c *compilation) lower(g *graph.Graph, layouts map[int]access) []*task {
 	l := c.newLowering(g)
 	var roots []graph.ID
 	for _, o := range g.Outputs {
@@ -78,8 +78,7 @@ func (l *lowering) memory(id graph.ID) access {
 
 func (l *lowering) node(id graph.ID) {
 	n, d := l.graph.Nodes[id], l.demands[id]
-	size := graph.Size(n.Shape)
-	if size == 0 {
+	if graph.Size(n.Shape) == 0 {
 		return
 	}
 	e := l.expression(id, n)
@@ -99,7 +98,7 @@ func (l *lowering) node(id graph.ID) {
 		l.loop(l.value(id), n.Shape, order, 0, dest)
 		l.values[id] = l.load(dest)
 	case d.memory, rounds, l.Literal, c.work > maxWork,
-		d.uses > 1 && (c.work > maxRepeatedWork || 4*c.bytes > 5*size*n.DType.Size()):
+		d.uses > 1 && (c.work > maxRepeatedWork || 4*c.bytes > 5*n.DType.Size()):
 		l.memory(id)
 	}
 }
@@ -117,14 +116,16 @@ func (l *lowering) expression(id graph.ID, n graph.Node) *expr {
 	case graph.Scalar:
 		dtype := n.DType.Compute()
 		if l.scalars[dtype] == nil {
-			l.scalars[dtype] = &array{dtype: dtype, size: l.graph.Scalars * 8 / dtype.Size(), slot: scalars}
+			l.scalars[dtype] = &array{dtype: dtype, size: l.size(l.number(l.graph.Scalars * 8 / dtype.Size())), slot: scalars}
 		}
-		return l.load(access{array: l.scalars[dtype], offset: n.Attr[0] * 8 / dtype.Size()})
+		return l.load(access{array: l.scalars[dtype], offset: l.number(n.Attr[0] * 8 / dtype.Size())})
+	case graph.Sized:
+		return l.intern(expr{op: backend.Const, dtype: n.DType.Compute(), sized: term(n.Bits)})
 	case graph.Const:
 		return l.constant(n.DType, n.Bits)
 	case graph.Iota:
 		e := expr{op: backend.Coord, dtype: backend.I32, access: dense(nil, n.Shape, rowMajor(len(n.Shape)))}
-		if graph.Size(n.Shape) > math.MaxInt32 {
+		if l.exceeds(graph.Size(n.Shape), math.MaxInt32) {
 			e.dtype = backend.I64
 		}
 		return l.cast(l.intern(e), n.DType)
@@ -233,7 +234,7 @@ func (l *lowering) view(id graph.ID, n graph.Node) *expr {
 	case graph.Slice:
 		axis, start, step := n.Attr[0], n.Attr[1], n.Attr[2]
 		return l.rewrite(l.values[in], func(a access) access {
-			a.offset += start * a.strides[axis]
+			a.offset = l.plus(a.offset, l.times(term(start), a.strides[axis]))
 			return a.restrided(n.Shape, func(i int) int {
 				if i == axis {
 					return step * a.strides[i]
@@ -243,7 +244,7 @@ func (l *lowering) view(id graph.ID, n graph.Node) *expr {
 		})
 	default:
 		axis, step, dilation := n.Attr[0], n.Attr[1], n.Attr[2]
-		if l.values[in].op != backend.Const && graph.Size(n.Shape) > graph.Size(l.shape(in)) {
+		if l.values[in].op != backend.Const && l.smaller(graph.Size(l.shape(in)), graph.Size(n.Shape)) {
 			l.memory(in)
 		}
 		return l.rewrite(l.values[in], func(a access) access {
@@ -293,24 +294,24 @@ func (l *lowering) concat(id graph.ID, n graph.Node) *expr {
 		}
 	}
 	whole := dense(newArray(n.DType, n.Shape), n.Shape, order)
-	start := 0
+	var start term
 	for _, in := range n.In {
 		if shape := l.shape(in); l.values[in] != nil {
 			dest := whole.restrided(shape, whole.stride)
-			dest.offset = start * whole.strides[axis]
+			dest.offset = l.times(start, whole.strides[axis])
 			l.loop(l.value(in), shape, order, 0, dest)
-			start += shape[axis]
+			start = l.plus(start, l.term(shape[axis]))
 		}
 	}
 	return l.load(whole)
 }
 
-// volume returns the bytes that a node's expression reads.
+// volume ranks nodes by the bytes that their expressions read.
 func (l *lowering) volume(id graph.ID) int {
 	if l.values[id] == nil {
 		return 0
 	}
-	return l.cost(l.shape(id), l.values[id]).bytes
+	return l.cost(l.shape(id), l.values[id]).bytes * graph.Size(l.shape(id))
 }
 
 func (l *lowering) gather(n graph.Node) *expr {

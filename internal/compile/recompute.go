@@ -12,14 +12,14 @@ const maxRecomputedWork = 24
 var maxKeptBytes = 64 << 20
 
 // recompute has later loops repeat cheap elementwise tasks whose large inputs they read anyway.
-func (lim limits) recompute(tasks []*task) {
+func (f fuser) recompute(tasks []*task) {
 	for _, t := range tasks {
 		a := t.writes[0].array
 		if t.kernel != nil || t.reduce != 0 || t.alone || t.work > maxRecomputedWork ||
-			a.slot != temporary || len(a.writers) > 1 || a.size <= cachedElements {
+			a.slot != temporary || len(a.writers) > 1 {
 			continue
 		}
-		large := slices.DeleteFunc(slices.Clone(t.reads), func(r access) bool { return 16*r.array.size < a.size })
+		large := slices.DeleteFunc(slices.Clone(t.reads), func(r access) bool { return r.touches(t.axes.sizes()) != t.axes.size() })
 		if len(large) == 0 {
 			continue
 		}
@@ -29,7 +29,7 @@ func (lim limits) recompute(tasks []*task) {
 			if host.isLoop() && host.level > t.group.level && !slices.Contains(tried, host) &&
 				!slices.ContainsFunc(large, func(r access) bool { return !host.reads(r.array) }) {
 				tried = append(tried, host)
-				lim.repeatIn(host, t)
+				f.repeatIn(host, t)
 			}
 		}
 	}
@@ -40,17 +40,17 @@ func (g *group) reads(a *array) bool {
 }
 
 // repeatIn gives host a twin of t, if that serves host itself or the heavy kernels near it.
-func (lim limits) repeatIn(host *group, t *task) {
+func (f fuser) repeatIn(host *group, t *task) {
 	a, first := t.writes[0].array, host.tasks[0].index
 	if host.axes.size() != t.axes.size() {
 		return
 	}
 	axes, ok := refine(host.axes, t.axes, false)
-	if !ok || !lim.fit(append([]*task{t}, host.tasks...), axes, func(u *task) bool { return u != t && u.perRow }) {
+	if !ok || !f.fit(append([]*task{t}, host.tasks...), axes, func(u *task) bool { return u != t && u.perRow }) {
 		return
 	}
 	var heavy []*task // the readers that are nearer to host than to t
-	keep := a.bytes() <= maxKeptBytes
+	keep := false
 	for _, reader := range a.readers {
 		switch g := reader.group; {
 		case g == host:
@@ -66,10 +66,10 @@ func (lim limits) repeatIn(host *group, t *task) {
 			keep = true
 		}
 	}
-	if keep {
+	if keep || len(heavy) > 0 && !f.exceeds(a.size, maxKeptBytes/a.dtype.Size()) {
 		heavy = nil
 	}
-	if len(heavy) == 0 && !host.reads(a) {
+	if len(heavy) == 0 && !host.reads(a) || !f.exceeds(a.size, cachedElements) {
 		return
 	}
 

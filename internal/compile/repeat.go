@@ -15,7 +15,7 @@ import (
 //	a carry that is stacked too       one row more than the turns; a turn reads one row and writes the next
 //	an invariant                      read where it lies
 type repeat struct {
-	turns int
+	turns int // symbolic
 	steps []*step
 	slots []port
 }
@@ -25,7 +25,10 @@ func (*repeat) Operands() []backend.Operand { return nil }
 
 // A port is where a slot of a body lies: in which operand of the repeat, at which byte in the first turn, and
 // how many bytes further in each after it.
-type port struct{ operand, start, move int }
+type port struct {
+	operand     int
+	start, move term
+}
 
 // A repeatUse is what a graph needs of a Repeat.
 type repeatUse struct {
@@ -111,7 +114,7 @@ func (l *lowering) repeat(n graph.Node, use repeatUse) []access {
 		case !use.body[i] || l.values[in] == nil:
 		case i < carries:
 			results[i] = r.carry(i, stacks(graph.ID(i)) || stacks(b.Next[i]))
-		case source.Kind == graph.Const, source.Kind == graph.Scalar, source.Kind == graph.Iota && i >= carries+b.Sequences:
+		case source.Kind == graph.Const, source.Kind == graph.Scalar, source.Kind == graph.Sized, source.Kind == graph.Iota && i >= carries+b.Sequences:
 			source.Shape = b.Nodes[i].Shape
 			r.body.Nodes[i] = source
 		case i < carries+b.Sequences:
@@ -150,7 +153,7 @@ func (r *repeating) operand(a access, read, written bool) int {
 // newRows returns a new array with the given number of rows, each like a node of the body.
 func (r *repeating) newRows(id graph.ID, count int) (rows access, pitch int) {
 	n := r.body.Nodes[id]
-	pitch = aligned(graph.Size(n.Shape)*n.DType.Size()) / n.DType.Size()
+	pitch = r.roundedUp(graph.Size(n.Shape), backend.Align/n.DType.Size())
 	rows = dense(newArray(n.DType, []int{count, pitch}), n.Shape, rowMajor(len(n.Shape)))
 	rows.strides = slices.Insert(rows.strides, 0, pitch*min(r.kernel.turns-1, 1))
 	return rows, pitch
@@ -158,10 +161,11 @@ func (r *repeating) newRows(id graph.ID, count int) (rows access, pitch int) {
 
 // along returns the port that gives each turn its row of an operand.
 func (r *repeating) along(operand int, rows access) port {
-	size := rows.array.dtype.Size()
-	p := port{operand, rows.offset * size, rows.stride(0) * size}
+	dtype := rows.array.dtype
+	p := port{operand, r.inBytes(rows.offset, dtype), r.inBytes(r.term(rows.stride(0)), dtype)}
 	if r.node.Body.Reverse {
-		p.start, p.move = p.start+(r.kernel.turns-1)*p.move, -p.move
+		back := r.times(p.move, -1)
+		p.start, p.move = r.plus(r.plus(p.start, r.times(p.move, r.kernel.turns)), back), back
 	}
 	return p
 }
@@ -182,13 +186,13 @@ func (r *repeating) carry(i int, stacked bool) access {
 		r.body.Outputs = append(r.body.Outputs, graph.Output{Node: next, Slot: i})
 		return a
 	}
-	before, pitch := r.newRows(graph.ID(i), r.kernel.turns+1)
+	before, pitch := r.newRows(graph.ID(i), r.size(r.plus(r.term(r.kernel.turns), r.number(1))))
 	after, start := before, access{array: before.array, strides: before.strides[1:]}
 	end := start
 	if r.node.Body.Reverse {
-		before.offset, start.offset = pitch, r.kernel.turns*pitch
+		before.offset, start.offset = r.term(pitch), r.term(r.kernel.turns*pitch)
 	} else {
-		after.offset, end.offset = pitch, r.kernel.turns*pitch
+		after.offset, end.offset = r.term(pitch), r.term(r.kernel.turns*pitch)
 	}
 	r.loop(first, shape, order, 0, start)
 	operand := r.operand(before, true, true)
@@ -205,8 +209,8 @@ func (r *repeating) sequence(i int) {
 	rows, order := e.access, rowMajor(len(shape))
 	want := dense(nil, shape, order)
 	want.offset, want.strides[0] = rows.offset, rows.stride(0)
-	isAligned := func(elements int) bool { return elements >= 0 && elements*e.dtype.Size()%backend.Align == 0 }
-	if e.op != backend.Load || !rows.same(want) || !isAligned(rows.offset) || !isAligned(rows.stride(0)) {
+	isAligned := func(elements term) bool { return r.isMultiple(elements, backend.Align/e.dtype.Size()) }
+	if e.op != backend.Load || !rows.same(want) || !isAligned(rows.offset) || !isAligned(r.term(rows.stride(0))) {
 		rows, _ = r.newRows(graph.ID(i), r.kernel.turns)
 		r.loop(e, shape, order, 0, rows)
 	}
@@ -232,7 +236,7 @@ const maxDotRows = 4
 func (r *repeating) invariants(body *graph.Graph, inputs []int) map[int]access {
 	orders := map[int][]int{}
 	for _, n := range body.Nodes {
-		if n.Kind != graph.MatMul || len(n.Shape) != 2 || n.Shape[0] <= maxDotRows || r.kernel.turns == 1 {
+		if n.Kind != graph.MatMul || len(n.Shape) != 2 || r.kernel.turns == 1 || !r.exceeds(n.Shape[0], maxDotRows) {
 			continue
 		}
 		factor, order := body.Nodes[n.In[1]], rowMajor(2)

@@ -5,9 +5,6 @@ import (
 	"slices"
 )
 
-// maxEarly is the size of the largest work on scalars that is done ahead of its turn.
-const maxEarly = 16
-
 // A pending is a group that waits for its turn.
 type pending struct {
 	*group
@@ -22,8 +19,8 @@ type pending struct {
 
 // schedule puts the groups' steps in order: the program's, as far as data allows, and with each
 // write to a slot after the reads of what the slot held. Where that cannot be, as when two Vars
-// swap, the write goes to a temporary that is copied at the end. With literal, all such writes do.
-func schedule(groups []*group, literal bool) []*step {
+// swap, the write goes to a temporary that is copied at the end. With Literal, all such writes do.
+func (c *compilation) schedule(groups []*group) []*step {
 	all := make(map[*group]*pending, len(groups))
 	for i, g := range groups {
 		all[g] = &pending{group: g, rank: i}
@@ -32,7 +29,7 @@ func schedule(groups []*group, literal bool) []*step {
 	divert := func(a *array) {
 		slot := *a
 		a.slot, a.old = temporary, nil
-		copies = append(copies, copyStep(&slot, a))
+		copies = append(copies, c.copyStep(&slot, a))
 	}
 	for _, g := range groups {
 		p := all[g]
@@ -45,7 +42,7 @@ func schedule(groups []*group, literal bool) []*step {
 			if !a.written || a.array.old == nil {
 				continue
 			}
-			if literal || !g.step.canOverwrite(i, a.array.old) {
+			if c.Literal || !g.step.canOverwrite(i, a.array.old) {
 				divert(a.array)
 				continue
 			}
@@ -71,7 +68,7 @@ func schedule(groups []*group, literal bool) []*step {
 		}
 		// An optimiser's scalars come last in a program, but an update that is fused with a
 		// product of the backward pass must not wait that long.
-		if p.head == nil && p.axes.size() <= maxEarly && !p.awaitsCollective() {
+		if p.head == nil && p.axes.size() == 1 && !p.awaitsCollective() {
 			p.rank = -1
 		}
 		heap.Push(&ready, p)

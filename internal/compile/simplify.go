@@ -9,9 +9,8 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
 
-// simplify returns a graph with the same outputs, no faults or guards, and no dead nodes.
+// simplify returns a graph with the same outputs and no dead nodes.
 func simplify(g *graph.Graph, literal bool) *graph.Graph {
-	g = guard(g)
 	if literal {
 		return g
 	}

@@ -18,9 +18,11 @@ type task struct {
 	joins  bool  // whether it is a copy that others wait for, and so stays even if it moves nothing
 	group  *group
 
-	kernel backend.Kernel
-	args   []*array // one for each of the kernel's operands
-	matrix []int    // the rows and columns of the result, if the kernel takes an epilogue
+	kernel  backend.Kernel // at the sizes in hand
+	build   kernelBuilder
+	args    []*array // one for each of the kernel's operands
+	results [][]int  // the shapes of writes, for a kernel that package spec builds
+	matrix  []int    // the rows and columns of the result, if the kernel takes an epilogue
 
 	axes    domain // the strides of expr, reads and writes are over these
 	expr    *expr
@@ -31,6 +33,9 @@ type task struct {
 }
 
 func (l *lowering) add(t *task) *task {
+	if t.build != nil {
+		t.kernel = t.build(l.sizes)
+	}
 	for _, w := range t.writes {
 		w.array.writers = append(w.array.writers, t)
 	}
@@ -80,8 +85,9 @@ var minPaddedSide = 64
 // 16 bytes at a time, so rows that would start anywhere, as 50257 logits do, are padded.
 func (l *lowering) newMatrices(dtype backend.DType, shape, order []int) access {
 	padded, inner := slices.Clone(shape), order[len(order)-1]
-	if n := shape[inner]; dtype.Size() == 2 && n%8 != 0 && !l.Literal && min(n, shape[order[len(order)-2]]) > minPaddedSide {
-		padded[inner] = (n + 63) &^ 63
+	if n := shape[inner]; dtype.Size() == 2 && !l.Literal && !l.isMultiple(l.term(n), 8) &&
+		l.exceeds(n, minPaddedSide) && l.exceeds(shape[order[len(order)-2]], minPaddedSide) {
+		padded[inner] = l.roundedUp(n, 64)
 	}
 	return dense(newArray(dtype, padded), padded, order)
 }

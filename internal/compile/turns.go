@@ -9,18 +9,18 @@ import (
 
 // A window is the part of an array that a step within repeats uses.
 type window struct {
-	start, size int   // in bytes, in the first turn; a size of 0 is all of it
-	moves       []int // the bytes that it moves by with a turn of each repeat, outermost first
+	start, size term   // in bytes, in the first turn; a size of 0 is all of it
+	moves       []term // the bytes that it moves by with a turn of each repeat, outermost first
 }
 
 // inline puts the steps of each repeat in its place, on its arrays. The repeat itself stays before and after them
 // as a bracket, which runs nothing, and has the arena keep those arrays through all turns.
-func inline(steps []*step) []*step {
+func (c *compilation) inline(steps []*step) []*step {
 	all := make([]*step, 0, len(steps))
 	for _, s := range steps {
 		all = append(all, s)
-		r, ok := s.kernel.(*repeat)
-		if !ok {
+		r := s.bracket
+		if r == nil {
 			continue
 		}
 		for _, inner := range r.steps {
@@ -29,31 +29,30 @@ func inline(steps []*step) []*step {
 				a, p := &inner.args[i], port{}
 				if slot := a.array.slot; slot >= 0 {
 					p = r.slots[slot]
-					a.array, a.window.size = s.args[p.operand].array, cmp.Or(a.window.size, a.array.bytes())
+					a.array, a.window.size = s.args[p.operand].array, cmp.Or(a.window.size, c.inBytes(c.term(a.array.size), a.array.dtype))
 				}
-				a.window.start, a.window.moves = a.window.start+p.start, append([]int{p.move}, a.window.moves...)
+				a.window.start, a.window.moves = c.plus(a.window.start, p.start), append([]term{p.move}, a.window.moves...)
 			}
 		}
-		all = append(append(all, r.steps...), &step{kernel: r, args: slices.Clone(s.args)})
-		r.steps, r.slots = nil, nil // A plan keeps r.
+		all = append(append(all, r.steps...), &step{bracket: r, args: slices.Clone(s.args)})
+		r.steps, r.slots = nil, nil // A template keeps r.
 	}
 	return all
 }
 
-func (s *step) isBracket() bool {
-	_, ok := s.kernel.(*repeat)
-	return ok
-}
-
 // repeatAs gives s the turns of the step that it is made from.
-func (s *Step) repeatAs(from *step) {
+func (s *Step) repeatAs(from *step, z *sizes) {
 	s.Repeats, s.within = 1, from.within
-	for _, r := range s.within {
-		s.Repeats *= r.turns
+	if s.within == nil {
+		return
 	}
-	if s.within != nil {
-		for _, a := range from.args {
-			s.moves = append(s.moves, a.window.moves)
+	for _, r := range s.within {
+		s.turns, s.Repeats = append(s.turns, z.value(r.turns)), s.Repeats*z.value(r.turns)
+	}
+	s.moves = make([][]int, len(from.args))
+	for i, a := range from.args {
+		for _, move := range a.window.moves {
+			s.moves[i] = append(s.moves[i], z.values[move])
 		}
 	}
 }
@@ -85,7 +84,7 @@ func (s *Step) at(turns []int) backend.Step {
 func (p *Plan) sequence(yield func(step int, turns []int) bool) {
 	var turns, firsts []int // of the repeats that are under way
 	for i := 0; i < len(p.Steps); {
-		within := p.Steps[i].within
+		within, counts := p.Steps[i].within, p.Steps[i].turns
 		for len(turns) < len(within) {
 			turns, firsts = append(turns, 0), append(firsts, i)
 		}
@@ -97,7 +96,7 @@ func (p *Plan) sequence(yield func(step int, turns []int) bool) {
 			if i < len(p.Steps) && slices.Contains(p.Steps[i].within, r) {
 				break
 			}
-			if turns[depth]++; turns[depth] < r.turns {
+			if turns[depth]++; turns[depth] < counts[depth] {
 				i = firsts[depth]
 				break
 			}

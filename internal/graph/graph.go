@@ -19,6 +19,7 @@ const (
 	Input  Kind = iota + 1 // {slot}: the array in that slot
 	Scalar                 // {index}: that entry of the plan's scalars, in the type's compute type
 	Const                  // Bits everywhere
+	Sized                  // Bits, in the type's compute type: a Const that follows from sizes, and so is no part of a template
 	Iota                   // each element's row-major position
 	Status                 // the greatest of the graph's Faults but the last, which is computed from it
 
@@ -70,6 +71,8 @@ type Node struct {
 	Attr  []int
 	Bits  uint64
 	Body  *Body // of a Repeat
+
+	Results [][]int // of a Kernel, their shapes; package compile fills them in
 }
 
 // A Body is one turn of a [Repeat]. It starts with an Input for each of the Repeat's inputs, which has the
@@ -80,7 +83,7 @@ type Body struct {
 	Values    []ID
 	Sequences int
 	Reverse   bool   // whether the turns go from the last position to the first
-	Key       string // differs for any two bodies that differ
+	Key       string // differs for any two bodies that differ; package compile fills it in
 }
 
 // A Graph is nodes, in the order the program made them, and where some of them go.

@@ -90,7 +90,7 @@ func (d *draft) expand(b *Body) *graph.Body {
 		}
 		ids[i] = d.splice(&g, next, v.Node)
 	}
-	body := &graph.Body{Nodes: g.Nodes, Values: ids, Sequences: b.Sequences, Reverse: b.Reverse, Key: b.key}
+	body := &graph.Body{Nodes: g.Nodes, Values: ids, Sequences: b.Sequences, Reverse: b.Reverse}
 	for _, next := range b.Next {
 		body.Next = append(body.Next, ids[next])
 	}

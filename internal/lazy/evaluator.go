@@ -118,9 +118,7 @@ type Stats struct {
 // Stats returns the counts.
 func (e *Evaluator) Stats() Stats {
 	e.letGo()
-	e.graph.Lock()
-	misses, plans := e.plans.misses, len(e.plans.byKey)
-	e.graph.Unlock()
+	misses, plans := e.compiler.Templates()
 	return Stats{int(e.evaluations.Load()), misses, plans, int(e.fallbacks.Load()), e.pool.Stats()}
 }
 

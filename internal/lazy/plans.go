@@ -19,7 +19,6 @@ type planCache struct {
 	byKey    map[string]*list.Element
 	recent   list.List // of *cachedPlan, the latest first
 	keyBytes int
-	misses   int
 
 	native map[string]bool // the answers of [Evaluator.Native]
 }
@@ -56,7 +55,6 @@ func (c *planCache) add(key []byte, plan, inUse *compile.Plan) {
 	entry := &cachedPlan{string(key), plan}
 	c.byKey[entry.key] = c.recent.PushFront(entry)
 	c.keyBytes += len(key)
-	c.misses++
 }
 
 func (c *planCache) evict(e *list.Element) {
