@@ -38,6 +38,8 @@ type style struct {
 	views  bool // whether inputs come by way of views
 	rounds int
 
+	stretch int // what a model adds to the sizes of its batch
+
 	forOracle bool // it draws no random numbers, of which PyTorch would draw others
 }
 
@@ -46,6 +48,7 @@ var (
 	tinySizes  = []int{1, 2, 3, 4, 5, 2, 3, 4}
 	graphSizes = []int{1, 2, 3, 4, 5, 6, 8, 4, 3, 2, 7, 9, 12, 16, 17, 32, 33}
 	edgeSizes  = []int{1, 2, 3, 0, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 255, 256, 257}
+	resizings  = [][]int{{2, 3, 4, 2, 3, 1, 6}, {5, 2, 3, 5, 2, 1, 8}, {3, 7, 2, 3, 7, 1, 17}}
 	largeSizes = []int{
 		1, 2, 3, 8, 13, 32, 47, 64, 72, 96, 127, 128, 129, 200, 256, 257, 384, 511, 520, 768, 1023, 1024, 1025,
 		2056, 4096, 4099, 8200, 16384, 20001, 32769, 65536, 70001, 131080,

@@ -1,12 +1,14 @@
 package conformance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -59,12 +61,55 @@ func blindAtFirst(t backend.DType) Opener {
 	})
 }
 
+// baked has a loop keep something of the first one that had the same operations, if that was no larger, so that
+// it stays within its arrays.
+func baked(keep func(l, first *backend.Loop)) Opener {
+	return func() (backend.Backend, error) {
+		var firsts sync.Map
+		return altered(func(l *backend.Loop) {
+			key := fmt.Sprint(len(l.Axes), len(l.Args))
+			for _, in := range l.Body {
+				key += fmt.Sprint(in.Op, in.Type, in.Args, in.Index)
+			}
+			for _, o := range l.Args {
+				for axis, stride := range o.Strides {
+					key += fmt.Sprint(l.Axes[axis].Reduced, cmp.Compare(stride, 0))
+				}
+			}
+			own := *l
+			own.Args = slices.Clone(l.Args)
+			v, _ := firsts.LoadOrStore(key, &own)
+			first := v.(*backend.Loop)
+			for i, o := range first.Args {
+				for axis, stride := range o.Strides {
+					if first.Axes[axis].Size > l.Axes[axis].Size || stride < 0 || stride > l.Args[i].Strides[axis] {
+						return
+					}
+				}
+			}
+			keep(l, first)
+		})()
+	}
+}
+
 // faults are the mistakes that backends make, most of them on one path only. The hint is part of the
 // names of the properties to try first; it saves time and nothing else.
 var faults = []struct {
 	name, hint string
 	open       Opener
 }{
+	{"a loop's sizes baked in", "sizes", baked(func(l, first *backend.Loop) { l.Axes = first.Axes })},
+	{"a loop's strides baked in", "sizes", baked(func(l, first *backend.Loop) {
+		for i := range l.Args {
+			l.Args[i].Strides = first.Args[i].Strides
+		}
+	})},
+	{"an offset baked in", "sizes", baked(func(l, first *backend.Loop) {
+		for i := range l.Args {
+			l.Args[i].Offset = min(l.Args[i].Offset, first.Args[i].Offset)
+		}
+	})},
+	{"a mean's count baked in", "sizes", baked(func(l, first *backend.Loop) { l.Body = first.Body })},
 	{"a dropped tail", "agreement", altered(func(l *backend.Loop) {
 		if a := innermost(l); a.Size > 64 && !a.Reduced {
 			a.Size -= a.Size % 16

@@ -84,6 +84,7 @@ func (m *modeller) norm(x tensor) tensor {
 
 func (m *modeller) transformer() tensor {
 	batch, length, vocabulary, width := m.between(1, 2), pick(m.gen, 1, 5, 8), pick(m.gen, 7, 16), pick(m.gen, 8, 12, 16)
+	batch, length = batch+m.stretch, length+3*m.stretch
 	embedding := m.parameter(vocabulary, width)
 	x := m.do(method.Embedding, m.input(ops.I32, below(vocabulary), batch, length), embedding)
 	if m.oneIn(2) {
@@ -132,7 +133,7 @@ func (m *modeller) selfAttention(x tensor) tensor {
 }
 
 func (m *modeller) convolutional() tensor {
-	x := m.input(m.theme, reals, m.between(2, 3), pick(m.gen, 1, 3), 4, pick(m.gen, 4, 6))
+	x := m.input(m.theme, reals, m.between(2, 3)+m.stretch, pick(m.gen, 1, 3), 4+m.stretch, pick(m.gen, 4, 6)+2*m.stretch)
 	channels := pick(m.gen, 3, 8)
 	if x = m.activate(m.convolve(x, channels, m.between(1, 2))); m.oneIn(2) {
 		x = m.activate(m.do(method.Add, m.convolve(x, channels, 1), x))

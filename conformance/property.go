@@ -49,6 +49,12 @@ func properties() []property {
 	graphs("updates", 5, style{sizes: graphSizes, limit: 100, rounds: replayRounds}, drawUpdates)
 	graphs("scans", 1, style{sizes: graphSizes, limit: 300, rounds: replayRounds}, drawScan)
 	graphs("models", 1, style{rounds: 3}, drawModel)
+	for part := range parts {
+		add(fmt.Sprintf("sizes/%d", part), 4, func(b *bench, c trial) error {
+			writers := []func(*gen){drawGraph, drawUpdates, drawScan, drawModel}
+			return b.resized(c, style{rounds: 2}, writers[c.index%len(writers)])
+		})
+	}
 	graphs("large-graphs", 1, style{sizes: largeSizes, limit: 20000, fill: true}, drawGraph)
 	graphs("large-updates", 1, style{sizes: largeSizes, limit: 12000, fill: true, rounds: 2}, drawUpdates)
 	all = slices.Concat(all, fullProperties(), scaleProperties(), numberProperties(), kernelProperties())
@@ -79,6 +85,9 @@ func properties() []property {
 		edges.views = true
 		single("views", 4, edges, smooth)
 		add("cache/"+r.name(), 5, r.tryTwins)
+		add("sizes/"+r.name(), 2, func(b *bench, c trial) error {
+			return b.resized(c, style{views: c.index%2 == 1}, r.alone(r.typeOf(c.index, false), true))
+		})
 		if slices.Contains(r.types, ops.F64) && !r.is(opaque) {
 			add("gradient/"+r.name(), 3, r.tryGradient)
 		}
@@ -100,6 +109,19 @@ func (r row) tryTwins(b *bench, c trial) error {
 	b.judge.Close()
 	b.judge = judge.New()
 	return b.search(c, style{sizes: []int{3}, limit: 27, rank: 2}, r.alone(r.types[0], false), b.agrees(c, false))
+}
+
+// resized makes the same draws from each list of resizings. That mostly gives one graph at several sizes, all of
+// which run the plan that was compiled for the first.
+func (b *bench) resized(c trial, s style, write func(*gen)) error {
+	s.limit = 1 << 12
+	for i := range resizings {
+		s.sizes, s.stretch = resizings[i], i
+		if err := b.search(c, s, write, b.agrees(c, true)); err != nil {
+			return fmt.Errorf("after %d other sizes: %w", i, err)
+		}
+	}
+	return nil
 }
 
 // typeOf returns the type for a case, so that all types get their turn. Among few large cases, F32

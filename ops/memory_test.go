@@ -141,7 +141,11 @@ func TestCachesAreBounded(t *testing.T) {
 	h, full := habit{t, ops.NewDevice(b)}, 0
 	for n := 1; n <= shapes; n++ {
 		rows, cols := 1+n%97, 2+n/97
-		h.equal(ops.FromSlice(h.dev, make([]float32, rows*cols), rows, cols).Add(1).Sum(1).Sum(), float32(rows*cols))
+		x := ops.FromSlice(h.dev, make([]float32, rows*cols), rows, cols).Add(1)
+		for bits := n; bits > 0; bits /= 2 { // Each n has a graph of its own.
+			x = []func(ops.Operand) *ops.Tensor{x.Minimum, x.Maximum}[bits%2](1)
+		}
+		h.equal(x.Sum(1).Sum(), float32(rows*cols))
 		if n == 1500 {
 			full = liveHeap() - h.dev.Stats().Held
 		}
@@ -176,7 +180,8 @@ func TestCopiesOfVarsAreCached(t *testing.T) {
 			h.equal(waiting[1], float32(step), float32(step))
 		}
 		h.equal(all[0], 3)
-		if s := h.dev.Stats(); s.Plans > 256 || misses[1]-misses[0] != 1+vars || vars == 3 && misses[3] != misses[1] {
+		// The plans are the update's, and the copies of one element and of more.
+		if s := h.dev.Stats(); s.Plans > 256 || misses[1]-misses[0] != 3 || misses[3] != misses[1] {
 			t.Errorf("%d Vars: the plans compiled went %v, with %+v", vars, misses, s)
 		}
 	}

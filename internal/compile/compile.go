@@ -30,7 +30,7 @@ import (
 type Options struct {
 	// Fallback, if set, runs the kernels that the backend declines in every form.
 	Fallback backend.Backend
-	// Literal gives each operation its own kernel and each temporary its own memory.
+	// Literal gives each operation its own kernel, each temporary its own memory and each size its own template.
 	Literal bool
 	// Host computes the nodes that [graph.Host] marks: it fills out, which is zeros, from in. Arrays are row-major.
 	Host func(in, out [][]byte)
@@ -69,7 +69,7 @@ const maxPatience = 256
 // Compile makes the plan for g, which it takes over. If a graph that differs only in its sizes has been
 // compiled, the passes seldom have to run.
 func (c *Compiler) Compile(g *graph.Graph) (*Plan, error) {
-	general := generalize(guard(g))
+	general := generalize(guard(g), c.Literal)
 	templates, earlier := c.templates.find(general.key)
 	p, err := c.bindAny(general, templates)
 	if err == nil {
@@ -108,7 +108,7 @@ func (c *compilation) steps(g *graph.Graph, layouts map[int]access) []*step {
 // Accepts reports whether the backend has a kernel for the last of nodes, a heavy operation whose
 // inputs are all the others.
 func (c *Compiler) Accepts(nodes []graph.Node) bool {
-	g := generalize(&graph.Graph{Nodes: nodes})
+	g := generalize(&graph.Graph{Nodes: nodes}, true)
 	l := (&compilation{Compiler: c, sizes: g.sizes()}).newLowering(g.Graph)
 	for id := range nodes {
 		l.node(graph.ID(id))

@@ -61,8 +61,8 @@ type outline struct {
 
 var generalizers = sync.Pool{New: func() any { return &generalizer{shared: map[origin]factor{}, terms: map[origin]term{}} }}
 
-// generalize takes g over.
-func generalize(g *graph.Graph) *general {
+// generalize takes g over. With literal, it keeps its sizes.
+func generalize(g *graph.Graph, literal bool) *general {
 	z := generalizers.Get().(*generalizer)
 	defer generalizers.Put(z)
 	z.reset()
@@ -85,7 +85,7 @@ func generalize(g *graph.Graph) *general {
 	for _, step := range z.steps { // They get the least primes, so that strides keep their order.
 		z.symbol(step)
 	}
-	if !z.fits(g.Nodes, outlines) {
+	if literal || !z.fits(g.Nodes, outlines) {
 		z.arguments, z.unknowns, z.literal, z.key = nil, nil, true, append(z.key, 0)
 	}
 	z.rewrite(g.Nodes, outlines)
