@@ -29,6 +29,7 @@ type build struct {
 
 	weights    *weights                     // nil if there is no file
 	newVar     func(slot) (*ops.Var, error) // nil if the layers are only described
+	fresh      func(name string) bool       // whether a weight is new in a model that is loaded; or nil
 	dev        *ops.Device                  // likewise
 	vars       []*ops.Var                   // one for each slot
 	rotaries   map[RotaryKeys]*Rotary
@@ -75,6 +76,7 @@ func (b *Builder) declare(s slot) (v *ops.Var) {
 		s.parts[i].name = b.path + p.name
 		b.Require(len(p.shape) == 0 || slices.Min(p.shape) > 0, "%s would have the shape %v", s.parts[i].name, p.shape)
 	}
+	s.fresh = r.fresh != nil && r.fresh(s.parts[0].name)
 	if r.newVar != nil && r.err == nil {
 		var err error
 		if v, err = r.newVar(s); err == nil {
@@ -136,12 +138,16 @@ func (b *Builder) Tokens(name string) *Embedding {
 }
 
 // Head returns the layer that gives the logits. It is nil if tie_word_embeddings has the named embedding do that,
-// unless the file has a head that differs.
+// unless the file has a head that differs, and if the model is not loaded to generate.
 func (b *Builder) Head(name, embedding string) *Projection {
 	const key = "tie_word_embeddings"
 	tied := b.Bool(key) && b.Tie(name+".weight", embedding+".weight")
 	b.run.given.Set(key, tied)
 	if b.SaveAs(key, b.Bool(key)); tied {
+		return nil
+	}
+	if !b.run.task.generates() {
+		b.Keep(name + ".")
 		return nil
 	}
 	return b.Linear(name, b.Width, b.Vocab, false)
@@ -194,7 +200,8 @@ func (b *Builder) Tie(name, to string) bool {
 	return b.run.weights == nil || b.run.weights.tie(b.path+name, b.path+to)
 }
 
-// Keep is for weights that the model does not compute with. Those whose names start so wait on the host to be saved again.
+// Keep is for weights that the model does not compute with. Those whose names start so wait on the host to be saved again,
+// unless the model is a [Classifier].
 func (b *Builder) Keep(start string) {
 	if w := b.run.weights; w != nil {
 		for _, rest := range w.under(b.path + start) {

@@ -25,6 +25,9 @@ type spec struct {
 	Config
 	family *Family
 	class  string // that config.json names
+	task   task
+	causal bool // whether a token sees only those before it
+	typed  bool // whether it tells token types apart
 
 	slots        []slot
 	keptNames    []string // of weights that are only saved again
@@ -64,8 +67,8 @@ func familyOf(text []byte, own []Family) (*Family, error) {
 }
 
 // run has a family build the model of a config.json. The caller has set r's weights and how it makes Vars.
-func (r *build) run(family *Family, config []byte) (*Transformer, error) {
-	r.spec = &spec{family: family, saved: object{}}
+func (r *build) run(family *Family, task task, config []byte) (*Transformer, error) {
+	r.spec = &spec{family: family, task: task, saved: object{}}
 	r.read, r.settings, r.rotaries = map[string]bool{}, object{}, map[RotaryKeys]*Rotary{}
 	if err := jsonfile.Unmarshal([]byte(cmp.Or(family.Defaults, "{}")), &r.defaults); err != nil {
 		return nil, fmt.Errorf("the Defaults of the family %s: %w", family.Type, err)
@@ -80,6 +83,7 @@ func (r *build) run(family *Family, config []byte) (*Transformer, error) {
 	}
 	b.readClass()
 	t := family.Build(b)
+	b.addHead(t)
 	if r.err = cmp.Or(b.refuseUnread(), r.err); r.err == nil {
 		r.finish(t)
 	}
@@ -141,7 +145,7 @@ func undivided(width, heads int) error {
 }
 
 func (b *Builder) readClass() {
-	r, known := b.run, b.run.family.Classes
+	r, known := b.run, b.run.family.classes(b.run.task)
 	if len(known) == 0 {
 		return
 	}

@@ -1,14 +1,11 @@
 package lm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/jsonfile"
@@ -17,18 +14,14 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-const maxBatchTokens = 4096 // in one pass of Embed, unless one text has more
-
-// An Encoder is BERT, with the pooling by which sentence-transformers makes one vector of a text.
+// An Encoder makes one vector of a text, as sentence-transformers does. Its body is an encoder such as BERT, or a decoder.
 type Encoder struct {
 	Transformer
-
-	pooling pooling
 }
 
-// LoadEncoder is [Load] for BERT. Its pooler and the heads that it was pretrained with take no part,
-// and are saved again as they came. If the folder says nothing of pooling, a text's vector is the
-// mean of its tokens'.
+// LoadEncoder is [Load] for a model that embeds texts. Its pooler and heads take no part, and are saved again as they came.
+// If the folder says nothing of pooling, a text's vector is the mean of its tokens' or, in a model for causal language
+// modelling, that of its last.
 func LoadEncoder(dev *ops.Device, dir string, options ...Option) (*Encoder, error) {
 	return loadEncoder(dev, jsonfile.Folder{Dir: dir}, options)
 }
@@ -40,160 +33,183 @@ func LoadEncoderFS(dev *ops.Device, fsys fs.FS, options ...Option) (*Encoder, er
 
 func loadEncoder(dev *ops.Device, place jsonfile.Folder, options []Option) (*Encoder, error) {
 	s := loadSettings(dev, options)
+	s.task.embeds = true
 	f, err := readFolder(place, s)
 	if err != nil {
 		return nil, err
 	}
-	if !f.family.Encoder {
-		return nil, fmt.Errorf("%s: %w; see lm.Load", f.Dir, unsupported("%s as an encoder", f.family.Type))
-	}
-	pooling, err := readPooling(f)
-	if err != nil {
+	if f.sentences, err = readSentences(f); err != nil {
 		return nil, err
 	}
 	t, err := f.load(dev, s)
 	if err != nil {
 		return nil, err
 	}
-	return nn.Eval(&Encoder{Transformer: *t, pooling: pooling}), nil
+	if err := t.loadDense(); err != nil {
+		nn.Free(t)
+		return nil, err
+	}
+	return nn.Eval(&Encoder{*t}), nil
 }
 
-// NewEncoder is [New] for BERT. A text's vector is the mean of its tokens'.
+// NewEncoder is [New] for an encoder. A text's vector is the mean of its tokens'.
 func NewEncoder(rng *ops.RNG, c Config, options ...Option) (*Encoder, error) {
 	t, err := create(rng, c, true, options)
 	if err != nil {
 		return nil, err
 	}
-	return &Encoder{Transformer: *t, pooling: pooling{mode: "mean", limit: t.Config().Context}}, nil
+	t.folder.sentences, err = readSentences(t.folder)
+	return &Encoder{*t}, err
 }
 
 // Encode returns a vector for each of ids [batch, tokens], as [batch, tokens, width]. The integers
-// lengths [batch] say how many tokens of each row are not padding, and may be nil if all are real.
+// lengths [batch] say how many tokens at the start of each row are not padding, and may be nil if all are real.
 // The types are BERT's segments, in the shape of ids, or nil for zeros.
 func (e *Encoder) Encode(ids, lengths, types *ops.Tensor) *ops.Tensor {
-	return e.encode(e.NewPass(), ids, lengths, types)
-}
-
-func (e *Encoder) encode(p *Pass, ids, lengths, types *ops.Tensor) *ops.Tensor {
 	e.checkIDs("Encode", ids, 0)
-	if p.Types = types; lengths != nil {
-		p.Options = append(p.Options, ops.KeyLength(lengths))
-	}
-	return e.Run(p, ids)
+	p := e.NewPass()
+	p.Types = types
+	return e.runRows(p, ids, lengths)
 }
 
-// Pool turns a result of [Encoder.Encode], with the same lengths, into a vector for each text:
-// [batch, width], or as narrow as the folder's truncate_dim, in at least F32.
+// Pool turns a result of [Encoder.Encode], with the same lengths, into a vector for each text: [batch, dimensions], in at least F32.
 func (e *Encoder) Pool(x, lengths *ops.Tensor) *ops.Tensor {
 	if lengths == nil {
 		lengths = ops.Full(x.Device(), ops.I32, x.Size(1), x.Size(0))
 	}
-	return e.pooling.apply(x.Cast(x.DType().Compute()), lengths)
+	return e.pool(states{x, lengths}, 0)
 }
 
-// An EmbedOption configures [Encoder.Embed].
-type EmbedOption func(*embedSettings)
+// pool leaves out so many tokens at the start of each text.
+func (e *Encoder) pool(s states, from int) *ops.Tensor {
+	how := e.folder.sentences
+	pooled := make([]*ops.Tensor, len(how.modes))
+	for i, mode := range how.modes {
+		pooled[i] = s.pool(mode, from)
+	}
+	x, dense := ops.Concat(1, pooled...), e.Dense
+	for _, m := range how.modules {
+		if m.isDense() {
+			x, dense = dense[0].Forward(x), dense[1:]
+		} else {
+			x = x.Div(x.Norm(2, 1, ops.Keep).Clamp(1e-12, nil))
+		}
+	}
+	if 0 < how.width && how.width < x.Size(1) {
+		x = x.Narrow(1, 0, how.width)
+	}
+	return x
+}
 
-type embedSettings struct{ truncate bool }
+// Batch tokenizes texts for [Encoder.Forward], as [Encoder.Embed] does.
+func (e *Encoder) Batch(texts []string, options ...TextOption) (*Batch, error) {
+	return e.batch(context.Background(), configureTexts("Batch", encoderOptions, options), singles(texts))
+}
 
-// Truncate cuts a text that is too long, as sentence-transformers does, instead of refusing it.
-func Truncate() EmbedOption { return func(s *embedSettings) { s.truncate = true } }
+// Forward returns the vectors [texts, dimensions] of a batch, for training.
+func (e *Encoder) Forward(b *Batch) *ops.Tensor { return e.forward(e.NewPass(), b) }
+
+func (e *Encoder) forward(p *Pass, b *Batch) *ops.Tensor { return e.pool(e.runBatch(p, b), b.prompt) }
 
 // Embed returns a vector for each text, without dropout. Texts of like lengths are run together. One with
 // more tokens than the context, or than the folder's max_seq_length or else model_max_length, is an [ErrTooLong].
 //
 // The texts are untrusted: a special token that one spells, such as [SEP], stays text.
-func (e *Encoder) Embed(ctx context.Context, texts []string, options ...EmbedOption) ([][]float32, error) {
-	return e.EmbedPrompts(ctx, asPrompts(texts, tokenizer.Untrusted), options...)
+func (e *Encoder) Embed(ctx context.Context, texts []string, options ...TextOption) ([][]float32, error) {
+	return e.embed(ctx, singles(texts), options)
 }
 
 // EmbedPrompts is [Encoder.Embed] for texts in parts, of which the trusted ones may spell special tokens.
-func (e *Encoder) EmbedPrompts(ctx context.Context, texts []tokenizer.Prompt, options ...EmbedOption) ([][]float32, error) {
-	s := option.Apply(embedSettings{}, options)
-	tokens, byWidth := make([][]int, len(texts)), map[int][]int{}
+func (e *Encoder) EmbedPrompts(ctx context.Context, texts []tokenizer.Prompt, options ...TextOption) ([][]float32, error) {
+	inputs := make([]input, len(texts))
 	for i, text := range texts {
-		err := ctx.Err()
-		if err != nil {
+		inputs[i].first = text
+	}
+	return e.embed(ctx, inputs, options)
+}
+
+func (e *Encoder) embed(ctx context.Context, inputs []input, options []TextOption) ([][]float32, error) {
+	b, err := e.batch(ctx, configureTexts("Embed", encoderOptions, options), inputs)
+	if err != nil {
+		return nil, err
+	}
+	return e.infer(ctx, b, e.forward)
+}
+
+// EmbedTokens is [Encoder.Embed] for ids, to which it adds nothing. It takes only [CountTokens].
+func (e *Encoder) EmbedTokens(ctx context.Context, texts [][]int, options ...TextOption) ([][]float32, error) {
+	b := &Batch{Tokens: make([]tokenizer.Encoding, len(texts))}
+	for i, ids := range texts {
+		for _, id := range ids {
+			b.Tokens[i] = append(b.Tokens[i], tokenizer.Token{ID: id})
+		}
+	}
+	if err := e.admit(configureTexts("EmbedTokens", "CountTokens", options), b); err != nil {
+		return nil, err
+	}
+	return e.infer(ctx, b, e.forward)
+}
+
+// batch puts the prompt before each text.
+func (e *Encoder) batch(ctx context.Context, s *textSettings, inputs []input) (b *Batch, err error) {
+	how := e.folder.sentences
+	prompt := how.prompts[how.defaultPrompt]
+	if s.prompt != nil {
+		if prompt, err = s.prompt(how); err != nil {
 			return nil, err
 		}
-		if tokens[i], err = e.tokens(text, s.truncate); err != nil {
-			return nil, numbered("text", i, len(texts), err)
-		}
-		width := min(bucket(len(tokens[i])), e.Config().Context)
-		byWidth[width] = append(byWidth[width], i)
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
+	prefix := tokenizer.Prompt{tokenizer.Trusted(prompt)}
+	for i := 0; prompt != "" && i < len(inputs); i++ {
+		inputs[i].first = slices.Concat(prefix, inputs[i].first)
 	}
+	if b, err = e.read(ctx, s, inputs); err != nil || prompt == "" || how.poolsPrompt {
+		return b, err
+	}
+	ids, err := e.Tokenizer.EncodePrompt(e.lowered(prefix))
+	if b.prompt = len(ids); len(ids) > 0 && e.Tokenizer.IsControl(ids[len(ids)-1]) {
+		b.prompt--
+	}
+	return b, err
+}
 
-	view := *e
-	view.Mode.Eval = true
-	vectors := make([][]float32, len(texts))
-	for _, width := range slices.Sorted(maps.Keys(byWidth)) {
-		for rest := byWidth[width]; len(rest) > 0; {
-			batch := powerOfTwo(min(len(rest), max(1, maxBatchTokens/width))+1) / 2 // so that there are few shapes
-			if err := cmp.Or(view.embed(ctx, vectors, tokens, rest[:batch], width), ctx.Err()); err != nil {
-				return nil, err
+func promptOption(name string, choose func(*sentences) (string, error)) TextOption {
+	return option.Named(name, func(s *textSettings) { s.prompt = choose })
+}
+
+// WithPrompt puts the program's own text, such as "query: ", before each text, in place of the model's default prompt.
+func WithPrompt(prompt string) TextOption {
+	return promptOption("WithPrompt", func(*sentences) (string, error) { return prompt, nil })
+}
+
+// PromptName is [WithPrompt] for one of the prompts in the model's config_sentence_transformers.json.
+func PromptName(name string) TextOption {
+	return promptOption("PromptName", func(how *sentences) (string, error) {
+		prompt, ok := how.prompts[name]
+		if !ok {
+			return "", fmt.Errorf("the model has no prompt named %q; it has %.40q", name, slices.Sorted(maps.Keys(how.prompts)))
+		}
+		return prompt, nil
+	})
+}
+
+// AsQuery uses the model's prompt named "query", if it has one.
+func AsQuery() TextOption { return firstPrompt("AsQuery", "query") }
+
+// AsDocument uses the model's prompt named "document", "passage" or "corpus", if it has one.
+func AsDocument() TextOption { return firstPrompt("AsDocument", "document", "passage", "corpus") }
+
+// firstPrompt passes over empty ones, which sentence-transformers saves for any model.
+func firstPrompt(option string, names ...string) TextOption {
+	return promptOption(option, func(how *sentences) (string, error) {
+		fallback := how.prompts[how.defaultPrompt]
+		for _, name := range names {
+			if prompt, ok := how.prompts[name]; prompt != "" {
+				return prompt, nil
+			} else if ok {
+				fallback = ""
 			}
-			rest = rest[batch:]
 		}
-	}
-	return vectors, nil
-}
-
-func (e *Encoder) tokens(text tokenizer.Prompt, truncate bool) ([]int, error) {
-	if e.Tokenizer == nil {
-		return nil, errNoTokenizer
-	}
-	text = trimmed(text)
-	for i := 0; e.pooling.lowerCase && i < len(text); i++ {
-		text[i].Text = strings.ToLower(text[i].Text)
-	}
-	ids, err := e.Tokenizer.EncodePrompt(text)
-	if err != nil {
-		return nil, err
-	}
-	switch limit := e.pooling.limit; { // The first and the last are BERT's [CLS] and [SEP].
-	case !truncate || len(ids) <= limit:
-	case e.pooling.cutStart:
-		ids = append(ids[:1], ids[len(ids)-limit+1:]...)
-	default:
-		ids = append(ids[:limit-1], ids[len(ids)-1])
-	}
-	return ids, e.checkTokens(ids, e.pooling.limit)
-}
-
-// trimmed returns a copy of text without white space at its ends.
-func trimmed(text tokenizer.Prompt) tokenizer.Prompt {
-	text = slices.Clone(text)
-	for i := 0; i < len(text) && (i == 0 || text[i-1].Text == ""); i++ {
-		text[i].Text = strings.TrimLeftFunc(text[i].Text, unicode.IsSpace)
-	}
-	for i := len(text) - 1; i >= 0 && (i == len(text)-1 || text[i+1].Text == ""); i-- {
-		text[i].Text = strings.TrimRightFunc(text[i].Text, unicode.IsSpace)
-	}
-	return text
-}
-
-// embed sets the vectors of the chosen texts.
-func (e *Encoder) embed(ctx context.Context, vectors [][]float32, tokens [][]int, chosen []int, width int) error {
-	ids, counts := make([]int, len(chosen)*width), make([]int32, len(chosen))
-	for row, i := range chosen {
-		counts[row] = int32(copy(ids[row*width:], tokens[i]))
-	}
-	lengths, p := ops.FromSlice(e.Device(), counts), e.NewPass()
-	e.pace(ctx, p)
-	pooled := e.Pool(e.encode(p, ops.FromSlice(e.Device(), ids, len(chosen), width), lengths, nil), lengths).Cast(ops.F32)
-	defer pooled.Free()
-	if err := p.pacer.finish(pooled); err != nil {
-		return err
-	}
-	all, err := ops.ToSlice[float32](pooled)
-	if err != nil {
-		return err
-	}
-	for row, i := range chosen {
-		vectors[i] = slices.Clone(all[row*pooled.Size(1):][:pooled.Size(1)])
-	}
-	return nil
+		return fallback, nil
+	})
 }

@@ -11,7 +11,10 @@ type Family struct {
 	Type    string   // the model_type of config.json
 	Classes []string // of transformers, of which "architectures" may name any; a saved folder names the first
 	Prefix  string   // of the names of the body's weights, such as "model."; a file may leave it out
-	Encoder bool     // whether it is for [LoadEncoder], and not for [Load]
+	Encoder bool     // whether its tokens see those after them too, so that it is not for [Load]
+
+	// Unpacked says that its layers need each text in a row of its own. A [Batch] is then padded to its longest text.
+	Unpacked bool
 
 	Defaults string            // a JSON object with the values of the keys that config.json leaves out
 	Spelling map[string]string // the family's own names for the keys that [Builder] reads, such as "n_embd" for "hidden_size"
@@ -20,13 +23,17 @@ type Family struct {
 	// Build returns the model's layers. It is called more than once. At first it only shows what the model needs, and
 	// all Vars are nil, so it must not compute with them. Errors are left to the Builder.
 	Build func(b *Builder) *Transformer
+
+	// Classifier returns the head for [LoadClassifier], or nil if there is none of that kind. Without this function, a
+	// decoder classifies a text by its last token, with the weight "score".
+	Classifier func(b *Builder, perToken bool) *ClassHead
 }
 
 // Families returns those that need no [WithFamily]. A changed copy of one is a new family.
 func Families() []Family {
 	return []Family{
 		gpt2(), llama(), qwen2(), qwen3(),
-		bert(),
+		bert(), roberta(), xlmRoberta(), distilBERT(), mpnet(), modernBERT(),
 	}
 }
 

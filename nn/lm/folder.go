@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/files/tensorfile"
@@ -31,9 +32,11 @@ var companions = []string{
 // A folder is all of a model's files but the tokenizer and the weights that are in use.
 type folder struct {
 	jsonfile.Folder
-	family *Family
-	spec   *spec
-	kept   map[string]array.Array // the weights that are only saved again
+	family    *Family
+	task      task // that the model is loaded for
+	spec      *spec
+	sentences *sentences             // nil unless the model embeds or classifies
+	kept      map[string]array.Array // the weights that are only saved again
 
 	tokenizer *tokenizer.Tokenizer // that the files describe, or nil
 }
@@ -51,7 +54,7 @@ func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
 		}
 	}
 	place.Files = map[string][]byte{}
-	f := &folder{Folder: place}
+	f := &folder{Folder: place, task: s.task}
 	err := f.Read(configName)
 	if err != nil {
 		if f.Read("adapter_config.json") == nil {
@@ -68,19 +71,22 @@ func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
 	return f, f.ReadOptional(companions...)
 }
 
-func (f *folder) openWeights() (tensorfile.File, error) {
+func (f *folder) openWeights() (tensorfile.File, error) { return f.openWeightsIn(".") }
+
+// openWeightsIn opens those of a folder within f.
+func (f *folder) openWeightsIn(dir string) (tensorfile.File, error) {
 	if f.FS != nil {
-		return tensorfile.OpenFS(f.FS, ".")
+		return tensorfile.OpenFS(f.FS, path.Clean(dir))
 	}
-	return tensorfile.Open(f.Dir)
+	return tensorfile.Open(f.Path(dir))
 }
 
 // loadTokenizer returns nil if the folder has none.
 func (f *folder) loadTokenizer() (t *tokenizer.Tokenizer, err error) {
 	if f.FS != nil {
-		err = unsupported("a tokenizer in an fs.FS")
+		t, err = tokenizer.LoadFS(f.FS)
 	} else {
-		t, err = tokenizer.Load(f.Path(tokenizerName))
+		t, err = tokenizer.Load(f.Dir)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 
 	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/ops"
@@ -11,7 +12,7 @@ import (
 
 // build has f's family make the layers, and keeps what that has said of them.
 func (f *folder) build(r *build) (*Transformer, error) {
-	t, err := r.run(f.family, f.Files[configName])
+	t, err := r.run(f.family, f.task, f.Files[configName])
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +60,8 @@ func untrained(rng *ops.RNG, dtype ops.DType, s slot) *ops.Var {
 	}
 }
 
-func loadSettings(dev *ops.Device, options []Option) *modelSettings {
-	s := configure("Load", "WithDType WithRNG WithFamily", modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
+func loadSettings(dev *ops.Device, options []Option, alsoAccepted ...string) *modelSettings {
+	s := configure("Load", "WithDType WithRNG WithFamily "+strings.Join(alsoAccepted, " "), modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
 	s.Require(s.rng.Device() == dev, "the generator must be on %v", dev)
 	return s
 }
@@ -85,6 +86,9 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 	if f.tokenizer, err = f.loadTokenizer(); err != nil {
 		return nil, err
 	}
+	if f.task.classifies { // Its class has no place for the heads of others.
+		f.spec.keptNames = nil
+	}
 	if f.kept, err = w.arrays(f.spec.keptNames); err != nil {
 		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
 	}
@@ -93,7 +97,12 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 	if onCUDA(dev) {
 		dtype = cmp.Or(s.dtype, stored)
 	}
-	t, err := f.build(&build{weights: w, dev: dev, newVar: func(s slot) (*ops.Var, error) { return w.read(dev, dtype, s) }})
+	t, err := f.build(&build{weights: w, dev: dev, newVar: func(place slot) (*ops.Var, error) {
+		if place.fresh {
+			return untrained(s.rng, dtype, place), nil
+		}
+		return w.read(dev, dtype, place)
+	}})
 	if err != nil {
 		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
 	}

@@ -72,11 +72,9 @@ func TestRefusesByNameWhatIsNotImplemented(t *testing.T) {
 		}
 	}
 	for want, dir := range map[string]string{
-		"Dense":             pooledBERT(t, `{"pooling_mode": "mean"}`, "Dense"),
-		"lasttoken":         pooledBERT(t, `{"pooling_mode_lasttoken": true}`),
-		"cls and max":       pooledBERT(t, `{"pooling_mode_cls_token": true, "pooling_mode_max_tokens": true}`),
-		"leaves the folder": changed(t, "bert", files{"modules.json": strings.Replace(modules, "1_Pooling", "../pooling", 1)}),
-		"gpt2 as an":        tiny("gpt2"),
+		"LSTM":                pooledBERT(t, `{"pooling_mode": "mean"}`, "LSTM"),
+		"pooling_mode_median": pooledBERT(t, `{"pooling_mode_median": true}`),
+		"leaves the folder":   changed(t, "bert", files{"modules.json": strings.Replace(modules, "1_Pooling", "../pooling", 1)}),
 	} {
 		_, err := lm.LoadEncoder(dev, dir)
 		testenv.WantError(t, err, want)

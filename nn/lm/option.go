@@ -14,6 +14,7 @@ type modelSettings struct {
 	option.Guard
 	dtype    ops.DType
 	rng      *ops.RNG
+	task     task
 	targets  []string
 	families []Family
 }

@@ -7,151 +7,99 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"path"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/weft-ml/weft/ops"
 )
 
-// The files of sentence-transformers.
+// The ways in which sentence-transformers pools.
 const (
-	modulesName  = "modules.json"
-	sentenceName = "sentence_bert_config.json"
-	promptsName  = "config_sentence_transformers.json"
+	firstToken   = "cls"
+	maxToken     = "max"
+	meanToken    = "mean"
+	sumOverRoot  = "mean_sqrt_len_tokens"
+	weightedMean = "weightedmean"
+	lastToken    = "lasttoken"
 )
 
-// pooling is what sentence-transformers does before and after BERT.
-type pooling struct {
-	mode      string // a value of poolingModes
-	normalise bool
-	limit     int // of tokens
-	lowerCase bool
-	cutStart  bool // a text that is too long loses its start, not its end
-	width     int  // to which a vector is cut, or zero
-}
+// In the older spelling each mode has a flag, and the results of several are joined in this order.
+var (
+	poolingModes = []string{firstToken, maxToken, meanToken, sumOverRoot, weightedMean, lastToken}
+	poolingFlags = []string{"cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken"}
+)
 
-// poolingModes has the modes that are implemented, by the older spelling as a flag.
-var poolingModes = map[string]string{
-	"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean", "pooling_mode_max_tokens": "max",
-	"pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-}
-
-// fixedSentence are the settings of sentence_bert_config.json of which only one value is implemented.
-var fixedSentence = map[string]string{
-	"transformer_task": `"feature-extraction"`, "module_output_name": `"token_embeddings"`, "tokenizer_name_or_path": `null`,
-	"model_args": `{}`, "tokenizer_args": `{}`, "config_args": `{}`,
-	"model_kwargs": `{}`, "processor_kwargs": `{}`, "config_kwargs": `{}`, "processing_kwargs": `{}`,
-	"query_length": `null`, "document_length": `null`, "query_expansion": `null`,
-}
-
-func readPooling(f *folder) (p pooling, err error) {
-	var modules []struct{ Path, Type string }
-	var sentenceKeys, modelKeys object
-	var sentence struct {
-		Limit     int  `json:"max_seq_length"`
-		LowerCase bool `json:"do_lower_case"`
-	}
-	var model struct {
-		Width int `json:"truncate_dim"`
-	}
-	var tokenizer struct {
-		Limit json.RawMessage `json:"model_max_length"` // 1e30 or Infinity if there is none
-		Side  string          `json:"truncation_side"`
-	}
-	if err := cmp.Or(f.Decode(modulesName, &modules), f.Decode(sentenceName, &sentence, &sentenceKeys),
-		f.Decode(promptsName, &model, &modelKeys), f.Decode(tokenizerInfo, &tokenizer)); err != nil {
-		return p, err
-	}
-	err = cmp.Or(f.Named(sentenceName, refuse(sentenceKeys, fixedSentence)),
-		f.Named(promptsName, refuse(modelKeys, map[string]string{"default_prompt_name": `null`})))
-	p = pooling{mode: "mean", limit: f.spec.Context, lowerCase: sentence.LowerCase, cutStart: tokenizer.Side == "left", width: model.Width}
-	limit, notNumber := strconv.ParseFloat(string(tokenizer.Limit), 64)
-	if errors.Is(notNumber, strconv.ErrSyntax) && tokenizer.Limit != nil && string(tokenizer.Limit) != "null" {
-		err = f.Named(tokenizerInfo, errors.New("model_max_length must be a number, without quotes"))
-	}
-	if side := tokenizer.Side; side != "" && side != "left" && side != "right" {
-		err = f.Named(tokenizerInfo, fmt.Errorf(`truncation_side is %.40q, and must be "left" or "right"`, side))
-	}
-	if sentence.Limit > 0 {
-		p.limit = min(p.limit, sentence.Limit)
-	} else if limit >= 1 {
-		p.limit = int(min(float64(p.limit), limit))
-	}
-	for i := 0; err == nil && i < len(modules); i++ {
-		switch m := modules[i]; m.Type[strings.LastIndex(m.Type, ".")+1:] {
-		case "Transformer":
-			if path.Clean(m.Path) != "." {
-				err = fmt.Errorf("%w; move its files up beside this one, and make the path empty", f.Named(modulesName, unsupported("a Transformer in %.80q", m.Path)))
-			}
-		case "Pooling":
-			p.mode, err = readPoolingMode(f, path.Join(m.Path, configName))
-		case "Normalize":
-			p.normalise = true
-		default:
-			err = f.Named(modulesName, only(unsupported("the module %.80q", m.Type), "Transformer", "Pooling", "Normalize"))
-		}
-	}
-	return p, err
-}
-
-func readPoolingMode(f *folder, name string) (string, error) {
-	if !filepath.IsLocal(name) {
-		return "", f.Named(modulesName, fmt.Errorf("the path %.80q leaves the folder", name))
-	}
+// readPooling reads the config.json of a Pooling module.
+func (s *sentences) readPooling(f *folder, name string) error {
 	var given object
-	if err := cmp.Or(f.Read(name), f.Decode(name, &given)); err != nil {
-		return "", err
+	config := struct {
+		Prompt bool `json:"include_prompt"`
+	}{true}
+	if err := cmp.Or(f.Read(name), f.Decode(name, &given, &config)); err != nil {
+		return err
 	}
-	var modes []string
+	modes, err := readPoolingModes(given)
+	s.modes, s.poolsPrompt = modes, config.Prompt
+	return f.Named(name, err)
+}
+
+func readPoolingModes(given object) (modes []string, err error) {
 	if list := given["pooling_mode"]; list != nil { // It overrules the flags, and is one mode or a list of them.
 		if list[0] != '[' {
 			list = fmt.Appendf(nil, "[%s]", list)
 		}
 		if json.Unmarshal(list, &modes) != nil {
-			return "", f.Named(name, errors.New(`pooling_mode must be a string, such as "mean"`))
+			return nil, errors.New(`pooling_mode must be a string, such as "mean"`)
 		}
 		given = nil
 	}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		switch value := string(given[key]); {
-		case !strings.HasPrefix(key, "pooling_mode_") || value == "false" || value == "null":
-		case value == "true":
-			modes = append(modes, cmp.Or(poolingModes[key], key))
+		flag, isFlag := strings.CutPrefix(key, "pooling_mode_")
+		switch value, i := string(given[key]), slices.Index(poolingFlags, flag); {
+		case !isFlag || value == "false" || value == "null":
+		case value != "true":
+			return nil, fmt.Errorf("%.80q must be true or false, without quotes", key)
+		case i < 0:
+			modes = append(modes, key)
 		default:
-			return "", f.Named(name, fmt.Errorf("%.80q must be true or false, without quotes", key))
+			modes = append(modes, poolingModes[i])
+			slices.SortFunc(modes, func(a, b string) int { return slices.Index(poolingModes, a) - slices.Index(poolingModes, b) })
 		}
 	}
-	switch {
-	case len(modes) == 0:
-		return "", f.Named(name, errors.New(`it names no pooling mode; give it a pooling_mode, such as "mean"`))
-	case len(modes) > 1 || !slices.Contains(slices.Collect(maps.Values(poolingModes)), modes[0]):
-		return "", f.Named(name, only(unsupported("pooling by %.80q", strings.Join(modes, " and ")), "one of cls, mean, max and mean_sqrt_len_tokens"))
+	if len(modes) == 0 || len(modes) > len(poolingModes) {
+		return nil, fmt.Errorf(`it names %d pooling modes; give it a pooling_mode, such as "mean"`, len(modes))
 	}
-	return modes[0], nil
+	for _, mode := range modes {
+		if !slices.Contains(poolingModes, mode) {
+			return nil, only(unsupported("pooling by %.80q", mode), poolingModes...)
+		}
+	}
+	return modes, nil
 }
 
-// apply pools x [batch, tokens, width] over the first lengths [batch] tokens.
-func (p pooling) apply(x, lengths *ops.Tensor) *ops.Tensor {
-	present := ops.Arange(x.Device(), lengths.DType(), 0, x.Size(1), 1).Unsqueeze(1).Lt(lengths.Reshape(-1, 1, 1))
-	count := lengths.Cast(x.DType()).Clamp(1, nil).Unsqueeze(1)
-	switch p.mode {
-	case "cls":
-		x = x.Select(1, 0)
-	case "max":
-		x = ops.Where(present, x, math.Inf(-1)).Max(1)
-	case "mean":
-		x = ops.Where(present, x, 0).Sum(1).Div(count)
-	default:
-		x = ops.Where(present, x, 0).Sum(1).Div(count.Sqrt())
+// pool returns a vector for each text, [texts, width] in at least F32, from its tokens but the first so many.
+func (s states) pool(mode string, from int) *ops.Tensor {
+	x := s.x.Cast(s.x.DType().Compute())
+	at := ops.Arange(x.Device(), s.lengths.DType(), 0, x.Size(1), 1).Unsqueeze(1)
+	present := at.Lt(s.lengths.Reshape(-1, 1, 1)).And(at.Ge(from))
+	count := s.lengths.Sub(from).Cast(x.DType()).Clamp(1, nil).Unsqueeze(1)
+	switch mode {
+	case firstToken:
+		return x.Select(1, min(from, x.Size(1)-1))
+	case lastToken:
+		return pick(x, s.lengths.Sub(1).Clamp(0, nil))
+	case maxToken:
+		return ops.Where(present, x, math.Inf(-1)).Max(1)
+	case meanToken:
+		return ops.Where(present, x, 0).Sum(1).Div(count)
+	case sumOverRoot:
+		return ops.Where(present, x, 0).Sum(1).Div(count.Sqrt())
 	}
-	if p.normalise {
-		x = x.Div(x.Norm(2, 1, ops.Keep).Clamp(1e-12, nil))
-	}
-	if 0 < p.width && p.width < x.Size(1) {
-		x = x.Narrow(1, 0, p.width)
-	}
-	return x
+	weights := ops.Where(present, at.Add(1).Cast(x.DType()), 0)
+	return ops.Where(present, x, 0).Mul(weights).Sum(1).Div(weights.Sum(1).Clamp(1, nil))
+}
+
+// pick returns one token of each text in x [texts, tokens, width].
+func pick(x, at *ops.Tensor) *ops.Tensor {
+	return x.Index(ops.Arange(x.Device(), at.DType(), 0, x.Size(0), 1), at)
 }

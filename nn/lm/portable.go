@@ -79,9 +79,12 @@ func (f *folder) savedTokenizerInfo(tok *tokenizer.Tokenizer, replaced bool) []b
 	}
 	if given.Class == generic || given.Class == "TokenizersBackend" {
 		info.Set("tokenizer_class", generic)
-		// Version 4 would add token_type_ids, which GPT-2 takes for more tokens and the others refuse.
-		if info["model_input_names"] == nil && !f.family.Encoder {
-			info.Set("model_input_names", []string{"input_ids", "attention_mask"})
+		// Version 4 would add token_type_ids, which GPT-2 takes for more tokens and most others refuse, and version 5 would not.
+		if names := []string{"input_ids", "attention_mask"}; info["model_input_names"] == nil {
+			if f.givesTypes() {
+				names = append(names, "token_type_ids")
+			}
+			info.Set("model_input_names", names)
 		}
 	}
 	if bytes.HasPrefix(given.Extra, []byte("[")) {

@@ -39,6 +39,9 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 	if files[configName], err = t.folder.savedConfig(dtype); err != nil {
 		return err
 	}
+	if err := t.addDense(files, dtype); err != nil {
+		return err
+	}
 	if t.Tokenizer != nil {
 		t.folder.addTokenizer(files, t.Tokenizer)
 	}
@@ -99,6 +102,9 @@ func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
 		adapted[p.Weight] = p
 		delete(vars, path+".adapter.a.weight")
 		delete(vars, path+".adapter.b.weight")
+	}
+	for path := range nn.Find[*ops.Var](t.Dense) { // They have files of their own.
+		delete(vars, "dense."+path)
 	}
 	all := safetensors.Entries(t.folder.kept)
 	for _, s := range t.folder.spec.slots {

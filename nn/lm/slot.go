@@ -12,6 +12,7 @@ type slot struct {
 	shape      []int
 	parts      []part // whose elements lie one after another
 	transposed bool   // in the file
+	fresh      bool   // whether it is untrained in a model that is loaded
 	gain       bool   // whether it starts as ones
 }
 

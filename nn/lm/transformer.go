@@ -13,19 +13,26 @@ import (
 // A Transformer is the layers that a [Family] builds, and what a [Model] and an [Encoder] have in common. Its
 // parameters are named for its fields, and get the names of transformers when it is saved.
 type Transformer struct {
-	Token     *Embedding
-	Position  *Embedding // or nil
-	TokenType *Embedding // or nil
-	Blocks    []Layer
-	Norm      nn.Layer    // after the last block, or in an encoder before the first; or nil
-	LastNorm  nn.Layer    // after the last block of an encoder, or nil
-	Head      *Projection // gives the logits; nil if Token does that too, and in an encoder
-	Extra     any         // any other layers of the family, which are loaded, trained and saved with these
+	Token      *Embedding
+	Position   *Embedding // or nil
+	TokenType  *Embedding // or nil
+	Blocks     []Layer
+	Norm       nn.Layer    // after the last block, or in an encoder before the first; or nil
+	LastNorm   nn.Layer    // after the last block of an encoder, or nil
+	Head       *Projection // gives the logits; nil if Token does that too, and in an encoder
+	Classifier *ClassHead  // only in a [Classifier]
+	Dense      []*Dense    // only in an [Encoder], after pooling
+	Extra      any         // any other layers of the family, which are loaded, trained and saved with these
 
 	Dropout    float64 // before the first block
 	LogitScale float64 // multiplies the logits, unless it is 0
 	LogitCap   float64 // then turns each x into LogitCap·tanh(x/LogitCap), unless it is 0
 	Mode       nn.Mode
+
+	// FirstPosition is the row of Position for a text's first token. If it is not 0, as in RoBERTa, the row before it is for the token
+	// of that id, which is padding and is not counted.
+	FirstPosition int
+	Bidirectional bool // whether a decoder's tokens see those after them too, when it embeds or classifies
 
 	// Tokenizer is nil if the model is new or its folder has none. All that takes text needs it.
 	Tokenizer *tokenizer.Tokenizer `weft:"-"`
@@ -52,6 +59,10 @@ func (t *Transformer) Run(p *Pass, ids *ops.Tensor) *ops.Tensor {
 	x := t.Token.Forward(ids)
 	if t.TokenType != nil {
 		x = x.Add(t.TokenType.Forward(cmp.Or(p.Types, ops.Zeros(ids.Device(), ops.I32, 1, 1))))
+	}
+	if t.FirstPosition > 0 && p.Positions == nil {
+		counted := ids.Ne(t.FirstPosition - 1).Cast(ops.I32)
+		p.Positions = counted.CumSum(1).Cast(ops.I32).Mul(counted).Add(t.FirstPosition - 1)
 	}
 	switch {
 	case t.Position == nil:

@@ -224,7 +224,7 @@ func embedTexts(t *testing.T, limits files) {
 	}
 	vectors, err := nn.Train(e).Embed(t.Context(), texts, lm.Truncate())
 	testenv.Must(t, err)
-	texts[5] = long[:19] + "z"
+	texts[5] = long[:20]
 	for i, text := range texts {
 		ids, _ := alphabet.Encode(text)
 		want, err := ops.ToSlice[float32](e.Encode(ops.FromSlice(dev, ids, 1, len(ids)), nil, nil).Mean(1))

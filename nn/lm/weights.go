@@ -16,7 +16,7 @@ import (
 
 var (
 	// leftOver matches the constants that older versions of transformers saved beside the weights.
-	leftOver = regexp.MustCompile(`\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$|^embeddings\.position_ids$`)
+	leftOver = regexp.MustCompile(`\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$|^embeddings\.(position|token_type)_ids$`)
 	oldNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
 )
 
@@ -82,6 +82,7 @@ func (w *weights) check(model *spec) error {
 			name := w.find(p.name)
 			delete(unused, w.short(p.name))
 			switch dtype, shape, err := w.file.Describe(name); {
+			case s.fresh:
 			case name == "":
 				e.Missing = append(e.Missing, p.name)
 			case err != nil:
