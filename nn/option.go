@@ -35,7 +35,8 @@ type settings struct {
 	activation                          Layer
 	rotary                              *Rotary
 
-	lengths []int
+	lengths     []int
+	cacheWindow int
 	attending
 	losing
 }

@@ -32,7 +32,6 @@ type build struct {
 	fresh      func(name string) bool       // whether a weight is new in a model that is loaded; or nil
 	dev        *ops.Device                  // likewise
 	vars       []*ops.Var                   // one for each slot
-	rotaries   map[RotaryKeys]*Rotary
 	layerTypes []string
 }
 

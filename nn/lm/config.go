@@ -32,6 +32,7 @@ type spec struct {
 	slots        []slot
 	keptNames    []string // of weights that are only saved again
 	caches       []CacheShape
+	rotaries     map[RotaryKeys]*Rotary
 	blockWeights int // how many numbers a block has, on average
 
 	saved object // laid over config.json when it is saved; a nil value removes its key
@@ -77,6 +78,7 @@ func (r *build) run(family *Family, task task, config []byte) (*Transformer, err
 		return nil, err
 	}
 	b := &Builder{run: r}
+	b.fail(family.unnest(r.given))
 	b.fail(refuse(r.given, family.Fixed))
 	if b.readSizes(); r.err != nil {
 		return nil, r.err
@@ -84,7 +86,7 @@ func (r *build) run(family *Family, task task, config []byte) (*Transformer, err
 	b.readClass()
 	t := family.Build(b)
 	b.addHead(t)
-	if r.err = cmp.Or(b.refuseUnread(), r.err); r.err == nil {
+	if r.err = cmp.Or(r.err, b.refuseUnread()); r.err == nil {
 		r.finish(t)
 	}
 	if r.err != nil {

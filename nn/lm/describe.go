@@ -56,7 +56,9 @@ func (c Config) text(family *Family) ([]byte, error) {
 	if c.Heads > 0 && c.Width%c.Heads != 0 && settings[family.spell("head_dim")] == nil {
 		return nil, undivided(c.Width, c.Heads)
 	}
-	return c.object(family, settings).Text(), nil
+	config := object{}
+	err := family.overlay(config, c.object(family, settings))
+	return config.Text(), err
 }
 
 // object lays settings over the defaults of a new model, and c's fields over both. But where a family works out its

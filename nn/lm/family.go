@@ -2,6 +2,8 @@ package lm
 
 import (
 	"cmp"
+	"encoding/json"
+	"maps"
 	"slices"
 )
 
@@ -16,6 +18,7 @@ type Family struct {
 	// Unpacked says that its layers need each text in a row of its own. A [Batch] is then padded to its longest text.
 	Unpacked bool
 
+	Section  string            // the object within config.json that has the keys, such as "text_config", if there is one
 	Defaults string            // a JSON object with the values of the keys that config.json leaves out
 	Spelling map[string]string // the family's own names for the keys that [Builder] reads, such as "n_embd" for "hidden_size"
 	Fixed    map[string]string // keys of which only one value, given as JSON, is implemented
@@ -32,7 +35,7 @@ type Family struct {
 // Families returns those that need no [WithFamily]. A changed copy of one is a new family.
 func Families() []Family {
 	return []Family{
-		gpt2(), llama(), qwen2(), qwen3(),
+		gpt2(), llama(), mistral(), qwen2(), qwen3(), gemma2(), gemma3(), gemma3Text(), phi3(), smolLM3(), olmo2(), mixtral(), qwen3MoE(),
 		bert(), roberta(), xlmRoberta(), distilBERT(), mpnet(), modernBERT(),
 	}
 }
@@ -47,6 +50,47 @@ func findFamily(name string, own []Family) (*Family, error) {
 	}
 	slices.Sort(names)
 	return nil, only(unsupported("the model_type %.40q", name), names...)
+}
+
+// unnest lays the family's section of a config over the rest.
+func (f *Family) unnest(config object) error {
+	section, err := f.section(config)
+	maps.DeleteFunc(section, func(key string, _ json.RawMessage) bool { return slices.Contains(outerKeys, key) })
+	maps.Copy(config, section)
+	return err
+}
+
+// overlay sets keys in a config, each where the family has it. A nil value removes its key.
+func (f *Family) overlay(config, changes object) error {
+	section, err := f.section(config)
+	for key, value := range changes {
+		inner := f.Section != "" && !slices.Contains(outerKeys, key)
+		if inner {
+			section.Put(key, value)
+		}
+		if !inner || config[key] != nil {
+			config.Put(key, value)
+		}
+	}
+	if f.Section != "" {
+		config.Set(f.Section, section)
+	}
+	return err
+}
+
+// outerKeys are those that describe the whole of a model with sections.
+var outerKeys = []string{"model_type", "architectures", "dtype", "torch_dtype", "tie_word_embeddings"}
+
+func (f *Family) section(config object) (object, error) {
+	var section object
+	if f.Section == "" {
+		return nil, nil
+	}
+	err := new(keys).decode(config, f.Section, &section)
+	if section == nil {
+		section = object{}
+	}
+	return section, err
 }
 
 func (f *Family) spell(key string) string { return cmp.Or(f.Spelling[key], key) }

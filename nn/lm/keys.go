@@ -137,3 +137,30 @@ func (b *Builder) Slides(layer int, otherwise bool) bool {
 	}
 	return types[layer] == slidingAttention
 }
+
+// SoftCap returns a key that caps scores or logits, or 0 if it is not set.
+func (b *Builder) SoftCap(key string) float64 {
+	if !b.IsSet(key) {
+		return 0
+	}
+	limit := b.Float(key)
+	b.Require(1e-6 <= limit && limit <= 1e9, "%s is %v, and must be null or from 1e-6 to 1e9", key, limit)
+	return limit
+}
+
+// OwnCode is for a family that was first published with its Python code. It lets auto_map name those modules, which the
+// family stands in for. A saved folder has no such code, and so no auto_map.
+func (b *Builder) OwnCode(modules ...string) {
+	var classes map[string]any
+	b.fail(b.run.decode(b.run.given, "auto_map", &classes))
+	b.run.read["auto_map"], b.run.saved["auto_map"] = true, nil
+	for _, auto := range slices.Sorted(maps.Keys(classes)) {
+		class, _ := classes[auto].(string)
+		if _, own, ok := strings.Cut(class, "--"); ok { // Before it is the repository that has the code.
+			class = own
+		}
+		if module, _, _ := strings.Cut(class, "."); auto != "AutoTokenizer" && !slices.Contains(modules, module) {
+			b.Refuse("auto_map's %.80q", class)
+		}
+	}
+}

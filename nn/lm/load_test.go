@@ -188,7 +188,7 @@ func TestLoadingHoldsOneCopy(t *testing.T) {
 }
 
 func FuzzConfig(f *testing.F) {
-	for _, name := range append(decoders, "bert") {
+	for _, name := range slices.Concat(decoders, families, []string{"bert"}) {
 		text, err := os.ReadFile(filepath.Join(tiny(name), "config.json"))
 		testenv.Must(f, err)
 		f.Add(text)

@@ -58,7 +58,7 @@ func (t *Transformer) AddLoRA(rng *ops.RNG, rank int, alpha float64, options ...
 		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
-		if s.targets == nil || slices.Contains(s.targets, name) {
+		if s.targets == nil && name != "router" || slices.Contains(s.targets, name) {
 			s.Require(p.Adapter == nil, "the model has adapters already")
 			targets = append(targets, p)
 		}

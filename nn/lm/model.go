@@ -78,18 +78,11 @@ func (m *Model) Logits(x *ops.Tensor) *ops.Tensor {
 
 // Loss returns the mean cross-entropy of the predictions for ids with targets of the same shape, each of
 // which is the token that follows. A target of -100 does not count. It takes the options of [nn.CrossEntropy],
-// which sees the tokens of all sequences in one row.
+// which sees the tokens of all sequences in one row. If a mixture of experts has output_router_logits, its auxiliary loss is added.
 func (m *Model) Loss(ids, targets *ops.Tensor, options ...nn.Option) *ops.Tensor {
-	return nn.CrossEntropy(m.Forward(ids).Flatten(0, 1), targets.Reshape(-1), options...)
-}
-
-// NewCaches returns an empty cache for each block, for [Model.Decode].
-func (m *Model) NewCaches(batch, capacity int) []*nn.KVCache {
-	var caches []*nn.KVCache
-	for _, s := range m.folder.spec.caches {
-		caches = append(caches, nn.NewKVCache(m.Device(), m.DType(), batch, s.Heads, capacity, s.Dim))
-	}
-	return caches
+	m.checkIDs("Loss", ids, 0)
+	p := m.NewPass(ops.Causal())
+	return p.balance.addTo(nn.CrossEntropy(m.Logits(m.Run(p, ids)).Flatten(0, 1), targets.Reshape(-1), options...))
 }
 
 // Decode adds ids [batch, tokens] to the sequences in caches, and returns the logits [batch, vocab] of
@@ -99,6 +92,6 @@ func (m *Model) Decode(ids *ops.Tensor, caches []*nn.KVCache) *ops.Tensor {
 	option.Require("Decode", len(caches) == layers, "there are %d caches for %d blocks", len(caches), layers)
 	m.checkIDs("Decode", ids, caches[0].Len())
 	p := m.NewPass(ops.Causal())
-	p.Cache, p.Positions = layerCaches(caches), countFrom(caches[0].Len(), ids)
+	p.Cache, p.Positions = rowCaches{layers: caches}, countFrom(caches[0].Len(), ids)
 	return m.Logits(m.Run(p, ids).Select(1, -1))
 }

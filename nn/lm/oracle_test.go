@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -81,6 +82,9 @@ func nextTokenLoss(m *lm.Model, ids *ops.Tensor) *ops.Tensor {
 	return m.Loss(ids.Narrow(1, 0, n), ids.Narrow(1, 1, n))
 }
 
+// unused matches the weights that have no gradient: BERT's heads, and Gemma 3's eyes.
+var unused = regexp.MustCompile(`^(cls|vision_tower|multi_modal_projector)\.`)
+
 // wantGradients replaces the weights with their gradients and saves those, which gives them transformers' names.
 func wantGradients(t *testing.T, name string, model *lm.Transformer, loss *ops.Tensor) {
 	var changes []ops.Assignment
@@ -98,7 +102,7 @@ func wantGradients(t *testing.T, name string, model *lm.Transformer, loss *ops.T
 	testenv.Must(t, err)
 	got := map[string]array.Array{}
 	for name, a := range saved {
-		if !strings.HasPrefix(name, "cls.") { // BERT's heads have no gradient.
+		if !unused.MatchString(name) {
 			got[strings.TrimPrefix(name, "bert.")] = a
 		}
 	}
@@ -118,7 +122,7 @@ func wantGradients(t *testing.T, name string, model *lm.Transformer, loss *ops.T
 }
 
 func TestLogitsAndGradientsAreThoseOfTransformers(t *testing.T) {
-	for _, name := range decoders {
+	for _, name := range slices.Concat(decoders, families) {
 		t.Run(name, func(t *testing.T) {
 			dev, a := open(t), readAnswers(t, name)
 			m := load(t, dev, tiny(name))
@@ -142,7 +146,7 @@ func sameTexts(a, b [][]int) bool { return slices.EqualFunc(a, b, slices.Equal) 
 
 func TestGeneratesWhatTransformersDoes(t *testing.T) {
 	dev := open(t)
-	for _, name := range decoders {
+	for _, name := range slices.Concat(decoders, families) {
 		m, a := load(t, dev, tiny(name)), readAnswers(t, name)
 		for search, options := range map[string][]lm.GenerateOption{
 			"greedy":                nil,
@@ -153,6 +157,9 @@ func TestGeneratesWhatTransformersDoes(t *testing.T) {
 			"no repeats":            {lm.NoRepeatNGram(2)},
 			"beams without repeats": {lm.Beams(3), lm.NoRepeatNGram(2)},
 		} {
+			if a.Texts[search] == nil && slices.Contains(families, name) {
+				continue
+			}
 			if got := generate(t, m, a.Prompts, append(options, lm.MaxTokens(12))...); !sameTexts(got, a.Texts[search]) {
 				t.Errorf("%s, %s: got %v, want %v", name, search, got, a.Texts[search])
 			}

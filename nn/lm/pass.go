@@ -1,7 +1,6 @@
 package lm
 
 import (
-	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/option"
 	"github.com/weft-ml/weft/ops"
 )
@@ -21,9 +20,10 @@ type Pass struct {
 	Options []ops.AttentionOption // of each attention, such as [ops.Causal]
 	Cache   Cache                 // or nil
 
-	rng   *ops.RNG // nil in evaluation
-	once  map[any]any
-	pacer pacer
+	rng     *ops.RNG // nil in evaluation
+	once    map[any]any
+	pacer   pacer
+	balance balance
 }
 
 // NewPass starts a pass whose attention has these options. It has dropout, unless the model is in evaluation or the pass gets a Cache.
@@ -61,25 +61,4 @@ func Once[T any](p *Pass, key any, compute func() T) T {
 		p.once[key] = compute()
 	}
 	return p.once[key].(T)
-}
-
-// A Cache holds the keys and values of the tokens that a model has read.
-type Cache interface {
-	// Attend adds the keys and values of a pass's tokens to those of a layer, and returns the attention of their queries to what
-	// it then holds. All are [batch, heads, tokens, dim]. The layer is an index of [Transformer.CacheShapes], and the options
-	// are the layer's and then the pass's.
-	Attend(layer int, q, k, v *ops.Tensor, options ...ops.AttentionOption) *ops.Tensor
-}
-
-// A CacheShape says what a [Cache] holds of each token for one layer.
-type CacheShape struct {
-	Heads, Dim int // of the keys, and of the values
-	Window     int // if not 0, a token sees only so many, itself included
-}
-
-// layerCaches are a [Cache] in which each row is one text.
-type layerCaches []*nn.KVCache
-
-func (c layerCaches) Attend(layer int, q, k, v *ops.Tensor, options ...ops.AttentionOption) *ops.Tensor {
-	return c[layer].Attend(q, k, v, options...)
 }

@@ -20,8 +20,9 @@ func (f *folder) savedConfig(dtype ops.DType) ([]byte, error) {
 	if err := f.Decode(configName, &config); err != nil {
 		return nil, err
 	}
-	maps.Copy(config, f.spec.saved)
-	maps.DeleteFunc(config, func(_ string, value json.RawMessage) bool { return value == nil })
+	if err := f.family.overlay(config, f.spec.saved); err != nil {
+		return nil, err
+	}
 	config.Set("dtype", dtypeNames[dtype])
 	config["torch_dtype"] = config["dtype"]
 	return config.Text(), nil

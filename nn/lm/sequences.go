@@ -53,6 +53,8 @@ func (s *sequences) add(row, token int) {
 	if w, context := s.windows[row], s.model.Config().Context; len(w) > context {
 		s.windows[row] = w[len(w)-(context+1)/2:]
 		s.free()
+	} else if s.model.Rereads(len(w)) {
+		s.free()
 	}
 }
 
@@ -80,9 +82,7 @@ func (s *sequences) logits(ctx context.Context) (*ops.Tensor, error) {
 	if s.caches == nil {
 		return s.read(ctx)
 	}
-	if c := s.caches[0]; c.Len() == c.Cap() {
-		s.grow()
-	}
+	s.grow()
 	last := make([]int32, len(s.windows))
 	for row, w := range s.windows {
 		last[row] = int32(w[len(w)-1])
@@ -90,9 +90,13 @@ func (s *sequences) logits(ctx context.Context) (*ops.Tensor, error) {
 	return s.pass(s.model.NewPass(ops.Causal()), last, 1), nil
 }
 
+// grow doubles the caches that are full, but for those whose window slides instead.
 func (s *sequences) grow() {
-	for _, c := range s.caches {
-		keys, values, more := c.Keys, c.Values, c.Cap()
+	for i, c := range s.caches {
+		keys, values, more := c.Keys, c.Values, s.model.folder.spec.caches[i].capacity(2*c.Cap())-c.Cap()
+		if c.Len() < c.Cap() || more == 0 {
+			continue
+		}
 		c.Keys = ops.NewVar(keys.Tensor().Pad(0, 0, 0, 0, more), ops.WithoutPrevious())
 		c.Values = ops.NewVar(values.Tensor().Pad(0, 0, 0, 0, more), ops.WithoutPrevious())
 		keys.Free()
@@ -113,8 +117,12 @@ func (s *sequences) read(ctx context.Context) (*ops.Tensor, error) {
 	}
 	s.caches = s.model.NewCaches(batch, powerOfTwo(max(minCapacity, min(longest+s.reserve, s.model.Config().Context))))
 
-	for start := 0; ; start += maxChunk {
-		n := min(maxChunk, longest-start)
+	chunk := maxChunk
+	for _, shape := range s.model.folder.spec.caches {
+		chunk = min(chunk, shape.chunk())
+	}
+	for start := 0; ; start += chunk {
+		n := min(chunk, longest-start)
 		width := bucket(n)
 		ids := make([]int32, batch*width)
 		for row, w := range s.windows {
@@ -143,10 +151,17 @@ func (s *sequences) pass(p *Pass, ids []int32, n int) *ops.Tensor {
 	positions := countFrom(before, tokens)
 	if s.padding != nil {
 		positions = positions.Sub(s.padding)
-		seen := ops.Arange(dev, ops.I32, 0, s.caches[0].Cap(), 1).Ge(s.padding)
-		p.Options = append(p.Options, ops.Mask(seen.Reshape(batch, 1, 1, -1)))
 	}
-	p.Cache, p.Positions = layerCaches(s.caches), positions.Clamp(0, m.Config().Context-1)
+	p.Cache, p.Positions = rowCaches{s.caches, s.padding}, positions.Clamp(0, m.Config().Context-1)
+	lengths := make([]int32, batch)
+	for row, w := range s.windows {
+		lengths[row] = int32(len(w))
+	}
+	if m.KeysDependOnLength(int(slices.Max(lengths))) {
+		p.Lengths = ops.FromSlice(dev, lengths, batch, 1)
+	} else {
+		p.Lengths = ops.Ones(dev, ops.I32, 1, 1) // The padding after a prompt does not count.
+	}
 	x := m.Run(p, tokens)
 	for _, c := range s.caches {
 		c.SetLen(before + n)

@@ -203,6 +203,13 @@ type Object map[string]json.RawMessage
 // Set takes only what JSON can hold.
 func (o Object) Set(key string, value any) { o[key] = bytes.TrimSpace(marshal(value, "")) }
 
+// Put sets a key to JSON text, or removes it if that is nil.
+func (o Object) Put(key string, text json.RawMessage) {
+	if o[key] = text; text == nil {
+		delete(o, key)
+	}
+}
+
 // Text returns o as a file.
 func (o Object) Text() []byte { return marshal(o, "  ") }
 
