@@ -19,7 +19,7 @@ type Linear struct {
 	Rows, In, Out, Experts int
 
 	Banded bool
-	Format Format // In is a multiple of its Group; the last block of a row is filled up with zero scales
+	Format Format // In is a multiple of its Group; the last block of a row is filled up with zero bits
 
 	// Round lets a backend multiply in integers: it may round each Format.Group elements of a row
 	// of X to the nearest multiples of a step that is 1/127 of their greatest magnitude, and at least 2⁻¹²⁶.

@@ -10,6 +10,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/conv"
 	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/host"
+	"github.com/weft-ml/weft/backend/cpu/internal/linear"
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/order"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
@@ -40,6 +41,8 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 		return loop.Compile(target, nest.Of(k, 0)), nil
 	case *backend.MatMul:
 		return gemm.Compile(target, k, fused), nil
+	case *backend.Linear:
+		return linear.Compile(target, k)
 	case *backend.Conv:
 		return conv.Compile(target, k, fused), nil
 	case *backend.Attention, *backend.ExtendedAttention:

@@ -106,7 +106,12 @@ func (f *Fixture) tolerance(operand int, want []byte) func(i int, v float64) flo
 	}
 	terms, rounded := roundings(spec.Unwrap(f.Kernel))
 	relative := scalar.Precision(a.DType.Compute()).Epsilon*(8+4*math.Sqrt(float64(terms))) + 2*scalar.Precision(rounded).Epsilon
-	return func(_ int, v float64) float64 { return scalar.ULP(a.DType, v) + relative*(math.Abs(v)+typical) }
+	bound := func(_ int, v float64) float64 { return scalar.ULP(a.DType, v) + relative*(math.Abs(v)+typical) }
+	if k, ok := f.Kernel.(*backend.Linear); ok && k.Round {
+		errs := f.roundingErrors(k)
+		return func(i int, v float64) float64 { return bound(i, math.Abs(v)+errs[i]) + errs[i] }
+	}
+	return bound
 }
 
 // roundings returns the number of terms in a kernel's longest sum, and the type to which a backend
@@ -117,6 +122,11 @@ func roundings(kernel backend.Kernel) (terms int, rounded backend.DType) {
 		return min(spec.Terms(k), 4096), 0 // the contract keeps the error of longer ones from growing
 	case *backend.Fused:
 		return 4 * spec.Terms(k.Head), k.Tail.Args[0].DType
+	case *backend.Linear:
+		if k.Banded && k.X.DType != backend.F32 && k.X.DType != k.W.DType {
+			rounded = k.X.DType
+		}
+		return k.In, rounded
 	case *backend.Attention:
 		return 4 * (k.Keys + k.Dim), k.Q.DType
 	case *backend.ExtendedAttention:

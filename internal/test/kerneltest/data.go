@@ -74,6 +74,8 @@ func (c Case) source(operand int, arrays []spec.Array) Source {
 		extent = k.Keys + 1
 	case *backend.AttentionGrad:
 		extent = k.Keys + 1
+	case *backend.Linear:
+		return linearSource(k, operand)
 	case *backend.Scatter:
 		if operand == 0 && !k.Add {
 			return distinct(k)

@@ -97,6 +97,15 @@ func NewFixture(c Case) (*Fixture, error) {
 // Result runs the case on b and returns all of its memory.
 func (f *Fixture) Result(b backend.Backend) ([]byte, error) { return f.execute(b, f.Kernel, f.before) }
 
+// Operand runs the case on b and returns the span of one operand.
+func (f *Fixture) Operand(b backend.Backend, operand int) ([]byte, error) {
+	memory, err := f.Result(b)
+	if err != nil {
+		return nil, err
+	}
+	return f.span(memory, operand), nil
+}
+
 // Compare is as the function [Compare].
 func (f *Fixture) Compare(b backend.Backend) error {
 	got, err := f.Result(b)

@@ -28,6 +28,11 @@ func (p Panels) At(b unsafe.Pointer, i, j int) unsafe.Pointer {
 	return unsafe.Add(b, (j/p.Width*p.Next+i*p.Row)*p.Type.Size())
 }
 
+// Element is At for any column.
+func (p Panels) Element(b unsafe.Pointer, i, j int) unsafe.Pointer {
+	return p.Layout.At(p.At(b, i, j), 0, j%p.Width)
+}
+
 // A Block multiplies matrices of fixed layouts, all F32 or all F64.
 type Block struct {
 	tiles   *[simd.TileRows + 1][5]simd.Tile

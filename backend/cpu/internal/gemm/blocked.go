@@ -1,6 +1,7 @@
 package gemm
 
 import (
+	"cmp"
 	"math"
 	"unsafe"
 
@@ -51,6 +52,9 @@ func CacheBytes(set *simd.Set) int {
 func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *blocked {
 	t := p.c.Type.Compute()
 	b := &blocked{matMul: p, part: pool.Blocks(p.k, parts)}
+	if p.terms > 0 && parts > 1 {
+		b.part = p.terms
+	}
 	b.parts = pool.Blocks(p.k, b.part)
 	packsA, packsB := p.packs()
 	b.chooseBlocks(target, packsB)
@@ -112,6 +116,8 @@ func (p matMul) deepest(set *simd.Set) (terms, elements int) {
 	t := p.c.Type.Compute()
 	panel, elements := InPlace(set, simd.Layout{Type: t}).Width, CacheBytes(set)/t.Size()
 	switch {
+	case p.terms > 0:
+		return p.terms, elements
 	case p.m <= 2*simd.TileRows && p.b.Col == 1 && p.b.Row > 2*panel:
 		return 16, 16 * 2048 // as many rows as the processor can follow through memory
 	case p.a.Col != 1 || p.a.Type != t:
@@ -125,7 +131,7 @@ func (b *blocked) chooseBlocks(target pool.Target, packsB bool) {
 	t := b.c.Type.Compute()
 	panel := InPlace(target.Set, simd.Layout{Type: t}).Width
 	deepest, elements := b.deepest(target.Set)
-	b.depth = pool.Even(b.part, deepest, 1)
+	b.depth = cmp.Or(b.terms, pool.Even(b.part, deepest, 1))
 
 	// Cutting C across costs a packing of B, and cutting it down only a reading of A. But if C is
 	// tall, a thread that keeps to its rows finds them in its cache from the kernel before.

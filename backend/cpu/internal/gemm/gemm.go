@@ -43,11 +43,12 @@ func (m matrix) at(args pool.Args, batch, i, j int) unsafe.Pointer {
 type matMul struct {
 	batch, m, n, k int
 	a, b, c        matrix
+	terms          int // that must be summed at a time, if it is rows by a weight; otherwise 0
 }
 
 // transposed returns the same matmul, as cᵀ = bᵀ·aᵀ.
 func (p matMul) transposed() matMul {
-	return matMul{p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed()}
+	return matMul{p.batch, p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), p.terms}
 }
 
 // cycles estimates the time of the matmul: that of its arithmetic, and of reading it.
@@ -61,15 +62,22 @@ const fewRows = 4
 
 // Compile plans a matmul. If it is the head of a Fused, the plan includes the tail.
 func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.Plan {
-	p := matMul{k.Batch, k.M, k.N, k.K, newMatrix(k.A, 0, k.M, k.K), newMatrix(k.B, 1, k.K, k.N), newMatrix(k.C, 2, k.M, k.N)}
-	turned := p.n <= fewRows && p.m > p.n || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
-	if turned = turned && (p.k > fewRows || fused == nil); turned {
+	p := matMul{k.Batch, k.M, k.N, k.K, newMatrix(k.A, 0, k.M, k.K), newMatrix(k.B, 1, k.K, k.N), newMatrix(k.C, 2, k.M, k.N), 0}
+	// A weight of a few rows is too narrow for tiles. Dots sum alike whichever way round they are.
+	byWeight := p.batch == 1 && p.a.Col == 1 && p.b.Row == 1 && k.C.DType.Compute() == backend.F32
+	if byWeight && (p.n > fewRows || p.k <= fewRows) {
+		p.terms = Depth(target.Set, p.a.Type, p.k)
+	}
+	transposed := p.n <= fewRows && p.m > p.n || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
+	if transposed = transposed && (p.k > fewRows || fused == nil); transposed {
 		p = p.transposed()
 	}
 	var plan pool.Plan
 	switch {
 	case !k.C.DType.IsFloat():
 		plan = loop.Compile(target, asLoop(k))
+	case p.m <= fewRows && p.b.Row == 1 && p.k > 1 && p.terms > 0:
+		plan = turned(target, p)
 	case p.m <= fewRows && p.b.Row == 1 && p.k > 1:
 		plan = dots(target, p)
 	case parts(target, p) > 1:
@@ -78,7 +86,7 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 			operands = fused.Operands()
 		}
 		plan = split(target, p, len(operands))
-	case turned:
+	case transposed:
 		plan = newBlocked(target, p, 1, nil).plan(target)
 	default:
 		return newBlocked(target, p, 1, fused).plan(target)
@@ -96,7 +104,9 @@ func parts(target pool.Target, p matMul) int {
 	switch size := float64(p.m * p.n); {
 	case p.batch > 1:
 		return 1
-	case size <= 128*128 && (blocks > 16 || min(p.m, p.n) <= 2*simd.TileRows):
+	case p.terms > 0 && blocks > 16 && size <= 128*128:
+		return blocks
+	case p.terms == 0 && size <= 128*128 && (blocks > 16 || min(p.m, p.n) <= 2*simd.TileRows):
 		// The result is too small to share out. This changes the rounding, so it goes by the shape alone.
 		return min(p.k/256, 16, p.cycles(target)/(4*pool.Grain))
 	case blocks <= 16 && p.cycles(target) > target.Threads*pool.Grain:

@@ -16,6 +16,7 @@ type Packer struct {
 	src        simd.Layout
 	lanes      int
 	copy, fill *simd.Call
+	turn       simd.Turn  // for whole vectors of columns, if they must be transposed and there is a routine
 	widen      *simd.Call // into the stage, for halves that must also be transposed
 	stage      int        // its offset
 }
@@ -33,6 +34,9 @@ func NewPacker(set *simd.Set, src simd.Layout, k, n int) *Packer {
 	lanes := set.VectorBytes / t.Size()
 	width := min(set.TileVectors*lanes, pool.RoundUp(n, lanes))
 	p := &Packer{Panels: Panels{simd.Dense(t, width), width, k * width}, src: src, lanes: lanes}
+	if src.Col != 1 && src.Row == 1 {
+		p.turn = set.Turns[src.Type]
+	}
 	var space pool.Space
 	space.Take(pool.Blocks(n, width) * p.Next * t.Size())
 	if src.Col != 1 && src.Row == 1 && src.Type != t {
@@ -47,7 +51,12 @@ func NewPacker(set *simd.Set, src simd.Layout, k, n int) *Packer {
 // Pack copies k rows and n columns from src to the panels at dst. It clears
 // the rest of the last vector, where a stale denormal would be slow.
 func (p *Packer) Pack(dst, src unsafe.Pointer, k, n int) {
-	step := k
+	step, first := k, 0
+	if p.turn != nil {
+		for ; first+p.lanes <= n; first += p.lanes {
+			p.turn(p.Element(dst, 0, first), p.src.At(src, 0, first), 4*p.Row, p.src.Col*p.src.Type.Size(), k)
+		}
+	}
 	switch {
 	case p.widen != nil:
 		step = stagedRows
@@ -55,8 +64,8 @@ func (p *Packer) Pack(dst, src unsafe.Pointer, k, n int) {
 		step = straightRows
 	}
 	for i := 0; i < k; i += step {
-		for j := 0; j < n; j += p.Width {
-			to, from, rows, columns := p.At(dst, i, j), p.src.At(src, i, j), min(step, k-i), min(p.Width, n-j)
+		for j := first; j < n; j += p.Width {
+			to, from, rows, columns := p.Element(dst, i, j), p.src.At(src, i, j), min(step, k-i), min(p.Width, n-j)
 			if p.widen != nil {
 				p.widen.Unary(unsafe.Add(dst, p.stage), from, columns, rows)
 				from = unsafe.Add(dst, p.stage)

@@ -19,8 +19,14 @@ func native() []string {
 func (s *Set) addNative() {
 	if s.Name != "portable" {
 		s.addAVX2()
+		s.addAVX2Weights()
+		s.addAVX2Integers()
 	}
 	if s.Name == "avx512" {
 		s.addAVX512()
+		s.addAVX512Weights()
+		if cpu.X86.HasAVX512VNNI {
+			s.addAVX512Integers()
+		}
 	}
 }

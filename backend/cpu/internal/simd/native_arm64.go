@@ -2,10 +2,16 @@
 
 package simd
 
+import "golang.org/x/sys/cpu"
+
 func native() []string { return []string{"neon"} }
 
 func (s *Set) addNative() {
 	if s.Name == "neon" {
 		s.addNEON()
+		s.addNEONWeights()
+		if cpu.ARM64.HasASIMDDP {
+			s.addNEONIntegers()
+		}
 	}
 }

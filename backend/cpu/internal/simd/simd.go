@@ -28,6 +28,13 @@ type Set struct {
 	GatherRows, ScatterRows [floats]Rows
 	Stencils                [floats]Stencil
 
+	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
+	Turns      [floats]Turn
+	TurnedRows [floats][5]TurnedRows             // by rows
+	BandTiles  [floats][TileRows + 1][5]BandTile // by rows, then bands; none for F32
+
+	Integers map[backend.Format]Integers // of the formats that have assembly
+
 	Fusions []Fusion // the longest first; there are none without assembly
 
 	maps, across, down map[key]Map

@@ -34,18 +34,19 @@ var (
 	}
 	neonIntegers = map[string]encoding{
 		"Add": {"add", 0x4e208400}, "Sub": {"sub", 0x6e208400}, "Mul": {"mul", 0x4e209c00},
-		"Eq": {"cmeq", 0x6e208c00}, "Lt": {"cmgt", 0x4e203400},
+		"Eq": {"cmeq", 0x6e208c00}, "Lt": {"cmgt", 0x4e203400}, "Greater": {"smax", 0x4e206400},
 	}
 	// These take no size, or come with that of 32-bit lanes.
 	neonFixed = map[string]encoding{
 		"And": {"and", 0x4e201c00}, "Or": {"orr", 0x4ea01c00}, "Xor": {"eor", 0x6e201c00},
-		"ToInt": {"fcvtzs", 0x4ea1b800}, "ToFloat": {"scvtf", 0x4e21d800},
+		"ToInt": {"fcvtzs", 0x4ea1b800}, "ToFloat": {"scvtf", 0x4e21d800}, "Lookup": {"tbl", 0x4e000000},
 	}
 	bsl, ext, rev64 = encoding{"bsl", 0x6e601c00}, encoding{"ext", 0x6e000000}, encoding{"rev64", 0x4ea00800}
 	shl, ushr       = encoding{"shl", 0x4f005400}, encoding{"ushr", 0x6f000400}
 	uxtl, sxtl, xtn = encoding{"uxtl", 0x2f00a400}, encoding{"sxtl", 0x0f00a400}, encoding{"xtn", 0x0e212800}
 	fcvtl, fcvtn    = encoding{"fcvtl", 0x0e217800}, encoding{"fcvtn", 0x0e216800}
 	umull, ld1r     = encoding{"umull", 0x2ea0c000}, encoding{"ld1r", 0x4d40c000}
+	sdot            = encoding{"sdot", 0x4e809400}
 )
 
 // encode adds an instruction on up to three registers, the destination first.
@@ -155,6 +156,8 @@ func (a *arm64) do(op string, args ...vector) vector {
 		return sum
 	case op == "MulWide":
 		return a.vector(k, umull, a.narrow(args[0], u32), a.narrow(args[1], u32))
+	case op == "FromHalf":
+		return a.vector(f32, fcvtl.on(f32), a.narrow(args[0], bf16))
 	case op == "ToInt":
 		return a.vector(i32, neonFixed[op], args...)
 	case op == "ToFloat":
@@ -188,6 +191,12 @@ func (a *arm64) assign(dst, src vector) {
 
 func (a *arm64) accumulate(sum, x, y vector) {
 	a.encode(arithmetic("FMA", sum.kind), sum.register, x.register, y.register)
+}
+
+func (a *arm64) dotQuads(bool) int { return 1 }
+
+func (a *arm64) dot(sum vector, w, x []vector, _ bool) {
+	a.encode(sdot, sum.register, w[0].register, x[0].register)
 }
 
 // compare swaps its arguments, because the instructions ask which is greater.

@@ -95,6 +95,37 @@ func (g *generator) repeat(count word, step int, body func()) {
 // field returns word i of the struct at s.
 func (g *generator) field(s word, i int) word { return g.loadWord(at(s, 8*i), 8) }
 
+// A strip addresses up to six rows. An address reaches three of them.
+type strip struct {
+	g      *generator
+	thirds []word
+	step   word
+}
+
+func (g *generator) strip(first, step word, rows int) strip {
+	s := strip{g, []word{first}, step}
+	if rows > 3 {
+		s.thirds = append(s.thirds, g.locate(address{first, step, 2, 0}))
+		g.add(s.thirds[1], step)
+	}
+	return s
+}
+
+func (s strip) at(row, offset int) address {
+	a := at(s.thirds[row/3], offset)
+	if row%3 > 0 {
+		a.index, a.scale = s.step, row%3
+	}
+	return a
+}
+
+// advance adds a word or an int to the address of each row.
+func (s strip) advance(n any) {
+	for _, third := range s.thirds {
+		s.g.add(third, n)
+	}
+}
+
 func (g *generator) lanes(k kind) int { return g.width() / k.size }
 
 // put stores the lanes of v as elements of kind to.

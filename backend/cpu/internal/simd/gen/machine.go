@@ -56,6 +56,9 @@ type machine interface {
 	//	MulWide          the product of the low halves of 64-bit lanes, unsigned
 	//	Scale            a·2ᵇ
 	//	ZipLow, ZipHigh  within each 16 bytes, the low or high halves of a and b, interleaved
+	//	Evens, Odds      every other 16 bytes of a and then of b, in vectors of more than 16
+	//	Lookup           for each byte of b, which is below 16, that byte of the same 16 of a
+	//	FromHalf         the f16 whose bits are a lane of i32
 	do(op string, args ...vector) vector
 	// shift moves each lane n bits left, or -n bits right, filling with zeros.
 	shift(v vector, n int) vector
@@ -66,6 +69,10 @@ type machine interface {
 	assign(dst, src vector)
 	// accumulate adds a·b to sum, rounding once.
 	accumulate(sum, a, b vector)
+	// dot adds to each lane of sum the products of its four bytes in each of w and x, of which there are dotQuads. Those of x
+	// are signed, and not -128. Those of w are signed if wide, and otherwise not; they are then below 64 if the target signsWide.
+	dot(sum vector, w, x []vector, wide bool)
+	dotQuads(wide bool) int
 	// compare applies Eq or Lt, or Le to floats. Integers are signed.
 	compare(op string, a, b vector) mask
 	choose(m mask, yes, no vector) vector

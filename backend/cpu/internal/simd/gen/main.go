@@ -16,16 +16,21 @@ type target struct {
 	newMachine  func() machine
 	tileVectors int // with six rows, as many sums as the registers hold
 	spare       int // vector registers that no elementwise routine needs
+
+	integerRows, integerBands int  // of the largest integer tile
+	signsWide                 bool // whether its dot product takes weights of more than 6 bits only as signed
 }
 
 func main() {
 	for _, t := range []target{
-		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20},
-		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4},
-		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18},
+		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20, 6, 2, false},
+		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 2, 1, true},
+		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 3, 1, true},
 	} {
-		if err := generate(t); err != nil {
-			log.Fatalf("%s: %v", t.name, err)
+		for _, f := range files {
+			if err := f.generate(t); err != nil {
+				log.Fatalf("%s%s: %v", t.name, f.name, err)
+			}
 		}
 	}
 }
@@ -38,7 +43,7 @@ package simd
 import (
 	"unsafe"
 
-	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend"%s
 )
 
 func (s *Set) add%s() {
@@ -46,8 +51,19 @@ func (s *Set) add%s() {
 
 %s`
 
-func generate(t target) error {
-	g := &generator{machine: t.newMachine(), target: t}
+// A file is some routines, which one method adds to a Set.
+type file struct {
+	name, imports string
+	define        func(*generator)
+}
+
+var files = []file{
+	{"", "", (*generator).basics},
+	{"Weights", "", (*generator).weights},
+	{"Integers", "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).integers}, // They need more of the processor.
+}
+
+func (g *generator) basics() {
 	g.maps()
 	g.philoxRun()
 	g.reductions()
@@ -58,15 +74,20 @@ func generate(t target) error {
 		g.transpose()
 		g.fetch()
 	}
+}
+
+func (f file) generate(t target) error {
+	g := &generator{machine: t.newMachine(), target: t}
+	f.define(g)
 	assembly, err := g.source()
 	if err != nil {
 		return err
 	}
-	declarations, err := format.Source(fmt.Appendf(nil, stubs, t.name, &g.entries, &g.declarations))
+	declarations, err := format.Source(fmt.Appendf(nil, stubs, f.imports, t.name+f.name, &g.entries, &g.declarations))
 	if err != nil {
 		return err
 	}
-	base := filepath.Join("..", strings.ToLower(t.name)+"_"+t.arch)
+	base := filepath.Join("..", strings.ToLower(strings.TrimSuffix(t.name+"_"+f.name, "_"))+"_"+t.arch)
 	if err := os.WriteFile(base+".s", assembly, 0o666); err != nil {
 		return err
 	}

@@ -49,29 +49,14 @@ func (g *generator) tiles(k kind, rows, vectors int) {
 				g.prefetch(at(c, offset), 1)
 			}
 		})
-		b, thirds := g.param("b"), []word{g.param("a")} // an address reaches three rows of A
-		if rows > 3 {
-			thirds = append(thirds, g.locate(address{thirds[0], down, 2, 0}))
-			g.add(thirds[1], down)
-		}
+		b, a := g.param("b"), g.strip(g.param("a"), down, rows)
 		step := func() {
 			row := make([]vector, vectors)
 			for j := range row {
 				row[j] = g.load(at(b, j*g.width()), k, k)
 			}
-			for i := range sums {
-				element := at(thirds[i/3], 0)
-				if i%3 > 0 {
-					element.index, element.scale = down, i%3
-				}
-				a := g.splat(element, k)
-				for j, sum := range sums[i] {
-					g.accumulate(sum, a, row[j])
-				}
-			}
-			for _, a := range thirds {
-				g.add(a, along)
-			}
+			g.addOuter(sums, func(i int) address { return a.at(i, 0) }, row)
+			a.advance(along)
 			g.add(b, bStep)
 		}
 		g.repeat(g.param("runs"), 1, func() {
@@ -100,6 +85,16 @@ func (g *generator) tiles(k kind, rows, vectors int) {
 		g.advance("b", g.field(s, nextB))
 		g.advance("c", g.field(s, nextC))
 	})
+}
+
+// addOuter adds to each row i of sums the element at a(i) times the given row.
+func (g *generator) addOuter(sums [][]vector, a func(i int) address, row []vector) {
+	for i := range sums {
+		element := g.splat(a(i), row[0].kind)
+		for j, sum := range sums[i] {
+			g.accumulate(sum, element, row[j])
+		}
+	}
 }
 
 func (g *generator) eachRowOfC(s word, rows int, body func(i int, c word)) {

@@ -125,7 +125,7 @@ var (
 		"Add": "VADD", "Sub": "VSUB", "Mul": "VMUL", "Div": "VDIV", "Sqrt": "VSQRT", "Lesser": "VMIN", "Greater": "VMAX",
 		"ZipLow": "VUNPCKL", "ZipHigh": "VUNPCKH", "Scale": "VSCALEF",
 	}
-	x86Integers = map[string]string{"Add": "VPADD", "Sub": "VPSUB", "Mul": "VPMULL", "Shl": "VPSLLV", "Shr": "VPSRAV"}
+	x86Integers = map[string]string{"Add": "VPADD", "Sub": "VPSUB", "Mul": "VPMULL", "Shl": "VPSLLV", "Shr": "VPSRAV", "Greater": "VPMAXS"}
 	x86Bits     = map[string]string{"And": "VANDPS", "Or": "VORPS", "Xor": "VXORPS"}
 	x86Rounding = map[string]operand.U8{"Round": 8, "Floor": 9, "Ceil": 10, "Trunc": 11}
 )
@@ -156,6 +156,14 @@ func (x *x86) do(op string, args ...vector) vector {
 		return x.vector(i32, "VCVTTPS2DQ", operands...)
 	case op == "ToFloat":
 		return x.vector(f32, "VCVTDQ2PS", operands...)
+	case op == "Lookup":
+		return x.vector(k, "VPSHUFB", operands...)
+	case op == "FromHalf":
+		return x.vector(f32, "VCVTPH2PS", x.narrow(args[0], bf16))
+	case (op == "Evens" || op == "Odds") && x.avx512:
+		return x.vector(k, "VSHUFF32X4", map[string]operand.U8{"Evens": 0b10_00_10_00, "Odds": 0b11_01_11_01}[op], args[1], args[0])
+	case op == "Evens" || op == "Odds":
+		return x.vector(k, "VPERM2F128", map[string]operand.U8{"Evens": 0x20, "Odds": 0x31}[op], args[1], args[0])
 	case op == "MulWide":
 		return x.vector(k, "VPMULUDQ", operands...)
 	case op == "Shr" && k == u32:
@@ -202,6 +210,30 @@ func (x *x86) loadPieces(k kind, pieces []address) vector {
 func (x *x86) assign(dst, src vector) { x.emit("VMOVAPS", src, dst) }
 
 func (x *x86) accumulate(sum, a, b vector) { x.emit("VFMADD231"+packed(sum.kind), b, a, sum) }
+
+func (x *x86) dotQuads(wide bool) int {
+	if x.avx512 || wide {
+		return 1
+	}
+	return 2
+}
+
+// dot takes VNNI for granted with AVX-512. AVX2 sums pairs in 16 bits, which hold two pairs of small weights, or one
+// whose weights have given their signs to the other factors.
+func (x *x86) dot(sum vector, w, bytes []vector, wide bool) {
+	var pairs vector
+	switch {
+	case x.avx512:
+		x.emit("VPDPBUSD", bytes[0], w[0], sum)
+		return
+	case wide:
+		pairs = x.vector(i32, "VPMADDUBSW", x.vector(i32, "VPSIGNB", w[0], bytes[0]), x.vector(i32, "VPABSB", w[0]))
+	default:
+		pairs = x.vector(i32, "VPADDW", x.vector(i32, "VPMADDUBSW", bytes[0], w[0]), x.vector(i32, "VPMADDUBSW", bytes[1], w[1]))
+	}
+	ones := constantAt(x.constants.offset(slices.Repeat([]byte{1, 0}, x.width()/2)))
+	x.emit("VPADDD", x.vector(i32, "VPMADDWD", ones, pairs), sum, sum)
+}
 
 func (x *x86) compare(op string, a, b vector) mask {
 	var m mask = x.register(x.width())

@@ -1,0 +1,94 @@
+package gemm
+
+import (
+	"unsafe"
+
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+)
+
+// Rows that are multiplied by a weight get the same bits however many of them there are: every way to do it sums
+// [Depth] terms at a time, in order, and adds up those sums in order.
+
+// Depth returns how many of the k terms of a row in type t are summed at a time: all, or a multiple of 32.
+func Depth(set *simd.Set, t backend.DType, k int) int {
+	terms, _ := matMul{m: band, a: matrix{Layout: simd.Dense(t, 0)}, c: matrix{Layout: simd.Dense(t, 0)}}.deepest(set)
+	return min(k, pool.Even(k, terms, 32))
+}
+
+// RowsWidth is the most columns that [Rows] computes at a time.
+const RowsWidth = 64
+
+// Rows multiplies rows of F32, whose number is known only then, by a weight.
+type Rows struct {
+	set      *simd.Set
+	x, w, y  simd.Layout
+	k, depth int
+	packer   *Packer
+	block    *Block
+
+	// Local is the bytes of a worker's memory that Multiply needs.
+	Local int
+}
+
+// NewRows returns a multiplier of x by the k rows of w. The rows of y have room for RowsWidth columns.
+func NewRows(set *simd.Set, y, x, w simd.Layout, k, depth int) *Rows {
+	packer := NewPacker(set, w, depth, RowsWidth)
+	return &Rows{set, x, w, y, k, depth, packer, NewBlock(set, x, packer.Panels, y, true), packer.Bytes}
+}
+
+// Multiply adds x·w, of m rows and n columns, to y, and meanwhile fetches the columns that follow.
+func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n int) {
+	size, done := r.w.Type.Size(), 0
+	if m <= fewRows && r.w.Row == 1 && r.set.TurnedRows[r.w.Type][m] != nil {
+		multiply, columns := r.set.TurnedRows[r.w.Type][m], r.set.TurnedColumns(m)
+		for ; done+columns <= n; done += columns {
+			ahead := uintptr(r.w.At(w, 0, done)) + uintptr(columns*r.w.Col*size)
+			for at := 0; at < r.k; at += r.depth {
+				multiply(r.y.At(y, 0, done), r.x.At(x, 0, at), r.w.At(w, at, done), 4*r.y.Row, 4*r.x.Row, r.w.Col*size,
+					min(r.depth, r.k-at), ahead+uintptr(at*columns*size))
+			}
+		}
+	}
+	for at := 0; at < r.k && done < n; at += r.depth {
+		k := min(r.depth, r.k-at)
+		r.packer.Pack(local, r.w.At(w, at, done), k, n-done)
+		if worker.Ahead.Reset(); at+k < r.k {
+			worker.Ahead.Add(r.w, w, at+k, done, min(r.depth, r.k-at-k), n-done)
+		} else {
+			worker.Ahead.Add(r.w, w, 0, n, r.depth, n)
+		}
+		r.block.Multiply(worker, r.y.At(y, 0, done), r.x.At(x, 0, at), local, m, n-done, k, true)
+	}
+}
+
+var minusZero = [2 * simd.Overread / 4]uint32{1 << 31}
+
+// Nothing returns the address of the F32 that changes no bit of what is added to it, -0.
+func Nothing() unsafe.Pointer { return unsafe.Pointer(&minusZero) }
+
+// turned multiplies a few rows by a weight, reading it once, as it is.
+func turned(target pool.Target, p matMul) pool.Plan {
+	x, y := simd.Dense(backend.F32, pool.RoundUp(p.k, 16)+16), simd.Dense(backend.F32, RowsWidth)
+	rows := NewRows(target.Set, y, x, p.b.Layout, p.k, p.terms)
+	var local pool.Space
+	xAt, yAt, rowsAt := local.Take(4*p.m*x.Row), local.Take(4*p.m*y.Row), local.Take(rows.Local)
+	widen, reset, round := target.Copy(x, p.a.Layout), target.Fill(y), target.Copy(p.c.Layout, y)
+
+	const unit = RowsWidth / 2
+	run := func(w *pool.Worker, args pool.Args, first, end int) {
+		xs, ys := unsafe.Add(w.Local, xAt), unsafe.Add(w.Local, yAt)
+		if w.Memo == 0 {
+			widen.Unary(xs, p.a.at(args, 0, 0, 0), p.m, p.k)
+			w.Memo = 1
+		}
+		for j, end := first*unit, min(end*unit, p.n); j < end; j += RowsWidth {
+			n := min(RowsWidth, end-j)
+			reset.Unary(ys, Nothing(), p.m, RowsWidth)
+			rows.Multiply(w, unsafe.Add(w.Local, rowsAt), ys, xs, p.b.at(args, 0, 0, j), p.m, n)
+			round.Unary(p.c.at(args, 0, 0, j), ys, p.m, n)
+		}
+	}
+	return pool.Plan{Phases: []pool.Phase{target.Each(pool.Blocks(p.n, unit), p.cycles(target), int(local), run)}}
+}

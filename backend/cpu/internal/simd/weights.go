@@ -1,0 +1,20 @@
+package simd
+
+import "unsafe"
+
+// These routines read a weight as it lies in memory. They sum k terms in order and then add that to y, as a [Tile] does, so
+// all give the same bits. Each asks memory for what lies from ahead on.
+
+// A Turn transposes k columns of as many rows of w as a vector has lanes, to F32.
+type Turn func(dst, w unsafe.Pointer, dstRow, wRow, k int)
+
+// TurnedRows multiplies rows of x by [Set.TurnedColumns] rows of w, which it transposes in registers. It
+// fetches as much as it reads.
+type TurnedRows func(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+
+// TurnedColumns returns the columns of y that [TurnedRows] computes for the given rows.
+func (s *Set) TurnedColumns(rows int) int { return (2 - rows/3) * s.VectorBytes / 4 }
+
+// A BandTile multiplies rows of x by bands of halves that are the given bytes apart. With each term it fetches a line
+// for every two bands, and moves ahead on by pace for each.
+type BandTile func(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
