@@ -85,9 +85,9 @@ def compare(name: str, args: argparse.Namespace) -> bool:
         cells = [f"{ours['ms']:.4g}", f"{eager:.4g}" if eager else "", f"{best['ms']:.4g}", best["mode"]]
         cells.append(f"{best['ms'] / ours['ms']:.2f}")
     agree, difference = True, ""
-    if name in torch_bench.TRAINING:
+    if name in (*torch_bench.TRAINING, *torch_bench.RAGGED):
         found = loss_difference(name, args)
-        agree, difference = found <= TOLERANCE[torch_bench.TRAINING[name][2]], f"{found:.0e}"
+        agree, difference = found <= TOLERANCE[torch_bench.definition(name, args.device)[2]], f"{found:.0e}"
     print(f"| `{name}` | {' | '.join(cells)} | {difference} |", flush=True)
     return agree
 

@@ -118,7 +118,7 @@ func (b *bench) resized(c trial, s style, write func(*gen)) error {
 	for i := range resizings {
 		s.sizes, s.stretch = resizings[i], i
 		if err := b.search(c, s, write, b.agrees(c, true)); err != nil {
-			return fmt.Errorf("after %d other sizes: %w", i, err)
+			return fmt.Errorf("at size %d of %d: %w", i+1, len(resizings), err)
 		}
 	}
 	return nil

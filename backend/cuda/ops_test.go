@@ -180,7 +180,7 @@ func TestManyShapesStayWithinTheCaches(t *testing.T) {
 		}
 		d.modules.mu.Lock()
 		s, idle := dev.Stats(), d.modules.idle.Len()
-		if d.modules.mu.Unlock(); s.PlanMisses < shapes || s.Plans > plans || executables > plans+idleKernels || idle > 2*maxIdleModules || s.Held > 320<<20 {
+		if d.modules.mu.Unlock(); s.PlanMisses > 8 || s.Plans > plans || executables > plans+idleKernels || idle > 2*maxIdleModules || s.Held > 320<<20 {
 			t.Errorf("there are %d executables and %d idle modules, with %+v", executables, idle, s)
 		}
 		check(t, dev.Close())

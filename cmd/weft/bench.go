@@ -98,7 +98,7 @@ func (b *benchmark) one(in *invocation, dev *ops.Device, w workloads.Workload) e
 	if b.json {
 		err = json.NewEncoder(in.stdout).Encode(row)
 	} else {
-		_, err = fmt.Fprintf(in.stdout, "%-10s %10.4f ms   first step %6.2f s   peak %5d MiB\n", row.Workload, row.MS, row.FirstStep, row.PeakMiB)
+		_, err = fmt.Fprintf(in.stdout, "%-12s %10.4f ms   first step %6.2f s   peak %5d MiB\n", row.Workload, row.MS, row.FirstStep, row.PeakMiB)
 	}
 	if row.Fallbacks > 0 {
 		fmt.Fprintf(in.stderr, "%s: %d kernels fell back to the CPU\n", w.Name, row.Fallbacks)

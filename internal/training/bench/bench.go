@@ -25,9 +25,10 @@ type Workload struct {
 type Trial struct {
 	dev    *ops.Device
 	model  any // nil if there is nothing to train
-	inputs [batches][]*ops.Tensor
+	inputs [][]*ops.Tensor
 	step   func(inputs []*ops.Tensor) (*ops.Tensor, error)
 	steps  int
+	once   int // if not 0, each batch is used once, and this many of the last are timed
 }
 
 // Prepare sets w up on a device.
@@ -35,19 +36,23 @@ func (w Workload) Prepare(dev *ops.Device) (*Trial, error) { return w.prepare(op
 
 func newTrial(rng *ops.RNG, model any, batch func() []*ops.Tensor, step func([]*ops.Tensor) (*ops.Tensor, error)) (*Trial, error) {
 	t := &Trial{dev: rng.Device(), model: model, step: step}
-	for i := range t.inputs {
-		t.inputs[i] = batch()
-		if err := ops.Eval(t.inputs[i]...); err != nil {
+	for range batches {
+		if err := t.add(batch()); err != nil {
 			return nil, err
 		}
 	}
 	return t, nil
 }
 
+func (t *Trial) add(batch []*ops.Tensor) error {
+	t.inputs = append(t.inputs, batch)
+	return ops.Eval(batch...)
+}
+
 // Step queues one whole step, from building its graph on, and returns its loss or result.
 func (t *Trial) Step() (*ops.Tensor, error) {
 	t.steps++
-	return t.step(t.inputs[(t.steps-1)%batches])
+	return t.step(t.inputs[(t.steps-1)%len(t.inputs)])
 }
 
 // timed returns the mean time of n steps, waiting for the device at both ends.
@@ -71,7 +76,7 @@ func (t *Trial) timed(n int) (time.Duration, error) {
 
 // A Result is the measurements of one trial.
 type Result struct {
-	First, Step time.Duration // the first step, and the median of the warm ones
+	First, Step time.Duration // the first step, and the median of the warm ones or the mean of a pass
 	Peak        int           // bytes
 }
 
@@ -79,6 +84,11 @@ type Result struct {
 func (t *Trial) Measure(budget time.Duration) (r Result, err error) {
 	const rounds = 7
 	if r.First, err = t.timed(1); err != nil {
+		return r, err
+	}
+	if t.once > 0 {
+		r.Step, err = t.lastPass(r.First)
+		r.Peak = t.dev.Stats().Peak
 		return r, err
 	}
 	var guess time.Duration
@@ -96,6 +106,18 @@ func (t *Trial) Measure(budget time.Duration) (r Result, err error) {
 	slices.Sort(times)
 	r.Step, r.Peak = times[rounds/2], t.dev.Stats().Peak
 	return r, nil
+}
+
+// lastPass returns the mean time of the last t.once batches. The first batch has been used, and took the given time.
+func (t *Trial) lastPass(first time.Duration) (time.Duration, error) {
+	if before := len(t.inputs) - t.once; before > 0 {
+		if _, err := t.timed(before - 1); err != nil {
+			return 0, err
+		}
+		return t.timed(t.once)
+	}
+	rest, err := t.timed(t.once - 1)
+	return (first + rest*time.Duration(t.once-1)) / time.Duration(t.once), err
 }
 
 // OnGPU reports whether workloads have their larger sizes on dev.

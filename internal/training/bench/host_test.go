@@ -26,7 +26,7 @@ func idleTrial(tb testing.TB, w Workload) *Trial {
 	tb.Cleanup(func() { dev.Close() })
 	trial, err := w.Prepare(dev)
 	if err == nil {
-		_, err = trial.timed(batches)
+		_, err = trial.timed(len(trial.inputs))
 	}
 	if err != nil {
 		tb.Fatal(err)

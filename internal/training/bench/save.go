@@ -25,5 +25,5 @@ func (t *Trial) SaveSteps(dir, name string) error {
 			return err
 		}
 	}
-	return train.SaveWeights(filepath.Join(dir, name+".safetensors"), map[string]any{"weights": weights, "inputs": t.inputs, "losses": ops.Stack(0, losses...)})
+	return train.SaveWeights(filepath.Join(dir, name+".safetensors"), map[string]any{"weights": weights, "inputs": t.inputs[:batches], "losses": ops.Stack(0, losses...)})
 }

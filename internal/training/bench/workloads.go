@@ -34,6 +34,9 @@ var Workloads = []Workload{
 	{"gpt2", true, gpt(gpt2, ops.BF16, 16)},
 	{"decode", false, decode},
 	{"dropout", false, dropout},
+	{"ragged", false, ragged(0)},
+	{"ragged-warm", false, ragged(1)},
+	{"ragged-fixed", false, raggedFixed},
 }
 
 type preparation = func(*ops.RNG) (*Trial, error)
@@ -100,20 +103,6 @@ func gpt(config models.GPTConfig, precision ops.DType, batch int) preparation {
 			func() []*ops.Tensor { return []*ops.Tensor{tokens(), tokens()} },
 			func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
 	}
-}
-
-// dropout trains an encoder with dropout everywhere, on attention's weights too.
-func dropout(rng *ops.RNG) (*Trial, error) {
-	config, precision, batch := models.EncoderConfig{Vocab: 8192, Context: 512, Width: 128, Layers: 2, Classes: 10, Dropout: 0.1}, ops.F32, 4
-	if OnGPU(rng.Device()) {
-		config.Width, config.Layers, precision, batch = 768, 6, ops.BF16, 24
-	}
-	model := nn.Mixed(models.NewEncoder(rng, config), precision)
-	return training(rng, model,
-		func() []*ops.Tensor {
-			return []*ops.Tensor{rng.RandInt(0, config.Vocab, batch, config.Context), rng.RandInt(0, config.Classes, batch)}
-		},
-		func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
 }
 
 // nnue is a chess evaluator: (768 → 512) × 2 perspectives → 1, with 32 active features a side.
