@@ -52,6 +52,10 @@ type Info struct {
 	// zero for a denormal result, as many GPUs do. That concerns the operations that round. Copies,
 	// casts, comparisons and the others that are exact stay so.
 	FlushesDenormals bool
+
+	// Autotunes says that the last bits of a result may depend on what has run before. Other sizes may then share
+	// a plan where they would otherwise each get the one that suits them best.
+	Autotunes bool
 }
 
 // A Flusher is a Backend that holds work back, to hand it to the device in batches. It must still
@@ -59,6 +63,14 @@ type Info struct {
 type Flusher interface {
 	// Flush starts the work asked for so far, and does not wait. It is called at the end of each plan.
 	Flush() error
+}
+
+// A Generalist is a Backend whose Compile specialises and tunes code, which pays only for sizes that recur.
+// A backend that wraps one has to pass CompileGeneral on, or else loses it.
+type Generalist interface {
+	// CompileGeneral is Compile for a kernel that will run a few times, and then be followed by its like at
+	// other sizes. It should be quick, reuse the code that it has, and time nothing. The result is not recorded.
+	CompileGeneral(Kernel) (Executable, error)
 }
 
 // A Buffer is device memory. Elements in it are little-endian.

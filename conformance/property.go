@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/conformance/internal/judge"
 	"github.com/weft-ml/weft/ops"
 )
@@ -114,6 +115,11 @@ func (r row) tryTwins(b *bench, c trial) error {
 // resized makes the same draws from each list of resizings. That mostly gives one graph at several sizes, all of
 // which run the plan that was compiled for the first.
 func (b *bench) resized(c trial, s style, write func(*gen)) error {
+	target := b.target
+	defer func() { b.target = target }()
+	b.target.Device = ops.NewDevice(b.probe.Generalist(), ops.WithFallback(cpu.Reference()))
+	defer b.target.Device.Close()
+
 	s.limit = 1 << 12
 	for i := range resizings {
 		s.sizes, s.stretch = resizings[i], i

@@ -71,7 +71,6 @@ func TestSort(t *testing.T) {
 }
 
 func TestNeighbouringSizesShareSource(t *testing.T) {
-	h100 := ptx.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
 	for _, pair := range [][2]kerneltest.Case{
 		{kerneltest.Chain(backend.F32, 256, 512), kerneltest.Chain(backend.F32, 200, 640)},
 		{kerneltest.Softmax(backend.F32, 32768, 4096), kerneltest.Softmax(backend.F32, 20000, 4000)},

@@ -72,11 +72,17 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 	}
 }
 
+// Certain reports whether a kernel is sure to have a program on every target, which it finds without generating one.
+func Certain(kernel backend.Kernel) bool {
+	k := spec.Extend(spec.Unwrap(kernel))
+	return k != nil && attention.Certain(k)
+}
+
 // gemms offers the warpgroup kernels alone where they are sure to win, since every program takes
 // time to compile.
 func gemms(kernel backend.Kernel, target Target) ([]Program, error) {
 	hopper, sure := wgemm.Programs(kernel, target)
-	if sure {
+	if sure || asm.Reused(target, hopper) {
 		return hopper, nil
 	}
 	programs, err := gemm.Generate(kernel, target)

@@ -18,12 +18,13 @@ var errClosed = errors.New("the device is closed")
 // A call reaches the driver only inside [device.enter], and Close waits for all such calls. It
 // touches the queue, or anything that queued work uses, only inside [device.do].
 type device struct {
-	driver  *cu.Driver
-	card    cu.Card
-	context cu.Context
-	config  config
-	info    backend.Info
-	target  ptx.Target
+	driver    *cu.Driver
+	card      cu.Card
+	context   cu.Context
+	config    config
+	info      backend.Info
+	target    ptx.Target
+	generator *ptx.Generator
 
 	gate   sync.Mutex // orders entering against closing
 	closed bool
@@ -69,7 +70,7 @@ func newDevice(driver *cu.Driver, ordinal int, card cu.Card, c config) (*device,
 		},
 		downloads: make(downloads, downloadPages), children: map[resource]struct{}{},
 	}
-	d.info.MaxOperands = maxOperands
+	d.info.MaxOperands, d.info.Autotunes = maxOperands, !c.deterministic
 	d.modules.init(d)
 	d.vendor.init(d, version)
 	for range downloadPages {
@@ -85,6 +86,7 @@ func newDevice(driver *cu.Driver, ordinal int, card cu.Card, c config) (*device,
 	if err != nil {
 		return nil, errors.Join(err, driver.Release(card))
 	}
+	d.generator = ptx.NewGenerator(d.target)
 	return d, nil
 }
 

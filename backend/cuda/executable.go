@@ -50,7 +50,7 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 		return nil, err
 	}
 	kernel = spec.Unwrap(kernel)
-	programs, err := ptx.Generate(kernel, d.target)
+	programs, err := d.generator.Generate(kernel)
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, err
 	}
@@ -65,7 +65,10 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 }
 
 func (d *device) newExecutable(kernel backend.Kernel, programs []ptx.Program, plan *vendorPlan) (*executable, error) {
-	e := &executable{device: d, kernel: kernel, vendor: plan, class: classify(kernel, programs)}
+	e := &executable{device: d, kernel: kernel, vendor: plan}
+	if len(programs) > 1 || plan != nil {
+		e.class = classify(kernel, programs)
+	}
 	if plan != nil {
 		e.scratch = plan.scratch
 	}

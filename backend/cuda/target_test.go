@@ -22,6 +22,7 @@ func TestClustersAreAsLargeAsTheCardAllows(t *testing.T) {
 		f.capability, f.cluster = 90, allowed
 		d := f.open()
 		d.target.Multiprocessors = 16
+		d.generator = ptx.NewGenerator(d.target)
 		got := 0
 		if _, size, ok := strings.Cut(firstSource(t, d, longRow), ".reqnctapercluster "); ok {
 			must(fmt.Sscan(size, &got))(t)

@@ -37,18 +37,19 @@ func (s *step) bindLoop(z *sizes) *backend.Loop {
 	if len(s.sized) > 0 {
 		l.Body = slices.Clone(l.Body)
 		for _, c := range s.sized {
-			c.set(l.Body, uint64(z.values[c.term]))
+			c.set(l.Body, z)
 		}
 	}
 	return l
 }
 
-// set gives c its bits in a body. Division by a power of two becomes a multiplication, which has the same result.
-func (c sizedConst) set(body []backend.Instr, bits uint64) {
+// set gives c its bits in a body. Division by a power of two becomes a multiplication, which has the same result,
+// unless that would be new code for one of many sizes.
+func (c sizedConst) set(body []backend.Instr, z *sizes) {
 	in := &body[c.instr]
-	in.Bits = bits & (math.MaxUint64 >> (64 - 8*in.Type.Size()))
+	in.Bits = uint64(z.values[c.term]) & (math.MaxUint64 >> (64 - 8*in.Type.Size()))
 	x := scalar.ToFloat(in.Type, in.Bits)
-	if fraction, _ := math.Frexp(x); c.divisions == nil || fraction != 0.5 || x < 1 || x > 1<<62 {
+	if fraction, _ := math.Frexp(x); c.divisions == nil || z.differs(c.term) || fraction != 0.5 || x < 1 || x > 1<<62 {
 		return
 	}
 	in.Bits = scalar.FromFloat(in.Type, 1/x)
@@ -69,11 +70,11 @@ func (a arg) skipped(z *sizes) int {
 func (z *sizes) bytes(a *array) int { return z.value(a.size) * a.dtype.Size() }
 
 // bind makes the plan for the given sizes: it has the backend compile the kernels, and gives the arrays memory.
-func (c *Compiler) bind(t *template, z *sizes) (*Plan, error) {
-	if slices.ContainsFunc(t.declined, func(build kernelBuilder) bool { return z != t.sizes && c.kernels.accepts(build(z)) }) {
+func (c *Compiler) bind(t *template, z *sizes, patience int) (*Plan, error) {
+	if slices.ContainsFunc(t.declined, func(build kernelBuilder) bool { return t.bound && c.kernels.accepts(build(z)) }) {
 		return nil, errOtherSupport
 	}
-	p := &Plan{compiler: c, template: t, Steps: make([]Step, 0, len(t.steps))}
+	p := &Plan{compiler: c, template: t, patience: patience, Steps: make([]Step, 0, len(t.steps))}
 	temporaries := newSpace(c.info.MaxBuffer, 8*t.scalars)
 	scratch, err := p.compileKernels(z, temporaries.limit)
 	if err != nil {
@@ -137,19 +138,19 @@ func (p *Plan) compileKernels(z *sizes, limit int) (scratch []int, err error) {
 			kernels, indices = append(kernels, s.kernel(z)), append(indices, i)
 		}
 	}
-	entries := c.kernels.acquireAll(kernels)
+	entries := c.kernels.acquireAll(kernels, p.patience > 0)
 	scratch = make([]int, len(t.steps))
 	for j, entry := range entries {
 		i := indices[j]
 		p.Steps = append(p.Steps, Step{Step: backend.Step{Executable: entry.executable}, Kernel: entry.kernel, Fallback: !entry.native, entry: entry, index: i})
 		switch s := t.steps[i]; {
-		case z == t.sizes:
+		case !t.bound:
 			s.native = entry.native
 		case entry.native != s.native && (entry.err == nil || errors.Is(entry.err, errors.ErrUnsupported)):
 			err = errOtherSupport
 		}
 		if err = cmp.Or(err, entry.err); entry.err == nil {
-			scratch[i], p.collective = entry.executable.Scratch(), p.collective || isCollective(entry.kernel)
+			scratch[i], p.collective = entry.scratch, p.collective || isCollective(entry.kernel)
 			largest = max(largest, scratch[i])
 		}
 	}

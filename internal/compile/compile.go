@@ -51,6 +51,8 @@ func New(b backend.Backend, options Options) *Compiler {
 	c := &Compiler{Options: options, info: b.Info()}
 	c.recorder, _ = b.(backend.Recorder)
 	c.flusher, _ = b.(backend.Flusher)
+	c.kernels.generalist, _ = b.(backend.Generalist)
+	c.kernels.parallel = !c.info.Synchronous
 	c.kernels.backend, c.kernels.fallback, c.kernels.host = b, options.Fallback, options.Host
 	return c
 }
@@ -61,36 +63,35 @@ func (c *Compiler) Close() {
 	c.templates.clear()
 }
 
-// Recording a plan tunes its kernels, which takes as long as hundreds of runs. The first sizes of a graph are
-// likely to be its only ones, and are recorded when they repeat. The more sizes a graph has had, the more
-// often one must repeat, up to this many times.
+// Specialising a plan tunes its kernels, which takes as long as hundreds of runs. The first sizes of a graph are
+// likely to be its only ones, and are specialised at once. The more sizes a graph has had, the more often one
+// must repeat, up to this many times.
 const maxPatience = 256
 
-// Compile makes the plan for g, which it takes over. If a graph that differs only in its sizes has been
-// compiled, the passes seldom have to run.
-func (c *Compiler) Compile(g *graph.Graph) (*Plan, error) {
+// Compile makes the plan for g, whose nodes it overwrites and does not keep. If a graph that differs only in its sizes has been
+// compiled, the passes seldom have to run. Unless its sizes are known to recur, the plan then has general kernels.
+func (c *Compiler) Compile(g *graph.Graph, recurs bool) (*Plan, error) {
 	general := generalize(guard(g), c.Literal)
 	templates, earlier := c.templates.find(general.key)
-	p, err := c.bindAny(general, templates)
-	if err == nil {
-		p.patience = min(2+earlier*earlier/2, maxPatience)
+	patience := 0
+	if c.kernels.generalist != nil && !recurs {
+		patience = min(earlier*earlier, maxPatience)
 	}
-	return p, err
-}
-
-// bindAny binds the one of templates that serves g's sizes, or else a new one.
-func (c *Compiler) bindAny(g *general, templates []*template) (*Plan, error) {
 	for _, t := range templates {
-		if z := t.sizes.with(g.arguments); z != nil {
-			if p, err := c.bind(t, z); !errors.Is(err, errOtherSupport) {
+		if z := t.sizes.with(general.arguments, patience == 0 || !c.info.Autotunes); z != nil {
+			if patience > 0 {
+				z.first = t.sizes.values
+			}
+			if p, err := c.bind(t, z, patience); !errors.Is(err, errOtherSupport) {
 				return p, err
 			}
 		}
 	}
-	t := c.newTemplate(g)
-	p, err := c.bind(t, t.sizes)
+	t := c.newTemplate(general)
+	p, err := c.bind(t, t.sizes, patience)
 	if err == nil {
-		c.templates.add(g.key, t)
+		t.bound = true
+		c.templates.add(general.key, t)
 	}
 	return p, err
 }

@@ -134,7 +134,7 @@ func (f fuser) mergeLoops(g, h *group) {
 	}
 	// What depends on sizes is asked last, so that the template assumes only what matters. A small matmul's
 	// epilogue is worth more than saving a column sum one read from cache.
-	if !perRow && !g.axes.byRows() && !h.axes.reduces() && h.followsProduct() && !f.exceeds(h.axes.size(), cachedElements) {
+	if !perRow && !g.axes.byRows() && !h.axes.reduces() && h.followsProduct() && f.isCached(h.axes.size()) {
 		return
 	}
 	if passes && !f.allowsPasses(axes) {

@@ -37,10 +37,11 @@ func (g *general) sizes() *sizes { return newSizes(g.arguments, g.unknowns, g.li
 type generalizer struct {
 	factors
 	general
-	shared map[origin]factor
-	terms  map[origin]term
-	steps  []factor
-	slab   []factor
+	shared   map[origin]factor
+	terms    map[origin]term
+	steps    []factor
+	slab     []factor
+	outlines []outline
 }
 
 // An origin describes a number that an operation brings in. Those of one origin are one unknown or argument, so
@@ -61,7 +62,7 @@ type outline struct {
 
 var generalizers = sync.Pool{New: func() any { return &generalizer{shared: map[origin]factor{}, terms: map[origin]term{}} }}
 
-// generalize takes g over. With literal, it keeps its sizes.
+// generalize overwrites the nodes of g. With literal, it keeps its sizes.
 func generalize(g *graph.Graph, literal bool) *general {
 	z := generalizers.Get().(*generalizer)
 	defer generalizers.Put(z)
@@ -70,7 +71,8 @@ func generalize(g *graph.Graph, literal bool) *general {
 	clear(z.terms)
 	z.general, z.steps, z.slab = general{Graph: g, key: make([]byte, 0, 12*len(g.Nodes))}, z.steps[:0], z.slab[:0]
 
-	outlines := z.outline(g.Nodes)
+	outlines := z.outline(g.Nodes, z.outlines[:0])
+	z.outlines = outlines
 	inputs := map[int]int{}
 	for id, n := range g.Nodes {
 		if n.Kind == graph.Input {
@@ -98,10 +100,9 @@ func generalize(g *graph.Graph, literal bool) *general {
 	return &result
 }
 
-func (z *generalizer) outline(nodes []graph.Node) []outline {
-	all := make([]outline, len(nodes))
+func (z *generalizer) outline(nodes []graph.Node, all []outline) []outline {
 	for id := range nodes {
-		all[id] = z.node(&nodes[id], nodes, all)
+		all = append(all, z.node(&nodes[id], nodes, all))
 	}
 	return all
 }
@@ -141,7 +142,9 @@ func (z *generalizer) step(value int) factor {
 // joinShapes joins the axes of two shapes from the last, as broadcasting does.
 func (z *generalizer) joinShapes(a, b []factor) {
 	for i := 1; i <= min(len(a), len(b)); i++ {
-		z.join(a[len(a)-i], b[len(b)-i])
+		if x, y := a[len(a)-i], b[len(b)-i]; x != y {
+			z.join(x, y)
+		}
 	}
 }
 
@@ -264,7 +267,7 @@ func resultShapes(n *graph.Node, nodes []graph.Node) (shapes [][]int) {
 
 func (z *generalizer) repeat(n *graph.Node, o *outline, in func(int) []factor) {
 	b, turns := n.Body, z.fresh(n.Attr[0])
-	o.attr, o.body = []factor{turns}, z.outline(b.Nodes)
+	o.attr, o.body = []factor{turns}, z.outline(b.Nodes, nil)
 	for i := range n.In {
 		if z.joinShapes(in(i), o.body[i].shape); i >= len(b.Next) && i < len(b.Next)+b.Sequences {
 			z.join(in(i)[0], turns)

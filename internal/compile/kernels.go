@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -17,7 +18,7 @@ import (
 const maxIdleKernels = 1024
 
 // kernelsPerHelper is how many kernels to compile make it worth starting a goroutine.
-const kernelsPerHelper = 4
+const kernelsPerHelper = 2
 
 // ErrClosed reports that a Compiler was used after Close.
 var ErrClosed = errors.New("the device is closed")
@@ -25,7 +26,9 @@ var ErrClosed = errors.New("the device is closed")
 // A kernelCache holds a backend's answers to Compile, for as long as plans use them and a while after.
 type kernelCache struct {
 	backend, fallback backend.Backend
-	group             backend.Group // nil unless the device has joined one
+	generalist        backend.Generalist // nil unless backend is one
+	parallel          bool               // whether compiling is slow enough to share out
+	group             backend.Group      // nil unless the device has joined one
 	host              func(in, out [][]byte)
 
 	open sync.RWMutex // held, shared, to use the backends
@@ -37,25 +40,28 @@ type kernelCache struct {
 }
 
 type kernelEntry struct {
-	key    string
-	kernel backend.Kernel // the one copy that plans keep
-	users  int
-	idle   *list.Element
+	key     string
+	kernel  backend.Kernel // the one copy that plans keep
+	general bool           // whether it is for sizes that are not expected to recur
+	users   int
+	idle    *list.Element
 
 	once       sync.Once
 	executable backend.Executable // nil if there is an error
+	scratch    int
 	native     bool
 	err        error
 }
 
 // acquireAll returns the entry for each kernel, to be released. Those that are new are compiled side by side.
-func (c *kernelCache) acquireAll(kernels []backend.Kernel) []*kernelEntry {
+func (c *kernelCache) acquireAll(kernels []backend.Kernel, general bool) []*kernelEntry {
 	entries, key := make([]*kernelEntry, len(kernels)), make([]byte, 0, 1024)
+	general = general && c.generalist != nil
 	var fresh []*kernelEntry
 	for i, k := range kernels {
 		var isNew bool
-		key = appendKernel(key[:0], k)
-		if entries[i], isNew = c.enter(key, k); isNew {
+		key = appendKernel(strconv.AppendBool(key[:0], general), k)
+		if entries[i], isNew = c.enter(key, k, general); isNew && c.parallel {
 			fresh = append(fresh, entries[i])
 		}
 	}
@@ -76,10 +82,16 @@ func (c *kernelCache) acquireAll(kernels []backend.Kernel) []*kernelEntry {
 }
 
 // prepare compiles an entry's kernel, or waits for whoever does.
-func (c *kernelCache) prepare(e *kernelEntry) { e.once.Do(func() { e.err = c.compile(e, e.kernel) }) }
+func (c *kernelCache) prepare(e *kernelEntry) {
+	e.once.Do(func() {
+		if e.err = c.compile(e, e.kernel); e.err == nil {
+			e.scratch = e.executable.Scratch()
+		}
+	})
+}
 
 // enter returns the entry for a kernel, with one more user.
-func (c *kernelCache) enter(key []byte, k backend.Kernel) (_ *kernelEntry, isNew bool) {
+func (c *kernelCache) enter(key []byte, k backend.Kernel, general bool) (_ *kernelEntry, isNew bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entries[string(key)]
@@ -87,7 +99,7 @@ func (c *kernelCache) enter(key []byte, k backend.Kernel) (_ *kernelEntry, isNew
 		if c.entries == nil {
 			c.entries = map[string]*kernelEntry{}
 		}
-		e = &kernelEntry{key: string(key), kernel: spec.Wrap(k)}
+		e = &kernelEntry{key: string(key), kernel: spec.Wrap(k), general: general}
 		c.entries[e.key] = e
 	}
 	if e.users++; e.idle != nil {
@@ -112,7 +124,11 @@ func (c *kernelCache) compile(e *kernelEntry, k backend.Kernel) error {
 		e.executable, e.native = hosted{k, c.host}, c.backend.Info().Synchronous
 		return nil
 	}
-	executable, err := c.backend.Compile(k)
+	compile := c.backend.Compile
+	if e.general {
+		compile = c.generalist.CompileGeneral
+	}
+	executable, err := compile(k)
 	switch {
 	case err == nil:
 		e.executable, e.native = executable, true
@@ -129,7 +145,14 @@ func (c *kernelCache) compile(e *kernelEntry, k backend.Kernel) error {
 
 // accepts reports whether the backend itself runs k.
 func (c *kernelCache) accepts(k backend.Kernel) bool {
-	e := c.acquireAll([]backend.Kernel{k})[0]
+	if c.generalist != nil { // An executable that is kept would have its code loaded, though it may never run.
+		e := &kernelEntry{general: true}
+		if c.compile(e, spec.Wrap(k)) == nil {
+			c.free(e)
+		}
+		return e.native
+	}
+	e := c.acquireAll([]backend.Kernel{k}, false)[0]
 	defer c.release(e)
 	return e.native
 }
@@ -148,6 +171,15 @@ func (c *kernelCache) release(e *kernelEntry) {
 	}
 	if e.idle = c.idle.PushBack(e); c.idle.Len() > maxIdleKernels {
 		c.drop(c.idle.Remove(c.idle.Front()).(*kernelEntry))
+	}
+}
+
+// free releases the executable of an entry that is not in the cache.
+func (c *kernelCache) free(e *kernelEntry) {
+	c.open.RLock()
+	defer c.open.RUnlock()
+	if !c.done {
+		e.executable.Free()
 	}
 }
 
@@ -200,9 +232,12 @@ func appendKernel(key []byte, k backend.Kernel) []byte {
 			ints(axis.Size)
 		}
 		operands(k.Args...)
-		for _, in := range k.Body {
-			ints(int(in.Op), int(in.Type), in.Index, int(in.Bits))
-			ints(in.Inputs()...)
+		for i := range k.Body {
+			in := &k.Body[i]
+			key = binary.AppendUvarint(append(key, byte(in.Op), byte(in.Type)), uint64(in.Index)|in.Bits)
+			for _, arg := range in.Inputs() {
+				key = binary.AppendUvarint(key, uint64(arg))
+			}
 		}
 		return key
 	default:

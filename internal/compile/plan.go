@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend"
 )
@@ -16,13 +17,13 @@ type Plan struct {
 
 	compiler   *Compiler
 	template   *template
-	patience   int   // how many runs it takes to be worth recording
+	patience   int   // the runs after which it is worth specialising, or 0 if it is specialised
 	spans      []int // for each binding of the steps, its index among the spans given to Run
 	launches   int   // how many kernels a run queues
 	collective bool  // whether any step is one
 
+	runs   atomic.Int64
 	mu     sync.Mutex
-	runs   int
 	replay backend.Replay
 }
 
@@ -112,15 +113,15 @@ func writeScalars(arena backend.Span, scalars []byte) error {
 // maxRecorded bounds the memory of a replay, which lists every turn of a repeat.
 const maxRecorded = 1 << 17
 
-// recorded returns the plan's replay, which is made once the plan has run often enough, or nil.
+// recorded returns the plan's replay, which is made when a specialised plan first repeats, or nil.
 func (p *Plan) recorded() (backend.Replay, error) {
-	recorder := p.recorder()
-	if recorder == nil || p.launches < 2 || p.launches > max(maxRecorded, len(p.Steps)) || p.Fallbacks > 0 {
+	recorder, runs := p.recorder(), p.runs.Add(1)
+	if recorder == nil || p.patience > 0 || p.launches < 2 || p.launches > max(maxRecorded, len(p.Steps)) || p.Fallbacks > 0 {
 		return nil, nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.runs++; p.runs != p.patience || slices.ContainsFunc(p.Steps, Step.onHost) {
+	if runs != 2 || slices.ContainsFunc(p.Steps, Step.onHost) {
 		return p.replay, nil
 	}
 	steps := make([]backend.Step, 0, p.launches)
@@ -135,6 +136,9 @@ func (p *Plan) recorded() (backend.Replay, error) {
 	}
 	return p.replay, nil
 }
+
+// Ripe reports whether p has general kernels, and has run often enough for specialised ones to pay.
+func (p *Plan) Ripe() bool { return p.patience > 0 && p.runs.Load() >= int64(p.patience) }
 
 // Free releases the plan, which must not be running.
 func (p *Plan) Free() {

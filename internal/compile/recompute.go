@@ -69,7 +69,7 @@ func (f fuser) repeatIn(host *group, t *task) {
 	if keep || len(heavy) > 0 && !f.exceeds(a.size, maxKeptBytes/a.dtype.Size()) {
 		heavy = nil
 	}
-	if len(heavy) == 0 && !host.reads(a) || !f.exceeds(a.size, cachedElements) {
+	if len(heavy) == 0 && !host.reads(a) || f.isCached(a.size) {
 		return
 	}
 

@@ -36,12 +36,14 @@ const (
 	mulOp                       // a · b
 	roundUpOp                   // a, up to a multiple of n
 	lessOp                      // 1 if a < b, and otherwise 0
+	hintOp                      // as lessOp, for a choice that is right either way and costs little if it is not the best
 )
 
 // sizes gives symbolic sizes and terms their values.
 type sizes struct {
 	*algebra
 	values []int // by term
+	first  []int // the values that the template was compiled for, if these are for general kernels
 }
 
 // An algebra is the formulas of a template. It grows until the template has been bound once.
@@ -62,20 +64,23 @@ type unknown struct {
 func newSizes(arguments []int, unknowns []unknown, literal bool) *sizes {
 	a := &algebra{formulas: []formula{{}}, known: map[formula]term{{}: 0}, bySize: map[int]term{}, unknowns: unknowns, literal: literal}
 	a.formulas = append(a.formulas, slices.Repeat([]formula{{op: argumentOp}}, len(arguments))...)
-	return &sizes{a, append([]int{0}, arguments...)}
+	return &sizes{algebra: a, values: append([]int{0}, arguments...)}
 }
 
-// with returns the values for other arguments, or nil if they break an assumption.
-func (s *sizes) with(arguments []int) *sizes {
-	other := &sizes{s.algebra, make([]int, len(s.values))}
+// with returns the values for other arguments, or nil if they break an assumption. Hints count only if strict.
+func (s *sizes) with(arguments []int, strict bool) *sizes {
+	other := &sizes{algebra: s.algebra, values: make([]int, len(s.values))}
 	for t := 1 + copy(other.values[1:], arguments); t < len(s.values); t++ {
 		f := s.formulas[t]
-		if other.values[t] = other.compute(f); f.op == lessOp && other.values[t] != s.values[t] {
+		if other.values[t] = other.compute(f); other.values[t] != s.values[t] && (f.op == lessOp || f.op == hintOp && strict) {
 			return nil
 		}
 	}
 	return other
 }
+
+// differs reports whether general kernels are wanted, and t has had another value.
+func (s *sizes) differs(t term) bool { return s.first != nil && s.first[t] != s.values[t] }
 
 func (s *sizes) compute(f formula) int {
 	switch a, b := s.values[f.a], s.values[f.b]; {
@@ -85,7 +90,7 @@ func (s *sizes) compute(f formula) int {
 		return a * b
 	case f.op == roundUpOp:
 		return (a + f.n - 1) / f.n * f.n
-	case f.op == lessOp && a < b:
+	case (f.op == lessOp || f.op == hintOp) && a < b:
 		return 1
 	default:
 		return f.n
@@ -180,6 +185,11 @@ func (s *sizes) smaller(a, b int) bool { return s.less(s.term(a), s.term(b)) }
 
 // exceeds is less for a threshold and a symbolic size.
 func (s *sizes) exceeds(size, threshold int) bool { return s.less(s.number(threshold), s.term(size)) }
+
+// isCached reports whether an array of a symbolic size is still in cache for the next kernel, as a hint.
+func (s *sizes) isCached(size int) bool {
+	return s.values[s.intern(formula{op: hintOp, a: s.number(cachedElements), b: s.term(size)})] == 0
+}
 
 // isMultiple reports whether t is a multiple of n and not negative, and assumes the answer.
 func (s *sizes) isMultiple(t term, n int) bool {

@@ -15,6 +15,7 @@ type template struct {
 	steps    []*step
 	arrays   []*array // the temporaries
 	scalars  int
+	bound    bool            // whether it has been bound, which tells it the steps that are native
 	declined []kernelBuilder // the kernels that the passes would rather have used
 }
 

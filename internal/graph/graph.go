@@ -5,7 +5,11 @@
 // The package imports only backend.
 package graph
 
-import "github.com/weft-ml/weft/backend"
+import (
+	"slices"
+
+	"github.com/weft-ml/weft/backend"
+)
 
 // An ID names a node by its index in [Graph.Nodes].
 type ID int32
@@ -84,6 +88,18 @@ type Body struct {
 	Sequences int
 	Reverse   bool   // whether the turns go from the last position to the first
 	Key       string // differs for any two bodies that differ; package compile fills it in
+}
+
+// Clone returns a body whose nodes may be changed, as may those of the bodies within it.
+func (b *Body) Clone() *Body {
+	own := *b
+	own.Nodes = slices.Clone(b.Nodes)
+	for i, n := range own.Nodes {
+		if n.Body != nil {
+			own.Nodes[i].Body = n.Body.Clone()
+		}
+	}
+	return &own
 }
 
 // A Graph is nodes, in the order the program made them, and where some of them go.

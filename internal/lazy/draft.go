@@ -3,6 +3,7 @@ package lazy
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/compile"
@@ -13,7 +14,9 @@ import (
 type draft struct {
 	*graph.Graph
 	e     *Evaluator
-	calls map[graph.ID]*Node // and repeats
+	calls []*Node // by ID, the calls and repeats
+
+	recurs bool // whether it has run often at these sizes
 }
 
 // draft returns what was walked, with the nodes in the order that the program made them. That is
@@ -36,7 +39,7 @@ func (w *walk) draft() *draft {
 	}
 
 	g := &graph.Graph{Nodes: make([]graph.Node, len(order)), Faults: graph.Rename(w.faults, ids), Scalars: len(w.scalars) / 8}
-	edges, calls := graph.Rename(w.edges, ids), map[graph.ID]*Node{}
+	edges, calls := graph.Rename(w.edges, ids), make([]*Node, len(order))
 	for i, entry := range w.nodes {
 		next := graph.Node{Kind: entry.kind, DType: backend.I64, Attr: []int{int(entry.slot)}}
 		switch n := entry.node; {
@@ -58,23 +61,32 @@ func (w *walk) draft() *draft {
 	if w.status != nil {
 		g.Status = w.status.slot
 	}
-	return &draft{g, w.e, calls}
+	return &draft{Graph: g, e: w.e, calls: calls}
 }
+
+var nodeLists = sync.Pool{New: func() any { return new([]graph.Node) }}
 
 // compile replaces each call by its body, and makes the plan.
 func (d *draft) compile() (*compile.Plan, error) {
 	g := *d.Graph
-	g.Nodes = make([]graph.Node, 0, len(d.Nodes)+8*len(d.calls))
+	room := nodeLists.Get().(*[]graph.Node)
+	defer func() {
+		*room = emptied(g.Nodes)
+		nodeLists.Put(room)
+	}()
+	g.Nodes = slices.Grow(*room, len(d.Nodes))
 	ids := make([]graph.ID, len(d.Nodes))
 	for old, n := range d.Nodes {
-		n.In = graph.Rename(n.In, ids)
-		ids[old] = d.splice(&g, n, d.calls[graph.ID(old)])
+		for i, id := range n.In {
+			n.In[i] = ids[id]
+		}
+		ids[old] = d.splice(&g, n, d.calls[old])
 	}
 	g.Faults = graph.Rename(g.Faults, ids)
 	for i, o := range g.Outputs {
 		g.Outputs[i].Node, g.Outputs[i].Old = ids[o.Node], ids[o.Old]
 	}
-	return d.e.compiler.Compile(&g)
+	return d.e.compiler.Compile(&g, d.recurs)
 }
 
 // splice appends next to g or, if next is the given call, what that stands for.
@@ -86,30 +98,23 @@ func (d *draft) splice(g *graph.Graph, next graph.Node, call *Node) graph.ID {
 		g.Nodes = append(g.Nodes, next)
 		return graph.ID(len(g.Nodes) - 1)
 	}
-	ids := map[*Node]graph.ID{}
-	in := make([]*Node, len(next.In))
-	for i, id := range next.In {
-		in[i] = d.e.NewNode(&Op{Name: call.Name, Kind: graph.Input, DType: g.Nodes[id].DType, Shape: g.Nodes[id].Shape}, nil)
-		ids[in[i]] = id
-	}
-	var add func(n *Node) graph.ID
-	add = func(n *Node) graph.ID {
-		id, done := ids[n]
-		switch {
-		case done:
-		case n.Role == Custom || n.Role == Constant:
-			id = add(n.in[0])
-		case n.Role != 0 || n.Kind == graph.Scalar:
-			panic("lazy: the formula of " + call.Name + " uses what is not among its inputs")
-		default:
-			next := n.describe()
-			for _, x := range n.in {
-				next.In = append(next.In, add(x))
-			}
-			id = d.splice(g, next, n)
+	f := d.formula(g, next, call)
+	first := len(g.Nodes) - len(next.In)
+	rename := func(id graph.ID) graph.ID {
+		if int(id) < len(next.In) {
+			return next.In[id]
 		}
-		ids[n] = id
-		return id
+		return id + graph.ID(first)
 	}
-	return add(d.e.front.Expand(call, in))
+	edges := make([]graph.ID, 0, f.edges)
+	for _, n := range f.nodes[len(next.In):] {
+		for _, id := range n.In {
+			edges = append(edges, rename(id))
+		}
+		if n.In = slices.Clip(edges[len(edges)-len(n.In):]); n.Body != nil {
+			n.Body = n.Body.Clone()
+		}
+		g.Nodes = append(g.Nodes, n)
+	}
+	return rename(f.result)
 }

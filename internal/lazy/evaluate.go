@@ -136,13 +136,16 @@ func (w *walk) lookUp(r Request, compiled *compile.Plan) (*compile.Plan, *draft,
 	if err := w.walk(r); err != nil || len(w.outputs) == 0 {
 		return nil, nil, err
 	}
-	if plan := e.plans.find(w.key); plan != nil {
+	plan := e.plans.find(w.key)
+	if plan != nil && !plan.Ripe() {
 		return plan, nil, nil
 	}
-	if !r.prepared && w.split() {
+	if plan == nil && !r.prepared && w.split() {
 		return nil, nil, errUnprepared
 	}
-	return nil, w.draft(), nil
+	miss := w.draft()
+	miss.recurs = plan != nil
+	return nil, miss, nil
 }
 
 // keep evaluates n unasked. Whoever reads it meets any error again. One that will not pass is stored, or a

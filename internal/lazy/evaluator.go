@@ -50,6 +50,7 @@ type Evaluator struct {
 	compiler *compile.Compiler
 	pool     *memory.Pool
 	arenas   arenas
+	formulas formulas
 	budget   budget
 	group    membership
 	ballast  []byte

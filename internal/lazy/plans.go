@@ -39,9 +39,11 @@ func (c *planCache) find(key []byte) *compile.Plan {
 
 // add takes over a plan. No plan may be running, or about to, but the one in use, which may be nil.
 func (c *planCache) add(key []byte, plan, inUse *compile.Plan) {
-	if c.find(key) != nil { // Another goroutine compiled it meanwhile.
+	if old := c.find(key); old != nil && (!old.Ripe() || old == inUse) { // Another goroutine compiled it meanwhile.
 		plan.Free()
 		return
+	} else if old != nil {
+		c.evict(c.recent.Front())
 	}
 	for e := c.recent.Back(); e != nil && (len(c.byKey) >= maxPlans || c.keyBytes+len(key) > maxKeyBytes); {
 		oldest := e

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/spec"
@@ -37,7 +38,8 @@ type Probe struct {
 	Replays int   // runs of recorded plans
 	Refusal error // for the first declined kernel that no backend may decline
 
-	inner backend.Backend
+	inner     backend.Backend
+	compiling sync.Mutex // A plan's kernels are compiled side by side.
 }
 
 // New returns a probe of b.
@@ -109,6 +111,30 @@ func unwrap(spans []backend.Span) ([]backend.Span, error) {
 }
 
 func (w watched) Compile(k backend.Kernel) (backend.Executable, error) {
+	return w.compile(k, w.inner.Compile)
+}
+
+// Generalist is Backend, and a Generalist in place of a Recorder. Other cases are kept from that, since all their
+// sizes would count as varying, and so never reach the specialised kernels.
+func (p *Probe) Generalist() backend.Backend {
+	if g, ok := p.inner.(backend.Generalist); ok {
+		return generalist{watched{p}, g}
+	}
+	return watched{p}
+}
+
+type generalist struct {
+	watched
+	generalist backend.Generalist
+}
+
+func (g generalist) CompileGeneral(k backend.Kernel) (backend.Executable, error) {
+	return g.compile(k, g.generalist.CompileGeneral)
+}
+
+func (w watched) compile(k backend.Kernel, compile func(backend.Kernel) (backend.Executable, error)) (backend.Executable, error) {
+	w.compiling.Lock()
+	defer w.compiling.Unlock()
 	if err := spec.Check(k); err != nil {
 		return nil, fmt.Errorf("the compiler made a malformed kernel: %s\n%v", err.Error(), k)
 	}
@@ -116,7 +142,7 @@ func (w watched) Compile(k backend.Kernel) (backend.Executable, error) {
 		return nil, fmt.Errorf("the compiler made a loop with more than %d operands:\n%v", w.Info().MaxOperands, l)
 	}
 	classes := Classes(k)
-	e, err := w.inner.Compile(k)
+	e, err := compile(k)
 	if errors.Is(err, errors.ErrUnsupported) {
 		w.Count(classes, Count{Declined: 1})
 		if w.Refusal == nil && !slices.ContainsFunc(classes, optional) {

@@ -31,10 +31,20 @@ func (n Nest) Sizes(kind bool) (sizes []int) {
 }
 
 // Rows returns the number of points on the kept axes.
-func (n Nest) Rows() int { return Volume(n.Sizes(Kept)) }
+func (n Nest) Rows() int { return n.points(Kept) }
 
 // Length returns the number of points in a row.
-func (n Nest) Length() int { return Volume(n.Sizes(Reduced)) }
+func (n Nest) Length() int { return n.points(Reduced) }
+
+func (n Nest) points(kind bool) int {
+	points := 1
+	for _, axis := range n.Axes {
+		if axis.Reduced == kind {
+			points *= axis.Size
+		}
+	}
+	return points
+}
 
 // Volume returns the number of points in a box.
 func Volume(sizes []int) int {

@@ -40,6 +40,15 @@ type Case struct {
 	rounds      bool // whether it meets denormals in an operation that may flush them
 }
 
+// General returns a backend that compiles every kernel as b, a Generalist, does those whose sizes vary.
+func General(b backend.Backend) backend.Backend { return general{b} }
+
+type general struct{ backend.Backend }
+
+func (g general) Compile(k backend.Kernel) (backend.Executable, error) {
+	return g.Backend.(backend.Generalist).CompileGeneral(k)
+}
+
 // Run compares each case in a subtest, which is skipped if b declines the kernel.
 func Run(t *testing.T, b backend.Backend, cases []Case) {
 	t.Helper()

@@ -20,19 +20,32 @@ import (
 
 // New returns a backend that runs the first program that package ptx generates for the target.
 func New(target ptx.Target) backend.Backend {
-	return &device{target: target, generate: ptx.Generate}
+	g := ptx.NewGenerator(target)
+	return generalist{&device{target: target, generate: g.Generate}, g}
+}
+
+type generalist struct {
+	*device
+	generator *ptx.Generator
+}
+
+func (g generalist) CompileGeneral(k backend.Kernel) (backend.Executable, error) {
+	return g.compile(k, func(k backend.Kernel) ([]ptx.Program, error) {
+		program, err := g.generator.General(k)
+		return []ptx.Program{program}, err
+	})
 }
 
 // WithProgram returns a backend that runs p for whatever kernel it is given.
 func WithProgram(target ptx.Target, p ptx.Program) backend.Backend {
-	return &device{target: target, generate: func(backend.Kernel, ptx.Target) ([]ptx.Program, error) {
+	return &device{target: target, generate: func(backend.Kernel) ([]ptx.Program, error) {
 		return []ptx.Program{p}, nil
 	}}
 }
 
 type device struct {
 	target   ptx.Target
-	generate func(backend.Kernel, ptx.Target) ([]ptx.Program, error)
+	generate func(backend.Kernel) ([]ptx.Program, error)
 
 	mu sync.Mutex // makes one queue of all work
 }
@@ -48,10 +61,14 @@ func (d *device) Alloc(bytes int) (backend.Buffer, error) {
 }
 
 func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
+	return d.compile(k, d.generate)
+}
+
+func (d *device) compile(k backend.Kernel, generate func(backend.Kernel) ([]ptx.Program, error)) (backend.Executable, error) {
 	if err := spec.Check(k); err != nil {
 		return nil, err
 	}
-	programs, err := d.generate(k, d.target)
+	programs, err := generate(k)
 	if err != nil {
 		return nil, err
 	}

@@ -101,6 +101,10 @@ func (k *Kernel) shuffle(mode string, v Value, lane Arg, clamp int) Value {
 }
 
 func (k *Kernel) scoped(body func()) {
+	if k.Sketching() {
+		body()
+		return
+	}
 	k.scopes = append(k.scopes, map[string]Value{})
 	body()
 	k.scopes = k.scopes[:len(k.scopes)-1]
@@ -115,6 +119,10 @@ func (k *Kernel) newLabel() string {
 }
 
 func (k *Kernel) place(label string) {
+	if k.Sketching() {
+		k.list(Value{}, label, nil)
+		return
+	}
 	k.noteEffect()
 	k.code.WriteString(label + ":\n")
 }

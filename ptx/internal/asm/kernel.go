@@ -38,6 +38,8 @@ type Kernel struct {
 
 	shared, sharedAlign int
 
+	sketch *[]byte // what stands for the code, if that is not printed
+
 	guard  Value              // of the enclosing calls of When
 	scopes []map[string]Value // results of Op by their text, for each enclosing If and For
 }
@@ -47,7 +49,16 @@ var regFiles = [...]struct{ prefix, bits string }{{"%p", "pred"}, {"%h", "b16"},
 // New starts a function. Its module names the oldest architecture that has the target's
 // instructions, which newer devices also run, and the first version of PTX to know it.
 func New(target Target, name string) *Kernel {
-	k := &Kernel{Target: target, name: name, effects: -1, scopes: []map[string]Value{{}}}
+	k := &Kernel{Target: target, name: name, effects: -1}
+	switch {
+	case target.mode.sources == nil:
+		k.scopes = []map[string]Value{{}}
+	case name == "": // It is never launched, and so would not return a buffer.
+		k.sketch = new([]byte)
+	default:
+		k.sketch = sketchBuffers.Get().(*[]byte)
+		*k.sketch = (*k.sketch)[:0]
+	}
 	switch {
 	case target.Capability >= 90:
 		k.arch, k.version = "sm_90", 78
@@ -96,6 +107,11 @@ func (k *Kernel) Pointer(span, offset int) Value {
 func (k *Kernel) param(t Type, p Param) Value {
 	p.Size = t.Size()
 	v := k.fresh(t)
+	if k.Sketching() {
+		k.params = append(k.params, p)
+		k.list(v, "param", nil)
+		return v
+	}
 	fmt.Fprintf(&k.prologue, "\tld.param.%s %s, [%s];\n", t.Bits(), v, k.Declare("."+t.Bits()+" %s", p))
 	return v
 }
@@ -104,8 +120,11 @@ func (k *Kernel) param(t Type, p Param) Value {
 // ".align 64 .b8 %s[128]".
 func (k *Kernel) Declare(declaration string, p Param) string {
 	name := "p" + strconv.Itoa(len(k.params))
-	k.declared = append(k.declared, ".param "+fmt.Sprintf(declaration, name))
-	k.params = append(k.params, p)
+	if k.params = append(k.params, p); k.Sketching() {
+		k.list(Value{}, declaration, nil)
+	} else {
+		k.declared = append(k.declared, ".param "+fmt.Sprintf(declaration, name))
+	}
 	return name
 }
 
@@ -121,14 +140,18 @@ func (k *Kernel) fresh(t Type) Value {
 	case t.Size() == 8:
 		file = 3
 	}
-	k.regs[file]++
+	if k.regs[file]++; k.Sketching() {
+		return Value{Type: t, reg: sketchRegister, bits: uint64(k.regs[file])}
+	}
 	return Value{Type: t, reg: regFiles[file].prefix + strconv.Itoa(k.regs[file]-1)}
 }
 
 // Reg returns a register that may be written many times, with unspecified contents.
 func (k *Kernel) Reg(t Type) Value {
 	v := k.fresh(t)
-	v.mutable = true
+	if v.mutable = true; k.Sketching() {
+		k.list(v, "reg", nil)
+	}
 	return v
 }
 
@@ -169,13 +192,18 @@ func (k *Kernel) Emit(op string, operands ...any) { k.line(k.guard, op, operands
 // Result emits an instruction whose first operand is a new value of type t.
 func (k *Kernel) Result(t Type, op string, operands ...any) Value {
 	v := k.fresh(t)
-	k.Emit(op, append([]any{v}, operands...)...)
+	k.Emit(op, append(append(make([]any, 0, 8), v), operands...)...)
 	return v
 }
 
 // Op is Result for an instruction that depends on its operands alone and has no effect. It ignores
 // [Kernel.When], and is not emitted again where an earlier result will do.
 func (k *Kernel) Op(t Type, op string, operands ...any) Value {
+	if k.Sketching() {
+		v := k.fresh(t)
+		k.list(v, op, operands)
+		return v
+	}
 	text, mutable := format(operands)
 	key := op + " " + text
 	for _, scope := range k.scopes {
@@ -195,6 +223,11 @@ func (k *Kernel) Op(t Type, op string, operands ...any) Value {
 }
 
 func (k *Kernel) line(guard Value, op string, operands ...any) {
+	if k.Sketching() {
+		*k.sketch = append(*k.sketch, '@')
+		k.list(guard, op, operands)
+		return
+	}
 	k.noteEffect()
 	k.code.WriteByte('\t')
 	if guard.Present() {
@@ -225,6 +258,9 @@ func (k *Kernel) awaiting() string {
 	return code[:k.effects] + wait + code[k.effects:]
 }
 
+// A panic that named the operand would make every operand escape to the heap.
+const badOperand = "asm: an operand of the wrong type"
+
 // format joins operands, and reports whether any of them can change.
 func format[T any](operands []T) (text string, mutable bool) {
 	var b strings.Builder
@@ -248,7 +284,7 @@ func format[T any](operands []T) (text string, mutable bool) {
 		case string:
 			b.WriteString(operand)
 		default:
-			panic(fmt.Sprintf("asm: operand of type %T", operand))
+			panic(badOperand)
 		}
 	}
 	return b.String(), mutable
@@ -257,6 +293,16 @@ func format[T any](operands []T) (text string, mutable bool) {
 // Launch ends the function, to be run on a grid of up to three dimensions, in blocks of the given
 // number of threads.
 func (k *Kernel) Launch(threads int, grid ...int) Launch {
+	l := Launch{Entry: k.name, Params: k.params, Grid: [3]int{1, 1, 1}, Block: [3]int{threads, 1, 1}, Shared: k.shared}
+	if copy(l.Grid[:], grid); k.Sketching() {
+		k.finishSketch(&l)
+	} else {
+		l.Source = k.source(threads)
+	}
+	return l
+}
+
+func (k *Kernel) source(threads int) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, ".version %d.%d\n.target %s\n.address_size 64\n\n", k.version/10, k.version%10, k.arch)
 	if k.sharedAlign > 0 {
@@ -280,11 +326,5 @@ func (k *Kernel) Launch(threads int, grid ...int) Launch {
 	b.WriteString(k.prologue.String())
 	b.WriteString(k.awaiting())
 	b.WriteString("\tret;\n}\n")
-
-	l := Launch{
-		Source: b.String(), Entry: k.name, Params: k.params,
-		Grid: [3]int{1, 1, 1}, Block: [3]int{threads, 1, 1}, Shared: k.shared,
-	}
-	copy(l.Grid[:], grid)
-	return l
+	return b.String()
 }

@@ -10,6 +10,8 @@ type Target struct {
 
 	Deterministic bool // results must repeat bit for bit, so no float atomics
 	TF32          bool // F32 matmuls may round their factors to 10 bits
+
+	mode mode
 }
 
 // A Program is one way to run a kernel.
@@ -17,6 +19,8 @@ type Program struct {
 	Name     string   // tells it from the other ways to run the same kernel
 	Scratch  int      // bytes of the span that follows the operands', with unspecified contents
 	Launches []Launch // each starts when the one before has ended
+
+	kind string
 }
 
 // A Launch is one run of a GPU function.
@@ -27,6 +31,8 @@ type Launch struct {
 	Grid, Block [3]int
 	Shared      int // bytes of dynamic shared memory
 	Params      []Param
+
+	sketch string // if it was sketched, and has no Source
 }
 
 // A Param is an argument of a Launch.

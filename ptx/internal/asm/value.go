@@ -47,7 +47,7 @@ func (t Type) Bits() string {
 	if t == Pred {
 		return "pred"
 	}
-	return "b" + strconv.Itoa(8*t.Size())
+	return [...]string{1: "b8", 2: "b16", 4: "b32", 8: "b64"}[t.Size()]
 }
 
 // A Value is a register or an immediate. The zero Value, as a predicate, is always true.
@@ -83,7 +83,7 @@ func Float(t Type, x float64) Value {
 // As returns v's bits as another type of the same size. It costs nothing.
 func (v Value) As(t Type) Value {
 	if t.Size() != v.Type.Size() {
-		panic(fmt.Sprintf("asm: %s read as %s", v.Type, t))
+		panic(badOperand)
 	}
 	v.Type = t
 	return v
@@ -110,6 +110,8 @@ func (v Value) String() string {
 	switch {
 	case !v.Present():
 		panic("asm: use of the zero Value")
+	case v.reg == sketchRegister:
+		return sketchRegister + string(v.Type) + "." + strconv.FormatUint(v.bits, 10)
 	case v.reg != "":
 		return v.reg
 	case v.Type == F32:
@@ -138,7 +140,6 @@ func typed(t Type, arg Arg) Value {
 		if arg.Present() && arg.Type.Size() == t.Size() && arg.Type.IsFloat() == t.IsFloat() {
 			return arg.As(t)
 		}
-		panic(fmt.Sprintf("asm: a value of type %q where %s is needed", arg.Type, t))
 	}
-	panic(fmt.Sprintf("asm: %T %v where %s is needed", arg, arg, t))
+	panic(badOperand)
 }

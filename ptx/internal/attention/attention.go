@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
@@ -30,13 +31,15 @@ const (
 type problem struct {
 	op     *backend.ExtendedAttentionGrad
 	target asm.Target
+
+	contrary bool // whether to choose tiles as if it did not fill the device when it does, and the other way round
 }
 
 func (p problem) function(name string) *function { return newFunction(p.op, p.target, name) }
 
 // Forward returns the programs for a kernel that has no DOut, the best guess first.
 func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Program, error) {
-	p := problem{op, target}
+	p := problem{op: op, target: target}
 	if err := p.check(); err != nil {
 		return nil, err
 	}
@@ -53,18 +56,51 @@ func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Progra
 	if len(programs) > 0 && op.Queries <= alwaysDecode {
 		return programs, nil
 	}
-	program, err := p.firstFitting(generators(append(p.forwardPlans(), smallest), p.forward))
+	program, err := p.tiled(func(p problem) []func() asm.Program { return generators(append(p.forwardPlans(), smallest), p.forward) })
 	return append(programs, program...), err
 }
 
 // Gradient returns the program for a gradient, which is deterministic.
 func Gradient(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Program, error) {
-	p := problem{op, target}
+	p := problem{op: op, target: target}
 	if err := p.check(); err != nil {
 		return nil, err
 	}
-	pairs := append(p.gradientPlans(), [2]plan{smallest, smallest})
-	return p.firstFitting(append(generators(p.jointPlans(), p.jointGradient), generators(pairs, p.gradient)...))
+	return p.tiled(func(p problem) []func() asm.Program {
+		pairs := append(p.gradientPlans(), [2]plan{smallest, smallest})
+		return append(generators(p.jointPlans(), p.jointGradient), generators(pairs, p.gradient)...)
+	})
+}
+
+// kind says which way the choice of tiles goes.
+func (p problem) kind() string {
+	if p.engine() == byFMA {
+		return strconv.FormatBool(p.fills(64))
+	}
+	return strconv.FormatBool(p.fills(128))
+}
+
+// tiled returns the first program of a list that fits. Where sizes vary, the tiles for other sizes will do too.
+func (p problem) tiled(list func(problem) []func() asm.Program) (programs []asm.Program, err error) {
+	c := asm.Candidates{Target: p.target}
+	for _, p.contrary = range []bool{false, true} {
+		if !p.contrary || asm.SizesVary(p.target) {
+			c.Add(p.kind(), func() []asm.Program {
+				programs, err = p.firstFitting(list(p))
+				return programs
+			})
+		}
+	}
+	if c.Programs != nil {
+		return c.Programs, nil
+	}
+	return nil, err
+}
+
+// Certain reports whether an attention or its gradient has a program whatever the device's shared memory.
+func Certain(op *backend.ExtendedAttentionGrad) bool {
+	p := problem{op: op}
+	return p.check() == nil && !p.huge()
 }
 
 func unsupported(format string, args ...any) error {

@@ -69,7 +69,7 @@ func (p problem) hugePlans() []plan {
 // multiprocessor a few blocks.
 func (p problem) fills(rows int) bool {
 	tiles := asm.CeilDiv(p.op.Queries, rows)
-	return 4*p.op.Queries > 3*rows*tiles && p.op.Batch*p.op.Heads*tiles >= 3*p.target.Multiprocessors
+	return p.contrary != (4*p.op.Queries > 3*rows*tiles && p.op.Batch*p.op.Heads*tiles >= 3*p.target.Multiprocessors)
 }
 
 // forwardPlans returns plans in order of preference. Only the first that fits is used, since each

@@ -37,7 +37,7 @@ func (p problem) stacked() problem {
 	if op.Ranges.Present() {
 		op.Ranges.Strides = []int{op.Ranges.Strides[0], 0, op.Ranges.Strides[2]}
 	}
-	return problem{&op, p.target}
+	return problem{op: &op, target: p.target}
 }
 
 func (p problem) split(plan plan) asm.Program {

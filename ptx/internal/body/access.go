@@ -131,6 +131,11 @@ func transfer(t backend.DType, n int) (asm.Type, int) {
 
 // Load gives a Load or Gather its result from places, which may be those of a copy of its operand.
 func (b *Batch) Load(i int, places []Place) {
+	if b.noted(askedLoad, i) {
+		b.notePlaces(places...)
+		b.values[i] = sketched
+		return
+	}
 	k, t := b.p.k, b.p.loop.Body[i].Type
 	word := wordType(t)
 	loaded := make(map[Place]element, len(places))
@@ -174,6 +179,10 @@ func (b *Batch) store(instrs []int) {
 
 // Write stores the results of instruction i at a vector's points.
 func (b *Batch) Write(v Vector, i int) {
+	if b.noted(askedWrite, append([]int{i}, v.Points...)...) {
+		b.notePlaces(v.Place)
+		return
+	}
 	k, t := b.p.k, b.p.loop.Body[i].Type
 	elements := make([]element, len(v.Points))
 	for lane, j := range v.Points {

@@ -21,6 +21,7 @@ type Batch struct {
 	Aligned map[int]int
 
 	p      *Printer
+	number int         // among the Printer's
 	values [][]element // by instruction and point
 }
 
@@ -33,7 +34,12 @@ type element struct {
 
 // Batch starts work on some points.
 func (p *Printer) Batch(points []Point) *Batch {
-	return &Batch{Points: points, p: p, values: make([][]element, len(p.loop.Body))}
+	p.batches++
+	b := &Batch{Points: points, p: p, number: p.batches, values: make([][]element, len(p.loop.Body))}
+	if p.k.Sketching() {
+		b.notePoints()
+	}
+	return b
 }
 
 func (b *Batch) inherits(i int) bool {
@@ -48,10 +54,20 @@ func (b *Batch) at(i, point int) element {
 }
 
 // Value returns the result of an instruction of a compute type, once it has been computed.
-func (b *Batch) Value(i, point int) asm.Value { return b.at(i, point).Value }
+func (b *Batch) Value(i, point int) asm.Value {
+	if b.noted(askedValue, i, point) {
+		return b.p.k.Placeholder(Type(b.p.loop.Body[i].Type))
+	}
+	return b.at(i, point).Value
+}
 
 // Define gives an instruction of a compute type its result at each point.
 func (b *Batch) Define(i int, values []asm.Value) {
+	if b.noted(askedDefine, i) {
+		b.p.k.NoteValues(values...)
+		b.values[i] = sketched
+		return
+	}
 	b.values[i] = make([]element, len(values))
 	for point, v := range values {
 		b.values[i][point].Value = v
@@ -69,8 +85,17 @@ func (b *Batch) missing(roots []int) []int {
 // that has not been defined. Every load comes first, to be in flight with the others, and every
 // store last.
 func (b *Batch) Compute(instrs ...int) {
+	needed := b.missing(instrs)
+	if b.p.declare(needed); b.noted(askedCompute, instrs...) {
+		for _, i := range needed {
+			if b.p.loop.Body[i].Op != backend.Store {
+				b.values[i] = sketched
+			}
+		}
+		return
+	}
 	var stores []int
-	for _, i := range b.missing(instrs) {
+	for _, i := range needed {
 		if b.p.loop.Body[i].Op == backend.Load {
 			b.Load(i, b.places(i))
 		}

@@ -163,23 +163,17 @@ func (p *Printer) unless(failed asm.Value, quick []asm.Value, args [][3]element,
 
 // quotient divides integers, where b is the result of instruction i.
 func (p *Printer) quotient(a, b asm.Value, i int) asm.Value {
-	k, in := p.k, &p.loop.Body[i]
+	k := p.k
 	if !a.Type.IsSigned() {
 		return k.Select(k.Eq(b, 0), b, k.Div(a, k.Max(b, 1)))
 	}
 	// Dividing magnitudes also defines the least integer over -1.
-	unsigned := asm.U32
-	if a.Type == asm.S64 {
-		unsigned = asm.U64
-	}
-	magnitude := k.Abs(a).As(unsigned)
-	if d, _ := asm.Bits(a.Type, in.Bits).Constant(); in.Op == backend.Const && d > 0 {
-		if _, ok := p.divisors[i]; !ok {
-			p.divisors[i] = k.Divisor(unsigned, d)
-		}
-		magnitude, _ = k.DivMod(magnitude, p.divisors[i])
+	t := unsigned(a.Type)
+	magnitude := k.Abs(a).As(t)
+	if d, ok := p.divisor(i); ok {
+		magnitude, _ = k.DivMod(magnitude, d)
 	} else {
-		magnitude = p.quotient(magnitude, k.Abs(b).As(unsigned), i)
+		magnitude = p.quotient(magnitude, k.Abs(b).As(t), i)
 	}
 	magnitude = magnitude.As(a.Type)
 	return k.Select(k.Lt(k.Xor(a, b), 0), neg(k, magnitude), magnitude)

@@ -38,6 +38,7 @@ type Printer struct {
 	Index asm.Type
 
 	k        *asm.Kernel
+	batches  int
 	loop     nest.Nest
 	stages   []backend.Stage
 	rough    []bool
@@ -49,11 +50,15 @@ type Printer struct {
 
 // New returns a Printer for a loop. It emits no code.
 func New(k *asm.Kernel, n nest.Nest) *Printer {
-	return &Printer{
+	p := &Printer{
 		Index: IndexType(n), k: k, loop: n, stages: n.Stages(), rough: roughResults(n.Loop),
 		pointers: make([]asm.Value, len(n.Args)),
 		strides:  map[int][]asm.Value{}, consts: map[int]asm.Value{}, divisors: map[int]asm.Divisor{},
 	}
+	if k.Sketching() {
+		p.noteLoop()
+	}
+	return p
 }
 
 // Pointer passes the address of an array's first element to a kernel.
@@ -109,6 +114,27 @@ func (p *Printer) stridesOf(operand int) []asm.Value {
 		}
 	}
 	return p.strides[first]
+}
+
+// divisor passes the result of an instruction as a divisor, if that is a positive constant of a signed type.
+func (p *Printer) divisor(i int) (asm.Divisor, bool) {
+	in := &p.loop.Body[i]
+	t := Type(in.Type)
+	d, _ := asm.Bits(t, in.Bits).Constant()
+	if in.Op != backend.Const || !t.IsSigned() || d <= 0 {
+		return asm.Divisor{}, false
+	}
+	if _, ok := p.divisors[i]; !ok {
+		p.divisors[i] = p.k.Divisor(unsigned(t), d)
+	}
+	return p.divisors[i], true
+}
+
+func unsigned(signed asm.Type) asm.Type {
+	if signed == asm.S64 {
+		return asm.U64
+	}
+	return asm.U32
 }
 
 func (p *Printer) constant(i int) asm.Value {

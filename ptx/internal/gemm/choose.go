@@ -35,7 +35,10 @@ func shortlist(p *problem, target asm.Target) []method {
 	for _, tiles := range tilesFor(p, target) {
 		var family []method
 		for _, t := range tiles {
-			family = append(family, slices.MinFunc(t.splits(p, target), faster))
+			best := slices.MinFunc(t.splits(p, target), faster)
+			if family = append(family, best); asm.SizesVary(target) && kind(best) != kind(t.splits(p, target)[0]) {
+				family = append(family, t.splits(p, target)[0])
+			}
 		}
 		families = append(families, family)
 	}
@@ -49,13 +52,24 @@ func shortlist(p *problem, target asm.Target) []method {
 	var methods []method
 	for _, family := range families {
 		slices.SortStableFunc(family, faster)
-		for _, m := range family[:min(len(family), rivals)] {
-			if m.cycles(p, target) < near*families[0][0].cycles(p, target) {
+		for i, m := range family {
+			cycles, best := m.cycles(p, target), families[0][0].cycles(p, target)
+			if i < rivals && cycles < near*best || asm.SizesVary(target) && asm.GoodEnough(cycles, best) {
 				methods = append(methods, m)
 			}
 		}
 	}
 	return methods
+}
+
+// kind names a method without the number of its parts, which is no part of the code.
+func kind(m method) string {
+	t, ok := m.(tiled)
+	if !ok {
+		return "direct"
+	}
+	t.parts = min(t.parts, 2)
+	return t.String()
 }
 
 // fit adapts a method, chosen for one of the problems that make up a kernel, to another.

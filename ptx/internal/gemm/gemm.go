@@ -54,7 +54,7 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 	default:
 		return nil, fmt.Errorf("ptx: a GEMM of type %T: %w", head, errors.ErrUnsupported)
 	}
-	var programs []asm.Program
+	c := asm.Candidates{Target: target}
 	for _, f := range forms {
 		for _, p := range f.problems {
 			p.fused = fused
@@ -63,22 +63,22 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 				return nil, fmt.Errorf("ptx: %d GEMMs of %d×%d×%d are too large: %w", p.Batch, p.M(), p.N(), p.K(), errors.ErrUnsupported)
 			}
 		}
-		programs = append(programs, f.programs(target, choose)...)
+		// The deepest problem decides which methods are tried.
+		deepest := slices.MaxFunc(f.problems, func(p, q *problem) int { return p.K() - q.K() })
+		for _, m := range choose(deepest, target) {
+			c.Add(f.name+kind(m), func() []asm.Program { return []asm.Program{f.program(m, target)} })
+		}
 	}
-	return programs, nil
+	return c.Programs, nil
 }
 
-// programs lets the deepest problem decide which methods are tried, and fits each to all.
-func (f form) programs(target asm.Target, choose chooser) (programs []asm.Program) {
-	deepest := slices.MaxFunc(f.problems, func(p, q *problem) int { return p.K() - q.K() })
-	for _, m := range choose(deepest, target) {
-		program := asm.Program{Name: f.name + m.String(), Scratch: f.scratch.offset, Launches: slices.Clone(f.before)}
-		for _, p := range f.problems {
-			part := fit(m, p, target).program(p, target, f.scratch)
-			program.Scratch, program.Launches = max(program.Scratch, part.Scratch), append(program.Launches, part.Launches...)
-		}
-		program.Launches = append(program.Launches, f.after...)
-		programs = append(programs, program)
+// program fits a method to all problems.
+func (f form) program(m method, target asm.Target) asm.Program {
+	program := asm.Program{Name: f.name + m.String(), Scratch: f.scratch.offset, Launches: slices.Clone(f.before)}
+	for _, p := range f.problems {
+		part := fit(m, p, target).program(p, target, f.scratch)
+		program.Scratch, program.Launches = max(program.Scratch, part.Scratch), append(program.Launches, part.Launches...)
 	}
-	return programs
+	program.Launches = append(program.Launches, f.after...)
+	return program
 }

@@ -28,24 +28,29 @@ func Generate(l *backend.Loop, target asm.Target) ([]asm.Program, error) {
 		return nil, err
 	}
 	n := shaped{nest.Of(l, 0)}
-	var programs []asm.Program
-	for _, m := range manners {
-		s := NewSequence(m.name, l, target)
-		s.manner = m
-		s.Add(n.Nest)
-		found, err := s.Programs()
-		if err != nil && programs == nil {
-			return nil, err
-		}
-		same := func(p asm.Program) bool { return reflect.DeepEqual(p.Launches, s.program.Launches) }
-		if !slices.ContainsFunc(programs, same) {
-			programs = append(programs, found...)
-		}
-		if n.traffic() < long*target.Multiprocessors || !n.hasRows() || n.Passes() < 2 {
-			break
-		}
+	c := asm.Candidates{Target: target}
+	tried := manners[:1]
+	if asm.SizesVary(target) {
+		tried = []manner{general, manners[0]}
+	} else if n.traffic() >= long*target.Multiprocessors && n.hasRows() && n.Passes() > 1 {
+		tried = manners
 	}
-	return programs, nil
+	var err error
+	for _, m := range tried {
+		c.Add(m.name, func() (found []asm.Program) {
+			s := NewSequence(m.name, l, target)
+			s.manner = m
+			s.Add(n.Nest)
+			if !slices.ContainsFunc(c.Programs, func(p asm.Program) bool { return reflect.DeepEqual(p.Launches, s.program.Launches) }) {
+				found, err = s.Programs()
+			}
+			return found
+		})
+	}
+	if c.Programs == nil {
+		return nil, err
+	}
+	return c.Programs, nil
 }
 
 // A manner is how threads hold a row over several passes. More in flight for each thread leaves
@@ -54,9 +59,22 @@ type manner struct {
 	name  string
 	thick bool // a thread holds twice the usual vectors
 	early int  // a thread with up to this many points loads what all rows share along with its own
+
+	general bool // it takes every loop for a large one, so that its code serves all sizes
 }
 
-var manners = []manner{{"loop", false, 8}, {"loop-thick", true, 16}, {"loop-late", false, 4}}
+var (
+	manners = []manner{{name: "loop", early: 8}, {name: "loop-thick", thick: true, early: 16}, {name: "loop-late", early: 4}}
+	general = manner{name: "loop-general", early: 8, general: true}
+)
+
+// shares returns how often the device could give each multiprocessor so many of some threads.
+func (s *Sequence) shares(threads, each int) int {
+	if s.manner.general {
+		return math.MaxInt32
+	}
+	return threads / (each * s.Target.Multiprocessors)
+}
 
 // A Sequence is a program under construction.
 type Sequence struct {

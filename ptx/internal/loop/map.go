@@ -55,7 +55,7 @@ func (s *Sequence) Map(l nest.Nest, name string, widest int, work Work) {
 // thin, for the least latency; in a large one each thread keeps several loads in flight.
 func (s *Sequence) mapShape(n shaped, vectors, width int) (threads, steps int) {
 	const inFlight = 32 // bytes that a thread should ask for at once
-	steps = min(asm.CeilDiv(inFlight, n.loadedBytes(width)), 2*maxWidth/width, maxWidth, vectors/(1024*s.Target.Multiprocessors))
+	steps = min(asm.CeilDiv(inFlight, n.loadedBytes(width)), 2*maxWidth/width, maxWidth, s.shares(vectors, 1024))
 	if len(n.Body) > 256 {
 		steps = 1
 	}
@@ -80,7 +80,7 @@ func (s *Sequence) stackDepth(n shaped, width int) int {
 		return 1
 	}
 	return min(max(n.loopSteps(width), 2), asm.FloorPow2(n.Axes[0].Size/8),
-		asm.FloorPow2(n.Rows()/width/(512*s.Target.Multiprocessors)))
+		asm.FloorPow2(s.shares(n.Rows()/width, 512)))
 }
 
 func (s *Sequence) stackedMap(n shaped, width, depth int, name string, work Work) asm.Launch {

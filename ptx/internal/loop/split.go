@@ -63,5 +63,8 @@ func (s *Sequence) reduceInParts(n shaped, t tiling) {
 		first.To.Store(first.Value(i), partials[i])
 	}
 	s.Launch(s.rows(shaped{first.To}, t))
-	s.Add(n.Combining(t.parts, partials))
+	combining := *s
+	combining.manner.general = false // The number of parts does not vary.
+	combining.Add(n.Combining(t.parts, partials))
+	s.program = combining.program
 }

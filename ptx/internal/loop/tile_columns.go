@@ -24,6 +24,15 @@ func (s *Sequence) tileColumns(n shaped, small bool) tiling {
 	vectors, vectorBytes := n.Rows()/t.keptWidth, t.keptWidth*size
 	t.steps = n.loopSteps(t.keptWidth)
 
+	if s.manner.general {
+		if length > 2*maxAdditions*t.steps || length > warpSize && vectors < 256*s.Target.Multiprocessors {
+			return s.splitColumns(n, t, vectors, vectorBytes)
+		}
+		if length > warpSize || vectors >= s.Target.Multiprocessors {
+			return t
+		}
+	}
+
 	narrowest := min(max(sectorBytes/vectorBytes, 1), asm.CeilPow2(vectors))
 	wanted := max(512*s.Target.Multiprocessors/vectors, length/(t.steps*maxAdditions))
 	if holding := asm.CeilDiv(length, min(32/t.keptWidth, 8)); n.Passes() > 1 && holding*narrowest <= 256 {
@@ -53,13 +62,7 @@ func (s *Sequence) tileColumns(n shaped, small bool) tiling {
 		}
 	}
 	if s.worthSplitting(n, t, efficiency) {
-		// Much work at a point comes with many values for each row, which all take registers.
-		if varying := n.Find(func(_ backend.Instr, stage backend.Stage) bool { return stage.Varies }); len(varying) > 16 && vectors >= 32 {
-			t.keptWidth = min(t.keptWidth, 4)
-		}
-		t.groups = min(asm.CeilPow2(vectors), max(2*lineBytes/vectorBytes, warpSize), 128)
-		t.lanes = 256 / t.groups
-		return s.split(n, t)
+		return s.splitColumns(n, t, vectors, vectorBytes)
 	}
 	if t.lanes == 1 && n.Axes[len(n.Axes)-1].Size%t.steps == 0 {
 		t.rowWidth, t.steps = t.steps, 1 // what lies along the row, as a list of indices, is then read in vectors
@@ -68,6 +71,17 @@ func (s *Sequence) tileColumns(n shaped, small bool) tiling {
 		t.walk = held
 	}
 	return t
+}
+
+// splitColumns shares each row among several blocks.
+func (s *Sequence) splitColumns(n shaped, t tiling, vectors, vectorBytes int) tiling {
+	// Much work at a point comes with many values for each row, which all take registers.
+	if varying := n.Find(func(_ backend.Instr, stage backend.Stage) bool { return stage.Varies }); len(varying) > 16 && vectors >= 32 {
+		t.keptWidth = min(t.keptWidth, 4)
+	}
+	t.groups = min(asm.CeilPow2(vectors), max(2*lineBytes/vectorBytes, warpSize), 128)
+	t.lanes = 256 / t.groups
+	return s.split(n, t)
 }
 
 // sliced cuts the last kept axis into pieces of a cache line, outermost, if that lets the part of a

@@ -38,7 +38,7 @@ func (s *Sequence) tileRows(n shaped) tiling {
 	} else if vectors <= share*warpSize {
 		limit = warpSize
 	}
-	share = min(asm.FloorPow2(rows*vectors/(512*s.Target.Multiprocessors)), share)
+	share = min(asm.FloorPow2(s.shares(rows*vectors, 512)), share)
 	t.lanes = min(max(asm.CeilPow2(asm.CeilDiv(vectors, share)), min(asm.CeilPow2(vectors), max(4/t.rowWidth, 2))), limit)
 	if t.peeled != nil {
 		t.lanes = max(t.lanes, 2*t.rowWidth)

@@ -89,7 +89,7 @@ func (s *Sequence) tile(n shaped) (shaped, tiling) {
 
 // blockSize returns the size of block for a number of threads that need not work together.
 func (s *Sequence) blockSize(threads int) int {
-	if threads < 256*s.Target.Multiprocessors {
+	if s.shares(threads, 256) == 0 {
 		return 128
 	}
 	return 256
@@ -149,6 +149,10 @@ func (s *Sequence) split(n shaped, t tiling) tiling {
 	blocks := 4 * s.Target.Multiprocessors
 	if n.traffic() < blocks*(96<<10) { // each would then spend too much of its time starting and ending
 		blocks /= 2
+	}
+	if s.manner.general { // Idle blocks cost less than other code for what adds the parts.
+		t.parts = min(max(asm.CeilPow2(2*s.Target.Multiprocessors/t.blocks(n)), asm.CeilDiv(rounds, maxAdditions), 2), maxParts)
+		return t
 	}
 	t.parts = min(max(blocks/t.blocks(n), asm.CeilDiv(rounds, maxAdditions)), rounds, maxParts)
 	return t

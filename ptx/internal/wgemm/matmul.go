@@ -125,12 +125,11 @@ func (g *matMul) finish() {
 }
 
 // prefetch brings a tile of each matrix that the tail loads into the L2 cache, while the multipliers
-// are at work. That pays only where finishers have too much to compute to wait for memory as well,
-// and over a long depth the factors would evict it again.
+// are at work.
 func (g *matMul) prefetch(s site) {
-	const line, longDepth = 128, 2048
+	const line = 128
 	p := g.problem
-	if p.K > longDepth || !p.costly() {
+	if !p.prefetches(g.plan) {
 		return
 	}
 	for _, o := range p.tail.Loaded() {

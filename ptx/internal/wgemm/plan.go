@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
@@ -13,6 +14,8 @@ type plan struct {
 	cols    int // of a tile
 	cluster int // blocks, with tiles one below the other, that share their loads of B
 	splits  int // of the depth (split-K), whose sums a second launch adds
+
+	contrary bool // whether it prefetches for its tail at the depths where that does not pay, and not at the others
 }
 
 func (p plan) String() string {
@@ -24,6 +27,19 @@ func (p plan) String() string {
 		name += fmt.Sprintf(" split %d", p.splits)
 	}
 	return name
+}
+
+// kind leaves out the number of splits, which is no part of the code.
+func (p problem) kind(plan plan) string {
+	kind := []byte{'w', byte(plan.cols / 8), byte(plan.cluster), byte(min(plan.splits, 2))}
+	return string(strconv.AppendBool(kind, p.prefetches(plan)))
+}
+
+// prefetches reports whether to bring what the tail loads into the L2 cache. That pays only where finishers have too
+// much to compute to wait for memory as well, and over a long depth the factors would evict it again.
+func (p problem) prefetches(plan plan) bool {
+	const longDepth = 2048
+	return p.costly() && plan.splits == 1 && (p.K <= longDepth) != plan.contrary
 }
 
 // padded returns the size of a result in whole tiles of whole clusters.
@@ -67,13 +83,14 @@ func (p problem) cost(plan plan) int {
 	return cycles + 12*plan.cols // the last epilogue
 }
 
-// plans returns the plan that costs least, and the next if that comes close.
+// plans returns the plan that costs least, and the next if that comes close. Where sizes vary, it returns all that
+// are good enough to spare the compiling of another.
 func (p problem) plans() []plan {
 	var plans []plan
 	for cols := maxCols; cols >= minCols; cols -= 32 {
-		variants := []plan{{cols, 1, 1}}
+		variants := []plan{{cols: cols, cluster: 1, splits: 1}}
 		if p.M > tileRows && p.target.MaxCluster > 1 {
-			variants = []plan{{cols, 2, 1}, {cols, 1, 1}}
+			variants = append([]plan{{cols: cols, cluster: 2, splits: 1}}, variants...)
 		}
 		for _, split := range variants {
 			split.splits = min(p.target.Multiprocessors/split.cluster/p.jobs(split), p.K/(8*stepDepth))
@@ -81,9 +98,21 @@ func (p problem) plans() []plan {
 				variants = append(variants, split)
 			}
 		}
-		plans = append(plans, slices.MinFunc(variants, p.compare))
+		if !asm.SizesVary(p.target) {
+			variants = []plan{slices.MinFunc(variants, p.compare)}
+		}
+		plans = append(plans, variants...)
 	}
-	slices.SortStableFunc(plans, p.compare)
+	if slices.SortStableFunc(plans, p.compare); asm.SizesVary(p.target) {
+		best := float64(p.cost(plans[0]))
+		plans = slices.DeleteFunc(plans, func(other plan) bool { return !asm.GoodEnough(float64(p.cost(other)), best) })
+		for _, other := range plans {
+			if other.contrary = true; p.costly() && other.splits == 1 {
+				plans = append(plans, other)
+			}
+		}
+		return plans
+	}
 	if 16*p.cost(plans[1]) > 17*p.cost(plans[0]) {
 		return plans[:1]
 	}

@@ -84,10 +84,11 @@ func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program,
 	if !ok {
 		return nil, false
 	}
+	c := asm.Candidates{Target: target}
 	for _, plan := range p.plans() {
-		programs = append(programs, p.program(plan))
+		c.Add(p.kind(plan), func() []asm.Program { return []asm.Program{p.program(plan)} })
 	}
-	return programs, p.large()
+	return c.Programs, p.large()
 }
 
 func (p problem) program(plan plan) asm.Program {
