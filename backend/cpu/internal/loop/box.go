@@ -7,6 +7,7 @@ package loop
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/nest"
@@ -73,6 +74,16 @@ func (b *box) points(axes axisSet) int {
 		}
 	}
 	return n
+}
+
+// sumsRows reports whether b adds floats along its last axis alone, as a norm or a softmax does. The order of such a
+// sum follows from the length of the row, so that its result does not depend on how many other rows there are.
+func (b *box) sumsRows() bool {
+	last := len(b.Axes) - 1
+	return b.reduced == 1<<last && slices.ContainsFunc(b.Body, func(in backend.Instr) bool { return in.Op == backend.ReduceSum && in.Type.IsFloat() }) &&
+		!slices.ContainsFunc(b.Body, func(in backend.Instr) bool {
+			return nest.Accesses(in) && b.Args[in.Index].Strides[last] > 1 || in.Op == backend.Gather && b.varies[in.Args[0]].has(last)
+		})
 }
 
 const allAxes = ^axisSet(0)

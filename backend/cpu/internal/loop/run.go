@@ -12,7 +12,11 @@ func Compile(target pool.Target, l nest.Nest) pool.Plan {
 	b, t, cycles := prepare(target, l)
 	const enoughTasks = 32 // whatever the threads, since the parts decide the order of a sum
 	groups := b.tiles(t, ^b.reduced)
-	p := newProgram(target, b, t, max(1, min(enoughTasks/groups, b.tiles(t, b.reduced)/2, cycles/groups/(4*pool.Grain))))
+	parts := min(enoughTasks/groups, b.tiles(t, b.reduced)/2, cycles/groups/(4*pool.Grain))
+	if b.sumsRows() {
+		parts = min(enoughTasks, b.points(b.reduced)/longestRow)
+	}
+	p := newProgram(target, b, t, max(1, parts))
 	if p.parts == 1 {
 		return pool.Plan{Phases: []pool.Phase{target.Each(p.groups, cycles, p.localSize, p.runGroups)}}
 	}

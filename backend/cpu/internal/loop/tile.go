@@ -62,8 +62,8 @@ const (
 	tallest   = 256   // rows of a tile that are added one after another
 	shortRow  = 64    // up to here, starting a row costs about as much as its work
 
-	// A longer row stays whole in the second-level cache, if there are enough for the threads to share.
-	longestRow, manyRows = 1 << 16, 32
+	longestRow = 1 << 16 // that stays whole, in the second-level cache
+	longPiece  = 4096    // of a longer row that is summed
 )
 
 // chooseTile returns the tile that is likely to be fastest, and the cycles it may take.
@@ -71,7 +71,7 @@ func (b *box) chooseTile(target pool.Target) (best tile, cycles int) {
 	least := math.Inf(1)
 	for col := range b.Axes {
 		for row := range b.Axes {
-			if row == col {
+			if row == col || b.sumsRows() && col != len(b.Axes)-1 {
 				continue
 			}
 			// Later axes are nearer in memory, so they win unless others are clearly better.
@@ -111,10 +111,14 @@ func (b *box) fit(row, col int) tile {
 	budget, height, width := b.budget(t), b.Axes[row].Size, b.Axes[col].Size
 	widest := budget
 	switch {
+	case b.sumsRows():
+		if widest = width; width > longestRow {
+			widest = longPiece
+		}
 	case b.transposes(t):
 		budget = min(budget, 2*usualTile)
 		widest = budget / min(height, 32)
-	case b.reduced.has(col) && (width <= largeTile || width <= longestRow && b.points(^b.reduced) >= manyRows):
+	case b.reduced.has(col) && width <= longestRow:
 		widest = width
 	case b.reduced.has(row) && budget == largeTile:
 		widest = budget / min(height, 32)

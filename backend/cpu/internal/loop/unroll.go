@@ -12,6 +12,9 @@ import (
 // a pooling window, or -1. Unrolling spares the steps, and the passes that would compute values anew.
 func (b *box) shortAxis(t tile) int {
 	const longest, mostInstructions = 4, 160
+	if last := len(b.Axes) - 1; b.sumsRows() && b.Axes[last].Size <= longest {
+		return last
+	}
 	for axis, a := range slices.Backward(b.Axes) {
 		small := a.Size > 1 && a.Size <= longest && a.Size*len(b.Body) <= mostInstructions
 		if small && (axis != t.row || len(b.Axes) > 2) && axis != t.col && (a.Reduced || axis > min(t.row, t.col) || t.rows*t.cols < smallTile) {
