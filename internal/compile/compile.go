@@ -52,7 +52,6 @@ func New(b backend.Backend, options Options) *Compiler {
 	c.recorder, _ = b.(backend.Recorder)
 	c.flusher, _ = b.(backend.Flusher)
 	c.kernels.generalist, _ = b.(backend.Generalist)
-	c.kernels.parallel = !c.info.Synchronous
 	c.kernels.backend, c.kernels.fallback, c.kernels.host = b, options.Fallback, options.Host
 	return c
 }

@@ -27,7 +27,6 @@ var ErrClosed = errors.New("the device is closed")
 type kernelCache struct {
 	backend, fallback backend.Backend
 	generalist        backend.Generalist // nil unless backend is one
-	parallel          bool               // whether compiling is slow enough to share out
 	group             backend.Group      // nil unless the device has joined one
 	host              func(in, out [][]byte)
 
@@ -61,7 +60,7 @@ func (c *kernelCache) acquireAll(kernels []backend.Kernel, general bool) []*kern
 	for i, k := range kernels {
 		var isNew bool
 		key = appendKernel(strconv.AppendBool(key[:0], general), k)
-		if entries[i], isNew = c.enter(key, k, general); isNew && c.parallel {
+		if entries[i], isNew = c.enter(key, k, general); isNew {
 			fresh = append(fresh, entries[i])
 		}
 	}

@@ -22,8 +22,9 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 	if alongRows := across == perCol || across == full && l.cols >= shortRow; l.Body[i].Op.Combiner() != 0 && !alongRows {
 		return nil, nil
 	}
-	for _, f := range l.Fusions {
-		if f.Type != l.Body[i].Type {
+	for j := range l.Fusions {
+		f := &l.Fusions[j]
+		if f.Type != l.Body[i].Type || f.Term.Op != l.Body[i].Op {
 			continue
 		}
 		if b, ok := l.match(f.Term, i, binding{unbound, unbound, unbound, unbound, unbound}); ok {
@@ -32,7 +33,7 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 					b[source] = b[0]
 				}
 			}
-			return f.Run, b[:]
+			return f.Run, slices.Clone(b[:])
 		}
 	}
 	return nil, nil
