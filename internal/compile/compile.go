@@ -3,7 +3,7 @@
 // Each pass has a file, and takes about linear time:
 //
 //	guard      makes writes depend on checks
-//	generalize replaces sizes by symbols, and so finds the template that the next passes made for other sizes
+//	generalise replaces sizes by symbols, and so finds the template that the next passes made for other sizes
 //	simplify   folds constants, shares equal nodes and drops dead ones
 //	demand     finds what the users of each node need of it
 //	lower      turns views into strides and elementwise work into expressions, and decides what is stored
@@ -70,7 +70,7 @@ const maxPatience = 256
 // Compile makes the plan for g, whose nodes it overwrites and does not keep. If a graph that differs only in its sizes has been
 // compiled, the passes seldom have to run. Unless its sizes are known to recur, the plan then has general kernels.
 func (c *Compiler) Compile(g *graph.Graph, recurs bool) (*Plan, error) {
-	general := generalize(guard(g), c.Literal)
+	general := generalise(guard(g), c.Literal)
 	templates, earlier := c.templates.find(general.key)
 	patience := 0
 	if c.kernels.generalist != nil && !recurs {
@@ -108,7 +108,7 @@ func (c *compilation) steps(g *graph.Graph, layouts map[int]access) []*step {
 // Accepts reports whether the backend has a kernel for the last of nodes, a heavy operation whose
 // inputs are all the others.
 func (c *Compiler) Accepts(nodes []graph.Node) bool {
-	g := generalize(&graph.Graph{Nodes: nodes}, true)
+	g := generalise(&graph.Graph{Nodes: nodes}, true)
 	l := (&compilation{Compiler: c, sizes: g.sizes()}).newLowering(g.Graph)
 	for id := range nodes {
 		l.node(graph.ID(id))
