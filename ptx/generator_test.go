@@ -17,6 +17,7 @@ var h100 = ptx.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 
 func TestGeneralPrograms(t *testing.T) {
 	t.Parallel()
 	cases := slices.Concat(kerneltest.LoopCases(), kerneltest.LongLoopCases(), kerneltest.MatMulCases(), kerneltest.FusedCases(), kerneltest.ScatterCases())
+	cases = append(cases, kerneltest.ResizedCases(130, 17, 70, 3)...)
 	for seed := range *randomLoops {
 		cases = append(cases, kerneltest.RandomLoop(uint64(seed), 1<<(8+seed%10)))
 	}

@@ -1,0 +1,47 @@
+package cuda
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/ops"
+)
+
+func TestGPUGeneralKernels(t *testing.T) {
+	cases := slices.Concat(kerneltest.ResizedCases(256, 17, 129, 500, 64, 3), kerneltest.LoopCases(), kerneltest.LongLoopCases())
+	kerneltest.Run(t, kerneltest.General(openGPU(t)), cases)
+}
+
+func TestOnlySizesThatRecurAreRecorded(t *testing.T) {
+	onBoth(t, 8<<20, func(t *testing.T, d *device) {
+		dev := ops.NewDevice(d)
+		step := func(rows int) {
+			x := ops.FromSlice(dev, slices.Repeat([]float32{1}, 8*rows), rows, 8)
+			check(t, wantAll(x.Transpose(0, 1).MatMul(x).Sum(), float32(64*rows)))
+		}
+		replays := func() (n int) {
+			for child := range d.children {
+				if _, ok := child.(*replay); ok {
+					n++
+				}
+			}
+			return n
+		}
+		for range 3 { // The first size is recorded, and so is the second, one run later.
+			for rows := 2; rows < 12; rows++ {
+				step(rows)
+			}
+		}
+		if n := replays(); n != 2 {
+			t.Errorf("%d of 10 sizes are recorded after three runs", n)
+		}
+		for range 9 * 9 {
+			step(11)
+		}
+		if n, plans := replays(), dev.Stats().PlanMisses; n != 3 || plans != 1 {
+			t.Errorf("%d sizes are recorded, and %d plans compiled", n, plans)
+		}
+		check(t, dev.Close())
+	})
+}
