@@ -61,12 +61,12 @@ type Attention struct {
 // Forward applies the attention.
 func (a *Attention) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
 	q, k, v := a.Project(p, x)
-	return a.Out.Forward(a.Attend(p, q, k, v).Transpose(1, 2).Flatten(2, 3))
+	return a.Out.Run(p, a.Attend(p, q, k, v).Transpose(1, 2).Flatten(2, 3))
 }
 
 // Project returns the queries, keys and values of x, normalised and rotated, as [batch, heads, tokens, dim].
 func (a *Attention) Project(p *Pass, x *ops.Tensor) (q, k, v *ops.Tensor) {
-	heads := a.QKV.Forward(x).Unflatten(2, -1, a.HeadDim).Transpose(1, 2).SplitSizes(1, a.Heads, a.KVHeads, a.KVHeads)
+	heads := a.QKV.Run(p, x).Unflatten(2, -1, a.HeadDim).Transpose(1, 2).SplitSizes(1, a.Heads, a.KVHeads, a.KVHeads)
 	q, k, v = a.normalise(a.QNorm, heads[0]), a.normalise(a.KNorm, heads[1]), heads[2]
 	if a.Rotary != nil {
 		q, k = a.Rotary.Rotate(p, q), a.Rotary.Rotate(p, k)
@@ -107,12 +107,12 @@ type FeedForward struct {
 
 // Forward applies the two projections.
 func (f *FeedForward) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
-	if x = f.Up.Forward(x); f.Gated {
+	if x = f.Up.Run(p, x); f.Gated {
 		x = gate(f.Activation, x)
 	} else {
 		x = f.Activation.Forward(x)
 	}
-	return f.Down.Forward(p.Dropout(x, f.Dropout))
+	return f.Down.Run(p, p.Dropout(x, f.Dropout))
 }
 
 // gate multiplies the activation of the first half of x's last axis by the second.

@@ -82,7 +82,7 @@ func (t *Transformer) loadDense() error {
 
 // readDense gives each slot's Var the type of pooling.
 func (t *Transformer) readDense(dir string, slots []slot, vars ...**ops.Var) error {
-	file, err := t.folder.openWeightsIn(dir)
+	file, err := openIn(t.folder.Folder, dir)
 	if err != nil {
 		return err
 	}

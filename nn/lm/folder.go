@@ -57,8 +57,10 @@ func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
 	f := &folder{Folder: place, task: s.task}
 	err := f.Read(configName)
 	if err != nil {
-		if f.Read("adapter_config.json") == nil {
-			return nil, fmt.Errorf("%s: %w; merge it with PEFT's merge_and_unload", f.Dir, unsupported("a folder with only an adapter"))
+		var adapter peftConfig
+		if f.Read(adapterConfigName) == nil && f.Decode(adapterConfigName, &adapter) == nil {
+			return nil, fmt.Errorf("%s: %w; load its base model, %.200q, and give that the adapter with LoadLoRA or -adapter",
+				f.Dir, unsupported("a folder with only an adapter"), adapter.Base)
 		}
 		return nil, err
 	}
@@ -71,14 +73,14 @@ func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
 	return f, f.ReadOptional(companions...)
 }
 
-func (f *folder) openWeights() (tensorfile.File, error) { return f.openWeightsIn(".") }
+func (f *folder) openWeights() (tensorfile.File, error) { return openIn(f.Folder, ".") }
 
-// openWeightsIn opens those of a folder within f.
-func (f *folder) openWeightsIn(dir string) (tensorfile.File, error) {
+// openIn opens a file or a folder of weights within f.
+func openIn(f jsonfile.Folder, name string) (tensorfile.File, error) {
 	if f.FS != nil {
-		return tensorfile.OpenFS(f.FS, path.Clean(dir))
+		return tensorfile.OpenFS(f.FS, path.Clean(name))
 	}
-	return tensorfile.Open(f.Path(dir))
+	return tensorfile.Open(f.Path(name))
 }
 
 // loadTokenizer returns nil if the folder has none.

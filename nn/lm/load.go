@@ -2,10 +2,13 @@ package lm
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"strings"
 
+	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/jsonfile"
 	"github.com/weft-ml/weft/ops"
 )
@@ -107,5 +110,11 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
 	}
 	f.spec.DType, t.Tokenizer, t.rng = stored, f.tokenizer, s.rng
+	if _, err := f.Text(adapterConfigName, jsonfile.MaxSettings); !errors.Is(err, fs.ErrNotExist) { // Transformers applies it too.
+		if _, err := t.loadLoRA(f.Folder); err != nil {
+			nn.Free(t)
+			return nil, err
+		}
+	}
 	return t, nil
 }

@@ -101,7 +101,7 @@ func TestRefusesBadFolders(t *testing.T) {
 		{"gpt2", files{"config.json": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"},
 		{"qwen2", files{"config.json": `{"hidden_size": "16"}`}, "hidden_size cannot be a JSON string"},
 		{"llama3", files{"config.json": `{"rope_scaling": {"rope_type": "llama3", "factor": 8, "high_freq_factor": 4}}`}, "low_freq_factor"},
-		{"gpt2", files{"config.json": "", "adapter_config.json": "{}"}, "merge_and_unload"},
+		{"gpt2", files{"config.json": "", "adapter_config.json": "{}"}, "LoadLoRA"},
 		{"gpt2", files{"config.json": `{"n_layer": 1000000000}`}, "n_layer is 1000000000"},
 		{"gpt2", files{"config.json": `{"n_head": 0}`}, "n_head is 0"},
 		{"gpt2", files{"config.json": `{"n_head": 3}`}, "does not divide"},

@@ -12,9 +12,8 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
-	"github.com/weft-ml/weft/internal/files/atomicfile"
-	"github.com/weft-ml/weft/internal/files/shard"
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/modeldir"
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
@@ -46,53 +45,24 @@ func (t *Transformer) Save(dir string, options ...Option) (err error) {
 		t.folder.addTokenizer(files, t.Tokenizer)
 	}
 
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
+	if _, err := os.Stat(filepath.Join(dir, adapterConfigName)); err == nil {
+		return fmt.Errorf("%s has an %s, which would be applied to the saved model; save to another folder", dir, adapterConfigName)
 	}
-	return atomicfile.Replace(dir, configName, func(stage string) ([]string, error) {
-		obsolete, err := olderModel(dir, files)
-		if err != nil {
-			return nil, err
-		}
-		for name, text := range files {
-			path := filepath.Join(stage, filepath.FromSlash(name))
-			if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), atomicfile.WriteBytes(path, text)); err != nil {
-				return nil, err
-			}
-		}
-		return obsolete, safetensors.WriteFile(filepath.Join(stage, weightsName), entries, map[string]string{"format": "pt"})
-	})
+	return modeldir.Write(dir, files, entries, func() []string { return olderFiles(dir, files[tokenizerName]) })
 }
 
 // slowTokenizer is the files from which transformers builds a tokenizer if it does not use tokenizer.json.
 var slowTokenizer = []string{"tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"}
 
-// olderModel returns the files of the model in dir, which must not outlast it, if it may be replaced by files.
-func olderModel(dir string, files map[string][]byte) ([]string, error) {
-	read := func(name string) ([]byte, error) { return os.ReadFile(filepath.Join(dir, filepath.FromSlash(name))) }
-	config, _ := read(configName)
-	isModel := bytes.Contains(config, []byte(`"model_type"`))
-	for _, name := range []string{weightsName, weightsName + shard.IndexSuffix} {
-		info, err := os.Lstat(filepath.Join(dir, name))
-		if isModel = isModel || err == nil; err == nil && info.Mode()&os.ModeSymlink != 0 {
-			return nil, fmt.Errorf("%s is a link to a file that others may share; save to another folder", filepath.Join(dir, name))
-		}
-	}
-	if !isModel {
-		for _, name := range slices.Sorted(maps.Keys(files)) {
-			if text, err := read(name); err == nil && !bytes.Equal(text, files[name]) {
-				return nil, fmt.Errorf("%s has no model, but a %s that would be overwritten; move that, or save to another folder", dir, name)
-			}
-		}
-		return nil, nil
-	}
-	names := slices.Concat(companions, shard.Files(dir, weightsName), []string{tokenizerName})
-	if slices.ContainsFunc(slowTokenizer, func(name string) bool { _, err := read(name); return err == nil }) {
-		if old, err := tokenizer.Load(filepath.Join(dir, tokenizerName)); err == nil && !bytes.Equal(old.JSON(), files[tokenizerName]) {
+// olderFiles returns the files beside the weights of the model in dir, which must not outlast it. It takes the new tokenizer.json.
+func olderFiles(dir string, newTokenizer []byte) []string {
+	names := append(slices.Clip(companions), tokenizerName)
+	if slices.ContainsFunc(slowTokenizer, func(name string) bool { _, err := os.Stat(filepath.Join(dir, name)); return err == nil }) {
+		if old, err := tokenizer.Load(dir); err == nil && !bytes.Equal(old.JSON(), newTokenizer) {
 			names = append(names, slowTokenizer...)
 		}
 	}
-	return names, nil
+	return names
 }
 
 // entries returns the arrays of a saved folder.
@@ -126,10 +96,18 @@ func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
 	if len(vars) > 0 {
 		return nil, fmt.Errorf("the files of a %s have no place for %s", t.folder.family.Type, strings.Join(slices.Sorted(maps.Keys(vars)), ", "))
 	}
-	for i := 0; t.folder.spec.bare && i < len(all); i++ {
-		all[i].Name = strings.TrimPrefix(all[i].Name, t.folder.family.Prefix)
+	for i := range all {
+		all[i].Name = t.folder.spec.savedName(all[i].Name)
 	}
 	return all, nil
+}
+
+// savedName returns the name of a weight in a saved folder.
+func (s *spec) savedName(name string) string {
+	if s.bare {
+		return strings.TrimPrefix(name, s.family.Prefix)
+	}
+	return name
 }
 
 // bytesAs returns a weight in a type that has room for it.

@@ -37,8 +37,9 @@ type Transformer struct {
 	// Tokenizer is nil if the model is new or its folder has none. All that takes text needs it.
 	Tokenizer *tokenizer.Tokenizer `weft:"-"`
 
-	folder *folder  `weft:"-"`
-	rng    *ops.RNG // of dropout
+	adapted adaptation
+	folder  *folder  `weft:"-"`
+	rng     *ops.RNG // of dropout
 }
 
 // Device returns the device of the weights.

@@ -16,9 +16,12 @@ import (
 
 var (
 	// leftOver matches the constants that older versions of transformers saved beside the weights.
-	leftOver = regexp.MustCompile(`\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$|^embeddings\.(position|token_type)_ids$`)
-	oldNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
+	leftOver   = regexp.MustCompile(`\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$|^embeddings\.(position|token_type)_ids$`)
+	otherNames = []string{"LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias", languageInMemory, languageOnDisk}
 )
+
+// Transformers has two names for the language model within one that also sees.
+const languageInMemory, languageOnDisk = "model.language_model.", "language_model.model."
 
 // weights are the arrays of a file, under the names that a family asks for.
 type weights struct {
@@ -27,10 +30,12 @@ type weights struct {
 	names  map[string]string // in the file, by short names
 }
 
-func newWeights(file tensorfile.File, prefix string) (*weights, error) {
+// newWeights takes any further pairs of a piece of a name and its replacement.
+func newWeights(file tensorfile.File, prefix string, renamed ...string) (*weights, error) {
+	rename := strings.NewReplacer(slices.Concat(otherNames, renamed)...)
 	w := &weights{file, prefix, map[string]string{}}
 	for _, name := range file.Names() {
-		short := w.short(oldNames.Replace(name))
+		short := w.short(rename.Replace(name))
 		if other, twice := w.names[short]; twice {
 			return nil, fmt.Errorf("it has both %q and %q", other, name)
 		}
@@ -79,16 +84,8 @@ func (w *weights) check(model *spec) error {
 	}
 	for _, s := range model.slots {
 		for _, p := range s.parts {
-			name := w.find(p.name)
-			delete(unused, w.short(p.name))
-			switch dtype, shape, err := w.file.Describe(name); {
-			case s.fresh:
-			case name == "":
-				e.Missing = append(e.Missing, p.name)
-			case err != nil:
-				e.Mismatched = append(e.Mismatched, err.Error())
-			case !dtype.IsFloat() || dtype.Size() == 1 || !slices.Equal(shape, s.stored(p)):
-				e.Mismatched = append(e.Mismatched, fmt.Sprintf("%s is %v%v, and must be %v of f32, f16 or bf16", name, dtype, shape, s.stored(p)))
+			if delete(unused, w.short(p.name)); !s.fresh {
+				w.fits(&e, p.name, s.stored(p))
 			}
 		}
 	}
@@ -96,6 +93,21 @@ func (w *weights) check(model *spec) error {
 		return &e
 	}
 	return nil
+}
+
+// fits reports whether a weight is floats of a shape, and otherwise adds to e why not.
+func (w *weights) fits(e *nn.StateError, name string, want []int) bool {
+	switch dtype, shape, err := w.file.Describe(w.find(name)); {
+	case w.find(name) == "":
+		e.Missing = append(e.Missing, name)
+	case err != nil:
+		e.Mismatched = append(e.Mismatched, err.Error())
+	case !dtype.IsFloat() || dtype.Size() == 1 || !slices.Equal(shape, want):
+		e.Mismatched = append(e.Mismatched, fmt.Sprintf("%s is %v%v, and must be %v of f32, f16 or bf16", w.find(name), dtype, shape, want))
+	default:
+		return true
+	}
+	return false
 }
 
 // dtype returns the type of a model's first weight, which has been checked. The arrays know it better than the config.
