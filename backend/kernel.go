@@ -6,8 +6,8 @@ import (
 )
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Linear], [Conv], [Fused], [Attention],
-// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan] or [Sort], or for a
-// [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field that an older
+// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan], [Combining] or [Sort],
+// or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field that an older
 // backend would ignore.
 //
 // No size in a kernel is zero. What a kernel writes overlaps none of its other operands, except as
@@ -151,6 +151,16 @@ type Scan struct {
 
 // Operands returns Src and Dst.
 func (k *Scan) Operands() []Operand { return []Operand{k.Src, k.Dst} }
+
+// Combining is a [Scan], or a [Scatter] with Add and no Scale, that combines its terms by Op in place of adding them.
+// Op is Mul, Min or Max, and factors may be multiplied in any order.
+type Combining struct {
+	Op     Op
+	Kernel Kernel
+}
+
+// Operands returns those of the Kernel.
+func (k *Combining) Operands() []Operand { return k.Kernel.Operands() }
 
 // Sort writes, for each row of Keys, the positions of its elements in sorted order. Equal keys
 // keep their order, -0 equals 0, and NaN is greater than any number.

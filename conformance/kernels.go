@@ -21,6 +21,7 @@ func kernelProperties() []property {
 		{"Loop", slices.Concat(kerneltest.LoopCases(), kerneltest.OpCases(259))},
 		{"Scatter", kerneltest.ScatterCases()},
 		{"Scan", kerneltest.ScanCases()},
+		{"Combining", kerneltest.CombiningCases()},
 		{"Sort", kerneltest.SortCases()},
 		{"Tiled", kerneltest.TiledCases()},
 		{"MatMul", kerneltest.MatMulCases()},

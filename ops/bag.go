@@ -115,7 +115,7 @@ func (o *bagOptions) check(op string, t, w *Tensor, mode BagMode) *Tensor {
 
 // bagSizes returns the sizes of the bags into which the offsets t cut n indices.
 func (t *Tensor) bagSizes(n int) *Tensor {
-	return t.padWith(literal(n), 0, 0, 1).Narrow(0, 1, t.shape[0]).Sub(t)
+	return Concat(0, t, t.dev.sized(t.dtype, float64(n)).raised(1)).Narrow(0, 1, t.shape[0]).Sub(t)
 }
 
 // pieces cuts the vectors index and scale at the offsets t, and also at every multiple of a length near that of the mean bag.

@@ -3,7 +3,9 @@ package ops
 import (
 	"math"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // cumulative calls a formula of t in its compute type, which gets the axis as its first attribute. A tensor
@@ -18,8 +20,20 @@ func (t *Tensor) shifted(axis, step int, fill literal) *Tensor {
 	return t.Narrow(axis, max(-step, 0), t.shape[axis]-1).padWith(fill, axis, max(step, 0), max(-step, 0))
 }
 
-// CumProd returns the running product along an axis. Bool and integers are multiplied as I64. Factors are
-// multiplied in a tree, so a stretch of them whose own product is beyond the type's range overflows or underflows
+// running returns the scan of an axis by Max, Min or Mul, which has no gradient. A backend's kernel takes rows, and where
+// those would have to be copied together first, the decomposition is faster.
+func (t *Tensor) running(op backend.Op, axis int) *Tensor {
+	if t.Numel() > 0 && graph.Size(t.shape[axis+1:]) == 1 {
+		if out := t.stopGradient().reshape(t.shape[:axis+1]).rowKernel(t.name(), spec.ScanAttr(op), t.dtype); out != nil {
+			return out.reshape(t.shape)
+		}
+	}
+	m := monoid{func(a, b tuple) tuple { return tuple{a[0].combined(op, b[0])} }, []literal{identity(op, t.dtype)}}
+	return m.prefixes(axis, tuple{t.stopGradient()})[0]
+}
+
+// CumProd returns the running product along an axis. Bool and integers are multiplied as I64. Factors may be
+// multiplied in a tree, so a stretch of them whose own product is beyond the type's range can overflow or underflow
 // even if the factors before would make up for it.
 func (t *Tensor) CumProd(axis int) *Tensor {
 	if !t.dtype.IsFloat() {
@@ -27,14 +41,15 @@ func (t *Tensor) CumProd(axis int) *Tensor {
 	}
 	return t.cumulative("CumProd", func(in []*Tensor, attr []int) *Tensor {
 		x, axis := in[0], attr[0]
-		product := monoid{func(a, b tuple) tuple { return tuple{a[0].Mul(b[0])} }, []literal{1}}
-		if !x.dtype.IsFloat() || x.Numel() == 0 {
-			return product.prefixes(axis, tuple{x})[0]
+		if x.Numel() == 0 {
+			return x
+		} else if !x.dtype.IsFloat() {
+			return x.running(backend.Mul, axis)
 		}
 		// After a zero only the signs of finite factors matter, and their product must not overflow.
 		zero, at := x.Eq(literal(0)).firstTrue("CumProd", resized(x.shape, axis, 1))
 		tame := Where(at.Gt(zero).And(x.IsFinite()), x.Clamp(literal(-1), literal(1)), x)
-		return product.prefixes(axis, tuple{tame})[0].withRule("CumProd", func(c chain) *Tensor {
+		return tame.running(backend.Mul, axis).withRule("CumProd", func(c chain) *Tensor {
 			// The gradient is y[i-1]·s[i], where s[i] = g[i] + x[i+1]·s[i+1]. Nothing is divided, so zeros need no care.
 			return c.y.shifted(axis, 1, 1).times(recurrence.suffixes(axis, tuple{c.x().shifted(axis, -1, 0), c.g})[1])
 		}, x)
@@ -51,40 +66,30 @@ func (t *Tensor) times(u *Tensor) *Tensor {
 
 // CumMax returns the greatest element so far along an axis and, as I64, its position, which takes the gradient.
 // That is the last of equals, and a NaN is greater than any number.
-func (t *Tensor) CumMax(axis int) (values, indices *Tensor) { return t.records("CumMax", axis, 1) }
+func (t *Tensor) CumMax(axis int) (values, indices *Tensor) { return t.records("CumMax", axis, backend.Max) }
 
 // CumMin is [Tensor.CumMax] for the least element. A NaN is less than any number.
-func (t *Tensor) CumMin(axis int) (values, indices *Tensor) { return t.records("CumMin", axis, -1) }
+func (t *Tensor) CumMin(axis int) (values, indices *Tensor) { return t.records("CumMin", axis, backend.Min) }
 
-func (t *Tensor) records(name string, axis, direction int) (values, indices *Tensor) {
+func (t *Tensor) records(name string, axis int, op backend.Op) (values, indices *Tensor) {
 	numbers.check(name, t)
 	values = t.cumulative(name, func(in []*Tensor, attr []int) *Tensor {
 		x, axis := in[0], attr[0]
-		best := x.runningBest(axis, attr[1])
-		return best[0].withRule(x.name(), func(c chain) *Tensor { return ZerosLike(x).scatterAdd(x.name(), axis, best[1], c.g) }, x)
-	}, t.dtype.Compute(), axis, direction)
+		best, at := x.runningBest(backend.Op(attr[1]), axis)
+		return best.withRule(x.name(), func(c chain) *Tensor { return ZerosLike(x).scatterAdd(x.name(), axis, at, c.g) }, x)
+	}, t.dtype.Compute(), axis, int(op))
 	indices = t.cumulative(name, func(in []*Tensor, attr []int) *Tensor {
-		return in[0].runningBest(attr[0], attr[1])[1].Cast(I64)
-	}, I64, axis, direction)
+		_, at := in[0].runningBest(backend.Op(attr[1]), attr[0])
+		return at.Cast(I64)
+	}, I64, axis, int(op))
 	indices.bounded(graph.Between(0, int64(indices.Size(axis)-1)))
 	return values.Cast(t.dtype).reshape(t.shape), indices.reshape(t.shape)
 }
 
-// runningBest returns the values and positions of CumMax, or of CumMin if the direction is -1.
-func (t *Tensor) runningBest(axis, direction int) tuple {
-	worst := literal(math.Inf(-direction))
-	if t.dtype == U32 {
-		worst = sortsLast(U32, direction > 0)
-	}
-	best := monoid{func(a, b tuple) tuple {
-		beats := b[0].Le(a[0])
-		if direction > 0 {
-			beats = b[0].Ge(a[0])
-		}
-		beats = beats.Or(b[0].IsNaN())
-		return tuple{Where(beats, b[0], a[0]), Where(beats, b[1], a[1])}
-	}, []literal{worst, 0}}
-	return best.prefixes(axis, tuple{t, t.dev.positions(line(len(t.shape), axis, t.shape[axis])...).expand(t.shape)})
+// runningBest returns the values and positions of CumMax or CumMin.
+func (t *Tensor) runningBest(op backend.Op, axis int) (best, at *Tensor) {
+	best, at = t.running(op, axis), t.dev.positions(line(len(t.shape), axis, t.shape[axis])...)
+	return best, at.only(t.Eq(best).Or(t.IsNaN())).running(backend.Max, axis)
 }
 
 // LogCumSumExp returns the running [Tensor.LogSumExp] along an axis. An element that is -Inf gets a gradient of 0.

@@ -45,17 +45,34 @@ func (t *Tensor) GridSample(grid *Tensor, mode Interpolation, padding GridPaddin
 const longPixel = 16
 
 func gridSample(in []*Tensor, attr []int) *Tensor {
+	const op = "GridSample"
 	x, grid := in[0], in[1].wide().Flatten(1, -2)
 	batch, spatial, points := x.shape[0], x.shape[2:], in[1].shape[1:len(x.shape)-1]
-	s, axes := sampler{Interpolation(attr[0]), GridPadding(attr[1]), attr[2] == 1}, make([]taps, len(spatial))
-	for i, n := range spatial {
-		axes[i] = s.taps(grid.Select(2, len(spatial)-1-i).reshape([]int{1, batch, 1, grid.shape[1]}), n)
+	s, n := sampler{Interpolation(attr[0]), GridPadding(attr[1]), attr[2] == 1}, len(spatial)
+	// eachAxis returns the taps of each spatial axis, from coordinates and numbers of terms that lay has put in shape.
+	eachAxis := func(lay func(axis int, coordinates, terms *Tensor) (_, _ *Tensor)) []taps {
+		axes := make([]taps, n)
+		for i, size := range spatial {
+			coordinates, terms := lay(i, grid.Select(2, n-1-i).reshape([]int{1, batch, 1, grid.shape[1]}), x.dev.iota(I32, s.reach()))
+			axes[i] = s.taps(coordinates, terms, size)
+		}
+		return axes
 	}
-	if x.shape[1] < longPixel {
-		return x.sumInPlanes("GridSample", axes...).Cast(x.dtype).Unflatten(2, points...)
+	if x.shape[1] >= longPixel {
+		axes := eachAxis(func(_ int, at, terms *Tensor) (_, _ *Tensor) { return at, terms.Reshape(-1, 1, 1, 1) })
+		return x.sumPixels(op, x.dev.positions(1, batch, 1, 1), axes...).Cast(x.dtype).Select(1, 0).Transpose(1, 2).Unflatten(2, points...)
 	}
-	pixels := x.sumPixels("GridSample", x.dev.positions(1, batch, 1, 1), axes...).Cast(x.dtype)
-	return pixels.Select(1, 0).Transpose(1, 2).Unflatten(2, points...)
+	all := checkShape(op, append(slices.Repeat([]int{s.reach()}, n), batch, x.shape[1], grid.shape[1]))
+	out := x.sumInPlanes(op, eachAxis(func(axis int, at, terms *Tensor) (_, _ *Tensor) {
+		return at.raised(len(all)), terms.reshape(line(len(all), axis, s.reach()))
+	})...)
+	if s.mode != Bicubic {
+		// Taps that are broadcast get stored, which suits the gradient. But these are cheaper to compute for each term than to read.
+		out = x.sumInPlanes(op, eachAxis(func(axis int, at, terms *Tensor) (_, _ *Tensor) {
+			return at.expand(all), terms.reshape(line(len(all), axis, s.reach())).expand(all)
+		})...).withRule(op, func(c chain) *Tensor { return c.g }, out)
+	}
+	return out.Cast(x.dtype).Unflatten(2, points...)
 }
 
 // A sampler reads between and around the elements of an axis.
@@ -65,14 +82,17 @@ type sampler struct {
 	aligned bool
 }
 
-// taps returns those for coordinates [1, ...] on an axis of n elements.
-func (s sampler) taps(coordinates *Tensor, n int) taps {
-	at := coordinates.Add(literal(1)).Mul(literal(n) / 2).Sub(literal(0.5))
+// reach returns the number of terms on one axis.
+func (s sampler) reach() int { return map[Interpolation]int{Nearest: 1, Bilinear: 2, Bicubic: 4}[s.mode] }
+
+// taps returns the terms with the given numbers, for coordinates on an axis of n elements.
+func (s sampler) taps(coordinates, term *Tensor, n int) taps {
+	at := coordinates.Add(literal(1)).Mul(sized(n) / 2).Sub(literal(0.5))
 	if s.aligned {
-		at = coordinates.Add(literal(1)).Mul(literal(n-1) / 2)
+		at = coordinates.Add(literal(1)).Mul(sized(n-1) / 2)
 	}
 	if s.padding != ReflectionPadding { // Further out nothing changes, and an infinity has no neighbours.
-		at = at.Clamp(literal(-3), literal(n+2))
+		at = at.Clamp(literal(-3), sized(n+2))
 	}
 	var near, weight *Tensor
 	switch s.mode {
@@ -81,14 +101,14 @@ func (s sampler) taps(coordinates *Tensor, n int) taps {
 		weight = Where(at.IsNaN(), at.stopGradient(), literal(1))
 	case Bilinear:
 		at = s.padded(at, n)
-		near = at.neighbours(2)
+		near = at.neighbour(term, 2)
 		share := at.Sub(at.Floor())
-		weight = Where(at.dev.iota(I32, line(len(at.shape), 0, 2)...).Cast(Bool), share, share.RSub(literal(1)))
+		weight = Where(term.Cast(Bool), share, share.RSub(literal(1)))
 	default: // It is each neighbour that is brought inside, and not the point.
-		near = at.neighbours(4)
+		near = at.neighbour(term, 4)
 		near, weight = s.padded(near, n).Round(), cubic(near.Sub(at), -0.75)
 	}
-	return taps{Where(near.Ge(literal(0)).And(near.Lt(literal(n))), near, literal(-1)).Cast(positionType(n)), weight}
+	return taps{Where(near.Ge(literal(0)).And(near.Lt(sized(n))), near, literal(-1)).Cast(positionType(n)), weight}
 }
 
 // padded brings positions on an axis of n elements inside it, unless zeros surround it.
@@ -96,15 +116,15 @@ func (s sampler) padded(at *Tensor, n int) *Tensor {
 	if s.padding == ZerosPadding {
 		return at
 	}
-	mirror, span := literal(-0.5), literal(n)
+	mirror, span := literal(-0.5), sized(n)
 	if s.aligned {
-		mirror, span = 0, literal(n-1)
+		mirror, span = 0, sized(n-1)
 	}
 	if s.padding == ReflectionPadding && span > 0 {
 		at = at.Sub(mirror)
 		at = at.Sub(at.Div(2 * span).Round().Mul(2 * span)).Abs().Add(mirror)
 	}
-	return Where(at.Ge(literal(n-1)), literal(n-1), at.ReLU())
+	return Where(at.Ge(sized(n-1)), sized(n-1), at.ReLU())
 }
 
 // AffineGrid returns the grid, for [Tensor.GridSample] with the same alignCorners, of the affine maps t [batch, 2, 3] on
@@ -124,7 +144,7 @@ func (t *Tensor) AffineGrid(alignCorners bool, sizes ...int) *Tensor {
 		if alignCorners {
 			span = max(size-1, 1)
 		}
-		at := t.dev.iota(I64, line(n, i, size)...).Cast(grid.dtype).Mul(literal(2)).Sub(literal(size - 1)).Div(literal(span))
+		at := t.dev.iota(I64, line(n, i, size)...).Cast(grid.dtype).Mul(literal(2)).Sub(sized(size - 1)).Div(sized(span))
 		grid = grid.Add(at.Mul(columns[n-1-i]))
 	}
 	return grid.moveAxis(1, n+1)

@@ -43,8 +43,8 @@ func (t *Tensor) Histc(bins int, lo, hi float64) *Tensor {
 	}
 	// A power of two keeps a huge range, times the number of bins, from overflowing.
 	unit := Where(to.Sub(from).Gt(farOut), 1/farOut, t.dev.constant(x.dtype, 1))
-	place := x.Mul(unit).Sub(from.Mul(unit)).Mul(literal(bins)).Div(to.Mul(unit).Sub(from.Mul(unit)))
-	bin := place.Cast(positionType(bins)).Minimum(literal(bins - 1))
+	place := x.Mul(unit).Sub(from.Mul(unit)).Mul(sized(bins)).Div(to.Mul(unit).Sub(from.Mul(unit)))
+	bin := place.Cast(positionType(bins)).Minimum(sized(bins - 1))
 	return Where(x.Ge(from).And(x.Le(to)), bin, literal(-1)).count(op, bins).Cast(x.dtype)
 }
 

@@ -1,7 +1,7 @@
 package ops
 
 import (
-	"cmp"
+	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -21,9 +21,6 @@ func (t *Tensor) BatchedNMS(scores, classes *Tensor, iou float64) (*Tensor, erro
 	return t.suppress("BatchedNMS", scores, classes, iou)
 }
 
-// A detection is a box, then the number of its class.
-type detection [5]float64
-
 // suppress leaves the greedy choice, which is sequential, to the host, and the overlaps, which are many, to the device.
 func (t *Tensor) suppress(op string, scores, classes *Tensor, iou float64) (*Tensor, error) {
 	floats.check(op, t)
@@ -31,16 +28,71 @@ func (t *Tensor) suppress(op string, scores, classes *Tensor, iou float64) (*Ten
 	if len(t.shape) != 2 || t.shape[1] != 4 || !slices.Equal(scores.shape, t.shape[:1]) || classes != nil && !slices.Equal(classes.shape, scores.shape) {
 		panic(mistake(op, t, scores, classes).because("the boxes must be [n, 4], and what goes with them [n]"))
 	}
-	boxes, waiting, err := t.detections(scores, classes)
+	if err := Eval(slices.DeleteFunc([]*Tensor{t, scores, classes}, func(t *Tensor) bool { return t == nil })...); err != nil {
+		return nil, err
+	}
+	ranking, choose := descending[float32], survivors[float32]
+	if scores.dtype == F64 {
+		ranking = descending[float64]
+	}
+	if t.dtype == F64 {
+		choose = survivors[float64]
+	}
+	order, err := ranking(scores)
 	if err != nil {
 		return nil, err
 	}
-	var kept []int
+	kept, err := choose(op, t, classes, order, iou)
+	if err != nil {
+		return nil, err
+	}
+	return FromSlice(t.dev, kept), nil
+}
+
+// descending returns the positions that sort a vector. The host pads it, so that many lengths share a plan.
+func descending[T float32 | float64](scores *Tensor) ([]int, error) {
+	data, err := ToSlice[T](scores)
+	if err != nil {
+		return nil, err
+	}
+	n := len(data)
+	padded := FromSlice(scores.dev, append(data, slices.Repeat([]T{T(math.Inf(-1))}, capacity(n, 32, maxElements)-n)...))
+	order, err := readOnce[int](padded.ArgSort(0, Descending), padded)
+	if err != nil {
+		return nil, err
+	}
+	return order[:n], nil
+}
+
+// readOnce reads t, and frees it and what it was computed from.
+func readOnce[T Element](t, from *Tensor) ([]T, error) {
+	defer from.Free()
+	defer t.Free()
+	return ToSlice[T](t)
+}
+
+// survivors returns those of the waiting boxes that no earlier survivor suppresses.
+func survivors[T float32 | float64](op string, boxes, classes *Tensor, waiting []int, iou float64) (kept []int, err error) {
+	corners, err := ToSlice[T](boxes)
+	if err != nil {
+		return nil, err
+	}
+	class, err := numbered(classes, len(waiting))
+	if err != nil {
+		return nil, err
+	}
 	for len(waiting) > 0 {
 		const turn = 512 // boxes that are decided in one evaluation
 		room := capacity(len(waiting), 32, maxElements)
-		words := room / 32
-		overlaps, err := ToSlice[int32](t.dev.columns(t.dtype, boxes, waiting, room).overlaps(op, min(turn, room), iou))
+		words, data := room/32, make([]T, 5*room)
+		for i, box := range waiting {
+			for field, x := range corners[4*box:][:4] {
+				data[field*room+i] = x
+			}
+			data[4*room+i] = T(class[box])
+		}
+		columns := FromSlice(boxes.dev, data, 5, room)
+		overlaps, err := readOnce[int32](columns.overlaps(op, min(turn, room), iou), columns)
 		if err != nil {
 			return nil, err
 		}
@@ -59,58 +111,27 @@ func (t *Tensor) suppress(op string, scores, classes *Tensor, iou float64) (*Ten
 		}
 		waiting = rest
 	}
-	return FromSlice(t.dev, kept), nil
+	return kept, nil
 }
 
-// detections reads the boxes t, and returns them with their positions in descending order of scores.
-func (t *Tensor) detections(scores, classes *Tensor) (boxes []detection, order []int, err error) {
-	labels := make([]int, scores.Numel())
+// numbered reads n classes, or nil for one, as numbers that are small enough for a float to tell them apart.
+func numbered(classes *Tensor, n int) ([]int, error) {
 	if classes == nil {
-		err = Eval(t, scores)
-	} else {
-		labels, err = measure(classes, t, scores)
+		return make([]int, n), nil
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	corners, cornersErr := ToSlice[float64](t)
-	ranks, err := ToSlice[float64](scores)
-	if err = cmp.Or(cornersErr, err); err != nil {
-		return nil, nil, err
-	}
-	boxes, numbers := make([]detection, len(labels)), map[int]int{}
+	labels, err := ToSlice[int](classes)
+	numbers := map[int]int{}
 	for i, label := range labels {
 		if numbers[label] == 0 {
 			numbers[label] = len(numbers) + 1
 		}
-		copy(boxes[i][:4], corners[4*i:])
-		boxes[i][4] = float64(numbers[label])
+		labels[i] = numbers[label]
 	}
-	order = inOrder(len(boxes))
-	slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(-ranks[i], -ranks[j]), i-j) }) // NaN first
-	return boxes, order, nil
+	return labels, err
 }
 
-// columns returns the chosen boxes as the first columns of a [5, room] tensor of dtype's compute type.
-func (d *Device) columns(dtype DType, boxes []detection, chosen []int, room int) *Tensor {
-	if dtype == F64 {
-		return FromSlice(d, transposed[float64](boxes, chosen, room), 5, room)
-	}
-	return FromSlice(d, transposed[float32](boxes, chosen, room), 5, room)
-}
-
-func transposed[T float32 | float64](boxes []detection, chosen []int, room int) []T {
-	data := make([]T, 5*room)
-	for i, box := range chosen {
-		for field, x := range boxes[box] {
-			data[field*room+i] = T(x)
-		}
-	}
-	return data
-}
-
-// overlaps returns which of the boxes t, [5, 32·words], each of the first n would suppress, as I32 of shape [n, 1, words].
-// Box j is bit j / words of word j % words.
+// overlaps returns which of the boxes t, [5, 32·words] with the class last, each of the first n would suppress, as I32 of
+// shape [n, 1, words]. Box j is bit j / words of word j % words.
 func (t *Tensor) overlaps(op string, n int, iou float64) *Tensor {
 	return call(op, func(in []*Tensor, attr []int) *Tensor {
 		n, words := attr[0], in[0].shape[1]/32

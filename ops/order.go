@@ -40,7 +40,7 @@ func (t *Tensor) scan() *Tensor {
 	if n <= 1 || t.Numel() == 0 {
 		return t
 	}
-	if out := t.rowKernel("CumSum", spec.ScanAttr(), t.dtype); out != nil {
+	if out := t.rowKernel("CumSum", spec.ScanAttr(backend.Add), t.dtype); out != nil {
 		return out.withRule("CumSum", func(c chain) *Tensor { return c.g.Flip(-1).scan().Flip(-1) }, t)
 	}
 	for reach := 1; reach < n; reach *= 2 {

@@ -37,5 +37,5 @@ func (t *Tensor) RepeatInterleaveBy(axis int, counts *Tensor) (*Tensor, error) {
 	// An entry of the result comes from the one whose number is that of the runs that have ended.
 	ended := t.dev.constant(positionType(n), 0, capacity(total, width, maxElements))
 	ended = ended.scatterAdd(op, 0, ends, t.dev.constant(ended.dtype, 1, n))
-	return t.takeCounted(op, axis, ended.scan(), total)
+	return t.takeCounted(op, axis, ended.scan(), total).trimmed(op, resized(t.shape, axis, total)...)
 }

@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -29,83 +28,120 @@ func (t *Tensor) RoIAlign(boxes *Tensor, size [2]int, spatialScale float64, samp
 
 	boxes = boxes.stopGradient().wide()
 	entry := boxes.Narrow(1, 0, 1).Cast(I64).checked(op, t.shape[0]).reshape([]int{1, boxes.shape[0], 1, 1})
-	corners := boxes.Narrow(1, 1, 4).Mul(spatialScale).Unflatten(1, 2, 2).Flip(2) // [boxes, first or last, y or x]
-	start, length := corners.Select(1, 0), corners.Select(1, 1).Sub(corners.Select(1, 0))
+	scale, attr := t.dev.operand(op, boxes.dtype, spatialScale), []int{size[0], size[1], 0}
 	if aligned {
+		attr[2] = 1
+	}
+	most := [2]int{samplingRatio, samplingRatio}
+	if samplingRatio == 0 {
+		most = mostSamples(boxes, scale, attr, [2]int(t.shape[2:]))
+	}
+	checkShape(op, []int{boxes.shape[0], size[0], size[1], 2 * most[0], 2 * most[1], t.shape[1]})
+	shape := []int{boxes.shape[0], t.shape[1], size[0], size[1]}
+	return call(op, roiAlign, t.dtype, shape, append(attr, samplingRatio, most[0], most[1]), t, entry, boxes, scale)
+}
+
+// roiAlign takes the pictures, the entries, the boxes and their scale. Its attributes are those of [binsOf], the sampling
+// ratio, and for each axis the most samples of a bin.
+func roiAlign(in []*Tensor, attr []int) *Tensor {
+	x, ratio, most := in[0], attr[3], attr[4:]
+	var axes [2]taps
+	for i := range axes {
+		var f taps
+		if b := binsOf(in[2], in[3], attr, i); ratio > 0 {
+			f = b.sampled(x.shape[2+i], ratio)
+		} else {
+			f = b.covered(x.shape[2+i], most[i])
+		}
+		axes[i] = taps{f.index.Unsqueeze(3 - i), f.weight.Unsqueeze(3 - i)}
+	}
+	return x.sumPixels("RoIAlign", in[1], axes[:]...).Cast(x.dtype).Permute(0, 3, 1, 2)
+}
+
+// bins divide each of some boxes along an axis. The tensors broadcast to [boxes, bins].
+type bins struct {
+	start, width *Tensor // of a box, and of one of its bins
+	number       *Tensor // of a bin
+}
+
+// binsOf returns those of an axis, where 0 is down. The attributes are how many there are on each, and 1 if the boxes are aligned.
+func binsOf(boxes, scale *Tensor, attr []int, axis int) bins {
+	start := boxes.Narrow(1, 2-axis, 1).Mul(scale)
+	length := boxes.Narrow(1, 4-axis, 1).Mul(scale).Sub(start)
+	if attr[2] == 1 {
 		start = start.Sub(literal(0.5))
 	} else {
 		length = length.Maximum(literal(1))
 	}
-	var axes [2]bins
-	for i := range axes {
-		column := func(t *Tensor) *Tensor { return t.Select(1, i).reshape([]int{1, boxes.shape[0], 1}) }
-		axes[i] = bins{column(start), column(length).Div(literal(size[i])), size[i], t.shape[2+i]}
-	}
-	var f [2]taps
-	if samplingRatio > 0 {
-		f = [2]taps{axes[0].sampled(samplingRatio), axes[1].sampled(samplingRatio)}
-	} else {
-		most := mostSamples(axes)
-		f = [2]taps{axes[0].covered(op, most[0]), axes[1].covered(op, most[1])}
-	}
-	for i := range f {
-		f[i] = taps{f[i].index.Unsqueeze(3 - i), f[i].weight.Unsqueeze(3 - i)}
-	}
-	return t.sumPixels(op, entry, f[:]...).Cast(t.dtype).Permute(0, 3, 1, 2)
+	return bins{start, length.Div(sized(attr[axis])), boxes.dev.iota(I32, attr[axis])}
 }
 
-// bins divide each of some boxes along an axis.
-type bins struct {
-	start, width  *Tensor // of a box, and of one of its bins, as [1, boxes, 1]
-	count, pixels int     // in a box, and on the axis
+// over returns b with some leading axes. What follows from it is then computed where it is used, and not stored by a kernel of its own.
+func (b bins) over(leading ...int) bins {
+	shape := append(leading, b.start.shape[0], b.number.shape[0])
+	return bins{b.start.expand(shape), b.width.expand(shape), b.number.expand(shape)}
 }
 
-// starts returns where each bin starts, as [1, boxes, bins].
-func (b bins) starts() *Tensor {
-	return b.start.Add(b.start.dev.iota(I64, b.count).Cast(b.start.dtype).Mul(b.width))
+// counting returns the position on one of b's leading axes.
+func (b bins) counting(axis int) *Tensor {
+	shape := b.start.shape
+	return b.start.dev.iota(I32, line(len(shape), axis, shape[axis])...).expand(shape)
+}
+
+// edge returns where each bin starts.
+func (b bins) edge() *Tensor { return b.start.Add(b.number.Cast(b.start.dtype).Mul(b.width)) }
+
+// sample returns where the one with the given number, of count in each bin, is read on an axis of some pixels; and whether it is read.
+func (b bins) sample(pixels int, number, count *Tensor) (at, inside *Tensor) {
+	at = b.edge().Add(number.Add(literal(0.5)).Mul(b.width).Div(count))
+	return at.Clamp(literal(0), sized(pixels-1)), number.Lt(count).And(at.Ge(literal(-1))).And(at.Le(sized(pixels)))
 }
 
 // sampled returns the taps [2·n, boxes, bins] of the mean of n samples of each bin.
-func (b bins) sampled(n int) taps {
-	return b.bilinear(b.start.dev.iota(I64, n, 1, 1).Cast(b.start.dtype), b.start.dev.constant(b.start.dtype, float64(n)))
-}
-
-// bilinear returns the taps of some samples of each bin, by their numbers, for the mean of count.
-func (b bins) bilinear(numbers, count *Tensor) taps {
-	at := b.starts().Add(numbers.Add(literal(0.5)).Mul(b.width).Div(count))
-	inside := numbers.Lt(count).And(at.Ge(literal(-1))).And(at.Le(literal(b.pixels)))
-	at = at.Clamp(literal(0), literal(b.pixels-1)).Unsqueeze(0)
-	near := at.neighbours(2)
-	index := Where(inside.And(near.Lt(literal(b.pixels))), near, literal(-1)).Cast(positionType(2 * b.pixels))
-	return taps{index.Flatten(0, 1), near.Sub(at).Abs().RSub(literal(1)).only(inside).Flatten(0, 1).Div(count.Maximum(literal(1)))}
+func (b bins) sampled(pixels, n int) taps {
+	b = b.over(2, n)
+	at, inside := b.sample(pixels, b.counting(1).Cast(b.start.dtype), b.start.dev.constant(b.start.dtype, float64(n)))
+	near := at.neighbour(b.counting(0), 2)
+	index := Where(inside.And(near.Lt(sized(pixels))), near, literal(-1)).Cast(positionType(2 * pixels))
+	return taps{index.Flatten(0, 1), near.Sub(at).Abs().RSub(literal(1)).only(inside).Div(literal(n)).Flatten(0, 1)}
 }
 
 // covered returns the taps of the mean of a sample for each pixel that a bin spans, of which at most the given number are
-// in the picture. Neighbouring samples share pixels, so there is a tap for each pixel.
-func (b bins) covered(op string, most int) taps {
-	d, count := b.start.dev, b.width.Ceil()
-	skipped := b.starts().RSub(literal(-1)).Mul(count).Div(b.width).Sub(literal(1)).Floor() // They lie before the picture.
-	f := b.bilinear(skipped.only(skipped.Gt(literal(0))).Add(d.iota(I64, most, 1, 1).Cast(count.dtype)), count)
-
-	first := b.starts().Clamp(literal(0), literal(b.pixels-1)).Cast(positionType(2 * b.pixels))
-	pixel := first.Add(d.iota(first.dtype, min(most+2, b.pixels), 1, 1))
-	terms := f.weight.only(f.index.Eq(pixel.Unsqueeze(1)))
-	weight := terms.sum(checkShape(op, resized(terms.shape, 1, 1))).reshape(pixel.shape)
-	return taps{Where(weight.Gt(literal(0)), pixel, literal(-1)), weight}
+// in the picture. Samples are at most a pixel apart and share pixels, so there is a tap for each pixel.
+func (b bins) covered(pixels, most int) taps {
+	// samples returns the nth of those that may be in the picture, and for each tap its pixel.
+	samples := func(b bins, nth Operand) (at, inside, pixel *Tensor) {
+		count := b.width.Ceil()
+		skipped := b.edge().RSub(literal(-1)).Mul(count).Div(b.width).Sub(literal(1)).Floor() // They lie before the picture.
+		skipped = skipped.only(skipped.Gt(literal(0)))
+		first, _ := b.sample(pixels, skipped, count)
+		at, inside = b.sample(pixels, skipped.Add(nth), count)
+		return at, inside, first.Floor().Add(b.counting(0).Cast(first.dtype))
+	}
+	each, all := b.over(min(most+1, pixels)), b.over(min(most+1, pixels), most)
+	at, inside, pixel := samples(all, all.counting(1).Cast(b.start.dtype))
+	terms := pixel.Sub(at).Abs().RSub(literal(1)).ReLU().only(inside)
+	weight := terms.sum(resized(terms.shape, 1, 1)).reshape(each.start.shape).Div(each.width.Ceil())
+	_, _, pixel = samples(each, literal(0))
+	used := weight.Gt(literal(0))
+	return taps{Where(used, pixel, literal(-1)).Cast(positionType(2 * pixels)), weight.only(used)}
 }
 
 // mostSamples returns, for each axis, how many samples of one bin have to be looked at by [bins.covered].
-func mostSamples(axes [2]bins) (most [2]int) {
-	var widest []*Tensor
-	for i, b := range axes {
-		most[i] = 2*b.pixels + 5 // Samples are more than half a pixel apart.
-		widths := b.width.only(b.width.Gt(literal(0))).Flatten(0, -1).padWith(1, 0, 0, 1)
-		widest = append(widest, widths.reduce("RoIAlign", backend.ReduceMax, []int{1}, nil))
-	}
-	// If the boxes cannot be read, that bound holds all the same, and the error is met again by whatever evaluates them.
-	if widths, err := ToSlice[float32](Concat(0, widest...).Ceil().Cast(F32)); err == nil {
-		for i, width := range widths {
-			most[i] = int(math.Min(float64(width), float64(most[i])))
+func mostSamples(boxes, scale *Tensor, attr []int, pixels [2]int) (most [2]int) {
+	widest := call("RoIAlign", func(in []*Tensor, attr []int) *Tensor {
+		var axes [2]*Tensor
+		for i := range axes {
+			width := binsOf(in[0], in[1], attr, i).width
+			axes[i] = width.only(width.Gt(literal(0))).reduce("RoIAlign", backend.ReduceMax, []int{1, 1}, nil).Ceil().Cast(F32)
+		}
+		return Concat(1, axes[:]...)
+	}, F32, []int{1, 2}, attr, boxes, scale)
+	// If the boxes cannot be read, the bound holds all the same, and the error is met again by whatever evaluates them.
+	widths, err := ToSlice[float32](widest)
+	for i := range most {
+		if most[i] = 2*pixels[i] + 5; err == nil { // Samples are more than half a pixel apart.
+			most[i] = int(min(max(widths[i], 1), float32(most[i])))
 		}
 	}
 	return most

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // A Reduction says how [Tensor.ScatterReduce] combines the values that meet.
@@ -74,11 +76,19 @@ func (t *Tensor) scatterReduce(op string, axis int, index, src *Tensor, how Redu
 	}, t.dtype.Compute(), t.shape, []int{axis, int(how)}, t.wide(), index, src.wide()).Cast(t.dtype)
 }
 
-// merge combines by op the entries of src that go to each element of t and, where own is true, that element.
+// merge combines by op the entries of src that go to each element of t and, where own is true, that element. Only a
+// product has a gradient.
 func (t *Tensor) merge(op backend.Op, axis int, index, src, own *Tensor) *Tensor {
 	s := index.segments(t.name(), axis, t.shape[axis])
 	sent := s.reduce(op, src)
-	return Where(s.starts.Eq(s.ends), t, Where(own, t.combined(op, sent), sent))
+	decomposed := Where(s.starts.Eq(s.ends), t, Where(own, t.combined(op, sent), sent))
+	scatter := lazy.Op{Name: t.name(), Kind: graph.Scatter, Code: op, DType: t.dtype, Shape: t.shape, Attr: []int{axis}}
+	out := native(scatter, nil, Where(own, t, identity(op, t.dtype)), index.expand(src.shape), src)
+	if out == nil {
+		return decomposed
+	}
+	// The decomposition's gradient divides by nothing, so zeros and infinities need no care.
+	return out.withRule(t.name(), func(c chain) *Tensor { return c.g }, decomposed)
 }
 
 func (t *Tensor) mergeExtreme(op backend.Op, axis int, index, src, own *Tensor) *Tensor {

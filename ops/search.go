@@ -55,7 +55,7 @@ func (t *Tensor) search(op string, values *Tensor, side Side) *Tensor {
 			if attr[0] == 1 {
 				passes = v.precedes(probe).Not()
 			}
-			at = Where(passes, at.Add(literal(step)), at)
+			at = Where(passes, at.Add(sized(step)), at)
 		}
 		return at.Cast(I64).reshape(in[1].shape)
 	}, I64, values.shape, attr, t, values).bounded(graph.Between(0, int64(t.Size(-1))))

@@ -1,14 +1,15 @@
 package ops
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 )
 
-// A segments is indices along an axis, sorted so that those of each destination are a run. A backend's scatter
-// only adds or assigns, so the other reductions gather the runs. The work is linear however uneven they are.
+// A segments is indices along an axis, sorted so that those of each destination are a run. Where a backend's scatter
+// only adds or assigns, the other reductions gather the runs. The work is linear however uneven they are.
 type segments struct {
 	op   string
 	axis int
@@ -20,7 +21,7 @@ type segments struct {
 // segments sorts the indices t into size destinations. Those out of range belong to none.
 func (t *Tensor) segments(op string, axis, size int) segments {
 	dtype := positionType(2 * max(size, t.shape[axis]))
-	index := Where(t.Ge(literal(0)).And(t.Lt(literal(size))), t.Cast(dtype), literal(size))
+	index := Where(t.Ge(literal(0)).And(t.Lt(sized(size))), t.Cast(dtype), sized(size))
 	counts := t.arrivals(op, axis, size, dtype)
 	ends := counts.onRows(op, axis, (*Tensor).scan)
 	return segments{op, axis, index, index.argSort(op, axis, Ascending).Cast(dtype), ends.Sub(counts), ends}
@@ -94,6 +95,17 @@ func (t *Tensor) combined(op backend.Op, u *Tensor) *Tensor {
 		return t.Mul(u)
 	}
 	return mapped(t.name(), op, t.dtype, nil, t, u)
+}
+
+// identity returns the value of a compute type that changes nothing when it is combined by Max, Min or Mul.
+func identity(op backend.Op, dtype DType) literal {
+	switch {
+	case op == backend.Mul:
+		return 1
+	case op == backend.Min && dtype.IsFloat():
+		return literal(math.Inf(1))
+	}
+	return sortsLast(dtype, op == backend.Max)
 }
 
 // gatherAll is gather for an index that broadcasts off the axis.

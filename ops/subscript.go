@@ -102,7 +102,7 @@ func (t *Tensor) MaskedScatter(mask, source *Tensor) *Tensor {
 	booleans.check(op, required(op, mask))
 	sameType(op, t, required(op, source))
 	shape := broadcastAll(op, t, mask)
-	slots, _ := mask.expand(shape).slots()
+	slots := mask.expand(shape).slots()
 	if graph.Size(shape) > source.Numel() {
 		slots = slots.checked(op, source.Numel(), -1)
 	}

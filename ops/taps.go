@@ -12,22 +12,36 @@ type taps struct{ index, weight *Tensor }
 
 // neighbours widens the first axis of t, which has size 1, to the whole numbers around each element: count/2 on each side.
 func (t *Tensor) neighbours(count int) *Tensor {
-	return t.Floor().Add(t.dev.iota(I32, line(len(t.shape), 0, count)...).Cast(t.dtype).Sub(literal(count/2 - 1)))
+	return t.neighbour(t.dev.iota(I32, line(len(t.shape), 0, count)...), count)
+}
+
+// neighbour returns, of the count whole numbers around each element of t, the one with the given number.
+func (t *Tensor) neighbour(number *Tensor, count int) *Tensor {
+	return t.Floor().Add(number.Cast(t.dtype).Sub(literal(count/2 - 1)))
 }
 
 // crossed returns the taps of a row-major array of the given sizes, from those of each of its axes, which broadcast but for their
 // terms. The result has a first axis for the terms of each. It is so cheap to compute from theirs that it need not be stored.
-func crossed(sizes []int, axes ...taps) (all taps) {
+func crossed(sizes []int, axes ...taps) taps {
+	spread := make([]taps, len(axes))
+	for i, f := range axes {
+		shape := func(t *Tensor) []int { return replaced(t.shape, 0, line(len(axes), i, t.shape[0])...) }
+		spread[i] = taps{f.index.reshape(shape(f.index)), f.weight.reshape(shape(f.weight))}
+	}
+	return multiplied(sizes, spread...)
+}
+
+// multiplied is crossed for taps whose terms already lie along different axes.
+func multiplied(sizes []int, axes ...taps) (all taps) {
 	total := graph.Size(sizes)
 	indexType := positionType(len(axes) * total)
 	for i, f := range axes {
-		spread := func(t *Tensor) *Tensor { return t.reshape(replaced(t.shape, 0, line(len(axes), i, t.shape[0])...)) }
 		at := f.index.Cast(indexType)
-		index := spread(Where(at.Lt(literal(0)), literal(-total), at.Mul(literal(graph.Size(sizes[i+1:])))))
+		index := Where(at.Lt(literal(0)), sized(-total), at.Mul(sized(graph.Size(sizes[i+1:]))))
 		if i == 0 {
-			all = taps{index, spread(f.weight)}
+			all = taps{index, f.weight}
 		} else {
-			all = taps{all.index.Add(index), all.weight.Mul(spread(f.weight))}
+			all = taps{all.index.Add(index), all.weight.Mul(f.weight)}
 		}
 	}
 	return all
@@ -44,11 +58,11 @@ func (t *Tensor) sumPixels(op string, entry *Tensor, axes ...taps) *Tensor {
 	return sumOfRows(op, pixels, lists(f.index), lists(f.weight)).reshape(shape[len(axes)+1:])
 }
 
-// sumInPlanes returns, as [batch, channels, points] in the compute type, the sums that taps [terms, batch, 1, points] on each
-// spatial axis pick in each channel of t [batch, channels, spatial axes...]. Neither pass stores the terms.
+// sumInPlanes returns, as [batch, channels, points] in the compute type, the sums that taps [terms on each spatial axis..., batch,
+// channels or 1, points] pick in each channel of t [batch, channels, spatial axes...]. Neither pass stores the terms.
 func (t *Tensor) sumInPlanes(op string, axes ...taps) *Tensor {
-	f, n := crossed(t.shape[2:], axes...), len(axes)
-	shape, x := checkShape(op, resized(f.index.shape, n+1, t.shape[1])), t.Flatten(2, -1).raised(n+3)
+	f, n := multiplied(t.shape[2:], axes...), len(axes)
+	shape, x := resized(f.index.shape, n+1, t.shape[1]), t.Flatten(2, -1).raised(n+3)
 	terms := x.gather(op, n+2, f.index.expand(shape)).wide().Mul(f.weight)
 	return terms.sumTo(shape[n:]).withRule(op, func(c chain) *Tensor {
 		x, index, weight := c.in[0], c.in[1].expand(shape), c.in[2]

@@ -12,71 +12,68 @@ import (
 // as [Tensor.Nonzero] does.
 func (t *Tensor) Unique(axis ...int) (values, inverse, counts *Tensor, err error) {
 	const op = "Unique"
-	x, along, inverseShape := t.stopGradient().Flatten(0, -1), 0, t.shape
-	if len(axis) > 1 {
+	switch {
+	case len(axis) > 1:
 		panic(mistake(op, t).because("there may be one axis at most"))
-	} else if len(axis) == 1 {
-		x, along = t.stopGradient(), t.axis(op, axis[0])
-		inverseShape = []int{t.shape[along]}
-	}
-	if len(axis) == 0 && t.dtype.IsInt() && t.Numel() > 0 {
-		ends, err := measure(Stack(0, x.Min(), x.Max()), x)
+	case len(axis) == 1:
+		along := t.axis(op, axis[0])
+		return t.uniqueBySorting(t.shape, along, []int{t.shape[along]})
+	case t.dtype.IsInt() && t.Numel() > 0:
+		ends, err := measure(Stack(0, t.Min(), t.Max()), t)
 		if err != nil {
 			return nil, nil, nil, err
 		}
 		if span := uint(ends[1] - ends[0]); span < uint(capacity(t.Numel(), 1, maxElements)) {
-			return x.uniqueByCounting(ends[0], capacity(int(span)+1, 1, maxElements), t.shape)
+			return t.uniqueByCounting(ends[0], capacity(int(span)+1, 1, maxElements))
 		}
 	}
-	return x.uniqueBySorting(along, inverseShape)
+	return t.uniqueBySorting([]int{t.Numel()}, 0, t.shape)
 }
 
-// uniqueByCounting is Unique for a vector of integers that are less than bins above the least, as labels are.
-func (t *Tensor) uniqueByCounting(least, bins int, inverseShape []int) (values, inverse, counts *Tensor, err error) {
+// uniqueByCounting is Unique for integers that are less than bins above the least, as labels are.
+func (t *Tensor) uniqueByCounting(least, bins int) (values, inverse, counts *Tensor, err error) {
 	const op = "Unique"
-	index := t.Cast(I64).Sub(least).Cast(positionType(bins))
+	index := t.Flatten(0, -1).Cast(I64).Sub(least).Cast(positionType(bins))
 	tally := index.count(op, bins)
-	slots, count := tally.Cast(Bool).slots()
-	found, err := measure(count, slots, tally)
+	occurs := tally.Cast(Bool)
+	slots := occurs.slots()
+	values = t.dev.positions(bins).packed(op, slots, bins).Cast(I64).Add(least).Cast(t.dtype)
+	inverse, counts = slots.gather(op, 0, index).Cast(I64).reshape(t.shape), tally.packed(op, slots, bins).Cast(I64)
+	found, err := measure(occurs.trues(), values, inverse, counts)
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	if counts, err = tally.packed(op, slots, bins).Cast(I64).trimmed(op, found[0]); err != nil {
-		return nil, nil, nil, err
-	}
-	if values, err = t.dev.positions(bins).packed(op, slots, bins).Cast(I64).Add(least).Cast(t.dtype).trimmed(op, found[0]); err != nil {
-		return nil, nil, nil, err
-	}
-	return values, slots.gather(op, 0, index).Cast(I64).reshape(inverseShape), counts, nil
+	return values.start(op, found[0]), inverse, counts.start(op, found[0]), nil
 }
 
-func (t *Tensor) uniqueBySorting(along int, inverseShape []int) (values, inverse, counts *Tensor, err error) {
+// uniqueBySorting is Unique for the entries of an axis of t, when that has the given shape.
+func (t *Tensor) uniqueBySorting(shape []int, along int, inverseShape []int) (values, inverse, counts *Tensor, err error) {
 	const op = "Unique"
-	n, width := t.shape[along], graph.Size(resized(t.shape, along, 1))
-	rows := t.moveAxis(along, 0).reshape([]int{n, width})
+	x, n, width := t.stopGradient().reshape(shape), shape[along], graph.Size(resized(shape, along, 1))
+	rows := x.moveAxis(along, 0).reshape([]int{n, width})
 	order := rows.lexicalOrder(op)
 	sorted := rows.take(op, 0, order)
 	opens := t.dev.constant(Bool, 1, n) // whether a row is the first of its kind
 	if n > 1 {
 		opens = sorted.Narrow(0, 1, n-1).Ne(sorted.Narrow(0, 0, n-1)).Any(1).padWith(1, 0, 1, 0)
 	}
-	slots, count := opens.slots()
-	found, err := measure(count, slots, order, t)
+	defer order.Free()
+	defer opens.Free()
+	found, err := measure(opens.trues(), opens, order, t)
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	distinct, room := found[0], capacity(found[0], width, n)
+	distinct, room, dtype := found[0], capacity(found[0], width, n), positionType(n)
+	upTo := opens.Cast(dtype).scan()
 	// After the start of the last run comes n.
-	starts := t.dev.constant(slots.dtype, float64(n), room+1).scatter(op, 0, slots, t.dev.positions(n))
+	starts := t.dev.sized(dtype, float64(n)).expand([]int{room + 1}).scatter(op, 0, upTo.only(opens).Sub(literal(1)), t.dev.positions(n))
 	first := starts.Narrow(0, 0, room)
-	if counts, err = starts.Narrow(0, 1, room).Sub(first).Cast(I64).trimmed(op, distinct); err != nil {
+	values, counts = x.takeCounted(op, along, order.gather(op, 0, first), distinct), starts.Narrow(0, 1, room).Sub(first).Cast(I64)
+	inverse = upTo.Sub(literal(1)).packed(op, order, n).Cast(I64).reshape(inverseShape)
+	if err := Eval(values, inverse, counts); err != nil {
 		return nil, nil, nil, err
 	}
-	if values, err = t.takeCounted(op, along, order.gather(op, 0, first), distinct); err != nil {
-		return nil, nil, nil, err
-	}
-	kind := slots.Ge(literal(0)).Cast(slots.dtype).scan().Sub(literal(1))
-	return values, kind.packed(op, order, n).Cast(I64).reshape(inverseShape), counts, nil
+	return values.start(op, resized(shape, along, distinct)...), inverse, counts.start(op, distinct), nil
 }
 
 // lexicalOrder returns the positions that sort the rows of a matrix. Sorts are stable, so the last column goes first.

@@ -65,6 +65,12 @@ func TestScan(t *testing.T) {
 	kerneltest.Run(t, ptxsim.New(smallHopper), kerneltest.ScanCases())
 }
 
+func TestCombining(t *testing.T) {
+	t.Parallel()
+	t.Run("sm_90", func(t *testing.T) { kerneltest.Run(t, ptxsim.New(smallHopper), kerneltest.CombiningCases()) })
+	t.Run("sm_75", func(t *testing.T) { kerneltest.Run(t, ptxsim.New(smallTuring), kerneltest.CombiningCases()) })
+}
+
 func TestSort(t *testing.T) {
 	t.Parallel()
 	kerneltest.Run(t, ptxsim.New(smallTuring), kerneltest.SortCases())

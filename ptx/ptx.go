@@ -57,10 +57,10 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 		return gemms(kernel, target)
 	case *backend.Mixed:
 		return Generate(kernel.Kernel, target)
-	case *backend.Scatter:
-		return scatter.Generate(kernel, target)
-	case *backend.Scan:
-		return scan.Generate(kernel, target)
+	case *backend.Scatter, *backend.Scan:
+		return combining(backend.Add, kernel, target)
+	case *backend.Combining:
+		return combining(kernel.Op, kernel.Kernel, target)
 	case *backend.Sort:
 		return sorting.Generate(kernel, target)
 	case *backend.Attention, *backend.ExtendedAttention:
@@ -76,6 +76,13 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 func Certain(kernel backend.Kernel) bool {
 	k := spec.Extend(spec.Unwrap(kernel))
 	return k != nil && attention.Certain(k)
+}
+
+func combining(op backend.Op, kernel backend.Kernel, target Target) ([]Program, error) {
+	if k, ok := kernel.(*backend.Scan); ok {
+		return scan.Generate(op, k, target)
+	}
+	return scatter.Generate(op, kernel.(*backend.Scatter), target)
 }
 
 // gemms offers the warpgroup kernels alone where they are sure to win, since every program takes

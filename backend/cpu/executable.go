@@ -49,10 +49,10 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 		return attention.Forward(target, &spec.Extend(k).ExtendedAttention)
 	case *backend.AttentionGrad, *backend.ExtendedAttentionGrad:
 		return attention.Backward(target, spec.Extend(k)), nil
-	case *backend.Scatter:
-		return scatter.Compile(target, k), nil
-	case *backend.Scan:
-		return order.Scan(target, k), nil
+	case *backend.Scatter, *backend.Scan:
+		return combining(target, backend.Add, k), nil
+	case *backend.Combining:
+		return combining(target, k.Op, k.Kernel), nil
 	case *backend.Sort:
 		return order.Sort(target, k)
 	case *backend.Fused:
@@ -60,6 +60,13 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 	default:
 		return pool.Plan{}, fmt.Errorf("cpu: %w: %T", errors.ErrUnsupported, k)
 	}
+}
+
+func combining(target pool.Target, op backend.Op, kernel backend.Kernel) pool.Plan {
+	if k, ok := kernel.(*backend.Scan); ok {
+		return order.Scan(target, op, k)
+	}
+	return scatter.Compile(target, op, kernel.(*backend.Scatter))
 }
 
 type executable struct {

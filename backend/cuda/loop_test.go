@@ -30,6 +30,6 @@ func TestScatterScanSort(t *testing.T) {
 		kerneltest.SparseAffineGrad(2100, 32, 768, 256, true), kerneltest.Scan(backend.I64, 1, 1<<21+1, false),
 		kerneltest.Sort(backend.F32, 3, 50257, true),
 	}
-	kerneltest.Run(t, openGPU(t), slices.Concat(kerneltest.ScatterCases(), kerneltest.ScanCases(), kerneltest.SortCases(), large))
+	kerneltest.Run(t, openGPU(t), slices.Concat(kerneltest.ScatterCases(), kerneltest.ScanCases(), kerneltest.CombiningCases(), kerneltest.SortCases(), large))
 	kerneltest.Run(t, openGPU(t, Deterministic()), kerneltest.ScatterCases())
 }

@@ -112,7 +112,7 @@ func (t *tuner) fastest(e *executable, args []cu.Address) (best *method, err err
 // by the real run. Those that are also inputs move to spare memory, which the caller frees.
 func (e *executable) harmless(args []cu.Address) (moved []cu.Address, spare cu.Address, err error) {
 	all := spec.Arrays(e.kernel)
-	_, accumulates := e.kernel.(*backend.Scatter)
+	accumulates := spec.Accumulates(e.kernel)
 	product := -1 // the operand through which a tail reads what its head wrote
 	if fused, ok := e.kernel.(*backend.Fused); ok {
 		product = len(fused.Head.Operands())

@@ -39,14 +39,8 @@ func indexing() []row {
 		{"MaskedSelect", []input{square, half}, "x[0].masked_select(x[1])", func(x []*ops.Tensor) (*ops.Tensor, error) {
 			return x[0].MaskedSelect(x[1])
 		}, true},
-		{"Unique", []input{integers(0, 50_000, 1<<20)}, "x[0].unique(return_inverse=True, return_counts=True)[1]", func(x []*ops.Tensor) (*ops.Tensor, error) {
-			_, inverse, _, err := x[0].Unique()
-			return inverse, err
-		}, false},
-		{"Unique, of floats", []input{square}, "x[0].unique(return_inverse=True, return_counts=True)[1]", func(x []*ops.Tensor) (*ops.Tensor, error) {
-			_, inverse, _, err := x[0].Unique()
-			return inverse, err
-		}, false},
+		{"Unique", []input{integers(0, 50_000, 1<<20)}, "x[0].unique(return_inverse=True, return_counts=True)[1]", unique, false},
+		{"Unique, of floats", []input{square}, "x[0].unique(return_inverse=True, return_counts=True)[1]", unique, false},
 		{"Bincount", []input{integers(0, 1000, 1<<20)}, "x[0].bincount()", func(x []*ops.Tensor) (*ops.Tensor, error) { return x[0].Bincount(nil, 0) }, false},
 		{"RepeatInterleaveBy", []input{normal(nodes, 64), integers(0, 10, nodes)}, "x[0].repeat_interleave(x[1], 0)", func(x []*ops.Tensor) (*ops.Tensor, error) {
 			return x[0].RepeatInterleaveBy(0, x[1])
@@ -59,4 +53,15 @@ func indexing() []row {
 			false,
 		},
 	}
+}
+
+// unique computes all three results. It frees two, as the step does the one that it gets, and PyTorch all.
+func unique(x []*ops.Tensor) (*ops.Tensor, error) {
+	values, inverse, counts, err := x[0].Unique()
+	if err != nil {
+		return nil, err
+	}
+	values.Free()
+	counts.Free()
+	return inverse, nil
 }

@@ -4,6 +4,8 @@ import "github.com/weft-ml/weft/ops"
 
 func first(values, _ *ops.Tensor) *ops.Tensor { return values }
 
+func sorted(x []*ops.Tensor) *ops.Tensor { return first(x[0].Sort(1, ops.Ascending)) }
+
 func reductions() []row {
 	square, series := normal(1024, 1024), normal(32, 512, 64)
 	return []row{
@@ -15,6 +17,8 @@ func reductions() []row {
 		op("LogCumSumExp", "x[0].logcumsumexp(1)", func(x []*ops.Tensor) *ops.Tensor { return x[0].LogCumSumExp(1) }, square),
 		op("Median", "x[0].median(1).values", func(x []*ops.Tensor) *ops.Tensor { return first(x[0].Median(1)) }, square),
 		op("Median of all", "x[0].median()", func(x []*ops.Tensor) *ops.Tensor { return first(x[0].Median()) }, square),
+		op("Sort", "x[0].sort(1).values", sorted, square).forward(),
+		op("Sort, long rows", "x[0].sort(1).values", sorted, normal(16, 50257)).forward(),
 		op("KthValue", "x[0].kthvalue(100, 1).values", func(x []*ops.Tensor) *ops.Tensor { return first(x[0].KthValue(100, 1)) }, square),
 		op("Quantile", "x[0].quantile(0.9, 1)", func(x []*ops.Tensor) *ops.Tensor { return x[0].Quantile(0.9, ops.QuantileLinear, 1) }, square),
 		op("NaNSum", "x[0].nansum(1)", func(x []*ops.Tensor) *ops.Tensor { return x[0].NaNSum(1) }, square),

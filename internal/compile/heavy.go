@@ -270,13 +270,13 @@ func (l *lowering) scatter(n graph.Node) *expr {
 	dst := indexed(result, n.Shape, n.Attr[0])
 	l.submit(inputs, []access{dst}, func(s *sizes, in []spec.Array) backend.Kernel {
 		k := &backend.Scatter{
-			Shape: in[0].Shape, Add: n.Op == backend.Add,
+			Shape: in[0].Shape, Add: n.Op != 0,
 			Index: in[0].Operand, Src: in[1].Operand, Dst: s.operand(dst, len(shape)),
 		}
 		if len(in) > 2 {
 			k.Scale = in[2].Operand
 		}
-		return k
+		return spec.Combine(n.Op, k)
 	}).after = copied
 	return l.load(result)
 }

@@ -216,6 +216,8 @@ func appendKernel(key []byte, k backend.Kernel) []byte {
 	switch k := k.(type) {
 	case *backend.Fused:
 		return appendKernel(appendKernel(fmt.Append(key, "Fused", k.Keep), k.Head), k.Tail)
+	case *backend.Combining:
+		return appendKernel(fmt.Append(key, "Combining", k.Op), k.Kernel)
 	case *backend.MatMul:
 		key = append(key, "MatMul"...)
 		ints(k.Batch, k.M, k.N, k.K)

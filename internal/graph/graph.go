@@ -39,7 +39,7 @@ const (
 
 	Concat  // parts... {axis}
 	Gather  // x, index {axis}: index has Shape, to which x broadcasts off axis; an index out of range gives zero
-	Scatter // base, index, src {axis}: base with src assigned, or added if Op is Add; the inverse of Gather
+	Scatter // base, index, src {axis}: base with src assigned, or combined by Op if that is set; the inverse of Gather
 
 	// The result of these two may be F32 if their inputs are F16 or BF16.
 	MatMul // a [..., m, k], b [..., k, n], whose leading axes broadcast

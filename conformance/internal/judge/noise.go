@@ -81,6 +81,10 @@ func modelOf(kernel backend.Kernel) model {
 		return loopModel(k, terms)
 	case *backend.MatMul, *backend.Linear, *backend.Conv, *backend.Scan:
 		return sum
+	case *backend.Combining:
+		if k.Op == backend.Mul {
+			return model{rounds: true, scales: true, floor: true, ulps: math.Sqrt(float64(terms))}
+		}
 	case *backend.Scatter:
 		if k.Add {
 			sum.floor = true // A GPU's atomic addition flushes denormals.

@@ -97,6 +97,8 @@ func contents(windows []window) ([][]byte, error) {
 
 func rights(kernel backend.Kernel, operand int, a spec.Array) uint8 {
 	switch k := kernel.(type) {
+	case *backend.Combining:
+		return rights(k.Kernel, operand, a)
 	case *backend.Scatter:
 		if a.Extent != 0 {
 			return mayRead | mayWrite

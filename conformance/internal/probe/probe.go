@@ -177,6 +177,8 @@ func Classes(k backend.Kernel) []Class {
 			}
 		}
 		return classes
+	case *backend.Combining:
+		return []Class{{kind, Classes(k.Kernel)[0].DType}}
 	case *backend.Scatter:
 		return []Class{{kind, k.Dst.DType}}
 	default:

@@ -44,16 +44,16 @@ func Apply(op backend.Op, result, arg backend.DType, a, b, c uint64) uint64 {
 	}
 }
 
-// Identity returns the element of type t from which a reduction starts.
+// Identity returns the element of type t from which a reduction, given by itself or by its combiner, starts.
 func Identity(reduction backend.Op, t backend.DType) uint64 {
 	switch reduction {
-	case backend.ReduceSum:
+	case backend.ReduceSum, backend.Add:
 		return 0
-	case backend.ReduceProd:
+	case backend.ReduceProd, backend.Mul:
 		return FromInt(t, 1)
-	case backend.ReduceMin:
+	case backend.ReduceMin, backend.Min:
 		return FromFloat(t, math.Inf(1))
-	case backend.ReduceMax:
+	case backend.ReduceMax, backend.Max:
 		return FromFloat(t, math.Inf(-1))
 	default:
 		panic(fmt.Sprintf("scalar: %v is not a reduction", reduction))

@@ -8,12 +8,12 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
-// ScanAttr returns the attributes of a node for a [backend.Scan] of its one input, a matrix.
-func ScanAttr() []int { return []int{scanNode} }
+// ScanAttr returns the attributes of a node for a [backend.Scan] by op of its one input, a matrix.
+func ScanAttr(op backend.Op) []int { return []int{scanNode, int(op)} }
 
-func buildScan(_ []int, _ uint64, in []Array) backend.Kernel {
+func buildScan(attr []int, _ uint64, in []Array) backend.Kernel {
 	x := in[0]
-	return &backend.Scan{Rows: x.Shape[0], N: x.Shape[1], Src: x.Operand, Dst: dense(x.DType, x.Shape, 0, 1)}
+	return Combine(backend.Op(attr[0]), &backend.Scan{Rows: x.Shape[0], N: x.Shape[1], Src: x.Operand, Dst: dense(x.DType, x.Shape, 0, 1)})
 }
 
 type scan struct{ *backend.Scan }

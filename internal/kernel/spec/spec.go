@@ -44,6 +44,8 @@ func define(kernel backend.Kernel) definition {
 		return scatter{k}
 	case *backend.Scan:
 		return scan{k}
+	case *backend.Combining:
+		return combining{k}
 	case *backend.Sort:
 		return sort{k}
 	default:

@@ -90,7 +90,7 @@ func NewFixture(c Case) (*Fixture, error) {
 	f := &Fixture{Case: c, layout: newLayout(c)}
 	f.before = poisoned(f.size)
 	for i, a := range f.arrays {
-		if _, isScatter := c.Kernel.(*backend.Scatter); !a.Written || isScatter {
+		if !a.Written || spec.Accumulates(c.Kernel) {
 			fill(f.span(f.before, i), a, c.source(i, f.arrays), uint64(i))
 		}
 	}

@@ -46,7 +46,10 @@ func ScanCases() []Case {
 
 // SortCases has short and long rows, few and many, in every type and both directions.
 func SortCases() []Case {
-	cases := []Case{Sort(backend.F32, 2, 8200, true), Sort(backend.I64, 1, 2049, false)}
+	cases := []Case{
+		Sort(backend.F32, 2, 8200, true), Sort(backend.I64, 1, 2049, false), Sort(backend.U32, 3, 1000, false),
+		Sort(backend.F64, 2, 4099, true), Sort(backend.I32, 1, 20001, false),
+	}
 	for _, t := range numberTypes {
 		for _, descending := range []bool{false, true} {
 			cases = append(cases, Sort(t, 3, 1, descending), Sort(t, 50, 10, descending), Sort(t, 2, 256, descending), Sort(t, 2, 301, descending))

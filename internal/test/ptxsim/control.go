@@ -11,6 +11,12 @@ func init() {
 	define("bar.sync", meet)
 	define("bar.arrive", meet)
 	define("shfl.sync", shuffle)
+	define("vote.sync.ballot", func(in *instruction) step {
+		return func(w *warp, mask uint32) {
+			w.needAll(mask)
+			*w.in(in.operands[0]) = *splat(uint64(w.holds(in.operands[1]) & mask))
+		}
+	})
 	for _, opcode := range []string{"fence", "griddepcontrol", "prefetch"} {
 		define(opcode, nothing)
 	}

@@ -141,6 +141,9 @@ func (k *Kernel) Xor(a Value, b Arg) Value { return k.bitwise("xor", a, b) }
 // Not returns ^a.
 func (k *Kernel) Not(a Value) Value { return k.Op(a.Type, "not."+a.Type.Bits(), a) }
 
+// OnesCount returns the number of bits that are set in a U32.
+func (k *Kernel) OnesCount(a Value) Value { return k.Op(U32, "popc.b32", a) }
+
 // Both returns the conjunction of predicates, of which any may be the zero Value.
 func (k *Kernel) Both(p, q Value) Value {
 	switch {

@@ -92,6 +92,9 @@ func (k *Kernel) ShuffleUp(v Value, n Arg) Value { return k.shuffle("up", v, n, 
 // Shuffle returns the v of the given lane.
 func (k *Kernel) Shuffle(v Value, lane Arg) Value { return k.shuffle("idx", v, lane, 31) }
 
+// Ballot returns a bit for each lane of the warp, which is set if p holds there. All lanes take part.
+func (k *Kernel) Ballot(p Value) Value { return k.Result(U32, "vote.sync.ballot.b32", p, "0xffffffff") }
+
 func (k *Kernel) shuffle(mode string, v Value, lane Arg, clamp int) Value {
 	if v.Type.Size() == 8 {
 		lo, hi := k.Split(v)

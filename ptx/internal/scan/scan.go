@@ -1,4 +1,4 @@
-// Package scan generates running sums. It imports nest, asm, body and loop.
+// Package scan generates running sums, products and extremes. It imports nest, scalar, asm, body and loop.
 //
 // A group of threads walks along a row, or along one part of it, and carries the sum so far. Parts
 // start from the running sum of the totals of those before, which is a smaller scan.
@@ -17,35 +17,44 @@ const (
 	warpSize = 32
 	width    = 4 // neighbours that a thread sums by itself
 
+	// A row of up to this many rounds is not worth the two more launches that parts take.
+	minRounds = 8
+
 	// maxRounds bounds the additions to one carry, and so its error.
 	maxRounds = 64
 )
 
-// Generate returns the program that runs a scan.
-func Generate(k *backend.Scan, target asm.Target) ([]asm.Program, error) {
+// Generate returns the program that runs a scan by op.
+func Generate(op backend.Op, k *backend.Scan, target asm.Target) ([]asm.Program, error) {
 	s := loop.NewSequence("scan", k, target)
-	add(s, k.Rows, k.N, nest.Array{Operand: k.Src}, nest.Array{Operand: k.Dst, Span: 1})
+	Add(s, op, k.Rows, k.N, nest.Array{Operand: k.Src}, nest.Array{Operand: k.Dst, Span: 1})
 	return s.Programs()
 }
 
 // A shape says how a scan is shared out: each row is cut into parts, and lanes threads get through
 // a part in a number of rounds.
-type shape struct{ rows, n, parts, lanes, rounds int }
+type shape struct {
+	op                            backend.Op
+	rows, n, parts, lanes, rounds int
+}
 
-func add(s *loop.Sequence, rows, n int, src, dst nest.Array) {
-	sh := shape{rows: rows, n: n, lanes: min(asm.CeilPow2(asm.CeilDiv(n, width)), threads)}
+// Add appends the launches of a [backend.Scan] by op.
+func Add(s *loop.Sequence, op backend.Op, rows, n int, src, dst nest.Array) {
+	sh := shape{op: op, rows: rows, n: n, lanes: min(asm.CeilPow2(asm.CeilDiv(n, width)), threads)}
 	if src.Strides[0] == 1 && rows >= warpSize {
 		sh.lanes = 1 // memory runs across rows, so neighbouring threads had better do that too
 	}
 	rounds := asm.CeilDiv(n, sh.lanes*width)
 	wanted := asm.CeilDiv(1024*s.Target.Multiprocessors, rows*sh.lanes)
-	sh.rounds = min(max(asm.CeilDiv(rounds, wanted), 8), rounds, maxRounds)
+	if sh.rounds = rounds; rounds > minRounds { // A round waits for memory, so parts are as short as fills the device.
+		sh.rounds = min(asm.CeilDiv(rounds, wanted), maxRounds)
+	}
 	sh.parts = asm.CeilDiv(rounds, sh.rounds)
 	var totals, carries nest.Array
 	if sh.parts > 1 {
 		totals, carries = s.Temporary(src.DType, rows, sh.parts), s.Temporary(src.DType, rows, sh.parts)
 		s.Launch(sh.kernel(s.Target, "scan_totals", src, nest.Array{}, totals))
-		add(s, rows, sh.parts, totals, carries)
+		Add(s, op, rows, sh.parts, totals, carries)
 	}
 	s.Launch(sh.kernel(s.Target, "scan", src, dst, carries))
 }
@@ -68,7 +77,9 @@ func (sh shape) kernel(target asm.Target, name string, src, dst, ofParts nest.Ar
 	part, row := group[0], group[1]
 	row.Valid = part.Valid
 
-	carry := k.Var(asm.Int(t, 0))
+	prefixes := NewPrefixes(k, sh.op, src.DType, sh.lanes, threads)
+	combine, none := prefixes.combine, prefixes.identity
+	carry := k.Var(none)
 	var mine asm.Address
 	if ofParts.Present() {
 		mine = asm.Global.At(k.Index(body.Pointer(k, ofParts), k.MulAdd(row.Base, p.Size(sh.parts), part.Base), t.Size()))
@@ -79,7 +90,6 @@ func (sh shape) kernel(target asm.Target, name string, src, dst, ofParts nest.Ar
 
 	length, span := p.Size(sh.n), p.Size(sh.rounds*sh.lanes*width)
 	start := k.MulAdd(part.Base, span, k.Convert(p.Index, k.Mul(lane, width)))
-	prefixes := NewPrefixes(k, t, sh.lanes, threads)
 	k.For(asm.Int(p.Index, 0), span, sh.lanes*width, func(offset asm.Value) {
 		at, points := k.Add(start, offset), make([]body.Point, width)
 		for j := range points {
@@ -93,66 +103,21 @@ func (sh shape) kernel(target asm.Target, name string, src, dst, ofParts nest.Ar
 		b.Compute(loaded)
 		sums := []asm.Value{b.Value(loaded, 0)}
 		for j := 1; j < width; j++ {
-			sums = append(sums, k.Add(sums[j-1], k.Select(points[j][1].Valid, b.Value(loaded, j), 0)))
+			sums = append(sums, combine(sums[j-1], k.Select(points[j][1].Valid, b.Value(loaded, j), none)))
 		}
-		before, total := prefixes.Of(k.Select(points[0][1].Valid, sums[width-1], 0))
+		before, total := prefixes.Of(k.Select(points[0][1].Valid, sums[width-1], none))
 		if dst.Present() {
-			before = k.Add(carry, before)
+			before = combine(carry, before)
 			for j := range sums {
-				sums[j] = k.Add(before, sums[j])
+				sums[j] = combine(before, sums[j])
 			}
 			b.Define(sum, sums)
 			b.Compute(store)
 		}
-		k.Set(carry, k.Add(carry, total))
+		k.Set(carry, combine(carry, total))
 	})
 	if !dst.Present() {
 		k.When(k.And(row.Valid, k.Eq(lane, 0)), func() { k.Store(mine, carry) })
 	}
 	return k.Launch(threads, asm.CeilDiv(sh.rows*sh.parts, threads/sh.lanes))
-}
-
-// Prefixes sums a value over groups of neighbouring threads.
-type Prefixes struct {
-	k      *asm.Kernel
-	lanes  int
-	totals asm.Value // shared memory for the total of each warp
-}
-
-// NewPrefixes prepares for groups of lanes threads, a power of two, in a block of the given size.
-func NewPrefixes(k *asm.Kernel, t asm.Type, lanes, threads int) Prefixes {
-	p := Prefixes{k: k, lanes: lanes}
-	if lanes > warpSize {
-		p.totals = k.Shared(threads/warpSize*t.Size(), t.Size())
-	}
-	return p
-}
-
-// Of returns the sum of v over the earlier threads of the group, and over all of them. Every thread
-// of the block takes part.
-func (p Prefixes) Of(v asm.Value) (before, total asm.Value) {
-	k := p.k
-	before, total = p.inWarp(v, min(p.lanes, warpSize))
-	if p.lanes <= warpSize {
-		return before, total
-	}
-	warp, warps, size := k.Div(k.Thread(), warpSize), p.lanes/warpSize, v.Type.Size()
-	k.When(k.Eq(k.Lane(), 0), func() { k.Store(asm.Shared.At(k.Index(p.totals, warp, size)), total) })
-	k.Barrier()
-	other := k.Add(k.And(warp, -warps), k.Rem(k.Lane(), warps))
-	earlier, total := p.inWarp(k.Load(v.Type, asm.Shared.At(k.Index(p.totals, other, size))), warps)
-	k.Barrier()
-	return k.Add(k.Shuffle(earlier, k.Rem(warp, warps)), before), total
-}
-
-func (p Prefixes) inWarp(v asm.Value, lanes int) (before, total asm.Value) {
-	if lanes == 1 {
-		return asm.Int(v.Type, 0), v
-	}
-	k := p.k
-	lane := k.Rem(k.Thread(), lanes)
-	for distance := 1; distance < lanes; distance *= 2 {
-		v = k.Select(k.Ge(lane, distance), k.Add(k.ShuffleUp(v, distance), v), v)
-	}
-	return k.Select(k.Gt(lane, 0), k.ShuffleUp(v, 1), 0), k.Shuffle(v, k.Or(k.Lane(), lanes-1))
 }

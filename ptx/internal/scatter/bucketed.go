@@ -75,7 +75,7 @@ func (j *job) bucket(chunks int, records, scales nest.Array) asm.Launch {
 		return p.Batch(points)
 	}
 	perThread := asm.CeilDiv(j.dst.Extent+1, bucketThreads)
-	prefixes := scan.NewPrefixes(k, asm.U32, bucketThreads, bucketThreads)
+	prefixes := scan.NewPrefixes(k, backend.Add, backend.U32, bucketThreads, bucketThreads)
 	sorted, counts := k.Shared(4*chunk, 4), k.Shared(4*perThread*bucketThreads, 4)
 	word := func(base, i asm.Value) asm.Address { return asm.Shared.At(k.Index(base, i, 4)) }
 

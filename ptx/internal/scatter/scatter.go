@@ -1,12 +1,14 @@
 // Package scatter generates a [backend.Scatter], in one of three ways. Most are a map that ends in
 // atomic additions or plain stores. Where many rows go to few, entries are first bucketed by their
 // destination, so that most of the adding is done in registers. Where the order matters and must
-// repeat, they are sorted, and each destination has one writer.
+// repeat, they are sorted, and each destination has one writer. A maximum or a minimum is always a map.
 //
 // It imports nest, asm, body, loop, scan and sorting.
 package scatter
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -26,12 +28,18 @@ type job struct {
 	index, src, scale, dst    nest.Array
 }
 
-// Generate returns the program that runs a scatter.
-func Generate(k *backend.Scatter, target asm.Target) ([]asm.Program, error) {
+// Generate returns the program that runs a scatter, which if it adds does so by op.
+func Generate(op backend.Op, k *backend.Scatter, target asm.Target) ([]asm.Program, error) {
 	j := newJob(k, target)
 	switch {
+	case op == backend.Mul: // A loop of compare-and-swap would take quadratic time where many entries meet.
+		return nil, fmt.Errorf("ptx: there is no atomic multiplication: %w", errors.ErrUnsupported)
+	case op != backend.Add:
+		j.extremes(op)
 	case target.Deterministic && nest.Volume(j.entries) > 1 && (!k.Add || k.Dst.DType.IsFloat()):
-		j.sorted()
+		if err := j.sorted(); err != nil {
+			return nil, err
+		}
 	case !target.Deterministic && j.crowded():
 		j.bucketed()
 	default:

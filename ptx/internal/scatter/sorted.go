@@ -17,7 +17,7 @@ const segment = 128
 
 // sorted puts each batch's entries in the order of their indices. The first of a run of equal
 // indices then adds the whole run to its destination, or the last assigns.
-func (j *job) sorted() {
+func (j *job) sorted() error {
 	shape := slices.Concat(j.batches, j.entries)
 	batches, entries := nest.Volume(j.batches), nest.Volume(j.entries)
 
@@ -29,7 +29,9 @@ func (j *job) sorted() {
 
 	l := list{order: j.Temporary(backend.I64, batches, entries), keys: j.Temporary(keys.DType, batches, entries)}
 	keys.Strides = l.keys.Strides
-	sorting.Add(j.Sequence, batches, entries, false, keys, l.order)
+	if err := sorting.Add(j.Sequence, batches, entries, false, keys, l.order); err != nil {
+		return err
+	}
 
 	gathered := nest.New(batches, entries)
 	keys.Strides, keys.IndexStride, keys.Extent = []int{entries, 0}, 1, entries
@@ -45,6 +47,7 @@ func (j *job) sorted() {
 	} else {
 		j.Launch(j.walk(l, "scatter_sorted", 1, (*walker).assign))
 	}
+	return nil
 }
 
 // A list has the entries in sorted order.

@@ -16,7 +16,8 @@ func (b *box) shortAxis(t tile) int {
 		return last
 	}
 	for axis, a := range slices.Backward(b.Axes) {
-		small := a.Size > 1 && a.Size <= longest && a.Size*len(b.Body) <= mostInstructions
+		repeated := len(b.where(func(i int) bool { return b.varies[i].has(axis) }))
+		small := a.Size > 1 && a.Size <= longest && len(b.Body)+(a.Size-1)*repeated <= mostInstructions
 		if small && (axis != t.row || len(b.Axes) > 2) && axis != t.col && (a.Reduced || axis > min(t.row, t.col) || t.rows*t.cols < smallTile) {
 			return axis
 		}

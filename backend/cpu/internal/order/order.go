@@ -30,19 +30,39 @@ func eachRow(target pool.Target, k backend.Kernel, rows, cycles, local int, f fu
 	})}}
 }
 
-// Scan plans a running sum. That of F32 is kept in a float64.
-func Scan(target pool.Target, k *backend.Scan) pool.Plan {
-	f := map[backend.DType]func(src, dst row, n int){
+// Scan plans a scan by op. The total of F32 is kept in a float64.
+func Scan(target pool.Target, op backend.Op, k *backend.Scan) pool.Plan {
+	f := map[backend.DType]func(op backend.Op, src, dst row, n int){
 		backend.F32: scan[float32, float64], backend.F64: scan[float64, float64],
-		backend.I32: scan[int32, int32], backend.U32: scan[int32, int32], backend.I64: scan[int64, int64],
+		backend.I32: scan[int32, int32], backend.U32: scan[uint32, uint32], backend.I64: scan[int64, int64],
 	}[k.Src.DType]
-	return eachRow(target, k, k.Rows, 3*k.N, 0, func(_ *pool.Worker, src, dst row) { f(src, dst, k.N) })
+	return eachRow(target, k, k.Rows, 3*k.N, 0, func(_ *pool.Worker, src, dst row) { f(op, src, dst, k.N) })
 }
 
-func scan[T, Sum float32 | float64 | int32 | int64](src, dst row, n int) {
-	var sum Sum
-	for i := range n {
-		sum += Sum(*simd.At[T](src.start, i*src.stride))
-		*simd.At[T](dst.start, i*dst.stride) = T(sum)
+func scan[T, Total float32 | float64 | int32 | uint32 | int64](op backend.Op, src, dst row, n int) {
+	at := func(r row, i int) *T { return simd.At[T](r.start, i*r.stride) }
+	switch best := *at(src, 0); op {
+	case backend.Add:
+		var sum Total
+		for i := range n {
+			sum += Total(*at(src, i))
+			*at(dst, i) = T(sum)
+		}
+	case backend.Mul:
+		product := Total(1)
+		for i := range n {
+			product *= Total(*at(src, i))
+			*at(dst, i) = T(product)
+		}
+	default:
+		for i := range n { // Records are rare, so these branches cost less than a chain of dependent maxima.
+			x := *at(src, i)
+			if op == backend.Max && !(x <= best) {
+				best = max(best, x)
+			} else if op == backend.Min && !(x >= best) {
+				best = min(best, x)
+			}
+			*at(dst, i) = best
+		}
 	}
 }

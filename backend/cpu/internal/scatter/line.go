@@ -28,10 +28,10 @@ func (s *scatter) addRows() func(*pool.Worker, corner, int) {
 		repeats = s.axes[1+i]
 		s.axes = slices.Delete(s.axes, 1+i, 2+i)
 	}
-	if i := len(s.axes) - 2; repeats.size == 1 && i > 0 && s.axes[i].strides[dst] == 0 {
-		rows := s.axes[i]
-		s.axes = slices.Delete(s.axes, i, i+1)
-		return s.addEach(rows)
+	if repeats.size == 1 {
+		if rows := s.takeEntries(); rows.size > 1 {
+			return s.addEach(rows)
+		}
 	}
 	if s.Dst.DType == backend.F64 {
 		return addRows[float64](s, repeats)
@@ -39,19 +39,34 @@ func (s *scatter) addRows() func(*pool.Worker, corner, int) {
 	return addRows[float32](s, repeats)
 }
 
-// addEach returns the line that adds each row along an axis where its index says. It fetches the rows
-// of Dst a little before their turn, since they lie anywhere.
-func (s *scatter) addEach(rows axis) func(*pool.Worker, corner, int) {
+// takeEntries removes and returns the axis just outside the line, if its rows can meet. Otherwise it returns one of size 1.
+func (s *scatter) takeEntries() axis {
+	i := len(s.axes) - 2
+	entries := s.axes[i]
+	if i == 0 || entries.strides[dst] != 0 {
+		return axis{size: 1}
+	}
+	s.axes = slices.Delete(s.axes, i, i+1)
+	return entries
+}
+
+// fetchAhead fetches the rows of n whose turn comes a little after that of row i, since those of Dst lie anywhere.
+func (s *scatter) fetchAhead(rows *axis, c *corner, i, n int) {
 	const ahead, mostLines = 8, 8
-	add, size, extent := s.ScatterRows[s.Dst.DType], s.Dst.DType.Size(), uint64(s.Dst.Extent)
+	if later := i + ahead; later < rows.size {
+		at, lines := simd.Index(c[index], later*rows.strides[index], s.wide), min(pool.Blocks(n*s.Dst.DType.Size(), simd.Line), mostLines)
+		simd.Fetch(uintptr(c[dst])+uintptr(at)*uintptr(s.indexStride), lines)
+		simd.Fetch(uintptr(c[src])+uintptr(later*rows.strides[src]), lines)
+	}
+}
+
+// addEach returns the line that adds each row along an axis where its index says.
+func (s *scatter) addEach(rows axis) func(*pool.Worker, corner, int) {
+	add, extent := s.ScatterRows[s.Dst.DType], uint64(s.Dst.Extent)
 	return func(w *pool.Worker, c corner, n int) {
-		offset, lines := (*int)(w.Local), min(pool.Blocks(n*size, simd.Line), mostLines)
+		offset := (*int)(w.Local)
 		for i := range rows.size {
-			if later := i + ahead; later < rows.size {
-				at := simd.Index(c[index], later*rows.strides[index], s.wide)
-				simd.Fetch(uintptr(c[dst])+uintptr(at)*uintptr(s.indexStride), lines)
-				simd.Fetch(uintptr(c[src])+uintptr(later*rows.strides[src]), lines)
-			}
+			s.fetchAhead(&rows, &c, i, n)
 			if at := simd.Index(c[index], i*rows.strides[index], s.wide); at < extent {
 				*offset = int(at) * s.indexStride
 				add(c[dst], unsafe.Add(c[src], i*rows.strides[src]), offset, unsafe.Add(c[scale], i*rows.strides[scale]), 1, n)

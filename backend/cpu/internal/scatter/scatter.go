@@ -50,8 +50,8 @@ type scatter struct {
 	line func(w *pool.Worker, c corner, n int)
 }
 
-// Compile plans a scatter.
-func Compile(target pool.Target, k *backend.Scatter) pool.Plan {
+// Compile plans a scatter, which if it adds does so by op.
+func Compile(target pool.Target, op backend.Op, k *backend.Scatter) pool.Plan {
 	t := k.Dst.DType
 	s := &scatter{Scatter: k, Target: target, wide: k.Index.DType == backend.I64, indexStride: k.Dst.IndexStride * t.Size()}
 	scalar.Store(t, s.one[:], scalar.FromInt(t, 1))
@@ -72,6 +72,11 @@ func Compile(target pool.Target, k *backend.Scatter) pool.Plan {
 	cycles, local := 4*points, pool.Space(0)
 	rows := slices.IndexFunc(s.axes, func(a axis) bool { return a.strides == [4]int{src: t.Size(), dst: t.Size()} })
 	switch {
+	case rows >= 0 && op != backend.Add:
+		s.moveLast(rows)
+		s.line, cycles = s.combineRows(op), points/4
+	case op != backend.Add:
+		s.line = s.combineElements(op)
 	case rows >= 0 && !k.Add:
 		s.moveLast(rows)
 		s.line, cycles = s.copyRow, points/8
