@@ -76,9 +76,9 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 	switch {
 	case !k.C.DType.IsFloat():
 		plan = loop.Compile(target, asLoop(k))
-	case p.m <= fewRows && p.b.Row == 1 && p.k > 1 && p.terms > 0:
+	case p.terms > 0 && p.k > fewRows && p.turns(target.Set):
 		plan = turned(target, p)
-	case p.m <= fewRows && p.b.Row == 1 && p.k > 1:
+	case p.terms == 0 && p.m <= fewRows && p.b.Row == 1 && p.k > 1:
 		plan = dots(target, p)
 	case parts(target, p) > 1:
 		operands := k.Operands()

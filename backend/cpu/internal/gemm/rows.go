@@ -40,16 +40,9 @@ func NewRows(set *simd.Set, y, x, w simd.Layout, k, depth int) *Rows {
 
 // Multiply adds x·w, of m rows and n columns, to y, and meanwhile fetches the columns that follow.
 func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n int) {
-	size, done := r.w.Type.Size(), 0
-	if m <= fewRows && r.w.Row == 1 && r.set.TurnedRows[r.w.Type][m] != nil {
-		multiply, columns := r.set.TurnedRows[r.w.Type][m], r.set.TurnedColumns(m)
-		for ; done+columns <= n; done += columns {
-			ahead := uintptr(r.w.At(w, 0, done)) + uintptr(columns*r.w.Col*size)
-			for at := 0; at < r.k; at += r.depth {
-				multiply(r.y.At(y, 0, done), r.x.At(x, 0, at), r.w.At(w, at, done), 4*r.y.Row, 4*r.x.Row, r.w.Col*size,
-					min(r.depth, r.k-at), ahead+uintptr(at*columns*size))
-			}
-		}
+	done := 0
+	if r.w.Row == 1 && m <= someRows && r.set.TurnedRows[r.w.Type] != nil {
+		done = r.turn(y, x, w, m, n)
 	}
 	for at := 0; at < r.k && done < n; at += r.depth {
 		k := min(r.depth, r.k-at)
@@ -63,12 +56,39 @@ func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n
 	}
 }
 
+// someRows is the most for which a large weight is transposed again for each strip of them. Memory is then busy all the
+// time, which it is not while a weight is packed.
+const someRows = 36
+
+// turn multiplies by as many columns as fill whole routines, and returns their number.
+func (r *Rows) turn(y, x, w unsafe.Pointer, m, n int) (done int) {
+	routines, size := r.set.TurnedRows[r.w.Type], r.w.Type.Size() // Several strips have three rows or more each, and so equal columns.
+	columns, pace := r.set.TurnedColumns(m), pool.Blocks(simd.Line, pool.Blocks(m, len(routines)))
+	for ; done+columns <= n; done += columns {
+		ahead := uintptr(r.w.At(w, 0, done)) + uintptr(columns*r.w.Col*size)
+		for at := 0; at < r.k; at += r.depth {
+			k := min(r.depth, r.k-at)
+			Strips(m, len(routines), func(i, rows int) {
+				routines[rows-1](r.y.At(y, i, done), r.x.At(x, i, at), r.w.At(w, at, done), 4*r.y.Row, 4*r.x.Row, r.w.Col*size, k, ahead, pace)
+				ahead += uintptr(k * columns * size * pace / simd.Line)
+			})
+		}
+	}
+	return done
+}
+
 var minusZero = [2 * simd.Overread / 4]uint32{1 << 31}
 
 // Nothing returns the address of the F32 that changes no bit of what is added to it, -0.
 func Nothing() unsafe.Pointer { return unsafe.Pointer(&minusZero) }
 
-// turned multiplies a few rows by a weight, reading it once, as it is.
+// turns reports whether p, rows by a weight, is for [turned].
+func (p matMul) turns(set *simd.Set) bool {
+	routines := len(set.TurnedRows[p.b.Type])
+	return p.m <= max(routines, fewRows) || routines > 0 && p.m <= someRows && p.n*p.k*p.b.Type.Size() > CacheBytes(set)
+}
+
+// turned multiplies some rows by a weight, reading it once, as it is.
 func turned(target pool.Target, p matMul) pool.Plan {
 	x, y := simd.Dense(backend.F32, pool.RoundUp(p.k, 16)+16), simd.Dense(backend.F32, RowsWidth)
 	rows := NewRows(target.Set, y, x, p.b.Layout, p.k, p.terms)
@@ -91,4 +111,13 @@ func turned(target pool.Target, p matMul) pool.Plan {
 		}
 	}
 	return pool.Plan{Phases: []pool.Phase{target.Each(pool.Blocks(p.n, unit), p.cycles(target), int(local), run)}}
+}
+
+// Strips calls tile for each of the fewest strips of up to most rows that cover m, which are as even as can be.
+func Strips(m, most int, tile func(first, rows int)) {
+	for count, first := pool.Blocks(m, most), 0; count > 0; count-- {
+		rows := pool.Blocks(m-first, count)
+		tile(first, rows)
+		first += rows
+	}
 }

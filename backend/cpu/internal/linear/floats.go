@@ -85,7 +85,7 @@ func halves(set *simd.Set, k *backend.Linear) engine {
 			ahead, pace := uintptr(address(weight, first+j, 0))+uintptr(bands*band), pool.Blocks(bands*band, pool.Blocks(m, simd.TileRows)*k.In*fetches)
 			for at := 0; at < k.In; at += depth {
 				terms := min(depth, k.In-at)
-				strips(m, simd.TileRows, func(i, count int) {
+				gemm.Strips(m, simd.TileRows, func(i, count int) {
 					tiles[count][bands](sums.At(y, i, j), x.At(rows, i, at), address(weight, first+j, at), 4*sums.Row, 4*x.Row, band, terms, ahead, pace)
 					ahead += uintptr(terms * fetches * pace)
 				})
@@ -104,7 +104,7 @@ func dequantized(set *simd.Set, k *backend.Linear) engine {
 			for end := at + terms; at < end; {
 				within := at % q.Block
 				groups := pool.Blocks(min(q.Block-within, end-at), q.Group)
-				routines.Unpack(unpacked, q.at(weight, column, at/q.Block), 1)
+				routines.Unpack(unpacked, q.at(weight, column, at/q.Block), 1, uintptr(weight), 0)
 				routines.Dequantize(dst, unsafe.Add(unpacked, within/q.Group*size), 4*panel.Row, groups, &offset)
 				dst, at = panel.At(dst, groups*q.Group, 0), at+groups*q.Group
 			}

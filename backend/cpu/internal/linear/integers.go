@@ -4,12 +4,16 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
 
 // panelDepth is about how many terms of a few bands are unpacked at a time, to stay in the first-level cache.
 const panelDepth = 512
+
+// unpackCost is for about how many rows a panel is multiplied in the time that it takes to unpack.
+const unpackCost = 3
 
 // A quantized is the geometry of a quantised weight.
 type quantized struct {
@@ -51,24 +55,26 @@ func integers(set *simd.Set, k *backend.Linear) engine {
 			routines.Dots(y, x, q.at(weight, first, 0), q.blocks, pool.Blocks(n, backend.Band))
 			return
 		}
-		// The tiles of one panel fetch the bands of the next.
-		size, steps := routines.Bands*q.blocks*q.blockBytes, pool.Blocks(m, len(routines.Tiles))*q.blocks*q.Block/4
-		pace := min(pool.Blocks(size, steps), simd.Line)
+		// Memory must be busy all the time. So the work on these bands fetches the next, each part by its share of the time.
+		size, steps, strips := routines.Bands*q.blocks*q.blockBytes, q.blocks*q.Block/4, pool.Blocks(m, len(routines.Tiles))
+		tilePace := min(pool.Blocks(size*m, steps*strips*(m+unpackCost)), simd.Line)
+		unpackPace := max(pool.Blocks(size-tilePace*steps*strips, steps*routines.Bands), 0)
 		for j := 0; j < n; j += columns {
 			ahead := uintptr(q.at(weight, first+j, 0)) + uintptr(size)
 			for block := 0; block < q.blocks; block += q.depth {
 				blocks, band := min(q.depth, q.blocks-block), q.depth*q.panelBytes
 				bands := min(routines.Bands, pool.Blocks(n-j, backend.Band))
 				for b := range bands {
-					routines.Unpack(unsafe.Add(panel, b*band), q.at(weight, first+j+b*backend.Band, block), blocks)
+					routines.Unpack(unsafe.Add(panel, b*band), q.at(weight, first+j+b*backend.Band, block), blocks, ahead, unpackPace)
+					ahead += uintptr(unpackPace * blocks * q.Block / 4)
 				}
 				if bands == 1 { // A tile that takes two gets it twice.
 					band = 0
 				}
-				strips(m, len(routines.Tiles), func(i, rows int) {
+				gemm.Strips(m, len(routines.Tiles), func(i, rows int) {
 					x := unsafe.Add(x, i*e.rowBytes+block*q.xBytes)
-					routines.Tiles[rows-1](sums.At(y, i, j), x, panel, 4*sums.Row, e.rowBytes, band, blocks*groups, ahead, pace)
-					ahead += uintptr(pace * blocks * q.Block / 4)
+					routines.Tiles[rows-1](sums.At(y, i, j), x, panel, 4*sums.Row, e.rowBytes, band, blocks*groups, ahead, tilePace)
+					ahead += uintptr(tilePace * blocks * q.Block / 4)
 				})
 			}
 		}

@@ -136,12 +136,3 @@ func (p *kernel) products(target pool.Target) pool.Phase {
 		}
 	}}
 }
-
-// strips calls tile for each of the fewest strips of up to most rows that cover m, which are as even as can be.
-func strips(m, most int, tile func(first, rows int)) {
-	for count, first := pool.Blocks(m, most), 0; count > 0; count-- {
-		rows := pool.Blocks(m-first, count)
-		tile(first, rows)
-		first += rows
-	}
-}

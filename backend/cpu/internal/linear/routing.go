@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
@@ -73,7 +74,7 @@ func (r routing) sort(args pool.Args) {
 	}
 	placed := 0
 	for b, size := range next {
-		strips(size, height, func(first, rows int) { batches = append(batches, batch{b - 1, placed + first, rows}) })
+		gemm.Strips(size, height, func(first, rows int) { batches = append(batches, batch{b - 1, placed + first, rows}) })
 		next[b], placed = placed, placed+size
 	}
 	for row := range order {

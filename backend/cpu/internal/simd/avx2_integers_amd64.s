@@ -742,29 +742,25 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ8_0AVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ8_0AVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ8_0AVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ8_0AVX2(SB), NOSPLIT, $0-40
 	MOVQ panel+0(FP), AX
 	MOVQ w+8(FP), CX
-	MOVQ blocks+16(FP), DX
-	CMPQ DX, $+1
+	MOVQ ahead+24(FP), DX
+	MOVQ pace+32(FP), BX
+	MOVQ blocks+16(FP), SI
+	CMPQ SI, $+1
 	JL   skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -773,6 +769,8 @@ loop4:
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
 	VMOVUPS      Y0, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -781,6 +779,8 @@ loop4:
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
 	VMOVUPS      Y0, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -789,6 +789,8 @@ loop4:
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
 	VMOVUPS      Y0, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -804,15 +806,8 @@ loop4:
 	VPACKUSDW    X1, X0, X0
 	VCVTPH2PS    X0, Y0
 	VMOVUPS      Y0, 512(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -821,6 +816,8 @@ loop4:
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
 	VMOVUPS      Y0, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -829,6 +826,8 @@ loop4:
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
 	VMOVUPS      Y0, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -837,6 +836,8 @@ loop4:
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
 	VMOVUPS      Y0, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y0
 	VPBROADCASTD constants<>+88(SB), Y1
 	VPSUBB       Y1, Y0, Y0
@@ -853,16 +854,16 @@ loop4:
 	VMOVUPS      Y0, 1152(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+1024, CX
 	ADDQ $-64, AX
 	ADDQ $+1280, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -1519,44 +1520,50 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ4_0AVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ4_0AVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ4_0AVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ4_0AVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 128(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 256(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 384(AX)
@@ -1570,29 +1577,32 @@ loop4:
 	VPACKUSDW    X2, X1, X1
 	VCVTPH2PS    X1, Y1
 	VMOVUPS      Y1, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 640(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 768(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 896(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 1024(AX)
@@ -1607,16 +1617,16 @@ loop4:
 	VMOVUPS      Y1, 1152(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+512, CX
 	ADDQ $-64, AX
 	ADDQ $+1280, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -2239,45 +2249,50 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ4_1AVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ4_1AVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ4_1AVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ4_1AVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 128(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 256(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 384(AX)
@@ -2298,16 +2313,16 @@ loop4:
 	VMOVUPS      Y1, 576(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+256, CX
 	ADDQ $-64, AX
 	ADDQ $+640, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -2428,28 +2443,27 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ5_0AVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ5_0AVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ5_0AVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ5_0AVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
 	VPBROADCASTD constants<>+112(SB), Y1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      576(CX), Y4
@@ -2463,6 +2477,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VPSLLD       $0x02, Y4, Y5
@@ -2475,6 +2491,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      576(CX), Y4
@@ -2487,6 +2505,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VPSRLD       $0x02, Y4, Y5
@@ -2506,12 +2526,8 @@ loop4:
 	VPACKUSDW    X3, X2, X2
 	VCVTPH2PS    X2, Y2
 	VMOVUPS      Y2, 512(AX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      640(CX), Y4
@@ -2525,6 +2541,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      640(CX), Y4
@@ -2538,6 +2556,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VANDPS       Y1, Y4, Y5
@@ -2549,6 +2569,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      640(CX), Y4
@@ -2570,16 +2592,16 @@ loop4:
 	VMOVUPS      Y2, 1152(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+640, CX
 	ADDQ $-64, AX
 	ADDQ $+1280, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -2806,29 +2828,27 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ5_1AVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ5_1AVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ5_1AVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ5_1AVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
 	VPBROADCASTD constants<>+112(SB), Y1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      320(CX), Y4
@@ -2842,6 +2862,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VPSLLD       $0x02, Y4, Y5
@@ -2854,6 +2876,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      320(CX), Y4
@@ -2866,6 +2890,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VPSRLD       $0x02, Y4, Y5
@@ -2892,16 +2918,16 @@ loop4:
 	VMOVUPS      Y2, 576(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+320, CX
 	ADDQ $-64, AX
 	ADDQ $+640, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -3395,29 +3421,34 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ2_KAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ2_KAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ2_KAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ2_KAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+120(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x02, Y1, Y2
 	VANDPS       Y0, Y2, Y2
 	VMOVUPS      Y2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y1, Y2
 	VANDPS       Y0, Y2, Y2
 	VMOVUPS      Y2, 128(AX)
@@ -3446,13 +3477,16 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y1, Y4
 	VMOVUPS      Y4, 320(AX)
-	PREFETCHT0   4160(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      Y5, 384(AX)
 	VPSRLD       $0x02, Y4, Y5
 	VANDPS       Y0, Y5, Y5
 	VMOVUPS      Y5, 448(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y4, Y5
 	VANDPS       Y0, Y5, Y5
 	VMOVUPS      Y5, 512(AX)
@@ -3472,13 +3506,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 704(AX)
-	PREFETCHT0   4224(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 768(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 896(AX)
@@ -3499,14 +3536,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 1088(AX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1152(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 1216(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 1280(AX)
@@ -3527,13 +3566,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 1472(AX)
-	PREFETCHT0   4416(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1536(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 1664(AX)
@@ -3554,13 +3596,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 1856(AX)
-	PREFETCHT0   4480(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1920(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 2048(AX)
@@ -3581,14 +3626,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 2240(AX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2304(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 2368(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 2432(AX)
@@ -3609,13 +3656,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 2624(AX)
-	PREFETCHT0   4672(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2688(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 2816(AX)
@@ -3632,13 +3682,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 3008(AX)
-	PREFETCHT0   4736(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3072(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 3136(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 3200(AX)
@@ -3657,14 +3710,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 3392(AX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3456(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 3584(AX)
@@ -3685,13 +3740,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 3776(AX)
-	PREFETCHT0   4928(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3840(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 3968(AX)
@@ -3712,13 +3770,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 4160(AX)
-	PREFETCHT0   4992(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4224(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 4288(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 4352(AX)
@@ -3739,14 +3800,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 4544(AX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4608(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 4736(AX)
@@ -3767,13 +3830,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 4928(AX)
-	PREFETCHT0   5184(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4992(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 5056(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 5120(AX)
@@ -3794,13 +3860,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 5312(AX)
-	PREFETCHT0   5248(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 5376(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 5440(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 5504(AX)
@@ -3821,14 +3890,16 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 5696(AX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 5760(AX)
 	VPSRLD       $0x02, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 5824(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      Y4, 5888(AX)
@@ -3847,16 +3918,16 @@ loop4:
 	VMOVUPS      Y1, 6080(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+1280, CX
 	ADDQ $-64, AX
 	ADDQ $+6144, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -4902,24 +4973,27 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ3_KAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ3_KAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ3_KAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ3_KAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+120(SB), Y0
 	VPBROADCASTD constants<>+136(SB), Y1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      1280(CX), Y4
@@ -4933,6 +5007,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y3, Y3
 	VMOVUPS      Y3, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y2, Y3
 	VANDPS       Y0, Y3, Y3
 	VANDPS       Y1, Y4, Y5
@@ -4963,8 +5039,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 256(AX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1280(CX), Y4
@@ -4979,6 +5055,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 448(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5005,8 +5083,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 640(AX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1344(CX), Y5
@@ -5020,6 +5098,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5045,8 +5125,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1024(AX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1344(CX), Y4
@@ -5061,6 +5141,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 1216(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5087,7 +5169,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1408(AX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1408(CX), Y5
@@ -5101,6 +5184,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5126,8 +5211,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1792(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1408(CX), Y4
@@ -5142,6 +5227,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5168,8 +5255,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2176(AX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1472(CX), Y5
@@ -5183,6 +5270,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 2368(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5208,8 +5297,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2560(AX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1472(CX), Y4
@@ -5224,6 +5313,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5248,7 +5339,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2944(AX)
-	PREFETCHT0   4992(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1536(CX), Y5
@@ -5262,6 +5354,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 3136(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5285,8 +5379,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 3328(AX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1536(CX), Y4
@@ -5301,6 +5395,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5327,8 +5423,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 3712(AX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1600(CX), Y5
@@ -5342,6 +5438,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5367,8 +5465,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4096(AX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1600(CX), Y4
@@ -5383,6 +5481,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 4288(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5409,7 +5509,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4480(AX)
-	PREFETCHT0   5440(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1664(CX), Y5
@@ -5423,6 +5524,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5448,8 +5551,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4864(AX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1664(CX), Y4
@@ -5464,6 +5567,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 5056(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5490,8 +5595,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 5248(AX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      1728(CX), Y5
@@ -5505,6 +5610,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 5440(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y4
 	VANDPS       Y0, Y4, Y4
 	VANDPS       Y1, Y5, Y6
@@ -5530,8 +5637,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 5632(AX)
-	PREFETCHT0   5760(CX)
-	PREFETCHT0   5824(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      1728(CX), Y4
@@ -5546,6 +5653,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y5, Y5
 	VMOVUPS      Y5, 5824(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Y3, Y5
 	VANDPS       Y0, Y5, Y5
 	VPSRLD       $0x04, Y4, Y6
@@ -5572,16 +5681,16 @@ loop4:
 	VMOVUPS      Y2, 6016(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+1728, CX
 	ADDQ $-64, AX
 	ADDQ $+6144, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -6512,44 +6621,50 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ4_KAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ4_KAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ4_KAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ4_KAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 128(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 256(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
 	VMOVUPS      Y1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y1
 	VANDPS       Y0, Y1, Y2
 	VMOVUPS      Y2, 384(AX)
@@ -6587,29 +6702,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 576(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 640(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 768(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 896(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1024(AX)
@@ -6640,28 +6758,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1216(AX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1280(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1408(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1536(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1664(AX)
@@ -6691,29 +6813,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1856(AX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
-	PREFETCHT0   5184(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 1920(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2048(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2176(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2304(AX)
@@ -6744,28 +6869,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2496(AX)
-	PREFETCHT0   5248(CX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
-	PREFETCHT0   5440(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2560(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 2624(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2688(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2816(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 2880(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 2944(AX)
@@ -6795,29 +6924,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 3136(AX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
-	PREFETCHT0   5760(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3200(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 3264(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3328(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 3392(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3456(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3584(AX)
@@ -6848,28 +6980,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 3776(AX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
-	PREFETCHT0   5952(CX)
-	PREFETCHT0   6016(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3840(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 3968(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 4032(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4096(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 4160(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4224(AX)
@@ -6899,29 +7035,32 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4416(AX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
-	PREFETCHT0   6336(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4480(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 4544(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4608(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4736(AX)
 	VPSRLD       $0x04, Y3, Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      Y3, 4800(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2240(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      Y4, 4864(AX)
@@ -6950,16 +7089,16 @@ loop4:
 	VMOVUPS      Y1, 5056(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+2240, CX
 	ADDQ $-64, AX
 	ADDQ $+5120, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -7634,28 +7773,27 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ5_KAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ5_KAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ5_KAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ5_KAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
 	VPBROADCASTD constants<>+112(SB), Y1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      2304(CX), Y4
@@ -7669,6 +7807,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VPSLLD       $0x02, Y4, Y5
@@ -7681,6 +7821,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      2304(CX), Y4
@@ -7693,6 +7835,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VPSRLD       $0x02, Y4, Y5
@@ -7736,12 +7880,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 576(AX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y4
 	VANDPS       Y0, Y4, Y4
 	VMOVUPS      2368(CX), Y5
@@ -7756,6 +7896,8 @@ loop4:
 	VANDPS       Y1, Y6, Y6
 	VORPS        Y6, Y4, Y4
 	VMOVUPS      Y4, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y4
 	VANDPS       Y0, Y4, Y6
 	VPSLLD       $0x02, Y5, Y7
@@ -7768,6 +7910,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2368(CX), Y6
@@ -7780,6 +7924,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -7815,11 +7961,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 1216(AX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2432(CX), Y6
@@ -7833,6 +7976,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSLLD       $0x02, Y6, Y7
@@ -7845,6 +7990,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2432(CX), Y6
@@ -7857,6 +8004,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -7892,12 +8041,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 1856(AX)
-	PREFETCHT0   5120(CX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
-	PREFETCHT0   5440(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2496(CX), Y6
@@ -7911,6 +8056,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSLLD       $0x02, Y6, Y7
@@ -7923,6 +8070,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2496(CX), Y6
@@ -7935,6 +8084,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -7970,11 +8121,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 2496(AX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
-	PREFETCHT0   5760(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2560(CX), Y6
@@ -7988,6 +8136,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 2624(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSLLD       $0x02, Y6, Y7
@@ -8000,6 +8150,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2560(CX), Y6
@@ -8012,6 +8164,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 2880(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -8047,12 +8201,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 3136(AX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
-	PREFETCHT0   5952(CX)
-	PREFETCHT0   6016(CX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2624(CX), Y6
@@ -8066,6 +8216,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 3264(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSLLD       $0x02, Y6, Y7
@@ -8078,6 +8230,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 3392(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2624(CX), Y6
@@ -8090,6 +8244,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -8125,11 +8281,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 3776(AX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
-	PREFETCHT0   6336(CX)
-	PREFETCHT0   6400(CX)
-	PREFETCHT0   6464(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2688(CX), Y6
@@ -8143,6 +8296,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSLLD       $0x02, Y6, Y7
@@ -8155,6 +8310,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 4032(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2688(CX), Y6
@@ -8167,6 +8324,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 4160(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -8202,12 +8361,8 @@ loop4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VMOVUPS      Y4, 4416(AX)
-	PREFETCHT0   6528(CX)
-	PREFETCHT0   6592(CX)
-	PREFETCHT0   6656(CX)
-	PREFETCHT0   6720(CX)
-	PREFETCHT0   6784(CX)
-	PREFETCHT0   6848(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2752(CX), Y6
@@ -8221,6 +8376,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 4544(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSLLD       $0x02, Y6, Y7
@@ -8233,6 +8390,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VMOVUPS      2752(CX), Y6
@@ -8245,6 +8404,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y4, Y4
 	VMOVUPS      Y4, 4800(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2240(CX), Y4
 	VANDPS       Y0, Y4, Y5
 	VPSRLD       $0x02, Y6, Y7
@@ -8278,16 +8439,16 @@ loop4:
 	VMOVUPS      Y2, 5056(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+2752, CX
 	ADDQ $-64, AX
 	ADDQ $+5120, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -9168,26 +9329,27 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ6_KAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ6_KAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackQ6_KAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackQ6_KAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
 	VPBROADCASTD constants<>+160(SB), Y1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VMOVUPS      2368(CX), Y4
@@ -9201,6 +9363,8 @@ loop4:
 	VANDPS       Y1, Y3, Y3
 	VORPS        Y3, Y2, Y2
 	VMOVUPS      Y2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y2
 	VANDPS       Y0, Y2, Y3
 	VANDPS       Y1, Y4, Y5
@@ -9226,9 +9390,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 256(AX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y3
 	VANDPS       Y0, Y3, Y3
 	VMOVUPS      2432(CX), Y4
@@ -9243,6 +9406,8 @@ loop4:
 	VANDPS       Y1, Y5, Y5
 	VORPS        Y5, Y3, Y3
 	VMOVUPS      Y3, 448(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y3
 	VANDPS       Y0, Y3, Y5
 	VANDPS       Y1, Y4, Y6
@@ -9263,9 +9428,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 640(AX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2496(CX), Y5
@@ -9279,6 +9443,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2496(CX), Y5
@@ -9300,10 +9466,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1024(AX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2560(CX), Y5
@@ -9317,6 +9481,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 1216(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9335,9 +9501,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1408(AX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2624(CX), Y5
@@ -9351,6 +9516,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2624(CX), Y5
@@ -9371,9 +9538,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 1792(AX)
-	PREFETCHT0   5120(CX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2688(CX), Y5
@@ -9387,6 +9553,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9407,10 +9575,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2176(AX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
-	PREFETCHT0   5440(CX)
-	PREFETCHT0   5504(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2752(CX), Y5
@@ -9424,6 +9590,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 2368(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2752(CX), Y5
@@ -9445,9 +9613,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2560(AX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2816(CX), Y5
@@ -9461,6 +9628,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9479,9 +9648,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 2944(AX)
-	PREFETCHT0   5760(CX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2880(CX), Y5
@@ -9495,6 +9663,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 3136(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2880(CX), Y5
@@ -9515,10 +9685,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 3328(AX)
-	PREFETCHT0   5952(CX)
-	PREFETCHT0   6016(CX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      2944(CX), Y5
@@ -9532,6 +9700,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9552,9 +9722,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 3712(AX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
-	PREFETCHT0   6336(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3008(CX), Y5
@@ -9568,6 +9737,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3008(CX), Y5
@@ -9589,9 +9760,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4096(AX)
-	PREFETCHT0   6400(CX)
-	PREFETCHT0   6464(CX)
-	PREFETCHT0   6528(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3072(CX), Y5
@@ -9605,6 +9775,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 4288(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9623,10 +9795,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4480(AX)
-	PREFETCHT0   6592(CX)
-	PREFETCHT0   6656(CX)
-	PREFETCHT0   6720(CX)
-	PREFETCHT0   6784(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3136(CX), Y5
@@ -9640,6 +9810,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3136(CX), Y5
@@ -9660,9 +9832,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 4864(AX)
-	PREFETCHT0   6848(CX)
-	PREFETCHT0   6912(CX)
-	PREFETCHT0   6976(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3200(CX), Y5
@@ -9676,6 +9847,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 5056(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9696,9 +9869,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 5248(AX)
-	PREFETCHT0   7040(CX)
-	PREFETCHT0   7104(CX)
-	PREFETCHT0   7168(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3264(CX), Y5
@@ -9712,6 +9884,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 5440(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3264(CX), Y5
@@ -9733,10 +9907,8 @@ loop4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y3, Y2, Y3
 	VMOVUPS      Y3, 5632(AX)
-	PREFETCHT0   7232(CX)
-	PREFETCHT0   7296(CX)
-	PREFETCHT0   7360(CX)
-	PREFETCHT0   7424(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2240(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VMOVUPS      3328(CX), Y5
@@ -9750,6 +9922,8 @@ loop4:
 	VANDPS       Y1, Y4, Y4
 	VORPS        Y4, Y3, Y3
 	VMOVUPS      Y3, 5824(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2304(CX), Y3
 	VANDPS       Y0, Y3, Y4
 	VANDPS       Y1, Y5, Y6
@@ -9770,16 +9944,16 @@ loop4:
 	VMOVUPS      Y2, 6016(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+3328, CX
 	ADDQ $-64, AX
 	ADDQ $+6144, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -10642,72 +10816,78 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackIQ4_NLAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackIQ4_NLAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackIQ4_NLAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackIQ4_NLAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 128(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 256(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 384(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 448(AX)
 	VMOVUPS      (CX), Y1
@@ -10717,57 +10897,60 @@ loop4:
 	VPACKUSDW    X2, X1, X1
 	VCVTPH2PS    X1, Y1
 	VMOVUPS      Y1, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 640(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 768(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 896(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1024(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1088(AX)
 	VMOVUPS      (CX), Y1
@@ -10778,16 +10961,16 @@ loop4:
 	VMOVUPS      Y1, 1152(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+512, CX
 	ADDQ $-64, AX
 	ADDQ $+1280, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -11048,72 +11231,78 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackIQ4_XSAVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackIQ4_XSAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·unpackIQ4_XSAVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackIQ4_XSAVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 128(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 256(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 384(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 448(AX)
 	VMOVUPS      (CX), Y1
@@ -11135,56 +11324,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 640(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 768(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 896(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 1024(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1088(AX)
 	VMOVUPS      64(CX), Y2
@@ -11201,57 +11394,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 1152(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 1280(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 1408(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 1536(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 1664(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1728(AX)
 	VMOVUPS      64(CX), Y2
@@ -11268,56 +11464,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 1792(AX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 1920(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2048(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2176(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2304(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2368(AX)
 	VMOVUPS      64(CX), Y2
@@ -11334,56 +11534,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 2432(AX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2560(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2624(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2688(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2816(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2880(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 2944(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 3008(AX)
 	VMOVUPS      64(CX), Y2
@@ -11400,57 +11604,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 3072(AX)
-	PREFETCHT0   5440(CX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 3200(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 3264(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 3328(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 3392(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 3456(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 3584(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 3648(AX)
 	VMOVUPS      64(CX), Y2
@@ -11467,56 +11674,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 3712(AX)
-	PREFETCHT0   5760(CX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
-	PREFETCHT0   5952(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 3840(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 3968(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4032(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 4096(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4160(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 4224(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4288(AX)
 	VMOVUPS      64(CX), Y2
@@ -11533,57 +11744,60 @@ loop4:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y1, Y2
 	VMOVUPS      Y2, 4352(AX)
-	PREFETCHT0   6016(CX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 4480(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4544(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 4608(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 4736(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4800(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Y2
 	VANDPS       Y0, Y2, Y3
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y4
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y4
 	VPSHUFB      Y3, Y4, Y3
 	VMOVUPS      Y3, 4864(AX)
 	VPSRLD       $0x04, Y2, Y2
 	VANDPS       Y0, Y2, Y2
-	LEAQ         constants<>+176(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+176(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 4928(AX)
 	VMOVUPS      64(CX), Y2
@@ -11600,16 +11814,16 @@ loop4:
 	VMOVUPS      Y1, 4992(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+2176, CX
 	ADDQ $-64, AX
 	ADDQ $+5120, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:
@@ -12550,72 +12764,78 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackMXFP4AVX2(panel uintptr, w uintptr, blocks uintptr)
+// func unpackMXFP4AVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, MMX+
-TEXT ·unpackMXFP4AVX2(SB), NOSPLIT, $0-24
+TEXT ·unpackMXFP4AVX2(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+104(SB), Y0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	MOVQ $+64, BX
-	CMPQ BX, $+32
+	MOVQ $+64, DI
+	CMPQ DI, $+32
 	JL   skip3
 
 loop4:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, (AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 128(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 256(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 384(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 448(AX)
 	VMOVUPS      (CX), Y1
@@ -12629,56 +12849,60 @@ loop4:
 	VPSLLD       $0x15, Y1, Y1
 	VBLENDVPS    Y3, Y4, Y1, Y1
 	VMOVUPS      Y1, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 640(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 768(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 896(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1024(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1088(AX)
 	VMOVUPS      (CX), Y1
@@ -12693,56 +12917,60 @@ loop4:
 	VPSLLD       $0x15, Y1, Y1
 	VBLENDVPS    Y3, Y4, Y1, Y1
 	VMOVUPS      Y1, 1152(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1280(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1408(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1536(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1664(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1728(AX)
 	VMOVUPS      (CX), Y1
@@ -12757,57 +12985,60 @@ loop4:
 	VPSLLD       $0x15, Y1, Y1
 	VBLENDVPS    Y3, Y4, Y1, Y1
 	VMOVUPS      Y1, 1792(AX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 1920(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2048(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2176(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Y1
 	VANDPS       Y0, Y1, Y2
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y3
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y3
 	VPSHUFB      Y2, Y3, Y2
 	VMOVUPS      Y2, 2304(AX)
 	VPSRLD       $0x04, Y1, Y1
 	VANDPS       Y0, Y1, Y1
-	LEAQ         constants<>+208(SB), SI
-	VMOVUPS      (SI), Y2
+	LEAQ         constants<>+208(SB), R8
+	VMOVUPS      (R8), Y2
 	VPSHUFB      Y1, Y2, Y1
 	VMOVUPS      Y1, 2368(AX)
 	VMOVUPS      (CX), Y1
@@ -12822,16 +13053,16 @@ loop4:
 	VMOVUPS      Y1, 2432(AX)
 	ADDQ         $+32, CX
 	ADDQ         $+32, AX
-	ADDQ         $-32, BX
-	CMPQ         BX, $+32
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
 	JGE          loop4
 
 skip3:
 	ADDQ $+1024, CX
 	ADDQ $-64, AX
 	ADDQ $+2560, AX
-	ADDQ $-1, DX
-	CMPQ DX, $+1
+	ADDQ $-1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 skip1:

@@ -12,20 +12,11 @@ import (
 
 func (s *Set) addAVX2Weights() {
 	s.Turns[backend.F32] = turnF32AVX2
-	s.TurnedRows[backend.F32][1] = turned1F32AVX2
-	s.TurnedRows[backend.F32][2] = turned2F32AVX2
-	s.TurnedRows[backend.F32][3] = turned3F32AVX2
-	s.TurnedRows[backend.F32][4] = turned4F32AVX2
+	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32AVX2, turned2F32AVX2, turned3F32AVX2, turned4F32AVX2, turned5F32AVX2}
 	s.Turns[backend.F16] = turnF16AVX2
-	s.TurnedRows[backend.F16][1] = turned1F16AVX2
-	s.TurnedRows[backend.F16][2] = turned2F16AVX2
-	s.TurnedRows[backend.F16][3] = turned3F16AVX2
-	s.TurnedRows[backend.F16][4] = turned4F16AVX2
+	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16AVX2, turned2F16AVX2, turned3F16AVX2, turned4F16AVX2, turned5F16AVX2}
 	s.Turns[backend.BF16] = turnBF16AVX2
-	s.TurnedRows[backend.BF16][1] = turned1BF16AVX2
-	s.TurnedRows[backend.BF16][2] = turned2BF16AVX2
-	s.TurnedRows[backend.BF16][3] = turned3BF16AVX2
-	s.TurnedRows[backend.BF16][4] = turned4BF16AVX2
+	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16AVX2, turned2BF16AVX2, turned3BF16AVX2, turned4BF16AVX2, turned5BF16AVX2}
 	s.BandTiles[backend.F16][1][1] = bands1x1F16AVX2
 	s.BandTiles[backend.F16][2][1] = bands2x1F16AVX2
 	s.BandTiles[backend.F16][3][1] = bands3x1F16AVX2
@@ -41,20 +32,23 @@ func (s *Set) addAVX2Weights() {
 }
 
 func turnF32AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned2F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned3F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned4F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+func turned1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned2F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned3F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned4F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned5F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnF16AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned2F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned3F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned4F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+func turned1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned2F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned3F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned4F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned5F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnBF16AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned3BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned4BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+func turned1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned3BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned4BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned5BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func bands1x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands2x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands3x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

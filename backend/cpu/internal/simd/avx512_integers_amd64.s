@@ -1417,38 +1417,48 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ8_0AVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ8_0AVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ8_0AVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ8_0AVX512(SB), NOSPLIT, $0-40
 	MOVQ panel+0(FP), AX
 	MOVQ w+8(FP), CX
-	MOVQ blocks+16(FP), DX
-	CMPQ DX, $+1
+	MOVQ ahead+24(FP), DX
+	MOVQ pace+32(FP), BX
+	MOVQ blocks+16(FP), SI
+	CMPQ SI, $+1
 	JL   skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z0
 	VMOVUPS      Z0, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z0
 	VMOVUPS      Z0, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z0
 	VMOVUPS      Z0, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z0
 	VMOVUPS      Z0, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z0
 	VMOVUPS      Z0, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z0
 	VMOVUPS      Z0, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z0
 	VMOVUPS      Z0, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z0
 	VMOVUPS      Z0, 448(AX)
 	VMOVUPS      (CX), Z0
@@ -1457,29 +1467,36 @@ loop2:
 	VPMOVDW      Z0, Y0
 	VCVTPH2PS    Y0, Z0
 	VMOVUPS      Z0, 512(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z0
 	VMOVUPS      Z0, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z0
 	VMOVUPS      Z0, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z0
 	VMOVUPS      Z0, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z0
 	VMOVUPS      Z0, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z0
 	VMOVUPS      Z0, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z0
 	VMOVUPS      Z0, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z0
 	VMOVUPS      Z0, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z0
 	VMOVUPS      Z0, 1088(AX)
 	VMOVUPS      (CX), Z0
@@ -1489,8 +1506,8 @@ loop2:
 	VMOVUPS      Z0, 1152(AX)
 	ADDQ         $+1088, CX
 	ADDQ         $+1280, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -1615,42 +1632,56 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ4_0AVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ4_0AVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ4_0AVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ4_0AVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 448(AX)
@@ -1660,32 +1691,43 @@ loop2:
 	VPMOVDW      Z1, Y1
 	VCVTPH2PS    Y1, Z1
 	VMOVUPS      Z1, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 1088(AX)
@@ -1696,8 +1738,8 @@ loop2:
 	VMOVUPS      Z1, 1152(AX)
 	ADDQ         $+576, CX
 	ADDQ         $+1280, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -3187,43 +3229,56 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ4_1AVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ4_1AVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ4_1AVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ4_1AVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 448(AX)
@@ -3239,8 +3294,8 @@ loop2:
 	VMOVUPS      Z1, 576(AX)
 	ADDQ         $+320, CX
 	ADDQ         $+640, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -3334,23 +3389,22 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ5_0AVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ5_0AVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ5_0AVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ5_0AVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
 	VPBROADCASTD constants<>+64(SB), Z1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      576(CX), Z4
@@ -3358,42 +3412,56 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x03, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VPSLLD       $0x02, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      576(CX), Z4
 	VANDPS       Z1, Z4, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VPSRLD       $0x02, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x03, Z4, Z3
@@ -3406,12 +3474,8 @@ loop2:
 	VPMOVDW      Z2, Y2
 	VCVTPH2PS    Y2, Z2
 	VMOVUPS      Z2, 512(AX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      640(CX), Z4
@@ -3419,12 +3483,16 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x03, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      640(CX), Z4
@@ -3432,23 +3500,31 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VANDPS       Z1, Z4, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      640(CX), Z4
@@ -3456,6 +3532,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x03, Z4, Z3
@@ -3469,8 +3547,8 @@ loop2:
 	VMOVUPS      Z2, 1152(AX)
 	ADDQ         $+704, CX
 	ADDQ         $+1280, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -3658,24 +3736,22 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ5_1AVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ5_1AVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ5_1AVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ5_1AVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
 	VPBROADCASTD constants<>+64(SB), Z1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      320(CX), Z4
@@ -3683,42 +3759,56 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x03, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VPSLLD       $0x02, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      320(CX), Z4
 	VANDPS       Z1, Z4, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VPSRLD       $0x02, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x03, Z4, Z3
@@ -3737,8 +3827,8 @@ loop2:
 	VMOVUPS      Z2, 576(AX)
 	ADDQ         $+384, CX
 	ADDQ         $+640, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -4867,27 +4957,36 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ2_KAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ2_KAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ2_KAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ2_KAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+72(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z1, Z2
 	VANDPS       Z0, Z2, Z2
 	VMOVUPS      Z2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z2
 	VANDPS       Z0, Z2, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 192(AX)
@@ -4911,16 +5010,23 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z1, Z4
 	VMOVUPS      Z4, 320(AX)
-	PREFETCHT0   4160(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      Z5, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z4, Z5
 	VANDPS       Z0, Z5, Z5
 	VMOVUPS      Z5, 448(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z5
 	VANDPS       Z0, Z5, Z5
 	VMOVUPS      Z5, 512(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 576(AX)
@@ -4937,16 +5043,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 704(AX)
-	PREFETCHT0   4224(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 960(AX)
@@ -4964,17 +5077,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 1088(AX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1152(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 1216(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1344(AX)
@@ -4992,16 +5111,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 1472(AX)
-	PREFETCHT0   4416(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1728(AX)
@@ -5019,16 +5145,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 1856(AX)
-	PREFETCHT0   4480(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2112(AX)
@@ -5046,17 +5179,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 2240(AX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 2368(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 2432(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2496(AX)
@@ -5074,16 +5213,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 2624(AX)
-	PREFETCHT0   4672(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2688(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 2816(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2880(AX)
@@ -5097,16 +5243,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 3008(AX)
-	PREFETCHT0   4736(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3072(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 3136(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 3200(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3264(AX)
@@ -5122,17 +5275,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 3392(AX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3456(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 3584(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3648(AX)
@@ -5150,16 +5309,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 3776(AX)
-	PREFETCHT0   4928(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3840(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 3968(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4032(AX)
@@ -5177,16 +5343,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 4160(AX)
-	PREFETCHT0   4992(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4224(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 4288(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 4352(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4416(AX)
@@ -5204,17 +5377,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 4544(AX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4608(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 4736(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4800(AX)
@@ -5232,16 +5411,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 4928(AX)
-	PREFETCHT0   5184(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4992(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 5056(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 5120(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 5184(AX)
@@ -5259,16 +5445,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 5312(AX)
-	PREFETCHT0   5248(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 5376(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 5440(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 5504(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 5568(AX)
@@ -5286,17 +5479,23 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 5696(AX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 5760(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 5824(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      Z4, 5888(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 5952(AX)
@@ -5312,8 +5511,8 @@ loop2:
 	VMOVUPS      Z1, 6080(AX)
 	ADDQ         $+1344, CX
 	ADDQ         $+6144, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -6856,19 +7055,22 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ3_KAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ3_KAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ3_KAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ3_KAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+72(SB), Z0
 	VPBROADCASTD constants<>+88(SB), Z1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      1280(CX), Z4
@@ -6876,17 +7078,23 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z2, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x01, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z3
 	VANDPS       Z0, Z3, Z3
 	VANDPS       Z1, Z4, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x01, Z4, Z3
@@ -6911,8 +7119,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 256(AX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1280(CX), Z4
@@ -6920,6 +7128,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -6927,12 +7137,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 448(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 512(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -6953,8 +7167,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 640(AX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1344(CX), Z5
@@ -6962,17 +7176,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -6993,8 +7213,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1024(AX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1344(CX), Z4
@@ -7002,6 +7222,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 1152(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7009,12 +7231,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 1216(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7035,7 +7261,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1408(AX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1408(CX), Z5
@@ -7043,17 +7270,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -7074,8 +7307,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1792(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1408(CX), Z4
@@ -7083,6 +7316,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7090,12 +7325,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7116,8 +7355,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2176(AX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1472(CX), Z5
@@ -7125,17 +7364,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2368(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2432(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -7156,8 +7401,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2560(AX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1472(CX), Z4
@@ -7165,6 +7410,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 2688(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7172,12 +7419,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 2816(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7196,7 +7447,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2944(AX)
-	PREFETCHT0   4992(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1536(CX), Z5
@@ -7204,17 +7456,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3072(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3136(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3200(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -7233,8 +7491,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 3328(AX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1536(CX), Z4
@@ -7242,6 +7500,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 3456(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7249,12 +7509,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 3584(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7275,8 +7539,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 3712(AX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1600(CX), Z5
@@ -7284,17 +7548,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3840(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3968(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -7315,8 +7585,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4096(AX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1600(CX), Z4
@@ -7324,6 +7594,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 4224(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7331,12 +7603,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 4288(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 4352(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7357,7 +7633,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4480(AX)
-	PREFETCHT0   5440(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1664(CX), Z5
@@ -7365,17 +7642,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4608(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4736(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -7396,8 +7679,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4864(AX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1664(CX), Z4
@@ -7405,6 +7688,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 4992(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7412,12 +7697,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 5056(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 5120(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7438,8 +7727,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 5248(AX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      1728(CX), Z5
@@ -7447,17 +7736,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5376(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x02, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5440(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z4
 	VANDPS       Z0, Z4, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5504(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x01, Z5, Z4
@@ -7478,8 +7773,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 5632(AX)
-	PREFETCHT0   5760(CX)
-	PREFETCHT0   5824(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      1728(CX), Z4
@@ -7487,6 +7782,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 5760(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z3
 	VPSRLD       $0x02, Z3, Z5
 	VANDPS       Z0, Z5, Z5
@@ -7494,12 +7791,16 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 5824(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z5
 	VANDPS       Z0, Z5, Z5
 	VPSRLD       $0x04, Z4, Z6
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 5888(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x06, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x05, Z4, Z4
@@ -7520,8 +7821,8 @@ loop2:
 	VMOVUPS      Z2, 6016(AX)
 	ADDQ         $+1792, CX
 	ADDQ         $+6144, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -8342,42 +8643,56 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ4_KAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ4_KAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ4_KAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ4_KAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z1
 	VANDPS       Z0, Z1, Z2
 	VMOVUPS      Z2, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
 	VMOVUPS      Z1, 448(AX)
@@ -8410,32 +8725,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 576(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1088(AX)
@@ -8463,31 +8789,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1216(AX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1408(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1728(AX)
@@ -8514,32 +8852,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1856(AX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
-	PREFETCHT0   5184(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2176(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2368(AX)
@@ -8567,31 +8916,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2496(AX)
-	PREFETCHT0   5248(CX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
-	PREFETCHT0   5440(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2560(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2624(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2688(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2816(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 2880(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 2944(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3008(AX)
@@ -8618,32 +8979,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 3136(AX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
-	PREFETCHT0   5760(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3200(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3264(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3328(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3392(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3456(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3584(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3648(AX)
@@ -8671,31 +9043,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 3776(AX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
-	PREFETCHT0   5952(CX)
-	PREFETCHT0   6016(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3840(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 3968(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4032(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4096(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4160(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4224(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4288(AX)
@@ -8722,32 +9106,43 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4416(AX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
-	PREFETCHT0   6336(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4480(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4544(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4608(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4736(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4800(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2240(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      Z4, 4864(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      Z3, 4928(AX)
@@ -8773,8 +9168,8 @@ loop2:
 	VMOVUPS      Z1, 5056(AX)
 	ADDQ         $+2304, CX
 	ADDQ         $+5120, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -9338,23 +9733,22 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ5_KAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ5_KAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ5_KAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ5_KAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
 	VPBROADCASTD constants<>+64(SB), Z1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      2304(CX), Z4
@@ -9362,42 +9756,56 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x03, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VPSLLD       $0x02, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      2304(CX), Z4
 	VANDPS       Z1, Z4, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x01, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VPSRLD       $0x02, Z4, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x03, Z4, Z3
@@ -9433,12 +9841,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 576(AX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z4
 	VANDPS       Z0, Z4, Z4
 	VMOVUPS      2368(CX), Z5
@@ -9446,6 +9850,8 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z4
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
@@ -9453,36 +9859,48 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z4
 	VANDPS       Z0, Z4, Z6
 	VPSLLD       $0x02, Z5, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z6, Z6
 	VMOVUPS      Z6, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z5, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2368(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9512,11 +9930,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 1216(AX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2432(CX), Z6
@@ -9524,42 +9939,56 @@ loop2:
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x03, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSLLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 1408(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2432(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9589,12 +10018,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 1856(AX)
-	PREFETCHT0   5120(CX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
-	PREFETCHT0   5440(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2496(CX), Z6
@@ -9602,42 +10027,56 @@ loop2:
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x03, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSLLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2496(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2176(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9667,11 +10106,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 2496(AX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
-	PREFETCHT0   5760(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2560(CX), Z6
@@ -9679,42 +10115,56 @@ loop2:
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2560(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x03, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 2624(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSLLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2688(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2560(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2816(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 2880(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 2944(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9744,12 +10194,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 3136(AX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
-	PREFETCHT0   5952(CX)
-	PREFETCHT0   6016(CX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2624(CX), Z6
@@ -9757,42 +10203,56 @@ loop2:
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 3200(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x03, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 3264(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSLLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 3328(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 3392(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2624(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 3456(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 3584(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9822,11 +10282,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 3776(AX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
-	PREFETCHT0   6336(CX)
-	PREFETCHT0   6400(CX)
-	PREFETCHT0   6464(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2688(CX), Z6
@@ -9834,42 +10291,56 @@ loop2:
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 3840(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x03, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSLLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 3968(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 4032(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2688(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 4096(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 4160(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 4224(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9899,12 +10370,8 @@ loop2:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z2, Z4
 	VMOVUPS      Z4, 4416(AX)
-	PREFETCHT0   6528(CX)
-	PREFETCHT0   6592(CX)
-	PREFETCHT0   6656(CX)
-	PREFETCHT0   6720(CX)
-	PREFETCHT0   6784(CX)
-	PREFETCHT0   6848(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2752(CX), Z6
@@ -9912,42 +10379,56 @@ loop2:
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 4480(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x03, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 4544(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSLLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 4608(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSLLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VMOVUPS      2752(CX), Z6
 	VANDPS       Z1, Z6, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 4736(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x01, Z6, Z5
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z4, Z4
 	VMOVUPS      Z4, 4800(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2240(CX), Z4
 	VANDPS       Z0, Z4, Z5
 	VPSRLD       $0x02, Z6, Z7
 	VANDPS       Z1, Z7, Z7
 	VORPS        Z7, Z5, Z5
 	VMOVUPS      Z5, 4864(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z4, Z4
 	VANDPS       Z0, Z4, Z4
 	VPSRLD       $0x03, Z6, Z5
@@ -9975,8 +10456,8 @@ loop2:
 	VMOVUPS      Z2, 5056(AX)
 	ADDQ         $+2816, CX
 	ADDQ         $+5120, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -10746,21 +11227,22 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackQ6_KAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackQ6_KAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackQ6_KAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackQ6_KAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
 	VPBROADCASTD constants<>+112(SB), Z1
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VMOVUPS      2368(CX), Z4
@@ -10768,17 +11250,23 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSLLD       $0x02, Z4, Z3
 	VANDPS       Z1, Z3, Z3
 	VORPS        Z3, Z2, Z2
 	VMOVUPS      Z2, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z2
 	VANDPS       Z0, Z2, Z3
 	VANDPS       Z1, Z4, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
 	VPSRLD       $0x02, Z4, Z3
@@ -10798,9 +11286,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 256(AX)
-	PREFETCHT0   4288(CX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z3
 	VANDPS       Z0, Z3, Z3
 	VMOVUPS      2432(CX), Z4
@@ -10808,6 +11295,8 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z3
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
@@ -10815,11 +11304,15 @@ loop2:
 	VANDPS       Z1, Z5, Z5
 	VORPS        Z5, Z3, Z3
 	VMOVUPS      Z3, 448(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z3
 	VANDPS       Z0, Z3, Z5
 	VANDPS       Z1, Z4, Z6
 	VORPS        Z6, Z5, Z5
 	VMOVUPS      Z5, 512(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z4, Z4
@@ -10835,9 +11328,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 640(AX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2496(CX), Z5
@@ -10845,18 +11337,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2496(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -10872,10 +11370,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1024(AX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2560(CX), Z5
@@ -10883,17 +11379,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1152(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 1216(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -10907,9 +11409,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1408(AX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2624(CX), Z5
@@ -10917,18 +11418,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2624(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -10943,9 +11450,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 1792(AX)
-	PREFETCHT0   5120(CX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2688(CX), Z5
@@ -10953,17 +11459,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -10979,10 +11491,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2176(AX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
-	PREFETCHT0   5440(CX)
-	PREFETCHT0   5504(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2752(CX), Z5
@@ -10990,18 +11500,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 2368(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2752(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2432(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11017,9 +11533,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2560(AX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2816(CX), Z5
@@ -11027,17 +11542,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2688(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 2816(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11051,9 +11572,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 2944(AX)
-	PREFETCHT0   5760(CX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2880(CX), Z5
@@ -11061,18 +11581,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3072(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 3136(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2880(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3200(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11087,10 +11613,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 3328(AX)
-	PREFETCHT0   5952(CX)
-	PREFETCHT0   6016(CX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      2944(CX), Z5
@@ -11098,17 +11622,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3456(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3584(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11124,9 +11654,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 3712(AX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
-	PREFETCHT0   6336(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3008(CX), Z5
@@ -11134,18 +11663,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3840(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3008(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 3968(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11161,9 +11696,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4096(AX)
-	PREFETCHT0   6400(CX)
-	PREFETCHT0   6464(CX)
-	PREFETCHT0   6528(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3072(CX), Z5
@@ -11171,17 +11705,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4224(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 4288(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4352(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11195,10 +11735,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4480(AX)
-	PREFETCHT0   6592(CX)
-	PREFETCHT0   6656(CX)
-	PREFETCHT0   6720(CX)
-	PREFETCHT0   6784(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3136(CX), Z5
@@ -11206,18 +11744,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4608(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3136(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4736(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11232,9 +11776,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 4864(AX)
-	PREFETCHT0   6848(CX)
-	PREFETCHT0   6912(CX)
-	PREFETCHT0   6976(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3200(CX), Z5
@@ -11242,17 +11785,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 4992(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 5056(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5120(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11268,9 +11817,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 5248(AX)
-	PREFETCHT0   7040(CX)
-	PREFETCHT0   7104(CX)
-	PREFETCHT0   7168(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3264(CX), Z5
@@ -11278,18 +11826,24 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5376(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 5440(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3264(CX), Z5
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5504(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11305,10 +11859,8 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z3, 5632(AX)
-	PREFETCHT0   7232(CX)
-	PREFETCHT0   7296(CX)
-	PREFETCHT0   7360(CX)
-	PREFETCHT0   7424(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2240(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VMOVUPS      3328(CX), Z5
@@ -11316,17 +11868,23 @@ loop2:
 	VANDPS       Z1, Z6, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5760(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSLLD       $0x02, Z5, Z4
 	VANDPS       Z1, Z4, Z4
 	VORPS        Z4, Z3, Z3
 	VMOVUPS      Z3, 5824(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2304(CX), Z3
 	VANDPS       Z0, Z3, Z4
 	VANDPS       Z1, Z5, Z6
 	VORPS        Z6, Z4, Z4
 	VMOVUPS      Z4, 5888(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z3, Z3
 	VANDPS       Z0, Z3, Z3
 	VPSRLD       $0x02, Z5, Z4
@@ -11342,8 +11900,8 @@ loop2:
 	VMOVUPS      Z2, 6016(AX)
 	ADDQ         $+3392, CX
 	ADDQ         $+6144, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -12096,67 +12654,81 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackIQ4_NLAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackIQ4_NLAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackIQ4_NLAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackIQ4_NLAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 448(AX)
 	VMOVUPS      (CX), Z1
@@ -12165,57 +12737,68 @@ loop2:
 	VPMOVDW      Z1, Y1
 	VCVTPH2PS    Y1, Z1
 	VMOVUPS      Z1, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
-	PREFETCHT0   4608(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1088(AX)
 	VMOVUPS      (CX), Z1
@@ -12225,8 +12808,8 @@ loop2:
 	VMOVUPS      Z1, 1152(AX)
 	ADDQ         $+576, CX
 	ADDQ         $+1280, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -12408,67 +12991,81 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackIQ4_XSAVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackIQ4_XSAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackIQ4_XSAVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackIQ4_XSAVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 448(AX)
 	VMOVUPS      (CX), Z1
@@ -12489,56 +13086,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1088(AX)
 	VMOVUPS      64(CX), Z2
@@ -12555,57 +13164,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 1152(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
-	PREFETCHT0   4864(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 1408(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1728(AX)
 	VMOVUPS      64(CX), Z2
@@ -12622,56 +13242,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 1792(AX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1088(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2176(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1152(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2368(AX)
 	VMOVUPS      64(CX), Z2
@@ -12688,56 +13320,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 2432(AX)
-	PREFETCHT0   5184(CX)
-	PREFETCHT0   5248(CX)
-	PREFETCHT0   5312(CX)
-	PREFETCHT0   5376(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1216(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2560(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2624(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1280(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2688(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2752(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1344(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2816(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2880(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1408(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 2944(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 3008(AX)
 	VMOVUPS      64(CX), Z2
@@ -12754,57 +13398,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 3072(AX)
-	PREFETCHT0   5440(CX)
-	PREFETCHT0   5504(CX)
-	PREFETCHT0   5568(CX)
-	PREFETCHT0   5632(CX)
-	PREFETCHT0   5696(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1472(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 3200(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 3264(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1536(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 3328(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 3392(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1600(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 3456(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 3520(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1664(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 3584(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 3648(AX)
 	VMOVUPS      64(CX), Z2
@@ -12821,56 +13476,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 3712(AX)
-	PREFETCHT0   5760(CX)
-	PREFETCHT0   5824(CX)
-	PREFETCHT0   5888(CX)
-	PREFETCHT0   5952(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1728(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 3840(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 3904(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1792(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 3968(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4032(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1856(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 4096(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4160(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1920(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 4224(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4288(AX)
 	VMOVUPS      64(CX), Z2
@@ -12887,57 +13554,68 @@ loop2:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z2, 4352(AX)
-	PREFETCHT0   6016(CX)
-	PREFETCHT0   6080(CX)
-	PREFETCHT0   6144(CX)
-	PREFETCHT0   6208(CX)
-	PREFETCHT0   6272(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1984(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 4480(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4544(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2048(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 4608(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4672(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2112(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 4736(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4800(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      2176(CX), Z2
 	VANDPS       Z0, Z2, Z3
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z4
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z4
 	VPSHUFB      Z3, Z4, Z3
 	VMOVUPS      Z3, 4864(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z2, Z2
 	VANDPS       Z0, Z2, Z2
-	LEAQ         constants<>+128(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+128(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 4928(AX)
 	VMOVUPS      64(CX), Z2
@@ -12954,8 +13632,8 @@ loop2:
 	VMOVUPS      Z1, 4992(AX)
 	ADDQ         $+2240, CX
 	ADDQ         $+5120, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:
@@ -13626,67 +14304,81 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func unpackMXFP4AVX512(panel uintptr, w uintptr, blocks uintptr)
+// func unpackMXFP4AVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·unpackMXFP4AVX512(SB), NOSPLIT, $0-24
+TEXT ·unpackMXFP4AVX512(SB), NOSPLIT, $0-40
 	MOVQ         panel+0(FP), AX
 	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
 	VPBROADCASTD constants<>+56(SB), Z0
-	MOVQ         blocks+16(FP), DX
-	CMPQ         DX, $+1
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
 	JL           skip1
 
 loop2:
-	PREFETCHT0   4096(CX)
-	PREFETCHT0   4160(CX)
-	PREFETCHT0   4224(CX)
-	PREFETCHT0   4288(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, (AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      128(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 128(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 256(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      256(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 384(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 448(AX)
 	VMOVUPS      (CX), Z1
@@ -13700,56 +14392,68 @@ loop2:
 	VPSLLD       $0x15, Z1, Z1
 	VMOVAPS      Z3, K1, Z1
 	VMOVUPS      Z1, 512(AX)
-	PREFETCHT0   4352(CX)
-	PREFETCHT0   4416(CX)
-	PREFETCHT0   4480(CX)
-	PREFETCHT0   4544(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 640(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 704(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      384(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 768(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 832(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 896(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 960(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      512(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1024(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1088(AX)
 	VMOVUPS      (CX), Z1
@@ -13764,56 +14468,68 @@ loop2:
 	VPSLLD       $0x15, Z1, Z1
 	VMOVAPS      Z3, K1, Z1
 	VMOVUPS      Z1, 1152(AX)
-	PREFETCHT0   4608(CX)
-	PREFETCHT0   4672(CX)
-	PREFETCHT0   4736(CX)
-	PREFETCHT0   4800(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1280(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1344(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      640(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1408(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1472(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1536(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1600(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      768(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1664(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1728(AX)
 	VMOVUPS      (CX), Z1
@@ -13828,57 +14544,68 @@ loop2:
 	VPSLLD       $0x15, Z1, Z1
 	VMOVAPS      Z3, K1, Z1
 	VMOVUPS      Z1, 1792(AX)
-	PREFETCHT0   4864(CX)
-	PREFETCHT0   4928(CX)
-	PREFETCHT0   4992(CX)
-	PREFETCHT0   5056(CX)
-	PREFETCHT0   5120(CX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 1920(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 1984(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      896(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2048(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 2112(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2176(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 2240(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      1024(CX), Z1
 	VANDPS       Z0, Z1, Z2
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z3
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z3
 	VPSHUFB      Z2, Z3, Z2
 	VMOVUPS      Z2, 2304(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VPSRLD       $0x04, Z1, Z1
 	VANDPS       Z0, Z1, Z1
-	LEAQ         constants<>+192(SB), BX
-	VMOVUPS      (BX), Z2
+	LEAQ         constants<>+192(SB), DI
+	VMOVUPS      (DI), Z2
 	VPSHUFB      Z1, Z2, Z1
 	VMOVUPS      Z1, 2368(AX)
 	VMOVUPS      (CX), Z1
@@ -13893,8 +14620,8 @@ loop2:
 	VMOVUPS      Z1, 2432(AX)
 	ADDQ         $+1088, CX
 	ADDQ         $+2560, AX
-	ADDQ         $-1, DX
-	CMPQ         DX, $+1
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
 	JGE          loop2
 
 skip1:

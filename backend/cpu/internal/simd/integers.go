@@ -23,9 +23,9 @@ type Integers struct {
 	Offset int // what a weight's byte exceeds its level by
 
 	Round  func(dst, x unsafe.Pointer, groups int, offset *float32)
-	Unpack func(panel, w unsafe.Pointer, blocks int)
-	Dots   func(y, x, w unsafe.Pointer, blocks, bands int) // adds to y the products of one row and some whole bands
-	Tiles  []IntegerTile                                   // for one row, two, and so on
+	Unpack func(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int) // fetches as a tile does
+	Dots   func(y, x, w unsafe.Pointer, blocks, bands int)                    // adds to y the products of one row and some whole bands
+	Tiles  []IntegerTile                                                      // for one row, two, and so on
 
 	// Dequantize writes the weights of some groups of a band in a panel as F32: a row of dst for each term.
 	Dequantize func(dst, panel unsafe.Pointer, dstRow, groups int, offset *float32)
@@ -77,7 +77,7 @@ func (f portableIntegers) round(dst, x unsafe.Pointer, groups int, _ *float32) {
 	}
 }
 
-func (f portableIntegers) unpack(panel, w unsafe.Pointer, blocks int) {
+func (f portableIntegers) unpack(panel, w unsafe.Pointer, blocks int, _ uintptr, _ int) {
 	var room [128]uint32
 	block, size, lowest := append(room[:0], make([]uint32, f.Words())...), PanelBytes(f.Format), f.lowest()
 	var bytes [256]uint8 // of each code

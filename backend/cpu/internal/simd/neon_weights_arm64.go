@@ -12,20 +12,11 @@ import (
 
 func (s *Set) addNEONWeights() {
 	s.Turns[backend.F32] = turnF32NEON
-	s.TurnedRows[backend.F32][1] = turned1F32NEON
-	s.TurnedRows[backend.F32][2] = turned2F32NEON
-	s.TurnedRows[backend.F32][3] = turned3F32NEON
-	s.TurnedRows[backend.F32][4] = turned4F32NEON
+	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32NEON, turned2F32NEON, turned3F32NEON, turned4F32NEON, turned5F32NEON, turned6F32NEON, turned7F32NEON, turned8F32NEON, turned9F32NEON, turned10F32NEON, turned11F32NEON, turned12F32NEON}
 	s.Turns[backend.F16] = turnF16NEON
-	s.TurnedRows[backend.F16][1] = turned1F16NEON
-	s.TurnedRows[backend.F16][2] = turned2F16NEON
-	s.TurnedRows[backend.F16][3] = turned3F16NEON
-	s.TurnedRows[backend.F16][4] = turned4F16NEON
+	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16NEON, turned2F16NEON, turned3F16NEON, turned4F16NEON, turned5F16NEON, turned6F16NEON, turned7F16NEON, turned8F16NEON, turned9F16NEON, turned10F16NEON, turned11F16NEON, turned12F16NEON}
 	s.Turns[backend.BF16] = turnBF16NEON
-	s.TurnedRows[backend.BF16][1] = turned1BF16NEON
-	s.TurnedRows[backend.BF16][2] = turned2BF16NEON
-	s.TurnedRows[backend.BF16][3] = turned3BF16NEON
-	s.TurnedRows[backend.BF16][4] = turned4BF16NEON
+	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16NEON, turned2BF16NEON, turned3BF16NEON, turned4BF16NEON, turned5BF16NEON, turned6BF16NEON, turned7BF16NEON, turned8BF16NEON, turned9BF16NEON, turned10BF16NEON, turned11BF16NEON, turned12BF16NEON}
 	s.BandTiles[backend.F16][1][1] = bands1x1F16NEON
 	s.BandTiles[backend.F16][2][1] = bands2x1F16NEON
 	s.BandTiles[backend.F16][3][1] = bands3x1F16NEON
@@ -41,20 +32,44 @@ func (s *Set) addNEONWeights() {
 }
 
 func turnF32NEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned2F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned3F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned4F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+func turned1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned2F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned3F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned4F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned5F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned6F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned7F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned8F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned9F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned10F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned11F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned12F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnF16NEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned2F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned3F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned4F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+func turned1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned2F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned3F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned4F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned5F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned6F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned7F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned8F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned9F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned10F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned11F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned12F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnBF16NEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned3BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
-func turned4BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+func turned1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned3BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned4BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned5BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned6BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned7BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned8BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned9BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned10BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned11BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned12BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func bands1x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands2x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands3x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

@@ -13,9 +13,7 @@ TEXT ·turnF32NEON(SB), NOSPLIT, $0-40
 	ADD R3<<0, R3, R16
 	ADD $0, R16, R4
 	MOVD k+32(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
+loop1:
 	MOVD R1, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
@@ -41,91 +39,50 @@ loop2:
 	WORD $0x4e807883 // zip2 v3, v4, v0
 	WORD $0x4e8238a0 // zip1 v0, v5, v2
 	WORD $0x4e8278a4 // zip2 v4, v5, v2
-	FMOVQ F1, 0(R0)
-	ADD R2, R0
-	FMOVQ F3, 0(R0)
-	ADD R2, R0
-	FMOVQ F0, 0(R0)
-	ADD R2, R0
-	FMOVQ F4, 0(R0)
-	ADD R2, R0
-done3:
-	ADD $16, R1
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip4
-	MOVD R1, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVQ 0(R6), F0
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVQ 0(R6), F1
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVQ 0(R6), F2
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVQ 0(R6), F3
-	ADD R3, R6
-	WORD $0x4e823804 // zip1 v4, v0, v2
-	WORD $0x4e827805 // zip2 v5, v0, v2
-	WORD $0x4e833820 // zip1 v0, v1, v3
-	WORD $0x4e837822 // zip2 v2, v1, v3
-	WORD $0x4e803881 // zip1 v1, v4, v0
-	WORD $0x4e807883 // zip2 v3, v4, v0
-	WORD $0x4e8238a0 // zip1 v0, v5, v2
-	WORD $0x4e8278a4 // zip2 v4, v5, v2
-	CMP $0, R5
-	BLE done5
 	FMOVQ F1, 0(R0)
 	ADD R2, R0
 	CMP $1, R5
-	BLE done5
+	BLE done2
 	FMOVQ F3, 0(R0)
 	ADD R2, R0
 	CMP $2, R5
-	BLE done5
+	BLE done2
 	FMOVQ F0, 0(R0)
 	ADD R2, R0
 	CMP $3, R5
-	BLE done5
+	BLE done2
 	FMOVQ F4, 0(R0)
 	ADD R2, R0
-done5:
+done2:
 	ADD $16, R1
-skip4:
+	ADD $-4, R5
+	CMP $0, R5
+	BGT loop1
 	RET
 
-TEXT ·turned1F32NEON(SB), NOSPLIT, $0-64
+TEXT ·turned1F32NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD wRow+40(FP), R2
 	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
-	MOVD k+48(FP), R4
-	CMP $4, R4
-	BLT skip1
-loop2:
-	MOVD R1, R5
+	MOVD k+48(FP), R5
+loop1:
+	MOVD R1, R6
+	FMOVQ 0(R6), F2
+	ADD R2, R6
+	FMOVQ 0(R6), F3
+	ADD R2, R6
+	FMOVQ 0(R6), F4
+	ADD R2, R6
 	PRFM 0(R3), PLDL2KEEP
-	FMOVQ 0(R5), F2
-	ADD R2, R5
-	FMOVQ 0(R5), F3
-	ADD R2, R5
-	FMOVQ 0(R5), F4
-	ADD R2, R5
-	FMOVQ 0(R5), F5
-	ADD R2, R5
+	ADD R4, R3
+	FMOVQ 0(R6), F5
+	ADD R2, R6
 	WORD $0x4e843846 // zip1 v6, v2, v4
 	WORD $0x4e847847 // zip2 v7, v2, v4
 	WORD $0x4e853862 // zip1 v2, v3, v5
@@ -135,136 +92,64 @@ loop2:
 	WORD $0x4e8438e2 // zip1 v2, v7, v4
 	WORD $0x4e8478e6 // zip2 v6, v7, v4
 	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc80 // fmla v0, v4, v3
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $1, R5
+	BLE done2
+	ADD $4, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cca0 // fmla v0, v5, v3
+	CMP $2, R5
+	BLE done2
+	ADD $8, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $3, R5
+	BLE done2
+	ADD $12, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22ccc0 // fmla v0, v6, v2
+done2:
+	FMOVQ 0(R6), F2
+	ADD R2, R6
+	FMOVQ 0(R6), F3
+	ADD R2, R6
+	FMOVQ 0(R6), F4
+	ADD R2, R6
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R6), F5
+	ADD R2, R6
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $1, R5
+	BLE done3
 	ADD $4, R0, R6
 	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e25cc60 // fmla v0, v3, v5
+	WORD $0x4e23cca1 // fmla v1, v5, v3
+	CMP $2, R5
+	BLE done3
 	ADD $8, R0, R6
 	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e22cc60 // fmla v0, v3, v2
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	CMP $3, R5
+	BLE done3
 	ADD $12, R0, R6
 	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e26cc40 // fmla v0, v2, v6
+	WORD $0x4e22ccc1 // fmla v1, v6, v2
 done3:
-	ADD $64, R3
-	PRFM 0(R3), PLDL2KEEP
-	FMOVQ 0(R5), F2
-	ADD R2, R5
-	FMOVQ 0(R5), F3
-	ADD R2, R5
-	FMOVQ 0(R5), F4
-	ADD R2, R5
-	FMOVQ 0(R5), F5
-	ADD R2, R5
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	ADD $4, R0, R5
-	WORD $0x4d40c8a3 // ld1r v3, x5
-	WORD $0x4e25cc61 // fmla v1, v3, v5
-	ADD $8, R0, R5
-	WORD $0x4d40c8a3 // ld1r v3, x5
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-	ADD $12, R0, R5
-	WORD $0x4d40c8a2 // ld1r v2, x5
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-done4:
-	ADD $64, R3
 	ADD $16, R0
 	ADD $16, R1
-	ADD $-4, R4
-	CMP $4, R4
-	BGE loop2
-skip1:
-	CMP $0, R4
-	BLE skip5
-	MOVD R1, R5
-	PRFM 0(R3), PLDL2KEEP
-	FMOVQ 0(R5), F2
-	ADD R2, R5
-	FMOVQ 0(R5), F3
-	ADD R2, R5
-	FMOVQ 0(R5), F4
-	ADD R2, R5
-	FMOVQ 0(R5), F5
-	ADD R2, R5
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	CMP $0, R4
-	BLE done6
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc80 // fmla v0, v4, v3
-	CMP $1, R4
-	BLE done6
-	ADD $4, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e25cc60 // fmla v0, v3, v5
-	CMP $2, R4
-	BLE done6
-	ADD $8, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e22cc60 // fmla v0, v3, v2
-	CMP $3, R4
-	BLE done6
-	ADD $12, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e26cc40 // fmla v0, v2, v6
-done6:
-	ADD $64, R3
-	PRFM 0(R3), PLDL2KEEP
-	FMOVQ 0(R5), F2
-	ADD R2, R5
-	FMOVQ 0(R5), F3
-	ADD R2, R5
-	FMOVQ 0(R5), F4
-	ADD R2, R5
-	FMOVQ 0(R5), F5
-	ADD R2, R5
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	CMP $0, R4
-	BLE done7
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	CMP $1, R4
-	BLE done7
-	ADD $4, R0, R2
-	WORD $0x4d40c843 // ld1r v3, x2
-	WORD $0x4e25cc61 // fmla v1, v3, v5
-	CMP $2, R4
-	BLE done7
-	ADD $8, R0, R2
-	WORD $0x4d40c843 // ld1r v3, x2
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-	CMP $3, R4
-	BLE done7
-	ADD $12, R0, R2
-	WORD $0x4d40c842 // ld1r v2, x2
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-done7:
-	ADD $64, R3
-	ADD $16, R0
-	ADD $16, R1
-skip5:
+	ADD $-4, R5
+	CMP $0, R5
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F2
@@ -276,31 +161,31 @@ skip5:
 	ADD R1, R0
 	RET
 
-TEXT ·turned2F32NEON(SB), NOSPLIT, $0-64
+TEXT ·turned2F32NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
-	MOVD R2, R6
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
+	FMOVQ 0(R7), F6
+	ADD R3, R7
 	PRFM 0(R4), PLDL2KEEP
-	FMOVQ 0(R6), F4
-	ADD R3, R6
-	FMOVQ 0(R6), F5
-	ADD R3, R6
-	FMOVQ 0(R6), F6
-	ADD R3, R6
-	FMOVQ 0(R6), F7
-	ADD R3, R6
+	ADD R5, R4
+	FMOVQ 0(R7), F7
+	ADD R3, R7
 	WORD $0x4e863888 // zip1 v8, v4, v6
 	WORD $0x4e867889 // zip2 v9, v4, v6
 	WORD $0x4e8738a4 // zip1 v4, v5, v7
@@ -310,208 +195,100 @@ loop2:
 	WORD $0x4e863924 // zip1 v4, v9, v6
 	WORD $0x4e867928 // zip2 v8, v9, v6
 	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	WORD $0x4e26cca0 // fmla v0, v5, v6
 	ADD R1<<0, R0, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $1, R6
+	BLE done2
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce0 // fmla v0, v7, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce2 // fmla v2, v7, v5
+	CMP $2, R6
+	BLE done2
+	ADD $8, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $3, R6
+	BLE done2
+	ADD $12, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd02 // fmla v2, v8, v4
+done2:
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
+	FMOVQ 0(R7), F6
+	ADD R3, R7
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R7), F7
+	ADD R3, R7
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $1, R6
+	BLE done3
 	ADD $4, R0, R7
 	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca0 // fmla v0, v5, v7
+	WORD $0x4e25cce1 // fmla v1, v7, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $4, R16, R7
 	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca2 // fmla v2, v5, v7
+	WORD $0x4e25cce3 // fmla v3, v7, v5
+	CMP $2, R6
+	BLE done3
 	ADD $8, R0, R7
 	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca0 // fmla v0, v5, v4
+	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $8, R16, R7
 	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca2 // fmla v2, v5, v4
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	CMP $3, R6
+	BLE done3
 	ADD $12, R0, R7
 	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc80 // fmla v0, v4, v8
+	WORD $0x4e24cd01 // fmla v1, v8, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $12, R16, R7
 	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc82 // fmla v2, v4, v8
+	WORD $0x4e24cd03 // fmla v3, v8, v4
 done3:
-	ADD $64, R4
-	PRFM 0(R4), PLDL2KEEP
-	FMOVQ 0(R6), F4
-	ADD R3, R6
-	FMOVQ 0(R6), F5
-	ADD R3, R6
-	FMOVQ 0(R6), F6
-	ADD R3, R6
-	FMOVQ 0(R6), F7
-	ADD R3, R6
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	ADD $4, R0, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	ADD $8, R0, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	ADD $12, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done4:
-	ADD $64, R4
 	ADD $16, R0
 	ADD $16, R2
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip5
-	MOVD R2, R6
-	PRFM 0(R4), PLDL2KEEP
-	FMOVQ 0(R6), F4
-	ADD R3, R6
-	FMOVQ 0(R6), F5
-	ADD R3, R6
-	FMOVQ 0(R6), F6
-	ADD R3, R6
-	FMOVQ 0(R6), F7
-	ADD R3, R6
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	CMP $0, R5
-	BLE done6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $1, R5
-	BLE done6
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca0 // fmla v0, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	CMP $2, R5
-	BLE done6
-	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	CMP $3, R5
-	BLE done6
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-done6:
-	ADD $64, R4
-	PRFM 0(R4), PLDL2KEEP
-	FMOVQ 0(R6), F4
-	ADD R3, R6
-	FMOVQ 0(R6), F5
-	ADD R3, R6
-	FMOVQ 0(R6), F6
-	ADD R3, R6
-	FMOVQ 0(R6), F7
-	ADD R3, R6
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	CMP $0, R5
-	BLE done7
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $1, R5
-	BLE done7
-	ADD $4, R0, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	CMP $2, R5
-	BLE done7
-	ADD $8, R0, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	CMP $3, R5
-	BLE done7
-	ADD $12, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done7:
-	ADD $64, R4
-	ADD $16, R0
-	ADD $16, R2
-skip5:
+	ADD $-4, R6
+	CMP $0, R6
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F4
@@ -530,30 +307,30 @@ skip5:
 	ADD R1, R0
 	RET
 
-TEXT ·turned3F32NEON(SB), NOSPLIT, $0-64
+TEXT ·turned3F32NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
-	MOVD k+48(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
-	MOVD R2, R6
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R3, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
 	PRFM 0(R4), PLDL2KEEP
-	FMOVQ 0(R6), F3
-	ADD R3, R6
-	FMOVQ 0(R6), F4
-	ADD R3, R6
-	FMOVQ 0(R6), F5
-	ADD R3, R6
-	FMOVQ 0(R6), F6
-	ADD R3, R6
+	ADD R5, R4
+	FMOVQ 0(R7), F6
+	ADD R3, R7
 	WORD $0x4e853867 // zip1 v7, v3, v5
 	WORD $0x4e857868 // zip2 v8, v3, v5
 	WORD $0x4e863883 // zip1 v3, v4, v6
@@ -563,140 +340,64 @@ loop2:
 	WORD $0x4e853903 // zip1 v3, v8, v5
 	WORD $0x4e857907 // zip2 v7, v8, v5
 	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca0 // fmla v0, v5, v4
+	WORD $0x4e25cc80 // fmla v0, v4, v5
 	ADD R1<<0, R0, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca1 // fmla v1, v5, v4
+	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R1<<1, R0, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD $4, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc80 // fmla v0, v4, v6
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $1, R6
+	BLE done2
+	ADD $4, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24ccc0 // fmla v0, v6, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc81 // fmla v1, v4, v6
+	ADD $4, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc82 // fmla v2, v4, v6
-	ADD $8, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e23cc80 // fmla v0, v4, v3
+	ADD $4, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24ccc2 // fmla v2, v6, v4
+	CMP $2, R6
+	BLE done2
+	ADD $8, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc60 // fmla v0, v3, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD $8, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e23cc82 // fmla v2, v4, v3
-	ADD $12, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e27cc60 // fmla v0, v3, v7
+	ADD $8, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc62 // fmla v2, v3, v4
+	CMP $3, R6
+	BLE done2
+	ADD $12, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cce0 // fmla v0, v7, v3
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e27cc61 // fmla v1, v3, v7
+	ADD $12, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cce1 // fmla v1, v7, v3
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e27cc62 // fmla v2, v3, v7
-done3:
-	ADD $64, R4
+	ADD $12, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cce2 // fmla v2, v7, v3
+done2:
 	ADD $16, R0
 	ADD $16, R2
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip4
-	MOVD R2, R6
-	PRFM 0(R4), PLDL2KEEP
-	FMOVQ 0(R6), F3
-	ADD R3, R6
-	FMOVQ 0(R6), F4
-	ADD R3, R6
-	FMOVQ 0(R6), F5
-	ADD R3, R6
-	FMOVQ 0(R6), F6
-	ADD R3, R6
-	WORD $0x4e853867 // zip1 v7, v3, v5
-	WORD $0x4e857868 // zip2 v8, v3, v5
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867885 // zip2 v5, v4, v6
-	WORD $0x4e8338e4 // zip1 v4, v7, v3
-	WORD $0x4e8378e6 // zip2 v6, v7, v3
-	WORD $0x4e853903 // zip1 v3, v8, v5
-	WORD $0x4e857907 // zip2 v7, v8, v5
-	CMP $0, R5
-	BLE done5
-	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<1, R0, R16
-	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	CMP $1, R5
-	BLE done5
-	ADD $4, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e26cc80 // fmla v0, v4, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e26cc81 // fmla v1, v4, v6
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e26cc82 // fmla v2, v4, v6
-	CMP $2, R5
-	BLE done5
-	ADD $8, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e23cc80 // fmla v0, v4, v3
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e23cc82 // fmla v2, v4, v3
-	CMP $3, R5
-	BLE done5
-	ADD $12, R0, R3
-	WORD $0x4d40c863 // ld1r v3, x3
-	WORD $0x4e27cc60 // fmla v0, v3, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R3
-	WORD $0x4d40c863 // ld1r v3, x3
-	WORD $0x4e27cc61 // fmla v1, v3, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c823 // ld1r v3, x1
-	WORD $0x4e27cc62 // fmla v2, v3, v7
-done5:
-	ADD $64, R4
-	ADD $16, R0
-	ADD $16, R2
-skip4:
+	ADD $-4, R6
+	CMP $0, R6
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F3
@@ -713,7 +414,7 @@ skip4:
 	ADD R1, R0
 	RET
 
-TEXT ·turned4F32NEON(SB), NOSPLIT, $0-64
+TEXT ·turned4F32NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -723,24 +424,24 @@ TEXT ·turned4F32NEON(SB), NOSPLIT, $0-64
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R6
-	CMP $4, R6
-	BLT skip1
-loop2:
-	MOVD R3, R7
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
 	PRFM 0(R5), PLDL2KEEP
-	FMOVQ 0(R7), F4
-	ADD R4, R7
-	FMOVQ 0(R7), F5
-	ADD R4, R7
-	FMOVQ 0(R7), F6
-	ADD R4, R7
-	FMOVQ 0(R7), F7
-	ADD R4, R7
+	ADD R6, R5
+	FMOVQ 0(R8), F7
+	ADD R4, R8
 	WORD $0x4e863888 // zip1 v8, v4, v6
 	WORD $0x4e867889 // zip2 v9, v4, v6
 	WORD $0x4e8738a4 // zip1 v4, v5, v7
@@ -750,164 +451,76 @@ loop2:
 	WORD $0x4e863924 // zip1 v4, v9, v6
 	WORD $0x4e867928 // zip2 v8, v9, v6
 	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	WORD $0x4e26cca0 // fmla v0, v5, v6
 	ADD R1<<0, R0, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	WORD $0x4e26cca1 // fmla v1, v5, v6
 	ADD R1<<1, R0, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	WORD $0x4e26cca2 // fmla v2, v5, v6
 	WORD $0x4d40c846 // ld1r v6, x2
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca0 // fmla v0, v5, v7
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $1, R7
+	BLE done2
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce0 // fmla v0, v7, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca1 // fmla v1, v5, v7
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce1 // fmla v1, v7, v5
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	ADD $4, R2, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce2 // fmla v2, v7, v5
+	ADD $4, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce3 // fmla v3, v7, v5
+	CMP $2, R7
+	BLE done2
+	ADD $8, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc80 // fmla v0, v4, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD $8, R2, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc80 // fmla v0, v4, v8
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	ADD $8, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	CMP $3, R7
+	BLE done2
+	ADD $12, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd00 // fmla v0, v8, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc81 // fmla v1, v4, v8
+	ADD $12, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd01 // fmla v1, v8, v4
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-	ADD $12, R2, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done3:
-	ADD $64, R5
+	ADD $12, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd02 // fmla v2, v8, v4
+	ADD $12, R2, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd03 // fmla v3, v8, v4
+done2:
 	ADD $16, R0
 	ADD $16, R2
 	ADD $16, R3
-	ADD $-4, R6
-	CMP $4, R6
-	BGE loop2
-skip1:
-	CMP $0, R6
-	BLE skip4
-	MOVD R3, R7
-	PRFM 0(R5), PLDL2KEEP
-	FMOVQ 0(R7), F4
-	ADD R4, R7
-	FMOVQ 0(R7), F5
-	ADD R4, R7
-	FMOVQ 0(R7), F6
-	ADD R4, R7
-	FMOVQ 0(R7), F7
-	ADD R4, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	CMP $0, R6
-	BLE done5
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<1, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	WORD $0x4d40c846 // ld1r v6, x2
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $1, R6
-	BLE done5
-	ADD $4, R0, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca0 // fmla v0, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	ADD $4, R2, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	CMP $2, R6
-	BLE done5
-	ADD $8, R0, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $8, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD $8, R2, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	CMP $3, R6
-	BLE done5
-	ADD $12, R0, R4
-	WORD $0x4d40c884 // ld1r v4, x4
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R4
-	WORD $0x4d40c884 // ld1r v4, x4
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-	ADD $12, R2, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done5:
-	ADD $64, R5
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-skip4:
+	ADD $-4, R7
+	CMP $0, R7
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F4
@@ -924,6 +537,1823 @@ skip4:
 	ADD R1, R0
 	FMOVQ 0(R0), F0
 	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned5F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD wRow+40(FP), R4
+	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ 0(R8), F8
+	ADD R4, R8
+	WORD $0x4e8738a9 // zip1 v9, v5, v7
+	WORD $0x4e8778aa // zip2 v10, v5, v7
+	WORD $0x4e8838c5 // zip1 v5, v6, v8
+	WORD $0x4e8878c7 // zip2 v7, v6, v8
+	WORD $0x4e853926 // zip1 v6, v9, v5
+	WORD $0x4e857928 // zip2 v8, v9, v5
+	WORD $0x4e873945 // zip1 v5, v10, v7
+	WORD $0x4e877949 // zip2 v9, v10, v7
+	WORD $0x4d40c807 // ld1r v7, x0
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	WORD $0x4d40c847 // ld1r v7, x2
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	CMP $1, R7
+	BLE done2
+	ADD $4, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd00 // fmla v0, v8, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd01 // fmla v1, v8, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd02 // fmla v2, v8, v6
+	ADD $4, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd03 // fmla v3, v8, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd04 // fmla v4, v8, v6
+	CMP $2, R7
+	BLE done2
+	ADD $8, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADD $8, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca4 // fmla v4, v5, v6
+	CMP $3, R7
+	BLE done2
+	ADD $12, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd20 // fmla v0, v9, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd21 // fmla v1, v9, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd22 // fmla v2, v9, v5
+	ADD $12, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd23 // fmla v3, v9, v5
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd24 // fmla v4, v9, v5
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F5
+	WORD $0x4e25d406 // fadd v6, v0, v5
+	FMOVQ F6, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d425 // fadd v5, v1, v0
+	FMOVQ F5, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned6F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD wRow+40(FP), R4
+	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	FMOVQ 0(R8), F8
+	ADD R4, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ 0(R8), F9
+	ADD R4, R8
+	WORD $0x4e8838ca // zip1 v10, v6, v8
+	WORD $0x4e8878cb // zip2 v11, v6, v8
+	WORD $0x4e8938e6 // zip1 v6, v7, v9
+	WORD $0x4e8978e8 // zip2 v8, v7, v9
+	WORD $0x4e863947 // zip1 v7, v10, v6
+	WORD $0x4e867949 // zip2 v9, v10, v6
+	WORD $0x4e883966 // zip1 v6, v11, v8
+	WORD $0x4e88796a // zip2 v10, v11, v8
+	WORD $0x4d40c808 // ld1r v8, x0
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	WORD $0x4d40c848 // ld1r v8, x2
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	CMP $1, R7
+	BLE done2
+	ADD $4, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd20 // fmla v0, v9, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd21 // fmla v1, v9, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd22 // fmla v2, v9, v7
+	ADD $4, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd23 // fmla v3, v9, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd24 // fmla v4, v9, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd25 // fmla v5, v9, v7
+	CMP $2, R7
+	BLE done2
+	ADD $8, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	ADD $8, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	CMP $3, R7
+	BLE done2
+	ADD $12, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd40 // fmla v0, v10, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd41 // fmla v1, v10, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd42 // fmla v2, v10, v6
+	ADD $12, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd43 // fmla v3, v10, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd44 // fmla v4, v10, v6
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd45 // fmla v5, v10, v6
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F6
+	WORD $0x4e26d407 // fadd v7, v0, v6
+	FMOVQ F7, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d426 // fadd v6, v1, v0
+	FMOVQ F6, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned7F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F7
+	ADD R5, R9
+	FMOVQ 0(R9), F8
+	ADD R5, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	WORD $0x4e8938eb // zip1 v11, v7, v9
+	WORD $0x4e8978ec // zip2 v12, v7, v9
+	WORD $0x4e8a3907 // zip1 v7, v8, v10
+	WORD $0x4e8a7909 // zip2 v9, v8, v10
+	WORD $0x4e873968 // zip1 v8, v11, v7
+	WORD $0x4e87796a // zip2 v10, v11, v7
+	WORD $0x4e893987 // zip1 v7, v12, v9
+	WORD $0x4e89798b // zip2 v11, v12, v9
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	WORD $0x4d40c849 // ld1r v9, x2
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	WORD $0x4d40c869 // ld1r v9, x3
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	CMP $1, R8
+	BLE done2
+	ADD $4, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	ADD $4, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	ADD $4, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	CMP $2, R8
+	BLE done2
+	ADD $8, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	ADD $8, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	ADD $8, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	CMP $3, R8
+	BLE done2
+	ADD $12, R0, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd60 // fmla v0, v11, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd61 // fmla v1, v11, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd62 // fmla v2, v11, v7
+	ADD $12, R2, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd64 // fmla v4, v11, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd65 // fmla v5, v11, v7
+	ADD $12, R3, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd66 // fmla v6, v11, v7
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d408 // fadd v8, v0, v7
+	FMOVQ F8, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d427 // fadd v7, v1, v0
+	FMOVQ F7, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned8F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F8
+	ADD R5, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F11
+	ADD R5, R9
+	WORD $0x4e8a390c // zip1 v12, v8, v10
+	WORD $0x4e8a790d // zip2 v13, v8, v10
+	WORD $0x4e8b3928 // zip1 v8, v9, v11
+	WORD $0x4e8b792a // zip2 v10, v9, v11
+	WORD $0x4e883989 // zip1 v9, v12, v8
+	WORD $0x4e88798b // zip2 v11, v12, v8
+	WORD $0x4e8a39a8 // zip1 v8, v13, v10
+	WORD $0x4e8a79ac // zip2 v12, v13, v10
+	WORD $0x4d40c80a // ld1r v10, x0
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	WORD $0x4d40c84a // ld1r v10, x2
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	WORD $0x4d40c86a // ld1r v10, x3
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	CMP $1, R8
+	BLE done2
+	ADD $4, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd60 // fmla v0, v11, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd61 // fmla v1, v11, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd62 // fmla v2, v11, v9
+	ADD $4, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd63 // fmla v3, v11, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd64 // fmla v4, v11, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd65 // fmla v5, v11, v9
+	ADD $4, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd66 // fmla v6, v11, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd67 // fmla v7, v11, v9
+	CMP $2, R8
+	BLE done2
+	ADD $8, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	ADD $8, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	ADD $8, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	CMP $3, R8
+	BLE done2
+	ADD $12, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd80 // fmla v0, v12, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd81 // fmla v1, v12, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd82 // fmla v2, v12, v8
+	ADD $12, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd83 // fmla v3, v12, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd84 // fmla v4, v12, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd85 // fmla v5, v12, v8
+	ADD $12, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd86 // fmla v6, v12, v8
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd87 // fmla v7, v12, v8
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F8
+	WORD $0x4e28d409 // fadd v9, v0, v8
+	FMOVQ F9, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d428 // fadd v8, v1, v0
+	FMOVQ F8, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned9F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	FMOVQ 0(R9), F11
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F12
+	ADD R5, R9
+	WORD $0x4e8b392d // zip1 v13, v9, v11
+	WORD $0x4e8b792e // zip2 v14, v9, v11
+	WORD $0x4e8c3949 // zip1 v9, v10, v12
+	WORD $0x4e8c794b // zip2 v11, v10, v12
+	WORD $0x4e8939aa // zip1 v10, v13, v9
+	WORD $0x4e8979ac // zip2 v12, v13, v9
+	WORD $0x4e8b39c9 // zip1 v9, v14, v11
+	WORD $0x4e8b79cd // zip2 v13, v14, v11
+	WORD $0x4d40c80b // ld1r v11, x0
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	WORD $0x4d40c84b // ld1r v11, x2
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	WORD $0x4d40c86b // ld1r v11, x3
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	CMP $1, R8
+	BLE done2
+	ADD $4, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd81 // fmla v1, v12, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	ADD $4, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd83 // fmla v3, v12, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd85 // fmla v5, v12, v10
+	ADD $4, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd86 // fmla v6, v12, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd87 // fmla v7, v12, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd88 // fmla v8, v12, v10
+	CMP $2, R8
+	BLE done2
+	ADD $8, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	ADD $8, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	ADD $8, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd28 // fmla v8, v9, v10
+	CMP $3, R8
+	BLE done2
+	ADD $12, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda0 // fmla v0, v13, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda1 // fmla v1, v13, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda2 // fmla v2, v13, v9
+	ADD $12, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda3 // fmla v3, v13, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda4 // fmla v4, v13, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda5 // fmla v5, v13, v9
+	ADD $12, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda6 // fmla v6, v13, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda7 // fmla v7, v13, v9
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda8 // fmla v8, v13, v9
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F9
+	WORD $0x4e29d40a // fadd v10, v0, v9
+	FMOVQ F10, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d429 // fadd v9, v1, v0
+	FMOVQ F9, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned10F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F10
+	ADD R6, R10
+	FMOVQ 0(R10), F11
+	ADD R6, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	WORD $0x4e8c394e // zip1 v14, v10, v12
+	WORD $0x4e8c794f // zip2 v15, v10, v12
+	WORD $0x4e8d396a // zip1 v10, v11, v13
+	WORD $0x4e8d796c // zip2 v12, v11, v13
+	WORD $0x4e8a39cb // zip1 v11, v14, v10
+	WORD $0x4e8a79cd // zip2 v13, v14, v10
+	WORD $0x4e8c39ea // zip1 v10, v15, v12
+	WORD $0x4e8c79ee // zip2 v14, v15, v12
+	WORD $0x4d40c80c // ld1r v12, x0
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4d40c84c // ld1r v12, x2
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4d40c86c // ld1r v12, x3
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	WORD $0x4d40c88c // ld1r v12, x4
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	CMP $1, R9
+	BLE done2
+	ADD $4, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda0 // fmla v0, v13, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda1 // fmla v1, v13, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda2 // fmla v2, v13, v11
+	ADD $4, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda3 // fmla v3, v13, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda4 // fmla v4, v13, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda5 // fmla v5, v13, v11
+	ADD $4, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda6 // fmla v6, v13, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda7 // fmla v7, v13, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda8 // fmla v8, v13, v11
+	ADD $4, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda9 // fmla v9, v13, v11
+	CMP $2, R9
+	BLE done2
+	ADD $8, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	ADD $8, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	ADD $8, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	ADD $8, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd49 // fmla v9, v10, v11
+	CMP $3, R9
+	BLE done2
+	ADD $12, R0, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc0 // fmla v0, v14, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc1 // fmla v1, v14, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc2 // fmla v2, v14, v10
+	ADD $12, R2, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc3 // fmla v3, v14, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc4 // fmla v4, v14, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc5 // fmla v5, v14, v10
+	ADD $12, R3, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc6 // fmla v6, v14, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc7 // fmla v7, v14, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc8 // fmla v8, v14, v10
+	ADD $12, R4, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acdc9 // fmla v9, v14, v10
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $-4, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F10
+	WORD $0x4e2ad40b // fadd v11, v0, v10
+	FMOVQ F11, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42a // fadd v10, v1, v0
+	FMOVQ F10, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned11F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	FMOVQ 0(R17), F10
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F11
+	ADD R6, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F14
+	ADD R6, R10
+	WORD $0x4e8d396f // zip1 v15, v11, v13
+	WORD $0x4e8d7970 // zip2 v16, v11, v13
+	WORD $0x4e8e398b // zip1 v11, v12, v14
+	WORD $0x4e8e798d // zip2 v13, v12, v14
+	WORD $0x4e8b39ec // zip1 v12, v15, v11
+	WORD $0x4e8b79ee // zip2 v14, v15, v11
+	WORD $0x4e8d3a0b // zip1 v11, v16, v13
+	WORD $0x4e8d7a0f // zip2 v15, v16, v13
+	WORD $0x4d40c80d // ld1r v13, x0
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	WORD $0x4d40c84d // ld1r v13, x2
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	WORD $0x4d40c86d // ld1r v13, x3
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	WORD $0x4d40c88d // ld1r v13, x4
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	CMP $1, R9
+	BLE done2
+	ADD $4, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc0 // fmla v0, v14, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc1 // fmla v1, v14, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc2 // fmla v2, v14, v12
+	ADD $4, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc3 // fmla v3, v14, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc4 // fmla v4, v14, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc5 // fmla v5, v14, v12
+	ADD $4, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc6 // fmla v6, v14, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc7 // fmla v7, v14, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc8 // fmla v8, v14, v12
+	ADD $4, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc9 // fmla v9, v14, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdca // fmla v10, v14, v12
+	CMP $2, R9
+	BLE done2
+	ADD $8, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	ADD $8, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADD $8, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	ADD $8, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd6a // fmla v10, v11, v12
+	CMP $3, R9
+	BLE done2
+	ADD $12, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde0 // fmla v0, v15, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde1 // fmla v1, v15, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde2 // fmla v2, v15, v11
+	ADD $12, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde3 // fmla v3, v15, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde4 // fmla v4, v15, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde5 // fmla v5, v15, v11
+	ADD $12, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde6 // fmla v6, v15, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde7 // fmla v7, v15, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	ADD $12, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde9 // fmla v9, v15, v11
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcdea // fmla v10, v15, v11
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $-4, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F11
+	WORD $0x4e2bd40c // fadd v12, v0, v11
+	FMOVQ F12, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42b // fadd v11, v1, v0
+	FMOVQ F11, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d541 // fadd v1, v10, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned12F32NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	FMOVQ 0(R17), F10
+	FMOVQ 0(R17), F11
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	FMOVQ 0(R10), F14
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F15
+	ADD R6, R10
+	WORD $0x4e8e3990 // zip1 v16, v12, v14
+	WORD $0x4e8e7991 // zip2 v17, v12, v14
+	WORD $0x4e8f39ac // zip1 v12, v13, v15
+	WORD $0x4e8f79ae // zip2 v14, v13, v15
+	WORD $0x4e8c3a0d // zip1 v13, v16, v12
+	WORD $0x4e8c7a0f // zip2 v15, v16, v12
+	WORD $0x4e8e3a2c // zip1 v12, v17, v14
+	WORD $0x4e8e7a30 // zip2 v16, v17, v14
+	WORD $0x4d40c80e // ld1r v14, x0
+	WORD $0x4e2ecda0 // fmla v0, v13, v14
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecda1 // fmla v1, v13, v14
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecda2 // fmla v2, v13, v14
+	WORD $0x4d40c84e // ld1r v14, x2
+	WORD $0x4e2ecda3 // fmla v3, v13, v14
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecda4 // fmla v4, v13, v14
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecda5 // fmla v5, v13, v14
+	WORD $0x4d40c86e // ld1r v14, x3
+	WORD $0x4e2ecda6 // fmla v6, v13, v14
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecda7 // fmla v7, v13, v14
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	WORD $0x4d40c88e // ld1r v14, x4
+	WORD $0x4e2ecda9 // fmla v9, v13, v14
+	ADD R1<<0, R4, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecdaa // fmla v10, v13, v14
+	ADD R1<<1, R4, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	CMP $1, R9
+	BLE done2
+	ADD $4, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde0 // fmla v0, v15, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde1 // fmla v1, v15, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde2 // fmla v2, v15, v13
+	ADD $4, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde3 // fmla v3, v15, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde4 // fmla v4, v15, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde5 // fmla v5, v15, v13
+	ADD $4, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde6 // fmla v6, v15, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde7 // fmla v7, v15, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde8 // fmla v8, v15, v13
+	ADD $4, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcde9 // fmla v9, v15, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdea // fmla v10, v15, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdeb // fmla v11, v15, v13
+	CMP $2, R9
+	BLE done2
+	ADD $8, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	ADD $8, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	ADD $8, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	ADD $8, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8b // fmla v11, v12, v13
+	CMP $3, R9
+	BLE done2
+	ADD $12, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce00 // fmla v0, v16, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce01 // fmla v1, v16, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce02 // fmla v2, v16, v12
+	ADD $12, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce03 // fmla v3, v16, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce04 // fmla v4, v16, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce05 // fmla v5, v16, v12
+	ADD $12, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce06 // fmla v6, v16, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce07 // fmla v7, v16, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	ADD $12, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce09 // fmla v9, v16, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce0a // fmla v10, v16, v12
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce0b // fmla v11, v16, v12
+done2:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $-4, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F12
+	WORD $0x4e2cd40d // fadd v13, v0, v12
+	FMOVQ F13, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42c // fadd v12, v1, v0
+	FMOVQ F12, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d541 // fadd v1, v10, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d561 // fadd v1, v11, v0
 	FMOVQ F1, 0(R0)
 	ADD R1, R0
 	RET
@@ -937,282 +2367,283 @@ TEXT ·turnF16NEON(SB), NOSPLIT, $0-40
 	ADD R3<<0, R3, R16
 	ADD $0, R16, R4
 	MOVD k+32(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
+loop1:
 	MOVD R1, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217801 // fcvtl v1, v0
+	FMOVQ 0(R6), F0
 	ADD R3, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217802 // fcvtl v2, v0
+	FMOVQ 0(R6), F1
 	ADD R3, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217803 // fcvtl v3, v0
+	FMOVQ 0(R6), F2
 	ADD R3, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217804 // fcvtl v4, v0
+	FMOVQ 0(R6), F3
 	ADD R3, R6
+	WORD $0x4e823804 // zip1 v4, v0, v2
+	WORD $0x4e827805 // zip2 v5, v0, v2
 	WORD $0x4e833820 // zip1 v0, v1, v3
-	WORD $0x4e837825 // zip2 v5, v1, v3
-	WORD $0x4e843841 // zip1 v1, v2, v4
-	WORD $0x4e847843 // zip2 v3, v2, v4
-	WORD $0x4e813802 // zip1 v2, v0, v1
-	WORD $0x4e817804 // zip2 v4, v0, v1
-	WORD $0x4e8338a0 // zip1 v0, v5, v3
-	WORD $0x4e8378a1 // zip2 v1, v5, v3
-	FMOVQ F2, 0(R0)
-	ADD R2, R0
-	FMOVQ F4, 0(R0)
-	ADD R2, R0
-	FMOVQ F0, 0(R0)
-	ADD R2, R0
-	FMOVQ F1, 0(R0)
-	ADD R2, R0
-done3:
-	ADD $8, R1
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip4
-	MOVD R1, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217801 // fcvtl v1, v0
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217802 // fcvtl v2, v0
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217803 // fcvtl v3, v0
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x0e217804 // fcvtl v4, v0
-	ADD R3, R6
-	WORD $0x4e833820 // zip1 v0, v1, v3
-	WORD $0x4e837825 // zip2 v5, v1, v3
-	WORD $0x4e843841 // zip1 v1, v2, v4
-	WORD $0x4e847843 // zip2 v3, v2, v4
-	WORD $0x4e813802 // zip1 v2, v0, v1
-	WORD $0x4e817804 // zip2 v4, v0, v1
-	WORD $0x4e8338a0 // zip1 v0, v5, v3
-	WORD $0x4e8378a1 // zip2 v1, v5, v3
-	CMP $0, R5
-	BLE done5
-	FMOVQ F2, 0(R0)
+	WORD $0x4e837822 // zip2 v2, v1, v3
+	WORD $0x4e803881 // zip1 v1, v4, v0
+	WORD $0x4e807883 // zip2 v3, v4, v0
+	WORD $0x4e8238a0 // zip1 v0, v5, v2
+	WORD $0x4e8278a4 // zip2 v4, v5, v2
+	FMOVQ 16(R17), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	WORD $0x0e6128a2 // xtn v2, v5
+	WORD $0x0e217845 // fcvtl v5, v2
+	FMOVQ F5, 0(R0)
 	ADD R2, R0
 	CMP $1, R5
-	BLE done5
-	FMOVQ F4, 0(R0)
+	BLE done2
+	WORD $0x6f300422 // ushr v2, v1
+	WORD $0x0e612841 // xtn v1, v2
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ F2, 0(R0)
 	ADD R2, R0
 	CMP $2, R5
-	BLE done5
-	FMOVQ F0, 0(R0)
+	BLE done2
+	FMOVQ 16(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	WORD $0x0e612841 // xtn v1, v2
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ F2, 0(R0)
 	ADD R2, R0
 	CMP $3, R5
-	BLE done5
+	BLE done2
+	WORD $0x6f300461 // ushr v1, v3
+	WORD $0x0e612822 // xtn v2, v1
+	WORD $0x0e217841 // fcvtl v1, v2
 	FMOVQ F1, 0(R0)
 	ADD R2, R0
-done5:
-	ADD $8, R1
-skip4:
+	CMP $4, R5
+	BLE done2
+	FMOVQ 16(R17), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x0e612841 // xtn v1, v2
+	WORD $0x0e217822 // fcvtl v2, v1
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	CMP $5, R5
+	BLE done2
+	WORD $0x6f300401 // ushr v1, v0
+	WORD $0x0e612820 // xtn v0, v1
+	WORD $0x0e217801 // fcvtl v1, v0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	CMP $6, R5
+	BLE done2
+	FMOVQ 16(R17), F0
+	WORD $0x4e201c81 // and v1, v4, v0
+	WORD $0x0e612820 // xtn v0, v1
+	WORD $0x0e217801 // fcvtl v1, v0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	CMP $7, R5
+	BLE done2
+	WORD $0x6f300480 // ushr v0, v4
+	WORD $0x0e612801 // xtn v1, v0
+	WORD $0x0e217820 // fcvtl v0, v1
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+done2:
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
 	RET
 
-TEXT ·turned1F16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD wRow+40(FP), R2
 	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
-	MOVD k+48(FP), R4
-	CMP $4, R4
-	BLT skip1
-loop2:
-	MOVD R1, R5
+	MOVD k+48(FP), R5
+loop1:
+	MOVD R1, R6
+	FMOVQ 0(R6), F2
+	ADD R2, R6
+	FMOVQ 0(R6), F3
+	ADD R2, R6
+	FMOVQ 0(R6), F4
+	ADD R2, R6
 	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x0e217843 // fcvtl v3, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217844 // fcvtl v4, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217845 // fcvtl v5, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217846 // fcvtl v6, v2
-	ADD R2, R5
+	ADD R4, R3
+	FMOVQ 0(R6), F5
+	ADD R2, R6
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
 	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857867 // zip2 v7, v3, v5
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867885 // zip2 v5, v4, v6
-	WORD $0x4e833844 // zip1 v4, v2, v3
-	WORD $0x4e837846 // zip2 v6, v2, v3
-	WORD $0x4e8538e2 // zip1 v2, v7, v5
-	WORD $0x4e8578e3 // zip2 v3, v7, v5
-	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD $4, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc80 // fmla v0, v4, v6
-	ADD $8, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e22cc80 // fmla v0, v4, v2
-	ADD $12, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	FMOVQ 16(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	WORD $0x0e6128e4 // xtn v4, v7
+	WORD $0x0e217887 // fcvtl v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cce0 // fmla v0, v7, v4
+	CMP $1, R5
+	BLE done2
+	WORD $0x6f300464 // ushr v4, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $4, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $2, R5
+	BLE done2
+	FMOVQ 16(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $8, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $3, R5
+	BLE done2
+	WORD $0x6f3004a3 // ushr v3, v5
+	WORD $0x0e612864 // xtn v4, v3
+	WORD $0x0e217883 // fcvtl v3, v4
+	ADD $12, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $4, R5
+	BLE done2
+	FMOVQ 16(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $16, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $5, R5
+	BLE done2
+	WORD $0x6f300443 // ushr v3, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $20, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $6, R5
+	BLE done2
+	FMOVQ 16(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $24, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $7, R5
+	BLE done2
+	WORD $0x6f3004c2 // ushr v2, v6
+	WORD $0x0e612843 // xtn v3, v2
+	WORD $0x0e217862 // fcvtl v2, v3
+	ADD $28, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc40 // fmla v0, v2, v3
+done2:
+	FMOVQ 0(R6), F2
+	ADD R2, R6
+	FMOVQ 0(R6), F3
+	ADD R2, R6
+	FMOVQ 0(R6), F4
+	ADD R2, R6
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R6), F5
+	ADD R2, R6
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	FMOVQ 16(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	WORD $0x0e6128e4 // xtn v4, v7
+	WORD $0x0e217887 // fcvtl v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cce1 // fmla v1, v7, v4
+	CMP $1, R5
+	BLE done3
+	WORD $0x6f300464 // ushr v4, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $4, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $2, R5
+	BLE done3
+	FMOVQ 16(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $8, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $3, R5
+	BLE done3
+	WORD $0x6f3004a3 // ushr v3, v5
+	WORD $0x0e612864 // xtn v4, v3
+	WORD $0x0e217883 // fcvtl v3, v4
+	ADD $12, R0, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $4, R5
+	BLE done3
+	FMOVQ 16(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $16, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $5, R5
+	BLE done3
+	WORD $0x6f300443 // ushr v3, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $20, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	CMP $6, R5
+	BLE done3
+	FMOVQ 16(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $24, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	CMP $7, R5
+	BLE done3
+	WORD $0x6f3004c2 // ushr v2, v6
+	WORD $0x0e612843 // xtn v3, v2
+	WORD $0x0e217862 // fcvtl v2, v3
+	ADD $28, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc41 // fmla v1, v2, v3
 done3:
-	ADD $32, R3
-	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x0e217843 // fcvtl v3, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217844 // fcvtl v4, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217845 // fcvtl v5, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217846 // fcvtl v6, v2
-	ADD R2, R5
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857867 // zip2 v7, v3, v5
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867885 // zip2 v5, v4, v6
-	WORD $0x4e833844 // zip1 v4, v2, v3
-	WORD $0x4e837846 // zip2 v6, v2, v3
-	WORD $0x4e8538e2 // zip1 v2, v7, v5
-	WORD $0x4e8578e3 // zip2 v3, v7, v5
-	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD $4, R0, R5
-	WORD $0x4d40c8a4 // ld1r v4, x5
-	WORD $0x4e26cc81 // fmla v1, v4, v6
-	ADD $8, R0, R5
-	WORD $0x4d40c8a4 // ld1r v4, x5
-	WORD $0x4e22cc81 // fmla v1, v4, v2
-	ADD $12, R0, R5
-	WORD $0x4d40c8a2 // ld1r v2, x5
-	WORD $0x4e23cc41 // fmla v1, v2, v3
-done4:
-	ADD $32, R3
-	ADD $16, R0
-	ADD $8, R1
-	ADD $-4, R4
-	CMP $4, R4
-	BGE loop2
-skip1:
-	CMP $0, R4
-	BLE skip5
-	MOVD R1, R5
-	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x0e217843 // fcvtl v3, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217844 // fcvtl v4, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217845 // fcvtl v5, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217846 // fcvtl v6, v2
-	ADD R2, R5
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857867 // zip2 v7, v3, v5
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867885 // zip2 v5, v4, v6
-	WORD $0x4e833844 // zip1 v4, v2, v3
-	WORD $0x4e837846 // zip2 v6, v2, v3
-	WORD $0x4e8538e2 // zip1 v2, v7, v5
-	WORD $0x4e8578e3 // zip2 v3, v7, v5
-	CMP $0, R4
-	BLE done6
-	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	CMP $1, R4
-	BLE done6
-	ADD $4, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc80 // fmla v0, v4, v6
-	CMP $2, R4
-	BLE done6
-	ADD $8, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e22cc80 // fmla v0, v4, v2
-	CMP $3, R4
-	BLE done6
-	ADD $12, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e23cc40 // fmla v0, v2, v3
-done6:
-	ADD $32, R3
-	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x0e217843 // fcvtl v3, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217844 // fcvtl v4, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217845 // fcvtl v5, v2
-	ADD R2, R5
-	FMOVD 0(R5), F2
-	WORD $0x0e217846 // fcvtl v6, v2
-	ADD R2, R5
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857867 // zip2 v7, v3, v5
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867885 // zip2 v5, v4, v6
-	WORD $0x4e833844 // zip1 v4, v2, v3
-	WORD $0x4e837846 // zip2 v6, v2, v3
-	WORD $0x4e8538e2 // zip1 v2, v7, v5
-	WORD $0x4e8578e3 // zip2 v3, v7, v5
-	CMP $0, R4
-	BLE done7
-	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	CMP $1, R4
-	BLE done7
-	ADD $4, R0, R2
-	WORD $0x4d40c844 // ld1r v4, x2
-	WORD $0x4e26cc81 // fmla v1, v4, v6
-	CMP $2, R4
-	BLE done7
-	ADD $8, R0, R2
-	WORD $0x4d40c844 // ld1r v4, x2
-	WORD $0x4e22cc81 // fmla v1, v4, v2
-	CMP $3, R4
-	BLE done7
-	ADD $12, R0, R2
-	WORD $0x4d40c842 // ld1r v2, x2
-	WORD $0x4e23cc41 // fmla v1, v2, v3
-done7:
-	ADD $32, R3
-	ADD $16, R0
-	ADD $8, R1
-skip5:
+	ADD $32, R0
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F2
@@ -1224,258 +2655,270 @@ skip5:
 	ADD R1, R0
 	RET
 
-TEXT ·turned2F16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned2F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
-	MOVD R2, R6
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
+	FMOVQ 0(R7), F6
+	ADD R3, R7
 	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217886 // fcvtl v6, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217887 // fcvtl v7, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217888 // fcvtl v8, v4
-	ADD R3, R6
+	ADD R5, R4
+	FMOVQ 0(R7), F7
+	ADD R3, R7
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
 	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a9 // zip2 v9, v5, v7
-	WORD $0x4e8838c5 // zip1 v5, v6, v8
-	WORD $0x4e8878c7 // zip2 v7, v6, v8
-	WORD $0x4e853886 // zip1 v6, v4, v5
-	WORD $0x4e857888 // zip2 v8, v4, v5
-	WORD $0x4e873924 // zip1 v4, v9, v7
-	WORD $0x4e877925 // zip2 v5, v9, v7
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e26cce0 // fmla v0, v7, v6
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	FMOVQ 16(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	WORD $0x0e612926 // xtn v6, v9
+	WORD $0x0e2178c9 // fcvtl v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cd20 // fmla v0, v9, v6
 	ADD R1<<0, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce2 // fmla v2, v7, v6
-	ADD $4, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc0 // fmla v0, v6, v8
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cd22 // fmla v2, v9, v6
+	CMP $1, R6
+	BLE done2
+	WORD $0x6f3004a6 // ushr v6, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc2 // fmla v2, v6, v8
-	ADD $8, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $2, R6
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $8, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc2 // fmla v2, v6, v4
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $3, R6
+	BLE done2
+	WORD $0x6f3004e5 // ushr v5, v7
+	WORD $0x0e6128a6 // xtn v6, v5
+	WORD $0x0e2178c5 // fcvtl v5, v6
+	ADD $12, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $4, R6
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $16, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $5, R6
+	BLE done2
+	WORD $0x6f300485 // ushr v5, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $20, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $6, R6
+	BLE done2
+	FMOVQ 16(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $24, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $7, R6
+	BLE done2
+	WORD $0x6f300504 // ushr v4, v8
+	WORD $0x0e612885 // xtn v5, v4
+	WORD $0x0e2178a4 // fcvtl v4, v5
+	ADD $28, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25cc80 // fmla v0, v4, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25cc82 // fmla v2, v4, v5
+done2:
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
+	FMOVQ 0(R7), F6
+	ADD R3, R7
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R7), F7
+	ADD R3, R7
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	FMOVQ 16(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	WORD $0x0e612926 // xtn v6, v9
+	WORD $0x0e2178c9 // fcvtl v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cd21 // fmla v1, v9, v6
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cd23 // fmla v3, v9, v6
+	CMP $1, R6
+	BLE done3
+	WORD $0x6f3004a6 // ushr v6, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $4, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $2, R6
+	BLE done3
+	FMOVQ 16(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $8, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $3, R6
+	BLE done3
+	WORD $0x6f3004e5 // ushr v5, v7
+	WORD $0x0e6128a6 // xtn v6, v5
+	WORD $0x0e2178c5 // fcvtl v5, v6
+	ADD $12, R0, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $4, R6
+	BLE done3
+	FMOVQ 16(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $16, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $5, R6
+	BLE done3
+	WORD $0x6f300485 // ushr v5, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $20, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	CMP $6, R6
+	BLE done3
+	FMOVQ 16(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $24, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	CMP $7, R6
+	BLE done3
+	WORD $0x6f300504 // ushr v4, v8
+	WORD $0x0e612885 // xtn v5, v4
+	WORD $0x0e2178a4 // fcvtl v4, v5
+	ADD $28, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc83 // fmla v3, v4, v5
 done3:
-	ADD $32, R4
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217886 // fcvtl v6, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217887 // fcvtl v7, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217888 // fcvtl v8, v4
-	ADD R3, R6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a9 // zip2 v9, v5, v7
-	WORD $0x4e8838c5 // zip1 v5, v6, v8
-	WORD $0x4e8878c7 // zip2 v7, v6, v8
-	WORD $0x4e853886 // zip1 v6, v4, v5
-	WORD $0x4e857888 // zip2 v8, v4, v5
-	WORD $0x4e873924 // zip1 v4, v9, v7
-	WORD $0x4e877925 // zip2 v5, v9, v7
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e26cce1 // fmla v1, v7, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce3 // fmla v3, v7, v6
-	ADD $4, R0, R6
-	WORD $0x4d40c8c6 // ld1r v6, x6
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c6 // ld1r v6, x6
-	WORD $0x4e28ccc3 // fmla v3, v6, v8
-	ADD $8, R0, R6
-	WORD $0x4d40c8c6 // ld1r v6, x6
-	WORD $0x4e24ccc1 // fmla v1, v6, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c6 // ld1r v6, x6
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	ADD $12, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e25cc83 // fmla v3, v4, v5
-done4:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip5
-	MOVD R2, R6
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217886 // fcvtl v6, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217887 // fcvtl v7, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217888 // fcvtl v8, v4
-	ADD R3, R6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a9 // zip2 v9, v5, v7
-	WORD $0x4e8838c5 // zip1 v5, v6, v8
-	WORD $0x4e8878c7 // zip2 v7, v6, v8
-	WORD $0x4e853886 // zip1 v6, v4, v5
-	WORD $0x4e857888 // zip2 v8, v4, v5
-	WORD $0x4e873924 // zip1 v4, v9, v7
-	WORD $0x4e877925 // zip2 v5, v9, v7
-	CMP $0, R5
-	BLE done6
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e26cce0 // fmla v0, v7, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce2 // fmla v2, v7, v6
-	CMP $1, R5
-	BLE done6
-	ADD $4, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc2 // fmla v2, v6, v8
-	CMP $2, R5
-	BLE done6
-	ADD $8, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc0 // fmla v0, v6, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc2 // fmla v2, v6, v4
-	CMP $3, R5
-	BLE done6
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e25cc82 // fmla v2, v4, v5
-done6:
-	ADD $32, R4
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217886 // fcvtl v6, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217887 // fcvtl v7, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x0e217888 // fcvtl v8, v4
-	ADD R3, R6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a9 // zip2 v9, v5, v7
-	WORD $0x4e8838c5 // zip1 v5, v6, v8
-	WORD $0x4e8878c7 // zip2 v7, v6, v8
-	WORD $0x4e853886 // zip1 v6, v4, v5
-	WORD $0x4e857888 // zip2 v8, v4, v5
-	WORD $0x4e873924 // zip1 v4, v9, v7
-	WORD $0x4e877925 // zip2 v5, v9, v7
-	CMP $0, R5
-	BLE done7
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e26cce1 // fmla v1, v7, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce3 // fmla v3, v7, v6
-	CMP $1, R5
-	BLE done7
-	ADD $4, R0, R3
-	WORD $0x4d40c866 // ld1r v6, x3
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c866 // ld1r v6, x3
-	WORD $0x4e28ccc3 // fmla v3, v6, v8
-	CMP $2, R5
-	BLE done7
-	ADD $8, R0, R3
-	WORD $0x4d40c866 // ld1r v6, x3
-	WORD $0x4e24ccc1 // fmla v1, v6, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c866 // ld1r v6, x3
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	CMP $3, R5
-	BLE done7
-	ADD $12, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e25cc83 // fmla v3, v4, v5
-done7:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-skip5:
+	ADD $32, R0
+	ADD $16, R2
+	ADD $-8, R6
+	CMP $0, R6
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F4
@@ -1494,181 +2937,185 @@ skip5:
 	ADD R1, R0
 	RET
 
-TEXT ·turned3F16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned3F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
-	MOVD k+48(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
-	MOVD R2, R6
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R3, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
 	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F3
-	WORD $0x0e217864 // fcvtl v4, v3
-	ADD R3, R6
-	FMOVD 0(R6), F3
-	WORD $0x0e217865 // fcvtl v5, v3
-	ADD R3, R6
-	FMOVD 0(R6), F3
-	WORD $0x0e217866 // fcvtl v6, v3
-	ADD R3, R6
-	FMOVD 0(R6), F3
-	WORD $0x0e217867 // fcvtl v7, v3
-	ADD R3, R6
+	ADD R5, R4
+	FMOVQ 0(R7), F6
+	ADD R3, R7
+	WORD $0x4e853867 // zip1 v7, v3, v5
+	WORD $0x4e857868 // zip2 v8, v3, v5
 	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867888 // zip2 v8, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843865 // zip1 v5, v3, v4
-	WORD $0x4e847867 // zip2 v7, v3, v4
-	WORD $0x4e863903 // zip1 v3, v8, v6
-	WORD $0x4e867904 // zip2 v4, v8, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	WORD $0x4e867885 // zip2 v5, v4, v6
+	WORD $0x4e8338e4 // zip1 v4, v7, v3
+	WORD $0x4e8378e6 // zip2 v6, v7, v3
+	WORD $0x4e853903 // zip1 v3, v8, v5
+	WORD $0x4e857907 // zip2 v7, v8, v5
+	FMOVQ 16(R17), F5
+	WORD $0x4e251c88 // and v8, v4, v5
+	WORD $0x0e612905 // xtn v5, v8
+	WORD $0x0e2178a8 // fcvtl v8, v5
+	WORD $0x4d40c805 // ld1r v5, x0
+	WORD $0x4e25cd00 // fmla v0, v8, v5
 	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	WORD $0x4d40ca05 // ld1r v5, x16
+	WORD $0x4e25cd01 // fmla v1, v8, v5
 	ADD R1<<1, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	ADD $4, R0, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca0 // fmla v0, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	ADD $8, R0, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e23cca0 // fmla v0, v5, v3
+	WORD $0x4d40ca05 // ld1r v5, x16
+	WORD $0x4e25cd02 // fmla v2, v8, v5
+	CMP $1, R6
+	BLE done2
+	WORD $0x6f300485 // ushr v5, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $4, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca0 // fmla v0, v5, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e23cca1 // fmla v1, v5, v3
+	ADD $4, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca1 // fmla v1, v5, v4
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e23cca2 // fmla v2, v5, v3
-	ADD $12, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
+	ADD $4, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $2, R6
+	BLE done2
+	FMOVQ 16(R17), F4
+	WORD $0x4e241cc5 // and v5, v6, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $8, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $3, R6
+	BLE done2
+	WORD $0x6f3004c4 // ushr v4, v6
+	WORD $0x0e612885 // xtn v5, v4
+	WORD $0x0e2178a4 // fcvtl v4, v5
+	ADD $12, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $4, R6
+	BLE done2
+	FMOVQ 16(R17), F4
+	WORD $0x4e241c65 // and v5, v3, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $16, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $5, R6
+	BLE done2
+	WORD $0x6f300464 // ushr v4, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $20, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc82 // fmla v2, v4, v3
+	CMP $6, R6
+	BLE done2
+	FMOVQ 16(R17), F3
+	WORD $0x4e231ce4 // and v4, v7, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $24, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc82 // fmla v2, v4, v3
+	CMP $7, R6
+	BLE done2
+	WORD $0x6f3004e3 // ushr v3, v7
+	WORD $0x0e612864 // xtn v4, v3
+	WORD $0x0e217883 // fcvtl v3, v4
+	ADD $28, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cc60 // fmla v0, v3, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
+	ADD $28, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cc61 // fmla v1, v3, v4
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
+	ADD $28, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cc62 // fmla v2, v3, v4
-done3:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip4
-	MOVD R2, R6
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F3
-	WORD $0x0e217864 // fcvtl v4, v3
-	ADD R3, R6
-	FMOVD 0(R6), F3
-	WORD $0x0e217865 // fcvtl v5, v3
-	ADD R3, R6
-	FMOVD 0(R6), F3
-	WORD $0x0e217866 // fcvtl v6, v3
-	ADD R3, R6
-	FMOVD 0(R6), F3
-	WORD $0x0e217867 // fcvtl v7, v3
-	ADD R3, R6
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867888 // zip2 v8, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843865 // zip1 v5, v3, v4
-	WORD $0x4e847867 // zip2 v7, v3, v4
-	WORD $0x4e863903 // zip1 v3, v8, v6
-	WORD $0x4e867904 // zip2 v4, v8, v6
-	CMP $0, R5
-	BLE done5
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<1, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $1, R5
-	BLE done5
-	ADD $4, R0, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca0 // fmla v0, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	CMP $2, R5
-	BLE done5
-	ADD $8, R0, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e23cca0 // fmla v0, v5, v3
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e23cca1 // fmla v1, v5, v3
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e23cca2 // fmla v2, v5, v3
-	CMP $3, R5
-	BLE done5
-	ADD $12, R0, R3
-	WORD $0x4d40c863 // ld1r v3, x3
-	WORD $0x4e24cc60 // fmla v0, v3, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R3
-	WORD $0x4d40c863 // ld1r v3, x3
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c823 // ld1r v3, x1
-	WORD $0x4e24cc62 // fmla v2, v3, v4
-done5:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-skip4:
+done2:
+	ADD $32, R0
+	ADD $16, R2
+	ADD $-8, R6
+	CMP $0, R6
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F3
@@ -1685,7 +3132,7 @@ skip4:
 	ADD R1, R0
 	RET
 
-TEXT ·turned4F16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned4F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -1695,199 +3142,203 @@ TEXT ·turned4F16NEON(SB), NOSPLIT, $0-64
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R6
-	CMP $4, R6
-	BLT skip1
-loop2:
-	MOVD R3, R7
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
 	PRFM 0(R5), PLDL2KEEP
-	FMOVD 0(R7), F4
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD R4, R7
-	FMOVD 0(R7), F4
-	WORD $0x0e217886 // fcvtl v6, v4
-	ADD R4, R7
-	FMOVD 0(R7), F4
-	WORD $0x0e217887 // fcvtl v7, v4
-	ADD R4, R7
-	FMOVD 0(R7), F4
-	WORD $0x0e217888 // fcvtl v8, v4
-	ADD R4, R7
+	ADD R6, R5
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
 	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a9 // zip2 v9, v5, v7
-	WORD $0x4e8838c5 // zip1 v5, v6, v8
-	WORD $0x4e8878c7 // zip2 v7, v6, v8
-	WORD $0x4e853886 // zip1 v6, v4, v5
-	WORD $0x4e857888 // zip2 v8, v4, v5
-	WORD $0x4e873924 // zip1 v4, v9, v7
-	WORD $0x4e877925 // zip2 v5, v9, v7
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e26cce0 // fmla v0, v7, v6
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	FMOVQ 16(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	WORD $0x0e612926 // xtn v6, v9
+	WORD $0x0e2178c9 // fcvtl v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cd20 // fmla v0, v9, v6
 	ADD R1<<0, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce1 // fmla v1, v7, v6
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cd21 // fmla v1, v9, v6
 	ADD R1<<1, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce2 // fmla v2, v7, v6
-	WORD $0x4d40c847 // ld1r v7, x2
-	WORD $0x4e26cce3 // fmla v3, v7, v6
-	ADD $4, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc2 // fmla v2, v6, v8
-	ADD $4, R2, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e28ccc3 // fmla v3, v6, v8
-	ADD $8, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cd22 // fmla v2, v9, v6
+	WORD $0x4d40c846 // ld1r v6, x2
+	WORD $0x4e26cd23 // fmla v3, v9, v6
+	CMP $1, R7
+	BLE done2
+	WORD $0x6f3004a6 // ushr v6, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc2 // fmla v2, v6, v4
-	ADD $8, R2, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD $4, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $2, R7
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $8, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD $8, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $3, R7
+	BLE done2
+	WORD $0x6f3004e5 // ushr v5, v7
+	WORD $0x0e6128a6 // xtn v6, v5
+	WORD $0x0e2178c5 // fcvtl v5, v6
+	ADD $12, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADD $12, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $4, R7
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $16, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD $16, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $5, R7
+	BLE done2
+	WORD $0x6f300485 // ushr v5, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $20, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	ADD $20, R2, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	CMP $6, R7
+	BLE done2
+	FMOVQ 16(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $24, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	ADD $24, R2, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	CMP $7, R7
+	BLE done2
+	WORD $0x6f300504 // ushr v4, v8
+	WORD $0x0e612885 // xtn v5, v4
+	WORD $0x0e2178a4 // fcvtl v4, v5
+	ADD $28, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25cc80 // fmla v0, v4, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25cc82 // fmla v2, v4, v5
-	ADD $12, R2, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
+	ADD $28, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25cc83 // fmla v3, v4, v5
-done3:
-	ADD $32, R5
-	ADD $16, R0
-	ADD $16, R2
-	ADD $8, R3
-	ADD $-4, R6
-	CMP $4, R6
-	BGE loop2
-skip1:
-	CMP $0, R6
-	BLE skip4
-	MOVD R3, R7
-	PRFM 0(R5), PLDL2KEEP
-	FMOVD 0(R7), F4
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD R4, R7
-	FMOVD 0(R7), F4
-	WORD $0x0e217886 // fcvtl v6, v4
-	ADD R4, R7
-	FMOVD 0(R7), F4
-	WORD $0x0e217887 // fcvtl v7, v4
-	ADD R4, R7
-	FMOVD 0(R7), F4
-	WORD $0x0e217888 // fcvtl v8, v4
-	ADD R4, R7
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a9 // zip2 v9, v5, v7
-	WORD $0x4e8838c5 // zip1 v5, v6, v8
-	WORD $0x4e8878c7 // zip2 v7, v6, v8
-	WORD $0x4e853886 // zip1 v6, v4, v5
-	WORD $0x4e857888 // zip2 v8, v4, v5
-	WORD $0x4e873924 // zip1 v4, v9, v7
-	WORD $0x4e877925 // zip2 v5, v9, v7
-	CMP $0, R6
-	BLE done5
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e26cce0 // fmla v0, v7, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce1 // fmla v1, v7, v6
-	ADD R1<<1, R0, R16
-	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce2 // fmla v2, v7, v6
-	WORD $0x4d40c847 // ld1r v7, x2
-	WORD $0x4e26cce3 // fmla v3, v7, v6
-	CMP $1, R6
-	BLE done5
-	ADD $4, R0, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e28ccc2 // fmla v2, v6, v8
-	ADD $4, R2, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e28ccc3 // fmla v3, v6, v8
-	CMP $2, R6
-	BLE done5
-	ADD $8, R0, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e24ccc0 // fmla v0, v6, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e24ccc1 // fmla v1, v6, v4
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $8, R16, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e24ccc2 // fmla v2, v6, v4
-	ADD $8, R2, R4
-	WORD $0x4d40c886 // ld1r v6, x4
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	CMP $3, R6
-	BLE done5
-	ADD $12, R0, R4
-	WORD $0x4d40c884 // ld1r v4, x4
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R4
-	WORD $0x4d40c884 // ld1r v4, x4
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e25cc82 // fmla v2, v4, v5
-	ADD $12, R2, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e25cc83 // fmla v3, v4, v5
-done5:
-	ADD $32, R5
-	ADD $16, R0
-	ADD $16, R2
-	ADD $8, R3
-skip4:
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $16, R3
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F4
@@ -1904,6 +3355,3271 @@ skip4:
 	ADD R1, R0
 	FMOVQ 0(R0), F0
 	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned5F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD wRow+40(FP), R4
+	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ 0(R8), F8
+	ADD R4, R8
+	WORD $0x4e8738a9 // zip1 v9, v5, v7
+	WORD $0x4e8778aa // zip2 v10, v5, v7
+	WORD $0x4e8838c5 // zip1 v5, v6, v8
+	WORD $0x4e8878c7 // zip2 v7, v6, v8
+	WORD $0x4e853926 // zip1 v6, v9, v5
+	WORD $0x4e857928 // zip2 v8, v9, v5
+	WORD $0x4e873945 // zip1 v5, v10, v7
+	WORD $0x4e877949 // zip2 v9, v10, v7
+	FMOVQ 16(R17), F7
+	WORD $0x4e271cca // and v10, v6, v7
+	WORD $0x0e612947 // xtn v7, v10
+	WORD $0x0e2178ea // fcvtl v10, v7
+	WORD $0x4d40c807 // ld1r v7, x0
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	WORD $0x4d40c847 // ld1r v7, x2
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	CMP $1, R7
+	BLE done2
+	WORD $0x6f3004c7 // ushr v7, v6
+	WORD $0x0e6128e6 // xtn v6, v7
+	WORD $0x0e2178c7 // fcvtl v7, v6
+	ADD $4, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $4, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	CMP $2, R7
+	BLE done2
+	FMOVQ 16(R17), F6
+	WORD $0x4e261d07 // and v7, v8, v6
+	WORD $0x0e6128e6 // xtn v6, v7
+	WORD $0x0e2178c7 // fcvtl v7, v6
+	ADD $8, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $8, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	CMP $3, R7
+	BLE done2
+	WORD $0x6f300506 // ushr v6, v8
+	WORD $0x0e6128c7 // xtn v7, v6
+	WORD $0x0e2178e6 // fcvtl v6, v7
+	ADD $12, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	ADD $12, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	CMP $4, R7
+	BLE done2
+	FMOVQ 16(R17), F6
+	WORD $0x4e261ca7 // and v7, v5, v6
+	WORD $0x0e6128e6 // xtn v6, v7
+	WORD $0x0e2178c7 // fcvtl v7, v6
+	ADD $16, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $16, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	CMP $5, R7
+	BLE done2
+	WORD $0x6f3004a6 // ushr v6, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $20, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD $20, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc4 // fmla v4, v6, v5
+	CMP $6, R7
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251d26 // and v6, v9, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $24, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD $24, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc4 // fmla v4, v6, v5
+	CMP $7, R7
+	BLE done2
+	WORD $0x6f300525 // ushr v5, v9
+	WORD $0x0e6128a6 // xtn v6, v5
+	WORD $0x0e2178c5 // fcvtl v5, v6
+	ADD $28, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADD $28, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca4 // fmla v4, v5, v6
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $16, R3
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F5
+	WORD $0x4e25d406 // fadd v6, v0, v5
+	FMOVQ F6, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d425 // fadd v5, v1, v0
+	FMOVQ F5, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned6F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD wRow+40(FP), R4
+	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	FMOVQ 0(R8), F8
+	ADD R4, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ 0(R8), F9
+	ADD R4, R8
+	WORD $0x4e8838ca // zip1 v10, v6, v8
+	WORD $0x4e8878cb // zip2 v11, v6, v8
+	WORD $0x4e8938e6 // zip1 v6, v7, v9
+	WORD $0x4e8978e8 // zip2 v8, v7, v9
+	WORD $0x4e863947 // zip1 v7, v10, v6
+	WORD $0x4e867949 // zip2 v9, v10, v6
+	WORD $0x4e883966 // zip1 v6, v11, v8
+	WORD $0x4e88796a // zip2 v10, v11, v8
+	FMOVQ 16(R17), F8
+	WORD $0x4e281ceb // and v11, v7, v8
+	WORD $0x0e612968 // xtn v8, v11
+	WORD $0x0e21790b // fcvtl v11, v8
+	WORD $0x4d40c808 // ld1r v8, x0
+	WORD $0x4e28cd60 // fmla v0, v11, v8
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cd61 // fmla v1, v11, v8
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cd62 // fmla v2, v11, v8
+	WORD $0x4d40c848 // ld1r v8, x2
+	WORD $0x4e28cd63 // fmla v3, v11, v8
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cd64 // fmla v4, v11, v8
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cd65 // fmla v5, v11, v8
+	CMP $1, R7
+	BLE done2
+	WORD $0x6f3004e8 // ushr v8, v7
+	WORD $0x0e612907 // xtn v7, v8
+	WORD $0x0e2178e8 // fcvtl v8, v7
+	ADD $4, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $4, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	CMP $2, R7
+	BLE done2
+	FMOVQ 16(R17), F7
+	WORD $0x4e271d28 // and v8, v9, v7
+	WORD $0x0e612907 // xtn v7, v8
+	WORD $0x0e2178e8 // fcvtl v8, v7
+	ADD $8, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $8, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	CMP $3, R7
+	BLE done2
+	WORD $0x6f300527 // ushr v7, v9
+	WORD $0x0e6128e8 // xtn v8, v7
+	WORD $0x0e217907 // fcvtl v7, v8
+	ADD $12, R0, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	ADD $12, R2, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	CMP $4, R7
+	BLE done2
+	FMOVQ 16(R17), F7
+	WORD $0x4e271cc8 // and v8, v6, v7
+	WORD $0x0e612907 // xtn v7, v8
+	WORD $0x0e2178e8 // fcvtl v8, v7
+	ADD $16, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $16, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	CMP $5, R7
+	BLE done2
+	WORD $0x6f3004c7 // ushr v7, v6
+	WORD $0x0e6128e6 // xtn v6, v7
+	WORD $0x0e2178c7 // fcvtl v7, v6
+	ADD $20, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $20, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce5 // fmla v5, v7, v6
+	CMP $6, R7
+	BLE done2
+	FMOVQ 16(R17), F6
+	WORD $0x4e261d47 // and v7, v10, v6
+	WORD $0x0e6128e6 // xtn v6, v7
+	WORD $0x0e2178c7 // fcvtl v7, v6
+	ADD $24, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $24, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce5 // fmla v5, v7, v6
+	CMP $7, R7
+	BLE done2
+	WORD $0x6f300546 // ushr v6, v10
+	WORD $0x0e6128c7 // xtn v7, v6
+	WORD $0x0e2178e6 // fcvtl v6, v7
+	ADD $28, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	ADD $28, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $16, R3
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F6
+	WORD $0x4e26d407 // fadd v7, v0, v6
+	FMOVQ F7, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d426 // fadd v6, v1, v0
+	FMOVQ F6, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned7F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F7
+	ADD R5, R9
+	FMOVQ 0(R9), F8
+	ADD R5, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	WORD $0x4e8938eb // zip1 v11, v7, v9
+	WORD $0x4e8978ec // zip2 v12, v7, v9
+	WORD $0x4e8a3907 // zip1 v7, v8, v10
+	WORD $0x4e8a7909 // zip2 v9, v8, v10
+	WORD $0x4e873968 // zip1 v8, v11, v7
+	WORD $0x4e87796a // zip2 v10, v11, v7
+	WORD $0x4e893987 // zip1 v7, v12, v9
+	WORD $0x4e89798b // zip2 v11, v12, v9
+	FMOVQ 16(R17), F9
+	WORD $0x4e291d0c // and v12, v8, v9
+	WORD $0x0e612989 // xtn v9, v12
+	WORD $0x0e21792c // fcvtl v12, v9
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29cd80 // fmla v0, v12, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd81 // fmla v1, v12, v9
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd82 // fmla v2, v12, v9
+	WORD $0x4d40c849 // ld1r v9, x2
+	WORD $0x4e29cd83 // fmla v3, v12, v9
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd84 // fmla v4, v12, v9
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29cd85 // fmla v5, v12, v9
+	WORD $0x4d40c869 // ld1r v9, x3
+	WORD $0x4e29cd86 // fmla v6, v12, v9
+	CMP $1, R8
+	BLE done2
+	WORD $0x6f300509 // ushr v9, v8
+	WORD $0x0e612928 // xtn v8, v9
+	WORD $0x0e217909 // fcvtl v9, v8
+	ADD $4, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $4, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $4, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	CMP $2, R8
+	BLE done2
+	FMOVQ 16(R17), F8
+	WORD $0x4e281d49 // and v9, v10, v8
+	WORD $0x0e612928 // xtn v8, v9
+	WORD $0x0e217909 // fcvtl v9, v8
+	ADD $8, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $8, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $8, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	CMP $3, R8
+	BLE done2
+	WORD $0x6f300548 // ushr v8, v10
+	WORD $0x0e612909 // xtn v9, v8
+	WORD $0x0e217928 // fcvtl v8, v9
+	ADD $12, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	ADD $12, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	ADD $12, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	CMP $4, R8
+	BLE done2
+	FMOVQ 16(R17), F8
+	WORD $0x4e281ce9 // and v9, v7, v8
+	WORD $0x0e612928 // xtn v8, v9
+	WORD $0x0e217909 // fcvtl v9, v8
+	ADD $16, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $16, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $16, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	CMP $5, R8
+	BLE done2
+	WORD $0x6f3004e8 // ushr v8, v7
+	WORD $0x0e612907 // xtn v7, v8
+	WORD $0x0e2178e8 // fcvtl v8, v7
+	ADD $20, R0, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $20, R2, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	ADD $20, R3, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd06 // fmla v6, v8, v7
+	CMP $6, R8
+	BLE done2
+	FMOVQ 16(R17), F7
+	WORD $0x4e271d68 // and v8, v11, v7
+	WORD $0x0e612907 // xtn v7, v8
+	WORD $0x0e2178e8 // fcvtl v8, v7
+	ADD $24, R0, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $24, R2, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	ADD $24, R3, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd06 // fmla v6, v8, v7
+	CMP $7, R8
+	BLE done2
+	WORD $0x6f300567 // ushr v7, v11
+	WORD $0x0e6128e8 // xtn v8, v7
+	WORD $0x0e217907 // fcvtl v7, v8
+	ADD $28, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	ADD $28, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	ADD $28, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $16, R4
+	ADD $-8, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d408 // fadd v8, v0, v7
+	FMOVQ F8, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d427 // fadd v7, v1, v0
+	FMOVQ F7, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned8F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F8
+	ADD R5, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F11
+	ADD R5, R9
+	WORD $0x4e8a390c // zip1 v12, v8, v10
+	WORD $0x4e8a790d // zip2 v13, v8, v10
+	WORD $0x4e8b3928 // zip1 v8, v9, v11
+	WORD $0x4e8b792a // zip2 v10, v9, v11
+	WORD $0x4e883989 // zip1 v9, v12, v8
+	WORD $0x4e88798b // zip2 v11, v12, v8
+	WORD $0x4e8a39a8 // zip1 v8, v13, v10
+	WORD $0x4e8a79ac // zip2 v12, v13, v10
+	FMOVQ 16(R17), F10
+	WORD $0x4e2a1d2d // and v13, v9, v10
+	WORD $0x0e6129aa // xtn v10, v13
+	WORD $0x0e21794d // fcvtl v13, v10
+	WORD $0x4d40c80a // ld1r v10, x0
+	WORD $0x4e2acda0 // fmla v0, v13, v10
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acda1 // fmla v1, v13, v10
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acda2 // fmla v2, v13, v10
+	WORD $0x4d40c84a // ld1r v10, x2
+	WORD $0x4e2acda3 // fmla v3, v13, v10
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acda4 // fmla v4, v13, v10
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acda5 // fmla v5, v13, v10
+	WORD $0x4d40c86a // ld1r v10, x3
+	WORD $0x4e2acda6 // fmla v6, v13, v10
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acda7 // fmla v7, v13, v10
+	CMP $1, R8
+	BLE done2
+	WORD $0x6f30052a // ushr v10, v9
+	WORD $0x0e612949 // xtn v9, v10
+	WORD $0x0e21792a // fcvtl v10, v9
+	ADD $4, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $4, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $4, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	CMP $2, R8
+	BLE done2
+	FMOVQ 16(R17), F9
+	WORD $0x4e291d6a // and v10, v11, v9
+	WORD $0x0e612949 // xtn v9, v10
+	WORD $0x0e21792a // fcvtl v10, v9
+	ADD $8, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $8, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $8, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	CMP $3, R8
+	BLE done2
+	WORD $0x6f300569 // ushr v9, v11
+	WORD $0x0e61292a // xtn v10, v9
+	WORD $0x0e217949 // fcvtl v9, v10
+	ADD $12, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	ADD $12, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	ADD $12, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	CMP $4, R8
+	BLE done2
+	FMOVQ 16(R17), F9
+	WORD $0x4e291d0a // and v10, v8, v9
+	WORD $0x0e612949 // xtn v9, v10
+	WORD $0x0e21792a // fcvtl v10, v9
+	ADD $16, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $16, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $16, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	CMP $5, R8
+	BLE done2
+	WORD $0x6f300509 // ushr v9, v8
+	WORD $0x0e612928 // xtn v8, v9
+	WORD $0x0e217909 // fcvtl v9, v8
+	ADD $20, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $20, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $20, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd27 // fmla v7, v9, v8
+	CMP $6, R8
+	BLE done2
+	FMOVQ 16(R17), F8
+	WORD $0x4e281d89 // and v9, v12, v8
+	WORD $0x0e612928 // xtn v8, v9
+	WORD $0x0e217909 // fcvtl v9, v8
+	ADD $24, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $24, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $24, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd27 // fmla v7, v9, v8
+	CMP $7, R8
+	BLE done2
+	WORD $0x6f300588 // ushr v8, v12
+	WORD $0x0e612909 // xtn v9, v8
+	WORD $0x0e217928 // fcvtl v8, v9
+	ADD $28, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	ADD $28, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	ADD $28, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $16, R4
+	ADD $-8, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F8
+	WORD $0x4e28d409 // fadd v9, v0, v8
+	FMOVQ F9, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d428 // fadd v8, v1, v0
+	FMOVQ F8, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned9F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	FMOVQ 0(R9), F11
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F12
+	ADD R5, R9
+	WORD $0x4e8b392d // zip1 v13, v9, v11
+	WORD $0x4e8b792e // zip2 v14, v9, v11
+	WORD $0x4e8c3949 // zip1 v9, v10, v12
+	WORD $0x4e8c794b // zip2 v11, v10, v12
+	WORD $0x4e8939aa // zip1 v10, v13, v9
+	WORD $0x4e8979ac // zip2 v12, v13, v9
+	WORD $0x4e8b39c9 // zip1 v9, v14, v11
+	WORD $0x4e8b79cd // zip2 v13, v14, v11
+	FMOVQ 16(R17), F11
+	WORD $0x4e2b1d4e // and v14, v10, v11
+	WORD $0x0e6129cb // xtn v11, v14
+	WORD $0x0e21796e // fcvtl v14, v11
+	WORD $0x4d40c80b // ld1r v11, x0
+	WORD $0x4e2bcdc0 // fmla v0, v14, v11
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcdc1 // fmla v1, v14, v11
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcdc2 // fmla v2, v14, v11
+	WORD $0x4d40c84b // ld1r v11, x2
+	WORD $0x4e2bcdc3 // fmla v3, v14, v11
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcdc4 // fmla v4, v14, v11
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcdc5 // fmla v5, v14, v11
+	WORD $0x4d40c86b // ld1r v11, x3
+	WORD $0x4e2bcdc6 // fmla v6, v14, v11
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcdc7 // fmla v7, v14, v11
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcdc8 // fmla v8, v14, v11
+	CMP $1, R8
+	BLE done2
+	WORD $0x6f30054b // ushr v11, v10
+	WORD $0x0e61296a // xtn v10, v11
+	WORD $0x0e21794b // fcvtl v11, v10
+	ADD $4, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $4, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $4, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	CMP $2, R8
+	BLE done2
+	FMOVQ 16(R17), F10
+	WORD $0x4e2a1d8b // and v11, v12, v10
+	WORD $0x0e61296a // xtn v10, v11
+	WORD $0x0e21794b // fcvtl v11, v10
+	ADD $8, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $8, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $8, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	CMP $3, R8
+	BLE done2
+	WORD $0x6f30058a // ushr v10, v12
+	WORD $0x0e61294b // xtn v11, v10
+	WORD $0x0e21796a // fcvtl v10, v11
+	ADD $12, R0, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	ADD $12, R2, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	ADD $12, R3, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	CMP $4, R8
+	BLE done2
+	FMOVQ 16(R17), F10
+	WORD $0x4e2a1d2b // and v11, v9, v10
+	WORD $0x0e61296a // xtn v10, v11
+	WORD $0x0e21794b // fcvtl v11, v10
+	ADD $16, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $16, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $16, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	CMP $5, R8
+	BLE done2
+	WORD $0x6f30052a // ushr v10, v9
+	WORD $0x0e612949 // xtn v9, v10
+	WORD $0x0e21792a // fcvtl v10, v9
+	ADD $20, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $20, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $20, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd48 // fmla v8, v10, v9
+	CMP $6, R8
+	BLE done2
+	FMOVQ 16(R17), F9
+	WORD $0x4e291daa // and v10, v13, v9
+	WORD $0x0e612949 // xtn v9, v10
+	WORD $0x0e21792a // fcvtl v10, v9
+	ADD $24, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $24, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $24, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd48 // fmla v8, v10, v9
+	CMP $7, R8
+	BLE done2
+	WORD $0x6f3005a9 // ushr v9, v13
+	WORD $0x0e61292a // xtn v10, v9
+	WORD $0x0e217949 // fcvtl v9, v10
+	ADD $28, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	ADD $28, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	ADD $28, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd28 // fmla v8, v9, v10
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $16, R4
+	ADD $-8, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F9
+	WORD $0x4e29d40a // fadd v10, v0, v9
+	FMOVQ F10, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d429 // fadd v9, v1, v0
+	FMOVQ F9, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned10F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F10
+	ADD R6, R10
+	FMOVQ 0(R10), F11
+	ADD R6, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	WORD $0x4e8c394e // zip1 v14, v10, v12
+	WORD $0x4e8c794f // zip2 v15, v10, v12
+	WORD $0x4e8d396a // zip1 v10, v11, v13
+	WORD $0x4e8d796c // zip2 v12, v11, v13
+	WORD $0x4e8a39cb // zip1 v11, v14, v10
+	WORD $0x4e8a79cd // zip2 v13, v14, v10
+	WORD $0x4e8c39ea // zip1 v10, v15, v12
+	WORD $0x4e8c79ee // zip2 v14, v15, v12
+	FMOVQ 16(R17), F12
+	WORD $0x4e2c1d6f // and v15, v11, v12
+	WORD $0x0e6129ec // xtn v12, v15
+	WORD $0x0e21798f // fcvtl v15, v12
+	WORD $0x4d40c80c // ld1r v12, x0
+	WORD $0x4e2ccde0 // fmla v0, v15, v12
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccde1 // fmla v1, v15, v12
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccde2 // fmla v2, v15, v12
+	WORD $0x4d40c84c // ld1r v12, x2
+	WORD $0x4e2ccde3 // fmla v3, v15, v12
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccde4 // fmla v4, v15, v12
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccde5 // fmla v5, v15, v12
+	WORD $0x4d40c86c // ld1r v12, x3
+	WORD $0x4e2ccde6 // fmla v6, v15, v12
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccde7 // fmla v7, v15, v12
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccde8 // fmla v8, v15, v12
+	WORD $0x4d40c88c // ld1r v12, x4
+	WORD $0x4e2ccde9 // fmla v9, v15, v12
+	CMP $1, R9
+	BLE done2
+	WORD $0x6f30056c // ushr v12, v11
+	WORD $0x0e61298b // xtn v11, v12
+	WORD $0x0e21796c // fcvtl v12, v11
+	ADD $4, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $4, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $4, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $4, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	CMP $2, R9
+	BLE done2
+	FMOVQ 16(R17), F11
+	WORD $0x4e2b1dac // and v12, v13, v11
+	WORD $0x0e61298b // xtn v11, v12
+	WORD $0x0e21796c // fcvtl v12, v11
+	ADD $8, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $8, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $8, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $8, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	CMP $3, R9
+	BLE done2
+	WORD $0x6f3005ab // ushr v11, v13
+	WORD $0x0e61296c // xtn v12, v11
+	WORD $0x0e21798b // fcvtl v11, v12
+	ADD $12, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	ADD $12, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADD $12, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	ADD $12, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	CMP $4, R9
+	BLE done2
+	FMOVQ 16(R17), F11
+	WORD $0x4e2b1d4c // and v12, v10, v11
+	WORD $0x0e61298b // xtn v11, v12
+	WORD $0x0e21796c // fcvtl v12, v11
+	ADD $16, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $16, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $16, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $16, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	CMP $5, R9
+	BLE done2
+	WORD $0x6f30054b // ushr v11, v10
+	WORD $0x0e61296a // xtn v10, v11
+	WORD $0x0e21794b // fcvtl v11, v10
+	ADD $20, R0, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $20, R2, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $20, R3, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	ADD $20, R4, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd69 // fmla v9, v11, v10
+	CMP $6, R9
+	BLE done2
+	FMOVQ 16(R17), F10
+	WORD $0x4e2a1dcb // and v11, v14, v10
+	WORD $0x0e61296a // xtn v10, v11
+	WORD $0x0e21794b // fcvtl v11, v10
+	ADD $24, R0, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $24, R2, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $24, R3, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	ADD $24, R4, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd69 // fmla v9, v11, v10
+	CMP $7, R9
+	BLE done2
+	WORD $0x6f3005ca // ushr v10, v14
+	WORD $0x0e61294b // xtn v11, v10
+	WORD $0x0e21796a // fcvtl v10, v11
+	ADD $28, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	ADD $28, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	ADD $28, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	ADD $28, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd49 // fmla v9, v10, v11
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $32, R4
+	ADD $16, R5
+	ADD $-8, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F10
+	WORD $0x4e2ad40b // fadd v11, v0, v10
+	FMOVQ F11, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42a // fadd v10, v1, v0
+	FMOVQ F10, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned11F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	FMOVQ 0(R17), F10
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F11
+	ADD R6, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F14
+	ADD R6, R10
+	WORD $0x4e8d396f // zip1 v15, v11, v13
+	WORD $0x4e8d7970 // zip2 v16, v11, v13
+	WORD $0x4e8e398b // zip1 v11, v12, v14
+	WORD $0x4e8e798d // zip2 v13, v12, v14
+	WORD $0x4e8b39ec // zip1 v12, v15, v11
+	WORD $0x4e8b79ee // zip2 v14, v15, v11
+	WORD $0x4e8d3a0b // zip1 v11, v16, v13
+	WORD $0x4e8d7a0f // zip2 v15, v16, v13
+	FMOVQ 16(R17), F13
+	WORD $0x4e2d1d90 // and v16, v12, v13
+	WORD $0x0e612a0d // xtn v13, v16
+	WORD $0x0e2179b0 // fcvtl v16, v13
+	WORD $0x4d40c80d // ld1r v13, x0
+	WORD $0x4e2dce00 // fmla v0, v16, v13
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce01 // fmla v1, v16, v13
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce02 // fmla v2, v16, v13
+	WORD $0x4d40c84d // ld1r v13, x2
+	WORD $0x4e2dce03 // fmla v3, v16, v13
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce04 // fmla v4, v16, v13
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce05 // fmla v5, v16, v13
+	WORD $0x4d40c86d // ld1r v13, x3
+	WORD $0x4e2dce06 // fmla v6, v16, v13
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce07 // fmla v7, v16, v13
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce08 // fmla v8, v16, v13
+	WORD $0x4d40c88d // ld1r v13, x4
+	WORD $0x4e2dce09 // fmla v9, v16, v13
+	ADD R1<<0, R4, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dce0a // fmla v10, v16, v13
+	CMP $1, R9
+	BLE done2
+	WORD $0x6f30058d // ushr v13, v12
+	WORD $0x0e6129ac // xtn v12, v13
+	WORD $0x0e21798d // fcvtl v13, v12
+	ADD $4, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $4, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $4, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $4, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	CMP $2, R9
+	BLE done2
+	FMOVQ 16(R17), F12
+	WORD $0x4e2c1dcd // and v13, v14, v12
+	WORD $0x0e6129ac // xtn v12, v13
+	WORD $0x0e21798d // fcvtl v13, v12
+	ADD $8, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $8, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $8, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $8, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	CMP $3, R9
+	BLE done2
+	WORD $0x6f3005cc // ushr v12, v14
+	WORD $0x0e61298d // xtn v13, v12
+	WORD $0x0e2179ac // fcvtl v12, v13
+	ADD $12, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	ADD $12, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	ADD $12, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	ADD $12, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	CMP $4, R9
+	BLE done2
+	FMOVQ 16(R17), F12
+	WORD $0x4e2c1d6d // and v13, v11, v12
+	WORD $0x0e6129ac // xtn v12, v13
+	WORD $0x0e21798d // fcvtl v13, v12
+	ADD $16, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $16, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $16, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $16, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	CMP $5, R9
+	BLE done2
+	WORD $0x6f30056c // ushr v12, v11
+	WORD $0x0e61298b // xtn v11, v12
+	WORD $0x0e21796c // fcvtl v12, v11
+	ADD $20, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $20, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $20, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $20, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd8a // fmla v10, v12, v11
+	CMP $6, R9
+	BLE done2
+	FMOVQ 16(R17), F11
+	WORD $0x4e2b1dec // and v12, v15, v11
+	WORD $0x0e61298b // xtn v11, v12
+	WORD $0x0e21796c // fcvtl v12, v11
+	ADD $24, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $24, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $24, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $24, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd8a // fmla v10, v12, v11
+	CMP $7, R9
+	BLE done2
+	WORD $0x6f3005eb // ushr v11, v15
+	WORD $0x0e61296c // xtn v12, v11
+	WORD $0x0e21798b // fcvtl v11, v12
+	ADD $28, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	ADD $28, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADD $28, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	ADD $28, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd6a // fmla v10, v11, v12
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $32, R4
+	ADD $16, R5
+	ADD $-8, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F11
+	WORD $0x4e2bd40c // fadd v12, v0, v11
+	FMOVQ F12, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42b // fadd v11, v1, v0
+	FMOVQ F11, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d541 // fadd v1, v10, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned12F16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	FMOVQ 0(R17), F10
+	FMOVQ 0(R17), F11
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	FMOVQ 0(R10), F14
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F15
+	ADD R6, R10
+	WORD $0x4e8e3990 // zip1 v16, v12, v14
+	WORD $0x4e8e7991 // zip2 v17, v12, v14
+	WORD $0x4e8f39ac // zip1 v12, v13, v15
+	WORD $0x4e8f79ae // zip2 v14, v13, v15
+	WORD $0x4e8c3a0d // zip1 v13, v16, v12
+	WORD $0x4e8c7a0f // zip2 v15, v16, v12
+	WORD $0x4e8e3a2c // zip1 v12, v17, v14
+	WORD $0x4e8e7a30 // zip2 v16, v17, v14
+	FMOVQ 16(R17), F14
+	WORD $0x4e2e1db1 // and v17, v13, v14
+	WORD $0x0e612a2e // xtn v14, v17
+	WORD $0x0e2179d1 // fcvtl v17, v14
+	WORD $0x4d40c80e // ld1r v14, x0
+	WORD $0x4e2ece20 // fmla v0, v17, v14
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece21 // fmla v1, v17, v14
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece22 // fmla v2, v17, v14
+	WORD $0x4d40c84e // ld1r v14, x2
+	WORD $0x4e2ece23 // fmla v3, v17, v14
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece24 // fmla v4, v17, v14
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece25 // fmla v5, v17, v14
+	WORD $0x4d40c86e // ld1r v14, x3
+	WORD $0x4e2ece26 // fmla v6, v17, v14
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece27 // fmla v7, v17, v14
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece28 // fmla v8, v17, v14
+	WORD $0x4d40c88e // ld1r v14, x4
+	WORD $0x4e2ece29 // fmla v9, v17, v14
+	ADD R1<<0, R4, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece2a // fmla v10, v17, v14
+	ADD R1<<1, R4, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ece2b // fmla v11, v17, v14
+	CMP $1, R9
+	BLE done2
+	WORD $0x6f3005ae // ushr v14, v13
+	WORD $0x0e6129cd // xtn v13, v14
+	WORD $0x0e2179ae // fcvtl v14, v13
+	ADD $4, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc0 // fmla v0, v14, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc1 // fmla v1, v14, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc2 // fmla v2, v14, v13
+	ADD $4, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc3 // fmla v3, v14, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc4 // fmla v4, v14, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc5 // fmla v5, v14, v13
+	ADD $4, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc6 // fmla v6, v14, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc7 // fmla v7, v14, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc8 // fmla v8, v14, v13
+	ADD $4, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc9 // fmla v9, v14, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdca // fmla v10, v14, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdcb // fmla v11, v14, v13
+	CMP $2, R9
+	BLE done2
+	FMOVQ 16(R17), F13
+	WORD $0x4e2d1dee // and v14, v15, v13
+	WORD $0x0e6129cd // xtn v13, v14
+	WORD $0x0e2179ae // fcvtl v14, v13
+	ADD $8, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc0 // fmla v0, v14, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc1 // fmla v1, v14, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc2 // fmla v2, v14, v13
+	ADD $8, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc3 // fmla v3, v14, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc4 // fmla v4, v14, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc5 // fmla v5, v14, v13
+	ADD $8, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc6 // fmla v6, v14, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc7 // fmla v7, v14, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc8 // fmla v8, v14, v13
+	ADD $8, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc9 // fmla v9, v14, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdca // fmla v10, v14, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdcb // fmla v11, v14, v13
+	CMP $3, R9
+	BLE done2
+	WORD $0x6f3005ed // ushr v13, v15
+	WORD $0x0e6129ae // xtn v14, v13
+	WORD $0x0e2179cd // fcvtl v13, v14
+	ADD $12, R0, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda0 // fmla v0, v13, v14
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda1 // fmla v1, v13, v14
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda2 // fmla v2, v13, v14
+	ADD $12, R2, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda3 // fmla v3, v13, v14
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda4 // fmla v4, v13, v14
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda5 // fmla v5, v13, v14
+	ADD $12, R3, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda6 // fmla v6, v13, v14
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda7 // fmla v7, v13, v14
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	ADD $12, R4, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda9 // fmla v9, v13, v14
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecdaa // fmla v10, v13, v14
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	CMP $4, R9
+	BLE done2
+	FMOVQ 16(R17), F13
+	WORD $0x4e2d1d8e // and v14, v12, v13
+	WORD $0x0e6129cd // xtn v13, v14
+	WORD $0x0e2179ae // fcvtl v14, v13
+	ADD $16, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc0 // fmla v0, v14, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc1 // fmla v1, v14, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc2 // fmla v2, v14, v13
+	ADD $16, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc3 // fmla v3, v14, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc4 // fmla v4, v14, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc5 // fmla v5, v14, v13
+	ADD $16, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc6 // fmla v6, v14, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc7 // fmla v7, v14, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc8 // fmla v8, v14, v13
+	ADD $16, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc9 // fmla v9, v14, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdca // fmla v10, v14, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdcb // fmla v11, v14, v13
+	CMP $5, R9
+	BLE done2
+	WORD $0x6f30058d // ushr v13, v12
+	WORD $0x0e6129ac // xtn v12, v13
+	WORD $0x0e21798d // fcvtl v13, v12
+	ADD $20, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $20, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $20, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $20, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdab // fmla v11, v13, v12
+	CMP $6, R9
+	BLE done2
+	FMOVQ 16(R17), F12
+	WORD $0x4e2c1e0d // and v13, v16, v12
+	WORD $0x0e6129ac // xtn v12, v13
+	WORD $0x0e21798d // fcvtl v13, v12
+	ADD $24, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $24, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $24, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $24, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdab // fmla v11, v13, v12
+	CMP $7, R9
+	BLE done2
+	WORD $0x6f30060c // ushr v12, v16
+	WORD $0x0e61298d // xtn v13, v12
+	WORD $0x0e2179ac // fcvtl v12, v13
+	ADD $28, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	ADD $28, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	ADD $28, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	ADD $28, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8b // fmla v11, v12, v13
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $32, R4
+	ADD $16, R5
+	ADD $-8, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F12
+	WORD $0x4e2cd40d // fadd v13, v0, v12
+	FMOVQ F13, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42c // fadd v12, v1, v0
+	FMOVQ F12, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d541 // fadd v1, v10, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d561 // fadd v1, v11, v0
 	FMOVQ F1, 0(R0)
 	ADD R1, R0
 	RET
@@ -1917,33 +6633,23 @@ TEXT ·turnBF16NEON(SB), NOSPLIT, $0-40
 	ADD R3<<0, R3, R16
 	ADD $0, R16, R4
 	MOVD k+32(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
+loop1:
 	MOVD R1, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x2f10a401 // uxtl v1, v0
-	WORD $0x4f305420 // shl v0, v1
+	FMOVQ 0(R6), F0
 	ADD R3, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F1
-	WORD $0x2f10a422 // uxtl v2, v1
-	WORD $0x4f305441 // shl v1, v2
+	FMOVQ 0(R6), F1
 	ADD R3, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F2
-	WORD $0x2f10a443 // uxtl v3, v2
-	WORD $0x4f305462 // shl v2, v3
+	FMOVQ 0(R6), F2
 	ADD R3, R6
 	ADD R4<<1, R6, R16
 	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
+	FMOVQ 0(R6), F3
 	ADD R3, R6
 	WORD $0x4e823804 // zip1 v4, v0, v2
 	WORD $0x4e827805 // zip2 v5, v0, v2
@@ -1953,107 +6659,78 @@ loop2:
 	WORD $0x4e807883 // zip2 v3, v4, v0
 	WORD $0x4e8238a0 // zip1 v0, v5, v2
 	WORD $0x4e8278a4 // zip2 v4, v5, v2
-	FMOVQ F1, 0(R0)
-	ADD R2, R0
-	FMOVQ F3, 0(R0)
-	ADD R2, R0
-	FMOVQ F0, 0(R0)
-	ADD R2, R0
-	FMOVQ F4, 0(R0)
-	ADD R2, R0
-done3:
-	ADD $8, R1
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip4
-	MOVD R1, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F0
-	WORD $0x2f10a401 // uxtl v1, v0
-	WORD $0x4f305420 // shl v0, v1
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F1
-	WORD $0x2f10a422 // uxtl v2, v1
-	WORD $0x4f305441 // shl v1, v2
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F2
-	WORD $0x2f10a443 // uxtl v3, v2
-	WORD $0x4f305462 // shl v2, v3
-	ADD R3, R6
-	ADD R4<<1, R6, R16
-	PRFM 0(R16), PLDL2KEEP
-	FMOVD 0(R6), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R3, R6
-	WORD $0x4e823804 // zip1 v4, v0, v2
-	WORD $0x4e827805 // zip2 v5, v0, v2
-	WORD $0x4e833820 // zip1 v0, v1, v3
-	WORD $0x4e837822 // zip2 v2, v1, v3
-	WORD $0x4e803881 // zip1 v1, v4, v0
-	WORD $0x4e807883 // zip2 v3, v4, v0
-	WORD $0x4e8238a0 // zip1 v0, v5, v2
-	WORD $0x4e8278a4 // zip2 v4, v5, v2
-	CMP $0, R5
-	BLE done5
-	FMOVQ F1, 0(R0)
+	WORD $0x4f305422 // shl v2, v1
+	FMOVQ F2, 0(R0)
 	ADD R2, R0
 	CMP $1, R5
-	BLE done5
-	FMOVQ F3, 0(R0)
+	BLE done2
+	FMOVQ 32(R17), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	FMOVQ F5, 0(R0)
 	ADD R2, R0
 	CMP $2, R5
-	BLE done5
-	FMOVQ F0, 0(R0)
+	BLE done2
+	WORD $0x4f305461 // shl v1, v3
+	FMOVQ F1, 0(R0)
 	ADD R2, R0
 	CMP $3, R5
-	BLE done5
-	FMOVQ F4, 0(R0)
+	BLE done2
+	FMOVQ 32(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	FMOVQ F2, 0(R0)
 	ADD R2, R0
-done5:
-	ADD $8, R1
-skip4:
+	CMP $4, R5
+	BLE done2
+	WORD $0x4f305401 // shl v1, v0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	CMP $5, R5
+	BLE done2
+	FMOVQ 32(R17), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	CMP $6, R5
+	BLE done2
+	WORD $0x4f305480 // shl v0, v4
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	CMP $7, R5
+	BLE done2
+	FMOVQ 32(R17), F0
+	WORD $0x4e201c81 // and v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+done2:
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
 	RET
 
-TEXT ·turned1BF16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD wRow+40(FP), R2
 	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
-	MOVD k+48(FP), R4
-	CMP $4, R4
-	BLT skip1
-loop2:
-	MOVD R1, R5
+	MOVD k+48(FP), R5
+loop1:
+	MOVD R1, R6
+	FMOVQ 0(R6), F2
+	ADD R2, R6
+	FMOVQ 0(R6), F3
+	ADD R2, R6
+	FMOVQ 0(R6), F4
+	ADD R2, R6
 	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x2f10a443 // uxtl v3, v2
-	WORD $0x4f305462 // shl v2, v3
-	ADD R2, R5
-	FMOVD 0(R5), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R2, R5
-	FMOVD 0(R5), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R2, R5
-	FMOVD 0(R5), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R2, R5
+	ADD R4, R3
+	FMOVQ 0(R6), F5
+	ADD R2, R6
 	WORD $0x4e843846 // zip1 v6, v2, v4
 	WORD $0x4e847847 // zip2 v7, v2, v4
 	WORD $0x4e853862 // zip1 v2, v3, v5
@@ -2062,161 +6739,129 @@ loop2:
 	WORD $0x4e8278c5 // zip2 v5, v6, v2
 	WORD $0x4e8438e2 // zip1 v2, v7, v4
 	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4f305464 // shl v4, v3
+	WORD $0x4d40c807 // ld1r v7, x0
+	WORD $0x4e27cc80 // fmla v0, v4, v7
+	CMP $1, R5
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	ADD $4, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cce0 // fmla v0, v7, v3
+	CMP $2, R5
+	BLE done2
+	WORD $0x4f3054a3 // shl v3, v5
+	ADD $8, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $3, R5
+	BLE done2
+	FMOVQ 32(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	ADD $12, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $4, R5
+	BLE done2
+	WORD $0x4f305443 // shl v3, v2
+	ADD $16, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $5, R5
+	BLE done2
+	FMOVQ 32(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	ADD $20, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc80 // fmla v0, v4, v2
+	CMP $6, R5
+	BLE done2
+	WORD $0x4f3054c2 // shl v2, v6
+	ADD $24, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $7, R5
+	BLE done2
+	FMOVQ 32(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	ADD $28, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+done2:
+	FMOVQ 0(R6), F2
+	ADD R2, R6
+	FMOVQ 0(R6), F3
+	ADD R2, R6
+	FMOVQ 0(R6), F4
+	ADD R2, R6
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R6), F5
+	ADD R2, R6
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	WORD $0x4f305464 // shl v4, v3
+	WORD $0x4d40c807 // ld1r v7, x0
+	WORD $0x4e27cc81 // fmla v1, v4, v7
+	CMP $1, R5
+	BLE done3
+	FMOVQ 32(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
 	ADD $4, R0, R6
 	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e25cc60 // fmla v0, v3, v5
+	WORD $0x4e23cce1 // fmla v1, v7, v3
+	CMP $2, R5
+	BLE done3
+	WORD $0x4f3054a3 // shl v3, v5
 	ADD $8, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e22cc60 // fmla v0, v3, v2
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $3, R5
+	BLE done3
+	FMOVQ 32(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
 	ADD $12, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $4, R5
+	BLE done3
+	WORD $0x4f305443 // shl v3, v2
+	ADD $16, R0, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $5, R5
+	BLE done3
+	FMOVQ 32(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	ADD $20, R0, R6
 	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e26cc40 // fmla v0, v2, v6
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	CMP $6, R5
+	BLE done3
+	WORD $0x4f3054c2 // shl v2, v6
+	ADD $24, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	CMP $7, R5
+	BLE done3
+	FMOVQ 32(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	ADD $28, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc61 // fmla v1, v3, v2
 done3:
-	ADD $32, R3
-	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x2f10a443 // uxtl v3, v2
-	WORD $0x4f305462 // shl v2, v3
-	ADD R2, R5
-	FMOVD 0(R5), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R2, R5
-	FMOVD 0(R5), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R2, R5
-	FMOVD 0(R5), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R2, R5
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	ADD $4, R0, R5
-	WORD $0x4d40c8a3 // ld1r v3, x5
-	WORD $0x4e25cc61 // fmla v1, v3, v5
-	ADD $8, R0, R5
-	WORD $0x4d40c8a3 // ld1r v3, x5
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-	ADD $12, R0, R5
-	WORD $0x4d40c8a2 // ld1r v2, x5
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-done4:
-	ADD $32, R3
-	ADD $16, R0
-	ADD $8, R1
-	ADD $-4, R4
-	CMP $4, R4
-	BGE loop2
-skip1:
-	CMP $0, R4
-	BLE skip5
-	MOVD R1, R5
-	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x2f10a443 // uxtl v3, v2
-	WORD $0x4f305462 // shl v2, v3
-	ADD R2, R5
-	FMOVD 0(R5), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R2, R5
-	FMOVD 0(R5), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R2, R5
-	FMOVD 0(R5), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R2, R5
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	CMP $0, R4
-	BLE done6
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc80 // fmla v0, v4, v3
-	CMP $1, R4
-	BLE done6
-	ADD $4, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e25cc60 // fmla v0, v3, v5
-	CMP $2, R4
-	BLE done6
-	ADD $8, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e22cc60 // fmla v0, v3, v2
-	CMP $3, R4
-	BLE done6
-	ADD $12, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e26cc40 // fmla v0, v2, v6
-done6:
-	ADD $32, R3
-	PRFM 0(R3), PLDL2KEEP
-	FMOVD 0(R5), F2
-	WORD $0x2f10a443 // uxtl v3, v2
-	WORD $0x4f305462 // shl v2, v3
-	ADD R2, R5
-	FMOVD 0(R5), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R2, R5
-	FMOVD 0(R5), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R2, R5
-	FMOVD 0(R5), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R2, R5
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	CMP $0, R4
-	BLE done7
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	CMP $1, R4
-	BLE done7
-	ADD $4, R0, R2
-	WORD $0x4d40c843 // ld1r v3, x2
-	WORD $0x4e25cc61 // fmla v1, v3, v5
-	CMP $2, R4
-	BLE done7
-	ADD $8, R0, R2
-	WORD $0x4d40c843 // ld1r v3, x2
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-	CMP $3, R4
-	BLE done7
-	ADD $12, R0, R2
-	WORD $0x4d40c842 // ld1r v2, x2
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-done7:
-	ADD $32, R3
-	ADD $16, R0
-	ADD $8, R1
-skip5:
+	ADD $32, R0
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F2
@@ -2228,39 +6873,31 @@ skip5:
 	ADD R1, R0
 	RET
 
-TEXT ·turned2BF16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned2BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
-	MOVD R2, R6
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
+	FMOVQ 0(R7), F6
+	ADD R3, R7
 	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R3, R6
-	FMOVD 0(R6), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R3, R6
-	FMOVD 0(R6), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R3, R6
-	FMOVD 0(R6), F7
-	WORD $0x2f10a4e8 // uxtl v8, v7
-	WORD $0x4f305507 // shl v7, v8
-	ADD R3, R6
+	ADD R5, R4
+	FMOVQ 0(R7), F7
+	ADD R3, R7
 	WORD $0x4e863888 // zip1 v8, v4, v6
 	WORD $0x4e867889 // zip2 v9, v4, v6
 	WORD $0x4e8738a4 // zip1 v4, v5, v7
@@ -2269,233 +6906,205 @@ loop2:
 	WORD $0x4e847907 // zip2 v7, v8, v4
 	WORD $0x4e863924 // zip1 v4, v9, v6
 	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4f3054a6 // shl v6, v5
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29ccc0 // fmla v0, v6, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29ccc2 // fmla v2, v6, v9
+	CMP $1, R6
+	BLE done2
+	FMOVQ 32(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd20 // fmla v0, v9, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd22 // fmla v2, v9, v5
+	CMP $2, R6
+	BLE done2
+	WORD $0x4f3054e5 // shl v5, v7
+	ADD $8, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $3, R6
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	ADD $12, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25ccc0 // fmla v0, v6, v5
 	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $4, R6
+	BLE done2
+	WORD $0x4f305485 // shl v5, v4
+	ADD $16, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $5, R6
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	ADD $20, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc2 // fmla v2, v6, v4
+	CMP $6, R6
+	BLE done2
+	WORD $0x4f305504 // shl v4, v8
+	ADD $24, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $7, R6
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	ADD $28, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+done2:
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
+	FMOVQ 0(R7), F6
+	ADD R3, R7
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R7), F7
+	ADD R3, R7
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	WORD $0x4f3054a6 // shl v6, v5
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29ccc1 // fmla v1, v6, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29ccc3 // fmla v3, v6, v9
+	CMP $1, R6
+	BLE done3
+	FMOVQ 32(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
 	ADD $4, R0, R7
 	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca0 // fmla v0, v5, v7
+	WORD $0x4e25cd21 // fmla v1, v9, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $4, R16, R7
 	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca2 // fmla v2, v5, v7
+	WORD $0x4e25cd23 // fmla v3, v9, v5
+	CMP $2, R6
+	BLE done3
+	WORD $0x4f3054e5 // shl v5, v7
 	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca0 // fmla v0, v5, v4
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e26cca1 // fmla v1, v5, v6
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca2 // fmla v2, v5, v4
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $3, R6
+	BLE done3
+	FMOVQ 32(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
 	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc80 // fmla v0, v4, v8
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $12, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $4, R6
+	BLE done3
+	WORD $0x4f305485 // shl v5, v4
+	ADD $16, R0, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $5, R6
+	BLE done3
+	FMOVQ 32(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	ADD $20, R0, R7
 	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc82 // fmla v2, v4, v8
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24ccc3 // fmla v3, v6, v4
+	CMP $6, R6
+	BLE done3
+	WORD $0x4f305504 // shl v4, v8
+	ADD $24, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	CMP $7, R6
+	BLE done3
+	FMOVQ 32(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	ADD $28, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cca3 // fmla v3, v5, v4
 done3:
-	ADD $32, R4
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R3, R6
-	FMOVD 0(R6), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R3, R6
-	FMOVD 0(R6), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R3, R6
-	FMOVD 0(R6), F7
-	WORD $0x2f10a4e8 // uxtl v8, v7
-	WORD $0x4f305507 // shl v7, v8
-	ADD R3, R6
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	ADD $4, R0, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	ADD $8, R0, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c5 // ld1r v5, x6
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	ADD $12, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done4:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip5
-	MOVD R2, R6
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R3, R6
-	FMOVD 0(R6), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R3, R6
-	FMOVD 0(R6), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R3, R6
-	FMOVD 0(R6), F7
-	WORD $0x2f10a4e8 // uxtl v8, v7
-	WORD $0x4f305507 // shl v7, v8
-	ADD R3, R6
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	CMP $0, R5
-	BLE done6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $1, R5
-	BLE done6
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca0 // fmla v0, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	CMP $2, R5
-	BLE done6
-	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	CMP $3, R5
-	BLE done6
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-done6:
-	ADD $32, R4
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R3, R6
-	FMOVD 0(R6), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R3, R6
-	FMOVD 0(R6), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R3, R6
-	FMOVD 0(R6), F7
-	WORD $0x2f10a4e8 // uxtl v8, v7
-	WORD $0x4f305507 // shl v7, v8
-	ADD R3, R6
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	CMP $0, R5
-	BLE done7
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $1, R5
-	BLE done7
-	ADD $4, R0, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	CMP $2, R5
-	BLE done7
-	ADD $8, R0, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c865 // ld1r v5, x3
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	CMP $3, R5
-	BLE done7
-	ADD $12, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done7:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-skip5:
+	ADD $32, R0
+	ADD $16, R2
+	ADD $-8, R6
+	CMP $0, R6
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F4
@@ -2514,38 +7123,30 @@ skip5:
 	ADD R1, R0
 	RET
 
-TEXT ·turned3BF16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned3BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
-	MOVD k+48(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
-	MOVD R2, R6
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R3, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	FMOVQ 0(R7), F5
+	ADD R3, R7
 	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R3, R6
-	FMOVD 0(R6), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R3, R6
-	FMOVD 0(R6), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R3, R6
+	ADD R5, R4
+	FMOVQ 0(R7), F6
+	ADD R3, R7
 	WORD $0x4e853867 // zip1 v7, v3, v5
 	WORD $0x4e857868 // zip2 v8, v3, v5
 	WORD $0x4e863883 // zip1 v3, v4, v6
@@ -2554,149 +7155,137 @@ loop2:
 	WORD $0x4e8378e6 // zip2 v6, v7, v3
 	WORD $0x4e853903 // zip1 v3, v8, v5
 	WORD $0x4e857907 // zip2 v7, v8, v5
-	WORD $0x4d40c805 // ld1r v5, x0
+	WORD $0x4f305485 // shl v5, v4
+	WORD $0x4d40c808 // ld1r v8, x0
+	WORD $0x4e28cca0 // fmla v0, v5, v8
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cca1 // fmla v1, v5, v8
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e28cca2 // fmla v2, v5, v8
+	CMP $1, R6
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251c88 // and v8, v4, v5
+	ADD $4, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cd01 // fmla v1, v8, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cd02 // fmla v2, v8, v4
+	CMP $2, R6
+	BLE done2
+	WORD $0x4f3054c4 // shl v4, v6
+	ADD $8, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $3, R6
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241cc5 // and v5, v6, v4
+	ADD $12, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cca0 // fmla v0, v5, v4
 	ADD R1<<0, R0, R16
-	WORD $0x4d40ca05 // ld1r v5, x16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cca1 // fmla v1, v5, v4
 	ADD R1<<1, R0, R16
-	WORD $0x4d40ca05 // ld1r v5, x16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD $4, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc80 // fmla v0, v4, v6
+	CMP $4, R6
+	BLE done2
+	WORD $0x4f305464 // shl v4, v3
+	ADD $16, R0, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc80 // fmla v0, v4, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc81 // fmla v1, v4, v6
+	ADD $16, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $4, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e26cc82 // fmla v2, v4, v6
-	ADD $8, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
+	ADD $16, R16, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $5, R6
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241c65 // and v5, v3, v4
+	ADD $20, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cca0 // fmla v0, v5, v3
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cca1 // fmla v1, v5, v3
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cca2 // fmla v2, v5, v3
+	CMP $6, R6
+	BLE done2
+	WORD $0x4f3054e3 // shl v3, v7
+	ADD $24, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc62 // fmla v2, v3, v4
+	CMP $7, R6
+	BLE done2
+	FMOVQ 32(R17), F3
+	WORD $0x4e231ce4 // and v4, v7, v3
+	ADD $28, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc80 // fmla v0, v4, v3
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
+	ADD $28, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc81 // fmla v1, v4, v3
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $8, R16, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
+	ADD $28, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc82 // fmla v2, v4, v3
-	ADD $12, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e27cc60 // fmla v0, v3, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e27cc61 // fmla v1, v3, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e27cc62 // fmla v2, v3, v7
-done3:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
-	CMP $0, R5
-	BLE skip4
-	MOVD R2, R6
-	PRFM 0(R4), PLDL2KEEP
-	FMOVD 0(R6), F3
-	WORD $0x2f10a464 // uxtl v4, v3
-	WORD $0x4f305483 // shl v3, v4
-	ADD R3, R6
-	FMOVD 0(R6), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R3, R6
-	FMOVD 0(R6), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R3, R6
-	FMOVD 0(R6), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R3, R6
-	WORD $0x4e853867 // zip1 v7, v3, v5
-	WORD $0x4e857868 // zip2 v8, v3, v5
-	WORD $0x4e863883 // zip1 v3, v4, v6
-	WORD $0x4e867885 // zip2 v5, v4, v6
-	WORD $0x4e8338e4 // zip1 v4, v7, v3
-	WORD $0x4e8378e6 // zip2 v6, v7, v3
-	WORD $0x4e853903 // zip1 v3, v8, v5
-	WORD $0x4e857907 // zip2 v7, v8, v5
-	CMP $0, R5
-	BLE done5
-	WORD $0x4d40c805 // ld1r v5, x0
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<1, R0, R16
-	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	CMP $1, R5
-	BLE done5
-	ADD $4, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e26cc80 // fmla v0, v4, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e26cc81 // fmla v1, v4, v6
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e26cc82 // fmla v2, v4, v6
-	CMP $2, R5
-	BLE done5
-	ADD $8, R0, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e23cc80 // fmla v0, v4, v3
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $8, R16, R3
-	WORD $0x4d40c864 // ld1r v4, x3
-	WORD $0x4e23cc82 // fmla v2, v4, v3
-	CMP $3, R5
-	BLE done5
-	ADD $12, R0, R3
-	WORD $0x4d40c863 // ld1r v3, x3
-	WORD $0x4e27cc60 // fmla v0, v3, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R3
-	WORD $0x4d40c863 // ld1r v3, x3
-	WORD $0x4e27cc61 // fmla v1, v3, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c823 // ld1r v3, x1
-	WORD $0x4e27cc62 // fmla v2, v3, v7
-done5:
-	ADD $32, R4
-	ADD $16, R0
-	ADD $8, R2
-skip4:
+done2:
+	ADD $32, R0
+	ADD $16, R2
+	ADD $-8, R6
+	CMP $0, R6
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F3
@@ -2713,7 +7302,7 @@ skip4:
 	ADD R1, R0
 	RET
 
-TEXT ·turned4BF16NEON(SB), NOSPLIT, $0-64
+TEXT ·turned4BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -2723,32 +7312,24 @@ TEXT ·turned4BF16NEON(SB), NOSPLIT, $0-64
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R6
-	CMP $4, R6
-	BLT skip1
-loop2:
-	MOVD R3, R7
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
 	PRFM 0(R5), PLDL2KEEP
-	FMOVD 0(R7), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R4, R7
-	FMOVD 0(R7), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R4, R7
-	FMOVD 0(R7), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R4, R7
-	FMOVD 0(R7), F7
-	WORD $0x2f10a4e8 // uxtl v8, v7
-	WORD $0x4f305507 // shl v7, v8
-	ADD R4, R7
+	ADD R6, R5
+	FMOVQ 0(R8), F7
+	ADD R4, R8
 	WORD $0x4e863888 // zip1 v8, v4, v6
 	WORD $0x4e867889 // zip2 v9, v4, v6
 	WORD $0x4e8738a4 // zip1 v4, v5, v7
@@ -2757,173 +7338,161 @@ loop2:
 	WORD $0x4e847907 // zip2 v7, v8, v4
 	WORD $0x4e863924 // zip1 v4, v9, v6
 	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4f3054a6 // shl v6, v5
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29ccc0 // fmla v0, v6, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29ccc1 // fmla v1, v6, v9
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29ccc2 // fmla v2, v6, v9
+	WORD $0x4d40c849 // ld1r v9, x2
+	WORD $0x4e29ccc3 // fmla v3, v6, v9
+	CMP $1, R7
+	BLE done2
+	FMOVQ 32(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd20 // fmla v0, v9, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd21 // fmla v1, v9, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd22 // fmla v2, v9, v5
+	ADD $4, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd23 // fmla v3, v9, v5
+	CMP $2, R7
+	BLE done2
+	WORD $0x4f3054e5 // shl v5, v7
+	ADD $8, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADD $8, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $3, R7
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	ADD $12, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25ccc0 // fmla v0, v6, v5
 	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25ccc1 // fmla v1, v6, v5
 	ADD R1<<1, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	WORD $0x4d40c846 // ld1r v6, x2
+	ADD $12, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
 	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca0 // fmla v0, v5, v7
+	CMP $4, R7
+	BLE done2
+	WORD $0x4f305485 // shl v5, v4
+	ADD $16, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca1 // fmla v1, v5, v7
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	ADD $4, R2, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADD $16, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $5, R7
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	ADD $20, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc2 // fmla v2, v6, v4
+	ADD $20, R2, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc3 // fmla v3, v6, v4
+	CMP $6, R7
+	BLE done2
+	WORD $0x4f305504 // shl v4, v8
+	ADD $24, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	ADD $24, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	CMP $7, R7
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	ADD $28, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
 	WORD $0x4e24cca0 // fmla v0, v5, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
+	ADD $28, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
 	WORD $0x4e24cca1 // fmla v1, v5, v4
 	ADD R1<<1, R0, R16
 	ADD R1<<1, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
+	ADD $28, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
 	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD $8, R2, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
+	ADD $28, R2, R8
+	WORD $0x4d40c904 // ld1r v4, x8
 	WORD $0x4e24cca3 // fmla v3, v5, v4
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-	ADD $12, R2, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done3:
-	ADD $32, R5
-	ADD $16, R0
-	ADD $16, R2
-	ADD $8, R3
-	ADD $-4, R6
-	CMP $4, R6
-	BGE loop2
-skip1:
-	CMP $0, R6
-	BLE skip4
-	MOVD R3, R7
-	PRFM 0(R5), PLDL2KEEP
-	FMOVD 0(R7), F4
-	WORD $0x2f10a485 // uxtl v5, v4
-	WORD $0x4f3054a4 // shl v4, v5
-	ADD R4, R7
-	FMOVD 0(R7), F5
-	WORD $0x2f10a4a6 // uxtl v6, v5
-	WORD $0x4f3054c5 // shl v5, v6
-	ADD R4, R7
-	FMOVD 0(R7), F6
-	WORD $0x2f10a4c7 // uxtl v7, v6
-	WORD $0x4f3054e6 // shl v6, v7
-	ADD R4, R7
-	FMOVD 0(R7), F7
-	WORD $0x2f10a4e8 // uxtl v8, v7
-	WORD $0x4f305507 // shl v7, v8
-	ADD R4, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	CMP $0, R6
-	BLE done5
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<1, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	WORD $0x4d40c846 // ld1r v6, x2
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $1, R6
-	BLE done5
-	ADD $4, R0, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca0 // fmla v0, v5, v7
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca1 // fmla v1, v5, v7
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $4, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	ADD $4, R2, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e27cca3 // fmla v3, v5, v7
-	CMP $2, R6
-	BLE done5
-	ADD $8, R0, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $8, R16, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD $8, R2, R4
-	WORD $0x4d40c885 // ld1r v5, x4
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	CMP $3, R6
-	BLE done5
-	ADD $12, R0, R4
-	WORD $0x4d40c884 // ld1r v4, x4
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R4
-	WORD $0x4d40c884 // ld1r v4, x4
-	WORD $0x4e28cc81 // fmla v1, v4, v8
-	ADD R1<<1, R0, R16
-	ADD R1<<1, R0, R16
-	ADD $12, R16, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-	ADD $12, R2, R1
-	WORD $0x4d40c824 // ld1r v4, x1
-	WORD $0x4e28cc83 // fmla v3, v4, v8
-done5:
-	ADD $32, R5
-	ADD $16, R0
-	ADD $16, R2
-	ADD $8, R3
-skip4:
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $16, R3
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
 	FMOVQ 0(R0), F4
@@ -2940,6 +7509,3143 @@ skip4:
 	ADD R1, R0
 	FMOVQ 0(R0), F0
 	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned5BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD wRow+40(FP), R4
+	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ 0(R8), F8
+	ADD R4, R8
+	WORD $0x4e8738a9 // zip1 v9, v5, v7
+	WORD $0x4e8778aa // zip2 v10, v5, v7
+	WORD $0x4e8838c5 // zip1 v5, v6, v8
+	WORD $0x4e8878c7 // zip2 v7, v6, v8
+	WORD $0x4e853926 // zip1 v6, v9, v5
+	WORD $0x4e857928 // zip2 v8, v9, v5
+	WORD $0x4e873945 // zip1 v5, v10, v7
+	WORD $0x4e877949 // zip2 v9, v10, v7
+	WORD $0x4f3054c7 // shl v7, v6
+	WORD $0x4d40c80a // ld1r v10, x0
+	WORD $0x4e2acce0 // fmla v0, v7, v10
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acce1 // fmla v1, v7, v10
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acce2 // fmla v2, v7, v10
+	WORD $0x4d40c84a // ld1r v10, x2
+	WORD $0x4e2acce3 // fmla v3, v7, v10
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0a // ld1r v10, x16
+	WORD $0x4e2acce4 // fmla v4, v7, v10
+	CMP $1, R7
+	BLE done2
+	FMOVQ 32(R17), F7
+	WORD $0x4e271cca // and v10, v6, v7
+	ADD $4, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd40 // fmla v0, v10, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd41 // fmla v1, v10, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd42 // fmla v2, v10, v6
+	ADD $4, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd43 // fmla v3, v10, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd44 // fmla v4, v10, v6
+	CMP $2, R7
+	BLE done2
+	WORD $0x4f305506 // shl v6, v8
+	ADD $8, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	ADD $8, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	CMP $3, R7
+	BLE done2
+	FMOVQ 32(R17), F6
+	WORD $0x4e261d07 // and v7, v8, v6
+	ADD $12, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $12, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	CMP $4, R7
+	BLE done2
+	WORD $0x4f3054a6 // shl v6, v5
+	ADD $16, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	ADD $16, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	CMP $5, R7
+	BLE done2
+	FMOVQ 32(R17), F6
+	WORD $0x4e261ca7 // and v7, v5, v6
+	ADD $20, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce0 // fmla v0, v7, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce1 // fmla v1, v7, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce2 // fmla v2, v7, v5
+	ADD $20, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce3 // fmla v3, v7, v5
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce4 // fmla v4, v7, v5
+	CMP $6, R7
+	BLE done2
+	WORD $0x4f305525 // shl v5, v9
+	ADD $24, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADD $24, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca4 // fmla v4, v5, v6
+	CMP $7, R7
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251d26 // and v6, v9, v5
+	ADD $28, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD $28, R2, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc4 // fmla v4, v6, v5
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $16, R3
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F5
+	WORD $0x4e25d406 // fadd v6, v0, v5
+	FMOVQ F6, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d425 // fadd v5, v1, v0
+	FMOVQ F5, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned6BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD wRow+40(FP), R4
+	MOVD ahead+56(FP), R5
+	MOVD pace+64(FP), R6
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R4, R8
+	FMOVQ 0(R8), F7
+	ADD R4, R8
+	FMOVQ 0(R8), F8
+	ADD R4, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ 0(R8), F9
+	ADD R4, R8
+	WORD $0x4e8838ca // zip1 v10, v6, v8
+	WORD $0x4e8878cb // zip2 v11, v6, v8
+	WORD $0x4e8938e6 // zip1 v6, v7, v9
+	WORD $0x4e8978e8 // zip2 v8, v7, v9
+	WORD $0x4e863947 // zip1 v7, v10, v6
+	WORD $0x4e867949 // zip2 v9, v10, v6
+	WORD $0x4e883966 // zip1 v6, v11, v8
+	WORD $0x4e88796a // zip2 v10, v11, v8
+	WORD $0x4f3054e8 // shl v8, v7
+	WORD $0x4d40c80b // ld1r v11, x0
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4d40c84b // ld1r v11, x2
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0b // ld1r v11, x16
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	CMP $1, R7
+	BLE done2
+	FMOVQ 32(R17), F8
+	WORD $0x4e281ceb // and v11, v7, v8
+	ADD $4, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd60 // fmla v0, v11, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd61 // fmla v1, v11, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd62 // fmla v2, v11, v7
+	ADD $4, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd64 // fmla v4, v11, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd65 // fmla v5, v11, v7
+	CMP $2, R7
+	BLE done2
+	WORD $0x4f305527 // shl v7, v9
+	ADD $8, R0, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	ADD $8, R2, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	CMP $3, R7
+	BLE done2
+	FMOVQ 32(R17), F7
+	WORD $0x4e271d28 // and v8, v9, v7
+	ADD $12, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $12, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	CMP $4, R7
+	BLE done2
+	WORD $0x4f3054c7 // shl v7, v6
+	ADD $16, R0, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	ADD $16, R2, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c908 // ld1r v8, x8
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	CMP $5, R7
+	BLE done2
+	FMOVQ 32(R17), F7
+	WORD $0x4e271cc8 // and v8, v6, v7
+	ADD $20, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd00 // fmla v0, v8, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd01 // fmla v1, v8, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd02 // fmla v2, v8, v6
+	ADD $20, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd03 // fmla v3, v8, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd04 // fmla v4, v8, v6
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	CMP $6, R7
+	BLE done2
+	WORD $0x4f305546 // shl v6, v10
+	ADD $24, R0, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
+	ADD $24, R2, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c907 // ld1r v7, x8
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	CMP $7, R7
+	BLE done2
+	FMOVQ 32(R17), F6
+	WORD $0x4e261d47 // and v7, v10, v6
+	ADD $28, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce0 // fmla v0, v7, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce1 // fmla v1, v7, v6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $28, R2, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce3 // fmla v3, v7, v6
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cce5 // fmla v5, v7, v6
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $16, R3
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F6
+	WORD $0x4e26d407 // fadd v7, v0, v6
+	FMOVQ F7, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d426 // fadd v6, v1, v0
+	FMOVQ F6, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned7BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F7
+	ADD R5, R9
+	FMOVQ 0(R9), F8
+	ADD R5, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	WORD $0x4e8938eb // zip1 v11, v7, v9
+	WORD $0x4e8978ec // zip2 v12, v7, v9
+	WORD $0x4e8a3907 // zip1 v7, v8, v10
+	WORD $0x4e8a7909 // zip2 v9, v8, v10
+	WORD $0x4e873968 // zip1 v8, v11, v7
+	WORD $0x4e87796a // zip2 v10, v11, v7
+	WORD $0x4e893987 // zip1 v7, v12, v9
+	WORD $0x4e89798b // zip2 v11, v12, v9
+	WORD $0x4f305509 // shl v9, v8
+	WORD $0x4d40c80c // ld1r v12, x0
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd21 // fmla v1, v9, v12
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd22 // fmla v2, v9, v12
+	WORD $0x4d40c84c // ld1r v12, x2
+	WORD $0x4e2ccd23 // fmla v3, v9, v12
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd24 // fmla v4, v9, v12
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2ccd25 // fmla v5, v9, v12
+	WORD $0x4d40c86c // ld1r v12, x3
+	WORD $0x4e2ccd26 // fmla v6, v9, v12
+	CMP $1, R8
+	BLE done2
+	FMOVQ 32(R17), F9
+	WORD $0x4e291d0c // and v12, v8, v9
+	ADD $4, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd80 // fmla v0, v12, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd81 // fmla v1, v12, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd82 // fmla v2, v12, v8
+	ADD $4, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd83 // fmla v3, v12, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd84 // fmla v4, v12, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd85 // fmla v5, v12, v8
+	ADD $4, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd86 // fmla v6, v12, v8
+	CMP $2, R8
+	BLE done2
+	WORD $0x4f305548 // shl v8, v10
+	ADD $8, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	ADD $8, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	ADD $8, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	CMP $3, R8
+	BLE done2
+	FMOVQ 32(R17), F8
+	WORD $0x4e281d49 // and v9, v10, v8
+	ADD $12, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $12, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $12, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	CMP $4, R8
+	BLE done2
+	WORD $0x4f3054e8 // shl v8, v7
+	ADD $16, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	ADD $16, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	ADD $16, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	CMP $5, R8
+	BLE done2
+	FMOVQ 32(R17), F8
+	WORD $0x4e281ce9 // and v9, v7, v8
+	ADD $20, R0, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd20 // fmla v0, v9, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd21 // fmla v1, v9, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd22 // fmla v2, v9, v7
+	ADD $20, R2, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd23 // fmla v3, v9, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd24 // fmla v4, v9, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd25 // fmla v5, v9, v7
+	ADD $20, R3, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd26 // fmla v6, v9, v7
+	CMP $6, R8
+	BLE done2
+	WORD $0x4f305567 // shl v7, v11
+	ADD $24, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce0 // fmla v0, v7, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce1 // fmla v1, v7, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	ADD $24, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	ADD $24, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	CMP $7, R8
+	BLE done2
+	FMOVQ 32(R17), F7
+	WORD $0x4e271d68 // and v8, v11, v7
+	ADD $28, R0, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd00 // fmla v0, v8, v7
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd02 // fmla v2, v8, v7
+	ADD $28, R2, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd04 // fmla v4, v8, v7
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	ADD $28, R3, R9
+	WORD $0x4d40c927 // ld1r v7, x9
+	WORD $0x4e27cd06 // fmla v6, v8, v7
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $16, R4
+	ADD $-8, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d408 // fadd v8, v0, v7
+	FMOVQ F8, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d427 // fadd v7, v1, v0
+	FMOVQ F7, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned8BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F8
+	ADD R5, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F11
+	ADD R5, R9
+	WORD $0x4e8a390c // zip1 v12, v8, v10
+	WORD $0x4e8a790d // zip2 v13, v8, v10
+	WORD $0x4e8b3928 // zip1 v8, v9, v11
+	WORD $0x4e8b792a // zip2 v10, v9, v11
+	WORD $0x4e883989 // zip1 v9, v12, v8
+	WORD $0x4e88798b // zip2 v11, v12, v8
+	WORD $0x4e8a39a8 // zip1 v8, v13, v10
+	WORD $0x4e8a79ac // zip2 v12, v13, v10
+	WORD $0x4f30552a // shl v10, v9
+	WORD $0x4d40c80d // ld1r v13, x0
+	WORD $0x4e2dcd40 // fmla v0, v10, v13
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd41 // fmla v1, v10, v13
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd42 // fmla v2, v10, v13
+	WORD $0x4d40c84d // ld1r v13, x2
+	WORD $0x4e2dcd43 // fmla v3, v10, v13
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd44 // fmla v4, v10, v13
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd45 // fmla v5, v10, v13
+	WORD $0x4d40c86d // ld1r v13, x3
+	WORD $0x4e2dcd46 // fmla v6, v10, v13
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0d // ld1r v13, x16
+	WORD $0x4e2dcd47 // fmla v7, v10, v13
+	CMP $1, R8
+	BLE done2
+	FMOVQ 32(R17), F10
+	WORD $0x4e2a1d2d // and v13, v9, v10
+	ADD $4, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda0 // fmla v0, v13, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda1 // fmla v1, v13, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda2 // fmla v2, v13, v9
+	ADD $4, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda3 // fmla v3, v13, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda4 // fmla v4, v13, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda5 // fmla v5, v13, v9
+	ADD $4, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda6 // fmla v6, v13, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cda7 // fmla v7, v13, v9
+	CMP $2, R8
+	BLE done2
+	WORD $0x4f305569 // shl v9, v11
+	ADD $8, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	ADD $8, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	ADD $8, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	CMP $3, R8
+	BLE done2
+	FMOVQ 32(R17), F9
+	WORD $0x4e291d6a // and v10, v11, v9
+	ADD $12, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $12, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $12, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	CMP $4, R8
+	BLE done2
+	WORD $0x4f305509 // shl v9, v8
+	ADD $16, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	ADD $16, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	ADD $16, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	CMP $5, R8
+	BLE done2
+	FMOVQ 32(R17), F9
+	WORD $0x4e291d0a // and v10, v8, v9
+	ADD $20, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	ADD $20, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	ADD $20, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd47 // fmla v7, v10, v8
+	CMP $6, R8
+	BLE done2
+	WORD $0x4f305588 // shl v8, v12
+	ADD $24, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	ADD $24, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	ADD $24, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	CMP $7, R8
+	BLE done2
+	FMOVQ 32(R17), F8
+	WORD $0x4e281d89 // and v9, v12, v8
+	ADD $28, R0, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd20 // fmla v0, v9, v8
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd21 // fmla v1, v9, v8
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd22 // fmla v2, v9, v8
+	ADD $28, R2, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd23 // fmla v3, v9, v8
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd24 // fmla v4, v9, v8
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD $28, R3, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd26 // fmla v6, v9, v8
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c928 // ld1r v8, x9
+	WORD $0x4e28cd27 // fmla v7, v9, v8
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $16, R4
+	ADD $-8, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F8
+	WORD $0x4e28d409 // fadd v9, v0, v8
+	FMOVQ F9, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d428 // fadd v8, v1, v0
+	FMOVQ F8, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned9BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	MOVD w+16(FP), R4
+	MOVD wRow+40(FP), R5
+	MOVD ahead+56(FP), R6
+	MOVD pace+64(FP), R7
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	MOVD k+48(FP), R8
+loop1:
+	MOVD R4, R9
+	FMOVQ 0(R9), F9
+	ADD R5, R9
+	FMOVQ 0(R9), F10
+	ADD R5, R9
+	FMOVQ 0(R9), F11
+	ADD R5, R9
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R9), F12
+	ADD R5, R9
+	WORD $0x4e8b392d // zip1 v13, v9, v11
+	WORD $0x4e8b792e // zip2 v14, v9, v11
+	WORD $0x4e8c3949 // zip1 v9, v10, v12
+	WORD $0x4e8c794b // zip2 v11, v10, v12
+	WORD $0x4e8939aa // zip1 v10, v13, v9
+	WORD $0x4e8979ac // zip2 v12, v13, v9
+	WORD $0x4e8b39c9 // zip1 v9, v14, v11
+	WORD $0x4e8b79cd // zip2 v13, v14, v11
+	WORD $0x4f30554b // shl v11, v10
+	WORD $0x4d40c80e // ld1r v14, x0
+	WORD $0x4e2ecd60 // fmla v0, v11, v14
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecd61 // fmla v1, v11, v14
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecd62 // fmla v2, v11, v14
+	WORD $0x4d40c84e // ld1r v14, x2
+	WORD $0x4e2ecd63 // fmla v3, v11, v14
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecd64 // fmla v4, v11, v14
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecd65 // fmla v5, v11, v14
+	WORD $0x4d40c86e // ld1r v14, x3
+	WORD $0x4e2ecd66 // fmla v6, v11, v14
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecd67 // fmla v7, v11, v14
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0e // ld1r v14, x16
+	WORD $0x4e2ecd68 // fmla v8, v11, v14
+	CMP $1, R8
+	BLE done2
+	FMOVQ 32(R17), F11
+	WORD $0x4e2b1d4e // and v14, v10, v11
+	ADD $4, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc0 // fmla v0, v14, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc1 // fmla v1, v14, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc2 // fmla v2, v14, v10
+	ADD $4, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc3 // fmla v3, v14, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc4 // fmla v4, v14, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc5 // fmla v5, v14, v10
+	ADD $4, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc6 // fmla v6, v14, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc7 // fmla v7, v14, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acdc8 // fmla v8, v14, v10
+	CMP $2, R8
+	BLE done2
+	WORD $0x4f30558a // shl v10, v12
+	ADD $8, R0, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	ADD $8, R2, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	ADD $8, R3, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	CMP $3, R8
+	BLE done2
+	FMOVQ 32(R17), F10
+	WORD $0x4e2a1d8b // and v11, v12, v10
+	ADD $12, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $12, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $12, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	CMP $4, R8
+	BLE done2
+	WORD $0x4f30552a // shl v10, v9
+	ADD $16, R0, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	ADD $16, R2, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	ADD $16, R3, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c92b // ld1r v11, x9
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	CMP $5, R8
+	BLE done2
+	FMOVQ 32(R17), F10
+	WORD $0x4e2a1d2b // and v11, v9, v10
+	ADD $20, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd60 // fmla v0, v11, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd61 // fmla v1, v11, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd62 // fmla v2, v11, v9
+	ADD $20, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd63 // fmla v3, v11, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd64 // fmla v4, v11, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd65 // fmla v5, v11, v9
+	ADD $20, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd66 // fmla v6, v11, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd67 // fmla v7, v11, v9
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd68 // fmla v8, v11, v9
+	CMP $6, R8
+	BLE done2
+	WORD $0x4f3055a9 // shl v9, v13
+	ADD $24, R0, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd20 // fmla v0, v9, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd21 // fmla v1, v9, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd22 // fmla v2, v9, v10
+	ADD $24, R2, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd23 // fmla v3, v9, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	ADD $24, R3, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c92a // ld1r v10, x9
+	WORD $0x4e2acd28 // fmla v8, v9, v10
+	CMP $7, R8
+	BLE done2
+	FMOVQ 32(R17), F9
+	WORD $0x4e291daa // and v10, v13, v9
+	ADD $28, R0, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	ADD $28, R2, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	ADD $28, R3, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd46 // fmla v6, v10, v9
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c929 // ld1r v9, x9
+	WORD $0x4e29cd48 // fmla v8, v10, v9
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $16, R4
+	ADD $-8, R8
+	CMP $0, R8
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F9
+	WORD $0x4e29d40a // fadd v10, v0, v9
+	FMOVQ F10, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d429 // fadd v9, v1, v0
+	FMOVQ F9, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned10BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F10
+	ADD R6, R10
+	FMOVQ 0(R10), F11
+	ADD R6, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	WORD $0x4e8c394e // zip1 v14, v10, v12
+	WORD $0x4e8c794f // zip2 v15, v10, v12
+	WORD $0x4e8d396a // zip1 v10, v11, v13
+	WORD $0x4e8d796c // zip2 v12, v11, v13
+	WORD $0x4e8a39cb // zip1 v11, v14, v10
+	WORD $0x4e8a79cd // zip2 v13, v14, v10
+	WORD $0x4e8c39ea // zip1 v10, v15, v12
+	WORD $0x4e8c79ee // zip2 v14, v15, v12
+	WORD $0x4f30556c // shl v12, v11
+	WORD $0x4d40c80f // ld1r v15, x0
+	WORD $0x4e2fcd80 // fmla v0, v12, v15
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2fcd81 // fmla v1, v12, v15
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2fcd82 // fmla v2, v12, v15
+	WORD $0x4d40c84f // ld1r v15, x2
+	WORD $0x4e2fcd83 // fmla v3, v12, v15
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2fcd84 // fmla v4, v12, v15
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2fcd85 // fmla v5, v12, v15
+	WORD $0x4d40c86f // ld1r v15, x3
+	WORD $0x4e2fcd86 // fmla v6, v12, v15
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2fcd87 // fmla v7, v12, v15
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca0f // ld1r v15, x16
+	WORD $0x4e2fcd88 // fmla v8, v12, v15
+	WORD $0x4d40c88f // ld1r v15, x4
+	WORD $0x4e2fcd89 // fmla v9, v12, v15
+	CMP $1, R9
+	BLE done2
+	FMOVQ 32(R17), F12
+	WORD $0x4e2c1d6f // and v15, v11, v12
+	ADD $4, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde0 // fmla v0, v15, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde1 // fmla v1, v15, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde2 // fmla v2, v15, v11
+	ADD $4, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde3 // fmla v3, v15, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde4 // fmla v4, v15, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde5 // fmla v5, v15, v11
+	ADD $4, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde6 // fmla v6, v15, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde7 // fmla v7, v15, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	ADD $4, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcde9 // fmla v9, v15, v11
+	CMP $2, R9
+	BLE done2
+	WORD $0x4f3055ab // shl v11, v13
+	ADD $8, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	ADD $8, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADD $8, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	ADD $8, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	CMP $3, R9
+	BLE done2
+	FMOVQ 32(R17), F11
+	WORD $0x4e2b1dac // and v12, v13, v11
+	ADD $12, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $12, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $12, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $12, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	CMP $4, R9
+	BLE done2
+	WORD $0x4f30554b // shl v11, v10
+	ADD $16, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	ADD $16, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADD $16, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	ADD $16, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	CMP $5, R9
+	BLE done2
+	FMOVQ 32(R17), F11
+	WORD $0x4e2b1d4c // and v12, v10, v11
+	ADD $20, R0, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd81 // fmla v1, v12, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	ADD $20, R2, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd83 // fmla v3, v12, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd85 // fmla v5, v12, v10
+	ADD $20, R3, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd86 // fmla v6, v12, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd87 // fmla v7, v12, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd88 // fmla v8, v12, v10
+	ADD $20, R4, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd89 // fmla v9, v12, v10
+	CMP $6, R9
+	BLE done2
+	WORD $0x4f3055ca // shl v10, v14
+	ADD $24, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd40 // fmla v0, v10, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd41 // fmla v1, v10, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd42 // fmla v2, v10, v11
+	ADD $24, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd43 // fmla v3, v10, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd44 // fmla v4, v10, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd45 // fmla v5, v10, v11
+	ADD $24, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd46 // fmla v6, v10, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd47 // fmla v7, v10, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd48 // fmla v8, v10, v11
+	ADD $24, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd49 // fmla v9, v10, v11
+	CMP $7, R9
+	BLE done2
+	FMOVQ 32(R17), F10
+	WORD $0x4e2a1dcb // and v11, v14, v10
+	ADD $28, R0, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd60 // fmla v0, v11, v10
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd61 // fmla v1, v11, v10
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd62 // fmla v2, v11, v10
+	ADD $28, R2, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd64 // fmla v4, v11, v10
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd65 // fmla v5, v11, v10
+	ADD $28, R3, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd66 // fmla v6, v11, v10
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd67 // fmla v7, v11, v10
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd68 // fmla v8, v11, v10
+	ADD $28, R4, R10
+	WORD $0x4d40c94a // ld1r v10, x10
+	WORD $0x4e2acd69 // fmla v9, v11, v10
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $32, R4
+	ADD $16, R5
+	ADD $-8, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F10
+	WORD $0x4e2ad40b // fadd v11, v0, v10
+	FMOVQ F11, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42a // fadd v10, v1, v0
+	FMOVQ F10, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned11BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	FMOVQ 0(R17), F10
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F11
+	ADD R6, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F14
+	ADD R6, R10
+	WORD $0x4e8d396f // zip1 v15, v11, v13
+	WORD $0x4e8d7970 // zip2 v16, v11, v13
+	WORD $0x4e8e398b // zip1 v11, v12, v14
+	WORD $0x4e8e798d // zip2 v13, v12, v14
+	WORD $0x4e8b39ec // zip1 v12, v15, v11
+	WORD $0x4e8b79ee // zip2 v14, v15, v11
+	WORD $0x4e8d3a0b // zip1 v11, v16, v13
+	WORD $0x4e8d7a0f // zip2 v15, v16, v13
+	WORD $0x4f30558d // shl v13, v12
+	WORD $0x4d40c810 // ld1r v16, x0
+	WORD $0x4e30cda0 // fmla v0, v13, v16
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cda1 // fmla v1, v13, v16
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cda2 // fmla v2, v13, v16
+	WORD $0x4d40c850 // ld1r v16, x2
+	WORD $0x4e30cda3 // fmla v3, v13, v16
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cda4 // fmla v4, v13, v16
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4d40c870 // ld1r v16, x3
+	WORD $0x4e30cda6 // fmla v6, v13, v16
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cda7 // fmla v7, v13, v16
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cda8 // fmla v8, v13, v16
+	WORD $0x4d40c890 // ld1r v16, x4
+	WORD $0x4e30cda9 // fmla v9, v13, v16
+	ADD R1<<0, R4, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e30cdaa // fmla v10, v13, v16
+	CMP $1, R9
+	BLE done2
+	FMOVQ 32(R17), F13
+	WORD $0x4e2d1d90 // and v16, v12, v13
+	ADD $4, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce00 // fmla v0, v16, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce01 // fmla v1, v16, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce02 // fmla v2, v16, v12
+	ADD $4, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce03 // fmla v3, v16, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce04 // fmla v4, v16, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce05 // fmla v5, v16, v12
+	ADD $4, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce06 // fmla v6, v16, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce07 // fmla v7, v16, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	ADD $4, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce09 // fmla v9, v16, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2cce0a // fmla v10, v16, v12
+	CMP $2, R9
+	BLE done2
+	WORD $0x4f3055cc // shl v12, v14
+	ADD $8, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	ADD $8, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	ADD $8, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	ADD $8, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	CMP $3, R9
+	BLE done2
+	FMOVQ 32(R17), F12
+	WORD $0x4e2c1dcd // and v13, v14, v12
+	ADD $12, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $12, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $12, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $12, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	CMP $4, R9
+	BLE done2
+	WORD $0x4f30556c // shl v12, v11
+	ADD $16, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	ADD $16, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	ADD $16, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	ADD $16, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	CMP $5, R9
+	BLE done2
+	FMOVQ 32(R17), F12
+	WORD $0x4e2c1d6d // and v13, v11, v12
+	ADD $20, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda0 // fmla v0, v13, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda1 // fmla v1, v13, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda2 // fmla v2, v13, v11
+	ADD $20, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda3 // fmla v3, v13, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda4 // fmla v4, v13, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda5 // fmla v5, v13, v11
+	ADD $20, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda6 // fmla v6, v13, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda7 // fmla v7, v13, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda8 // fmla v8, v13, v11
+	ADD $20, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcda9 // fmla v9, v13, v11
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcdaa // fmla v10, v13, v11
+	CMP $6, R9
+	BLE done2
+	WORD $0x4f3055eb // shl v11, v15
+	ADD $24, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd60 // fmla v0, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd61 // fmla v1, v11, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	ADD $24, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADD $24, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	ADD $24, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccd6a // fmla v10, v11, v12
+	CMP $7, R9
+	BLE done2
+	FMOVQ 32(R17), F11
+	WORD $0x4e2b1dec // and v12, v15, v11
+	ADD $28, R0, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD $28, R2, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD $28, R3, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd86 // fmla v6, v12, v11
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD $28, R4, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94b // ld1r v11, x10
+	WORD $0x4e2bcd8a // fmla v10, v12, v11
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $32, R4
+	ADD $16, R5
+	ADD $-8, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F11
+	WORD $0x4e2bd40c // fadd v12, v0, v11
+	FMOVQ F12, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42b // fadd v11, v1, v0
+	FMOVQ F11, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d541 // fadd v1, v10, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned12BF16NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	ADD R1<<1, R2, R16
+	ADD $0, R16, R3
+	ADD R1, R3
+	ADD R1<<1, R3, R16
+	ADD $0, R16, R4
+	ADD R1, R4
+	MOVD w+16(FP), R5
+	MOVD wRow+40(FP), R6
+	MOVD ahead+56(FP), R7
+	MOVD pace+64(FP), R8
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	FMOVQ 0(R17), F7
+	FMOVQ 0(R17), F8
+	FMOVQ 0(R17), F9
+	FMOVQ 0(R17), F10
+	FMOVQ 0(R17), F11
+	MOVD k+48(FP), R9
+loop1:
+	MOVD R5, R10
+	FMOVQ 0(R10), F12
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	ADD R6, R10
+	FMOVQ 0(R10), F14
+	ADD R6, R10
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	FMOVQ 0(R10), F15
+	ADD R6, R10
+	WORD $0x4e8e3990 // zip1 v16, v12, v14
+	WORD $0x4e8e7991 // zip2 v17, v12, v14
+	WORD $0x4e8f39ac // zip1 v12, v13, v15
+	WORD $0x4e8f79ae // zip2 v14, v13, v15
+	WORD $0x4e8c3a0d // zip1 v13, v16, v12
+	WORD $0x4e8c7a0f // zip2 v15, v16, v12
+	WORD $0x4e8e3a2c // zip1 v12, v17, v14
+	WORD $0x4e8e7a30 // zip2 v16, v17, v14
+	WORD $0x4f3055ae // shl v14, v13
+	WORD $0x4d40c811 // ld1r v17, x0
+	WORD $0x4e31cdc0 // fmla v0, v14, v17
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdc1 // fmla v1, v14, v17
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdc2 // fmla v2, v14, v17
+	WORD $0x4d40c851 // ld1r v17, x2
+	WORD $0x4e31cdc3 // fmla v3, v14, v17
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdc4 // fmla v4, v14, v17
+	ADD R1<<1, R2, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdc5 // fmla v5, v14, v17
+	WORD $0x4d40c871 // ld1r v17, x3
+	WORD $0x4e31cdc6 // fmla v6, v14, v17
+	ADD R1<<0, R3, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdc7 // fmla v7, v14, v17
+	ADD R1<<1, R3, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdc8 // fmla v8, v14, v17
+	WORD $0x4d40c891 // ld1r v17, x4
+	WORD $0x4e31cdc9 // fmla v9, v14, v17
+	ADD R1<<0, R4, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdca // fmla v10, v14, v17
+	ADD R1<<1, R4, R16
+	WORD $0x4d40ca11 // ld1r v17, x16
+	WORD $0x4e31cdcb // fmla v11, v14, v17
+	CMP $1, R9
+	BLE done2
+	FMOVQ 32(R17), F14
+	WORD $0x4e2e1db1 // and v17, v13, v14
+	ADD $4, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce20 // fmla v0, v17, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce21 // fmla v1, v17, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce22 // fmla v2, v17, v13
+	ADD $4, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce23 // fmla v3, v17, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce24 // fmla v4, v17, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce25 // fmla v5, v17, v13
+	ADD $4, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce26 // fmla v6, v17, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce27 // fmla v7, v17, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce28 // fmla v8, v17, v13
+	ADD $4, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce29 // fmla v9, v17, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce2a // fmla v10, v17, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $4, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dce2b // fmla v11, v17, v13
+	CMP $2, R9
+	BLE done2
+	WORD $0x4f3055ed // shl v13, v15
+	ADD $8, R0, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda0 // fmla v0, v13, v14
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda1 // fmla v1, v13, v14
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda2 // fmla v2, v13, v14
+	ADD $8, R2, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda3 // fmla v3, v13, v14
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda4 // fmla v4, v13, v14
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda5 // fmla v5, v13, v14
+	ADD $8, R3, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda6 // fmla v6, v13, v14
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda7 // fmla v7, v13, v14
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	ADD $8, R4, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda9 // fmla v9, v13, v14
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecdaa // fmla v10, v13, v14
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $8, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	CMP $3, R9
+	BLE done2
+	FMOVQ 32(R17), F13
+	WORD $0x4e2d1dee // and v14, v15, v13
+	ADD $12, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc0 // fmla v0, v14, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc1 // fmla v1, v14, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc2 // fmla v2, v14, v13
+	ADD $12, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc3 // fmla v3, v14, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc4 // fmla v4, v14, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc5 // fmla v5, v14, v13
+	ADD $12, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc6 // fmla v6, v14, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc7 // fmla v7, v14, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc8 // fmla v8, v14, v13
+	ADD $12, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdc9 // fmla v9, v14, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdca // fmla v10, v14, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $12, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcdcb // fmla v11, v14, v13
+	CMP $4, R9
+	BLE done2
+	WORD $0x4f30558d // shl v13, v12
+	ADD $16, R0, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda0 // fmla v0, v13, v14
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda1 // fmla v1, v13, v14
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda2 // fmla v2, v13, v14
+	ADD $16, R2, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda3 // fmla v3, v13, v14
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda4 // fmla v4, v13, v14
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda5 // fmla v5, v13, v14
+	ADD $16, R3, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda6 // fmla v6, v13, v14
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda7 // fmla v7, v13, v14
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	ADD $16, R4, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecda9 // fmla v9, v13, v14
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecdaa // fmla v10, v13, v14
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $16, R16, R10
+	WORD $0x4d40c94e // ld1r v14, x10
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	CMP $5, R9
+	BLE done2
+	FMOVQ 32(R17), F13
+	WORD $0x4e2d1d8e // and v14, v12, v13
+	ADD $20, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc0 // fmla v0, v14, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc1 // fmla v1, v14, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc2 // fmla v2, v14, v12
+	ADD $20, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc3 // fmla v3, v14, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc4 // fmla v4, v14, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc5 // fmla v5, v14, v12
+	ADD $20, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc6 // fmla v6, v14, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc7 // fmla v7, v14, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc8 // fmla v8, v14, v12
+	ADD $20, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdc9 // fmla v9, v14, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdca // fmla v10, v14, v12
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $20, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdcb // fmla v11, v14, v12
+	CMP $6, R9
+	BLE done2
+	WORD $0x4f30560c // shl v12, v16
+	ADD $24, R0, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd80 // fmla v0, v12, v13
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd81 // fmla v1, v12, v13
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd82 // fmla v2, v12, v13
+	ADD $24, R2, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd83 // fmla v3, v12, v13
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd84 // fmla v4, v12, v13
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd85 // fmla v5, v12, v13
+	ADD $24, R3, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd86 // fmla v6, v12, v13
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd87 // fmla v7, v12, v13
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	ADD $24, R4, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd89 // fmla v9, v12, v13
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $24, R16, R10
+	WORD $0x4d40c94d // ld1r v13, x10
+	WORD $0x4e2dcd8b // fmla v11, v12, v13
+	CMP $7, R9
+	BLE done2
+	FMOVQ 32(R17), F12
+	WORD $0x4e2c1e0d // and v13, v16, v12
+	ADD $28, R0, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda0 // fmla v0, v13, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda1 // fmla v1, v13, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda2 // fmla v2, v13, v12
+	ADD $28, R2, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda3 // fmla v3, v13, v12
+	ADD R1<<0, R2, R16
+	ADD R1<<0, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda4 // fmla v4, v13, v12
+	ADD R1<<1, R2, R16
+	ADD R1<<1, R2, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda5 // fmla v5, v13, v12
+	ADD $28, R3, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda6 // fmla v6, v13, v12
+	ADD R1<<0, R3, R16
+	ADD R1<<0, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda7 // fmla v7, v13, v12
+	ADD R1<<1, R3, R16
+	ADD R1<<1, R3, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda8 // fmla v8, v13, v12
+	ADD $28, R4, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	ADD R1<<0, R4, R16
+	ADD R1<<0, R4, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	ADD R1<<1, R4, R16
+	ADD R1<<1, R4, R16
+	ADD $28, R16, R10
+	WORD $0x4d40c94c // ld1r v12, x10
+	WORD $0x4e2ccdab // fmla v11, v13, v12
+done2:
+	ADD $32, R0
+	ADD $32, R2
+	ADD $32, R3
+	ADD $32, R4
+	ADD $16, R5
+	ADD $-8, R9
+	CMP $0, R9
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F12
+	WORD $0x4e2cd40d // fadd v13, v0, v12
+	FMOVQ F13, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d42c // fadd v12, v1, v0
+	FMOVQ F12, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d481 // fadd v1, v4, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4a1 // fadd v1, v5, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4c1 // fadd v1, v6, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d4e1 // fadd v1, v7, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d501 // fadd v1, v8, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d521 // fadd v1, v9, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d541 // fadd v1, v10, v0
+	FMOVQ F1, 0(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d561 // fadd v1, v11, v0
 	FMOVQ F1, 0(R0)
 	ADD R1, R0
 	RET
@@ -4326,4 +12032,8 @@ skip1:
 
 DATA constants<>+0(SB)/8, $0x0000000000000000
 DATA constants<>+8(SB)/8, $0x0000000000000000
-GLOBL constants<>(SB), RODATA|NOPTR, $16
+DATA constants<>+16(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+24(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+32(SB)/8, $0xffff0000ffff0000
+DATA constants<>+40(SB)/8, $0xffff0000ffff0000
+GLOBL constants<>(SB), RODATA|NOPTR, $48

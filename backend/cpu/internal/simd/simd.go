@@ -30,7 +30,7 @@ type Set struct {
 
 	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
 	Turns      [floats]Turn
-	TurnedRows [floats][5]TurnedRows             // by rows
+	TurnedRows [floats][]TurnedRows              // for one row, two, and so on
 	BandTiles  [floats][TileRows + 1][5]BandTile // by rows, then bands; none for F32
 
 	Integers map[backend.Format]Integers // of the formats that have assembly

@@ -8,12 +8,12 @@ import "unsafe"
 // A Turn transposes k columns of as many rows of w as a vector has lanes, to F32.
 type Turn func(dst, w unsafe.Pointer, dstRow, wRow, k int)
 
-// TurnedRows multiplies rows of x by [Set.TurnedColumns] rows of w, which it transposes in registers. It
-// fetches as much as it reads.
-type TurnedRows func(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr)
+// TurnedRows multiplies rows of x by [Set.TurnedColumns] rows of w, which it transposes in registers. For each
+// line that it reads it fetches one, and moves ahead on by pace.
+type TurnedRows func(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 
 // TurnedColumns returns the columns of y that [TurnedRows] computes for the given rows.
-func (s *Set) TurnedColumns(rows int) int { return (2 - rows/3) * s.VectorBytes / 4 }
+func (s *Set) TurnedColumns(rows int) int { return (2 - min(rows/3, 1)) * s.VectorBytes / 4 }
 
 // A BandTile multiplies rows of x by bands of halves that are the given bytes apart. With each term it fetches a line
 // for every two bands, and moves ahead on by pace for each.

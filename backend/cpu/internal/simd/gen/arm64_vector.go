@@ -193,6 +193,8 @@ func (a *arm64) accumulate(sum, x, y vector) {
 	a.encode(arithmetic("FMA", sum.kind), sum.register, x.register, y.register)
 }
 
+func (a *arm64) accumulateSplat(sum, x vector, y address) { a.accumulate(sum, x, a.splat(y, sum.kind)) }
+
 func (a *arm64) dotQuads(bool) int { return 1 }
 
 func (a *arm64) dot(sum vector, w, x []vector, _ bool) {

@@ -95,7 +95,7 @@ func (g *generator) repeat(count word, step int, body func()) {
 // field returns word i of the struct at s.
 func (g *generator) field(s word, i int) word { return g.loadWord(at(s, 8*i), 8) }
 
-// A strip addresses up to six rows. An address reaches three of them.
+// A strip addresses some rows. An address reaches three of them.
 type strip struct {
 	g      *generator
 	thirds []word
@@ -104,9 +104,10 @@ type strip struct {
 
 func (g *generator) strip(first, step word, rows int) strip {
 	s := strip{g, []word{first}, step}
-	if rows > 3 {
-		s.thirds = append(s.thirds, g.locate(address{first, step, 2, 0}))
-		g.add(s.thirds[1], step)
+	for 3*len(s.thirds) < rows {
+		next := g.locate(address{s.thirds[len(s.thirds)-1], step, 2, 0})
+		g.add(next, step)
+		s.thirds = append(s.thirds, next)
 	}
 	return s
 }

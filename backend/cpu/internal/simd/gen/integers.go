@@ -49,7 +49,7 @@ func (g *generator) integers() {
 			tiles[s] = g.panelRoutines(s, t.String())
 		}
 		unpack, dots := fmt.Sprint("unpack", t, g.name), fmt.Sprint("dots", t, g.name)
-		g.function(unpack, "panel, w unsafe.Pointer, blocks int", func() { g.unpack(f) })
+		g.function(unpack, "panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int", func() { g.unpack(f) })
 		g.function(dots, "y, x, w unsafe.Pointer, blocks, bands int", func() { g.integerDots(f) })
 		fmt.Fprintf(&g.entries, "s.Integers[quant.%v.Format()] = Integers{\nBands: %d, Offset: %d, Round: round%d%s, Unpack: %s, Dots: %s,\n%s,\n}\n",
 			t, g.integerBands, g.offset(f), f.Group, g.name, unpack, dots, tiles[s])
@@ -188,15 +188,9 @@ func (g *generator) holdMasks(f backend.Format) {
 }
 
 // eachPart runs body for each vector of a band's lanes in the block at w, to which it moves w and out, and then goes on to the next
-// block. Body calls fetch with each group.
-func (g *generator) eachPart(f backend.Format, w, out word, body func(d *decoder, fetch func(group int))) {
-	run := func() {
-		body(&decoder{g, f, w, map[int]vector{}, map[int]vector{}}, func(group int) {
-			for i := group * f.Words() / f.Groups(); i < (group+1)*f.Words()/f.Groups(); i++ {
-				g.prefetch(at(w, i*line+fetchDistance), 1)
-			}
-		})
-	}
+// block.
+func (g *generator) eachPart(f backend.Format, w, out word, body func(d *decoder)) {
+	run := func() { body(&decoder{g, f, w, map[int]vector{}, map[int]vector{}}) }
 	if g.width() == line {
 		run()
 		g.add(w, f.Words()*line)
@@ -214,12 +208,16 @@ func (g *generator) eachPart(f backend.Format, w, out word, body func(d *decoder
 // unpack writes the bytes, scales and minimums of some blocks of a band to a panel.
 func (g *generator) unpack(f backend.Format) {
 	panel, w, size := g.param("panel"), g.param("w"), g.shapeOf(f).panelBytes()
+	ahead, pace := g.param("ahead"), g.param("pace")
 	g.holdMasks(f)
 	g.repeat(g.param("blocks"), 1, func() {
-		g.eachPart(f, w, panel, func(d *decoder, fetch func(int)) {
+		g.eachPart(f, w, panel, func(d *decoder) {
 			for group := range f.Groups() {
-				fetch(group)
 				for i := 0; i < f.Group; i += 4 {
+					if i*g.width()%(4*line) == 0 {
+						g.prefetch(at(ahead, 0), 2)
+						g.add(ahead, pace)
+					}
 					g.put(at(panel, group*size+i/4*line), d.quad(group*f.Group+i), i32)
 				}
 				g.put(at(panel, (group+1)*size-2*line), d.factor(0, group), f32)
@@ -239,10 +237,12 @@ func (g *generator) integerDots(f backend.Format) {
 	g.repeat(g.param("bands"), 1, func() {
 		x := g.param("x")
 		g.repeat(g.param("blocks"), 1, func() {
-			g.eachPart(f, w, y, func(d *decoder, fetch func(int)) {
+			g.eachPart(f, w, y, func(d *decoder) {
 				sum := g.load(at(y, 0), f32, f32)
 				for group := range f.Groups() {
-					fetch(group)
+					for i := group * f.Words() / f.Groups(); i < (group+1)*f.Words()/f.Groups(); i++ {
+						g.prefetch(at(w, i*line+fetchDistance), 1)
+					}
 					g.addGroup(s, [][]vector{{sum}}, func(_, offset int) address { return at(x, group*(f.Group+groupEnd)+offset) },
 						func(_, i int) vector { return d.quad(group*f.Group + i) }, func(_, part int) vector { return d.factor(part, group) })
 				}

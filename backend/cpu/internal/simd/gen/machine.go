@@ -69,6 +69,8 @@ type machine interface {
 	assign(dst, src vector)
 	// accumulate adds a·b to sum, rounding once.
 	accumulate(sum, a, b vector)
+	// accumulateSplat is accumulate with the float at an address in every lane of b.
+	accumulateSplat(sum, a vector, b address)
 	// dot adds to each lane of sum the products of its four bytes in each of w and x, of which there are dotQuads. Those of x
 	// are signed, and not -128. Those of w are signed if wide, and otherwise not; they are then below 64 if the target signsWide.
 	dot(sum vector, w, x []vector, wide bool)

@@ -17,15 +17,16 @@ type target struct {
 	tileVectors int // with six rows, as many sums as the registers hold
 	spare       int // vector registers that no elementwise routine needs
 
+	turnedRows                int  // the most whose sums fit beside a square that is being transposed
 	integerRows, integerBands int  // of the largest integer tile
 	signsWide                 bool // whether its dot product takes weights of more than 6 bits only as signed
 }
 
 func main() {
 	for _, t := range []target{
-		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20, 6, 2, false},
-		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 2, 1, true},
-		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 3, 1, true},
+		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20, 12, 6, 2, false},
+		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 5, 2, 1, true},
+		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 12, 3, 1, true},
 	} {
 		for _, f := range files {
 			if err := f.generate(t); err != nil {

@@ -10,10 +10,13 @@ import (
 func (g *generator) weights() {
 	for _, k := range []kind{f32, f16, bf16} {
 		g.routine(fmt.Sprintf("Turns[backend.%s]", k.name), "turn"+k.name, "dst, w unsafe.Pointer, dstRow, wRow, k int", func() { g.turn(k) })
-		for _, rows := range []int{1, 2, 3, 4} {
-			g.routine(fmt.Sprintf("TurnedRows[backend.%s][%d]", k.name, rows), fmt.Sprintf("turned%d%s", rows, k.name),
-				"y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr", func() { g.turnedRows(k, rows) })
+		var names string
+		for rows := 1; rows <= g.turnedRows; rows++ {
+			name := fmt.Sprint("turned", rows, k.name, g.name)
+			g.function(name, "y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int", func() { g.turned(k, rows) })
+			names += name + ", "
 		}
+		fmt.Fprintf(&g.entries, "s.TurnedRows[backend.%s] = []TurnedRows{%s}\n", k.name, names)
 	}
 	for _, k := range []kind{f16, bf16} {
 		for rows := 1; rows <= 6; rows++ {
@@ -25,16 +28,16 @@ func (g *generator) weights() {
 	}
 }
 
-// square loads a vector from each of as many rows as one has lanes, and moves row past them. It calls fetch with each row, and then
-// column with each column of the square, in order.
-func (g *generator) square(stored kind, row, step word, fetch func(), column func(i int, v vector)) {
+// square loads a vector of words from each of as many rows as one has lanes, and moves row past them. It calls fetch with each row,
+// and then term with each of the columns of floats in the square, in order, for as long as there are fewer than k.
+func (g *generator) square(stored kind, row, step, k word, fetch func(), term func(i int, v vector)) {
 	lanes := g.lanes(f32)
 	var fours [][4]vector // in each 16 bytes of fours[r][c] is a column c of rows 4r to 4r+3
 	for range lanes / 4 {
 		var v [4]vector
 		for i := range v {
 			fetch()
-			v[i] = g.widened(at(row, 0), stored)
+			v[i] = g.load(at(row, 0), f32, f32)
 			g.add(row, step)
 		}
 		for range 2 {
@@ -51,66 +54,85 @@ func (g *generator) square(stored kind, row, step word, fetch func(), column fun
 			fours[2][c], fours[3][c] = g.do("Evens", a, b), g.do("Odds", a, b)
 		}
 	}
+	done, each := g.newLabel("done"), 4/stored.size
 	for i := range lanes {
 		v, pairs := fours[0][i%4], len(fours)/2
 		if piece := i / 4; pairs > 0 {
 			v = g.do(halves[piece/pairs], fours[piece%pairs][i%4], fours[piece%pairs+pairs][i%4])
 		}
-		column(i, v)
+		for j := range each {
+			if i+j > 0 {
+				g.jumpIf(k, "<=", i*each+j, done)
+			}
+			term(i*each+j, g.floatIn(v.as(i32), stored, j))
+		}
+	}
+	g.label(done)
+}
+
+// floatIn returns float i of each word.
+func (g *generator) floatIn(words vector, stored kind, i int) vector {
+	switch {
+	case stored == f32:
+		return words.as(f32)
+	case stored == bf16 && i == 0:
+		return g.shift(words, 16).as(f32)
+	case stored == bf16:
+		return g.do("And", words, g.constant(i32, 0xffff0000)).as(f32)
+	case i == 0:
+		return g.do("FromHalf", g.do("And", words, g.constant(i32, 0xffff)))
+	default:
+		return g.do("FromHalf", g.shift(words, -16))
 	}
 }
 
-// eachSquare runs body on whole squares along k, and then on what is left, where it must call more before each column.
-func (g *generator) eachSquare(body func(more func(i int, done string))) {
-	k := g.param("k")
-	g.repeat(k, g.lanes(f32), func() { body(func(int, string) {}) })
-	g.when(k, ">", 0, func() { body(func(i int, done string) { g.jumpIf(k, "<=", i, done) }) })
+// eachSquare runs body for each vector's worth of a row of k > 0 terms at w, with those that are left.
+func (g *generator) eachSquare(stored kind, w word, body func(k word)) {
+	k, loop := g.param("k"), g.newLabel("loop")
+	g.label(loop)
+	body(k)
+	g.add(w, g.width())
+	g.add(k, -g.width()/stored.size)
+	g.jumpIf(k, ">", 0, loop)
 }
 
 // turn transposes a vector's worth of rows, and meanwhile asks memory for the next.
 func (g *generator) turn(stored kind) {
 	dst, w, dstRow, wRow := g.param("dst"), g.param("w"), g.param("dstRow"), g.param("wRow")
-	next := g.locate(address{wRow, wRow, 1, 0})
-	g.eachSquare(func(more func(int, string)) {
-		row, done := g.number(w), g.newLabel("done")
-		g.square(stored, row, wRow, func() { g.prefetch(address{row, next, g.lanes(f32) / 2, 0}, 2) }, func(i int, column vector) {
-			more(i, done)
+	two := g.locate(address{wRow, wRow, 1, 0})
+	g.eachSquare(stored, w, func(k word) {
+		row := g.number(w)
+		g.square(stored, row, wRow, k, func() { g.prefetch(address{row, two, g.lanes(f32) / 2, 0}, 2) }, func(_ int, column vector) {
 			g.put(at(dst, 0), column, f32)
 			g.add(dst, dstRow)
 		})
-		g.label(done)
-		g.add(w, g.lanes(f32)*stored.size)
 	})
 }
 
-// turnedRows multiplies some rows by those of a weight, which it transposes in registers. One or two rows
+// turned multiplies some rows by those of a weight, which it transposes in registers. One or two rows
 // take two squares at a time, as one sum's latency would hold them back.
-func (g *generator) turnedRows(stored kind, rows int) {
-	x, w, wRow, ahead := g.strip(g.param("x"), g.param("xRow"), rows), g.param("w"), g.param("wRow"), g.param("ahead")
+func (g *generator) turned(stored kind, rows int) {
+	x, w, wRow, ahead, pace := g.strip(g.param("x"), g.param("xRow"), rows), g.param("w"), g.param("wRow"), g.param("ahead"), g.param("pace")
 	sums := make([][]vector, rows)
 	for i := range sums {
-		sums[i] = g.values(2-rows/3, f32, 0)
+		sums[i] = g.values(2-min(rows/3, 1), f32, 0)
 	}
-	g.eachSquare(func(more func(int, string)) {
-		row := g.number(w)
+	g.eachSquare(stored, w, func(k word) {
+		row, loaded := g.number(w), 0
+		fetch := func() {
+			if loaded += g.width(); loaded%line == 0 {
+				g.prefetch(at(ahead, 0), 2)
+				g.add(ahead, pace)
+			}
+		}
 		for v := range sums[0] {
-			done, loaded := g.newLabel("done"), 0
-			g.square(stored, row, wRow, func() {
-				if loaded%line == 0 {
-					g.prefetch(at(ahead, loaded), 2)
-				}
-				loaded += g.lanes(f32) * stored.size
-			}, func(i int, column vector) {
-				more(i, done)
+			g.square(stored, row, wRow, k, fetch, func(i int, column vector) {
 				for r := range sums {
-					g.accumulate(sums[r][v], g.splat(x.at(r, 4*i), f32), column)
+					g.accumulateSplat(sums[r][v], column, x.at(r, 4*i))
 				}
 			})
-			g.label(done)
-			g.add(ahead, loaded)
 		}
-		x.advance(g.width())
-		g.add(w, g.lanes(f32)*stored.size)
+		x.advance(g.width() / stored.size * 4)
 	})
 	g.addToY(sums)
 }

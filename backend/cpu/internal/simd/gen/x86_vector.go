@@ -211,6 +211,14 @@ func (x *x86) assign(dst, src vector) { x.emit("VMOVAPS", src, dst) }
 
 func (x *x86) accumulate(sum, a, b vector) { x.emit("VFMADD231"+packed(sum.kind), b, a, sum) }
 
+func (x *x86) accumulateSplat(sum, a vector, b address) {
+	if x.avx512 {
+		x.emit("VFMADD231"+packed(sum.kind)+"_BCST", b, a, sum)
+	} else {
+		x.accumulate(sum, a, x.splat(b, sum.kind))
+	}
+}
+
 func (x *x86) dotQuads(wide bool) int {
 	if x.avx512 || wide {
 		return 1
