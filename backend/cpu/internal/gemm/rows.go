@@ -41,7 +41,7 @@ func NewRows(set *simd.Set, y, x, w simd.Layout, k, depth int) *Rows {
 // Multiply adds x·w, of m rows and n columns, to y, and meanwhile fetches the columns that follow.
 func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n int) {
 	done := 0
-	if r.w.Row == 1 && m <= someRows && r.set.TurnedRows[r.w.Type] != nil {
+	if r.w.Row == 1 && m <= someRows(r.set, r.w.Type) {
 		done = r.turn(y, x, w, m, n)
 	}
 	for at := 0; at < r.k && done < n; at += r.depth {
@@ -56,9 +56,15 @@ func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n
 	}
 }
 
-// someRows is the most for which a large weight is transposed again for each strip of them. Memory is then busy all the
-// time, which it is not while a weight is packed.
-const someRows = 36
+// someRows returns the most for which a weight is transposed again for each strip of them. Memory is then busy all the
+// time, which it is not while a weight is packed. But short strips do little else than transpose.
+func someRows(set *simd.Set, t backend.DType) int {
+	strip := len(set.TurnedRows[t])
+	if strip < 2*simd.TileRows {
+		return 2 * strip
+	}
+	return 3 * strip
+}
 
 // turn multiplies by as many columns as fill whole routines, and returns their number.
 func (r *Rows) turn(y, x, w unsafe.Pointer, m, n int) (done int) {
@@ -84,8 +90,7 @@ func Nothing() unsafe.Pointer { return unsafe.Pointer(&minusZero) }
 
 // turns reports whether p, rows by a weight, is for [turned].
 func (p matMul) turns(set *simd.Set) bool {
-	routines := len(set.TurnedRows[p.b.Type])
-	return p.m <= max(routines, fewRows) || routines > 0 && p.m <= someRows && p.n*p.k*p.b.Type.Size() > CacheBytes(set)
+	return p.m <= max(len(set.TurnedRows[p.b.Type]), fewRows) || p.m <= someRows(set, p.b.Type) && p.n*p.k*p.b.Type.Size() > CacheBytes(set)
 }
 
 // turned multiplies some rows by a weight, reading it once, as it is.

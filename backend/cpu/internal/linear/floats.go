@@ -7,6 +7,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // The engines of this file compute in F32, and give the bits that a matmul by the same weight in the rows' type does.
@@ -35,15 +36,16 @@ func widening(set *simd.Set, k *backend.Linear, spare int, widen func(panel simd
 	var local pool.Space
 	panelsAt, spareAt := local.Take(4*depth*width), local.Take(spare)
 	block, band := gemm.NewBlock(set, x, panels, sums, true), widen(panels.Layout)
-	e := floats(set, k, int(local))
+	e, stored, lines := floats(set, k, int(local)), simd.Dense(k.W.DType, backend.Band), spec.WeightShape(k)[2]
 	e.multiply = func(w *pool.Worker, local, y, rows, weight unsafe.Pointer, m, first, n int) {
 		b := unsafe.Add(local, panelsAt)
+		w.Ahead.Reset()
+		w.Ahead.Add(stored, weight, (first+n)/backend.Band*lines, 0, width/backend.Band*lines, backend.Band)
 		for at := 0; at < k.In; at += depth {
 			terms := min(depth, k.In-at)
 			for j := 0; j < n; j += backend.Band {
 				band(panels.Element(b, 0, j), unsafe.Add(local, spareAt), weight, first+j, at, terms)
 			}
-			w.Ahead.Reset()
 			block.Multiply(w, y, x.At(rows, 0, at), b, m, n, terms, true)
 		}
 	}
@@ -54,7 +56,7 @@ func widening(set *simd.Set, k *backend.Linear, spare int, widen func(panel simd
 type widener func(dst, spare, weight unsafe.Pointer, column, at, terms int)
 
 // manyRows is from where on it pays to widen halves once, and not in every tile.
-const manyRows = 96
+const manyRows = 128
 
 // halves multiplies by bands of F16 or BF16.
 func halves(set *simd.Set, k *backend.Linear) engine {

@@ -19,7 +19,7 @@ import (
 
 const (
 	width  = gemm.RowsWidth // the most columns that are computed at a time
-	height = 192            // and the most rows, which then stay in the second-level cache
+	height = 256            // and the most rows, which share what is unpacked for them
 )
 
 // sums is the layout of a block of results while it is computed.
