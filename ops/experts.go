@@ -19,15 +19,15 @@ func tileByExpert(experts *Tensor, count int) expertTiles {
 	height := ceilDiv(rows, count)
 	before := func(sizes *Tensor) *Tensor { return sizes.scan().Sub(sizes) }
 	sizes := d.constant(I32, 0, count).scatterAdd(op, 0, experts, d.constant(I32, 1, rows))
-	firstRow, firstTile := before(sizes), before(sizes.Add(literal(height-1)).TruncDiv(literal(height)))
+	firstRow, firstTile := before(sizes), before(sizes.Add(sized(height-1)).TruncDiv(sized(height)))
 
-	valid := experts.Ge(literal(0)).And(experts.Lt(literal(count)))
-	order := Where(valid, experts, literal(count)).argSort(op, 0, Ascending)
+	valid := experts.Ge(literal(0)).And(experts.Lt(sized(count)))
+	order := Where(valid, experts, sized(count)).argSort(op, 0, Ascending)
 	place := d.constant(I32, 0, rows).scatter(op, 0, order, d.iota(I32, rows))
-	slot := Where(valid, place.Add(firstTile.Mul(literal(height)).Sub(firstRow).gather(op, 0, experts)), literal(-height))
+	slot := Where(valid, place.Add(firstTile.Mul(sized(height)).Sub(firstRow).gather(op, 0, experts)), sized(-height))
 
 	tiles := (rows + count*(height-1)) / height
-	return expertTiles{height, d.constant(I32, -1, tiles).scatter(op, 0, slot.TruncDiv(literal(height)), experts), slot}
+	return expertTiles{height, d.constant(I32, -1, tiles).scatter(op, 0, slot.TruncDiv(sized(height)), experts), slot}
 }
 
 // gather returns x [rows, n] as [tiles, height, n], with zeros where there is no row.
