@@ -33,7 +33,8 @@ func gemma3Text() Family {
 	f := gemma2()
 	f.Type, f.Classes = "gemma3_text", []string{"Gemma3ForCausalLM", "Gemma3TextModel"}
 	f.Defaults = `{"vocab_size": 262208, "max_position_embeddings": 131072, "sliding_window_pattern": 6, "rope_theta": 1e6, ` + gemmaDefaults + `}`
-	f.Build = func(b *Builder) *Transformer { return gemma(b, gemma3Attention) }
+	f.Fixed = nil
+	f.Build = gemma3Body
 	return f
 }
 
@@ -44,9 +45,15 @@ func gemma3() Family {
 	f.Build = func(b *Builder) *Transformer {
 		b.Keep("vision_tower.")
 		b.Keep("multi_modal_projector.")
-		return gemma(b.In("language_model"), gemma3Attention)
+		return gemma3Body(b.In("language_model"))
 	}
 	return f
+}
+
+func gemma3Body(b *Builder) *Transformer {
+	t := gemma(b, gemma3Attention)
+	t.Bidirectional = b.Bool("use_bidirectional_attention")
+	return t
 }
 
 func gemma3Attention(b *Builder, layer int, a *Attention) {
@@ -55,6 +62,9 @@ func gemma3Attention(b *Builder, layer int, a *Attention) {
 	local := b.Rotary(RotaryKeys{LayerType: slidingAttention, Theta: "rope_local_base_freq", Unscaled: true})
 	if b.Slides(layer, (layer+1)%b.Size("sliding_window_pattern") != 0) {
 		a.Window, a.Rotary = b.Size("sliding_window"), local
+		if b.Bool("use_bidirectional_attention") { // as in EmbeddingGemma, whose window has half on each side
+			a.Window = a.Window/2 + 1
+		}
 	}
 }
 

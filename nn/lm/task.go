@@ -91,11 +91,19 @@ func (b *Builder) addHead(t *Transformer) {
 	}
 	r.typed = t.TokenType != nil && b.Int("type_vocab_size") != 1
 	if r.task.generates() {
+		if t.Bidirectional {
+			b.Refuse("generating with use_bidirectional_attention")
+		}
 		return
 	}
 	if !family.Encoder {
 		b.Keep("score.")
 		r.causal = !t.Bidirectional && or(readKey[*bool](b, "is_causal"), true)
+		for _, a := range nn.Find[*Attention](t.Blocks) {
+			if a.Window > 0 && !r.causal && !t.Bidirectional {
+				b.Refuse("is_causal = false with a sliding window")
+			}
+		}
 		if bare := family.class("Model"); bare != "Model" { // The class decides how sentence-transformers pools.
 			b.SaveClass(cmp.Or(b.Class(), bare), cmp.Or(b.Class(), bare) == bare)
 		}
@@ -113,12 +121,12 @@ func (b *Builder) addHead(t *Transformer) {
 	switch {
 	case family.Classifier != nil:
 		t.Classifier = family.Classifier(b, r.task.perToken)
-	case !family.Encoder && !r.task.perToken:
+	case !family.Encoder && !r.task.perToken && family.class("") != "":
 		t.Classifier = &ClassHead{Pooling: lastToken, Out: b.Labels("score", false), skipped: readKey[*int](b, "pad_token_id")}
 	}
 	switch {
 	case t.Classifier == nil:
-		b.Refuse("%s", family.class(r.task.ending()))
+		b.Refuse("for a %s, a head %s", family.Type, r.task.ending())
 	case !slices.Contains([]string{"", firstToken, meanToken, lastToken}, t.Classifier.Pooling):
 		b.Refuse("a classifier that pools by %.40q", t.Classifier.Pooling)
 	}
