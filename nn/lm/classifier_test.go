@@ -107,8 +107,8 @@ func withNewHead(t *testing.T, dev *ops.Device, from checkpoint, dir string, dat
 	c, err := lm.LoadClassifierFS(dev, from, append(options, lm.WithRNG(ops.NewRNG(dev, 1)))...)
 	testenv.Must(t, err)
 	b, targets := data(c)
-	training, opt := nn.Train(c), optim.NewAdamW(c, 0.01)
-	for range 150 {
+	training, opt := nn.Train(c), optim.NewAdamW(c, 0.005)
+	for range 200 {
 		testenv.Must(t, opt.Minimize(training.Loss(b, targets)))
 	}
 	testenv.Must(t, c.Save(dir))

@@ -105,6 +105,7 @@ func extendedCases(t backend.DType) (cases []Case) {
 	add("with a window on both sides", AttentionShape{1, 2, 1, 200, 330, 32, 32}, false, withWindow(-10, 190))
 	add("with a window beyond the lengths", AttentionShape{2, 1, 1, 150, 210, 16, 16}, false, plain(withLengths(205, 90)), withWindow(65, 70))
 	add("packed", AttentionShape{1, 2, 2, 300, 300, 16, 16}, false, withSequences(1, 64, 64, 70, 230, 280))
+	add("packed and short, in groups with a bias", AttentionShape{2, 2, 1, 110, 110, 16, 16}, false, bias, withSequences(9, 34, 35, 61, 100, 110))
 	add("packed and causal with dropout", AttentionShape{1, 1, 1, 270, 270, 16, 16}, true, withSequences(130, 131, 270), withDropout(0.25))
 	add("with a soft cap", AttentionShape{1, 2, 1, 70, 70, 32, 32}, true, withSoftCap(1.5))
 	add("with a wide soft cap and a bias", AttentionShape{1, 1, 1, 35, 70, 16, 16}, false, bias, plain(withScale(-0.25)), withSoftCap(50))

@@ -50,7 +50,7 @@ EMBEDDERS: list[tuple[str, Any, dict[str, Any], Any]] = [
     ("modernbert", hf.AutoModelForMaskedLM, MODERN | ROPES | BIASES, None),
     ("qwen3", hf.AutoModel, DECODER, {"pooling": "lasttoken", "dense": True}),
     ("llama", hf.AutoModelForCausalLM, DECODER, None),
-    ("qwen2", hf.AutoModelForCausalLM, DECODER | {"is_causal": False}, None),
+    ("mistral", hf.AutoModelForCausalLM, DECODER | {"is_causal": False, "sliding_window": None}, None),
     ("gemma3_text", hf.AutoModel, DECODER | GEMMA, {"pooling": "mean", "dense": True}),
     ("gpt2", hf.AutoModel, SIZES, {"pooling": "weightedmean"}),
 ]

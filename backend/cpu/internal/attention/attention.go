@@ -23,8 +23,10 @@ type array struct {
 // A block is some queries of one head.
 type block struct {
 	batch, head, first, rows int
-	length                   int // keys that the batch has
-	from, keys               int // the queries see no keys but so many from there on, which are the columns of scores
+	length                   int  // keys that the batch has
+	from, keys               int  // the queries see no keys but so many from there on, which are the columns of scores
+	near                     bool // whether just those keys and values are packed, and not all of the head's
+	open                     bool // whether each query sees all of those
 }
 
 func (a array) at(args pool.Args, batch, head, row int) unsafe.Pointer {
@@ -79,10 +81,25 @@ func (b buffer) clearRow(w *pool.Worker, i int) {
 // A packed is the keys or the values of a head, as the right factor of a product.
 type packed struct {
 	*gemm.Packer
-	offset int
+	offset, nearOffset int
 }
 
 func (p packed) in(w *pool.Worker) unsafe.Pointer { return unsafe.Add(w.Local, p.offset) }
+
+func (p packed) of(w *pool.Worker, b block) unsafe.Pointer {
+	if b.near {
+		return unsafe.Add(w.Local, p.nearOffset)
+	}
+	return p.in(w)
+}
+
+// packedFrom returns the place of b's first key among those that are packed.
+func (b block) packedFrom() int {
+	if b.near {
+		return 0
+	}
+	return b.from
+}
 
 // span is the most keys in one product, so that they stay in the cache while the queries pass.
 const span = 256
@@ -146,7 +163,7 @@ func (s *scorer[T]) column() buffer {
 
 func (s *scorer[T]) packed(src simd.Layout, k, n int) packed {
 	p := gemm.NewPacker(s.Set, src, k, n)
-	return packed{p, s.local.Take(p.Bytes)}
+	return packed{Packer: p, offset: s.local.Take(p.Bytes)}
 }
 
 // inPlace returns a call that applies op to a buffer and the given others.
@@ -215,11 +232,17 @@ func (s *scorer[T]) block(args pool.Args, batch, head, i int) block {
 		b.keys = max(b.length-s.Queries+b.first+b.rows, 0)
 	}
 	if s.Ranges.Present() {
-		first, _ := s.visible(args, b, 0)
-		_, end := s.visible(args, b, b.rows-1)
-		b.from = min(first, max(end-1, 0)) / keyAlignment * keyAlignment
-		b.keys = end - b.from
+		b = s.narrowed(args, b, keyAlignment)
 	}
+	return b
+}
+
+// narrowed returns b with the keys that Ranges let its queries see, from a multiple of align.
+func (s *scorer[T]) narrowed(args pool.Args, b block, align int) block {
+	first, firstEnd := s.visible(args, b, 0)
+	lastFirst, end := s.visible(args, b, b.rows-1)
+	b.from = min(first, max(end-1, 0)) / align * align
+	b.keys, b.open = end-b.from, lastFirst == b.from && firstEnd == end
 	return b
 }
 
@@ -254,7 +277,7 @@ func (s *scorer[T]) score(w *pool.Worker, args pool.Args, b block) {
 	s.loadQueries.Unary(queries, s.q.of(args, b), b.rows, s.Dim)
 	s.scaleQueries.Binary(queries, queries, unsafe.Pointer(&s.constants.scale), b.rows, s.Dim)
 	if s.product != nil {
-		s.againstKeys(w, s.product, scores, queries, s.keys.Panels, s.keys.in(w), b, s.Dim)
+		s.againstKeys(w, s.product, scores, queries, s.keys.Panels, s.keys.of(w, b), b, s.Dim)
 	} else {
 		keys := s.k.at(args, b.batch, b.head/(s.Heads/s.KVHeads), b.from)
 		for i := range b.rows {
@@ -276,7 +299,9 @@ func (s *scorer[T]) score(w *pool.Worker, args pool.Args, b block) {
 		s.applyMask.Ternary(scores, s.seen.in(w), scores, minusInf, b.rows, b.keys)
 	}
 	if s.Ranges.Present() {
-		s.hideOutOfRange(w, args, b)
+		if !b.open {
+			s.hideOutOfRange(w, args, b)
+		}
 		return
 	}
 	// The last query sees all the keys of the block, and each before it one fewer.
@@ -308,13 +333,13 @@ func (s *scorer[T]) weigh(w *pool.Worker, b block) {
 // againstKeys multiplies the rows of a by a matrix with a column for each key, into one like scores.
 func (s *scorer[T]) againstKeys(w *pool.Worker, product *gemm.Block, c, a unsafe.Pointer, panels gemm.Panels, keys unsafe.Pointer, b block, depth int) {
 	for j := 0; j < b.keys; j += span {
-		product.Multiply(w, s.scores.At(c, 0, j), a, panels.At(keys, 0, b.from+j), b.rows, min(span, b.keys-j), depth, false)
+		product.Multiply(w, s.scores.At(c, 0, j), a, panels.At(keys, 0, b.packedFrom()+j), b.rows, min(span, b.keys-j), depth, false)
 	}
 }
 
 // overKeys multiplies a matrix like scores by one with a row for each key, into c.
 func (s *scorer[T]) overKeys(w *pool.Worker, product *gemm.Block, c, a unsafe.Pointer, panels gemm.Panels, keys unsafe.Pointer, b block, width int) {
 	for j := 0; j == 0 || j < b.keys; j += span {
-		product.Multiply(w, c, s.scores.At(a, 0, j), panels.At(keys, b.from+j, 0), b.rows, width, min(span, b.keys-j), j > 0)
+		product.Multiply(w, c, s.scores.At(a, 0, j), panels.At(keys, b.packedFrom()+j, 0), b.rows, width, min(span, b.keys-j), j > 0)
 	}
 }

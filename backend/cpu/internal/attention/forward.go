@@ -28,6 +28,7 @@ type forward[T float] struct {
 	values  packed // absent if they are read in place
 	panels  gemm.Panels
 	product *gemm.Block
+	cuts    bool // blocks into pieces, which dropout's tiles do not allow
 
 	results, logs         buffer
 	log, normalise, store *simd.Call
@@ -40,6 +41,9 @@ func newForward[T float](target pool.Target, k *backend.ExtendedAttention) *forw
 		f.values = f.packed(f.v.Layout, k.Keys, k.ValueDim)
 		f.panels = f.values.Panels
 	}
+	if f.cuts = k.Ranges.Present() && k.Dropout == 0 && f.keys.Packer != nil && f.values.Packer != nil; f.cuts {
+		f.keys.nearOffset, f.values.nearOffset = f.local.Take(f.keys.Bytes), f.local.Take(f.values.Bytes)
+	}
 	f.results, f.logs = f.buffer(f.t, f.rows, k.ValueDim), f.column()
 	f.product = gemm.NewBlock(f.Set, f.scores.Layout, f.panels, f.results.Layout, true)
 	f.log = f.Op(backend.Log, f.logs.Transposed(), f.sums.Transposed())
@@ -48,30 +52,75 @@ func newForward[T float](target pool.Target, k *backend.ExtendedAttention) *forw
 }
 
 func (f *forward[T]) plan() pool.Plan {
-	blocks, group := pool.Blocks(f.Queries, f.rows), f.Heads/f.KVHeads
+	blocks := pool.Blocks(f.Queries, f.rows)
 	run := func(w *pool.Worker, args pool.Args, first, end int) {
 		for i := first; i < end; i++ {
 			head := i / blocks
 			b := f.block(args, head/f.Heads, head%f.Heads, i%blocks)
-			keys, values := f.k.at(args, b.batch, b.head/group, 0), f.v.at(args, b.batch, b.head/group, 0)
-			stale := w.Memo != head/group+1
-			w.Memo = head/group + 1
-			if f.keys.Packer != nil && stale {
-				f.keys.Pack(f.keys.in(w), keys, f.Dim, b.length)
+			if f.cuts {
+				f.attendPieces(w, args, b)
+			} else {
+				f.attend(w, args, b, f.pack(w, args, b))
 			}
-			if f.values.Packer != nil {
-				if stale {
-					f.values.Pack(f.values.in(w), values, b.length, f.ValueDim)
-				}
-				values = f.values.in(w)
-			}
-			if b.first == 0 {
-				f.announceNext(w, args, b.batch, b.head, [4]array{f.q, f.k, f.v, f.out})
-			}
-			f.attend(w, args, b, values)
 		}
 	}
 	return pool.Plan{Phases: []pool.Phase{f.Each(f.Batch*f.Heads*blocks, f.cycles(2), int(f.local), run)}}
+}
+
+// pack packs the keys and values of b's head, unless the worker has them, and returns where the values are.
+func (f *forward[T]) pack(w *pool.Worker, args pool.Args, b block) (values unsafe.Pointer) {
+	kvHead := b.head / (f.Heads / f.KVHeads)
+	keys, values := f.k.at(args, b.batch, kvHead, 0), f.v.at(args, b.batch, kvHead, 0)
+	stale := w.Memo != b.batch*f.KVHeads+kvHead+1
+	w.Memo = b.batch*f.KVHeads + kvHead + 1
+	if f.keys.Packer != nil && stale {
+		f.keys.Pack(f.keys.in(w), keys, f.Dim, b.length)
+	}
+	if f.values.Packer != nil {
+		if stale {
+			f.values.Pack(f.values.in(w), values, b.length, f.ValueDim)
+		}
+		values = f.values.in(w)
+	}
+	if b.first == 0 {
+		f.announceNext(w, args, b.batch, b.head, [4]array{f.q, f.k, f.v, f.out})
+	}
+	return values
+}
+
+// attendPieces cuts a block where one packed sequence ends and the next begins. The keys of a short one are packed
+// by themselves, since starting from a whole panel would score several times as many.
+func (f *forward[T]) attendPieces(w *pool.Worker, args pool.Args, b block) {
+	w.Ahead.Reset()
+	if next := b.first + b.rows; next < f.Queries { // In short sequences, reading is much of the work.
+		kvHead, rows := b.head/(f.Heads/f.KVHeads), min(f.rows, f.Queries-next)
+		from, keys := b.from+b.keys, min(rows, f.Keys-b.from-b.keys)
+		w.Ahead.Add(f.k.Layout, f.k.at(args, b.batch, kvHead, 0), from, 0, keys, f.Dim)
+		w.Ahead.Add(f.v.Layout, f.v.at(args, b.batch, kvHead, 0), from, 0, keys, f.ValueDim)
+		w.Ahead.Add(f.q.Layout, f.q.at(args, b.batch, b.head, 0), next, 0, rows, f.Dim)
+		w.Ahead.Add(f.out.Layout, f.out.at(args, b.batch, b.head, 0), next, 0, rows, f.ValueDim)
+	}
+	for b.rows > 0 {
+		piece := b
+		for piece.rows = min(simd.TileRows, b.rows); piece.rows < b.rows; piece.rows++ {
+			_, end := f.visible(args, b, piece.rows-1)
+			if next, _ := f.visible(args, b, piece.rows); next >= end {
+				break
+			}
+		}
+		if piece = f.narrowed(args, piece, 1); piece.keys > 2*keyAlignment {
+			piece = f.narrowed(args, piece, keyAlignment)
+			f.attend(w, args, piece, f.pack(w, args, piece))
+		} else {
+			piece.near = true
+			if kvHead := b.head / (f.Heads / f.KVHeads); piece.keys > 0 {
+				f.keys.Pack(f.keys.of(w, piece), f.k.at(args, b.batch, kvHead, piece.from), f.Dim, piece.keys)
+				f.values.Pack(f.values.of(w, piece), f.v.at(args, b.batch, kvHead, piece.from), piece.keys, f.ValueDim)
+			}
+			f.attend(w, args, piece, f.values.of(w, piece))
+		}
+		b.first, b.rows = b.first+piece.rows, b.rows-piece.rows
+	}
 }
 
 func (f *forward[T]) attend(w *pool.Worker, args pool.Args, b block, values unsafe.Pointer) {
