@@ -3,7 +3,7 @@ export CGO_ENABLED = 0
 PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 STATIC = linux-amd64 linux-arm64
 
-.PHONY: build test models fuzz soak check bench generate api ci dist clean
+.PHONY: build test models fuzz soak check bench bench-embed generate api ci dist clean
 
 build: ## The command, as build/weft.
 	go build -o build/ ./cmd/weft
@@ -30,6 +30,12 @@ check: build ## The conformance suite, on the device that WEFT_DEVICE names or t
 
 bench: build
 	build/weft bench
+
+TEXT ?= $(WEFT_TESTDATA)/tinyshakespeare.txt
+
+bench-embed: ## Embedding the sentences of TEXT, beside a WEFT_TRANSFORMERS that has sentence-transformers and onnxruntime.
+	go build -o build/ ./bench/embed
+	$(or $(WEFT_TRANSFORMERS),python3) bench/embed_bench.py build/embed $(TEXT)
 
 generate: ## The assembly of the CPU backend.
 	go generate ./...
