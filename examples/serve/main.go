@@ -1,5 +1,5 @@
-// Serve answers HTTP requests with one language model: a BERT gives the vector of the text that is
-// posted, and any other model continues it.
+// Serve answers HTTP requests with one language model: an encoder such as BERT gives the vector of the
+// text that is posted, and any other model continues it.
 //
 //	go run ./examples/serve -model DIR
 //	curl -d 'Once upon a time' localhost:8080
@@ -13,6 +13,7 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -49,7 +50,7 @@ func main() {
 type answerer func(ctx context.Context, text string) (any, error)
 
 func load(dev *ops.Device, dir string, tokens int) (answerer, error) {
-	if config, _ := lm.ReadConfig(dir); config.Architecture == "bert" {
+	if config, _ := lm.ReadConfig(dir); slices.ContainsFunc(lm.Families(), func(f lm.Family) bool { return f.Encoder && f.Type == config.Architecture }) {
 		encoder, err := lm.LoadEncoder(dev, dir)
 		return func(ctx context.Context, text string) (any, error) {
 			vectors, err := encoder.Embed(ctx, []string{text})

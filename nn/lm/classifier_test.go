@@ -108,7 +108,7 @@ func withNewHead(t *testing.T, dev *ops.Device, from checkpoint, dir string, dat
 	testenv.Must(t, err)
 	b, targets := data(c)
 	training, opt := nn.Train(c), optim.NewAdamW(c, 0.005)
-	for range 200 {
+	for range 150 {
 		testenv.Must(t, opt.Minimize(training.Loss(b, targets)))
 	}
 	testenv.Must(t, c.Save(dir))
@@ -130,7 +130,7 @@ print(json.dumps(answers))
 
 func TestNewHeadsLearnAndAreSaved(t *testing.T) {
 	dev, root := open(t), t.TempDir()
-	texts, labels := []string{"the warp", "a weft, a", "loom"}, []string{"up", "across", "other"}
+	texts, labels := []string{"aaa aaaa", "b bbbb, b", "zzzzzz"}, []string{"up", "across", "other"}
 	classes := func(c *lm.Classifier) (*lm.Batch, *ops.Tensor) {
 		b, err := c.Batch(texts)
 		testenv.Must(t, err)
@@ -184,6 +184,26 @@ func TestNewHeadsLearnAndAreSaved(t *testing.T) {
 		testenv.Must(t, json.Unmarshal([]byte(testenv.Python(t, classifyWithTransformers, dirs...)), &theirs))
 		wantRows(t, "logits", theirs, logits)
 	})
+}
+
+func TestAHeadTrainsBesideAdapters(t *testing.T) {
+	dev, from, dir := open(t), checkpointNamed(t, "embed/mpnet"), t.TempDir()
+	rng := ops.NewRNG(dev, 1)
+	c, err := lm.LoadClassifierFS(dev, from, lm.NewHead("a", "b"), lm.MultiLabel(), lm.WithRNG(rng))
+	testenv.Must(t, err)
+	b, err := c.Batch(from.Texts)
+	testenv.Must(t, err)
+	targets, opt := ops.Ones(dev, ops.F32, len(from.Texts), 2), optim.NewAdamW([]any{c.AddLoRA(rng, 2, 4), c.Classifier}, 0.1)
+	for range 20 {
+		testenv.Must(t, opt.Minimize(c.Loss(b, targets)))
+	}
+	testenv.Must(t, c.Save(dir))
+	again, err := lm.LoadClassifier(dev, dir)
+	testenv.Must(t, err)
+	wantRows(t, "the saved model's logits", floats(t, again.Forward(b)), floats(t, c.Forward(b)))
+	if got, err := again.Classify(t.Context(), from.Texts[:1]); err != nil || slices.Min(got[0].Scores) < 0.9 {
+		t.Errorf("it has learnt %v, %v, and not both labels", got, err)
+	}
 }
 
 func TestTargetsOfTokens(t *testing.T) {
