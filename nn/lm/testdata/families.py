@@ -54,6 +54,10 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
     ),
     "dynamic": ("llama", {"max_position_embeddings": 16, "rope_scaling": {"type": "dynamic", "factor": 3.0}}),
+    "granite": (  # for examples/granite
+        "granite",
+        {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.6, "logits_scaling": 2.0},
+    ),
 }
 
 
