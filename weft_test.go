@@ -145,6 +145,21 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	}
 }
 
+// Loaders never download, so a program that only runs a model has no HTTP client.
+func TestOnlyDownloadersAndServersLinkHTTP(t *testing.T) {
+	allowed := []string{"cmd/", "examples/", "internal/test/", "nn/data/download", "nn/lm/hub", "nn/lm/server"}
+	out, err := exec.Command("go", "list", "-f", `{{range .Deps}}{{if eq . "net/http"}}{{$.ImportPath}}{{end}}{{end}}`, "./...").Output()
+	testenv.Must(t, err)
+	if !strings.Contains(string(out), "nn/lm/hub") {
+		t.Errorf("the hub is not among %q", out)
+	}
+	for path := range strings.FieldsSeq(string(out)) {
+		if !slices.ContainsFunc(allowed, func(dir string) bool { return strings.HasPrefix(path, "github.com/weft-ml/weft/"+dir) }) {
+			t.Errorf("%s links net/http", path)
+		}
+	}
+}
+
 func TestOptionsReachTheGPU(t *testing.T) {
 	if _, err := cuda.Count(); err != nil {
 		t.Skip(err)
