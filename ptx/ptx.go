@@ -15,6 +15,7 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/attention"
 	"github.com/weft-ml/weft/ptx/internal/gemm"
+	"github.com/weft-ml/weft/ptx/internal/linear"
 	"github.com/weft-ml/weft/ptx/internal/loop"
 	"github.com/weft-ml/weft/ptx/internal/scan"
 	"github.com/weft-ml/weft/ptx/internal/scatter"
@@ -55,6 +56,8 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 		return loop.Generate(kernel, target)
 	case *backend.MatMul, *backend.Conv, *backend.Fused:
 		return gemms(kernel, target)
+	case *backend.Linear:
+		return linear.Generate(kernel, target, func(k *backend.MatMul) ([]Program, error) { return gemms(k, target) })
 	case *backend.Mixed:
 		return Generate(kernel.Kernel, target)
 	case *backend.Scatter, *backend.Scan:

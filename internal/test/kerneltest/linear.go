@@ -152,8 +152,9 @@ func LinearCases() (cases []Case) {
 		for _, t := range []backend.DType{f32, bf16} {
 			cases = append(cases, LinearCase(t, storage, LinearShape{4, 70, 256, 5}), LinearCase(t, storage, LinearShape{45, 19, 256, 3}, wide),
 				LinearCase(t, storage, LinearShape{5, 18, 256, 0}, views), LinearCase(t, storage, LinearShape{2, 17, 2304, 0}, wide),
-				LinearCase(t, storage, LinearShape{201, 17, 256, 0}))
+				LinearCase(t, storage, LinearShape{261, 17, 256, 0}))
 		}
 	}
-	return append(cases, LinearCase(f32, 0, LinearShape{9, 70, 45, 2}, transposed), LinearCase(f16, 0, LinearShape{3, 33, 50, 4}))
+	return append(cases, LinearCase(f32, 0, LinearShape{9, 70, 45, 2}, transposed), LinearCase(f16, 0, LinearShape{3, 33, 50, 4}),
+		LinearCase(f16, 0, LinearShape{2, 33, 72, 9}), LinearCase(f32, quant.Q8_0, LinearShape{3, 33, 96, 9}), LinearCase(bf16, quant.MXFP4, LinearShape{300, 20, 96, 7}))
 }

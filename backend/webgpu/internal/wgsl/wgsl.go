@@ -56,6 +56,8 @@ func Generate(k backend.Kernel, deterministic bool) (*Program, error) {
 		err = g.loop(nest.Of(k, 0))
 	case *backend.MatMul, *backend.Conv:
 		err = g.gemm(&backend.Fused{Head: k, Keep: true})
+	case *backend.Linear:
+		err = g.linear(k)
 	case *backend.Fused:
 		err = g.gemm(k)
 	case *backend.Mixed:

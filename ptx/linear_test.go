@@ -1,0 +1,66 @@
+package ptx_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/encoding/quant"
+	"github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/ptx"
+)
+
+// linearCases returns the shared cases whose operands can be read in vectors, and one for each height of tile.
+func linearCases() []kerneltest.Case {
+	cases := slices.DeleteFunc(kerneltest.LinearCases(), func(c kerneltest.Case) bool {
+		k := c.Kernel.(*backend.Linear)
+		return k.In%8 != 0 || k.X.Offset != 0
+	})
+	for _, rows := range []int{9, 17, 32, 40, 70} {
+		cases = append(cases, kerneltest.LinearCase(backend.BF16, quant.Q4_1, kerneltest.LinearShape{Rows: rows, Out: 70, In: 1056}))
+	}
+	return cases
+}
+
+func TestLinear(t *testing.T) {
+	for i, arch := range []string{"sm_90a", "sm_75", "sm_80"} {
+		t.Run(arch, func(t *testing.T) {
+			t.Parallel()
+			var cases []kerneltest.Case
+			for some := range slices.Chunk(linearCases(), 1+6*i) {
+				k := *some[0].Kernel.(*backend.Linear)
+				k.Round, some[0].Kernel = false, &k // A GPU does not, so it is held to the closer bound.
+				cases = append(cases, some[0])
+			}
+			var last string
+			checkPrograms(t, architectures[arch], cases, func(p ptx.Program) bool { // Those that end in a GEMM differ only in that.
+				defer func() { last = p.Launches[0].Source }()
+				return p.Launches[0].Entry != "linear_dequantize" || p.Launches[0].Source != last
+			})
+		})
+	}
+}
+
+func TestLinearDeclinesUnalignedRows(t *testing.T) {
+	k := kerneltest.Linear(backend.BF16, quant.Q4_0, kerneltest.LinearShape{Rows: 2, Out: 16, In: 64})
+	k.X.Strides[0]++
+	if _, err := ptx.Generate(k, architectures["sm_80"]); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestLinearHasFewSources(t *testing.T) {
+	for _, experts := range []int{0, 16} {
+		sources, g := map[string]bool{}, ptx.NewGenerator(architectures["sm_80"])
+		for rows := 1; rows <= 250; rows += 1 + rows/20 {
+			p, err := g.General(kerneltest.Linear(backend.BF16, quant.Q4_0, kerneltest.LinearShape{Rows: rows, Out: 512 + 16*rows, In: 1024, Experts: experts}))
+			testenv.Must(t, err)
+			sources[p.Launches[len(p.Launches)-1].Source] = true
+		}
+		if len(sources) > 6 {
+			t.Errorf("with %d experts there are %d sources", experts, len(sources))
+		}
+	}
+}
