@@ -6,9 +6,9 @@ import (
 )
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Linear], [Conv], [Fused], [Attention],
-// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan], [Combining] or [Sort],
-// or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field that an older
-// backend would ignore.
+// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan], [Combining], [Sort]
+// or [SparseMatMul], or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field
+// that an older backend would ignore.
 //
 // No size in a kernel is zero. What a kernel writes overlaps none of its other operands, except as
 // Loop and Fused allow.

@@ -43,7 +43,7 @@ const (
 	Tanh
 	Sigmoid
 	Erf
-	Pow // a to the power b, with the special cases of C's pow
+	Pow // a to the power b, with the special cases of C's pow; exact if a is 2 and b whole
 
 	// Floats and integers.
 	Add

@@ -22,6 +22,7 @@ func kernelProperties() []property {
 		{"Scatter", kerneltest.ScatterCases()},
 		{"Scan", kerneltest.ScanCases()},
 		{"Combining", kerneltest.CombiningCases()},
+		{"SparseMatMul", kerneltest.SparseCases()},
 		{"Sort", kerneltest.SortCases()},
 		{"Tiled", kerneltest.TiledCases()},
 		{"MatMul", kerneltest.MatMulCases()},

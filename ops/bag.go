@@ -1,11 +1,13 @@
 package ops
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/bits"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // A BagMode says how [Tensor.EmbeddingBag] makes one row of several.
@@ -61,22 +63,49 @@ func (t *Tensor) EmbeddingBag(weight Value, mode BagMode, options ...BagOption) 
 		return maxOfRows(op, w, index)
 	}
 
-	scale := index.Ge(literal(0)).Cast(w.dtype.Compute())
+	in, attr := []*Tensor{w, index}, []int{int(mode), len(o.padding), -1}
 	if o.weights != nil {
-		scale = o.weights.wide().only(index.Ge(literal(0)))
+		in, attr[2] = append(in, o.weights), len(in)
+	}
+	if o.offsets != nil {
+		in = append(in, o.offsets)
+	}
+	return call(op, sumOfBags, w.dtype, []int{cmp.Or(o.offsets, t).shape[0], w.shape[1]}, attr, in...)
+}
+
+// sumOfBags takes a table, the indices, any weights, and for a vector of indices the offsets. Its attributes are the mode,
+// whether there is padding, and which input the weights are, or -1.
+func sumOfBags(in []*Tensor, attr []int) *Tensor {
+	const op = "EmbeddingBag"
+	w, index, offsets := in[0], in[1], in[len(in)-1]
+	bags, operands := index.shape[0], []*Tensor{nil, index.Flatten(0, -1), w}
+	scale := index.Ge(literal(0)).Cast(w.dtype.Compute())
+	if attr[2] >= 0 {
+		scale, operands = in[attr[2]].wide().only(index.Ge(literal(0))), append(operands, in[attr[2]].wide().Flatten(0, -1))
 	}
 	gathered := func(t *Tensor) *Tensor { return t }
-	if o.offsets != nil {
+	if len(index.shape) == 1 {
 		var bag *Tensor
-		index, scale, bag = o.offsets.pieces(op, index, scale)
+		bags = offsets.shape[0]
+		index, scale, bag = offsets.pieces(op, index, scale)
 		gathered = func(sums *Tensor) *Tensor {
-			zeros := t.dev.constant(sums.dtype, 0, o.offsets.shape[0], sums.shape[1])
-			return zeros.scatterAdd(op, 0, bag.along(op, 0, sums.shape), sums)
+			return w.dev.constant(sums.dtype, 0, bags, sums.shape[1]).scatterAdd(op, 0, bag.along(op, 0, sums.shape), sums)
 		}
+	} else {
+		offsets = w.dev.iota(I64, bags).Mul(sized(index.shape[1]))
 	}
 	total := gathered(sumOfRows(op, w, index, scale))
-	if mode == BagMean {
-		total = total.Div(gathered(scale.sum(resized(scale.shape, 1, 1))).Maximum(literal(1)))
+	if operands[0] = offsets; w.dtype == total.dtype && min(total.Numel(), w.Numel(), in[1].Numel()) > 0 {
+		if k := kernel(op, spec.SparseAttr(), 0, w.dtype, total.shape, operands...); k != nil {
+			total = k.field(0, w.dtype, total.shape).standingFor(total)
+		}
+	}
+	if BagMode(attr[0]) == BagMean {
+		counts := offsets.bagSizes(in[1].Numel()).Unsqueeze(1).Cast(total.dtype)
+		if attr[1] > 0 {
+			counts = gathered(scale.sum(resized(scale.shape, 1, 1)))
+		}
+		total = total.Div(counts.Maximum(literal(1)))
 	}
 	return total.Cast(w.dtype)
 }

@@ -66,10 +66,14 @@ func (t *Tensor) times(u *Tensor) *Tensor {
 
 // CumMax returns the greatest element so far along an axis and, as I64, its position, which takes the gradient.
 // That is the last of equals, and a NaN is greater than any number.
-func (t *Tensor) CumMax(axis int) (values, indices *Tensor) { return t.records("CumMax", axis, backend.Max) }
+func (t *Tensor) CumMax(axis int) (values, indices *Tensor) {
+	return t.records("CumMax", axis, backend.Max)
+}
 
 // CumMin is [Tensor.CumMax] for the least element. A NaN is less than any number.
-func (t *Tensor) CumMin(axis int) (values, indices *Tensor) { return t.records("CumMin", axis, backend.Min) }
+func (t *Tensor) CumMin(axis int) (values, indices *Tensor) {
+	return t.records("CumMin", axis, backend.Min)
+}
 
 func (t *Tensor) records(name string, axis int, op backend.Op) (values, indices *Tensor) {
 	numbers.check(name, t)

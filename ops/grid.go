@@ -70,7 +70,7 @@ func gridSample(in []*Tensor, attr []int) *Tensor {
 		// Taps that are broadcast get stored, which suits the gradient. But these are cheaper to compute for each term than to read.
 		out = x.sumInPlanes(op, eachAxis(func(axis int, at, terms *Tensor) (_, _ *Tensor) {
 			return at.expand(all), terms.reshape(line(len(all), axis, s.reach())).expand(all)
-		})...).withRule(op, func(c chain) *Tensor { return c.g }, out)
+		})...).standingFor(out)
 	}
 	return out.Cast(x.dtype).Unflatten(2, points...)
 }
@@ -83,7 +83,9 @@ type sampler struct {
 }
 
 // reach returns the number of terms on one axis.
-func (s sampler) reach() int { return map[Interpolation]int{Nearest: 1, Bilinear: 2, Bicubic: 4}[s.mode] }
+func (s sampler) reach() int {
+	return map[Interpolation]int{Nearest: 1, Bilinear: 2, Bicubic: 4}[s.mode]
+}
 
 // taps returns the terms with the given numbers, for coordinates on an axis of n elements.
 func (s sampler) taps(coordinates, term *Tensor, n int) taps {

@@ -15,3 +15,8 @@ func kernel(name string, attr []int, bits uint64, dtype DType, shape []int, in .
 func (t *Tensor) field(index int, dtype DType, shape []int) *Tensor {
 	return node(lazy.Op{Name: t.name(), Kind: graph.Field, DType: dtype, Shape: shape, Attr: []int{index}}, nil, t)
 }
+
+// standingFor returns t with the gradient of another way to compute it, of which only what that gradient needs is evaluated.
+func (t *Tensor) standingFor(other *Tensor) *Tensor {
+	return t.withRule(t.name(), func(c chain) *Tensor { return c.g }, other)
+}

@@ -36,14 +36,7 @@ func (t *Tensor) Log10() *Tensor {
 func (t *Tensor) Exp2() *Tensor {
 	return t.activation("Exp2", func(in []*Tensor, _ []int) *Tensor {
 		return in[0].smooth("Exp2", func(x *Tensor) *Tensor {
-			if x.dtype == F64 {
-				return x.dev.constant(F64, 2).Pow(x)
-			}
-			// The exponential of a whole part is so near a power of two that rounding it to 8 bits gives just that.
-			// It is aimed a little high, or the least would be a denormal, which some devices flush.
-			whole := x.Round().Maximum(literal(-126)).Minimum(literal(127))
-			power := whole.Mul(literal(math.Ln2)).Add(literal(0x1p-12)).Exp().Cast(BF16).Cast(F32)
-			return x.Sub(whole).Mul(literal(math.Ln2)).Exp().Mul(power)
+			return x.dev.constant(x.dtype, 2).Pow(x)
 		}, func(x *Tensor) *Tensor { return x.Exp2().Mul(literal(math.Ln2)) })
 	})
 }

@@ -88,7 +88,7 @@ func (t *Tensor) merge(op backend.Op, axis int, index, src, own *Tensor) *Tensor
 		return decomposed
 	}
 	// The decomposition's gradient divides by nothing, so zeros and infinities need no care.
-	return out.withRule(t.name(), func(c chain) *Tensor { return c.g }, decomposed)
+	return out.standingFor(decomposed)
 }
 
 func (t *Tensor) mergeExtreme(op backend.Op, axis int, index, src, own *Tensor) *Tensor {

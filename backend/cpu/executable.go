@@ -15,6 +15,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/order"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/scatter"
+	"github.com/weft-ml/weft/backend/cpu/internal/sparse"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
@@ -55,6 +56,8 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 		return combining(target, k.Op, k.Kernel), nil
 	case *backend.Sort:
 		return order.Sort(target, k)
+	case *backend.SparseMatMul:
+		return sparse.Compile(target, k)
 	case *backend.Fused:
 		return plan(target, k.Head, k)
 	default:

@@ -79,7 +79,7 @@ func modelOf(kernel backend.Kernel) model {
 	switch k := kernel.(type) {
 	case *backend.Loop:
 		return loopModel(k, terms)
-	case *backend.MatMul, *backend.Linear, *backend.Conv, *backend.Scan:
+	case *backend.MatMul, *backend.Linear, *backend.Conv, *backend.Scan, *backend.SparseMatMul:
 		return sum
 	case *backend.Combining:
 		if k.Op == backend.Mul {

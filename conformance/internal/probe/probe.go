@@ -177,6 +177,8 @@ func Classes(k backend.Kernel) []Class {
 			}
 		}
 		return classes
+	case *backend.SparseMatMul:
+		return []Class{{kind, k.C.DType}}
 	case *backend.Combining:
 		return []Class{{kind, Classes(k.Kernel)[0].DType}}
 	case *backend.Scatter:

@@ -5,6 +5,7 @@
 package nest
 
 import (
+	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -181,4 +182,11 @@ func (n Nest) Passes() (passes int) {
 // UsesCoord reports whether the body reads the position on an axis.
 func (n Nest) UsesCoord(axis int) bool {
 	return slices.ContainsFunc(n.Body, func(in backend.Instr) bool { return in.Op == backend.Coord && in.Index == axis })
+}
+
+// IsExp2 reports whether instruction i raises the constant 2 to a power of F32, which takes no logarithm.
+func (n Nest) IsExp2(i int) bool {
+	in := &n.Body[i]
+	base := &n.Body[in.Args[0]]
+	return in.Op == backend.Pow && in.Type == backend.F32 && base.Op == backend.Const && base.Bits == uint64(math.Float32bits(2))
 }

@@ -48,6 +48,8 @@ func define(kernel backend.Kernel) definition {
 		return combining{k}
 	case *backend.Sort:
 		return sort{k}
+	case *backend.SparseMatMul:
+		return sparseMatMul{k}
 	default:
 		return nil
 	}
@@ -60,6 +62,7 @@ const (
 	scanNode
 	sortNode
 	linearNode
+	sparseNode
 )
 
 // Build returns the kernel for a node of a graph, given its attributes, its bits and its inputs. The kernel's
@@ -67,7 +70,7 @@ const (
 func Build(attr []int, bits uint64, inputs []Array) backend.Kernel {
 	return [...]func([]int, uint64, []Array) backend.Kernel{
 		attentionNode: buildAttention, attentionGradNode: buildAttentionGrad, scanNode: buildScan, sortNode: buildSort,
-		linearNode: buildLinear,
+		linearNode: buildLinear, sparseNode: buildSparse,
 	}[attr[0]](attr[1:], bits, inputs)
 }
 

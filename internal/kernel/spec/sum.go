@@ -18,6 +18,8 @@ func Terms(kernel backend.Kernel) int {
 	case *backend.Conv:
 		window := k.Window[0] * k.Window[1]
 		return [...]int{k.Out / k.Groups * window, k.Batch * k.OutSize[0] * k.OutSize[1], k.In / k.Groups * window}[k.Result]
+	case *backend.SparseMatMul:
+		return k.Entries
 	case *backend.Combining:
 		return Terms(k.Kernel)
 	case *backend.Scan:

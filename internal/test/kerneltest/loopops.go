@@ -69,8 +69,22 @@ func OpCases(n int) []Case {
 			b.Store(b.Op(backend.Rem, x, b.Const(t, divisor)))
 		}
 		add(fmt.Sprintf("div-by-constants.%v", t), b, backend.Div)
+
+		// A backend may have one routine for each of these.
+		b = NewLoop(n)
+		x, y, z := b.Load(t), b.Load(t), b.Load(t)
+		b.Store(b.Op(backend.Min, b.Op(backend.Max, x, y), z))
+		b.Store(b.Op(backend.Select, b.Op(backend.Ne, x, x), y, z))
+		add(fmt.Sprintf("clamp-and-replace-nan.%v", t), b, backend.Min)
+
+		b = NewLoop(n)
+		b.Store(b.Op(backend.Pow, b.Const(t, 2), b.Load(t)))
+		add(fmt.Sprintf("exp2.%v", t), b, backend.Pow)
 	}
-	return cases
+	b := NewLoop(n)
+	b.Store(b.Op(backend.Pow, b.Const(backend.F32, 2), b.Load(backend.F32)))
+	whole := func(_ *rand.Rand, t backend.DType, i int) uint64 { return scalar.FromInt(t, int64(i%255-126)) }
+	return append(cases, Case{Name: "exp2-of-whole-numbers", Kernel: b.Loop, Exact: true, Data: map[int]Source{0: whole}})
 }
 
 // angles is anyScale without the huge numbers, whose sine the reference has only to within 2⁻⁵³.

@@ -45,6 +45,8 @@ func (p *Printer) operation(i int, args [3]element) asm.Value {
 		return libm.RoughExp(k, a)
 	case in.Op == backend.Sigmoid && p.rough[i]:
 		return libm.RoughSigmoid(k, a)
+	case p.loop.IsExp2(i):
+		return libm.Exp2(k, b)
 	case in.Op.Arity() == 1:
 		return unary[in.Op](k, a)
 	case (in.Op == backend.Div || in.Op == backend.Rem) && in.Type.IsInt():

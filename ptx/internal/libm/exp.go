@@ -20,6 +20,13 @@ func ln2(x asm.Value) (hi, lo float64) {
 // exp2 returns 2ˣ for an F32, and zero in place of a denormal.
 func exp2(k *asm.Kernel, x asm.Value) asm.Value { return k.Op(asm.F32, "ex2.approx.ftz.f32", x) }
 
+// Exp2 returns 2ˣ for an F32, denormals included.
+func Exp2(k *asm.Kernel, x asm.Value) asm.Value {
+	tiny := k.Lt(x, -126)
+	power := exp2(k, k.Select(tiny, k.Add(x, 64), x))
+	return k.Select(tiny, k.Mul(power, 0x1p-64), power)
+}
+
 // Exp returns eˣ.
 func Exp(k *asm.Kernel, x asm.Value) asm.Value {
 	if x.Type == asm.F64 {

@@ -27,7 +27,7 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 		if f.Type != l.Body[i].Type || f.Term.Op != l.Body[i].Op {
 			continue
 		}
-		if b, ok := l.match(f.Term, i, binding{unbound, unbound, unbound, unbound, unbound}); ok {
+		if b, ok := l.match(f.Term, i, binding{unbound, unbound, unbound, unbound, unbound}); ok && l.Body[b[0]].Type == f.Type {
 			for source := range b {
 				if b[source] == unbound {
 					b[source] = b[0]
@@ -42,7 +42,7 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 // match extends a binding so that instruction i is term t.
 func (l *lowering) match(t simd.Term, i int, b binding) (binding, bool) {
 	if t.Op == 0 {
-		fits := (b[t.Source] == unbound || b[t.Source] == i) && (t.Source > 0 || l.is(full, i)) && (t.Source < simd.FirstPerRow || l.isStatistic(i))
+		fits := (b[t.Source] == unbound || b[t.Source] == i) && (t.Source > 0 || l.fillsTile(i)) && (t.Source < simd.FirstPerRow || l.isStatistic(i))
 		b[t.Source] = i
 		return b, fits
 	}
@@ -72,6 +72,8 @@ func (l *lowering) matchAll(terms []simd.Term, instrs []int, b binding) (_ bindi
 
 func (l *lowering) is(s shape, i int) bool { return l.shape(l.varies[i]) == s }
 
+func (l *lowering) fillsTile(i int) bool { return l.is(full, i) || l.is(perCol, i) && l.Axes[l.row].Size == 1 }
+
 // isStatistic reports whether a value differs only from row to row of the tile, or from tile to tile, as a GroupNorm's
 // mean does. Short rows are then better off apart, where a routine can take them as one long row.
 func (l *lowering) isStatistic(i int) bool {
@@ -80,7 +82,8 @@ func (l *lowering) isStatistic(i int) bool {
 
 // fuse lowers an instruction as a routine from [lowering.fusion].
 func (l *lowering) fuse(instr int, routine simd.Fused, sources []int) *value {
-	op, t, s := l.Body[instr].Op, l.Body[instr].Type, full
+	op, t, covered := l.Body[instr].Op, l.Body[instr].Type, l.shape(l.varies[sources[0]])
+	s := covered
 	if op.Combiner() != 0 {
 		s = perRow
 	}
@@ -90,7 +93,7 @@ func (l *lowering) fuse(instr int, routine simd.Fused, sources []int) *value {
 			values[i] = l.copy(l.temporary(t, perRow), v)
 		}
 	}
-	l.section = append(l.section, node{shape: full, values: values, fused: routine, mapped: s == full, prefetches: true})
+	l.section = append(l.section, node{shape: covered, values: values, fused: routine, mapped: s == covered, prefetches: true})
 	if l.is(single, instr) { // The tile's rows are reduced too.
 		return l.emit(l.Across(op, t), perRow, l.temporary(t, single), values[0])
 	}

@@ -1,6 +1,8 @@
 package loop
 
 import (
+	"math"
+	"math/bits"
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
@@ -10,20 +12,27 @@ import (
 )
 
 // gather returns the routine whose a is an index, and whose b is the operand.
-func gather(index backend.DType, o backend.Operand) simd.Map {
-	bySize := [...]func(backend.DType, backend.Operand) simd.Map{1: gatherOf[uint8], 2: gatherOf[uint16], 4: gatherOf[uint32], 8: gatherOf[uint64]}
-	return bySize[o.DType.Size()](index, o)
+func gather(set *simd.Set, index backend.DType, o backend.Operand) simd.Map {
+	bySize := [...]func(*simd.Set, backend.DType, backend.Operand) simd.Map{1: gatherOf[uint8], 2: gatherOf[uint16], 4: gatherOf[uint32], 8: gatherOf[uint64]}
+	return bySize[o.DType.Size()](set, index, o)
 }
 
-func gatherOf[T any](index backend.DType, o backend.Operand) simd.Map {
+type word interface {
+	uint8 | uint16 | uint32 | uint64
+}
+
+func gatherOf[T word](set *simd.Set, index backend.DType, o backend.Operand) simd.Map {
 	const rowsAhead = 8
 	size, wide, extent := o.DType.Size(), index == backend.I64, uint64(o.Extent)
-	stride := o.IndexStride * size
+	stride, limit := o.IndexStride*size, new(int32(o.Extent))
+	vectorised := set.LookUp != nil && size == 4 && stride == size && !wide && extent <= math.MaxInt32
 	return func(dst, a, b, _ unsafe.Pointer, s *simd.Strides, rows, n int, _ uintptr) {
 		for r := range rows {
 			row := unsafe.Slice(simd.At[T](dst, r*s.Row[0]), n)
 			a, b := unsafe.Add(a, r*s.Row[1]), unsafe.Add(b, r*s.Row[2])
 			switch at := simd.Index(a, 0, wide); {
+			case s.Col[1] != 0 && s.Col[2] == 0 && vectorised:
+				set.LookUp(unsafe.Pointer(&row[0]), a, b, limit, n)
 			case s.Col[1] != 0 && wide:
 				pick(row, unsafe.Slice((*int64)(a), n), b, extent, stride, s.Col[2])
 			case s.Col[1] != 0:
@@ -47,14 +56,12 @@ func gatherOf[T any](index backend.DType, o backend.Operand) simd.Map {
 // not inlined, so that its loop has the registers to itself.
 //
 //go:noinline
-func pick[T any, Index int32 | int64](dst []T, indices []Index, operand unsafe.Pointer, extent uint64, stride, step int) {
+func pick[T word, Index int32 | int64](dst []T, indices []Index, operand unsafe.Pointer, extent uint64, stride, step int) {
 	dst, offset := dst[:len(indices)], 0
 	for i, index := range indices {
-		var x T
-		if uint64(index) < extent {
-			x = *(*T)(unsafe.Add(operand, offset+int(index)*stride))
-		}
-		dst[i] = x
+		_, inRange := bits.Sub64(uint64(index), extent, 0) // without a branch, which a mask would make unpredictable
+		mask := -int(inRange)
+		dst[i] = *(*T)(unsafe.Add(operand, offset+(int(index)&mask)*stride)) & T(mask)
 		offset += step
 	}
 }

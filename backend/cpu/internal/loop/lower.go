@@ -49,10 +49,13 @@ func (l *lowering) lower(i int) *value {
 		return l.copy(l.temporary(in.Type, s), v)
 	case backend.Gather:
 		index := l.need(in.Args[0])
-		return l.emit(gather(index.Type, l.Args[in.Index]), s, l.temporary(in.Type, s), index, l.operand(in.Index))
+		return l.emit(gather(l.Set, index.Type, l.Args[in.Index]), s, l.temporary(in.Type, s), index, l.operand(in.Index))
 	}
 	if routine, sources := l.fusion(i); routine != nil {
 		return l.fuse(i, routine, sources)
+	}
+	if l.IsExp2(i) && l.Exp2 != nil {
+		return l.mapBy(l.Exp2, l.temporary(in.Type, s), l.need(in.Args[1]))
 	}
 	if in.Op.Combiner() != 0 {
 		return l.reduceTile(i)
@@ -99,7 +102,11 @@ func (l *lowering) emit(routine simd.Map, s shape, values ...*value) *value {
 func (l *lowering) copy(dst, src *value) *value { return l.emit(nil, dst.shape, dst, src) }
 
 func (l *lowering) apply(op backend.Op, dst *value, args ...*value) *value {
-	l.emit(l.Map(op, dst.Type, args[0].Type), dst.shape, slices.Concat([]*value{dst}, args)...)
+	return l.mapBy(l.Map(op, dst.Type, args[0].Type), dst, args...)
+}
+
+func (l *lowering) mapBy(routine simd.Map, dst *value, args ...*value) *value {
+	l.emit(routine, dst.shape, slices.Concat([]*value{dst}, args)...)
 	n := &l.section[len(l.section)-1]
 	n.mapped, n.prefetches = true, true
 	return dst

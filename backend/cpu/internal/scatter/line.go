@@ -1,6 +1,7 @@
 package scatter
 
 import (
+	"math/bits"
 	"slices"
 	"unsafe"
 
@@ -121,26 +122,46 @@ type element interface {
 }
 
 func elements[T element](s *scatter) func(*pool.Worker, corner, int) {
-	if s.wide {
-		return func(_ *pool.Worker, c corner, n int) { place[T, int64](s, c, n) }
-	}
-	return func(_ *pool.Worker, c corner, n int) { place[T, int32](s, c, n) }
+	line := map[[2]bool]func(*scatter, corner, int){
+		{false, false}: assign[T, int32], {false, true}: assign[T, int64], {true, false}: add[T, int32], {true, true}: add[T, int64],
+	}[[2]bool{s.Add, s.wide}]
+	return func(_ *pool.Worker, c corner, n int) { line(s, c, n) }
 }
 
-// place does a line element by element. It is not inlined, so that its loops have the registers to themselves.
-//
-//go:noinline
-func place[T element, Index int32 | int64](s *scatter, c corner, n int) {
+// add does a line element by element.
+func add[T element, Index int32 | int64](s *scatter, c corner, n int) {
 	strides, extent, indexStride := &s.axes[len(s.axes)-1].strides, uint64(s.Dst.Extent), s.indexStride
+	if size := int(unsafe.Sizeof(T(0))); *strides == [4]int{index: int(unsafe.Sizeof(Index(0))), src: size, scale: size} {
+		terms, factors := unsafe.Slice((*T)(c[src]), n), unsafe.Slice((*T)(c[scale]), n)
+		for i, at := range unsafe.Slice((*Index)(c[index]), n) { // The general loop has more values than there are registers.
+			if uint64(at) < extent {
+				*simd.At[T](c[dst], int(at)*indexStride) += terms[i] * factors[i]
+			}
+		}
+		return
+	}
 	for i := range n {
-		at := uint64(*(*Index)(unsafe.Add(c[index], i*strides[index])))
-		if at >= extent {
-			continue
+		if at := uint64(*simd.At[Index](c[index], i*strides[index])); at < extent {
+			*simd.At[T](c[dst], int(at)*indexStride+i*strides[dst]) += *simd.At[T](c[src], i*strides[src]) * *simd.At[T](c[scale], i*strides[scale])
 		}
-		to, x := (*T)(unsafe.Add(c[dst], int(at)*indexStride+i*strides[dst])), *(*T)(unsafe.Add(c[src], i*strides[src]))
-		if s.Add {
-			x = *to + x**(*T)(unsafe.Add(c[scale], i*strides[scale]))
+	}
+}
+
+// assign is add for a scatter that assigns. It first lists the points whose index is in range, which takes no branch: where
+// a mask has left points out at random, one would be mispredicted all the time.
+func assign[T element, Index int32 | int64](s *scatter, c corner, n int) {
+	strides, extent, indexStride := &s.axes[len(s.axes)-1].strides, uint64(s.Dst.Extent), s.indexStride
+	var points [listed]int
+	for first := 0; first < n; first += listed {
+		var count uint64
+		for i := first; i < min(first+listed, n); i++ {
+			_, inRange := bits.Sub64(uint64(*simd.At[Index](c[index], i*strides[index])), extent, 0)
+			points[count%listed] = i
+			count += inRange
 		}
-		*to = x
+		for _, i := range points[:count] {
+			at := int(*simd.At[Index](c[index], i*strides[index]))
+			*simd.At[T](c[dst], at*indexStride+i*strides[dst]) = *simd.At[T](c[src], i*strides[src])
+		}
 	}
 }

@@ -98,6 +98,10 @@ func (s *Set) addAVX2() {
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64AVX2
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32AVX2
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF64AVX2
 	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32AVX2
 	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64AVX2
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX2
@@ -153,6 +157,7 @@ func (s *Set) addAVX2() {
 	s.maps[key{backend.Erf, backend.F32, backend.F32}] = erfF32AVX2
 	s.maps[key{backend.Sin, backend.F32, backend.F32}] = sinF32AVX2
 	s.maps[key{backend.Cos, backend.F32, backend.F32}] = cosF32AVX2
+	s.Exp2 = exp2F32AVX2
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32AVX2
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64AVX2
 	s.philoxRun = philoxRunAVX2
@@ -302,6 +307,10 @@ func standardizeF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n i
 func standardizeF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func replaceNaNF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func replaceNaNF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -357,6 +366,7 @@ func sigmoidF64AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead 
 func erfF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sinF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func cosF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func exp2F32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func powF32AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64AVX2(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunAVX2(dst, seed, stream, position unsafe.Pointer, n int)

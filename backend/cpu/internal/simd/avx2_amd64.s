@@ -10397,6 +10397,590 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func clampF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·clampF32AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y0
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y0
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Y0
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Y0, Y0, Y3
+	VMAXPS     Y1, Y0, Y1
+	VBLENDVPS  Y3, Y1, Y0, Y0
+	VCMPPS     $0x00, Y0, Y0, Y1
+	VMINPS     Y2, Y0, Y2
+	VBLENDVPS  Y1, Y2, Y0, Y0
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Y1, Y1, Y4
+	VMAXPS     Y2, Y1, Y2
+	VBLENDVPS  Y4, Y2, Y1, Y1
+	VCMPPS     $0x00, Y1, Y1, Y2
+	VMINPS     Y3, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VMOVUPS    Y0, (SI)
+	VMOVUPS    Y1, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Y0, Y0, Y3
+	VMAXPS     Y1, Y0, Y1
+	VBLENDVPS  Y3, Y1, Y0, Y0
+	VCMPPS     $0x00, Y0, Y0, Y1
+	VMINPS     Y2, Y0, Y2
+	VBLENDVPS  Y1, Y2, Y0, Y0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Y0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*4), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y0, (R15)
+	CMPQ    R14, $+4
+	JL      skip12
+
+loop13:
+	MOVLQZX -4(R15)(R14*1), BP
+	MOVL    BP, -4(SI)(R14*1)
+	ADDQ    $-4, R14
+	CMPQ    R14, $+4
+	JGE     loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func clampF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·clampF64AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y0
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y0
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Y0
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+8
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Y0, Y0, Y3
+	VMAXPD     Y1, Y0, Y1
+	VBLENDVPS  Y3, Y1, Y0, Y0
+	VCMPPD     $0x00, Y0, Y0, Y1
+	VMINPD     Y2, Y0, Y2
+	VBLENDVPS  Y1, Y2, Y0, Y0
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Y1, Y1, Y4
+	VMAXPD     Y2, Y1, Y2
+	VBLENDVPS  Y4, Y2, Y1, Y1
+	VCMPPD     $0x00, Y1, Y1, Y2
+	VMINPD     Y3, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VMOVUPS    Y0, (SI)
+	VMOVUPS    Y1, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Y0, Y0, Y3
+	VMAXPD     Y1, Y0, Y1
+	VBLENDVPS  Y3, Y1, Y0, Y0
+	VCMPPD     $0x00, Y0, Y0, Y1
+	VMINPD     Y2, Y0, Y2
+	VBLENDVPS  Y1, Y2, Y0, Y0
+	CMPQ       DI, $+4
+	JL         part10
+	VMOVUPS    Y0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*8), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y0, (R15)
+	CMPQ    R14, $+8
+	JL      skip12
+
+loop13:
+	MOVQ -8(R15)(R14*1), BP
+	MOVQ BP, -8(SI)(R14*1)
+	ADDQ $-8, R14
+	CMPQ R14, $+8
+	JGE  loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func replaceNaNF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·replaceNaNF32AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y0
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y0
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Y0
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Y0, Y0, Y0
+	VBLENDVPS  Y0, Y2, Y1, Y0
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Y1, Y1, Y1
+	VBLENDVPS  Y1, Y3, Y2, Y1
+	VMOVUPS    Y0, (SI)
+	VMOVUPS    Y1, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Y0, Y0, Y0
+	VBLENDVPS  Y0, Y2, Y1, Y0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Y0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*4), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y0, (R15)
+	CMPQ    R14, $+4
+	JL      skip12
+
+loop13:
+	MOVLQZX -4(R15)(R14*1), BP
+	MOVL    BP, -4(SI)(R14*1)
+	ADDQ    $-4, R14
+	CMPQ    R14, $+4
+	JGE     loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func replaceNaNF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·replaceNaNF64AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y0
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y0
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Y0
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+8
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Y0, Y0, Y0
+	VBLENDVPS  Y0, Y2, Y1, Y0
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Y1, Y1, Y1
+	VBLENDVPS  Y1, Y3, Y2, Y1
+	VMOVUPS    Y0, (SI)
+	VMOVUPS    Y1, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Y0, Y0, Y0
+	VBLENDVPS  Y0, Y2, Y1, Y0
+	CMPQ       DI, $+4
+	JL         part10
+	VMOVUPS    Y0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*8), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y0, (R15)
+	CMPQ    R14, $+8
+	JL      skip12
+
+loop13:
+	MOVQ -8(R15)(R14*1), BP
+	MOVQ BP, -8(SI)(R14*1)
+	ADDQ $-8, R14
+	CMPQ R14, $+8
+	JGE  loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func deviationsF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·deviationsF32AVX2(SB), NOSPLIT, $0-80
@@ -16577,6 +17161,116 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func exp2F32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·exp2F32AVX2(SB), NOSPLIT, $128-64
+	VPBROADCASTD constants<>+1224(SB), Y0
+	VPBROADCASTD constants<>+1232(SB), Y1
+	VPBROADCASTD constants<>+392(SB), Y2
+	VPBROADCASTD constants<>+1240(SB), Y3
+	MOVQ         s+32(FP), AX
+	MOVQ         rows+40(FP), CX
+	MOVQ         ahead+56(FP), DX
+	MOVQ         64(AX), BX
+	CMPQ         CX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+48(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y4
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y4, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	CMPQ DI, $+0
+	JLE  skip4
+
+vector5:
+	VMOVUPS      (R8), Y4
+	ADDQ         R9, R8
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMINPS       Y4, Y1, Y4
+	VMAXPS       Y4, Y0, Y4
+	VADDPS       Y2, Y4, Y5
+	VSUBPS       Y2, Y5, Y5
+	VSUBPS       Y5, Y4, Y6
+	VMULPS       Y3, Y6, Y6
+	VPBROADCASTD constants<>+416(SB), Y7
+	VPBROADCASTD constants<>+424(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VPBROADCASTD constants<>+432(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VPBROADCASTD constants<>+440(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VPBROADCASTD constants<>+448(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VPBROADCASTD constants<>+32(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VPBROADCASTD constants<>+32(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VCMPPS       $0x12, Y0, Y4, Y4
+	VPBROADCASTD constants<>+24(SB), Y6
+	VBLENDVPS    Y4, Y6, Y7, Y4
+	VPBROADCASTD constants<>+456(SB), Y6
+	VMOVAPS      Y2, Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VSUBPS       Y2, Y7, Y6
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y2, Y5, Y5
+	VPSLLD       $0x17, Y7, Y6
+	VMULPS       Y6, Y4, Y4
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y5, Y4, Y4
+	CMPQ         DI, $+8
+	JL           part6
+	VMOVUPS      Y4, (SI)
+	JMP          stored7
+
+part6:
+	MOVQ    $+0, R10
+	LEAQ    (R10)(DI*4), R10
+	LEAQ    96(SP), R11
+	ANDQ    $-32, R11
+	VMOVUPS Y4, (R11)
+	CMPQ    R10, $+4
+	JL      skip8
+
+loop9:
+	MOVLQZX -4(R11)(R10*1), R12
+	MOVL    R12, -4(SI)(R10*1)
+	ADDQ    $-4, R10
+	CMPQ    R10, $+4
+	JGE     loop9
+
+skip8:
+stored7:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector5
+
+skip4:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func powF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·powF32AVX2(SB), NOSPLIT, $192-64
@@ -16814,10 +17508,10 @@ skip1:
 // func philoxI64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·philoxI64AVX2(SB), NOSPLIT, $256-64
-	VPBROADCASTQ constants<>+1224(SB), Y0
-	VPBROADCASTQ constants<>+1232(SB), Y1
-	VPBROADCASTQ constants<>+1240(SB), Y2
-	VPBROADCASTQ constants<>+1248(SB), Y3
+	VPBROADCASTQ constants<>+1248(SB), Y0
+	VPBROADCASTQ constants<>+1256(SB), Y1
+	VPBROADCASTQ constants<>+1264(SB), Y2
+	VPBROADCASTQ constants<>+1272(SB), Y3
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -16984,7 +17678,7 @@ vector7:
 	VANDPS       Y4, Y6, Y4
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VPCMPEQQ     Y8, Y4, Y4
-	VPBROADCASTQ constants<>+1256(SB), Y8
+	VPBROADCASTQ constants<>+1280(SB), Y8
 	VANDPS       Y8, Y6, Y6
 	VPBROADCASTQ constants<>+24(SB), Y8
 	VPCMPEQQ     Y8, Y6, Y6
@@ -17041,15 +17735,15 @@ skip1:
 // func philoxRunAVX2(dst uintptr, seed uintptr, stream uintptr, position uintptr, n uintptr)
 // Requires: AVX, AVX2
 TEXT ·philoxRunAVX2(SB), NOSPLIT, $0-40
-	VPBROADCASTQ constants<>+1224(SB), Y0
-	VPBROADCASTQ constants<>+1232(SB), Y1
-	VPBROADCASTQ constants<>+1240(SB), Y2
-	VPBROADCASTQ constants<>+1248(SB), Y3
+	VPBROADCASTQ constants<>+1248(SB), Y0
+	VPBROADCASTQ constants<>+1256(SB), Y1
+	VPBROADCASTQ constants<>+1264(SB), Y2
+	VPBROADCASTQ constants<>+1272(SB), Y3
 	MOVQ         dst+0(FP), AX
 	MOVQ         position+24(FP), CX
 	VPBROADCASTQ (CX), Y4
 	VPSRLQ       $0x02, Y4, Y4
-	LEAQ         constants<>+1264(SB), CX
+	LEAQ         constants<>+1288(SB), CX
 	VMOVUPS      (CX), Y5
 	VPADDQ       Y5, Y4, Y4
 	MOVQ         n+32(FP), CX
@@ -17177,7 +17871,7 @@ loop2:
 	VUNPCKHPD    Y6, Y5, Y5
 	VMOVUPS      Y5, 32(AX)
 	ADDQ         $+64, AX
-	VPBROADCASTQ constants<>+1296(SB), Y5
+	VPBROADCASTQ constants<>+1320(SB), Y5
 	VPADDQ       Y5, Y4, Y4
 	ADDQ         $-16, CX
 	CMPQ         CX, $+16
@@ -25572,14 +26266,17 @@ DATA constants<>+1192(SB)/8, $0x00000000bab6060d
 DATA constants<>+1200(SB)/8, $0x000000003d2aaaa5
 DATA constants<>+1208(SB)/8, $0x00000000bf000000
 DATA constants<>+1216(SB)/8, $0x000000004b400001
-DATA constants<>+1224(SB)/8, $0x00000000d2511f53
-DATA constants<>+1232(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+1240(SB)/8, $0x000000009e3779b9
-DATA constants<>+1248(SB)/8, $0x00000000bb67ae85
-DATA constants<>+1256(SB)/8, $0x0000000000000002
-DATA constants<>+1264(SB)/8, $0x0000000000000000
-DATA constants<>+1272(SB)/8, $0x0000000000000002
-DATA constants<>+1280(SB)/8, $0x0000000000000001
-DATA constants<>+1288(SB)/8, $0x0000000000000003
-DATA constants<>+1296(SB)/8, $0x0000000000000004
-GLOBL constants<>(SB), RODATA|NOPTR, $1304
+DATA constants<>+1224(SB)/8, $0x00000000c3160a50
+DATA constants<>+1232(SB)/8, $0x000000004300665d
+DATA constants<>+1240(SB)/8, $0x000000003f317218
+DATA constants<>+1248(SB)/8, $0x00000000d2511f53
+DATA constants<>+1256(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+1264(SB)/8, $0x000000009e3779b9
+DATA constants<>+1272(SB)/8, $0x00000000bb67ae85
+DATA constants<>+1280(SB)/8, $0x0000000000000002
+DATA constants<>+1288(SB)/8, $0x0000000000000000
+DATA constants<>+1296(SB)/8, $0x0000000000000002
+DATA constants<>+1304(SB)/8, $0x0000000000000001
+DATA constants<>+1312(SB)/8, $0x0000000000000003
+DATA constants<>+1320(SB)/8, $0x0000000000000004
+GLOBL constants<>(SB), RODATA|NOPTR, $1328

@@ -100,6 +100,10 @@ func (s *Set) addAVX512() {
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64AVX512
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX512
@@ -155,6 +159,7 @@ func (s *Set) addAVX512() {
 	s.maps[key{backend.Erf, backend.F32, backend.F32}] = erfF32AVX512
 	s.maps[key{backend.Sin, backend.F32, backend.F32}] = sinF32AVX512
 	s.maps[key{backend.Cos, backend.F32, backend.F32}] = cosF32AVX512
+	s.Exp2 = exp2F32AVX512
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32AVX512
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64AVX512
 	s.philoxRun = philoxRunAVX512
@@ -190,6 +195,7 @@ func (s *Set) addAVX512() {
 	s.ScatterRows[backend.F32] = scatterRowsF32AVX512
 	s.GatherRows[backend.F64] = gatherRowsF64AVX512
 	s.ScatterRows[backend.F64] = scatterRowsF64AVX512
+	s.LookUp = lookUpAVX512
 	s.Stencils[backend.F32] = stencilF32AVX512
 	s.Stencils[backend.F64] = stencilF64AVX512
 	s.VectorBytes, s.TileVectors = 64, 4
@@ -320,6 +326,10 @@ func standardizeF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n
 func standardizeF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func replaceNaNF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func replaceNaNF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -375,6 +385,7 @@ func sigmoidF64AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahea
 func erfF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sinF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func cosF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func exp2F32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func powF32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunAVX512(dst, seed, stream, position unsafe.Pointer, n int)
@@ -410,6 +421,7 @@ func gatherRowsF32AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.P
 func scatterRowsF32AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func gatherRowsF64AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func scatterRowsF64AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
+func lookUpAVX512(dst, indices, table unsafe.Pointer, extent *int32, n int)
 func stencilF32AVX512(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func stencilF64AVX512(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func tile1x1F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)

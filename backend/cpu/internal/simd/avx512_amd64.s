@@ -9731,6 +9731,560 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func clampF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·clampF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMAXPS     Z1, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMINPS     Z2, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMAXPS     Z2, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMINPS     Z3, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMAXPS     Z1, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMINPS     Z2, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func clampF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·clampF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMAXPD     Z1, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMINPD     Z2, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMAXPD     Z2, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMINPD     Z3, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMAXPD     Z1, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMINPD     Z2, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func replaceNaNF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·replaceNaNF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMOVAPS    Z1, Z0
+	VMOVAPS    Z2, K1, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMOVAPS    Z2, Z1
+	VMOVAPS    Z3, K1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMOVAPS    Z1, Z0
+	VMOVAPS    Z2, K1, Z0
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func replaceNaNF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·replaceNaNF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMOVAPS    Z1, Z0
+	VMOVAPD    Z2, K1, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMOVAPS    Z2, Z1
+	VMOVAPD    Z3, K1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMOVAPS    Z1, Z0
+	VMOVAPD    Z2, K1, Z0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func deviationsF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·deviationsF32AVX512(SB), NOSPLIT, $0-80
@@ -15458,6 +16012,104 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func exp2F32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·exp2F32AVX512(SB), NOSPLIT, $128-64
+	VPBROADCASTD constants<>+1280(SB), Z0
+	VPBROADCASTD constants<>+1288(SB), Z1
+	VPBROADCASTD constants<>+456(SB), Z2
+	VPBROADCASTD constants<>+1296(SB), Z3
+	VPBROADCASTD constants<>+480(SB), Z4
+	VPBROADCASTD constants<>+488(SB), Z5
+	VPBROADCASTD constants<>+496(SB), Z6
+	VPBROADCASTD constants<>+504(SB), Z7
+	VPBROADCASTD constants<>+512(SB), Z8
+	VPBROADCASTD constants<>+32(SB), Z9
+	VPBROADCASTD constants<>+24(SB), Z10
+	MOVQ         s+32(FP), AX
+	MOVQ         rows+40(FP), CX
+	MOVQ         ahead+56(FP), DX
+	MOVQ         64(AX), BX
+	CMPQ         CX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+48(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z11
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z11, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	CMPQ DI, $+0
+	JLE  skip4
+
+vector5:
+	VMOVUPS     (R8), Z11
+	ADDQ        R9, R8
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VMINPS      Z11, Z1, Z11
+	VMAXPS      Z11, Z0, Z11
+	VADDPS      Z2, Z11, Z12
+	VSUBPS      Z2, Z12, Z12
+	VSUBPS      Z12, Z11, Z13
+	VMULPS      Z3, Z13, Z13
+	VMOVAPS     Z5, Z14
+	VFMADD231PS Z13, Z4, Z14
+	VMOVAPS     Z6, Z15
+	VFMADD231PS Z13, Z14, Z15
+	VMOVAPS     Z7, Z14
+	VFMADD231PS Z13, Z15, Z14
+	VMOVAPS     Z8, Z15
+	VFMADD231PS Z13, Z14, Z15
+	VMOVAPS     Z9, Z14
+	VFMADD231PS Z13, Z15, Z14
+	VMOVAPS     Z9, Z15
+	VFMADD231PS Z13, Z14, Z15
+	VCMPPS      $0x12, Z0, Z11, K1
+	VMOVAPS     Z15, Z11
+	VMOVAPS     Z10, K1, Z11
+	VSCALEFPS   Z12, Z11, Z11
+	CMPQ        DI, $+16
+	JL          part6
+	VMOVUPS     Z11, (SI)
+	JMP         stored7
+
+part6:
+	MOVQ     $+0, R10
+	LEAQ     (R10)(DI*4), R10
+	MOVQ     $-1, R11
+	BZHIQ    R10, R11, R11
+	KMOVQ    R11, K1
+	VMOVDQU8 Z11, K1, (SI)
+
+stored7:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector5
+
+skip4:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func powF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·powF32AVX512(SB), NOSPLIT, $256-64
@@ -15689,13 +16341,13 @@ skip1:
 // func philoxI64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, BMI2, MMX+
 TEXT ·philoxI64AVX512(SB), NOSPLIT, $384-64
-	VPBROADCASTQ constants<>+1280(SB), Z0
-	VPBROADCASTQ constants<>+1288(SB), Z1
-	VPBROADCASTQ constants<>+1296(SB), Z2
-	VPBROADCASTQ constants<>+1304(SB), Z3
+	VPBROADCASTQ constants<>+1304(SB), Z0
+	VPBROADCASTQ constants<>+1312(SB), Z1
+	VPBROADCASTQ constants<>+1320(SB), Z2
+	VPBROADCASTQ constants<>+1328(SB), Z3
 	VPBROADCASTQ constants<>+16(SB), Z4
 	VPBROADCASTQ constants<>+24(SB), Z5
-	VPBROADCASTQ constants<>+1312(SB), Z6
+	VPBROADCASTQ constants<>+1336(SB), Z6
 	MOVQ         s+32(FP), AX
 	MOVQ         rows+40(FP), CX
 	MOVQ         ahead+56(FP), DX
@@ -15907,15 +16559,15 @@ skip1:
 // func philoxRunAVX512(dst uintptr, seed uintptr, stream uintptr, position uintptr, n uintptr)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·philoxRunAVX512(SB), NOSPLIT, $0-40
-	VPBROADCASTQ constants<>+1280(SB), Z0
-	VPBROADCASTQ constants<>+1288(SB), Z1
-	VPBROADCASTQ constants<>+1296(SB), Z2
-	VPBROADCASTQ constants<>+1304(SB), Z3
+	VPBROADCASTQ constants<>+1304(SB), Z0
+	VPBROADCASTQ constants<>+1312(SB), Z1
+	VPBROADCASTQ constants<>+1320(SB), Z2
+	VPBROADCASTQ constants<>+1328(SB), Z3
 	MOVQ         dst+0(FP), AX
 	MOVQ         position+24(FP), CX
 	VPBROADCASTQ (CX), Z4
 	VPSRLQ       $0x02, Z4, Z4
-	LEAQ         constants<>+1320(SB), CX
+	LEAQ         constants<>+1344(SB), CX
 	VMOVUPS      (CX), Z5
 	VPADDQ       Z5, Z4, Z4
 	MOVQ         n+32(FP), CX
@@ -16043,7 +16695,7 @@ loop2:
 	VUNPCKHPD    Z6, Z5, Z5
 	VMOVUPS      Z5, 64(AX)
 	ADDQ         $+128, AX
-	VPBROADCASTQ constants<>+1384(SB), Z5
+	VPBROADCASTQ constants<>+1408(SB), Z5
 	VPADDQ       Z5, Z4, Z4
 	ADDQ         $-32, CX
 	CMPQ         CX, $+32
@@ -20864,6 +21516,47 @@ skip15:
 	JG   vector14
 
 skip13:
+	VZEROUPPER
+	RET
+
+// func lookUpAVX512(dst uintptr, indices uintptr, table uintptr, extent uintptr, n uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2
+TEXT ·lookUpAVX512(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         indices+8(FP), CX
+	MOVQ         table+16(FP), DX
+	MOVQ         n+32(FP), BX
+	MOVQ         extent+24(FP), SI
+	VPBROADCASTD (SI), Z0
+	CMPQ         BX, $+0
+	JLE          skip1
+
+vector2:
+	VMOVUPS      (CX), Z1
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPCMPUD      $0x01, Z0, Z1, K1
+	VPGATHERDD   (DX)(Z1*4), K1, Z2
+	CMPQ         BX, $+16
+	JL           part3
+	VMOVUPS      Z2, (AX)
+	JMP          stored4
+
+part3:
+	MOVQ     $+0, SI
+	LEAQ     (SI)(BX*4), SI
+	MOVQ     $-1, DI
+	BZHIQ    SI, DI, DI
+	KMOVQ    DI, K1
+	VMOVDQU8 Z2, K1, (AX)
+
+stored4:
+	ADDQ $+64, AX
+	ADDQ $+64, CX
+	ADDQ $-16, BX
+	CMPQ BX, $+0
+	JG   vector2
+
+skip1:
 	VZEROUPPER
 	RET
 
@@ -27293,18 +27986,21 @@ DATA constants<>+1248(SB)/8, $0x00000000bab6060d
 DATA constants<>+1256(SB)/8, $0x000000003d2aaaa5
 DATA constants<>+1264(SB)/8, $0x00000000bf000000
 DATA constants<>+1272(SB)/8, $0x000000004b400001
-DATA constants<>+1280(SB)/8, $0x00000000d2511f53
-DATA constants<>+1288(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+1296(SB)/8, $0x000000009e3779b9
-DATA constants<>+1304(SB)/8, $0x00000000bb67ae85
-DATA constants<>+1312(SB)/8, $0x0000000000000002
-DATA constants<>+1320(SB)/8, $0x0000000000000000
-DATA constants<>+1328(SB)/8, $0x0000000000000004
-DATA constants<>+1336(SB)/8, $0x0000000000000001
-DATA constants<>+1344(SB)/8, $0x0000000000000005
-DATA constants<>+1352(SB)/8, $0x0000000000000002
-DATA constants<>+1360(SB)/8, $0x0000000000000006
-DATA constants<>+1368(SB)/8, $0x0000000000000003
-DATA constants<>+1376(SB)/8, $0x0000000000000007
-DATA constants<>+1384(SB)/8, $0x0000000000000008
-GLOBL constants<>(SB), RODATA|NOPTR, $1392
+DATA constants<>+1280(SB)/8, $0x00000000c3160a50
+DATA constants<>+1288(SB)/8, $0x000000004300665d
+DATA constants<>+1296(SB)/8, $0x000000003f317218
+DATA constants<>+1304(SB)/8, $0x00000000d2511f53
+DATA constants<>+1312(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+1320(SB)/8, $0x000000009e3779b9
+DATA constants<>+1328(SB)/8, $0x00000000bb67ae85
+DATA constants<>+1336(SB)/8, $0x0000000000000002
+DATA constants<>+1344(SB)/8, $0x0000000000000000
+DATA constants<>+1352(SB)/8, $0x0000000000000004
+DATA constants<>+1360(SB)/8, $0x0000000000000001
+DATA constants<>+1368(SB)/8, $0x0000000000000005
+DATA constants<>+1376(SB)/8, $0x0000000000000002
+DATA constants<>+1384(SB)/8, $0x0000000000000006
+DATA constants<>+1392(SB)/8, $0x0000000000000003
+DATA constants<>+1400(SB)/8, $0x0000000000000007
+DATA constants<>+1408(SB)/8, $0x0000000000000008
+GLOBL constants<>(SB), RODATA|NOPTR, $1416

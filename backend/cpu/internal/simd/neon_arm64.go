@@ -94,6 +94,10 @@ func (s *Set) addNEON() {
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64NEON
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32NEON
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF64NEON
 	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32NEON
 	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64NEON
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8NEON
@@ -149,6 +153,7 @@ func (s *Set) addNEON() {
 	s.maps[key{backend.Erf, backend.F32, backend.F32}] = erfF32NEON
 	s.maps[key{backend.Sin, backend.F32, backend.F32}] = sinF32NEON
 	s.maps[key{backend.Cos, backend.F32, backend.F32}] = cosF32NEON
+	s.Exp2 = exp2F32NEON
 	s.maps[key{backend.Pow, backend.F32, backend.F32}] = powF32NEON
 	s.maps[key{backend.Philox, backend.U32, backend.I64}] = philoxI64NEON
 	s.philoxRun = philoxRunNEON
@@ -310,6 +315,10 @@ func standardizeF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n i
 func standardizeF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func replaceNaNF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func replaceNaNF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -365,6 +374,7 @@ func sigmoidF64NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead 
 func erfF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func sinF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func cosF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func exp2F32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func powF32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxI64NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func philoxRunNEON(dst, seed, stream, position unsafe.Pointer, n int)

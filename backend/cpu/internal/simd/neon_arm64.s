@@ -9682,6 +9682,592 @@ skip7:
 skip1:
 	RET
 
+TEXT ·clampF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c900 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c940 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x4e21f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e21e420 // fcmeq v0, v1, v1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e404 // fcmeq v4, v0, v0
+	WORD $0x4e21f405 // fmax v5, v0, v1
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	WORD $0x6e601ca1 // bsl v1, v5, v0
+	WORD $0x4e21e420 // fcmeq v0, v1, v1
+	WORD $0x4ea3f424 // fmin v4, v1, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x6e611c83 // bsl v3, v4, v1
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x4e21f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e21e420 // fcmeq v0, v1, v1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	CMP $4, R5
+	BLT part10
+	FMOVQ F2, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F2, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·clampF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd00 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd40 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e403 // fcmeq v3, v0, v0
+	WORD $0x4e61f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e61e420 // fcmeq v0, v1, v1
+	WORD $0x4ee2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e404 // fcmeq v4, v0, v0
+	WORD $0x4e61f405 // fmax v5, v0, v1
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	WORD $0x6e601ca1 // bsl v1, v5, v0
+	WORD $0x4e61e420 // fcmeq v0, v1, v1
+	WORD $0x4ee3f424 // fmin v4, v1, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x6e611c83 // bsl v3, v4, v1
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e403 // fcmeq v3, v0, v0
+	WORD $0x4e61f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e61e420 // fcmeq v0, v1, v1
+	WORD $0x4ee2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	CMP $2, R5
+	BLT part10
+	FMOVQ F2, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F2, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·replaceNaNF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c900 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c940 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x4ea31c60 // orr v0, v3, v3
+	WORD $0x6e611c40 // bsl v0, v2, v1
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e21e424 // fcmeq v4, v1, v1
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	WORD $0x6e621c61 // bsl v1, v3, v2
+	FMOVQ F0, 0(R4)
+	FMOVQ F1, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x4ea31c60 // orr v0, v3, v3
+	WORD $0x6e611c40 // bsl v0, v2, v1
+	CMP $4, R5
+	BLT part10
+	FMOVQ F0, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F0, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·replaceNaNF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd00 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd40 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e403 // fcmeq v3, v0, v0
+	WORD $0x4ea31c60 // orr v0, v3, v3
+	WORD $0x6e611c40 // bsl v0, v2, v1
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e61e424 // fcmeq v4, v1, v1
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	WORD $0x6e621c61 // bsl v1, v3, v2
+	FMOVQ F0, 0(R4)
+	FMOVQ F1, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e403 // fcmeq v3, v0, v0
+	WORD $0x4ea31c60 // orr v0, v3, v3
+	WORD $0x6e611c40 // bsl v0, v2, v1
+	CMP $2, R5
+	BLT part10
+	FMOVQ F0, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F0, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·deviationsF32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD s+48(FP), R0
@@ -15836,6 +16422,118 @@ skip4:
 skip1:
 	RET
 
+TEXT ·exp2F32NEON(SB), NOSPLIT, $32-64
+	MOVD $constants<>(SB), R17
+	FMOVQ 2400(R17), F0
+	FMOVQ 2416(R17), F1
+	FMOVQ 736(R17), F2
+	FMOVQ 2432(R17), F3
+	FMOVQ 784(R17), F4
+	FMOVQ 800(R17), F5
+	FMOVQ 816(R17), F6
+	FMOVQ 832(R17), F7
+	FMOVQ 848(R17), F8
+	FMOVQ 64(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 864(R17), F11
+	MOVD s+32(FP), R0
+	MOVD rows+40(FP), R1
+	MOVD ahead+56(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+48(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8cc // ld1r v12, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F12, 0(R6)
+	MOVD $0, R7
+skip3:
+	CMP $0, R5
+	BLE skip4
+vector5:
+	FMOVQ 0(R6), F12
+	ADD R7, R6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4eacf42d // fmin v13, v1, v12
+	WORD $0x4e2df40c // fmax v12, v0, v13
+	WORD $0x4e22d58d // fadd v13, v12, v2
+	WORD $0x4ea2d5ae // fsub v14, v13, v2
+	WORD $0x4eaed58d // fsub v13, v12, v14
+	WORD $0x6e23ddaf // fmul v15, v13, v3
+	WORD $0x4ea51cad // orr v13, v5, v5
+	WORD $0x4e2fcc8d // fmla v13, v4, v15
+	WORD $0x4ea61cd0 // orr v16, v6, v6
+	WORD $0x4e2fcdb0 // fmla v16, v13, v15
+	WORD $0x4ea71ced // orr v13, v7, v7
+	WORD $0x4e2fce0d // fmla v13, v16, v15
+	WORD $0x4ea81d10 // orr v16, v8, v8
+	WORD $0x4e2fcdb0 // fmla v16, v13, v15
+	WORD $0x4ea91d2d // orr v13, v9, v9
+	WORD $0x4e2fce0d // fmla v13, v16, v15
+	WORD $0x4ea91d30 // orr v16, v9, v9
+	WORD $0x4e2fcdb0 // fmla v16, v13, v15
+	WORD $0x6e2ce40d // fcmge v13, v0, v12
+	WORD $0x4ead1dac // orr v12, v13, v13
+	WORD $0x6e701d4c // bsl v12, v10, v16
+	WORD $0x4ea21c4d // orr v13, v2, v2
+	WORD $0x4e2bcdcd // fmla v13, v14, v11
+	WORD $0x4ea2d5af // fsub v15, v13, v2
+	WORD $0x4eafd5d0 // fsub v16, v14, v15
+	WORD $0x4e22d60e // fadd v14, v16, v2
+	WORD $0x4f3755af // shl v15, v13
+	WORD $0x6e2fdd8d // fmul v13, v12, v15
+	WORD $0x4f3755cc // shl v12, v14
+	WORD $0x6e2cddae // fmul v14, v13, v12
+	CMP $4, R5
+	BLT part6
+	FMOVQ F14, 0(R4)
+	B stored7
+part6:
+	MOVD $0, R8
+	ADD R5<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD $vector2-32(SP), R9
+	FMOVQ F14, 0(R9)
+	CMP $4, R8
+	BLT skip8
+loop9:
+	ADD R8<<0, R9, R16
+	MOVWU -4(R16), R10
+	ADD R8<<0, R4, R16
+	MOVW R10, -4(R16)
+	ADD $-4, R8
+	CMP $4, R8
+	BGE loop9
+skip8:
+stored7:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector5
+skip4:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·powF32NEON(SB), NOSPLIT, $48-64
 	MOVD $constants<>(SB), R17
 	FMOVQ 96(R17), F0
@@ -16107,13 +16805,13 @@ skip1:
 
 TEXT ·philoxI64NEON(SB), NOSPLIT, $64-64
 	MOVD $constants<>(SB), R17
-	FMOVQ 2400(R17), F0
-	FMOVQ 2416(R17), F1
-	FMOVQ 2432(R17), F2
-	FMOVQ 2448(R17), F3
+	FMOVQ 2448(R17), F0
+	FMOVQ 2464(R17), F1
+	FMOVQ 2480(R17), F2
+	FMOVQ 2496(R17), F3
 	FMOVQ 112(R17), F4
 	FMOVQ 48(R17), F5
-	FMOVQ 2464(R17), F6
+	FMOVQ 2512(R17), F6
 	MOVD s+32(FP), R0
 	MOVD rows+40(FP), R1
 	MOVD ahead+56(FP), R2
@@ -16373,15 +17071,15 @@ skip1:
 
 TEXT ·philoxRunNEON(SB), NOSPLIT, $0-40
 	MOVD $constants<>(SB), R17
-	FMOVQ 2400(R17), F0
-	FMOVQ 2416(R17), F1
-	FMOVQ 2432(R17), F2
-	FMOVQ 2448(R17), F3
+	FMOVQ 2448(R17), F0
+	FMOVQ 2464(R17), F1
+	FMOVQ 2480(R17), F2
+	FMOVQ 2496(R17), F3
 	MOVD dst+0(FP), R0
 	MOVD position+24(FP), R1
 	WORD $0x4d40cc24 // ld1r v4, x1
 	WORD $0x6f7e0485 // ushr v5, v4
-	ADD $2480, R17, R1
+	ADD $2528, R17, R1
 	FMOVQ 0(R1), F4
 	WORD $0x4ee484a6 // add v6, v5, v4
 	MOVD n+32(FP), R1
@@ -16548,7 +17246,7 @@ loop2:
 	WORD $0x4ec878e4 // zip2 v4, v7, v8
 	FMOVQ F4, 16(R0)
 	ADD $32, R0
-	FMOVQ 2464(R17), F4
+	FMOVQ 2512(R17), F4
 	WORD $0x4ee484c5 // add v5, v6, v4
 	WORD $0x4ea51ca6 // orr v6, v5, v5
 	ADD $-8, R1
@@ -28136,16 +28834,22 @@ DATA constants<>+2368(SB)/8, $0xbf000000bf000000
 DATA constants<>+2376(SB)/8, $0xbf000000bf000000
 DATA constants<>+2384(SB)/8, $0x4b4000014b400001
 DATA constants<>+2392(SB)/8, $0x4b4000014b400001
-DATA constants<>+2400(SB)/8, $0x00000000d2511f53
-DATA constants<>+2408(SB)/8, $0x00000000d2511f53
-DATA constants<>+2416(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+2424(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+2432(SB)/8, $0x000000009e3779b9
-DATA constants<>+2440(SB)/8, $0x000000009e3779b9
-DATA constants<>+2448(SB)/8, $0x00000000bb67ae85
-DATA constants<>+2456(SB)/8, $0x00000000bb67ae85
-DATA constants<>+2464(SB)/8, $0x0000000000000002
-DATA constants<>+2472(SB)/8, $0x0000000000000002
-DATA constants<>+2480(SB)/8, $0x0000000000000000
-DATA constants<>+2488(SB)/8, $0x0000000000000001
-GLOBL constants<>(SB), RODATA|NOPTR, $2496
+DATA constants<>+2400(SB)/8, $0xc3160a50c3160a50
+DATA constants<>+2408(SB)/8, $0xc3160a50c3160a50
+DATA constants<>+2416(SB)/8, $0x4300665d4300665d
+DATA constants<>+2424(SB)/8, $0x4300665d4300665d
+DATA constants<>+2432(SB)/8, $0x3f3172183f317218
+DATA constants<>+2440(SB)/8, $0x3f3172183f317218
+DATA constants<>+2448(SB)/8, $0x00000000d2511f53
+DATA constants<>+2456(SB)/8, $0x00000000d2511f53
+DATA constants<>+2464(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+2472(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+2480(SB)/8, $0x000000009e3779b9
+DATA constants<>+2488(SB)/8, $0x000000009e3779b9
+DATA constants<>+2496(SB)/8, $0x00000000bb67ae85
+DATA constants<>+2504(SB)/8, $0x00000000bb67ae85
+DATA constants<>+2512(SB)/8, $0x0000000000000002
+DATA constants<>+2520(SB)/8, $0x0000000000000002
+DATA constants<>+2528(SB)/8, $0x0000000000000000
+DATA constants<>+2536(SB)/8, $0x0000000000000001
+GLOBL constants<>(SB), RODATA|NOPTR, $2544

@@ -35,7 +35,11 @@ type Set struct {
 
 	Integers map[backend.Format]Integers // of the formats that have assembly
 
+	// LookUp sets dst[i] to table[indices[i]], or to zero unless 0 ≤ indices[i] < *extent. All have 32 bits. It may be nil.
+	LookUp func(dst, indices, table unsafe.Pointer, extent *int32, n int)
+
 	Fusions []Fusion // the longest first; there are none without assembly
+	Exp2    Map      // 2 to the power of an F32; nil without assembly
 
 	maps, across, down map[key]Map
 	transpose          func(dst, src unsafe.Pointer, dstRow, srcRow, n int)

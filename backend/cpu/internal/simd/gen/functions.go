@@ -23,6 +23,11 @@ func (g *generator) functions() {
 	define("Erf", calculator.erf, f32)
 	define("Sin", func(c calculator, x vector) vector { return c.do("Xor", c.sine(x, 0), c.sign(x)) }, f32)
 	define("Cos", func(c calculator, x vector) vector { return c.sine(x, 1) }, f32)
+	g.routine("Exp2", "exp2F32", mapSignature, func() {
+		g.eachElement(elementwise{result: f32, sources: []kind{f32}, heavy: true, f: func(g *generator, x []vector) vector {
+			return g.calculator(f32).exp2(x[0])
+		}})
+	})
 	g.mapRows(elementwise{op: "Pow", result: f32, sources: []kind{f32, f32}, heavy: true, wide: true, f: func(g *generator, x []vector) vector {
 		return g.calculator(f64).pow(x[0], x[1])
 	}})
@@ -94,6 +99,15 @@ func (c calculator) exp(x vector) vector {
 	n, r, _ := c.split(c.clamp(x, c.lowest, c.highest))
 	// A product that underflows is very slow on some processors, and masks make -Inf common.
 	return c.scale(c.choose(c.compare("Le", x, c.of(c.lowest)), c.of(0), c.nearExp(r)), n)
+}
+
+// exp2 returns 2ˣ, which is exact for a whole x.
+func (c calculator) exp2(x vector) vector {
+	lowest := c.lowest * math.Log2E
+	x = c.clamp(x, lowest, c.highest*math.Log2E)
+	n := c.do("Sub", c.do("Add", x, c.of(c.rounder())), c.of(c.rounder()))
+	near := c.nearExp(c.do("Mul", c.do("Sub", x, n), c.of(math.Ln2)))
+	return c.scale(c.choose(c.compare("Le", x, c.of(lowest)), c.of(0), near), n)
 }
 
 // far is from where one of the terms of eˣ - 1 is lost in the other.

@@ -21,6 +21,8 @@ func (g *generator) fusions() {
 		{"normalizeWeight", on("Mul", standardised, b), 2, []string{"p", "q"}}, // without a bias,
 		{"standardize", standardised, 1, []string{"p", "q"}},                   // and without a weight
 		{"rescale", on("Mul", on("Mul", a, p), b), 2, []string{"p"}},           // RMSNorm
+		{"clamp", on("Min", on("Max", a, b), c), 3, nil},
+		{"replaceNaN", on("Select", on("Ne", a, a), b, c), 3, nil},
 		{"deviations", on("ReduceSum", on("Mul", centred, centred)), 1, []string{"p"}},
 	} {
 		for _, k := range []kind{f32, f64} {
@@ -66,6 +68,9 @@ func (t term) of(g *generator, sources, perRow []vector) vector {
 		return sources[t.source]
 	case t.op == "":
 		return perRow[t.source-len(sourceNames)]
+	case t.op == "Select" && t.args[0].op == "Ne": // The mask need not become a Bool first.
+		part := func(u term) vector { return u.of(g, sources, perRow) }
+		return g.choose(g.compare("Eq", part(t.args[0].args[0]), part(t.args[0].args[1])), part(t.args[2]), part(t.args[1]))
 	}
 	var args []vector
 	for i, arg := range t.args {
@@ -75,5 +80,5 @@ func (t term) of(g *generator, sources, perRow []vector) vector {
 			args = append(args, arg.of(g, sources, perRow))
 		}
 	}
-	return g.do(t.op, args...)
+	return g.apply(t.op, args...)
 }

@@ -69,6 +69,7 @@ func (g *generator) basics() {
 	g.philoxRun()
 	g.reductions()
 	g.indexedRows()
+	g.lookUp()
 	g.stencils()
 	g.products()
 	if g.width() <= 32 { // AVX-512 borrows these: sixteen rows to transpose would crowd a set of the cache
