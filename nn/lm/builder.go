@@ -227,6 +227,9 @@ func (r *build) finish(t *Transformer) {
 		a.layer = len(r.caches)
 		r.caches = append(r.caches, CacheShape{Heads: a.KVHeads, Dim: a.HeadDim, Window: a.Window})
 	}
+	if len(r.caches) == 0 && !r.family.Encoder {
+		r.err = fmt.Errorf("the Blocks of the family %s have no lm.Attention in an exported field", r.Architecture)
+	}
 	if r.newVar == nil {
 		return
 	}

@@ -85,6 +85,10 @@ func (r *build) run(family *Family, task task, config []byte) (*Transformer, err
 	}
 	b.readClass()
 	t := family.Build(b)
+	if t == nil || t.Token == nil || len(t.Blocks) == 0 {
+		t = new(Transformer)
+		b.Require(false, "the family %s builds no Token or no Blocks", family.Type)
+	}
 	b.addHead(t)
 	if r.err = cmp.Or(r.err, b.refuseUnread()); r.err == nil {
 		r.finish(t)

@@ -19,7 +19,7 @@ type Experts struct {
 
 	Activation nn.Layer
 	Chosen     int     // for each token
-	Normalized bool    // whether the probabilities of those are scaled to add up to 1
+	SumToOne   bool    // whether the probabilities of those are scaled to add up to 1
 	Jitter     float64 // in training, the input is multiplied by noise that is so far around 1
 	Balance    float64 // the weight in [Model.Loss] of the loss for using the experts unevenly
 }
@@ -63,7 +63,7 @@ func (e *Experts) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
 	}
 	chances := e.Router.Forward(rows).Cast(wide).Softmax(1)
 	weights, chosen := chances.TopK(1, e.Chosen)
-	if e.Normalized {
+	if e.SumToOne {
 		weights = weights.Div(weights.Sum(1).Unsqueeze(1))
 	}
 	if e.Balance != 0 {

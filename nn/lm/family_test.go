@@ -169,6 +169,7 @@ func TestRefusesBadConfigsOfFamilies(t *testing.T) {
 		{"phi3", `{"auto_map": {"AutoModelForCausalLM": "modeling_mine.Mine"}}`, "modeling_mine", true},
 		{"yarn", `{"rope_scaling": {"type": "yarn", "factor": -1}}`, "must be positive", false},
 		{"yarn", `{"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": -1}}`, "not finite", false},
+		{"olmo2", `{"rope_scaling": {"factor": 2}}`, "no rope_type", false},
 		{"smollm3", `{"no_rope_layers": [1]}`, "1 entries for 2 layers", false},
 		{"mixtral", `{"num_experts_per_tok": 4}`, "num_experts_per_tok is 4, and must be from 1 to 3", false},
 		{"mixtral", `{"num_local_experts": 5000}`, "experts is 5000", false},
@@ -181,6 +182,36 @@ func TestRefusesBadConfigsOfFamilies(t *testing.T) {
 	}
 	_, err := lm.ReadConfig(changed(t, "phi3", files{"config.json": `{"auto_map": {"AutoConfig": "microsoft/Phi-3--configuration_phi3.Phi3Config"}}`}))
 	testenv.Must(t, err)
+}
+
+func TestFamiliesOfUsers(t *testing.T) {
+	dev, dir := open(t), changed(t, "llama3", files{"config.json": `{"model_type": "mine"}`})
+	mine := lm.Families()[slices.IndexFunc(lm.Families(), func(f lm.Family) bool { return f.Type == "llama" })]
+	mine.Type = "mine"
+	m, err := lm.Load(dev, dir, lm.WithFamily(mine), lm.WithDType(ops.F32))
+	testenv.Must(t, err)
+	wantLogits(t, "logits", m, readAnswers(t, "llama3"))
+	again, err := lm.New(ops.NewRNG(dev, 1), m.Config(), lm.WithFamily(mine))
+	testenv.Must(t, err)
+	copyState(t, again, m)
+	wantLogits(t, "logits of a new model", again, readAnswers(t, "llama3"))
+
+	for want, spoil := range map[string]func(*lm.Builder, *lm.Transformer){
+		"no Token or no Blocks":                 func(_ *lm.Builder, t *lm.Transformer) { t.Token = nil },
+		"no lm.Attention":                       func(_ *lm.Builder, t *lm.Transformer) { t.Blocks = []lm.Layer{new(lm.FeedForward)} },
+		"model.norm.weight, and leaves it out":  func(_ *lm.Builder, t *lm.Transformer) { t.Norm = nil },
+		"missing: gate.weight":                  func(b *lm.Builder, t *lm.Transformer) { t.Extra = b.Linear("gate", 2, 2, false) },
+		"gate.weight would have the shape [0 2": func(b *lm.Builder, t *lm.Transformer) { t.Extra = b.Linear("gate", 2, b.Int("gates"), false) },
+	} {
+		bad := mine
+		bad.Build = func(b *lm.Builder) *lm.Transformer {
+			t := mine.Build(b)
+			spoil(b, t)
+			return t
+		}
+		_, err := lm.Load(dev, dir, lm.WithFamily(bad))
+		testenv.WantError(t, err, want)
+	}
 }
 
 func TestLoadsFromAnFS(t *testing.T) {

@@ -34,7 +34,7 @@ func mixtral() Family {
 					name = "mlp"
 				}
 				e := b.In("%s", name).Experts(b.Size("num_local_experts"), b.Hidden, "w1", "w3", "w2")
-				e.Normalized, e.Jitter = true, b.Dropout("router_jitter_noise")
+				e.SumToOne, e.Jitter = true, b.Dropout("router_jitter_noise")
 				return b.LlamaBlock(a, e)
 			})
 		},

@@ -68,7 +68,7 @@ func qwen3MoE() Family {
 					return b.LlamaBlock(a, b.LlamaFeed(false))
 				}
 				e := b.In("mlp").Experts(count, b.Size("moe_intermediate_size"), "gate_proj", "up_proj", "down_proj")
-				e.Normalized = b.Bool("norm_topk_prob")
+				e.SumToOne = b.Bool("norm_topk_prob")
 				return b.LlamaBlock(a, e)
 			})
 		},

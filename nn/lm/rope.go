@@ -121,6 +121,7 @@ func (b *Builder) ropeObject(keys RotaryKeys) object {
 // ropeParameters fills in what the given ones leave out, and refuses any that it does not know, since each would change the angles.
 func (b *Builder) ropeParameters(keys RotaryKeys, given object) (p ropeParameters) {
 	b.fail(jsonfile.Unmarshal(given.Text(), &p))
+	b.Require(p.Type+p.OldType != "" || p.Factor == 0 || p.Factor == 1, "the rotary parameters have a factor, and no rope_type that says how it applies")
 	p.Type = cmp.Or(p.Type, p.OldType, plainRope)
 	if p.Short != nil && (p.Type == "su" || p.Type == yarnRope) { // as the first Phi-3 called it
 		p.Type = longRope

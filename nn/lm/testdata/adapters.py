@@ -1,6 +1,6 @@
 """Has PEFT write random adapters for the tiny checkpoints, with the logits that it gives for their ids.
 
-    python nn/lm/testdata/adapters.py
+python nn/lm/testdata/adapters.py
 """
 
 import json
