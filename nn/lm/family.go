@@ -35,7 +35,8 @@ type Family struct {
 // Families returns those that need no [WithFamily]. A changed copy of one is a new family.
 func Families() []Family {
 	return []Family{
-		gpt2(), llama(), mistral(), qwen2(), qwen3(), gemma2(), gemma3(), gemma3Text(), phi3(), smolLM3(), olmo2(), mixtral(), qwen3MoE(),
+		gpt2(), llama(), mistral(), ministral(), mixtral(), qwen2(), qwen3(), qwen3MoE(),
+		gemma2(), gemma3(), gemma3Text(), phi3(), smolLM3(), olmo2(),
 		bert(), roberta(), xlmRoberta(), distilBERT(), mpnet(), modernBERT(),
 	}
 }

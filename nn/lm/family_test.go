@@ -46,6 +46,8 @@ func TestFamiliesInBothSpellingsAndSavedAgain(t *testing.T) {
 		wantSameFromConfig(t, m)
 		dirs, outputs = append(dirs, saved, filepath.Join(tiny(name), "answers.json")), append(outputs, a.Output)
 	}
+	ministral := `{"model_type": "ministral", "layer_types": ["sliding_attention", "sliding_attention"]}`
+	wantLogits(t, "ministral", load(t, dev, changed(t, "mistral", files{"config.json": ministral})), readAnswers(t, "mistral"))
 	t.Run("transformers", func(t *testing.T) {
 		var theirs [][]float64
 		askTransformers(t, &theirs, `

@@ -18,6 +18,13 @@ func mistral() Family {
 	}
 }
 
+// ministral is what transformers saves a Mistral as, if that has layer_types.
+func ministral() Family {
+	f := mistral()
+	f.Type, f.Classes = "ministral", append([]string{"MinistralForCausalLM", "MinistralModel"}, f.Classes...)
+	return f
+}
+
 func mixtral() Family {
 	return Family{
 		Type: "mixtral", Classes: []string{"MixtralForCausalLM", "MixtralModel"}, Prefix: "model.",
