@@ -46,6 +46,19 @@ func (a admitsFlushing) Info() backend.Info {
 	return info
 }
 
+// misreading changes, where rows may be rounded, one byte of a quantised weight: the first of a field of its first block.
+func misreading(field func(backend.Format) backend.Field, change func(byte) byte) Opener {
+	return around(func(k *backend.Linear, v []view, run func()) {
+		if k.Round {
+			at := 4 * (k.W.Offset + field(k.Format).Word*backend.Band)
+			right := v[1].bytes()[at]
+			v[1].write(at, []byte{change(right)})
+			defer v[1].write(at, []byte{right})
+		}
+		run()
+	})
+}
+
 // blindAtFirst leaves DQ zero for the first 31 of 300 or more causal queries of one type.
 func blindAtFirst(t backend.DType) Opener {
 	return around(func(k *backend.AttentionGrad, v []view, run func()) {
@@ -339,6 +352,10 @@ var faults = []struct {
 			k.Batch--
 		}
 	})},
+	{"a scale that is off in its last bit", "packed", misreading(backend.Format.Floats, func(b byte) byte { return b ^ 1 })},
+	{"two swapped nibbles", "packed", misreading(backend.Format.Codes, func(b byte) byte { return b<<4 | b>>4 })},
+	{"rounding rows without leave", "packed", altered(func(k *backend.Linear) { k.Round = k.Format.Quantized() })},
+	{"a last expert that is never chosen", "ExpertLinear", altered(func(k *backend.Linear) { k.Experts = max(k.Experts-1, 1) })},
 	{"an epilogue that never keeps the product", "graphs", altered(func(k *backend.Fused) { k.Keep = false })},
 	{"declining everything", "graphs", planted(func(backend.Backend, backend.Kernel) (backend.Executable, error) {
 		return nil, errors.ErrUnsupported

@@ -26,6 +26,7 @@ func kernelProperties() []property {
 		{"Sort", kerneltest.SortCases()},
 		{"Tiled", kerneltest.TiledCases()},
 		{"MatMul", kerneltest.MatMulCases()},
+		{"Linear", kerneltest.LinearCases()},
 		{"Fused", kerneltest.FusedCases()},
 		{"Conv", kerneltest.ConvCases()},
 		{"Attention", slices.Concat(kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.BF16), kerneltest.PagedAttentionCases(backend.F32))},

@@ -58,7 +58,7 @@ func properties() []property {
 	}
 	graphs("large-graphs", 1, style{sizes: largeSizes, limit: 20000, fill: true}, drawGraph)
 	graphs("large-updates", 1, style{sizes: largeSizes, limit: 12000, fill: true, rounds: 2}, drawUpdates)
-	all = slices.Concat(all, fullProperties(), scaleProperties(), numberProperties(), kernelProperties())
+	all = slices.Concat(all, fullProperties(), scaleProperties(), numberProperties(), packedProperties(), kernelProperties())
 	for _, r := range table {
 		single := func(group string, cases int, s style, textures ...texture) {
 			if r.is(central) {

@@ -51,6 +51,21 @@ func TestLinearDeclinesUnalignedRows(t *testing.T) {
 	}
 }
 
+// A sketch leaves out most of the code, and so must note all that it depends on.
+func TestLinearGetsItsOwnSource(t *testing.T) {
+	target := architectures["sm_89"] // It is deterministic, and so has no choice.
+	g := ptx.NewGenerator(target)
+	for _, c := range linearCases() {
+		got, err := g.General(c.Kernel)
+		testenv.Must(t, err)
+		want, err := ptx.Generate(c.Kernel, target)
+		testenv.Must(t, err)
+		if !slices.EqualFunc(got.Launches, want[0].Launches, func(a, b ptx.Launch) bool { return a.Source == b.Source }) {
+			t.Errorf("%s has the source of another kernel", c.Name)
+		}
+	}
+}
+
 func TestLinearHasFewSources(t *testing.T) {
 	for _, experts := range []int{0, 16} {
 		sources, g := map[string]bool{}, ptx.NewGenerator(architectures["sm_80"])

@@ -77,6 +77,9 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 
 // Certain reports whether a kernel is sure to have a program on every target, which it finds without generating one.
 func Certain(kernel backend.Kernel) bool {
+	if k, ok := kernel.(*backend.Linear); ok {
+		return linear.Certain(k)
+	}
 	k := spec.Extend(spec.Unwrap(kernel))
 	return k != nil && attention.Certain(k)
 }

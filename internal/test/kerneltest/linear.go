@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/encoding/quant"
@@ -48,19 +49,44 @@ func Unrounded(k *backend.Linear) string {
 	return "unrounded"
 }
 
-// ExactLinearCase has rows that 8 bits hold, scales of ±1, and sums that F32 holds. So nothing may be rounded at all.
-func ExactLinearCase(storage quant.Type, rows int) Case {
-	c := LinearCase(backend.F32, storage, LinearShape{Rows: rows, Out: 40, In: 256})
-	c.Name, c.Exact = c.Name+"-exact", true
-	c.Data = map[int]Source{
-		0: func(r *rand.Rand, t backend.DType, i int) uint64 {
-			if i%16 == i/16%16 {
-				return scalar.FromFloat(t, float64(127-254*r.IntN(2)))
-			}
-			return scalar.FromFloat(t, float64(r.IntN(7)-3))
-		},
-		1: blocks(c.Kernel.(*backend.Linear), func(r *rand.Rand) float64 { return float64(1 - 2*r.IntN(2)) }),
+// ExactTerms is how many products of [ExactRows] and [ExactWeight] F32 sums exactly, in any order.
+const ExactTerms = 256
+
+// ExactRows gives whole numbers that 8 bits hold: any 16 that make a group have a greatest magnitude of 127.
+func ExactRows(r *rand.Rand, t backend.DType, i int) uint64 {
+	if i%16 == i/16%16 {
+		return scalar.FromFloat(t, 127*sign(r))
 	}
+	return scalar.FromFloat(t, float64(r.IntN(7)-3))
+}
+
+func sign(r *rand.Rand) float64 { return float64(1 - 2*r.IntN(2)) }
+
+// exactWeight gives whole numbers: in a quantised weight, any codes and sub-scales with floats of ±1.
+func exactWeight(k *backend.Linear) Source {
+	if k.Format.Quantized() {
+		return blocks(k, sign)
+	}
+	return func(r *rand.Rand, t backend.DType, _ int) uint64 { return scalar.FromFloat(t, float64(r.IntN(255)-127)) }
+}
+
+// ExactWeight returns rows of ExactTerms whole numbers, as a file has them.
+func ExactWeight(storage quant.Type, rows int, seed uint64) []byte {
+	k, packer := Linear(backend.F32, storage, LinearShape{Rows: 1, Out: backend.Band, In: ExactTerms}), storage.NewPacker(ExactTerms)
+	w := spec.Arrays(k)[1]
+	band, file := make([]byte, w.Bytes()), make([]byte, rows*storage.Bytes(ExactTerms))
+	for some := range slices.Chunk(file, backend.Band*storage.Bytes(ExactTerms)) {
+		fill(band, w, exactWeight(k), seed)
+		packer.Unpack(some, band)
+		seed++
+	}
+	return file
+}
+
+// ExactLinearCase leaves no room for rounding, even where the kernel allows it.
+func ExactLinearCase(storage quant.Type, rows int) Case {
+	c := LinearCase(backend.F32, storage, LinearShape{Rows: rows, Out: 40, In: ExactTerms})
+	c.Name, c.Exact, c.Data = c.Name+"-exact", true, map[int]Source{0: ExactRows, 1: exactWeight(c.Kernel.(*backend.Linear))}
 	return c
 }
 
@@ -70,7 +96,7 @@ func linearSource(k *backend.Linear, operand int) Source {
 		return Uniform(-1, float64(k.Experts+1))
 	}
 	most := math.Ldexp(4, -k.Format.Bits-k.Format.SubBits)
-	return blocks(k, func(r *rand.Rand) float64 { return most * (0.1 + r.Float64()) * float64(1-2*r.IntN(2)) })
+	return blocks(k, func(r *rand.Rand) float64 { return most * (0.1 + r.Float64()) * sign(r) })
 }
 
 // blocks gives the words of a quantised weight, which are random but for their floats.

@@ -55,20 +55,23 @@ func (p *problem) byGEMM(gemm func(*backend.MatMul) ([]asm.Program, error)) ([]a
 func (p *problem) dequantize() asm.Launch {
 	k, t := p.start("linear_dequantize"), p.X.DType
 	band, at := k.MulAdd(k.Block(0), warps, k.warp()), k.placeIn(k.Block(1))
-	weights, out := k.newReader(k.operand(1), band).read(at, p.span), k.Size(p.Out)
+	reader, out := k.newReader(k.operand(1), band), k.Size(p.Out)
 	var rows [2]asm.Address
 	for r := range rows {
 		rows[r] = asm.Global.At(k.Index(k.step(k.scratchAt(0), k.Add(k.column(band), r), p.In*t.Size()), at.first, t.Size()))
 	}
-	for i := range p.span / piece {
-		for r, floats := range weights(i) {
-			words := k.narrow(t, floats)
-			k.When(k.And(k.Lt(k.Add(k.column(band), r), out), at.has(i*piece)), func() {
-				for w := 0; w < len(words); w += 4 {
-					k.Store(rows[r].Plus(i*piece*t.Size()+4*w), words[w:w+4]...)
-				}
-			})
+	k.unrolled(func() {
+		weights := reader.read(at, p.span)
+		for i := range p.span / piece {
+			for r, floats := range weights(i) {
+				words := k.narrow(t, floats)
+				k.When(k.And(k.Lt(k.Add(k.column(band), r), out), at.has(i*piece)), func() {
+					for w := 0; w < len(words); w += 4 {
+						k.Store(rows[r].Plus(i*piece*t.Size()+4*w), words[w:w+4]...)
+					}
+				})
+			}
 		}
-	}
+	})
 	return k.Launch(threads, asm.CeilDiv(p.Out, warps*backend.Band), p.turns())
 }

@@ -69,6 +69,9 @@ func Generate(k *backend.Linear, target asm.Target, gemm func(*backend.MatMul) (
 	return []asm.Program{{Name: fmt.Sprintf("tiles of %d rows", p.height), Scratch: p.scratch, Launches: append(launches, p.multiply())}}, nil
 }
 
+// Certain reports whether k has a program on every target.
+func Certain(k *backend.Linear) bool { return newProblem(k, asm.Target{}).readable() }
+
 func newProblem(k *backend.Linear, target asm.Target) *problem {
 	p := &problem{Linear: k, target: target, span: 32, tensor: k.X.DType != backend.F32 && target.Capability >= 80}
 	if f := k.Format; f.Quantized() {
@@ -138,9 +141,31 @@ func (p *problem) take(bytes int) int {
 type kernel struct {
 	*asm.Kernel
 	*problem
+	terms, lastBlock asm.Value // of a row
 }
 
-func (p *problem) start(name string) kernel { return kernel{asm.New(p.target, name), p} }
+func (p *problem) start(name string) kernel {
+	k := asm.New(p.target, name)
+	return kernel{k, p, k.Size(p.In), k.Size((p.In - 1) / max(p.Format.Block, 1))}
+}
+
+// unrolled runs body, which is long and declares no parameter. A sketch only notes what it depends on.
+func (k kernel) unrolled(body func()) {
+	if !k.Sketching() {
+		body()
+		return
+	}
+	k.Note(spec.LinearAttr(&backend.Linear{Banded: k.Banded, Format: k.Format})...)
+	k.Note(int(k.X.DType), int(k.W.DType), k.groups(), k.Target.Capability)
+}
+
+// groups returns how many a tile has: of eight rows for the tensor cores, and otherwise of one.
+func (p *problem) groups() int {
+	if p.tensor {
+		return asm.CeilDiv(p.height, 8)
+	}
+	return p.height
+}
 
 func (k kernel) operand(span int) asm.Value {
 	o := k.Operands()[span]

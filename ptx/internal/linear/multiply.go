@@ -39,7 +39,7 @@ func (p *problem) multiply() asm.Launch {
 	}
 
 	weight, turns := m.operand(1), m.Size(p.turns())
-	if p.Format.Quantized() && !p.Expert.Present() { // It is harmless even if the kernel before, which may still run, is writing them.
+	if !p.Expert.Present() { // It is harmless even if the kernel before, which may still run, is writing them.
 		m.newReader(weight, m.bands[0]).prefetch(m.placeIn(member))
 	}
 	m.signal("wait")
@@ -50,9 +50,12 @@ func (p *problem) multiply() asm.Launch {
 	}
 	var readers []reader
 	for _, band := range m.bands {
-		readers = append(readers, m.newReader(weight, band))
+		r := m.newReader(weight, band)
+		if readers = append(readers, r); p.Expert.Present() {
+			r.prefetch(m.placeIn(member))
+		}
 	}
-	m.accumulate(readers, ahead, func(body func(asm.Value)) { m.For(member, turns, members.Value, body) })
+	m.accumulate(readers, ahead, member, turns, members.Value)
 	m.signal("launch_dependents")
 	m.gather(member, members.Value)
 	m.store()
@@ -66,11 +69,11 @@ func (k kernel) signal(which string) {
 	}
 }
 
-// accumulate sums over the turns.
-func (m *multiplier) accumulate(readers []reader, ahead int, eachTurn func(func(turn asm.Value))) {
-	groups, width := m.height, 2
+// accumulate sums over the turns from first to end, in steps.
+func (m *multiplier) accumulate(readers []reader, ahead int, first, end, step asm.Value) {
+	groups, width := m.groups(), 2
 	if m.tensor {
-		groups, width = asm.CeilDiv(m.height, 8), 4
+		width = 4
 	}
 	for range readers {
 		sums := make([][]asm.Value, groups)
@@ -82,10 +85,11 @@ func (m *multiplier) accumulate(readers []reader, ahead int, eachTurn func(func(
 		m.sums = append(m.sums, sums)
 	}
 	rows := m.rows(groups)
-	eachTurn(func(turn asm.Value) {
+	take := func(turn asm.Value) {
 		at := m.placeIn(turn)
 		var weights []span
 		for _, r := range readers {
+			r.prefetch(m.placeIn(m.Add(turn, step)))
 			weights = append(weights, r.read(at, ahead))
 		}
 		load := rows(turn, at)
@@ -98,7 +102,8 @@ func (m *multiplier) accumulate(readers []reader, ahead int, eachTurn func(func(
 				m.addPiece(sums, weights[b](i), x)
 			}
 		}
-	})
+	}
+	m.For(first, end, step, func(turn asm.Value) { m.unrolled(func() { take(turn) }) })
 }
 
 // rows returns what makes, for a turn, the function that loads piece i of the lane's row of a group.
@@ -211,14 +216,14 @@ const stagedBytes = 16 * warpSize
 
 // stage copies X to [tiles, turns, pieces, groups of eight rows, lanes], with zeros where it has nothing.
 func (p *problem) stage() asm.Launch {
-	k, pieces, groups := p.start("linear_stage"), p.span/piece, p.height/8
+	k, pieces, groups := p.start("linear_stage"), p.span/piece, p.groups()
 	number, tile, group := k.MulAdd(k.Block(0), warps, k.warp()), k.Block(1), k.Block(2)
 	count := k.Size(p.turns() * pieces)
 	k.ReturnIf(k.Ge(number, count))
 	term := k.MulAdd(k.Rem(number, pieces), piece, k.placeIn(k.Div(number, pieces)).first)
 	row, exists := k.rowIn(tile, k.MulAdd(group, 8, k.pair()))
 	from := k.Index(k.step(k.operand(0), row, 2*p.X.Strides[0]), term, 2)
-	words := k.loadPiece(p.X.DType, asm.ReadOnly.At(from), k.And(exists, k.Lt(term, k.Size(p.In))))
+	words := k.loadPiece(p.X.DType, asm.ReadOnly.At(from), k.And(exists, k.Lt(term, k.terms)))
 	to := k.step(k.step(k.scratchAt(p.stageAt), tile, p.turns()*pieces*groups*stagedBytes), number, groups*stagedBytes)
 	k.Store(asm.Global.At(k.Index(to, k.MulAdd(group, warpSize, k.Lane()), 16)), words...)
 	return k.Launch(threads, asm.CeilDiv(p.turns()*pieces, warps), p.tiles(), groups)

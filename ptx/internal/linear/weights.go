@@ -43,7 +43,7 @@ type place struct {
 
 func (k kernel) placeIn(turn asm.Value) place {
 	first := k.Mul(k.MulAdd(turn, spans, k.part()), k.span)
-	return place{k, first, k.Sub(k.Size(k.In), first).As(asm.S32)}
+	return place{k, first, k.Sub(k.terms, first).As(asm.S32)}
 }
 
 // has returns whether a term of the span exists.
@@ -84,15 +84,18 @@ func (r reader) read(at place, ahead int) span {
 // blocks returns the addresses of those of a span. Past the end of the row, that is the last.
 func (r reader) blocks(at place) (blocks []asm.Address) {
 	f := r.Format
-	first, last := r.Div(at.first, f.Block), r.Size((r.In-1)/f.Block)
+	first := r.Div(at.first, f.Block)
 	for b := range r.span / f.Block {
-		blocks = append(blocks, asm.ReadOnly.At(r.Index(r.rows[0], r.Min(r.Add(first, b), last), f.Words()*line)))
+		blocks = append(blocks, asm.ReadOnly.At(r.Index(r.rows[0], r.Min(r.Add(first, b), r.lastBlock), f.Words()*line)))
 	}
 	return blocks
 }
 
 // prefetch asks for a span of a quantised weight. Each lane of a span asks for other lines.
 func (r reader) prefetch(at place) {
+	if !r.Format.Quantized() {
+		return
+	}
 	for _, block := range r.blocks(at) {
 		for word := 0; word < r.Format.Words(); word += 8 {
 			r.Emit("prefetch.global.L2", asm.Global.At(r.Index(block.Base, r.Min(r.Add(r.pair(), word), r.Format.Words()-1), line)))
