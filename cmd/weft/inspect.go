@@ -25,6 +25,9 @@ func inspect(flags *flag.FlagSet) func(*invocation) error {
 		if len(in.args) != 1 {
 			return usageError("name one file, after any flags")
 		}
+		if kind, _ := kindOf(in.args[0]); kind == input.GGUF {
+			return inspectGGUF(in, *asJSON)
+		}
 		skip := func(err error) { fmt.Fprintf(in.stderr, "weft inspect: passing over %v\n", plain.Error(err)) }
 		if *asJSON {
 			lines := json.NewEncoder(in.stdout)
@@ -99,7 +102,7 @@ func kindOf(path string) (input.Kind, error) {
 	}
 	return input.ReadFile(path, func(_ *input.Stream, head []byte) (input.Kind, error) {
 		switch kind := input.Sniff(head); kind {
-		case input.NPY, input.IDX, input.Safetensors, input.Torch:
+		case input.NPY, input.IDX, input.Safetensors, input.Torch, input.GGUF:
 			return kind, nil
 		case input.Zip:
 			if !tensorfile.NamedAsTorch(path) { // One that was packed again may start with any member.
@@ -110,9 +113,11 @@ func kindOf(path string) (input.Kind, error) {
 		switch strings.ToLower(filepath.Ext(path)) {
 		case ".safetensors", ".json":
 			return input.Safetensors, nil
+		case ".gguf":
+			return input.GGUF, nil
 		case ".npy":
 			return input.NPY, nil
 		}
-		return input.Unknown, input.Mistaken(head, "a safetensors, torch.save, npy, npz or IDX file")
+		return input.Unknown, input.Mistaken(head, "a safetensors, GGUF, torch.save, npy, npz or IDX file")
 	})
 }

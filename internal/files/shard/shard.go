@@ -1,4 +1,4 @@
-// Package shard knows Hugging Face's names for the files of a model that is split into shards.
+// Package shard knows Hugging Face's and llama.cpp's names for the files of a model that is split into shards.
 package shard
 
 import (
