@@ -61,15 +61,24 @@ var (
 // its configs, tokenizer and weights. Each file is checked by size and hash before it is put in
 // place, and one that was interrupted is resumed. If the hub cannot be reached or refuses, the model is
 // taken from the cache. Goroutines and processes may download the same model at once.
-func Download(ctx context.Context, model string, options ...Option) (dir string, err error) {
-	d, err := newDownload(model, options)
+//
+// For "owner/name:Q4_K_M" it returns the GGUF file that has that tag in its name, or the first of its parts.
+func Download(ctx context.Context, model string, options ...Option) (path string, err error) {
+	name, tag, tagged := strings.Cut(model, ":")
+	d, err := newDownload(name, options)
 	if err != nil {
 		return "", err
 	}
-	if err := d.run(ctx); err != nil {
-		return "", fmt.Errorf("downloading %s: %w", model, err)
+	var file string
+	if tagged {
+		file, err = d.runGGUF(ctx, tag)
+	} else {
+		err = d.run(ctx)
 	}
-	return d.cache.snapshot(d.commit, ""), nil
+	if err != nil {
+		return "", fmt.Errorf("downloading %s: %w", name, err)
+	}
+	return d.cache.snapshot(d.commit, file), nil
 }
 
 func newDownload(model string, options []Option) (*download, error) {

@@ -50,6 +50,7 @@ func newMock(t *testing.T, main files) *mock {
 	m := &mock{home: t.TempDir(), refs: map[string]string{"main": first}, commits: map[string]files{first: main}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/"+model+"/resolve/{revision}/{name...}", m.resolve)
+	mux.HandleFunc("/api/models/"+model+"/revision/{revision}", m.list)
 	mux.HandleFunc("/api/resolve-cache/{revision}/{name...}", m.contents)
 	mux.HandleFunc("/store/{revision}/{name...}", m.contents)
 	mux.HandleFunc("/former/name/", func(w http.ResponseWriter, r *http.Request) {

@@ -75,11 +75,16 @@ const maxRedirects = 10
 
 // request asks for a file from an offset on. It follows each redirect that follow agrees to.
 func (s *server) request(ctx context.Context, method, revision, name string, from int64, follow func(*http.Response) bool) (*http.Response, error) {
-	address := strings.TrimRight(s.endpoint.String(), "/") + "/" + s.model + "/resolve/" + url.PathEscape(revision)
+	address := s.model + "/resolve/" + url.PathEscape(revision)
 	for part := range strings.SplitSeq(name, "/") {
 		address += "/" + url.PathEscape(part)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, address, nil)
+	return s.send(ctx, method, address, from, follow)
+}
+
+// send is request for any address under the endpoint.
+func (s *server) send(ctx context.Context, method, address string, from int64, follow func(*http.Response) bool) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(s.endpoint.String(), "/")+"/"+address, nil)
 	if err != nil {
 		return nil, err
 	}
