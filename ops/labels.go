@@ -88,7 +88,7 @@ func (t *Tensor) Embedding(weight Value, options ...IndexOption) *Tensor {
 	}
 	index := t.checked(name, w.shape[0])
 	var rows *Tensor
-	if p := packingOf(w); p != nil {
+	if p := packingOf(w); p != nil && p.parts == nil {
 		rows = p.lookUp(name, w, index)
 	} else {
 		rows = w.take(name, 0, index)

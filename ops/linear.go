@@ -59,7 +59,9 @@ func (f linearForm) apply(x, w, experts *Tensor) *Tensor {
 		inputs = append(inputs, experts)
 	}
 	stored := slices.Clone(inputs)
-	if p := packingOf(w); p != nil {
+	if p := packingOf(w); p != nil && p.parts != nil {
+		return f.applyEach(x, p, experts).withRule(f.op, f.gradient, inputs...)
+	} else if p != nil {
 		attr[0], attr[5], stored[1] = int(p.storage), flag(f.forward && !p.options.withoutRounding), p.bands
 	}
 	if f.transposed {

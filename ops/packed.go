@@ -17,6 +17,7 @@ import (
 type packing struct {
 	storage quant.Type
 	bands   *Tensor // [experts, bands, lines, Band]
+	parts   []*Var  // in place of those two, if it is from JoinPacked
 	options varOptions
 
 	unpacking sync.Once
@@ -67,7 +68,7 @@ func NewPackedVar(dev *Device, dtype DType, storage quant.Type, r io.Reader, sha
 }
 
 func packedVar(dtype DType, shape []int, p *packing) *Var {
-	dev := p.bands.dev
+	dev := p.stored()[0].dev
 	v := &Var{varHandle: lazy.Hold(dev.evaluator().NewBlankVar(dtype, shape)), dev: dev, shape: shape, dtype: dtype}
 	lazy.Of(v).Public = v
 	v.packed.Store(p)
@@ -113,8 +114,8 @@ func (v *Var) Storage() quant.Type {
 // WriteStorage writes the bytes from which [NewPackedVar] made v. It is an error if v has no [Var.Storage].
 func (v *Var) WriteStorage(w io.Writer) error {
 	p := v.packed.Load()
-	if p == nil {
-		return fmt.Errorf("WriteStorage: %v is not packed", v)
+	if p == nil || p.parts != nil {
+		return fmt.Errorf("WriteStorage: %v is not packed in one type", v)
 	}
 	bands, err := ToBytes(p.bands)
 	if err != nil {
@@ -137,6 +138,9 @@ func (v *Var) WriteStorage(w io.Writer) error {
 // As with [NewVar], an error is the Var's.
 func (v *Var) Clone(dev *Device, dtype DType, options ...VarOption) *Var {
 	p := v.packed.Load()
+	if p != nil && p.parts != nil {
+		return v.cloneJoined(dev, dtype, options)
+	}
 	if p == nil || dtype != v.dtype && (!dtype.IsFloat() || !p.storage.Format().Quantized()) {
 		return NewVar(v.Tensor().To(dev).Cast(dtype), options...)
 	}
@@ -153,6 +157,9 @@ func (v *Var) Clone(dev *Device, dtype DType, options ...VarOption) *Var {
 
 // build is the formula of a read. Its attributes are the storage, the type and the shape.
 func (*packing) build(in []*Tensor, attr []int) *Tensor {
+	if len(in) > 1 {
+		return Concat(-2, in...)
+	}
 	shape := attr[2:]
 	_, out, columns := weightSizes(shape)
 	return dequantize(in[0], quant.Type(attr[0]), out, columns).Cast(DType(attr[1])).reshape(shape)
@@ -161,7 +168,7 @@ func (*packing) build(in []*Tensor, attr []int) *Tensor {
 // value returns the weight that p stands for, as v.
 func (p *packing) value(v *Var) *Tensor {
 	op := lazy.Op{Name: "Var", Kind: graph.Call, DType: v.dtype, Shape: v.shape, Attr: append([]int{int(p.storage), int(v.dtype)}, v.shape...), Note: p}
-	t := link(&op, nil, []*Tensor{p.bands})
+	t := link(&op, nil, p.inputs())
 	lazy.Of(v).StandIn(t.node())
 	return t
 }

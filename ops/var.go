@@ -162,7 +162,7 @@ func (t *Tensor) After(writes ...*Tensor) *Tensor {
 // [Var.Free] it is [ErrFreed].
 func (v *Var) Err() error {
 	if p := v.packed.Load(); p != nil {
-		return Eval(p.bands)
+		return Eval(p.stored()...)
 	}
 	return v.variable().Err()
 }
@@ -170,7 +170,9 @@ func (v *Var) Err() error {
 // Free releases v's memory now, as [Tensor.Free] does for a tensor.
 func (v *Var) Free() {
 	if p := v.packed.Load(); p != nil {
-		p.bands.Free()
+		for _, bands := range p.stored() {
+			bands.Free()
+		}
 	}
 	v.variable().Free()
 }
