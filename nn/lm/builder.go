@@ -79,8 +79,9 @@ func (b *Builder) declare(s slot) (v *ops.Var) {
 	if r.newVar != nil && r.err == nil {
 		var err error
 		if v, err = r.newVar(s); err == nil {
-			v.SetName(s.parts[0].name)
-			err = ops.Eval(v.Tensor().Reshape(-1).Narrow(0, 0, 1)) // A Var that got no memory says so when it is read.
+			if v.SetName(s.parts[0].name); v.Parts()[0].Storage() == 0 { // A plain Var that got no memory says so when it is read.
+				err = ops.Eval(v.Tensor().Reshape(-1).Narrow(0, 0, 1))
+			}
 		}
 		if err != nil {
 			b.fail(fmt.Errorf("%s: %w", s.parts[0].name, err))

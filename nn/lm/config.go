@@ -29,6 +29,7 @@ type spec struct {
 	causal bool // whether a token sees only those before it
 	typed  bool // whether it tells token types apart
 
+	headDim      int
 	slots        []slot
 	keptNames    []string // of weights that are only saved again
 	caches       []CacheShape
@@ -143,7 +144,7 @@ func (b *Builder) readSizes() {
 			c.DType = dtype
 		}
 	}
-	b.Config, r.Config, r.usual = c, c, c.object(r.family, nil)
+	b.Config, r.Config, r.headDim, r.usual = c, c, b.HeadDim, c.object(r.family, nil)
 }
 
 func undivided(width, heads int) error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 
 	"github.com/weft-ml/weft/encoding/array"
@@ -32,6 +31,7 @@ var companions = []string{
 // A folder is all of a model's files but the tokenizer and the weights that are in use.
 type folder struct {
 	jsonfile.Folder
+	gguf      *ggufFile // that the folder stands for, or nil
 	family    *Family
 	task      task // that the model is loaded for
 	spec      *spec
@@ -46,16 +46,16 @@ func inFS(fsys fs.FS) jsonfile.Folder { return jsonfile.Folder{Dir: "the model",
 
 // readFolder reads and checks the files of settings at a place.
 func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
-	if place.FS == nil {
-		if info, err := os.Stat(place.Dir); err != nil {
-			return nil, err
-		} else if !info.IsDir() {
-			return nil, fmt.Errorf("%s is a file; name the folder that has %s and the weights", place.Dir, configName)
-		}
+	file, err := findGGUF(place)
+	if file != nil {
+		place, err = file.folder()
+	}
+	if err != nil {
+		return nil, err
 	}
 	place.Files = map[string][]byte{}
-	f := &folder{Folder: place, task: s.task}
-	err := f.Read(configName)
+	f := &folder{Folder: place, task: s.task, gguf: file}
+	err = f.Read(configName)
 	if err != nil {
 		var adapter peftConfig
 		if f.Read(adapterConfigName) == nil && f.Decode(adapterConfigName, &adapter) == nil {
@@ -73,7 +73,12 @@ func readFolder(place jsonfile.Folder, s *modelSettings) (*folder, error) {
 	return f, f.ReadOptional(companions...)
 }
 
-func (f *folder) openWeights() (tensorfile.File, error) { return openIn(f.Folder, ".") }
+func (f *folder) openWeights() (tensorfile.File, error) {
+	if f.gguf != nil {
+		return f.gguf.weights()
+	}
+	return openIn(f.Folder, ".")
+}
 
 // openIn opens a file or a folder of weights within f.
 func openIn(f jsonfile.Folder, name string) (tensorfile.File, error) {

@@ -64,7 +64,7 @@ func untrained(rng *ops.RNG, dtype ops.DType, s slot) *ops.Var {
 }
 
 func loadSettings(dev *ops.Device, options []Option, alsoAccepted ...string) *modelSettings {
-	s := configure("Load", "WithDType WithRNG WithFamily "+strings.Join(alsoAccepted, " "), modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
+	s := configure("Load", "WithDType WithQuantization WithRNG WithFamily "+strings.Join(alsoAccepted, " "), modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
 	s.Require(s.rng.Device() == dev, "the generator must be on %v", dev)
 	return s
 }
@@ -89,6 +89,7 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 	if f.tokenizer, err = f.loadTokenizer(); err != nil {
 		return nil, err
 	}
+	f.releaseFiles()
 	if f.task.classifies { // Its class has no place for the heads of others.
 		f.spec.keptNames = nil
 	}
@@ -100,11 +101,12 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 	if onCUDA(dev) {
 		dtype = cmp.Or(s.dtype, stored)
 	}
+	storer := w.newStorer(dev, dtype, f.spec, s)
 	t, err := f.build(&build{weights: w, dev: dev, newVar: func(place slot) (*ops.Var, error) {
 		if place.fresh {
 			return untrained(s.rng, dtype, place), nil
 		}
-		return w.read(dev, dtype, place)
+		return storer.read(place)
 	}})
 	if err != nil {
 		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)

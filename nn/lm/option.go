@@ -12,11 +12,12 @@ type Option func(*modelSettings)
 
 type modelSettings struct {
 	option.Guard
-	dtype    ops.DType
-	rng      *ops.RNG
-	task     task
-	targets  []string
-	families []Family
+	dtype        ops.DType
+	quantization Quantization
+	rng          *ops.RNG
+	task         task
+	targets      []string
+	families     []Family
 }
 
 func configure(op, accepted string, s modelSettings, options []Option) *modelSettings {

@@ -65,8 +65,16 @@ func olderFiles(dir string, newTokenizer []byte) []string {
 	return names
 }
 
-// entries returns the arrays of a saved folder.
-func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
+// A source is a slot, and what is saved in it.
+type source struct {
+	slot
+	v       *ops.Var
+	adapted bool
+	whole   func() *ops.Tensor // v, with any adapter merged in
+}
+
+// sources finds the Var of each slot. It is an error if the model has others.
+func (t *Transformer) sources() (all []source, err error) {
 	vars, adapted := maps.Collect(nn.Find[*ops.Var](t)), map[*ops.Var]*Projection{}
 	for path, p := range nn.Find[*Projection](t) {
 		adapted[p.Weight] = p
@@ -76,7 +84,6 @@ func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
 	for path := range nn.Find[*ops.Var](t.Dense) { // They have files of their own.
 		delete(vars, "dense."+path)
 	}
-	all := safetensors.Entries(t.folder.kept)
 	for _, s := range t.folder.spec.slots {
 		v := vars[s.path]
 		if delete(vars, s.path); v == nil || !slices.Equal(v.Shape(), s.shape) {
@@ -86,15 +93,28 @@ func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
 		if p := adapted[v]; p != nil {
 			whole = p.merged
 		}
-		for i, p := range s.parts {
-			all = append(all, safetensors.Entry{
-				Name: p.name, DType: array.DType(dtype), Shape: s.stored(p),
-				Data: func() ([]byte, error) { return bytesAs(s.flip(s.part(whole(), i)), dtype) },
-			})
-		}
+		all = append(all, source{s, v, adapted[v] != nil && adapted[v].Adapter != nil, whole})
 	}
 	if len(vars) > 0 {
 		return nil, fmt.Errorf("the files of a %s have no place for %s", t.folder.family.Type, strings.Join(slices.Sorted(maps.Keys(vars)), ", "))
+	}
+	return all, nil
+}
+
+// entries returns the arrays of a saved folder.
+func (t *Transformer) entries(dtype ops.DType) ([]safetensors.Entry, error) {
+	sources, err := t.sources()
+	if err != nil {
+		return nil, err
+	}
+	all := safetensors.Entries(t.folder.kept)
+	for _, s := range sources {
+		for i, p := range s.parts {
+			all = append(all, safetensors.Entry{
+				Name: p.name, DType: array.DType(dtype), Shape: s.stored(p),
+				Data: func() ([]byte, error) { return bytesAs(s.flip(s.part(s.whole(), i)), dtype) },
+			})
+		}
 	}
 	for i := range all {
 		all[i].Name = t.folder.spec.savedName(all[i].Name)

@@ -11,6 +11,7 @@ import (
 	"github.com/weft-ml/weft/internal/files/tensorfile"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/stored"
+	"github.com/weft-ml/weft/nn/lm/internal/llamacpp"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -83,6 +84,7 @@ func (w *weights) check(model *spec) error {
 		delete(unused, w.short(name))
 	}
 	for _, s := range model.slots {
+		s = w.inFile(s)
 		for _, p := range s.parts {
 			if delete(unused, w.short(p.name)); !s.fresh {
 				w.fits(&e, p.name, s.stored(p))
@@ -110,8 +112,19 @@ func (w *weights) fits(e *nn.StateError, name string, want []int) bool {
 	return false
 }
 
-// dtype returns the type of a model's first weight, which has been checked. The arrays know it better than the config.
+// inFile returns a slot as the file has it. A GGUF file transposes none.
+func (w *weights) inFile(s slot) slot {
+	_, upright := w.file.(*llamacpp.Weights)
+	s.transposed = s.transposed && !upright
+	return s
+}
+
+// dtype returns the type of a model's first weight, which has been checked. The arrays know it better than the config,
+// unless they are quantised.
 func (w *weights) dtype(model *spec) ops.DType {
+	if isQuantized(w.storedType(model.slots[0].parts[0])) {
+		return model.DType
+	}
 	dtype, _, _ := w.file.Describe(w.find(model.slots[0].parts[0].name))
 	return dtype.Tensor()
 }
@@ -134,7 +147,7 @@ func (w *weights) read(dev *ops.Device, dtype ops.DType, s slot) (v *ops.Var, er
 			return nil, err
 		}
 		defer t.Free()
-		parts = append(parts, s.flip(t).Cast(dtype))
+		parts = append(parts, w.inFile(s).flip(t).Cast(dtype))
 	}
 	return ops.NewVar(s.join(parts)), nil
 }
