@@ -40,11 +40,7 @@ func generate(flags *flag.FlagSet) func(*invocation) error {
 			return err
 		}
 		defer dev.Close()
-		dir, err := model.folder(in)
-		if err != nil {
-			return err
-		}
-		m, err := loadModel(dev, dir, lm.WithDType(model.dtype))
+		m, err := model.load(in, dev)
 		if err != nil {
 			return err
 		}

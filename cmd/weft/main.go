@@ -45,8 +45,10 @@ var commands = []command{
 	{"embed", "[FILE]", "print a vector for each line of text", embed},
 	{"classify", "[FILE]", "print the label, or the entities, of each line of text", classify},
 	{"rerank", "QUERY [FILE]", "sort lines of text by how well they answer a query", rerank},
+	{"quantize", "MODEL", "write a language model as a GGUF file, which llama.cpp runs too", quantize},
+	{"perplexity", "FILE...", "measure how well a language model predicts a text", perplexity},
 	{"bench", "[WORKLOAD...]", "time the standard workloads", bench},
-	{"inspect", "FILE", "list the arrays of a safetensors, npy, npz or IDX file", inspect},
+	{"inspect", "FILE", "list the arrays of a safetensors, GGUF, npy, npz or IDX file", inspect},
 	{"check", "", "run the conformance suite on a device, and print what ran natively", check},
 }
 
@@ -132,7 +134,7 @@ func (c command) checkArguments(flags *flag.FlagSet) error {
 func usage(w io.Writer) {
 	fmt.Fprint(w, "usage: weft COMMAND [flags] [arguments]\n\n")
 	for _, c := range commands {
-		fmt.Fprintf(w, "  %-8s  %s\n", c.name, c.summary)
+		fmt.Fprintf(w, "  %-10s  %s\n", c.name, c.summary)
 	}
 	fmt.Fprint(w, "\nRun weft help COMMAND for its flags.\n")
 }

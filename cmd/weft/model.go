@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm"
@@ -17,24 +19,50 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-var hubName = regexp.MustCompile(`^\w[\w.-]*/\w[\w.-]*$`)
+var hubName = regexp.MustCompile(`^\w[\w.-]*/\w[\w.-]*(:.+)?$`)
 
 // modelFlags name a pretrained model, and the type to compute in.
 type modelFlags struct {
-	name  string
-	dtype ops.DType // zero unless it is given
+	name         string
+	dtype        ops.DType       // zero unless it is given
+	quantization lm.Quantization // likewise
 }
 
 func (m *modelFlags) declare(flags *flag.FlagSet, purpose string) {
-	flags.StringVar(&m.name, "model", "", "the `folder` of a Hugging Face model "+purpose+", or owner/name on the hub")
-	flags.Func("dtype", "the `type` to compute in: f32, bf16 or f16 (default: that of the model's file on CUDA, and else f32)", func(name string) error {
-		for _, m.dtype = range []ops.DType{ops.F32, ops.BF16, ops.F16} {
-			if m.dtype.String() == name {
-				return nil
-			}
+	flags.StringVar(&m.name, "model", "", "the `folder` or GGUF file of a model "+purpose+", or owner/name or owner/name:Q4_K_M on the hub")
+	flags.Func("dtype", "the `type` to compute in: f32, bf16 or f16 (default: that of the model's file on CUDA, and else f32); "+
+		"or to quantise the weights to: "+quantizations(), m.setType)
+}
+
+func (m *modelFlags) setType(name string) error {
+	for _, dtype := range []ops.DType{ops.F32, ops.BF16, ops.F16} {
+		if strings.EqualFold(dtype.String(), name) {
+			m.dtype = dtype
+			return nil
 		}
-		return errors.New("it must be f32, bf16 or f16")
-	})
+	}
+	if m.quantization = lm.Quantization(strings.ToLower(name)); !slices.Contains(lm.Quantizations(), m.quantization) {
+		return errors.New("it must be f32, bf16 or f16, or one of " + quantizations())
+	}
+	return nil
+}
+
+func quantizations() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(lm.Quantizations()), "[]"), " ", ", ")
+}
+
+// options returns those that load the model as -dtype says.
+func (m *modelFlags) options() []lm.Option {
+	return []lm.Option{lm.WithDType(m.dtype), lm.WithQuantization(m.quantization)}
+}
+
+// load returns the language model, after downloading it if need be.
+func (m *modelFlags) load(in *invocation, dev *ops.Device) (*lm.Model, error) {
+	dir, err := m.folder(in)
+	if err != nil {
+		return nil, err
+	}
+	return loadModel(dev, dir, m.options()...)
 }
 
 // folder returns where the model is. It is downloaded if it is named as owner/name and no folder is.
@@ -68,11 +96,19 @@ func loadModel(dev *ops.Device, dir string, options ...lm.Option) (*lm.Model, er
 func weightsChecksum(model any) (string, error) {
 	hash := crc32.NewIEEE()
 	for _, p := range nn.Parameters(model) {
-		data, err := ops.ToBytes(p.Var)
-		if err != nil {
-			return "", err
+		for _, v := range p.Var.Parts() {
+			if v.Storage() != 0 {
+				if err := v.WriteStorage(hash); err != nil {
+					return "", err
+				}
+				continue
+			}
+			data, err := ops.ToBytes(v)
+			if err != nil {
+				return "", err
+			}
+			hash.Write(data)
 		}
-		hash.Write(data)
 	}
 	return fmt.Sprintf("%08x", hash.Sum32()), nil
 }

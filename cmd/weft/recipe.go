@@ -47,6 +47,8 @@ func (r *recipe) check() error {
 		return usageError(fmt.Sprintf("-batch times -context must not be over %d", maxBatchTokens))
 	case r.lora > 0 && r.base.name == "":
 		return usageError("-lora needs -model")
+	case r.base.quantization != "" && r.lora == 0:
+		return usageError("-dtype " + string(r.base.quantization) + " needs -lora, since quantised weights do not train")
 	}
 	return nil
 }
@@ -83,7 +85,7 @@ func (t *trainer) startPretrained(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if t.model, err = lm.Load(t.dev, dir, lm.WithDType(ops.F32), lm.WithRNG(t.rng)); err != nil {
+	if t.model, err = lm.Load(t.dev, dir, lm.WithDType(ops.F32), lm.WithQuantization(t.base.quantization), lm.WithRNG(t.rng)); err != nil {
 		return err
 	}
 	if t.baseChecksum, err = weightsChecksum(t.model); err != nil {
