@@ -4,6 +4,7 @@ PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 STATIC = linux-amd64 linux-arm64
 
 .PHONY: build test models fuzz soak check bench bench-embed generate api ci dist clean
+.PHONY: bench-generation check-gguf build test models fuzz soak check bench generate api ci dist clean
 
 build: ## The command, as build/weft.
 	go build -o build/ ./cmd/weft
@@ -36,6 +37,15 @@ TEXT ?= $(WEFT_TESTDATA)/tinyshakespeare.txt
 bench-embed: ## Embedding the sentences of TEXT, beside a WEFT_TRANSFORMERS that has sentence-transformers and onnxruntime.
 	go build -o build/ ./bench/embed
 	$(or $(WEFT_TRANSFORMERS),python3) bench/embed_bench.py build/embed $(TEXT)
+PYTHON ?= python3
+
+bench-generation: ## Generation beside llama.cpp, with a PYTHON that has llama-cpp-python and gguf.
+	go build -o build/ ./bench/generation
+	$(PYTHON) bench/generation/compare.py
+
+check-gguf: build ## Tokens, perplexity and quantisation beside llama.cpp, likewise, on the file that TEXT names.
+	go build -o build/ ./bench/generation
+	$(PYTHON) bench/generation/quality.py --text $(TEXT) HuggingFaceTB/SmolLM2-135M-Instruct
 
 generate: ## The assembly of the CPU backend.
 	go generate ./...
