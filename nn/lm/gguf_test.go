@@ -96,12 +96,13 @@ func TestFilesOfLlamaCppsConverter(t *testing.T) {
 
 func TestSaveGGUFKeepsTheModelOrRefuses(t *testing.T) {
 	refused := map[string]string{
-		"gpt2": "blocks.1.scale", "gemma2": "scale", "gemma3_text": "scale", "gemma3": "scale", "qwen3_moe": "mlp.gate_proj", "yarn": "window",
+		"gpt2": "blocks.1.attention.scale", "smollm3": "rotary", "gemma2": "scale", "gemma3_text": "scale", "gemma3": "scale", "qwen3_moe": "mlp.gate_proj", "yarn": "window",
 	}
 	dev := open(t)
 	for _, name := range slices.Concat(decoders, families) {
 		m, path := load(t, dev, tiny(name)), filepath.Join(t.TempDir(), "model.gguf")
 		if err := m.SaveGGUF(path); refused[name] != "" || err != nil {
+			testenv.WantError(t, err, refused[name])
 			if _, missing := os.Stat(path); refused[name] == "" || !errors.Is(err, errors.ErrUnsupported) || missing == nil {
 				t.Errorf("%s: %v", name, err)
 			}

@@ -39,7 +39,7 @@ func (m *Model) SaveGGUF(path string, options ...Option) error {
 	}
 	file, err := llamacpp.Translate(model)
 	if err == nil {
-		err = checkTranslation(own, file.Config)
+		err = run.checkTranslation(own, file.Config)
 	}
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 
 // checkTranslation refuses a GGUF file that would be another model. GGUF has keys for only some of what config.json can say, and
 // llama.cpp knows the rest by the architecture's name. So the layers of the file's config are compared with the model's own.
-func checkTranslation(own *Transformer, config []byte) error {
+func (r *build) checkTranslation(own *Transformer, config []byte) error {
 	family, err := familyOf(config, nil)
 	if err != nil {
 		return err
@@ -21,7 +21,11 @@ func checkTranslation(own *Transformer, config []byte) error {
 	if err != nil {
 		return fmt.Errorf("a GGUF file of this model could not be loaded: %w", err)
 	}
-	if path := (comparison{run.Context}).differ("", reflect.ValueOf(own), reflect.ValueOf(read)); path != "" {
+	path := comparison{run.Context}.differ("", reflect.ValueOf(own), reflect.ValueOf(read))
+	if !slices.EqualFunc(r.slots, run.slots, func(a, b slot) bool { return slices.Equal(a.shape, b.shape) }) {
+		path = cmp.Or(path, ".set of weights")
+	}
+	if path != "" {
 		return fmt.Errorf("%w, since llama.cpp would give it another %s", unsupported("writing this model to a GGUF file"), strings.ToLower(path[1:]))
 	}
 	return nil
@@ -45,7 +49,10 @@ func (c comparison) differ(path string, a, b reflect.Value) string {
 		return c.differ(path, a.Elem(), b.Elem())
 	case a.Kind() == reflect.Struct:
 		for field, value := range a.Fields() {
-			if found := c.differ(path+"."+field.Name, value, b.FieldByIndex(field.Index)); found != "" && !slices.Contains(onlyInTraining, field.Name) {
+			if slices.Contains(onlyInTraining, field.Name) {
+				continue
+			}
+			if found := c.differ(path+"."+field.Name, value, b.FieldByIndex(field.Index)); found != "" {
 				return found
 			}
 		}
@@ -61,7 +68,7 @@ func (c comparison) differ(path string, a, b reflect.Value) string {
 	case strings.HasSuffix(path, ".Window"):
 		same = min(cmp.Or(int(a.Int()), c.context), c.context) == min(cmp.Or(int(b.Int()), c.context), c.context)
 	default:
-		same = a.Equal(b)
+		same = a.IsZero() && b.IsZero() || a.Comparable() && a.Equal(b)
 	}
 	if same {
 		return ""

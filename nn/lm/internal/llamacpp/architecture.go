@@ -85,7 +85,7 @@ var architectures = map[string]*architecture{
 	},
 	"phi3":  {types: []string{"phi3"}, names: phiNames, settings: []setting{window}},
 	"olmo2": {types: []string{"olmo2"}, names: gemmaNames, headed: true},
-	"gpt2":  {types: []string{"gpt2"}, names: gpt2Names},
+	"gpt2":  {types: []string{"gpt2"}, names: gpt2Names, settings: []setting{{"feed_forward_length", "n_inner", whole}}},
 }
 
 func findArchitecture(name string) (*architecture, error) {
