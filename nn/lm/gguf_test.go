@@ -96,7 +96,7 @@ func TestFilesOfLlamaCppsConverter(t *testing.T) {
 
 func TestSaveGGUFKeepsTheModelOrRefuses(t *testing.T) {
 	refused := map[string]string{
-		"gpt2": "blocks.1.attention.scale", "smollm3": "rotary", "gemma2": "scale", "gemma3_text": "scale", "gemma3": "scale", "qwen3_moe": "mlp.gate_proj", "yarn": "window",
+		"gpt2": "blocks.1.attention.scale", "smollm3": "rotary", "gemma2": "scale", "gemma3_text": "scale", "gemma3": "scale", "qwen3_moe": "rotary", "yarn": "window",
 	}
 	dev := open(t)
 	for _, name := range slices.Concat(decoders, families) {

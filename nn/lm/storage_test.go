@@ -70,7 +70,7 @@ func TestQuantizedModels(t *testing.T) {
 			exact, early := load(t, dev, path), loadWith(t, dev, dir, quantized, lm.WithDType(ops.F32))
 			want := exact.Forward(ids)
 			wantNear(t, "quantised while loading", values(t, early.Forward(ids)), values(t, want), 1e-6)
-			for _, again := range []string{savedGGUF(t, exact), savedGGUF(t, early, quantized)} {
+			for _, again := range []string{savedGGUF(t, loadWith(t, dev, dir, quantized)), savedGGUF(t, exact, quantized)} {
 				_, got := readGGUF(t, again)
 				wantSameTensors(t, got, tensors)
 			}
