@@ -3,8 +3,7 @@ export CGO_ENABLED = 0
 PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 STATIC = linux-amd64 linux-arm64
 
-.PHONY: build test models fuzz soak check bench bench-embed generate api ci dist clean
-.PHONY: bench-generation check-gguf build test models fuzz soak check bench generate api ci dist clean
+.PHONY: build test models fuzz soak check bench bench-embed bench-generation check-gguf generate api ci dist clean
 
 build: ## The command, as build/weft.
 	go build -o build/ ./cmd/weft
@@ -37,6 +36,7 @@ TEXT ?= $(WEFT_TESTDATA)/tinyshakespeare.txt
 bench-embed: ## Embedding the sentences of TEXT, beside a WEFT_TRANSFORMERS that has sentence-transformers and onnxruntime.
 	go build -o build/ ./bench/embed
 	$(or $(WEFT_TRANSFORMERS),python3) bench/embed_bench.py build/embed $(TEXT)
+
 PYTHON ?= python3
 
 bench-generation: ## Generation beside llama.cpp, with a PYTHON that has llama-cpp-python and gguf.

@@ -54,7 +54,7 @@ func withModel[M any](in *invocation, t *textFlags, files []string, load func(*o
 	if err != nil {
 		return err
 	}
-	m, err := load(dev, dir, lm.WithDType(t.model.dtype))
+	m, err := load(dev, dir, t.model.options()...)
 	if err != nil {
 		return err
 	}
