@@ -21,7 +21,6 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 from huggingface_hub import hf_hub_download
-from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer
 
 MODEL, EXPORT = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
@@ -35,11 +34,18 @@ def sentences(path: Path, count: int) -> list[str]:
     return [found[i * len(found) // count] for i in range(count)]
 
 
-def onnx_runtime(limit: int) -> Embedder:
+def sentence_transformers() -> Embedder:
+    from sentence_transformers import SentenceTransformer  # It takes long to import.
+
+    model = SentenceTransformer(MODEL, device="cpu")
+    return lambda texts, batch: model.encode(texts, batch_size=batch)
+
+
+def onnx_runtime() -> Embedder:
     session = ort.InferenceSession(hf_hub_download(EXPORT, "onnx/model.onnx"), providers=["CPUExecutionProvider"])
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(limit)
+    tokenizer.enable_truncation(256)  # the model's max_seq_length
 
     def embed(texts: list[str], batch: int) -> Any:
         tokens = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
@@ -57,6 +63,9 @@ def onnx_runtime(limit: int) -> Embedder:
     return embed
 
 
+PEERS = {"sentence-transformers": sentence_transformers, "onnxruntime": onnx_runtime}
+
+
 def seconds(work: Callable[[], Any]) -> float:
     time.sleep(0.3)  # The other sides' threads stop spinning.
     start = time.perf_counter()
@@ -70,14 +79,11 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("--sentences", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batches", type=int, nargs="+", default=[8, 16, 32, 64, 128], help="the sizes to choose from")
+    parser.add_argument("--batches", type=int, nargs="+", default=[4, 8, 16, 32, 64, 128], help="the sizes to choose from")
+    parser.add_argument("--peers", choices=PEERS, nargs="+", default=list(PEERS))
     args = parser.parse_args()
 
-    texts, model = sentences(args.text, args.sentences), SentenceTransformer(MODEL, device="cpu")
-    peers: dict[str, Embedder] = {
-        "sentence-transformers": lambda texts, batch: model.encode(texts, batch_size=batch),
-        "ONNX Runtime": onnx_runtime(model.max_seq_length),
-    }
+    texts, peers = sentences(args.text, args.sentences), {name: PEERS[name]() for name in args.peers}
     with tempfile.TemporaryDirectory() as folder:
         lines, vectors = Path(folder, "texts.txt"), Path(folder, "vectors.npy")
         lines.write_text("\n".join(texts), encoding="utf-8", newline="\n")
