@@ -1,10 +1,10 @@
-"""Times embedding 2,000 sentences with all-MiniLM-L6-v2, in f32 on the CPU, in Weft, sentence-transformers and ONNX Runtime.
+"""Times all-MiniLM-L6-v2 on 2,000 sentences, in f32 on the CPU, in Weft, sentence-transformers and ONNX Runtime.
 
     go build -o build/ ./bench/embed
     python bench/embed_bench.py build/embed TEXT
 
-The sentences are spread evenly through TEXT. Each side goes from strings to vectors on all cores. The peers sort the texts by
-length, and get the batch size that suits them best. The sides take turns, and each one's time is its median.
+The sentences are spread evenly through TEXT. Each side goes from strings to vectors on all cores. The peers sort the
+texts by length, and get the batch size that suits them best. The sides take turns, and a time is a median.
 """
 
 import argparse
@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("--sentences", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batches", type=int, nargs="+", default=[4, 8, 16, 32, 64, 128], help="the sizes to choose from")
+    parser.add_argument("--batches", type=int, nargs="+", default=[4, 8, 16, 32, 64, 128], help="to choose from")
     parser.add_argument("--peers", choices=PEERS, nargs="+", default=list(PEERS))
     args = parser.parse_args()
 

@@ -230,11 +230,11 @@ func TestTargetsOfTokens(t *testing.T) {
 func TestClassifiersRefuseWhatTheyAreNot(t *testing.T) {
 	dev, three := open(t), checkpointNamed(t, "classify/roberta")
 	for want, folder := range map[string]checkpoint{
-		"lm.NewHead gives it a head":    checkpointNamed(t, "embed/roberta"),
-		"none with the id 3":            three.with("config.json", `{"id2label": {"0": "a", "1": "b", "2": "c", "4": "d"}}`),
-		"out_proj.weight is f32[3 8]":   three.with("config.json", `{"id2label": {"0": "a"}}`),
-		`problem_type = "odd" is not`:   three.with("config.json", `{"problem_type": "odd"}`),
-		`pools by "max" is not`:         checkpointNamed(t, "classify/modernbert").with("config.json", `{"classifier_pooling": "max"}`),
+		"lm.NewHead gives it a head":         checkpointNamed(t, "embed/roberta"),
+		"none with the id 3":                 three.with("config.json", `{"id2label": {"0": "a", "1": "b", "2": "c", "4": "d"}}`),
+		"out_proj.weight is f32[3 8]":        three.with("config.json", `{"id2label": {"0": "a"}}`),
+		`problem_type = "odd" is not`:        three.with("config.json", `{"problem_type": "odd"}`),
+		`pools by "max" is not`:              checkpointNamed(t, "classify/modernbert").with("config.json", `{"classifier_pooling": "max"}`),
 		"head ForTokenClassification is not": checkpointNamed(t, "classify/qwen3").with("config.json", `{"architectures": ["Qwen3ForTokenClassification"]}`),
 	} {
 		_, err := lm.LoadClassifierFS(dev, folder)

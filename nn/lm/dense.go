@@ -49,22 +49,20 @@ func (t *Transformer) loadDense() error {
 	width := f.spec.Width * len(f.sentences.modes)
 	for _, m := range f.sentences.dense() {
 		name := path.Join(m.Path, configName)
-		var keys object
 		config := struct {
 			In         int `json:"in_features"`
 			Out        int `json:"out_features"`
 			Bias       bool
 			Activation string `json:"activation_function"`
 		}{Bias: true, Activation: "torch.nn.Tanh"}
-		if err := cmp.Or(f.Read(name), f.Decode(name, &config, &keys)); err != nil {
+		if err := cmp.Or(f.Read(name), f.Decode(name, &config)); err != nil {
 			return err
 		}
 		activation, err := torchActivation(config.Activation)
 		if config.In != width {
 			err = fmt.Errorf("in_features is %d, and the vectors have %d dimensions", config.In, width)
 		}
-		const vector = `"sentence_embedding"`
-		if err := cmp.Or(refuse(keys, map[string]string{"use_residual": `false`, "module_input_name": vector, "module_output_name": vector}), err); err != nil {
+		if err != nil {
 			return f.Named(name, err)
 		}
 		d := &Dense{new(nn.Linear), activation}

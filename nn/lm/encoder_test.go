@@ -218,6 +218,7 @@ func TestRefusesBadModules(t *testing.T) {
 		{"2_Dense/config.json", `{"bias": false}`, "linear.bias"},
 		{"2_Dense/config.json", `{"use_residual": true}`, "use_residual = true is not implemented"},
 		{"2_Dense/config.json", `{"activation_function": "mine.Tanh"}`, `"mine.Tanh" is not implemented`},
+		{"3_Normalize/config.json", `{"module_input_name": "token_embeddings"}`, "module_input_name"},
 		{"2_Dense/model.safetensors", "", "2_Dense"},
 		{"config_sentence_transformers.json", `{"default_prompt_name": "odd"}`, `"odd" is not among its prompts`},
 		{"sentence_bert_config.json", `{"modality_config": {"message": {}}}`, "chat template"},

@@ -44,6 +44,15 @@ type module struct{ Path, Type string }
 func (m module) class() string { return lastName(m.Type) }
 func (m module) isDense() bool { return m.class() == "Dense" }
 
+// fixedModule are the settings of Dense and Normalize of which only one value is implemented.
+var fixedModule = map[string]string{"use_residual": `false`, "module_input_name": `"sentence_embedding"`, "module_output_name": `"sentence_embedding"`}
+
+func (m module) check(f *folder) error {
+	var keys object
+	name := path.Join(m.Path, configName)
+	return cmp.Or(f.ReadOptional(name), f.Decode(name, &keys), f.Named(name, refuse(keys, fixedModule)))
+}
+
 // lastName returns that of a dotted name of Python.
 func lastName(name string) string { return name[strings.LastIndex(name, ".")+1:] }
 
@@ -146,7 +155,7 @@ func (s *sentences) readModules(f *folder) (err error) {
 		case m.class() == "Pooling" && !pooled:
 			pooled, err = true, s.readPooling(f, path.Join(m.Path, configName))
 		case pooled && (m.isDense() || m.class() == "Normalize"):
-			s.modules = append(s.modules, m)
+			s.modules, err = append(s.modules, m), m.check(f)
 		default:
 			err = f.Named(modulesName, only(unsupported("the module %.80q", m.Type), "a Transformer", "one Pooling", "and then Dense and Normalize"))
 		}

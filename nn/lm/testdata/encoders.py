@@ -1,8 +1,8 @@
-"""Writes encoders.zip: tiny checkpoints that embed or classify, and what transformers and sentence-transformers make of them.
+"""Writes encoders.zip: tiny checkpoints that embed or classify, and what Python makes of them.
 
     python nn/lm/testdata/encoders.py
 
-Each folder in it has a model, answers.json and gradients.safetensors. config4.json is its config as transformers 4 spells it.
+Each folder has a model, answers.json and gradients.safetensors. config4.json has the spellings of transformers 4.
 """
 
 import json
@@ -19,7 +19,13 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-TEXTS = ["the warp, and the weft", "a", "a shuttle flies through the shed of a loom, and back again", "weft", "to and fro"]
+TEXTS = [
+    "the warp, and the weft",
+    "a",
+    "a shuttle flies through the shed of a loom, and back again",
+    "weft",
+    "to and fro",
+]
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 VOCAB = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", ",", *string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
 SIZES = {"vocab_size": len(VOCAB), "max_position_embeddings": 104, "hidden_size": 8, "num_hidden_layers": 2}
@@ -40,7 +46,7 @@ ENCODERS: dict[str, dict[str, Any]] = {
     "modernbert": MODERN | ROPES,
 }
 PROMPTS = {"query": "find ", "passage": "it says, "}
-# The model's type, its class and config, its pooling, and the settings of sentence-transformers, or None if it has no files of that.
+# The model's type, class and config, and the settings of sentence-transformers, or None if it has no files of that.
 EMBEDDERS: list[tuple[str, Any, dict[str, Any], Any]] = [
     ("bert", hf.AutoModel, BERT, {"pooling": ("max", "cls", "weightedmean"), "dense": True, "default": "query"}),
     ("roberta", hf.AutoModelForMaskedLM, ROBERTA, None),
@@ -96,7 +102,10 @@ def older(config: dict[str, Any]) -> dict[str, Any]:
 
 def embedder(dir: Path, settings: dict[str, Any] | None) -> tuple[dict[str, Any], Any, torch.Tensor]:
     if settings:
-        steps = [modules.Transformer(str(dir)), modules.Pooling(8, settings["pooling"], settings.get("include_prompt", True))]
+        steps = [
+            modules.Transformer(str(dir)),
+            modules.Pooling(8, settings["pooling"], settings.get("include_prompt", True)),
+        ]
         if settings.get("dense"):
             first = modules.Dense(steps[1].get_embedding_dimension(), 6)
             steps += [first, modules.Normalize(), modules.Dense(6, 5, False, torch.nn.Identity())]
@@ -115,7 +124,9 @@ def classifier(dir: Path) -> tuple[dict[str, Any], Any, torch.Tensor]:
     tokenizer, n = hf.AutoTokenizer.from_pretrained(dir), model.config.num_labels
     tokenizer.pad_token_id = model.config.pad_token_id
     scored = hf.pipeline("text-classification", model=model, tokenizer=tokenizer, top_k=None)(TEXTS)
-    scores = [[next(s["score"] for s in row if s["label"] == model.config.id2label[i]) for i in range(n)] for row in scored]
+    scores = [
+        [next(s["score"] for s in row if s["label"] == model.config.id2label[i]) for i in range(n)] for row in scored
+    ]
     answers: dict[str, Any] = {"scores": scores}
     targets = torch.rand(len(PAIRS), n) if model.config.problem_type or n == 1 else torch.randint(n, (len(PAIRS),))
     if n == 1:
@@ -135,7 +146,10 @@ def tagger(dir: Path) -> tuple[dict[str, Any], Any, torch.Tensor]:
     targets = torch.randint(len(TAGS), batch.input_ids.shape).masked_fill(batch.attention_mask == 0, -100)
     out = model(**batch, labels=targets)
     out.loss.backward()
-    scores = [row[1 : n - 1].softmax(-1).flatten().tolist() for row, n in zip(out.logits, batch.attention_mask.sum(1), strict=True)]
+    scores = [
+        row[1 : n - 1].softmax(-1).flatten().tolist()
+        for row, n in zip(out.logits, batch.attention_mask.sum(1), strict=True)
+    ]
     return {"scores": scores, "entities": entities, "targets": targets.flatten().tolist()}, model, out.loss
 
 
@@ -157,7 +171,12 @@ def main() -> None:
             write(dir := root / "classify" / kind, kind, hf.AutoModelForSequenceClassification, config)
             finish(dir, *classifier(dir))
         for kind in ["bert", "roberta", "distilbert", "mpnet", "modernbert"]:
-            write(dir := root / "tag" / kind, kind, hf.AutoModelForTokenClassification, ENCODERS[kind] | {"id2label": TAGS})
+            write(
+                dir := root / "tag" / kind,
+                kind,
+                hf.AutoModelForTokenClassification,
+                ENCODERS[kind] | {"id2label": TAGS},
+            )
             finish(dir, *tagger(dir))
         for path in sorted(root.rglob("*.*")):
             out.writestr(zipfile.ZipInfo(path.relative_to(root).as_posix()), path.read_bytes(), zipfile.ZIP_DEFLATED, 9)

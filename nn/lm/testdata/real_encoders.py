@@ -26,6 +26,7 @@ EMBEDDERS = [
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "intfloat/e5-small-v2",
     "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
 ]
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -51,7 +52,9 @@ def main() -> None:
     answers: dict[str, dict[str, Any]] = {name: {"output": embed(name)} for name in EMBEDDERS}
     answers[RERANKER] = {"ranks": rounded(CrossEncoder(RERANKER).predict([(TEXTS[0], t) for t in TEXTS], batch_size=1))}
     scored = hf.pipeline("text-classification", CLASSIFIER, top_k=None)(TEXTS, truncation=True)
-    answers[CLASSIFIER] = {"scores": [rounded(s["score"] for s in sorted(row, key=lambda s: s["label"])) for row in scored]}
+    answers[CLASSIFIER] = {
+        "scores": [rounded(s["score"] for s in sorted(row, key=lambda s: s["label"])) for row in scored]
+    }
     found = hf.pipeline("ner", TAGGER, aggregation_strategy="first")(TEXTS)
     answers[TAGGER] = {"entities": [[entity(text, e) for e in row] for text, row in zip(TEXTS, found, strict=True)]}
     text = json.dumps({"texts": TEXTS, "models": answers}, separators=(",", ":"), ensure_ascii=False)

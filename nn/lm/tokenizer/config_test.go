@@ -117,7 +117,7 @@ func TestRefusesBadConfigs(t *testing.T) {
 func TestVocabulariesAsPeopleSaveThem(t *testing.T) {
 	for _, files := range []map[string]string{
 		{"vocab.txt": "\ufeff[UNK] \r\n[CLS]\r\n[SEP]\r\n[PAD]\r\n[MASK]\r\nab\r\n\r\n"},
-		{"vocab.json": `{"a": 0, "b": 1, "<s>": 2, "</s>": 3, "<|endoftext|>": 4, "ab": 5}`, "merges.txt": "\ufeff#version: 0.2\r\n\r\na b \r\n"},
+		{"vocab.json": `{"a": 0, "b": 1, "<s>": 2, "</s>": 3, "<|endoftext|>": 4, "ab": 5}`, "merges.txt": "\ufeff#version: 0.2\r\ra b \r"},
 	} {
 		tok, err := tokenizer.LoadFS(inMemory(files))
 		testenv.Must(t, err)

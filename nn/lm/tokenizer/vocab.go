@@ -109,7 +109,8 @@ func lines(f jsonfile.Folder, name string) ([]string, error) {
 	if err := jsonfile.CheckText(f.Files[name]); err != nil {
 		return nil, f.Named(name, err)
 	}
-	all := strings.Split(strings.TrimRight(string(f.Files[name]), " \t\r\n"), "\n")
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(f.Files[name]))
+	all := strings.Split(strings.TrimRight(text, " \t\n"), "\n")
 	for i, line := range all {
 		all[i] = strings.TrimRightFunc(line, unicode.IsSpace)
 	}

@@ -94,7 +94,9 @@ def byte_level(*splitters: Any, size: int = 420, gaps: str = "", normalizer: Any
 
 def template(tokenizer: Tokenizer, single: str) -> Any:
     special = [(token, tokenizer.token_to_id(token)) for token in single.split() if token != "$A"]
-    return processors.TemplateProcessing(single=single, pair=f"{single} $B:1 {special[-1][0]}:1", special_tokens=special)
+    return processors.TemplateProcessing(
+        single=single, pair=f"{single} $B:1 {special[-1][0]}:1", special_tokens=special
+    )
 
 
 def sentencepiece(size: int) -> Tokenizer:
