@@ -21,6 +21,7 @@ package compile
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
@@ -44,6 +45,8 @@ type Compiler struct {
 	flusher   backend.Flusher  // likewise
 	kernels   kernelCache
 	templates templateCache
+
+	generaliser atomic.Pointer[generaliser] // for its buffers
 }
 
 // New returns a compiler for b.
@@ -70,7 +73,7 @@ const maxPatience = 256
 // Compile makes the plan for g, whose nodes it overwrites and does not keep. If a graph that differs only in its sizes has been
 // compiled, the passes seldom have to run. Unless its sizes are known to recur, the plan then has general kernels.
 func (c *Compiler) Compile(g *graph.Graph, recurs bool) (*Plan, error) {
-	general := generalise(guard(g), c.Literal)
+	general := c.generalise(guard(g), c.Literal)
 	templates, earlier := c.templates.find(general.key)
 	patience := 0
 	if c.kernels.generalist != nil && !recurs {
@@ -108,7 +111,7 @@ func (c *compilation) steps(g *graph.Graph, layouts map[int]access) []*step {
 // Accepts reports whether the backend has a kernel for the last of nodes, a heavy operation whose
 // inputs are all the others.
 func (c *Compiler) Accepts(nodes []graph.Node) bool {
-	g := generalise(&graph.Graph{Nodes: nodes}, true)
+	g := c.generalise(&graph.Graph{Nodes: nodes}, true)
 	l := (&compilation{Compiler: c, sizes: g.sizes()}).newLowering(g.Graph)
 	for id := range nodes {
 		l.node(graph.ID(id))

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/weft-ml/weft/internal/graph"
 )
@@ -49,12 +48,18 @@ type origin struct {
 	value       int
 }
 
-var generalisers = sync.Pool{New: func() any { return &generaliser{shared: map[origin]factor{}, terms: map[origin]term{}} }}
+// maxRetained bounds the nodes of a graph whose buffers are kept for the next.
+const maxRetained = 1 << 16
 
 // generalise overwrites the nodes of g. With literal, it keeps its sizes.
-func generalise(g *graph.Graph, literal bool) *general {
-	z := generalisers.Get().(*generaliser)
-	defer generalisers.Put(z)
+func (c *Compiler) generalise(g *graph.Graph, literal bool) *general {
+	z := c.generaliser.Swap(nil)
+	if z == nil {
+		z = &generaliser{shared: map[origin]factor{}, terms: map[origin]term{}}
+	}
+	if len(g.Nodes) <= maxRetained {
+		defer c.generaliser.Store(z)
+	}
 	z.reset()
 	clear(z.shared)
 	clear(z.terms)

@@ -3,7 +3,6 @@ package lazy
 import (
 	"cmp"
 	"slices"
-	"sync"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/compile"
@@ -64,15 +63,14 @@ func (w *walk) draft() *draft {
 	return &draft{Graph: g, e: w.e, calls: calls}
 }
 
-var nodeLists = sync.Pool{New: func() any { return new([]graph.Node) }}
-
 // compile replaces each call by its body, and makes the plan.
 func (d *draft) compile() (*compile.Plan, error) {
 	g := *d.Graph
-	room := nodeLists.Get().(*[]graph.Node)
+	room := cmp.Or(d.e.nodeList.Swap(nil), new([]graph.Node))
 	defer func() {
-		*room = emptied(g.Nodes)
-		nodeLists.Put(room)
+		if *room = emptied(g.Nodes); cap(*room) <= maxFormulaNodes {
+			d.e.nodeList.Store(room)
+		}
 	}()
 	g.Nodes = slices.Grow(*room, len(d.Nodes))
 	ids := make([]graph.ID, len(d.Nodes))

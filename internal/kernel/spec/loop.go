@@ -12,11 +12,15 @@ import (
 
 type loop struct{ *backend.Loop }
 
-func (k loop) arrays() (arrays []Array) {
-	shape := nest.Shape(k.Axes)
+func (k loop) arrays() []Array {
+	arrays, shape := make([]Array, len(k.Args)), nest.Shape(k.Axes)
 	for i, o := range k.Args {
-		stored := slices.ContainsFunc(k.Body, func(in backend.Instr) bool { return in.Op == backend.Store && in.Index == i })
-		arrays = append(arrays, Array{o, shape, stored})
+		arrays[i] = Array{Operand: o, Shape: shape}
+	}
+	for _, in := range k.Body {
+		if in.Op == backend.Store && in.Index >= 0 && in.Index < len(arrays) { // The body has not been checked yet.
+			arrays[in.Index].Written = true
+		}
 	}
 	return arrays
 }
