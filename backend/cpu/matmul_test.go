@@ -80,15 +80,19 @@ func TestLargeProducts(t *testing.T) {
 }
 
 func TestRandomConvolutions(t *testing.T) {
-	random(t, 150, func(r *rand.Rand) kt.Case {
+	random(t, 300, func(r *rand.Rand) kt.Case {
 		dtype, groups, in, out := randomFloat(r), pick(r, 1, 1, 2), pick(r, 1, 3, 8, 19, 48), pick(r, 1, 5, 16, 70)
-		if r.IntN(5) == 0 {
+		pointwise := r.IntN(4) == 0
+		if r.IntN(3) == 0 {
 			groups, in, out = pick(r, 2, 21, 130), 1, 1
 		}
 		k := &backend.Conv{Result: backend.ConvResult(r.IntN(3)), Batch: pick(r, 1, 2, 7), In: groups * in, Out: groups * out, Groups: groups}
 		room := max(30000/(k.Batch*k.In*(out+4)), 2)
 		for _, i := range r.Perm(2) {
 			k.Window[i], k.Stride[i], k.Dilation[i], k.Pad[i] = 1+r.IntN(4), pick(r, 1, 1, 2, 3), pick(r, 1, 1, 2), r.IntN(3)
+			if pointwise {
+				k.Window[i], k.Stride[i], k.Pad[i] = 1, 1, 0
+			}
 			k.OutSize[i] = 1 + r.IntN(min(room, pick(r, 1, 9, 9, 30, 300)))
 			room /= k.OutSize[i]
 			k.InSize[i] = max(1, (k.OutSize[i]-1)*k.Stride[i]+k.Dilation[i]*(k.Window[i]-1)+1-2*k.Pad[i]+r.IntN(k.Stride[i]))

@@ -27,6 +27,17 @@ func encoder(rng *ops.RNG, dropout float64, batch int, lengths ...int) (*Trial, 
 // dropout has dropout everywhere, on attention's weights too.
 func dropout(rng *ops.RNG) (*Trial, error) { return encoder(rng, 0.1, 4, 512) }
 
+// bert has the sizes of BERT-base, in bf16 on every device.
+func bert(rng *ops.RNG) (*Trial, error) {
+	config := models.EncoderConfig{Vocab: 30522, Context: 512, Width: 768, Layers: 12, Classes: 10}
+	model := nn.Mixed(models.NewEncoder(rng, config), ops.BF16)
+	return training(rng, model,
+		func() []*ops.Tensor {
+			return []*ops.Tensor{rng.RandInt(0, config.Vocab, 8, 128), rng.RandInt(0, config.Classes, 8)}
+		},
+		func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
+}
+
 // raggedPass is how many batches ragged times.
 const raggedPass = 60
 

@@ -32,6 +32,10 @@ var Workloads = []Workload{
 	{"lstm", false, lstm},
 	{"resnet18", true, classifier(models.NewResNet18, ops.BF16, 512, 3, 32, 32)},
 	{"gpt2", true, gpt(gpt2, ops.BF16, 16)},
+	{"unet", false, unet},
+	{"mobilenet", false, mobileNet},
+	{"llama", true, llama},
+	{"bert-bf16", true, bert},
 	{"decode", false, decode},
 	{"dropout", false, dropout},
 	{"ragged", false, ragged(0)},
@@ -103,6 +107,34 @@ func gpt(config models.GPTConfig, precision ops.DType, batch int) preparation {
 			func() []*ops.Tensor { return []*ops.Tensor{tokens(), tokens()} },
 			func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
 	}
+}
+
+func unet(rng *ops.RNG) (*Trial, error) {
+	width, batch, precision := 24, 4, ops.F32
+	if OnGPU(rng.Device()) {
+		width, batch, precision = 96, 48, ops.BF16
+	}
+	model := nn.Mixed(models.NewUNet(rng, width), precision)
+	pictures := func() *ops.Tensor { return rng.RandN(ops.F32, batch, 3, 64, 64) }
+	return training(rng, model,
+		func() []*ops.Tensor { return []*ops.Tensor{pictures(), pictures()} },
+		func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
+}
+
+func mobileNet(rng *ops.RNG) (*Trial, error) {
+	if OnGPU(rng.Device()) {
+		return classifier(models.NewMobileNetV2, ops.BF16, 128, 3, 224, 224)(rng)
+	}
+	return classifier(models.NewMobileNetV2, ops.F32, 8, 3, 224, 224)(rng)
+}
+
+func llama(rng *ops.RNG) (*Trial, error) {
+	config := models.LlamaConfig{Vocab: 32000, Width: 2048, Hidden: 8192, Heads: 32, KeyHeads: 8, Layers: 10}
+	model := nn.Mixed(models.NewLlama(rng, config), ops.BF16)
+	tokens := func() *ops.Tensor { return rng.RandInt(0, config.Vocab, 4, 2048) }
+	return training(rng, model,
+		func() []*ops.Tensor { return []*ops.Tensor{tokens(), tokens()} },
+		func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
 }
 
 // nnue is a chess evaluator: (768 → 512) × 2 perspectives → 1, with 32 active features a side.

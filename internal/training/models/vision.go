@@ -41,9 +41,9 @@ func NewResNet18(rng *ops.RNG) *Classifier {
 	return &Classifier{append(net, nn.NewAdaptiveAvgPool2d(1, 1), nn.Flatten, nn.NewLinear(rng, 512, 10))}
 }
 
-func normalizedConv(rng *ops.RNG, in, out, kernel, stride int) nn.Sequence {
+func normalizedConv(rng *ops.RNG, in, out, kernel, stride int, options ...nn.Option) nn.Sequence {
 	return nn.Sequential(
-		nn.NewConv2d(rng, in, out, kernel, nn.Stride(stride), nn.Padding(kernel/2), nn.WithoutBias()),
+		nn.NewConv2d(rng, in, out, kernel, append(options, nn.Stride(stride), nn.Padding(kernel/2), nn.WithoutBias())...),
 		nn.NewBatchNorm2d(rng.Device(), out))
 }
 
@@ -62,4 +62,43 @@ func newResidual(rng *ops.RNG, in, out int) *residual {
 
 func (r *residual) Forward(x *ops.Tensor) *ops.Tensor {
 	return r.Body.Forward(x).Add(r.Skip.Forward(x)).ReLU()
+}
+
+var relu6 = nn.Func(func(x *ops.Tensor) *ops.Tensor { return x.ClippedReLU(6) })
+
+// NewMobileNetV2 returns that network, without its dropout.
+func NewMobileNetV2(rng *ops.RNG) *Classifier {
+	net, in := append(normalizedConv(rng, 3, 32, 3, 2), relu6), 32
+	for _, stage := range []struct{ expansion, out, blocks, stride int }{
+		{1, 16, 1, 1}, {6, 24, 2, 2}, {6, 32, 3, 2}, {6, 64, 4, 2}, {6, 96, 3, 1}, {6, 160, 3, 2}, {6, 320, 1, 1},
+	} {
+		for range stage.blocks {
+			net = append(net, newInverted(rng, in, stage.expansion*in, stage.out, stage.stride))
+			in, stage.stride = stage.out, 1
+		}
+	}
+	net = append(net, normalizedConv(rng, in, 1280, 1, 1)...)
+	return &Classifier{append(net, relu6, nn.NewAdaptiveAvgPool2d(1, 1), nn.Flatten, nn.NewLinear(rng, 1280, 10))}
+}
+
+// An inverted is a depthwise convolution between two of 1×1. It adds its input if that has the shape of its result.
+type inverted struct {
+	Body nn.Sequence
+	Adds bool
+}
+
+func newInverted(rng *ops.RNG, in, hidden, out, stride int) *inverted {
+	var body nn.Sequence
+	if hidden != in {
+		body = append(normalizedConv(rng, in, hidden, 1, 1), relu6)
+	}
+	body = append(append(body, normalizedConv(rng, hidden, hidden, 3, stride, nn.Groups(hidden))...), relu6)
+	return &inverted{append(body, normalizedConv(rng, hidden, out, 1, 1)...), stride == 1 && in == out}
+}
+
+func (r *inverted) Forward(x *ops.Tensor) *ops.Tensor {
+	if r.Adds {
+		return x.Add(r.Body.Forward(x))
+	}
+	return r.Body.Forward(x)
 }

@@ -4,6 +4,8 @@
 // column for each tap and channel. With W as a matrix of the same columns by output channels:
 //
 //	Y = windows·W      dW += windowsᵀ·dY      dwindows = dY·Wᵀ, added back to where they came from
+//
+// The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM.
 package conv
 
 import (
@@ -86,6 +88,9 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 	p.choosePatches(p.depth + p.out)
 	switch k.Result {
 	case backend.ConvX:
+		if p.pointwise() {
+			return p.pointwiseByX()
+		}
 		return p.gradientByX()
 	case backend.ConvW:
 		return p.gradientByW()

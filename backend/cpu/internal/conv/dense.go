@@ -43,7 +43,7 @@ func (p *problem) forward() pool.Plan {
 			}
 			if !unwritten {
 				p.lines(&outputs, w, args[yArg], a, 0, func(local, inY unsafe.Pointer) { outputs.copy.Unary(inY, local, a.size[2], p.Out) })
-				result = p.y.at(args[yArg], a.first[0], 0, a.first[1], a.first[2])
+				result = p.y.corner(args[yArg], a, 0)
 			}
 			tail(w, args, result, p.firstPixel(a), a.pixels())
 		}

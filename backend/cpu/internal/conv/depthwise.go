@@ -9,72 +9,39 @@ import (
 )
 
 // depthwise plans a convolution in which each channel is a group. There is nothing for a GEMM to
-// sum over, so vectors run along the channels, over part of a line that stays in the first-level
-// cache. The gradients take a tap at a time.
+// sum over, so vectors run along the channels. All three kernels are sums of a [simd.Stencil].
 func (p *problem) depthwise() pool.Plan {
+	taps := weights{simd.Dense(p.t, pool.RoundUp(p.In, 16)), 1, p.depth * pool.RoundUp(p.In, 16)}
+	cycles := p.Batch * p.OutSize[0] * p.OutSize[1] * p.depth * (4 + 2*p.In*p.t.Size()/p.VectorBytes)
+	// A patch is as much of a line as stays in the first-level cache.
 	p.whole = [3]int{p.Batch, p.OutSize[0], p.OutSize[1]}
 	p.most = [3]int{1, 1, pool.Even(p.OutSize[1], max(2048/p.In, 1), 1)}
-	p.counts = [3]int{p.Batch, p.OutSize[0], pool.Blocks(p.OutSize[1], p.most[2])}
-	row := pool.RoundUp(p.In, 16)
-	taps := weights{simd.Dense(p.t, row), 1, p.depth * row}
-	cycles := p.Batch * p.OutSize[0] * p.OutSize[1] * p.depth * (4 + 2*p.In*p.t.Size()/p.VectorBytes)
-	xs, ys, tap := p.x.pixels(p.Stride[1]), p.y.pixels(1), simd.Dense(p.t, 0)
-
-	// each yields, for each tap of patch i, the pixels of X and Y that it links.
-	each := func(args pool.Args, i int, yield func(x, y unsafe.Pointer, tap, count int)) {
-		a := p.patch(i)
-		p.reaches(a, false, func(r reach) {
-			yield(p.x.at(args[xArg], r.n, 0, r.p, r.q), p.y.at(args[yArg], r.n, 0, a.first[1], a.first[2]+r.pixel), r.tap, r.count)
-		})
+	if p.Result == backend.ConvW {
+		const pixels = 64 // that are summed in registers, however many lines that takes
+		p.most[2] = pool.Even(p.OutSize[1], pixels, 1)
+		p.most[1] = pool.Even(p.OutSize[0], pixels/p.most[2], 1)
 	}
+	p.counts = [3]int{p.Batch, pool.Blocks(p.OutSize[0], p.most[1]), pool.Blocks(p.OutSize[1], p.most[2])}
 	switch p.Result {
-	case backend.ConvY:
-		convolve, tail := p.stencil(taps), p.tail(p.Out)
-		return p.withWeights(taps, p.Each(p.patches(), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
-			for i := first; i < end; i++ {
-				a := p.patch(i)
-				result := p.y.at(args[yArg], a.first[0], 0, a.first[1], a.first[2])
-				convolve(result, args, a)
-				tail(w, args, result, p.firstPixel(a), a.pixels())
-			}
-		}))
 	case backend.ConvX:
-		fill, fma, tail := p.Fill(p.x.pixels(1)), p.Op(backend.FMA, xs, ys, tap, xs), p.tail(p.In)
-		pixels := p.InSize[0] * p.InSize[1]
-		return p.withWeights(taps, p.Each(p.Batch, cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
-			for n := first; n < end; n++ {
-				for line := range p.InSize[0] {
-					fill.Unary(p.x.at(args[xArg], n, 0, line, 0), simd.Zero(), p.InSize[1], p.In)
-				}
-				for i := range p.perImage() {
-					each(args, n*p.perImage()+i, func(x, y unsafe.Pointer, tap, count int) {
-						fma.Ternary(x, y, taps.At(args.Scratch(), tap, 0), x, count, p.In)
-					})
-				}
-				tail(w, args, p.x.at(args[xArg], n, 0, 0, 0), n*pixels, pixels)
-			}
-		}))
+		return p.depthwiseByX(taps, cycles)
+	case backend.ConvW:
+		return p.depthwiseByW(taps, cycles)
 	}
-	// The row after the products of a tap is their sum.
-	parts, products := p.parts(taps.size), taps.Layout
-	multiply, add := p.Op(backend.Mul, products, xs, ys), p.Op(backend.Add, tap, tap, tap)
-	sum := simd.Bind(p.Down(backend.ReduceSum, p.t), products, products)
-	return p.withGradients(taps, parts, p.Each(parts, cycles, (p.most[2]+1)*row*p.t.Size(), func(w *pool.Worker, args pool.Args, first, end int) {
-		for part := first; part < end; part++ {
-			sums := taps.At(args.Scratch(), part*p.depth, 0)
-			clear(unsafe.Slice((*byte)(sums), taps.size*p.t.Size()))
-			from, to := pool.Share(p.patches(), parts, part)
-			for i := from; i < to; i++ {
-				each(args, i, func(x, y unsafe.Pointer, tap, count int) {
-					total, last := taps.At(sums, tap, 0), products.At(w.Local, count, 0)
-					multiply.Binary(w.Local, x, y, count, p.In)
-					sum.Unary(last, w.Local, count, p.In)
-					add.Binary(total, total, last, 1, p.In)
-				})
-			}
+	convolve, tail := p.stencil(taps), p.tail(p.Out)
+	return p.withWeights(taps, p.Each(p.patches(), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+		for i := first; i < end; i++ {
+			a := p.patch(i)
+			result := p.y.corner(args[yArg], a, 0)
+			convolve(result, args, a)
+			tail(w, args, result, p.firstPixel(a), a.pixels())
 		}
 	}))
 }
+
+// stretch returns how many channels to take at a time, so that the given number of pixels of them, and as many of
+// another array, fit the first-level cache.
+func (p *problem) stretch(pixels int) int { return pool.RoundUp(max(16<<10/p.t.Size()/pixels, 1), 64) }
 
 // within returns the taps of an output position's window, on one axis, that are within X: the first,
 // their number, and the position in X of the first.
@@ -93,8 +60,7 @@ func (p *problem) stencil(taps weights) func(y unsafe.Pointer, args pool.Args, a
 		WRow: p.Window[1] * taps.Row * size, WCol: taps.Row * size,
 		NextDst: p.y.step * size, NextX: p.Stride[1] * p.x.step * size,
 	}
-	const windowBytes = 16 << 10 // of the weights in use at a time, which with as much of X fit the cache
-	channels := pool.RoundUp(max(windowBytes/size/p.depth, 1), 64)
+	channels := p.stretch(p.depth)
 	lastWhole := (p.InSize[1] - 1 + p.Pad[1] - (p.Window[1]-1)*p.Dilation[1]) / p.Stride[1]
 
 	return func(y unsafe.Pointer, args pool.Args, a patch) {

@@ -126,9 +126,10 @@ func (p *problem) follow(l *link, a patch, x, windows unsafe.Pointer, group int,
 	})
 }
 
-// A windows is the matrix of a patch's windows, in a worker's memory.
+// A windows is the matrix of a patch's windows, in a worker's memory unless it is direct.
 type windows struct {
 	simd.Layout
+	direct        bool // whether it is X itself
 	offset, bytes int
 	planar        bool       // whether pixels are adjacent, as suits few channels, rather than channels
 	plane         *simd.Call // copies one channel of a reach, if they are
@@ -136,6 +137,10 @@ type windows struct {
 }
 
 func (p *problem) newWindows() windows {
+	// The gradient by W walks down the rows, which must then not crowd a few sets of the cache.
+	if p.pointwise() && (p.Result == backend.ConvY || p.x.step%128 != 0) {
+		return windows{Layout: p.x.pixels(1), direct: true}
+	}
 	pixels := patch{size: p.most}.pixels()
 	m := windows{Layout: simd.Dense(p.t, paddedRow(p.depth)), planar: p.x.step == 1 && p.in < 16 || p.in < 4 && !p.joins(p.x)}
 	m.bytes = pixels * m.Row * p.t.Size()
@@ -152,6 +157,9 @@ func (p *problem) newWindows() windows {
 // gather fills the windows of patch i of a group, and returns them.
 func (p *problem) gather(m *windows, w *pool.Worker, x unsafe.Pointer, i, group int) unsafe.Pointer {
 	a, matrix := p.patch(i), unsafe.Add(w.Local, m.offset)
+	if m.direct {
+		return p.x.corner(x, a, group*p.in)
+	}
 	// Patches at the same place in their images have their padding in the same place too.
 	if place := i%p.perImage() + 1; w.Memo != place && p.padded(a) {
 		clear(unsafe.Slice((*byte)(matrix), m.bytes))
@@ -181,7 +189,7 @@ func (p *problem) announce(w *pool.Worker, args pool.Args, i int) {
 		w.Ahead.Add(p.x.pixels(1), p.x.at(args[xArg], a.first[0], 0, line, 0), a.first[2]*p.Stride[1], 0, a.pixels()*p.Stride[0]*p.Stride[1], p.In)
 	}
 	if p.Result != backend.ConvY {
-		w.Ahead.Add(p.y.pixels(1), p.y.at(args[yArg], a.first[0], 0, a.first[1], a.first[2]), 0, 0, a.pixels(), p.Out)
+		w.Ahead.Add(p.y.pixels(1), p.y.corner(args[yArg], a, 0), 0, 0, a.pixels(), p.Out)
 	}
 }
 
@@ -208,8 +216,7 @@ type outputs struct {
 
 func (p *problem) newOutputs(written, mayBeDirect bool) outputs {
 	y := p.y
-	regular := y.line == p.OutSize[1]*y.step && (p.most[0] == 1 || y.image == p.OutSize[0]*y.line)
-	if mayBeDirect && regular && y.channel == 1 && y.dtype == p.t {
+	if mayBeDirect && p.isMatrix(y) {
 		return outputs{Layout: y.pixels(1), direct: true}
 	}
 	m := outputs{Layout: simd.Dense(p.t, p.Out)}
@@ -223,7 +230,7 @@ func (p *problem) newOutputs(written, mayBeDirect bool) outputs {
 // locate returns where the outputs of a are.
 func (p *problem) locate(m *outputs, w *pool.Worker, y unsafe.Pointer, a patch) unsafe.Pointer {
 	if m.direct {
-		return p.y.at(y, a.first[0], 0, a.first[1], a.first[2])
+		return p.y.corner(y, a, 0)
 	}
 	return unsafe.Add(w.Local, m.offset)
 }

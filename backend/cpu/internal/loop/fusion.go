@@ -72,7 +72,9 @@ func (l *lowering) matchAll(terms []simd.Term, instrs []int, b binding) (_ bindi
 
 func (l *lowering) is(s shape, i int) bool { return l.shape(l.varies[i]) == s }
 
-func (l *lowering) fillsTile(i int) bool { return l.is(full, i) || l.is(perCol, i) && l.Axes[l.row].Size == 1 }
+func (l *lowering) fillsTile(i int) bool {
+	return l.is(full, i) || l.is(perCol, i) && l.Axes[l.row].Size == 1
+}
 
 // isStatistic reports whether a value differs only from row to row of the tile, or from tile to tile, as a GroupNorm's
 // mean does. Short rows are then better off apart, where a routine can take them as one long row.

@@ -122,7 +122,7 @@ func (b *box) fit(row, col int) tile {
 		widest = width
 	case b.reduced.has(row) && budget == largeTile:
 		widest = budget / min(height, 32)
-	case b.reduced.has(row):
+	case b.reduced.has(row), b.sharesWork(t):
 		widest = budget / min(height, 4)
 	}
 	t.cols = min(width, pool.Even(width, widest, 32))
@@ -132,6 +132,16 @@ func (b *box) fit(row, col int) tile {
 	}
 	t.rows = pool.Even(height, t.rows, 1)
 	return t
+}
+
+// sharesWork reports whether a third or more of the arithmetic is the same for all rows of t, so that a tile of one row would waste it.
+func (b *box) sharesWork(t tile) bool {
+	count := func(s shape) int {
+		return len(b.where(func(i int) bool {
+			return t.shape(b.varies[i]) == s && b.Body[i].Op.Arity() > 0 && b.Body[i].Op != backend.Store
+		}))
+	}
+	return !b.reduced.has(t.col) && 2*count(perCol) >= max(count(full), 1)
 }
 
 // transposes reports whether an operand's elements are adjacent down the columns of t.
