@@ -168,7 +168,7 @@ func (t *Tensor) Hardsigmoid() *Tensor {
 }
 
 func hardGate(x *Tensor) *Tensor {
-	return x.Add(literal(3)).ReLU().Minimum(literal(6)).Mul(literal(1.0 / 6))
+	return x.Clamp(literal(-3), literal(3)).Add(literal(3)).Mul(literal(1.0 / 6))
 }
 
 // Hardswish returns t·hardsigmoid(t). Its gradient is 0 at -3, and 1 at 3.

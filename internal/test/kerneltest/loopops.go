@@ -78,6 +78,10 @@ func OpCases(n int) []Case {
 		add(fmt.Sprintf("clamp-and-replace-nan.%v", t), b, backend.Min)
 
 		b = NewLoop(n)
+		b.Store(b.Op(backend.Mul, b.Op(backend.Add, b.Load(t), b.Load(t)), b.Load(t)))
+		add(fmt.Sprintf("shift-and-scale.%v", t), b, backend.Mul)
+
+		b = NewLoop(n)
 		b.Store(b.Op(backend.Pow, b.Const(t, 2), b.Load(t)))
 		add(fmt.Sprintf("exp2.%v", t), b, backend.Pow)
 	}

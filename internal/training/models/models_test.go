@@ -17,7 +17,10 @@ func newRNG(t testing.TB) *ops.RNG {
 	return ops.NewRNG(dev, 1)
 }
 
-var small = models.GPTConfig{Vocab: 11, Context: 8, Width: 16, Heads: 2, Layers: 2}
+var (
+	small     = models.GPTConfig{Vocab: 11, Context: 8, Width: 16, Heads: 2, Layers: 2}
+	tinyLlama = models.LlamaConfig{Vocab: 11, Width: 16, Hidden: 24, Heads: 4, KeyHeads: 2, Layers: 2}
+)
 
 // The counts and names are those of the same models in PyTorch.
 func TestParameters(t *testing.T) {
@@ -30,6 +33,7 @@ func TestParameters(t *testing.T) {
 		{models.NewMLP(rng), 669706, 6, "net.4.bias"},
 		{models.NewCNN(rng), 421642, 8, "net.7.weight"},
 		{models.NewResNet18(rng), 11173962, 122, "net.5.skip.1.running_var"},
+		{models.NewMobileNetV2(rng), 2236682, 314, "net.4.body.3.weight"},
 		{models.NewGPT(rng, models.GPTConfig{Vocab: 65, Context: 128, Width: 128, Heads: 4, Layers: 4}), 818048, 52, "blocks.3.qkv.weight"},
 	} {
 		state, err := nn.StateDict(c.model)
@@ -54,6 +58,8 @@ func TestEachModelLearnsABatch(t *testing.T) {
 		"cnn":      {models.NewCNN(rng), rng.RandN(ops.F32, 4, 1, 28, 28), labels},
 		"cnn f16":  {nn.Mixed(models.NewCNN(rng), ops.F16), rng.RandN(ops.F32, 4, 1, 28, 28), labels},
 		"resnet18": {nn.Mixed(models.NewResNet18(rng), ops.BF16), rng.RandN(ops.F32, 4, 3, 4, 4), labels},
+		"unet":     {models.NewUNet(rng, 8), rng.RandN(ops.F32, 2, 3, 4, 4), ops.Ones(rng.Device(), ops.F32, 2, 3, 4, 4)},
+		"llama":    {nn.Mixed(models.NewLlama(rng, tinyLlama), ops.BF16), rng.RandInt(0, 11, 2, 7), rng.RandInt(0, 11, 2, 7)},
 		"gpt":      {models.NewGPT(rng, small), rng.RandInt(0, 11, 2, 7), rng.RandInt(0, 11, 2, 7)},
 		"gpt bf16": {nn.Mixed(models.NewGPT(rng, small), ops.BF16), rng.RandInt(0, 11, 2, 7), rng.RandInt(0, 11, 2, 7)},
 	} {

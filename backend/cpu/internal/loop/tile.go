@@ -185,6 +185,8 @@ func (b *box) cost(target pool.Target, t tile) float64 {
 				if line += cols / 2; in.Op == backend.Store { // it is better to read across lines than to write
 					line += cols
 				}
+			case stride > 1 && s == full && strides[t.row] == 1: // the first row fetches the cache lines for the others
+				line += cols * max(min(stride, 16)/2/rows, 1)
 			case stride > 1:
 				line += cols * min(stride, 16) / 2
 			case rows > 1 && strides[t.row] > 4*cols && strides[t.row] > 256:

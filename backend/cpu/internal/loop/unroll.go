@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
@@ -18,11 +19,19 @@ func (b *box) shortAxis(t tile) int {
 	for axis, a := range slices.Backward(b.Axes) {
 		repeated := len(b.where(func(i int) bool { return b.varies[i].has(axis) }))
 		small := a.Size > 1 && a.Size <= longest && len(b.Body)+(a.Size-1)*repeated <= mostInstructions
-		if small && (axis != t.row || len(b.Axes) > 2) && axis != t.col && (a.Reduced || axis > min(t.row, t.col) || t.rows*t.cols < smallTile) {
+		if small && (axis != t.row || len(b.Axes) > 2 && !b.sharesLines(t)) && axis != t.col && (a.Reduced || axis > min(t.row, t.col) || t.rows*t.cols < smallTile) {
 			return axis
 		}
 	}
 	return -1
+}
+
+// sharesLines reports whether each column of t has a cache line of some operand to itself, as the channels of a group in a
+// GroupNorm do. With its rows unrolled, each would fetch that line again.
+func (b *box) sharesLines(t tile) bool {
+	return slices.ContainsFunc(b.Args, func(o backend.Operand) bool {
+		return o.Strides[t.row] == 1 && o.Strides[t.col]*o.DType.Size() >= simd.Line
+	})
 }
 
 // unrolled returns an equal box in which the axis has size 1, and whatever varied along it is

@@ -10701,6 +10701,286 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func shiftAndScaleF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·shiftAndScaleF32AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y0
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y0
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Y0
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y1, Y0, Y0
+	VMULPS     Y2, Y0, Y0
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y2, Y1, Y1
+	VMULPS     Y3, Y1, Y1
+	VMOVUPS    Y0, (SI)
+	VMOVUPS    Y1, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y1, Y0, Y0
+	VMULPS     Y2, Y0, Y0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Y0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*4), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y0, (R15)
+	CMPQ    R14, $+4
+	JL      skip12
+
+loop13:
+	MOVLQZX -4(R15)(R14*1), BP
+	MOVL    BP, -4(SI)(R14*1)
+	ADDQ    $-4, R14
+	CMPQ    R14, $+4
+	JGE     loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func shiftAndScaleF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·shiftAndScaleF64AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y0
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y0
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Y0
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+8
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y1, Y0, Y0
+	VMULPD     Y2, Y0, Y0
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y2, Y1, Y1
+	VMULPD     Y3, Y1, Y1
+	VMOVUPS    Y0, (SI)
+	VMOVUPS    Y1, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y1, Y0, Y0
+	VMULPD     Y2, Y0, Y0
+	CMPQ       DI, $+4
+	JL         part10
+	VMOVUPS    Y0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*8), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y0, (R15)
+	CMPQ    R14, $+8
+	JL      skip12
+
+loop13:
+	MOVQ -8(R15)(R14*1), BP
+	MOVQ BP, -8(SI)(R14*1)
+	ADDQ $-8, R14
+	CMPQ R14, $+8
+	JGE  loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func replaceNaNF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·replaceNaNF32AVX2(SB), NOSPLIT, $256-80

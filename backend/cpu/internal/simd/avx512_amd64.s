@@ -10017,6 +10017,268 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func shiftAndScaleF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·shiftAndScaleF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z1, Z0, Z0
+	VMULPS     Z2, Z0, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z2, Z1, Z1
+	VMULPS     Z3, Z1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z1, Z0, Z0
+	VMULPS     Z2, Z0, Z0
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func shiftAndScaleF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·shiftAndScaleF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z1, Z0, Z0
+	VMULPD     Z2, Z0, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z2, Z1, Z1
+	VMULPD     Z3, Z1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z1, Z0, Z0
+	VMULPD     Z2, Z0, Z0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func replaceNaNF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·replaceNaNF32AVX512(SB), NOSPLIT, $384-80

@@ -9990,6 +9990,278 @@ skip8:
 skip1:
 	RET
 
+TEXT ·shiftAndScaleF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c900 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c940 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e21d403 // fadd v3, v0, v1
+	WORD $0x6e22dc60 // fmul v0, v3, v2
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d424 // fadd v4, v1, v2
+	WORD $0x6e23dc81 // fmul v1, v4, v3
+	FMOVQ F0, 0(R4)
+	FMOVQ F1, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e21d403 // fadd v3, v0, v1
+	WORD $0x6e22dc60 // fmul v0, v3, v2
+	CMP $4, R5
+	BLT part10
+	FMOVQ F0, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F0, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·shiftAndScaleF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd00 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd40 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e61d403 // fadd v3, v0, v1
+	WORD $0x6e62dc60 // fmul v0, v3, v2
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d424 // fadd v4, v1, v2
+	WORD $0x6e63dc81 // fmul v1, v4, v3
+	FMOVQ F0, 0(R4)
+	FMOVQ F1, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e61d403 // fadd v3, v0, v1
+	WORD $0x6e62dc60 // fmul v0, v3, v2
+	CMP $2, R5
+	BLT part10
+	FMOVQ F0, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F0, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·replaceNaNF32NEON(SB), NOSPLIT, $64-80
 	MOVD $constants<>(SB), R17
 	MOVD s+48(FP), R0

@@ -22,6 +22,7 @@ func (g *generator) fusions() {
 		{"standardize", standardised, 1, []string{"p", "q"}},                   // and without a weight
 		{"rescale", on("Mul", on("Mul", a, p), b), 2, []string{"p"}},           // RMSNorm
 		{"clamp", on("Min", on("Max", a, b), c), 3, nil},
+		{"shiftAndScale", on("Mul", on("Add", a, b), c), 3, nil},
 		{"replaceNaN", on("Select", on("Ne", a, a), b, c), 3, nil},
 		{"deviations", on("ReduceSum", on("Mul", centred, centred)), 1, []string{"p"}},
 	} {
