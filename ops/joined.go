@@ -71,12 +71,12 @@ func (f linearForm) applyEach(x *Tensor, p *packing, experts *Tensor) *Tensor {
 		for i, w := range results {
 			results[i] = f.apply(x, w, experts)
 		}
-		return Concat(1, results...)
+		return Concat(-1, results...)
 	}
 	each, first := f, 0
 	each.result = f.result.Compute()
 	for i, w := range results {
-		if results[i] = each.apply(x.Narrow(1, first, w.Size(-2)), w, experts); i > 0 {
+		if results[i] = each.apply(x.Narrow(-1, first, w.Size(-2)), w, experts); i > 0 {
 			results[i] = results[i].Add(results[i-1])
 		}
 		first += w.Size(-2)

@@ -34,13 +34,13 @@ func (t *Tensor) ExpertLinear(weight Value, experts *Tensor) *Tensor {
 }
 
 // packedLinear is Linear, with checked arguments, for a weight that is packed.
-func (t *Tensor) packedLinear(w, bias *Tensor, shape []int) *Tensor {
+func (t *Tensor) packedLinear(w, bias *Tensor) *Tensor {
 	form := linearForm{op: "Linear", result: t.dtype, forward: true}
 	if bias == nil {
-		return form.apply(asMatrix(t), w, nil).reshape(shape)
+		return form.apply(t, w, nil)
 	}
 	form.result = t.dtype.Compute()
-	return form.apply(asMatrix(t), w, nil).Add(bias.wide().Cast(form.result)).Cast(t.dtype).reshape(shape)
+	return form.apply(t, w, nil).Add(bias.wide().Cast(form.result)).Cast(t.dtype)
 }
 
 // A linearForm is one of the matmuls of rows by a weight that is packed, or chosen for each row, or both.
@@ -51,7 +51,7 @@ type linearForm struct {
 	forward    bool // whether it is no part of a gradient, and so may round its rows
 }
 
-// apply multiplies x [rows, in or out] by w [out, in], or by the matrices of w that experts [rows] names.
+// apply multiplies x [..., in or out] by w [out, in], or x [rows, in or out] by the matrices of w that experts [rows] names.
 func (f linearForm) apply(x, w, experts *Tensor) *Tensor {
 	_, out, in := weightSizes(w.shape)
 	attr, inputs := []int{0, int(f.result), out, in, flag(f.transposed), 0}, []*Tensor{x, w}
@@ -67,7 +67,10 @@ func (f linearForm) apply(x, w, experts *Tensor) *Tensor {
 	if f.transposed {
 		out = in
 	}
-	return call(f.op, multiplyRows, f.result, []int{x.shape[0], out}, attr, stored...).withRule(f.op, f.gradient, inputs...)
+	return call(f.op, func(in []*Tensor, attr []int) *Tensor {
+		y := multiplyRows(asMatrix(in[0]), in[1], in[2:], attr)
+		return y.reshape(resized(in[0].shape, len(in[0].shape)-1, y.shape[1]))
+	}, f.result, resized(x.shape, len(x.shape)-1, out), attr, stored...).withRule(f.op, f.gradient, inputs...)
 }
 
 func (f linearForm) gradient(c chain) *Tensor {
@@ -83,7 +86,7 @@ func (f linearForm) gradient(c chain) *Tensor {
 		x, g = g, x
 	}
 	if experts == nil {
-		return product(g.Transpose(0, 1), x)
+		return product(asMatrix(g).Transpose(0, 1), asMatrix(x))
 	}
 	return call(f.op, func(in []*Tensor, attr []int) *Tensor {
 		return sumByExpert(in[0], in[1], in[2], attr[0]).Cast(in[0].dtype)
@@ -97,9 +100,8 @@ func flag(set bool) int {
 	return 0
 }
 
-// multiplyRows is the formula of a [linearForm].
-func multiplyRows(in []*Tensor, attr []int) *Tensor {
-	x, w, experts := in[0], in[1], in[2:]
+// multiplyRows is the formula of a [linearForm], for a weight as it is stored, and one tensor of experts or none.
+func multiplyRows(x, w *Tensor, experts []*Tensor, attr []int) *Tensor {
 	storage, result, out, columns, transposed := quant.Type(attr[0]), DType(attr[1]), attr[2], attr[3], attr[4] != 0
 	if storage == 0 && transposed {
 		w, out, columns, transposed = w.Transpose(1, 2), columns, out, false

@@ -90,7 +90,7 @@ func (t *Tensor) Linear(weight, bias Value) *Tensor {
 	in := append(make([]*Tensor, 0, 3), t, w)
 	b, shape := t.parameter("Linear", "bias", bias, w.shape[:1]), checkShape("Linear", resized(t.shape, len(t.shape)-1, w.shape[0]))
 	if packingOf(w) != nil {
-		return t.packedLinear(w, b, shape)
+		return t.packedLinear(w, b)
 	}
 	if b != nil {
 		in = append(in, b)

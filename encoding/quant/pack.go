@@ -46,16 +46,41 @@ func (p *Packer) Pack(band, rows []byte) {
 	if len(rows) < backend.Band*size {
 		clear(band)
 	}
+	if p.moves == nil {
+		p.packHalves(band, rows)
+		return
+	}
 	for lane := range len(rows) / size {
 		row := rows[lane*size:][:size]
-		if p.moves == nil {
-			for i := range p.columns {
-				binary.LittleEndian.PutUint16(band[2*(i*backend.Band+lane):], binary.LittleEndian.Uint16(row[2*i:]))
-			}
-			continue
-		}
 		for i, word := range p.packRow(row) {
 			binary.LittleEndian.PutUint32(band[4*(i*backend.Band+lane):], word)
+		}
+	}
+}
+
+// packHalves transposes four rows by four columns at a time, and what is left one by one.
+func (p *Packer) packHalves(band, rows []byte) {
+	const line, even, low = 2 * backend.Band, 0x0000ffff0000ffff, 0xffffffff
+	size, le := 2*p.columns, binary.LittleEndian
+	lanes := len(rows) / size
+	for i := 0; i+4 <= p.columns; i += 4 {
+		for lane := 0; lane+4 <= lanes; lane += 4 {
+			from, to := rows[lane*size+2*i:], band[i*line+2*lane:]
+			a, b, c, d := le.Uint64(from), le.Uint64(from[size:]), le.Uint64(from[2*size:]), le.Uint64(from[3*size:])
+			a, b, c, d = a&even|b&even<<16, a>>16&even|b&^even, c&even|d&even<<16, c>>16&even|d&^even
+			le.PutUint64(to[3*line:], b>>32|d&^low)
+			le.PutUint64(to[2*line:], a>>32|c&^low)
+			le.PutUint64(to[line:], b&low|d<<32)
+			le.PutUint64(to, a&low|c<<32)
+		}
+	}
+	for lane := range lanes {
+		first := p.columns &^ 3
+		if lane >= lanes&^3 {
+			first = 0
+		}
+		for i := first; i < p.columns; i++ {
+			le.PutUint16(band[i*line+2*lane:], le.Uint16(rows[lane*size+2*i:]))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package gemm
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
@@ -83,10 +84,10 @@ func (r *Rows) turn(y, x, w unsafe.Pointer, m, n int) (done int) {
 	return done
 }
 
-var minusZero = [2 * simd.Overread / 4]uint32{1 << 31}
+var minusZero = slices.Repeat([]uint32{1 << 31}, RowsWidth)
 
-// Nothing returns the address of the F32 that changes no bit of what is added to it, -0.
-func Nothing() unsafe.Pointer { return unsafe.Pointer(&minusZero) }
+// Nothing returns the address of a row of the F32 that changes no bit of what is added to it, -0.
+func Nothing() unsafe.Pointer { return unsafe.Pointer(&minusZero[0]) }
 
 // turns reports whether p, rows by a weight, is for [turned].
 func (p matMul) turns(set *simd.Set) bool {

@@ -53,8 +53,11 @@ func integers(set *simd.Set, k *backend.Linear) engine {
 	e.multiply = func(_ *pool.Worker, panel, y, x, weight unsafe.Pointer, m, first, n int) {
 		if m == 1 && routines.Dots != nil {
 			routines.Dots(y, x, q.at(weight, first, 0), q.blocks, pool.Blocks(n, backend.Band))
-			return
+		} else {
+			e.direct(panel, y, matrix{y, sums}, x, weight, m, first, n)
 		}
+	}
+	e.direct = func(panel, partial unsafe.Pointer, y matrix, x, weight unsafe.Pointer, m, first, n int) {
 		// Memory must be busy all the time. So the work on these bands fetches the next, each part by its share of the time.
 		size, steps, strips := routines.Bands*q.blocks*q.blockBytes, q.blocks*q.Block/4, pool.Blocks(m, len(routines.Tiles))
 		tilePace := min(pool.Blocks(size*m, steps*strips*(m+unpackCost)), simd.Line)
@@ -71,9 +74,16 @@ func integers(set *simd.Set, k *backend.Linear) engine {
 				if bands == 1 { // A tile that takes two gets it twice.
 					band = 0
 				}
+				from, to := matrix{partial, sums}, matrix{partial, sums}
+				if block == 0 {
+					from = matrix{gemm.Nothing(), simd.Dense(backend.F32, 0)}
+				}
+				if block+blocks == q.blocks {
+					to = y
+				}
 				gemm.Strips(m, len(routines.Tiles), func(i, rows int) {
 					x := unsafe.Add(x, i*e.rowBytes+block*q.xBytes)
-					routines.Tiles[rows-1](sums.At(y, i, j), x, panel, 4*sums.Row, e.rowBytes, band, blocks*groups, ahead, tilePace)
+					routines.Tiles[rows-1](to.at(i, j), from.at(i, j), x, panel, 4*to.Row, 4*from.Row, e.rowBytes, band, blocks*groups, ahead, tilePace)
 					ahead += uintptr(tilePace * blocks * q.Block / 4)
 				})
 			}

@@ -36,7 +36,17 @@ type engine struct {
 	ready func(dst, row unsafe.Pointer)
 	// multiply adds to y the products of m rows that are ready and n columns, from the first of a band on.
 	multiply func(w *pool.Worker, local, y, x, weight unsafe.Pointer, m, first, n int)
+	// direct, if set, is multiply for whole units, and sets y itself. Its writes then overlap with arithmetic.
+	direct func(local, partial unsafe.Pointer, y matrix, x, weight unsafe.Pointer, m, first, n int)
 }
+
+// A matrix is one of F32 in memory.
+type matrix struct {
+	start unsafe.Pointer
+	simd.Layout
+}
+
+func (m matrix) at(i, j int) unsafe.Pointer { return unsafe.Add(m.start, 4*(i*m.Row+j)) }
 
 type kernel struct {
 	*backend.Linear
@@ -108,16 +118,22 @@ func (p *kernel) products(target pool.Target) pool.Phase {
 	sumsAt, engineAt := local.Take(4*min(p.Rows, height)*width), local.Take(p.local)
 	y, yArg, units := layoutOf(p.Y), len(p.Operands())-1, pool.Blocks(p.Out, p.unit)
 	reset, store := target.Fill(sums), target.Copy(y, sums)
+	direct := p.direct != nil && p.Rows > 1 && !p.Expert.Present() && y.Type == backend.F32 && y.Col == 1
+	expertBytes := p.W.Strides[0] * p.W.DType.Size()
 	tasks := target.Tasks(p.mostBatches()*units, (p.Rows+4)*p.Out*p.In/p.speed)
 
 	block := func(w *pool.Worker, args pool.Args, b batch, first, n int) {
-		block, results := unsafe.Add(w.Local, sumsAt), start(args, yArg, p.Y)
-		if b.expert < 0 {
+		block, local, results := unsafe.Add(w.Local, sumsAt), unsafe.Add(w.Local, engineAt), start(args, yArg, p.Y)
+		x, weight := unsafe.Add(args.Scratch(), p.rowsAt+b.first*p.rowBytes), unsafe.Add(start(args, 1, p.W), max(b.expert, 0)*expertBytes)
+		switch {
+		case b.expert < 0:
 			reset.Unary(block, simd.Zero(), b.rows, width)
-		} else {
+		case direct && n%p.unit == 0:
+			p.direct(local, block, matrix{y.At(results, b.first, first), y}, x, weight, b.rows, first, n)
+			return
+		default:
 			reset.Unary(block, gemm.Nothing(), b.rows, width)
-			weight := unsafe.Add(start(args, 1, p.W), b.expert*p.W.Strides[0]*p.W.DType.Size())
-			p.multiply(w, unsafe.Add(w.Local, engineAt), block, unsafe.Add(args.Scratch(), p.rowsAt+b.first*p.rowBytes), weight, b.rows, first, n)
+			p.multiply(w, local, block, x, weight, b.rows, first, n)
 		}
 		if !p.Expert.Present() {
 			store.Unary(y.At(results, b.first, first), block, b.rows, n)

@@ -184,21 +184,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ8_0AVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ8_0AVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1LikeQ8_0AVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ8_0AVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), DX
-	MOVQ    pace+64(FP), BX
-	MOVQ    groups+48(FP), SI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), DX
+	MOVQ    pace+80(FP), BX
+	MOVQ    groups+64(FP), SI
 	CMPQ    SI, $+1
 	JL      skip1
 
@@ -342,31 +342,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ8_0AVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ8_0AVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2LikeQ8_0AVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ8_0AVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y2
 	VMOVUPS 32(AX), Y3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -607,7 +607,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
@@ -1099,21 +1099,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ4_0AVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ4_0AVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1LikeQ4_0AVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ4_0AVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), DX
-	MOVQ    pace+64(FP), BX
-	MOVQ    groups+48(FP), SI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), DX
+	MOVQ    pace+80(FP), BX
+	MOVQ    groups+64(FP), SI
 	CMPQ    SI, $+1
 	JL      skip1
 
@@ -1217,31 +1217,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ4_0AVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ4_0AVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2LikeQ4_0AVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ4_0AVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y2
 	VMOVUPS 32(AX), Y3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -1402,7 +1402,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
@@ -1799,21 +1799,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ4_1AVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ4_1AVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1LikeQ4_1AVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ4_1AVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), DX
-	MOVQ    pace+64(FP), BX
-	MOVQ    groups+48(FP), SI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), DX
+	MOVQ    pace+80(FP), BX
+	MOVQ    groups+64(FP), SI
 	CMPQ    SI, $+1
 	JL      skip1
 
@@ -1922,31 +1922,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ4_1AVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ4_1AVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2LikeQ4_1AVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ4_1AVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y2
 	VMOVUPS 32(AX), Y3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -2115,7 +2115,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
@@ -3075,21 +3075,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ2_KAVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ2_KAVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1LikeQ2_KAVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ2_KAVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), DX
-	MOVQ    pace+64(FP), BX
-	MOVQ    groups+48(FP), SI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), DX
+	MOVQ    pace+80(FP), BX
+	MOVQ    groups+64(FP), SI
 	CMPQ    SI, $+1
 	JL      skip1
 
@@ -3158,31 +3158,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ2_KAVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ2_KAVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2LikeQ2_KAVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ2_KAVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y2
 	VMOVUPS 32(AX), Y3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -3287,7 +3287,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
@@ -4656,21 +4656,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ3_KAVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ3_KAVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile1LikeQ3_KAVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ3_KAVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), DX
-	MOVQ    pace+64(FP), BX
-	MOVQ    groups+48(FP), SI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), DX
+	MOVQ    pace+80(FP), BX
+	MOVQ    groups+64(FP), SI
 	CMPQ    SI, $+1
 	JL      skip1
 
@@ -4734,31 +4734,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ3_KAVX2(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ3_KAVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tile2LikeQ3_KAVX2(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ3_KAVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y2
 	VMOVUPS 32(AX), Y3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -4855,7 +4855,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	ADDQ    CX, AX

@@ -144,21 +144,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ8_0AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ8_0AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile1LikeQ8_0AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ8_0AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -238,31 +238,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ8_0AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ8_0AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile2LikeQ8_0AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ8_0AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z2
 	VMOVUPS 64(AX), Z3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -375,7 +375,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -385,11 +385,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile3LikeQ8_0AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile3LikeQ8_0AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile3LikeQ8_0AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile3LikeQ8_0AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -399,13 +399,13 @@ TEXT ·tile3LikeQ8_0AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z4
 	VMOVUPS 64(AX), Z5
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -551,7 +551,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -564,11 +564,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4LikeQ8_0AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile4LikeQ8_0AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile4LikeQ8_0AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile4LikeQ8_0AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -581,15 +581,15 @@ TEXT ·tile4LikeQ8_0AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z6
 	VMOVUPS 64(AX), Z7
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -769,7 +769,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -785,11 +785,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile5LikeQ8_0AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile5LikeQ8_0AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile5LikeQ8_0AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile5LikeQ8_0AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -805,15 +805,15 @@ TEXT ·tile5LikeQ8_0AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z8
 	VMOVUPS 64(AX), Z9
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -1026,7 +1026,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -1045,11 +1045,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6LikeQ8_0AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile6LikeQ8_0AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile6LikeQ8_0AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile6LikeQ8_0AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -1068,15 +1068,15 @@ TEXT ·tile6LikeQ8_0AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z10
 	VMOVUPS 64(AX), Z11
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -1322,7 +1322,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -1873,21 +1873,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ4_1AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ4_1AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile1LikeQ4_1AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ4_1AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -1972,31 +1972,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ4_1AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ4_1AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile2LikeQ4_1AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ4_1AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z2
 	VMOVUPS 64(AX), Z3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -2117,7 +2117,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -2127,11 +2127,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile3LikeQ4_1AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile3LikeQ4_1AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile3LikeQ4_1AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile3LikeQ4_1AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -2141,13 +2141,13 @@ TEXT ·tile3LikeQ4_1AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z4
 	VMOVUPS 64(AX), Z5
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -2304,7 +2304,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -2317,11 +2317,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4LikeQ4_1AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile4LikeQ4_1AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile4LikeQ4_1AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile4LikeQ4_1AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -2334,15 +2334,15 @@ TEXT ·tile4LikeQ4_1AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z6
 	VMOVUPS 64(AX), Z7
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -2536,7 +2536,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -2552,11 +2552,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile5LikeQ4_1AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile5LikeQ4_1AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile5LikeQ4_1AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile5LikeQ4_1AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -2572,15 +2572,15 @@ TEXT ·tile5LikeQ4_1AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z8
 	VMOVUPS 64(AX), Z9
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -2810,7 +2810,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -2829,11 +2829,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6LikeQ4_1AVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile6LikeQ4_1AVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile6LikeQ4_1AVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile6LikeQ4_1AVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -2852,15 +2852,15 @@ TEXT ·tile6LikeQ4_1AVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z10
 	VMOVUPS 64(AX), Z11
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -3126,7 +3126,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -3949,21 +3949,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ2_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ2_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile1LikeQ2_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ2_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -4020,31 +4020,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ2_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ2_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile2LikeQ2_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ2_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z2
 	VMOVUPS 64(AX), Z3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -4125,7 +4125,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -4135,11 +4135,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile3LikeQ2_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile3LikeQ2_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile3LikeQ2_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile3LikeQ2_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -4149,13 +4149,13 @@ TEXT ·tile3LikeQ2_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z4
 	VMOVUPS 64(AX), Z5
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -4260,7 +4260,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -4273,11 +4273,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4LikeQ2_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile4LikeQ2_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile4LikeQ2_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile4LikeQ2_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -4290,15 +4290,15 @@ TEXT ·tile4LikeQ2_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z6
 	VMOVUPS 64(AX), Z7
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -4428,7 +4428,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -4444,11 +4444,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile5LikeQ2_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile5LikeQ2_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile5LikeQ2_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile5LikeQ2_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -4464,15 +4464,15 @@ TEXT ·tile5LikeQ2_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z8
 	VMOVUPS 64(AX), Z9
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -4626,7 +4626,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -4645,11 +4645,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6LikeQ2_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile6LikeQ2_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile6LikeQ2_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile6LikeQ2_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -4668,15 +4668,15 @@ TEXT ·tile6LikeQ2_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z10
 	VMOVUPS 64(AX), Z11
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -4854,7 +4854,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -6130,21 +6130,21 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile1LikeQ3_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile1LikeQ3_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile1LikeQ3_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile1LikeQ3_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), CX
-	MOVQ    band+40(FP), DX
-	MOVQ    ahead+56(FP), BX
-	MOVQ    pace+64(FP), SI
-	MOVQ    groups+48(FP), DI
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
 	CMPQ    DI, $+1
 	JL      skip1
 
@@ -6196,31 +6196,31 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func tile2LikeQ3_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile2LikeQ3_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile2LikeQ3_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile2LikeQ3_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z2
 	VMOVUPS 64(AX), Z3
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -6293,7 +6293,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -6303,11 +6303,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile3LikeQ3_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile3LikeQ3_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile3LikeQ3_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile3LikeQ3_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -6317,13 +6317,13 @@ TEXT ·tile3LikeQ3_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z4
 	VMOVUPS 64(AX), Z5
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
-	MOVQ    panel+16(FP), DX
-	MOVQ    band+40(FP), BX
-	MOVQ    ahead+56(FP), SI
-	MOVQ    pace+64(FP), DI
-	MOVQ    groups+48(FP), R8
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), SI
+	MOVQ    pace+80(FP), DI
+	MOVQ    groups+64(FP), R8
 	CMPQ    R8, $+1
 	JL      skip1
 
@@ -6417,7 +6417,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -6430,11 +6430,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile4LikeQ3_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile4LikeQ3_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile4LikeQ3_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile4LikeQ3_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -6447,15 +6447,15 @@ TEXT ·tile4LikeQ3_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z6
 	VMOVUPS 64(AX), Z7
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -6571,7 +6571,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -6587,11 +6587,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile5LikeQ3_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile5LikeQ3_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile5LikeQ3_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile5LikeQ3_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -6607,15 +6607,15 @@ TEXT ·tile5LikeQ3_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z8
 	VMOVUPS 64(AX), Z9
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -6752,7 +6752,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX
@@ -6771,11 +6771,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func tile6LikeQ3_KAVX512(y uintptr, x uintptr, panel uintptr, yRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// func tile6LikeQ3_KAVX512(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·tile6LikeQ3_KAVX512(SB), NOSPLIT, $0-72
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+TEXT ·tile6LikeQ3_KAVX512(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	ADDQ    CX, AX
@@ -6794,15 +6794,15 @@ TEXT ·tile6LikeQ3_KAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS (AX), Z10
 	VMOVUPS 64(AX), Z11
 	ADDQ    CX, AX
-	MOVQ    x+8(FP), AX
-	MOVQ    xRow+32(FP), CX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
 	LEAQ    (AX)(CX*2), DX
 	ADDQ    CX, DX
-	MOVQ    panel+16(FP), BX
-	MOVQ    band+40(FP), SI
-	MOVQ    ahead+56(FP), DI
-	MOVQ    pace+64(FP), R8
-	MOVQ    groups+48(FP), R9
+	MOVQ    panel+24(FP), BX
+	MOVQ    band+56(FP), SI
+	MOVQ    ahead+72(FP), DI
+	MOVQ    pace+80(FP), R8
+	MOVQ    groups+64(FP), R9
 	CMPQ    R9, $+1
 	JL      skip1
 
@@ -6960,7 +6960,7 @@ loop2:
 
 skip1:
 	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
+	MOVQ    yRow+32(FP), CX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	ADDQ    CX, AX

@@ -31,9 +31,9 @@ type Integers struct {
 	Dequantize func(dst, panel unsafe.Pointer, dstRow, groups int, offset *float32)
 }
 
-// An IntegerTile adds to y the products of some rows and a panel whose bands are the given bytes apart. With
+// An IntegerTile sets y to from plus the products of some rows and a panel whose bands are the given bytes apart. With
 // every four terms it fetches the line at ahead, which it moves on by pace.
-type IntegerTile func(y, x, panel unsafe.Pointer, yRow, xRow, band, groups int, ahead uintptr, pace int)
+type IntegerTile func(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
 
 // RoundedBytes returns the size of a rounded group of a row.
 func RoundedBytes(f backend.Format) int { return f.Group + 12 }
@@ -106,7 +106,8 @@ func (f portableIntegers) unpack(panel, w unsafe.Pointer, blocks int, _ uintptr,
 	}
 }
 
-func (f portableIntegers) tile(y, x, panel unsafe.Pointer, _, _, _, groups int, _ uintptr, _ int) {
+func (f portableIntegers) tile(y, from, x, panel unsafe.Pointer, _, _, _, _, groups int, _ uintptr, _ int) {
+	*At[[backend.Band]float32](y, 0) = *At[[backend.Band]float32](from, 0)
 	size := PanelBytes(f.Format)
 	for g := range groups {
 		x, panel := unsafe.Add(x, g*RoundedBytes(f.Format)), unsafe.Add(panel, g*size)

@@ -240,22 +240,22 @@ loop2:
 skip1:
 	RET
 
-TEXT ·tile1LikeQ8_0NEON(SB), NOSPLIT, $0-72
+TEXT ·tile1LikeQ8_0NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
 	FMOVQ 48(R0), F3
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R1
-	MOVD band+40(FP), R2
-	MOVD ahead+56(FP), R2
-	MOVD pace+64(FP), R3
-	MOVD groups+48(FP), R4
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R1
+	MOVD band+56(FP), R2
+	MOVD ahead+72(FP), R2
+	MOVD pace+80(FP), R3
+	MOVD groups+64(FP), R4
 	CMP $1, R4
 	BLT skip1
 loop2:
@@ -387,7 +387,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -395,10 +395,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile2LikeQ8_0NEON(SB), NOSPLIT, $0-72
+TEXT ·tile2LikeQ8_0NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -409,13 +409,13 @@ TEXT ·tile2LikeQ8_0NEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F6
 	FMOVQ 48(R0), F7
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -641,7 +641,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -654,10 +654,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile3LikeQ8_0NEON(SB), NOSPLIT, $0-72
+TEXT ·tile3LikeQ8_0NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -673,13 +673,13 @@ TEXT ·tile3LikeQ8_0NEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F10
 	FMOVQ 48(R0), F11
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -999,7 +999,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -1508,22 +1508,22 @@ skip3:
 skip1:
 	RET
 
-TEXT ·tile1LikeQ4_0NEON(SB), NOSPLIT, $0-72
+TEXT ·tile1LikeQ4_0NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
 	FMOVQ 48(R0), F3
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R1
-	MOVD band+40(FP), R2
-	MOVD ahead+56(FP), R2
-	MOVD pace+64(FP), R3
-	MOVD groups+48(FP), R4
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R1
+	MOVD band+56(FP), R2
+	MOVD ahead+72(FP), R2
+	MOVD pace+80(FP), R3
+	MOVD groups+64(FP), R4
 	CMP $1, R4
 	BLT skip1
 loop2:
@@ -1655,7 +1655,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -1663,10 +1663,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile2LikeQ4_0NEON(SB), NOSPLIT, $0-72
+TEXT ·tile2LikeQ4_0NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -1677,13 +1677,13 @@ TEXT ·tile2LikeQ4_0NEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F6
 	FMOVQ 48(R0), F7
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -1909,7 +1909,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -1922,10 +1922,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile3LikeQ4_0NEON(SB), NOSPLIT, $0-72
+TEXT ·tile3LikeQ4_0NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -1941,13 +1941,13 @@ TEXT ·tile3LikeQ4_0NEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F10
 	FMOVQ 48(R0), F11
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -2267,7 +2267,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -2705,22 +2705,22 @@ skip3:
 skip1:
 	RET
 
-TEXT ·tile1LikeQ4_1NEON(SB), NOSPLIT, $0-72
+TEXT ·tile1LikeQ4_1NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
 	FMOVQ 48(R0), F3
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R1
-	MOVD band+40(FP), R2
-	MOVD ahead+56(FP), R2
-	MOVD pace+64(FP), R3
-	MOVD groups+48(FP), R4
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R1
+	MOVD band+56(FP), R2
+	MOVD ahead+72(FP), R2
+	MOVD pace+80(FP), R3
+	MOVD groups+64(FP), R4
 	CMP $1, R4
 	BLT skip1
 loop2:
@@ -2862,7 +2862,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -2870,10 +2870,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile2LikeQ4_1NEON(SB), NOSPLIT, $0-72
+TEXT ·tile2LikeQ4_1NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -2884,13 +2884,13 @@ TEXT ·tile2LikeQ4_1NEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F6
 	FMOVQ 48(R0), F7
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -3134,7 +3134,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -3147,10 +3147,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile3LikeQ4_1NEON(SB), NOSPLIT, $0-72
+TEXT ·tile3LikeQ4_1NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -3166,13 +3166,13 @@ TEXT ·tile3LikeQ4_1NEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F10
 	FMOVQ 48(R0), F11
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -3518,7 +3518,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -4487,22 +4487,22 @@ skip3:
 skip1:
 	RET
 
-TEXT ·tile1LikeQ2_KNEON(SB), NOSPLIT, $0-72
+TEXT ·tile1LikeQ2_KNEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
 	FMOVQ 48(R0), F3
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R1
-	MOVD band+40(FP), R2
-	MOVD ahead+56(FP), R2
-	MOVD pace+64(FP), R3
-	MOVD groups+48(FP), R4
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R1
+	MOVD band+56(FP), R2
+	MOVD ahead+72(FP), R2
+	MOVD pace+80(FP), R3
+	MOVD groups+64(FP), R4
 	CMP $1, R4
 	BLT skip1
 loop2:
@@ -4596,7 +4596,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -4604,10 +4604,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile2LikeQ2_KNEON(SB), NOSPLIT, $0-72
+TEXT ·tile2LikeQ2_KNEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -4618,13 +4618,13 @@ TEXT ·tile2LikeQ2_KNEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F6
 	FMOVQ 48(R0), F7
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -4788,7 +4788,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -4801,10 +4801,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile3LikeQ2_KNEON(SB), NOSPLIT, $0-72
+TEXT ·tile3LikeQ2_KNEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -4820,13 +4820,13 @@ TEXT ·tile3LikeQ2_KNEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F10
 	FMOVQ 48(R0), F11
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -5060,7 +5060,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -6482,22 +6482,22 @@ skip3:
 skip1:
 	RET
 
-TEXT ·tile1LikeQ3_KNEON(SB), NOSPLIT, $0-72
+TEXT ·tile1LikeQ3_KNEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
 	FMOVQ 48(R0), F3
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R1
-	MOVD band+40(FP), R2
-	MOVD ahead+56(FP), R2
-	MOVD pace+64(FP), R3
-	MOVD groups+48(FP), R4
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R1
+	MOVD band+56(FP), R2
+	MOVD ahead+72(FP), R2
+	MOVD pace+80(FP), R3
+	MOVD groups+64(FP), R4
 	CMP $1, R4
 	BLT skip1
 loop2:
@@ -6581,7 +6581,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -6589,10 +6589,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile2LikeQ3_KNEON(SB), NOSPLIT, $0-72
+TEXT ·tile2LikeQ3_KNEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -6603,13 +6603,13 @@ TEXT ·tile2LikeQ3_KNEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F6
 	FMOVQ 48(R0), F7
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -6755,7 +6755,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)
@@ -6768,10 +6768,10 @@ skip1:
 	ADD R1, R0
 	RET
 
-TEXT ·tile3LikeQ3_KNEON(SB), NOSPLIT, $0-72
+TEXT ·tile3LikeQ3_KNEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
 	FMOVQ 0(R0), F0
 	FMOVQ 16(R0), F1
 	FMOVQ 32(R0), F2
@@ -6787,13 +6787,13 @@ TEXT ·tile3LikeQ3_KNEON(SB), NOSPLIT, $0-72
 	FMOVQ 32(R0), F10
 	FMOVQ 48(R0), F11
 	ADD R1, R0
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD panel+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
-	MOVD groups+48(FP), R5
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
 	CMP $1, R5
 	BLT skip1
 loop2:
@@ -7001,7 +7001,7 @@ loop2:
 	BGE loop2
 skip1:
 	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
+	MOVD yRow+32(FP), R1
 	FMOVQ F0, 0(R0)
 	FMOVQ F1, 16(R0)
 	FMOVQ F2, 32(R0)

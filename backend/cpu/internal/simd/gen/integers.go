@@ -305,7 +305,7 @@ func (g *generator) panelRoutines(s shape, like string) string {
 	var tiles string
 	for rows := 1; rows <= g.integerRows; rows++ {
 		name := fmt.Sprint("tile", rows, "Like", like, g.name)
-		g.function(name, "y, x, panel unsafe.Pointer, yRow, xRow, band, groups int, ahead uintptr, pace int", func() { g.integerTile(s, rows) })
+		g.function(name, "y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int", func() { g.integerTile(s, rows) })
 		tiles += name + ", "
 	}
 	name := fmt.Sprint("dequantizeLike", like, g.name)
@@ -346,18 +346,18 @@ func (g *generator) dequantize(s shape) {
 	})
 }
 
-// integerTile adds the products of some rows and a panel to y, which it keeps in registers meanwhile.
+// integerTile adds the products of some rows and a panel to sums, which it keeps in registers meanwhile.
 func (g *generator) integerTile(s shape, rows int) {
 	parts := line / g.width()
 	sums := make([][]vector, rows)
-	eachSum := func(do func(row int, y word)) {
-		y, step := g.param("y"), g.param("yRow")
+	eachSum := func(name string, do func(row int, y word)) {
+		y, step := g.param(name), g.param(name+"Row")
 		for row := range sums {
 			do(row, y)
 			g.add(y, step)
 		}
 	}
-	eachSum(func(row int, y word) {
+	eachSum("from", func(row int, y word) {
 		for v := range g.integerBands * parts {
 			sums[row] = append(sums[row], g.load(at(y, v*g.width()), f32, f32))
 		}
@@ -375,7 +375,7 @@ func (g *generator) integerTile(s shape, rows int) {
 		x.advance(s.group + groupEnd)
 		panel.advance(s.panelBytes())
 	})
-	eachSum(func(row int, y word) {
+	eachSum("y", func(row int, y word) {
 		for v, sum := range sums[row] {
 			g.put(at(y, v*g.width()), sum, f32)
 		}
