@@ -67,7 +67,9 @@ func exactWeight(k *backend.Linear) Source {
 	if k.Format.Quantized() {
 		return blocks(k, sign)
 	}
-	return func(r *rand.Rand, t backend.DType, _ int) uint64 { return scalar.FromFloat(t, float64(r.IntN(255)-127)) }
+	return func(r *rand.Rand, t backend.DType, _ int) uint64 {
+		return scalar.FromFloat(t, float64(r.IntN(255)-127))
+	}
 }
 
 // ExactWeight returns rows of ExactTerms whole numbers, as a file has them.
