@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"flag"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -136,7 +137,8 @@ func places(t testing.TB, tok *tokenizer.Tokenizer, texts []string, i int) (valu
 	if i%4 >= 2 {
 		options = append(options, []tokenizer.Option{tokenizer.TruncateFirst(), tokenizer.TruncateSecond()}[i%2])
 	}
-	pair, err := tok.TokenizePair(tokenizer.Prompt{trusted(texts[(i+len(texts)-1)%len(texts)])}, tokenizer.Prompt{trusted(text)}, options...)
+	start := func(s string) tokenizer.Prompt { return tokenizer.Prompt{trusted(fmt.Sprintf("%.40s", s))} }
+	pair, err := tok.TokenizePair(start(texts[(i+len(texts)-1)%len(texts)]), start(text), options...)
 	if err != nil {
 		testenv.WantError(t, err, "the text that may be cut has only")
 	}

@@ -257,7 +257,7 @@ def places(tokenizer: Tokenizer, texts: list[str]) -> list[int]:
         strategy = ["longest_first", "longest_first", "only_first", "only_second"][i % 4]
         tokenizer.enable_truncation(8 + i * 7 % 60, strategy=strategy, direction="left" if i % 3 == 0 else "right")
         try:
-            pair = tokenizer.encode(texts[i - 1], text)
+            pair = tokenizer.encode(texts[i - 1][:40], text[:40])  # It also builds every pair of what is cut off.
             values += [*pair.ids, *pair.type_ids, *(0 if t is None else t + 1 for t in pair.sequence_ids)]
         except Exception as error:
             assert "too short" in str(error)
