@@ -3,7 +3,7 @@ export CGO_ENABLED = 0
 PLATFORMS = linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 STATIC = linux-amd64 linux-arm64
 
-.PHONY: build test models fuzz soak check bench bench-embed bench-generation check-gguf generate api ci dist clean
+.PHONY: build test models fuzz soak check bench bench-embed bench-generation check-gguf onnx generate api ci dist clean
 
 build: ## The command, as build/weft.
 	go build -o build/ ./cmd/weft
@@ -46,6 +46,10 @@ bench-generation: ## Generation beside llama.cpp, with a PYTHON that has llama-c
 check-gguf: build ## Tokens, perplexity and quantisation beside llama.cpp, likewise, on the file that TEXT names.
 	go build -o build/ ./bench/generation
 	$(PYTHON) bench/generation/quality.py --text $(TEXT) HuggingFaceTB/SmolLM2-135M-Instruct
+
+onnx: build ## Real ONNX models beside ONNX Runtime: their outputs, and then their speed. The PYTHON needs what bench/onnx_bench.py says.
+	$(PYTHON) bench/onnx_bench.py check
+	$(PYTHON) bench/onnx_bench.py time
 
 generate: ## The assembly of the CPU backend.
 	go generate ./...

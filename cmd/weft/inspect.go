@@ -17,6 +17,7 @@ import (
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/internal/files/tensorfile"
 	"github.com/weft-ml/weft/internal/terminal/plain"
+	"github.com/weft-ml/weft/nn/onnx"
 )
 
 func inspect(flags *flag.FlagSet) func(*invocation) error {
@@ -29,6 +30,11 @@ func inspect(flags *flag.FlagSet) func(*invocation) error {
 			return inspectGGUF(in, *asJSON)
 		}
 		skip := func(err error) { fmt.Fprintf(in.stderr, "weft inspect: passing over %v\n", plain.Error(err)) }
+		if kind, _ := kindOf(in.args[0]); kind == input.ONNX { // Its error comes below.
+			if err := describeONNX(in, in.args[0], *asJSON); err != nil {
+				return err
+			}
+		}
 		if *asJSON {
 			lines := json.NewEncoder(in.stdout)
 			return eachArray(in.args[0], func(name string, a array.Array) error { return lines.Encode(summarise(name, a)) }, skip)
@@ -67,6 +73,8 @@ func eachArray(path string, visit func(name string, a array.Array) error, skip f
 		return visit(filepath.Base(path), a)
 	case input.Zip:
 		set, err = npy.OpenArchive(path)
+	case input.ONNX:
+		set, err = onnx.Open(path)
 	default:
 		set, err = tensorfile.Open(path)
 	}
@@ -102,7 +110,7 @@ func kindOf(path string) (input.Kind, error) {
 	}
 	return input.ReadFile(path, func(_ *input.Stream, head []byte) (input.Kind, error) {
 		switch kind := input.Sniff(head); kind {
-		case input.NPY, input.IDX, input.Safetensors, input.Torch, input.GGUF:
+		case input.NPY, input.IDX, input.Safetensors, input.Torch, input.GGUF, input.ONNX:
 			return kind, nil
 		case input.Zip:
 			if !tensorfile.NamedAsTorch(path) { // One that was packed again may start with any member.
@@ -115,6 +123,8 @@ func kindOf(path string) (input.Kind, error) {
 			return input.Safetensors, nil
 		case ".gguf":
 			return input.GGUF, nil
+		case ".onnx":
+			return input.ONNX, nil
 		case ".npy":
 			return input.NPY, nil
 		}

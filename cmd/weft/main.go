@@ -47,8 +47,9 @@ var commands = []command{
 	{"rerank", "QUERY [FILE]", "sort lines of text by how well they answer a query", rerank},
 	{"quantize", "MODEL", "write a language model as a GGUF file, which llama.cpp runs too", quantize},
 	{"perplexity", "FILE...", "measure how well a language model predicts a text", perplexity},
+	{"run", "MODEL.onnx [INPUTS.npz]", "run an ONNX model", runONNX},
 	{"bench", "[WORKLOAD...]", "time the standard workloads", bench},
-	{"inspect", "FILE", "list the arrays of a safetensors, GGUF, npy, npz or IDX file", inspect},
+	{"inspect", "FILE", "list the arrays of a safetensors, GGUF, ONNX, npy, npz or IDX file", inspect},
 	{"check", "", "run the conformance suite on a device, and print what ran natively", check},
 }
 

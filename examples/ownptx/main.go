@@ -1,5 +1,5 @@
 // Ownptx wraps the CUDA backend so that one kernel, the running sum of short rows, is hand-written PTX.
-// docs/backend.md explains it.
+// docs/backend.md explains it. A rewrite rule sends to that kernel the running sums that a model spells as a matmul.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cuda"
+	"github.com/weft-ml/weft/nn/rewrite"
 	"github.com/weft-ml/weft/ops"
 	"github.com/weft-ml/weft/ptx"
 )
@@ -50,6 +51,19 @@ func (b ownScan) Compile(kernel backend.Kernel) (backend.Executable, error) {
 
 func dense(matrix backend.Operand, n int) bool { return slices.Equal(matrix.Strides, []int{n, 1}) }
 
+// byTriangle is the running sum of each row of x, as models without that operation compute it.
+func byTriangle(x *ops.Tensor) *ops.Tensor {
+	return x.MatMul(ops.Ones(x.Device(), x.DType(), x.Size(-1), x.Size(-1)).Triu(0))
+}
+
+// runningSum turns that into the operation which ownScan has a kernel for. onnx.WithRules applies it to an imported model.
+var runningSum = rewrite.Rule{
+	Name:    "running sum",
+	Inputs:  func(rng *ops.RNG) []*ops.Tensor { return []*ops.Tensor{rng.RandN(ops.F32, 5, 7)} },
+	Pattern: func(in ...*ops.Tensor) *ops.Tensor { return byTriangle(in[0]) },
+	Replace: func(in ...*ops.Tensor) *ops.Tensor { return in[0].CumSum(-1) },
+}
+
 func main() {
 	b, err := cuda.New(0)
 	if err == nil {
@@ -63,9 +77,10 @@ func main() {
 func run(w io.Writer, b gpu) error {
 	dev := ops.NewDevice(ownScan{b})
 	defer dev.Close()
+	pass := rewrite.NewPass(runningSum)
 	for step := range 5 { // From the third time on, the three kernels are one CUDA graph.
 		x := ops.FromSlice(dev, []float32{1, 2, 3, 4, 5, 6}, 2, 3)
-		sums, err := ops.ToSlice[float32](x.Mul(step).CumSum(1).Sum(0))
+		sums, err := ops.ToSlice[float32](pass.Apply(byTriangle(x.Mul(step)).Sum(0))[0])
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/weft-ml/weft/conformance"
 	"github.com/weft-ml/weft/internal/test/ptxsim"
 	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/ops"
 	"github.com/weft-ml/weft/ptx"
 )
 
@@ -63,6 +64,14 @@ func TestRun(t *testing.T) {
 		if want := "[0 0 0]\n[5 12 21]\n[10 24 42]\n[15 36 63]\n[20 48 84]\n"; printed.String() != want {
 			t.Errorf("printed\n%swant\n%s", &printed, want)
 		}
+	})
+}
+
+func TestRule(t *testing.T) {
+	onBoth(t, func(t *testing.T, b gpu) {
+		dev := ops.NewDevice(ownScan{b})
+		defer dev.Close()
+		testenv.Must(t, runningSum.Check(dev))
 	})
 }
 

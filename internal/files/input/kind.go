@@ -31,6 +31,7 @@ const (
 	Safetensors Kind = "it is a safetensors file"
 	IDX         Kind = "it is an IDX file"
 	GGUF        Kind = "it is a GGUF file"
+	ONNX        Kind = "it is an ONNX model"
 	HDF5        Kind = "it is an HDF5 file"
 )
 
@@ -69,6 +70,9 @@ func Sniff(head []byte) Kind {
 		return GGUF
 	case has("\x89HDF"):
 		return HDF5
+	// Its version of the format, and then the producer, the graph or the opsets.
+	case len(head) > 3 && head[0] == 0x08 && 3 <= head[1] && head[1] <= 31 && bytes.Contains([]byte("\x12\x3a\x42"), head[2:3]):
+		return ONNX
 	}
 	return Unknown
 }

@@ -53,6 +53,18 @@ func (o AttentionOptions) Attr() []int { return o.attr(attentionNode, false) }
 // GradAttr returns those of the node that also takes out, logSum and dOut, and gives dq, dk, dv and, if asked, dMask.
 func (o AttentionOptions) GradAttr(byMask bool) []int { return o.attr(attentionGradNode, byMask) }
 
+// AttentionOptionsOf undoes [AttentionOptions.Attr], and reports whether attr came of that.
+func AttentionOptionsOf(attr []int) (o AttentionOptions, ok bool) {
+	if attr[0] != attentionNode {
+		return o, false
+	}
+	attr = attr[1:]
+	return AttentionOptions{
+		Causal: attr[causalAttr] != 0, HasMask: attr[maskAttr] != 0, HasLength: attr[lengthAttr] != 0, HasRanges: attr[rangesAttr] != 0,
+		HasPages: attr[pagesAttr] != 0, SoftCap: floatAttr(attr[softCapAttr:]), Dropout: floatAttr(attr[dropoutAttr:]),
+	}, true
+}
+
 // The attributes of a node of attention. A float64 takes two, since an int may have 32 bits.
 const (
 	causalAttr = iota

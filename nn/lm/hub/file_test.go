@@ -2,9 +2,11 @@ package hub
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn/internal/onnx/wire"
 )
 
 func TestFile(t *testing.T) {
@@ -27,5 +29,17 @@ func TestFile(t *testing.T) {
 	testenv.WantError(t, err, "not the name of a file")
 	if dir := testenv.Model(t, model, name); dir != m.cache().snapshot(first, "") {
 		t.Errorf("tests look for the model in %s", dir)
+	}
+}
+
+func TestFileWithExternalData(t *testing.T) {
+	graph := &wire.Graph{Initializers: []*wire.Tensor{{Name: "w", Type: wire.U8, Shape: []int{2000}}}}
+	file, _ := wire.Encode(&wire.Model{IRVersion: 9, Opsets: map[string]int{"": 20}, Graph: graph}, "model.onnx_data")
+	var contents strings.Builder
+	testenv.Must(t, file.Write(&contents, nil))
+	m := newMock(t, files{"onnx/model.onnx": contents.String(), "onnx/model.onnx_data": weights})
+	_, err := File(t.Context(), model, "onnx/model.onnx")
+	if testenv.Must(t, err); !exists(m.cache().snapshot(first, "onnx/model.onnx_data")) {
+		t.Error("the external data was not fetched")
 	}
 }

@@ -1,0 +1,167 @@
+package operator
+
+import (
+	"cmp"
+
+	"github.com/weft-ml/weft/nn/internal/onnx/wire"
+	"github.com/weft-ml/weft/ops"
+)
+
+var quantized = table{
+	"QuantizeLinear":        {"xf|f", 1, quantizeLinear, 0},
+	"DequantizeLinear":      {"xf|f", 1, dequantizeLinear, 0},
+	"DynamicQuantizeLinear": {"x", 3, plain(func(c *Call) { c.giveOwn(quantizeToFit(c.x(0))) }), 0},
+	"MatMulInteger":         {"xx|ff", 1, plain(func(c *Call) { c.giveOwn(c.integerProduct(0, 2, 1, 3)) }), 0},
+	"QLinearMatMul": {"xffxffff", 1, plain(func(c *Call) {
+		scale := ofRows(wide(c.x(1))).Mul(wide(c.x(4)))
+		c.requantize(c.integerProduct(0, 2, 3, 5).Cast(ops.F32), scale, 6)
+	}), 0},
+	"ConvInteger": {"xx|ff", 1, func(a *Attributes) Kernel {
+		conv := convolutionOf(a)
+		return func(c *Call) { c.giveOwn(c.integerConv(conv, 0, 2, 1, 3)) }
+	}, 0},
+	"QLinearConv": {"xffxffff|x", 1, func(a *Attributes) Kernel {
+		conv := convolutionOf(a)
+		return func(c *Call) {
+			y := addBias(c.integerConv(conv, 0, 2, 3, 5), c.x(8))
+			c.requantize(y.Cast(ops.F32), c.x(1).Reshape().Mul(along(c.x(4), 1, y.Dim())), 6)
+		}
+	}, 0},
+}
+
+// A granularity says which elements share a scale and a zero point.
+type granularity struct{ axis, block int }
+
+func granularityOf(a *Attributes) granularity {
+	return granularity{a.int("axis", 1), a.int("block_size", 0)}
+}
+
+// spread returns the scales or the zero points p in a shape that broadcasts to x.
+func (g granularity) spread(p, x tensor) tensor {
+	switch {
+	case p.Numel() == 1:
+		return p.Reshape()
+	case g.block > 0:
+		return p.RepeatInterleave(g.axis, g.block).Narrow(g.axis, 0, x.Size(g.axis))
+	}
+	return along(p, axisOf(g.axis, x.Dim()), x.Dim())
+}
+
+// quantize rounds x, which has been divided by the scale, to type t. The zero point may be nil.
+func quantize(x, zero tensor, t wire.Type, saturate bool) *Value {
+	e := &elements[t]
+	if x = wide(x); e.minifloat == nil {
+		x = x.Round()
+	}
+	if zero != nil {
+		x = x.Add(zero.Cast(x.DType()))
+	}
+	if e.minifloat != nil {
+		return Of(t, rounding{saturate: saturate}.round(x, t))
+	}
+	if e.hi == 0 {
+		fail("%v is not a quantised type", t)
+	}
+	return Of(t, x.Clamp(e.lo, e.hi).Cast(e.carrier))
+}
+
+func quantizeLinear(a *Attributes) Kernel {
+	g, saturate, to, precision := granularityOf(a), a.bool("saturate", true), a.dtype("output_dtype", 0), a.dtype("precision", 0)
+	return func(c *Call) {
+		x, t, work := c.x(0), cmp.Or(to, wire.U8), Carrier(cmp.Or(precision, c.In[1].Type))
+		var zero tensor
+		if c.has(2) {
+			zero, t = g.spread(c.x(2), x), c.In[2].Type
+		}
+		c.put(quantize(x.Cast(work).Div(g.spread(c.x(1).Cast(work), x)), zero, t, saturate))
+	}
+}
+
+// dequantize returns (x - zero)·scale as F32. The zero point may be nil.
+func (g granularity) dequantize(x, scale, zero tensor) tensor {
+	y := x.Cast(ops.F32)
+	if zero != nil {
+		y = y.Sub(g.spread(zero.Cast(ops.F32), x))
+	}
+	return y.Mul(g.spread(scale.Cast(ops.F32), x))
+}
+
+func dequantizeLinear(a *Attributes) Kernel {
+	g, to := granularityOf(a), a.dtype("output_dtype", 0)
+	return func(c *Call) {
+		c.giveOwn(g.dequantize(c.x(0), c.x(1), c.x(2)).Cast(Carrier(cmp.Or(to, c.In[1].Type))))
+	}
+}
+
+// quantizeToFit returns x as U8, with the scale and the zero point that fit its range.
+func quantizeToFit(x tensor) (y, scale, zero tensor) {
+	lo, hi := x.Min().Minimum(0), x.Max().Maximum(0)
+	scale = ops.Where(hi.Eq(lo), 1, hi.Sub(lo).Div(255))
+	zero = lo.Neg().Div(scale).Clamp(0, 255).Round()
+	return quantize(x.Div(scale), zero, wire.U8, true).OnDevice, scale, zero.Cast(ops.U8)
+}
+
+// requantize gives sums·scale in the scale of input i, and with the zero point that follows it.
+func (c *Call) requantize(sums, scale tensor, i int) {
+	c.put(quantize(sums.Mul(scale.Div(wide(c.x(i)).Reshape())), c.x(i+1).Reshape(), c.In[i+1].Type, true))
+}
+
+// ofRows returns p such that, if it is a vector, it has an entry for each row of a matrix.
+func ofRows(p tensor) tensor {
+	if p != nil && p.Dim() == 1 && p.Numel() > 1 {
+		return p.Unsqueeze(1)
+	}
+	return p
+}
+
+// centred returns x less its zero point, which may be nil, in the given type.
+func centred(dtype ops.DType, x, zero tensor) tensor {
+	if zero == nil {
+		return x.Cast(dtype)
+	}
+	return x.Cast(dtype).Sub(zero.Cast(dtype))
+}
+
+// exactTerms is how many products of two differences of bytes an F32 sums without rounding.
+const exactTerms = (1 << 24) / (255 * 255)
+
+// integerProduct returns, as I32, the product of two inputs less their zero points, which are others.
+func (c *Call) integerProduct(left, leftZero, right, rightZero int) tensor {
+	return c.productBy(centred(ops.F32, c.x(left), ofRows(c.x(leftZero))), right, rightZero)
+}
+
+// productBy is integerProduct for a left factor that is centred already.
+func (c *Call) productBy(x tensor, right, zero int) tensor {
+	return exactProduct(x, c.derived(func() []tensor { return []tensor{centred(ops.F32, c.x(right), c.x(zero))} }, right, zero)[0])
+}
+
+// exactProduct returns, as I32, the product of differences of bytes that are held as F32. It is F32 matmuls, each of no
+// more terms than are summed exactly.
+func exactProduct(x, w tensor) tensor {
+	length := x.Size(-1)
+	step := ceilDiv(length, max(ceilDiv(length, exactTerms), 1))
+	part := func(start int) tensor {
+		n := min(step, length-start)
+		return x.Narrow(-1, start, n).MatMul(w.Narrow(max(w.Dim()-2, 0), start, n)).Cast(ops.I32)
+	}
+	if w.Size(max(w.Dim()-2, 0)) != length {
+		fail("the inner sizes differ")
+	}
+	sum := part(0)
+	for start := step; start < length; start += step {
+		sum = sum.Add(part(start))
+	}
+	return sum
+}
+
+// integerConv is integerProduct for a convolution. It is one in F32, so a sum of more than 2²⁴ is rounded.
+func (c *Call) integerConv(conv convolution, input, inputZero, weight, weightZero int) tensor {
+	w := c.derived(func() []tensor {
+		w, zero := c.x(weight), c.x(weightZero)
+		if zero != nil {
+			zero = along(zero, 0, w.Dim())
+		}
+		return []tensor{centred(ops.F32, w, zero)}
+	}, weight, weightZero)[0]
+	return conv.apply(centred(ops.F32, c.x(input), c.x(inputZero)), w, nil).Round().Cast(ops.I32)
+}

@@ -1,0 +1,222 @@
+package onnx
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weft-ml/weft/autograd"
+	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/onnx/wire"
+	"github.com/weft-ml/weft/nn/optim"
+	"github.com/weft-ml/weft/nn/rewrite"
+	"github.com/weft-ml/weft/ops"
+)
+
+func tensorOf(dev *ops.Device, a array.Array) *ops.Tensor {
+	return ops.FromBytes(dev, a.DType.Tensor(), a.Data, a.Shape...)
+}
+
+func arrayOf(t *testing.T, x *ops.Tensor) array.Array {
+	t.Helper()
+	data, err := ops.ToBytes(x)
+	testenv.Must(t, err)
+	return array.Array{DType: array.DType(x.DType()), Shape: x.Shape(), Data: data}
+}
+
+func TestWrongInputs(t *testing.T) {
+	m := mustLoad(t, convNet())
+	for want, in := range map[string]arrays{
+		`"x" must be f32[n0 3 n2 n3], but it is f32[1 4 5 5]`: {"x": normal(1, 4, 5, 5)},
+		`but it is f32[3 5 5]`:                                {"x": normal(3, 5, 5)},
+		`but it is i64[1 3 5 5]`:                              {"x": integers[int64](0, 2, 1, 3, 5, 5)},
+		`"x", f32[n0 3 n2 n3], is missing`:                    {},
+		`no input ["z"]; it takes x: f32[n0 3 n2 n3]`:         {"x": normal(1, 3, 5, 5), "z": normal(1)},
+	} {
+		_, err := m.Run(t.Context(), in)
+		testenv.WantError(t, err, want)
+		tensors := map[string]*ops.Tensor{}
+		for name, a := range in {
+			tensors[name] = tensorOf(m.Device, a)
+		}
+		_, err = m.Call(t.Context(), tensors)
+		testenv.WantError(t, err, want)
+	}
+	product := mustLoad(t, modelOf(port("x", wire.F32), node("y = MatMul x x"), port("y", wire.F32)))
+	_, err := product.Run(t.Context(), arrays{"x": normal(2, 3)})
+	testenv.WantError(t, err, `node "y", MatMul of [f32[2 3] f32[2 3]]`, "inner sizes")
+}
+
+// A recording made with good indices must still check those of later runs.
+func TestIndicesAreCheckedInEachRun(t *testing.T) {
+	m := mustLoad(t, modelOf(port("i", wire.I64), initializer("w", normal(100, 2)), node("y = Gather w i"), port("y", wire.F32)))
+	mustRun(t, m, arrays{"i": array.FromSlice([]int{1, 99})})
+	if _, err := m.Run(t.Context(), arrays{"i": array.FromSlice([]int{1, 100})}); !errors.Is(err, ops.ErrIndex) {
+		t.Errorf("got %v, want ErrIndex", err)
+	}
+}
+
+func TestInitializerThatIsAnInput(t *testing.T) {
+	w := array.FromSlice([]float32{1, 2})
+	m := mustLoad(t, modelOf(port("x", wire.F32), port("w", wire.F32), initializer("w", w), node("v = Neg w"), node("y = Add x v"), port("y", wire.F32)))
+	for range 2 {
+		compare(t, mustRun(t, m, arrays{"x": w}), arrays{"y": array.FromSlice([]float32{0, 0})}, 0, 0)
+		compare(t, mustRun(t, m, arrays{"x": w, "w": array.FromSlice([]float32{0, 0})}), arrays{"y": w}, 0, 0)
+	}
+	if len(m.Inputs()) != 1 || len(m.Weights) != 1 {
+		t.Errorf("the inputs are %v and the weights %v", m.Inputs(), m.Weights)
+	}
+}
+
+func TestLoop(t *testing.T) {
+	m := mustLoad(t, counter())
+	in := func(n int, limit float32) arrays {
+		return arrays{"x": scalarOf[float32](0), "n": scalarOf(n), "limit": scalarOf(limit)}
+	}
+	for _, c := range []struct{ n, limit, want int }{{5, 3, 3}, {5, 4, 4}, {2, 4, 2}, {0, 4, 0}} {
+		want := arrays{"y": scalarOf(float32(c.want)), "all": array.FromSlice([]float32{1, 2, 3, 4}[:c.want])}
+		compare(t, mustRun(t, m, in(c.n, float32(c.limit))), want, 0, 0)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	if _, err := m.Run(ctx, in(math.MaxInt, float32(math.Inf(1)))); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("an endless loop gave %v", err)
+	}
+}
+
+func TestEachRunDrawsAnew(t *testing.T) {
+	m := mustLoad(t, modelOf(port("x", wire.F32), node("y = RandomNormalLike x", "mean", 5.0), port("y", wire.F32)))
+	in := arrays{"x": normal(1000)}
+	first, second := mustRun(t, m, in)["y"], mustRun(t, m, in)["y"]
+	if mean, err := tensorOf(m.Device, first).Mean().Item(); err != nil || math.Abs(mean-5) > 0.2 || slices.Equal(first.Data, second.Data) {
+		t.Errorf("the mean is %v (%v), or two runs are the same", mean, err)
+	}
+}
+
+func TestShapeArithmeticWaitsForNothing(t *testing.T) {
+	m := mustLoad(t, convNet())
+	call := func(shape ...int) *ops.Tensor { return m.Forward(tensorOf(m.Device, normal(shape...))) }
+	before := m.Device.Stats().Evaluations
+	if call(2, 3, 5, 6); m.Device.Stats().Evaluations != before {
+		t.Errorf("building the graph made %d evaluations", m.Device.Stats().Evaluations-before)
+	}
+	for n := 4; n < 8; n++ {
+		mustRun(t, m, arrays{"x": normal(n, 3, n+5, 2*n)})
+	}
+	before = m.Device.Stats().PlanMisses
+	for n := 8; n < 14; n++ {
+		mustRun(t, m, arrays{"x": normal(n, 3, n+5, 2*n)})
+	}
+	if misses := m.Device.Stats().PlanMisses - before; misses > 0 {
+		t.Errorf("six more sizes compiled %d plans", misses)
+	}
+}
+
+func TestFineTuning(t *testing.T) {
+	m, x := mustLoad(t, convNet()), normal(4, 3, 6, 6)
+	if got, want := slices.Sorted(maps.Keys(m.Weights)), []string{"bias", "gain", "head", "shift", "w"}; !slices.Equal(got, want) {
+		t.Fatalf("the weights are %v, want %v", got, want)
+	}
+	input, target := tensorOf(m.Device, x), tensorOf(m.Device, normal(4, 1))
+	opt, losses := optim.NewAdamW(m, 0.02), []float64{}
+	for range 30 {
+		// Run keeps the folded BatchNorm and the halved head, which each step must make it compute again.
+		y := m.Forward(input)
+		near(t, mustRun(t, m, arrays{"x": x}), arrays{"y": arrayOf(t, y)}, 1e-5)
+		loss := nn.MSE(y, target)
+		testenv.Must(t, opt.Minimize(loss))
+		value, err := loss.Item()
+		testenv.Must(t, err)
+		losses = append(losses, value)
+	}
+	if losses[29] > losses[0]/2 {
+		t.Errorf("the losses are %v", losses)
+	}
+
+	// A buffer that is changed counts too, and a copy has weights of its own.
+	trained := mustRun(t, m, arrays{"x": x})
+	clone, err := nn.Clone(m)
+	testenv.Must(t, err)
+	testenv.Must(t, clone.Buffers["mean"].Assign(clone.Buffers["mean"].Tensor().Sub(1)))
+	if slices.Equal(mustRun(t, clone, arrays{"x": x})["y"].Data, trained["y"].Data) {
+		t.Error("the copy does not see its new mean")
+	}
+	compare(t, mustRun(t, m, arrays{"x": x}), trained, 0, 0)
+
+	path := filepath.Join(t.TempDir(), "trained.onnx")
+	testenv.Must(t, m.Save(path))
+	near(t, peer(t, path, arrays{"x": x})[0], trained, 1e-5)
+}
+
+// transformer spells a block of one as exporters do.
+func transformer() *wire.Model {
+	number := func(name string, x float32) *wire.Tensor { return initializer(name, scalarOf(x)) }
+	return modelOf(port("x", wire.F32, -1, 2, -1, 8), port("mask", wire.F32),
+		initializer("gain", normal(8)), initializer("shift", normal(8)), initializer("w", normal(8, 8)), initializer("last", array.FromSlice([]int{-1})),
+		number("two", 2), number("eps", 1e-5), number("root", 1.4142135), number("one", 1), number("half", 0.5), number("scale", 2.828),
+		node("mean = ReduceMean x last"), node("d = Sub x mean"), node("squares = Pow d two"), node("variance = ReduceMean squares last"),
+		node("v = Add variance eps"), node("deviation = Sqrt v"), node("z = Div d deviation"), node("g = Mul gain z"), node("q = Add g shift"),
+		node("k = MatMul q w"), node("kT = Transpose k", "perm", []int{0, 1, 3, 2}), node("s = MatMul q kT"), node("scaled = Div s scale"),
+		node("masked = Add mask scaled"), node("p = Softmax masked"), node("h = MatMul p x"),
+		node("a = Div h root"), node("b = Erf a"), node("c = Add b one"), node("e = Mul h c"), node("y = Mul e half"), port("y", wire.F32))
+}
+
+func TestStandardRulesApply(t *testing.T) {
+	var applied []string
+	rules := rewrite.Standard()
+	for i, r := range rules {
+		rules[i].Replace = func(in ...*ops.Tensor) *ops.Tensor {
+			applied = append(applied, r.Name)
+			return r.Replace(in...)
+		}
+	}
+	source, x, mask := transformer(), normal(3, 2, 5, 8), normal(3, 1, 1, 5)
+	results := func(options ...Option) arrays {
+		m := mustLoad(t, source, options...)
+		input := tensorOf(m.Device, x).Mul(2) // It is not evaluated, and must get a gradient all the same.
+		out, err := m.Call(t.Context(), map[string]*ops.Tensor{"x": input, "mask": tensorOf(m.Device, mask)})
+		testenv.Must(t, err)
+		grads := autograd.Grad(out["y"].Square().Sum(), input, m.Weights["w"], m.Weights["gain"])
+		return arrays{"y": arrayOf(t, out["y"]), "dx": arrayOf(t, grads[0]), "dw": arrayOf(t, grads[1]), "dgain": arrayOf(t, grads[2])}
+	}
+	near(t, results(WithoutStandardRules(), WithRules(rules...)), results(WithoutStandardRules()), 1e-4)
+	for _, name := range []string{"LayerNorm", "Attention", "GELU"} {
+		if !slices.Contains(applied, name) {
+			t.Errorf("%s is not among the rules that applied, %v", name, applied)
+		}
+	}
+}
+
+func TestGoroutines(t *testing.T) {
+	m := mustLoad(t, convNet())
+	inputs, wants := []arrays{{"x": normal(1, 3, 4, 4)}, {"x": normal(2, 3, 5, 7)}, {"x": normal(1, 3, 4, 4)}}, []arrays{}
+	for _, in := range inputs {
+		wants = append(wants, mustRun(t, m, in))
+	}
+	var wg sync.WaitGroup
+	for g := range 6 {
+		wg.Go(func() {
+			for i := range 30 {
+				got, err := m.Run(t.Context(), inputs[(g+i)%3])
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				near(t, got, wants[(g+i)%3], 1e-5)
+			}
+		})
+	}
+	clone, err := nn.Clone(m)
+	testenv.Must(t, err)
+	near(t, mustRun(t, clone, inputs[1]), wants[1], 1e-5)
+	testenv.Must(t, m.Weights["gain"].Assign(m.Weights["gain"].Tensor())) // It has a new version, and the same value.
+	wg.Wait()
+}

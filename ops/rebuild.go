@@ -1,0 +1,35 @@
+package ops
+
+import (
+	"math"
+
+	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/kernel/spec"
+	"github.com/weft-ml/weft/internal/lazy"
+)
+
+// These methods are for those of Weft's packages that work on graphs.
+
+// Wrap returns a node as a tensor on d.
+func (frontend) Wrap(d *Device, n *lazy.Node) *Tensor { return d.tensor(n) }
+
+// Version returns a value that changes with v's contents, for what is derived from those.
+func (frontend) Version(v *Var) any {
+	if v.standsFor != nil {
+		return v.standsFor
+	}
+	return v.variable().Version()
+}
+
+// Decompose returns the first result of a node in plainer operations, on other inputs, or nil if it has no such form.
+func (frontend) Decompose(n *lazy.Node, in []*Tensor) *Tensor {
+	switch n.Kind {
+	case graph.Call:
+		return expand(n.Note.(body), in, n.Attr, n.Order)
+	case graph.Kernel:
+		if attr, ok := spec.AttentionOptionsOf(n.Attr); ok && !attr.HasPages {
+			return attention{math.Float64frombits(n.Bits), attr, in}.decomposed()
+		}
+	}
+	return nil
+}
