@@ -24,7 +24,9 @@ func measure(sizes *Tensor, with ...*Tensor) ([]int, error) {
 // capacity returns how many rows of a given width to compute if n are needed, and no more than most ever are.
 func capacity(n, width, most int) int {
 	const least = 4096 // elements, which cost next to nothing
-	return min(1<<bits.Len(uint(max(n, least/max(width, 1), 1)-1)), most)
+	n = max(n, least/max(width, 1), 1)
+	step := 1 << max(bits.Len(uint(n-1))-3, 0) // which wastes a fifth at most
+	return min(ceilDiv(n, step)*step, most)
 }
 
 // trimmed evaluates t, and returns its first elements in the given shape, which compiles nothing.
@@ -68,9 +70,8 @@ func (t *Tensor) packed(op string, slots *Tensor, size int) *Tensor {
 // Nonzero returns the positions of the elements that are not zero, in row-major order, as I64 of shape
 // [count, t.Dim()].
 //
-// The shape depends on the data, so Nonzero evaluates t, waits for the device, and returns the error of that. It
-// compiles once for all counts up to a power of two; what is computed from the result compiles for each, as
-// for any new shape.
+// The shape depends on the data, so Nonzero evaluates t, waits for the device, and returns the error of that. A new
+// count compiles nothing.
 func (t *Tensor) Nonzero() (*Tensor, error) {
 	const op = "Nonzero"
 	flags, rank := t.Cast(Bool), len(t.shape)

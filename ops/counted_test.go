@@ -58,6 +58,21 @@ func TestANewCountCompilesNothing(t *testing.T) {
 	}
 }
 
+func TestCountsOfAnyMagnitudeShareTheirPlans(t *testing.T) {
+	h := newHabit(t)
+	rng, plans := ops.NewRNG(h.dev, 1), 0
+	for share := 0.03; share < 1; share *= 2.3 {
+		x, mask := rng.RandN(ops.F32, 150, 200), rng.Bernoulli(share, 150, 200)
+		values, _, _, err := x.Mul(share * 5000).Round().Unique()
+		h.must(err)
+		h.must(ops.Eval(h.sized(mask.Nonzero()).Add(1), h.sized(x.MaskedSelect(mask)).Exp(), values.Neg()))
+		if now := h.dev.Stats().PlanMisses; plans > 0 && now > plans {
+			t.Errorf("%d more plans for a share of %v", now-plans, share)
+		}
+		plans = h.dev.Stats().PlanMisses
+	}
+}
+
 func TestACountedResultIsAnOrdinaryTensor(t *testing.T) {
 	h := newHabit(t)
 	w := ops.NewVar(h.vector(1, -2, 3, -4))

@@ -9,8 +9,7 @@ import (
 
 // NMS is non-maximum suppression of the boxes t, [n, 4], each of which is (x1, y1, x2, y2). In descending order of
 // scores, [n], it keeps each box whose intersection over union with every one kept before is at most iou. It returns
-// their positions in that order, as I64; of equal scores the first goes first. It waits for the device, and
-// compiles once for all n up to a power of two.
+// their positions in that order, as I64; of equal scores the first goes first. It waits for the device.
 func (t *Tensor) NMS(scores *Tensor, iou float64) (*Tensor, error) {
 	return t.suppress("NMS", scores, nil, iou)
 }

@@ -69,11 +69,34 @@ func (g geometry) im2col(op string, x *Tensor) *Tensor {
 	return columns.withRule(op, func(c chain) *Tensor { return g.col2im(op, c.g, c.x().shape) }, x)
 }
 
-// col2im returns planes of the given shape.
+// col2im returns planes of the given shape. Each element collects from the windows that reach it, which takes no atomic additions.
 func (g geometry) col2im(op string, columns *Tensor, shape []int) *Tensor {
-	x := columns.dev.constant(columns.dtype.Compute(), 0, shape...)
-	n := g.count(op, x)
-	windows := columns.wide().reshape([]int{shape[0], shape[1], g.size[0], g.size[1], n[0], n[1]}).Permute(0, 1, 4, 2, 5, 3)
-	return Pullback(g.windows(op, x, n), windows, x)[0].Cast(columns.dtype).
+	n := g.count(op, columns.dev.constant(columns.dtype, 0, shape...))
+	planes := columns.reshape([]int{shape[0] * shape[1], g.size[0] * g.size[1] * n[0] * n[1]})
+	total, strides := planes.shape[1], [2][2]int{{g.size[1] * n[0] * n[1], n[1]}, {n[0] * n[1], 1}}
+	var index [2]*Tensor
+	for axis := range index {
+		tap, window, reached := g.reaching(columns.dev, axis, shape[2+axis], n[axis])
+		at := tap.Mul(sized(strides[axis][0])).Add(window.Mul(sized(strides[axis][1])))
+		index[axis] = Where(reached, at, sized(-total)).Cast(positionType(2 * total)).Unsqueeze(1 - axis).Unsqueeze(3 - axis)
+	}
+	terms := planes.take(op, 1, index[0].Add(index[1]).Flatten(2, 3).Flatten(0, 1)).wide()
+	return terms.sum(resized(terms.shape, 1, 1)).reshape(shape).Cast(columns.dtype).
 		withRule(op, func(c chain) *Tensor { return g.im2col(op, c.g) }, columns)
+}
+
+// reaching returns, as [terms, positions], taps and windows on one axis, and whether they have the position. Each pair
+// that has it is among them.
+func (g geometry) reaching(d *Device, axis, positions, windows int) (tap, window, reached *Tensor) {
+	size, stride, dilation := g.size[axis], literal(g.stride[axis]), literal(g.dilation[axis])
+	at := d.iota(I64, 1, positions).Add(literal(g.pad[axis]))
+	if covering := ceilDiv((size-1)*g.dilation[axis]+1, g.stride[axis]); covering < size {
+		window = at.TruncDiv(stride).Sub(d.iota(I64, covering, 1))
+		tap = at.Sub(window.Mul(stride)).TruncDiv(dilation)
+	} else {
+		tap = d.iota(I64, size, 1)
+		window = at.Sub(tap.Mul(dilation)).TruncDiv(stride)
+	}
+	exists := tap.Lt(literal(size)).And(window.Ge(literal(0))).And(window.Lt(sized(windows)))
+	return tap, window, exists.And(window.Mul(stride).Add(tap.Mul(dilation)).Eq(at))
 }

@@ -78,3 +78,19 @@ func TestDepthwiseConvolution(t *testing.T) {
 		}
 	}
 }
+
+// Indices that count up are loaded together, also where some of them, or the one in the middle of a vector, are out of range.
+func TestGatherOfConsecutiveIndices(t *testing.T) {
+	t.Parallel()
+	for _, first := range []int{-40, -9, -8, 0, 3, 90} {
+		b := kt.NewLoop(77)
+		b.Store(b.Gather(f32, b.Load(backend.I32), 100, 1, 0))
+		ascending := func(_ *rand.Rand, t backend.DType, i int) uint64 {
+			if i%23 == 8 {
+				return scalar.FromInt(t, -1)
+			}
+			return scalar.FromInt(t, int64(first+i))
+		}
+		check(t, kt.Case{Name: fmt.Sprint("from ", first), Kernel: b.Loop, Exact: true, Data: map[int]kt.Source{0: ascending}})
+	}
+}

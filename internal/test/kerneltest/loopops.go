@@ -73,13 +73,17 @@ func OpCases(n int) []Case {
 		// A backend may have one routine for each of these.
 		b = NewLoop(n)
 		x, y, z := b.Load(t), b.Load(t), b.Load(t)
+		clamp := func(least, most float64) int {
+			return b.Op(backend.Min, b.Op(backend.Max, x, b.Const(t, least)), b.Const(t, most))
+		}
+		gate := func(reach float64) int { return b.Op(backend.Mul, b.Op(backend.Add, clamp(-reach, reach), y), z) }
 		b.Store(b.Op(backend.Min, b.Op(backend.Max, x, y), z))
-		b.Store(b.Op(backend.Select, b.Op(backend.Ne, x, x), y, z))
-		add(fmt.Sprintf("clamp-and-replace-nan.%v", t), b, backend.Min)
-
-		b = NewLoop(n)
-		b.Store(b.Op(backend.Mul, b.Op(backend.Add, b.Load(t), b.Load(t)), b.Load(t)))
-		add(fmt.Sprintf("shift-and-scale.%v", t), b, backend.Mul)
+		b.Store(b.Op(backend.Select, b.Op(backend.Ne, x, x), y, clamp(-1, 100)))
+		b.Store(gate(3))
+		b.Store(b.Op(backend.Mul, x, gate(2)))
+		if spec.Check(b.Loop) == nil { // Only x is extreme, or a product on the way could be a denormal.
+			cases = append(cases, Case{Name: fmt.Sprintf("clamps.%v", t), Kernel: b.Loop, Exact: true, Data: map[int]Source{0: Extremes}, rounds: true})
+		}
 
 		b = NewLoop(n)
 		b.Store(b.Op(backend.Pow, b.Const(t, 2), b.Load(t)))

@@ -42,7 +42,7 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 // match extends a binding so that instruction i is term t.
 func (l *lowering) match(t simd.Term, i int, b binding) (binding, bool) {
 	if t.Op == 0 {
-		fits := (b[t.Source] == unbound || b[t.Source] == i) && (t.Source > 0 || l.fillsTile(i)) && (t.Source < simd.FirstPerRow || l.isStatistic(i))
+		fits := (b[t.Source] == unbound || b[t.Source] == i) && (t.Source > 0 || l.fillsTile(i)) && (t.Source < simd.FirstPerRow || l.isPerRow(i))
 		b[t.Source] = i
 		return b, fits
 	}
@@ -76,10 +76,10 @@ func (l *lowering) fillsTile(i int) bool {
 	return l.is(full, i) || l.is(perCol, i) && l.Axes[l.row].Size == 1
 }
 
-// isStatistic reports whether a value differs only from row to row of the tile, or from tile to tile, as a GroupNorm's
-// mean does. Short rows are then better off apart, where a routine can take them as one long row.
-func (l *lowering) isStatistic(i int) bool {
-	return l.is(perRow, i) || l.is(single, i) && (l.varies[i] != 0 || l.pass[i] > 0) && l.cols >= shortRow
+// isPerRow reports whether a value can be a source that has one element for each row. One that is the same all over
+// the tile can, unless rows are short: those are better off apart, where a routine can take them as one long row.
+func (l *lowering) isPerRow(i int) bool {
+	return l.is(perRow, i) || l.is(single, i) && l.cols >= shortRow
 }
 
 // fuse lowers an instruction as a routine from [lowering.fusion].

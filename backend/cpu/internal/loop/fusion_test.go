@@ -61,3 +61,21 @@ func TestEachNormalisationHasAFusedRoutine(t *testing.T) {
 		}
 	}
 }
+
+func TestActivationsAndPolynomialsHaveFusedRoutines(t *testing.T) {
+	c := counting{target: pool.Target{Set: simd.New(simd.Available()[0]), Threads: 1}, fused: new(int)}
+	if c.target.Fusions == nil {
+		t.Skip("needs assembly")
+	}
+	dev := ops.NewDevice(c)
+	defer dev.Close()
+	x := ops.FromSlice(dev, make([]float32, 300))
+	for name, y := range map[string]*ops.Tensor{
+		"Hardswish": x.Hardswish(), "Hardsigmoid": x.Hardsigmoid(), "NaNToNum": x.NaNToNum(nil, nil, nil), "Clamp": x.Clamp(1, 2), "Atan": x.Atan(),
+	} {
+		*c.fused = 0
+		if err := ops.Eval(y); err != nil || *c.fused == 0 {
+			t.Errorf("%s has no fused routine (%v)", name, err)
+		}
+	}
+}

@@ -25,7 +25,7 @@ func gatherOf[T word](set *simd.Set, index backend.DType, o backend.Operand) sim
 	const rowsAhead = 8
 	size, wide, extent := o.DType.Size(), index == backend.I64, uint64(o.Extent)
 	stride, limit := o.IndexStride*size, new(int32(o.Extent))
-	vectorised := set.LookUp != nil && size == 4 && stride == size && !wide && extent <= math.MaxInt32
+	vectorised := set.LookUp != nil && size == 4 && stride == size && !wide && extent <= math.MaxInt32/2 // so that no distance between indices wraps
 	return func(dst, a, b, _ unsafe.Pointer, s *simd.Strides, rows, n int, _ uintptr) {
 		for r := range rows {
 			row := unsafe.Slice(simd.At[T](dst, r*s.Row[0]), n)

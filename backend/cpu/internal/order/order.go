@@ -56,10 +56,11 @@ func scan[T, Total float32 | float64 | int32 | uint32 | int64](op backend.Op, sr
 		}
 	default:
 		for i := range n { // Records are rare, so these branches cost less than a chain of dependent maxima.
-			x := *at(src, i)
-			if op == backend.Max && !(x <= best) {
+			switch x := *at(src, i); {
+			case op == backend.Max && x <= best, op == backend.Min && x >= best:
+			case op == backend.Max:
 				best = max(best, x)
-			} else if op == backend.Min && !(x >= best) {
+			default:
 				best = min(best, x)
 			}
 			*at(dst, i) = best

@@ -92,6 +92,16 @@ func (s *Set) addAVX512() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32AVX512
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8AVX512
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16AVX512
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Source: 0}, {Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}}}).Run = hardswishF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Source: 0}, {Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}}}).Run = hardswishF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}).Run = hardsigmoidF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}).Run = hardsigmoidF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF32AVX512
@@ -100,12 +110,6 @@ func (s *Set) addAVX512() {
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64AVX512
-	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32AVX512
-	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64AVX512
-	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = shiftAndScaleF32AVX512
-	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = shiftAndScaleF64AVX512
-	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF32AVX512
-	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64AVX512
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8AVX512
@@ -320,6 +324,16 @@ func ltU32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uin
 func leU32AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardswishF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardswishF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardsigmoidF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardsigmoidF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func nanToNumF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func nanToNumF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hornerF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hornerF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeWeightF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -328,12 +342,6 @@ func standardizeF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n
 func standardizeF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func clampF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func clampF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func shiftAndScaleF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func shiftAndScaleF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func replaceNaNF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func replaceNaNF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8AVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

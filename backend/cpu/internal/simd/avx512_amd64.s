@@ -8775,6 +8775,1502 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func hardswishF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·hardswishF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z5
+	VMOVAPS    Z2, Z6
+	VMOVAPS    Z5, K1, Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMINPS     Z1, Z6, Z5
+	VMOVAPS    Z5, K1, Z6
+	VADDPS     Z3, Z6, Z3
+	VMULPS     Z4, Z3, Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z5
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z3, Z3, K1
+	VMAXPS     Z0, Z3, Z6
+	VMOVAPS    Z3, Z7
+	VMOVAPS    Z6, K1, Z7
+	VCMPPS     $0x00, Z7, Z7, K1
+	VMINPS     Z1, Z7, Z6
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z4, Z7, Z4
+	VMULPS     Z5, Z4, Z4
+	VMULPS     Z4, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z5
+	VMOVAPS    Z2, Z6
+	VMOVAPS    Z5, K1, Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMINPS     Z1, Z6, Z5
+	VMOVAPS    Z5, K1, Z6
+	VADDPS     Z3, Z6, Z3
+	VMULPS     Z4, Z3, Z3
+	VMULPS     Z3, Z2, Z2
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z2, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func hardswishF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·hardswishF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z5
+	VMOVAPS    Z2, Z6
+	VMOVAPD    Z5, K1, Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMINPD     Z1, Z6, Z5
+	VMOVAPD    Z5, K1, Z6
+	VADDPD     Z3, Z6, Z3
+	VMULPD     Z4, Z3, Z3
+	VMULPD     Z3, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z5
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z3, Z3, K1
+	VMAXPD     Z0, Z3, Z6
+	VMOVAPS    Z3, Z7
+	VMOVAPD    Z6, K1, Z7
+	VCMPPD     $0x00, Z7, Z7, K1
+	VMINPD     Z1, Z7, Z6
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z4, Z7, Z4
+	VMULPD     Z5, Z4, Z4
+	VMULPD     Z4, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z5
+	VMOVAPS    Z2, Z6
+	VMOVAPD    Z5, K1, Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMINPD     Z1, Z6, Z5
+	VMOVAPD    Z5, K1, Z6
+	VADDPD     Z3, Z6, Z3
+	VMULPD     Z4, Z3, Z3
+	VMULPD     Z3, Z2, Z2
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z2, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func hardsigmoidF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·hardsigmoidF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z5
+	VMOVAPS    Z5, K1, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMINPS     Z1, Z2, Z5
+	VMOVAPS    Z5, K1, Z2
+	VADDPS     Z3, Z2, Z2
+	VMULPS     Z4, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z5
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z3, Z3, K1
+	VMAXPS     Z0, Z3, Z6
+	VMOVAPS    Z6, K1, Z3
+	VCMPPS     $0x00, Z3, Z3, K1
+	VMINPS     Z1, Z3, Z6
+	VMOVAPS    Z6, K1, Z3
+	VADDPS     Z4, Z3, Z3
+	VMULPS     Z5, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z5
+	VMOVAPS    Z5, K1, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMINPS     Z1, Z2, Z5
+	VMOVAPS    Z5, K1, Z2
+	VADDPS     Z3, Z2, Z2
+	VMULPS     Z4, Z2, Z2
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z2, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func hardsigmoidF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·hardsigmoidF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z5
+	VMOVAPD    Z5, K1, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMINPD     Z1, Z2, Z5
+	VMOVAPD    Z5, K1, Z2
+	VADDPD     Z3, Z2, Z2
+	VMULPD     Z4, Z2, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z5
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z3, Z3, K1
+	VMAXPD     Z0, Z3, Z6
+	VMOVAPD    Z6, K1, Z3
+	VCMPPD     $0x00, Z3, Z3, K1
+	VMINPD     Z1, Z3, Z6
+	VMOVAPD    Z6, K1, Z3
+	VADDPD     Z4, Z3, Z3
+	VMULPD     Z5, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z5
+	VMOVAPD    Z5, K1, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMINPD     Z1, Z2, Z5
+	VMOVAPD    Z5, K1, Z2
+	VADDPD     Z3, Z2, Z2
+	VMULPD     Z4, Z2, Z2
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z2, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func nanToNumF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·nanToNumF32AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VCMPPS     $0x00, Z2, Z2, K2
+	VMAXPS     Z0, Z2, Z4
+	VMOVAPS    Z4, K2, Z2
+	VCMPPS     $0x00, Z2, Z2, K2
+	VMINPS     Z1, Z2, Z4
+	VMOVAPS    Z4, K2, Z2
+	VMOVAPS    Z2, K1, Z3
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VCMPPS     $0x00, Z2, Z2, K2
+	VMAXPS     Z0, Z2, Z5
+	VMOVAPS    Z5, K2, Z2
+	VCMPPS     $0x00, Z2, Z2, K2
+	VMINPS     Z1, Z2, Z5
+	VMOVAPS    Z5, K2, Z2
+	VMOVAPS    Z2, K1, Z4
+	VMOVUPS    Z3, (SI)
+	VMOVUPS    Z4, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z2, Z2, K1
+	VCMPPS     $0x00, Z2, Z2, K2
+	VMAXPS     Z0, Z2, Z4
+	VMOVAPS    Z4, K2, Z2
+	VCMPPS     $0x00, Z2, Z2, K2
+	VMINPS     Z1, Z2, Z4
+	VMOVAPS    Z4, K2, Z2
+	VMOVAPS    Z2, K1, Z3
+	CMPQ       DI, $+16
+	JL         part9
+	VMOVUPS    Z3, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z3, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func nanToNumF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·nanToNumF64AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VCMPPD     $0x00, Z2, Z2, K2
+	VMAXPD     Z0, Z2, Z4
+	VMOVAPD    Z4, K2, Z2
+	VCMPPD     $0x00, Z2, Z2, K2
+	VMINPD     Z1, Z2, Z4
+	VMOVAPD    Z4, K2, Z2
+	VMOVAPD    Z2, K1, Z3
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VCMPPD     $0x00, Z2, Z2, K2
+	VMAXPD     Z0, Z2, Z5
+	VMOVAPD    Z5, K2, Z2
+	VCMPPD     $0x00, Z2, Z2, K2
+	VMINPD     Z1, Z2, Z5
+	VMOVAPD    Z5, K2, Z2
+	VMOVAPD    Z2, K1, Z4
+	VMOVUPS    Z3, (SI)
+	VMOVUPS    Z4, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z2, Z2, K1
+	VCMPPD     $0x00, Z2, Z2, K2
+	VMAXPD     Z0, Z2, Z4
+	VMOVAPD    Z4, K2, Z2
+	VCMPPD     $0x00, Z2, Z2, K2
+	VMINPD     Z1, Z2, Z4
+	VMOVAPD    Z4, K2, Z2
+	VMOVAPD    Z2, K1, Z3
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Z3, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*8), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z3, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func hornerF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·hornerF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Z3, Z2, Z4
+	VMOVAPS     Z0, Z3
+	VFMADD231PS Z4, Z2, Z3
+	VMOVAPS     Z1, Z4
+	VFMADD231PS Z3, Z2, Z4
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z5
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Z3, Z2, Z5
+	VMOVAPS     Z0, Z3
+	VFMADD231PS Z5, Z2, Z3
+	VMOVAPS     Z1, Z5
+	VFMADD231PS Z3, Z2, Z5
+	VMOVUPS     Z4, (SI)
+	VMOVUPS     Z5, 64(SI)
+	ADDQ        $+128, SI
+	ADDQ        $-32, DI
+	CMPQ        DI, $+32
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Z3, Z2, Z4
+	VMOVAPS     Z0, Z3
+	VFMADD231PS Z4, Z2, Z3
+	VMOVAPS     Z1, Z4
+	VFMADD231PS Z3, Z2, Z4
+	CMPQ        DI, $+16
+	JL          part10
+	VMOVUPS     Z4, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z4, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func hornerF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·hornerF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z2
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z2, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Z3, Z2, Z4
+	VMOVAPS     Z0, Z3
+	VFMADD231PD Z4, Z2, Z3
+	VMOVAPS     Z1, Z4
+	VFMADD231PD Z3, Z2, Z4
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z5
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Z3, Z2, Z5
+	VMOVAPS     Z0, Z3
+	VFMADD231PD Z5, Z2, Z3
+	VMOVAPS     Z1, Z5
+	VFMADD231PD Z3, Z2, Z5
+	VMOVUPS     Z4, (SI)
+	VMOVUPS     Z5, 64(SI)
+	ADDQ        $+128, SI
+	ADDQ        $-16, DI
+	CMPQ        DI, $+16
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Z2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Z3, Z2, Z4
+	VMOVAPS     Z0, Z3
+	VFMADD231PD Z4, Z2, Z3
+	VMOVAPS     Z1, Z4
+	VFMADD231PD Z3, Z2, Z4
+	CMPQ        DI, $+8
+	JL          part10
+	VMOVUPS     Z4, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z4, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func clampF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·clampF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMAXPS     Z1, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMINPS     Z2, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMAXPS     Z2, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMINPS     Z3, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMAXPS     Z1, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	VCMPPS     $0x00, Z0, Z0, K1
+	VMINPS     Z2, Z0, Z1
+	VMOVAPS    Z1, K1, Z0
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func clampF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·clampF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z0
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z0, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z0
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z0, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z0
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z0, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMAXPD     Z1, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMINPD     Z2, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMAXPD     Z2, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMINPD     Z3, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z0
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z1
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z2
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMAXPD     Z1, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	VCMPPD     $0x00, Z0, Z0, K1
+	VMINPD     Z2, Z0, Z1
+	VMOVAPD    Z1, K1, Z0
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z0, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z0, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func normalizeF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·normalizeF32AVX512(SB), NOSPLIT, $384-80
@@ -9723,822 +11219,6 @@ skip7:
 	ADDQ SI, a+8(FP)
 	MOVQ 16(AX), SI
 	ADDQ SI, b+16(FP)
-	ADDQ $-1, CX
-	CMPQ CX, $+1
-	JGE  loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func clampF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·clampF32AVX512(SB), NOSPLIT, $384-80
-	MOVQ s+48(FP), AX
-	MOVQ rows+56(FP), CX
-	MOVQ ahead+72(FP), DX
-	MOVQ 64(AX), BX
-	CMPQ CX, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         dst+0(FP), SI
-	MOVQ         n+64(FP), DI
-	MOVQ         a+8(FP), R8
-	MOVQ         $+64, R9
-	MOVQ         40(AX), R10
-	CMPQ         R10, $+0
-	JNE          skip3
-	VPBROADCASTD (R8), Z0
-	LEAQ         64(SP), R8
-	ANDQ         $-64, R8
-	VMOVUPS      Z0, (R8)
-	MOVQ         $+0, R9
-
-skip3:
-	MOVQ         b+16(FP), R10
-	MOVQ         $+64, R11
-	MOVQ         48(AX), R12
-	CMPQ         R12, $+0
-	JNE          skip4
-	VPBROADCASTD (R10), Z0
-	LEAQ         192(SP), R10
-	ANDQ         $-64, R10
-	VMOVUPS      Z0, (R10)
-	MOVQ         $+0, R11
-
-skip4:
-	MOVQ         c+24(FP), R12
-	MOVQ         $+64, R13
-	MOVQ         56(AX), R14
-	CMPQ         R14, $+0
-	JNE          skip5
-	VPBROADCASTD (R12), Z0
-	LEAQ         320(SP), R12
-	ANDQ         $-64, R12
-	VMOVUPS      Z0, (R12)
-	MOVQ         $+0, R13
-
-skip5:
-	CMPQ DI, $+32
-	JL   skip6
-
-loop7:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPS     $0x00, Z0, Z0, K1
-	VMAXPS     Z1, Z0, Z1
-	VMOVAPS    Z1, K1, Z0
-	VCMPPS     $0x00, Z0, Z0, K1
-	VMINPS     Z2, Z0, Z1
-	VMOVAPS    Z1, K1, Z0
-	VMOVUPS    (R8), Z1
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z2
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z3
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPS     $0x00, Z1, Z1, K1
-	VMAXPS     Z2, Z1, Z2
-	VMOVAPS    Z2, K1, Z1
-	VCMPPS     $0x00, Z1, Z1, K1
-	VMINPS     Z3, Z1, Z2
-	VMOVAPS    Z2, K1, Z1
-	VMOVUPS    Z0, (SI)
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $+128, SI
-	ADDQ       $-32, DI
-	CMPQ       DI, $+32
-	JGE        loop7
-
-skip6:
-	CMPQ DI, $+0
-	JLE  skip8
-
-vector9:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPS     $0x00, Z0, Z0, K1
-	VMAXPS     Z1, Z0, Z1
-	VMOVAPS    Z1, K1, Z0
-	VCMPPS     $0x00, Z0, Z0, K1
-	VMINPS     Z2, Z0, Z1
-	VMOVAPS    Z1, K1, Z0
-	CMPQ       DI, $+16
-	JL         part10
-	VMOVUPS    Z0, (SI)
-	JMP        stored11
-
-part10:
-	MOVQ     $+0, R14
-	LEAQ     (R14)(DI*4), R14
-	MOVQ     $-1, R15
-	BZHIQ    R14, R15, R15
-	KMOVQ    R15, K1
-	VMOVDQU8 Z0, K1, (SI)
-
-stored11:
-	ADDQ $+64, SI
-	ADDQ $-16, DI
-	CMPQ DI, $+0
-	JG   vector9
-
-skip8:
-	MOVQ (AX), SI
-	ADDQ SI, dst+0(FP)
-	MOVQ 8(AX), SI
-	ADDQ SI, a+8(FP)
-	MOVQ 16(AX), SI
-	ADDQ SI, b+16(FP)
-	MOVQ 24(AX), SI
-	ADDQ SI, c+24(FP)
-	ADDQ $-1, CX
-	CMPQ CX, $+1
-	JGE  loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func clampF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·clampF64AVX512(SB), NOSPLIT, $384-80
-	MOVQ s+48(FP), AX
-	MOVQ rows+56(FP), CX
-	MOVQ ahead+72(FP), DX
-	MOVQ 64(AX), BX
-	CMPQ CX, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         dst+0(FP), SI
-	MOVQ         n+64(FP), DI
-	MOVQ         a+8(FP), R8
-	MOVQ         $+64, R9
-	MOVQ         40(AX), R10
-	CMPQ         R10, $+0
-	JNE          skip3
-	VPBROADCASTQ (R8), Z0
-	LEAQ         64(SP), R8
-	ANDQ         $-64, R8
-	VMOVUPS      Z0, (R8)
-	MOVQ         $+0, R9
-
-skip3:
-	MOVQ         b+16(FP), R10
-	MOVQ         $+64, R11
-	MOVQ         48(AX), R12
-	CMPQ         R12, $+0
-	JNE          skip4
-	VPBROADCASTQ (R10), Z0
-	LEAQ         192(SP), R10
-	ANDQ         $-64, R10
-	VMOVUPS      Z0, (R10)
-	MOVQ         $+0, R11
-
-skip4:
-	MOVQ         c+24(FP), R12
-	MOVQ         $+64, R13
-	MOVQ         56(AX), R14
-	CMPQ         R14, $+0
-	JNE          skip5
-	VPBROADCASTQ (R12), Z0
-	LEAQ         320(SP), R12
-	ANDQ         $-64, R12
-	VMOVUPS      Z0, (R12)
-	MOVQ         $+0, R13
-
-skip5:
-	CMPQ DI, $+16
-	JL   skip6
-
-loop7:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPD     $0x00, Z0, Z0, K1
-	VMAXPD     Z1, Z0, Z1
-	VMOVAPD    Z1, K1, Z0
-	VCMPPD     $0x00, Z0, Z0, K1
-	VMINPD     Z2, Z0, Z1
-	VMOVAPD    Z1, K1, Z0
-	VMOVUPS    (R8), Z1
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z2
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z3
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPD     $0x00, Z1, Z1, K1
-	VMAXPD     Z2, Z1, Z2
-	VMOVAPD    Z2, K1, Z1
-	VCMPPD     $0x00, Z1, Z1, K1
-	VMINPD     Z3, Z1, Z2
-	VMOVAPD    Z2, K1, Z1
-	VMOVUPS    Z0, (SI)
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $+128, SI
-	ADDQ       $-16, DI
-	CMPQ       DI, $+16
-	JGE        loop7
-
-skip6:
-	CMPQ DI, $+0
-	JLE  skip8
-
-vector9:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPD     $0x00, Z0, Z0, K1
-	VMAXPD     Z1, Z0, Z1
-	VMOVAPD    Z1, K1, Z0
-	VCMPPD     $0x00, Z0, Z0, K1
-	VMINPD     Z2, Z0, Z1
-	VMOVAPD    Z1, K1, Z0
-	CMPQ       DI, $+8
-	JL         part10
-	VMOVUPS    Z0, (SI)
-	JMP        stored11
-
-part10:
-	MOVQ     $+0, R14
-	LEAQ     (R14)(DI*8), R14
-	MOVQ     $-1, R15
-	BZHIQ    R14, R15, R15
-	KMOVQ    R15, K1
-	VMOVDQU8 Z0, K1, (SI)
-
-stored11:
-	ADDQ $+64, SI
-	ADDQ $-8, DI
-	CMPQ DI, $+0
-	JG   vector9
-
-skip8:
-	MOVQ (AX), SI
-	ADDQ SI, dst+0(FP)
-	MOVQ 8(AX), SI
-	ADDQ SI, a+8(FP)
-	MOVQ 16(AX), SI
-	ADDQ SI, b+16(FP)
-	MOVQ 24(AX), SI
-	ADDQ SI, c+24(FP)
-	ADDQ $-1, CX
-	CMPQ CX, $+1
-	JGE  loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func shiftAndScaleF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·shiftAndScaleF32AVX512(SB), NOSPLIT, $384-80
-	MOVQ s+48(FP), AX
-	MOVQ rows+56(FP), CX
-	MOVQ ahead+72(FP), DX
-	MOVQ 64(AX), BX
-	CMPQ CX, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         dst+0(FP), SI
-	MOVQ         n+64(FP), DI
-	MOVQ         a+8(FP), R8
-	MOVQ         $+64, R9
-	MOVQ         40(AX), R10
-	CMPQ         R10, $+0
-	JNE          skip3
-	VPBROADCASTD (R8), Z0
-	LEAQ         64(SP), R8
-	ANDQ         $-64, R8
-	VMOVUPS      Z0, (R8)
-	MOVQ         $+0, R9
-
-skip3:
-	MOVQ         b+16(FP), R10
-	MOVQ         $+64, R11
-	MOVQ         48(AX), R12
-	CMPQ         R12, $+0
-	JNE          skip4
-	VPBROADCASTD (R10), Z0
-	LEAQ         192(SP), R10
-	ANDQ         $-64, R10
-	VMOVUPS      Z0, (R10)
-	MOVQ         $+0, R11
-
-skip4:
-	MOVQ         c+24(FP), R12
-	MOVQ         $+64, R13
-	MOVQ         56(AX), R14
-	CMPQ         R14, $+0
-	JNE          skip5
-	VPBROADCASTD (R12), Z0
-	LEAQ         320(SP), R12
-	ANDQ         $-64, R12
-	VMOVUPS      Z0, (R12)
-	MOVQ         $+0, R13
-
-skip5:
-	CMPQ DI, $+32
-	JL   skip6
-
-loop7:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VADDPS     Z1, Z0, Z0
-	VMULPS     Z2, Z0, Z0
-	VMOVUPS    (R8), Z1
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z2
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z3
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VADDPS     Z2, Z1, Z1
-	VMULPS     Z3, Z1, Z1
-	VMOVUPS    Z0, (SI)
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $+128, SI
-	ADDQ       $-32, DI
-	CMPQ       DI, $+32
-	JGE        loop7
-
-skip6:
-	CMPQ DI, $+0
-	JLE  skip8
-
-vector9:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VADDPS     Z1, Z0, Z0
-	VMULPS     Z2, Z0, Z0
-	CMPQ       DI, $+16
-	JL         part10
-	VMOVUPS    Z0, (SI)
-	JMP        stored11
-
-part10:
-	MOVQ     $+0, R14
-	LEAQ     (R14)(DI*4), R14
-	MOVQ     $-1, R15
-	BZHIQ    R14, R15, R15
-	KMOVQ    R15, K1
-	VMOVDQU8 Z0, K1, (SI)
-
-stored11:
-	ADDQ $+64, SI
-	ADDQ $-16, DI
-	CMPQ DI, $+0
-	JG   vector9
-
-skip8:
-	MOVQ (AX), SI
-	ADDQ SI, dst+0(FP)
-	MOVQ 8(AX), SI
-	ADDQ SI, a+8(FP)
-	MOVQ 16(AX), SI
-	ADDQ SI, b+16(FP)
-	MOVQ 24(AX), SI
-	ADDQ SI, c+24(FP)
-	ADDQ $-1, CX
-	CMPQ CX, $+1
-	JGE  loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func shiftAndScaleF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·shiftAndScaleF64AVX512(SB), NOSPLIT, $384-80
-	MOVQ s+48(FP), AX
-	MOVQ rows+56(FP), CX
-	MOVQ ahead+72(FP), DX
-	MOVQ 64(AX), BX
-	CMPQ CX, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         dst+0(FP), SI
-	MOVQ         n+64(FP), DI
-	MOVQ         a+8(FP), R8
-	MOVQ         $+64, R9
-	MOVQ         40(AX), R10
-	CMPQ         R10, $+0
-	JNE          skip3
-	VPBROADCASTQ (R8), Z0
-	LEAQ         64(SP), R8
-	ANDQ         $-64, R8
-	VMOVUPS      Z0, (R8)
-	MOVQ         $+0, R9
-
-skip3:
-	MOVQ         b+16(FP), R10
-	MOVQ         $+64, R11
-	MOVQ         48(AX), R12
-	CMPQ         R12, $+0
-	JNE          skip4
-	VPBROADCASTQ (R10), Z0
-	LEAQ         192(SP), R10
-	ANDQ         $-64, R10
-	VMOVUPS      Z0, (R10)
-	MOVQ         $+0, R11
-
-skip4:
-	MOVQ         c+24(FP), R12
-	MOVQ         $+64, R13
-	MOVQ         56(AX), R14
-	CMPQ         R14, $+0
-	JNE          skip5
-	VPBROADCASTQ (R12), Z0
-	LEAQ         320(SP), R12
-	ANDQ         $-64, R12
-	VMOVUPS      Z0, (R12)
-	MOVQ         $+0, R13
-
-skip5:
-	CMPQ DI, $+16
-	JL   skip6
-
-loop7:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VADDPD     Z1, Z0, Z0
-	VMULPD     Z2, Z0, Z0
-	VMOVUPS    (R8), Z1
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z2
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z3
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VADDPD     Z2, Z1, Z1
-	VMULPD     Z3, Z1, Z1
-	VMOVUPS    Z0, (SI)
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $+128, SI
-	ADDQ       $-16, DI
-	CMPQ       DI, $+16
-	JGE        loop7
-
-skip6:
-	CMPQ DI, $+0
-	JLE  skip8
-
-vector9:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VADDPD     Z1, Z0, Z0
-	VMULPD     Z2, Z0, Z0
-	CMPQ       DI, $+8
-	JL         part10
-	VMOVUPS    Z0, (SI)
-	JMP        stored11
-
-part10:
-	MOVQ     $+0, R14
-	LEAQ     (R14)(DI*8), R14
-	MOVQ     $-1, R15
-	BZHIQ    R14, R15, R15
-	KMOVQ    R15, K1
-	VMOVDQU8 Z0, K1, (SI)
-
-stored11:
-	ADDQ $+64, SI
-	ADDQ $-8, DI
-	CMPQ DI, $+0
-	JG   vector9
-
-skip8:
-	MOVQ (AX), SI
-	ADDQ SI, dst+0(FP)
-	MOVQ 8(AX), SI
-	ADDQ SI, a+8(FP)
-	MOVQ 16(AX), SI
-	ADDQ SI, b+16(FP)
-	MOVQ 24(AX), SI
-	ADDQ SI, c+24(FP)
-	ADDQ $-1, CX
-	CMPQ CX, $+1
-	JGE  loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func replaceNaNF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·replaceNaNF32AVX512(SB), NOSPLIT, $384-80
-	MOVQ s+48(FP), AX
-	MOVQ rows+56(FP), CX
-	MOVQ ahead+72(FP), DX
-	MOVQ 64(AX), BX
-	CMPQ CX, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         dst+0(FP), SI
-	MOVQ         n+64(FP), DI
-	MOVQ         a+8(FP), R8
-	MOVQ         $+64, R9
-	MOVQ         40(AX), R10
-	CMPQ         R10, $+0
-	JNE          skip3
-	VPBROADCASTD (R8), Z0
-	LEAQ         64(SP), R8
-	ANDQ         $-64, R8
-	VMOVUPS      Z0, (R8)
-	MOVQ         $+0, R9
-
-skip3:
-	MOVQ         b+16(FP), R10
-	MOVQ         $+64, R11
-	MOVQ         48(AX), R12
-	CMPQ         R12, $+0
-	JNE          skip4
-	VPBROADCASTD (R10), Z0
-	LEAQ         192(SP), R10
-	ANDQ         $-64, R10
-	VMOVUPS      Z0, (R10)
-	MOVQ         $+0, R11
-
-skip4:
-	MOVQ         c+24(FP), R12
-	MOVQ         $+64, R13
-	MOVQ         56(AX), R14
-	CMPQ         R14, $+0
-	JNE          skip5
-	VPBROADCASTD (R12), Z0
-	LEAQ         320(SP), R12
-	ANDQ         $-64, R12
-	VMOVUPS      Z0, (R12)
-	MOVQ         $+0, R13
-
-skip5:
-	CMPQ DI, $+32
-	JL   skip6
-
-loop7:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPS     $0x00, Z0, Z0, K1
-	VMOVAPS    Z1, Z0
-	VMOVAPS    Z2, K1, Z0
-	VMOVUPS    (R8), Z1
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z2
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z3
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPS     $0x00, Z1, Z1, K1
-	VMOVAPS    Z2, Z1
-	VMOVAPS    Z3, K1, Z1
-	VMOVUPS    Z0, (SI)
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $+128, SI
-	ADDQ       $-32, DI
-	CMPQ       DI, $+32
-	JGE        loop7
-
-skip6:
-	CMPQ DI, $+0
-	JLE  skip8
-
-vector9:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPS     $0x00, Z0, Z0, K1
-	VMOVAPS    Z1, Z0
-	VMOVAPS    Z2, K1, Z0
-	CMPQ       DI, $+16
-	JL         part10
-	VMOVUPS    Z0, (SI)
-	JMP        stored11
-
-part10:
-	MOVQ     $+0, R14
-	LEAQ     (R14)(DI*4), R14
-	MOVQ     $-1, R15
-	BZHIQ    R14, R15, R15
-	KMOVQ    R15, K1
-	VMOVDQU8 Z0, K1, (SI)
-
-stored11:
-	ADDQ $+64, SI
-	ADDQ $-16, DI
-	CMPQ DI, $+0
-	JG   vector9
-
-skip8:
-	MOVQ (AX), SI
-	ADDQ SI, dst+0(FP)
-	MOVQ 8(AX), SI
-	ADDQ SI, a+8(FP)
-	MOVQ 16(AX), SI
-	ADDQ SI, b+16(FP)
-	MOVQ 24(AX), SI
-	ADDQ SI, c+24(FP)
-	ADDQ $-1, CX
-	CMPQ CX, $+1
-	JGE  loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func replaceNaNF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·replaceNaNF64AVX512(SB), NOSPLIT, $384-80
-	MOVQ s+48(FP), AX
-	MOVQ rows+56(FP), CX
-	MOVQ ahead+72(FP), DX
-	MOVQ 64(AX), BX
-	CMPQ CX, $+1
-	JL   skip1
-
-loop2:
-	MOVQ         dst+0(FP), SI
-	MOVQ         n+64(FP), DI
-	MOVQ         a+8(FP), R8
-	MOVQ         $+64, R9
-	MOVQ         40(AX), R10
-	CMPQ         R10, $+0
-	JNE          skip3
-	VPBROADCASTQ (R8), Z0
-	LEAQ         64(SP), R8
-	ANDQ         $-64, R8
-	VMOVUPS      Z0, (R8)
-	MOVQ         $+0, R9
-
-skip3:
-	MOVQ         b+16(FP), R10
-	MOVQ         $+64, R11
-	MOVQ         48(AX), R12
-	CMPQ         R12, $+0
-	JNE          skip4
-	VPBROADCASTQ (R10), Z0
-	LEAQ         192(SP), R10
-	ANDQ         $-64, R10
-	VMOVUPS      Z0, (R10)
-	MOVQ         $+0, R11
-
-skip4:
-	MOVQ         c+24(FP), R12
-	MOVQ         $+64, R13
-	MOVQ         56(AX), R14
-	CMPQ         R14, $+0
-	JNE          skip5
-	VPBROADCASTQ (R12), Z0
-	LEAQ         320(SP), R12
-	ANDQ         $-64, R12
-	VMOVUPS      Z0, (R12)
-	MOVQ         $+0, R13
-
-skip5:
-	CMPQ DI, $+16
-	JL   skip6
-
-loop7:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPD     $0x00, Z0, Z0, K1
-	VMOVAPS    Z1, Z0
-	VMOVAPD    Z2, K1, Z0
-	VMOVUPS    (R8), Z1
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z2
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z3
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPD     $0x00, Z1, Z1, K1
-	VMOVAPS    Z2, Z1
-	VMOVAPD    Z3, K1, Z1
-	VMOVUPS    Z0, (SI)
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $+128, SI
-	ADDQ       $-16, DI
-	CMPQ       DI, $+16
-	JGE        loop7
-
-skip6:
-	CMPQ DI, $+0
-	JLE  skip8
-
-vector9:
-	VMOVUPS    (R8), Z0
-	ADDQ       R9, R8
-	VMOVUPS    (R10), Z1
-	ADDQ       R11, R10
-	VMOVUPS    (R12), Z2
-	ADDQ       R13, R12
-	PREFETCHT0 (DX)
-	ADDQ       BX, DX
-	VCMPPD     $0x00, Z0, Z0, K1
-	VMOVAPS    Z1, Z0
-	VMOVAPD    Z2, K1, Z0
-	CMPQ       DI, $+8
-	JL         part10
-	VMOVUPS    Z0, (SI)
-	JMP        stored11
-
-part10:
-	MOVQ     $+0, R14
-	LEAQ     (R14)(DI*8), R14
-	MOVQ     $-1, R15
-	BZHIQ    R14, R15, R15
-	KMOVQ    R15, K1
-	VMOVDQU8 Z0, K1, (SI)
-
-stored11:
-	ADDQ $+64, SI
-	ADDQ $-8, DI
-	CMPQ DI, $+0
-	JG   vector9
-
-skip8:
-	MOVQ (AX), SI
-	ADDQ SI, dst+0(FP)
-	MOVQ 8(AX), SI
-	ADDQ SI, a+8(FP)
-	MOVQ 16(AX), SI
-	ADDQ SI, b+16(FP)
-	MOVQ 24(AX), SI
-	ADDQ SI, c+24(FP)
 	ADDQ $-1, CX
 	CMPQ CX, $+1
 	JGE  loop2
@@ -21782,7 +22462,7 @@ skip13:
 	RET
 
 // func lookUpAVX512(dst uintptr, indices uintptr, table uintptr, extent uintptr, n uintptr)
-// Requires: AVX, AVX512BW, AVX512F, BMI2
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·lookUpAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         indices+8(FP), CX
@@ -21790,28 +22470,44 @@ TEXT ·lookUpAVX512(SB), NOSPLIT, $0-40
 	MOVQ         n+32(FP), BX
 	MOVQ         extent+24(FP), SI
 	VPBROADCASTD (SI), Z0
+	LEAQ         constants<>+1416(SB), SI
+	VMOVUPS      (SI), Z1
 	CMPQ         BX, $+0
 	JLE          skip1
 
 vector2:
-	VMOVUPS      (CX), Z1
-	VPBROADCASTD constants<>+24(SB), Z2
-	VPCMPUD      $0x01, Z0, Z1, K1
-	VPGATHERDD   (DX)(Z1*4), K1, Z2
-	CMPQ         BX, $+16
-	JL           part3
-	VMOVUPS      Z2, (AX)
-	JMP          stored4
+	VMOVUPS      (CX), Z2
+	MOVQ         $+0, SI
+	VPBROADCASTD constants<>+24(SB), Z3
+	MOVLQSX      32(CX), SI
+	PREFETCHT0   1024(DX)(SI*4)
+	VPCMPUD      $0x01, Z0, Z2, K1
+	VPBROADCASTD 32(CX), Z4
+	VPADDD       Z1, Z4, Z4
+	VPCMPD       $0x04, Z4, Z2, K1, K2
+	KORTESTW     K2, K2
+	JNE          scattered3
+	VMOVDQU32    -32(DX)(SI*4), K1, Z3
+	JMP          done4
 
-part3:
+scattered3:
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+
+done4:
+	CMPQ    BX, $+16
+	JL      part5
+	VMOVUPS Z3, (AX)
+	JMP     stored6
+
+part5:
 	MOVQ     $+0, SI
 	LEAQ     (SI)(BX*4), SI
 	MOVQ     $-1, DI
 	BZHIQ    SI, DI, DI
 	KMOVQ    DI, K1
-	VMOVDQU8 Z2, K1, (AX)
+	VMOVDQU8 Z3, K1, (AX)
 
-stored4:
+stored6:
 	ADDQ $+64, AX
 	ADDQ $+64, CX
 	ADDQ $-16, BX
@@ -28265,4 +28961,12 @@ DATA constants<>+1384(SB)/8, $0x0000000000000006
 DATA constants<>+1392(SB)/8, $0x0000000000000003
 DATA constants<>+1400(SB)/8, $0x0000000000000007
 DATA constants<>+1408(SB)/8, $0x0000000000000008
-GLOBL constants<>(SB), RODATA|NOPTR, $1416
+DATA constants<>+1416(SB)/8, $0xfffffff9fffffff8
+DATA constants<>+1424(SB)/8, $0xfffffffbfffffffa
+DATA constants<>+1432(SB)/8, $0xfffffffdfffffffc
+DATA constants<>+1440(SB)/8, $0xfffffffffffffffe
+DATA constants<>+1448(SB)/8, $0x0000000100000000
+DATA constants<>+1456(SB)/8, $0x0000000300000002
+DATA constants<>+1464(SB)/8, $0x0000000500000004
+DATA constants<>+1472(SB)/8, $0x0000000700000006
+GLOBL constants<>(SB), RODATA|NOPTR, $1480

@@ -86,6 +86,16 @@ func (s *Set) addNEON() {
 	s.maps[key{backend.Le, backend.Bool, backend.U32}] = leU32NEON
 	s.maps[key{backend.Select, backend.U8, backend.Bool}] = selectBoolToU8NEON
 	s.maps[key{backend.Select, backend.BF16, backend.Bool}] = selectBoolToBF16NEON
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Source: 0}, {Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}}}).Run = hardswishF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Source: 0}, {Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}}}).Run = hardswishF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}).Run = hardsigmoidF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}, {Source: 2}}}).Run = hardsigmoidF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF64NEON
+	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF32NEON
+	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64NEON
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32NEON
 	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF64NEON
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}}}).Run = normalizeWeightF32NEON
@@ -94,12 +104,6 @@ func (s *Set) addNEON() {
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}).Run = standardizeF64NEON
 	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF32NEON
 	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Mul, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 1}}}).Run = rescaleF64NEON
-	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32NEON
-	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64NEON
-	s.fusion(backend.F32, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = shiftAndScaleF32NEON
-	s.fusion(backend.F64, Term{Op: backend.Mul, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = shiftAndScaleF64NEON
-	s.fusion(backend.F32, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF32NEON
-	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Source: 2}}}).Run = replaceNaNF64NEON
 	s.fusion(backend.F32, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF32NEON
 	s.fusion(backend.F64, Term{Op: backend.ReduceSum, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}}}}}).Run = deviationsF64NEON
 	s.maps[key{backend.Cast, backend.U8, backend.U8}] = castU8ToU8NEON
@@ -309,6 +313,16 @@ func ltU32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintp
 func leU32NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func selectBoolToBF16NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardswishF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardswishF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardsigmoidF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hardsigmoidF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func nanToNumF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func nanToNumF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hornerF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func hornerF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func clampF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeWeightF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
@@ -317,12 +331,6 @@ func standardizeF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n i
 func standardizeF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func rescaleF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func clampF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func clampF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func shiftAndScaleF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func shiftAndScaleF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func replaceNaNF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
-func replaceNaNF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func deviationsF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func castU8ToU8NEON(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

@@ -8660,6 +8660,1636 @@ skip8:
 skip1:
 	RET
 
+TEXT ·hardswishF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c942 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e445 // fcmeq v5, v2, v2
+	WORD $0x4e20f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e27e4e5 // fcmeq v5, v7, v7
+	WORD $0x4ea1f4e6 // fmin v6, v7, v1
+	WORD $0x4ea51ca8 // orr v8, v5, v5
+	WORD $0x6e671cc8 // bsl v8, v6, v7
+	WORD $0x4e23d505 // fadd v5, v8, v3
+	WORD $0x6e24dca3 // fmul v3, v5, v4
+	WORD $0x6e23dc44 // fmul v4, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F5
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e446 // fcmeq v6, v2, v2
+	WORD $0x4e20f447 // fmax v7, v2, v0
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x6e621ce8 // bsl v8, v7, v2
+	WORD $0x4e28e506 // fcmeq v6, v8, v8
+	WORD $0x4ea1f507 // fmin v7, v8, v1
+	WORD $0x4ea61cc9 // orr v9, v6, v6
+	WORD $0x6e681ce9 // bsl v9, v7, v8
+	WORD $0x4e23d526 // fadd v6, v9, v3
+	WORD $0x6e25dcc3 // fmul v3, v6, v5
+	WORD $0x6e23dc45 // fmul v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e445 // fcmeq v5, v2, v2
+	WORD $0x4e20f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e27e4e5 // fcmeq v5, v7, v7
+	WORD $0x4ea1f4e6 // fmin v6, v7, v1
+	WORD $0x4ea51ca8 // orr v8, v5, v5
+	WORD $0x6e671cc8 // bsl v8, v6, v7
+	WORD $0x4e23d505 // fadd v5, v8, v3
+	WORD $0x6e24dca3 // fmul v3, v5, v4
+	WORD $0x6e23dc44 // fmul v4, v2, v3
+	CMP $4, R5
+	BLT part10
+	FMOVQ F4, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F4, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·hardswishF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd42 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e445 // fcmeq v5, v2, v2
+	WORD $0x4e60f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e67e4e5 // fcmeq v5, v7, v7
+	WORD $0x4ee1f4e6 // fmin v6, v7, v1
+	WORD $0x4ea51ca8 // orr v8, v5, v5
+	WORD $0x6e671cc8 // bsl v8, v6, v7
+	WORD $0x4e63d505 // fadd v5, v8, v3
+	WORD $0x6e64dca3 // fmul v3, v5, v4
+	WORD $0x6e63dc44 // fmul v4, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F5
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e446 // fcmeq v6, v2, v2
+	WORD $0x4e60f447 // fmax v7, v2, v0
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x6e621ce8 // bsl v8, v7, v2
+	WORD $0x4e68e506 // fcmeq v6, v8, v8
+	WORD $0x4ee1f507 // fmin v7, v8, v1
+	WORD $0x4ea61cc9 // orr v9, v6, v6
+	WORD $0x6e681ce9 // bsl v9, v7, v8
+	WORD $0x4e63d526 // fadd v6, v9, v3
+	WORD $0x6e65dcc3 // fmul v3, v6, v5
+	WORD $0x6e63dc45 // fmul v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e445 // fcmeq v5, v2, v2
+	WORD $0x4e60f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e67e4e5 // fcmeq v5, v7, v7
+	WORD $0x4ee1f4e6 // fmin v6, v7, v1
+	WORD $0x4ea51ca8 // orr v8, v5, v5
+	WORD $0x6e671cc8 // bsl v8, v6, v7
+	WORD $0x4e63d505 // fadd v5, v8, v3
+	WORD $0x6e64dca3 // fmul v3, v5, v4
+	WORD $0x6e63dc44 // fmul v4, v2, v3
+	CMP $2, R5
+	BLT part10
+	FMOVQ F4, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F4, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·hardsigmoidF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c942 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e445 // fcmeq v5, v2, v2
+	WORD $0x4e20f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e27e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ea1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4e23d4c2 // fadd v2, v6, v3
+	WORD $0x6e24dc43 // fmul v3, v2, v4
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R10), F5
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e446 // fcmeq v6, v2, v2
+	WORD $0x4e20f447 // fmax v7, v2, v0
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x6e621ce8 // bsl v8, v7, v2
+	WORD $0x4e28e502 // fcmeq v2, v8, v8
+	WORD $0x4ea1f506 // fmin v6, v8, v1
+	WORD $0x4ea21c47 // orr v7, v2, v2
+	WORD $0x6e681cc7 // bsl v7, v6, v8
+	WORD $0x4e24d4e2 // fadd v2, v7, v4
+	WORD $0x6e25dc44 // fmul v4, v2, v5
+	FMOVQ F3, 0(R4)
+	FMOVQ F4, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e445 // fcmeq v5, v2, v2
+	WORD $0x4e20f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e27e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ea1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4e23d4c2 // fadd v2, v6, v3
+	WORD $0x6e24dc43 // fmul v3, v2, v4
+	CMP $4, R5
+	BLT part10
+	FMOVQ F3, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F3, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·hardsigmoidF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd42 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e445 // fcmeq v5, v2, v2
+	WORD $0x4e60f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e67e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ee1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4e63d4c2 // fadd v2, v6, v3
+	WORD $0x6e64dc43 // fmul v3, v2, v4
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R10), F5
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e446 // fcmeq v6, v2, v2
+	WORD $0x4e60f447 // fmax v7, v2, v0
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x6e621ce8 // bsl v8, v7, v2
+	WORD $0x4e68e502 // fcmeq v2, v8, v8
+	WORD $0x4ee1f506 // fmin v6, v8, v1
+	WORD $0x4ea21c47 // orr v7, v2, v2
+	WORD $0x6e681cc7 // bsl v7, v6, v8
+	WORD $0x4e64d4e2 // fadd v2, v7, v4
+	WORD $0x6e65dc44 // fmul v4, v2, v5
+	FMOVQ F3, 0(R4)
+	FMOVQ F4, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e445 // fcmeq v5, v2, v2
+	WORD $0x4e60f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e67e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ee1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4e63d4c2 // fadd v2, v6, v3
+	WORD $0x6e64dc43 // fmul v3, v2, v4
+	CMP $2, R5
+	BLT part10
+	FMOVQ F3, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F3, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·nanToNumF32NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $8, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e444 // fcmeq v4, v2, v2
+	WORD $0x4e22e445 // fcmeq v5, v2, v2
+	WORD $0x4e20f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e27e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ea1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x6e631cc2 // bsl v2, v6, v3
+	FMOVQ 0(R6), F3
+	ADD R7, R6
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e23e465 // fcmeq v5, v3, v3
+	WORD $0x4e23e466 // fcmeq v6, v3, v3
+	WORD $0x4e20f467 // fmax v7, v3, v0
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x6e631ce8 // bsl v8, v7, v3
+	WORD $0x4e28e503 // fcmeq v3, v8, v8
+	WORD $0x4ea1f506 // fmin v6, v8, v1
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x6e681cc7 // bsl v7, v6, v8
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x6e641ce3 // bsl v3, v7, v4
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22e444 // fcmeq v4, v2, v2
+	WORD $0x4e22e445 // fcmeq v5, v2, v2
+	WORD $0x4e20f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e27e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ea1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x6e631cc2 // bsl v2, v6, v3
+	CMP $4, R5
+	BLT part9
+	FMOVQ F2, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F2, 0(R11)
+	CMP $4, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R4, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·nanToNumF64NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $4, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e444 // fcmeq v4, v2, v2
+	WORD $0x4e62e445 // fcmeq v5, v2, v2
+	WORD $0x4e60f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e67e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ee1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x6e631cc2 // bsl v2, v6, v3
+	FMOVQ 0(R6), F3
+	ADD R7, R6
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e63e465 // fcmeq v5, v3, v3
+	WORD $0x4e63e466 // fcmeq v6, v3, v3
+	WORD $0x4e60f467 // fmax v7, v3, v0
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x6e631ce8 // bsl v8, v7, v3
+	WORD $0x4e68e503 // fcmeq v3, v8, v8
+	WORD $0x4ee1f506 // fmin v6, v8, v1
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x6e681cc7 // bsl v7, v6, v8
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x6e641ce3 // bsl v3, v7, v4
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62e444 // fcmeq v4, v2, v2
+	WORD $0x4e62e445 // fcmeq v5, v2, v2
+	WORD $0x4e60f446 // fmax v6, v2, v0
+	WORD $0x4ea51ca7 // orr v7, v5, v5
+	WORD $0x6e621cc7 // bsl v7, v6, v2
+	WORD $0x4e67e4e2 // fcmeq v2, v7, v7
+	WORD $0x4ee1f4e5 // fmin v5, v7, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e671ca6 // bsl v6, v5, v7
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x6e631cc2 // bsl v2, v6, v3
+	CMP $2, R5
+	BLT part9
+	FMOVQ F2, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<3, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F2, 0(R11)
+	CMP $8, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVD -8(R16), R12
+	ADD R10<<0, R4, R16
+	MOVD R12, -8(R16)
+	ADD $-8, R10
+	CMP $8, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·hornerF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c942 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4e25cc43 // fmla v3, v2, v5
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4e23cc44 // fmla v4, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F5
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea51ca6 // orr v6, v5, v5
+	WORD $0x4e23cc46 // fmla v6, v2, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4e26cc43 // fmla v3, v2, v6
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4e25cc43 // fmla v3, v2, v5
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4e23cc44 // fmla v4, v2, v3
+	CMP $4, R5
+	BLT part10
+	FMOVQ F4, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F4, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·hornerF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd42 // ld1r v2, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F2, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e63cc45 // fmla v5, v2, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4e65cc43 // fmla v3, v2, v5
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4e63cc44 // fmla v4, v2, v3
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F5
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea51ca6 // orr v6, v5, v5
+	WORD $0x4e63cc46 // fmla v6, v2, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4e66cc43 // fmla v3, v2, v6
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4e63cc45 // fmla v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e63cc45 // fmla v5, v2, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4e65cc43 // fmla v3, v2, v5
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4e63cc44 // fmla v4, v2, v3
+	CMP $2, R5
+	BLT part10
+	FMOVQ F4, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F4, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·clampF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c900 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c940 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x4e21f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e21e420 // fcmeq v0, v1, v1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e404 // fcmeq v4, v0, v0
+	WORD $0x4e21f405 // fmax v5, v0, v1
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	WORD $0x6e601ca1 // bsl v1, v5, v0
+	WORD $0x4e21e420 // fcmeq v0, v1, v1
+	WORD $0x4ea3f424 // fmin v4, v1, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x6e611c83 // bsl v3, v4, v1
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x4e21f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e21e420 // fcmeq v0, v1, v1
+	WORD $0x4ea2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	CMP $4, R5
+	BLT part10
+	FMOVQ F2, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F2, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·clampF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F0, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd00 // ld1r v0, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F0, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd40 // ld1r v0, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F0, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e403 // fcmeq v3, v0, v0
+	WORD $0x4e61f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e61e420 // fcmeq v0, v1, v1
+	WORD $0x4ee2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e404 // fcmeq v4, v0, v0
+	WORD $0x4e61f405 // fmax v5, v0, v1
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	WORD $0x6e601ca1 // bsl v1, v5, v0
+	WORD $0x4e61e420 // fcmeq v0, v1, v1
+	WORD $0x4ee3f424 // fmin v4, v1, v3
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x6e611c83 // bsl v3, v4, v1
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F0
+	ADD R7, R6
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R10), F2
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e60e403 // fcmeq v3, v0, v0
+	WORD $0x4e61f404 // fmax v4, v0, v1
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x6e601c81 // bsl v1, v4, v0
+	WORD $0x4e61e420 // fcmeq v0, v1, v1
+	WORD $0x4ee2f423 // fmin v3, v1, v2
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x6e611c62 // bsl v2, v3, v1
+	CMP $2, R5
+	BLT part10
+	FMOVQ F2, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F2, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·normalizeF32NEON(SB), NOSPLIT, $64-80
 	MOVD $constants<>(SB), R17
 	MOVD s+48(FP), R0
@@ -9676,864 +11306,6 @@ skip7:
 	MOVD b+16(FP), R5
 	ADD R4, R5, R6
 	MOVD R6, b+16(FP)
-	ADD $-1, R1
-	CMP $1, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·clampF32NEON(SB), NOSPLIT, $64-80
-	MOVD $constants<>(SB), R17
-	MOVD s+48(FP), R0
-	MOVD rows+56(FP), R1
-	MOVD ahead+72(FP), R2
-	MOVD 64(R0), R3
-	CMP $1, R1
-	BLT skip1
-loop2:
-	MOVD dst+0(FP), R4
-	MOVD n+64(FP), R5
-	MOVD a+8(FP), R6
-	MOVD $16, R7
-	MOVD 40(R0), R8
-	CMP $0, R8
-	BNE skip3
-	WORD $0x4d40c8c0 // ld1r v0, x6
-	MOVD $vector1-16(SP), R8
-	MOVD R8, R6
-	FMOVQ F0, 0(R6)
-	MOVD $0, R7
-skip3:
-	MOVD b+16(FP), R8
-	MOVD $16, R9
-	MOVD 48(R0), R10
-	CMP $0, R10
-	BNE skip4
-	WORD $0x4d40c900 // ld1r v0, x8
-	MOVD $vector2-32(SP), R10
-	MOVD R10, R8
-	FMOVQ F0, 0(R8)
-	MOVD $0, R9
-skip4:
-	MOVD c+24(FP), R10
-	MOVD $16, R11
-	MOVD 56(R0), R12
-	CMP $0, R12
-	BNE skip5
-	WORD $0x4d40c940 // ld1r v0, x10
-	MOVD $vector3-48(SP), R12
-	MOVD R12, R10
-	FMOVQ F0, 0(R10)
-	MOVD $0, R11
-skip5:
-	CMP $8, R5
-	BLT skip6
-loop7:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e20e403 // fcmeq v3, v0, v0
-	WORD $0x4e21f404 // fmax v4, v0, v1
-	WORD $0x4ea31c61 // orr v1, v3, v3
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x4e21e420 // fcmeq v0, v1, v1
-	WORD $0x4ea2f423 // fmin v3, v1, v2
-	WORD $0x4ea01c02 // orr v2, v0, v0
-	WORD $0x6e611c62 // bsl v2, v3, v1
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F3
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e20e404 // fcmeq v4, v0, v0
-	WORD $0x4e21f405 // fmax v5, v0, v1
-	WORD $0x4ea41c81 // orr v1, v4, v4
-	WORD $0x6e601ca1 // bsl v1, v5, v0
-	WORD $0x4e21e420 // fcmeq v0, v1, v1
-	WORD $0x4ea3f424 // fmin v4, v1, v3
-	WORD $0x4ea01c03 // orr v3, v0, v0
-	WORD $0x6e611c83 // bsl v3, v4, v1
-	FMOVQ F2, 0(R4)
-	FMOVQ F3, 16(R4)
-	ADD $32, R4
-	ADD $-8, R5
-	CMP $8, R5
-	BGE loop7
-skip6:
-	CMP $0, R5
-	BLE skip8
-vector9:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e20e403 // fcmeq v3, v0, v0
-	WORD $0x4e21f404 // fmax v4, v0, v1
-	WORD $0x4ea31c61 // orr v1, v3, v3
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x4e21e420 // fcmeq v0, v1, v1
-	WORD $0x4ea2f423 // fmin v3, v1, v2
-	WORD $0x4ea01c02 // orr v2, v0, v0
-	WORD $0x6e611c62 // bsl v2, v3, v1
-	CMP $4, R5
-	BLT part10
-	FMOVQ F2, 0(R4)
-	B stored11
-part10:
-	MOVD $0, R12
-	ADD R5<<2, R12, R16
-	ADD $0, R16, R12
-	MOVD $vector4-64(SP), R13
-	FMOVQ F2, 0(R13)
-	CMP $4, R12
-	BLT skip12
-loop13:
-	ADD R12<<0, R13, R16
-	MOVWU -4(R16), R14
-	ADD R12<<0, R4, R16
-	MOVW R14, -4(R16)
-	ADD $-4, R12
-	CMP $4, R12
-	BGE loop13
-skip12:
-stored11:
-	ADD $16, R4
-	ADD $-4, R5
-	CMP $0, R5
-	BGT vector9
-skip8:
-	MOVD 0(R0), R4
-	MOVD dst+0(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, dst+0(FP)
-	MOVD 8(R0), R4
-	MOVD a+8(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, a+8(FP)
-	MOVD 16(R0), R4
-	MOVD b+16(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, b+16(FP)
-	MOVD 24(R0), R4
-	MOVD c+24(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, c+24(FP)
-	ADD $-1, R1
-	CMP $1, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·clampF64NEON(SB), NOSPLIT, $64-80
-	MOVD $constants<>(SB), R17
-	MOVD s+48(FP), R0
-	MOVD rows+56(FP), R1
-	MOVD ahead+72(FP), R2
-	MOVD 64(R0), R3
-	CMP $1, R1
-	BLT skip1
-loop2:
-	MOVD dst+0(FP), R4
-	MOVD n+64(FP), R5
-	MOVD a+8(FP), R6
-	MOVD $16, R7
-	MOVD 40(R0), R8
-	CMP $0, R8
-	BNE skip3
-	WORD $0x4d40ccc0 // ld1r v0, x6
-	MOVD $vector1-16(SP), R8
-	MOVD R8, R6
-	FMOVQ F0, 0(R6)
-	MOVD $0, R7
-skip3:
-	MOVD b+16(FP), R8
-	MOVD $16, R9
-	MOVD 48(R0), R10
-	CMP $0, R10
-	BNE skip4
-	WORD $0x4d40cd00 // ld1r v0, x8
-	MOVD $vector2-32(SP), R10
-	MOVD R10, R8
-	FMOVQ F0, 0(R8)
-	MOVD $0, R9
-skip4:
-	MOVD c+24(FP), R10
-	MOVD $16, R11
-	MOVD 56(R0), R12
-	CMP $0, R12
-	BNE skip5
-	WORD $0x4d40cd40 // ld1r v0, x10
-	MOVD $vector3-48(SP), R12
-	MOVD R12, R10
-	FMOVQ F0, 0(R10)
-	MOVD $0, R11
-skip5:
-	CMP $4, R5
-	BLT skip6
-loop7:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e60e403 // fcmeq v3, v0, v0
-	WORD $0x4e61f404 // fmax v4, v0, v1
-	WORD $0x4ea31c61 // orr v1, v3, v3
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x4e61e420 // fcmeq v0, v1, v1
-	WORD $0x4ee2f423 // fmin v3, v1, v2
-	WORD $0x4ea01c02 // orr v2, v0, v0
-	WORD $0x6e611c62 // bsl v2, v3, v1
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F3
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e60e404 // fcmeq v4, v0, v0
-	WORD $0x4e61f405 // fmax v5, v0, v1
-	WORD $0x4ea41c81 // orr v1, v4, v4
-	WORD $0x6e601ca1 // bsl v1, v5, v0
-	WORD $0x4e61e420 // fcmeq v0, v1, v1
-	WORD $0x4ee3f424 // fmin v4, v1, v3
-	WORD $0x4ea01c03 // orr v3, v0, v0
-	WORD $0x6e611c83 // bsl v3, v4, v1
-	FMOVQ F2, 0(R4)
-	FMOVQ F3, 16(R4)
-	ADD $32, R4
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop7
-skip6:
-	CMP $0, R5
-	BLE skip8
-vector9:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e60e403 // fcmeq v3, v0, v0
-	WORD $0x4e61f404 // fmax v4, v0, v1
-	WORD $0x4ea31c61 // orr v1, v3, v3
-	WORD $0x6e601c81 // bsl v1, v4, v0
-	WORD $0x4e61e420 // fcmeq v0, v1, v1
-	WORD $0x4ee2f423 // fmin v3, v1, v2
-	WORD $0x4ea01c02 // orr v2, v0, v0
-	WORD $0x6e611c62 // bsl v2, v3, v1
-	CMP $2, R5
-	BLT part10
-	FMOVQ F2, 0(R4)
-	B stored11
-part10:
-	MOVD $0, R12
-	ADD R5<<3, R12, R16
-	ADD $0, R16, R12
-	MOVD $vector4-64(SP), R13
-	FMOVQ F2, 0(R13)
-	CMP $8, R12
-	BLT skip12
-loop13:
-	ADD R12<<0, R13, R16
-	MOVD -8(R16), R14
-	ADD R12<<0, R4, R16
-	MOVD R14, -8(R16)
-	ADD $-8, R12
-	CMP $8, R12
-	BGE loop13
-skip12:
-stored11:
-	ADD $16, R4
-	ADD $-2, R5
-	CMP $0, R5
-	BGT vector9
-skip8:
-	MOVD 0(R0), R4
-	MOVD dst+0(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, dst+0(FP)
-	MOVD 8(R0), R4
-	MOVD a+8(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, a+8(FP)
-	MOVD 16(R0), R4
-	MOVD b+16(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, b+16(FP)
-	MOVD 24(R0), R4
-	MOVD c+24(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, c+24(FP)
-	ADD $-1, R1
-	CMP $1, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·shiftAndScaleF32NEON(SB), NOSPLIT, $64-80
-	MOVD $constants<>(SB), R17
-	MOVD s+48(FP), R0
-	MOVD rows+56(FP), R1
-	MOVD ahead+72(FP), R2
-	MOVD 64(R0), R3
-	CMP $1, R1
-	BLT skip1
-loop2:
-	MOVD dst+0(FP), R4
-	MOVD n+64(FP), R5
-	MOVD a+8(FP), R6
-	MOVD $16, R7
-	MOVD 40(R0), R8
-	CMP $0, R8
-	BNE skip3
-	WORD $0x4d40c8c0 // ld1r v0, x6
-	MOVD $vector1-16(SP), R8
-	MOVD R8, R6
-	FMOVQ F0, 0(R6)
-	MOVD $0, R7
-skip3:
-	MOVD b+16(FP), R8
-	MOVD $16, R9
-	MOVD 48(R0), R10
-	CMP $0, R10
-	BNE skip4
-	WORD $0x4d40c900 // ld1r v0, x8
-	MOVD $vector2-32(SP), R10
-	MOVD R10, R8
-	FMOVQ F0, 0(R8)
-	MOVD $0, R9
-skip4:
-	MOVD c+24(FP), R10
-	MOVD $16, R11
-	MOVD 56(R0), R12
-	CMP $0, R12
-	BNE skip5
-	WORD $0x4d40c940 // ld1r v0, x10
-	MOVD $vector3-48(SP), R12
-	MOVD R12, R10
-	FMOVQ F0, 0(R10)
-	MOVD $0, R11
-skip5:
-	CMP $8, R5
-	BLT skip6
-loop7:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e21d403 // fadd v3, v0, v1
-	WORD $0x6e22dc60 // fmul v0, v3, v2
-	FMOVQ 0(R6), F1
-	ADD R7, R6
-	FMOVQ 0(R8), F2
-	ADD R9, R8
-	FMOVQ 0(R10), F3
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e22d424 // fadd v4, v1, v2
-	WORD $0x6e23dc81 // fmul v1, v4, v3
-	FMOVQ F0, 0(R4)
-	FMOVQ F1, 16(R4)
-	ADD $32, R4
-	ADD $-8, R5
-	CMP $8, R5
-	BGE loop7
-skip6:
-	CMP $0, R5
-	BLE skip8
-vector9:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e21d403 // fadd v3, v0, v1
-	WORD $0x6e22dc60 // fmul v0, v3, v2
-	CMP $4, R5
-	BLT part10
-	FMOVQ F0, 0(R4)
-	B stored11
-part10:
-	MOVD $0, R12
-	ADD R5<<2, R12, R16
-	ADD $0, R16, R12
-	MOVD $vector4-64(SP), R13
-	FMOVQ F0, 0(R13)
-	CMP $4, R12
-	BLT skip12
-loop13:
-	ADD R12<<0, R13, R16
-	MOVWU -4(R16), R14
-	ADD R12<<0, R4, R16
-	MOVW R14, -4(R16)
-	ADD $-4, R12
-	CMP $4, R12
-	BGE loop13
-skip12:
-stored11:
-	ADD $16, R4
-	ADD $-4, R5
-	CMP $0, R5
-	BGT vector9
-skip8:
-	MOVD 0(R0), R4
-	MOVD dst+0(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, dst+0(FP)
-	MOVD 8(R0), R4
-	MOVD a+8(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, a+8(FP)
-	MOVD 16(R0), R4
-	MOVD b+16(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, b+16(FP)
-	MOVD 24(R0), R4
-	MOVD c+24(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, c+24(FP)
-	ADD $-1, R1
-	CMP $1, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·shiftAndScaleF64NEON(SB), NOSPLIT, $64-80
-	MOVD $constants<>(SB), R17
-	MOVD s+48(FP), R0
-	MOVD rows+56(FP), R1
-	MOVD ahead+72(FP), R2
-	MOVD 64(R0), R3
-	CMP $1, R1
-	BLT skip1
-loop2:
-	MOVD dst+0(FP), R4
-	MOVD n+64(FP), R5
-	MOVD a+8(FP), R6
-	MOVD $16, R7
-	MOVD 40(R0), R8
-	CMP $0, R8
-	BNE skip3
-	WORD $0x4d40ccc0 // ld1r v0, x6
-	MOVD $vector1-16(SP), R8
-	MOVD R8, R6
-	FMOVQ F0, 0(R6)
-	MOVD $0, R7
-skip3:
-	MOVD b+16(FP), R8
-	MOVD $16, R9
-	MOVD 48(R0), R10
-	CMP $0, R10
-	BNE skip4
-	WORD $0x4d40cd00 // ld1r v0, x8
-	MOVD $vector2-32(SP), R10
-	MOVD R10, R8
-	FMOVQ F0, 0(R8)
-	MOVD $0, R9
-skip4:
-	MOVD c+24(FP), R10
-	MOVD $16, R11
-	MOVD 56(R0), R12
-	CMP $0, R12
-	BNE skip5
-	WORD $0x4d40cd40 // ld1r v0, x10
-	MOVD $vector3-48(SP), R12
-	MOVD R12, R10
-	FMOVQ F0, 0(R10)
-	MOVD $0, R11
-skip5:
-	CMP $4, R5
-	BLT skip6
-loop7:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e61d403 // fadd v3, v0, v1
-	WORD $0x6e62dc60 // fmul v0, v3, v2
-	FMOVQ 0(R6), F1
-	ADD R7, R6
-	FMOVQ 0(R8), F2
-	ADD R9, R8
-	FMOVQ 0(R10), F3
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e62d424 // fadd v4, v1, v2
-	WORD $0x6e63dc81 // fmul v1, v4, v3
-	FMOVQ F0, 0(R4)
-	FMOVQ F1, 16(R4)
-	ADD $32, R4
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop7
-skip6:
-	CMP $0, R5
-	BLE skip8
-vector9:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e61d403 // fadd v3, v0, v1
-	WORD $0x6e62dc60 // fmul v0, v3, v2
-	CMP $2, R5
-	BLT part10
-	FMOVQ F0, 0(R4)
-	B stored11
-part10:
-	MOVD $0, R12
-	ADD R5<<3, R12, R16
-	ADD $0, R16, R12
-	MOVD $vector4-64(SP), R13
-	FMOVQ F0, 0(R13)
-	CMP $8, R12
-	BLT skip12
-loop13:
-	ADD R12<<0, R13, R16
-	MOVD -8(R16), R14
-	ADD R12<<0, R4, R16
-	MOVD R14, -8(R16)
-	ADD $-8, R12
-	CMP $8, R12
-	BGE loop13
-skip12:
-stored11:
-	ADD $16, R4
-	ADD $-2, R5
-	CMP $0, R5
-	BGT vector9
-skip8:
-	MOVD 0(R0), R4
-	MOVD dst+0(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, dst+0(FP)
-	MOVD 8(R0), R4
-	MOVD a+8(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, a+8(FP)
-	MOVD 16(R0), R4
-	MOVD b+16(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, b+16(FP)
-	MOVD 24(R0), R4
-	MOVD c+24(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, c+24(FP)
-	ADD $-1, R1
-	CMP $1, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·replaceNaNF32NEON(SB), NOSPLIT, $64-80
-	MOVD $constants<>(SB), R17
-	MOVD s+48(FP), R0
-	MOVD rows+56(FP), R1
-	MOVD ahead+72(FP), R2
-	MOVD 64(R0), R3
-	CMP $1, R1
-	BLT skip1
-loop2:
-	MOVD dst+0(FP), R4
-	MOVD n+64(FP), R5
-	MOVD a+8(FP), R6
-	MOVD $16, R7
-	MOVD 40(R0), R8
-	CMP $0, R8
-	BNE skip3
-	WORD $0x4d40c8c0 // ld1r v0, x6
-	MOVD $vector1-16(SP), R8
-	MOVD R8, R6
-	FMOVQ F0, 0(R6)
-	MOVD $0, R7
-skip3:
-	MOVD b+16(FP), R8
-	MOVD $16, R9
-	MOVD 48(R0), R10
-	CMP $0, R10
-	BNE skip4
-	WORD $0x4d40c900 // ld1r v0, x8
-	MOVD $vector2-32(SP), R10
-	MOVD R10, R8
-	FMOVQ F0, 0(R8)
-	MOVD $0, R9
-skip4:
-	MOVD c+24(FP), R10
-	MOVD $16, R11
-	MOVD 56(R0), R12
-	CMP $0, R12
-	BNE skip5
-	WORD $0x4d40c940 // ld1r v0, x10
-	MOVD $vector3-48(SP), R12
-	MOVD R12, R10
-	FMOVQ F0, 0(R10)
-	MOVD $0, R11
-skip5:
-	CMP $8, R5
-	BLT skip6
-loop7:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e20e403 // fcmeq v3, v0, v0
-	WORD $0x4ea31c60 // orr v0, v3, v3
-	WORD $0x6e611c40 // bsl v0, v2, v1
-	FMOVQ 0(R6), F1
-	ADD R7, R6
-	FMOVQ 0(R8), F2
-	ADD R9, R8
-	FMOVQ 0(R10), F3
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e21e424 // fcmeq v4, v1, v1
-	WORD $0x4ea41c81 // orr v1, v4, v4
-	WORD $0x6e621c61 // bsl v1, v3, v2
-	FMOVQ F0, 0(R4)
-	FMOVQ F1, 16(R4)
-	ADD $32, R4
-	ADD $-8, R5
-	CMP $8, R5
-	BGE loop7
-skip6:
-	CMP $0, R5
-	BLE skip8
-vector9:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e20e403 // fcmeq v3, v0, v0
-	WORD $0x4ea31c60 // orr v0, v3, v3
-	WORD $0x6e611c40 // bsl v0, v2, v1
-	CMP $4, R5
-	BLT part10
-	FMOVQ F0, 0(R4)
-	B stored11
-part10:
-	MOVD $0, R12
-	ADD R5<<2, R12, R16
-	ADD $0, R16, R12
-	MOVD $vector4-64(SP), R13
-	FMOVQ F0, 0(R13)
-	CMP $4, R12
-	BLT skip12
-loop13:
-	ADD R12<<0, R13, R16
-	MOVWU -4(R16), R14
-	ADD R12<<0, R4, R16
-	MOVW R14, -4(R16)
-	ADD $-4, R12
-	CMP $4, R12
-	BGE loop13
-skip12:
-stored11:
-	ADD $16, R4
-	ADD $-4, R5
-	CMP $0, R5
-	BGT vector9
-skip8:
-	MOVD 0(R0), R4
-	MOVD dst+0(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, dst+0(FP)
-	MOVD 8(R0), R4
-	MOVD a+8(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, a+8(FP)
-	MOVD 16(R0), R4
-	MOVD b+16(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, b+16(FP)
-	MOVD 24(R0), R4
-	MOVD c+24(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, c+24(FP)
-	ADD $-1, R1
-	CMP $1, R1
-	BGE loop2
-skip1:
-	RET
-
-TEXT ·replaceNaNF64NEON(SB), NOSPLIT, $64-80
-	MOVD $constants<>(SB), R17
-	MOVD s+48(FP), R0
-	MOVD rows+56(FP), R1
-	MOVD ahead+72(FP), R2
-	MOVD 64(R0), R3
-	CMP $1, R1
-	BLT skip1
-loop2:
-	MOVD dst+0(FP), R4
-	MOVD n+64(FP), R5
-	MOVD a+8(FP), R6
-	MOVD $16, R7
-	MOVD 40(R0), R8
-	CMP $0, R8
-	BNE skip3
-	WORD $0x4d40ccc0 // ld1r v0, x6
-	MOVD $vector1-16(SP), R8
-	MOVD R8, R6
-	FMOVQ F0, 0(R6)
-	MOVD $0, R7
-skip3:
-	MOVD b+16(FP), R8
-	MOVD $16, R9
-	MOVD 48(R0), R10
-	CMP $0, R10
-	BNE skip4
-	WORD $0x4d40cd00 // ld1r v0, x8
-	MOVD $vector2-32(SP), R10
-	MOVD R10, R8
-	FMOVQ F0, 0(R8)
-	MOVD $0, R9
-skip4:
-	MOVD c+24(FP), R10
-	MOVD $16, R11
-	MOVD 56(R0), R12
-	CMP $0, R12
-	BNE skip5
-	WORD $0x4d40cd40 // ld1r v0, x10
-	MOVD $vector3-48(SP), R12
-	MOVD R12, R10
-	FMOVQ F0, 0(R10)
-	MOVD $0, R11
-skip5:
-	CMP $4, R5
-	BLT skip6
-loop7:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e60e403 // fcmeq v3, v0, v0
-	WORD $0x4ea31c60 // orr v0, v3, v3
-	WORD $0x6e611c40 // bsl v0, v2, v1
-	FMOVQ 0(R6), F1
-	ADD R7, R6
-	FMOVQ 0(R8), F2
-	ADD R9, R8
-	FMOVQ 0(R10), F3
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e61e424 // fcmeq v4, v1, v1
-	WORD $0x4ea41c81 // orr v1, v4, v4
-	WORD $0x6e621c61 // bsl v1, v3, v2
-	FMOVQ F0, 0(R4)
-	FMOVQ F1, 16(R4)
-	ADD $32, R4
-	ADD $-4, R5
-	CMP $4, R5
-	BGE loop7
-skip6:
-	CMP $0, R5
-	BLE skip8
-vector9:
-	FMOVQ 0(R6), F0
-	ADD R7, R6
-	FMOVQ 0(R8), F1
-	ADD R9, R8
-	FMOVQ 0(R10), F2
-	ADD R11, R10
-	PRFM 0(R2), PLDL1KEEP
-	ADD R3, R2
-	WORD $0x4e60e403 // fcmeq v3, v0, v0
-	WORD $0x4ea31c60 // orr v0, v3, v3
-	WORD $0x6e611c40 // bsl v0, v2, v1
-	CMP $2, R5
-	BLT part10
-	FMOVQ F0, 0(R4)
-	B stored11
-part10:
-	MOVD $0, R12
-	ADD R5<<3, R12, R16
-	ADD $0, R16, R12
-	MOVD $vector4-64(SP), R13
-	FMOVQ F0, 0(R13)
-	CMP $8, R12
-	BLT skip12
-loop13:
-	ADD R12<<0, R13, R16
-	MOVD -8(R16), R14
-	ADD R12<<0, R4, R16
-	MOVD R14, -8(R16)
-	ADD $-8, R12
-	CMP $8, R12
-	BGE loop13
-skip12:
-stored11:
-	ADD $16, R4
-	ADD $-2, R5
-	CMP $0, R5
-	BGT vector9
-skip8:
-	MOVD 0(R0), R4
-	MOVD dst+0(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, dst+0(FP)
-	MOVD 8(R0), R4
-	MOVD a+8(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, a+8(FP)
-	MOVD 16(R0), R4
-	MOVD b+16(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, b+16(FP)
-	MOVD 24(R0), R4
-	MOVD c+24(FP), R5
-	ADD R4, R5, R6
-	MOVD R6, c+24(FP)
 	ADD $-1, R1
 	CMP $1, R1
 	BGE loop2

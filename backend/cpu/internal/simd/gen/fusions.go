@@ -11,19 +11,23 @@ func (g *generator) fusions() {
 	a, b, c, p, q := term{source: 0}, term{source: 1}, term{source: 2}, term{source: 3}, term{source: 4}
 	centred := on("Sub", a, p)
 	standardised := on("Mul", centred, q)
+	clamped := on("Min", on("Max", a, p), q)
+	gate := on("Mul", on("Add", clamped, b), c)
 	for _, f := range []struct {
 		name    string
 		term    term
 		sources int
 		perRow  []string
 	}{
+		{"hardswish", on("Mul", a, gate), 3, []string{"p", "q"}},
+		{"hardsigmoid", gate, 3, []string{"p", "q"}},
+		{"nanToNum", on("Select", on("Ne", a, a), b, clamped), 2, []string{"p", "q"}},
+		{"horner", on("FMA", a, on("FMA", a, on("FMA", a, b, c), p), q), 3, []string{"p", "q"}}, // three steps of a polynomial
+		{"clamp", on("Min", on("Max", a, b), c), 3, nil},
 		{"normalize", on("FMA", standardised, b, c), 3, []string{"p", "q"}},    // LayerNorm and GroupNorm,
 		{"normalizeWeight", on("Mul", standardised, b), 2, []string{"p", "q"}}, // without a bias,
 		{"standardize", standardised, 1, []string{"p", "q"}},                   // and without a weight
 		{"rescale", on("Mul", on("Mul", a, p), b), 2, []string{"p"}},           // RMSNorm
-		{"clamp", on("Min", on("Max", a, b), c), 3, nil},
-		{"shiftAndScale", on("Mul", on("Add", a, b), c), 3, nil},
-		{"replaceNaN", on("Select", on("Ne", a, a), b, c), 3, nil},
 		{"deviations", on("ReduceSum", on("Mul", centred, centred)), 1, []string{"p"}},
 	} {
 		for _, k := range []kind{f32, f64} {

@@ -66,23 +66,6 @@ func (g *generator) scatterRows(k kind) {
 	})
 }
 
-// lookUp gathers single elements. Only with AVX-512 is that faster than loading them one by one.
-func (g *generator) lookUp() {
-	x, ok := g.machine.(*x86)
-	if !ok || !x.avx512 {
-		return
-	}
-	g.routine("LookUp", "lookUp", "dst, indices, table unsafe.Pointer, extent *int32, n int", func() {
-		dst, indices, table, left := g.param("dst"), g.param("indices"), g.param("table"), g.param("n")
-		extent := g.splat(at(g.param("extent"), 0), i32)
-		g.eachVector(left, g.lanes(i32), func() {
-			g.putUpTo(dst, x.gather(table, g.load(at(indices, 0), i32, i32), extent), i32, left)
-			g.add(dst, g.width())
-			g.add(indices, g.width())
-		})
-	})
-}
-
 // transpose turns as many rows as a vector has 32-bit lanes into columns, four columns at a time.
 // Loading each vector from several rows leaves only 4×4 transposes within 16 bytes to do:
 //

@@ -73,14 +73,6 @@ func (x *x86) load(a address, from, lane kind) vector {
 	}
 }
 
-// gather returns the 32-bit elements of a table that indices name, and zeros for those not below extent. It needs AVX-512.
-func (x *x86) gather(table word, indices, extent vector) vector {
-	inRange, v := x.avo.K(), x.constant(i32, 0)
-	x.emit("VPCMPUD", operand.U8(1), extent, indices, inRange)
-	x.emit("VPGATHERDD", operand.Mem{Base: table.(reg.Register), Index: indices.register.(reg.Register), Scale: 4}, inRange, v)
-	return v
-}
-
 func (x *x86) splat(a address, k kind) vector {
 	return x.vector(k, "VPBROADCAST"+sizeLetter[k.size], a)
 }
