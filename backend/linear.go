@@ -6,7 +6,8 @@ package backend
 //	Y[i, n] = Σ X[i, k] · weight[Expert[i], n, k]
 //
 // A row whose expert is out of range gives zeros. Without Expert there is one weight. X is F32, F16 or BF16,
-// sums are taken in F32, and Y has X's type or F32. A weight may be rounded to X's type.
+// sums are taken in F32, and Y has X's type or F32. A weight may be rounded to X's type. With a quantised
+// weight, an infinity in X may make its whole row of Y NaN.
 //
 // W holds the weight in one of three ways. In the last two its rows are interleaved in bands of [Band], so
 // that a vector of lanes holds the same columns of all, and the last band is filled up with rows that
@@ -23,7 +24,6 @@ type Linear struct {
 
 	// Round lets a backend multiply in integers: it may round each Format.Group elements of a row
 	// of X to the nearest multiples of a step that is 1/127 of their greatest magnitude, and at least 2⁻¹²⁶.
-	// An infinity or a NaN may then make its whole row of Y NaN.
 	Round bool
 
 	X      Operand // [Rows, In]

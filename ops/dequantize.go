@@ -2,22 +2,28 @@ package ops
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/encoding/quant"
+	"github.com/weft-ml/weft/internal/graph"
 )
 
 // This file states a [backend.Format] in loops on 32-bit types, which every backend has.
 
-// dequantize returns the weights [experts, out, in] in bands [experts, bands, lines, lanes]. They are F32, or as they are stored.
-func dequantize(bands *Tensor, storage quant.Type, out, in int) *Tensor {
+// dequantize returns the weights [experts, out, in] in bands [experts, bands, lines, lanes].
+func dequantize(bands *Tensor, storage quant.Type, dtype DType, out, in int) *Tensor {
 	experts, count, lanes := bands.shape[0], bands.shape[1], bands.shape[3]
+	columns := []int{in}
 	if f := storage.Format(); f.Quantized() {
-		blocks := bands.reshape([]int{experts * count * bands.shape[2] / f.Words(), 1, f.Words(), lanes})
-		bands = decodeBlocks(blocks, f).reshape([]int{experts, count, ceilDiv(in, f.Block) * f.Block, lanes}).Narrow(2, 0, in)
+		columns = []int{ceilDiv(in, f.Block), f.Groups(), f.Group}
+		bands = decodeBlocks(bands.reshape([]int{experts * count * columns[0], 1, f.Words(), lanes}), f)
+	} else if dtype != bands.dtype && lanes > 1 { // It is faster to widen halves before they are reordered.
+		bands = bands.Cast(dtype).view("Dequantize", graph.Fence, bands.shape, nil)
 	}
 	// A matmul takes a factor either way round, and this way the lanes stay adjacent.
-	return bands.Transpose(1, 2).reshape([]int{experts, in, count * lanes}).Narrow(2, 0, out).Transpose(1, 2)
+	weights := bands.Cast(dtype).reshape(slices.Concat([]int{experts, count}, columns, []int{lanes})).moveAxis(1, 1+len(columns))
+	return weights.reshape([]int{experts, graph.Size(columns), count * lanes}).corner([]int{experts, in, out}).Transpose(1, 2)
 }
 
 // decodeBlocks returns the weights [blocks, groups, group, lanes] in words [blocks, 1, words, lanes].
@@ -107,11 +113,11 @@ func (p *packing) lookUp(op string, w, index *Tensor) *Tensor {
 	rows := call(op, func(in []*Tensor, attr []int) *Tensor {
 		bands, n := in[0], in[1].Numel()
 		lines, width := bands.shape[2], attr[2]
-		row := in[1].Cast(I64).reshape([]int{n, 1})
+		row := in[1].Cast(positionType(bands.Numel())).reshape([]int{n})
 		first := row.Shr(literal(4)).Mul(literal(lines * backend.Band)).Add(row.And(literal(backend.Band - 1)))
-		at := first.Add(bands.dev.iota(I64, lines).Mul(literal(backend.Band))).Cast(positionType(bands.Numel()))
-		picked := bands.reshape([]int{bands.Numel(), 1}).gather("Embedding", 0, at.reshape([]int{n * lines, 1}))
-		return dequantize(picked.reshape([]int{n, 1, lines, 1}), quant.Type(attr[0]), 1, width).Cast(DType(attr[1])).reshape(append(in[1].Shape(), width))
+		// A window starts at each word, and takes one from each line. Some of these are the rows.
+		picked := bands.reshape([]int{bands.Numel()}).unfold("Embedding", 0, lines, 1, backend.Band).take("Embedding", 0, first)
+		return dequantize(picked.reshape([]int{n, 1, lines, 1}), quant.Type(attr[0]), DType(attr[1]), 1, width).reshape(append(in[1].Shape(), width))
 	}, w.dtype, checkShape(op, append(index.Shape(), w.shape[1])), []int{int(p.storage), int(w.dtype), w.shape[1]}, p.bands, index)
 	return rows.withRule(op, func(c chain) *Tensor { return Pullback(c.in[0].take(op, 0, c.in[1]), c.g, c.in[0])[0] }, w, index)
 }

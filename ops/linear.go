@@ -123,7 +123,7 @@ func multiplyRows(x, w *Tensor, experts []*Tensor, attr []int) *Tensor {
 			if transposed { // The forward pass may dequantise too, and its copy must not be kept until now.
 				w = w.view("Linear", graph.Fence, w.shape, nil)
 			}
-			w = dequantize(w, storage, out, columns).Cast(x.dtype)
+			w = dequantize(w, storage, x.dtype, out, columns)
 		}
 		if !transposed {
 			w = w.Transpose(1, 2)

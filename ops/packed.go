@@ -162,7 +162,7 @@ func (*packing) build(in []*Tensor, attr []int) *Tensor {
 	}
 	shape := attr[2:]
 	_, out, columns := weightSizes(shape)
-	return dequantize(in[0], quant.Type(attr[0]), out, columns).Cast(DType(attr[1])).reshape(shape)
+	return dequantize(in[0], quant.Type(attr[0]), DType(attr[1]), out, columns).reshape(shape)
 }
 
 // value returns the weight that p stands for, as v.

@@ -155,3 +155,15 @@ func TestPackedVarTrainsAsAnOrdinaryOne(t *testing.T) {
 		}
 	})
 }
+
+// A lookup goes through a view that is thousands of times the weight, which nothing may store or check.
+func TestPackedVarUnderNaNCheck(t *testing.T) {
+	dev := ops.NewDevice(cpu.New(), ops.NaNCheck(), ops.MemoryLimit(64<<20))
+	defer dev.Close()
+	h := habit{t, dev}
+	for _, storage := range []quant.Type{quant.BF16, quant.Q8_0} {
+		packed, plain := packedPair(h, storage, 64, 2048)
+		results := func(w *ops.Var) *ops.Tensor { return gradOfSum(h.ints(63, 0).Embedding(w).Linear(w, nil), w) }
+		h.alike(storage.String(), results(packed), results(plain))
+	}
+}

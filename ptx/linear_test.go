@@ -18,7 +18,7 @@ func linearCases() []kerneltest.Case {
 		k := c.Kernel.(*backend.Linear)
 		return k.In%8 != 0 || k.X.Offset != 0
 	})
-	for _, rows := range []int{9, 17, 32, 40, 70} {
+	for _, rows := range []int{3, 7, 9, 17, 32, 40, 70} {
 		cases = append(cases, kerneltest.LinearCase(backend.BF16, quant.Q4_1, kerneltest.LinearShape{Rows: rows, Out: 70, In: 1056}))
 	}
 	return cases
@@ -74,7 +74,7 @@ func TestLinearHasFewSources(t *testing.T) {
 			testenv.Must(t, err)
 			sources[p.Launches[len(p.Launches)-1].Source] = true
 		}
-		if len(sources) > 6 {
+		if len(sources) > 8 {
 			t.Errorf("with %d experts there are %d sources", experts, len(sources))
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 func TestGPULinear(t *testing.T) {
 	cases := kerneltest.LinearCases()
-	for _, rows := range []int{8, 9, 17, 32, 40, 70, 300} { // each height of tile, with teams of several warps
+	for _, rows := range []int{3, 8, 9, 17, 32, 40, 70, 300} { // each height of tile, with teams of several warps
 		cases = append(cases, kerneltest.LinearCase(backend.BF16, quant.Q4_0, kerneltest.LinearShape{Rows: rows, Out: 200, In: 2080}))
 	}
 	for _, c := range cases {
@@ -50,7 +50,7 @@ func TestGPULinearTimes(t *testing.T) {
 	for _, s := range [][2]int{{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}} {
 		measure(quant.Q4_K, 1, s[0], s[1], 0)
 	}
-	for _, rows := range []int{8, 9, 17, 32, 33, 64, 256, 2048} {
+	for _, rows := range []int{2, 4, 5, 8, 9, 32, 64, 2048} {
 		measure(quant.Q4_K, rows, 28672, 4096, 0)
 	}
 	for _, rows := range []int{8, 4096} {

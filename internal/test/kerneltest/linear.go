@@ -158,7 +158,7 @@ func LinearCases() (cases []Case) {
 			in = 77
 		}
 		cases = append(cases, LinearCase(f32, storage, LinearShape{1, 53, in, 0}), LinearCase(f32, storage, LinearShape{11, 37, in, 0}),
-			LinearCase(bf16, storage, LinearShape{1, 21, in, 0}), LinearCase(f16, storage, LinearShape{19, 21, in, 0}))
+			LinearCase(bf16, storage, LinearShape{1, 21, in, 0}), LinearCase(f16, storage, LinearShape{2 + 17*(int(storage)%2), 21, in, 0}))
 		if storage.Format().Quantized() {
 			cases = append(cases, ExactLinearCase(storage, 1), ExactLinearCase(storage, 7), LinearCase(f32, storage, LinearShape{3, 21, in, 0}, Unrounded))
 		}

@@ -9,6 +9,9 @@
 //
 // So a thread reads whole blocks of the format, at fixed offsets. That is also how the tensor cores want their A, given that
 // the order of a sum's terms is free. Rows of halves go to those, eight at a time, and others to FMAs.
+//
+// A few rows leave columns of B unused. Each span then gets two to itself, which are zero for the other spans, so a lane's C has the
+// sums of its own terms alone. The codes can go in as they are, and the scales be applied to sums, at half the instructions.
 package linear
 
 import (
@@ -39,6 +42,7 @@ type problem struct {
 
 	span   int  // weights of a row that a thread takes in a turn
 	tensor bool // whether it uses the tensor cores
+	apart  bool // and has them sum the spans apart
 	height int  // the rows of X in a tile
 	sorted bool // whether the rows are sorted into tiles by their expert
 
@@ -81,16 +85,26 @@ func newProblem(k *backend.Linear, target asm.Target) *problem {
 	if p.tensor {
 		heights = []int{8, 16, 24, 32, 48, 64}
 	}
+	if p.tensor && p.codesFit() {
+		heights = append([]int{2, 4}, heights...)
+	}
 	if k.Expert.Present() {
-		if p.sorted = k.Rows > max(2, k.Experts/2); !p.sorted { // Few rows share an expert.
-			p.height = 1
-			return p
+		if p.sorted = k.Rows > max(2, k.Experts/2); p.sorted {
+			rows = min(rows, asm.CeilDiv(3*rows, 2*k.Experts)) // Experts are not chosen equally often.
+		} else {
+			heights = []int{1} // Few rows share an expert.
 		}
-		rows = min(rows, asm.CeilDiv(3*rows, 2*k.Experts)) // Experts are not chosen equally often.
 	}
 	i, _ := slices.BinarySearch(heights, asm.CeilDiv(rows, asm.CeilDiv(rows, slices.Max(heights))))
 	p.height = heights[i]
+	p.apart = p.tensor && p.codesFit() && p.height <= 8
 	return p
+}
+
+// codesFit reports whether the weight has codes that the digits of X's type hold.
+func (p *problem) codesFit() bool {
+	f := p.Format
+	return f.Quantized() && f.Float == backend.F16 && (p.X.DType == backend.F16 || p.X.DType == backend.BF16 && f.Bits < 8 && !f.Tabled())
 }
 
 // readable reports whether the operands can be read in vectors, and counted in 32 bits.
@@ -156,16 +170,21 @@ func (k kernel) unrolled(body func()) {
 		return
 	}
 	k.Note(spec.LinearAttr(&backend.Linear{Banded: k.Banded, Format: k.Format})...)
-	k.Note(int(k.X.DType), int(k.W.DType), k.groups(), k.Target.Capability)
+	k.Note(int(k.X.DType), int(k.W.DType), k.groups(), k.groupRows())
 }
 
-// groups returns how many a tile has: of eight rows for the tensor cores, and otherwise of one.
-func (p *problem) groups() int {
-	if p.tensor {
-		return asm.CeilDiv(p.height, 8)
+// groupRows returns the rows that are multiplied at once, and groups how many times that is in a tile.
+func (p *problem) groupRows() int {
+	switch {
+	case p.apart:
+		return 2
+	case p.tensor:
+		return 8
 	}
-	return p.height
+	return 1
 }
+
+func (p *problem) groups() int { return asm.CeilDiv(p.height, p.groupRows()) }
 
 func (k kernel) operand(span int) asm.Value {
 	o := k.Operands()[span]

@@ -11,7 +11,7 @@ type multiplier struct {
 	kernel
 	tile  asm.Value
 	bands []asm.Value
-	sums  [][][]asm.Value // by band, then by eight rows as a C of the tensor cores, or else by row and column
+	sums  [][][]asm.Value // by band and group, then by the lane's two columns and its one or two rows
 }
 
 // teamSize returns how many warps share their bands. With few rows it is as many as have turns, for the most loads in flight. With more
@@ -71,48 +71,95 @@ func (k kernel) signal(which string) {
 
 // accumulate sums over the turns from first to end, in steps.
 func (m *multiplier) accumulate(readers []reader, ahead int, first, end, step asm.Value) {
-	groups, width := m.groups(), 2
-	if m.tensor {
-		width = 4
-	}
+	groups, width := m.groups(), 2*min(m.groupRows(), 2)
 	for range readers {
 		sums := make([][]asm.Value, groups)
 		for i := range sums {
-			for range width {
-				sums[i] = append(sums[i], m.Var(asm.Float(asm.F32, 0)))
-			}
+			sums[i] = m.zeros(width)
 		}
 		m.sums = append(m.sums, sums)
 	}
 	rows := m.rows(groups)
 	take := func(turn asm.Value) {
 		at := m.placeIn(turn)
-		var weights []span
 		for _, r := range readers {
 			r.prefetch(m.placeIn(m.Add(turn, step)))
-			weights = append(weights, r.read(at, ahead))
 		}
-		load := rows(turn, at)
-		for i := range m.span / piece {
-			x := make([][]asm.Value, groups)
-			for g := range x {
-				x[g] = load(g, i)
-			}
-			for b, sums := range m.sums {
-				m.addPiece(sums, weights[b](i), x)
-			}
+		if m.apart {
+			m.addCodes(readers[0].newDecoder(at, ahead), rows(turn, at))
+		} else {
+			m.addWeights(readers, at, ahead, rows(turn, at))
 		}
 	}
 	m.For(first, end, step, func(turn asm.Value) { m.unrolled(func() { take(turn) }) })
 }
 
-// rows returns what makes, for a turn, the function that loads piece i of the lane's row of a group.
-func (m *multiplier) rows(groups int) func(turn asm.Value, at place) func(group, i int) []asm.Value {
+// A loader returns piece i of the lane's row of a group, in one turn.
+type loader func(group, i int) []asm.Value
+
+// addWeights adds the terms of a turn, with weights that are dequantised.
+func (m *multiplier) addWeights(readers []reader, at place, ahead int, load loader) {
+	var weights []span
+	for _, r := range readers {
+		weights = append(weights, r.read(at, ahead))
+	}
+	for i := range m.span / piece {
+		x := make([][]asm.Value, m.groups())
+		for g := range x {
+			x[g] = load(g, i)
+		}
+		for b, sums := range m.sums {
+			m.addPiece(sums, weights[b](i), x)
+		}
+	}
+}
+
+// addCodes adds the terms of a turn, when the spans are summed apart. For each group of the format the tensor cores sum
+// the terms times the codes, and the terms themselves.
+func (m *multiplier) addCodes(d *decoder, load loader) {
+	h, pieces := halfOf(m.X.DType), m.Format.Group/piece
+	one := m.NarrowPair(h, asm.Float(asm.F32, 1), asm.Float(asm.F32, 1))
+	for first := 0; first < m.span/piece; first += pieces {
+		var codes [][2][]asm.Value
+		for i := range pieces {
+			codes = append(codes, d.halves(first+i))
+		}
+		for g, sums := range m.sums[0] {
+			dots, terms := m.zeros(4), m.zeros(4)
+			for i, pairs := range codes {
+				x := load(g, first+i)
+				m.mma(dots, pairs, x)
+				m.mma(terms, [2][]asm.Value{{one, one, one, one}, {one, one, one, one}}, x)
+			}
+			for i, sum := range sums {
+				factors := d.factors[i/2]
+				m.Set(sum, m.MulAdd(terms[i], factors[1], m.MulAdd(dots[i], factors[0], sum)))
+			}
+		}
+	}
+}
+
+func (m *multiplier) zeros(n int) (sums []asm.Value) {
+	for range n {
+		sums = append(sums, m.Var(asm.Float(asm.F32, 0)))
+	}
+	return sums
+}
+
+// mma adds to c the products of a piece of two rows of weights and of a row of X, all in pairs of halves.
+func (m *multiplier) mma(c []asm.Value, w [2][]asm.Value, x []asm.Value) {
+	for i := 0; i < piece/2; i += 2 {
+		m.MMA(halfOf(m.X.DType), c, []asm.Value{w[0][i], w[1][i], w[0][i+1], w[1][i+1]}, x[i:i+2])
+	}
+}
+
+// rows returns what makes the loader of a turn.
+func (m *multiplier) rows(groups int) func(turn asm.Value, at place) loader {
 	t := m.X.DType
 	if m.staged() {
 		pieces := m.span / piece
 		start := m.Index(m.step(m.scratchAt(m.stageAt), m.tile, m.turns()*pieces*groups*stagedBytes), m.Lane(), 16)
-		return func(turn asm.Value, _ place) func(int, int) []asm.Value {
+		return func(turn asm.Value, _ place) loader {
 			first := asm.ReadOnly.At(m.Index(start, turn, pieces*groups*stagedBytes))
 			return func(group, i int) []asm.Value {
 				return m.loadPiece(t, first.Plus((i*groups+group)*stagedBytes), asm.Value{})
@@ -121,14 +168,13 @@ func (m *multiplier) rows(groups int) func(turn asm.Value, at place) func(group,
 	}
 	var starts, exist []asm.Value
 	for g := range groups {
-		slot := asm.Int(asm.U32, g)
-		if m.tensor {
-			slot = m.pair()
+		row, exists := m.rowIn(m.tile, m.Add(m.Rem(m.pair(), m.groupRows()), g*m.groupRows()))
+		if m.apart {
+			exists = m.And(exists, m.Eq(m.Div(m.pair(), 2), m.part()))
 		}
-		row, exists := m.rowIn(m.tile, slot)
 		starts, exist = append(starts, m.step(m.operand(0), row, m.X.Strides[0]*t.Size())), append(exist, exists)
 	}
-	return func(_ asm.Value, at place) func(int, int) []asm.Value {
+	return func(_ asm.Value, at place) loader {
 		return func(g, i int) []asm.Value {
 			return m.loadPiece(t, asm.ReadOnly.At(m.Index(starts[g], at.first, t.Size())).Plus(i*piece*t.Size()), m.And(exist[g], at.has(i*piece)))
 		}
@@ -139,11 +185,9 @@ func (m *multiplier) rows(groups int) func(turn asm.Value, at place) func(group,
 func (m *multiplier) addPiece(sums [][]asm.Value, weights [2][]asm.Value, x [][]asm.Value) {
 	t := m.X.DType
 	if m.tensor {
-		upper, lower := m.narrow(t, weights[0]), m.narrow(t, weights[1])
-		for i := 0; i < piece/2; i += 2 {
-			for g, c := range sums {
-				m.MMA(halfOf(t), c, []asm.Value{upper[i], lower[i], upper[i+1], lower[i+1]}, x[g][i:i+2])
-			}
+		pairs := [2][]asm.Value{m.narrow(t, weights[0]), m.narrow(t, weights[1])}
+		for g, c := range sums {
+			m.mma(c, pairs, x[g])
 		}
 		return
 	}
@@ -169,7 +213,7 @@ func (m *multiplier) gather(member, members asm.Value) {
 	}
 	mine := m.Index(m.Shared(4*threads*len(all), 4), m.Thread(), 4)
 	for i, sum := range all {
-		for distance := 1; distance < spans && !m.tensor; distance *= 2 {
+		for distance := 1; distance < spans && m.groupRows() < 8; distance *= 2 {
 			m.Set(sum, m.Add(sum, m.ShuffleXor(sum, distance)))
 		}
 		m.When(m.Ne(member, 0), func() { m.Store(asm.Shared.At(mine).Plus(4*threads*i), sum) })
@@ -191,8 +235,8 @@ func (m *multiplier) store() {
 	for g := range m.sums[0] {
 		rows := len(m.sums[0][g]) / 2 // that a lane has of a group
 		for r := range rows {
-			slot, mine := asm.Int(asm.U32, g), m.Eq(m.part(), 0)
-			if m.tensor {
+			slot, mine := asm.Int(asm.U32, g*rows+r), m.Eq(m.part(), 0)
+			if m.groupRows() == 8 {
 				slot, mine = m.MulAdd(m.part(), 2, 8*g+r), asm.Value{}
 			}
 			row, exists := m.rowIn(m.tile, slot)

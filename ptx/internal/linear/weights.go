@@ -203,26 +203,18 @@ func (d *decoder) levels(codes asm.Value) asm.Value {
 	return d.permute(d.permute(word(0), word(1), low), d.permute(word(2), word(3), low), d.Or(d.Shr(d.And(nibbles, 0x8888), 1), 0x3210))
 }
 
-// piece is a [span]. A byte becomes a float by a permutation that puts it into the digits of a constant, which
-// is then taken off again: by itself, or where the weight is rounded to a half anyway, with the minimum.
-func (d *decoder) piece(i int) (weights [2][]asm.Value) {
+// bytes returns piece i of both rows as two words of four bytes, which exceed their levels by zero(). At the start of a group it sets
+// the factors, such that a weight is (byte + bias)·factors[0] + factors[1], or with a bias of 0 level·factors[0] + factors[1].
+func (d *decoder) bytes(i, bias int) (quads [2][]asm.Value) {
 	f, term := d.Format, i*piece
 	d.loadUpTo(term + piece + d.ahead)
-	constant, selector, bias := 0x4b000000, func(b int) int { return 0x7650 | b }, 1<<23+f.Zero
-	folded := d.X.DType != backend.F32 && f.Bits < 8 && !f.Tabled() && f.Float == backend.F16
-	if f.Tabled() {
-		bias += 128
-	} else if folded {
-		constant, selector, bias = 0x43000000, func(b int) int { return 0x7054 | b<<8 }, 128+f.Zero
-	}
-	for row := range weights {
-		factors := &d.factors[row]
-		if term%f.Group == 0 {
+	for row := range quads {
+		if factors := &d.factors[row]; term%f.Group == 0 {
 			if *factors = [2]asm.Value{d.factor(term, row, 0), asm.Float(asm.F32, 0)}; f.Min {
 				factors[1] = d.Neg(d.factor(term, row, 1))
 			}
-			if folded {
-				factors[1] = d.MulAdd(factors[0], float64(-bias), factors[1])
+			if bias != 0 {
+				factors[1] = d.MulAdd(factors[0], float64(-bias-d.zero()), factors[1])
 			}
 		}
 		for quad := term; quad < term+piece; quad += 4 {
@@ -230,14 +222,49 @@ func (d *decoder) piece(i int) (weights [2][]asm.Value) {
 			if f.Tabled() {
 				bytes = d.levels(bytes)
 			}
-			for b := range 4 {
-				level := d.permute(bytes, constant, selector(b)).As(asm.F32)
-				if !folded {
-					level = d.Sub(level, float64(bias))
-				}
-				weights[row] = append(weights[row], d.MulAdd(level, factors[0], factors[1]))
+			quads[row] = append(quads[row], bytes)
+		}
+	}
+	return quads
+}
+
+func (d *decoder) zero() int {
+	if d.Format.Tabled() {
+		return 128
+	}
+	return d.Format.Zero
+}
+
+// piece is a [span]. A byte becomes a float by a permutation that puts it into the digits of a constant, which
+// is then taken off again: by itself, or where the weight is rounded to a half anyway, with the minimum.
+func (d *decoder) piece(i int) (weights [2][]asm.Value) {
+	constant, selector, bias := 0x4b000000, func(b int) int { return 0x7650 | b }, 0
+	if f := d.Format; d.X.DType != backend.F32 && f.Bits < 8 && !f.Tabled() && f.Float == backend.F16 {
+		constant, selector, bias = 0x43000000, func(b int) int { return 0x7054 | b<<8 }, 128
+	}
+	for row, quads := range d.bytes(i, bias) {
+		for b := range piece {
+			level := d.permute(quads[b/4], constant, selector(b%4)).As(asm.F32)
+			if bias == 0 {
+				level = d.Sub(level, float64(1<<23+d.zero()))
 			}
+			weights[row] = append(weights[row], d.MulAdd(level, d.factors[row][0], d.factors[row][1]))
 		}
 	}
 	return weights
+}
+
+// halves returns piece i of both rows as pairs of X's type, to which the factors have yet to be applied. Each is a byte in the last
+// digits of 128 or of 1024.
+func (d *decoder) halves(i int) (pairs [2][]asm.Value) {
+	high, bias := 0x43, 128
+	if d.X.DType == backend.F16 {
+		high, bias = 0x64, 1024
+	}
+	for row, quads := range d.bytes(i, bias) {
+		for _, quad := range quads {
+			pairs[row] = append(pairs[row], d.permute(quad, high, 0x4140), d.permute(quad, high, 0x4342))
+		}
+	}
+	return pairs
 }
