@@ -24,12 +24,14 @@ var hubName = regexp.MustCompile(`^\w[\w.-]*/\w[\w.-]*(:.+)?$`)
 // modelFlags name a pretrained model, and the type to compute in.
 type modelFlags struct {
 	name         string
+	adapter      string          // a folder, or empty
 	dtype        ops.DType       // zero unless it is given
 	quantization lm.Quantization // likewise
 }
 
 func (m *modelFlags) declare(flags *flag.FlagSet, purpose string) {
 	flags.StringVar(&m.name, "model", "", "the `folder` or GGUF file of a model "+purpose+", or owner/name or owner/name:Q4_K_M on the hub")
+	flags.StringVar(&m.adapter, "adapter", "", "the `folder` of a PEFT adapter (LoRA) to apply to the model")
 	flags.Func("dtype", "the `type` to compute in: f32, bf16 or f16 (default: that of the model's file on CUDA, and else f32); "+
 		"or to quantise the weights to: "+quantizations(), m.setType)
 }
@@ -51,9 +53,13 @@ func quantizations() string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(lm.Quantizations()), "[]"), " ", ", ")
 }
 
-// options returns those that load the model as -dtype says.
+// options returns those that load the model as -dtype and -adapter say.
 func (m *modelFlags) options() []lm.Option {
-	return []lm.Option{lm.WithDType(m.dtype), lm.WithQuantization(m.quantization)}
+	options := []lm.Option{lm.WithDType(m.dtype), lm.WithQuantization(m.quantization)}
+	if m.adapter != "" {
+		options = append(options, lm.WithLoRA(m.adapter))
+	}
+	return options
 }
 
 // load returns the language model, after downloading it if need be.

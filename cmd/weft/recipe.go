@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 
@@ -45,6 +46,8 @@ func (r *recipe) check() error {
 	switch {
 	case r.batch*r.context > maxBatchTokens:
 		return usageError(fmt.Sprintf("-batch times -context must not be over %d", maxBatchTokens))
+	case r.base.adapter != "" && r.base.name == "":
+		return usageError("-adapter needs -model")
 	case r.lora > 0 && r.base.name == "":
 		return usageError("-lora needs -model")
 	case r.base.quantization != "" && r.lora == 0:
@@ -85,7 +88,7 @@ func (t *trainer) startPretrained(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if t.model, err = lm.Load(t.dev, dir, lm.WithDType(ops.F32), lm.WithQuantization(t.base.quantization), lm.WithRNG(t.rng)); err != nil {
+	if t.model, err = lm.Load(t.dev, dir, append(t.base.options(), lm.WithDType(ops.F32), lm.WithRNG(t.rng))...); err != nil {
 		return err
 	}
 	if t.baseChecksum, err = weightsChecksum(t.model); err != nil {
@@ -95,6 +98,8 @@ func (t *trainer) startPretrained(in *invocation) error {
 	switch {
 	case t.model.Tokenizer == nil:
 		return fmt.Errorf("%s has no tokenizer.json", t.base.name)
+	case t.lora > 0 && len(maps.Collect(nn.Find[*lm.Adapter](t.model))) > 0:
+		return usageError("the model has adapters already, so -lora cannot add its own; without it, they train with all the weights")
 	case t.context > config.Context || t.lora > config.Width:
 		return usageError(fmt.Sprintf("this model allows a -context of up to %d, and a -lora of up to %d", config.Context, config.Width))
 	}

@@ -64,7 +64,7 @@ func untrained(rng *ops.RNG, dtype ops.DType, s slot) *ops.Var {
 }
 
 func loadSettings(dev *ops.Device, options []Option, alsoAccepted ...string) *modelSettings {
-	s := configure("Load", "WithDType WithQuantization WithRNG WithFamily "+strings.Join(alsoAccepted, " "), modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
+	s := configure("Load", "WithDType WithQuantization WithRNG WithFamily WithLoRA "+strings.Join(alsoAccepted, " "), modelSettings{rng: ops.NewRNG(dev, rand.Uint64())}, options)
 	s.Require(s.rng.Device() == dev, "the generator must be on %v", dev)
 	return s
 }
@@ -112,11 +112,19 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
 	}
 	f.spec.DType, t.Tokenizer, t.rng = stored, f.tokenizer, s.rng
-	if _, err := f.Text(adapterConfigName, jsonfile.MaxSettings); !errors.Is(err, fs.ErrNotExist) { // Transformers applies it too.
-		if _, err := t.loadLoRA(f.Folder); err != nil {
-			nn.Free(t)
-			return nil, err
-		}
+	if err := t.loadAdapters(s.adapter); err != nil {
+		nn.Free(t)
+		return nil, err
 	}
 	return t, nil
+}
+
+// loadAdapters loads those in dir, or without one any in the model's own folder, as transformers does.
+func (t *Transformer) loadAdapters(dir string) (err error) {
+	if _, absent := t.folder.Text(adapterConfigName, jsonfile.MaxSettings); dir != "" {
+		_, err = t.LoadLoRA(dir)
+	} else if !errors.Is(absent, fs.ErrNotExist) {
+		_, err = t.loadLoRA(t.folder.Folder)
+	}
+	return err
 }

@@ -17,6 +17,7 @@ type modelSettings struct {
 	rng          *ops.RNG
 	task         task
 	targets      []string
+	adapter      string
 	families     []Family
 }
 
@@ -40,6 +41,11 @@ func WithDType(dtype ops.DType) Option {
 // WithRNG sets the generator that a loaded model's dropout draws from, so that training can be repeated
 // and resumed.
 func WithRNG(rng *ops.RNG) Option { return named("WithRNG", func(s *modelSettings) { s.rng = rng }) }
+
+// WithLoRA has a loaded model get the adapters in a folder, as from [Transformer.LoadLoRA]. An empty name is none.
+func WithLoRA(dir string) Option {
+	return named("WithLoRA", func(s *modelSettings) { s.adapter = dir })
+}
 
 // WithFamily adds a family to those of [Families], or takes the place of the one with its Type.
 func WithFamily(f Family) Option {
