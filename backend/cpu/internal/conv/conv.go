@@ -136,6 +136,19 @@ func (p *problem) byInput() weights {
 	return weights{simd.Dense(p.t, row).Transposed(), p.out * row, p.Groups * p.out * row}
 }
 
+// packed returns W itself as weights by output, if it lies so, in whole vectors. A program that only infers can keep such a copy.
+func (p *problem) packed() (m weights, ok bool) {
+	s, row := p.W.Strides, 0
+	ok = p.W.DType == p.t && p.out%16 == 0 && s[0] == 1
+	for _, axis := range []struct{ size, stride, rows int }{{p.in, s[1], 1}, {p.Window[1], s[3], p.in}, {p.Window[0], s[2], p.in * p.Window[1]}} {
+		if axis.size > 1 && row == 0 {
+			row = max(axis.stride, 1)
+		}
+		ok = ok && (axis.size == 1 || axis.stride == row*axis.rows)
+	}
+	return weights{Layout: simd.Dense(p.t, row), group: p.out}, ok && row >= p.Out
+}
+
 // transfer returns the phase that copies W to m or, given a number of parts, that sets W to the sum
 // of as many weights like m.
 func (p *problem) transfer(m weights, parts int) pool.Phase {

@@ -29,16 +29,24 @@ func (p *problem) firstPixel(a patch) int {
 func (p *problem) forward() pool.Plan {
 	unwritten := p.fused != nil && !p.fused.Keep && p.y.dtype == p.t
 	weights, windows, outputs := p.byOutput(), p.newWindows(), p.newOutputs(true, !unwritten)
+	own, packed := p.packed()
+	if packed {
+		weights = own
+	}
 	matmul := p.multiplier(windows.Layout, weights.Layout, outputs.Layout, false)
 	tail := p.tail(p.Out)
 
-	return p.withWeights(weights, p.Each(p.patches(), p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+	phase := p.Each(p.patches(), p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+		matrices := unsafe.Add(args[wArg], p.W.Offset*p.W.DType.Size())
+		if !packed {
+			matrices = args.Scratch()
+		}
 		for i := first; i < end; i++ {
 			a := p.patch(i)
 			p.announce(w, args, i+1)
 			result := p.locate(&outputs, w, args[yArg], a)
 			for g := range p.Groups {
-				matmul.multiply(w, outputs.At(result, 0, g*p.out), p.gather(&windows, w, args[xArg], i, g), weights.at(args.Scratch(), g),
+				matmul.multiply(w, outputs.At(result, 0, g*p.out), p.gather(&windows, w, args[xArg], i, g), weights.at(matrices, g),
 					a.pixels(), p.out, p.depth, false)
 			}
 			if !unwritten {
@@ -47,7 +55,11 @@ func (p *problem) forward() pool.Plan {
 			}
 			tail(w, args, result, p.firstPixel(a), a.pixels())
 		}
-	}))
+	})
+	if packed {
+		return pool.Plan{Phases: []pool.Phase{phase}}
+	}
+	return p.withWeights(weights, phase)
 }
 
 // parts returns into how many parts to divide the pixels, each with a gradient of its own of the

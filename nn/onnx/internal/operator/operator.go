@@ -111,8 +111,8 @@ type Env interface {
 	// Run returns the outputs of a subgraph. It panics if the run has been cancelled.
 	Run(g Graph, inputs []*Value) []*Value
 
-	// Derived returns what f builds from some of the present node's inputs, which are constants or weights.
-	// The result may be that of an earlier run with the same weights. A kernel calls it at most once.
+	// Derived returns what f builds from some of the present node's inputs, as computed by the first run with the same
+	// weights. It returns nil if this run keeps nothing that depends on those. A kernel calls it at most once.
 	Derived(f func() []*ops.Tensor, from []*Value) []*ops.Tensor
 }
 
@@ -209,12 +209,18 @@ func (c *Call) onHost() bool {
 
 // derived returns what f builds from the given inputs. If those do not depend on the graph's, it is computed once.
 func (c *Call) derived(f func() []*ops.Tensor, inputs ...int) []*ops.Tensor {
+	if kept := c.kept(f, inputs...); kept != nil {
+		return kept
+	}
+	return f()
+}
+
+// kept is derived for what is not worth computing in each run, and returns nil instead.
+func (c *Call) kept(f func() []*ops.Tensor, inputs ...int) []*ops.Tensor {
 	var from []*Value
 	for _, i := range inputs {
 		if c.has(i) {
-			if from = append(from, c.In[i]); c.In[i].Origin == FromInputs {
-				return f()
-			}
+			from = append(from, c.In[i])
 		}
 	}
 	return c.Derived(f, from)

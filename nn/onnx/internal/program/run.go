@@ -256,7 +256,7 @@ func evaluated(tensors ...*ops.Tensor) []*ops.Tensor {
 // Derived implements [operator.Env].
 func (r *Run) Derived(f func() []*ops.Tensor, from []*operator.Value) []*ops.Tensor {
 	if r.Memo == nil || slices.ContainsFunc(from, func(v *operator.Value) bool { return v.Origin < r.Kept }) {
-		return f()
+		return nil
 	}
 	if known := r.Memo.derived[r.node.id].Load(); known != nil {
 		return *known
