@@ -1,7 +1,7 @@
 """Compares `weft run` with ONNX Runtime on the CPU, on the models of onnx_models.py.
 
     python bench/onnx_bench.py check [MODEL...]   the outputs, at each size of the inputs
-    python bench/onnx_bench.py time [MODEL...]    the median time from host arrays to host arrays, the start and the memory
+    python bench/onnx_bench.py time [MODEL...]    the median time of a run, the time to the first answer, and the memory
 
 It needs onnx, onnxruntime and huggingface_hub, and torch, transformers and timm for the models that it exports.
 """
@@ -19,7 +19,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-
 from onnx_models import MODELS, Arrays
 
 # The peer has a process of its own, so that its start and its memory are measured as Weft's are.
@@ -58,8 +57,18 @@ def for_peer(model: Path, copy: Path) -> Path:
 def weft(args: argparse.Namespace, model: Path, inputs: Arrays, repeat: int = 1) -> list[str]:
     """Writes the inputs, and returns the command that runs a model on them."""
     np.savez(args.folder / "inputs.npz", **inputs)
-    return [args.weft, "run", "-device", args.device, "-repeat", str(repeat), "-out", str(args.folder / "outputs.npz"),
-            str(model), str(args.folder / "inputs.npz")]
+    return [
+        args.weft,
+        "run",
+        "-device",
+        args.device,
+        "-repeat",
+        str(repeat),
+        "-out",
+        str(args.folder / "outputs.npz"),
+        str(model),
+        str(args.folder / "inputs.npz"),
+    ]
 
 
 def check(args: argparse.Namespace, name: str, model: Path) -> bool:
@@ -83,11 +92,15 @@ def measure(args: argparse.Namespace, name: str, model: Path) -> float:
     """Prints a row of the table, and returns the peer's time divided by Weft's. The two take turns."""
     inputs, copy = MODELS[name].inputs()[0], for_peer(model, args.folder / "peer.onnx")
     ours, theirs, repeat = [], [], 3
-    for _ in range(args.rounds + 1):  # The first finds how many runs fill the time, and brings the file into the page cache.
+    for _ in range(
+        args.rounds + 1
+    ):  # The first finds how many runs fill the time, and brings the file into the page cache.
         command = weft(args, model, inputs)
         start = time.perf_counter()
         # A child of this process would count its memory too.
-        peak = subprocess.run(["/usr/bin/time", "-f", "%M", *command], check=True, capture_output=True, text=True).stderr.split()[-1]
+        peak = subprocess.run(
+            ["/usr/bin/time", "-f", "%M", *command], check=True, capture_output=True, text=True
+        ).stderr.split()[-1]
         first = time.perf_counter() - start
         report = subprocess.run(weft(args, model, inputs, repeat), check=True, capture_output=True, text=True).stdout
         ours.append([float(re.findall(r"median ([\d.]+) ms", report)[0]) / 1e3, first, int(peak) * 1024])
@@ -95,8 +108,11 @@ def measure(args: argparse.Namespace, name: str, model: Path) -> float:
         theirs.append(json.loads(subprocess.run(peer, check=True, capture_output=True).stdout))
         repeat = max(3, min(int(args.seconds / ours[-1][0]), 5000))
     a, b = np.min(ours[1:], axis=0), np.min(theirs[1:], axis=0)
-    print(f"| {name} | {a[0] * 1e3:.3g} | {b[0] * 1e3:.3g} | {b[0] / a[0]:.2f} | {a[1]:.2f} | {b[1]:.2f} | "
-          f"{a[2] / 2**20:.0f} | {b[2] / 2**20:.0f} |", flush=True)
+    print(
+        f"| {name} | {a[0] * 1e3:.3g} | {b[0] * 1e3:.3g} | {b[0] / a[0]:.2f} | {a[1]:.2f} | {b[1]:.2f} | "
+        f"{a[2] / 2**20:.0f} | {b[2] / 2**20:.0f} |",
+        flush=True,
+    )
     return float(b[0] / a[0])
 
 

@@ -1,6 +1,7 @@
 """The real ONNX models that Weft is checked and timed on, with inputs of several sizes.
 
-Those of the hub are downloaded, those of torch.onnx are exported once into a folder, and three are read from $WEFT_TESTDATA.
+Those of the hub are downloaded, those of torch.onnx are exported once into a folder,
+and three are read from $WEFT_TESTDATA.
 """
 
 import os
@@ -61,12 +62,15 @@ def without_phase(source: Path, path: Path) -> None:
     """
     model, prefix = onnx.load(source), "/decoder/decoder/generator/"
     for node in model.graph.node:
-        node.input[:] = [prefix + "Sqrt_output_0" if name == prefix + "Where_1_output_0" else name for name in node.input]
+        node.input[:] = [
+            prefix + "Sqrt_output_0" if name == prefix + "Where_1_output_0" else name for name in node.input
+        ]
     onnx.save(model, path)
 
 
-def exported(load: Callable[[Any], Any], example: Callable[[], Arrays], axes: dict[str, dict[int, str]],
-             outputs: list[str]) -> Callable[[Path], Path]:
+def exported(
+    load: Callable[[Any], Any], example: Callable[[], Arrays], axes: dict[str, dict[int, str]], outputs: list[str]
+) -> Callable[[Path], Path]:
     """Returns a maker of the export of what load returns, given the package transformers."""
 
     def make(path: Path) -> Path:
@@ -87,8 +91,16 @@ def exported(load: Callable[[Any], Any], example: Callable[[], Arrays], axes: di
                 return tuple(result[name] for name in outputs)
 
         with torch.no_grad():
-            torch.onnx.export(Wrapper().eval(), tuple(inputs.values()), path, input_names=list(inputs), output_names=outputs,
-                              dynamic_axes=axes, opset_version=17, dynamo=False)
+            torch.onnx.export(
+                Wrapper().eval(),
+                tuple(inputs.values()),
+                path,
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_axes=axes,
+                opset_version=17,
+                dynamo=False,
+            )
         return path
 
     return make
@@ -104,8 +116,10 @@ def sentences() -> list[Arrays]:
 
 
 def sound() -> list[Arrays]:
-    return [{"input": normal(batch, rate * 36 // 1000) / 10, "state": normal(2, batch, 128) / 10, "sr": np.array(rate)}
-            for batch, rate in [(1, 16000), (3, 16000), (2, 8000)]]
+    return [
+        {"input": normal(batch, rate * 36 // 1000) / 10, "state": normal(2, batch, 128) / 10, "sr": np.array(rate)}
+        for batch, rate in [(1, 16000), (3, 16000), (2, 8000)]
+    ]
 
 
 def pictures(*shapes: tuple[int, int, int]) -> Callable[[], list[Arrays]]:
@@ -113,18 +127,33 @@ def pictures(*shapes: tuple[int, int, int]) -> Callable[[], list[Arrays]]:
 
 
 def phonemes() -> list[Arrays]:
-    return [{"input": rng.integers(3, 60, (1, n)), "input_lengths": np.array([n]), "scales": np.array([0, 1, 0], np.float32)}
-            for n in (60, 9, 131)]
+    return [
+        {
+            "input": rng.integers(3, 60, (1, n)),
+            "input_lengths": np.array([n]),
+            "scales": np.array([0, 1, 0], np.float32),
+        }
+        for n in (60, 9, 131)
+    ]
 
 
 def styled() -> list[Arrays]:
-    return [{"input_ids": np.pad(rng.integers(43, 70, (1, n)), ((0, 0), (1, 1))), "style": normal(1, 256) / 10,
-             "speed": np.ones(1, np.float32)} for n in (12, 5)]
+    return [
+        {
+            "input_ids": np.pad(rng.integers(43, 70, (1, n)), ((0, 0), (1, 1))),
+            "style": normal(1, 256) / 10,
+            "speed": np.ones(1, np.float32),
+        }
+        for n in (12, 5)
+    ]
 
 
 def speech(batch: int, tokens: int) -> Arrays:
-    return {"input_features": normal(batch, 80, 3000) / 2, "decoder_input_ids": rng.integers(0, 50000, (batch, tokens)),
-            "decoder_attention_mask": np.ones((batch, tokens), np.int64)}
+    return {
+        "input_features": normal(batch, 80, 3000) / 2,
+        "decoder_input_ids": rng.integers(0, 50000, (batch, tokens)),
+        "decoder_attention_mask": np.ones((batch, tokens), np.int64),
+    }
 
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -138,26 +167,57 @@ MODELS = {
     # A last bit that differs may change a byte of the next quantisation, which is 1/255 of the range.
     "minilm-int8": Model(hub(MINILM, "onnx/model_quantized.onnx"), sentences, 0.1, "int8"),
     "resnet-50": Model(
-        exported(lambda t: t.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"),
-                 lambda: pictures((2, 224, 224))()[0], {"pixel_values": PICTURE}, ["logits"]),
-        pictures((1, 224, 224), (2, 97, 160))),
+        exported(
+            lambda t: t.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"),
+            lambda: pictures((2, 224, 224))()[0],
+            {"pixel_values": PICTURE},
+            ["logits"],
+        ),
+        pictures((1, 224, 224), (2, 97, 160)),
+    ),
     "vit": Model(
-        exported(lambda t: t.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"),
-                 lambda: pictures((2, 224, 224))()[0], {"pixel_values": BATCH}, ["logits"]),
-        pictures((1, 224, 224), (2, 224, 224))),
+        exported(
+            lambda t: t.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"),
+            lambda: pictures((2, 224, 224))()[0],
+            {"pixel_values": BATCH},
+            ["logits"],
+        ),
+        pictures((1, 224, 224), (2, 224, 224)),
+    ),
     "whisper-encoder": Model(
-        exported(lambda t: t.WhisperModel.from_pretrained("openai/whisper-tiny").encoder,
-                 lambda: {"input_features": normal(1, 80, 3000)}, {"input_features": BATCH}, ["last_hidden_state"]),
-        lambda: [{"input_features": normal(n, 80, 3000) / 2} for n in (1, 2)], 1e-3),
+        exported(
+            lambda t: t.WhisperModel.from_pretrained("openai/whisper-tiny").encoder,
+            lambda: {"input_features": normal(1, 80, 3000)},
+            {"input_features": BATCH},
+            ["last_hidden_state"],
+        ),
+        lambda: [{"input_features": normal(n, 80, 3000) / 2} for n in (1, 2)],
+        1e-3,
+    ),
     "whisper": Model(
-        exported(lambda t: t.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny", use_cache=False),
-                 lambda: speech(1, 4),
-                 {"input_features": BATCH, "decoder_input_ids": TEXT, "decoder_attention_mask": TEXT}, ["logits"]),
-        lambda: [speech(1, 9), speech(2, 3)], 1e-3, "other"),
+        exported(
+            lambda t: t.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny", use_cache=False),
+            lambda: speech(1, 4),
+            {"input_features": BATCH, "decoder_input_ids": TEXT, "decoder_attention_mask": TEXT},
+            ["logits"],
+        ),
+        lambda: [speech(1, 9), speech(2, 3)],
+        1e-3,
+        "other",
+    ),
     "detr": Model(
-        exported(lambda t: t.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"),
-                 lambda: pictures((1, 224, 256))()[0], {"pixel_values": PICTURE}, ["logits", "pred_boxes"]),
-        pictures((1, 320, 416), (2, 200, 173)), 1e-3, "other"),
+        exported(
+            lambda t: t.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"),
+            lambda: pictures((1, 224, 256))()[0],
+            {"pixel_values": PICTURE},
+            ["logits", "pred_boxes"],
+        ),
+        pictures((1, 320, 416), (2, 200, 173)),
+        1e-3,
+        "other",
+    ),
     "piper": Model(hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), phonemes, 1e-3),
-    "kokoro": Model(changed(hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), without_phase), styled, 1e-3, "other"),
+    "kokoro": Model(
+        changed(hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), without_phase), styled, 1e-3, "other"
+    ),
 }

@@ -15,7 +15,7 @@ import (
 
 type arrays = map[string]array.Array
 
-func readArchive(t *testing.T, path string) arrays {
+func readArchive(t testing.TB, path string) arrays {
 	t.Helper()
 	archive, err := npy.OpenArchive(path)
 	testenv.Must(t, err)

@@ -22,7 +22,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-var deviceName = flag.String("device", "cpu", "the device that the tests run on")
+var (
+	deviceName   = flag.String("device", "cpu", "the device that the tests run on")
+	standardData = flag.String("standard", "", "a copy of the folder backend/test/data of the Python package onnx, for a machine without that")
+)
 
 func device(t testing.TB) *ops.Device {
 	t.Helper()
@@ -40,14 +43,13 @@ var exempt = regexp.MustCompile(`^test_(bernoulli|training_dropout(_default)?(_m
 
 // TestStandard runs the tests that come with the Python package onnx. Each passes, or is refused by name when it is loaded.
 func TestStandard(t *testing.T) {
-	root := strings.TrimSpace(testenv.Python(t, `
-import importlib.util
-if importlib.util.find_spec("onnx") is None:
-    raise ModuleNotFoundError("onnx")
-print(importlib.util.find_spec("onnx").submodule_search_locations[0])`))
+	root := *standardData
+	if root == "" {
+		root = strings.TrimSpace(testenv.Python(t, "import onnx; print(onnx.__path__[0] + '/backend/test/data')"))
+	}
 	dev := device(t)
 	for _, group := range []string{"node", "simple", "pytorch-converted", "pytorch-operator"} {
-		dirs, err := filepath.Glob(filepath.Join(root, "backend", "test", "data", group, "test_*"))
+		dirs, err := filepath.Glob(filepath.Join(root, group, "test_*"))
 		testenv.Must(t, err)
 		ran, passed, exempted := 0, 0, 0
 		var refused []string

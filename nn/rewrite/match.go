@@ -65,7 +65,7 @@ func outlineOf(rule *Rule, like []*ops.Tensor) (*outline, error) {
 type matcher struct {
 	*trace.Graph
 	traced map[string]*outline // by rule and arguments; nil if the pattern does not take them
-	bound  []int32             // the step of the graph for each of an outline, or -1
+	bound  []int32             // the step of the graph for each of an outline; all -1 between matches
 }
 
 func newMatcher(g *trace.Graph) *matcher { return &matcher{Graph: g, traced: map[string]*outline{}} }
@@ -76,7 +76,9 @@ func (m *matcher) replace(o *outline, step int32, present func(int32) *ops.Tenso
 	if root := &o.steps[o.root]; !reshapes(root.Kind) && (root.Kind != old.Kind || root.Code != old.Code) {
 		return nil
 	}
-	m.bound = append(m.bound[:0], slices.Repeat([]int32{-1}, len(o.steps))...)
+	for len(m.bound) < len(o.steps) {
+		m.bound = append(m.bound, -1)
+	}
 	loose := comparison{m.Steps, o, m.bound, false}
 	loose.match(o.root, step, func() bool {
 		arguments, in := make([]int32, o.arguments), make([]*ops.Tensor, o.arguments)

@@ -44,14 +44,16 @@ def case(op: str, *inputs: Any, outputs: int = 1, opset: int = 21, atol: float =
     global cases
     cases += 1
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-    feeds = {n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)}
+    feeds: dict[str, Any] = {n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)}
     results = [f"y{i}" for i in range(outputs)]
     node = helper.make_node(op.lstrip("."), names, results, domain="com.microsoft" * op.startswith("."), **attributes)
     graph = helper.make_graph(
-        [node], op,
+        [node],
+        op,
         [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
         [helper.make_empty_tensor_value_info(n) for n in results],
-        [numpy_helper.from_array(x.value, n) for n, x in zip(names, inputs, strict=True) if isinstance(x, Fixed)])
+        [numpy_helper.from_array(x.value, n) for n, x in zip(names, inputs, strict=True) if isinstance(x, Fixed)],
+    )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = onnxruntime.SessionOptions()
@@ -67,15 +69,40 @@ def case(op: str, *inputs: Any, outputs: int = 1, opset: int = 21, atol: float =
 
 def standard() -> None:
     x = normal(2, 4, 7, 9)
-    case("Conv", x, Fixed(normal(6, 2, 3, 2)), Fixed(normal(6)), group=2, pads=[0, 2, 1, 1], strides=[2, 1], dilations=[1, 2])
+    case(
+        "Conv",
+        x,
+        Fixed(normal(6, 2, 3, 2)),
+        Fixed(normal(6)),
+        group=2,
+        pads=[0, 2, 1, 1],
+        strides=[2, 1],
+        dilations=[1, 2],
+    )
     case("Conv", x, Fixed(normal(4, 1, 3, 4)), group=4, auto_pad="SAME_UPPER", strides=[2, 2])
-    case("ConvTranspose", x, Fixed(normal(4, 3, 3, 4)), Fixed(normal(6)), group=2, strides=[2, 3], pads=[1, 0, 0, 2],
-         output_padding=[1, 1])
+    case(
+        "ConvTranspose",
+        x,
+        Fixed(normal(4, 3, 3, 4)),
+        Fixed(normal(6)),
+        group=2,
+        strides=[2, 3],
+        pads=[1, 0, 0, 2],
+        output_padding=[1, 1],
+    )
     case("ConvTranspose", x[:, :, 0], Fixed(normal(4, 3, 4)), Fixed(normal(3)), strides=[2], auto_pad="SAME_LOWER")
     case("MaxPool", x, outputs=2, kernel_shape=[3, 2], pads=[1, 0, 2, 1], strides=[2, 2], ceil_mode=1)
     case("MaxPool", x, outputs=2, kernel_shape=[2, 2], storage_order=1)
     for counted in (0, 1):
-        case("AveragePool", x, kernel_shape=[3, 3], pads=[1, 1, 1, 0], strides=[2, 3], ceil_mode=1, count_include_pad=counted)
+        case(
+            "AveragePool",
+            x,
+            kernel_shape=[3, 3],
+            pads=[1, 1, 1, 0],
+            strides=[2, 3],
+            ceil_mode=1,
+            count_include_pad=counted,
+        )
     case("GlobalLpPool", x, p=3, opset=7)
     case("Softmax", x, axis=2, opset=11)
     case("Pad", x, Fixed([0, 0, -1, 3, 0, -2, 2, 1]), mode="edge")
@@ -85,20 +112,46 @@ def standard() -> None:
         for mode in ("nearest", "linear", "cubic"):
             case("Resize", x, None, None, Fixed([2, 4, 17, 5]), mode=mode, coordinate_transformation_mode=transform)
     for mode in ("nearest", "linear"):
-        case("Resize", x, Fixed(np.float32([1, 1, 1.5, 0.6])), mode=mode, opset=10)
+        case("Resize", x, Fixed(np.array([1, 1, 1.5, 0.6], np.float32)), mode=mode, opset=10)
         case("Upsample", x, scales=[1.0, 1.0, 2.0, 3.0], mode=mode, opset=7)
     for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
         weights = [Fixed(normal(2, gates * 5, 3)), Fixed(normal(2, gates * 5, 5)), Fixed(normal(2, gates * 10))]
-        case(op, normal(6, 3, 3), *weights, i32(6, 2, 4), normal(2, 3, 5), outputs=2, hidden_size=5, direction="bidirectional")
-    case("GRU", normal(4, 2, 3), Fixed(normal(1, 15, 3)), Fixed(normal(1, 15, 5)), Fixed(normal(1, 30)), outputs=2, hidden_size=5,
-         direction="reverse", linear_before_reset=1, activations=["HardSigmoid", "Elu"], activation_alpha=[0.3, 0.7],
-         activation_beta=[0.4])
+        case(
+            op,
+            normal(6, 3, 3),
+            *weights,
+            i32(6, 2, 4),
+            normal(2, 3, 5),
+            outputs=2,
+            hidden_size=5,
+            direction="bidirectional",
+        )
+    case(
+        "GRU",
+        normal(4, 2, 3),
+        Fixed(normal(1, 15, 3)),
+        Fixed(normal(1, 15, 5)),
+        Fixed(normal(1, 30)),
+        outputs=2,
+        hidden_size=5,
+        direction="reverse",
+        linear_before_reset=1,
+        activations=["HardSigmoid", "Elu"],
+        activation_alpha=[0.3, 0.7],
+        activation_beta=[0.4],
+    )
     a, b = codes(np.uint64, 50), codes(np.uint64, 50) >> rng.integers(0, 60, 50, np.uint64)
     for op in ("Div", "Mod", "Max", "Less"):
         case(op, a, b)
     case("Cast", a, to=onnx.TensorProto.FLOAT)
     case("Mul", codes(np.int8, 50), codes(np.int8, 50))
-    case("MatMulInteger", np.full((3, 700), 255, np.uint8), Fixed(codes(np.uint8, 700, 5) | 128), np.uint8(1), Fixed(codes(np.uint8, 5) & 3))
+    case(
+        "MatMulInteger",
+        np.full((3, 700), 255, np.uint8),
+        Fixed(codes(np.uint8, 700, 5) | 128),
+        np.uint8(1),
+        Fixed(codes(np.uint8, 5) & 3),
+    )
     case("DynamicQuantizeLinear", np.zeros(4, np.float32), outputs=3)
 
 
@@ -111,12 +164,29 @@ def fused() -> None:
     case("SimplifiedLayerNormalization", x, vector(), epsilon=1e-3, axis=-1)
     case(".SkipLayerNormalization", x, normal(1, 5, 8), vector(), vector(), vector(), epsilon=1e-3)
     case(".SkipSimplifiedLayerNormalization", x, normal(2, 5, 8), vector(), vector(), epsilon=1e-3)
-    case(".EmbedLayerNormalization", i32([3, 1, 4], [1, 5, 0]), i32([0, 0, 1], [0, 1, 1]), Fixed(normal(6, 8)), Fixed(normal(4, 8)),
-         Fixed(normal(2, 8)), vector(), vector(), i32([1, 1, 1], [1, 1, 0]), outputs=3)
+    case(
+        ".EmbedLayerNormalization",
+        i32([3, 1, 4], [1, 5, 0]),
+        i32([0, 0, 1], [0, 1, 1]),
+        Fixed(normal(6, 8)),
+        Fixed(normal(4, 8)),
+        Fixed(normal(2, 8)),
+        vector(),
+        vector(),
+        i32([1, 1, 1], [1, 1, 0]),
+        outputs=3,
+    )
     case(".FusedMatMul", normal(3, 2, 4, 5), normal(2, 4, 6, 5), transBatchA=1, transB=1, alpha=0.5)
     case(".FusedGemm", x[0], Fixed(normal(8, 8)), vector(), activation="LeakyRelu", activation_alpha=0.2)
-    case(".FusedConv", normal(1, 2, 5, 5), Fixed(normal(3, 2, 3, 3)), Fixed(normal(3)), normal(1, 3, 3, 3), activation="Clip",
-         activation_params=[0.0, 2.0])
+    case(
+        ".FusedConv",
+        normal(1, 2, 5, 5),
+        Fixed(normal(3, 2, 3, 3)),
+        Fixed(normal(3)),
+        normal(1, 3, 3, 3),
+        activation="Clip",
+        activation_params=[0.0, 2.0],
+    )
 
 
 def attention() -> None:
@@ -125,24 +195,105 @@ def attention() -> None:
     for mask in (None, i32(5, 3), i32(5, 4, 0, 1), seen, seen[:, None].repeat(5, 1)):
         case(".Attention", x, *projection, mask, num_heads=2)
     case(".Attention", x, *projection, None, normal(2, 2, 2, 3, 8), outputs=2, num_heads=2, unidirectional=1)
-    case(".Attention", x, *projection, None, None, normal(1, 2, 5, 5), num_heads=2, qkv_hidden_sizes=[12, 12, 24], scale=0.3)
-    case(".QAttention", codes(np.uint8, 2, 5, 16), Fixed(codes(np.uint8, 16, 48)), Fixed(normal(48)), scales(), Fixed(np.float32(0.002)), seen,
-         np.uint8(120), Fixed(np.uint8(130)), num_heads=2)
-    case(".MultiHeadAttention", normal(2, 3, 16), x, normal(2, 5, 8), Fixed(normal(40)), seen, normal(2, 1, 3, 5), num_heads=2)
+    case(
+        ".Attention",
+        x,
+        *projection,
+        None,
+        None,
+        normal(1, 2, 5, 5),
+        num_heads=2,
+        qkv_hidden_sizes=[12, 12, 24],
+        scale=0.3,
+    )
+    case(
+        ".QAttention",
+        codes(np.uint8, 2, 5, 16),
+        Fixed(codes(np.uint8, 16, 48)),
+        Fixed(normal(48)),
+        scales(),
+        Fixed(np.float32(0.002)),
+        seen,
+        np.uint8(120),
+        Fixed(np.uint8(130)),
+        num_heads=2,
+    )
+    case(
+        ".MultiHeadAttention",
+        normal(2, 3, 16),
+        x,
+        normal(2, 5, 8),
+        Fixed(normal(40)),
+        seen,
+        normal(2, 1, 3, 5),
+        num_heads=2,
+    )
     case(".MultiHeadAttention", x, normal(2, 2, 7, 8), normal(2, 2, 7, 8), num_heads=2)
-    case(".MultiHeadAttention", x, x, x, None, None, None, normal(2, 2, 3, 8), normal(2, 2, 3, 8), outputs=3, num_heads=2, unidirectional=1)
+    case(
+        ".MultiHeadAttention",
+        x,
+        x,
+        x,
+        None,
+        None,
+        None,
+        normal(2, 2, 3, 8),
+        normal(2, 2, 3, 8),
+        outputs=3,
+        num_heads=2,
+        unidirectional=1,
+    )
     angles = normal(20, 8)
     tables = [Fixed(np.cos(angles)), Fixed(np.sin(angles))]
-    for batch, past, new, options in [(2, 0, 5, {}), (2, 4, 1, {"softcap": 2.0}), (1, 4, 3, {"local_window_size": 3, "rotary_interleaved": 1})]:
-        cache, lengths = [normal(batch, 2, past, 16) for _ in "kv"], [np.full(batch, past + new - 1, np.int32), np.int32(past + new)]
+    steps: list[tuple[int, int, int, dict[str, Any]]] = [
+        (2, 0, 5, {}),
+        (2, 4, 1, {"softcap": 2.0}),
+        (1, 4, 3, {"local_window_size": 3, "rotary_interleaved": 1}),
+    ]
+    for batch, past, new, options in steps:
+        cache, lengths = (
+            [normal(batch, 2, past, 16) for _ in "kv"],
+            [np.full(batch, past + new - 1, np.int32), np.int32(past + new)],
+        )
         q, k, v = (normal(batch, new, width) for width in (64, 32, 32))
         case(".GroupQueryAttention", q, k, v, *cache, *lengths, outputs=3, num_heads=4, kv_num_heads=2, **options)
-        case(".GroupQueryAttention", np.concatenate([q, k, v], 2), None, None, *cache, *lengths, *tables, outputs=3, num_heads=4,
-             kv_num_heads=2, do_rotary=1, **options)
-    case(".GroupQueryAttention", *(normal(2, 1, w) for w in (64, 32, 32)), normal(2, 2, 4, 16), normal(2, 2, 4, 16), i32(4, 2),
-         np.int32(5), *tables, outputs=3, num_heads=4, kv_num_heads=2, do_rotary=1)
+        case(
+            ".GroupQueryAttention",
+            np.concatenate([q, k, v], 2),
+            None,
+            None,
+            *cache,
+            *lengths,
+            *tables,
+            outputs=3,
+            num_heads=4,
+            kv_num_heads=2,
+            do_rotary=1,
+            **options,
+        )
+    case(
+        ".GroupQueryAttention",
+        *(normal(2, 1, w) for w in (64, 32, 32)),
+        normal(2, 2, 4, 16),
+        normal(2, 2, 4, 16),
+        i32(4, 2),
+        np.int32(5),
+        *tables,
+        outputs=3,
+        num_heads=4,
+        kv_num_heads=2,
+        do_rotary=1,
+    )
     case(".RotaryEmbedding", normal(2, 3, 32), rng.integers(0, 20, (2, 3)), *tables)
-    case(".RotaryEmbedding", normal(2, 2, 3, 24), np.array([4]), *tables, interleaved=1, rotary_embedding_dim=16, num_heads=2)
+    case(
+        ".RotaryEmbedding",
+        normal(2, 2, 3, 24),
+        np.array([4]),
+        *tables,
+        interleaved=1,
+        rotary_embedding_dim=16,
+        num_heads=2,
+    )
 
 
 def quantized() -> None:
@@ -151,17 +302,63 @@ def quantized() -> None:
         blocks = -(-96 // block)
         weights = [Fixed(codes(np.uint8, n, blocks, block * bits // 8)), scales(n, blocks)]
         for zero in (None, Fixed(codes(np.uint8, n, -(-blocks * bits // 8)))):
-            case(".MatMulNBits", x, *weights, zero, None, Fixed(normal(n)), K=96, N=n, bits=bits, block_size=block, atol=1e-4)
+            case(
+                ".MatMulNBits",
+                x,
+                *weights,
+                zero,
+                None,
+                Fixed(normal(n)),
+                K=96,
+                N=n,
+                bits=bits,
+                block_size=block,
+                atol=1e-4,
+            )
     for zero in (None, Fixed(codes(np.uint8, 6, 2))):
-        case(".GatherBlockQuantized", Fixed(codes(np.uint8, 6, 24)), np.array([[5, -2]]), scales(6, 3), zero, block_size=16)
+        case(
+            ".GatherBlockQuantized",
+            Fixed(codes(np.uint8, 6, 24)),
+            np.array([[5, -2]]),
+            scales(6, 3),
+            zero,
+            block_size=16,
+        )
     w = Fixed(codes(np.int8, 96, 10) // 2)  # ONNX Runtime's sums of pairs saturate on processors without VNNI.
     case(".DynamicQuantizeMatMul", x, w, scales(10), Fixed(codes(np.int8, 10) // 16), Fixed(normal(10)), atol=1e-4)
-    case(".MatMulIntegerToFloat", codes(np.uint8, 3, 96), w, scales(), scales(10), np.uint8(100), None, Fixed(normal(10)))
-    case(".QGemm", codes(np.uint8, 3, 96), scales(), np.uint8(100), Fixed(w.value.T), scales(10), Fixed(np.zeros(10, np.int8)),
-         Fixed(i32(*range(10))), transB=1)
-    case(".DynamicQuantizeLSTM", normal(4, 2, 3), Fixed(codes(np.int8, 2, 3, 20) // 2), Fixed(codes(np.int8, 2, 5, 20) // 2),
-         Fixed(normal(2, 40)), None, None, None, None, scales(2, 20), Fixed(np.zeros((2, 20), np.int8)), scales(2),
-         Fixed(np.zeros(2, np.int8)), outputs=3, hidden_size=5, direction="bidirectional", atol=0.03)
+    case(
+        ".MatMulIntegerToFloat", codes(np.uint8, 3, 96), w, scales(), scales(10), np.uint8(100), None, Fixed(normal(10))
+    )
+    case(
+        ".QGemm",
+        codes(np.uint8, 3, 96),
+        scales(),
+        np.uint8(100),
+        Fixed(w.value.T),
+        scales(10),
+        Fixed(np.zeros(10, np.int8)),
+        Fixed(i32(*range(10))),
+        transB=1,
+    )
+    case(
+        ".DynamicQuantizeLSTM",
+        normal(4, 2, 3),
+        Fixed(codes(np.int8, 2, 3, 20) // 2),
+        Fixed(codes(np.int8, 2, 5, 20) // 2),
+        Fixed(normal(2, 40)),
+        None,
+        None,
+        None,
+        None,
+        scales(2, 20),
+        Fixed(np.zeros((2, 20), np.int8)),
+        scales(2),
+        Fixed(np.zeros(2, np.int8)),
+        outputs=3,
+        hidden_size=5,
+        direction="bidirectional",
+        atol=0.03,
+    )
 
     def operand() -> list[Any]:
         return [codes(np.uint8, 2, 3, 4, 5), scales(), Fixed(np.uint8(rng.integers(100, 150)))]

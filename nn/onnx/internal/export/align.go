@@ -40,7 +40,7 @@ func (a alignment) differ(g *node) {
 // match gives g and all behind it the samples of t.
 func (a alignment) match(g, t *node) {
 	if twin, done := a.twins[g]; done {
-		if twin != t && !(g.kind == graph.Input && twin.samples[0].data != nil && sameVar(twin, t)) {
+		if twin != t && !sameVar(twin, t) {
 			a.differ(g)
 		}
 		return
@@ -73,7 +73,7 @@ func (a alignment) match(g, t *node) {
 
 func sameVar(a, b *node) bool {
 	x, y := a.samples[0].data, b.samples[0].data
-	return y != nil && lazy.Of(x).Var() != nil && lazy.Of(x).Var() == lazy.Of(y).Var()
+	return x != nil && y != nil && lazy.Of(x).Var() != nil && lazy.Of(x).Var() == lazy.Of(y).Var()
 }
 
 // A series is one number in each trace.

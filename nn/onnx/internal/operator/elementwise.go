@@ -77,7 +77,7 @@ func unary(f func(tensor) tensor) Operator {
 
 func unaryOnHost(op backend.Op, f func(tensor) tensor) Operator {
 	return Operator{"x", 1, plain(func(c *Call) {
-		if t := c.In[0].Type; !isFloat(t) && op > backend.Not || !c.applyOnHost(op) {
+		if floatsOnly := op > backend.Not; floatsOnly && !isFloat(c.In[0].Type) || !c.applyOnHost(op) {
 			c.give(f(c.x(0)))
 		}
 	}), OnHost}
