@@ -325,7 +325,7 @@ var faults = []struct {
 		}
 		changed := *paged
 		changed.Pages.Strides = []int{0, paged.Pages.Strides[1]}
-		return cpu.Reference().Compile(&changed) // Only the reference reads pages where they lie.
+		return cpu.Reference().Compile(&changed)
 	})},
 	{"an attention gradient with 5% too little scale", "scale/Attention", altered(func(k *backend.AttentionGrad) {
 		if k.Q.DType == backend.BF16 {

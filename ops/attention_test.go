@@ -87,3 +87,41 @@ func TestAttentionWithOptionsStoresNoScores(t *testing.T) {
 		t.Errorf("%d bytes are enough for one for each score", peak)
 	}
 }
+
+func TestPagedAttentionOfAQueryHasTheSameBitsInAnyCompany(t *testing.T) {
+	const pages, size, tokens, heads, dim = 9, 32, 150, 6, 40
+	dev := ops.NewDevice(cpu.New())
+	defer dev.Close()
+	for _, dtype := range []ops.DType{ops.F32, ops.BF16} {
+		for _, option := range []ops.AttentionOption{ops.Scale(0.3), ops.SoftCap(2), ops.SlidingWindow(40, 0)} {
+			rng := ops.NewRNG(dev, 4)
+			q, k, v := rng.RandN(dtype, 1, heads, tokens, dim), rng.RandN(dtype, pages, 2, size, dim), rng.RandN(dtype, pages, 2, size, dim)
+			if err := ops.Eval(q, k, v); err != nil {
+				t.Fatal(err)
+			}
+			own := []int32{7, 2, 5, 0, 3}
+			attend := func(q *ops.Tensor, table []int32, more ...ops.AttentionOption) *ops.Tensor {
+				return q.Attention(k, v, append(more, option, ops.Causal(), ops.PageTable(ops.FromSlice(dev, table, 1, len(table))))...)
+			}
+			whole := attend(q, own, ops.KeyLength(tokens))
+			plain := func(x *ops.Tensor) *ops.Tensor {
+				return x.IndexSelect(0, ops.FromSlice(dev, own)).Transpose(0, 1).Flatten(1, 2).Narrow(1, 0, tokens)
+			}
+			wrong, err := whole.Sub(q.Attention(plain(k), plain(v), option, ops.Causal())).Abs().Max().Item()
+			if err != nil || wrong > map[ops.DType]float64{ops.F32: 1e-5, ops.BF16: 2e-2}[dtype] {
+				t.Fatalf("%v: the result is off by %v (%v)", dtype, wrong, err)
+			}
+			for _, part := range [][2]int{{0, 1}, {31, 1}, {32, 1}, {149, 1}, {7, 50}, {100, 37}} {
+				first, n := part[0], part[1]
+				alone := attend(q.Narrow(2, first, n), own, ops.KeyLength(first+n))
+				// Five queries of another text come first, whose 33 keys leave a gap.
+				offsets := ops.PackedSequences(ops.FromSlice(dev, []int{0, 5, 5, 5 + n}), ops.FromSlice(dev, []int{0, 33, 2 * size, 2*size + first + n}))
+				packed := attend(ops.Concat(2, q.Narrow(2, 9, 5), q.Narrow(2, first, n)), append([]int32{8, 1}, own...), offsets).Narrow(2, 5, n)
+				want := whole.Narrow(2, first, n)
+				if unlike, err := alone.Ne(want).Or(packed.Ne(want)).Cast(ops.F32).Sum().Item(); err != nil || unlike != 0 {
+					t.Errorf("%v, %d queries from %d: %v elements differ (%v)", dtype, n, first, unlike, err)
+				}
+			}
+		}
+	}
+}

@@ -39,7 +39,7 @@ func casesToAssemble(every int) []kerneltest.Case {
 	for seed := range 30 {
 		cases = append(cases, kerneltest.RandomLoop(uint64(seed), 1<<20))
 	}
-	return append(cases, kerneltest.Softmax(backend.BF16, 65537, 65536), kerneltest.Chain(backend.F32, 1<<22, 777),
+	return append(cases, kerneltest.PagedAttentionCases(backend.BF16)[2], kerneltest.Softmax(backend.BF16, 65537, 65536), kerneltest.Chain(backend.F32, 1<<22, 777),
 		kerneltest.BiasGrad(backend.F32, 1<<24, 256, true), kerneltest.Transpose(backend.U8, 1, 1<<16, 1<<16),
 		kerneltest.Scan(backend.F32, 2, 1<<31, false), kerneltest.ScatterRows(backend.F32, true, 1<<22, 1<<22, 1024))
 }

@@ -110,3 +110,11 @@ func TestAttentionSourceIgnoresSizes(t *testing.T) {
 		}
 	}
 }
+
+func TestPagedAttention(t *testing.T) {
+	target := ptx.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10}
+	many := func(c kerneltest.Case) bool { return spec.Extend(c.Kernel).Queries > 16 }
+	for _, dtype := range []backend.DType{backend.F32, backend.BF16} {
+		checkPrograms(t, target, slices.DeleteFunc(kerneltest.PagedAttentionCases(dtype), many), func(ptx.Program) bool { return true })
+	}
+}

@@ -42,7 +42,8 @@ func TestSharedCases(t *testing.T) {
 	t.Parallel()
 	for i, c := range slices.Concat(kt.MatMulCases(), kt.FusedCases(), kt.ConvCases(), kt.AttentionCases(f32),
 		kt.AttentionCases(backend.BF16), kt.AttentionCases(backend.F64), kt.OpCases(301), kt.LoopCases(), kt.ScatterCases(), kt.ScanCases(),
-		kt.CombiningCases(), kt.SparseCases(), kt.SortCases()) {
+		kt.CombiningCases(), kt.SparseCases(), kt.SortCases(),
+		kt.PagedAttentionCases(f32), kt.PagedAttentionCases(backend.F64), kt.PagedAttentionCases(backend.F16)) {
 		if i%*stride == 0 {
 			t.Run(c.Name, func(t *testing.T) { check(t, c) })
 		}

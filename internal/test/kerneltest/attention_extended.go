@@ -70,12 +70,13 @@ func withMaskGradient(k *backend.ExtendedAttentionGrad, _ map[int]Source) {
 
 // PagedAttentionCases returns attentions with a page table, which also names pages just out of range.
 func PagedAttentionCases(t backend.DType) (cases []Case) {
-	const count, size = 7, 8
-	for _, queries := range []int{1, 20} {
-		k := &backend.ExtendedAttention{Attention: NewAttention(t, AttentionShape{2, 4, 2, queries, 6 * size, 16, 8}, true).Attention}
+	const count = 7
+	for _, c := range [][3]int{{1, 8, 6}, {20, 8, 6}, {3, 24, 70}} {
+		queries, size, pages := c[0], c[1], c[2]
+		k := &backend.ExtendedAttention{Attention: NewAttention(t, AttentionShape{2, 4, 2, queries, pages * size, 16, 8}, true).Attention}
 		k.Length, k.PageCount, k.PageSize, k.Pages = Strided(backend.I32, 1), count, size, Dense(backend.I32, k.Batch, k.Keys/size)
 		k.K, k.V = Dense(t, count, k.KVHeads, size, k.Dim), Dense(t, count, k.KVHeads, size, k.ValueDim)
-		data := map[int]Source{queryOperand: Uniform(-4, 4), valueOperand + 1: Values(43, 21), valueOperand + 2: Uniform(-1, count+1)}
+		data := map[int]Source{queryOperand: Uniform(-4, 4), valueOperand + 1: Values(float64(pages*size-5), 21), valueOperand + 2: Uniform(-1, count+1)}
 		cases = append(cases, Case{Name: fmt.Sprintf("paged attention %v of %d queries", t, queries), Kernel: k, Data: data})
 	}
 	return cases

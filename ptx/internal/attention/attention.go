@@ -43,7 +43,7 @@ func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Progra
 	if err := p.check(); err != nil {
 		return nil, err
 	}
-	if p.splitsKeys() {
+	if p.splitsKeys() && !op.Pages.Present() {
 		p := p.stacked()
 		if program, err := p.firstFitting(generators([]plan{p.splitPlan()}, p.split)); err == nil {
 			return program, nil
@@ -53,7 +53,7 @@ func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Progra
 	for _, plan := range p.decodePlans() {
 		programs = append(programs, p.decode(plan))
 	}
-	if len(programs) > 0 && op.Queries <= alwaysDecode {
+	if len(programs) > 0 && (op.Queries <= alwaysDecode || op.Pages.Present()) {
 		return programs, nil
 	}
 	program, err := p.tiled(func(p problem) []func() asm.Program { return generators(append(p.forwardPlans(), smallest), p.forward) })
@@ -112,8 +112,6 @@ func (p problem) check() error {
 	switch {
 	case op.Q.DType == backend.F64:
 		return unsupported("elements of type %v", op.Q.DType)
-	case op.Pages.Present():
-		return unsupported("a page table")
 	case max(op.Dim, op.ValueDim) > maxDim:
 		return unsupported("heads of more than %d elements", maxDim)
 	case max(op.Queries, op.Keys) > maxRows:
@@ -122,6 +120,8 @@ func (p problem) check() error {
 		return unsupported("more than %d heads in all", maxHeads)
 	case !p.all((*array).dense):
 		return unsupported("gaps between the elements of a head")
+	case op.Pages.Present() && !p.decodes(): // Gathering the pages costs little beside the work of many queries.
+		return unsupported("a page table, other than for decoding")
 	}
 	return nil
 }

@@ -20,6 +20,8 @@ type decoder struct {
 	batch, kvHead asm.Value
 	firstRow      asm.Value
 	perHead       asm.Divisor // rows: the number of queries
+	perPage       asm.Divisor // keys, if there is a page table
+	lastPage      asm.Value
 }
 
 type decodePlan struct {
@@ -62,6 +64,9 @@ func newDecoder(f *function, p decodePlan) *decoder {
 	heads, part := d.DivMod(d.Block(0), d.Divisor(asm.U32, asm.CeilDiv(d.group()*d.op.Queries, d.rows)))
 	d.batch, d.kvHead = d.DivMod(heads, d.Divisor(asm.U32, d.op.KVHeads))
 	d.firstRow = d.Mul(part, d.rows)
+	if d.pages != nil {
+		d.perPage, d.lastPage = d.Divisor(asm.U32, d.op.PageSize), d.Size(d.op.PageCount-1).As(asm.S32)
+	}
 	return d
 }
 
@@ -70,6 +75,16 @@ func (d *decoder) locate(row asm.Value) (head, query, exists asm.Value) {
 	row, rows := d.Add(d.firstRow, row), d.Mul(d.queries, d.group())
 	head, query = d.DivMod(d.Min(row, d.Sub(rows, 1)), d.perHead)
 	return d.MulAdd(d.kvHead, d.group(), head), query, d.Lt(row, rows)
+}
+
+// place returns where a key lies in K and V: in the batch and at its own number, or in a page.
+func (d *decoder) place(key asm.Value) (stack, row asm.Value) {
+	if d.pages == nil {
+		return d.batch, key
+	}
+	entry, row := d.DivMod(d.Min(key, d.Sub(d.keys, 1)), d.perPage)
+	page := d.Load(asm.S32, asm.ReadOnly.At(d.pages.at(d.batch, entry)))
+	return d.Min(d.Max(page, 0), d.lastPage).As(asm.U32), row
 }
 
 // piece starts to read the lane's chunk of a row, or gives zeros.
@@ -101,12 +116,16 @@ func (d *decoder) scan() []partial {
 	start := d.Var(d.Add(d.Mul(d.Block(1), round), skipped))
 	d.Do(func() asm.Value {
 		keys, k, v := make([]asm.Value, d.depth), make([][]asm.Value, d.depth), make([][]asm.Value, d.depth)
+		stacks, rows := make([]asm.Value, d.depth), make([]asm.Value, d.depth)
 		for i := range keys {
 			keys[i] = d.Add(d.Add(start, d.Div(d.Thread(), d.crew())), i*round/d.depth)
-			k[i] = d.piece(d.k, d.k.at(d.batch, d.kvHead, keys[i]), d.Lt(keys[i], d.keys))
+			stacks[i], rows[i] = d.place(keys[i])
 		}
 		for i, key := range keys {
-			v[i] = d.piece(d.v, d.v.at(d.batch, d.kvHead, key), d.Lt(key, d.keys))
+			k[i] = d.piece(d.k, d.k.at(stacks[i], d.kvHead, rows[i]), d.Lt(key, d.keys))
+		}
+		for i, key := range keys {
+			v[i] = d.piece(d.v, d.v.at(stacks[i], d.kvHead, rows[i]), d.Lt(key, d.keys))
 		}
 		for r, p := range partials {
 			q := d.q.widen(d.piece(d.q, d.q.at(d.batch, heads[r], queries[r]), asm.Value{}))

@@ -15,7 +15,7 @@ type function struct {
 	op *backend.ExtendedAttentionGrad // of which a forward function has only the ExtendedAttention
 
 	q, k, v, mask, length, out, logSum *array // nil if absent
-	ranges, seed, stream               *array
+	ranges, seed, stream, pages        *array
 	dOut, dq, dk, dv, dMask            *array
 	scratch                            int // its span
 
@@ -43,12 +43,17 @@ func newFunction(op *backend.ExtendedAttentionGrad, target asm.Target, name stri
 		return &array{Operand: o, k: f.Kernel, span: f.scratch - 1, shape: shape}
 	}
 	f.q = next(op.Q, op.Batch, op.Heads, op.Queries, op.Dim)
-	f.k = next(op.K, op.Batch, op.KVHeads, op.Keys, op.Dim)
-	f.v = next(op.V, op.Batch, op.KVHeads, op.Keys, op.ValueDim)
+	stacks, rows := op.Batch, op.Keys
+	if op.Pages.Present() {
+		stacks, rows = op.PageCount, op.PageSize
+	}
+	f.k = next(op.K, stacks, op.KVHeads, rows, op.Dim)
+	f.v = next(op.V, stacks, op.KVHeads, rows, op.ValueDim)
 	f.mask = next(op.Mask, op.Batch, op.Heads, op.Queries, op.Keys)
 	f.length = next(op.Length, op.Batch)
 	f.ranges = next(op.Ranges, op.Batch, op.Queries, 2)
 	f.seed, f.stream = next(op.Seed), next(op.Stream)
+	f.pages = next(op.Pages, op.Batch, op.Keys/rows)
 	f.out = next(op.Out, op.Batch, op.Heads, op.Queries, op.ValueDim)
 	f.logSum = next(op.LogSum, op.Batch, op.Heads, op.Queries)
 	f.dOut = next(op.DOut, f.out.shape...)

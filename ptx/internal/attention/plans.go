@@ -173,7 +173,7 @@ const alwaysDecode, maybeDecode = 4, 16
 // first, so none may do badly when that grows.
 func (p problem) decodePlans() []decodePlan {
 	f := p.function("")
-	if p.op.Queries > maybeDecode || p.op.Dropout != 0 || f.crew() > 32 || !p.all((*array).aligned) {
+	if !p.decodes() {
 		return nil
 	}
 	rows := min(f.group()*p.op.Queries, 4)
@@ -190,4 +190,9 @@ func (p problem) decodePlans() []decodePlan {
 		return []decodePlan{split, whole}
 	}
 	return []decodePlan{split}
+}
+
+// decodes reports whether the decoder can run p.
+func (p problem) decodes() bool {
+	return p.op.Queries <= maybeDecode && p.op.Dropout == 0 && p.function("").crew() <= 32 && p.all((*array).aligned)
 }

@@ -15,8 +15,12 @@ import (
 // Forward plans an attention.
 func Forward(target pool.Target, k *backend.ExtendedAttention) (pool.Plan, error) {
 	switch {
+	case k.Pages.Present() && (k.Mask.Present() || k.Dropout != 0):
+		return pool.Plan{}, fmt.Errorf("cpu: attention with a page table and a mask or dropout: %w", errors.ErrUnsupported)
+	case k.Pages.Present() && k.Q.DType == backend.F64:
+		return planPaged[float64](target, k), nil
 	case k.Pages.Present():
-		return pool.Plan{}, fmt.Errorf("cpu: attention with a page table: %w", errors.ErrUnsupported)
+		return planPaged[float32](target, k), nil
 	case k.Q.DType == backend.F64:
 		return newForward[float64](target, k).plan(), nil
 	}
