@@ -98,6 +98,7 @@ type Stats struct {
 	Peak        int // the most that InUse has been
 	Held        int // bytes taken from the backend, idle ones included
 	Allocations int // times that the backend was asked for memory
+	Limit       int // the most that Held may be: the [MemoryLimit] or the device's memory, or 0 if that is not known
 }
 
 // Stats returns the device's counts.
@@ -105,7 +106,7 @@ func (d *Device) Stats() Stats {
 	s := d.evaluator().Stats()
 	return Stats{
 		Evaluations: s.Evaluations, PlanMisses: s.PlanMisses, Plans: s.Plans, Fallbacks: s.Fallbacks,
-		InUse: s.InUse, Peak: s.Peak, Held: s.Held, Allocations: s.Allocations,
+		InUse: s.InUse, Peak: s.Peak, Held: s.Held, Allocations: s.Allocations, Limit: d.evaluator().Limit(),
 	}
 }
 

@@ -167,6 +167,14 @@ func (v *Var) Err() error {
 	return v.variable().Err()
 }
 
+// Version returns a number that grows with each write to v. It tells whether what was computed from v is still current.
+func (v *Var) Version() uint64 {
+	if v.standsFor != nil {
+		return 0
+	}
+	return v.variable().Writes()
+}
+
 // Free releases v's memory now, as [Tensor.Free] does for a tensor.
 func (v *Var) Free() {
 	if p := v.packed.Load(); p != nil {

@@ -112,6 +112,9 @@ func (e *Evaluator) Frontend() Frontend { return e.front }
 // Info describes the backend.
 func (e *Evaluator) Info() backend.Info { return e.info }
 
+// Limit returns the most memory that e may hold, or 0 if that is not known.
+func (e *Evaluator) Limit() int { return e.pool.Limit() }
+
 // Stats counts what an evaluator has done and what it holds.
 type Stats struct {
 	Evaluations, PlanMisses, Plans, Fallbacks int

@@ -34,6 +34,7 @@ type Var struct {
 	mu        sync.Mutex
 	name      string
 	current   *version
+	writes    uint64   // how many versions came before that
 	pending   *Node    // a deferred write that has not happened
 	fault     *fault   // of the last write
 	damage    *failure // a write that it lacks
@@ -140,6 +141,14 @@ func (v *Var) Err() error {
 	return v.e.await(func() error { return cmp.Or(v.data.err, damage) }, f.wait)
 }
 
+// Writes returns how often v has been written, with any deferred write.
+func (v *Var) Writes() uint64 {
+	v.flush()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.writes
+}
+
 // A Companion is state that another package keeps for a Var, such as its master copy, and is freed with it.
 type Companion interface{ Free() }
 
@@ -188,6 +197,7 @@ func (wr *write) advance(plan *compile.Plan, f *fault) (damaged bool) {
 	v.mu.Lock()
 	lost := v.current
 	v.current, v.fault, wr.next.data, wr.next.fault = wr.next, f, v.data, f
+	v.writes++
 	if v.pending == wr.deferred {
 		v.pending = nil
 	}

@@ -96,6 +96,9 @@ func class(size int) int {
 	return (size + step - 1) &^ (step - 1)
 }
 
+// Limit returns the limit that p was made with.
+func (p *Pool) Limit() int { return p.limit }
+
 // Get returns a block of size > 0 bytes. Before it reports that memory is short, it collects
 // garbage and gives all idle memory back to the backend.
 func (p *Pool) Get(size int) (*Block, error) {
