@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/files/tensorfile"
@@ -39,7 +40,11 @@ type folder struct {
 	kept      map[string]array.Array // the weights that are only saved again
 
 	tokenizer *tokenizer.Tokenizer // that the files describe, or nil
+	engines   engines
 }
+
+// File returns one of the files of settings that the model was loaded with, such as "tokenizer_config.json", or nil.
+func (t *Transformer) File(name string) []byte { return slices.Clone(t.folder.Files[name]) }
 
 // inFS returns the place of the folder at the root of fsys.
 func inFS(fsys fs.FS) jsonfile.Folder { return jsonfile.Folder{Dir: "the model", FS: fsys} }

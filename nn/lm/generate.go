@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
@@ -54,6 +53,9 @@ func iterate[T any](produce func(emit func(T) error) error) iter.Seq2[T, error] 
 // The prompt is the program's own: a special token that it spells becomes that token. For one with text
 // from users, see [Model.GeneratePrompt].
 //
+// Any number of goroutines may call it at once. Their texts share each pass over the weights, and one KV cache, in which
+// a prompt finds whatever start it has in common with an earlier text.
+//
 // A prompt that is longer than the context is an [ErrTooLong]. If the text grows to fill the context, the
 // model goes on from its later half.
 func (m *Model) Generate(ctx context.Context, prompt string, options ...GenerateOption) iter.Seq2[string, error] {
@@ -83,92 +85,117 @@ func asPrompts(texts []string, part func(string) tokenizer.Part) []tokenizer.Pro
 // GeneratePrompts is [Model.GenerateBatch] for prompts in parts.
 func (m *Model) GeneratePrompts(ctx context.Context, prompts []tokenizer.Prompt, options ...GenerateOption) iter.Seq2[Piece, error] {
 	return iterate(func(emit func(Piece) error) error {
-		ids, streams, err := m.encode(ctx, prompts)
-		if err != nil {
-			return err
+		if m.Tokenizer == nil {
+			return errNoTokenizer
 		}
-		write := func(prompt int, text string, err error) error {
-			if err != nil || text == "" {
-				return err
+		ids := make([][]int, len(prompts))
+		for i, prompt := range prompts {
+			var err error
+			if ids[i], err = m.Tokenizer.EncodePrompt(prompt); err != nil || ctx.Err() != nil {
+				return cmp.Or(err, ctx.Err())
 			}
-			return emit(Piece{prompt, text})
 		}
-		err = m.generate(ctx, ids, options, func(t Token) error {
-			if t.ID >= m.Tokenizer.Size() { // Embeddings often have spare rows, which stand for no text.
+		return m.generate(ctx, ids, options, true, func(prompt int, step Step) error {
+			if step.Text == "" {
 				return nil
 			}
-			text, err := streams[t.Prompt].Add(t.ID)
-			return write(t.Prompt, text, err)
+			return emit(Piece{prompt, step.Text})
 		})
-		for i := 0; err == nil && i < len(streams); i++ {
-			err = write(i, streams[i].Flush(), nil)
-		}
-		return err
 	})
-}
-
-// encode returns the tokens of the prompts, and streams that have seen them: how a token is written,
-// with a leading space or without, depends on what is before it.
-func (m *Model) encode(ctx context.Context, prompts []tokenizer.Prompt) (ids [][]int, streams []*tokenizer.Stream, err error) {
-	if m.Tokenizer == nil {
-		return nil, nil, errNoTokenizer
-	}
-	for _, prompt := range prompts {
-		tokens, err := m.Tokenizer.EncodePrompt(prompt)
-		stream := m.Tokenizer.NewStream(tokenizer.SkipSpecial())
-		for i := 0; err == nil && i < len(tokens); i++ {
-			_, err = stream.Add(tokens[i])
-		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return nil, nil, err
-		}
-		ids, streams = append(ids, tokens), append(streams, stream)
-	}
-	return ids, streams, nil
 }
 
 // GenerateTokens is [Model.GenerateBatch] from ids to ids, and needs no tokenizer. It does not yield stop tokens.
 func (m *Model) GenerateTokens(ctx context.Context, prompts [][]int, options ...GenerateOption) iter.Seq2[Token, error] {
-	return iterate(func(emit func(Token) error) error { return m.generate(ctx, slices.Clone(prompts), options, emit) })
+	return iterate(func(emit func(Token) error) error {
+		return m.generate(ctx, prompts, options, false, func(prompt int, step Step) error {
+			if step.Finish == Stopped || step.ID == NoToken {
+				return nil
+			}
+			return emit(Token{prompt, step.ID})
+		})
+	})
+}
+
+// Stream is [Model.Generate] with all that is known of each token. Its last step says why the text ended, which it
+// does at the end of the context at the latest. Without a tokenizer, the steps have no text.
+func (m *Model) Stream(ctx context.Context, prompt []int, options ...GenerateOption) iter.Seq2[Step, error] {
+	within := func(s *settings) { s.MaxTokens = min(s.MaxTokens, max(m.Config().Context-len(prompt), 1)) }
+	return iterate(func(emit func(Step) error) error {
+		return m.generate(ctx, [][]int{prompt}, append(slices.Clip(options), within), m.Tokenizer != nil, func(_ int, step Step) error { return emit(step) })
+	})
 }
 
 // generate emits nothing once ctx has ended, and then returns its error, however little work was left.
-func (m *Model) generate(ctx context.Context, prompts [][]int, options []GenerateOption, take func(Token) error) (err error) {
+func (m *Model) generate(ctx context.Context, prompts [][]int, options []GenerateOption, withText bool, emit func(prompt int, step Step) error) (err error) {
 	defer func() { err = cmp.Or(err, ctx.Err()) }()
-	emit := func(t Token) error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return take(t)
-	}
 	s, err := m.folder.settings(options)
 	if err != nil {
 		return err
 	}
-	for i := range prompts {
-		if len(prompts[i]) == 0 {
-			prompts[i] = s.Start
+	if withText = withText || len(s.StopStrings) > 0; m.Tokenizer == nil && (withText || s.guide != nil) {
+		return errNoTokenizer
+	}
+	for id, bias := range s.bias {
+		if vocab := m.Config().Vocab; id < 0 || id >= vocab || !(bias <= 1e30) {
+			return fmt.Errorf("token %d has a logit bias of %v; the tokens are from 0 to %d, and a bias is a number or -Inf", id, bias, vocab-1)
 		}
-		if err := m.checkTokens(prompts[i], m.Config().Context); err != nil {
+	}
+	c := &call{ctx: ctx, model: m, ready: make(chan struct{}, 1)}
+	texts, writers := make([]*text, len(prompts)), make([]*writer, len(prompts))
+	for i, prompt := range prompts {
+		if len(prompt) == 0 {
+			prompt = s.Start
+		}
+		if err := m.checkTokens(prompt, m.Config().Context); err != nil {
 			return numbered("prompt", i, len(prompts), err)
 		}
-	}
-	switch {
-	case len(prompts) == 0 || s.MaxTokens == 0:
-		return nil
-	case s.Beams == 1:
-		return m.sample(ctx, prompts, s, emit)
-	}
-	for i, prompt := range prompts {
-		tokens, err := m.search(ctx, prompt, s)
-		for j := 0; err == nil && j < len(tokens); j++ {
-			err = emit(Token{i, tokens[j]})
+		texts[i] = &text{call: c, index: i, sampler: s.newSampler(i, m.Tokenizer), tokens: slices.Clone(prompt), prompt: len(prompt), usage: Usage{Prompt: len(prompt)}}
+		if withText {
+			writers[i] = newWriter(m.Tokenizer, prompt, s.StopStrings)
 		}
-		if err != nil {
+	}
+	take := func(t *text, step Step) error {
+		if w := writers[t.index]; w != nil {
+			w.write(&step)
+		}
+		if err := emit(t.index, step); err != nil || step.Finish == "" {
+			return err
+		}
+		return errEnded
+	}
+	if len(texts) > 0 && s.MaxTokens > 0 && s.Beams == 1 {
+		return m.engine().run(c, texts, take)
+	}
+	for _, t := range texts {
+		if err := m.searchFor(t, take); !errors.Is(err, errEnded) {
 			return err
 		}
 	}
 	return nil
+}
+
+// searchFor hands take the result of a beam search, and then a step that ends it.
+func (m *Model) searchFor(t *text, take func(*text, Step) error) (err error) {
+	var tokens []int
+	if t.sampler.MaxTokens > 0 {
+		tokens, err = m.search(t.call.ctx, t.tokens, t.sampler.settings)
+	}
+	for _, id := range tokens {
+		if t.usage.Generated++; err == nil {
+			err = t.call.ctx.Err()
+		}
+		if err == nil {
+			err = take(t, Step{ID: id, Usage: t.usage})
+		}
+	}
+	last := Step{ID: NoToken, Finish: Stopped, Usage: t.usage}
+	if len(tokens) == t.sampler.MaxTokens {
+		last.Finish = Exhausted
+	}
+	if err != nil {
+		return err
+	}
+	return take(t, last)
 }
 
 func numbered(what string, i, of int, err error) error {
@@ -186,39 +213,6 @@ func (t *Transformer) checkTokens(ids []int, limit int) error {
 		return fmt.Errorf("%w: it has %d tokens, and the model's context is %d", ErrTooLong, len(ids), limit)
 	case slices.Min(ids) < 0 || slices.Max(ids) >= vocab:
 		return fmt.Errorf("the text has tokens from %d to %d, and the model's are from 0 to %d", slices.Min(ids), slices.Max(ids), vocab-1)
-	}
-	return nil
-}
-
-// sample chooses one token after another. A text that has ended stays in the batch, whose shape is that of the plan.
-func (m *Model) sample(ctx context.Context, prompts [][]int, s *settings, emit func(Token) error) error {
-	texts := m.newSequences(prompts, s.MaxTokens)
-	defer texts.free()
-	ended, random := make([]bool, len(prompts)), make([]*rand.Rand, len(prompts))
-	for i := range random {
-		random[i] = rand.New(rand.NewChaCha8([32]byte(fmt.Appendf(nil, "%016x%016x", s.seed, i))))
-	}
-	for n := 0; n < s.MaxTokens && slices.Contains(ended, false); n++ {
-		logits, err := texts.logits(ctx)
-		if err != nil {
-			return err
-		}
-		ids, err := s.choose(logits, texts.windows, random)
-		if err != nil {
-			return err
-		}
-		for i, id := range ids {
-			if id < 0 && !ended[i] {
-				return numbered("prompt", i, len(prompts), whyNoToken[id])
-			}
-			texts.add(i, max(id, 0))
-			if ended[i] = ended[i] || slices.Contains(s.Stop, id); ended[i] {
-				continue
-			}
-			if err := emit(Token{i, id}); err != nil {
-				return err
-			}
-		}
 	}
 	return nil
 }

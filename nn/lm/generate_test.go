@@ -92,7 +92,9 @@ func TestDecodeAgreesWithForward(t *testing.T) {
 func TestMixedLengthsShareFewPlansAndKeepNoMemory(t *testing.T) {
 	dev := open(t)
 	m := load(t, dev, tiny("qwen2"))
-	generate(t, m, [][]int{{1}}, lm.MaxTokens(3), lm.StopTokens())
+	for _, n := range []int{1, 7, 20, 23, 4} { // These read a prompt, decode, and copy a page, with one page and with two.
+		generate(t, m, [][]int{counting(n)}, lm.MaxTokens(n), lm.StopTokens())
+	}
 	before := dev.Stats()
 	for n := 1; n <= 24; n++ {
 		generate(t, m, [][]int{counting(n)}, lm.MaxTokens(n), lm.StopTokens())
@@ -115,7 +117,7 @@ func TestSamplesFollowTheDistribution(t *testing.T) {
 		kept   int
 	}{
 		{lm.Seed(1), 40}, {lm.TopK(5), 5}, {lm.TopK(99), 40}, {lm.TopP(0), 1}, {lm.Temperature(0), 1},
-		{lm.TopP(sorted[0] + sorted[1] + sorted[2]/2), 3},
+		{lm.TopP(sorted[0] + sorted[1] + sorted[2]/2), 3}, {lm.MinP((sorted[3] + sorted[4]) / 2 / sorted[0]), 4},
 	} {
 		counts, total := make([]float64, len(chances)), 0.0
 		for seed := range uint64(draws / 300) {
@@ -197,17 +199,22 @@ func TestRefusesBadRequests(t *testing.T) {
 		{failure(m, one, lm.TopP(1.5)), "top-p"},
 		{failure(m, one, lm.MaxTokens(-1)), "negative"},
 		{failure(m, one, lm.RepetitionPenalty(0)), "repetition"},
+		{failure(m, one, lm.MinP(2)), "min-p"},
+		{failure(m, one, lm.LogitBias(map[int]float64{40: 1})), "token 40"},
+		{failure(m, one, lm.StopStrings("")), "empty"},
+		{failure(m, one, lm.StopStrings("a")), "tokenizer"},
+		{failure(m, one, lm.Beams(2), lm.LogProbs(1)), "log-probabilities"},
 		{failure(m, one, lm.Beams(1000)), "1000 beams"},
 		{failure(m, one, lm.Beams(2), lm.TopK(3)), "with sampling"},
 		{failure(broken, one), "not finite"},
 		{failure(broken, one, lm.TopK(3)), "not finite"},
-		{failure(load(t, dev, changed(t, "qwen2", files{"generation_config.json": `{"min_p": 0.1}`})), one, lm.TopK(3)), "min_p = 0.1"},
+		{failure(load(t, dev, changed(t, "qwen2", files{"generation_config.json": `{"typical_p": 0.1}`})), one, lm.TopK(3)), "typical_p = 0.1"},
 		{failure(load(t, dev, changed(t, "qwen2", files{"generation_config.json": `{"early_stopping": true}`})), one, lm.Beams(2)), "early_stopping"},
 		{failure(load(t, dev, changed(t, "qwen2", files{"generation_config.json": "", "config.json": `{"min_length": 9}`})), one), string(os.PathSeparator) + "config.json: min_length"},
 	} {
 		testenv.WantError(t, c.err, c.want)
 	}
-	idle := files{"generation_config.json": `{"min_p": 0.1, "early_stopping": true}`, "config.json": `{"repetition_penalty": 9}`}
+	idle := files{"generation_config.json": `{"typical_p": 0.1, "early_stopping": true}`, "config.json": `{"repetition_penalty": 9}`}
 	if a, b := generate(t, load(t, dev, changed(t, "qwen2", idle)), [][]int{one}), generate(t, m, [][]int{one}); !sameTexts(a, b) {
 		t.Errorf("settings that do not apply changed %v to %v", b, a)
 	}

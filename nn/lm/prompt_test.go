@@ -119,6 +119,7 @@ func TestCancellationIsSeenWheneverItComes(t *testing.T) {
 	for name, call := range map[string]func(context.Context) error{
 		"Embed": func(ctx context.Context) error { _, err := e.Embed(ctx, []string{text}); return err },
 		"Generate": func(ctx context.Context) (err error) {
+			m.FreeCache()
 			for _, err = range m.GenerateTokens(ctx, [][]int{ids}, lm.MaxTokens(1)) { //nolint:revive // The last error counts.
 			}
 			return err

@@ -3,10 +3,13 @@ package lm
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sync"
 
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -86,45 +89,164 @@ func (s *settings) penalise(row []float32, seen []int) int {
 
 func finite(x float32) bool { return x >= -math.MaxFloat32 && x <= math.MaxFloat32 }
 
-// choose returns the next token of each text, or a key of whyNoToken, given logits [batch, vocab].
-func (s *settings) choose(logits *ops.Tensor, seen [][]int, random []*rand.Rand) ([]int, error) {
-	if !s.Sample && s.Penalty == 1 && s.NGram == 0 { // The logits need not leave the device.
-		chosen := ops.Where(logits.Max(1).IsFinite(), logits.ArgMax(1), notFinite)
-		defer chosen.Free()
-		return ops.ToSlice[int](chosen)
-	}
-	rows, err := readRows(logits)
-	ids := make([]int, len(rows))
-	for i, row := range rows {
-		switch ids[i] = s.penalise(row, seen[i]); {
-		case ids[i] < 0:
-		case s.Sample:
-			ids[i] = s.draw(row, random[i].Float64())
-		default:
-			ids[i] = best(row, 1)[0].id
-		}
-	}
-	return ids, err
+// A Guide limits the tokens of one text, as a grammar does. Its methods run while other callers' texts wait, so they should be quick.
+type Guide interface {
+	// Mask sets to -Inf the logits of the tokens that may not come next. It reports whether the text may end here, which alone
+	// decides on the stop tokens.
+	Mask(logits []float32) (complete bool, err error)
+
+	// Add takes the token that was chosen, unless that is a stop token, and reports whether the text ends with it.
+	Add(id int) (done bool, err error)
 }
 
-// draw samples a token, given u that is uniform in [0, 1).
-func (s *settings) draw(logits []float32, u float64) int {
+var errNothingAllowed = errors.New("the guide and the logit bias allow no token")
+
+// A sampler chooses the tokens of one text.
+type sampler struct {
+	*settings
+	random *rand.Rand
+	guide  Guide       // or nil
+	counts map[int]int // of the tokens that it has chosen, if they are penalised
+	made   int
+}
+
+func (s *settings) newSampler(prompt int, tok *tokenizer.Tokenizer) *sampler {
+	own := &sampler{settings: s, random: rand.New(rand.NewChaCha8([32]byte(fmt.Appendf(nil, "%016x%016x", s.seed, prompt))))}
+	if s.guide != nil {
+		own.guide = s.guide(tok)
+	}
+	if s.presence != 0 || s.frequency != 0 {
+		own.counts = map[int]int{}
+	}
+	return own
+}
+
+// greedy reports whether the choice is the highest logit, and nothing else is wanted.
+func (s *sampler) greedy() bool {
+	return !s.Sample && s.Penalty == 1 && s.NGram == 0 && s.counts == nil && len(s.bias) == 0 && !s.logProbs && s.guide == nil
+}
+
+// next chooses a token by its logits, which it overwrites, given the tokens before it.
+func (s *sampler) next(logits []float32, seen []int) (step Step, err error) {
+	var logProbs []float32
+	if s.logProbs {
+		logProbs = logSoftmax(logits)
+	}
+	if why := s.penalise(logits, seen); why < 0 {
+		return step, whyNoToken[why]
+	}
+	for id, n := range s.counts {
+		logits[id] -= float32(s.presence + float64(n)*s.frequency)
+	}
+	for id, bias := range s.bias {
+		logits[id] += float32(bias)
+	}
+	if err := s.mask(logits); err != nil {
+		return step, err
+	}
+	top := best(logits, 1)[0]
+	if step.ID = top.id; !finite(float32(top.score)) {
+		return step, errNothingAllowed
+	} else if s.Sample {
+		step.ID = s.draw(logits, top.score, s.random.Float64())
+	}
+
+	if s.logProbs {
+		step.LogProb = float64(logProbs[step.ID])
+		if s.alternatives > 0 {
+			for _, c := range best(logProbs, s.alternatives) {
+				step.Top = append(step.Top, Alternative{c.id, c.score})
+			}
+		}
+	}
+	if step = s.took(step); s.guide != nil && step.Finish != Stopped {
+		var done bool
+		if done, err = s.guide.Add(step.ID); done {
+			step.Finish = Guided
+		}
+	}
+	return step, err
+}
+
+func (s *sampler) mask(logits []float32) error {
+	if s.guide == nil {
+		return nil
+	}
+	stops := map[int]float32{}
+	for _, id := range s.Stop {
+		if id >= 0 && id < len(logits) {
+			stops[id] = logits[id]
+		}
+	}
+	complete, err := s.guide.Mask(logits)
+	for id, logit := range stops {
+		if logits[id] = logit; !complete {
+			logits[id] = float32(math.Inf(-1))
+		}
+	}
+	return err
+}
+
+// took counts the token of a step, and says in the step whether the text ends with it.
+func (s *sampler) took(step Step) Step {
+	if s.made++; s.counts != nil {
+		s.counts[step.ID]++
+	}
+	if slices.Contains(s.Stop, step.ID) {
+		step.Finish = Stopped
+	} else if s.made == s.MaxTokens {
+		step.Finish = Exhausted
+	}
+	return step
+}
+
+func logSoftmax(logits []float32) []float32 {
+	top, sum := float64(slices.Max(logits)), 0.0
+	for _, x := range logits {
+		sum += math.Exp(float64(x) - top)
+	}
+	all, shift := make([]float32, len(logits)), top+math.Log(sum)
+	for id, x := range logits {
+		all[id] = float32(float64(x) - shift)
+	}
+	return all
+}
+
+// negligible is the logarithm of a weight, beside the greatest of 1, so small that millions of them together would never be drawn.
+const negligible = -40
+
+// pools has room for the candidates of a draw, which may be the whole vocabulary.
+var pools = sync.Pool{New: func() any { return new([]candidate) }}
+
+// draw samples a token, given the highest logit, and u that is uniform in [0, 1).
+func (s *settings) draw(logits []float32, top, u float64) int {
 	var pool []candidate
 	if s.TopK > 0 {
 		pool = best(logits, s.TopK)
 	} else {
-		pool = make([]candidate, len(logits))
+		room, floor := pools.Get().(*[]candidate), top+negligible*s.Temperature
+		defer pools.Put(room)
+		*room = slices.Grow((*room)[:0], len(logits))
+		pool = *room
 		for id, logit := range logits {
-			pool[id] = candidate{id, float64(logit)}
+			if float64(logit) >= floor {
+				pool = append(pool, candidate{id, float64(logit)})
+			}
 		}
 	}
-	top, total := float64(slices.Max(logits)), 0.0
+	total := 0.0
 	for i, c := range pool {
 		pool[i].score = math.Exp((c.score - top) / s.Temperature)
 		total += pool[i].score
 	}
 	if s.TopP < 1 {
 		pool, total = nucleus(pool, total, s.TopP)
+	}
+	if s.MinP > 0 {
+		pool, total = slices.DeleteFunc(pool, func(c candidate) bool { return c.score < s.MinP }), 0
+		for _, c := range pool {
+			total += c.score
+		}
 	}
 	left := u * total
 	for _, c := range pool {
