@@ -44,7 +44,7 @@ func Python(t testing.TB, script string, args ...string) string {
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if chosen == "" && (errors.Is(err, exec.ErrNotFound) || strings.Contains(stderr.String(), "ModuleNotFoundError")) {
-		t.Skipf("set WEFT_PYTHON to a Python with numpy, safetensors and tensorboard: %v\n%s", err, &stderr)
+		t.Skipf("set WEFT_PYTHON to a Python with numpy, safetensors, tensorboard and openai: %v\n%s", err, &stderr)
 	}
 	if err != nil {
 		t.Fatalf("%v\n%s", err, &stderr)
