@@ -25,6 +25,18 @@ fuzz: ## Each fuzz target in turn, for FUZZTIME.
 soak: ## The evaluator against an eager interpreter, on 100,000 random programs.
 	go test ./ops -run RandomPrograms -programs 100000 -timeout 0
 
+.PHONY: soak-serving bench-serving check-schemas
+
+soak-serving: ## 200 clients of a server for ten minutes, a third of which hang up or stall, under a memory limit.
+	go test ./nn/lm/server -run Soak -v -timeout 0 -soak 10m -clients 200
+
+# For example: make bench-serving SERVING='-model model.gguf -peer llama-server', or SERVING='-streams 64'
+bench-serving: ## Tokens a second over HTTP, and the time of a second turn.
+	go test ./nn/lm/server -run '^$$' -bench . -timeout 0 $(SERVING)
+
+check-schemas: ## 200 answers of a real model over 20 JSON Schemas.
+	go test ./nn/lm/chat -run FollowsSchemas -v -timeout 0 -answers 10
+
 check: build ## The conformance suite, on the device that WEFT_DEVICE names or the best there is.
 	build/weft check
 
