@@ -42,6 +42,8 @@ var commands = []command{
 	{"devices", "", "list the devices, and say why any is missing", devices},
 	{"train", "[FILE...]", "train a small GPT on text, by default Go's own source, or fine-tune a model", trainGPT},
 	{"generate", "PROMPT", "continue a text with a Hugging Face language model", generate},
+	{"chat", "[MESSAGE]", "talk with an instruction-tuned model", chatCommand},
+	{"serve", "", "serve models with OpenAI's API", serve},
 	{"embed", "[FILE]", "print a vector for each line of text", embed},
 	{"classify", "[FILE]", "print the label, or the entities, of each line of text", classify},
 	{"rerank", "QUERY [FILE]", "sort lines of text by how well they answer a query", rerank},

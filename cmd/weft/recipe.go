@@ -37,7 +37,7 @@ func (r *recipe) declare(flags *flag.FlagSet) {
 	flags.StringVar(&r.encoding, "encoding", "", "the `name` of the encoding of files without a byte-order mark, such as windows-1252, or "+rawBytes+" to learn them undecoded (default UTF-8)")
 	flags.BoolVar(&r.specialTokens, "special-tokens", false, "with -model, read a special token that the text spells, such as <|endoftext|>, as that token and not as text")
 	countFlag(flags, &r.lora, "lora", 0, math.MaxInt, "train only LoRA adapters of this `rank`, instead of all of -model")
-	countFlag(flags, &r.batch, "batch", 1, maxBatchSide, "how many `windows` of text a step takes (default 16, and 4 with -model)")
+	countFlag(flags, &r.batch, "batch", 1, maxBatchSide, "how many `windows` of text, or conversations, a step takes (default 16, and 4 with -model)")
 	countFlag(flags, &r.context, "context", 1, maxBatchSide, "how many `tokens` a window has (default 128, and up to 256 with -model)")
 	positiveFlag(flags, &r.rate, "rate", "AdamW's learning `rate` (default 1e-3, 5e-5 with -model, and 5e-4 with -lora)")
 }
@@ -60,18 +60,19 @@ func (r *recipe) check() error {
 func (t *trainer) startNew(in *invocation) (err error) {
 	t.batch, t.context, t.rate = cmp.Or(t.batch, 16), cmp.Or(t.context, trainContext), cmp.Or(t.rate, 1e-3)
 	t.validationWindows, t.sampleTokens = 1024, 400
-	if t.text, err = readCorpus(in.args, t.reading, t.context); err != nil {
+	text, err := readCorpus(in.args, t.reading, t.context)
+	if t.text = text; err != nil {
 		return err
 	}
-	config := lm.Config{Architecture: "gpt2", Vocab: len(t.text.vocabulary), Context: t.context, Width: 128, Heads: 4, Layers: 4}
+	config := lm.Config{Architecture: "gpt2", Vocab: len(text.vocabulary), Context: t.context, Width: 128, Heads: 4, Layers: 4}
 	if t.model, err = lm.New(t.rng, config); err != nil {
 		return err
 	}
-	t.model.Tokenizer = tokenizer.Bytes(t.text.vocabulary)
+	t.model.Tokenizer = tokenizer.Bytes(text.vocabulary)
 	t.setPrecision(ops.F32)
 	t.trained, t.opt = t.model, optim.NewAdamW(t.model, t.rate)
 	fmt.Fprintf(in.stderr, "training a GPT of %d parameters on %s: %d bytes, %d distinct\n",
-		nn.NumParameters(t.model), t.text.name, t.text.train.len()+t.text.heldOut.len(), len(t.text.vocabulary))
+		nn.NumParameters(t.model), text.name, text.train.len()+text.heldOut.len(), len(text.vocabulary))
 	return nil
 }
 
@@ -80,9 +81,14 @@ func (t *trainer) startPretrained(in *invocation) error {
 	if len(in.args) == 0 {
 		return usageError("-model needs a text to train on: weft train -model DIR -out NEW FILE")
 	}
-	text, err := readFiles(in.args, t.reading, maxTokenised)
-	if err != nil {
-		return err
+	texts, room := make([][]byte, len(in.args)), maxTokenised
+	for i, name := range in.args {
+		var err error
+		if texts[i], err = readFiles([]string{name}, t.reading, maxTokenised); err != nil {
+			return err
+		} else if room -= len(texts[i]); room < 0 {
+			return fmt.Errorf("%s: the text would be over the limit of %d GiB", name, maxTokenised>>30)
+		}
 	}
 	dir, err := t.base.folder(in)
 	if err != nil {
@@ -103,16 +109,10 @@ func (t *trainer) startPretrained(in *invocation) error {
 	case t.context > config.Context || t.lora > config.Width:
 		return usageError(fmt.Sprintf("this model allows a -context of up to %d, and a -lora of up to %d", config.Context, config.Width))
 	}
-	with := t.model.Tokenizer
-	if t.original {
-		if with, err = bareTokenizer(dir); err != nil {
-			return err
-		}
-	}
-	if t.text, err = tokenise(strings.Join(in.args, ", "), text, t.specialTokens || t.original, with, config.Vocab, cmp.Or(t.context, 8)); err != nil {
+	if t.text, err = t.readDataset(in, dir, texts); err != nil {
 		return err
 	}
-	t.batch, t.context = cmp.Or(t.batch, 4), cmp.Or(t.context, min(tuneContext, config.Context, t.text.heldOut.len()-1))
+	t.batch = cmp.Or(t.batch, 4)
 	t.validationWindows, t.sampleTokens = 64, 100
 
 	if t.model = nn.Train(t.model); strings.HasPrefix(t.dev.String(), "cuda") {
@@ -125,8 +125,8 @@ func (t *trainer) startPretrained(in *invocation) error {
 	}
 	t.rate = cmp.Or(t.rate, 5e-5)
 	t.opt = optim.NewAdamW(t.trained, t.rate, optim.ClipNorm(1))
-	fmt.Fprintf(in.stderr, "training %d of the %d parameters of %s on %s: %d tokens\n",
-		nn.NumParameters(t.trained), nn.NumParameters(t.model), t.base.name, t.text.name, t.text.train.len()+t.text.heldOut.len())
+	fmt.Fprintf(in.stderr, "training %d of the %d parameters of %s on %s: %v\n",
+		nn.NumParameters(t.trained), nn.NumParameters(t.model), t.base.name, strings.Join(in.args, ", "), t.text)
 	if t.out.dir == "" {
 		fmt.Fprintln(in.stderr, "without -out, the result will not be saved")
 	}

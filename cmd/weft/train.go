@@ -34,7 +34,7 @@ type trainer struct {
 	baseChecksum                    string // of the weights of -model, or empty
 
 	dev     *ops.Device
-	text    *corpus
+	text    dataset
 	rng     *ops.RNG
 	model   *lm.Model
 	trained any // the model, or its adapters
@@ -139,12 +139,7 @@ func (t *trainer) step(ctx context.Context) error {
 	if err := t.poll.Err(ctx, t.dev); err != nil {
 		return err
 	}
-	from, to, weight := ranks.Share(t.dev, t.batch)
-	starts := t.text.batch(t.seed, t.opt.Steps(), t.batch, t.context)[from:to]
-	loss := t.model.Loss(t.text.train.windows(t.dev, starts, t.context))
-	if weight != 1 {
-		loss = loss.Mul(weight)
-	}
+	loss := t.text.loss(t)
 	if err := t.opt.Minimize(loss); err != nil {
 		return err
 	}
@@ -184,6 +179,7 @@ func (t *trainer) stepsIn(ctx context.Context, total time.Duration) (int, error)
 func (t *trainer) takeSteps(ctx context.Context, log io.Writer) error {
 	bar := progress.New(log, "train", t.opt.Steps(), t.steps)
 	defer bar.Done()
+	perStep, unit := t.text.pace(t)
 	for t.opt.Steps() < t.steps {
 		if err := t.step(ctx); err != nil {
 			return err
@@ -193,7 +189,7 @@ func (t *trainer) takeSteps(ctx context.Context, log io.Writer) error {
 			if err != nil {
 				return err
 			}
-			bar.Update(done, fmt.Sprintf("loss %.4f", loss), bar.Rate(done, t.batch*t.context, "tokens"))
+			bar.Update(done, fmt.Sprintf("loss %.4f", loss), bar.Rate(done, perStep, unit))
 		}
 	}
 	return t.opt.Err()
