@@ -41,14 +41,15 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 	var cache pagedCache
 	if o.pages != nil {
 		cache = newPagedCache(k, v, o.pages)
-		k, v = cache.gathered(k), cache.gathered(v)
+		k, v = cache.like(k), cache.like(v)
 	}
 	batch, heads, groups := attentionShape(q, k, v)
 	queries, keys := q.Size(-2), k.Size(-2)
 	stack := func(x *Tensor, inner ...int) *Tensor { return x.stacked(batch, inner) }
-	a := attention{scale: o.scale, in: []*Tensor{
-		stack(q, heads, queries, q.Size(-1)), stack(k, groups, keys, k.Size(-1)), stack(v, groups, keys, v.Size(-1)),
-	}}
+	a := attention{scale: o.scale, in: []*Tensor{stack(q, heads, queries, q.Size(-1)), cache.keys, cache.values}}
+	if o.pages == nil {
+		a.in[1], a.in[2] = stack(k, groups, keys, k.Size(-1)), stack(v, groups, keys, v.Size(-1))
+	}
 	if m := o.mask; m != nil {
 		scores := slices.Concat(batch, []int{heads, queries, keys})
 		if q.beside(op, m); m.dtype != Bool && m.dtype != q.dtype && m.dtype != q.dtype.Compute() || !covers(scores, m.shape) {
@@ -82,9 +83,11 @@ func (t *Tensor) Attention(key, value Value, options ...AttentionOption) *Tensor
 		a.in, a.attr.Dropout = append(a.in, s.seed, s.number), o.dropout
 	}
 
-	out := a.forward()
-	if o.pages != nil {
-		out = cache.attend(a, stack(cache.table, cache.table.Size(-1)), out)
+	var out *Tensor
+	if o.pages == nil {
+		out = a.forward()
+	} else {
+		out = a.paged(stack(cache.table, cache.table.Size(-1)))
 	}
 	if o.dropout == 1 {
 		out = out.Mul(literal(0))

@@ -73,23 +73,37 @@ func newPagedCache(keys, values, table *Tensor) pagedCache {
 	return pagedCache{keys, values, table.checked(attentionName, keys.shape[0])}
 }
 
-// gathered returns the keys or the values of each batch element in order, as [..., groups, keys, dim].
-func (c pagedCache) gathered(pages *Tensor) *Tensor {
-	last, page := len(c.table.shape)-1, pages.shape[1:]
-	picked := pages.IndexSelect(0, c.table.reshape([]int{c.table.Numel()})).reshape(slices.Concat(c.table.shape, page))
-	return picked.Transpose(last, last+1).Flatten(last+1, last+2)
+// like returns a tensor that has only the shape of the keys or the values in order, [..., groups, keys, dim].
+func (c pagedCache) like(pages *Tensor) *Tensor {
+	last := len(c.table.shape) - 1
+	shape := slices.Concat(c.table.shape[:last], []int{pages.shape[1], c.table.shape[last] * pages.shape[2], pages.shape[3]})
+	return &Tensor{dev: pages.dev, shape: checkShape(attentionName, shape), dtype: pages.dtype}
 }
 
-// attend returns the result of a, whose keys and values are gathered ones, from a kernel that reads the pages where
-// they lie, if the backend has one. The table is [batch, n]. Gradients go by way of the plain result.
-func (c pagedCache) attend(a attention, table, plain *Tensor) *Tensor {
-	if a.empty() || c.keys.Numel() == 0 || c.keys.shape[1] != a.in[1].shape[1] {
-		return plain
+// paged returns the result of a, whose keys and values are pages, from a kernel that reads those where they lie, if the backend
+// has one. The table is [batch, n]. Gradients go by way of the gathered pages.
+func (a attention) paged(table *Tensor) *Tensor {
+	in, attr, bare := append(slices.Clip(a.in), table), a.attr, a.bare()
+	if a.empty() || table.Numel() == 0 {
+		return bare.gathered(in)
 	}
-	a.in, a.attr.HasPages = slices.Concat([]*Tensor{a.in[0], c.keys, c.values}, a.in[3:]), true
-	results := a.node(a.attr.Attr(), plain.shape, table.Cast(I32))
+	attr.HasPages = true
+	results := a.node(attr.Attr(), resized(a.in[0].shape, 3, a.in[2].shape[3]), table.Cast(I32))
 	if results == nil {
-		return plain
+		return bare.gathered(in)
 	}
-	return results.field(0, plain.dtype, plain.shape).withRule(attentionName, passOn, plain)
+	return results.field(0, results.dtype, results.shape).withRule(attentionName, func(c chain) *Tensor {
+		return c.once(func() []*Tensor { return partials(bare.gathered, c.g, c.in) })
+	}, in...)
+}
+
+// gathered is [attention.paged] on a copy of each batch element's pages. It takes the inputs, and after them the table.
+func (a attention) gathered(in []*Tensor) *Tensor {
+	in = slices.Clone(in)
+	table := in[len(in)-1]
+	for i := 1; i <= 2; i++ {
+		picked := in[i].IndexSelect(0, table.reshape([]int{table.Numel()})).reshape(slices.Concat(table.shape, in[i].shape[1:]))
+		in[i] = picked.Transpose(1, 2).Flatten(2, 3)
+	}
+	return a.on(in).forward()
 }

@@ -3,8 +3,10 @@ package chat_test
 import (
 	"encoding/json"
 	"errors"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -103,4 +105,22 @@ func TestARealModelConverses(t *testing.T) {
 		second.Usage.Cached < first.Usage.Prompt+first.Usage.Generated-1 {
 		t.Errorf("got %+v and %+v", first, second)
 	}
+
+	// The first turn was read in a chunk and then token by token. Now all is read at once, beside other texts.
+	logProb := func(messages []chat.Message) float64 {
+		for d, err := range c.Stream(t.Context(), chat.Request{Messages: messages, MaxTokens: 1}, lm.LogProbs(0)) {
+			if err == nil {
+				return d.Step.LogProb
+			}
+		}
+		return math.NaN()
+	}
+	warm := logProb(messages)
+	m.FreeCache()
+	var group sync.WaitGroup
+	group.Go(func() { logProb([]chat.Message{chat.System("Be brief."), chat.User("Why?")}) })
+	if cold := logProb(messages); cold != warm {
+		t.Errorf("the log-probability is %v with the cache, and %v without", warm, cold)
+	}
+	group.Wait()
 }

@@ -19,7 +19,8 @@ const PageSize = 32
 
 const (
 	leastPages    = 8       // of a pool
-	mostForReuse  = 1 << 30 // bytes up to which a cache grows, and does not evict, for pages that no text holds
+	freeForReuse  = 1 << 28 // bytes up to which a cache grows, and does not evict, before it has missed what it evicted
+	mostEvicted   = 1 << 14 // pages that a pool remembers having evicted
 	assumedMemory = 4 << 30 // of a device that states none
 )
 
@@ -58,6 +59,8 @@ type pool struct {
 	free      []int     // places of no page
 	idle      list.List // of *page: those that no text holds, the longest idle first
 	index     map[digest][]*page
+	evicted   map[digest]bool // of texts up to the end of a page that was
+	missed    bool            // whether one of those has been asked for since the pool last grew
 }
 
 // A page is the keys and values of some tokens.
@@ -76,7 +79,7 @@ func New(dev *ops.Device, dtype ops.DType, shapes []Shape) *Cache {
 	for i, s := range shapes {
 		at := slices.IndexFunc(c.pools, func(p *pool) bool { return p.window == s.Window })
 		if at < 0 {
-			at, c.pools = len(c.pools), append(c.pools, &pool{window: s.Window, index: map[digest][]*page{}})
+			at, c.pools = len(c.pools), append(c.pools, &pool{window: s.Window, index: map[digest][]*page{}, evicted: map[digest]bool{}})
 		}
 		p := c.pools[at]
 		c.layers[i] = layer{Shape: s, pool: at}
@@ -127,8 +130,10 @@ func (c *Cache) provide(p *pool, n int) error {
 	}
 	all, _ := c.Bytes()
 	limit, missing := c.budget(), n-len(p.free)-p.idle.Len()
-	if missing <= 0 {
-		limit = min(limit/4, mostForReuse)
+	if missing <= 0 && p.missed { // Growing only keeps pages for reuse.
+		limit /= 4
+	} else if missing <= 0 {
+		limit = min(limit/4, freeForReuse)
 	}
 	more, least := min(max(p.size, n-len(p.free), leastPages), (limit-all)/p.pageBytes), max(missing, p.size/8, 1)
 	err := ErrFull
@@ -167,14 +172,19 @@ func (c *Cache) resize(p *pool, size int, from func(old *ops.Tensor, size int) *
 	for place := size - 1; place >= p.size; place-- {
 		p.free = append(p.free, place)
 	}
-	p.size = size
+	p.size, p.missed = size, false
 	return nil
 }
 
 // take returns a page that [Cache.provide] has made room for.
 func (p *pool) take() *page {
 	if len(p.free) == 0 {
-		p.discard(p.idle.Front().Value.(*page))
+		g := p.idle.Front().Value.(*page)
+		if len(p.evicted) == mostEvicted {
+			clear(p.evicted)
+		}
+		p.evicted[g.before.then(g.tokens)] = true
+		p.discard(g)
 	}
 	place := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]

@@ -6,6 +6,9 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
+// tableStep is the pages by which the table of a batch widens. Steps of one shape replay as a CUDA graph, and kernels skip what is spare.
+const tableStep = 8
+
 // A Part is the next N tokens of a text.
 type Part struct {
 	Text *Text
@@ -51,7 +54,7 @@ func (c *Cache) NewStep(parts []Part) *Step {
 
 		r := route{slots: ops.FromSlice(c.dev, slots)}
 		if s.single > 0 {
-			width := (int(slices.Max(lengths[:s.single])) + PageSize - 1) / PageSize
+			width := (int(slices.Max(lengths[:s.single]))-1)/(tableStep*PageSize)*tableStep + tableStep
 			batch := make([]int32, s.single*width)
 			for i, table := range tables[:s.single] {
 				copy(batch[i*width:], table)

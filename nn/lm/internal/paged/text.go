@@ -78,6 +78,7 @@ func (c *Cache) Open(tokens []int, kind int) *Text {
 	n := 0
 	for i := 0; i*PageSize < len(tokens); i++ {
 		own := tokens[i*PageSize : min((i+1)*PageSize, len(tokens))]
+		digests = append(digests, digests[i].then(own))
 		have, needed := len(own), 0 // tokens of this page that all pools have, and the length from which no window reaches a gap
 		for j, p := range c.pools {
 			g, count := p.find(digests[i], own)
@@ -85,13 +86,12 @@ func (c *Cache) Open(tokens []int, kind int) *Text {
 				needed = max(needed, gaps[j]*PageSize+cmp.Or(p.window, len(tokens)+2)-1)
 			}
 			if count < PageSize {
-				gaps[j] = i + 1
+				gaps[j], p.missed = i+1, p.missed || p.evicted[digests[i+1]]
 			}
 		}
 		if have > 0 && i*PageSize+have >= needed {
 			n = i*PageSize + have
 		}
-		digests = append(digests, digests[i].then(own))
 	}
 
 	whole := n / PageSize
