@@ -71,20 +71,6 @@ func (m *modelFlags) load(in *invocation, dev *ops.Device) (*lm.Model, error) {
 	return loadModel(dev, dir, m.options()...)
 }
 
-// options returns those that load the model as -dtype says.
-func (m *modelFlags) options() []lm.Option {
-	return []lm.Option{lm.WithDType(m.dtype)}
-}
-
-// load returns the language model, after downloading it if need be.
-func (m *modelFlags) load(in *invocation, dev *ops.Device) (*lm.Model, error) {
-	dir, err := m.folder(in)
-	if err != nil {
-		return nil, err
-	}
-	return loadModel(dev, dir, m.options()...)
-}
-
 // folder returns where the model is. It is downloaded if it is named as owner/name and no folder is.
 func (m *modelFlags) folder(in *invocation) (string, error) {
 	if _, err := os.Stat(m.name); errors.Is(err, fs.ErrNotExist) && hubName.MatchString(m.name) {

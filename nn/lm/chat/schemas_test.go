@@ -19,7 +19,7 @@ var answersPerSchema = flag.Int("answers", 0, "how many answers TestARealModelFo
 
 func TestARealModelFollowsSchemas(t *testing.T) {
 	if *answersPerSchema == 0 {
-		t.Skip("run make schemas")
+		t.Skip("run make check-schemas")
 	}
 	dev, err := weft.Open("auto")
 	testenv.Must(t, err)
