@@ -32,7 +32,7 @@ var (
 )`
 
 // standard is what a fragment may use of the standard library without importing it.
-var standard = []string{"context", "errors", "fmt", "io/fs", "log", "math", "os", "testing"}
+var standard = []string{"context", "errors", "fmt", "io/fs", "log", "math", "net", "os", "testing"}
 
 var (
 	fenced     = regexp.MustCompile("(?ms)^(?:<!-- from (\\S+) -->\n)?```(\\w*)\n(.*?)^```$")

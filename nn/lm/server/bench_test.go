@@ -20,10 +20,12 @@ import (
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/nn/lm/server"
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
+	"github.com/weft-ml/weft/ops"
 )
 
 var (
-	benchModel   = flag.String("model", "", "the folder or GGUF file that the benchmarks serve (default: SmolLM2-135M-Instruct)")
+	benchModel   = flag.String("model", "", "the folder or GGUF file that the benchmarks serve, or 1B for random weights of that Llama's shape (default: SmolLM2-135M-Instruct)")
 	benchStreams = flag.Int("streams", 16, "how many clients BenchmarkServing has")
 	benchPeer    = flag.String("peer", "", "the path of llama-server, to run BenchmarkServing on the same GGUF file with that too")
 )
@@ -35,7 +37,27 @@ func loadBenchModel(b *testing.B) *lm.Model {
 	if *benchModel == "" {
 		*benchModel = testenv.Model(b, testenv.ChatModel)
 	}
+	if *benchModel == "1B" {
+		return randomLlama(b, dev)
+	}
 	model, err := lm.Load(dev, *benchModel)
+	testenv.Must(b, err)
+	return model
+}
+
+func randomLlama(b *testing.B, dev *ops.Device) *lm.Model {
+	c := lm.Config{
+		Architecture: "llama", Vocab: 128256, Context: 8192, Width: 2048, Hidden: 8192, Layers: 16, Heads: 32, KVHeads: 8,
+		DType: ops.BF16, Settings: `{"tie_word_embeddings": true}`,
+	}
+	model, err := lm.New(ops.NewRNG(dev, 1), c)
+	testenv.Must(b, err)
+	words := map[string]int{}
+	for id := range c.Vocab {
+		words[fmt.Sprint("w", id)] = id
+	}
+	vocab, _ := json.Marshal(words)
+	model.Tokenizer, err = tokenizer.Parse(fmt.Appendf(nil, `{"model": {"type": "BPE", "vocab": %s}}`, vocab))
 	testenv.Must(b, err)
 	return model
 }
@@ -75,9 +97,14 @@ func serve(b *testing.B, url string, seed uint64) int {
 	return int(total.Load())
 }
 
+var warm = flag.Bool("warm", true, "whether BenchmarkServing makes a round before those that it times")
+
 // rate reports the tokens a second that rounds make.
 func rate(b *testing.B, round func(seed uint64) int) {
 	tokens, seed := 0, uint64(0)
+	if *warm {
+		round(seed)
+	}
 	for b.Loop() {
 		seed++
 		tokens += round(seed)

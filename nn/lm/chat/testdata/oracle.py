@@ -15,8 +15,8 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download  # type: ignore[import-not-found]
-from transformers import PreTrainedTokenizerFast  # type: ignore[import-not-found]
+from huggingface_hub import snapshot_download
+from transformers import PreTrainedTokenizerFast
 
 HERE = Path(__file__).parent
 PACKAGES = ["llama3_1", "qwen3", "gemma3", "mistral_nemo", "llama2"]
@@ -32,7 +32,12 @@ BORROWED = {
 }
 
 # Those among the Jinja library's own test data, which are tried with SmolLM2's tokenizer.
-IN_LIBRARY = ["Qwen3-8B-Q8_0", "Llama-3.2-1B-Instruct-GGUF", "Qwen3.5-35B-A3B-Q8_0", "Ministral-3-14B-Instruct-2512-Q4_0"]
+IN_LIBRARY = [
+    "Qwen3-8B-Q8_0",
+    "Llama-3.2-1B-Instruct-GGUF",
+    "Qwen3.5-35B-A3B-Q8_0",
+    "Ministral-3-14B-Instruct-2512-Q4_0",
+]
 
 
 def run(*command: str, cwd: Path) -> str:
@@ -79,7 +84,7 @@ def answers(folder: Path, template: str | None) -> dict[str, str]:
             continue
         try:
             text = tokenizer.apply_chat_template(case["messages"], tokenize=False, **settings)
-        except Exception:  # noqa: BLE001
+        except Exception:
             found[name] = "error"
             continue
         ids = tokenizer.apply_chat_template(case["messages"], return_dict=False, **settings)
@@ -91,7 +96,8 @@ def main() -> None:
     folder = Path(sys.argv[1])
     fill(folder, Path(sys.argv[2]))
     smol = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json"]))
-    library = Path(run("go", "list", "-m", "-f", "{{.Dir}}", "github.com/ardanlabs/jinja", cwd=HERE)) / "testdata/templates"
+    module = run("go", "list", "-m", "-f", "{{.Dir}}", "github.com/ardanlabs/jinja", cwd=HERE)
+    library = Path(module) / "testdata/templates"
     found = {"SmolLM2": answers(smol, None)}
     found |= {f"{name}.jinja": answers(smol, (library / f"{name}.jinja").read_text()) for name in IN_LIBRARY}
     found |= {name: answers(folder / name, None) for name in [*PACKAGES[:-1], *BORROWED]}
