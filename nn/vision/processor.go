@@ -114,20 +114,23 @@ type processor struct {
 }
 
 func parseProcessor(text []byte, assumed string, channels int) (*processor, error) {
-	var all map[string]any
-	if err := jsonfile.Unmarshal(text, &all); err != nil {
+	var all jsonfile.Object
+	var named struct {
+		Class  string `json:"image_processor_type"`
+		Former string `json:"feature_extractor_type"`
+		Code   any    `json:"auto_map"`
+	}
+	if err := cmp.Or(jsonfile.Unmarshal(text, &all), jsonfile.Unmarshal(text, &named)); err != nil {
 		return nil, err
 	}
-	class, _ := all["image_processor_type"].(string)
-	former, _ := all["feature_extractor_type"].(string)
-	class = cmp.Or(class, former, assumed)
+	class := cmp.Or(named.Class, named.Former, assumed)
 	kind := processorClass.ReplaceAllString(class, "")
 	c, known := processors[kind]
 	if !known {
 		return nil, unsupported("the image processor %.50q; this package has those of ViT, DeiT and ConvNext", class)
 	}
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if all[key] == true && strings.HasPrefix(key, "do_") && !slices.Contains(knownSteps, key) || key == "auto_map" && all[key] != nil {
+		if string(all[key]) == "true" && strings.HasPrefix(key, "do_") && !slices.Contains(knownSteps, key) || key == "auto_map" && named.Code != nil {
 			return nil, unsupported("%.50q", key)
 		}
 	}
