@@ -13,13 +13,19 @@ type Block struct {
 	Attention, Feed    Layer    `weft:",inline"`
 	OutNorm1, OutNorm2 nn.Layer // of their outputs
 
+	Cross     Layer    // a third part between the two, such as a [CrossAttention]; or nil
+	CrossNorm nn.Layer // as Norm1
+
 	PostNorm bool    // whether Norm1 and Norm2 come after the sums instead, as in BERT
 	Dropout  float64 // of the parts' outputs
 }
 
 // Forward applies the block.
 func (b *Block) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
-	return b.add(p, b.add(p, x, b.Norm1, b.Attention, b.OutNorm1), b.Norm2, b.Feed, b.OutNorm2)
+	if x = b.add(p, x, b.Norm1, b.Attention, b.OutNorm1); b.Cross != nil {
+		x = b.add(p, x, b.CrossNorm, b.Cross, nil)
+	}
+	return b.add(p, x, b.Norm2, b.Feed, b.OutNorm2)
 }
 
 // add keeps x's type, as the residual sums do under PyTorch's autocast.

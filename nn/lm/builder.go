@@ -231,6 +231,10 @@ func (r *build) finish(t *Transformer) {
 	if len(r.caches) == 0 && !r.family.Encoder {
 		r.err = fmt.Errorf("the Blocks of the family %s have no lm.Attention in an exported field", r.Architecture)
 	}
+	crosses := 0
+	for _, a := range nn.Find[*CrossAttention](t.Blocks) {
+		a.layer, crosses = crosses, crosses+1
+	}
 	if r.newVar == nil {
 		return
 	}

@@ -37,6 +37,7 @@ func Families() []Family {
 	return []Family{
 		gpt2(), llama(), mistral(), ministral(), mixtral(), qwen2(), qwen3(), qwen3MoE(),
 		gemma2(), gemma3(), gemma3Text(), phi3(), smolLM3(), olmo2(),
+		t5(),
 		bert(), roberta(), xlmRoberta(), distilBERT(), mpnet(), modernBERT(),
 	}
 }

@@ -25,7 +25,7 @@ const (
 
 // companions are the files that are read with a model, if they are there, and saved with it again.
 var companions = []string{
-	generationName, tokenizerInfo, tokenMapName, addedTokensName, "chat_template.jinja",
+	generationName, tokenizerInfo, tokenMapName, addedTokensName, "chat_template.jinja", "preprocessor_config.json",
 	modulesName, sentenceName, promptsName,
 }
 

@@ -72,7 +72,7 @@ func (t *Transformer) AddLoRA(rng *ops.RNG, rank int, alpha float64, options ...
 	s.Require(1 <= rank && rank <= t.Config().Width, "the rank %d is not from 1 to the model's width, %d", rank, t.Config().Width)
 	var targets []*Projection
 	var names []string
-	for path, p := range nn.Find[*Projection](t.Blocks) {
+	for path, p := range nn.Find[*Projection]([]any{t.Blocks, t.Source}) {
 		name := path[strings.LastIndex(path, ".")+1:]
 		if !slices.Contains(names, name) {
 			names = append(names, name)

@@ -22,13 +22,14 @@ type Pass struct {
 
 	rng     *ops.RNG // nil in evaluation
 	once    map[any]any
+	memory  *memory // or nil
 	pacer   pacer
 	balance balance
 }
 
 // NewPass starts a pass whose attention has these options. It has dropout, unless the model is in evaluation or the pass gets a Cache.
 func (t *Transformer) NewPass(options ...ops.AttentionOption) *Pass {
-	p := &Pass{Options: options}
+	p := &Pass{Options: options, memory: t.memory}
 	if !t.Mode.Eval {
 		p.rng = t.rng
 	}

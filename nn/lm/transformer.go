@@ -18,16 +18,18 @@ type Transformer struct {
 	TokenType  *Embedding // or nil
 	Blocks     []Layer
 	Norm       nn.Layer    // after the last block, or in an encoder before the first; or nil
-	LastNorm   nn.Layer    // after the last block of an encoder, or nil
+	LastNorm   nn.Layer    // after the last block, and so before any Norm of a decoder; or nil
 	Head       *Projection // gives the logits; nil if Token does that too, and in an encoder
 	Classifier *ClassHead  // only in a [Classifier]
 	Dense      []*Dense    // only in an [Encoder], after pooling
+	Source     *Source     // only in an encoder-decoder
 	Extra      any         // any other layers of the family, which are loaded, trained and saved with these
 
-	Dropout    float64 // before the first block
-	LogitScale float64 // multiplies the logits, unless it is 0
-	LogitCap   float64 // then turns each x into LogitCap·tanh(x/LogitCap), unless it is 0
-	Mode       nn.Mode
+	Dropout     float64 // before the first block
+	LastDropout float64 // after LastNorm
+	LogitScale  float64 // multiplies the logits, unless it is 0
+	LogitCap    float64 // then turns each x into LogitCap·tanh(x/LogitCap), unless it is 0
+	Mode        nn.Mode
 
 	// FirstPosition is the row of Position for a text's first token. If it is not 0, as in RoBERTa, the row before it is for the token
 	// of that id, which is padding and is not counted.
@@ -40,6 +42,7 @@ type Transformer struct {
 	adapted adaptation
 	folder  *folder  `weft:"-"`
 	rng     *ops.RNG // of dropout
+	memory  *memory  `weft:"-"` // nil but in a result of [Model.Given]
 }
 
 // Device returns the device of the weights.
@@ -78,15 +81,18 @@ func (t *Transformer) Run(p *Pass, ids *ops.Tensor) *ops.Tensor {
 	if t.folder.family.Encoder {
 		x = optional(t.Norm, x)
 	}
-	x = p.Dropout(x, t.Dropout)
-	for i, b := range t.Blocks {
-		if x = b.Forward(p, x); p.pacer.ctx != nil && i+1 < len(t.Blocks) {
+	return p.Dropout(optional(t.LastNorm, t.runBlocks(p, t.Blocks, p.Dropout(x, t.Dropout))), t.LastDropout)
+}
+
+func (t *Transformer) runBlocks(p *Pass, blocks []Layer, x *ops.Tensor) *ops.Tensor {
+	for i, b := range blocks {
+		if x = b.Forward(p, x); p.pacer.ctx != nil && i+1 < len(blocks) {
 			if x = p.pacer.after(t.folder.spec.blockWeights, x); p.pacer.err != nil {
 				break
 			}
 		}
 	}
-	return optional(t.LastNorm, x)
+	return x
 }
 
 // checkIDs panics unless ids are [batch, tokens], and fit the context after so many others.
