@@ -73,8 +73,12 @@ func option[T any](options *[]lm.GenerateOption, parse func(string) (T, error), 
 
 // continuePrompt holds the prompt back until there is more, so that one that is refused prints nothing.
 func continuePrompt(in *invocation, m *lm.Model, options []lm.GenerateOption) error {
-	unwritten, terminal := strings.Join(in.args, " "), in.stdout.isTerminal()
-	for text, err := range m.Generate(in.ctx, unwritten, options...) {
+	prompt := strings.Join(in.args, " ")
+	unwritten, terminal := prompt, in.stdout.isTerminal()
+	if m.Source != nil { // An encoder-decoder answers the prompt, and does not continue it.
+		unwritten = ""
+	}
+	for text, err := range m.Generate(in.ctx, prompt, options...) {
 		if err != nil {
 			return err
 		}

@@ -108,3 +108,11 @@ func TestCorpusStaysTextAndSettingsCanBeIgnored(t *testing.T) {
 	wantWeft(t, 1, "-ignore min_length", "generate -model base a")
 	wantWeft(t, 0, "", "generate -model base -n 9 -ignore min_length -no-repeat-ngram 0 a")
 }
+
+func TestGenerateAnswersWithAnEncoderDecoder(t *testing.T) {
+	dir := testenv.Model(t, "google/flan-t5-small")
+	if got := wantWeft(t, 0, "", "generate -dtype f32 -model", dir, "Answer the question. What is the capital of Italy?"); got != "rome\n" {
+		t.Errorf("got %q", got)
+	}
+	wantWeft(t, 1, "encoder-decoder", "train -steps 1 -model", dir, testenv.File(t, "text", strings.Repeat("warp and weft\n", 100)))
+}

@@ -102,6 +102,8 @@ func (t *trainer) startPretrained(in *invocation) error {
 	}
 	config := t.model.Config()
 	switch {
+	case t.model.Source != nil:
+		return fmt.Errorf("%s is an encoder-decoder, which learns from pairs of texts and not from one; train it in Go, with Model.Given", t.base.name)
 	case t.model.Tokenizer == nil:
 		return fmt.Errorf("%s has no tokenizer.json", t.base.name)
 	case t.lora > 0 && len(maps.Collect(nn.Find[*lm.Adapter](t.model))) > 0:

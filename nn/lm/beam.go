@@ -32,6 +32,7 @@ func (m *Model) search(ctx context.Context, prompt []int, s *settings) ([]int, e
 			if s.penalise(rows[parent], texts.windows[parent]) == notFinite {
 				return nil, errNotFinite
 			}
+			s.suppress(rows[parent], length-1)
 			for _, c := range best(rows[parent], s.Beams+len(s.Stop)) {
 				if !math.IsInf(c.score, -1) {
 					steps = append(steps, candidate{parent*vocab + c.id, b.score + c.score})

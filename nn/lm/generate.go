@@ -58,6 +58,8 @@ func iterate[T any](produce func(emit func(T) error) error) iter.Seq2[T, error] 
 //
 // A prompt that is longer than the context is an [ErrTooLong]. If the text grows to fill the context, the
 // model goes on from its later half.
+//
+// An encoder-decoder such as T5 gives the prompt to its encoder, and yields what its decoder writes, up to the end of the context.
 func (m *Model) Generate(ctx context.Context, prompt string, options ...GenerateOption) iter.Seq2[string, error] {
 	return m.GeneratePrompt(ctx, tokenizer.Prompt{tokenizer.Trusted(prompt)}, options...)
 }
@@ -140,6 +142,12 @@ func (m *Model) generate(ctx context.Context, prompts [][]int, options []Generat
 			return fmt.Errorf("token %d has a logit bias of %v; the tokens are from 0 to %d, and a bias is a number or -Inf", id, bias, vocab-1)
 		}
 	}
+	var inputs [][]int
+	if m.Source != nil {
+		if inputs, prompts, err = m.splitPrompts(prompts, s); err != nil {
+			return err
+		}
+	}
 	c := &call{ctx: ctx, model: m, ready: make(chan struct{}, 1)}
 	texts, writers := make([]*text, len(prompts)), make([]*writer, len(prompts))
 	for i, prompt := range prompts {
@@ -163,7 +171,10 @@ func (m *Model) generate(ctx context.Context, prompts [][]int, options []Generat
 		}
 		return errEnded
 	}
-	if len(texts) > 0 && s.MaxTokens > 0 && s.Beams == 1 {
+	if m.Source != nil {
+		return m.decodeAll(ctx, inputs, texts, take)
+	}
+	if len(texts) > 0 && !s.searches() {
 		return m.engine().run(c, texts, take)
 	}
 	for _, t := range texts {
@@ -173,6 +184,9 @@ func (m *Model) generate(ctx context.Context, prompts [][]int, options []Generat
 	}
 	return nil
 }
+
+// searches reports whether a text comes from [Model.searchFor].
+func (s *settings) searches() bool { return s.Beams > 1 || s.MaxTokens == 0 }
 
 // searchFor hands take the result of a beam search, and then a step that ends it.
 func (m *Model) searchFor(t *text, take func(*text, Step) error) (err error) {

@@ -126,7 +126,7 @@ func (w *peftWriter) config() []byte {
 		base = cmp.Or(t.folder.Dir, base)
 	}
 	for ending, name := range map[string]string{
-		"ForCausalLM": "CAUSAL_LM", "LMHeadModel": "CAUSAL_LM", forTexts: "SEQ_CLS", forTokens: "TOKEN_CLS",
+		"ForCausalLM": "CAUSAL_LM", "LMHeadModel": "CAUSAL_LM", "T5ForConditionalGeneration": "SEQ_2_SEQ_LM", forTexts: "SEQ_CLS", forTokens: "TOKEN_CLS",
 	} {
 		if strings.Contains(string(t.folder.spec.saved["architectures"]), ending) {
 			task = name

@@ -87,6 +87,19 @@ func (s *settings) penalise(row []float32, seen []int) int {
 	return 0
 }
 
+// suppress forbids the tokens that the model's settings rule out after so many have been made.
+func (s *settings) suppress(row []float32, made int) {
+	ids := s.Suppress
+	if made == 0 {
+		ids = slices.Concat(ids, s.SuppressFirst)
+	}
+	for _, id := range ids {
+		if 0 <= id && id < len(row) {
+			row[id] = float32(math.Inf(-1))
+		}
+	}
+}
+
 func finite(x float32) bool { return x >= -math.MaxFloat32 && x <= math.MaxFloat32 }
 
 // A Guide limits the tokens of one text, as a grammar does. Its methods run while other callers' texts wait, so they should be quick.
@@ -123,7 +136,7 @@ func (s *settings) newSampler(prompt int, tok *tokenizer.Tokenizer) *sampler {
 
 // greedy reports whether the choice is the highest logit, and nothing else is wanted.
 func (s *sampler) greedy() bool {
-	return !s.Sample && s.Penalty == 1 && s.NGram == 0 && s.counts == nil && len(s.bias) == 0 && !s.logProbs && s.guide == nil
+	return !s.Sample && s.Penalty == 1 && s.NGram == 0 && s.counts == nil && len(s.bias)+len(s.Suppress)+len(s.SuppressFirst) == 0 && !s.logProbs && s.guide == nil
 }
 
 // next chooses a token by its logits, which it overwrites, given the tokens before it.
@@ -141,6 +154,7 @@ func (s *sampler) next(logits []float32, seen []int) (step Step, err error) {
 	for id, bias := range s.bias {
 		logits[id] += float32(bias)
 	}
+	s.suppress(logits, s.made)
 	if err := s.mask(logits); err != nil {
 		return step, err
 	}

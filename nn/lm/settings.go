@@ -26,17 +26,20 @@ type GenerateOption func(*settings)
 
 // settings have the names of generation_config.json.
 type settings struct {
-	MaxTokens     int      `json:"max_new_tokens"`
-	Sample        bool     `json:"do_sample"`
-	Temperature   float64  `json:"temperature"`
-	TopK          int      `json:"top_k"`
-	TopP          float64  `json:"top_p"`
-	MinP          float64  `json:"min_p"`
-	Penalty       float64  `json:"repetition_penalty"`
-	NGram         int      `json:"no_repeat_ngram_size"`
-	Beams         int      `json:"num_beams"`
-	LengthPenalty float64  `json:"length_penalty"`
-	StopStrings   textList `json:"stop_strings"`
+	MaxTokens     int       `json:"max_new_tokens"`
+	Sample        bool      `json:"do_sample"`
+	Temperature   float64   `json:"temperature"`
+	TopK          int       `json:"top_k"`
+	TopP          float64   `json:"top_p"`
+	MinP          float64   `json:"min_p"`
+	Penalty       float64   `json:"repetition_penalty"`
+	NGram         int       `json:"no_repeat_ngram_size"`
+	Beams         int       `json:"num_beams"`
+	LengthPenalty float64   `json:"length_penalty"`
+	StopStrings   textList  `json:"stop_strings"`
+	Suppress      []int     `json:"suppress_tokens"`
+	SuppressFirst []int     `json:"begin_suppress_tokens"`
+	DecoderStart  tokenList `json:"decoder_start_token_id"`
 	specialTokens
 
 	presence, frequency     float64
@@ -86,7 +89,7 @@ func (l *textList) UnmarshalJSON(text []byte) error {
 var (
 	fixedSettings = map[string]string{
 		"min_length": `0`, "min_new_tokens": `0`, "max_time": `null`, "constraints": `null`, "penalty_alpha": `0`,
-		"bad_words_ids": `null`, "suppress_tokens": `[]`, "begin_suppress_tokens": `[]`, "sequence_bias": `null`,
+		"bad_words_ids": `null`, "sequence_bias": `null`,
 		"forced_bos_token_id": `null`, "forced_eos_token_id": `null`, "force_words_ids": `null`,
 		"guidance_scale": `1`, "exponential_decay_length_penalty": `null`, "encoder_repetition_penalty": `1`,
 		"encoder_no_repeat_ngram_size": `0`, "dola_layers": `null`, "token_healing": `false`, "watermarking_config": `null`,

@@ -80,6 +80,12 @@ type memory struct {
 
 func (m *memory) tensors() []*ops.Tensor { return slices.Concat(m.keys, m.values) }
 
+func (m *memory) free() {
+	for _, t := range m.tensors() {
+		t.Free()
+	}
+}
+
 // row returns the memory of one input. That of a batch of one serves every text.
 func (m *memory) row(i int) *memory {
 	if m.batch == 1 {

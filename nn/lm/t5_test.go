@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
@@ -94,6 +95,28 @@ func TestT5Generates(t *testing.T) {
 				t.Errorf("got %v, and without a cache %v, %v", long[1:], best, err)
 			}
 		})
+	}
+}
+
+func TestSuppressedTokens(t *testing.T) {
+	for _, name := range []string{"t5", "llama2"} {
+		dir, prompts := t.TempDir(), [][]int{{5}}
+		testenv.Must(t, os.CopyFS(dir, os.DirFS(tiny(name))))
+		var suppressed []int
+		for id := range load(t, open(t), dir).Config().Vocab + 1 {
+			if id != 7 && id != 8 {
+				suppressed = append(suppressed, id)
+			}
+		}
+		for first, other := range map[int]int{7: 8, 8: 7} {
+			text, _ := json.Marshal(map[string][]int{"suppress_tokens": suppressed, "begin_suppress_tokens": {other}})
+			testenv.Must(t, os.WriteFile(filepath.Join(dir, "generation_config.json"), text, 0o666))
+			m := load(t, open(t), dir)
+			for _, beams := range []int{1, 2} {
+				wantOutputs(t, name, m, prompts, [][]int{{first, other}}, lm.MaxTokens(2), lm.NoRepeatNGram(1), lm.Beams(beams))
+			}
+			wantOutputs(t, name, m, prompts, [][]int{{first}}, lm.MaxTokens(1))
+		}
 	}
 }
 
