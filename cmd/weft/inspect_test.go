@@ -70,6 +70,19 @@ func TestInspectBadFiles(t *testing.T) {
 	}
 }
 
+func TestInspectTorchFiles(t *testing.T) {
+	const dir = "../../encoding/torch/testdata/"
+	want, _, _ := inspectFile(t, dir+"tensors.safetensors")
+	for _, name := range []string{"zipped.pt", "legacy.pt", "shards"} {
+		if stdout, stderr, status := inspectFile(t, dir+name); status != 0 || stdout != want {
+			t.Errorf("%s: status %d, %q and %q", name, status, stdout, stderr)
+		}
+	}
+	if _, stderr, status := inspectFile(t, dir+"namespace.pt"); status != 1 || !strings.Contains(stderr, "argparse.Namespace") {
+		t.Errorf("status %d and %q", status, stderr)
+	}
+}
+
 func TestInspectPassesOverStrings(t *testing.T) {
 	stdout, stderr, status := inspectFile(t, "-json", testenv.Data(t, "npy/py3-arr-savez.npz"))
 	if status != 0 || !strings.HasPrefix(stdout, `{"name":"x","dtype":"i64","shape":[4,3]`) || !strings.Contains(stderr, `"foo"`) {

@@ -67,6 +67,15 @@ func TestT5LogitsAndGradients(t *testing.T) {
 	}
 }
 
+func TestLoadsWeightsOfTorchSave(t *testing.T) {
+	a := readAnswers(t, "t5")
+	m, err := lm.LoadFS(open(t), os.DirFS(tiny("t5_torch")))
+	testenv.Must(t, err)
+	if wantNear(t, "logits", a.t5Logits(t, m), a.Output, 1e-4); m.Head != nil {
+		t.Error("the head is not tied")
+	}
+}
+
 func TestT5Generates(t *testing.T) {
 	for _, name := range t5s {
 		t.Run(name, func(t *testing.T) {
@@ -138,6 +147,12 @@ func TestT5LearnsWithLoRAAndIsSaved(t *testing.T) {
 	dir := t.TempDir()
 	testenv.Must(t, m.Save(dir))
 	wantNear(t, "logits after saving", a.t5Logits(t, load(t, dev, dir)), a.t5Logits(t, m), 1e-4)
+
+	dir, base := t.TempDir(), load(t, dev, tiny("t5_gated"))
+	testenv.Must(t, m.SaveLoRA(dir))
+	_, err := base.LoadLoRA(dir)
+	testenv.Must(t, err)
+	wantNear(t, "logits with the saved adapters", a.t5Logits(t, base), a.t5Logits(t, m), 1e-4)
 }
 
 func TestT5HasDropoutOnlyInTraining(t *testing.T) {

@@ -56,6 +56,13 @@ def tiny(name: str, untied: bool, **settings: Any) -> None:
     Path(name, "answers.json").write_text(json.dumps(answers | {"Texts": texts | {"labels": labels.tolist()}}) + "\n")
 
 
+def pickled(name: str) -> None:
+    """Saves a model as transformers once did: with torch.save, and with each tied weight under all its names."""
+    Path(name + "_torch").mkdir(exist_ok=True)
+    shutil.copy(Path(name, "config.json"), name + "_torch")
+    torch.save(tf.T5ForConditionalGeneration.from_pretrained(name).state_dict(), name + "_torch/pytorch_model.bin")
+
+
 def real(name: str) -> None:
     tokenizer, model = tf.AutoTokenizer.from_pretrained(name), tf.T5ForConditionalGeneration.from_pretrained(name)
     prompts = tokenizer(PROMPTS).input_ids
@@ -75,6 +82,7 @@ def real(name: str) -> None:
 if __name__ == "__main__":
     torch.manual_seed(0)
     tiny("t5", False)
+    pickled("t5")
     buckets: dict[str, Any] = {"relative_attention_num_buckets": 10, "relative_attention_max_distance": 15}
     tiny("t5_gated", True, **buckets, feed_forward_proj="gated-gelu", tie_word_embeddings=False, num_decoder_layers=1)
     real("google/flan-t5-small")
