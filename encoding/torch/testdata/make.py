@@ -59,7 +59,8 @@ def checkpoint() -> dict[str, Any]:
 
 def main() -> None:
     state = tensors()
-    save_file({k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in state.items()}, "tensors.safetensors")
+    copies = {k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in state.items()}
+    save_file(copies, "tensors.safetensors")
     torch.save(state, "zipped.pt")
     torch.save(state, "legacy.pt", _use_new_zipfile_serialization=False)
     torch.save(state, "protocol5.pt", pickle_protocol=5)

@@ -52,6 +52,13 @@ func OpenFS(fsys fs.FS, name string) (f File, err error) {
 
 // Find returns the name of the weights in a folder, or of their index. If it has none, the error matches [fs.ErrNotExist].
 func Find(fsys fs.FS, dir string) (string, error) {
+	for _, whole := range []string{shard.Safetensors.Whole, shard.Torch.Whole} { // Any other file may be only an adapter.
+		for _, name := range []string{shard.Join(dir, whole), shard.Join(dir, whole+shard.IndexSuffix)} {
+			if _, err := fs.Stat(fsys, name); err == nil {
+				return name, nil
+			}
+		}
+	}
 	name, err := shard.Safetensors.Find(fsys, dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		if other, otherErr := shard.Torch.Find(fsys, dir); !errors.Is(otherErr, fs.ErrNotExist) {

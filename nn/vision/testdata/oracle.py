@@ -94,10 +94,10 @@ def main() -> None:
     tiny("resnet-bare", tf.ResNetModel(early), convnext)
     basic = tf.ResNetConfig(embedding_size=4, hidden_sizes=[4, 6], depths=[1, 1], layer_type="basic", num_channels=1)
     tiny("resnet-grey", tf.ResNetModel(basic), tf.ConvNextImageProcessor(size=32, image_mean=0.4, image_std=0.3))
-    widths: dict[str, Any] = {"hidden_size": 8, "intermediate_size": 12, "num_attention_heads": 2, "num_hidden_layers": 2}
-    vit = tf.ViTConfig(**widths, **labels, image_size=16, patch_size=4)
+    sizes: dict[str, Any] = dict(hidden_size=8, intermediate_size=12, num_attention_heads=2, num_hidden_layers=2)
+    vit = tf.ViTConfig(**sizes, **labels, image_size=16, patch_size=4)
     tiny("vit", tf.ViTForImageClassification(vit), tf.ViTImageProcessor(size=16))
-    oblong = tf.ViTConfig(**widths, image_size=[12, 17], patch_size=[3, 4], qkv_bias=False, hidden_act="gelu_new")
+    oblong = tf.ViTConfig(**sizes, image_size=[12, 17], patch_size=[3, 4], qkv_bias=False, hidden_act="gelu_new")
     tiny("vit-bare", tf.ViTModel(oblong), tf.ViTImageProcessor(size=[12, 17], do_normalize=False))
 
     Path("vit-torch").mkdir(exist_ok=True)
