@@ -51,7 +51,7 @@ var commands = []command{
 	{"perplexity", "FILE...", "measure how well a language model predicts a text", perplexity},
 	{"run", "MODEL.onnx [INPUTS.npz]", "run an ONNX model", runONNX},
 	{"bench", "[WORKLOAD...]", "time the standard workloads", bench},
-	{"inspect", "FILE", "list the arrays of a safetensors, GGUF, ONNX, npy, npz or IDX file", inspect},
+	{"inspect", "FILE", "list the arrays of a safetensors, torch.save, GGUF, ONNX, npy, npz or IDX file", inspect},
 	{"check", "", "run the conformance suite on a device, and print what ran natively", check},
 }
 
