@@ -162,7 +162,13 @@ func load(slots []slot, state State) error {
 		var numbers []int
 		switch t := state[s.name]; live := s.live.(type) {
 		case *ops.Var:
-			assignments = append(assignments, ops.Assignment{Var: live, Value: t.To(live.Device()).Cast(live.DType())})
+			value, same := t.To(live.Device()).Cast(live.DType()), false
+			if live.Parts()[0].Storage() != 0 { // A write would unpack it, so that a resumed run had other weights than the first.
+				same, err = identical(value, live.Tensor())
+			}
+			if !same {
+				assignments = append(assignments, ops.Assignment{Var: live, Value: value})
+			}
 		case *ops.RNG:
 			numbers, err = ops.ToSlice[int](t)
 			onHost = append(onHost, func() { live.SetState(ops.RNGState{Seed: uint64(numbers[0]), Stream: uint64(numbers[1])}) })

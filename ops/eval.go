@@ -31,6 +31,11 @@ func update(round *round, assignments []Assignment, results []*Tensor) error {
 	if d == nil {
 		return nil
 	}
+	for _, a := range assignments {
+		if err := a.Var.unpack(false); err != nil {
+			return err
+		}
+	}
 	for _, t := range results {
 		d.evaluator().Want(&t.nodeHandle)
 	}
@@ -57,7 +62,7 @@ func request(round *round, assignments []Assignment, results []*Tensor) (d *Devi
 	r.Assignments, r.Results = make([]lazy.Assignment, len(assignments)), make([]*lazy.Node, len(results))
 	for i, a := range assignments {
 		a.Var.fits("Update", a.Value)
-		r.Assignments[i] = lazy.Assignment{Var: a.Var.writable(), Value: on(a.Value)}
+		r.Assignments[i] = lazy.Assignment{Var: a.Var.variable(), Value: on(a.Value)}
 	}
 	for i, t := range results {
 		r.Results[i] = on(t)

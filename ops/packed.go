@@ -20,7 +20,7 @@ type packing struct {
 	parts   []*Var  // in place of those two, if it is from JoinPacked
 	options varOptions
 
-	unpacking sync.Once
+	unpacking sync.Mutex
 }
 
 // WithoutRounding keeps a device from rounding the inputs of a quantised weight's layer to 8 bits, as the CPU does for speed.
@@ -173,14 +173,25 @@ func (p *packing) value(v *Var) *Tensor {
 	return t
 }
 
-// unpack makes a packed Var an ordinary one. If that fails, whatever reads it gets the error until it is assigned.
-func (v *Var) unpack() {
-	if p := v.packed.Load(); p != nil {
-		p.unpacking.Do(func() {
-			lazy.Of(v).Fill(p.value(v).node(), !p.options.withoutPrevious)
-			v.packed.Store(nil)
-		})
+// unpack makes a packed Var an ordinary one. If that fails, it stays packed. But a write that has no way to return the error
+// insists, and then whatever reads the Var gets it.
+func (v *Var) unpack(insist bool) error {
+	p := v.packed.Load()
+	if p == nil {
+		return nil
 	}
+	p.unpacking.Lock()
+	defer p.unpacking.Unlock()
+	if v.packed.Load() == nil {
+		return nil
+	}
+	if err := lazy.Of(v).Fill(p.value(v).node(), !p.options.withoutPrevious); err != nil && !insist {
+		return err
+	} else if err != nil {
+		lazy.Of(v).Lose(err, !p.options.withoutPrevious)
+	}
+	v.packed.Store(nil)
+	return nil
 }
 
 // packingOf returns the storage of a weight, if it is a read of a packed Var, or a cast of one that changes no more than a

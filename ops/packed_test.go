@@ -167,3 +167,23 @@ func TestPackedVarUnderNaNCheck(t *testing.T) {
 		h.alike(storage.String(), results(packed), results(plain))
 	}
 }
+
+func TestPackedVarOutlivesWritesThatChangeNothing(t *testing.T) {
+	dev := ops.NewDevice(cpu.New(), ops.MemoryLimit(16<<20))
+	defer dev.Close()
+	small, _ := packedPair(habit{t, dev}, quant.Q4_0, 8, 64)
+	layer := &nn.Linear{Weight: small}
+	state, err := nn.StateDict(layer)
+	testenv.Must(t, err)
+	if testenv.Must(t, nn.LoadStateDict(layer, state)); small.Storage() != quant.Q4_0 {
+		t.Error("loading its own state unpacks it")
+	}
+
+	const out, in = 4096, 2048
+	large, err := ops.NewPackedVar(dev, ops.F32, quant.Q4_0, bytes.NewReader(make([]byte, quant.Q4_0.Bytes(out*in))), []int{out, in})
+	testenv.Must(t, err)
+	if err := large.Assign(ops.OnesLike(large)); !errors.Is(err, ops.ErrOutOfMemory) || large.Storage() != quant.Q4_0 {
+		t.Errorf("a write with no room gives %v, and leaves %v", err, large.Storage())
+	}
+	habit{t, dev}.near(ops.Ones(dev, ops.F32, in).Linear(large, nil).Sum(), 0, 0)
+}

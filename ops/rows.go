@@ -66,7 +66,7 @@ func (frontend) TakeRows(t, index *Tensor) *Tensor { return t.take("Minimize", 0
 func (frontend) PutRows(v *Var, index, rows *Tensor) *Tensor {
 	old := v.Tensor()
 	changed := old.withRows(index, rows)
-	if !v.writable().KeepsPrevious() {
+	if !v.variable().KeepsPrevious() {
 		return changed
 	}
 	// The next write copies these rows, so their number is a part of its plan. It is rounded up, for fewer plans.

@@ -34,7 +34,7 @@ type varHandle = lazy.Handle[lazy.Var]
 
 // writable returns what the evaluator knows of v, with memory that can be written.
 func (v *Var) writable() *lazy.Var {
-	v.unpack()
+	_ = v.unpack(true) // It returns no error then.
 	return v.variable()
 }
 

@@ -59,7 +59,9 @@ type version struct {
 // the Var gets the error until it is assigned.
 func (e *Evaluator) NewVar(init *Node, keepPrevious bool) *Var {
 	v := e.NewBlankVar(init.DType, init.Shape)
-	v.Fill(init, keepPrevious)
+	if err := v.Fill(init, keepPrevious); err != nil {
+		v.Lose(err, keepPrevious)
+	}
 	return v
 }
 
@@ -70,11 +72,22 @@ func (e *Evaluator) NewBlankVar(dtype backend.DType, shape []int) *Var {
 	return v
 }
 
-// Fill gives a blank Var its first value, as [Evaluator.NewVar] does.
-func (v *Var) Fill(init *Node, keepPrevious bool) {
-	if err := v.e.evaluate(Request{Assignments: []Assignment{{v, init}}}); err != nil {
-		v.damage = &failure{err: err}
+// Fill gives a blank Var its first value. If it fails, the Var stays blank.
+func (v *Var) Fill(init *Node, keepPrevious bool) error {
+	err := v.e.evaluate(Request{Assignments: []Assignment{{v, init}}})
+	if err == nil {
+		v.begin(keepPrevious)
 	}
+	return err
+}
+
+// Lose has a blank Var go without its first value: whatever reads it gets err until it is assigned.
+func (v *Var) Lose(err error, keepPrevious bool) {
+	v.damage = &failure{err: err}
+	v.begin(keepPrevious)
+}
+
+func (v *Var) begin(keepPrevious bool) {
 	if keepPrevious {
 		v.spare = &value{size: v.data.size}
 	}
