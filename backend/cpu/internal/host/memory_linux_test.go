@@ -20,7 +20,7 @@ func TestAllocationsStopShortOfTheLimit(t *testing.T) {
 	for i := range own {
 		own[i] = 1
 	}
-	for _, size := range []int{1 << 20, 8 << 20} { // in Go's heap, and outside it
+	for _, size := range []int{1 << 20, 8 << 20, 48 << 10} { // in a shared mapping, in one of their own, and in Go's heap
 		var buffers []backend.Buffer
 		for {
 			b, err := Alloc(size)

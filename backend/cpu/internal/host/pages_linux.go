@@ -11,31 +11,71 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
 
-const hugePage = 2 << 20
+const (
+	hugePage    = 2 << 20
+	leastMapped = 64 << 10 // of a buffer
+	sharedSize  = 8 * hugePage
+)
 
-// newBuffer maps a large buffer from the system. In Go's heap it would let as much garbage again
+// newBuffer maps any but a small buffer from the system. In Go's heap it would let as much garbage again
 // gather before a collection, and would be held until one after Free.
 func newBuffer(n int) (*Buffer, error) {
-	if n < hugePage {
+	if n < leastMapped {
 		return &Buffer{data: Aligned(n)}, nil
 	}
-	mapping, err := syscall.Mmap(-1, 0, n+hugePage+simd.Overread, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
+	page := syscall.Getpagesize()
+	m, pages, err := takePages((n + page - 1) / page * page)
 	if err != nil {
 		return nil, fmt.Errorf("cpu: %w: mapping %d bytes: %w", backend.ErrOutOfMemory, n, err)
 	}
-	b := &Buffer{data: align(mapping, n, hugePage)}
-	_ = syscall.Madvise(b.data, syscall.MADV_HUGEPAGE)
 	// The addresses stay valid while anyone has the buffer, so that no misuse of it can crash.
 	mapped.Add(int64(n))
-	b.release = sync.OnceFunc(func() {
-		_ = syscall.Madvise(mapping, syscall.MADV_DONTNEED)
+	b := &Buffer{data: pages[:n:n], release: sync.OnceFunc(func() {
+		_ = syscall.Madvise(pages, syscall.MADV_DONTNEED)
 		mapped.Add(-int64(n))
-	})
-	runtime.AddCleanup(b, func(release func()) {
-		release()
-		_ = syscall.Munmap(mapping)
-	}, b.release)
+		runtime.KeepAlive(m)
+	})}
+	runtime.AddCleanup(b, func(release func()) { release() }, b.release)
 	return b, nil
+}
+
+// A mapping is addresses that are each given out once, and are unmapped when no buffer has any.
+type mapping struct{ rest []byte }
+
+func newMapping(n int) (*mapping, error) {
+	all, err := syscall.Mmap(-1, 0, n+hugePage+simd.Overread, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, err
+	}
+	m := &mapping{align(all, n, hugePage)}
+	_ = syscall.Madvise(m.rest, syscall.MADV_HUGEPAGE)
+	runtime.AddCleanup(m, func(all []byte) { _ = syscall.Munmap(all) }, all)
+	return m, nil
+}
+
+// shared is the mapping from which buffers smaller than a huge page are cut, so that they lie in huge pages too.
+var shared struct {
+	sync.Mutex
+	*mapping
+}
+
+// takePages returns n bytes, which are whole pages, and the mapping that must be kept alive with them.
+func takePages(n int) (m *mapping, pages []byte, err error) {
+	if n >= hugePage {
+		if m, err = newMapping(n); err != nil {
+			return nil, nil, err
+		}
+		return m, m.rest, nil
+	}
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.mapping == nil || len(shared.rest) < n {
+		if shared.mapping, err = newMapping(sharedSize); err != nil {
+			return nil, nil, err
+		}
+	}
+	pages, shared.rest = shared.rest[:n:n], shared.rest[n:]
+	return shared.mapping, pages, nil
 }
 
 // preferHugePages asks for them around data. They spare address translations, which strided access
