@@ -74,12 +74,16 @@ func (g *group) fit(m moments) grid {
 // a little either way, rounding to it, and fitting a grid to the levels.
 func (g *group) search(spanning grid, steps float32) grid {
 	best, least := spanning, g.loss(g.round(spanning), spanning)
-	for _, more := range [...]float32{-0.9, -0.6, -0.3, 0, 0.3, 0.6, 0.9} {
-		m := g.round(grid{spanning.step * steps / (steps + more), spanning.offset})
+	try := func(on grid) {
+		m := g.round(on)
 		if fitted := g.fit(m); g.loss(m, fitted) < least {
 			best, least = fitted, g.loss(m, fitted)
 		}
 	}
+	for _, more := range [...]float32{-0.9, -0.6, -0.3, 0, 0.3, 0.6, 0.9} {
+		try(grid{spanning.step * steps / (steps + more), spanning.offset})
+	}
+	try(best) // Some values may now be nearer to another level.
 	return best
 }
 

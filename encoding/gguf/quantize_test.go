@@ -3,7 +3,6 @@ package gguf
 import (
 	"bytes"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -25,9 +24,10 @@ func TestQuantizeGivesTheBytesOfLlamaCpp(t *testing.T) {
 }
 
 func normals(n int, mean, std float64) []float32 {
-	random, values := rand.New(rand.NewPCG(1, 2)), make([]float32, n)
+	state, values := uint64(1), make([]float32, n)
 	for i := range values {
-		values[i] = float32(mean + std*random.NormFloat64())
+		state = state*6364136223846793005 + 1
+		values[i] = float32(mean + std*math.Sqrt2*math.Erfinv((float64(state>>32)+0.5)/(1<<31)-1))
 	}
 	return values
 }
@@ -43,12 +43,12 @@ func rmsError(t *testing.T, kind Type, values []float32) float64 {
 	return math.Sqrt(sum / float64(len(values)))
 }
 
-// The bounds are the errors of llama.cpp's own quantisers on normal weights, over their standard deviation.
+// The bounds are the errors of llama.cpp's own quantisers on these weights, over their standard deviation.
 func TestKQuantsAreAsGoodAsThoseOfLlamaCpp(t *testing.T) {
-	for kind, bound := range map[Type]float64{Q4K: 0.0714, Q5K: 0.0362, Q6K: 0.0178} {
+	for kind, bound := range map[Type]float64{Q4K: 0.07178, Q5K: 0.03636, Q6K: 0.01773} {
 		for _, std := range []float64{0.02, 100} {
 			if got := rmsError(t, kind, normals(1<<16, 0, std)) / std; !(got <= bound) {
-				t.Errorf("%v has an error of %.4f at a deviation of %v, and should have at most %v", kind, got, std, bound)
+				t.Errorf("%v has an error of %.5f at a deviation of %v, and should have at most %v", kind, got, std, bound)
 			}
 		}
 	}
