@@ -18,7 +18,10 @@ import (
 
 func quantize(flags *flag.FlagSet) func(*invocation) error {
 	var model modelFlags
-	flags.Func("type", "the `type` of the matrices: "+quantizations()+", or f32, bf16 or f16 (default q4_k_m)", model.setType)
+	flags.Func("type", "the `type` of the matrices: "+quantizations()+", or f32, bf16 or f16 (default q4_k_m)", func(name string) error {
+		model = modelFlags{}
+		return model.setType(name)
+	})
 	out := flags.String("out", "", "the GGUF `file` to write")
 	return func(in *invocation) error {
 		if *out == "" || len(in.args) != 1 {
@@ -26,8 +29,6 @@ func quantize(flags *flag.FlagSet) func(*invocation) error {
 		}
 		if model.dtype == 0 {
 			model.quantization = cmp.Or(model.quantization, "q4_k_m")
-		} else {
-			model.quantization = ""
 		}
 		model.name = in.args[0]
 		source, err := model.folder(in)

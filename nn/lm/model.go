@@ -15,13 +15,13 @@ type Model struct {
 	Transformer
 }
 
-// Load reads the model in a folder, and its tokenizer. It takes [WithDType], [WithRNG] and [WithFamily]. The result
+// Load reads the model in a folder or a GGUF file, and its tokenizer. It takes [WithDType], [WithQuantization], [WithRNG] and [WithFamily]. The result
 // is in evaluation; [nn.Train] gives the view that has dropout.
 func Load(dev *ops.Device, dir string, options ...Option) (*Model, error) {
 	return loadModel(dev, jsonfile.Folder{Dir: dir}, options)
 }
 
-// LoadFS is [Load] for the folder at the root of fsys, such as one that is embedded in the program.
+// LoadFS is [Load] for the folder at the root of fsys, such as one that is embedded in the program. It may hold a GGUF file instead.
 func LoadFS(dev *ops.Device, fsys fs.FS, options ...Option) (*Model, error) {
 	return loadModel(dev, inFS(fsys), options)
 }

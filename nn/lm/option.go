@@ -30,7 +30,9 @@ func named(name string, set func(*modelSettings)) Option { return option.Named(n
 
 // WithDType sets the type in which a loaded model holds and uses its weights, or in which
 // [Transformer.Save] writes them. Without it, or given zero, a model is loaded in the file's own type on
-// CUDA and in F32 elsewhere. To train in a half type, load F32 and use nn.Mixed.
+// CUDA and in F32 elsewhere, though the CPU stores matrices of 16 bits as they are until they are written. Quantised
+// matrices always stay so, and given F32, their layers do not round their inputs to 8 bits.
+// To train in a half type, load F32 and use nn.Mixed.
 func WithDType(dtype ops.DType) Option {
 	return named("WithDType", func(s *modelSettings) {
 		s.Require(dtype == 0 || dtype.IsFloat(), "the type must be one of floats, not %v", dtype)
