@@ -5,8 +5,8 @@
     make bench-generation
 
 Without files it makes random models of the shapes of SmolLM2-135M and Llama 3.2 1B in --folder, and has llama.cpp
-quantise them. The two sides take turns, each in a new process. llama.cpp runs with and without flash attention, and
-gets the best of the two in each column. GOMAXPROCS sets the threads of both.
+quantise them. The two sides take turns, each in a new process. llama.cpp runs as it does by default, with flash
+attention and a mapped file, and then with neither; it gets the better speed. GOMAXPROCS sets the threads of both.
 """
 
 import argparse
@@ -109,16 +109,17 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path)
     args = parser.parse_args()
     files = args.files or random_files(args.folder, args.shapes.split(","), args.types.split(","))
-    print("| file | tokens a second | llama.cpp | ratio | prompt tokens a second | llama.cpp | ratio | MiB | llama.cpp |")
-    print("|---" * 9 + "|")
+    print("| file | tokens/s | llama.cpp | ratio | prompt tokens/s | llama.cpp | ratio | MiB | llama.cpp | unmapped |")
+    print("|---" * 10 + "|")
     for path in files if args.turns else []:
         flags, script = ["-tokens", args.tokens, "-rounds", args.rounds, str(path)], [sys.executable, peer.__file__]
-        ours, *theirs = measure([[args.weft, *flags], [*script, *flags], [*script, "-flash", *flags]], args.turns)
+        commands = [[args.weft, *flags], [*script, "-flash", *flags], [*script, "-unmapped", *flags]]
+        ours, *theirs = measure(commands, args.turns)
         cells = [path.stem]
         for key in ("generate", "prompt"):
             best = max(row[key] for row in theirs)
             cells += [f"{ours[key]:.1f}", f"{best:.1f}", f"{ours[key] / best:.2f}"]
-        cells += [f"{ours['memory']:.0f}", f"{min(row['memory'] for row in theirs):.0f}"]
+        cells += [f"{row['memory']:.0f}" for row in (ours, *theirs)]
         print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -104,6 +104,7 @@ func generate(model *lm.Model, length, more, round int) (first, rest time.Durati
 		ids[i] = (7919*i + 31*round + 100) % model.Config().Vocab
 	}
 	options := []lm.GenerateOption{lm.MaxTokens(1 + more), lm.StopTokens(), lm.Temperature(0), lm.RepetitionPenalty(1)}
+	model.FreeCache() // as the peer clears its own
 	start := time.Now()
 	for _, err := range model.GenerateTokens(context.Background(), [][]int{ids}, options...) {
 		if err != nil {

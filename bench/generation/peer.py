@@ -26,11 +26,13 @@ cpp.llama_backend_init()
 
 
 class Model:
-    """A GGUF file with room for a context. It is not mapped, since llama.cpp then holds repacked weights twice."""
+    """A GGUF file with room for a context. If it is mapped, as by default, llama.cpp holds repacked weights twice."""
 
-    def __init__(self, path: Path, context: int = 0, flash: bool = False) -> None:
+    def __init__(self, path: Path, context: int = 0, flash: bool = False, mapped: bool = True) -> None:
         settings = cpp.llama_model_default_params()
-        settings.load_mode, settings.vocab_only = cpp.LLAMA_LOAD_MODE_NONE, context == 0
+        settings.vocab_only = context == 0
+        if not mapped:
+            settings.load_mode = cpp.LLAMA_LOAD_MODE_NONE
         self.model = cpp.llama_model_load_from_file(bytes(path), settings)
         if not self.model:
             raise SystemExit(f"llama.cpp cannot load {path}")
@@ -95,10 +97,11 @@ def main() -> None:
     for name, usual in (("prompt", 512), ("cached", 8), ("tokens", 128), ("rounds", 3)):
         parser.add_argument("-" + name, type=int, default=usual)
     parser.add_argument("-flash", action="store_true")
+    parser.add_argument("-unmapped", action="store_true")
     parser.add_argument("model", type=Path)
     args = parser.parse_args()
     python, start = mebibytes("VmRSS"), time.perf_counter()  # Python's own memory is not counted.
-    model = Model(args.model, max(args.prompt, args.cached + args.tokens), args.flash)
+    model = Model(args.model, max(args.prompt, args.cached + args.tokens), args.flash, not args.unmapped)
     result = {"load": time.perf_counter() - start}
     generate(model, 32, 4, 0)  # It compiles nothing, so a short warm-up will do.
     turns = range(1, 1 + args.rounds)

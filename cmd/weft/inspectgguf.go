@@ -33,6 +33,7 @@ func inspectGGUF(in *invocation, asJSON bool) error {
 		err = lines.Encode(map[string]any{"metadata": asJSONValue(f.Metadata())})
 	} else {
 		listMetadata(table, f.Metadata())
+		err = table.Flush() // The tensors take a while.
 		fmt.Fprintf(table, "\n%s\n", summaryColumns)
 	}
 	for _, t := range f.Tensors() {

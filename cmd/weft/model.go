@@ -73,8 +73,13 @@ func (m *modelFlags) load(in *invocation, dev *ops.Device) (*lm.Model, error) {
 
 // folder returns where the model is. It is downloaded if it is named as owner/name and no folder is.
 func (m *modelFlags) folder(in *invocation) (string, error) {
-	if _, err := os.Stat(m.name); errors.Is(err, fs.ErrNotExist) && hubName.MatchString(m.name) {
+	untagged := !strings.Contains(m.name, ":")
+	isFile := untagged && strings.EqualFold(filepath.Ext(m.name), ".gguf")
+	if _, err := os.Stat(m.name); errors.Is(err, fs.ErrNotExist) && hubName.MatchString(m.name) && !isFile {
 		dir, err := hub.Download(in.ctx, m.name, hub.Progress(in.stderr))
+		if err != nil && untagged && strings.Contains(strings.ToLower(m.name), "gguf") {
+			err = fmt.Errorf("%w; for a GGUF file, add its tag, as in %s:Q4_K_M", err, m.name)
+		}
 		if err != nil {
 			return "", fmt.Errorf("there is no folder %s, so it was taken for a model on the hub: %w", m.name, err)
 		}

@@ -46,7 +46,11 @@ func quantize(flags *flag.FlagSet) func(*invocation) error {
 
 		// The model is quantised as it is read, so it is never in memory at its own size.
 		fmt.Fprintf(in.stderr, "converting %s to %s\n", model.name, cmp.Or(string(model.quantization), model.dtype.String()))
-		m, err := loadModel(dev, source, lm.WithDType(ops.F32), lm.WithQuantization(model.quantization))
+		options := []lm.Option{lm.WithQuantization(model.quantization)}
+		if dev.String() != "cpu" { // Elsewhere the default may round the weights.
+			options = append(options, lm.WithDType(ops.F32))
+		}
+		m, err := loadModel(dev, source, options...)
 		if err == nil {
 			err = m.SaveGGUF(*out, model.options()...)
 		}

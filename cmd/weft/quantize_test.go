@@ -55,6 +55,7 @@ func TestQuantizeRunAndTune(t *testing.T) {
 	wantWeft(t, 1, "is the model itself", "quantize -out m.gguf m.gguf")
 	wantWeft(t, 1, "is not a GGUF file", "quantize -out base/model.safetensors base")
 	wantWeft(t, 1, "nowhere", "quantize -out nowhere/m.gguf base")
+	wantWeft(t, 1, "weft generate: stat base/none.gguf", "generate -model base/none.gguf a")
 	wantWeft(t, 2, "one of q4_0, q4_k_m", "quantize -type q3 -out m.gguf base")
 	wantWeft(t, 2, "needs -lora", "train -model base -dtype q4_0", second)
 	wantWeft(t, 2, "-context of up to 16", "perplexity -model base -context 17", second)

@@ -158,6 +158,7 @@ func TestBadGGUFIsNamed(t *testing.T) {
 		{"llama.attention.clamp_kqv", float32(8), `"llama.attention.clamp_kqv" is not implemented`},
 		{"llama.attention.head_count", []int32{2, 2}, "must be one whole number"},
 		{"llama.attention.head_count", uint32(0), "llama.gguf"},
+		{"llama.pooling_type", uint32(3), "an embedder"},
 		{"llama.attention.causal", false, "not causal"},
 		{"llama.attention.layer_norm_rms_epsilon", float32(math.NaN()), "epsilon is NaN"},
 		{"llama.attention.layer_norm_rms_epsilon", "small", "is a string"},

@@ -100,12 +100,12 @@ func readConfig(m gguf.Metadata, entries []gguf.Entry) (a *architecture, headDim
 	if c.readRotary(); a.read != nil && c.err == nil {
 		a.read(c)
 	}
-	// These are said again by the tensors, or matter only to other uses of a model.
-	for _, key := range []string{"vocab_size", "rope.scaling.finetuned", "pooling_type"} {
+	// These are said again by the tensors, or are only notes.
+	for _, key := range []string{"vocab_size", "expert_shared_feed_forward_length", "rope.scaling.finetuned", "tensor_data_layout"} {
 		c.has(key)
 	}
-	if !value(c.keys, "attention.causal", true) {
-		c.fail(unsupported("a model that is not causal"))
+	if pools := c.int("pooling_type", 0) != 0; !value(c.keys, "attention.causal", true) || pools {
+		c.fail(unsupported("a GGUF file of an embedder, which pools or is not causal,"))
 	}
 	c.refuseOthers()
 	return a, c.headDim, c.config, c.err
