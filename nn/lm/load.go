@@ -102,6 +102,10 @@ func (f *folder) load(dev *ops.Device, s *modelSettings) (*Transformer, error) {
 		dtype = cmp.Or(s.dtype, stored)
 	}
 	storer := w.newStorer(dev, dtype, f.spec, s)
+	defer storer.free()
+	if err := storer.packAll(f.spec.slots); err != nil {
+		return nil, fmt.Errorf("loading %s: %w", f.Dir, err)
+	}
 	t, err := f.build(&build{weights: w, dev: dev, newVar: func(place slot) (*ops.Var, error) {
 		if place.fresh {
 			return untrained(s.rng, dtype, place), nil

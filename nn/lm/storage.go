@@ -2,51 +2,19 @@ package lm
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"io"
-	"maps"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/gguf"
 	"github.com/weft-ml/weft/nn/lm/internal/llamacpp"
 	"github.com/weft-ml/weft/ops"
 )
-
-// A Quantization is one of llama.cpp's choices of a type for each matrix: "q8_0", "q6_k", "q5_k_m", "q4_k_m" or "q4_0".
-// The empty one is none.
-type Quantization string
-
-// Quantizations returns all that there are.
-func Quantizations() (all []Quantization) {
-	for _, name := range slices.Sorted(maps.Keys(llamacpp.Recipes)) {
-		all = append(all, Quantization(name))
-	}
-	return all
-}
-
-// WithQuantization quantises a model's matrices as it is loaded, or as [Model.SaveGGUF] writes them. One whose rows are no whole
-// number of a type's blocks takes the next type that fits.
-func WithQuantization(q Quantization) Option {
-	return named("WithQuantization", func(s *modelSettings) {
-		s.quantization = Quantization(strings.ToLower(string(q)))
-		s.Require(q == "" || slices.Contains(Quantizations(), s.quantization), "the quantisation %q must be one of %q", q, Quantizations())
-	})
-}
-
-func (q Quantization) recipe() llamacpp.Recipe { return llamacpp.Recipes[string(q)] }
-
-// chooser returns what gives a matrix of a model its type, given the one that it would have without q.
-func (q Quantization) chooser(model *spec) func(p part, otherwise gguf.Type) gguf.Type {
-	isHead := func(s slot) bool { return strings.HasSuffix(s.parts[0].name, "lm_head.weight") }
-	outline := llamacpp.Outline{Layers: model.Layers, Experts: model.experts(), Tied: !slices.ContainsFunc(model.slots, isHead)}
-	return func(p part, otherwise gguf.Type) gguf.Type {
-		if q == "" || !llamacpp.Quantizes(p.name) {
-			return otherwise
-		}
-		return q.recipe().Type(outline, p.name, p.shape[len(p.shape)-1])
-	}
-}
 
 // experts returns how many a layer has, or 0.
 func (m *spec) experts() int {
@@ -83,10 +51,11 @@ type storer struct {
 	choose  func(part, gguf.Type) gguf.Type
 	halves  bool // whether matrices of 16 bits are packed too
 	options []ops.VarOption
+	packed  map[string][]*ops.Var // by the name of a slot's first part, which a family may ask for twice
 }
 
 func (w *weights) newStorer(dev *ops.Device, dtype ops.DType, model *spec, s *modelSettings) *storer {
-	st := &storer{weights: w, dev: dev, dtype: dtype, choose: s.quantization.chooser(model)}
+	st := &storer{weights: w, dev: dev, dtype: dtype, choose: s.quantization.chooser(model), packed: map[string][]*ops.Var{}}
 	st.halves = s.quantization != "" || s.dtype == 0 && strings.HasPrefix(dev.String(), "cpu")
 	if s.dtype == ops.F32 || s.dtype == ops.F64 {
 		st.options = []ops.VarOption{ops.WithoutRounding()}
@@ -94,12 +63,59 @@ func (w *weights) newStorer(dev *ops.Device, dtype ops.DType, model *spec, s *mo
 	return st
 }
 
-// read returns the Var of a slot. Parts of one type are packed together, straight from the file.
-func (st *storer) read(s slot) (*ops.Var, error) {
-	types := st.types(s)
-	if types == nil {
-		return st.weights.read(st.dev, st.dtype, s)
+// packAll reads the slots that are to be packed, on all processors, since rearranging their bits takes longer than reading them.
+func (st *storer) packAll(slots []slot) (err error) {
+	var mu sync.Mutex
+	var workers sync.WaitGroup
+	turns := make(chan struct{}, runtime.GOMAXPROCS(0))
+	for _, s := range slots {
+		types := st.types(s)
+		if types == nil {
+			continue
+		}
+		turns <- struct{}{}
+		mu.Lock()
+		failed := err != nil
+		if mu.Unlock(); failed {
+			break
+		}
+		workers.Go(func() {
+			defer func() { <-turns }()
+			v, failure := st.packSlot(s, types)
+			mu.Lock()
+			defer mu.Unlock()
+			if failure != nil {
+				err = cmp.Or(err, fmt.Errorf("%s: %w", s.parts[0].name, failure))
+			} else {
+				st.packed[s.parts[0].name] = append(st.packed[s.parts[0].name], v)
+			}
+		})
 	}
+	workers.Wait()
+	return err
+}
+
+// read returns the Var of a slot.
+func (st *storer) read(s slot) (*ops.Var, error) {
+	name := s.parts[0].name
+	if ready := st.packed[name]; len(ready) > 0 {
+		st.packed[name] = ready[1:]
+		return ready[0], nil
+	}
+	return st.weights.read(st.dev, st.dtype, s)
+}
+
+// free releases the packed Vars that have not been read.
+func (st *storer) free() {
+	for _, vars := range st.packed {
+		for _, v := range vars {
+			v.Free()
+		}
+	}
+}
+
+// packSlot packs the neighbouring parts of one type together, straight from the file.
+func (st *storer) packSlot(s slot, types []gguf.Type) (*ops.Var, error) {
 	var runs []*ops.Var
 	for from, to := 0, 1; from < len(types); from, to = to, to+1 {
 		for to < len(types) && types[to] == types[from] {
@@ -119,7 +135,7 @@ func (st *storer) read(s slot) (*ops.Var, error) {
 
 // types returns the storage of each part of a matrix, or of an expert's, or else nil if s is not to be packed.
 func (st *storer) types(s slot) (types []gguf.Type) {
-	if !s.isMatrix() {
+	if !s.isMatrix() || s.fresh {
 		return nil
 	}
 	for i, p := range s.parts {
