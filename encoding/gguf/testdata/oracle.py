@@ -1,4 +1,4 @@
-"""Writes oracle.gguf with llama.cpp's gguf package: a value of each type, and weights that it has quantised and read back.
+"""Writes oracle.gguf with the gguf package: a value of each type, and weights that it has quantised and read back.
 
 Run it in this folder.
 """

@@ -17,9 +17,12 @@ SIZES = {"vocab_size": 24, "hidden_size": 16, "intermediate_size": 8, "num_hidde
 LLAMA = SIZES | {"num_key_value_heads": 1, "max_position_embeddings": 32, "pad_token_id": None}
 GEMMA = LLAMA | {"head_dim": 4, "query_pre_attn_scalar": 4, "sliding_window": 3}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LONG = {"rope_type": "longrope", "short_factor": [1, 1.2, 1.5], "long_factor": [1.5, 4, 9], "partial_rotary_factor": 0.75}
+FACTORS = {"short_factor": [1, 1.2, 1.5], "long_factor": [1.5, 4, 9]}
+LONG = {"rope_type": "longrope", "partial_rotary_factor": 0.75, **FACTORS}
 ORIGINAL = {"rope_theta": 50.0, "original_max_position_embeddings": 8}
 LINEAR = {"rope_type": "linear", "factor": 8.0, "rope_theta": 200.0}
+EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2}
+ROTARIES = {"full_attention": LINEAR, "sliding_attention": {"rope_theta": 30.0}}
 
 MODELS: dict[str, dict[str, Any]] = {
     "gpt2": {"vocab_size": 24, "n_embd": 8, "n_layer": 1, "n_head": 2, "n_positions": 32, "n_ctx": 32},
@@ -27,10 +30,9 @@ MODELS: dict[str, dict[str, Any]] = {
     "mixtral": LLAMA | {"num_local_experts": 3},
     "qwen2": LLAMA | {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | ORIGINAL, "tie_word_embeddings": True},
     "qwen3": LLAMA | {"head_dim": 4},
-    "qwen3_moe": LLAMA | {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 4, "norm_topk_prob": True},
+    "qwen3_moe": LLAMA | EXPERTS | {"moe_intermediate_size": 4, "norm_topk_prob": True},
     "gemma2": GEMMA | {"num_hidden_layers": 2, "attn_logit_softcapping": 0.7, "final_logit_softcapping": 3.0},
-    "gemma3_text": GEMMA
-    | {"num_hidden_layers": 6, "rope_parameters": {"full_attention": LINEAR, "sliding_attention": {"rope_theta": 30.0}}},
+    "gemma3_text": GEMMA | {"num_hidden_layers": 6, "rope_parameters": ROTARIES},
     "phi3": LLAMA | {"rope_parameters": LONG | ORIGINAL, "original_max_position_embeddings": 8},
     "smollm3": LLAMA | {"num_hidden_layers": 4},
     "olmo2": LLAMA,
