@@ -53,6 +53,7 @@ func TestTrainsOnAnswersAlone(t *testing.T) {
 	const question = `{"messages": [{"role": "user", "content": "a"}`
 	for text, want := range map[string]string{
 		lines.String() + question + "]}": "line 81: no message is an answer",
+		"# talks\n" + lines.String():     "line 1: invalid character",
 		lines.String() + question:        "line 81: unexpected EOF",
 		"[\n" + question + `, {"role": "assistant", "content": "` + strings.Repeat("b", 50) + `"}]}]`: "line 2: the conversation has 56 tokens",
 		question + `, {"role": "assistant", "content": "b", "weight": 0}]}`:                           "line 1: message 1 has a weight",

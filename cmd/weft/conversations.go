@@ -19,8 +19,11 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// conversationsStart matches JSON lines, or a JSON list, whose first object has messages.
-var conversationsStart = regexp.MustCompile(`^\s*(\[\s*)?\{(\s*|.*)"messages"\s*:\s*\[`)
+var conversationsStart = regexp.MustCompile(`^(.*\n){0,3}\s*(\[\s*)?\{(\s*|.*)"messages"\s*:\s*\[`)
+
+// hasMessages reports whether a text starts with an object that has messages. One after a title or a comment counts too, and
+// is then an error, where it would be learnt as plain text.
+func hasMessages(text []byte) bool { return conversationsStart.Match(text[:min(len(text), 1<<20)]) }
 
 // conversations are a [dataset] of which only the assistant's tokens count.
 type conversations struct {

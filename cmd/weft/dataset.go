@@ -29,14 +29,14 @@ type dataset interface {
 // readDataset reads the files for -model, whose texts are given, and settles -context.
 func (t *trainer) readDataset(in *invocation, dir string, texts [][]byte) (dataset, error) {
 	config := t.model.Config()
-	if !t.original && conversationsStart.Match(texts[0]) {
+	if !t.original && hasMessages(texts[0]) {
 		c, err := readConversations(in.ctx, in.args, texts, t.model, cmp.Or(t.context, config.Context))
 		if err == nil {
 			t.context = cmp.Or(t.context, c.longest)
 		}
 		return c, err
 	}
-	if i := slices.IndexFunc(texts, conversationsStart.Match); i >= 0 && !t.original {
+	if i := slices.IndexFunc(texts, hasMessages); i >= 0 && !t.original {
 		return nil, fmt.Errorf("%s has messages, and %s is plain text; train on one kind at a time", in.args[i], in.args[0])
 	}
 	with, text := t.model.Tokenizer, texts[0]
