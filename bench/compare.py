@@ -27,10 +27,6 @@ Row = dict[str, Any]
 # bf16 keeps 8 bits, and the two sides round at different places.
 TOLERANCE = {False: 1e-4, True: 1e-2}
 
-# Training these amplifies rounding, so that after the first step PyTorch does not agree even with itself in another
-# memory layout. Their later losses are measured against that disagreement.
-CHAOTIC = {"mobilenet"}
-
 # NumPy's OpenBLAS multiplies faster than PyTorch on some processors, so it is a peer for gemm.
 OPENBLAS = """
 import json, numpy, statistics, timeit
@@ -57,37 +53,25 @@ def peer_rows(name: str, args: argparse.Namespace) -> list[Row]:
     return [row for row in found if "ms" in row]
 
 
-def replayed(name: str, saved: dict[str, torch.Tensor], device: str, layout: torch.memory_format) -> torch.Tensor:
-    """PyTorch's losses from the saved weights on the saved batches."""
-    make, _, bf16 = torch_bench.definition(name, device)
-    model = make().to(device).to(memory_format=layout)
-    model.load_state_dict({k.removeprefix("weights."): v for k, v in saved.items() if k.startswith("weights.")})
-    optimiser = torch.optim.AdamW(model.parameters(), 3e-4)
-    losses = []
-    for step in range(len(saved["losses"])):
-        inputs = [saved[k] for k in sorted(saved) if k.startswith(f"inputs.{step}.")]
-        optimiser.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=bf16):
-            loss = model(*[x if x.is_floating_point() else x.long() for x in inputs])
-        loss.backward()
-        optimiser.step()
-        losses.append(loss.item())
-    return torch.tensor(losses, dtype=torch.float64)
-
-
-def loss_difference(name: str, args: argparse.Namespace) -> tuple[bool, str]:
-    """Has Weft take four steps, repeats them in PyTorch, and returns whether the losses agree, and how nearly."""
+def loss_difference(name: str, args: argparse.Namespace) -> float:
+    """Has Weft take four steps, repeats them in PyTorch, and compares the losses."""
     with tempfile.TemporaryDirectory() as folder:
         rows([args.weft, "bench", "-device", args.device, "-save-steps", folder, name])
         saved = load_file(Path(folder) / f"{name}.safetensors", device=args.device)
-        theirs = replayed(name, saved, args.device, torch.contiguous_format)
-        differences = (saved["losses"].cpu() / theirs - 1).abs()
-        tolerance = TOLERANCE[torch_bench.definition(name, args.device)[2]]
-        if name not in CHAOTIC:
-            return bool(differences.max() <= tolerance), f"{differences.max():.0e}"
-        own = (replayed(name, saved, args.device, torch.channels_last) / theirs - 1).abs().max()
-    agree = differences[0] <= tolerance and differences.max() <= tolerance + 3 * own
-    return bool(agree), f"{differences[0]:.0e} at first, then {differences.max():.0e}; PyTorch's layouts by {own:.0e}"
+        make, _, bf16 = torch_bench.definition(name, args.device)
+        model = make().to(args.device)
+        model.load_state_dict({k.removeprefix("weights."): v for k, v in saved.items() if k.startswith("weights.")})
+        optimiser = torch.optim.AdamW(model.parameters(), 3e-4)
+        differences = []
+        for step, ours in enumerate(saved["losses"].tolist()):
+            inputs = [saved[k] for k in sorted(saved) if k.startswith(f"inputs.{step}.")]
+            optimiser.zero_grad()
+            with torch.autocast(args.device, torch.bfloat16, enabled=bf16):
+                loss = model(*[x if x.is_floating_point() else x.long() for x in inputs])
+            loss.backward()
+            optimiser.step()
+            differences.append(abs(ours / loss.item() - 1))
+    return float(torch.tensor(differences).max())  # Unlike max, this keeps a NaN.
 
 
 def compare(name: str, args: argparse.Namespace) -> bool:
@@ -102,7 +86,8 @@ def compare(name: str, args: argparse.Namespace) -> bool:
         cells.append(f"{best['ms'] / ours['ms']:.2f}")
     agree, difference = True, ""
     if name in (*torch_bench.TRAINING, *torch_bench.RAGGED):
-        agree, difference = loss_difference(name, args)
+        found = loss_difference(name, args)
+        agree, difference = found <= TOLERANCE[torch_bench.definition(name, args.device)[2]], f"{found:.0e}"
     print(f"| `{name}` | {' | '.join(cells)} | {difference} |", flush=True)
     return agree
 
