@@ -72,6 +72,7 @@ func TestActivationsAndPolynomialsHaveFusedRoutines(t *testing.T) {
 	x := ops.FromSlice(dev, make([]float32, 300))
 	for name, y := range map[string]*ops.Tensor{
 		"Hardswish": x.Hardswish(), "Hardsigmoid": x.Hardsigmoid(), "NaNToNum": x.NaNToNum(nil, nil, nil), "Clamp": x.Clamp(1, 2), "Atan": x.Atan(),
+		"NaNSum": x.NaNSum(),
 	} {
 		*c.fused = 0
 		if err := ops.Eval(y); err != nil || *c.fused == 0 {

@@ -11977,6 +11977,346 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func nanSumF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·nanSumF32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTD (R8), Y0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTD constants<>+24(SB), Y1
+	CMPQ         R8, $+512
+	JL           skip3
+
+loop4:
+	MOVQ         $+512, R9
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	CMPQ         R9, $+32
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-32, R9
+	CMPQ       R9, $+32
+	JGE        loop6
+
+skip5:
+	VADDPS Y3, Y2, Y2
+	VADDPS Y5, Y4, Y3
+	VADDPS Y3, Y2, Y2
+	VADDPS Y2, Y1, Y1
+	ADDQ   $-512, R8
+	CMPQ   R8, $+512
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+32
+	JL           skip7
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	CMPQ         R8, $+32
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VCMPPS     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPS     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-32, R8
+	CMPQ       R8, $+32
+	JGE        loop9
+
+skip8:
+	VADDPS Y3, Y2, Y2
+	VADDPS Y5, Y4, Y3
+	VADDPS Y3, Y2, Y2
+	VADDPS Y2, Y1, Y1
+
+skip7:
+	CMPQ R8, $+8
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VBLENDVPS  Y3, Y2, Y0, Y2
+	VADDPS     Y1, Y2, Y1
+	ADDQ       $+32, DI
+	ADDQ       $-8, R8
+	CMPQ       R8, $+8
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+8, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*4), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y3
+	VCMPPS       $0x00, Y3, Y3, Y4
+	VBLENDVPS    Y4, Y3, Y0, Y0
+	VPBROADCASTD constants<>+24(SB), Y3
+	VBLENDVPS    Y2, Y0, Y3, Y0
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y1
+
+skip12:
+	VPERMPD   $0x4e, Y1, Y0
+	VADDPS    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0xb1, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVSS    X0, (CX)
+	MOVQ      (AX), DI
+	ADDQ      DI, CX
+	MOVQ      8(AX), DI
+	ADDQ      DI, a+8(FP)
+	MOVQ      $+4, DI
+	ADDQ      DI, p+32(FP)
+	ADDQ      $-1, SI
+	CMPQ      SI, $+1
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func nanSumF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·nanSumF64AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTQ (R8), Y0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTQ constants<>+24(SB), Y1
+	CMPQ         R8, $+256
+	JL           skip3
+
+loop4:
+	MOVQ         $+256, R9
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	CMPQ         R9, $+16
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-16, R9
+	CMPQ       R9, $+16
+	JGE        loop6
+
+skip5:
+	VADDPD Y3, Y2, Y2
+	VADDPD Y5, Y4, Y3
+	VADDPD Y3, Y2, Y2
+	VADDPD Y2, Y1, Y1
+	ADDQ   $-256, R8
+	CMPQ   R8, $+256
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+16
+	JL           skip7
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	CMPQ         R8, $+16
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y2, Y6, Y2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    32(DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y3, Y6, Y3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y4, Y6, Y4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    96(DI), Y6
+	VCMPPD     $0x00, Y6, Y6, Y7
+	VBLENDVPS  Y7, Y6, Y0, Y6
+	VADDPD     Y5, Y6, Y5
+	ADDQ       $+128, DI
+	ADDQ       $-16, R8
+	CMPQ       R8, $+16
+	JGE        loop9
+
+skip8:
+	VADDPD Y3, Y2, Y2
+	VADDPD Y5, Y4, Y3
+	VADDPD Y3, Y2, Y2
+	VADDPD Y2, Y1, Y1
+
+skip7:
+	CMPQ R8, $+4
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VBLENDVPS  Y3, Y2, Y0, Y2
+	VADDPD     Y1, Y2, Y1
+	ADDQ       $+32, DI
+	ADDQ       $-4, R8
+	CMPQ       R8, $+4
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+4, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*8), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VPCMPEQQ     Y3, Y2, Y2
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y3
+	VCMPPD       $0x00, Y3, Y3, Y4
+	VBLENDVPS    Y4, Y3, Y0, Y0
+	VPBROADCASTQ constants<>+24(SB), Y3
+	VBLENDVPS    Y2, Y0, Y3, Y0
+	VADDPD       Y1, Y0, Y0
+	VMOVAPS      Y0, Y1
+
+skip12:
+	VPERMPD   $0x4e, Y1, Y0
+	VADDPD    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPD    Y1, Y0, Y0
+	VMOVSD    X0, (CX)
+	MOVQ      (AX), DI
+	ADDQ      DI, CX
+	MOVQ      8(AX), DI
+	ADDQ      DI, a+8(FP)
+	MOVQ      $+8, DI
+	ADDQ      DI, p+32(FP)
+	ADDQ      $-1, SI
+	CMPQ      SI, $+1
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func deviationsF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·deviationsF32AVX2(SB), NOSPLIT, $0-80

@@ -11227,6 +11227,368 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func nanSumF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nanSumF32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTD (R8), Z0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTD constants<>+24(SB), Z1
+	CMPQ         R8, $+1024
+	JL           skip3
+
+loop4:
+	MOVQ         $+1024, R9
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	CMPQ         R9, $+64
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z2, Z7, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z3, Z7, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z4, Z7, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z5, Z7, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-64, R9
+	CMPQ       R9, $+64
+	JGE        loop6
+
+skip5:
+	VADDPS Z3, Z2, Z2
+	VADDPS Z5, Z4, Z3
+	VADDPS Z3, Z2, Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ   $-1024, R8
+	CMPQ   R8, $+1024
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+64
+	JL           skip7
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	CMPQ         R8, $+64
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z2, Z7, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z3, Z7, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z4, Z7, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VCMPPS     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPS    Z6, K1, Z7
+	VADDPS     Z5, Z7, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-64, R8
+	CMPQ       R8, $+64
+	JGE        loop9
+
+skip8:
+	VADDPS Z3, Z2, Z2
+	VADDPS Z5, Z4, Z3
+	VADDPS Z3, Z2, Z2
+	VADDPS Z2, Z1, Z1
+
+skip7:
+	CMPQ R8, $+16
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMOVAPS    Z0, Z3
+	VMOVAPS    Z2, K1, Z3
+	VADDPS     Z1, Z3, Z1
+	ADDQ       $+64, DI
+	ADDQ       $-16, R8
+	CMPQ       R8, $+16
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+16, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*4), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPCMPEQD     Z3, Z2, K1
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z2
+	VCMPPS       $0x00, Z2, Z2, K2
+	VMOVAPS      Z2, K2, Z0
+	VPBROADCASTD constants<>+24(SB), Z2
+	VMOVAPS      Z0, K1, Z2
+	VADDPS       Z1, Z2, Z0
+	VMOVAPS      Z0, Z1
+
+skip12:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPS     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, (CX)
+	MOVQ       (AX), DI
+	ADDQ       DI, CX
+	MOVQ       8(AX), DI
+	ADDQ       DI, a+8(FP)
+	MOVQ       $+4, DI
+	ADDQ       DI, p+32(FP)
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func nanSumF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nanSumF64AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+48(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	MOVQ rows+56(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         a+8(FP), DI
+	MOVQ         p+32(FP), R8
+	VPBROADCASTQ (R8), Z0
+	MOVQ         n+64(FP), R8
+	VPBROADCASTQ constants<>+24(SB), Z1
+	CMPQ         R8, $+512
+	JL           skip3
+
+loop4:
+	MOVQ         $+512, R9
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	CMPQ         R9, $+32
+	JL           skip5
+
+loop6:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z2, Z7, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z3, Z7, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z4, Z7, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z5, Z7, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-32, R9
+	CMPQ       R9, $+32
+	JGE        loop6
+
+skip5:
+	VADDPD Z3, Z2, Z2
+	VADDPD Z5, Z4, Z3
+	VADDPD Z3, Z2, Z2
+	VADDPD Z2, Z1, Z1
+	ADDQ   $-512, R8
+	CMPQ   R8, $+512
+	JGE    loop4
+
+skip3:
+	CMPQ         R8, $+32
+	JL           skip7
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	CMPQ         R8, $+32
+	JL           skip8
+
+loop9:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z2, Z7, Z2
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z3, Z7, Z3
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z4, Z7, Z4
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(DI), Z6
+	VCMPPD     $0x00, Z6, Z6, K1
+	VMOVAPS    Z0, Z7
+	VMOVAPD    Z6, K1, Z7
+	VADDPD     Z5, Z7, Z5
+	ADDQ       $+256, DI
+	ADDQ       $-32, R8
+	CMPQ       R8, $+32
+	JGE        loop9
+
+skip8:
+	VADDPD Z3, Z2, Z2
+	VADDPD Z5, Z4, Z3
+	VADDPD Z3, Z2, Z2
+	VADDPD Z2, Z1, Z1
+
+skip7:
+	CMPQ R8, $+8
+	JL   skip10
+
+loop11:
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    (DI), Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMOVAPS    Z0, Z3
+	VMOVAPD    Z2, K1, Z3
+	VADDPD     Z1, Z3, Z1
+	ADDQ       $+64, DI
+	ADDQ       $-8, R8
+	CMPQ       R8, $+8
+	JGE        loop11
+
+skip10:
+	CMPQ         R8, $+0
+	JLE          skip12
+	LEAQ         constants<>+64(SB), R9
+	MOVQ         $+8, R10
+	SUBQ         R8, R10
+	VMOVUPS      (R9)(R10*8), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPCMPEQQ     Z3, Z2, K1
+	PREFETCHT0   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z2
+	VCMPPD       $0x00, Z2, Z2, K2
+	VMOVAPD      Z2, K2, Z0
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VMOVAPD      Z0, K1, Z2
+	VADDPD       Z1, Z2, Z0
+	VMOVAPS      Z0, Z1
+
+skip12:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPD     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPD     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPD     Z1, Z0, Z0
+	VMOVSD     X0, (CX)
+	MOVQ       (AX), DI
+	ADDQ       DI, CX
+	MOVQ       8(AX), DI
+	ADDQ       DI, a+8(FP)
+	MOVQ       $+8, DI
+	ADDQ       DI, p+32(FP)
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func deviationsF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·deviationsF32AVX512(SB), NOSPLIT, $0-80

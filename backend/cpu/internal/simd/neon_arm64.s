@@ -11312,6 +11312,368 @@ skip7:
 skip1:
 	RET
 
+TEXT ·nanSumF32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	MOVD rows+56(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD a+8(FP), R5
+	MOVD p+32(FP), R6
+	WORD $0x4d40c8c0 // ld1r v0, x6
+	MOVD n+64(FP), R6
+	FMOVQ 48(R17), F1
+	CMP $256, R6
+	BLT skip3
+loop4:
+	MOVD $256, R7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $16, R7
+	BLT skip5
+loop6:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e22d506 // fadd v6, v8, v2
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e23d506 // fadd v6, v8, v3
+	WORD $0x4ea61cc3 // orr v3, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e24d506 // fadd v6, v8, v4
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e25d506 // fadd v6, v8, v5
+	WORD $0x4ea61cc5 // orr v5, v6, v6
+	ADD $64, R5
+	ADD $-16, R7
+	CMP $16, R7
+	BGE loop6
+skip5:
+	WORD $0x4e23d446 // fadd v6, v2, v3
+	WORD $0x4e25d482 // fadd v2, v4, v5
+	WORD $0x4e22d4c3 // fadd v3, v6, v2
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $-256, R6
+	CMP $256, R6
+	BGE loop4
+skip3:
+	CMP $16, R6
+	BLT skip7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $16, R6
+	BLT skip8
+loop9:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e22d506 // fadd v6, v8, v2
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e23d506 // fadd v6, v8, v3
+	WORD $0x4ea61cc3 // orr v3, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e24d506 // fadd v6, v8, v4
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4e26e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e25d506 // fadd v6, v8, v5
+	WORD $0x4ea61cc5 // orr v5, v6, v6
+	ADD $64, R5
+	ADD $-16, R6
+	CMP $16, R6
+	BGE loop9
+skip8:
+	WORD $0x4e23d446 // fadd v6, v2, v3
+	WORD $0x4e25d482 // fadd v2, v4, v5
+	WORD $0x4e22d4c3 // fadd v3, v6, v2
+	WORD $0x4e23d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+skip7:
+	CMP $4, R6
+	BLT skip10
+loop11:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4e22e443 // fcmeq v3, v2, v2
+	WORD $0x4ea31c64 // orr v4, v3, v3
+	WORD $0x6e601c44 // bsl v4, v2, v0
+	WORD $0x4e21d482 // fadd v2, v4, v1
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $16, R5
+	ADD $-4, R6
+	CMP $4, R6
+	BGE loop11
+skip10:
+	CMP $0, R6
+	BLE skip12
+	ADD $144, R17, R7
+	MOVD $4, R8
+	SUB R6, R8
+	ADD R8<<2, R7, R16
+	FMOVQ 0(R16), F2
+	FMOVQ 48(R17), F3
+	WORD $0x6ea28c64 // cmeq v4, v3, v2
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4e22e443 // fcmeq v3, v2, v2
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x6e601c45 // bsl v5, v2, v0
+	FMOVQ 48(R17), F0
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x6e601ca2 // bsl v2, v5, v0
+	WORD $0x4e21d440 // fadd v0, v2, v1
+	WORD $0x4ea01c01 // orr v1, v0, v0
+skip12:
+	WORD $0x6e014020 // ext v0, v1, v1
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	WORD $0x4ea00840 // rev64 v0, v2
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVS F1, 0(R1)
+	MOVD 0(R0), R5
+	ADD R5, R1
+	MOVD 8(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD $4, R5
+	MOVD p+32(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, p+32(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·nanSumF64NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD dst+0(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	MOVD rows+56(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD a+8(FP), R5
+	MOVD p+32(FP), R6
+	WORD $0x4d40ccc0 // ld1r v0, x6
+	MOVD n+64(FP), R6
+	FMOVQ 48(R17), F1
+	CMP $128, R6
+	BLT skip3
+loop4:
+	MOVD $128, R7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $8, R7
+	BLT skip5
+loop6:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e62d506 // fadd v6, v8, v2
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e63d506 // fadd v6, v8, v3
+	WORD $0x4ea61cc3 // orr v3, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e64d506 // fadd v6, v8, v4
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e65d506 // fadd v6, v8, v5
+	WORD $0x4ea61cc5 // orr v5, v6, v6
+	ADD $64, R5
+	ADD $-8, R7
+	CMP $8, R7
+	BGE loop6
+skip5:
+	WORD $0x4e63d446 // fadd v6, v2, v3
+	WORD $0x4e65d482 // fadd v2, v4, v5
+	WORD $0x4e62d4c3 // fadd v3, v6, v2
+	WORD $0x4e63d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $-128, R6
+	CMP $128, R6
+	BGE loop4
+skip3:
+	CMP $8, R6
+	BLT skip7
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	CMP $8, R6
+	BLT skip8
+loop9:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e62d506 // fadd v6, v8, v2
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 16(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e63d506 // fadd v6, v8, v3
+	WORD $0x4ea61cc3 // orr v3, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 32(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e64d506 // fadd v6, v8, v4
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 48(R5), F6
+	WORD $0x4e66e4c7 // fcmeq v7, v6, v6
+	WORD $0x4ea71ce8 // orr v8, v7, v7
+	WORD $0x6e601cc8 // bsl v8, v6, v0
+	WORD $0x4e65d506 // fadd v6, v8, v5
+	WORD $0x4ea61cc5 // orr v5, v6, v6
+	ADD $64, R5
+	ADD $-8, R6
+	CMP $8, R6
+	BGE loop9
+skip8:
+	WORD $0x4e63d446 // fadd v6, v2, v3
+	WORD $0x4e65d482 // fadd v2, v4, v5
+	WORD $0x4e62d4c3 // fadd v3, v6, v2
+	WORD $0x4e63d422 // fadd v2, v1, v3
+	WORD $0x4ea21c41 // orr v1, v2, v2
+skip7:
+	CMP $2, R6
+	BLT skip10
+loop11:
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4e62e443 // fcmeq v3, v2, v2
+	WORD $0x4ea31c64 // orr v4, v3, v3
+	WORD $0x6e601c44 // bsl v4, v2, v0
+	WORD $0x4e61d482 // fadd v2, v4, v1
+	WORD $0x4ea21c41 // orr v1, v2, v2
+	ADD $16, R5
+	ADD $-2, R6
+	CMP $2, R6
+	BGE loop11
+skip10:
+	CMP $0, R6
+	BLE skip12
+	ADD $144, R17, R7
+	MOVD $2, R8
+	SUB R6, R8
+	ADD R8<<3, R7, R16
+	FMOVQ 0(R16), F2
+	FMOVQ 48(R17), F3
+	WORD $0x6ee28c64 // cmeq v4, v3, v2
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	FMOVQ 0(R5), F2
+	WORD $0x4e62e443 // fcmeq v3, v2, v2
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x6e601c45 // bsl v5, v2, v0
+	FMOVQ 48(R17), F0
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x6e601ca2 // bsl v2, v5, v0
+	WORD $0x4e61d440 // fadd v0, v2, v1
+	WORD $0x4ea01c01 // orr v1, v0, v0
+skip12:
+	WORD $0x6e014020 // ext v0, v1, v1
+	WORD $0x4e60d422 // fadd v2, v1, v0
+	FMOVD F2, 0(R1)
+	MOVD 0(R0), R5
+	ADD R5, R1
+	MOVD 8(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD $8, R5
+	MOVD p+32(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, p+32(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·deviationsF32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD s+48(FP), R0

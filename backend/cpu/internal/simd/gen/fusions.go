@@ -28,6 +28,7 @@ func (g *generator) fusions() {
 		{"normalizeWeight", on("Mul", standardised, b), 2, []string{"p", "q"}}, // without a bias,
 		{"standardize", standardised, 1, []string{"p", "q"}},                   // and without a weight
 		{"rescale", on("Mul", on("Mul", a, p), b), 2, []string{"p"}},           // RMSNorm
+		{"nanSum", on("ReduceSum", on("Select", on("Ne", a, a), p, a)), 1, []string{"p"}},
 		{"deviations", on("ReduceSum", on("Mul", centred, centred)), 1, []string{"p"}},
 	} {
 		for _, k := range []kind{f32, f64} {
