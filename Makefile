@@ -59,9 +59,9 @@ check-gguf: build ## Tokens, perplexity and quantisation beside llama.cpp, likew
 	go build -o build/ ./bench/generation
 	$(PYTHON) bench/generation/quality.py --text $(TEXT) HuggingFaceTB/SmolLM2-135M-Instruct
 
-onnx: build ## Real ONNX models beside ONNX Runtime: their outputs, and then their speed. The PYTHON needs what bench/onnx_bench.py says.
-	$(PYTHON) bench/onnx_bench.py check
+onnx: build ## Real ONNX models beside ONNX Runtime: their speed, and then their outputs. The PYTHON needs what bench/onnx_bench.py says.
 	$(PYTHON) bench/onnx_bench.py time
+	$(PYTHON) bench/onnx_bench.py check
 
 generate: ## The assembly of the CPU backend.
 	go generate ./...

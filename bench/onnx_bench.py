@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--folder", type=Path, default=Path("build/onnx"), help="for exports and other files")
     parser.add_argument("--rounds", type=int, default=2, help="of timing, of which the best counts")
-    parser.add_argument("--seconds", type=float, default=1, help="that each side runs in a round")
+    parser.add_argument("--seconds", type=float, default=0.7, help="that each side runs in a round")
     args = parser.parse_args()
     os.makedirs(args.folder, exist_ok=True)
     models = {name: MODELS[name].make(args.folder / f"{name}.onnx") for name in args.models}

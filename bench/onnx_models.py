@@ -56,15 +56,19 @@ def changed(source: Callable[[Path], Path], change: Callable[[Path, Path], None]
 
 
 def without_phase(source: Path, path: Path) -> None:
-    """Gives Kokoro's vocoder the magnitudes of its excitation's STFT in place of the phases.
+    """Takes out of Kokoro the two steps that magnify rounding, by giving their users an earlier tensor of that shape.
 
-    Most of those frequencies are absent, so their phases are the noise of rounding, which no two runtimes share.
+    One is the phase of its excitation, which grows to thousands of radians. The other is the phase of each frequency
+    of an STFT, most of which are absent, so that ONNX Runtime's own output changes wholly with an input's last bit.
     """
     model, prefix = onnx.load(source), "/decoder/decoder/generator/"
+    sine = prefix + "m_source/l_sin_gen/"
+    instead = {
+        sine + "Transpose_3_output_0": sine + "Div_1_output_0",
+        prefix + "Where_1_output_0": prefix + "Sqrt_output_0",
+    }
     for node in model.graph.node:
-        node.input[:] = [
-            prefix + "Sqrt_output_0" if name == prefix + "Where_1_output_0" else name for name in node.input
-        ]
+        node.input[:] = [instead.get(name, name) for name in node.input]
     onnx.save(model, path)
 
 

@@ -22,7 +22,7 @@ func TestExportAndFineTune(t *testing.T) {
 	first, second := filepath.Join(dir, "first.onnx"), filepath.Join(dir, "second.onnx")
 	var models []nn.Layer
 	for _, c := range []config{{out: first, epochs: 1}, {from: first, out: second, invert: true, epochs: 1}} {
-		model, err := run(t.Context(), dev, data.Slice(trainSet, 0, 4000), c)
+		model, err := run(t.Context(), dev, data.Slice(trainSet, 0, 12000), c)
 		testenv.Must(t, err)
 		models = append(models, model)
 	}

@@ -44,7 +44,9 @@ def case(op: str, *inputs: Any, outputs: int = 1, opset: int = 21, atol: float =
     global cases
     cases += 1
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-    feeds: dict[str, Any] = {n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)}
+    feeds: dict[str, Any] = {
+        n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)
+    }
     results = [f"y{i}" for i in range(outputs)]
     node = helper.make_node(op.lstrip("."), names, results, domain="com.microsoft" * op.startswith("."), **attributes)
     graph = helper.make_graph(

@@ -57,7 +57,7 @@ func (e *emitter) fresh(wanted string) string {
 
 // constant returns the name of an initialiser with the given bytes.
 func (e *emitter) constant(t wire.Type, shape []int, data []byte) string {
-	key := fmt.Sprint(t, shape, data)
+	key := fmt.Sprint(t, shape, string(data))
 	if e.constants[key] == "" {
 		e.constants[key] = e.fresh("constant")
 		e.main.Initializers = append(e.main.Initializers, &wire.Tensor{Name: e.constants[key], Type: t, Shape: shape, Data: wire.Section(data)})

@@ -53,7 +53,7 @@ func byChannel(x, scale, shift tensor) tensor {
 }
 
 // batchNorm folds its four vectors into a scale and a shift, which the compiler puts in the epilogue of a convolution
-// before it. Folding them into the convolution's weights would be no faster, and would hold those twice.
+// before it. Folding them into the convolution's weights would be no faster.
 func batchNorm(a *Attributes) Kernel {
 	eps, momentum, training := a.float("epsilon", 1e-5), a.float("momentum", 0.9), a.bool("training_mode", false)
 	if a.Opset < 7 {
