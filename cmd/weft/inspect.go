@@ -128,6 +128,6 @@ func kindOf(path string) (input.Kind, error) {
 		case ".npy":
 			return input.NPY, nil
 		}
-		return input.Unknown, input.Mistaken(head, "a safetensors, GGUF, torch.save, npy, npz or IDX file")
+		return input.Unknown, input.Mistaken(head, "a safetensors, GGUF, ONNX, torch.save, npy, npz or IDX file")
 	})
 }

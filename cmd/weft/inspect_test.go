@@ -61,7 +61,7 @@ func TestInspectOddValues(t *testing.T) {
 func TestInspectBadFiles(t *testing.T) {
 	for contents, want := range map[string]string{
 		"": "empty", "\x80\x02}q": "pickle", "version https://git-lfs.github.com/spec/v1\n": "Git LFS pointer",
-		"\x93NUMPY\x01": "truncated", "a,b\n1,2\n": "not a safetensors, GGUF, torch.save, npy, npz or IDX file",
+		"\x93NUMPY\x01": "truncated", "a,b\n1,2\n": "not a safetensors, GGUF, ONNX, torch.save, npy, npz or IDX file",
 	} {
 		stdout, stderr, status := inspectFile(t, testenv.File(t, "file", contents))
 		if status != 1 || stdout != "" || !strings.Contains(stderr, want) {
