@@ -7,7 +7,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -82,12 +81,12 @@ func TestBoundsAreExact(t *testing.T) {
 	}
 }
 
-// wander takes random tokens that the guide allows, and so finds any state from which the text cannot be finished.
+// wander takes random tokens of [everyByte] that the guide allows, and so finds any state from which the text cannot be finished.
 func wander(t *testing.T, rule *Rule, tok *tokenizer.Tokenizer, random *rand.Rand) (text []byte, ended bool) {
 	g, logits := NewGuide(rule, tok), make([]float32, tok.Size())
 	for range 400 {
 		for id := range logits {
-			if logits[id] = random.Float32(); strings.Contains(`"]}`, string(tok.TokenBytes(id))) {
+			if logits[id] = random.Float32(); id == '"' || id == ']' || id == '}' {
 				logits[id] += 0.1
 			}
 		}
@@ -122,9 +121,10 @@ func TestWhatIsGeneratedIsValid(t *testing.T) {
 		testenv.Must(t, json.Unmarshal([]byte(e[0]), &schema))
 		validator, err := schema.Resolve(nil)
 		testenv.Must(t, err)
+		rule := compiled(t, e[0])
 		for range 40 {
 			var value any
-			if text, ok := wander(t, compiled(t, e[0]), tok, random); ok {
+			if text, ok := wander(t, rule, tok, random); ok {
 				if ended++; json.Unmarshal(text, &value) != nil || validator.Validate(value) != nil {
 					t.Errorf("%s gave %s", e[0], text)
 				}

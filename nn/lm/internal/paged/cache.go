@@ -19,7 +19,7 @@ const PageSize = 32
 
 const (
 	leastPages    = 8       // of a pool
-	freeForReuse  = 1 << 28 // bytes up to which a cache grows, and does not evict, before it has missed what it evicted
+	freeForReuse  = 1 << 25 // bytes up to which any cache grows before it evicts
 	mostEvicted   = 1 << 14 // pages that a pool remembers having evicted
 	assumedMemory = 4 << 30 // of a device that states none
 )
@@ -41,6 +41,7 @@ type Cache struct {
 	pools  []*pool
 	open   int // texts
 	era    int // how often the index was forgotten
+	peak   int // the most bytes that texts have held
 	most   int // bytes of the budget since [Cache.Squeeze], or 0
 }
 
@@ -125,15 +126,15 @@ func (c *Cache) Err() (err error) {
 
 // provide makes sure that p has n places that are free or idle.
 func (c *Cache) provide(p *pool, n int) error {
-	if len(p.free) >= n {
+	all, held := c.Bytes()
+	if c.peak = max(c.peak, held+n*p.pageBytes); len(p.free) >= n {
 		return nil
 	}
-	all, _ := c.Bytes()
 	limit, missing := c.budget(), n-len(p.free)-p.idle.Len()
 	if missing <= 0 && p.missed { // Growing only keeps pages for reuse.
 		limit /= 4
 	} else if missing <= 0 {
-		limit = min(limit/4, freeForReuse)
+		limit = min(limit/4, max(freeForReuse, 2*c.peak))
 	}
 	more, least := min(max(p.size, n-len(p.free), leastPages), (limit-all)/p.pageBytes), max(missing, p.size/8, 1)
 	err := ErrFull
@@ -235,6 +236,7 @@ func (c *Cache) Forget() {
 // Free releases the memory of a cache that has no open text, which is then as new.
 func (c *Cache) Free() {
 	c.Forget()
+	c.peak = 0
 	for _, p := range c.pools {
 		for _, l := range p.layers {
 			for _, v := range l.vars {

@@ -83,7 +83,7 @@ func (t *Template) Render(ctx context.Context, variables map[string]jinja.Value)
 }
 
 // A run is one rendering.
-type run struct{ copied, depth int }
+type run struct{ copied, written, depth int }
 
 // A call has the arguments of a function. The first of a filter is what it applies to.
 type call struct {
@@ -102,8 +102,15 @@ func (c call) arg(i int, name string) jinja.Value {
 func (r *run) functions() map[string]func(call) (jinja.Value, error) {
 	nothing := jinja.NewString("")
 	return map[string]func(call) (jinja.Value, error){
-		"_weftOut": r.str, "_weftString": r.str, "_weftTrim": r.trim, "_weftJSON": r.toJSON, "_weftReplace": r.replace,
+		"_weftString": r.str, "_weftTrim": r.trim, "_weftJSON": r.toJSON, "_weftReplace": r.replace,
 		"_weftJoin": r.join, "_weftIndent": r.indent, "_weftTimes": r.times, "range": r.count,
+		"_weftOut": func(c call) (jinja.Value, error) {
+			text, err := r.str(c)
+			if r.written += len(text.AsString()); r.written > 2*maxOutput { // What a macro writes is written again by its caller.
+				return nothing, errTooLarge
+			}
+			return text, err
+		},
 		"_weftKeep": func(c call) (jinja.Value, error) {
 			_, err := size(c.args[0], c.args[1], 0)
 			return c.args[0], err
