@@ -1,7 +1,10 @@
 package main
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"io"
 	"math"
 	"os"
 	"slices"
@@ -84,6 +87,30 @@ func TestPerplexityScoresTheLaterHalfOfEachWindow(t *testing.T) {
 	output := wantWeft(t, 0, "", "perplexity -context 20 -windows 2 -model", dir, testenv.File(t, "text", text))
 	if got := numberAfter(t, "perplexity", output); math.Abs(got/math.Exp(loss)-1) > 1e-4 || numberAfter(t, "over", output) != 18 {
 		t.Errorf("got %q, want %v", output, math.Exp(loss))
+	}
+}
+
+// The answers are those of llama-quantize, and of llama.cpp on its file.
+func TestRealModelIsQuantizedAndScoredAsInLlamaCpp(t *testing.T) {
+	dir, text := testenv.Model(t, "HuggingFaceTB/SmolLM2-135M-Instruct"), testenv.Data(t, "tinyshakespeare.txt")
+	path := testenv.File(t, "model.gguf", "")
+	wantWeft(t, 0, "", "quantize -type q4_0 -out", path, dir)
+	f, err := gguf.Open(path)
+	testenv.Must(t, err)
+	defer f.Close()
+	hash, tensors := sha256.New(), f.Tensors()
+	slices.SortFunc(tensors, func(a, b gguf.Tensor) int { return strings.Compare(a.Name, b.Name) })
+	for _, tensor := range tensors {
+		data, err := f.Data(tensor.Name)
+		testenv.Must(t, err)
+		_, err = io.Copy(hash, io.MultiReader(strings.NewReader(tensor.Name), data))
+		testenv.Must(t, err)
+	}
+	if got := hex.EncodeToString(hash.Sum(nil)); got != "f45980f0b83b012da1801da09f2bdd7017177d00558c44f8e84e86ec2669fcb4" {
+		t.Errorf("the tensors have the hash %s", got)
+	}
+	if got := numberAfter(t, "perplexity", wantWeft(t, 0, "", "perplexity -device cpu -windows 8 -model", path, text)); math.Abs(got/40.892-1) > 0.01 {
+		t.Errorf("the perplexity is %v, want 40.892", got)
 	}
 }
 

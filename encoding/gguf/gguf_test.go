@@ -42,7 +42,9 @@ func written(t testing.TB, metadata Metadata, entries ...Entry) []byte {
 	return b.Bytes()
 }
 
-func opened(data []byte) (*File, error) { return OpenFS(fstest.MapFS{"m.gguf": {Data: data}}, "m.gguf") }
+func opened(data []byte) (*File, error) {
+	return OpenFS(fstest.MapFS{"m.gguf": {Data: data}}, "m.gguf")
+}
 
 func TestReadsPythonsFile(t *testing.T) {
 	f := oracle(t)
