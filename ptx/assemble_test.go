@@ -32,7 +32,7 @@ func casesToAssemble(every int) []kerneltest.Case {
 	cases := slices.Concat(kerneltest.OpCases(1001), kerneltest.LoopCases(), kerneltest.ScatterCases(), kerneltest.ScanCases(),
 		kerneltest.CombiningCases(), kerneltest.SortCases())
 	products := slices.Concat(kerneltest.MatMulCases(), kerneltest.ConvCases(), kerneltest.FusedCases(), linearCases(),
-		kerneltest.AttentionCases(backend.BF16), kerneltest.AttentionCases(backend.F32))
+		kerneltest.AttentionCases(backend.BF16), kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.F16)[:every])
 	for some := range slices.Chunk(products, every) {
 		cases = append(cases, some[0])
 	}

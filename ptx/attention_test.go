@@ -44,14 +44,15 @@ func checkPrograms(t *testing.T, target ptx.Target, cases []kerneltest.Case, wan
 var attentionAll = flag.Bool("attention-all", false, "interpret each case of attention on all devices, and not on half")
 
 func TestAttention(t *testing.T) {
-	// Each engine has two devices. With no multiprocessors to fill, these cases get the largest tiles.
+	// Each engine has two devices or more. With no multiprocessors to fill, these cases get the largest tiles.
 	for i, device := range []struct {
 		dtype                             backend.DType
 		capability, multiprocessors, kibi int
 	}{
-		{backend.F16, 75, 0, 64}, {backend.F32, 90, 132, 227},
+		{backend.BF16, 75, 0, 64}, {backend.F32, 90, 132, 227},
 		{backend.BF16, 90, 132, 227}, {backend.F16, 90, 0, 227},
 		{backend.F16, 80, 108, 163}, {backend.BF16, 89, 0, 99},
+		{backend.F16, 75, 40, 64},
 	} {
 		target := ptx.Target{Capability: device.capability, Multiprocessors: device.multiprocessors, SharedBytes: device.kibi << 10}
 		t.Run(fmt.Sprintf("sm_%d×%d", device.capability, device.multiprocessors), func(t *testing.T) {

@@ -14,7 +14,9 @@ import (
 func checkAs(t *testing.T, d *device, capability, multiprocessors int, cases []kerneltest.Case) {
 	t.Helper()
 	target := d.target
-	target.Capability, target.Multiprocessors = min(capability, target.Capability), multiprocessors
+	if target.Capability, target.Multiprocessors = min(capability, target.Capability), multiprocessors; capability == 75 {
+		target.SharedBytes = 64 << 10
+	}
 	for _, c := range cases {
 		programs, err := ptx.Generate(c.Kernel, target)
 		if !errors.Is(err, errors.ErrUnsupported) {

@@ -13,7 +13,7 @@ import (
 	"github.com/weft-ml/weft/internal/test/kerneltest"
 )
 
-func TestGPULinear(t *testing.T) {
+func linearCases() []kerneltest.Case {
 	cases := kerneltest.LinearCases()
 	for _, rows := range []int{3, 8, 9, 17, 32, 40, 70, 300} { // each height of tile, with teams of several warps
 		cases = append(cases, kerneltest.LinearCase(backend.BF16, quant.Q4_0, kerneltest.LinearShape{Rows: rows, Out: 200, In: 2080}))
@@ -21,8 +21,10 @@ func TestGPULinear(t *testing.T) {
 	for _, c := range cases {
 		c.Kernel.(*backend.Linear).Round = false // A GPU does not, so it is held to the closer bound.
 	}
-	kerneltest.Run(t, openGPU(t), cases)
+	return cases
 }
+
+func TestGPULinear(t *testing.T) { kerneltest.Run(t, openGPU(t), linearCases()) }
 
 var printLinearTimes = flag.Bool("linear-times", false, "print the times of some matmuls by quantised weights and by experts")
 

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,6 +46,18 @@ func TestVectorAtomicsNeedCUDA121(t *testing.T) {
 			t.Errorf("CUDA %d: vector atomics: %t", version, got)
 		}
 		check(t, kerneltest.Compare(d, c))
+	}
+}
+
+func TestGPUAsTuring(t *testing.T) {
+	for name, cases := range map[string][]kerneltest.Case{
+		"attention": kerneltest.AttentionCases(backend.F16), "matmul": kerneltest.MatMulCases(), "conv": kerneltest.ConvCases(), "linear": linearCases(),
+	} {
+		cases = slices.DeleteFunc(cases, func(c kerneltest.Case) bool { return c.Kernel.Operands()[0].DType != backend.F16 })
+		if len(cases) == 0 {
+			t.Errorf("%s has no case in f16", name)
+		}
+		t.Run(name, func(t *testing.T) { checkAs(t, openGPU(t), 75, 40, cases) })
 	}
 }
 

@@ -6,6 +6,7 @@ func init() {
 	define("ldmatrix", func(in *instruction) step { return moveBlocks(in, in.operands[0], in.operands[1], reading) })
 	define("stmatrix", func(in *instruction) step { return moveBlocks(in, in.operands[1], in.operands[0], writing) })
 	define("mma.sync.aligned.m16n8k16.row.col.f32", multiplyInWarp)
+	define("mma.sync.aligned.m16n8k8.row.col.f32.f16", multiplyInWarp) // The other half of each strip stays zero.
 }
 
 // moveBlocks decodes a transfer of 8×8 blocks of halves. Lane 8i+r names row r of block i, and lane

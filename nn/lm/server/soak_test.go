@@ -73,7 +73,7 @@ func TestSoak(t *testing.T) {
 					refused.Add(1)
 					pause(2 * time.Second)
 				} else if texts, _ := read(t, text); status != http.StatusOK || texts[0] != want[body] {
-					t.Errorf("%s gave %d %q, want %q: %.300s", body, status, texts, want[body], text)
+					t.Errorf("%s gave %d %q, want %q: %.300s", body, status, texts[0], want[body], text)
 					return
 				} else {
 					answered.Add(1)

@@ -14,9 +14,20 @@ import "strconv"
 //
 // Two C side by side, rounded to halves, are therefore an A.
 
-// MMA adds A·B to the four registers c. It needs capability 8.0.
+// HasMMA reports whether the target's tensor cores take h. Turing's take only F16.
+func HasMMA(target Target, h Half) bool { return h == F16 || h == BF16 && target.Capability >= 80 }
+
+// MMA adds A·B to the four registers c. It needs [HasMMA].
 func (k *Kernel) MMA(h Half, c, a, b []Value) {
-	k.Emit("mma.sync.aligned.m16n8k16.row.col.f32."+string(h)+"."+string(h)+".f32", c, a, b, c)
+	types := ".row.col.f32." + string(h) + "." + string(h) + ".f32"
+	if k.Target.Capability >= 80 {
+		k.Emit("mma.sync.aligned.m16n8k16"+types, c, a, b, c)
+		return
+	}
+	k.NeedVersion(65)
+	for i := range b { // Turing multiplies one column of blocks at a time.
+		k.Emit("mma.sync.aligned.m16n8k8"+types, c, a[2*i:][:2], b[i:][:1], c)
+	}
 }
 
 // LoadBlocks returns four 8×8 blocks of halves, or their transposes. Lane 8i+r gives the address in

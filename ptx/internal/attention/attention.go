@@ -56,7 +56,9 @@ func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Progra
 	if len(programs) > 0 && (op.Queries <= alwaysDecode || op.Pages.Present()) {
 		return programs, nil
 	}
-	program, err := p.tiled(func(p problem) []func() asm.Program { return generators(append(p.forwardPlans(), smallest), p.forward) })
+	program, err := p.tiled(func(p problem) []func() asm.Program {
+		return generators(append(p.forwardPlans(), p.lastPlans()...), p.forward)
+	})
 	return append(programs, program...), err
 }
 
@@ -67,7 +69,7 @@ func Gradient(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Progr
 		return nil, err
 	}
 	return p.tiled(func(p problem) []func() asm.Program {
-		pairs := append(p.gradientPlans(), [2]plan{smallest, smallest})
+		pairs := append(p.gradientPlans(), alike(p.lastPlans()...)...)
 		return append(generators(p.jointPlans(), p.jointGradient), generators(pairs, p.gradient)...)
 	})
 }

@@ -3,8 +3,8 @@ package attention
 import (
 	"fmt"
 
-	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 func (p plan) String() string {
@@ -32,12 +32,25 @@ func (p problem) wgmma(groups, step, stages, blocks int) plan {
 	return plan{kind: byWarpgroup, warps: 4 * groups, rows: band, step: step, stages: stages, blocks: blocks, boxes: boxes}
 }
 
-// smallest fits in 64 KiB of shared memory unless the heads are huge.
-var smallest = fma(2, 8, 16)
+// lastPlans are for a card with little shared memory. The last fits in 64 KiB unless the heads are huge.
+func (p problem) lastPlans() []plan {
+	if p.engine() == byFMA {
+		return []plan{fma(2, 8, 16)}
+	}
+	return []plan{mma(16, 32), mma(16, 16), fma(2, 8, 16)}
+}
+
+// alike gives both gradients the same plans.
+func alike(plans ...plan) (pairs [][2]plan) {
+	for _, both := range plans {
+		pairs = append(pairs, [2]plan{both, both})
+	}
+	return pairs
+}
 
 func (p problem) engine() engineKind {
 	switch {
-	case p.op.Q.DType == backend.F32 || p.target.Capability < 80:
+	case !asm.HasMMA(p.target, body.Halves[p.op.Q.DType]):
 		return byFMA
 	case p.target.Capability == 90:
 		return byWarpgroup
@@ -108,12 +121,6 @@ func (p problem) forwardPlans() []plan {
 
 // gradientPlans is forwardPlans for pairs: of the query gradient, and of the key gradient.
 func (p problem) gradientPlans() [][2]plan {
-	alike := func(plans ...plan) (pairs [][2]plan) {
-		for _, both := range plans {
-			pairs = append(pairs, [2]plan{both, both})
-		}
-		return pairs
-	}
 	switch engine, wide := p.engine(), p.wide(); {
 	case p.huge():
 		return alike(p.hugePlans()...)

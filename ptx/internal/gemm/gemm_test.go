@@ -3,6 +3,7 @@ package gemm_test
 import (
 	"flag"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
@@ -78,6 +79,23 @@ func TestEveryTile(t *testing.T) {
 			}
 			compare(t, hopper, c, programs, err)
 		}
+	}
+}
+
+func TestTuringsTensorCores(t *testing.T) {
+	t.Parallel()
+	for i, c := range []kerneltest.Case{
+		kerneltest.MatMulCase(backend.F16, "nt", 1, 40, 72, 136),
+		kerneltest.MatMulCase(backend.F16, "tn", 1, 136, 24, 72),
+		kerneltest.MatMulCase(backend.F16, "nn", 2, 19, 21, 70),
+		{Name: "conv", Kernel: kerneltest.Fuse(kerneltest.Conv(backend.F16, backend.ConvY, 2, 8, 16, 5, 3, 1), false, kerneltest.BiasResidual)},
+	} {
+		programs, err := gemm.EveryTile(c.Kernel, turing, i)
+		programs = keep(programs, func(_ int, p asm.Program) bool { return strings.Contains(p.Name, "mma") })
+		if len(programs) != 3 {
+			t.Errorf("%s has %d programs on the tensor cores, want one for each of 3 tiles", c.Name, len(programs))
+		}
+		compare(t, turing, c, programs, err)
 	}
 }
 

@@ -21,7 +21,7 @@ func fragments(k *kernel, sums []asm.Value, top, left asm.Value, down int) []pie
 	return pieces
 }
 
-// An mma is the core for halves from capability 8.0 on. A warp has rows × columns sums.
+// An mma is the core that puts halves through the tensor cores. A warp has rows × columns sums.
 type mma struct{ rows, columns int }
 
 func (c mma) String() string                { return fmt.Sprintf("mma%dx%d", c.rows, c.columns) }

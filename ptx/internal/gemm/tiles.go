@@ -50,6 +50,14 @@ var mmaTiles = []tiled{
 	{core: mma{32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 4, rate: 220},
 }
 
+// turingTiles have two stages, since without cp.async only one step can be on its way, in registers. Their rates are
+// estimates.
+var turingTiles = []tiled{
+	{core: mma{32, 32}, rows: 128, columns: 64, step: 64, stages: 2, slices: 1, blocks: 1, rate: 300},
+	{core: mma{32, 32}, rows: 64, columns: 64, step: 32, stages: 2, slices: 1, blocks: 3, rate: 240},
+	{core: mma{32, 32}, rows: 32, columns: 32, step: 64, stages: 2, slices: 4, blocks: 3, rate: 130},
+}
+
 var wgmmaTiles = []tiled{
 	{core: wgmma{rows: 64}, rows: 128, columns: 256, step: 64, stages: 4, slices: 1, blocks: 1, rate: 1700},
 	{core: wgmma{rows: 128}, rows: 256, columns: 128, step: 64, stages: 4, slices: 1, blocks: 1, rate: 1600},
@@ -62,10 +70,12 @@ var wgmmaTiles = []tiled{
 // tilesFor returns the tiles that can compute p, in families whose speeds compare in the same way
 // on any card. The first family is the safe choice.
 func tilesFor(p *problem, target asm.Target) [][]tiled {
-	_, half := body.Halves[p.A.DType]
+	half := asm.HasMMA(target, body.Halves[p.A.DType])
 	var families [][]tiled
 	switch {
 	case p.K() == 0 || p.sum() != backend.F32:
+	case half && target.Capability < 80: // A GTX 16 has the instruction without the cores, so FMAs are tried too.
+		families = [][]tiled{turingTiles, fmaTiles}
 	case target.Capability < 80:
 		families = [][]tiled{fmaTiles}
 	case half && target.Capability == 90 && vectors(&p.A) && vectors(&p.B):

@@ -23,6 +23,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 const (
@@ -77,7 +78,7 @@ func Generate(k *backend.Linear, target asm.Target, gemm func(*backend.MatMul) (
 func Certain(k *backend.Linear) bool { return newProblem(k, asm.Target{}).readable() }
 
 func newProblem(k *backend.Linear, target asm.Target) *problem {
-	p := &problem{Linear: k, target: target, span: 32, tensor: k.X.DType != backend.F32 && target.Capability >= 80}
+	p := &problem{Linear: k, target: target, span: 32, tensor: asm.HasMMA(target, body.Halves[k.X.DType])}
 	if f := k.Format; f.Quantized() {
 		p.span = f.Block * asm.CeilDiv(128, f.Block)
 	}
@@ -203,13 +204,6 @@ func (k kernel) pair() asm.Value { return k.Div(k.Lane(), spans) }
 func (k kernel) part() asm.Value { return k.Rem(k.Thread(), spans) }
 func (k kernel) warp() asm.Value { return k.Div(k.Thread(), warpSize) }
 
-func halfOf(t backend.DType) asm.Half {
-	if t == backend.BF16 {
-		return asm.BF16
-	}
-	return asm.F16
-}
-
 // loadPiece returns the words of a piece of floats, or zeros unless it exists.
 func (k kernel) loadPiece(t backend.DType, at asm.Address, exists asm.Value) (words []asm.Value) {
 	k.When(exists, func() {
@@ -226,7 +220,7 @@ func (k kernel) widen(t backend.DType, words ...asm.Value) (floats []asm.Value) 
 		if t == backend.F32 {
 			floats = append(floats, word.As(asm.F32))
 		} else {
-			first, second := k.WidenPair(halfOf(t), word)
+			first, second := k.WidenPair(body.Halves[t], word)
 			floats = append(floats, first, second)
 		}
 	}
@@ -239,7 +233,7 @@ func (k kernel) narrow(t backend.DType, floats []asm.Value) (words []asm.Value) 
 		return floats
 	}
 	for two := range slices.Chunk(floats, 2) {
-		words = append(words, k.NarrowPair(halfOf(t), two[0], two[1]))
+		words = append(words, k.NarrowPair(body.Halves[t], two[0], two[1]))
 	}
 	return words
 }

@@ -3,6 +3,7 @@ package linear
 import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
+	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
 // A multiplier is the kernel in which a block computes some columns of a tile. Its warps form teams that each have their own
@@ -117,7 +118,7 @@ func (m *multiplier) addWeights(readers []reader, at place, ahead int, load load
 // addCodes adds the terms of a turn, when the spans are summed apart. For each group of the format the tensor cores sum
 // the terms times the codes, and the terms themselves.
 func (m *multiplier) addCodes(d *decoder, load loader) {
-	h, pieces := halfOf(m.X.DType), m.Format.Group/piece
+	h, pieces := body.Halves[m.X.DType], m.Format.Group/piece
 	one := m.NarrowPair(h, asm.Float(asm.F32, 1), asm.Float(asm.F32, 1))
 	for first := 0; first < m.span/piece; first += pieces {
 		var codes [][2][]asm.Value
@@ -149,7 +150,7 @@ func (m *multiplier) zeros(n int) (sums []asm.Value) {
 // mma adds to c the products of a piece of two rows of weights and of a row of X, all in pairs of halves.
 func (m *multiplier) mma(c []asm.Value, w [2][]asm.Value, x []asm.Value) {
 	for i := 0; i < piece/2; i += 2 {
-		m.MMA(halfOf(m.X.DType), c, []asm.Value{w[0][i], w[1][i], w[0][i+1], w[1][i+1]}, x[i:i+2])
+		m.MMA(body.Halves[m.X.DType], c, []asm.Value{w[0][i], w[1][i], w[0][i+1], w[1][i+1]}, x[i:i+2])
 	}
 }
 
@@ -245,7 +246,7 @@ func (m *multiplier) store() {
 				for c := range 2 {
 					column, sum := m.Add(m.column(band), c), m.sums[b][g][c*rows+r]
 					if t != backend.F32 {
-						sum = m.Narrow(halfOf(t), sum)
+						sum = m.Narrow(body.Halves[t], sum)
 					}
 					at := asm.Global.At(m.MulAdd(m.Convert(asm.U64, column), across, start))
 					m.When(m.Both(m.Both(exists, mine), m.Lt(column, out)), func() { m.Store(at, sum) })
