@@ -1,10 +1,13 @@
 // Operations times single operations at usual sizes, through the public API. It prints a line of JSON for each,
 // which also says how PyTorch does the same; ratios.py beside it times that and prints the ratios.
+//
+// With -sweep it times GEMMs, convolutions and attentions instead, at the shapes that real models give them.
 package main
 
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
 	"io"
 	"log"
 	"os"
@@ -13,6 +16,7 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft"
+	"github.com/weft-ml/weft/internal/training/bench"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -21,8 +25,9 @@ func main() {
 	only := flag.String("run", "", "a regular expression for the names of the operations")
 	budget := flag.Duration("time", 300*time.Millisecond, "how long to time each")
 	explain := flag.Bool("explain", false, "log the kernels of each")
+	sweep := flag.String("sweep", "", "time the shapes of real models, in f32 or bf16")
 	flag.Parse()
-	if err := run(os.Stdout, *device, *only, *budget, *explain); err != nil {
+	if err := run(os.Stdout, *device, *only, *sweep, *budget, *explain); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -37,7 +42,7 @@ type measurement struct {
 	Fallbacks int     `json:"fallbacks"` // kernels that the device left to the CPU
 }
 
-func run(w io.Writer, device, only string, budget time.Duration, explain bool) error {
+func run(w io.Writer, device, only, sweep string, budget time.Duration, explain bool) error {
 	wanted, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -47,7 +52,13 @@ func run(w io.Writer, device, only string, budget time.Duration, explain bool) e
 		return err
 	}
 	defer dev.Close()
-	for _, r := range table() {
+	rows := table()
+	if dtype, ok := map[string]ops.DType{"f32": ops.F32, "bf16": ops.BF16}[sweep]; ok {
+		rows = sweepTable(dtype, bench.OnGPU(dev))
+	} else if sweep != "" {
+		return fmt.Errorf("-sweep takes f32 or bf16, not %q", sweep)
+	}
+	for _, r := range rows {
 		for _, backward := range []bool{false, true} {
 			if !wanted.MatchString(r.name) || backward && !r.backward {
 				continue
@@ -78,6 +89,11 @@ func measure(dev *ops.Device, r row, backward bool, budget time.Duration, explai
 	if err := ops.Eval(x...); err != nil {
 		return m, err
 	}
+	defer func() {
+		for _, t := range x {
+			t.Free()
+		}
+	}()
 	y, err := r.weft(x)
 	if err != nil {
 		return m, err
@@ -88,6 +104,7 @@ func measure(dev *ops.Device, r row, backward bool, budget time.Duration, explai
 		if err := ops.Eval(seed); err != nil {
 			return m, err
 		}
+		defer seed.Free()
 	}
 	step := func() error {
 		y, err := r.weft(x)

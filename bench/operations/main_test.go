@@ -11,7 +11,7 @@ func TestRowsBuildAndHaveTheirOwnNames(t *testing.T) {
 	dev := ops.NewDevice(cpu.New())
 	defer dev.Close()
 	rng, seen := ops.NewRNG(dev, 1), map[string]bool{}
-	for _, r := range table() {
+	for _, r := range append(table(), sweepTable(ops.BF16, false)...) {
 		if seen[r.name] {
 			t.Errorf("two rows are named %s", r.name)
 		}

@@ -3,9 +3,13 @@
 
     go build -o build/ ./bench/operations
     python bench/operations/ratios.py --weft build/operations --device cuda [--run REGEXP]
+    python bench/operations/ratios.py --sweep f32 --seconds 0.1 [--run '^(gemm|conv|attention)']
+    python bench/operations/ratios.py --sweep bf16 --seconds 0.01 --device cuda
 
 The Go command's table says what to run, in both libraries. A ratio is PyTorch's time over Weft's, and the
-script fails if one is under a half. It times PyTorch once Weft has finished.
+script fails if one is under a half. It times PyTorch once Weft has finished. The sweep is of GEMMs, convolutions
+and attentions at the shapes of real models, with larger batches on a GPU. The last lines have the geometric mean
+of the ratios and name those under 0.8.
 """
 
 import argparse
@@ -36,7 +40,8 @@ def draw(spec: Row, device: str) -> Tensor:
             return torch.randint(int(lo), int(hi), shape, device=device)
         case "mask":
             return torch.rand(shape, device=device) < hi
-    return torch.randn(shape, device=device)
+    x = torch.randn(shape, device=device, dtype=torch.bfloat16 if spec["bf16"] else torch.float32)
+    return x.contiguous(memory_format=torch.channels_last) if spec["kind"] == "filters" else x
 
 
 def step_of(row: Row, device: str) -> Callable[[], object]:
@@ -55,6 +60,8 @@ def step_of(row: Row, device: str) -> Callable[[], object]:
 def median_ms(step: Callable[[], object], device: str, seconds: float) -> float:
     """Times a step as the Go command does."""
     step()
+    if device == "cuda":
+        torch.cuda.synchronize()
     steps = 1
     times: list[float] = []
     while len(times) < ROUNDS:
@@ -77,13 +84,16 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--run", default="", help="a regular expression for the names of the operations")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to time each")
+    parser.add_argument("--sweep", default="", choices=["f32", "bf16"], help="time the shapes of real models")
+    parser.add_argument("--no-autotune", action="store_true", help="let cuDNN guess its kernels, which is quicker")
     args = parser.parse_args()
+    torch.backends.cudnn.benchmark = not args.no_autotune
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    command = [args.weft, "-device", args.device, "-run", args.run, "-time", f"{args.seconds:f}s"]
+    command = [args.weft, "-device", args.device, "-run", args.run, "-sweep", args.sweep, "-time", f"{args.seconds:f}s"]
     ours = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
 
     print("| operation | Weft, ms | PyTorch eager | ratio | kernels left to the CPU |\n|---|---|---|---|---|")
-    slow = []
+    ratios = {}
     for row in map(json.loads, ours.stdout.splitlines()):
         name = row["name"] + (", with gradients" if row["backward"] else "")
         try:
@@ -92,11 +102,12 @@ def main() -> int:
             print(f"| {name} | {row['ms']:.3g} | no {missing.name} | | {row['fallbacks'] or ''} |", flush=True)
             continue
         print(f"| {name} | {row['ms']:.3g} | {ms:.3g} | {ms / row['ms']:.2f} | {row['fallbacks'] or ''} |", flush=True)
-        if ms < row["ms"] / 2:
-            slow.append(name)
-    if slow:
-        print("under a half:", "; ".join(slow), file=sys.stderr)
-    return 1 if slow else ours.returncode
+        ratios[name] = ms / row["ms"]
+    if ratios:
+        print(f"\ngeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios.values()):.2f}")
+    for name in sorted((name for name in ratios if ratios[name] < 0.8), key=lambda name: ratios[name]):
+        print(f"{ratios[name]:.2f} {name}")
+    return 1 if min(ratios.values(), default=1) < 0.5 else ours.returncode
 
 
 if __name__ == "__main__":

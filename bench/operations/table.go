@@ -38,24 +38,25 @@ func (r row) forward() row {
 
 // An input says how an operand is drawn.
 type input struct {
-	Kind  string  `json:"kind"`
+	Kind  string  `json:"kind"` // "filters" are normal, and PyTorch keeps them channels-last
 	Lo    float64 `json:"lo"`
 	Hi    float64 `json:"hi"`
 	Shape []int   `json:"shape"`
+	BF16  bool    `json:"bf16"` // whether a normal one is rounded to that
 }
 
 // normal is standard normal F32.
 func normal(shape ...int) input { return input{Kind: "normal", Shape: shape} }
 
 // uniform is F32 in [lo, hi).
-func uniform(lo, hi float64, shape ...int) input { return input{"uniform", lo, hi, shape} }
+func uniform(lo, hi float64, shape ...int) input { return input{"uniform", lo, hi, shape, false} }
 
 // ascending is standard normal F32, sorted along the last axis.
 func ascending(shape ...int) input { return input{Kind: "ascending", Shape: shape} }
 
 // integers is I64 in [lo, hi).
 func integers(lo, hi int, shape ...int) input {
-	return input{"integers", float64(lo), float64(hi), shape}
+	return input{"integers", float64(lo), float64(hi), shape, false}
 }
 
 // mask is Bool, and true with probability p.
@@ -72,6 +73,9 @@ func (in input) draw(rng *ops.RNG) *ops.Tensor {
 		return rng.RandInt(int(in.Lo), int(in.Hi), in.Shape...)
 	case "mask":
 		return rng.Bernoulli(in.Hi, in.Shape...)
+	}
+	if in.BF16 {
+		return rng.RandN(ops.BF16, in.Shape...)
 	}
 	return rng.RandN(ops.F32, in.Shape...)
 }
