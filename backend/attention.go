@@ -69,7 +69,8 @@ type ExtendedAttention struct {
 	Seed, Stream Operand
 
 	// Pages is [Batch, Keys/PageSize] of I32, and optional. With it K and V are [PageCount, KVHeads, PageSize, ...],
-	// and key j of a batch is row j%PageSize of page Pages[batch, j/PageSize], clamped to [0, PageCount).
+	// and key j of a batch is row j%PageSize of page Pages[batch, j/PageSize], clamped to [0, PageCount). A row that Length or
+	// Ranges hides from all the queries of a batch may hold anything, even NaN.
 	Pages               Operand
 	PageCount, PageSize int
 }

@@ -105,5 +105,14 @@ func (a attention) gathered(in []*Tensor) *Tensor {
 		picked := in[i].IndexSelect(0, table.reshape([]int{table.Numel()})).reshape(slices.Concat(table.shape, in[i].shape[1:]))
 		in[i] = picked.Transpose(1, 2).Flatten(2, 3)
 	}
+	if a.attr.HasRanges { // A slot that no query sees may hold anything, and a weight of 0 would not hide a NaN.
+		ranges := in[len(in)-2]
+		if a.attr.Dropout != 0 {
+			ranges = in[len(in)-4]
+		}
+		key := table.dev.iota(I32, in[1].shape[2])
+		used := key.Ge(ranges.Narrow(2, 0, 1)).And(key.Lt(ranges.Narrow(2, 1, 1))).Any(1).reshape([]int{table.shape[0], 1, key.shape[0], 1})
+		in[1], in[2] = in[1].only(used), in[2].only(used)
+	}
 	return a.on(in).forward()
 }

@@ -62,5 +62,6 @@ func PackedSequences(queryOffsets, keyOffsets *Tensor) AttentionOption {
 // PageTable is for a paged KV cache, in which the key and the value are [pages, groups, page size, dim]. The table,
 // FlashAttention's block_table, is I32 or I64 [..., n] and names in order the pages that hold the n·(page size) keys
 // of each batch element. [KeyLength] says how many of those count. A page out of range, even beyond that length, is
-// an [ErrIndex] of the evaluation. A nil table is none.
+// an [ErrIndex] of the evaluation. A slot that the length, the window or the packing hides from every query may hold
+// anything, even NaN. A nil table is none.
 func PageTable(table *Tensor) AttentionOption { return func(o *attentionOptions) { o.pages = table } }

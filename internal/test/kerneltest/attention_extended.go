@@ -79,7 +79,34 @@ func PagedAttentionCases(t backend.DType) (cases []Case) {
 		data := map[int]Source{queryOperand: Uniform(-4, 4), valueOperand + 1: Values(float64(pages*size-5), 21), valueOperand + 2: Uniform(-1, count+1)}
 		cases = append(cases, Case{Name: fmt.Sprintf("paged attention %v of %d queries", t, queries), Kernel: k, Data: data})
 	}
-	return cases
+	return append(cases, staleSlots(t, 1, false), staleSlots(t, 4, true), staleSlots(t, 40, true))
+}
+
+// staleSlots has NaNs and infinities in the slots that no query sees: those beyond a length, or between two packed sequences and after them.
+func staleSlots(t backend.DType, queries int, packed bool) Case {
+	const size, pages, end, second, secondEnd = 16, 5, 21, 32, 71
+	k := &backend.ExtendedAttentionGrad{}
+	k.Attention = NewAttention(t, AttentionShape{1, 4, 2, queries, pages * size, 16, 16}, false).Attention
+	k.K, k.V = Dense(t, pages, k.KVHeads, size, k.Dim), Dense(t, pages, k.KVHeads, size, k.ValueDim)
+	rows := func(r *rand.Rand, t backend.DType, i int) uint64 {
+		if key := i/(k.KVHeads*size*k.Dim)*size + i/k.Dim%size; key < end || packed && second <= key && key < secondEnd {
+			return Uniform(-1, 1)(r, t, i)
+		}
+		return Values(math.NaN(), math.Inf(1), math.Inf(-1))(r, t, i)
+	}
+	data := map[int]Source{valueOperand - 1: rows, valueOperand: rows, valueOperand + 1: Values(end), valueOperand + 2: Values(0, 1, 2, 3, 4)}
+	if packed {
+		withRanges(func(_, i int) (int, int) {
+			if i < queries/2 {
+				return 0, end
+			}
+			return second, secondEnd
+		})(k, data)
+	} else {
+		k.Length = Strided(backend.I32, 1)
+	}
+	k.PageCount, k.PageSize, k.Pages = pages, size, Dense(backend.I32, 1, pages)
+	return Case{Name: fmt.Sprintf("paged attention %v of %d queries beside stale slots", t, queries), Kernel: &k.ExtendedAttention, Data: data}
 }
 
 // extendedCases is [AttentionCases] for the options of [backend.ExtendedAttention].

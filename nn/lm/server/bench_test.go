@@ -27,6 +27,7 @@ import (
 var (
 	benchModel   = flag.String("model", "", "the folder or GGUF file that the benchmarks serve, or 1B for random weights of that Llama's shape (default: SmolLM2-135M-Instruct)")
 	benchStreams = flag.Int("streams", 16, "how many clients BenchmarkServing has")
+	benchTurns   = flag.Int("turns", 2, "how many requests it sends for each of them")
 	benchPeer    = flag.String("peer", "", "the path of llama-server, to run BenchmarkServing on the same GGUF file with that too")
 )
 
@@ -79,13 +80,13 @@ func complete(b *testing.B, url string, prompt []int, tokens int) {
 	}
 }
 
-// serve sends twice as many requests as there are streams, with prompts of 16 to 127 tokens and answers of 32 to 127, and returns their tokens.
+// serve keeps the streams busy until the requests have run out, with prompts of 16 to 127 tokens and answers of 32 to 127, and returns their tokens.
 func serve(b *testing.B, url string, seed uint64) int {
 	var group sync.WaitGroup
 	var next, total atomic.Int64
 	for range *benchStreams {
 		group.Go(func() {
-			for i := next.Add(1); i <= int64(2**benchStreams); i = next.Add(1) {
+			for i := next.Add(1); i <= int64(*benchTurns**benchStreams); i = next.Add(1) {
 				random := rand.New(rand.NewPCG(seed, uint64(i)))
 				prompt, tokens := randomPrompt(random, 16+random.IntN(112)), 32+random.IntN(96)
 				complete(b, url, prompt, tokens)

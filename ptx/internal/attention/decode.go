@@ -137,7 +137,7 @@ func (d *decoder) scan() []partial {
 					x[i] = d.Select(d.inRange(d.batch, queries[r], key, 0), x[i], minusInf)
 				}
 			}
-			d.absorb(p, x, func(i int) partial { return partial{sum: float(1), out: d.value(v[i], keys[i])} })
+			d.absorb(p, x, func(i int) partial { return partial{sum: float(1), out: d.value(v[i], queries[r], keys[i])} })
 		}
 		d.Set(start, d.MulAdd(d.Blocks(1), round, start))
 		return d.Lt(start, d.seen)
@@ -154,12 +154,15 @@ func (d *decoder) dot(a, b []asm.Value) asm.Value {
 	return d.foldLanes(d.Add, sum, d.crew()-1)
 }
 
-// value widens a piece of V. Beyond the Length it may hold NaN, which a weight of 0 would not hide.
-func (d *decoder) value(raw []asm.Value, key asm.Value) []asm.Value {
+// value widens a piece of V. Beyond the Length, and in a page outside the Ranges, it may hold NaN, which a weight of 0 would not hide.
+func (d *decoder) value(raw []asm.Value, query, key asm.Value) []asm.Value {
 	kept := make([]asm.Value, len(raw))
 	for i, word := range raw {
 		if kept[i] = word; d.length != nil {
 			kept[i] = d.Select(d.Lt(key, d.seen), word, 0)
+		}
+		if d.pages != nil && d.ranges != nil {
+			kept[i] = d.Select(d.inRange(d.batch, query, key, 0), kept[i], 0)
 		}
 	}
 	return d.v.widen(kept)

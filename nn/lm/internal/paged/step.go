@@ -1,6 +1,7 @@
 package paged
 
 import (
+	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/ops"
@@ -87,7 +88,10 @@ func (s *Step) Attend(layer int, q, k, v *ops.Tensor, options ...ops.AttentionOp
 	store := func(all *ops.Var, x *ops.Tensor) *ops.Tensor {
 		return all.Defer(all.Tensor().IndexCopy(1, r.slots, x.Squeeze(0))).Unflatten(1, -1, PageSize).Transpose(0, 1)
 	}
-	k, v = store(l.vars[0], k), store(l.vars[1], v)
+	// Kernels hide a key by its score, but its value by a weight of 0, which a NaN or an infinity survives. So that one text's overflow
+	// reaches no other, nor its own earlier tokens, which others may reuse, such a value is stored as 0 and its key as NaN.
+	finite := v.IsFinite()
+	k, v = store(l.vars[0], ops.Where(finite, k, math.NaN())), store(l.vars[1], ops.Where(finite, v, 0))
 	var results []*ops.Tensor
 	if r.single != nil {
 		results = append(results, q.Narrow(2, 0, s.single).Transpose(0, 2).Attention(k, v, slices.Concat(options, r.single)...).Transpose(0, 2))

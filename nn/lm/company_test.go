@@ -1,0 +1,118 @@
+package lm_test
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu"
+	"github.com/weft-ml/weft/internal/kernel/spec"
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/lm"
+	"github.com/weft-ml/weft/ops"
+)
+
+// headsOf64 returns a random model whose heads suit a GPU's kernels. Its attention is far from uniform, so a wrong key shows.
+func headsOf64(t *testing.T, dev *ops.Device, dtype ops.DType, settings string) *lm.Model {
+	c := lm.Config{Architecture: "qwen2", Vocab: 29, Context: 1024, Width: 256, Hidden: 64, Layers: 2, Heads: 4, KVHeads: 2, DType: dtype, Settings: settings}
+	m, err := lm.New(ops.NewRNG(dev, 1), c)
+	testenv.Must(t, err)
+	for _, a := range nn.Find[*lm.Attention](m) {
+		a.Scale *= 16
+	}
+	return nn.Eval(m)
+}
+
+// wantForward checks every log-probability of a sampled text against the plain forward pass.
+func wantForward(t *testing.T, m *lm.Model, prompt []int, text []lm.Step, tolerance float64) (worst float64) {
+	whole := slices.Concat(prompt, ids(text))
+	all, vocab := values(t, m.Forward(ops.FromSlice(m.Device(), whole, 1, len(whole))).Cast(ops.F32).LogSoftmax(-1)), m.Config().Vocab
+	for i, step := range text {
+		if len(step.Top) != vocab {
+			t.Fatalf("a step has %d log-probabilities", len(step.Top))
+		}
+		for _, a := range step.Top {
+			worst = max(worst, math.Abs(a.LogProb-all[(len(prompt)-1+i)*vocab+a.ID]))
+		}
+	}
+	if !(worst <= tolerance) {
+		t.Errorf("after a prompt of %d tokens, a log-probability is off by %v", len(prompt), worst)
+	}
+	return worst
+}
+
+// notLast keeps the last token of [headsOf64] out of a text.
+var notLast = lm.LogitBias(map[int]float64{28: math.Inf(-1)})
+
+func TestConcurrentCallersGetTheLogitsOfForward(t *testing.T) {
+	dev := open(t)
+	for _, c := range []struct {
+		dtype     ops.DType
+		settings  string
+		tolerance float64
+	}{{ops.F32, "", 1e-4}, {ops.BF16, "", 0.03}, {ops.F16, `{"use_sliding_window": true, "sliding_window": 40, "max_window_layers": 1}`, 0.005}} {
+		t.Run(c.dtype.String(), func(t *testing.T) {
+			m, common := headsOf64(t, dev, c.dtype, c.settings), randomTokens(99, 90)
+			lengths := []int{1, 5, 31, 33, 530, 2, 150, 64}
+			prompts, texts := make([][]int, len(lengths)), make([][]lm.Step, len(lengths))
+			var group sync.WaitGroup
+			for i, n := range lengths {
+				prompts[i] = slices.Concat(common[:i%4*30], randomTokens(uint64(i), n))
+				group.Go(func() { texts[i] = steps(t, m, prompts[i], 5+5*i, lm.LogProbs(29)) })
+			}
+			group.Wait()
+			worst := 0.0
+			for i, prompt := range prompts {
+				worst = max(worst, wantForward(t, m, prompt, texts[i], c.tolerance))
+			}
+			t.Logf("on %v the log-probabilities differ by up to %.2g", dev, worst)
+		})
+	}
+}
+
+// declining is a CPU without some kernels of attention.
+type declining struct {
+	backend.Backend
+	declines func(*backend.ExtendedAttentionGrad) bool
+}
+
+func (d declining) Compile(k backend.Kernel) (backend.Executable, error) {
+	if a := spec.Extend(k); a != nil && d.declines(a) {
+		return nil, fmt.Errorf("attention: %w", errors.ErrUnsupported)
+	}
+	return d.Backend.Compile(k)
+}
+
+func TestOneCallersOverflowReachesNoOther(t *testing.T) {
+	for name, dev := range map[string]*ops.Device{
+		"auto":       open(t),
+		"gathered":   ops.NewDevice(declining{cpu.New(), func(k *backend.ExtendedAttentionGrad) bool { return k.Pages.Present() }}),
+		"decomposed": ops.NewDevice(declining{cpu.New(), func(*backend.ExtendedAttentionGrad) bool { return true }}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			defer dev.Close()
+			m, common := headsOf64(t, dev, ops.F32, ""), randomTokens(1, 40)
+			testenv.Must(t, m.Token.Weight.Assign(m.Token.Weight.Tensor().IndexCopy(0, ops.FromSlice(dev, []int{28}), ops.Full(dev, ops.F32, math.Inf(1), 1, 256))))
+			overflow := func(seed uint64) {
+				if _, err := collect(m.Stream(t.Context(), slices.Concat(common, []int{28}, randomTokens(seed, 100)))); err == nil {
+					t.Error("a text of NaNs got no error")
+				}
+			}
+			sound := func(prompt []int) { wantForward(t, m, prompt, steps(t, m, prompt, 3, lm.LogProbs(29), notLast), 1e-4) }
+
+			overflow(2)
+			sound(slices.Concat(common, []int{1, 2, 3})) // in pages that share a chunk with the NaNs, and in a copy of one that has some
+			var group sync.WaitGroup
+			for i := range uint64(6) { // in the same steps
+				group.Go(func() { overflow(10 + i) })
+				group.Go(func() { sound(randomTokens(20+i, 9+11*int(i))) })
+			}
+			group.Wait()
+		})
+	}
+}
