@@ -17,8 +17,8 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/autograd"
-	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/safetensors"
 	"github.com/weft-ml/weft/internal/test/testenv"
@@ -28,7 +28,8 @@ import (
 )
 
 func device(t testing.TB) *ops.Device {
-	dev := ops.NewDevice(cpu.New())
+	dev, err := weft.Open("auto")
+	testenv.Must(t, err)
 	t.Cleanup(func() { dev.Close() })
 	return dev
 }
