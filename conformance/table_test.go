@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,9 +19,7 @@ var rowless = map[string]string{
 	"WriteAt": "updates", "AddAt": "updates", "Defer": "updates", "After": "updates", "Tensor": "updates",
 	"FromReader": "package ops, as it runs no kernel",
 	"FromSlice":  "indices and scale", "FromMatrix": "package ops, as it runs no kernel", "To": "package ops, as it runs no kernel",
-	"WithGradient": "the row of Custom, which is its other name", "Elementwise": "package optim, whose formulas it builds",
-	"Rows": "package optim's sparse updates", "TakeRows": "package optim's sparse updates", "PutRows": "package optim's sparse updates",
-	"Exchange": "package dist, as it needs several devices",
+	"WithGradient": "the row of Custom, which is its other name",
 }
 
 // operations returns the names of the exported functions and methods that return tensors.
@@ -35,13 +34,18 @@ func operations(t *testing.T, folders ...string) (names []string) {
 			syntax, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.SkipObjectResolution)
 			testenv.Must(t, err)
 			for _, decl := range syntax.Decls {
-				if f, ok := decl.(*ast.FuncDecl); ok && f.Name.IsExported() && f.Type.Results != nil && mentionsTensor(f.Type.Results) {
+				if f, ok := decl.(*ast.FuncDecl); ok && isPublic(f) && f.Type.Results != nil && mentionsTensor(f.Type.Results) {
 					names = append(names, f.Name.Name)
 				}
 			}
 		}
 	}
 	return names
+}
+
+// isPublic reports whether f is exported, and so is the type of any receiver.
+func isPublic(f *ast.FuncDecl) bool {
+	return f.Name.IsExported() && (f.Recv == nil || ast.IsExported(strings.TrimPrefix(types.ExprString(f.Recv.List[0].Type), "*")))
 }
 
 func mentionsTensor(results ast.Node) bool {

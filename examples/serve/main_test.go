@@ -73,8 +73,10 @@ func TestConcurrentRequestsGetTheirOwnAnswers(t *testing.T) {
 				runtime.ReadMemStats(&heap)
 				return int(heap.HeapAlloc) + dev.Stats().InUse
 			}
+			// A step that callers share has its own plan for each mix of none, one or several prompts and continuations.
+			const mixes = 3*3 - 3
 			misses := dev.Stats().PlanMisses
-			if early, late := together(2), together(20); late > early+2<<20 || dev.Stats().PlanMisses != misses {
+			if early, late := together(2), together(20); late > early+2<<20 || dev.Stats().PlanMisses > misses+mixes {
 				t.Errorf("memory went from %d to %d, and plans from %d to %d", early, late, misses, dev.Stats().PlanMisses)
 			}
 
