@@ -117,6 +117,22 @@ func TestPackedVarGivesWhatItsValueDoes(t *testing.T) {
 	})
 }
 
+func TestARowThatIsLookedUpSumsAsItDoesAlone(t *testing.T) {
+	withAndWithoutLinear(t, func(h habit) {
+		for _, storage := range []quant.Type{quant.F16, quant.BF16, quant.Q4_0, quant.Q6_K} {
+			packed, _ := packedPair(h, storage, 21, 512)
+			first := func(ids ...int32) []float32 {
+				all, err := ops.ToSlice[float32](h.ints(ids...).Embedding(packed).Softmax(1))
+				testenv.Must(t, err)
+				return all[:512]
+			}
+			if !slices.Equal(first(7), first(7, 3, 20, 0, 7, 1, 2, 9, 17)) {
+				t.Errorf("%v: a row has other bits beside others", storage)
+			}
+		}
+	})
+}
+
 func TestExpertLinear(t *testing.T) {
 	withAndWithoutLinear(t, func(h habit) {
 		rng := ops.NewRNG(h.dev, 1)
