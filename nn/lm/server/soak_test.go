@@ -42,7 +42,11 @@ func TestSoak(t *testing.T) {
 		model.FreeCache()
 	}
 
-	// The plans stay, up to their bound, as does the arena.
+	// A device keeps the kernels of the last few hundred sizes of step, some 50 MiB of heap. Its caches are full after these.
+	for n := range 400 {
+		model.FreeCache()
+		fetch(t, url, fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}], "max_tokens": 1}`, strings.Repeat("a", n)))
+	}
 	atRest := func() (goroutines, heap, onDevice int) {
 		model.FreeCache()
 		runtime.GC()
@@ -92,7 +96,7 @@ func TestSoak(t *testing.T) {
 	t.Logf("%d answered, %d refused, %d left early; %+v; goroutines %d then %d, heap %d then %d KiB, device %d then %d KiB, %d plans",
 		answered.Load(), refused.Load(), left.Load(), stats, goroutines, goroutinesAfter, heap>>10, heapAfter>>10, onDevice>>10, onDeviceAfter>>10, dev.Stats().Plans)
 	if answered.Load() == 0 || stats.Running+stats.Waiting+stats.HeldBytes > 0 || stats.CacheBytes > 1<<20 ||
-		goroutinesAfter > goroutines || heapAfter > heap+32<<20 || onDeviceAfter > onDevice+1<<20 {
+		goroutinesAfter > goroutines || heapAfter > heap+8<<20 || onDeviceAfter > onDevice+1<<20 {
 		t.Error("something was not given back")
 	}
 }
