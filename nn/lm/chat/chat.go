@@ -95,7 +95,7 @@ func (m *Model) prepare(ctx context.Context, r Request) (*plan, []int, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	switch begun := strings.HasSuffix(strings.TrimSpace(text), m.markup.trust(thinkStart, false)) && v.thinks(); {
+	switch begun := m.beginsThinking(r, text); {
 	case begun && p.direct:
 		p.prefill = thinkEnd + "\n\n" + p.prefill
 	case begun:

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,6 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ardanlabs/jinja"
+	"github.com/weft-ml/weft/nn/lm/chat/internal/sandbox"
 )
 
 // A format is how a family of models writes its calls of tools.
@@ -27,24 +31,52 @@ var (
 	phi     = &format{open: "<|tool_call|>", close: "<|/tool_call|>", key: "arguments", list: true}
 )
 
-// formatOf returns the format that the source of a template shows, or nil.
-func formatOf(source string) *format {
-	has := func(text string) bool { return strings.Contains(source, text) }
-	switch {
-	case has(hermes.open) && has("arguments") && !has("<function=") && !has("<arg_key>"):
-		return hermes
-	case has(mistral.open):
-		return mistral
+// findFormat sets the format of the template for tools: the one that reads back a call as the template writes it. One that leaves
+// calls to the content of a message, as those of Phi-4 and SmolLM3 do, has the format that its instructions show.
+func (t *Template) findFormat() {
+	v := t.withTools
+	switch has := func(text string) bool { return strings.Contains(v.source, text) }; {
 	case has("<|tool|>"):
-		return phi
-	case has("ipython") && has(`"parameters": `):
-		return llama
+		v.format = phi
+	case v.writesCalls():
+		for _, v.format = range []*format{hermes, mistral, llama, nil} {
+			if v.format == nil || t.readsOwnCall() {
+				break
+			}
+		}
+	case has(hermes.open) && has("arguments"):
+		v.format = hermes
 	}
-	return nil
+}
+
+func (t *Template) readsOwnCall() bool {
+	parameters := []byte(`{"type": "object", "properties": {"city": {"type": "string", "description": "Where."}}, "required": ["city"]}`)
+	r := Request{Messages: []Message{User("A question")}, Tools: []Tool{{Name: "weather", Description: "The weather.", Parameters: parameters}}}
+	prompt, _ := t.render(context.Background(), r, true) // If it refuses, the answer has no call.
+	r.Messages = append(r.Messages, Message{Role: RoleAssistant, ToolCalls: []ToolCall{{"a1b2c3d4e", "weather", `{"city": "Oslo"}`}}})
+	answer, _ := t.answer(context.Background(), r, prompt)
+	p := parser{format: t.withTools.format, tools: r.Tools}
+	calls := p.add(t.markup.prompt(answer).String(), true).ToolCalls
+	return len(calls) == 1 && calls[0].Name == "weather" && strings.Contains(calls[0].Arguments, `"Oslo"`)
+}
+
+// write returns calls as a marked text.
+func (f *format) write(calls jinja.Value, m *markup) string {
+	items := calls.AsList().Items
+	if f.list {
+		items = []jinja.Value{calls}
+	}
+	var all []string
+	for _, item := range items {
+		all = append(all, m.trust(f.open, false)+f.lead+sandbox.ToJSON(item)+f.lead+m.trust(f.close, false))
+	}
+	return strings.Join(all, f.lead)
 }
 
 // idLength is that of the ids of calls, which Mistral's templates insist on.
 const idLength = 9
+
+func newID() string { return rand.Text()[:idLength] }
 
 // callID returns an id that the model's template takes in place of the given one.
 func (f *format) callID(id string) string {
@@ -73,7 +105,7 @@ func (f *format) isMarker(token string) bool {
 func (f *format) parse(text string, marked bool, tools []Tool) (calls []ToolCall, rest string) {
 	for {
 		body, opened := strings.CutPrefix(strings.TrimLeft(text, " \n\t;,"), f.open)
-		found, after := readCalls(strings.TrimSpace(body))
+		found, after := readCalls(strings.TrimSpace(body), tools)
 		known := func(c ToolCall) bool {
 			return slices.ContainsFunc(tools, func(t Tool) bool { return t.Name == c.Name })
 		}
@@ -95,7 +127,10 @@ func (f *format) parse(text string, marked bool, tools []Tool) (calls []ToolCall
 }
 
 // readCalls reads one call, or a list of them, from the start of a text.
-func readCalls(text string) (calls []ToolCall, rest string) {
+func readCalls(text string, tools []Tool) (calls []ToolCall, rest string) {
+	if call, rest, ok := readTagged(text, tools); ok {
+		return []ToolCall{call}, rest
+	}
 	named := namedCall.FindStringSubmatch(text)
 	if named != nil {
 		text = text[len(named[0]):]
@@ -123,7 +158,7 @@ func readCalls(text string) (calls []ToolCall, rest string) {
 		if c.Name == "" || !json.Valid([]byte(arguments)) || !bytes.HasPrefix(bytes.TrimSpace([]byte(arguments)), []byte("{")) {
 			return nil, ""
 		}
-		calls = append(calls, ToolCall{rand.Text()[:idLength], c.Name, arguments})
+		calls = append(calls, ToolCall{newID(), c.Name, arguments})
 	}
 	return calls, text[d.InputOffset():]
 }

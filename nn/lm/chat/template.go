@@ -52,6 +52,9 @@ type variant struct {
 
 func (v *variant) thinks() bool { return strings.Contains(v.source, thinkEnd) }
 
+// writesCalls reports whether the template has its own way to write an assistant's calls of tools.
+func (v *variant) writesCalls() bool { return strings.Contains(v.source, "tool_calls") }
+
 // LoadTemplate reads the template and the tokenizer in a model's folder. It needs no weights.
 func LoadTemplate(dir string, options ...Option) (*Template, error) {
 	tok, err := tokenizer.Load(dir)
@@ -105,6 +108,7 @@ func newTemplate(tok *tokenizer.Tokenizer, f jsonfile.Folder, options []Option) 
 		return nil, fmt.Errorf("the chat template: %w", err)
 	}
 	t.findStops()
+	t.findFormat()
 	return t, nil
 }
 
@@ -113,7 +117,7 @@ func (t *Template) compile(source string) (*variant, error) {
 		return nil, errors.New("it is not UTF-8; save it again as UTF-8")
 	}
 	compiled, err := sandbox.Compile(source, t.markup.trust)
-	return &variant{compiled, source, formatOf(source)}, err
+	return &variant{Template: compiled, source: source}, err
 }
 
 // findStops takes the token that the template writes after an answer, since many models' settings name only the end of a document.
@@ -240,6 +244,19 @@ func withToolsInSystem(messages []jinja.Value, tools jinja.Value) []jinja.Value 
 	return messages
 }
 
+// withReasoning moves what an assistant thought out of its content. A template would look for its own tokens there, which no message has.
+func (v *variant) withReasoning(m Message) Message {
+	if thought, answer, ok := strings.Cut(m.Content, thinkEnd); ok && m.Role == RoleAssistant && m.Reasoning == "" && v.thinks() {
+		m.Reasoning, m.Content = strings.Trim(strings.TrimPrefix(strings.TrimSpace(thought), thinkStart), "\n"), strings.TrimLeft(answer, "\n")
+	}
+	return m
+}
+
+// beginsThinking reports whether a marked prompt has the model start within its reasoning.
+func (t *Template) beginsThinking(r Request, prompt string) bool {
+	return t.variant(r).thinks() && strings.HasSuffix(strings.TrimSpace(prompt), t.markup.trust(thinkStart, false))
+}
+
 // message returns m as templates expect it.
 func (t *Template) message(v *variant, m Message) (jinja.Value, error) {
 	switch {
@@ -247,16 +264,13 @@ func (t *Template) message(v *variant, m Message) (jinja.Value, error) {
 		m.Role = RoleSystem
 	case !slices.Contains([]string{RoleSystem, RoleDeveloper, RoleUser, RoleAssistant, RoleTool}, m.Role):
 		return jinja.None(), fmt.Errorf("the role %.40q is not system, developer, user, assistant or tool", m.Role)
-	case m.Role == RoleTool && !strings.Contains(v.source, RoleTool), len(m.ToolCalls) > 0 && v.format != phi && !strings.Contains(v.source, "tool_calls"):
+	case m.Role == RoleTool && !strings.Contains(v.source, RoleTool), len(m.ToolCalls) > 0 && v.format == nil && !v.writesCalls():
 		return jinja.None(), fmt.Errorf("the model's chat template has no place for tools: %w", errors.ErrUnsupported)
 	}
 	if !utf8.ValidString(m.Content) || !utf8.ValidString(m.Reasoning) {
 		return jinja.None(), errors.New("it is not UTF-8")
 	}
-	// A template would look for its own tokens here, which no message has.
-	if thought, answer, ok := strings.Cut(m.Content, thinkEnd); ok && m.Role == RoleAssistant && m.Reasoning == "" && v.thinks() {
-		m.Reasoning, m.Content = strings.Trim(strings.TrimPrefix(strings.TrimSpace(thought), thinkStart), "\n"), strings.TrimLeft(answer, "\n")
-	}
+	m = v.withReasoning(m)
 	calls := m.ToolCalls
 	m.ToolCalls, m.ToolCallID = nil, v.format.callID(m.ToolCallID)
 	value, err := asValue(m)
@@ -273,9 +287,9 @@ func (t *Template) message(v *variant, m Message) (jinja.Value, error) {
 	if err != nil {
 		return value, fmt.Errorf("the arguments of a call are not JSON: %w", err)
 	}
-	if value.AsDict().Set("tool_calls", list); v.format == phi && !strings.Contains(v.source, "tool_calls") {
+	if value.AsDict().Set("tool_calls", list); !v.writesCalls() {
 		list, err = asValue(bare)
-		value.AsDict().Set("content", jinja.NewString(m.Content+t.markup.trust(phi.open, false)+sandbox.ToJSON(list)+t.markup.trust(phi.close, false)))
+		value.AsDict().Set("content", jinja.NewString(m.Content+v.format.write(list, t.markup)))
 	}
 	return value, err
 }

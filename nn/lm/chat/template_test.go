@@ -75,7 +75,9 @@ func TestAgreesWithTransformers(t *testing.T) {
 var controls = []string{"<s>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<|tool|>", "<|/tool|>", "<|tool_call|>", "<|/tool_call|>"}
 
 // folder has a tokenizer with a token for each byte, and then the controls.
-func folder(t *testing.T, files map[string]string) string {
+func folder(t *testing.T, files map[string]string) string { return folderWith(t, controls, files) }
+
+func folderWith(t *testing.T, controls []string, files map[string]string) string {
 	var file map[string]any
 	all := make([]byte, 256)
 	for i := range all {
@@ -161,6 +163,16 @@ func TestOnlyTheAssistantsTokensCount(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestAnAnswerClosesTheReasoningThatItsPromptOpens(t *testing.T) {
+	template := ownTemplate(t, `{% for m in messages %}<|{{ m.role }}|>{{ m.content.split('</think>')[-1] }}<|end|>{% endfor %}`+
+		`{% if add_generation_prompt %}<|assistant|><think>{% endif %}`)
+	examples, err := template.Examples(t.Context(), chat.Request{Messages: []chat.Message{chat.User("a"), chat.Assistant("<think>b</think>c")}})
+	testenv.Must(t, err)
+	if got, want := show(examples[0].IDs, nil), "«user»a«end»«assistant»<think>b\n</think>\n\nc«end»"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -67,6 +67,7 @@ func (t *Template) answer(ctx context.Context, r Request, prompt string) (string
 	if err != nil {
 		return "", err
 	}
+	reasoning := t.variant(r).withReasoning(r.Messages[len(r.Messages)-1]).Reasoning
 	answer, follows := strings.CutPrefix(whole, prompt)
 	if !follows { // It starts where another answer would differ.
 		r.Messages = append(slices.Clone(r.Messages[:len(r.Messages)-1]), Assistant("\x00"))
@@ -75,6 +76,10 @@ func (t *Template) answer(ctx context.Context, r Request, prompt string) (string
 			return "", err
 		}
 		answer = whole[shared([]byte(whole), []byte(other)):]
+	}
+	// DeepSeek-R1's template opens the reasoning in a prompt, and leaves all of it out of an answer.
+	if end := t.markup.trust(thinkEnd, false); t.beginsThinking(r, prompt) && !strings.Contains(answer, end) {
+		answer = reasoning + "\n" + end + "\n\n" + answer
 	}
 	for _, id := range t.stops {
 		stop := t.markup.trust(t.tok.Token(id), false)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"math"
 	"net/http"
 	"slices"
@@ -100,6 +101,9 @@ func (d *document) UnmarshalJSON(text []byte) error {
 	var inObject struct{ Text json.RawMessage }
 	if json.Unmarshal(text, &inObject) == nil && inObject.Text != nil {
 		text = inObject.Text
+	}
+	if string(text) == "null" {
+		return errors.New("one is null")
 	}
 	return json.Unmarshal(text, &d.Text)
 }

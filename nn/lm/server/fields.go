@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -101,6 +102,7 @@ func (f *fields) inputs(name string, most int) (texts []string, tokens [][]int) 
 	var text string
 	var ids []int
 	switch value := f.raw(name); {
+	case hasNull(value):
 	case json.Unmarshal(value, &text) == nil:
 		return []string{text}, nil
 	case json.Unmarshal(value, &ids) == nil && len(ids) > 0:
@@ -112,4 +114,16 @@ func (f *fields) inputs(name string, most int) (texts []string, tokens [][]int) 
 	}
 	f.refuse(name, "must be a string, a list of token ids, or a list of 1 to %d of either", most)
 	return nil, nil
+}
+
+// hasNull reports whether there is a null anywhere in some JSON, where a list of Go's would take it for 0 or "".
+func hasNull(text json.RawMessage) bool {
+	if !bytes.Contains(text, []byte("null")) {
+		return false
+	}
+	for d := json.NewDecoder(bytes.NewReader(text)); ; {
+		if token, err := d.Token(); err != nil || token == nil {
+			return err == nil
+		}
+	}
 }

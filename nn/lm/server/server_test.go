@@ -186,6 +186,7 @@ func TestRefusesBadRequests(t *testing.T) {
 		{chats, `{"messages": [{"role": "king", "content": "a"}]}`, 400, "king"},
 		{chats, `{"messages": "` + strings.Repeat("a", 8<<20) + `"}`, 413, "8 MiB"},
 		{completions, `{"prompt": [28]}`, 400, `"param":"prompt"`}, {completions, `{"prompt": []}`, 400, `"param":"prompt"`},
+		{completions, `{"prompt": [1, null]}`, 400, `"param":"prompt"`},
 		{completions, `{"prompt": "a", "suffix": "b"}`, 400, "suffix"}, {completions, `{"prompt": "a", "best_of": 2}`, 400, "best_of"},
 		{completions, `{"prompt": ["a", "b"], "n": 65}`, 400, `"param":"prompt"`},
 		{"/v1/embeddings", `{"input": "a"}`, 400, "no model that embeds"},
