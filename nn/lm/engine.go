@@ -15,6 +15,7 @@ import (
 
 const (
 	maxRunning = 256 // texts in a step
+	foreseen   = 256 // tokens to come that the cache makes room for when a text arrives
 	maxAhead   = 64  // tokens that a text may have which its caller has not taken
 )
 
@@ -152,12 +153,13 @@ func (e *engine) settle() {
 func (e *engine) loop() {
 	for {
 		e.mu.Lock()
+		arrivals := len(e.arrived) > 0
 		e.texts, e.arrived, e.poked = append(e.texts, e.arrived...), nil, false
 		toBeFree := e.toBeFree
 		e.mu.Unlock()
 
 		var batch []*text
-		if err := recovered(func() { batch = e.turn(toBeFree) }); err != nil { // The model's own code has panicked.
+		if err := recovered(func() { batch = e.turn(arrivals, toBeFree) }); err != nil { // The model's own code has panicked.
 			e.abandon(e.texts, err)
 		}
 
@@ -191,7 +193,7 @@ func recovered(f func()) (err error) {
 }
 
 // turn makes a step and returns its texts, or if there is nothing to do, tidies up.
-func (e *engine) turn(toBeFree bool) []*text {
+func (e *engine) turn(arrivals, toBeFree bool) []*text {
 	e.texts = slices.DeleteFunc(e.texts, func(t *text) bool {
 		if t.unread.Load() >= maxAhead {
 			t.parked.Store(true)
@@ -211,6 +213,9 @@ func (e *engine) turn(toBeFree bool) []*text {
 	if version := e.currentVersion(); version != e.version {
 		e.version = version
 		e.cache.Forget()
+	}
+	if arrivals {
+		e.cache.Expect(e.pagesSoon())
 	}
 	batch, parts := e.schedule()
 	switch {

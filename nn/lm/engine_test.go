@@ -207,6 +207,14 @@ func TestAWindowKeepsTheCacheSmall(t *testing.T) {
 	}
 }
 
+func TestTheCacheGrowsOnceForWhatIsAskedFor(t *testing.T) {
+	m, long := small(t, "llama", ""), randomTokens(1, 512)
+	generate(t, m, [][]int{long, long, randomTokens(2, 64)}, lm.MaxTokens(33), lm.StopTokens())
+	if got, want := m.EngineStats().CacheBytes, (512+64+4*32)*512; got > want {
+		t.Errorf("the cache has %d bytes, and the texts need at most %d", got, want)
+	}
+}
+
 // script is a guide that allows only the given tokens, and then the end.
 type script struct{ left []int }
 

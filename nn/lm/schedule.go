@@ -66,6 +66,18 @@ func (e *engine) schedule() (batch []*text, parts []paged.Part) {
 	return batch, parts
 }
 
+// pagesSoon returns about how many pages the texts will hold before long. Neighbours that start alike, as the choices of a request do, share theirs.
+func (e *engine) pagesSoon() (pages int) {
+	var before []int
+	for _, t := range e.texts[:min(len(e.texts), maxRunning)] {
+		if !t.parked.Load() {
+			end := len(t.tokens) - 1 + min(t.sampler.MaxTokens-t.usage.Generated, foreseen)
+			pages, before = pages+(end+paged.PageSize-1)/paged.PageSize-paged.Shared(before, t.tokens[:len(t.tokens)-1])/paged.PageSize, t.tokens
+		}
+	}
+	return pages
+}
+
 // keyKind is equal for prompts of two lengths if the tokens that they share have the same keys.
 func (m *Model) keyKind(length int) int {
 	switch {

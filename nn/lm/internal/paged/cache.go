@@ -18,7 +18,7 @@ import (
 const PageSize = 32
 
 const (
-	leastPages    = 8       // of a pool
+	leastPages    = 4       // of a pool
 	freeForReuse  = 1 << 25 // bytes up to which any cache grows before it evicts
 	mostEvicted   = 1 << 14 // pages that a pool remembers having evicted
 	assumedMemory = 4 << 30 // of a device that states none
@@ -43,6 +43,7 @@ type Cache struct {
 	era    int // how often the index was forgotten
 	peak   int // the most bytes that texts have held
 	most   int // bytes of the budget since [Cache.Squeeze], or 0
+	soon   int // pages that texts are expected to hold
 }
 
 type layer struct {
@@ -124,6 +125,10 @@ func (c *Cache) Err() (err error) {
 	return err
 }
 
+// Expect says how many pages the texts will soon hold together. A cache that has to grow then makes room for those at once, within
+// its budget, and spares the copies and the memory of the sizes between.
+func (c *Cache) Expect(pages int) { c.soon = pages }
+
 // provide makes sure that p has n places that are free or idle.
 func (c *Cache) provide(p *pool, n int) error {
 	all, held := c.Bytes()
@@ -136,7 +141,11 @@ func (c *Cache) provide(p *pool, n int) error {
 	} else if missing <= 0 {
 		limit = min(limit/4, max(freeForReuse, 2*c.peak))
 	}
-	more, least := min(max(p.size, n-len(p.free), leastPages), (limit-all)/p.pageBytes), max(missing, p.size/8, 1)
+	wanted := max(p.size, n-len(p.free), leastPages)
+	if p.window == 0 {
+		wanted = max(wanted, c.soon-p.size)
+	}
+	more, least := min(wanted, (limit-all)/p.pageBytes), max(missing, p.size/8, 1)
 	err := ErrFull
 	if more >= least || missing > 0 && c.open == 1 {
 		err = c.resize(p, p.size+max(more, least), func(old *ops.Tensor, size int) *ops.Tensor {
