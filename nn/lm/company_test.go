@@ -70,6 +70,11 @@ func TestConcurrentCallersGetTheLogitsOfForward(t *testing.T) {
 			for i, prompt := range prompts {
 				worst = max(worst, wantForward(t, m, prompt, texts[i], c.tolerance))
 			}
+			if c.dtype == ops.F32 { // Greedy tokens stay on the device from step to step.
+				for i, text := range generate(t, m, prompts[:4], lm.MaxTokens(12), lm.StopTokens()) {
+					wantGreedy(t, m, prompts[i], text)
+				}
+			}
 			t.Logf("on %v the log-probabilities differ by up to %.2g", dev, worst)
 		})
 	}
@@ -91,6 +96,7 @@ func (d declining) Compile(k backend.Kernel) (backend.Executable, error) {
 func TestOneCallersOverflowReachesNoOther(t *testing.T) {
 	for name, dev := range map[string]*ops.Device{
 		"auto":       open(t),
+		"queueing":   ops.NewDevice(queueing{cpu.New()}),
 		"gathered":   ops.NewDevice(declining{cpu.New(), func(k *backend.ExtendedAttentionGrad) bool { return k.Pages.Present() }}),
 		"decomposed": ops.NewDevice(declining{cpu.New(), func(*backend.ExtendedAttentionGrad) bool { return true }}),
 	} {
@@ -114,5 +120,77 @@ func TestOneCallersOverflowReachesNoOther(t *testing.T) {
 			}
 			group.Wait()
 		})
+	}
+}
+
+// queueing is a CPU that passes for a device which works while the host goes on, as a GPU does.
+type queueing struct{ backend.Backend }
+
+func (q queueing) Info() backend.Info {
+	info := q.Backend.Info()
+	info.Synchronous = false
+	return info
+}
+
+func TestGreedyStepsThatAreBuiltAheadGiveTheSameTokens(t *testing.T) {
+	c := lm.Config{Architecture: "llama", Vocab: 28, Context: 160, Width: 96, Hidden: 80, Layers: 2, Heads: 3, KVHeads: 1}
+	texts := func(dev *ops.Device, together bool) [][]lm.Step {
+		defer dev.Close()
+		m, err := lm.New(ops.NewRNG(dev, 1), c)
+		testenv.Must(t, err)
+		all := make([][]lm.Step, 24)
+		var group sync.WaitGroup
+		for i := range all {
+			options := []lm.GenerateOption{lm.MaxTokens(1 + 9*i), lm.StopTokens([]int{i}[:i%2]...)}
+			if i%12 == 5 {
+				options = append(options, lm.Temperature(1), lm.Seed(1))
+			}
+			group.Go(func() {
+				for token, err := range m.GenerateTokens(t.Context(), [][]int{randomTokens(uint64(i/2), 1+5*i)}, options...) {
+					if all[i] = append(all[i], lm.Step{ID: token.ID}); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+			if !together {
+				group.Wait()
+			}
+		}
+		group.Wait()
+		if s := m.EngineStats(); s.Running+s.Waiting+s.HeldBytes > 0 {
+			t.Errorf("the texts left %+v", s)
+		}
+		return all
+	}
+	want := texts(ops.NewDevice(cpu.New()), true)
+	for name, got := range map[string][][]lm.Step{
+		"alone":            texts(ops.NewDevice(queueing{cpu.New()}), false),
+		"together":         texts(ops.NewDevice(queueing{cpu.New()}), true),
+		"in little memory": texts(ops.NewDevice(queueing{cpu.New()}, ops.MemoryLimit(1200<<10)), true),
+	} {
+		for i := range want {
+			if !sameBits(got[i], want[i]) {
+				t.Errorf("%s, text %d is %v, want %v", name, i, ids(got[i]), ids(want[i]))
+			}
+		}
+	}
+}
+
+func TestACallerMayLeaveOrStallWithATokenInFlight(t *testing.T) {
+	m, prompt := smallOn(t, ops.NewDevice(queueing{cpu.New()}), "llama", ""), randomTokens(1, 20)
+	want := generate(t, small(t, "llama", ""), [][]int{prompt}, lm.MaxTokens(150), lm.StopTokens())[0]
+	for _, leaveAt := range []int{1, 13, 150} {
+		var got []int
+		for step, err := range m.Stream(t.Context(), prompt, lm.MaxTokens(150), lm.StopTokens()) {
+			testenv.Must(t, err)
+			if got = append(got, step.ID); len(got) == leaveAt {
+				break
+			} else if len(got) == 20 { // The text gives up its pages meanwhile.
+				generate(t, m, [][]int{{1}}, lm.MaxTokens(100), lm.StopTokens())
+			}
+		}
+		if s := m.EngineStats(); !slices.Equal(got, want[:leaveAt]) || s.Running+s.Waiting+s.HeldBytes > 0 {
+			t.Errorf("leaving after %d tokens gave %v and %+v, want %v", leaveAt, got, s, want[:leaveAt])
+		}
 	}
 }

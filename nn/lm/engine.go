@@ -38,6 +38,7 @@ type engine struct {
 	// These belong to the goroutine.
 	cache   *paged.Cache
 	texts   []*text // oldest first
+	flight  *flight // or nil
 	version uint64  // of the weights that the cache is of
 	chunk   int     // the most tokens in a step, which is less than maxChunk after memory has run out
 }
@@ -74,6 +75,7 @@ type text struct {
 	prompt int   // how many of them it read, or is to read, as one
 	usage  Usage
 	held   *paged.Text // nil while it waits
+	flying bool        // whether its last token is in the engine's flight
 }
 
 func (t *text) gone() bool { return t.ended.Load() || t.call.left.Load() || t.call.ctx.Err() != nil }
@@ -159,6 +161,7 @@ func (e *engine) loop() {
 		e.mu.Unlock()
 
 		var batch []*text
+		landing := e.flight != nil                                                       // after which there is tidying up to do
 		if err := recovered(func() { batch = e.turn(arrivals, toBeFree) }); err != nil { // The model's own code has panicked.
 			e.abandon(e.texts, err)
 		}
@@ -166,7 +169,7 @@ func (e *engine) loop() {
 		e.mu.Lock()
 		e.count(batch)
 		waiting := slices.ContainsFunc(e.texts, func(t *text) bool { return !t.parked.Load() })
-		running := e.poked || waiting || len(batch) > 0
+		running := e.poked || waiting || len(batch) > 0 || landing
 		if e.running = running; !running {
 			e.toBeFree = false
 			e.changed.Broadcast()
@@ -223,6 +226,9 @@ func (e *engine) turn(arrivals, toBeFree bool) []*text {
 		if err := e.step(batch, parts); err != nil {
 			e.recoverFrom(err, batch, parts)
 		}
+	case e.flight != nil:
+		defer e.flight.free()
+		e.land()
 	case slices.ContainsFunc(e.texts, func(t *text) bool { return !t.parked.Load() }):
 	case toBeFree:
 		e.cache.Free()

@@ -22,7 +22,10 @@ import (
 
 // small returns a random model on the CPU, whose layers each cache 256 bytes for a token, or as GPT-2 768.
 func small(t *testing.T, architecture, settings string, options ...ops.DeviceOption) *lm.Model {
-	dev := ops.NewDevice(cpu.New(), options...)
+	return smallOn(t, ops.NewDevice(cpu.New(), options...), architecture, settings)
+}
+
+func smallOn(t *testing.T, dev *ops.Device, architecture, settings string) *lm.Model {
 	t.Cleanup(func() { dev.Close() })
 	c := lm.Config{Architecture: architecture, Vocab: 28, Context: 2048, Width: 96, Hidden: 80, Layers: 2, Heads: 3, KVHeads: 1, Settings: settings}
 	if architecture == "gpt2" {

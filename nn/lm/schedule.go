@@ -2,14 +2,10 @@ package lm
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/weft-ml/weft/nn/lm/internal/paged"
-	"github.com/weft-ml/weft/ops"
 )
 
 // schedule returns the texts of the next step and their parts, those of one token first. Older texts go first: if pages run out, the
@@ -24,12 +20,12 @@ func (e *engine) schedule() (batch []*text, parts []paged.Part) {
 	sizes, admitting := map[*text]int{}, true
 	for i, t := range e.texts {
 		fresh := t.held == nil
-		if t.parked.Load() || len(batch) == min(maxRunning, e.chunk) || fresh && (!admitting || left <= 0 || e.followsAnother(t, batch)) {
+		if t.parked.Load() || t.awaitsLanding() || len(batch) == min(maxRunning, e.chunk) || fresh && (!admitting || left <= 0 || e.followsAnother(t, batch)) {
 			continue
 		}
 		if fresh {
 			t.held = e.cache.Open(t.tokens[:len(t.tokens)-1], t.call.model.keyKind(t.prompt))
-			if t.usage.Generated == 0 {
+			if t.usage.Generated == 0 && !t.flying {
 				t.usage.Cached = min(t.held.Len(), t.usage.Prompt)
 			}
 		}
@@ -95,119 +91,4 @@ func (e *engine) followsAnother(t *text, batch []*text) bool {
 		end := (other.held.Len()/paged.PageSize + 1) * paged.PageSize
 		return other.missing() > 1 && end < min(len(t.tokens), len(other.tokens)+1) && slices.Equal(t.tokens[:end], other.tokens[:end])
 	})
-}
-
-var errNobodyWaits = errors.New("all the callers of a step have left")
-
-// company is a context for a pacer, which ends once none of its texts is wanted.
-type company struct {
-	context.Context
-	texts []*text
-}
-
-func (c company) Err() error {
-	if slices.ContainsFunc(c.texts, func(t *text) bool { return !t.gone() }) {
-		return nil
-	}
-	return errNobodyWaits
-}
-
-// step runs the model on the parts, and gives each text that has been read to its end a new token.
-func (e *engine) step(batch []*text, parts []paged.Part) error {
-	var ids, positions, lengths, rows []int32
-	var ready []*text
-	for i, t := range batch {
-		from, end := t.held.Len(), t.held.Len()+parts[i].N
-		for at := from; at < end; at++ {
-			ids, positions, lengths = append(ids, int32(t.tokens[at])), append(positions, int32(at)), append(lengths, int32(max(at+1, t.prompt)))
-		}
-		if end == len(t.tokens) {
-			ready, rows = append(ready, t), append(rows, int32(len(ids)-1))
-		}
-	}
-	m := batch[0].call.model
-	row := func(values []int32) *ops.Tensor { return ops.FromSlice(m.Device(), values, 1, len(values)) }
-	p := m.NewPass(ops.Causal())
-	p.Cache, p.Positions, p.Lengths = e.cache.NewStep(parts), row(positions), row(lengths)
-	if len(ids) > len(batch) {
-		m.pace(company{context.Background(), batch}, p)
-	}
-	x := m.Run(p, row(ids)).Squeeze(0)
-	if len(rows) < len(ids) {
-		x = x.IndexSelect(0, ops.FromSlice(m.Device(), append(rows, 0)[:max(len(rows), 1)]))
-	}
-	// A greedy choice needs no logits on the host.
-	greedy := !slices.ContainsFunc(ready, func(t *text) bool { return !t.sampler.greedy() })
-	if len(ready) > 0 {
-		if x = m.Logits(x).Cast(ops.F32); greedy {
-			x = ops.Where(x.Max(1).IsFinite(), x.ArgMax(1), -1)
-		}
-	}
-	defer x.Free()
-	err := p.pacer.finish(x)
-	var best []int
-	var logits [][]float32
-	if err == nil && len(ready) > 0 && greedy {
-		best, err = ops.ToSlice[int](x)
-	} else if err == nil && len(ready) > 0 {
-		logits, err = readRows(x)
-	}
-	if err != nil {
-		return err
-	}
-
-	for i, t := range batch {
-		e.cache.Advance(t.held, t.tokens[t.held.Len():][:parts[i].N])
-	}
-	events := make([]event, len(ready))
-	inParallel(len(logits), func(i int) {
-		v := &events[i]
-		if err := recovered(func() { v.step, v.err = ready[i].sampler.next(logits[i], ready[i].tokens) }); err != nil { // A guide has panicked.
-			v.err = err
-		}
-	})
-	for i, id := range best {
-		if events[i].step = ready[i].sampler.took(Step{ID: id}); id < 0 {
-			events[i].err = errNotFinite
-		}
-	}
-	for i, t := range ready {
-		e.extend(t, events[i])
-	}
-	return nil
-}
-
-// inParallel calls f with each number below n.
-func inParallel(n int, f func(int)) {
-	var group sync.WaitGroup
-	workers := min(n, runtime.GOMAXPROCS(0))
-	work := func(first int) {
-		for i := first; i < n; i += workers {
-			f(i)
-		}
-	}
-	for first := 1; first < workers; first++ {
-		group.Go(func() { work(first) })
-	}
-	work(0)
-	group.Wait()
-}
-
-// extend adds a token to a text, and sends it to the caller. Once the context is full, the model reads its later half anew.
-func (e *engine) extend(t *text, v event) {
-	t.usage.Generated++
-	v.text, v.step.Usage = t, t.usage
-	t.tokens = append(t.tokens, v.step.ID)
-	switch m, n := t.call.model, len(t.tokens); {
-	case v.err != nil || v.step.Finish != "":
-		e.release(t)
-		t.ended.Store(true)
-	case n > m.Config().Context:
-		t.tokens = t.tokens[n-(m.Config().Context+1)/2:]
-		fallthrough
-	case m.Rereads(n):
-		e.release(t)
-		t.prompt = len(t.tokens)
-	}
-	t.send(v)
 }

@@ -1,0 +1,70 @@
+package lm
+
+import (
+	"slices"
+
+	"github.com/weft-ml/weft/ops"
+)
+
+// A flight is a step of greedy texts whose tokens have not been read. Building a step's graph takes a good part of the time in which
+// a GPU runs one, so the engine builds the next meanwhile, and that takes these tokens on the device.
+//
+// Until the flight lands, the last token of texts[i] is ^i.
+type flight struct {
+	texts   []*text
+	choices *ops.Tensor // a token for each, or notFinite
+}
+
+func (f *flight) free() {
+	if f != nil {
+		f.choices.Free()
+	}
+}
+
+// fill returns ids [1, tokens] with the choices of f, which may be nil, in their places.
+func (f *flight) fill(ids *ops.Tensor) *ops.Tensor {
+	if f == nil {
+		return ids
+	}
+	chosen := f.choices.IndexSelect(0, ids.Neg().Sub(1).Maximum(0).Squeeze(0)).Cast(ids.DType())
+	return ops.Where(ids.Lt(0), chosen.Maximum(0), ids)
+}
+
+// takeOff makes f the engine's flight, unless no text waits for it.
+func (e *engine) takeOff(f *flight) {
+	if !slices.ContainsFunc(f.texts, func(t *text) bool { return !t.ended.Load() }) {
+		return
+	}
+	e.flight = f
+	for i, t := range f.texts {
+		t.tokens, t.flying = append(t.tokens, ^i), true
+	}
+}
+
+// awaitsLanding reports whether t's token in flight is its last, or has it read anew, so that no step can follow on from it.
+func (t *text) awaitsLanding() bool {
+	m, n := t.call.model, len(t.tokens)
+	return t.flying && (t.sampler.made+1 == t.sampler.MaxTokens || n > m.Config().Context || m.Rereads(n))
+}
+
+// land waits for the tokens of any flight, and gives them to its texts. The caller frees it, once no graph needs it.
+func (e *engine) land() {
+	f := e.flight
+	if e.flight = nil; f == nil {
+		return
+	}
+	ids, err := ops.ToSlice[int](f.choices)
+	for _, t := range f.texts {
+		t.tokens, t.flying = t.tokens[:len(t.tokens)-1], false
+	}
+	if err != nil {
+		e.abandon(f.texts, err)
+	}
+	for i, id := range ids {
+		v := event{step: f.texts[i].sampler.took(Step{ID: id})}
+		if id == notFinite {
+			v.err = errNotFinite
+		}
+		e.extend(f.texts[i], v)
+	}
+}
