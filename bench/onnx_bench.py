@@ -14,12 +14,16 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx_models import MODELS, Arrays
+
+STAGE_TOLERANCE = 1e-4
 
 # The peer has a process of its own, so that its start and its memory are measured as Weft's are.
 PEER = """
@@ -71,20 +75,62 @@ def weft(args: argparse.Namespace, model: Path, inputs: Arrays, repeat: int = 1)
     ]
 
 
-def check(args: argparse.Namespace, name: str, model: Path) -> bool:
+def peer(model: onnx.ModelProto | Path, optimised: bool = True) -> Callable[[Arrays], Arrays]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
-    session, right = onnxruntime.InferenceSession(model, options), True
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
+    return lambda inputs: dict(zip([o.name for o in session.get_outputs()], session.run(None, inputs), strict=True))
+
+
+def outputs(args: argparse.Namespace, model: Path, inputs: Arrays) -> Arrays:
+    subprocess.run(weft(args, model, inputs), check=True, stdout=subprocess.DEVNULL)
+    return dict(np.load(args.folder / "outputs.npz"))
+
+
+def error(got: Any, want: Any) -> float:
+    """Returns the largest difference, as a share of the largest magnitude. A NaN where there should be none is infinite."""
+    if got.shape != want.shape or got.dtype != want.dtype or (np.isnan(got) != np.isnan(want)).any():
+        return np.inf
+    return float(np.nanmax(np.abs(got.astype(float) - want)) / (np.nanmax(np.abs(want)) or 1))
+
+
+def report(name: str, what: str, shape: tuple[int, ...], found: float, limit: float) -> bool:
+    print(f"{name:18} {what:18} {shape!s:18} {found:8.1e} {'' if found <= limit else 'WRONG'}", flush=True)
+    return found <= limit
+
+
+def check(args: argparse.Namespace, name: str, model: Path) -> bool:
+    run, tolerance, stages, right = peer(model), MODELS[name].tolerance, MODELS[name].stages, True
     for inputs in MODELS[name].inputs():
-        subprocess.run(weft(args, model, inputs), check=True, stdout=subprocess.DEVNULL)
-        got = np.load(args.folder / "outputs.npz")
-        for output, want in zip(session.get_outputs(), session.run(None, inputs), strict=True):
-            ours = got[output.name]
-            same = ours.shape == want.shape and ours.dtype == want.dtype
-            error = np.abs(ours.astype(float) - want).max() / np.abs(want).max() if same else np.inf
-            ok = bool(error <= MODELS[name].tolerance)
-            right &= ok
-            print(f"{name:18} {output.name:18} {want.shape!s:18} {error:8.1e} {'' if ok else 'WRONG'}", flush=True)
+        got = outputs(args, model, inputs)
+        for output, want in run(inputs).items():
+            found = error(got[output], want)
+            if tolerance is None:  # It must still have the shape and the type, and no NaN.
+                own = error(peer(model, optimised=False)(inputs)[output], want)
+                output += f", which ONNX Runtime's optimisations move by {own:.1e}"
+            right &= report(name, output, want.shape, found, tolerance or sys.float_info.max)
+    return (stages is None or check_stages(args, name, model, stages)) and right
+
+
+def check_stages(
+    args: argparse.Namespace, name: str, model: Path, stages: Callable[[onnx.GraphProto], list[str]]
+) -> bool:
+    """Makes an output of the tensor at the end of each stage, and gives its users ONNX Runtime's value as an input."""
+    proto, staged, right = onnx.load(model), args.folder / "staged.onnx", True
+    given = {end: f"given{i}" for i, end in enumerate(dict.fromkeys(stages(proto.graph)))}
+    proto.graph.output.extend(onnx.helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None) for end in given)
+    run = peer(proto)
+    proto.graph.input.extend(onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in given.values())
+    for node in proto.graph.node:
+        node.input[:] = [given.get(end, end) for end in node.input]
+    onnx.save(proto, staged)
+    for inputs in MODELS[name].inputs():
+        want = run(inputs)
+        got = outputs(args, staged, inputs | {given[end]: want[end] for end in given})
+        found, worst = max((error(got[end], want[end]), end) for end in want)
+        right &= report(name, f"the worst of {len(want)} stages, {worst}", want[worst].shape, found, STAGE_TOLERANCE)
     return right
 
 
@@ -102,10 +148,10 @@ def measure(args: argparse.Namespace, name: str, model: Path) -> float:
             ["/usr/bin/time", "-f", "%M", *command], check=True, capture_output=True, text=True
         ).stderr.split()[-1]
         first = time.perf_counter() - start
-        report = subprocess.run(weft(args, model, inputs, repeat), check=True, capture_output=True, text=True).stdout
-        ours.append([float(re.findall(r"median ([\d.]+) ms", report)[0]) / 1e3, first, int(peak) * 1024])
-        peer = [sys.executable, "-c", PEER, str(copy), str(args.folder / "inputs.npz"), str(repeat)]
-        theirs.append(json.loads(subprocess.run(peer, check=True, capture_output=True).stdout))
+        printed = subprocess.run(weft(args, model, inputs, repeat), check=True, capture_output=True, text=True).stdout
+        ours.append([float(re.findall(r"median ([\d.]+) ms", printed)[0]) / 1e3, first, int(peak) * 1024])
+        command = [sys.executable, "-c", PEER, str(copy), str(args.folder / "inputs.npz"), str(repeat)]
+        theirs.append(json.loads(subprocess.run(command, check=True, capture_output=True).stdout))
         repeat = max(3, min(int(args.seconds / ours[-1][0]), 5000))
     a, b = np.min(ours[1:], axis=0), np.min(theirs[1:], axis=0)
     print(

@@ -23,8 +23,11 @@ class Model:
 
     make: Callable[[Path], Path]  # is given a path that it may write, and returns the model's
     inputs: Callable[[], list[Arrays]]
-    tolerance: float = 1e-4  # of the largest error, as a share of the largest magnitude
+    tolerance: float | None = 1e-4  # of the largest error, as a share of the largest magnitude
     group: str = "f32"  # whose geometric mean it is part of
+    # A model that magnifies rounding is also checked in stages, which end at these tensors. Each stage starts from ONNX
+    # Runtime's values. Without a tolerance, ONNX Runtime does not repeat its own outputs, and only the stages count.
+    stages: Callable[[onnx.GraphProto], list[str]] | None = None
 
 
 def normal(*shape: int) -> Any:
@@ -44,32 +47,21 @@ def hub(repo: str, file: str) -> Callable[[Path], Path]:
     return download
 
 
-def changed(source: Callable[[Path], Path], change: Callable[[Path, Path], None]) -> Callable[[Path], Path]:
-    """Returns a maker of a changed copy of a model."""
+def kokoro_stages(graph: onnx.GraphProto) -> list[str]:
+    """Returns the tensors whose last bits Kokoro magnifies.
 
-    def make(path: Path) -> Path:
-        if not path.exists():
-            change(source(path.with_suffix(".source.onnx")), path)
-        return path
-
-    return make
-
-
-def without_phase(source: Path, path: Path) -> None:
-    """Takes out of Kokoro the two steps that magnify rounding, by giving their users an earlier tensor of that shape.
-
-    One is the phase of its excitation, which grows to thousands of radians. The other is the phase of each frequency
-    of an STFT, most of which are absent, so that ONNX Runtime's own output changes wholly with an input's last bit.
+    It takes the sine of a phase of thousands of radians, and the phases of frequencies that are absent. Its LSTMs and
+    the instance norms of its nearly constant signals also multiply an error by 50 or so.
     """
-    model, prefix = onnx.load(source), "/decoder/decoder/generator/"
-    sine = prefix + "m_source/l_sin_gen/"
-    instead = {
-        sine + "Transpose_3_output_0": sine + "Div_1_output_0",
-        prefix + "Where_1_output_0": prefix + "Sqrt_output_0",
-    }
-    for node in model.graph.node:
-        node.input[:] = [instead.get(name, name) for name in node.input]
-    onnx.save(model, path)
+    magnifies = ("Sin", "STFT", "LSTM", "InstanceNormalization")
+    makers = {name: node for node in graph.node for name in node.output}
+    inputs = [n.input[0] for n in graph.node if n.op_type in magnifies]
+    return [name for name in inputs if name in makers] + [n.output[0] for n in graph.node if n.op_type == "STFT"]
+
+
+def before_quantization(graph: onnx.GraphProto) -> list[str]:
+    """Returns the tensors in which a last bit may change a byte, which is 1/255 of the range."""
+    return [node.input[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"]
 
 
 def exported(
@@ -168,8 +160,7 @@ MODELS = {
     "magika": Model(shared("magika"), lambda: [{"bytes": rng.integers(0, 257, (n, 2048), np.int32)} for n in (1, 5)]),
     "ultraface": Model(shared("ultraface"), lambda: [{"input": normal(1, 3, 240, 320)}]),
     "minilm": Model(hub(MINILM, "onnx/model.onnx"), sentences),
-    # A last bit that differs may change a byte of the next quantisation, which is 1/255 of the range.
-    "minilm-int8": Model(hub(MINILM, "onnx/model_quantized.onnx"), sentences, 0.1, "int8"),
+    "minilm-int8": Model(hub(MINILM, "onnx/model_quantized.onnx"), sentences, 0.1, "int8", before_quantization),
     "resnet-50": Model(
         exported(
             lambda t: t.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"),
@@ -222,6 +213,6 @@ MODELS = {
     ),
     "piper": Model(hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), phonemes, 1e-3),
     "kokoro": Model(
-        changed(hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), without_phase), styled, 1e-3, "other"
+        hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), styled, None, "other", kokoro_stages
     ),
 }
