@@ -23,6 +23,7 @@ func kernelProperties() []property {
 		{"Scan", kerneltest.ScanCases()},
 		{"Combining", kerneltest.CombiningCases()},
 		{"SparseMatMul", kerneltest.SparseCases()},
+		{"IntegerMatMul", kerneltest.IntegerCases()},
 		{"Sort", kerneltest.SortCases()},
 		{"Tiled", kerneltest.TiledCases()},
 		{"MatMul", kerneltest.MatMulCases()},

@@ -2,8 +2,10 @@ package cpu_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -38,6 +40,26 @@ func TestRandomLinears(t *testing.T) {
 		scramble(r, &k.Y, k.Rows, k.Out)
 		return kt.Case{Kernel: k}
 	})
+}
+
+func TestIntegerMatMuls(t *testing.T) {
+	t.Parallel()
+	cases := append(kt.IntegerCases(), kt.IntegerCase(200, 70, 40), kt.IntegerCase(101, 130, 8))
+	for _, c := range cases {
+		for _, keep := range []bool{false, true} {
+			cases = append(cases, kt.Case{Name: c.Name + "-bias", Kernel: kt.Fuse(c.Kernel, keep, kt.Bias), Data: c.Data})
+		}
+	}
+	for _, c := range cases {
+		f, err := kt.NewFixture(c)
+		testenv.Must(t, err)
+		for _, d := range devices {
+			// Plain Go declines, as do old processors of the other two kinds.
+			if err := f.Compare(d); err != nil && (!errors.Is(err, errors.ErrUnsupported) || strings.Contains(d.Info().Detail, "avx2")) {
+				t.Errorf("%s on %s: %v", c.Name, d.Info().Detail, err)
+			}
+		}
+	}
 }
 
 // The data of a case is drawn in row-major order, so the first rows of a larger one are those of a smaller.

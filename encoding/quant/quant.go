@@ -1,4 +1,4 @@
-// Package quant has the types in which weights are stored compactly: the block formats of GGUF files, and the 16-bit floats.
+// Package quant has the types in which weights are stored compactly: the block formats of GGUF and ONNX files, and the 16-bit floats.
 // Each is one entry of a table, which gives its meaning as a [backend.Format] and says where its numbers lie in a file.
 //
 // It imports only backend, and knows nothing of devices.
@@ -35,6 +35,12 @@ const (
 	IQ4_NL
 	IQ4_XS
 	MXFP4
+
+	// These are the weights of ONNX's MatMulNBits, and are in no GGUF file. A block is 32 codes in order, from the lowest bits up, after
+	// an f32 scale and, for the last two, an f32 minimum. The levels of Q4_0F count from 8, and those of Q8_1F from 128.
+	Q4_0F
+	Q4_1F
+	Q8_1F
 )
 
 // Types returns all the types.

@@ -29,7 +29,7 @@ func TestDequantizeGivesTheBitsOfGGUF(t *testing.T) {
 	testenv.Must(t, err)
 	var answers map[string]string
 	testenv.Must(t, json.Unmarshal(text, &answers))
-	for _, typ := range quant.Types() {
+	for _, typ := range quant.Types()[:quant.MXFP4] { // Package onnx checks the rest against ONNX Runtime.
 		n, size := typ.Block()
 		weights, hash := make([]float32, 512*n), sha256.New()
 		typ.Dequantize(weights, arbitrary(512*size))

@@ -31,7 +31,8 @@ func (p piece) bit(i int) int {
 	return 8*(p.offset+i/(p.run*runs)*p.run+i%p.run) + p.shift + i/p.run%runs*p.width
 }
 
-func half(offset int) []piece { return []piece{{offset: offset, width: 16}} }
+func half(offset int) []piece   { return []piece{{offset: offset, width: 16}} }
+func single(offset int) []piece { return []piece{{offset: offset, width: 32}} }
 
 // kScales are the eight scales and eight minimums of Q4_K and Q5_K, of 6 bits each. The first four of each have a byte to
 // themselves, and lend its top to the last four.
@@ -122,5 +123,20 @@ var table = [...]entry{
 		name: "MXFP4", weights: 32, bytes: 17,
 		format: backend.Format{Block: 128, Group: 32, Float: backend.U8, Bits: 4, Levels: twiceE2M1},
 		scale:  []piece{{offset: 0, width: 8}}, codes: []piece{{offset: 1, width: 4, run: 16}},
+	},
+	Q4_0F: {
+		name: "Q4_0F", weights: 32, bytes: 20,
+		format: backend.Format{Block: 32, Group: 32, Float: backend.F32, Bits: 4, Zero: 8},
+		scale:  single(0), codes: []piece{{offset: 4, width: 4, run: 1}},
+	},
+	Q4_1F: {
+		name: "Q4_1F", weights: 32, bytes: 24,
+		format: backend.Format{Block: 32, Group: 32, Float: backend.F32, Min: true, Bits: 4},
+		scale:  single(0), minimum: single(4), codes: []piece{{offset: 8, width: 4, run: 1}},
+	},
+	Q8_1F: {
+		name: "Q8_1F", weights: 32, bytes: 40,
+		format: backend.Format{Block: 32, Group: 32, Float: backend.F32, Min: true, Bits: 8, Zero: 128},
+		scale:  single(0), minimum: single(4), codes: []piece{{offset: 8, width: 8}},
 	},
 }

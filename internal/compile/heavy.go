@@ -233,7 +233,10 @@ func (l *lowering) kernel(n graph.Node) (results []access) {
 		shape := n.Results[i]
 		results = append(results, dense(newArray(a.DType, shape), shape, access{strides: a.Strides}.order(len(shape))))
 	}
-	l.submit(inputs, results, build).results = n.Results
+	t := l.submit(inputs, results, build)
+	if t.results = n.Results; spec.IsInteger(n.Attr) {
+		t.matrix = n.Results[0]
+	}
 	return results
 }
 

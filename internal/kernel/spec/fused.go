@@ -31,7 +31,7 @@ func (k fused) check() error {
 		return fmt.Errorf("%w: this %T as a head", errors.ErrUnsupported, k.Head)
 	}
 	matrix, tail := Arrays(k.Head)[result], Arrays(k.Tail)
-	columns := matrix.Shape[2]
+	columns := matrix.Shape[len(matrix.Shape)-1]
 	if _, ok := k.Head.(*backend.Conv); ok {
 		channelsLast := func(s []int) []int { return []int{s[0], s[2], s[3], s[1]} }
 		matrix.Shape, matrix.Strides = channelsLast(matrix.Shape), channelsLast(matrix.Strides)
@@ -57,6 +57,8 @@ func HeadResult(k *backend.Fused) int {
 		if head.Batch == 1 {
 			return 2
 		}
+	case *backend.IntegerMatMul:
+		return 2
 	case *backend.Conv:
 		if head.Result != backend.ConvW {
 			return int(head.Result)

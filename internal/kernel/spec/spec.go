@@ -50,6 +50,8 @@ func define(kernel backend.Kernel) definition {
 		return sort{k}
 	case *backend.SparseMatMul:
 		return sparseMatMul{k}
+	case *backend.IntegerMatMul:
+		return integerMatMul{k}
 	default:
 		return nil
 	}
@@ -63,6 +65,7 @@ const (
 	sortNode
 	linearNode
 	sparseNode
+	integerNode
 )
 
 // Build returns the kernel for a node of a graph, given its attributes, its bits and its inputs. The kernel's
@@ -70,7 +73,7 @@ const (
 func Build(attr []int, bits uint64, inputs []Array) backend.Kernel {
 	return [...]func([]int, uint64, []Array) backend.Kernel{
 		attentionNode: buildAttention, attentionGradNode: buildAttentionGrad, scanNode: buildScan, sortNode: buildSort,
-		linearNode: buildLinear, sparseNode: buildSparse,
+		linearNode: buildLinear, sparseNode: buildSparse, integerNode: buildInteger,
 	}[attr[0]](attr[1:], bits, inputs)
 }
 

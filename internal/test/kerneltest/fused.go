@@ -16,7 +16,7 @@ type Tail func(b Builder, t backend.DType, v int)
 func Fuse(head backend.Kernel, keep bool, tail Tail) *backend.Fused {
 	k := &backend.Fused{Head: head, Keep: keep}
 	result := spec.Arrays(head)[spec.HeadResult(k)]
-	columns := result.Shape[2]
+	columns := result.Shape[len(result.Shape)-1]
 	if _, ok := head.(*backend.Conv); ok {
 		columns = result.Shape[1]
 	}

@@ -13,12 +13,18 @@ type access interface {
 	Wrap(d *ops.Device, n *lazy.Node) *ops.Tensor
 	Version(v *ops.Var) any
 	Decompose(n *lazy.Node, in []*ops.Tensor) *ops.Tensor
+	IntegerProduct(a, b *ops.Tensor, n int) *ops.Tensor
 }
 
 func accessTo(dev *ops.Device) access { return lazy.Of(dev).Frontend().(access) }
 
 // Version returns a value that equals an earlier result only if v has not been written since.
 func Version(v *ops.Var) any { return accessTo(v.Device()).Version(v) }
+
+// IntegerProduct returns the C of a backend.IntegerMatMul with n columns, or nil if the device declines that. No size is 0.
+func IntegerProduct(a, b *ops.Tensor, n int) *ops.Tensor {
+	return accessTo(a.Device()).IntegerProduct(a, b, n)
+}
 
 // A Time is a moment on a device's clock. The zero Time is before all else.
 type Time uint64

@@ -23,6 +23,13 @@ class Fixed:
         self.value = np.asarray(value)
 
 
+class Dequantized:
+    """An input of a node that a DequantizeLinear makes of others."""
+
+    def __init__(self, *inputs: Any, **attributes: Any) -> None:
+        self.inputs, self.attributes = inputs, attributes
+
+
 def normal(*shape: int) -> Any:
     return rng.standard_normal(shape, dtype=np.float32)
 
@@ -43,23 +50,35 @@ def case(op: str, *inputs: Any, outputs: int = 1, opset: int = 21, atol: float =
     """Writes the model of one node. An op that starts with a dot is Microsoft's, and an input may be None."""
     global cases
     cases += 1
-    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-    feeds: dict[str, Any] = {
-        n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)
-    }
-    results = [f"y{i}" for i in range(outputs)]
+    feeds: dict[str, Any] = {}
+    nodes: list[onnx.NodeProto] = []
+    initializers: list[onnx.TensorProto] = []
+
+    def add(name: str, x: Any) -> str:
+        if isinstance(x, Dequantized):
+            names = [add(f"{name}_{i}", part) for i, part in enumerate(x.inputs)]
+            nodes.append(helper.make_node("DequantizeLinear", names, [name], **x.attributes))
+        elif isinstance(x, Fixed):
+            initializers.append(numpy_helper.from_array(x.value, name))
+        elif x is not None:
+            feeds[name] = np.asarray(x)
+        return "" if x is None else name
+
+    names, results = [add(f"x{i}", x) for i, x in enumerate(inputs)], [f"y{i}" for i in range(outputs)]
     node = helper.make_node(op.lstrip("."), names, results, domain="com.microsoft" * op.startswith("."), **attributes)
     graph = helper.make_graph(
-        [node],
+        [*nodes, node],
         op,
         [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
         [helper.make_empty_tensor_value_info(n) for n in results],
-        [numpy_helper.from_array(x.value, n) for n, x in zip(names, inputs, strict=True) if isinstance(x, Fixed)],
+        initializers,
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if nodes:  # It would round activations that the model does not.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     answers = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
     folder = Path(sys.argv[1], f"{op.lstrip('.')}-{cases}")
     folder.mkdir()
@@ -319,6 +338,11 @@ def quantized() -> None:
                 block_size=block,
                 atol=1e-4,
             )
+    whole = np.float32(np.where(np.arange(96) % 32, codes(np.int8, 5, 96) // 2, 127))  # which rounding to 8 bits keeps
+    for bits, zero in [(4, None), (4, Fixed(codes(np.uint8, 20, 2))), (8, None)]:
+        weights = [Fixed(codes(np.uint8, 20, 3, 4 * bits)), Fixed(scales(20, 3).value / 2**bits), zero]
+        for rows in (whole[:1], whole):
+            case(".MatMulNBits", rows, *weights, K=96, N=20, bits=bits, block_size=32, accuracy_level=4, atol=1e-4)
     for zero in (None, Fixed(codes(np.uint8, 6, 2))):
         case(
             ".GatherBlockQuantized",
@@ -376,7 +400,35 @@ def quantized() -> None:
     case(".QLinearAveragePool", *operand(), *operand()[1:], kernel_shape=[2, 3])
 
 
+def integers() -> None:
+    """Weights are halved, since ONNX Runtime's sums of pairs saturate on processors without VNNI."""
+    for left, right in [(np.uint8, np.int8), (np.uint8, np.uint8), (np.int8, np.int8)]:
+        x, zero, w = codes(left, 2, 7, 45), codes(left), Fixed(codes(right, 45, 70) // 2)
+        for own in (None, Fixed(right(0)), Fixed(codes(right, 70) // 4)):
+            case("MatMulInteger", x, w, zero, own)
+        case("MatMulInteger", x[0, 0], w)
+        case("MatMulInteger", x[:, :0], w)
+
+        scale, picture = scales(), codes(left, 2, 6, 7, 9)
+        rows, columns = Dequantized(x[0], scale, Fixed(zero)), Fixed(codes(right, 70) // 4)
+        case("MatMul", rows, Dequantized(w, scales(70), columns), atol=1e-4)
+        case("MatMul", rows, Dequantized(w, scales(45), axis=0), atol=1e-4)
+        case("MatMul", normal(3, 45), Dequantized(w, scales()), atol=1e-4)
+        turned = Dequantized(Fixed(w.value.T), scales(70), columns, axis=0)
+        case("Gemm", rows, turned, Fixed(normal(70)), transB=1, atol=1e-4)
+        for shape, group in [((5, 6, 3, 2), 1), ((18, 6, 1, 1), 1), ((6, 1, 3, 3), 6)]:
+            filters = Fixed(codes(right, *shape) // 2)
+            placing: dict[str, Any] = {"group": group, "pads": [0, 2, 1, 1], "strides": [2, 1], "dilations": [1, 2]}
+            dequantized = Dequantized(filters, scales(shape[0]), Fixed(codes(right, shape[0]) // 4), axis=0)
+            bias = Fixed(normal(shape[0]))
+            case("Conv", Dequantized(picture, scale, Fixed(zero)), dequantized, bias, atol=1e-4, **placing)
+            if left == right == np.uint8:
+                case("ConvInteger", picture, filters, zero, Fixed(right(3)), **placing)
+    case("ConvInteger", codes(np.uint8, 1, 3, 20), Fixed(codes(np.uint8, 4, 3, 5)), np.uint8(9), pads=[2, 2])
+
+
 standard()
 fused()
 attention()
 quantized()
+integers()

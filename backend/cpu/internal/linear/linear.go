@@ -1,6 +1,7 @@
 // Package linear runs a [backend.Linear]: rows by a weight that is quantised, in bands of halves, or chosen for each row.
+// It also runs a [backend.IntegerMatMul].
 //
-// The rows are first sorted by expert and brought into the form that the multiplication takes. Tasks then each
+// The rows of a Linear are first sorted by expert and brought into the form that the multiplication takes. Tasks then each
 // take some rows and some columns. No sum depends on how the work is cut up, or on the other rows.
 package linear
 

@@ -78,6 +78,30 @@ func (s *Set) addAVX2Integers() {
 		Tiles:      []IntegerTile{tile1LikeQ8_0AVX2, tile2LikeQ8_0AVX2},
 		Dequantize: dequantizeLikeQ8_0AVX2,
 	}
+	s.Integers[quant.Q4_0F.Format()] = Integers{
+		Bands: 1, Offset: 8, Round: round32AVX2, Unpack: unpackQ4_0FAVX2, Dots: dotsQ4_0FAVX2,
+		Tiles:      []IntegerTile{tile1LikeQ4_0AVX2, tile2LikeQ4_0AVX2},
+		Dequantize: dequantizeLikeQ4_0AVX2,
+	}
+	s.Integers[quant.Q4_1F.Format()] = Integers{
+		Bands: 1, Offset: 0, Round: round32AVX2, Unpack: unpackQ4_1FAVX2, Dots: dotsQ4_1FAVX2,
+		Tiles:      []IntegerTile{tile1LikeQ4_1AVX2, tile2LikeQ4_1AVX2},
+		Dequantize: dequantizeLikeQ4_1AVX2,
+	}
+	s.Integers[quant.Q8_1F.Format()] = Integers{
+		Bands: 1, Offset: 0, Round: round32AVX2, Unpack: unpackQ8_1FAVX2, Dots: dotsQ8_1FAVX2,
+		Tiles:      []IntegerTile{tile1LikeQ8_1FAVX2, tile2LikeQ8_1FAVX2},
+		Dequantize: dequantizeLikeQ8_1FAVX2,
+	}
+	s.Bytes = ByteTiles{Bands: 1}
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes1x1AVX2)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes2x1AVX2)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes3x1AVX2)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes4x1AVX2)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes1x1AVX2)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes2x1AVX2)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes3x1AVX2)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes4x1AVX2)
 }
 
 func round16AVX2(dst, x unsafe.Pointer, groups int, offset *float32)
@@ -123,3 +147,16 @@ func unpackIQ4_XSAVX2(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace i
 func dotsIQ4_XSAVX2(y, x, w unsafe.Pointer, blocks, bands int)
 func unpackMXFP4AVX2(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
 func dotsMXFP4AVX2(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ4_0FAVX2(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ4_0FAVX2(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ4_1FAVX2(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ4_1FAVX2(y, x, w unsafe.Pointer, blocks, bands int)
+func tile1LikeQ8_1FAVX2(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
+func tile2LikeQ8_1FAVX2(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
+func dequantizeLikeQ8_1FAVX2(dst, panel unsafe.Pointer, dstRow, groups int, offset *float32)
+func unpackQ8_1FAVX2(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ8_1FAVX2(y, x, w unsafe.Pointer, blocks, bands int)
+func bytes1x1AVX2(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes2x1AVX2(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes3x1AVX2(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes4x1AVX2(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)

@@ -13547,6 +13547,1469 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func unpackQ4_0FAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·unpackQ4_0FAVX2(SB), NOSPLIT, $0-40
+	MOVQ         panel+0(FP), AX
+	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
+	VPBROADCASTD constants<>+104(SB), Y0
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+64, DI
+	CMPQ DI, $+32
+	JL   skip3
+
+loop4:
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    256(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    (CX), Y1
+	VMOVUPS    Y1, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+32, AX
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop4
+
+skip3:
+	ADDQ $+256, CX
+	ADDQ $-64, AX
+	ADDQ $+640, AX
+	ADDQ $-1, SI
+	CMPQ SI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func dotsQ4_0FAVX2(y uintptr, x uintptr, w uintptr, blocks uintptr, bands uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dotsQ4_0FAVX2(SB), NOSPLIT, $0-40
+	MOVQ         y+0(FP), AX
+	MOVQ         w+16(FP), CX
+	VPBROADCASTD constants<>+104(SB), Y0
+	MOVQ         bands+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ x+8(FP), BX
+	MOVQ blocks+24(FP), SI
+	CMPQ SI, $+1
+	JL   skip3
+
+loop4:
+	MOVQ $+64, DI
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS      (AX), Y1
+	PREFETCHT0   4096(CX)
+	PREFETCHT0   4160(CX)
+	PREFETCHT0   4224(CX)
+	PREFETCHT0   4288(CX)
+	PREFETCHT0   4352(CX)
+	VPBROADCASTD 36(BX), Y2
+	VMOVUPS      64(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD (BX), Y5
+	VPBROADCASTD 4(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      128(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD 8(BX), Y5
+	VPBROADCASTD 12(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      192(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD 16(BX), Y5
+	VPBROADCASTD 20(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      256(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD 24(BX), Y5
+	VPBROADCASTD 28(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      (CX), Y3
+	VPBROADCASTD 32(BX), Y4
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y3, Y2, Y2
+	VFMADD231PS  Y4, Y2, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         $+32, CX
+	ADDQ         $+32, AX
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
+	JGE          loop6
+
+skip5:
+	ADDQ $+256, CX
+	ADDQ $-64, AX
+	ADDQ $+44, BX
+	ADDQ $-1, SI
+	CMPQ SI, $+1
+	JGE  loop4
+
+skip3:
+	ADDQ $+64, AX
+	ADDQ $-1, DX
+	CMPQ DX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func unpackQ4_1FAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·unpackQ4_1FAVX2(SB), NOSPLIT, $0-40
+	MOVQ         panel+0(FP), AX
+	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
+	VPBROADCASTD constants<>+104(SB), Y0
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+64, DI
+	CMPQ DI, $+32
+	JL   skip3
+
+loop4:
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    256(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    320(CX), Y1
+	VANDPS     Y0, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VPSRLD     $0x04, Y1, Y1
+	VANDPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    (CX), Y1
+	VMOVUPS    Y1, 512(AX)
+	VMOVUPS    64(CX), Y1
+	VMOVUPS    Y1, 576(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+32, AX
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop4
+
+skip3:
+	ADDQ $+320, CX
+	ADDQ $-64, AX
+	ADDQ $+640, AX
+	ADDQ $-1, SI
+	CMPQ SI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func dotsQ4_1FAVX2(y uintptr, x uintptr, w uintptr, blocks uintptr, bands uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dotsQ4_1FAVX2(SB), NOSPLIT, $0-40
+	MOVQ         y+0(FP), AX
+	MOVQ         w+16(FP), CX
+	VPBROADCASTD constants<>+104(SB), Y0
+	MOVQ         bands+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ x+8(FP), BX
+	MOVQ blocks+24(FP), SI
+	CMPQ SI, $+1
+	JL   skip3
+
+loop4:
+	MOVQ $+64, DI
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS      (AX), Y1
+	PREFETCHT0   4096(CX)
+	PREFETCHT0   4160(CX)
+	PREFETCHT0   4224(CX)
+	PREFETCHT0   4288(CX)
+	PREFETCHT0   4352(CX)
+	PREFETCHT0   4416(CX)
+	VPBROADCASTD 36(BX), Y2
+	VMOVUPS      128(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD (BX), Y5
+	VPBROADCASTD 4(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      192(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD 8(BX), Y5
+	VPBROADCASTD 12(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      256(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD 16(BX), Y5
+	VPBROADCASTD 20(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      320(CX), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPBROADCASTD 24(BX), Y5
+	VPBROADCASTD 28(BX), Y6
+	VPMADDUBSW   Y5, Y4, Y4
+	VPMADDUBSW   Y6, Y3, Y3
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+48(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VMOVUPS      (CX), Y3
+	VPBROADCASTD 32(BX), Y4
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y3, Y2, Y2
+	VFMADD231PS  Y4, Y2, Y1
+	VMOVUPS      64(CX), Y2
+	VPBROADCASTD 40(BX), Y3
+	VFMADD231PS  Y3, Y2, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         $+32, CX
+	ADDQ         $+32, AX
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
+	JGE          loop6
+
+skip5:
+	ADDQ $+320, CX
+	ADDQ $-64, AX
+	ADDQ $+44, BX
+	ADDQ $-1, SI
+	CMPQ SI, $+1
+	JGE  loop4
+
+skip3:
+	ADDQ $+64, AX
+	ADDQ $-1, DX
+	CMPQ DX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile1LikeQ8_1FAVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile1LikeQ8_1FAVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), CX
+	MOVQ    band+56(FP), DX
+	MOVQ    ahead+72(FP), DX
+	MOVQ    pace+80(FP), BX
+	MOVQ    groups+64(FP), SI
+	CMPQ    SI, $+1
+	JL      skip1
+
+loop2:
+	VPBROADCASTD 36(AX), Y2
+	VPBROADCASTD 36(AX), Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	VPBROADCASTD (AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      64(CX), Y4
+	VMOVUPS      96(CX), Y5
+	VPBROADCASTD 4(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      128(CX), Y4
+	VMOVUPS      160(CX), Y5
+	VPBROADCASTD 8(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      192(CX), Y4
+	VMOVUPS      224(CX), Y5
+	VPBROADCASTD 12(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      256(CX), Y4
+	VMOVUPS      288(CX), Y5
+	VPBROADCASTD 16(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      320(CX), Y4
+	VMOVUPS      352(CX), Y5
+	VPBROADCASTD 20(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      384(CX), Y4
+	VMOVUPS      416(CX), Y5
+	VPBROADCASTD 24(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      448(CX), Y4
+	VMOVUPS      480(CX), Y5
+	VPBROADCASTD 28(AX), Y6
+	VPSIGNB      Y4, Y6, Y7
+	VPABSB       Y4, Y4
+	VPMADDUBSW   Y7, Y4, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPSIGNB      Y5, Y6, Y4
+	VPABSB       Y5, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+48(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VMOVUPS      512(CX), Y4
+	VMOVUPS      544(CX), Y5
+	VPBROADCASTD 32(AX), Y6
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y4, Y2, Y2
+	VFMADD231PS  Y6, Y2, Y0
+	VCVTDQ2PS    Y3, Y2
+	VMULPS       Y5, Y2, Y2
+	VFMADD231PS  Y6, Y2, Y1
+	VMOVUPS      576(CX), Y2
+	VMOVUPS      608(CX), Y3
+	VPBROADCASTD 40(AX), Y4
+	VFMADD231PS  Y4, Y2, Y0
+	VFMADD231PS  Y4, Y3, Y1
+	ADDQ         $+44, AX
+	ADDQ         $+640, CX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func tile2LikeQ8_1FAVX2(y uintptr, from uintptr, x uintptr, panel uintptr, yRow uintptr, fromRow uintptr, xRow uintptr, band uintptr, groups uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile2LikeQ8_1FAVX2(SB), NOSPLIT, $0-88
+	MOVQ    from+8(FP), AX
+	MOVQ    fromRow+40(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ    CX, AX
+	MOVQ    x+16(FP), AX
+	MOVQ    xRow+48(FP), CX
+	MOVQ    panel+24(FP), DX
+	MOVQ    band+56(FP), BX
+	MOVQ    ahead+72(FP), BX
+	MOVQ    pace+80(FP), SI
+	MOVQ    groups+64(FP), DI
+	CMPQ    DI, $+1
+	JL      skip1
+
+loop2:
+	VPBROADCASTD 36(AX), Y4
+	VPBROADCASTD 36(AX), Y5
+	VPBROADCASTD 36(AX)(CX*1), Y6
+	VPBROADCASTD 36(AX)(CX*1), Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Y8
+	VMOVUPS      32(DX), Y9
+	VPBROADCASTD (AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD (AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      64(DX), Y8
+	VMOVUPS      96(DX), Y9
+	VPBROADCASTD 4(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 4(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      128(DX), Y8
+	VMOVUPS      160(DX), Y9
+	VPBROADCASTD 8(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 8(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      192(DX), Y8
+	VMOVUPS      224(DX), Y9
+	VPBROADCASTD 12(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 12(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      256(DX), Y8
+	VMOVUPS      288(DX), Y9
+	VPBROADCASTD 16(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 16(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      320(DX), Y8
+	VMOVUPS      352(DX), Y9
+	VPBROADCASTD 20(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 20(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      384(DX), Y8
+	VMOVUPS      416(DX), Y9
+	VPBROADCASTD 24(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 24(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      448(DX), Y8
+	VMOVUPS      480(DX), Y9
+	VPBROADCASTD 28(AX), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y12
+	VPMADDUBSW   Y11, Y12, Y11
+	VPMADDWD     constants<>+48(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPSIGNB      Y9, Y10, Y10
+	VPABSB       Y9, Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+48(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VPBROADCASTD 28(AX)(CX*1), Y10
+	VPSIGNB      Y8, Y10, Y11
+	VPABSB       Y8, Y8
+	VPMADDUBSW   Y11, Y8, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSIGNB      Y9, Y10, Y8
+	VPABSB       Y9, Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+48(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VMOVUPS      512(DX), Y8
+	VMOVUPS      544(DX), Y9
+	VPBROADCASTD 32(AX), Y10
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y8, Y4, Y4
+	VFMADD231PS  Y10, Y4, Y0
+	VCVTDQ2PS    Y5, Y4
+	VMULPS       Y9, Y4, Y4
+	VFMADD231PS  Y10, Y4, Y1
+	VPBROADCASTD 32(AX)(CX*1), Y4
+	VCVTDQ2PS    Y6, Y5
+	VMULPS       Y8, Y5, Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VCVTDQ2PS    Y7, Y5
+	VMULPS       Y9, Y5, Y5
+	VFMADD231PS  Y4, Y5, Y3
+	VMOVUPS      576(DX), Y4
+	VMOVUPS      608(DX), Y5
+	VPBROADCASTD 40(AX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VPBROADCASTD 40(AX)(CX*1), Y6
+	VFMADD231PS  Y6, Y4, Y2
+	VFMADD231PS  Y6, Y5, Y3
+	ADDQ         $+44, AX
+	ADDQ         $+640, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+32(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func dequantizeLikeQ8_1FAVX2(dst uintptr, panel uintptr, dstRow uintptr, groups uintptr, offset uintptr)
+// Requires: AVX, AVX2
+TEXT ·dequantizeLikeQ8_1FAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         panel+8(FP), CX
+	MOVQ         dstRow+16(FP), DX
+	MOVQ         offset+32(FP), BX
+	VPBROADCASTD (BX), Y0
+	VPBROADCASTD constants<>+80(SB), Y0
+	MOVQ         groups+24(FP), BX
+	CMPQ         BX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ CX, SI
+	ADDQ $+640, CX
+	MOVQ $+32, DI
+	CMPQ DI, $+4
+	JL   skip3
+
+loop4:
+	VMOVUPS      (SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -128(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -64(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VMOVUPS      32(SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -96(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -32(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         DX, AX
+	VMOVUPS      (SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPSRLD       $0x08, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -128(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -64(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VMOVUPS      32(SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPSRLD       $0x08, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -96(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -32(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         DX, AX
+	VMOVUPS      (SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -128(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -64(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VMOVUPS      32(SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -96(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -32(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         DX, AX
+	VMOVUPS      (SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPSRLD       $0x18, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -128(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -64(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VMOVUPS      32(SI), Y1
+	VPBROADCASTD constants<>+88(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VPSRLD       $0x18, Y1, Y1
+	VPBROADCASTD constants<>+40(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VSUBPS       Y0, Y1, Y1
+	VMOVUPS      -96(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      -32(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         DX, AX
+	ADDQ         $+64, SI
+	ADDQ         $-4, DI
+	CMPQ         DI, $+4
+	JGE          loop4
+
+skip3:
+	ADDQ $-1, BX
+	CMPQ BX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func unpackQ8_1FAVX2(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·unpackQ8_1FAVX2(SB), NOSPLIT, $0-40
+	MOVQ panel+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ ahead+24(FP), DX
+	MOVQ pace+32(FP), BX
+	MOVQ blocks+16(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+64, DI
+	CMPQ DI, $+32
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      128(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      192(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 64(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      256(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 128(AX)
+	VMOVUPS      320(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 192(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      384(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 256(AX)
+	VMOVUPS      448(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 320(AX)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      512(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 384(AX)
+	VMOVUPS      576(CX), Y0
+	VPBROADCASTD constants<>+88(SB), Y1
+	VPSUBB       Y1, Y0, Y0
+	VMOVUPS      Y0, 448(AX)
+	VMOVUPS      (CX), Y0
+	VMOVUPS      Y0, 512(AX)
+	VMOVUPS      64(CX), Y0
+	VMOVUPS      Y0, 576(AX)
+	ADDQ         $+32, CX
+	ADDQ         $+32, AX
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
+	JGE          loop4
+
+skip3:
+	ADDQ $+576, CX
+	ADDQ $-64, AX
+	ADDQ $+640, AX
+	ADDQ $-1, SI
+	CMPQ SI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func dotsQ8_1FAVX2(y uintptr, x uintptr, w uintptr, blocks uintptr, bands uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dotsQ8_1FAVX2(SB), NOSPLIT, $0-40
+	MOVQ y+0(FP), AX
+	MOVQ w+16(FP), CX
+	MOVQ bands+32(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ x+8(FP), BX
+	MOVQ blocks+24(FP), SI
+	CMPQ SI, $+1
+	JL   skip3
+
+loop4:
+	MOVQ $+64, DI
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS      (AX), Y0
+	PREFETCHT0   4096(CX)
+	PREFETCHT0   4160(CX)
+	PREFETCHT0   4224(CX)
+	PREFETCHT0   4288(CX)
+	PREFETCHT0   4352(CX)
+	PREFETCHT0   4416(CX)
+	PREFETCHT0   4480(CX)
+	PREFETCHT0   4544(CX)
+	PREFETCHT0   4608(CX)
+	PREFETCHT0   4672(CX)
+	VPBROADCASTD 36(BX), Y1
+	VMOVUPS      128(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD (BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      192(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 4(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      256(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 8(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      320(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 12(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      384(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 16(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      448(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 20(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      512(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 24(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      576(CX), Y2
+	VPBROADCASTD constants<>+88(SB), Y3
+	VPSUBB       Y3, Y2, Y2
+	VPBROADCASTD 28(BX), Y3
+	VPSIGNB      Y2, Y3, Y3
+	VPABSB       Y2, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VPMADDWD     constants<>+48(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VMOVUPS      (CX), Y2
+	VPBROADCASTD 32(BX), Y3
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y2, Y1, Y1
+	VFMADD231PS  Y3, Y1, Y0
+	VMOVUPS      64(CX), Y1
+	VPBROADCASTD 40(BX), Y2
+	VFMADD231PS  Y2, Y1, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         $+32, CX
+	ADDQ         $+32, AX
+	ADDQ         $-32, DI
+	CMPQ         DI, $+32
+	JGE          loop6
+
+skip5:
+	ADDQ $+576, CX
+	ADDQ $-64, AX
+	ADDQ $+44, BX
+	ADDQ $-1, SI
+	CMPQ SI, $+1
+	JGE  loop4
+
+skip3:
+	ADDQ $+64, AX
+	ADDQ $-1, DX
+	CMPQ DX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func bytes1x1AVX2(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·bytes1x1AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Y0
+	VPBROADCASTD constants<>+32(SB), Y1
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), CX
+	MOVQ         band+40(FP), DX
+	MOVQ         ahead+56(FP), DX
+	MOVQ         pace+64(FP), BX
+	MOVQ         quads+48(FP), SI
+	CMPQ         SI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (CX), Y2
+	VPSLLW       $0x08, Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      32(CX), Y4
+	VPSLLW       $0x08, Y4, Y5
+	VPSRAW       $0x08, Y5, Y5
+	VPSRAW       $0x08, Y4, Y4
+	VPBROADCASTD (AX), Y6
+	VPAND        constants<>+248(SB), Y6, Y7
+	VPSRLW       $0x08, Y6, Y6
+	VPMADDWD     Y3, Y7, Y3
+	VPADDD       Y3, Y0, Y0
+	VPMADDWD     Y2, Y6, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y5, Y7, Y2
+	VPADDD       Y2, Y1, Y1
+	VPMADDWD     Y4, Y6, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes2x1AVX2(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·bytes2x1AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Y0
+	VPBROADCASTD constants<>+32(SB), Y1
+	VPBROADCASTD constants<>+32(SB), Y2
+	VPBROADCASTD constants<>+32(SB), Y3
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), BX
+	MOVQ         pace+64(FP), SI
+	MOVQ         quads+48(FP), DI
+	CMPQ         DI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Y4
+	VPSLLW       $0x08, Y4, Y5
+	VPSRAW       $0x08, Y5, Y5
+	VPSRAW       $0x08, Y4, Y4
+	VMOVUPS      32(DX), Y6
+	VPSLLW       $0x08, Y6, Y7
+	VPSRAW       $0x08, Y7, Y7
+	VPSRAW       $0x08, Y6, Y6
+	VPBROADCASTD (AX), Y8
+	VPAND        constants<>+248(SB), Y8, Y9
+	VPSRLW       $0x08, Y8, Y8
+	VPMADDWD     Y5, Y9, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDWD     Y4, Y8, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDWD     Y7, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPMADDWD     Y6, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPBROADCASTD (AX)(CX*1), Y8
+	VPAND        constants<>+248(SB), Y8, Y9
+	VPSRLW       $0x08, Y8, Y8
+	VPMADDWD     Y5, Y9, Y5
+	VPADDD       Y5, Y2, Y2
+	VPMADDWD     Y4, Y8, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y7, Y9, Y4
+	VPADDD       Y4, Y3, Y3
+	VPMADDWD     Y6, Y8, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes3x1AVX2(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·bytes3x1AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Y0
+	VPBROADCASTD constants<>+32(SB), Y1
+	VPBROADCASTD constants<>+32(SB), Y2
+	VPBROADCASTD constants<>+32(SB), Y3
+	VPBROADCASTD constants<>+32(SB), Y4
+	VPBROADCASTD constants<>+32(SB), Y5
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), BX
+	MOVQ         pace+64(FP), SI
+	MOVQ         quads+48(FP), DI
+	CMPQ         DI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Y6
+	VPSLLW       $0x08, Y6, Y7
+	VPSRAW       $0x08, Y7, Y7
+	VPSRAW       $0x08, Y6, Y6
+	VMOVUPS      32(DX), Y8
+	VPSLLW       $0x08, Y8, Y9
+	VPSRAW       $0x08, Y9, Y9
+	VPSRAW       $0x08, Y8, Y8
+	VPBROADCASTD (AX), Y10
+	VPAND        constants<>+248(SB), Y10, Y11
+	VPSRLW       $0x08, Y10, Y10
+	VPMADDWD     Y7, Y11, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDWD     Y6, Y10, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPMADDWD     Y8, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPBROADCASTD (AX)(CX*1), Y10
+	VPAND        constants<>+248(SB), Y10, Y11
+	VPSRLW       $0x08, Y10, Y10
+	VPMADDWD     Y7, Y11, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y6, Y10, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VPMADDWD     Y8, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VPBROADCASTD (AX)(CX*2), Y10
+	VPAND        constants<>+248(SB), Y10, Y11
+	VPSRLW       $0x08, Y10, Y10
+	VPMADDWD     Y7, Y11, Y7
+	VPADDD       Y7, Y4, Y4
+	VPMADDWD     Y6, Y10, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y9, Y11, Y6
+	VPADDD       Y6, Y5, Y5
+	VPMADDWD     Y8, Y10, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes4x1AVX2(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·bytes4x1AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Y0
+	VPBROADCASTD constants<>+32(SB), Y1
+	VPBROADCASTD constants<>+32(SB), Y2
+	VPBROADCASTD constants<>+32(SB), Y3
+	VPBROADCASTD constants<>+32(SB), Y4
+	VPBROADCASTD constants<>+32(SB), Y5
+	VPBROADCASTD constants<>+32(SB), Y6
+	VPBROADCASTD constants<>+32(SB), Y7
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
+	MOVQ         quads+48(FP), R8
+	CMPQ         R8, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Y8
+	VPSLLW       $0x08, Y8, Y9
+	VPSRAW       $0x08, Y9, Y9
+	VPSRAW       $0x08, Y8, Y8
+	VMOVUPS      32(BX), Y10
+	VPSLLW       $0x08, Y10, Y11
+	VPSRAW       $0x08, Y11, Y11
+	VPSRAW       $0x08, Y10, Y10
+	VPBROADCASTD (AX), Y12
+	VPAND        constants<>+248(SB), Y12, Y13
+	VPSRLW       $0x08, Y12, Y12
+	VPMADDWD     Y9, Y13, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     Y8, Y12, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     Y11, Y13, Y13
+	VPADDD       Y13, Y1, Y1
+	VPMADDWD     Y10, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VPBROADCASTD (AX)(CX*1), Y12
+	VPAND        constants<>+248(SB), Y12, Y13
+	VPSRLW       $0x08, Y12, Y12
+	VPMADDWD     Y9, Y13, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     Y8, Y12, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     Y11, Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VPMADDWD     Y10, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VPBROADCASTD (AX)(CX*2), Y12
+	VPAND        constants<>+248(SB), Y12, Y13
+	VPSRLW       $0x08, Y12, Y12
+	VPMADDWD     Y9, Y13, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDWD     Y8, Y12, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDWD     Y11, Y13, Y13
+	VPADDD       Y13, Y5, Y5
+	VPMADDWD     Y10, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VPBROADCASTD (DX), Y12
+	VPAND        constants<>+248(SB), Y12, Y13
+	VPSRLW       $0x08, Y12, Y12
+	VPMADDWD     Y9, Y13, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDWD     Y8, Y12, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y11, Y13, Y8
+	VPADDD       Y8, Y7, Y7
+	VPMADDWD     Y10, Y12, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/8, $0x0000000003fe0000
 DATA constants<>+8(SB)/8, $0x000000007fffffff
 DATA constants<>+16(SB)/8, $0x0000000042fe0000
@@ -13578,4 +15041,8 @@ DATA constants<>+216(SB)/8, $0xf4f8fafcfdfeff00
 DATA constants<>+224(SB)/8, $0x0c08060403020100
 DATA constants<>+232(SB)/8, $0xf4f8fafcfdfeff00
 DATA constants<>+240(SB)/8, $0x0000000000000001
-GLOBL constants<>(SB), RODATA|NOPTR, $248
+DATA constants<>+248(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+256(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+264(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+272(SB)/8, $0x00ff00ff00ff00ff
+GLOBL constants<>(SB), RODATA|NOPTR, $280

@@ -78,6 +78,34 @@ func (s *Set) addAVX512Integers() {
 		Tiles:      []IntegerTile{tile1LikeQ8_0AVX512, tile2LikeQ8_0AVX512, tile3LikeQ8_0AVX512, tile4LikeQ8_0AVX512, tile5LikeQ8_0AVX512, tile6LikeQ8_0AVX512},
 		Dequantize: dequantizeLikeQ8_0AVX512,
 	}
+	s.Integers[quant.Q4_0F.Format()] = Integers{
+		Bands: 2, Offset: 8, Round: round32AVX512, Unpack: unpackQ4_0FAVX512, Dots: dotsQ4_0FAVX512,
+		Tiles:      []IntegerTile{tile1LikeQ8_0AVX512, tile2LikeQ8_0AVX512, tile3LikeQ8_0AVX512, tile4LikeQ8_0AVX512, tile5LikeQ8_0AVX512, tile6LikeQ8_0AVX512},
+		Dequantize: dequantizeLikeQ8_0AVX512,
+	}
+	s.Integers[quant.Q4_1F.Format()] = Integers{
+		Bands: 2, Offset: 0, Round: round32AVX512, Unpack: unpackQ4_1FAVX512, Dots: dotsQ4_1FAVX512,
+		Tiles:      []IntegerTile{tile1LikeQ4_1AVX512, tile2LikeQ4_1AVX512, tile3LikeQ4_1AVX512, tile4LikeQ4_1AVX512, tile5LikeQ4_1AVX512, tile6LikeQ4_1AVX512},
+		Dequantize: dequantizeLikeQ4_1AVX512,
+	}
+	s.Integers[quant.Q8_1F.Format()] = Integers{
+		Bands: 2, Offset: 128, Round: round32AVX512, Unpack: unpackQ8_1FAVX512, Dots: dotsQ8_1FAVX512,
+		Tiles:      []IntegerTile{tile1LikeQ4_1AVX512, tile2LikeQ4_1AVX512, tile3LikeQ4_1AVX512, tile4LikeQ4_1AVX512, tile5LikeQ4_1AVX512, tile6LikeQ4_1AVX512},
+		Dequantize: dequantizeLikeQ4_1AVX512,
+	}
+	s.Bytes = ByteTiles{Bands: 4}
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes1x1AVX512)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes2x1AVX512)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes3x1AVX512)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes4x1AVX512)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes5x1AVX512)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes6x1AVX512)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes1x4AVX512)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes2x4AVX512)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes3x4AVX512)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes4x4AVX512)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes5x4AVX512)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes6x4AVX512)
 }
 
 func round16AVX512(dst, x unsafe.Pointer, groups int, offset *float32)
@@ -136,3 +164,21 @@ func unpackIQ4_XSAVX512(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace
 func dotsIQ4_XSAVX512(y, x, w unsafe.Pointer, blocks, bands int)
 func unpackMXFP4AVX512(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
 func dotsMXFP4AVX512(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ4_0FAVX512(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ4_0FAVX512(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ4_1FAVX512(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ4_1FAVX512(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ8_1FAVX512(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ8_1FAVX512(y, x, w unsafe.Pointer, blocks, bands int)
+func bytes1x1AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes2x1AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes3x1AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes4x1AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes5x1AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes6x1AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes1x4AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes2x4AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes3x4AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes4x4AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes5x4AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes6x4AVX512(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)

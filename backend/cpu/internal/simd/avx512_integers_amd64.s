@@ -14965,6 +14965,1234 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func unpackQ4_0FAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·unpackQ4_0FAVX512(SB), NOSPLIT, $0-40
+	MOVQ         panel+0(FP), AX
+	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
+	VPBROADCASTD constants<>+56(SB), Z0
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    64(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 64(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 192(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    256(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    (CX), Z1
+	VMOVUPS    Z1, 512(AX)
+	ADDQ       $+320, CX
+	ADDQ       $+640, AX
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func dotsQ4_0FAVX512(y uintptr, x uintptr, w uintptr, blocks uintptr, bands uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·dotsQ4_0FAVX512(SB), NOSPLIT, $0-40
+	MOVQ         y+0(FP), AX
+	MOVQ         w+16(FP), CX
+	VPBROADCASTD constants<>+56(SB), Z0
+	MOVQ         bands+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ x+8(FP), BX
+	MOVQ blocks+24(FP), SI
+	CMPQ SI, $+1
+	JL   skip3
+
+loop4:
+	VMOVUPS      (AX), Z1
+	PREFETCHT0   4096(CX)
+	PREFETCHT0   4160(CX)
+	PREFETCHT0   4224(CX)
+	PREFETCHT0   4288(CX)
+	PREFETCHT0   4352(CX)
+	VPBROADCASTD 36(BX), Z2
+	VMOVUPS      64(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD (BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 4(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      128(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD 8(BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 12(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      192(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD 16(BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 20(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      256(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD 24(BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 28(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      (CX), Z3
+	VPBROADCASTD 32(BX), Z4
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z3, Z2, Z2
+	VFMADD231PS  Z4, Z2, Z1
+	VMOVUPS      Z1, (AX)
+	ADDQ         $+320, CX
+	ADDQ         $+44, BX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ $+64, AX
+	ADDQ $-1, DX
+	CMPQ DX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func unpackQ4_1FAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·unpackQ4_1FAVX512(SB), NOSPLIT, $0-40
+	MOVQ         panel+0(FP), AX
+	MOVQ         w+8(FP), CX
+	MOVQ         ahead+24(FP), DX
+	MOVQ         pace+32(FP), BX
+	VPBROADCASTD constants<>+56(SB), Z0
+	MOVQ         blocks+16(FP), SI
+	CMPQ         SI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 64(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 192(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    256(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    320(CX), Z1
+	VANDPS     Z0, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VPSRLD     $0x04, Z1, Z1
+	VANDPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    (CX), Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    64(CX), Z1
+	VMOVUPS    Z1, 576(AX)
+	ADDQ       $+384, CX
+	ADDQ       $+640, AX
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func dotsQ4_1FAVX512(y uintptr, x uintptr, w uintptr, blocks uintptr, bands uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·dotsQ4_1FAVX512(SB), NOSPLIT, $0-40
+	MOVQ         y+0(FP), AX
+	MOVQ         w+16(FP), CX
+	VPBROADCASTD constants<>+56(SB), Z0
+	MOVQ         bands+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ x+8(FP), BX
+	MOVQ blocks+24(FP), SI
+	CMPQ SI, $+1
+	JL   skip3
+
+loop4:
+	VMOVUPS      (AX), Z1
+	PREFETCHT0   4096(CX)
+	PREFETCHT0   4160(CX)
+	PREFETCHT0   4224(CX)
+	PREFETCHT0   4288(CX)
+	PREFETCHT0   4352(CX)
+	PREFETCHT0   4416(CX)
+	VPBROADCASTD 36(BX), Z2
+	VMOVUPS      128(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD (BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 4(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      192(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD 8(BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 12(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      256(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD 16(BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 20(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      320(CX), Z3
+	VANDPS       Z0, Z3, Z4
+	VPBROADCASTD 24(BX), Z5
+	VPDPBUSD     Z5, Z4, Z2
+	VPSRLD       $0x04, Z3, Z3
+	VANDPS       Z0, Z3, Z3
+	VPBROADCASTD 28(BX), Z4
+	VPDPBUSD     Z4, Z3, Z2
+	VMOVUPS      (CX), Z3
+	VPBROADCASTD 32(BX), Z4
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z3, Z2, Z2
+	VFMADD231PS  Z4, Z2, Z1
+	VMOVUPS      64(CX), Z2
+	VPBROADCASTD 40(BX), Z3
+	VFMADD231PS  Z3, Z2, Z1
+	VMOVUPS      Z1, (AX)
+	ADDQ         $+384, CX
+	ADDQ         $+44, BX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ $+64, AX
+	ADDQ $-1, DX
+	CMPQ DX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func unpackQ8_1FAVX512(panel uintptr, w uintptr, blocks uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·unpackQ8_1FAVX512(SB), NOSPLIT, $0-40
+	MOVQ panel+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ ahead+24(FP), DX
+	MOVQ pace+32(FP), BX
+	MOVQ blocks+16(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, (AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 64(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    256(CX), Z0
+	VMOVUPS    Z0, 128(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    320(CX), Z0
+	VMOVUPS    Z0, 192(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    384(CX), Z0
+	VMOVUPS    Z0, 256(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    448(CX), Z0
+	VMOVUPS    Z0, 320(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    512(CX), Z0
+	VMOVUPS    Z0, 384(AX)
+	PREFETCHT1 (DX)
+	ADDQ       BX, DX
+	VMOVUPS    576(CX), Z0
+	VMOVUPS    Z0, 448(AX)
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, 512(AX)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 576(AX)
+	ADDQ       $+640, CX
+	ADDQ       $+640, AX
+	ADDQ       $-1, SI
+	CMPQ       SI, $+1
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func dotsQ8_1FAVX512(y uintptr, x uintptr, w uintptr, blocks uintptr, bands uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·dotsQ8_1FAVX512(SB), NOSPLIT, $0-40
+	MOVQ y+0(FP), AX
+	MOVQ w+16(FP), CX
+	MOVQ bands+32(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ x+8(FP), BX
+	MOVQ blocks+24(FP), SI
+	CMPQ SI, $+1
+	JL   skip3
+
+loop4:
+	VMOVUPS      (AX), Z0
+	PREFETCHT0   4096(CX)
+	PREFETCHT0   4160(CX)
+	PREFETCHT0   4224(CX)
+	PREFETCHT0   4288(CX)
+	PREFETCHT0   4352(CX)
+	PREFETCHT0   4416(CX)
+	PREFETCHT0   4480(CX)
+	PREFETCHT0   4544(CX)
+	PREFETCHT0   4608(CX)
+	PREFETCHT0   4672(CX)
+	VPBROADCASTD 36(BX), Z1
+	VMOVUPS      128(CX), Z2
+	VPBROADCASTD (BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      192(CX), Z2
+	VPBROADCASTD 4(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      256(CX), Z2
+	VPBROADCASTD 8(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      320(CX), Z2
+	VPBROADCASTD 12(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      384(CX), Z2
+	VPBROADCASTD 16(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      448(CX), Z2
+	VPBROADCASTD 20(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      512(CX), Z2
+	VPBROADCASTD 24(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      576(CX), Z2
+	VPBROADCASTD 28(BX), Z3
+	VPDPBUSD     Z3, Z2, Z1
+	VMOVUPS      (CX), Z2
+	VPBROADCASTD 32(BX), Z3
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z2, Z1, Z1
+	VFMADD231PS  Z3, Z1, Z0
+	VMOVUPS      64(CX), Z1
+	VPBROADCASTD 40(BX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VMOVUPS      Z0, (AX)
+	ADDQ         $+640, CX
+	ADDQ         $+44, BX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ $+64, AX
+	ADDQ $-1, DX
+	CMPQ DX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func bytes1x1AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes1x1AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), CX
+	MOVQ         band+40(FP), DX
+	MOVQ         ahead+56(FP), DX
+	MOVQ         pace+64(FP), BX
+	MOVQ         quads+48(FP), SI
+	CMPQ         SI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (CX), Z1
+	VPBROADCASTD (AX), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes2x1AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes2x1AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), BX
+	MOVQ         pace+64(FP), SI
+	MOVQ         quads+48(FP), DI
+	CMPQ         DI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Z2
+	VPBROADCASTD (AX), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VPBROADCASTD (AX)(CX*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes3x1AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes3x1AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), BX
+	MOVQ         pace+64(FP), SI
+	MOVQ         quads+48(FP), DI
+	CMPQ         DI, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Z3
+	VPBROADCASTD (AX), Z4
+	VPDPBUSD     Z3, Z4, Z0
+	VPBROADCASTD (AX)(CX*1), Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VPBROADCASTD (AX)(CX*2), Z4
+	VPDPBUSD     Z3, Z4, Z2
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes4x1AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes4x1AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
+	MOVQ         quads+48(FP), R8
+	CMPQ         R8, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Z4
+	VPBROADCASTD (AX), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VPBROADCASTD (AX)(CX*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VPBROADCASTD (AX)(CX*2), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VPBROADCASTD (DX), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes5x1AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes5x1AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
+	MOVQ         quads+48(FP), R8
+	CMPQ         R8, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Z5
+	VPBROADCASTD (AX), Z6
+	VPDPBUSD     Z5, Z6, Z0
+	VPBROADCASTD (AX)(CX*1), Z6
+	VPDPBUSD     Z5, Z6, Z1
+	VPBROADCASTD (AX)(CX*2), Z6
+	VPDPBUSD     Z5, Z6, Z2
+	VPBROADCASTD (DX), Z6
+	VPDPBUSD     Z5, Z6, Z3
+	VPBROADCASTD (DX)(CX*1), Z6
+	VPDPBUSD     Z5, Z6, Z4
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes6x1AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes6x1AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	VPBROADCASTD constants<>+32(SB), Z5
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
+	MOVQ         quads+48(FP), R8
+	CMPQ         R8, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Z6
+	VPBROADCASTD (AX), Z7
+	VPDPBUSD     Z6, Z7, Z0
+	VPBROADCASTD (AX)(CX*1), Z7
+	VPDPBUSD     Z6, Z7, Z1
+	VPBROADCASTD (AX)(CX*2), Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VPBROADCASTD (DX), Z7
+	VPDPBUSD     Z6, Z7, Z3
+	VPBROADCASTD (DX)(CX*1), Z7
+	VPDPBUSD     Z6, Z7, Z4
+	VPBROADCASTD (DX)(CX*2), Z7
+	VPDPBUSD     Z6, Z7, Z5
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes1x4AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes1x4AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), CX
+	MOVQ         band+40(FP), DX
+	LEAQ         (CX)(DX*2), BX
+	ADDQ         DX, BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
+	MOVQ         quads+48(FP), R8
+	CMPQ         R8, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (CX), Z4
+	VMOVUPS      (CX)(DX*1), Z5
+	VMOVUPS      (CX)(DX*2), Z6
+	VMOVUPS      (BX), Z7
+	VPBROADCASTD (AX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes2x4AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes2x4AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	VPBROADCASTD constants<>+32(SB), Z5
+	VPBROADCASTD constants<>+32(SB), Z6
+	VPBROADCASTD constants<>+32(SB), Z7
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         band+40(FP), BX
+	LEAQ         (DX)(BX*2), SI
+	ADDQ         BX, SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
+	MOVQ         quads+48(FP), R9
+	CMPQ         R9, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	VMOVUPS      (DX), Z8
+	VMOVUPS      (DX)(BX*1), Z9
+	VMOVUPS      (DX)(BX*2), Z10
+	VMOVUPS      (SI), Z11
+	VPBROADCASTD (AX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VPBROADCASTD (AX)(CX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $+64, SI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes3x4AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes3x4AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	VPBROADCASTD constants<>+32(SB), Z5
+	VPBROADCASTD constants<>+32(SB), Z6
+	VPBROADCASTD constants<>+32(SB), Z7
+	VPBROADCASTD constants<>+32(SB), Z8
+	VPBROADCASTD constants<>+32(SB), Z9
+	VPBROADCASTD constants<>+32(SB), Z10
+	VPBROADCASTD constants<>+32(SB), Z11
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         band+40(FP), BX
+	LEAQ         (DX)(BX*2), SI
+	ADDQ         BX, SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
+	MOVQ         quads+48(FP), R9
+	CMPQ         R9, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	VMOVUPS      (DX), Z12
+	VMOVUPS      (DX)(BX*1), Z13
+	VMOVUPS      (DX)(BX*2), Z14
+	VMOVUPS      (SI), Z15
+	VPBROADCASTD (AX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VPBROADCASTD (AX)(CX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VPBROADCASTD (AX)(CX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $+64, SI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes4x4AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes4x4AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	VPBROADCASTD constants<>+32(SB), Z5
+	VPBROADCASTD constants<>+32(SB), Z6
+	VPBROADCASTD constants<>+32(SB), Z7
+	VPBROADCASTD constants<>+32(SB), Z8
+	VPBROADCASTD constants<>+32(SB), Z9
+	VPBROADCASTD constants<>+32(SB), Z10
+	VPBROADCASTD constants<>+32(SB), Z11
+	VPBROADCASTD constants<>+32(SB), Z12
+	VPBROADCASTD constants<>+32(SB), Z13
+	VPBROADCASTD constants<>+32(SB), Z14
+	VPBROADCASTD constants<>+32(SB), Z15
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
+	MOVQ         quads+48(FP), R10
+	CMPQ         R10, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	VMOVUPS      (BX), Z16
+	VMOVUPS      (BX)(SI*1), Z17
+	VMOVUPS      (BX)(SI*2), Z18
+	VMOVUPS      (DI), Z19
+	VPBROADCASTD (AX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VPBROADCASTD (AX)(CX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VPBROADCASTD (AX)(CX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VPBROADCASTD (DX), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $+64, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes5x4AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes5x4AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	VPBROADCASTD constants<>+32(SB), Z5
+	VPBROADCASTD constants<>+32(SB), Z6
+	VPBROADCASTD constants<>+32(SB), Z7
+	VPBROADCASTD constants<>+32(SB), Z8
+	VPBROADCASTD constants<>+32(SB), Z9
+	VPBROADCASTD constants<>+32(SB), Z10
+	VPBROADCASTD constants<>+32(SB), Z11
+	VPBROADCASTD constants<>+32(SB), Z12
+	VPBROADCASTD constants<>+32(SB), Z13
+	VPBROADCASTD constants<>+32(SB), Z14
+	VPBROADCASTD constants<>+32(SB), Z15
+	VPBROADCASTD constants<>+32(SB), Z16
+	VPBROADCASTD constants<>+32(SB), Z17
+	VPBROADCASTD constants<>+32(SB), Z18
+	VPBROADCASTD constants<>+32(SB), Z19
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
+	MOVQ         quads+48(FP), R10
+	CMPQ         R10, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	VMOVUPS      (BX), Z20
+	VMOVUPS      (BX)(SI*1), Z21
+	VMOVUPS      (BX)(SI*2), Z22
+	VMOVUPS      (DI), Z23
+	VPBROADCASTD (AX), Z24
+	VPDPBUSD     Z20, Z24, Z0
+	VPDPBUSD     Z21, Z24, Z1
+	VPDPBUSD     Z22, Z24, Z2
+	VPDPBUSD     Z23, Z24, Z3
+	VPBROADCASTD (AX)(CX*1), Z24
+	VPDPBUSD     Z20, Z24, Z4
+	VPDPBUSD     Z21, Z24, Z5
+	VPDPBUSD     Z22, Z24, Z6
+	VPDPBUSD     Z23, Z24, Z7
+	VPBROADCASTD (AX)(CX*2), Z24
+	VPDPBUSD     Z20, Z24, Z8
+	VPDPBUSD     Z21, Z24, Z9
+	VPDPBUSD     Z22, Z24, Z10
+	VPDPBUSD     Z23, Z24, Z11
+	VPBROADCASTD (DX), Z24
+	VPDPBUSD     Z20, Z24, Z12
+	VPDPBUSD     Z21, Z24, Z13
+	VPDPBUSD     Z22, Z24, Z14
+	VPDPBUSD     Z23, Z24, Z15
+	VPBROADCASTD (DX)(CX*1), Z24
+	VPDPBUSD     Z20, Z24, Z16
+	VPDPBUSD     Z21, Z24, Z17
+	VPDPBUSD     Z22, Z24, Z18
+	VPDPBUSD     Z23, Z24, Z19
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $+64, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func bytes6x4AVX512(c uintptr, a uintptr, b uintptr, cRow uintptr, aRow uintptr, band uintptr, quads uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·bytes6x4AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+32(SB), Z0
+	VPBROADCASTD constants<>+32(SB), Z1
+	VPBROADCASTD constants<>+32(SB), Z2
+	VPBROADCASTD constants<>+32(SB), Z3
+	VPBROADCASTD constants<>+32(SB), Z4
+	VPBROADCASTD constants<>+32(SB), Z5
+	VPBROADCASTD constants<>+32(SB), Z6
+	VPBROADCASTD constants<>+32(SB), Z7
+	VPBROADCASTD constants<>+32(SB), Z8
+	VPBROADCASTD constants<>+32(SB), Z9
+	VPBROADCASTD constants<>+32(SB), Z10
+	VPBROADCASTD constants<>+32(SB), Z11
+	VPBROADCASTD constants<>+32(SB), Z12
+	VPBROADCASTD constants<>+32(SB), Z13
+	VPBROADCASTD constants<>+32(SB), Z14
+	VPBROADCASTD constants<>+32(SB), Z15
+	VPBROADCASTD constants<>+32(SB), Z16
+	VPBROADCASTD constants<>+32(SB), Z17
+	VPBROADCASTD constants<>+32(SB), Z18
+	VPBROADCASTD constants<>+32(SB), Z19
+	VPBROADCASTD constants<>+32(SB), Z20
+	VPBROADCASTD constants<>+32(SB), Z21
+	VPBROADCASTD constants<>+32(SB), Z22
+	VPBROADCASTD constants<>+32(SB), Z23
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         b+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
+	MOVQ         quads+48(FP), R10
+	CMPQ         R10, $+1
+	JL           skip1
+
+loop2:
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	VMOVUPS      (BX), Z24
+	VMOVUPS      (BX)(SI*1), Z25
+	VMOVUPS      (BX)(SI*2), Z26
+	VMOVUPS      (DI), Z27
+	VPBROADCASTD (AX), Z28
+	VPDPBUSD     Z24, Z28, Z0
+	VPDPBUSD     Z25, Z28, Z1
+	VPDPBUSD     Z26, Z28, Z2
+	VPDPBUSD     Z27, Z28, Z3
+	VPBROADCASTD (AX)(CX*1), Z28
+	VPDPBUSD     Z24, Z28, Z4
+	VPDPBUSD     Z25, Z28, Z5
+	VPDPBUSD     Z26, Z28, Z6
+	VPDPBUSD     Z27, Z28, Z7
+	VPBROADCASTD (AX)(CX*2), Z28
+	VPDPBUSD     Z24, Z28, Z8
+	VPDPBUSD     Z25, Z28, Z9
+	VPDPBUSD     Z26, Z28, Z10
+	VPDPBUSD     Z27, Z28, Z11
+	VPBROADCASTD (DX), Z28
+	VPDPBUSD     Z24, Z28, Z12
+	VPDPBUSD     Z25, Z28, Z13
+	VPDPBUSD     Z26, Z28, Z14
+	VPDPBUSD     Z27, Z28, Z15
+	VPBROADCASTD (DX)(CX*1), Z28
+	VPDPBUSD     Z24, Z28, Z16
+	VPDPBUSD     Z25, Z28, Z17
+	VPDPBUSD     Z26, Z28, Z18
+	VPDPBUSD     Z27, Z28, Z19
+	VPBROADCASTD (DX)(CX*2), Z28
+	VPDPBUSD     Z24, Z28, Z20
+	VPDPBUSD     Z25, Z28, Z21
+	VPDPBUSD     Z26, Z28, Z22
+	VPDPBUSD     Z27, Z28, Z23
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $+64, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    c+0(FP), AX
+	MOVQ    cRow+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/8, $0x0000000003fe0000
 DATA constants<>+8(SB)/8, $0x000000007fffffff
 DATA constants<>+16(SB)/8, $0x0000000042fe0000

@@ -35,6 +35,16 @@ type Integers struct {
 // every four terms it fetches the line at ahead, which it moves on by pace.
 type IntegerTile func(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
 
+// ByteTiles are the routines of a [backend.IntegerMatMul], for one row, two, and so on. There are none without assembly.
+type ByteTiles struct {
+	Bands        int        // that a wide one takes
+	Narrow, Wide []ByteTile // A narrow one takes one band.
+}
+
+// A ByteTile sets c to the products of some rows of a, of four bytes for each of quads, and the bands of b, which are the given
+// bytes apart. It fetches as an [IntegerTile] does.
+type ByteTile func(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+
 // RoundedBytes returns the size of a rounded group of a row.
 func RoundedBytes(f backend.Format) int { return f.Group + 12 }
 

@@ -27,6 +27,8 @@ func (s *Set) addNative() {
 		s.addAVX512Weights()
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()
+		} else {
+			s.Bytes = ByteTiles{} // Those of AVX2 take twice as long as these tiles of floats.
 		}
 	}
 }

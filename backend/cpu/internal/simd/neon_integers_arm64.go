@@ -78,6 +78,32 @@ func (s *Set) addNEONIntegers() {
 		Tiles:      []IntegerTile{tile1LikeQ8_0NEON, tile2LikeQ8_0NEON, tile3LikeQ8_0NEON},
 		Dequantize: dequantizeLikeQ8_0NEON,
 	}
+	s.Integers[quant.Q4_0F.Format()] = Integers{
+		Bands: 1, Offset: 8, Round: round32NEON, Unpack: unpackQ4_0FNEON, Dots: dotsQ4_0FNEON,
+		Tiles:      []IntegerTile{tile1LikeQ4_0NEON, tile2LikeQ4_0NEON, tile3LikeQ4_0NEON},
+		Dequantize: dequantizeLikeQ4_0NEON,
+	}
+	s.Integers[quant.Q4_1F.Format()] = Integers{
+		Bands: 1, Offset: 0, Round: round32NEON, Unpack: unpackQ4_1FNEON, Dots: dotsQ4_1FNEON,
+		Tiles:      []IntegerTile{tile1LikeQ4_1NEON, tile2LikeQ4_1NEON, tile3LikeQ4_1NEON},
+		Dequantize: dequantizeLikeQ4_1NEON,
+	}
+	s.Integers[quant.Q8_1F.Format()] = Integers{
+		Bands: 1, Offset: 0, Round: round32NEON, Unpack: unpackQ8_1FNEON, Dots: dotsQ8_1FNEON,
+		Tiles:      []IntegerTile{tile1LikeQ8_1FNEON, tile2LikeQ8_1FNEON, tile3LikeQ8_1FNEON},
+		Dequantize: dequantizeLikeQ8_1FNEON,
+	}
+	s.Bytes = ByteTiles{Bands: 1}
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes1x1NEON)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes2x1NEON)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes3x1NEON)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes4x1NEON)
+	s.Bytes.Narrow = append(s.Bytes.Narrow, bytes5x1NEON)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes1x1NEON)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes2x1NEON)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes3x1NEON)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes4x1NEON)
+	s.Bytes.Wide = append(s.Bytes.Wide, bytes5x1NEON)
 }
 
 func round16NEON(dst, x unsafe.Pointer, groups int, offset *float32)
@@ -128,3 +154,18 @@ func unpackIQ4_XSNEON(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace i
 func dotsIQ4_XSNEON(y, x, w unsafe.Pointer, blocks, bands int)
 func unpackMXFP4NEON(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
 func dotsMXFP4NEON(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ4_0FNEON(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ4_0FNEON(y, x, w unsafe.Pointer, blocks, bands int)
+func unpackQ4_1FNEON(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ4_1FNEON(y, x, w unsafe.Pointer, blocks, bands int)
+func tile1LikeQ8_1FNEON(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
+func tile2LikeQ8_1FNEON(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
+func tile3LikeQ8_1FNEON(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
+func dequantizeLikeQ8_1FNEON(dst, panel unsafe.Pointer, dstRow, groups int, offset *float32)
+func unpackQ8_1FNEON(panel, w unsafe.Pointer, blocks int, ahead uintptr, pace int)
+func dotsQ8_1FNEON(y, x, w unsafe.Pointer, blocks, bands int)
+func bytes1x1NEON(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes2x1NEON(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes3x1NEON(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes4x1NEON(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)
+func bytes5x1NEON(c, a, b unsafe.Pointer, cRow, aRow, band, quads int, ahead uintptr, pace int)

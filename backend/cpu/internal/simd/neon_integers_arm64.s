@@ -15142,6 +15142,2073 @@ skip3:
 skip1:
 	RET
 
+TEXT ·unpackQ4_0FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD panel+0(FP), R0
+	MOVD w+8(FP), R1
+	MOVD ahead+24(FP), R2
+	MOVD pace+32(FP), R3
+	FMOVQ 144(R17), F0
+	MOVD blocks+16(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD $64, R5
+	CMP $16, R5
+	BLT skip3
+loop4:
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 64(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 0(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 64(R0)
+	FMOVQ 128(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 128(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 192(R0)
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 192(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 256(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 320(R0)
+	FMOVQ 256(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 384(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 448(R0)
+	FMOVQ 0(R1), F1
+	FMOVQ F1, 512(R0)
+	ADD $16, R1
+	ADD $16, R0
+	ADD $-16, R5
+	CMP $16, R5
+	BGE loop4
+skip3:
+	ADD $256, R1
+	ADD $-64, R0
+	ADD $640, R0
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·dotsQ4_0FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD y+0(FP), R0
+	MOVD w+16(FP), R1
+	FMOVQ 144(R17), F0
+	MOVD bands+32(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD x+8(FP), R3
+	MOVD blocks+24(FP), R4
+	CMP $1, R4
+	BLT skip3
+loop4:
+	MOVD $64, R5
+	CMP $16, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R0), F1
+	PRFM 4096(R1), PLDL1KEEP
+	PRFM 4160(R1), PLDL1KEEP
+	PRFM 4224(R1), PLDL1KEEP
+	PRFM 4288(R1), PLDL1KEEP
+	PRFM 4352(R1), PLDL1KEEP
+	ADD $36, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	FMOVQ 64(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	WORD $0x4d40c865 // ld1r v5, x3
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $4, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	ADD $8, R3, R6
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $12, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 192(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	ADD $16, R3, R6
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $20, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	ADD $24, R3, R6
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $28, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 0(R1), F3
+	ADD $32, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e21d845 // scvtf v5, v2
+	WORD $0x6e23dca2 // fmul v2, v5, v3
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ F1, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	ADD $-16, R5
+	CMP $16, R5
+	BGE loop6
+skip5:
+	ADD $256, R1
+	ADD $-64, R0
+	ADD $44, R3
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop4
+skip3:
+	ADD $64, R0
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·unpackQ4_1FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD panel+0(FP), R0
+	MOVD w+8(FP), R1
+	MOVD ahead+24(FP), R2
+	MOVD pace+32(FP), R3
+	FMOVQ 144(R17), F0
+	MOVD blocks+16(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD $64, R5
+	CMP $16, R5
+	BLT skip3
+loop4:
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 128(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 0(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 64(R0)
+	FMOVQ 192(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 128(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 192(R0)
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 256(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 256(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 320(R0)
+	FMOVQ 320(R1), F1
+	WORD $0x4e201c22 // and v2, v1, v0
+	FMOVQ F2, 384(R0)
+	WORD $0x6f3c0422 // ushr v2, v1
+	WORD $0x4e201c41 // and v1, v2, v0
+	FMOVQ F1, 448(R0)
+	FMOVQ 0(R1), F1
+	FMOVQ F1, 512(R0)
+	FMOVQ 64(R1), F1
+	FMOVQ F1, 576(R0)
+	ADD $16, R1
+	ADD $16, R0
+	ADD $-16, R5
+	CMP $16, R5
+	BGE loop4
+skip3:
+	ADD $320, R1
+	ADD $-64, R0
+	ADD $640, R0
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·dotsQ4_1FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD y+0(FP), R0
+	MOVD w+16(FP), R1
+	FMOVQ 144(R17), F0
+	MOVD bands+32(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD x+8(FP), R3
+	MOVD blocks+24(FP), R4
+	CMP $1, R4
+	BLT skip3
+loop4:
+	MOVD $64, R5
+	CMP $16, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R0), F1
+	PRFM 4096(R1), PLDL1KEEP
+	PRFM 4160(R1), PLDL1KEEP
+	PRFM 4224(R1), PLDL1KEEP
+	PRFM 4288(R1), PLDL1KEEP
+	PRFM 4352(R1), PLDL1KEEP
+	PRFM 4416(R1), PLDL1KEEP
+	ADD $36, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	FMOVQ 128(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	WORD $0x4d40c865 // ld1r v5, x3
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $4, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 192(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	ADD $8, R3, R6
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $12, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 256(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	ADD $16, R3, R6
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $20, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 320(R1), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	ADD $24, R3, R6
+	WORD $0x4d40c8c5 // ld1r v5, x6
+	WORD $0x4e859482 // sdot v2, v4, v5
+	WORD $0x6f3c0464 // ushr v4, v3
+	WORD $0x4e201c83 // and v3, v4, v0
+	ADD $28, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e849462 // sdot v2, v3, v4
+	FMOVQ 0(R1), F3
+	ADD $32, R3, R6
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e21d845 // scvtf v5, v2
+	WORD $0x6e23dca2 // fmul v2, v5, v3
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 64(R1), F2
+	ADD $40, R3, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	FMOVQ F1, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	ADD $-16, R5
+	CMP $16, R5
+	BGE loop6
+skip5:
+	ADD $320, R1
+	ADD $-64, R0
+	ADD $44, R3
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop4
+skip3:
+	ADD $64, R0
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile1LikeQ8_1FNEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	ADD R1, R0
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R1
+	MOVD band+56(FP), R2
+	MOVD ahead+72(FP), R2
+	MOVD pace+80(FP), R3
+	MOVD groups+64(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	ADD $36, R0, R5
+	WORD $0x4d40c8a4 // ld1r v4, x5
+	ADD $36, R0, R5
+	WORD $0x4d40c8a5 // ld1r v5, x5
+	ADD $36, R0, R5
+	WORD $0x4d40c8a6 // ld1r v6, x5
+	ADD $36, R0, R5
+	WORD $0x4d40c8a7 // ld1r v7, x5
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 0(R1), F8
+	FMOVQ 16(R1), F9
+	FMOVQ 32(R1), F10
+	FMOVQ 48(R1), F11
+	WORD $0x4d40c80c // ld1r v12, x0
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 64(R1), F8
+	FMOVQ 80(R1), F9
+	FMOVQ 96(R1), F10
+	FMOVQ 112(R1), F11
+	ADD $4, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 128(R1), F8
+	FMOVQ 144(R1), F9
+	FMOVQ 160(R1), F10
+	FMOVQ 176(R1), F11
+	ADD $8, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 192(R1), F8
+	FMOVQ 208(R1), F9
+	FMOVQ 224(R1), F10
+	FMOVQ 240(R1), F11
+	ADD $12, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 256(R1), F8
+	FMOVQ 272(R1), F9
+	FMOVQ 288(R1), F10
+	FMOVQ 304(R1), F11
+	ADD $16, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 320(R1), F8
+	FMOVQ 336(R1), F9
+	FMOVQ 352(R1), F10
+	FMOVQ 368(R1), F11
+	ADD $20, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 384(R1), F8
+	FMOVQ 400(R1), F9
+	FMOVQ 416(R1), F10
+	FMOVQ 432(R1), F11
+	ADD $24, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 448(R1), F8
+	FMOVQ 464(R1), F9
+	FMOVQ 480(R1), F10
+	FMOVQ 496(R1), F11
+	ADD $28, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8c9525 // sdot v5, v9, v12
+	WORD $0x4e8c9546 // sdot v6, v10, v12
+	WORD $0x4e8c9567 // sdot v7, v11, v12
+	FMOVQ 512(R1), F8
+	FMOVQ 528(R1), F9
+	FMOVQ 544(R1), F10
+	FMOVQ 560(R1), F11
+	ADD $32, R0, R5
+	WORD $0x4d40c8ac // ld1r v12, x5
+	WORD $0x4e21d88d // scvtf v13, v4
+	WORD $0x6e28dda4 // fmul v4, v13, v8
+	WORD $0x4e2ccc80 // fmla v0, v4, v12
+	WORD $0x4e21d8a4 // scvtf v4, v5
+	WORD $0x6e29dc85 // fmul v5, v4, v9
+	WORD $0x4e2ccca1 // fmla v1, v5, v12
+	WORD $0x4e21d8c4 // scvtf v4, v6
+	WORD $0x6e2adc85 // fmul v5, v4, v10
+	WORD $0x4e2ccca2 // fmla v2, v5, v12
+	WORD $0x4e21d8e4 // scvtf v4, v7
+	WORD $0x6e2bdc85 // fmul v5, v4, v11
+	WORD $0x4e2ccca3 // fmla v3, v5, v12
+	FMOVQ 576(R1), F4
+	FMOVQ 592(R1), F5
+	FMOVQ 608(R1), F6
+	FMOVQ 624(R1), F7
+	ADD $40, R0, R5
+	WORD $0x4d40c8a8 // ld1r v8, x5
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	WORD $0x4e28cca1 // fmla v1, v5, v8
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADD $44, R0
+	ADD $640, R1
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	MOVD y+0(FP), R0
+	MOVD yRow+32(FP), R1
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·tile2LikeQ8_1FNEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	ADD R1, R0
+	FMOVQ 0(R0), F4
+	FMOVQ 16(R0), F5
+	FMOVQ 32(R0), F6
+	FMOVQ 48(R0), F7
+	ADD R1, R0
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
+	CMP $1, R5
+	BLT skip1
+loop2:
+	ADD $36, R0, R6
+	WORD $0x4d40c8c8 // ld1r v8, x6
+	ADD $36, R0, R6
+	WORD $0x4d40c8c9 // ld1r v9, x6
+	ADD $36, R0, R6
+	WORD $0x4d40c8ca // ld1r v10, x6
+	ADD $36, R0, R6
+	WORD $0x4d40c8cb // ld1r v11, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8cc // ld1r v12, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8cd // ld1r v13, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8ce // ld1r v14, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8cf // ld1r v15, x6
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	WORD $0x4d40c814 // ld1r v20, x0
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca14 // ld1r v20, x16
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 64(R2), F16
+	FMOVQ 80(R2), F17
+	FMOVQ 96(R2), F18
+	FMOVQ 112(R2), F19
+	ADD $4, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 128(R2), F16
+	FMOVQ 144(R2), F17
+	FMOVQ 160(R2), F18
+	FMOVQ 176(R2), F19
+	ADD $8, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 192(R2), F16
+	FMOVQ 208(R2), F17
+	FMOVQ 224(R2), F18
+	FMOVQ 240(R2), F19
+	ADD $12, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 256(R2), F16
+	FMOVQ 272(R2), F17
+	FMOVQ 288(R2), F18
+	FMOVQ 304(R2), F19
+	ADD $16, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 320(R2), F16
+	FMOVQ 336(R2), F17
+	FMOVQ 352(R2), F18
+	FMOVQ 368(R2), F19
+	ADD $20, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 384(R2), F16
+	FMOVQ 400(R2), F17
+	FMOVQ 416(R2), F18
+	FMOVQ 432(R2), F19
+	ADD $24, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 448(R2), F16
+	FMOVQ 464(R2), F17
+	FMOVQ 480(R2), F18
+	FMOVQ 496(R2), F19
+	ADD $28, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e949629 // sdot v9, v17, v20
+	WORD $0x4e94964a // sdot v10, v18, v20
+	WORD $0x4e94966b // sdot v11, v19, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e94962d // sdot v13, v17, v20
+	WORD $0x4e94964e // sdot v14, v18, v20
+	WORD $0x4e94966f // sdot v15, v19, v20
+	FMOVQ 512(R2), F16
+	FMOVQ 528(R2), F17
+	FMOVQ 544(R2), F18
+	FMOVQ 560(R2), F19
+	ADD $32, R0, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	WORD $0x4e21d915 // scvtf v21, v8
+	WORD $0x6e30dea8 // fmul v8, v21, v16
+	WORD $0x4e34cd00 // fmla v0, v8, v20
+	WORD $0x4e21d928 // scvtf v8, v9
+	WORD $0x6e31dd09 // fmul v9, v8, v17
+	WORD $0x4e34cd21 // fmla v1, v9, v20
+	WORD $0x4e21d948 // scvtf v8, v10
+	WORD $0x6e32dd09 // fmul v9, v8, v18
+	WORD $0x4e34cd22 // fmla v2, v9, v20
+	WORD $0x4e21d968 // scvtf v8, v11
+	WORD $0x6e33dd09 // fmul v9, v8, v19
+	WORD $0x4e34cd23 // fmla v3, v9, v20
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $32, R16, R6
+	WORD $0x4d40c8c8 // ld1r v8, x6
+	WORD $0x4e21d989 // scvtf v9, v12
+	WORD $0x6e30dd2a // fmul v10, v9, v16
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	WORD $0x4e21d9a9 // scvtf v9, v13
+	WORD $0x6e31dd2a // fmul v10, v9, v17
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	WORD $0x4e21d9c9 // scvtf v9, v14
+	WORD $0x6e32dd2a // fmul v10, v9, v18
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	WORD $0x4e21d9e9 // scvtf v9, v15
+	WORD $0x6e33dd2a // fmul v10, v9, v19
+	WORD $0x4e28cd47 // fmla v7, v10, v8
+	FMOVQ 576(R2), F8
+	FMOVQ 592(R2), F9
+	FMOVQ 608(R2), F10
+	FMOVQ 624(R2), F11
+	ADD $40, R0, R6
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2ccd21 // fmla v1, v9, v12
+	WORD $0x4e2ccd42 // fmla v2, v10, v12
+	WORD $0x4e2ccd63 // fmla v3, v11, v12
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $40, R16, R6
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2ccd25 // fmla v5, v9, v12
+	WORD $0x4e2ccd46 // fmla v6, v10, v12
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	ADD $44, R0
+	ADD $640, R2
+	ADD $-1, R5
+	CMP $1, R5
+	BGE loop2
+skip1:
+	MOVD y+0(FP), R0
+	MOVD yRow+32(FP), R1
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R1, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·tile3LikeQ8_1FNEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD from+8(FP), R0
+	MOVD fromRow+40(FP), R1
+	FMOVQ 0(R0), F0
+	FMOVQ 16(R0), F1
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	ADD R1, R0
+	FMOVQ 0(R0), F4
+	FMOVQ 16(R0), F5
+	FMOVQ 32(R0), F6
+	FMOVQ 48(R0), F7
+	ADD R1, R0
+	FMOVQ 0(R0), F8
+	FMOVQ 16(R0), F9
+	FMOVQ 32(R0), F10
+	FMOVQ 48(R0), F11
+	ADD R1, R0
+	MOVD x+16(FP), R0
+	MOVD xRow+48(FP), R1
+	MOVD panel+24(FP), R2
+	MOVD band+56(FP), R3
+	MOVD ahead+72(FP), R3
+	MOVD pace+80(FP), R4
+	MOVD groups+64(FP), R5
+	CMP $1, R5
+	BLT skip1
+loop2:
+	ADD $36, R0, R6
+	WORD $0x4d40c8cc // ld1r v12, x6
+	ADD $36, R0, R6
+	WORD $0x4d40c8cd // ld1r v13, x6
+	ADD $36, R0, R6
+	WORD $0x4d40c8ce // ld1r v14, x6
+	ADD $36, R0, R6
+	WORD $0x4d40c8cf // ld1r v15, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d0 // ld1r v16, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d1 // ld1r v17, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d2 // ld1r v18, x6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d3 // ld1r v19, x6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d4 // ld1r v20, x6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d5 // ld1r v21, x6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d6 // ld1r v22, x6
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $36, R16, R6
+	WORD $0x4d40c8d7 // ld1r v23, x6
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R2), F24
+	FMOVQ 16(R2), F25
+	FMOVQ 32(R2), F26
+	FMOVQ 48(R2), F27
+	WORD $0x4d40c81c // ld1r v28, x0
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 64(R2), F24
+	FMOVQ 80(R2), F25
+	FMOVQ 96(R2), F26
+	FMOVQ 112(R2), F27
+	ADD $4, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $4, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 128(R2), F24
+	FMOVQ 144(R2), F25
+	FMOVQ 160(R2), F26
+	FMOVQ 176(R2), F27
+	ADD $8, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $8, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 192(R2), F24
+	FMOVQ 208(R2), F25
+	FMOVQ 224(R2), F26
+	FMOVQ 240(R2), F27
+	ADD $12, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $12, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 256(R2), F24
+	FMOVQ 272(R2), F25
+	FMOVQ 288(R2), F26
+	FMOVQ 304(R2), F27
+	ADD $16, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $16, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 320(R2), F24
+	FMOVQ 336(R2), F25
+	FMOVQ 352(R2), F26
+	FMOVQ 368(R2), F27
+	ADD $20, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $20, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 384(R2), F24
+	FMOVQ 400(R2), F25
+	FMOVQ 416(R2), F26
+	FMOVQ 432(R2), F27
+	ADD $24, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $24, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 448(R2), F24
+	FMOVQ 464(R2), F25
+	FMOVQ 480(R2), F26
+	FMOVQ 496(R2), F27
+	ADD $28, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c970c // sdot v12, v24, v28
+	WORD $0x4e9c972d // sdot v13, v25, v28
+	WORD $0x4e9c974e // sdot v14, v26, v28
+	WORD $0x4e9c976f // sdot v15, v27, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9710 // sdot v16, v24, v28
+	WORD $0x4e9c9731 // sdot v17, v25, v28
+	WORD $0x4e9c9752 // sdot v18, v26, v28
+	WORD $0x4e9c9773 // sdot v19, v27, v28
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $28, R16, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e9c9714 // sdot v20, v24, v28
+	WORD $0x4e9c9735 // sdot v21, v25, v28
+	WORD $0x4e9c9756 // sdot v22, v26, v28
+	WORD $0x4e9c9777 // sdot v23, v27, v28
+	FMOVQ 512(R2), F24
+	FMOVQ 528(R2), F25
+	FMOVQ 544(R2), F26
+	FMOVQ 560(R2), F27
+	ADD $32, R0, R6
+	WORD $0x4d40c8dc // ld1r v28, x6
+	WORD $0x4e21d99d // scvtf v29, v12
+	WORD $0x6e38dfac // fmul v12, v29, v24
+	WORD $0x4e3ccd80 // fmla v0, v12, v28
+	WORD $0x4e21d9ac // scvtf v12, v13
+	WORD $0x6e39dd8d // fmul v13, v12, v25
+	WORD $0x4e3ccda1 // fmla v1, v13, v28
+	WORD $0x4e21d9cc // scvtf v12, v14
+	WORD $0x6e3add8d // fmul v13, v12, v26
+	WORD $0x4e3ccda2 // fmla v2, v13, v28
+	WORD $0x4e21d9ec // scvtf v12, v15
+	WORD $0x6e3bdd8d // fmul v13, v12, v27
+	WORD $0x4e3ccda3 // fmla v3, v13, v28
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $32, R16, R6
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e21da0d // scvtf v13, v16
+	WORD $0x6e38ddae // fmul v14, v13, v24
+	WORD $0x4e2ccdc4 // fmla v4, v14, v12
+	WORD $0x4e21da2d // scvtf v13, v17
+	WORD $0x6e39ddae // fmul v14, v13, v25
+	WORD $0x4e2ccdc5 // fmla v5, v14, v12
+	WORD $0x4e21da4d // scvtf v13, v18
+	WORD $0x6e3addae // fmul v14, v13, v26
+	WORD $0x4e2ccdc6 // fmla v6, v14, v12
+	WORD $0x4e21da6d // scvtf v13, v19
+	WORD $0x6e3bddae // fmul v14, v13, v27
+	WORD $0x4e2ccdc7 // fmla v7, v14, v12
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $32, R16, R6
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e21da8d // scvtf v13, v20
+	WORD $0x6e38ddae // fmul v14, v13, v24
+	WORD $0x4e2ccdc8 // fmla v8, v14, v12
+	WORD $0x4e21daad // scvtf v13, v21
+	WORD $0x6e39ddae // fmul v14, v13, v25
+	WORD $0x4e2ccdc9 // fmla v9, v14, v12
+	WORD $0x4e21dacd // scvtf v13, v22
+	WORD $0x6e3addae // fmul v14, v13, v26
+	WORD $0x4e2ccdca // fmla v10, v14, v12
+	WORD $0x4e21daed // scvtf v13, v23
+	WORD $0x6e3bddae // fmul v14, v13, v27
+	WORD $0x4e2ccdcb // fmla v11, v14, v12
+	FMOVQ 576(R2), F12
+	FMOVQ 592(R2), F13
+	FMOVQ 608(R2), F14
+	FMOVQ 624(R2), F15
+	ADD $40, R0, R6
+	WORD $0x4d40c8d0 // ld1r v16, x6
+	WORD $0x4e30cd80 // fmla v0, v12, v16
+	WORD $0x4e30cda1 // fmla v1, v13, v16
+	WORD $0x4e30cdc2 // fmla v2, v14, v16
+	WORD $0x4e30cde3 // fmla v3, v15, v16
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $40, R16, R6
+	WORD $0x4d40c8d0 // ld1r v16, x6
+	WORD $0x4e30cd84 // fmla v4, v12, v16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	ADD R1<<1, R0, R16
+	ADD R1<<1, R0, R16
+	ADD $40, R16, R6
+	WORD $0x4d40c8d0 // ld1r v16, x6
+	WORD $0x4e30cd88 // fmla v8, v12, v16
+	WORD $0x4e30cda9 // fmla v9, v13, v16
+	WORD $0x4e30cdca // fmla v10, v14, v16
+	WORD $0x4e30cdeb // fmla v11, v15, v16
+	ADD $44, R0
+	ADD $640, R2
+	ADD $-1, R5
+	CMP $1, R5
+	BGE loop2
+skip1:
+	MOVD y+0(FP), R0
+	MOVD yRow+32(FP), R1
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R1, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R1, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·dequantizeLikeQ8_1FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD dst+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD dstRow+16(FP), R2
+	MOVD offset+32(FP), R3
+	WORD $0x4d40c860 // ld1r v0, x3
+	FMOVQ 96(R17), F0
+	MOVD groups+24(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD R1, R4
+	ADD $640, R1
+	MOVD $32, R5
+	CMP $4, R5
+	BLT skip3
+loop4:
+	FMOVQ 0(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	FMOVQ 80(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	WORD $0x4e21d841 // scvtf v1, v2
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -128(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -64(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 0(R0)
+	FMOVQ 16(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	FMOVQ 80(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	WORD $0x4e21d841 // scvtf v1, v2
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -112(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -48(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 16(R0)
+	FMOVQ 32(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	FMOVQ 80(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	WORD $0x4e21d841 // scvtf v1, v2
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -96(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -32(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 32(R0)
+	FMOVQ 48(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	FMOVQ 80(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	WORD $0x4e21d841 // scvtf v1, v2
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -80(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -16(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 48(R0)
+	ADD R2, R0
+	FMOVQ 0(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f380461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -128(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -64(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 0(R0)
+	FMOVQ 16(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f380461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -112(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -48(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 16(R0)
+	FMOVQ 32(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f380461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -96(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -32(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 32(R0)
+	FMOVQ 48(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f380461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -80(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -16(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 48(R0)
+	ADD R2, R0
+	FMOVQ 0(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f300461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -128(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -64(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 0(R0)
+	FMOVQ 16(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f300461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -112(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -48(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 16(R0)
+	FMOVQ 32(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f300461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -96(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -32(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 32(R0)
+	FMOVQ 48(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f300461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -80(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -16(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 48(R0)
+	ADD R2, R0
+	FMOVQ 0(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f280461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -128(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -64(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 0(R0)
+	FMOVQ 16(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f280461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -112(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -48(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 16(R0)
+	FMOVQ 32(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f280461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -96(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -32(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 32(R0)
+	FMOVQ 48(R4), F1
+	FMOVQ 112(R17), F2
+	WORD $0x6e221c23 // eor v3, v1, v2
+	WORD $0x6f280461 // ushr v1, v3
+	FMOVQ 80(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x4e21d861 // scvtf v1, v3
+	WORD $0x4ea0d422 // fsub v2, v1, v0
+	FMOVQ -80(R1), F1
+	WORD $0x6e21dc43 // fmul v3, v2, v1
+	FMOVQ -16(R1), F1
+	WORD $0x4ea1d462 // fsub v2, v3, v1
+	FMOVQ F2, 48(R0)
+	ADD R2, R0
+	ADD $64, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop4
+skip3:
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·unpackQ8_1FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD panel+0(FP), R0
+	MOVD w+8(FP), R1
+	MOVD ahead+24(FP), R2
+	MOVD pace+32(FP), R3
+	MOVD blocks+16(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD $64, R5
+	CMP $16, R5
+	BLT skip3
+loop4:
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 128(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 0(R0)
+	FMOVQ 192(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 64(R0)
+	FMOVQ 256(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 128(R0)
+	FMOVQ 320(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 192(R0)
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 384(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 256(R0)
+	FMOVQ 448(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 320(R0)
+	FMOVQ 512(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 384(R0)
+	FMOVQ 576(R1), F0
+	FMOVQ 112(R17), F1
+	WORD $0x6e218402 // sub v2, v0, v1
+	FMOVQ F2, 448(R0)
+	FMOVQ 0(R1), F0
+	FMOVQ F0, 512(R0)
+	FMOVQ 64(R1), F0
+	FMOVQ F0, 576(R0)
+	ADD $16, R1
+	ADD $16, R0
+	ADD $-16, R5
+	CMP $16, R5
+	BGE loop4
+skip3:
+	ADD $576, R1
+	ADD $-64, R0
+	ADD $640, R0
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·dotsQ8_1FNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD y+0(FP), R0
+	MOVD w+16(FP), R1
+	MOVD bands+32(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD x+8(FP), R3
+	MOVD blocks+24(FP), R4
+	CMP $1, R4
+	BLT skip3
+loop4:
+	MOVD $64, R5
+	CMP $16, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R0), F0
+	PRFM 4096(R1), PLDL1KEEP
+	PRFM 4160(R1), PLDL1KEEP
+	PRFM 4224(R1), PLDL1KEEP
+	PRFM 4288(R1), PLDL1KEEP
+	PRFM 4352(R1), PLDL1KEEP
+	PRFM 4416(R1), PLDL1KEEP
+	PRFM 4480(R1), PLDL1KEEP
+	PRFM 4544(R1), PLDL1KEEP
+	PRFM 4608(R1), PLDL1KEEP
+	PRFM 4672(R1), PLDL1KEEP
+	ADD $36, R3, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	FMOVQ 128(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	WORD $0x4d40c862 // ld1r v2, x3
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 192(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $4, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 256(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $8, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 320(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $12, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 384(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $16, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 448(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $20, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 512(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $24, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 576(R1), F2
+	FMOVQ 112(R17), F3
+	WORD $0x6e238444 // sub v4, v2, v3
+	ADD $28, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e829481 // sdot v1, v4, v2
+	FMOVQ 0(R1), F2
+	ADD $32, R3, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e21d824 // scvtf v4, v1
+	WORD $0x6e22dc81 // fmul v1, v4, v2
+	WORD $0x4e23cc20 // fmla v0, v1, v3
+	FMOVQ 64(R1), F1
+	ADD $40, R3, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+	FMOVQ F0, 0(R0)
+	ADD $16, R1
+	ADD $16, R0
+	ADD $-16, R5
+	CMP $16, R5
+	BGE loop6
+skip5:
+	ADD $576, R1
+	ADD $-64, R0
+	ADD $44, R3
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop4
+skip3:
+	ADD $64, R0
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·bytes1x1NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	FMOVQ 64(R17), F0
+	FMOVQ 64(R17), F1
+	FMOVQ 64(R17), F2
+	FMOVQ 64(R17), F3
+	FMOVQ 64(R17), F4
+	FMOVQ 64(R17), F5
+	FMOVQ 64(R17), F6
+	FMOVQ 64(R17), F7
+	MOVD a+8(FP), R0
+	MOVD aRow+32(FP), R1
+	MOVD b+16(FP), R1
+	MOVD band+40(FP), R2
+	MOVD ahead+56(FP), R2
+	MOVD pace+64(FP), R3
+	MOVD quads+48(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	PRFM 0(R2), PLDL2KEEP
+	ADD R3, R2
+	FMOVQ 0(R1), F8
+	FMOVQ 16(R1), F9
+	FMOVQ 32(R1), F10
+	FMOVQ 48(R1), F11
+	WORD $0x4d40c80c // ld1r v12, x0
+	FMOVQ 112(R17), F13
+	WORD $0x6e2d1d8e // eor v14, v12, v13
+	WORD $0x4e8e9500 // sdot v0, v8, v14
+	WORD $0x4e8e9521 // sdot v1, v9, v14
+	WORD $0x4e8e9542 // sdot v2, v10, v14
+	WORD $0x4e8e9563 // sdot v3, v11, v14
+	FMOVQ 64(R17), F12
+	FMOVQ 112(R17), F13
+	WORD $0x6e2d1d8e // eor v14, v12, v13
+	WORD $0x4e8e9504 // sdot v4, v8, v14
+	WORD $0x4e8e9525 // sdot v5, v9, v14
+	WORD $0x4e8e9546 // sdot v6, v10, v14
+	WORD $0x4e8e9567 // sdot v7, v11, v14
+	ADD $4, R0
+	ADD $64, R1
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	MOVD c+0(FP), R0
+	MOVD cRow+24(FP), R1
+	WORD $0x6ea48408 // sub v8, v0, v4
+	FMOVQ F8, 0(R0)
+	WORD $0x6ea58420 // sub v0, v1, v5
+	FMOVQ F0, 16(R0)
+	WORD $0x6ea68440 // sub v0, v2, v6
+	FMOVQ F0, 32(R0)
+	WORD $0x6ea78460 // sub v0, v3, v7
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·bytes2x1NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	FMOVQ 64(R17), F0
+	FMOVQ 64(R17), F1
+	FMOVQ 64(R17), F2
+	FMOVQ 64(R17), F3
+	FMOVQ 64(R17), F4
+	FMOVQ 64(R17), F5
+	FMOVQ 64(R17), F6
+	FMOVQ 64(R17), F7
+	FMOVQ 64(R17), F8
+	FMOVQ 64(R17), F9
+	FMOVQ 64(R17), F10
+	FMOVQ 64(R17), F11
+	MOVD a+8(FP), R0
+	MOVD aRow+32(FP), R1
+	MOVD b+16(FP), R2
+	MOVD band+40(FP), R3
+	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
+	MOVD quads+48(FP), R5
+	CMP $1, R5
+	BLT skip1
+loop2:
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	FMOVQ 32(R2), F14
+	FMOVQ 48(R2), F15
+	WORD $0x4d40c810 // ld1r v16, x0
+	FMOVQ 112(R17), F17
+	WORD $0x6e311e12 // eor v18, v16, v17
+	WORD $0x4e929580 // sdot v0, v12, v18
+	WORD $0x4e9295a1 // sdot v1, v13, v18
+	WORD $0x4e9295c2 // sdot v2, v14, v18
+	WORD $0x4e9295e3 // sdot v3, v15, v18
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	FMOVQ 112(R17), F17
+	WORD $0x6e311e12 // eor v18, v16, v17
+	WORD $0x4e929584 // sdot v4, v12, v18
+	WORD $0x4e9295a5 // sdot v5, v13, v18
+	WORD $0x4e9295c6 // sdot v6, v14, v18
+	WORD $0x4e9295e7 // sdot v7, v15, v18
+	FMOVQ 64(R17), F16
+	FMOVQ 112(R17), F17
+	WORD $0x6e311e12 // eor v18, v16, v17
+	WORD $0x4e929588 // sdot v8, v12, v18
+	WORD $0x4e9295a9 // sdot v9, v13, v18
+	WORD $0x4e9295ca // sdot v10, v14, v18
+	WORD $0x4e9295eb // sdot v11, v15, v18
+	ADD $4, R0
+	ADD $64, R2
+	ADD $-1, R5
+	CMP $1, R5
+	BGE loop2
+skip1:
+	MOVD c+0(FP), R0
+	MOVD cRow+24(FP), R1
+	WORD $0x6ea8840c // sub v12, v0, v8
+	FMOVQ F12, 0(R0)
+	WORD $0x6ea98420 // sub v0, v1, v9
+	FMOVQ F0, 16(R0)
+	WORD $0x6eaa8440 // sub v0, v2, v10
+	FMOVQ F0, 32(R0)
+	WORD $0x6eab8460 // sub v0, v3, v11
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6ea88480 // sub v0, v4, v8
+	FMOVQ F0, 0(R0)
+	WORD $0x6ea984a0 // sub v0, v5, v9
+	FMOVQ F0, 16(R0)
+	WORD $0x6eaa84c0 // sub v0, v6, v10
+	FMOVQ F0, 32(R0)
+	WORD $0x6eab84e0 // sub v0, v7, v11
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·bytes3x1NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	FMOVQ 64(R17), F0
+	FMOVQ 64(R17), F1
+	FMOVQ 64(R17), F2
+	FMOVQ 64(R17), F3
+	FMOVQ 64(R17), F4
+	FMOVQ 64(R17), F5
+	FMOVQ 64(R17), F6
+	FMOVQ 64(R17), F7
+	FMOVQ 64(R17), F8
+	FMOVQ 64(R17), F9
+	FMOVQ 64(R17), F10
+	FMOVQ 64(R17), F11
+	FMOVQ 64(R17), F12
+	FMOVQ 64(R17), F13
+	FMOVQ 64(R17), F14
+	FMOVQ 64(R17), F15
+	MOVD a+8(FP), R0
+	MOVD aRow+32(FP), R1
+	MOVD b+16(FP), R2
+	MOVD band+40(FP), R3
+	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
+	MOVD quads+48(FP), R5
+	CMP $1, R5
+	BLT skip1
+loop2:
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	WORD $0x4d40c814 // ld1r v20, x0
+	FMOVQ 112(R17), F21
+	WORD $0x6e351e96 // eor v22, v20, v21
+	WORD $0x4e969600 // sdot v0, v16, v22
+	WORD $0x4e969621 // sdot v1, v17, v22
+	WORD $0x4e969642 // sdot v2, v18, v22
+	WORD $0x4e969663 // sdot v3, v19, v22
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca14 // ld1r v20, x16
+	FMOVQ 112(R17), F21
+	WORD $0x6e351e96 // eor v22, v20, v21
+	WORD $0x4e969604 // sdot v4, v16, v22
+	WORD $0x4e969625 // sdot v5, v17, v22
+	WORD $0x4e969646 // sdot v6, v18, v22
+	WORD $0x4e969667 // sdot v7, v19, v22
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca14 // ld1r v20, x16
+	FMOVQ 112(R17), F21
+	WORD $0x6e351e96 // eor v22, v20, v21
+	WORD $0x4e969608 // sdot v8, v16, v22
+	WORD $0x4e969629 // sdot v9, v17, v22
+	WORD $0x4e96964a // sdot v10, v18, v22
+	WORD $0x4e96966b // sdot v11, v19, v22
+	FMOVQ 64(R17), F20
+	FMOVQ 112(R17), F21
+	WORD $0x6e351e96 // eor v22, v20, v21
+	WORD $0x4e96960c // sdot v12, v16, v22
+	WORD $0x4e96962d // sdot v13, v17, v22
+	WORD $0x4e96964e // sdot v14, v18, v22
+	WORD $0x4e96966f // sdot v15, v19, v22
+	ADD $4, R0
+	ADD $64, R2
+	ADD $-1, R5
+	CMP $1, R5
+	BGE loop2
+skip1:
+	MOVD c+0(FP), R0
+	MOVD cRow+24(FP), R1
+	WORD $0x6eac8410 // sub v16, v0, v12
+	FMOVQ F16, 0(R0)
+	WORD $0x6ead8420 // sub v0, v1, v13
+	FMOVQ F0, 16(R0)
+	WORD $0x6eae8440 // sub v0, v2, v14
+	FMOVQ F0, 32(R0)
+	WORD $0x6eaf8460 // sub v0, v3, v15
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eac8480 // sub v0, v4, v12
+	FMOVQ F0, 0(R0)
+	WORD $0x6ead84a0 // sub v0, v5, v13
+	FMOVQ F0, 16(R0)
+	WORD $0x6eae84c0 // sub v0, v6, v14
+	FMOVQ F0, 32(R0)
+	WORD $0x6eaf84e0 // sub v0, v7, v15
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eac8500 // sub v0, v8, v12
+	FMOVQ F0, 0(R0)
+	WORD $0x6ead8520 // sub v0, v9, v13
+	FMOVQ F0, 16(R0)
+	WORD $0x6eae8540 // sub v0, v10, v14
+	FMOVQ F0, 32(R0)
+	WORD $0x6eaf8560 // sub v0, v11, v15
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·bytes4x1NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	FMOVQ 64(R17), F0
+	FMOVQ 64(R17), F1
+	FMOVQ 64(R17), F2
+	FMOVQ 64(R17), F3
+	FMOVQ 64(R17), F4
+	FMOVQ 64(R17), F5
+	FMOVQ 64(R17), F6
+	FMOVQ 64(R17), F7
+	FMOVQ 64(R17), F8
+	FMOVQ 64(R17), F9
+	FMOVQ 64(R17), F10
+	FMOVQ 64(R17), F11
+	FMOVQ 64(R17), F12
+	FMOVQ 64(R17), F13
+	FMOVQ 64(R17), F14
+	FMOVQ 64(R17), F15
+	FMOVQ 64(R17), F16
+	FMOVQ 64(R17), F17
+	FMOVQ 64(R17), F18
+	FMOVQ 64(R17), F19
+	MOVD a+8(FP), R0
+	MOVD aRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD b+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
+	MOVD quads+48(FP), R6
+	CMP $1, R6
+	BLT skip1
+loop2:
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R3), F20
+	FMOVQ 16(R3), F21
+	FMOVQ 32(R3), F22
+	FMOVQ 48(R3), F23
+	WORD $0x4d40c818 // ld1r v24, x0
+	FMOVQ 112(R17), F25
+	WORD $0x6e391f1a // eor v26, v24, v25
+	WORD $0x4e9a9680 // sdot v0, v20, v26
+	WORD $0x4e9a96a1 // sdot v1, v21, v26
+	WORD $0x4e9a96c2 // sdot v2, v22, v26
+	WORD $0x4e9a96e3 // sdot v3, v23, v26
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	FMOVQ 112(R17), F25
+	WORD $0x6e391f1a // eor v26, v24, v25
+	WORD $0x4e9a9684 // sdot v4, v20, v26
+	WORD $0x4e9a96a5 // sdot v5, v21, v26
+	WORD $0x4e9a96c6 // sdot v6, v22, v26
+	WORD $0x4e9a96e7 // sdot v7, v23, v26
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	FMOVQ 112(R17), F25
+	WORD $0x6e391f1a // eor v26, v24, v25
+	WORD $0x4e9a9688 // sdot v8, v20, v26
+	WORD $0x4e9a96a9 // sdot v9, v21, v26
+	WORD $0x4e9a96ca // sdot v10, v22, v26
+	WORD $0x4e9a96eb // sdot v11, v23, v26
+	WORD $0x4d40c858 // ld1r v24, x2
+	FMOVQ 112(R17), F25
+	WORD $0x6e391f1a // eor v26, v24, v25
+	WORD $0x4e9a968c // sdot v12, v20, v26
+	WORD $0x4e9a96ad // sdot v13, v21, v26
+	WORD $0x4e9a96ce // sdot v14, v22, v26
+	WORD $0x4e9a96ef // sdot v15, v23, v26
+	FMOVQ 64(R17), F24
+	FMOVQ 112(R17), F25
+	WORD $0x6e391f1a // eor v26, v24, v25
+	WORD $0x4e9a9690 // sdot v16, v20, v26
+	WORD $0x4e9a96b1 // sdot v17, v21, v26
+	WORD $0x4e9a96d2 // sdot v18, v22, v26
+	WORD $0x4e9a96f3 // sdot v19, v23, v26
+	ADD $4, R0
+	ADD $4, R2
+	ADD $64, R3
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop2
+skip1:
+	MOVD c+0(FP), R0
+	MOVD cRow+24(FP), R1
+	WORD $0x6eb08414 // sub v20, v0, v16
+	FMOVQ F20, 0(R0)
+	WORD $0x6eb18420 // sub v0, v1, v17
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb28440 // sub v0, v2, v18
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb38460 // sub v0, v3, v19
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb08480 // sub v0, v4, v16
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb184a0 // sub v0, v5, v17
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb284c0 // sub v0, v6, v18
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb384e0 // sub v0, v7, v19
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb08500 // sub v0, v8, v16
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb18520 // sub v0, v9, v17
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb28540 // sub v0, v10, v18
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb38560 // sub v0, v11, v19
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb08580 // sub v0, v12, v16
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb185a0 // sub v0, v13, v17
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb285c0 // sub v0, v14, v18
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb385e0 // sub v0, v15, v19
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·bytes5x1NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	FMOVQ 64(R17), F0
+	FMOVQ 64(R17), F1
+	FMOVQ 64(R17), F2
+	FMOVQ 64(R17), F3
+	FMOVQ 64(R17), F4
+	FMOVQ 64(R17), F5
+	FMOVQ 64(R17), F6
+	FMOVQ 64(R17), F7
+	FMOVQ 64(R17), F8
+	FMOVQ 64(R17), F9
+	FMOVQ 64(R17), F10
+	FMOVQ 64(R17), F11
+	FMOVQ 64(R17), F12
+	FMOVQ 64(R17), F13
+	FMOVQ 64(R17), F14
+	FMOVQ 64(R17), F15
+	FMOVQ 64(R17), F16
+	FMOVQ 64(R17), F17
+	FMOVQ 64(R17), F18
+	FMOVQ 64(R17), F19
+	FMOVQ 64(R17), F20
+	FMOVQ 64(R17), F21
+	FMOVQ 64(R17), F22
+	FMOVQ 64(R17), F23
+	MOVD a+8(FP), R0
+	MOVD aRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD b+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
+	MOVD quads+48(FP), R6
+	CMP $1, R6
+	BLT skip1
+loop2:
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R3), F24
+	FMOVQ 16(R3), F25
+	FMOVQ 32(R3), F26
+	FMOVQ 48(R3), F27
+	WORD $0x4d40c81c // ld1r v28, x0
+	FMOVQ 112(R17), F29
+	WORD $0x6e3d1f9e // eor v30, v28, v29
+	WORD $0x4e9e9700 // sdot v0, v24, v30
+	WORD $0x4e9e9721 // sdot v1, v25, v30
+	WORD $0x4e9e9742 // sdot v2, v26, v30
+	WORD $0x4e9e9763 // sdot v3, v27, v30
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	FMOVQ 112(R17), F29
+	WORD $0x6e3d1f9e // eor v30, v28, v29
+	WORD $0x4e9e9704 // sdot v4, v24, v30
+	WORD $0x4e9e9725 // sdot v5, v25, v30
+	WORD $0x4e9e9746 // sdot v6, v26, v30
+	WORD $0x4e9e9767 // sdot v7, v27, v30
+	ADD R1<<1, R0, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	FMOVQ 112(R17), F29
+	WORD $0x6e3d1f9e // eor v30, v28, v29
+	WORD $0x4e9e9708 // sdot v8, v24, v30
+	WORD $0x4e9e9729 // sdot v9, v25, v30
+	WORD $0x4e9e974a // sdot v10, v26, v30
+	WORD $0x4e9e976b // sdot v11, v27, v30
+	WORD $0x4d40c85c // ld1r v28, x2
+	FMOVQ 112(R17), F29
+	WORD $0x6e3d1f9e // eor v30, v28, v29
+	WORD $0x4e9e970c // sdot v12, v24, v30
+	WORD $0x4e9e972d // sdot v13, v25, v30
+	WORD $0x4e9e974e // sdot v14, v26, v30
+	WORD $0x4e9e976f // sdot v15, v27, v30
+	ADD R1<<0, R2, R16
+	WORD $0x4d40ca1c // ld1r v28, x16
+	FMOVQ 112(R17), F29
+	WORD $0x6e3d1f9e // eor v30, v28, v29
+	WORD $0x4e9e9710 // sdot v16, v24, v30
+	WORD $0x4e9e9731 // sdot v17, v25, v30
+	WORD $0x4e9e9752 // sdot v18, v26, v30
+	WORD $0x4e9e9773 // sdot v19, v27, v30
+	FMOVQ 64(R17), F28
+	FMOVQ 112(R17), F29
+	WORD $0x6e3d1f9e // eor v30, v28, v29
+	WORD $0x4e9e9714 // sdot v20, v24, v30
+	WORD $0x4e9e9735 // sdot v21, v25, v30
+	WORD $0x4e9e9756 // sdot v22, v26, v30
+	WORD $0x4e9e9777 // sdot v23, v27, v30
+	ADD $4, R0
+	ADD $4, R2
+	ADD $64, R3
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop2
+skip1:
+	MOVD c+0(FP), R0
+	MOVD cRow+24(FP), R1
+	WORD $0x6eb48418 // sub v24, v0, v20
+	FMOVQ F24, 0(R0)
+	WORD $0x6eb58420 // sub v0, v1, v21
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb68440 // sub v0, v2, v22
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb78460 // sub v0, v3, v23
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb48480 // sub v0, v4, v20
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb584a0 // sub v0, v5, v21
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb684c0 // sub v0, v6, v22
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb784e0 // sub v0, v7, v23
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb48500 // sub v0, v8, v20
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb58520 // sub v0, v9, v21
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb68540 // sub v0, v10, v22
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb78560 // sub v0, v11, v23
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb48580 // sub v0, v12, v20
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb585a0 // sub v0, v13, v21
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb685c0 // sub v0, v14, v22
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb785e0 // sub v0, v15, v23
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	WORD $0x6eb48600 // sub v0, v16, v20
+	FMOVQ F0, 0(R0)
+	WORD $0x6eb58620 // sub v0, v17, v21
+	FMOVQ F0, 16(R0)
+	WORD $0x6eb68640 // sub v0, v18, v22
+	FMOVQ F0, 32(R0)
+	WORD $0x6eb78660 // sub v0, v19, v23
+	FMOVQ F0, 48(R0)
+	ADD R1, R0
+	RET
+
 DATA constants<>+0(SB)/8, $0x03fe000003fe0000
 DATA constants<>+8(SB)/8, $0x03fe000003fe0000
 DATA constants<>+16(SB)/8, $0x7fffffff7fffffff

@@ -34,6 +34,7 @@ type Set struct {
 	BandTiles  [floats][TileRows + 1][5]BandTile // by rows, then bands; none for F32
 
 	Integers map[backend.Format]Integers // of the formats that have assembly
+	Bytes    ByteTiles
 
 	// LookUp sets dst[i] to table[indices[i]], or to zero unless 0 ≤ indices[i] < *extent. All have 32 bits. It may be nil.
 	LookUp func(dst, indices, table unsafe.Pointer, extent *int32, n int)

@@ -10,8 +10,14 @@ import (
 var convolutions = table{
 	"Conv": {"xw|w", 1, func(a *Attributes) Kernel {
 		conv := convolutionOf(a)
-		return func(c *Call) { c.give(conv.apply(c.x(0), c.filters(1), c.x(2))) }
-	}, 0},
+		return func(c *Call) {
+			if y := c.scaledConv(conv); y != nil {
+				c.give(addBias(y, c.x(2)))
+			} else {
+				c.give(conv.apply(c.x(0), c.filters(), c.x(2)))
+			}
+		}
+	}, TakesCodes},
 	"ConvTranspose":       {"xw|w", 1, convTranspose, 0},
 	"CausalConvWithState": {"xw|wx", 2, causalConv, 0},
 	"DeformConv":          {"xwx|wx", 1, deformConv, 0},
@@ -111,22 +117,22 @@ type convolution struct {
 
 func convolutionOf(a *Attributes) convolution { return convolution{windowOf(a), a.int("group", 1)} }
 
-// filters returns input i, the weight of a convolution. A CPU multiplies by its output channels side by side, and spends
+// filters returns the second input, the weight of a convolution. A CPU multiplies by its output channels side by side, and spends
 // as long on rearranging a small picture's weights as on using them, so it gets a view of a copy that lies that way.
-func (c *Call) filters(i int) tensor {
-	w := c.x(i)
+func (c *Call) filters() tensor {
+	w := c.x(1)
 	if !c.Device().Info().Synchronous || w.DType() != ops.F32 || w.Dim() < 3 || w.Dim() > 4 || w.Size(1)*w.Size(-1) == 1 {
-		return w
+		return c.weight()
 	}
 	last, out := w.Dim()-1, w.Size(0)
-	packed := c.kept(func() []tensor {
+	packed := c.kept("packed", func() tensor {
 		const vector, crowded = 16, 128 // Rows that are a multiple of that apart share a few sets of the cache.
-		return []tensor{padAxis(moveAxis(moveAxis(w, 1, last), 0, last), 0, last, 0, vector*(1-min(out%crowded, 1)))}
-	}, i)
+		return padAxis(moveAxis(moveAxis(w, 1, last), 0, last), 0, last, 0, vector*(1-min(out%crowded, 1)))
+	}, c.In[1])
 	if packed == nil {
 		return w
 	}
-	return moveAxis(moveAxis(packed[0].Narrow(last, 0, out), last, 0), last, 1)
+	return moveAxis(moveAxis(packed.Narrow(last, 0, out), last, 0), last, 1)
 }
 
 // byRank returns the function for n spatial axes.

@@ -34,7 +34,7 @@ var microsoft = table{
 	"com.microsoft.FusedConv": {"xw|wx", 1, func(a *Attributes) Kernel {
 		p := append(a.floats("activation_params"), 0, 0)
 		conv, f := convolutionOf(a), fusedActivation(a, p[0], p[1])
-		return func(c *Call) { c.give(f(plus(conv.apply(c.x(0), c.filters(1), c.x(2)), c.x(3)))) }
+		return func(c *Call) { c.give(f(plus(conv.apply(c.x(0), c.filters(), c.x(2)), c.x(3)))) }
 	}, 0},
 }
 

@@ -15,7 +15,7 @@ var microsoftAttentions = table{
 	"com.microsoft.QAttention": {"xxwff|xffx", 2, func(a *Attributes) Kernel {
 		s := selfAttentionOf(a)
 		return func(c *Call) {
-			qkv := c.integerProduct(0, 6, 1, 7).Cast(ops.F32).Mul(c.x(3).Mul(c.x(4))).Add(c.x(2))
+			qkv := c.integerProduct(c.factor(0, 6), c.factor(1, 7), false).Cast(ops.F32).Mul(c.x(3).Mul(c.x(4))).Add(c.x(2))
 			s.attend(c, qkv, c.x(5), c.x(8), nil)
 		}
 	}, 0},

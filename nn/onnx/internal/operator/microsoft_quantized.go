@@ -17,11 +17,12 @@ var microsoftQuantized = table{
 	"com.microsoft.QGemm":                {"xffxff|xff", 1, quantizedGemm, 0},
 	"com.microsoft.MatMulIntegerToFloat": {"xxff|ffw", 1, plain(func(c *Call) {
 		scale := ofRows(wide(c.x(2))).Mul(wide(c.x(3)))
-		c.giveOwn(plus(c.integerProduct(0, 4, 1, 5).Cast(ops.F32).Mul(scale), wide(c.x(6))).Cast(c.x(2).DType()))
+		c.giveOwn(plus(c.integerProduct(c.factor(0, 4), c.factor(1, 5), false).Cast(ops.F32).Mul(scale), wide(c.x(6))).Cast(c.x(2).DType()))
 	}), 0},
 	"com.microsoft.DynamicQuantizeMatMul": {"xxf|fw", 1, plain(func(c *Call) {
 		x, scale, zero := quantizeToFit(c.x(0))
-		c.giveOwn(plus(c.productBy(centred(ops.F32, x, zero), 1, 3).Cast(ops.F32).Mul(scale.Mul(c.x(2))), c.x(4)))
+		sums := c.integerProduct(factor{Of(wire.U8, x), Of(wire.U8, zero)}, c.factor(1, 3), false)
+		c.giveOwn(plus(sums.Cast(ops.F32).Mul(scale.Mul(c.x(2))), c.x(4)))
 	}), 0},
 
 	"com.microsoft.QLinearAdd": {"xf|fxffff", 1, plain(func(c *Call) { c.giveQuantized(c.real(0).Add(c.real(3)), 6) }), 0},
@@ -75,8 +76,8 @@ func betweenScales(prepare func(*Attributes) Kernel) Operator {
 func quantizedGemm(a *Attributes) Kernel {
 	alpha, transA, transB := a.float("alpha", 1), a.bool("transA", false), a.bool("transB", false)
 	return func(c *Call) {
-		w := c.derived(func() []tensor { return []tensor{centred(ops.F32, transposeIf(transB, c.x(3)), c.x(5))} }, 3, 5)[0]
-		y := plus(exactProduct(centred(ops.F32, transposeIf(transA, c.x(0)), c.x(2)), w), c.x(6)).Cast(ops.F32)
+		x := factor{Of(c.In[0].Type, transposeIf(transA, c.x(0))), c.value(2)}
+		y := plus(c.integerProduct(x, c.factor(3, 5), transB), c.x(6)).Cast(ops.F32)
 		if scale := c.x(1).Reshape().Mul(c.x(4)).Mul(alpha); c.has(7) {
 			c.requantize(y, scale, 7)
 		} else {
@@ -89,14 +90,13 @@ func quantizedGemm(a *Attributes) Kernel {
 func quantizedLSTM(a *Attributes) Kernel {
 	k := lstm(a)
 	return func(c *Call) {
-		weights := c.derived(func() (both []tensor) {
-			for i := range 2 {
-				perDirection := func(input int) tensor { return c.x(input).Reshape(c.x(1).Size(0), 1, -1) }
-				both = append(both, centred(ops.F32, c.x(1+i), perDirection(9+2*i)).Mul(perDirection(8+2*i)).Transpose(1, 2))
-			}
-			return both
-		}, 1, 2, 8, 9, 10, 11)
-		c.In[1], c.In[2] = Of(wire.F32, weights[0]), Of(wire.F32, weights[1])
+		for i, name := range []string{"input", "recurrent"} {
+			codes, scale, zero := 1+i, 8+2*i, 9+2*i
+			perDirection := func(input int) tensor { return c.x(input).Reshape(c.x(codes).Size(0), 1, -1) }
+			c.In[codes] = Of(wire.F32, c.derived(name, func() tensor {
+				return centred(ops.F32, c.x(codes), perDirection(zero)).Mul(perDirection(scale)).Transpose(1, 2)
+			}, c.In[codes], c.In[scale], c.In[zero]))
+		}
 		k(c)
 	}
 }
@@ -115,29 +115,6 @@ func bitsOf(a *Attributes) int {
 		a.refuse("bits=%d", bits)
 	}
 	return bits
-}
-
-func matMulNBits(a *Attributes) Kernel {
-	in, out, bits, block := a.count("K"), a.count("N"), bitsOf(a), a.count("block_size")
-	a.int("accuracy_level", 0) // It allows less precision, and never asks for it.
-	a.only("weight_prepacked", 0)
-	return func(c *Call) {
-		if c.has(4) {
-			panic(Unsupported("g_idx"))
-		}
-		w := c.derived(func() []tensor {
-			scales := wide(c.x(2)).Reshape(out, ceilDiv(in, block), 1)
-			var zero ops.Operand = 1 << (bits - 1)
-			if c.has(3) && c.In[3].Type == wire.U8 {
-				zero = unpackBits(c.x(3).Reshape(out, -1), bits).Narrow(1, 0, scales.Size(1)).Unsqueeze(2).Cast(ops.F32)
-			} else if c.has(3) {
-				zero = wide(c.x(3)).Reshape(scales.Shape()...)
-			}
-			codes := unpackBits(c.x(1).Reshape(out, scales.Size(1), -1), bits).Cast(ops.F32)
-			return []tensor{codes.Sub(zero).Mul(scales).Reshape(out, -1).Narrow(1, 0, in).Cast(c.x(2).DType())}
-		}, 1, 2, 3)[0]
-		c.give(c.x(0).Linear(w, optional(c.x(5))))
-	}
 }
 
 // gatherBlocks dequantises only the rows that it gathers.

@@ -64,11 +64,9 @@ func batchNorm(a *Attributes) Kernel {
 		x := wide(c.x(0))
 		vector := func(i int) tensor { return c.x(i).Cast(x.DType()) }
 		if !training && !c.wants(1) && !c.wants(2) {
-			folded := c.derived(func() []tensor {
-				scale := vector(1).Div(vector(4).Add(eps).Sqrt())
-				return []tensor{scale, vector(2).Sub(vector(3).Mul(scale))}
-			}, 1, 2, 3, 4)
-			c.give(byChannel(x, folded[0], folded[1]).Cast(c.x(0).DType()))
+			scale := func() tensor { return vector(1).Div(vector(4).Add(eps).Sqrt()) }
+			shift := func() tensor { return vector(2).Sub(vector(3).Mul(scale())) }
+			c.give(byChannel(x, c.derived("scale", scale, c.In[1:]...), c.derived("shift", shift, c.In[1:]...)).Cast(c.x(0).DType()))
 			return
 		}
 		y, mean, variance := x.Standardize(eps, append([]int{0}, span(2, x.Dim())...)...)

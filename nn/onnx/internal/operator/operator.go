@@ -47,10 +47,12 @@ type Traits uint8
 
 // The traits.
 const (
-	OnHost   Traits = 1 << iota // small inputs on the host give outputs there
-	Measures                    // the outputs are on the host wherever the inputs are
-	View                        // the outputs take no memory of their own
-	Volatile                    // the same inputs may give other outputs
+	OnHost      Traits = 1 << iota // small inputs on the host give outputs there
+	Measures                       // the outputs are on the host wherever the inputs are
+	View                           // the outputs take no memory of their own
+	Volatile                       // the same inputs may give other outputs
+	Dequantizes                    // the output may remember its codes
+	TakesCodes                     // of its second input, and keeps what it needs of that
 )
 
 // Role returns that of input i, or 0 if there is no such input.
@@ -111,9 +113,9 @@ type Env interface {
 	// Run returns the outputs of a subgraph. It panics if the run has been cancelled.
 	Run(g Graph, inputs []*Value) []*Value
 
-	// Derived returns what f builds from some of the present node's inputs, as computed by the first run with the same
-	// weights. It returns nil if this run keeps nothing that depends on those. A kernel calls it at most once.
-	Derived(f func() []*ops.Tensor, from []*Value) []*ops.Tensor
+	// Derived returns what f computes from some of the present node's inputs, of which any may be nil, as it did for the same
+	// name in the first run with the same weights. It returns nil if this run keeps nothing that depends on those.
+	Derived(name string, f func() any, from ...*Value) any
 }
 
 // A Call is one run of a node.
@@ -137,12 +139,23 @@ func (c *Call) has(i int) bool { return i < len(c.In) && c.In[i] != nil }
 
 func (c *Call) wants(i int) bool { return i < len(c.Wanted) && c.Wanted[i] }
 
-// x returns input i as a tensor, or nil if it is left out.
-func (c *Call) x(i int) *ops.Tensor {
+// value returns input i, or nil if it is left out.
+func (c *Call) value(i int) *Value {
 	if !c.has(i) {
 		return nil
 	}
-	return c.In[i].Tensor(c.Device())
+	return c.In[i]
+}
+
+// x returns input i as a tensor, or nil if it is left out.
+func (c *Call) x(i int) *ops.Tensor { return c.tensor(c.value(i)) }
+
+// tensor returns v on the device, or nil for nil.
+func (c *Call) tensor(v *Value) *ops.Tensor {
+	if v == nil {
+		return nil
+	}
+	return v.Tensor(c.Device())
 }
 
 // host returns input i on the host. If it was computed on the device, that is waited for.
@@ -208,22 +221,25 @@ func (c *Call) onHost() bool {
 }
 
 // derived returns what f builds from the given inputs. If those do not depend on the graph's, it is computed once.
-func (c *Call) derived(f func() []*ops.Tensor, inputs ...int) []*ops.Tensor {
-	if kept := c.kept(f, inputs...); kept != nil {
+func (c *Call) derived(name string, f func() *ops.Tensor, from ...*Value) *ops.Tensor {
+	if kept := c.kept(name, f, from...); kept != nil {
 		return kept
 	}
 	return f()
 }
 
 // kept is derived for what is not worth computing in each run, and returns nil instead.
-func (c *Call) kept(f func() []*ops.Tensor, inputs ...int) []*ops.Tensor {
-	var from []*Value
-	for _, i := range inputs {
-		if c.has(i) {
-			from = append(from, c.In[i])
-		}
+func (c *Call) kept(name string, f func() *ops.Tensor, from ...*Value) *ops.Tensor {
+	t, _ := c.Derived(name, func() any { return Evaluated(f()) }, from...).(*ops.Tensor)
+	return t
+}
+
+// Evaluated returns t with its value and no history.
+func Evaluated(t *ops.Tensor) *ops.Tensor {
+	if err := ops.Eval(t); err != nil {
+		panic(err)
 	}
-	return c.Derived(f, from)
+	return t.Detach()
 }
 
 func (c *Call) put(values ...*Value) { c.Out = append(c.Out, values...) }

@@ -6,11 +6,25 @@ import (
 )
 
 var products = table{
-	"MatMul": {"xw", 1, plain(func(c *Call) { c.give(c.x(0).MatMul(c.x(1))) }), 0},
+	"MatMul": {"xw", 1, plain(func(c *Call) {
+		if y := c.scaledProduct(false); y != nil {
+			c.give(y)
+		} else {
+			c.give(c.x(0).MatMul(c.weight()))
+		}
+	}), TakesCodes},
 	"Gemm": {"xw|w", 1, func(a *Attributes) Kernel {
 		g := gemmOf(a)
-		return func(c *Call) { c.give(g.apply(c.x(0), c.x(1), c.x(2))) }
-	}, 0},
+		return func(c *Call) {
+			if !g.transA && g.alpha == 1 && g.beta == 1 && len(c.In[0].Shape()) == 2 {
+				if y := c.scaledProduct(g.transB); y != nil {
+					c.give(plus(y, c.x(2)))
+					return
+				}
+			}
+			c.give(g.apply(c.x(0), c.weight(), c.x(2)))
+		}
+	}, TakesCodes},
 	"Einsum": {"x*", 1, func(a *Attributes) Kernel {
 		a.require("equation")
 		equation := a.string("equation", "")

@@ -9,21 +9,21 @@ import (
 
 var quantized = table{
 	"QuantizeLinear":        {"xf|f", 1, quantizeLinear, 0},
-	"DequantizeLinear":      {"xf|f", 1, dequantizeLinear, 0},
+	"DequantizeLinear":      {"xf|f", 1, dequantizeLinear, Dequantizes},
 	"DynamicQuantizeLinear": {"x", 3, plain(func(c *Call) { c.giveOwn(quantizeToFit(c.x(0))) }), 0},
-	"MatMulInteger":         {"xx|ff", 1, plain(func(c *Call) { c.giveOwn(c.integerProduct(0, 2, 1, 3)) }), 0},
+	"MatMulInteger":         {"xx|ff", 1, plain(func(c *Call) { c.giveOwn(c.integerProduct(c.factor(0, 2), c.factor(1, 3), false)) }), 0},
 	"QLinearMatMul": {"xffxffff", 1, plain(func(c *Call) {
 		scale := ofRows(wide(c.x(1))).Mul(wide(c.x(4)))
-		c.requantize(c.integerProduct(0, 2, 3, 5).Cast(ops.F32), scale, 6)
+		c.requantize(c.integerProduct(c.factor(0, 2), c.factor(3, 5), false).Cast(ops.F32), scale, 6)
 	}), 0},
 	"ConvInteger": {"xx|ff", 1, func(a *Attributes) Kernel {
 		conv := convolutionOf(a)
-		return func(c *Call) { c.giveOwn(c.integerConv(conv, 0, 2, 1, 3)) }
+		return func(c *Call) { c.giveOwn(c.integerConv(conv, c.factor(0, 2), c.factor(1, 3))) }
 	}, 0},
 	"QLinearConv": {"xffxffff|x", 1, func(a *Attributes) Kernel {
 		conv := convolutionOf(a)
 		return func(c *Call) {
-			y := addBias(c.integerConv(conv, 0, 2, 3, 5), c.x(8))
+			y := addBias(c.integerConv(conv, c.factor(0, 2), c.factor(3, 5)), c.x(8))
 			c.requantize(y.Cast(ops.F32), c.x(1).Reshape().Mul(along(c.x(4), 1, y.Dim())), 6)
 		}
 	}, 0},
@@ -89,7 +89,9 @@ func (g granularity) dequantize(x, scale, zero tensor) tensor {
 func dequantizeLinear(a *Attributes) Kernel {
 	g, to := granularityOf(a), a.dtype("output_dtype", 0)
 	return func(c *Call) {
-		c.giveOwn(g.dequantize(c.x(0), c.x(1), c.x(2)).Cast(Carrier(cmp.Or(to, c.In[1].Type))))
+		t := cmp.Or(to, c.In[1].Type)
+		c.giveOwn(g.dequantize(c.x(0), c.x(1), c.x(2)).Cast(Carrier(t)))
+		c.Out[0].undone, c.Out[0].dequantized = true, c.dequantizedFrom(g, t)
 	}
 }
 
@@ -104,64 +106,4 @@ func quantizeToFit(x tensor) (y, scale, zero tensor) {
 // requantize gives sums·scale in the scale of input i, and with the zero point that follows it.
 func (c *Call) requantize(sums, scale tensor, i int) {
 	c.put(quantize(sums.Mul(scale.Div(wide(c.x(i)).Reshape())), c.x(i+1).Reshape(), c.In[i+1].Type, true))
-}
-
-// ofRows returns p such that, if it is a vector, it has an entry for each row of a matrix.
-func ofRows(p tensor) tensor {
-	if p != nil && p.Dim() == 1 && p.Numel() > 1 {
-		return p.Unsqueeze(1)
-	}
-	return p
-}
-
-// centred returns x less its zero point, which may be nil, in the given type.
-func centred(dtype ops.DType, x, zero tensor) tensor {
-	if zero == nil {
-		return x.Cast(dtype)
-	}
-	return x.Cast(dtype).Sub(zero.Cast(dtype))
-}
-
-// exactTerms is how many products of two differences of bytes an F32 sums without rounding.
-const exactTerms = (1 << 24) / (255 * 255)
-
-// integerProduct returns, as I32, the product of two inputs less their zero points, which are others.
-func (c *Call) integerProduct(left, leftZero, right, rightZero int) tensor {
-	return c.productBy(centred(ops.F32, c.x(left), ofRows(c.x(leftZero))), right, rightZero)
-}
-
-// productBy is integerProduct for a left factor that is centred already.
-func (c *Call) productBy(x tensor, right, zero int) tensor {
-	return exactProduct(x, c.derived(func() []tensor { return []tensor{centred(ops.F32, c.x(right), c.x(zero))} }, right, zero)[0])
-}
-
-// exactProduct returns, as I32, the product of differences of bytes that are held as F32. It is F32 matmuls, each of no
-// more terms than are summed exactly.
-func exactProduct(x, w tensor) tensor {
-	length := x.Size(-1)
-	step := ceilDiv(length, max(ceilDiv(length, exactTerms), 1))
-	part := func(start int) tensor {
-		n := min(step, length-start)
-		return x.Narrow(-1, start, n).MatMul(w.Narrow(max(w.Dim()-2, 0), start, n)).Cast(ops.I32)
-	}
-	if w.Size(max(w.Dim()-2, 0)) != length {
-		fail("the inner sizes differ")
-	}
-	sum := part(0)
-	for start := step; start < length; start += step {
-		sum = sum.Add(part(start))
-	}
-	return sum
-}
-
-// integerConv is integerProduct for a convolution. It is one in F32, so a sum of more than 2²⁴ is rounded.
-func (c *Call) integerConv(conv convolution, input, inputZero, weight, weightZero int) tensor {
-	w := c.derived(func() []tensor {
-		w, zero := c.x(weight), c.x(weightZero)
-		if zero != nil {
-			zero = along(zero, 0, w.Dim())
-		}
-		return []tensor{centred(ops.F32, w, zero)}
-	}, weight, weightZero)[0]
-	return conv.apply(centred(ops.F32, c.x(input), c.x(inputZero)), w, nil).Round().Cast(ops.I32)
 }

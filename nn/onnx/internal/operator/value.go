@@ -28,6 +28,9 @@ type Value struct {
 	// Items are those of a sequence, and not nil for one.
 	Items []*Value
 
+	undone      bool         // whether it is from a DequantizeLinear, and has not been kept
+	dequantized *dequantized // what that was given, or nil
+
 	shape []int
 	data  []int64 // on the host, and otherwise nil: integers, or the bits of float64s
 }

@@ -17,6 +17,7 @@ const (
 	asFixed
 	asWeight
 	atRunTime // by a node that depends on the inputs
+	asValues  // by any node, but for one that takes its codes
 )
 
 func (p *Program) analyse() error {
@@ -126,11 +127,18 @@ func (p *Program) findOrigins() {
 }
 
 // findStored marks the last nodes that compute something from weights and constants alone. A view of a weight is not one,
-// since keeping it would be a copy.
+// since keeping it would be a copy. Nor is a dequantised weight whose users can do with its codes.
 func (p *Program) findStored(uses []use) {
+	for _, n := range p.nodes {
+		for i, at := range n.in {
+			if at != absent && (i != 1 || n.op.Traits&operator.TakesCodes == 0) {
+				uses[at] |= asValues
+			}
+		}
+	}
 	for _, n := range slices.Backward(p.nodes) {
 		needed := slices.ContainsFunc(n.out, func(at slot) bool { return uses[at]&atRunTime != 0 })
-		view := n.op.Traits&operator.View != 0
+		view := n.op.Traits&operator.View != 0 || n.op.Traits&operator.Dequantizes != 0 && len(n.out) > 0 && uses[n.out[0]]&asValues == 0
 		if n.stored = n.origin != operator.FromInputs && needed && !view; n.origin == operator.FromInputs || needed && view {
 			for _, at := range slices.Concat(n.in, n.captured) {
 				if at != absent && n.op.Traits&operator.Measures == 0 {

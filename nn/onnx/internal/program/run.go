@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/weft-ml/weft/nn/onnx/internal/operator"
@@ -39,12 +40,17 @@ type Run struct {
 // A Memo has the values that are the same in each run, for one version of the weights. Runs may share one.
 type Memo struct {
 	outputs []atomic.Pointer[[]*operator.Value] // by node
-	derived []atomic.Pointer[[]*ops.Tensor]
+	derived sync.Map                            // by derivation
+}
+
+type derivation struct {
+	node *node
+	name string
 }
 
 // NewMemo returns one that is empty.
 func (p *Program) NewMemo() *Memo {
-	return &Memo{make([]atomic.Pointer[[]*operator.Value], len(p.nodes)), make([]atomic.Pointer[[]*ops.Tensor], len(p.nodes))}
+	return &Memo{outputs: make([]atomic.Pointer[[]*operator.Value], len(p.nodes))}
 }
 
 // Run builds the outputs from the inputs, of which those with a default may be nil. Tensors among them are on the device.
@@ -233,7 +239,7 @@ func (r *Run) outputs(n *node, call *operator.Call) []*operator.Value {
 		kept := slices.Clone(out)
 		for i, v := range kept {
 			if v != nil && v.OnDevice != nil {
-				kept[i] = from(n.origin, operator.Of(v.Type, evaluated(v.OnDevice)[0]))
+				kept[i] = from(n.origin, operator.Of(v.Type, operator.Evaluated(v.OnDevice)))
 			}
 		}
 		r.Memo.outputs[n.id].Store(&kept)
@@ -242,26 +248,15 @@ func (r *Run) outputs(n *node, call *operator.Call) []*operator.Value {
 	return out
 }
 
-// evaluated returns tensors with their values and no history.
-func evaluated(tensors ...*ops.Tensor) []*ops.Tensor {
-	if err := ops.Eval(tensors...); err != nil {
-		panic(err)
-	}
-	for i, t := range tensors {
-		tensors[i] = t.Detach()
-	}
-	return tensors
-}
-
 // Derived implements [operator.Env].
-func (r *Run) Derived(f func() []*ops.Tensor, from []*operator.Value) []*ops.Tensor {
-	if r.Memo == nil || slices.ContainsFunc(from, func(v *operator.Value) bool { return v.Origin < r.Kept }) {
+func (r *Run) Derived(name string, f func() any, from ...*operator.Value) any {
+	if r.Memo == nil || slices.ContainsFunc(from, func(v *operator.Value) bool { return v != nil && v.Origin < r.Kept }) {
 		return nil
 	}
-	if known := r.Memo.derived[r.node.id].Load(); known != nil {
-		return *known
+	key := derivation{r.node, name}
+	known, ok := r.Memo.derived.Load(key)
+	if !ok {
+		known, _ = r.Memo.derived.LoadOrStore(key, f())
 	}
-	tensors := evaluated(f()...)
-	r.Memo.derived[r.node.id].Store(&tensors)
-	return tensors
+	return known
 }

@@ -201,6 +201,15 @@ func (a *arm64) dot(sum vector, w, x []vector, _ bool) {
 	a.encode(sdot, sum.register, w[0].register, x[0].register)
 }
 
+func (a *arm64) byteFactors(bytes vector, signed bool) []vector {
+	if !signed {
+		bytes = a.do("Xor", bytes, a.constant(i32, 0x80808080))
+	}
+	return []vector{bytes}
+}
+
+func (a *arm64) byteDot(sum vector, unsigned, signed []vector) { a.dot(sum, signed, unsigned, true) }
+
 // compare swaps its arguments, because the instructions ask which is greater.
 func (a *arm64) compare(op string, x, y vector) mask {
 	return a.vector(x.kind, arithmetic(op, x.kind), y, x)

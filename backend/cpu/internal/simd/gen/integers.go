@@ -54,6 +54,7 @@ func (g *generator) integers() {
 		fmt.Fprintf(&g.entries, "s.Integers[quant.%v.Format()] = Integers{\nBands: %d, Offset: %d, Round: round%d%s, Unpack: %s, Dots: %s,\n%s,\n}\n",
 			t, g.integerBands, g.offset(f), f.Group, g.name, unpack, dots, tiles[s])
 	}
+	g.byteTiles()
 }
 
 // offset returns what a weight's byte exceeds its level by.

@@ -75,6 +75,10 @@ type machine interface {
 	// are signed, and not -128. Those of w are signed if wide, and otherwise not; they are then below 64 if the target signsWide.
 	dot(sum vector, w, x []vector, wide bool)
 	dotQuads(wide bool) int
+	// byteDot adds to each lane of sum the products of four unsigned bytes and four signed ones, of any values. It takes them
+	// as byteFactors gives them.
+	byteDot(sum vector, unsigned, signed []vector)
+	byteFactors(bytes vector, signed bool) []vector
 	// compare applies Eq or Lt, or Le to floats. Integers are signed.
 	compare(op string, a, b vector) mask
 	choose(m mask, yes, no vector) vector

@@ -20,13 +20,16 @@ type target struct {
 	turnedRows                int  // the most whose sums fit beside a square that is being transposed
 	integerRows, integerBands int  // of the largest integer tile
 	signsWide                 bool // whether its dot product takes weights of more than 6 bits only as signed
+
+	byteRows, byteBands int  // of the largest tile of bytes
+	shiftsBytes         bool // whether its byteFactors takes 128 from unsigned ones
 }
 
 func main() {
 	for _, t := range []target{
-		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20, 12, 6, 2, false},
-		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 5, 2, 1, true},
-		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 12, 3, 1, true},
+		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20, 12, 6, 2, false, 6, 4, false},
+		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 5, 2, 1, true, 4, 1, false},
+		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 12, 3, 1, true, 5, 1, true},
 	} {
 		for _, f := range files {
 			if err := f.generate(t); err != nil {

@@ -243,6 +243,29 @@ func (x *x86) dot(sum vector, w, bytes []vector, wide bool) {
 	x.emit("VPADDD", x.vector(i32, "VPMADDWD", ones, pairs), sum, sum)
 }
 
+// byteFactors widens the even and the odd bytes for AVX2, whose sums of pairs of bytes would saturate.
+func (x *x86) byteFactors(bytes vector, signed bool) []vector {
+	if x.avx512 {
+		return []vector{bytes}
+	}
+	const eight = operand.U8(8)
+	if signed {
+		return []vector{x.vector(i32, "VPSRAW", eight, x.vector(i32, "VPSLLW", eight, bytes)), x.vector(i32, "VPSRAW", eight, bytes)}
+	}
+	low := constantAt(x.constants.offset(slices.Repeat([]byte{0xff, 0}, x.width()/2)))
+	return []vector{x.vector(i32, "VPAND", low, bytes), x.vector(i32, "VPSRLW", eight, bytes)}
+}
+
+func (x *x86) byteDot(sum vector, unsigned, signed []vector) {
+	if x.avx512 {
+		x.emit("VPDPBUSD", signed[0], unsigned[0], sum)
+		return
+	}
+	for i := range signed {
+		x.emit("VPADDD", x.vector(i32, "VPMADDWD", signed[i], unsigned[i]), sum, sum)
+	}
+}
+
 func (x *x86) compare(op string, a, b vector) mask {
 	var m mask = x.register(x.width())
 	if x.avx512 {
