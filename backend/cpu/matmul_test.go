@@ -108,6 +108,21 @@ func TestRandomConvolutions(t *testing.T) {
 	})
 }
 
+// These have weights that lie with their outputs adjacent, or too many for the cache, or channels that are cut into slices.
+func TestDirectConvolutions(t *testing.T) {
+	t.Parallel()
+	for _, s := range []struct{ batch, in, out, size, window, stride, groups int }{
+		{1, 200, 70, 5, 3, 1, 1}, {3, 400, 300, 2, 1, 1, 1}, {1, 3, 20, 40, 5, 2, 1}, {2, 12, 330, 7, 3, 2, 3}, {2, 40, 40, 15, 3, 1, 40},
+	} {
+		k := kt.Conv(f32, backend.ConvY, s.batch, s.in, s.out, s.size, s.window, s.stride)
+		in, row := s.in/s.groups, s.out+3
+		k.Groups, k.W = s.groups, kt.Strided(f32, 1, row, s.window*in*row, in*row)
+		for _, kernel := range []backend.Kernel{k, kt.Fuse(k, false, kt.BiasResidual), kt.Fuse(k, true, kt.BiasReLU)} {
+			check(t, kt.Case{Name: fmt.Sprint(s), Kernel: kernel})
+		}
+	}
+}
+
 // Threads share one image by bands of lines, which a window and a patch can straddle.
 func TestTransposedConvolutionOfOneImage(t *testing.T) {
 	t.Parallel()

@@ -5,7 +5,8 @@
 //
 //	Y = windows·W      dW += windowsᵀ·dY      dwindows = dY·Wᵀ, added back to where they came from
 //
-// The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM.
+// The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM. Where it can, the forward
+// pass reads the windows in place: see [direct].
 package conv
 
 import (
@@ -85,6 +86,11 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		}
 		return p.depthwise()
 	}
+	if k.Result == backend.ConvY {
+		if d := p.newDirect(); d != nil {
+			return d.plan()
+		}
+	}
 	p.choosePatches(p.depth + p.out)
 	switch k.Result {
 	case backend.ConvX:
@@ -136,10 +142,10 @@ func (p *problem) byInput() weights {
 	return weights{simd.Dense(p.t, row).Transposed(), p.out * row, p.Groups * p.out * row}
 }
 
-// packed returns W itself as weights by output, if it lies so, in whole vectors. A program that only infers can keep such a copy.
+// packed returns W itself as weights by output, if it lies so. A program that only infers can keep such a copy.
 func (p *problem) packed() (m weights, ok bool) {
 	s, row := p.W.Strides, 0
-	ok = p.W.DType == p.t && p.out%16 == 0 && s[0] == 1
+	ok = p.W.DType == p.t && s[0] == 1
 	for _, axis := range []struct{ size, stride, rows int }{{p.in, s[1], 1}, {p.Window[1], s[3], p.in}, {p.Window[0], s[2], p.in * p.Window[1]}} {
 		if axis.size > 1 && row == 0 {
 			row = max(axis.stride, 1)

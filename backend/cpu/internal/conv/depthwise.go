@@ -28,15 +28,58 @@ func (p *problem) depthwise() pool.Plan {
 	case backend.ConvW:
 		return p.depthwiseByW(taps, cycles)
 	}
+	own, packed := p.packed()
+	if packed {
+		taps = own
+	}
+	p.cutPatches(min(max(8<<10/p.In, 4*simd.StencilPixels), max(p.whole[0]*p.whole[1]*p.whole[2]/p.Threads, 1)))
+	if p.most[0] > 1 {
+		p.cutPatches(p.whole[1] * p.whole[2])
+	}
 	convolve, tail := p.stencil(taps), p.tail(p.Out)
-	return p.withWeights(taps, p.Each(p.patches(), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+	phase := p.Each(p.patches(), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+		matrix := unsafe.Add(args[wArg], p.W.Offset*p.W.DType.Size())
+		if !packed {
+			matrix = args.Scratch()
+		}
 		for i := first; i < end; i++ {
 			a := p.patch(i)
-			result := p.y.corner(args[yArg], a, 0)
-			convolve(result, args, a)
-			tail(w, args, result, p.firstPixel(a), a.pixels())
+			for line := a; line.first[1] < a.first[1]+a.size[1]; line.first[1]++ {
+				convolve(p.y.corner(args[yArg], line, 0), args[xArg], matrix, line)
+			}
+			tail(w, args, p.y.corner(args[yArg], a, 0), p.firstPixel(a), a.pixels())
 		}
-	}))
+	})
+	if packed {
+		return pool.Plan{Phases: []pool.Phase{phase}}
+	}
+	return p.withWeights(taps, phase)
+}
+
+// stencilRoutine returns one that takes the channels that fill no wide stretch for several pixels at a time. By themselves,
+// a pixel's few sums would each wait for the last.
+func (p *problem) stencilRoutine() simd.Stencil {
+	wide, narrow, lanes := p.Stencils[p.t], p.NarrowStencils[p.t], p.VectorBytes/4
+	if narrow == nil {
+		return wide
+	}
+	return func(dst, x, w unsafe.Pointer, s *simd.Taps, rows, cols, count, n int) {
+		if count < simd.StencilPixels || n < lanes {
+			wide(dst, x, w, s, rows, cols, count, n)
+			return
+		}
+		first, last := n&^(8*lanes-1), count-simd.StencilPixels
+		if first > 0 {
+			wide(dst, x, w, s, rows, cols, count, first)
+		}
+		for c := first; c < n; c += lanes { // The last channels and the last pixels overlap those before.
+			at := 4 * min(c, n-lanes)
+			dst, x, w := unsafe.Add(dst, at), unsafe.Add(x, at), unsafe.Add(w, at)
+			if narrow(dst, x, w, s, rows, cols, count, lanes); count%simd.StencilPixels != 0 {
+				narrow(unsafe.Add(dst, last*s.NextDst), unsafe.Add(x, last*s.NextX), w, s, rows, cols, simd.StencilPixels, lanes)
+			}
+		}
+	}
 }
 
 // stretch returns how many channels to take at a time, so that the given number of pixels of them, and as many of
@@ -51,10 +94,10 @@ func (p *problem) within(axis, position int) (tap, count, first int) {
 	return tap, min(p.Window[axis], pool.Blocks(max(p.InSize[axis]-start, 0), dilation)) - tap, start + tap*dilation
 }
 
-// stencil returns the function that computes a patch of one line of a depthwise convolution.
-func (p *problem) stencil(taps weights) func(y unsafe.Pointer, args pool.Args, a patch) {
+// stencil returns the function that computes the first line of a patch of a depthwise convolution.
+func (p *problem) stencil(taps weights) func(y, x, w unsafe.Pointer, a patch) {
 	size, ys := p.t.Size(), p.y.pixels(1)
-	fill, run := p.Fill(ys), p.Stencils[p.t]
+	fill, run := p.Fill(ys), p.stencilRoutine()
 	steps := &simd.Taps{
 		XRow: p.Dilation[0] * p.x.line * size, XCol: p.Dilation[1] * p.x.step * size,
 		WRow: p.Window[1] * taps.Row * size, WCol: taps.Row * size,
@@ -63,7 +106,7 @@ func (p *problem) stencil(taps weights) func(y unsafe.Pointer, args pool.Args, a
 	channels := p.stretch(p.depth)
 	lastWhole := (p.InSize[1] - 1 + p.Pad[1] - (p.Window[1]-1)*p.Dilation[1]) / p.Stride[1]
 
-	return func(y unsafe.Pointer, args pool.Args, a patch) {
+	return func(y, x, w unsafe.Pointer, a patch) {
 		r, rows, line := p.within(0, a.first[1])
 		for c := 0; c < p.In; c += channels {
 			n := min(channels, p.In-c)
@@ -76,7 +119,7 @@ func (p *problem) stencil(taps weights) func(y unsafe.Pointer, args pool.Args, a
 					fill.Unary(ys.At(y, i, c), simd.Zero(), count, n)
 					continue
 				}
-				run(ys.At(y, i, c), p.x.at(args[xArg], a.first[0], c, line, column), taps.At(args.Scratch(), r*p.Window[1]+s, c), steps, rows, cols, count, n)
+				run(ys.At(y, i, c), p.x.at(x, a.first[0], c, line, column), taps.At(w, r*p.Window[1]+s, c), steps, rows, cols, count, n)
 			}
 		}
 	}

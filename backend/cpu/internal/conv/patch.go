@@ -26,8 +26,12 @@ type patching struct {
 // enough pixels to be worth reading the weights for.
 func (p *problem) choosePatches(elements int) {
 	pixels := min(max(gemm.CacheBytes(p.Set)*5/8/p.t.Size()/elements, 16*simd.TileRows), 1024)
+	p.cutPatches(min(pixels, max(p.Batch*p.OutSize[0]*p.OutSize[1]/16, 4*simd.TileRows))) // and leave work for threads
+}
+
+// cutPatches makes them of at most the given pixels.
+func (p *problem) cutPatches(pixels int) {
 	p.whole = [3]int{p.Batch, p.OutSize[0], p.OutSize[1]}
-	pixels = min(pixels, max(p.whole[0]*p.whole[1]*p.whole[2]/16, 4*simd.TileRows)) // and leave work for threads
 	for axis := 2; axis >= 0; axis-- {
 		p.most[axis] = pool.Even(p.whole[axis], max(pixels, 1), 1)
 		p.counts[axis] = pool.Blocks(p.whole[axis], p.most[axis])

@@ -98,6 +98,14 @@ func (s *Set) addAVX2() {
 	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF64AVX2
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF32AVX2
 	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}, {Source: 4}}}).Run = biasClampF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}, {Source: 4}}}).Run = biasClampF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}, {Source: 3}}}).Run = residualReLUF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}, {Source: 3}}}).Run = residualReLUF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}).Run = biasReLUF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}).Run = biasReLUF64AVX2
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}).Run = affineReLUF32AVX2
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}).Run = affineReLUF64AVX2
 	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32AVX2
 	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64AVX2
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32AVX2
@@ -315,6 +323,14 @@ func nanToNumF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int,
 func nanToNumF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func hornerF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func hornerF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasClampF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasClampF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func residualReLUF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func residualReLUF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasReLUF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasReLUF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func affineReLUF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func affineReLUF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func clampF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func clampF64AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF32AVX2(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

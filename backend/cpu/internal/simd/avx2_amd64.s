@@ -10645,6 +10645,1158 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func biasClampF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·biasClampF32AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Y1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y2
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y3, Y2, Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VMAXPS     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VMINPS     Y1, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VMOVUPS    (R8), Y3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y4, Y3, Y3
+	VCMPPS     $0x00, Y3, Y3, Y4
+	VMAXPS     Y0, Y3, Y5
+	VBLENDVPS  Y4, Y5, Y3, Y3
+	VCMPPS     $0x00, Y3, Y3, Y4
+	VMINPS     Y1, Y3, Y5
+	VBLENDVPS  Y4, Y5, Y3, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y3, Y2, Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VMAXPS     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VMINPS     Y1, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Y2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*4), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y2, (R13)
+	CMPQ    R12, $+4
+	JL      skip11
+
+loop12:
+	MOVLQZX -4(R13)(R12*1), R14
+	MOVL    R14, -4(SI)(R12*1)
+	ADDQ    $-4, R12
+	CMPQ    R12, $+4
+	JGE     loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func biasClampF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·biasClampF64AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Y1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y2
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y2
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+8
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y3, Y2, Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VMAXPD     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VMINPD     Y1, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VMOVUPS    (R8), Y3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y4, Y3, Y3
+	VCMPPD     $0x00, Y3, Y3, Y4
+	VMAXPD     Y0, Y3, Y5
+	VBLENDVPS  Y4, Y5, Y3, Y3
+	VCMPPD     $0x00, Y3, Y3, Y4
+	VMINPD     Y1, Y3, Y5
+	VBLENDVPS  Y4, Y5, Y3, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y3, Y2, Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VMAXPD     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VMINPD     Y1, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	CMPQ       DI, $+4
+	JL         part9
+	VMOVUPS    Y2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*8), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y2, (R13)
+	CMPQ    R12, $+8
+	JL      skip11
+
+loop12:
+	MOVQ -8(R13)(R12*1), R14
+	MOVQ R14, -8(SI)(R12*1)
+	ADDQ $-8, R12
+	CMPQ R12, $+8
+	JGE  loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func residualReLUF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·residualReLUF32AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Y1
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y2, Y1, Y1
+	VADDPS     Y3, Y1, Y1
+	VCMPPS     $0x00, Y1, Y1, Y2
+	VMAXPS     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y3, Y2, Y2
+	VADDPS     Y4, Y2, Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VMAXPS     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VMOVUPS    Y1, (SI)
+	VMOVUPS    Y2, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y2, Y1, Y1
+	VADDPS     Y3, Y1, Y1
+	VCMPPS     $0x00, Y1, Y1, Y2
+	VMAXPS     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Y1, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*4), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y1, (R15)
+	CMPQ    R14, $+4
+	JL      skip12
+
+loop13:
+	MOVLQZX -4(R15)(R14*1), BP
+	MOVL    BP, -4(SI)(R14*1)
+	ADDQ    $-4, R14
+	CMPQ    R14, $+4
+	JGE     loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func residualReLUF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·residualReLUF64AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Y1
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+8
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y2, Y1, Y1
+	VADDPD     Y3, Y1, Y1
+	VCMPPD     $0x00, Y1, Y1, Y2
+	VMAXPD     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y3, Y2, Y2
+	VADDPD     Y4, Y2, Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VMAXPD     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VMOVUPS    Y1, (SI)
+	VMOVUPS    Y2, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Y3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y2, Y1, Y1
+	VADDPD     Y3, Y1, Y1
+	VCMPPD     $0x00, Y1, Y1, Y2
+	VMAXPD     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	CMPQ       DI, $+4
+	JL         part10
+	VMOVUPS    Y1, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*8), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y1, (R15)
+	CMPQ    R14, $+8
+	JL      skip12
+
+loop13:
+	MOVQ -8(R15)(R14*1), BP
+	MOVQ BP, -8(SI)(R14*1)
+	ADDQ $-8, R14
+	CMPQ R14, $+8
+	JGE  loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func biasReLUF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·biasReLUF32AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y2, Y1, Y1
+	VCMPPS     $0x00, Y1, Y1, Y2
+	VMAXPS     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y3, Y2, Y2
+	VCMPPS     $0x00, Y2, Y2, Y3
+	VMAXPS     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VMOVUPS    Y1, (SI)
+	VMOVUPS    Y2, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Y2, Y1, Y1
+	VCMPPS     $0x00, Y1, Y1, Y2
+	VMAXPS     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Y1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*4), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y1, (R13)
+	CMPQ    R12, $+4
+	JL      skip11
+
+loop12:
+	MOVLQZX -4(R13)(R12*1), R14
+	MOVL    R14, -4(SI)(R12*1)
+	ADDQ    $-4, R12
+	CMPQ    R12, $+4
+	JGE     loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func biasReLUF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·biasReLUF64AVX2(SB), NOSPLIT, $192-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+8
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y2, Y1, Y1
+	VCMPPD     $0x00, Y1, Y1, Y2
+	VMAXPD     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VMOVUPS    (R8), Y2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y3, Y2, Y2
+	VCMPPD     $0x00, Y2, Y2, Y3
+	VMAXPD     Y0, Y2, Y4
+	VBLENDVPS  Y3, Y4, Y2, Y2
+	VMOVUPS    Y1, (SI)
+	VMOVUPS    Y2, 32(SI)
+	ADDQ       $+64, SI
+	ADDQ       $-8, DI
+	CMPQ       DI, $+8
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Y1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Y2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Y2, Y1, Y1
+	VCMPPD     $0x00, Y1, Y1, Y2
+	VMAXPD     Y0, Y1, Y3
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	CMPQ       DI, $+4
+	JL         part9
+	VMOVUPS    Y1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(DI*8), R12
+	LEAQ    160(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y1, (R13)
+	CMPQ    R12, $+8
+	JL      skip11
+
+loop12:
+	MOVQ -8(R13)(R12*1), R14
+	MOVQ R14, -8(SI)(R12*1)
+	ADDQ $-8, R12
+	CMPQ R12, $+8
+	JGE  loop12
+
+skip11:
+stored10:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func affineReLUF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·affineReLUF32AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Y0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Y1
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Y1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Y2, Y1, Y3
+	VCMPPS      $0x00, Y3, Y3, Y1
+	VMAXPS      Y0, Y3, Y2
+	VBLENDVPS   Y1, Y2, Y3, Y1
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Y3, Y2, Y4
+	VCMPPS      $0x00, Y4, Y4, Y2
+	VMAXPS      Y0, Y4, Y3
+	VBLENDVPS   Y2, Y3, Y4, Y2
+	VMOVUPS     Y1, (SI)
+	VMOVUPS     Y2, 32(SI)
+	ADDQ        $+64, SI
+	ADDQ        $-16, DI
+	CMPQ        DI, $+16
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Y1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Y2, Y1, Y3
+	VCMPPS      $0x00, Y3, Y3, Y1
+	VMAXPS      Y0, Y3, Y2
+	VBLENDVPS   Y1, Y2, Y3, Y1
+	CMPQ        DI, $+8
+	JL          part10
+	VMOVUPS     Y1, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*4), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y1, (R15)
+	CMPQ    R14, $+4
+	JL      skip12
+
+loop13:
+	MOVLQZX -4(R15)(R14*1), BP
+	MOVL    BP, -4(SI)(R14*1)
+	ADDQ    $-4, R14
+	CMPQ    R14, $+4
+	JGE     loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func affineReLUF64AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·affineReLUF64AVX2(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Y0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+32, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Y1
+	LEAQ         32(SP), R8
+	ANDQ         $-32, R8
+	VMOVUPS      Y1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+32, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Y1
+	LEAQ         96(SP), R10
+	ANDQ         $-32, R10
+	VMOVUPS      Y1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+32, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Y1
+	LEAQ         160(SP), R12
+	ANDQ         $-32, R12
+	VMOVUPS      Y1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+8
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Y1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Y2, Y1, Y3
+	VCMPPD      $0x00, Y3, Y3, Y1
+	VMAXPD      Y0, Y3, Y2
+	VBLENDVPS   Y1, Y2, Y3, Y1
+	VMOVUPS     (R8), Y2
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Y3, Y2, Y4
+	VCMPPD      $0x00, Y4, Y4, Y2
+	VMAXPD      Y0, Y4, Y3
+	VBLENDVPS   Y2, Y3, Y4, Y2
+	VMOVUPS     Y1, (SI)
+	VMOVUPS     Y2, 32(SI)
+	ADDQ        $+64, SI
+	ADDQ        $-8, DI
+	CMPQ        DI, $+8
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Y1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Y2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Y3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Y2, Y1, Y3
+	VCMPPD      $0x00, Y3, Y3, Y1
+	VMAXPD      Y0, Y3, Y2
+	VBLENDVPS   Y1, Y2, Y3, Y1
+	CMPQ        DI, $+4
+	JL          part10
+	VMOVUPS     Y1, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ    $+0, R14
+	LEAQ    (R14)(DI*8), R14
+	LEAQ    224(SP), R15
+	ANDQ    $-32, R15
+	VMOVUPS Y1, (R15)
+	CMPQ    R14, $+8
+	JL      skip12
+
+loop13:
+	MOVQ -8(R15)(R14*1), BP
+	MOVQ BP, -8(SI)(R14*1)
+	ADDQ $-8, R14
+	CMPQ R14, $+8
+	JGE  loop13
+
+skip12:
+stored11:
+	ADDQ $+32, SI
+	ADDQ $-4, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func clampF32AVX2(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX2, MMX+
 TEXT ·clampF32AVX2(SB), NOSPLIT, $256-80

@@ -100,6 +100,14 @@ func (s *Set) addAVX512() {
 	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}, {Source: 4}}}).Run = biasClampF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}, {Source: 4}}}).Run = biasClampF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}, {Source: 3}}}).Run = residualReLUF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}, {Source: 3}}}).Run = residualReLUF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}).Run = biasReLUF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}).Run = biasReLUF64AVX512
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}).Run = affineReLUF32AVX512
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}).Run = affineReLUF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32AVX512
 	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64AVX512
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32AVX512
@@ -334,6 +342,14 @@ func nanToNumF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n in
 func nanToNumF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func hornerF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func hornerF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasClampF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasClampF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func residualReLUF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func residualReLUF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasReLUF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasReLUF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func affineReLUF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func affineReLUF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func clampF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func clampF64AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF32AVX512(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

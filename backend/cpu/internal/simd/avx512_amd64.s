@@ -9985,6 +9985,1092 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func biasClampF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·biasClampF32AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTD (SI), Z1
+	MOVQ         $+4, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z3, Z2, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z3
+	VMOVAPS    Z3, K1, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMINPS     Z1, Z2, Z3
+	VMOVAPS    Z3, K1, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z4, Z3, Z3
+	VCMPPS     $0x00, Z3, Z3, K1
+	VMAXPS     Z0, Z3, Z4
+	VMOVAPS    Z4, K1, Z3
+	VCMPPS     $0x00, Z3, Z3, K1
+	VMINPS     Z1, Z3, Z4
+	VMOVAPS    Z4, K1, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z3, Z2, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z3
+	VMOVAPS    Z3, K1, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMINPS     Z1, Z2, Z3
+	VMOVAPS    Z3, K1, Z2
+	CMPQ       DI, $+16
+	JL         part9
+	VMOVUPS    Z2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func biasClampF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·biasClampF64AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         q+40(FP), SI
+	VPBROADCASTQ (SI), Z1
+	MOVQ         $+8, SI
+	ADDQ         SI, q+40(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z2
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z2, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z2
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z2, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z3, Z2, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z3
+	VMOVAPD    Z3, K1, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMINPD     Z1, Z2, Z3
+	VMOVAPD    Z3, K1, Z2
+	VMOVUPS    (R8), Z3
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z4
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z4, Z3, Z3
+	VCMPPD     $0x00, Z3, Z3, K1
+	VMAXPD     Z0, Z3, Z4
+	VMOVAPD    Z4, K1, Z3
+	VCMPPD     $0x00, Z3, Z3, K1
+	VMINPD     Z1, Z3, Z4
+	VMOVAPD    Z4, K1, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z3, Z2, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z3
+	VMOVAPD    Z3, K1, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMINPD     Z1, Z2, Z3
+	VMOVAPD    Z3, K1, Z2
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Z2, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*8), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func residualReLUF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·residualReLUF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z1
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z2, Z1, Z1
+	VADDPS     Z3, Z1, Z1
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMAXPS     Z0, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z3, Z2, Z2
+	VADDPS     Z4, Z2, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z3
+	VMOVAPS    Z3, K1, Z2
+	VMOVUPS    Z1, (SI)
+	VMOVUPS    Z2, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z2, Z1, Z1
+	VADDPS     Z3, Z1, Z1
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMAXPS     Z0, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	CMPQ       DI, $+16
+	JL         part10
+	VMOVUPS    Z1, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z1, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func residualReLUF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·residualReLUF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z1
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z2, Z1, Z1
+	VADDPD     Z3, Z1, Z1
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMAXPD     Z0, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z4
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z3, Z2, Z2
+	VADDPD     Z4, Z2, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z3
+	VMOVAPD    Z3, K1, Z2
+	VMOVUPS    Z1, (SI)
+	VMOVUPS    Z2, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	VMOVUPS    (R12), Z3
+	ADDQ       R13, R12
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z2, Z1, Z1
+	VADDPD     Z3, Z1, Z1
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMAXPD     Z0, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	CMPQ       DI, $+8
+	JL         part10
+	VMOVUPS    Z1, (SI)
+	JMP        stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z1, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func biasReLUF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·biasReLUF32AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+32
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z2, Z1, Z1
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMAXPS     Z0, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z3, Z2, Z2
+	VCMPPS     $0x00, Z2, Z2, K1
+	VMAXPS     Z0, Z2, Z3
+	VMOVAPS    Z3, K1, Z2
+	VMOVUPS    Z1, (SI)
+	VMOVUPS    Z2, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-32, DI
+	CMPQ       DI, $+32
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPS     Z2, Z1, Z1
+	VCMPPS     $0x00, Z1, Z1, K1
+	VMAXPS     Z0, Z1, Z2
+	VMOVAPS    Z2, K1, Z1
+	CMPQ       DI, $+16
+	JL         part9
+	VMOVUPS    Z1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z1, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func biasReLUF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·biasReLUF64AVX512(SB), NOSPLIT, $256-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	CMPQ DI, $+16
+	JL   skip5
+
+loop6:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z2, Z1, Z1
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMAXPD     Z0, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	VMOVUPS    (R8), Z2
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z3
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z3, Z2, Z2
+	VCMPPD     $0x00, Z2, Z2, K1
+	VMAXPD     Z0, Z2, Z3
+	VMOVAPD    Z3, K1, Z2
+	VMOVUPS    Z1, (SI)
+	VMOVUPS    Z2, 64(SI)
+	ADDQ       $+128, SI
+	ADDQ       $-16, DI
+	CMPQ       DI, $+16
+	JGE        loop6
+
+skip5:
+	CMPQ DI, $+0
+	JLE  skip7
+
+vector8:
+	VMOVUPS    (R8), Z1
+	ADDQ       R9, R8
+	VMOVUPS    (R10), Z2
+	ADDQ       R11, R10
+	PREFETCHT0 (DX)
+	ADDQ       BX, DX
+	VADDPD     Z2, Z1, Z1
+	VCMPPD     $0x00, Z1, Z1, K1
+	VMAXPD     Z0, Z1, Z2
+	VMOVAPD    Z2, K1, Z1
+	CMPQ       DI, $+8
+	JL         part9
+	VMOVUPS    Z1, (SI)
+	JMP        stored10
+
+part9:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(DI*8), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z1, K1, (SI)
+
+stored10:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector8
+
+skip7:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func affineReLUF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·affineReLUF32AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTD (SI), Z0
+	MOVQ         $+4, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTD (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTD (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTD (R12), Z1
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+32
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Z1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Z2, Z1, Z3
+	VCMPPS      $0x00, Z3, Z3, K1
+	VMAXPS      Z0, Z3, Z1
+	VMOVAPS     Z3, Z2
+	VMOVAPS     Z1, K1, Z2
+	VMOVUPS     (R8), Z1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Z3, Z1, Z4
+	VCMPPS      $0x00, Z4, Z4, K1
+	VMAXPS      Z0, Z4, Z1
+	VMOVAPS     Z4, Z3
+	VMOVAPS     Z1, K1, Z3
+	VMOVUPS     Z2, (SI)
+	VMOVUPS     Z3, 64(SI)
+	ADDQ        $+128, SI
+	ADDQ        $-32, DI
+	CMPQ        DI, $+32
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Z1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PS Z2, Z1, Z3
+	VCMPPS      $0x00, Z3, Z3, K1
+	VMAXPS      Z0, Z3, Z1
+	VMOVAPS     Z3, Z2
+	VMOVAPS     Z1, K1, Z2
+	CMPQ        DI, $+16
+	JL          part10
+	VMOVUPS     Z2, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*4), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func affineReLUF64AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·affineReLUF64AVX512(SB), NOSPLIT, $384-80
+	MOVQ s+48(FP), AX
+	MOVQ rows+56(FP), CX
+	MOVQ ahead+72(FP), DX
+	MOVQ 64(AX), BX
+	CMPQ CX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         p+32(FP), SI
+	VPBROADCASTQ (SI), Z0
+	MOVQ         $+8, SI
+	ADDQ         SI, p+32(FP)
+	MOVQ         dst+0(FP), SI
+	MOVQ         n+64(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         $+64, R9
+	MOVQ         40(AX), R10
+	CMPQ         R10, $+0
+	JNE          skip3
+	VPBROADCASTQ (R8), Z1
+	LEAQ         64(SP), R8
+	ANDQ         $-64, R8
+	VMOVUPS      Z1, (R8)
+	MOVQ         $+0, R9
+
+skip3:
+	MOVQ         b+16(FP), R10
+	MOVQ         $+64, R11
+	MOVQ         48(AX), R12
+	CMPQ         R12, $+0
+	JNE          skip4
+	VPBROADCASTQ (R10), Z1
+	LEAQ         192(SP), R10
+	ANDQ         $-64, R10
+	VMOVUPS      Z1, (R10)
+	MOVQ         $+0, R11
+
+skip4:
+	MOVQ         c+24(FP), R12
+	MOVQ         $+64, R13
+	MOVQ         56(AX), R14
+	CMPQ         R14, $+0
+	JNE          skip5
+	VPBROADCASTQ (R12), Z1
+	LEAQ         320(SP), R12
+	ANDQ         $-64, R12
+	VMOVUPS      Z1, (R12)
+	MOVQ         $+0, R13
+
+skip5:
+	CMPQ DI, $+16
+	JL   skip6
+
+loop7:
+	VMOVUPS     (R8), Z1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Z2, Z1, Z3
+	VCMPPD      $0x00, Z3, Z3, K1
+	VMAXPD      Z0, Z3, Z1
+	VMOVAPS     Z3, Z2
+	VMOVAPD     Z1, K1, Z2
+	VMOVUPS     (R8), Z1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z3
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z4
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Z3, Z1, Z4
+	VCMPPD      $0x00, Z4, Z4, K1
+	VMAXPD      Z0, Z4, Z1
+	VMOVAPS     Z4, Z3
+	VMOVAPD     Z1, K1, Z3
+	VMOVUPS     Z2, (SI)
+	VMOVUPS     Z3, 64(SI)
+	ADDQ        $+128, SI
+	ADDQ        $-16, DI
+	CMPQ        DI, $+16
+	JGE         loop7
+
+skip6:
+	CMPQ DI, $+0
+	JLE  skip8
+
+vector9:
+	VMOVUPS     (R8), Z1
+	ADDQ        R9, R8
+	VMOVUPS     (R10), Z2
+	ADDQ        R11, R10
+	VMOVUPS     (R12), Z3
+	ADDQ        R13, R12
+	PREFETCHT0  (DX)
+	ADDQ        BX, DX
+	VFMADD231PD Z2, Z1, Z3
+	VCMPPD      $0x00, Z3, Z3, K1
+	VMAXPD      Z0, Z3, Z1
+	VMOVAPS     Z3, Z2
+	VMOVAPD     Z1, K1, Z2
+	CMPQ        DI, $+8
+	JL          part10
+	VMOVUPS     Z2, (SI)
+	JMP         stored11
+
+part10:
+	MOVQ     $+0, R14
+	LEAQ     (R14)(DI*8), R14
+	MOVQ     $-1, R15
+	BZHIQ    R14, R15, R15
+	KMOVQ    R15, K1
+	VMOVDQU8 Z2, K1, (SI)
+
+stored11:
+	ADDQ $+64, SI
+	ADDQ $-8, DI
+	CMPQ DI, $+0
+	JG   vector9
+
+skip8:
+	MOVQ (AX), SI
+	ADDQ SI, dst+0(FP)
+	MOVQ 8(AX), SI
+	ADDQ SI, a+8(FP)
+	MOVQ 16(AX), SI
+	ADDQ SI, b+16(FP)
+	MOVQ 24(AX), SI
+	ADDQ SI, c+24(FP)
+	ADDQ $-1, CX
+	CMPQ CX, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func clampF32AVX512(dst uintptr, a uintptr, b uintptr, c uintptr, p uintptr, q uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·clampF32AVX512(SB), NOSPLIT, $384-80

@@ -20,11 +20,13 @@ func (s *Set) addNative() {
 	if s.Name != "portable" {
 		s.addAVX2()
 		s.addAVX2Weights()
+		s.addAVX2Direct()
 		s.addAVX2Integers()
 	}
 	if s.Name == "avx512" {
 		s.addAVX512()
 		s.addAVX512Weights()
+		s.addAVX512Direct()
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()
 		} else {

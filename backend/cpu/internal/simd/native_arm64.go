@@ -10,6 +10,7 @@ func (s *Set) addNative() {
 	if s.Name == "neon" {
 		s.addNEON()
 		s.addNEONWeights()
+		s.addNEONDirect()
 		if cpu.ARM64.HasASIMDDP {
 			s.addNEONIntegers()
 		}

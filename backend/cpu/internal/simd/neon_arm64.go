@@ -94,6 +94,14 @@ func (s *Set) addNEON() {
 	s.fusion(backend.F64, Term{Op: backend.Select, Args: []Term{{Op: backend.Ne, Args: []Term{{Source: 0}, {Source: 0}}}, {Source: 1}, {Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}}}).Run = nanToNumF64NEON
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF32NEON
 	s.fusion(backend.F64, Term{Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}, {Source: 4}}}).Run = hornerF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}, {Source: 4}}}).Run = biasClampF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}, {Source: 4}}}).Run = biasClampF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}, {Source: 3}}}).Run = residualReLUF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}, {Source: 3}}}).Run = residualReLUF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}).Run = biasReLUF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.Add, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 3}}}).Run = biasReLUF64NEON
+	s.fusion(backend.F32, Term{Op: backend.Max, Args: []Term{{Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}).Run = affineReLUF32NEON
+	s.fusion(backend.F64, Term{Op: backend.Max, Args: []Term{{Op: backend.FMA, Args: []Term{{Source: 0}, {Source: 1}, {Source: 2}}}, {Source: 3}}}).Run = affineReLUF64NEON
 	s.fusion(backend.F32, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF32NEON
 	s.fusion(backend.F64, Term{Op: backend.Min, Args: []Term{{Op: backend.Max, Args: []Term{{Source: 0}, {Source: 1}}}, {Source: 2}}}).Run = clampF64NEON
 	s.fusion(backend.F32, Term{Op: backend.FMA, Args: []Term{{Op: backend.Mul, Args: []Term{{Op: backend.Sub, Args: []Term{{Source: 0}, {Source: 3}}}, {Source: 4}}}, {Source: 1}, {Source: 2}}}).Run = normalizeF32NEON
@@ -323,6 +331,14 @@ func nanToNumF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int,
 func nanToNumF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func hornerF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func hornerF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasClampF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasClampF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func residualReLUF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func residualReLUF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasReLUF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func biasReLUF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func affineReLUF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
+func affineReLUF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func clampF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func clampF64NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func normalizeF32NEON(dst, a, b, c, p, q unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)

@@ -9982,6 +9982,1178 @@ skip8:
 skip1:
 	RET
 
+TEXT ·biasClampF32NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40c881 // ld1r v1, x4
+	MOVD $4, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c902 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $8, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e23d444 // fadd v4, v2, v3
+	WORD $0x4e24e482 // fcmeq v2, v4, v4
+	WORD $0x4e20f483 // fmax v3, v4, v0
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e641c65 // bsl v5, v3, v4
+	WORD $0x4e25e4a2 // fcmeq v2, v5, v5
+	WORD $0x4ea1f4a3 // fmin v3, v5, v1
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e651c64 // bsl v4, v3, v5
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e23d445 // fadd v5, v2, v3
+	WORD $0x4e25e4a2 // fcmeq v2, v5, v5
+	WORD $0x4e20f4a3 // fmax v3, v5, v0
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e651c66 // bsl v6, v3, v5
+	WORD $0x4e26e4c2 // fcmeq v2, v6, v6
+	WORD $0x4ea1f4c3 // fmin v3, v6, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e661c65 // bsl v5, v3, v6
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e23d444 // fadd v4, v2, v3
+	WORD $0x4e24e482 // fcmeq v2, v4, v4
+	WORD $0x4e20f483 // fmax v3, v4, v0
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e641c65 // bsl v5, v3, v4
+	WORD $0x4e25e4a2 // fcmeq v2, v5, v5
+	WORD $0x4ea1f4a3 // fmin v3, v5, v1
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e651c64 // bsl v4, v3, v5
+	CMP $4, R5
+	BLT part9
+	FMOVQ F4, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F4, 0(R11)
+	CMP $4, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R4, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·biasClampF64NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD q+40(FP), R4
+	WORD $0x4d40cc81 // ld1r v1, x4
+	MOVD $8, R4
+	MOVD q+40(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, q+40(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc2 // ld1r v2, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F2, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd02 // ld1r v2, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F2, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $4, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e63d444 // fadd v4, v2, v3
+	WORD $0x4e64e482 // fcmeq v2, v4, v4
+	WORD $0x4e60f483 // fmax v3, v4, v0
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e641c65 // bsl v5, v3, v4
+	WORD $0x4e65e4a2 // fcmeq v2, v5, v5
+	WORD $0x4ee1f4a3 // fmin v3, v5, v1
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e651c64 // bsl v4, v3, v5
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e63d445 // fadd v5, v2, v3
+	WORD $0x4e65e4a2 // fcmeq v2, v5, v5
+	WORD $0x4e60f4a3 // fmax v3, v5, v0
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x6e651c66 // bsl v6, v3, v5
+	WORD $0x4e66e4c2 // fcmeq v2, v6, v6
+	WORD $0x4ee1f4c3 // fmin v3, v6, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e661c65 // bsl v5, v3, v6
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F2
+	ADD R7, R6
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e63d444 // fadd v4, v2, v3
+	WORD $0x4e64e482 // fcmeq v2, v4, v4
+	WORD $0x4e60f483 // fmax v3, v4, v0
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e641c65 // bsl v5, v3, v4
+	WORD $0x4e65e4a2 // fcmeq v2, v5, v5
+	WORD $0x4ee1f4a3 // fmin v3, v5, v1
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e651c64 // bsl v4, v3, v5
+	CMP $2, R5
+	BLT part9
+	FMOVQ F4, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<3, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F4, 0(R11)
+	CMP $8, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVD -8(R16), R12
+	ADD R10<<0, R4, R16
+	MOVD R12, -8(R16)
+	ADD $-8, R10
+	CMP $8, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·residualReLUF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c901 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c941 // ld1r v1, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F1, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d424 // fadd v4, v1, v2
+	WORD $0x4e23d481 // fadd v1, v4, v3
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e611c64 // bsl v4, v3, v1
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d425 // fadd v5, v1, v2
+	WORD $0x4e23d4a1 // fadd v1, v5, v3
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e611c65 // bsl v5, v3, v1
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d424 // fadd v4, v1, v2
+	WORD $0x4e23d481 // fadd v1, v4, v3
+	WORD $0x4e21e422 // fcmeq v2, v1, v1
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e611c64 // bsl v4, v3, v1
+	CMP $4, R5
+	BLT part10
+	FMOVQ F4, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F4, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·residualReLUF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd01 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd41 // ld1r v1, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F1, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d424 // fadd v4, v1, v2
+	WORD $0x4e63d481 // fadd v1, v4, v3
+	WORD $0x4e61e422 // fcmeq v2, v1, v1
+	WORD $0x4e60f423 // fmax v3, v1, v0
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e611c64 // bsl v4, v3, v1
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d425 // fadd v5, v1, v2
+	WORD $0x4e63d4a1 // fadd v1, v5, v3
+	WORD $0x4e61e422 // fcmeq v2, v1, v1
+	WORD $0x4e60f423 // fmax v3, v1, v0
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x6e611c65 // bsl v5, v3, v1
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d424 // fadd v4, v1, v2
+	WORD $0x4e63d481 // fadd v1, v4, v3
+	WORD $0x4e61e422 // fcmeq v2, v1, v1
+	WORD $0x4e60f423 // fmax v3, v1, v0
+	WORD $0x4ea21c44 // orr v4, v2, v2
+	WORD $0x6e611c64 // bsl v4, v3, v1
+	CMP $2, R5
+	BLT part10
+	FMOVQ F4, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F4, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·biasReLUF32NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c901 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $8, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	WORD $0x4e23e461 // fcmeq v1, v3, v3
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x6e631c44 // bsl v4, v2, v3
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	WORD $0x4e23e461 // fcmeq v1, v3, v3
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x6e631c45 // bsl v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e22d423 // fadd v3, v1, v2
+	WORD $0x4e23e461 // fcmeq v1, v3, v3
+	WORD $0x4e20f462 // fmax v2, v3, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x6e631c44 // bsl v4, v2, v3
+	CMP $4, R5
+	BLT part9
+	FMOVQ F4, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F4, 0(R11)
+	CMP $4, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R4, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·biasReLUF64NEON(SB), NOSPLIT, $48-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd01 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	CMP $4, R5
+	BLT skip5
+loop6:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d423 // fadd v3, v1, v2
+	WORD $0x4e63e461 // fcmeq v1, v3, v3
+	WORD $0x4e60f462 // fmax v2, v3, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x6e631c44 // bsl v4, v2, v3
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d423 // fadd v3, v1, v2
+	WORD $0x4e63e461 // fcmeq v1, v3, v3
+	WORD $0x4e60f462 // fmax v2, v3, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x6e631c45 // bsl v5, v2, v3
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop6
+skip5:
+	CMP $0, R5
+	BLE skip7
+vector8:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4e62d423 // fadd v3, v1, v2
+	WORD $0x4e63e461 // fcmeq v1, v3, v3
+	WORD $0x4e60f462 // fmax v2, v3, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x6e631c44 // bsl v4, v2, v3
+	CMP $2, R5
+	BLT part9
+	FMOVQ F4, 0(R4)
+	B stored10
+part9:
+	MOVD $0, R10
+	ADD R5<<3, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector3-48(SP), R11
+	FMOVQ F4, 0(R11)
+	CMP $8, R10
+	BLT skip11
+loop12:
+	ADD R10<<0, R11, R16
+	MOVD -8(R16), R12
+	ADD R10<<0, R4, R16
+	MOVD R12, -8(R16)
+	ADD $-8, R10
+	CMP $8, R10
+	BGE loop12
+skip11:
+stored10:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector8
+skip7:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·affineReLUF32NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40c880 // ld1r v0, x4
+	MOVD $4, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40c901 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40c941 // ld1r v1, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F1, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $8, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea31c64 // orr v4, v3, v3
+	WORD $0x4e22cc24 // fmla v4, v1, v2
+	WORD $0x4e24e481 // fcmeq v1, v4, v4
+	WORD $0x4e20f482 // fmax v2, v4, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x6e641c43 // bsl v3, v2, v4
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e22cc25 // fmla v5, v1, v2
+	WORD $0x4e25e4a1 // fcmeq v1, v5, v5
+	WORD $0x4e20f4a2 // fmax v2, v5, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x6e651c44 // bsl v4, v2, v5
+	FMOVQ F3, 0(R4)
+	FMOVQ F4, 16(R4)
+	ADD $32, R4
+	ADD $-8, R5
+	CMP $8, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea31c64 // orr v4, v3, v3
+	WORD $0x4e22cc24 // fmla v4, v1, v2
+	WORD $0x4e24e481 // fcmeq v1, v4, v4
+	WORD $0x4e20f482 // fmax v2, v4, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x6e641c43 // bsl v3, v2, v4
+	CMP $4, R5
+	BLT part10
+	FMOVQ F3, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<2, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F3, 0(R13)
+	CMP $4, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVWU -4(R16), R14
+	ADD R12<<0, R4, R16
+	MOVW R14, -4(R16)
+	ADD $-4, R12
+	CMP $4, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·affineReLUF64NEON(SB), NOSPLIT, $64-80
+	MOVD $constants<>(SB), R17
+	MOVD s+48(FP), R0
+	MOVD rows+56(FP), R1
+	MOVD ahead+72(FP), R2
+	MOVD 64(R0), R3
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD p+32(FP), R4
+	WORD $0x4d40cc80 // ld1r v0, x4
+	MOVD $8, R4
+	MOVD p+32(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, p+32(FP)
+	MOVD dst+0(FP), R4
+	MOVD n+64(FP), R5
+	MOVD a+8(FP), R6
+	MOVD $16, R7
+	MOVD 40(R0), R8
+	CMP $0, R8
+	BNE skip3
+	WORD $0x4d40ccc1 // ld1r v1, x6
+	MOVD $vector1-16(SP), R8
+	MOVD R8, R6
+	FMOVQ F1, 0(R6)
+	MOVD $0, R7
+skip3:
+	MOVD b+16(FP), R8
+	MOVD $16, R9
+	MOVD 48(R0), R10
+	CMP $0, R10
+	BNE skip4
+	WORD $0x4d40cd01 // ld1r v1, x8
+	MOVD $vector2-32(SP), R10
+	MOVD R10, R8
+	FMOVQ F1, 0(R8)
+	MOVD $0, R9
+skip4:
+	MOVD c+24(FP), R10
+	MOVD $16, R11
+	MOVD 56(R0), R12
+	CMP $0, R12
+	BNE skip5
+	WORD $0x4d40cd41 // ld1r v1, x10
+	MOVD $vector3-48(SP), R12
+	MOVD R12, R10
+	FMOVQ F1, 0(R10)
+	MOVD $0, R11
+skip5:
+	CMP $4, R5
+	BLT skip6
+loop7:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea31c64 // orr v4, v3, v3
+	WORD $0x4e62cc24 // fmla v4, v1, v2
+	WORD $0x4e64e481 // fcmeq v1, v4, v4
+	WORD $0x4e60f482 // fmax v2, v4, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x6e641c43 // bsl v3, v2, v4
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F4
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	WORD $0x4e62cc25 // fmla v5, v1, v2
+	WORD $0x4e65e4a1 // fcmeq v1, v5, v5
+	WORD $0x4e60f4a2 // fmax v2, v5, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x6e651c44 // bsl v4, v2, v5
+	FMOVQ F3, 0(R4)
+	FMOVQ F4, 16(R4)
+	ADD $32, R4
+	ADD $-4, R5
+	CMP $4, R5
+	BGE loop7
+skip6:
+	CMP $0, R5
+	BLE skip8
+vector9:
+	FMOVQ 0(R6), F1
+	ADD R7, R6
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R10), F3
+	ADD R11, R10
+	PRFM 0(R2), PLDL1KEEP
+	ADD R3, R2
+	WORD $0x4ea31c64 // orr v4, v3, v3
+	WORD $0x4e62cc24 // fmla v4, v1, v2
+	WORD $0x4e64e481 // fcmeq v1, v4, v4
+	WORD $0x4e60f482 // fmax v2, v4, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x6e641c43 // bsl v3, v2, v4
+	CMP $2, R5
+	BLT part10
+	FMOVQ F3, 0(R4)
+	B stored11
+part10:
+	MOVD $0, R12
+	ADD R5<<3, R12, R16
+	ADD $0, R16, R12
+	MOVD $vector4-64(SP), R13
+	FMOVQ F3, 0(R13)
+	CMP $8, R12
+	BLT skip12
+loop13:
+	ADD R12<<0, R13, R16
+	MOVD -8(R16), R14
+	ADD R12<<0, R4, R16
+	MOVD R14, -8(R16)
+	ADD $-8, R12
+	CMP $8, R12
+	BGE loop13
+skip12:
+stored11:
+	ADD $16, R4
+	ADD $-2, R5
+	CMP $0, R5
+	BGT vector9
+skip8:
+	MOVD 0(R0), R4
+	MOVD dst+0(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, dst+0(FP)
+	MOVD 8(R0), R4
+	MOVD a+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, a+8(FP)
+	MOVD 16(R0), R4
+	MOVD b+16(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, b+16(FP)
+	MOVD 24(R0), R4
+	MOVD c+24(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, c+24(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·clampF32NEON(SB), NOSPLIT, $64-80
 	MOVD $constants<>(SB), R17
 	MOVD s+48(FP), R0

@@ -28,6 +28,10 @@ type Set struct {
 	GatherRows, ScatterRows [floats]Rows
 	Stencils                [floats]Stencil
 
+	// These are for F32, and there are none without assembly.
+	WindowTiles    [TileRows + 1][5]WindowTile // by rows, then vectors
+	NarrowStencils [floats]Stencil             // for one whole vector, and a multiple of StencilPixels
+
 	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
 	Turns      [floats]Turn
 	TurnedRows [floats][]TurnedRows              // for one row, two, and so on

@@ -70,8 +70,15 @@ func stft(a *Attributes) Kernel {
 		} else {
 			frames = fft.FFT(complexOf(frames.Transpose(2, 3)))
 		}
-		c.give(frames.Cast(x.DType()))
+		c.give(aboveCut(frames).Cast(x.DType()))
 	}
+}
+
+// aboveCut gives each negative real number of z an imaginary part of 2⁻¹²⁶. The first frequency of a real signal is often
+// such a one, and a model was trained with its phase as +π. But torch.onnx spells atan2 so that an exact zero gives -π.
+func aboveCut(z tensor) tensor {
+	re, im := z.Narrow(-1, 0, 1), z.Narrow(-1, 1, 1)
+	return ops.Concat(-1, re, im.Add(re.Lt(0).And(im.Eq(0)).Cast(z.DType()).Mul(0x1p-126)))
 }
 
 // cosineWindow is for a0 - a1·cos(x) + a2·cos(2x).

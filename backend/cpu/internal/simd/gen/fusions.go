@@ -23,6 +23,10 @@ func (g *generator) fusions() {
 		{"hardsigmoid", gate, 3, []string{"p", "q"}},
 		{"nanToNum", on("Select", on("Ne", a, a), b, clamped), 2, []string{"p", "q"}},
 		{"horner", on("FMA", a, on("FMA", a, on("FMA", a, b, c), p), q), 3, []string{"p", "q"}}, // three steps of a polynomial
+		{"biasClamp", on("Min", on("Max", on("Add", a, b), p), q), 2, []string{"p", "q"}},       // the epilogues of convolutions
+		{"residualReLU", on("Max", on("Add", on("Add", a, b), c), p), 3, []string{"p"}},
+		{"biasReLU", on("Max", on("Add", a, b), p), 2, []string{"p"}},
+		{"affineReLU", on("Max", on("FMA", a, b, c), p), 3, []string{"p"}},
 		{"clamp", on("Min", on("Max", a, b), c), 3, nil},
 		{"normalize", on("FMA", standardised, b, c), 3, []string{"p", "q"}},    // LayerNorm and GroupNorm,
 		{"normalizeWeight", on("Mul", standardised, b), 2, []string{"p", "q"}}, // without a bias,

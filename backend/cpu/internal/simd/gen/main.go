@@ -64,6 +64,7 @@ type file struct {
 var files = []file{
 	{"", "", (*generator).basics},
 	{"Weights", "", (*generator).weights},
+	{"Direct", "", (*generator).direct},
 	{"Integers", "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).integers}, // They need more of the processor.
 }
 

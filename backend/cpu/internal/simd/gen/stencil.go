@@ -12,10 +12,11 @@ const (
 	nextInput
 )
 
+const stencilSignature = "dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int"
+
 func (g *generator) stencils() {
 	for _, k := range []kind{f32, f64} {
-		const signature = "dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int"
-		g.routine(fmt.Sprintf("Stencils[backend.%s]", k.name), "stencil"+k.name, signature, func() { g.stencil(k) })
+		g.routine(fmt.Sprintf("Stencils[backend.%s]", k.name), "stencil"+k.name, stencilSignature, func() { g.stencil(k) })
 	}
 }
 
@@ -48,5 +49,34 @@ func (g *generator) stencil(k kind) {
 		})
 		g.advance("dst", g.field(s, nextOutput))
 		g.advance("x", g.field(s, nextInput))
+	})
+}
+
+// narrowStencil keeps one vector of each of several pixels in registers, which share the loads of the taps.
+func (g *generator) narrowStencil() {
+	const pixels = 6
+	s, dst, first := g.param("s"), g.param("dst"), g.param("x")
+	step := g.field(s, nextInput)
+	g.repeat(g.param("count"), pixels, func() {
+		sums, xLine, wLine := g.values(pixels, f32, 0), g.number(first), g.param("w")
+		g.repeat(g.param("rows"), 1, func() {
+			x, w := g.strip(g.number(xLine), step, pixels), g.number(wLine)
+			g.repeat(g.param("cols"), 1, func() {
+				tap := g.load(at(w, 0), f32, f32)
+				for i, sum := range sums {
+					g.accumulate(sum, g.load(x.at(i, 0), f32, f32), tap)
+				}
+				x.advance(g.field(s, tapCol))
+				g.add(w, g.field(s, tapCol+2))
+			})
+			g.add(xLine, g.field(s, tapRow))
+			g.add(wLine, g.field(s, tapRow+2))
+		})
+		next := g.field(s, nextOutput)
+		for _, sum := range sums {
+			g.put(at(dst, 0), sum, f32)
+			g.add(dst, next)
+			g.add(first, step)
+		}
 	})
 }

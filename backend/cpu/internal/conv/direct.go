@@ -1,0 +1,273 @@
+package conv
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
+	"github.com/weft-ml/weft/backend/cpu/internal/loop"
+	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+)
+
+// A direct is a forward convolution whose tiles read the windows where they lie: in X or, if that has padding or another type,
+// in a copy of the part that a patch needs. A task is a patch by a slice of the output channels. It passes all its pixels over a
+// few rows of a panel of the weights, and meanwhile fetches the next.
+type direct struct {
+	*problem
+	weights weights
+	packed  bool // whether those are W itself
+
+	source         images // what the tiles read
+	copy           *simd.Call
+	copyAt, copied int // its offset and its bytes, if it is a copy
+
+	pixels []int // where the window of each of a patch starts in the source, in bytes
+	passes []simd.Pass
+
+	width, slices int         // of output channels
+	sums          simd.Layout // of a task
+	sumsAt        int
+	store         *simd.Call // from there to Y, if they are not in Y and that is needed
+	inY           bool
+	epilogue      *loop.Tail
+	epilogueAt    int
+}
+
+const (
+	passTerms   = 192 // about the most that a tile sums before it adds them to the result
+	patchPixels = 224
+	sliceWidth  = 256
+)
+
+// newDirect returns nil where im2col is needed or is less work, as with a wide dilation.
+func (p *problem) newDirect() *direct {
+	if p.t != backend.F32 || p.WindowTiles[1][1] == nil || p.y.channel != 1 || p.y.line != p.OutSize[1]*p.y.step || p.Batch > 1 && p.y.image != p.OutSize[0]*p.y.line {
+		return nil
+	}
+	d := &direct{problem: p, source: p.x}
+	if d.weights, d.packed = p.packed(); !d.packed {
+		d.weights = p.byOutput()
+	}
+	d.divide()
+	if p.x.dtype != p.t || p.padded(patch{size: p.whole, high: p.InSize}) {
+		lines, columns := d.reach(0, p.most[1]), d.reach(1, p.most[2])
+		if float64(lines)*float64(columns) > float64(2*p.most[1]*p.most[2]*p.Window[0]*p.Window[1]) {
+			return nil
+		}
+		d.source = images{dtype: p.t, image: lines * columns * p.In, channel: 1, line: columns * p.In, step: p.In}
+		if d.copy = p.Copy(d.source.pixels(1), p.x.pixels(1)); d.planar() {
+			d.source.channel, d.source.line, d.source.step = lines*columns, columns, 1
+		}
+		if d.planar() || p.x.channel == 1 && p.x.step == p.In {
+			d.copy = p.Copy(simd.Dense(p.t, d.source.line), simd.Dense(p.x.dtype, p.x.line))
+		}
+		d.copied = 4 * p.most[0] * d.source.image
+		d.copyAt = p.local.Take(d.copied)
+	}
+	for i := range (patch{size: p.most}).pixels() {
+		n, line, column := i/p.most[2]/p.most[1], i/p.most[2]%p.most[1], i%p.most[2]
+		d.pixels = append(d.pixels, 4*(n*d.source.image+line*p.Stride[0]*d.source.line+column*p.Stride[1]*d.source.step))
+	}
+	d.placeSums()
+	d.planPasses()
+	return d
+}
+
+// reach returns the lines or columns of X that some neighbouring windows cover.
+func (d *direct) reach(axis, windows int) int {
+	return (windows-1)*d.Stride[axis] + (d.Window[axis]-1)*d.Dilation[axis] + 1
+}
+
+// planar reports whether the pixels of a line of X are adjacent, and not their channels.
+func (d *direct) planar() bool { return d.x.step == 1 && d.x.channel != 1 }
+
+// divide chooses the patches and the slices. Threads share out whichever is larger, the weights or the pixels.
+func (d *direct) divide() {
+	all, unit := d.Batch*d.OutSize[0]*d.OutSize[1], d.TileVectors*d.VectorBytes/4
+	if d.Groups > 1 {
+		unit = d.out
+	}
+	tasks, units := min(d.Tasks(all*d.Out, d.cycles()), 4*d.Threads), pool.Blocks(d.Out, unit)
+	d.slices = pool.Blocks(d.Out, sliceWidth)
+	if d.depth*d.Out > all*d.In {
+		d.slices = max(d.slices, tasks)
+	}
+	d.width = min(pool.Blocks(units, d.slices)*unit, d.Out)
+	d.slices = pool.Blocks(d.Out, d.width)
+
+	// Few weights stay in the cache from patch to patch, so the sums may be few enough for the first level.
+	pixels := patchPixels
+	if 4*d.depth*d.Out <= gemm.CacheBytes(d.Set)/2 {
+		pixels = max(8<<10/d.width, 8*simd.TileRows)
+	}
+	d.cutPatches(min(pixels, max(pool.Blocks(all, pool.Blocks(tasks, d.slices)), 4*simd.TileRows)))
+}
+
+func (d *direct) placeSums() {
+	lanes, kept := d.VectorBytes/4, d.fused == nil || d.fused.Keep || d.y.dtype != d.t
+	if d.inY = kept && d.y.dtype == d.t && d.out%lanes == 0; d.inY {
+		d.sums = d.y.pixels(1)
+	} else { // A tile writes whole vectors, over the start of the next group.
+		d.sums = simd.Dense(d.t, pool.RoundUp(d.width+-d.out&(lanes-1), lanes))
+		d.sumsAt = d.local.Take(4 * len(d.pixels) * d.sums.Row)
+		if kept {
+			d.store = d.Copy(d.y.pixels(1), d.sums)
+		}
+	}
+	if d.fused != nil {
+		stride := d.sums.Row
+		if kept {
+			stride = d.y.step
+		}
+		d.epilogue = loop.NewTail(d.Target, d.fused, d.width, stride)
+		d.epilogueAt = d.local.Take(d.epilogue.Local)
+	}
+}
+
+// planPasses cuts a window into runs along its channels, or along its lines if those are longer or join up.
+func (d *direct) planPasses() {
+	s, row := d.source, d.weights.Row
+	type axis struct{ size, x, w int }
+	lines := axis{d.Window[0], d.Dilation[0] * s.line, d.Window[1] * d.in * row}
+	outer, inner := axis{d.Window[1], d.Dilation[1] * s.step, d.in * row}, axis{d.in, s.channel, row}
+	if outer.x == inner.size*inner.x {
+		outer.size, inner.size = 1, outer.size*inner.size
+	} else if outer.size > inner.size {
+		outer, inner = inner, outer
+	}
+	add := func(runs []simd.Run, terms int) {
+		d.passes = append(d.passes, simd.Pass{Runs: runs, Terms: terms, XStep: 4 * inner.x, WStep: 4 * inner.w, YRow: 4 * d.sums.Row, Add: min(len(d.passes), 1)})
+	}
+	var runs []simd.Run
+	terms := pool.Even(inner.size, passTerms, 1)
+	for i := range lines.size * outer.size {
+		for at := 0; at < inner.size; at += terms {
+			line, j := i/outer.size, i%outer.size
+			run := simd.Run{X: 4 * (line*lines.x + j*outer.x + at*inner.x), W: 4 * (line*lines.w + j*outer.w + at*inner.w)}
+			if terms < inner.size {
+				add([]simd.Run{run}, min(terms, inner.size-at))
+			} else {
+				runs = append(runs, run)
+			}
+		}
+	}
+	if runs != nil {
+		for some := range slices.Chunk(runs, pool.Even(len(runs), passTerms/terms, 1)) {
+			add(some, terms)
+		}
+	}
+}
+
+func (d *direct) plan() pool.Plan {
+	patches := d.patches()
+	phase := d.Each(patches*d.slices, d.cycles(), int(d.local), func(w *pool.Worker, args pool.Args, first, end int) {
+		for task := first; task < end; task++ {
+			if d.depth*d.Out > patches*len(d.pixels)*d.In {
+				d.run(w, args, task%patches, task/patches*d.width)
+			} else {
+				d.run(w, args, task/d.slices, task%d.slices*d.width)
+			}
+		}
+	})
+	if d.packed {
+		return pool.Plan{Phases: []pool.Phase{phase}}
+	}
+	return d.withWeights(d.weights, phase)
+}
+
+// run computes patch i of the slice that starts with the given channel.
+func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
+	a, matrices := d.patch(i), unsafe.Add(args[wArg], 4*d.W.Offset)
+	if !d.packed {
+		matrices = args.Scratch()
+	}
+	x, y, right := d.load(w, args[xArg], a, i), d.y.corner(args[yArg], a, left), min(left+d.width, d.Out)
+	sums, lanes := y, d.VectorBytes/4
+	if !d.inY {
+		sums = unsafe.Add(w.Local, d.sumsAt)
+	}
+	if w.Ahead.Reset(); d.epilogue != nil {
+		d.epilogue.Announce(w, args, d.firstPixel(a), left, a.pixels(), right-left)
+	}
+	for channel, n := left, 0; channel < right; channel += n {
+		g, j := channel/d.out, channel%d.out
+		n = min(d.TileVectors*lanes, right-channel, d.out-j)
+		d.panel(w, unsafe.Add(sums, 4*(channel-left)), unsafe.Add(x, 4*g*d.in*d.source.channel), d.weights.At(d.weights.at(matrices, g), 0, j), a.pixels(), pool.Blocks(n, lanes))
+	}
+	if d.store != nil {
+		d.store.Unary(y, sums, a.pixels(), right-left)
+		sums = y
+	}
+	if d.epilogue != nil {
+		d.epilogue.Run(w, unsafe.Add(w.Local, d.epilogueAt), args, sums, d.firstPixel(a), left, a.pixels(), right-left)
+	}
+}
+
+// load returns where the first window of patch a, whose number is i, starts in the source.
+func (d *direct) load(w *pool.Worker, x unsafe.Pointer, a patch, i int) unsafe.Pointer {
+	top, left := a.first[1]*d.Stride[0]-d.Pad[0], a.first[2]*d.Stride[1]-d.Pad[1]
+	if d.copy == nil {
+		return d.x.at(x, a.first[0], 0, top, left)
+	}
+	copied := unsafe.Add(w.Local, d.copyAt)
+	if w.Memo == i+1 {
+		return copied
+	}
+	// Whole lines have their padding in the same place, but for those at the top and the bottom.
+	line, column := max(top, 0), max(left, 0)
+	lines, columns := min(top+d.reach(0, a.size[1]), d.InSize[0])-line, min(left+d.reach(1, a.size[2]), d.InSize[1])-column
+	if alike := w.Memo > 0 && d.counts[2] == 1 && (d.counts[1] == 1 || lines == d.reach(0, a.size[1])); !alike && d.padded(a) || w.Memo == 0 {
+		clear(unsafe.Slice((*byte)(copied), d.copied))
+	}
+	w.Memo = i + 1
+	for n := 0; n < a.size[0] && lines > 0 && columns > 0; n++ {
+		from, to := d.x.at(x, a.first[0]+n, 0, line, column), d.source.at(copied, n, 0, line-top, column-left)
+		switch size := d.x.dtype.Size(); {
+		case d.planar():
+			for c := range d.In {
+				d.copy.Unary(unsafe.Add(to, 4*c*d.source.channel), unsafe.Add(from, c*d.x.channel*size), lines, columns)
+			}
+		case d.x.channel == 1 && d.x.step == d.In:
+			d.copy.Unary(to, from, lines, columns*d.In)
+		default:
+			for r := range lines {
+				d.copy.Unary(unsafe.Add(to, 4*r*d.source.line), unsafe.Add(from, r*d.x.line*size), columns, d.In)
+			}
+		}
+	}
+	return copied
+}
+
+// panel computes some vectors of output channels for m pixels, in strips of nearly equal heights.
+func (d *direct) panel(w *pool.Worker, y, x, weights unsafe.Pointer, m, vectors int) {
+	strips, lines := pool.Blocks(m, simd.TileRows), pool.Blocks(vectors*d.VectorBytes, simd.Line)
+	low, taller := m/strips, m%strips
+	distant := 4*d.depth*d.Out > gemm.CacheBytes(d.Set)/2 // whether the weights are
+	for i := range d.passes {
+		pass, next := &d.passes[i], vectors*d.VectorBytes
+		if i+1 < len(d.passes) {
+			next = d.passes[i+1].Runs[0].W
+		}
+		terms := pass.Terms * len(pass.Runs)
+		for strip, pixel, count := 0, 0, 0; strip < strips; strip += count {
+			rows, ahead, pace := low, uintptr(weights), 0
+			if count = strips - strip; strip < taller {
+				rows, count = low+1, taller-strip
+			}
+			switch {
+			case distant && strip < lines: // Each of the first strips fetches one line of each of the next rows.
+				count, ahead, pace = 1, ahead+uintptr(next+strip*simd.Line), 4*d.weights.Row
+			case w.Ahead.Pending():
+				var stride, runs, taken int
+				ahead, stride, runs, taken = w.Ahead.Take(count * terms)
+				if pace = pool.Blocks(taken*simd.Line, count*terms); runs > 1 {
+					pace = stride * runs / (count * terms)
+				}
+			}
+			d.WindowTiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &d.pixels[pixel], pass, count, ahead, pace, 0)
+			pixel += rows * count
+		}
+	}
+}

@@ -1,0 +1,23 @@
+package simd
+
+import "unsafe"
+
+// A WindowTile is a [Tile] of F32 for a direct convolution. Its rows are the windows of some pixels, which start at the given
+// bytes from x. It computes count > 0 tiles, each for the next pixels and rows of y. With each term it fetches the line at ahead,
+// which it moves on by pace. It counts the runs in done, which must be 0, for want of a register.
+type WindowTile func(y, x, w unsafe.Pointer, pixels *int, s *Pass, count int, ahead uintptr, pace, done int)
+
+// A Pass is the terms that a [WindowTile] sums, in runs of one length. All distances are in bytes.
+type Pass struct {
+	Runs         []Run // at least one
+	Terms        int   // in a run
+	XStep, WStep int   // from term to term
+	YRow         int
+	Add          int // 1 if the sums are added to y
+}
+
+// A Run is where some terms start, in a window and in the weights.
+type Run struct{ X, W int }
+
+// StencilPixels is how many a narrow [Stencil] takes at a time.
+const StencilPixels = 6

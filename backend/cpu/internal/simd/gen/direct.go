@@ -1,0 +1,90 @@
+package main
+
+import "fmt"
+
+// The words of a Pass.
+const (
+	passRuns = iota
+	passCount
+	_ // the capacity of the runs
+	passTerms
+	passXStep
+	passWStep
+	passYRow
+	passAdd
+)
+
+const runBytes = 16
+
+func (g *generator) direct() {
+	g.routine("NarrowStencils[backend.F32]", "narrowStencil", stencilSignature, g.narrowStencil)
+	for rows := 1; rows <= 6; rows++ {
+		for vectors := 1; vectors <= g.tileVectors; vectors++ {
+			g.routine(fmt.Sprintf("WindowTiles[%d][%d]", rows, vectors), fmt.Sprintf("window%dx%d", rows, vectors),
+				"y, x, w unsafe.Pointer, pixels *int, s *Pass, count int, ahead uintptr, pace, done int", func() { g.windowTile(rows, vectors) })
+		}
+	}
+}
+
+// windowTile is a tile of a GEMM whose rows are the windows of some pixels, where they lie.
+func (g *generator) windowTile(rows, vectors int) {
+	ahead, pace := g.param("ahead"), g.param("pace")
+	setting := func(i int) word { return g.field(g.param("s"), i) }
+	next := g.newLabel("tile")
+	g.label(next)
+	sums := make([][]vector, rows)
+	for i := range sums {
+		sums[i] = g.values(vectors, f32, 0)
+	}
+	corners := make([]word, rows)
+	for i := range corners {
+		corners[i] = g.field(g.param("pixels"), i)
+		g.add(corners[i], g.param("x"))
+	}
+	nextRun := g.newLabel("run")
+	g.label(nextRun)
+	run := setting(passRuns)
+	g.add(run, g.param("done"))
+	x, w := g.field(run, 0), g.field(run, 1)
+	g.add(w, g.param("w"))
+	g.advance("done", g.number(runBytes))
+	xStep, wStep := setting(passXStep), setting(passWStep)
+	g.repeat(setting(passTerms), 1, func() {
+		g.prefetch(at(ahead, 0), 2)
+		g.add(ahead, pace)
+		row := make([]vector, vectors)
+		for j := range row {
+			row[j] = g.load(at(w, j*g.width()), f32, f32)
+		}
+		g.addOuter(sums, func(i int) address { return address{corners[i], x, 1, 0} }, row)
+		g.add(x, xStep)
+		g.add(w, wStep)
+	})
+	left := setting(passCount)
+	for size := 1; size < runBytes; size *= 2 {
+		g.add(left, left)
+	}
+	g.sub(left, g.param("done"))
+	g.jumpIf(left, ">", 0, nextRun)
+	g.sub(left, g.param("done"))
+	g.advance("done", left)
+
+	eachSum := func(do func(sum vector, y address)) word {
+		y, step := g.param("y"), setting(passYRow)
+		for _, row := range sums {
+			for j, sum := range row {
+				do(sum, at(y, j*g.width()))
+			}
+			g.add(y, step)
+		}
+		g.sub(y, g.param("y"))
+		return y
+	}
+	g.when(setting(passAdd), "!=", 0, func() {
+		eachSum(func(sum vector, y address) { g.assign(sum, g.do("Add", sum, g.load(y, f32, f32))) })
+	})
+	g.advance("y", eachSum(func(sum vector, y address) { g.put(y, sum, f32) }))
+	g.advance("pixels", g.number(8*rows))
+	g.advance("count", g.number(-1))
+	g.jumpIf(g.param("count"), ">", 0, next)
+}
