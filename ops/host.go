@@ -42,11 +42,20 @@ func FromBytes(dev *Device, dtype DType, data []byte, shape ...int) *Tensor {
 // FromReader is [FromBytes] for a floating-point type, with the elements read from r. They pass through
 // a small buffer, so a large tensor is never in host memory whole. The error is that of r.
 func FromReader(dev *Device, dtype DType, r io.Reader, shape ...int) (*Tensor, error) {
-	t := dev.source(lazy.Op{Name: "FromReader", Role: lazy.Data, DType: dtype, Shape: checkShape("FromReader", slices.Clone(shape))})
+	t := dev.toRead(dtype, shape)
 	if !dtype.IsFloat() { // Integers are checked on the host.
 		panic(mistake("FromReader", t).because("the type must be a float"))
 	}
-	piece := pieces.Get().(*[pieceSize]byte)
+	return t.fill(r)
+}
+
+func (d *Device) toRead(dtype DType, shape []int) *Tensor {
+	return d.source(lazy.Op{Name: "FromReader", Role: lazy.Data, DType: dtype, Shape: checkShape("FromReader", slices.Clone(shape))})
+}
+
+// fill gives a new tensor the elements in r.
+func (t *Tensor) fill(r io.Reader) (*Tensor, error) {
+	dev, piece := t.dev, pieces.Get().(*[pieceSize]byte)
 	defer pieces.Put(piece)
 	dev.evaluator().Allocate(&t.nodeHandle)
 	for done, ok := 0, true; done < t.bytes() && ok; done += pieceSize {

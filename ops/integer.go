@@ -5,7 +5,7 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
-// IntegerProduct returns the C of a [backend.IntegerMatMul] with n columns, or nil if the device declines that.
+// IntegerProduct returns the C of a [backend.IntegerMatMul] with n columns, or nil if the device declines that. No size is 0.
 func (frontend) IntegerProduct(a, b *Tensor, n int) *Tensor {
 	shape := checkShape("MatMul", []int{a.shape[0], n})
 	if c := kernel("MatMul", spec.IntegerAttr(n), 0, I32, shape, a, b); c != nil {

@@ -16,7 +16,7 @@ import (
 // A packing is the memory of a packed Var, and the note on each read of it. It never changes.
 type packing struct {
 	storage quant.Type
-	bands   *Tensor // [experts, bands, lines, Band]
+	bands   *Tensor // [experts, bands, lines, Band]; or without a storage, filters that are turned
 	parts   []*Var  // in place of those two, if it is from JoinPacked
 	options varOptions
 
@@ -114,7 +114,7 @@ func (v *Var) Storage() quant.Type {
 // WriteStorage writes the bytes from which [NewPackedVar] made v. It is an error if v has no [Var.Storage].
 func (v *Var) WriteStorage(w io.Writer) error {
 	p := v.packed.Load()
-	if p == nil || p.parts != nil {
+	if p == nil || p.storage == 0 {
 		return fmt.Errorf("WriteStorage: %v is not packed in one type", v)
 	}
 	bands, err := ToBytes(p.bands)
@@ -141,7 +141,7 @@ func (v *Var) Clone(dev *Device, dtype DType, options ...VarOption) *Var {
 	if p != nil && p.parts != nil {
 		return v.cloneJoined(dev, dtype, options)
 	}
-	if p == nil || dtype != v.dtype && (!dtype.IsFloat() || !p.storage.Format().Quantized()) {
+	if p == nil || p.turned() || dtype != v.dtype && (!dtype.IsFloat() || !p.storage.Format().Quantized()) {
 		return NewVar(v.Tensor().To(dev).Cast(dtype), options...)
 	}
 	o := varOptions{withoutRounding: p.options.withoutRounding}
@@ -161,6 +161,9 @@ func (*packing) build(in []*Tensor, attr []int) *Tensor {
 		return Concat(-2, in...)
 	}
 	shape := attr[2:]
+	if attr[0] == 0 {
+		return frontend{}.UnturnFilters(in[0], shape[0])
+	}
 	_, out, columns := weightSizes(shape)
 	return dequantize(in[0], quant.Type(attr[0]), DType(attr[1]), out, columns).reshape(shape)
 }
@@ -202,6 +205,8 @@ func packingOf(w *Tensor) *packing {
 			w = in[0]
 		}
 	}
-	p, _ := w.node().Note.(*packing)
-	return p
+	if p, _ := w.node().Note.(*packing); p != nil && !p.turned() {
+		return p
+	}
+	return nil
 }

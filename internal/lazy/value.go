@@ -116,7 +116,23 @@ func (e *Evaluator) Free(n *Node) {
 	e.release(n.value.Load())
 }
 
-// release ends a value. The caller holds e.running alone.
+// Recycle is Free for a node whose value nothing else has or will read, and so waits for no other evaluation. Unless its size will
+// recur, the memory goes back to the backend. It does nothing on a device that may still be at work.
+func (e *Evaluator) Recycle(n *Node, recurs bool) {
+	v := n.value.Load()
+	if v == nil || v.block == nil || !e.info.Synchronous {
+		return
+	}
+	_ = e.use(func() error { // A closed device has no memory.
+		if !recurs {
+			e.pool.Discard(v.block)
+		}
+		e.release(v)
+		return nil
+	})
+}
+
+// release ends a value. The caller holds e.running alone, or alone has the value.
 func (e *Evaluator) release(v *value) {
 	if v.readers.Load() == 0 { // Otherwise it is left to the collector.
 		e.pool.Release(v.block)

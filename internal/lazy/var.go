@@ -65,6 +65,15 @@ func (e *Evaluator) NewVar(init *Node, keepPrevious bool) *Var {
 	return v
 }
 
+// NewVarOf returns a Var that takes over the memory of a node, which has its value and which only the caller has.
+func (e *Evaluator) NewVarOf(n *Node) *Var {
+	v, from := e.NewBlankVar(n.DType, n.Shape), n.value.Load()
+	v.data.block, from.block, from.err = from.block, nil, ErrFreed
+	v.current.data = v.data
+	v.begin(true)
+	return v
+}
+
 // NewBlankVar returns a Var with no memory, which can be neither read nor written before [Var.Fill].
 func (e *Evaluator) NewBlankVar(dtype backend.DType, shape []int) *Var {
 	v := &Var{e: e, shape: shape, dtype: dtype, data: &value{size: (&Op{DType: dtype, Shape: shape}).Bytes()}}

@@ -115,6 +115,14 @@ func convNet() *wire.Model {
 		node("halved = Mul head half"), node("m = MatMul f halved"), node("y = Add m bias"), port("y", wire.F32, -1, 1))
 }
 
+// quantizedLayer is a matmul in the QDQ form.
+func quantizedLayer(in, out int) *wire.Model {
+	codes := filled(func() uint8 { return uint8(numbers.Uint32()) }, in, out)
+	return modelOf(port("x", wire.F32, -1, in), initializer("codes", codes), initializer("scale", scalarOf[float32](0.02)), initializer("zero", scalarOf[uint8](120)),
+		node("q = QuantizeLinear x scale zero"), node("d = DequantizeLinear q scale zero"), node("w = DequantizeLinear codes scale zero"),
+		node("y = MatMul d w"), port("y", wire.F32, -1, out))
+}
+
 // counter adds 1 to x until it has had n turns or reaches a limit.
 func counter() *wire.Model {
 	body := graphOf(port("i", wire.I64), port("go", wire.Bool), port("v", wire.F32),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-ml/weft/internal/files/input"
 	"github.com/weft-ml/weft/nn/internal/onnx/wire"
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/nn/onnx/internal/operator"
 	"github.com/weft-ml/weft/nn/onnx/internal/program"
 	"github.com/weft-ml/weft/nn/rewrite"
@@ -101,7 +102,7 @@ func (f *File) load(dev *ops.Device, options []Option) (*Model, error) {
 		if c.OnHost != nil {
 			continue
 		}
-		v, err := upload(dev, c.Tensor)
+		v, err := upload(dev, c)
 		if err != nil {
 			return nil, err
 		}
@@ -121,26 +122,29 @@ func (f *File) load(dev *ops.Device, options []Option) (*Model, error) {
 	return m, err
 }
 
-// upload returns a Var of a tensor's elements or, if tensors lack their type, of its bytes.
-func upload(dev *ops.Device, t *wire.Tensor) (v *ops.Var, err error) {
-	var x *ops.Tensor
-	var raw []byte
+// upload returns a Var of a constant's elements or, if tensors lack their type, of its bytes.
+func upload(dev *ops.Device, c *program.Constant) (v *ops.Var, err error) {
+	t := c.Tensor
+	dtype, data := operator.Carrier(t.Type), io.NewSectionReader(t.Data, 0, t.Data.Size())
 	mistake := ops.Try(func() {
-		dtype := operator.Carrier(t.Type)
-		if dtype.IsFloat() && !operator.Carried(t.Type) {
-			x, err = ops.FromReader(dev, dtype, io.NewSectionReader(t.Data, 0, t.Data.Size()), t.Shape...)
-		} else if raw, err = t.Bytes(); operator.Carried(t.Type) {
-			x = ops.FromSlice(dev, raw)
-		} else {
-			x = ops.FromBytes(dev, dtype, raw, t.Shape...)
+		switch {
+		case operator.Carried(t.Type):
+			v, err = trace.On(dev).ReadVar(dev, ops.U8, data, []int{int(data.Size())})
+		case c.Filters && operator.TurnsFilters(dev, dtype, t.Shape):
+			v, err = trace.On(dev).ReadFilters(dev, dtype, data, t.Shape)
+		case dtype.IsFloat() || dtype == ops.U8:
+			v, err = trace.On(dev).ReadVar(dev, dtype, data, t.Shape)
+		default:
+			var raw []byte
+			if raw, err = t.Bytes(); err == nil {
+				x := ops.FromBytes(dev, dtype, raw, t.Shape...)
+				defer x.Free()
+				v = ops.NewVar(x)
+				err = v.Err()
+			}
 		}
 	})
-	if err = errors.Join(err, mistake); err != nil {
-		return nil, err
-	}
-	defer x.Free()
-	v = ops.NewVar(x)
-	return v, v.Err()
+	return v, errors.Join(err, mistake)
 }
 
 // variable returns the Var of a constant that the device holds, or nil if the program has taken it away.

@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/weft-ml/weft/autograd"
+	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/internal/onnx/wire"
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/nn/optim"
 	"github.com/weft-ml/weft/nn/rewrite"
 	"github.com/weft-ml/weft/ops"
@@ -154,6 +156,54 @@ func TestFineTuning(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "trained.onnx")
 	testenv.Must(t, m.Save(path))
 	near(t, peer(t, path, arrays{"x": x})[0], trained, 1e-5)
+}
+
+func TestWeightsStayCompact(t *testing.T) {
+	const n = 2048
+	nBits := modelOf(port("x", wire.F32), initializer("codes", filled(func() uint8 { return 7 }, n, n/32, 16)), initializer("scales", normal(n, n/32)),
+		node("y = com.microsoft.MatMulNBits x codes scales", "K", n, "N", n, "block_size", 32), port("y", wire.F32))
+	nBits.Opsets["com.microsoft"] = 1
+	convolution := modelOf(port("x", wire.F32), initializer("w", normal(n, n, 1)), node("y = Conv x w"), port("y", wire.F32))
+	for name, c := range map[string]struct {
+		source *wire.Model
+		x      array.Array
+		most   float64 // bytes for a weight
+	}{"Conv": {convolution, normal(1, n, 2), 5}, "QDQ": {quantizedLayer(n, n), normal(2, n), 3}, "MatMulNBits": {nBits, normal(2, n), 2}} {
+		dev := ops.NewDevice(cpu.New())
+		defer dev.Close()
+		m, err := loadBytes(dev, encode(t, c.source))
+		testenv.Must(t, err)
+		first := mustRun(t, m, arrays{"x": c.x})
+		for range 3 {
+			compare(t, mustRun(t, m, arrays{"x": c.x}), first, 0, 0)
+		}
+		if name == "QDQ" && trace.On(dev).IntegerProduct(ops.Ones(dev, ops.U8, 1, 4), ops.Ones(dev, ops.U8, 1, 1, 16, 4), 1) == nil {
+			continue // This processor multiplies floats.
+		}
+		if each := float64(dev.Stats().InUse) / (n * n); each > c.most {
+			t.Errorf("%s takes %.1f bytes for a weight, want at most %v", name, each, c.most)
+		}
+	}
+}
+
+// An output that is an input, or a constant, must outlive the run that gave it.
+func TestRunsKeepWhatTheyShare(t *testing.T) {
+	w := normal(100)
+	m := mustLoad(t, modelOf(port("x", wire.F32), initializer("w", w), node("same = Identity x"), node("v = Neg w"), node("u = Neg v"),
+		node("flat = Flatten u"), port("same", wire.F32), port("w", wire.F32), port("u", wire.F32), port("flat", wire.F32)))
+	for range 4 {
+		x := normal(100)
+		compare(t, mustRun(t, m, arrays{"x": x}), arrays{"same": x, "w": w, "u": w, "flat": {DType: w.DType, Shape: []int{100, 1}, Data: w.Data}}, 0, 0)
+	}
+}
+
+// Kokoro takes the phases of an STFT as torch.onnx spells atan2, and was trained with +π for a negative mean.
+func TestPhaseOfANegativeMean(t *testing.T) {
+	m := mustLoad(t, modelOf(port("x", wire.F32), initializer("n", scalarOf(4)), node("y = STFT x n _ n"), port("y", wire.F32)))
+	y := mustRun(t, m, arrays{"x": array.FromSlice([]float32{-1, -2, -1, -3}, 1, 4)})["y"]
+	if re, im := y.Float(0), y.Float(1); re != -7 || im <= 0 || im > 1e-30 {
+		t.Errorf("the first frequency is %v%+vi, want -7 and a little above the axis", re, im)
+	}
 }
 
 // transformer spells a block of one as exporters do.

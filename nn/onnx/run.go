@@ -80,6 +80,7 @@ func (m *Model) run(ctx context.Context, inputs map[string]array.Array) (map[str
 	r := c.recording(key)
 	if r != nil {
 		results = r.tape.Play(uploaded)
+		defer r.tape.Recycle(uploaded, results)
 	} else if r, results, err = m.record(ctx, c, values, uploaded); err != nil {
 		return nil, err
 	} else if r.tape != nil {

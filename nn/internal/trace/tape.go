@@ -69,3 +69,17 @@ func (t *Tape) Play(inputs []*ops.Tensor) []*ops.Tensor {
 	}
 	return roots
 }
+
+// Recycle frees the inputs and the results of one Play, which nothing else may have. The next then finds their memory in the cache,
+// where the collector would have let it grow cold.
+func (t *Tape) Recycle(inputs, results []*ops.Tensor) {
+	e := lazy.Of(t.dev)
+	for _, x := range inputs {
+		e.Recycle(lazy.Of(x), true)
+	}
+	for i, y := range results {
+		if s := &t.steps[t.roots[i]]; s.in != nil && s.op.Role == 0 { // Any other may share its value.
+			e.Recycle(lazy.Of(y), true)
+		}
+	}
+}

@@ -3,6 +3,8 @@
 package trace
 
 import (
+	"io"
+
 	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
@@ -13,18 +15,26 @@ type access interface {
 	Wrap(d *ops.Device, n *lazy.Node) *ops.Tensor
 	Version(v *ops.Var) any
 	Decompose(n *lazy.Node, in []*ops.Tensor) *ops.Tensor
-	IntegerProduct(a, b *ops.Tensor, n int) *ops.Tensor
+	Inference
 }
+
+// Inference is what package ops has for running imported models. Its methods are described there.
+type Inference interface {
+	IntegerProduct(a, b *ops.Tensor, n int) *ops.Tensor
+	ReadVar(dev *ops.Device, dtype ops.DType, r io.Reader, shape []int) (*ops.Var, error)
+	ReadFilters(dev *ops.Device, dtype ops.DType, r io.Reader, shape []int) (*ops.Var, error)
+	TurnFilters(w *ops.Tensor) *ops.Tensor
+	UnturnFilters(turned *ops.Tensor, out int) *ops.Tensor
+	IsTurned(w *ops.Tensor) bool
+}
+
+// On returns that of a device.
+func On(dev *ops.Device) Inference { return accessTo(dev) }
 
 func accessTo(dev *ops.Device) access { return lazy.Of(dev).Frontend().(access) }
 
 // Version returns a value that equals an earlier result only if v has not been written since.
 func Version(v *ops.Var) any { return accessTo(v.Device()).Version(v) }
-
-// IntegerProduct returns the C of a backend.IntegerMatMul with n columns, or nil if the device declines that. No size is 0.
-func IntegerProduct(a, b *ops.Tensor, n int) *ops.Tensor {
-	return accessTo(a.Device()).IntegerProduct(a, b, n)
-}
 
 // A Time is a moment on a device's clock. The zero Time is before all else.
 type Time uint64

@@ -102,6 +102,8 @@ def standard() -> None:
     )
     for shape, groups in [((32, 2, 3, 2), 2), ((128, 4, 1, 1), 1), ((64, 1, 2, 1), 4)]:  # The CPU takes these packed.
         case("Conv", x, Fixed(normal(*shape)), Fixed(normal(shape[0])), group=groups, dilations=[2, 1])
+    for picture, own in [(x[:, :1], (1, 1, 1, 1)), (x[:, :1, 0], (1, 1, 1)), (x[:, :, 0], (4, 1, 1))]:
+        case("Conv", picture, Fixed(normal(*own)), group=own[0])
     case("Conv", x, Fixed(normal(4, 1, 3, 4)), group=4, auto_pad="SAME_UPPER", strides=[2, 2])
     case(
         "ConvTranspose",

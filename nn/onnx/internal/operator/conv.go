@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -117,22 +118,22 @@ type convolution struct {
 
 func convolutionOf(a *Attributes) convolution { return convolution{windowOf(a), a.int("group", 1)} }
 
-// filters returns the second input, the weight of a convolution. A CPU multiplies by its output channels side by side, and spends
-// as long on rearranging a small picture's weights as on using them, so it gets a view of a copy that lies that way.
+// TurnsFilters reports whether a convolution's weight is worth keeping with its output channels side by side. A CPU multiplies by
+// it that way, and would spend as long on rearranging a small picture's weights as on using them.
+func TurnsFilters(dev *ops.Device, dtype ops.DType, shape []int) bool {
+	return dev.Info().Synchronous && dtype == ops.F32 && (len(shape) == 3 || len(shape) == 4) && size(shape) > 0
+}
+
+// filters returns the second input, the weight of a convolution. If that was not turned when it was loaded, it is a view of a copy.
 func (c *Call) filters() tensor {
-	w := c.x(1)
-	if !c.Device().Info().Synchronous || w.DType() != ops.F32 || w.Dim() < 3 || w.Dim() > 4 || w.Size(1)*w.Size(-1) == 1 {
+	w, on := c.x(1), trace.On(c.Device())
+	if !TurnsFilters(c.Device(), w.DType(), w.Shape()) || on.IsTurned(w) {
 		return c.weight()
 	}
-	last, out := w.Dim()-1, w.Size(0)
-	packed := c.kept("packed", func() tensor {
-		const vector, crowded = 16, 128 // Rows that are a multiple of that apart share a few sets of the cache.
-		return padAxis(moveAxis(moveAxis(w, 1, last), 0, last), 0, last, 0, vector*(1-min(out%crowded, 1)))
-	}, c.In[1])
-	if packed == nil {
-		return w
+	if turned := c.kept("turned", func() tensor { return on.TurnFilters(w) }, c.In[1]); turned != nil {
+		return on.UnturnFilters(turned, w.Size(0))
 	}
-	return moveAxis(moveAxis(packed.Narrow(last, 0, out), last, 0), last, 1)
+	return w
 }
 
 // byRank returns the function for n spatial axes.

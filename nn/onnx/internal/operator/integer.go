@@ -43,7 +43,7 @@ func ofRows(p tensor) tensor {
 func (c *Call) multipliesBytes(x, w factor) bool {
 	probe := func(shape ...int) tensor { return trace.Placeholder(c.Device(), ops.U8, shape) }
 	return x.isBytes() && w.isBytes() && size(x.codes.Shape()) > 0 && size(w.codes.Shape()) > 0 &&
-		trace.IntegerProduct(probe(1, 4), probe(1, 1, backend.Band, 4), 1) != nil
+		trace.On(c.Device()).IntegerProduct(probe(1, 4), probe(1, 1, backend.Band, 4), 1) != nil
 }
 
 // integerProduct returns, as I32, the matmul of x and w, or of the transpose of w.
@@ -89,16 +89,19 @@ func (c *Call) byteProduct(rows, zero tensor, w factor, matrix func(tensor) tens
 		bytes = padAxis(padAxis(bytes, 0, 0, 0, spare), 0, 1, 0, -n&(backend.Band-1))
 		return bytes.Reshape((terms+spare)/4, 4, -1, backend.Band).Permute(2, 0, 3, 1)
 	}, w.codes)
-	columns := c.derived("columns", func() tensor { return weights.Sub(c.zeroOf(w)).Sum(0).Cast(ops.I32) }, w.codes, w.zero)
+	multiply := trace.On(c.Device()).IntegerProduct
+	columns := c.derived("columns", func() tensor {
+		return multiply(ops.Ones(c.Device(), ops.U8, 1, terms+spare), bands, n).Squeeze(0).Sub(c.zeroOf(w).Sub(middle).Mul(terms))
+	}, w.codes, w.zero)
 
 	shape[len(shape)-1] = n
 	rows = padAxis(rows.Reshape(-1, terms), 0, 1, 0, spare)
-	sums := trace.IntegerProduct(rows, bands, n).Reshape(shape...).Sub(zero.Mul(columns))
+	sums := multiply(rows, bands, n).Reshape(shape...).Sub(zero.Mul(columns))
 	if c.countsFrom(w, middle) {
 		return sums
 	}
 	shape[len(shape)-1] = 1
-	totals := trace.IntegerProduct(rows, ops.Ones(c.Device(), ops.U8, 1, bands.Size(1), backend.Band, 4), 1)
+	totals := multiply(rows, ops.Ones(c.Device(), ops.U8, 1, bands.Size(1), backend.Band, 4), 1)
 	return sums.Sub(totals.Reshape(shape...).Mul(c.zeroOf(w).Sub(middle)))
 }
 

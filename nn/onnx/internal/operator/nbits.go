@@ -70,7 +70,7 @@ func (q nBits) storage(c *Call) quant.Type {
 // pack returns the weight as a packed Var. A block that is longer than the type's repeats its scale, and a zero point is a minimum.
 func (q nBits) pack(c *Call, storage quant.Type) *ops.Var {
 	a, b, z := q.parts(c)
-	codes, scales, zeros := must(ops.ToBytes(a)), must(ops.ToSlice[float32](b)), must(ops.ToSlice[float32](z))
+	codes, scales, zeros := download[uint8](a), download[float32](b), download[float32](z)
 	f, rows := storage.Format(), make([]byte, 0, q.out*storage.Bytes(q.in))
 	for row := range q.out {
 		for column := 0; column < q.in; column += f.Block {
@@ -86,4 +86,11 @@ func (q nBits) pack(c *Call, storage quant.Type) *ops.Var {
 		options = append(options, ops.WithoutRounding())
 	}
 	return must(ops.NewPackedVar(c.Device(), c.x(2).DType(), storage, bytes.NewReader(rows), []int{q.out, q.in}, options...))
+}
+
+// download returns the elements of t, and leaves no copy on the device.
+func download[T uint8 | float32](t tensor) []T {
+	copied := t.Unsqueeze(0)
+	defer copied.Free()
+	return must(ops.ToSlice[T](copied))
 }

@@ -16,6 +16,7 @@ const (
 	asSetting use = 1 << iota // of an operator, and the host can compute it
 	asFixed
 	asWeight
+	asFilters // of a convolution, as it is
 	atRunTime // by a node that depends on the inputs
 	asValues  // by any node, but for one that takes its codes
 )
@@ -71,9 +72,11 @@ func (p *Program) uses(onHost []bool) []use {
 			case role == operator.Fixed || role == operator.Setting:
 				uses[at] |= asFixed
 			case role == operator.Weight || biased:
-				uses[at] |= asWeight
+				if uses[at] |= asWeight; i == 1 && (n.source.Op == "Conv" || n.source.Op == "FusedConv") {
+					uses[at] |= asFilters
+				}
 			case n.op.Traits&operator.View != 0 || n.source.Op == "Cast":
-				uses[at] |= later &^ asSetting
+				uses[at] |= later &^ (asSetting | asFilters)
 			}
 		}
 	}
@@ -91,7 +94,7 @@ func (p *Program) placeConstants(uses []use) error {
 	initializers := slices.ContainsFunc(p.Constants, func(c *Constant) bool { return c.initializer && trainable(c) })
 	for _, c := range p.Constants {
 		t := c.Tensor
-		c.Trained = trainable(c) && c.initializer == initializers
+		c.Trained, c.Filters = trainable(c) && c.initializer == initializers, uses[c.slot]&asFilters != 0
 		if c.Trained || uses[c.slot]&asSetting == 0 && t.Len() > 1 && (t.Len() > operator.Small || operator.Carrier(t.Type).IsFloat()) {
 			continue
 		}

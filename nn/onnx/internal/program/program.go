@@ -35,6 +35,7 @@ type Constant struct {
 	Name    string // which no other has
 	Tensor  *wire.Tensor
 	Trained bool
+	Filters bool            // whether it is the weight of a convolution
 	OnHost  *operator.Value // or nil if the device holds it
 
 	slot        slot
