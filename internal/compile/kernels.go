@@ -2,7 +2,6 @@ package compile
 
 import (
 	"container/list"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"runtime"
@@ -197,51 +196,5 @@ func (c *kernelCache) close() {
 	c.done = true
 	for _, e := range c.entries {
 		c.drop(e)
-	}
-}
-
-// appendKernel encodes k so that no two kernels that differ encode alike.
-func appendKernel(key []byte, k backend.Kernel) []byte {
-	ints := func(xs ...int) {
-		for _, x := range xs {
-			key = binary.AppendVarint(key, int64(x))
-		}
-	}
-	operands := func(all ...backend.Operand) {
-		for _, o := range all {
-			ints(int(o.DType), o.Offset, o.IndexStride, o.Extent)
-			ints(o.Strides...)
-		}
-	}
-	switch k := k.(type) {
-	case *backend.Fused:
-		return appendKernel(appendKernel(fmt.Append(key, "Fused", k.Keep), k.Head), k.Tail)
-	case *backend.Combining:
-		return appendKernel(fmt.Append(key, "Combining", k.Op), k.Kernel)
-	case *backend.MatMul:
-		key = append(key, "MatMul"...)
-		ints(k.Batch, k.M, k.N, k.K)
-		operands(k.A, k.B, k.C)
-		return key
-	case *backend.Loop:
-		key = append(key, "Loop"...)
-		ints(len(k.Axes), len(k.Args))
-		for _, axis := range k.Axes {
-			if axis.Reduced {
-				axis.Size = -axis.Size
-			}
-			ints(axis.Size)
-		}
-		operands(k.Args...)
-		for i := range k.Body {
-			in := &k.Body[i]
-			key = binary.AppendUvarint(append(key, byte(in.Op), byte(in.Type)), uint64(in.Index)|in.Bits)
-			for _, arg := range in.Inputs() {
-				key = binary.AppendUvarint(key, uint64(arg))
-			}
-		}
-		return key
-	default:
-		return fmt.Appendf(key, "%#v", k)
 	}
 }

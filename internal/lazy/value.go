@@ -1,6 +1,7 @@
 package lazy
 
 import (
+	"cmp"
 	"encoding/binary"
 	"runtime"
 	"sync"
@@ -52,10 +53,12 @@ func (e *Evaluator) read(v *value, dst []byte) error {
 		block = v.block
 		return v.err
 	}, func() error {
-		if err := v.fault.wait(); err != nil || len(dst) == 0 {
-			return err
+		if len(dst) == 0 {
+			return v.fault.wait()
 		}
-		return readBlock(block, dst)
+		verdict := v.fault.await()
+		err := readBlock(block, dst)
+		return cmp.Or(verdict(), err)
 	})
 }
 
@@ -168,6 +171,17 @@ func (f *fault) wait() (err error) {
 	defer f.mu.Unlock()
 	f.seen, f.err = true, err
 	return err
+}
+
+// await starts to wait, and returns the function that finishes. A read that began only afterwards would also wait for
+// whatever has been queued meanwhile.
+func (f *fault) await() func() error {
+	if seen, _ := f.peek(); seen {
+		return f.wait
+	}
+	verdict := make(chan error, 1)
+	go func() { verdict <- f.wait() }()
+	return func() error { return <-verdict }
 }
 
 // peek is wait, if that has been called before.
