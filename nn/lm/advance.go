@@ -44,14 +44,14 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 			x = ops.Where(x.Max(1).IsFinite(), x.ArgMax(1), notFinite)
 		}
 	}
-	own := &flight{ready, x.Detach()}
+	own := &flight{texts: ready, choices: x.Detach()}
 	defer func() {
 		if e.flight != own {
 			own.free()
 		}
 	}()
-	e.land()
 	err := p.pacer.finish(own.choices)
+	e.land()
 	var logits [][]float32
 	if err == nil && !greedy {
 		logits, err = readRows(own.choices)
@@ -69,6 +69,8 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 		e.sample(ready, logits)
 	} else if e.takeOff(own); m.Device().Info().Synchronous {
 		e.land()
+	} else if e.flight != nil {
+		go e.flight.read() //nolint:errcheck // Landing gets the result. A read that began after the next step would wait for that too.
 	}
 	return nil
 }

@@ -2,17 +2,19 @@ package lm
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/weft-ml/weft/ops"
 )
 
 // A flight is a step of greedy texts whose tokens have not been read. Building a step's graph takes a good part of the time in which
-// a GPU runs one, so the engine builds the next meanwhile, and that takes these tokens on the device.
+// a GPU runs one, so the engine builds and queues the next meanwhile, and that takes these tokens on the device.
 //
 // Until the flight lands, the last token of texts[i] is ^i.
 type flight struct {
 	texts   []*text
 	choices *ops.Tensor // a token for each, or notFinite
+	read    func() ([]int, error)
 }
 
 func (f *flight) free() {
@@ -35,7 +37,7 @@ func (e *engine) takeOff(f *flight) {
 	if !slices.ContainsFunc(f.texts, func(t *text) bool { return !t.ended.Load() }) {
 		return
 	}
-	e.flight = f
+	e.flight, f.read = f, sync.OnceValues(func() ([]int, error) { return ops.ToSlice[int](f.choices) })
 	for i, t := range f.texts {
 		t.tokens, t.flying = append(t.tokens, ^i), true
 	}
@@ -53,7 +55,7 @@ func (e *engine) land() {
 	if e.flight = nil; f == nil {
 		return
 	}
-	ids, err := ops.ToSlice[int](f.choices)
+	ids, err := f.read()
 	for _, t := range f.texts {
 		t.tokens, t.flying = t.tokens[:len(t.tokens)-1], false
 	}
