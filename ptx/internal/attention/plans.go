@@ -37,7 +37,9 @@ func (p problem) lastPlans() []plan {
 	if p.engine() == byFMA {
 		return []plan{fma(2, 8, 16)}
 	}
-	return []plan{mma(16, 32), mma(16, 16), fma(2, 8, 16)}
+	narrow := mma(16, 16)
+	narrow.warps = 2
+	return []plan{mma(16, 32), mma(16, 16), narrow}
 }
 
 // alike gives both gradients the same plans.
@@ -73,7 +75,7 @@ func (p problem) hugePlans() []plan {
 	case byWarpgroup:
 		return []plan{p.wgmma(1, 64, 2, 1)}
 	case byWarp:
-		return []plan{mma(16, 32), mma(16, 16)}
+		return []plan{mma(16, 32)}
 	}
 	return []plan{fma(4, 8, 16)}
 }
