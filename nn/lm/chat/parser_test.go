@@ -10,6 +10,10 @@ func TestParsesEachFamilysAnswers(t *testing.T) {
 		format     *format
 		text, want string // reasoning|content|calls
 	}{
+		// SmolLM2-1.7B-Instruct wrote these two, under Qwen2.5's template.
+		{hermes, "<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>", `||weather{"city": "Oslo"}`},
+		{hermes, "<tool_call>\n{\"name\": \"time\", \"arguments\": {}}\n</tool_call>", `||time{}`},
+
 		{hermes, "<think>\nIt may rain.\n</think>\n\nLet me look.\n<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>\n" +
 			"<tool_call>\n{\"name\": \"time\", \"arguments\": {\"a\": \"</tool_call>\"}}\n</tool_call>",
 			`It may rain.|Let me look.|weather{"city": "Oslo"}time{"a": "</tool_call>"}`},
