@@ -15,6 +15,7 @@ import (
 
 const (
 	maxRunning = 256 // texts in a step
+	cpuChunk   = 256 // tokens in a step on a CPU, whose caches then hold more of the activations
 	foreseen   = 256 // tokens to come that the cache makes room for when a text arrives
 	maxAhead   = 64  // tokens that a text may have which its caller has not taken
 )
@@ -40,7 +41,8 @@ type engine struct {
 	texts   []*text // oldest first
 	flight  *flight // or nil
 	version uint64  // of the weights that the cache is of
-	chunk   int     // the most tokens in a step, which is less than maxChunk after memory has run out
+
+	chunk, usualChunk int // the most tokens in a step: now, which is less after memory has run out, and otherwise
 }
 
 // A call is a caller's end of some texts.
@@ -234,7 +236,7 @@ func (e *engine) turn(arrivals, toBeFree bool) []*text {
 		e.cache.Free()
 	default:
 		e.cache.Trim()
-		e.chunk = maxChunk
+		e.chunk = e.usualChunk
 	}
 	return batch
 }

@@ -103,8 +103,11 @@ func (m *Model) engine() *engine {
 		for _, shape := range m.CacheShapes() {
 			shapes = append(shapes, paged.Shape{Heads: shape.Heads, Dim: shape.Dim, Window: shape.Window})
 		}
-		e := &engine{identity: id, cache: paged.New(m.Device(), m.DType(), shapes), chunk: maxChunk}
-		e.changed.L = &e.mu
+		e := &engine{identity: id, cache: paged.New(m.Device(), m.DType(), shapes), usualChunk: maxChunk}
+		if m.Device().Info().Synchronous {
+			e.usualChunk = cpuChunk
+		}
+		e.changed.L, e.chunk = &e.mu, e.usualChunk
 		at, s.all = len(s.all), append(s.all, e)
 	}
 	e := s.all[at]

@@ -3,9 +3,11 @@ package tokenizer
 import (
 	"bytes"
 	"cmp"
+	"compress/flate"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"math"
@@ -111,7 +113,7 @@ func parse(source []byte, c *config) (*Tokenizer, error) {
 	f.AddedTokens = slices.Clone(f.AddedTokens)
 	c.amend(&f)
 
-	t := &Tokenizer{source: source, changes: jsonfile.Object{}, single: template{textSlot(0, 0)}, pair: template{textSlot(0, 0), textSlot(1, 1)}}
+	t := &Tokenizer{source: deflate(source), changes: jsonfile.Object{}, single: template{textSlot(0, 0)}, pair: template{textSlot(0, 0), textSlot(1, 1)}}
 	if err := t.setModel(f.Model); err != nil {
 		return nil, fmt.Errorf("model: %w", err)
 	}
@@ -158,13 +160,22 @@ func parse(source []byte, c *config) (*Tokenizer, error) {
 // JSON returns the tokenizer as the contents of a tokenizer.json: those that were read, with what
 // tokenizer_config.json changed in them.
 func (t *Tokenizer) JSON() []byte {
+	source, _ := io.ReadAll(flate.NewReader(bytes.NewReader(t.source))) // It comes from deflate.
 	if len(t.changes) == 0 {
-		return bytes.Clone(t.source)
+		return source
 	}
 	var whole jsonfile.Object
-	_ = jsonfile.Unmarshal(t.source, &whole) // It has been parsed before.
+	_ = jsonfile.Unmarshal(source, &whole) // It has been parsed before.
 	maps.Copy(whole, t.changes)
 	return whole.Text()
+}
+
+func deflate(text []byte) []byte {
+	var packed bytes.Buffer
+	w, _ := flate.NewWriter(&packed, flate.BestSpeed) // The level is valid, and a buffer takes all.
+	_, _ = w.Write(text)
+	_ = w.Close()
+	return bytes.Clone(packed.Bytes())
 }
 
 func parsePart(text json.RawMessage) (p *part, err error) {

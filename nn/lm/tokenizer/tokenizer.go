@@ -36,7 +36,7 @@ type Tokenizer struct {
 	anyBytes  bool  // whether text need not be UTF-8
 	pairError error // why there is no template for pairs
 	defaults  settings
-	source    []byte
+	source    []byte          // the tokenizer.json, deflated, since it is seldom wanted and may be as large as all the rest
 	changes   jsonfile.Object // to source, by tokenizer_config.json
 	encoders  sync.Pool
 }
