@@ -22,11 +22,14 @@ type word interface {
 }
 
 func gatherOf[T word](set *simd.Set, index backend.DType, o backend.Operand) simd.Map {
-	const rowsAhead = 8
 	size, wide, extent := o.DType.Size(), index == backend.I64, uint64(o.Extent)
 	stride, limit := o.IndexStride*size, new(int32(o.Extent))
 	vectorised := set.LookUp != nil && size == 4 && stride == size && !wide && extent <= math.MaxInt32/2 // so that no distance between indices wraps
 	return func(dst, a, b, _ unsafe.Pointer, s *simd.Strides, rows, n int, _ uintptr) {
+		if s.Col[1] == 0 && s.Col[2] == size {
+			pickRows(dst, a, b, s.Row, rows, n*size, wide, extent, stride)
+			return
+		}
 		for r := range rows {
 			row := unsafe.Slice(simd.At[T](dst, r*s.Row[0]), n)
 			a, b := unsafe.Add(a, r*s.Row[1]), unsafe.Add(b, r*s.Row[2])
@@ -39,15 +42,28 @@ func gatherOf[T word](set *simd.Set, index backend.DType, o backend.Operand) sim
 				pick(row, unsafe.Slice((*int32)(a), n), b, extent, stride, s.Col[2])
 			case at >= extent:
 				clear(row)
-			case s.Col[2] == size:
-				if r+rowsAhead < rows { // The rows lie anywhere, so the processor cannot see them coming.
-					later := simd.Index(a, rowsAhead*s.Row[1], wide)
-					simd.Fetch(uintptr(b)+uintptr(rowsAhead*s.Row[2])+uintptr(later)*uintptr(stride), min(pool.Blocks(n*size, simd.Line), 4))
-				}
-				copy(row, unsafe.Slice(simd.At[T](b, int(at)*stride), n))
 			default:
 				simd.Move[T](unsafe.Pointer(&row[0]), unsafe.Add(b, int(at)*stride), size, s.Col[2], n)
 			}
+		}
+	}
+}
+
+// pickRows is pick for rows of so many bytes that lie together, with the strides between rows of a [simd.Map].
+func pickRows(dst, indices, operand unsafe.Pointer, steps [4]int, rows, bytes int, wide bool, extent uint64, stride int) {
+	const rowsAhead = 8
+	lines := min(pool.Blocks(bytes, simd.Line), 4)
+	for r := range rows {
+		row, at := unsafe.Slice(simd.At[byte](dst, r*steps[0]), bytes), simd.Index(indices, r*steps[1], wide)
+		if later := r + rowsAhead; later < rows { // The processor sees a row coming only if it lies just ahead.
+			if far := simd.Index(indices, later*steps[1], wide); far-at > rowsAhead {
+				simd.Fetch(uintptr(operand)+uintptr(later*steps[2])+uintptr(far)*uintptr(stride), lines)
+			}
+		}
+		if at < extent {
+			copy(row, unsafe.Slice(simd.At[byte](operand, r*steps[2]+int(at)*stride), bytes))
+		} else {
+			clear(row)
 		}
 	}
 }
