@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 )
@@ -77,6 +78,22 @@ func TestLargeProducts(t *testing.T) {
 	check(t, kt.MatMulCase(f32, "tn", 1, 131, 601, 300))
 	check(t, kt.MatMulCase(backend.BF16, "nt", 1, 110, 200, 1100))
 	check(t, kt.Case{Name: "tail", Kernel: kt.Fuse(kt.MatMul(f32, "nt", 1, 110, 200, 1100), false, kt.BiasResidual)})
+}
+
+// AVX512-BF16 takes denormals for zero. Here one element of a factor is not zero, and is denormal or makes products that are.
+func TestBF16ProductsKeepDenormals(t *testing.T) {
+	random(t, 100, func(r *rand.Rand) kt.Case {
+		m, n, k := pick(r, 13, 50), pick(r, 5, 16, 83), pick(r, 5, 32, 67)
+		sizes := pick(r, [2]float64{0x1p-130, 0x1p100}, [2]float64{0x1p-65, 0x1p-65}, [2]float64{0x1p-7, 0x1p-120})
+		factor := r.IntN(2)
+		count := k * [2]int{m, n}[factor]
+		at := pick(r, count-1, r.IntN(count))
+		lone := func(_ *rand.Rand, dtype backend.DType, i int) uint64 {
+			return scalar.FromFloat(dtype, map[int]float64{at: sizes[0]}[i])
+		}
+		kernel := kt.MatMul(backend.BF16, pick(r, "nn", "nt", "tn", "tt"), 1, m, n, k)
+		return kt.Case{Kernel: kernel, Exact: true, Data: map[int]kt.Source{factor: lone, 1 - factor: kt.Values(sizes[1])}}
+	})
 }
 
 func TestRandomConvolutions(t *testing.T) {

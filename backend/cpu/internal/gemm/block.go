@@ -35,7 +35,7 @@ func (p Panels) Element(b unsafe.Pointer, i, j int) unsafe.Pointer {
 
 // A Block multiplies matrices of fixed layouts, all F32 or all F64.
 type Block struct {
-	tiles   *[simd.TileRows + 1][5]simd.Tile
+	tiles   *simd.TileTable
 	a, c    simd.Layout
 	b       Panels
 	lanes   int
@@ -63,9 +63,13 @@ func NewBlock(set *simd.Set, a simd.Layout, b Panels, c simd.Layout, padded bool
 	return m
 }
 
-// strip returns the rows of the tile that starts the given number of them.
+// strip returns the rows of the tile that starts the given number of them. The last two tiles share theirs evenly, since
+// one of a row or two has too few sums to keep the processor busy.
 func strip(rows int) int {
-	return [...]int{1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 6}[min(rows, simd.TileRows)]
+	if rows > simd.TileRows && rows < simd.TileRows+4 {
+		return (rows + 1) / 2
+	}
+	return min(rows, simd.TileRows)
 }
 
 // Multiply sets the m×n matrix c to a·b, or adds that to it, and meanwhile fetches what w has listed.
@@ -92,7 +96,9 @@ func (p *Block) Multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k int, ad
 		for i := 0; i < m; {
 			rows, count, corner := strip(m-i), 1, p.c.At(c, i, 0)
 			if columns%p.lanes == 0 {
-				count = (m - i) / rows
+				if rows == simd.TileRows { // all but the last two, unless those are whole too
+					count = max((m-i)/rows-min((m-i)%rows, 1), 1)
+				}
 				p.run(w, rows, vectors, corner, p.a.At(a, i, 0), b, &p.down, k, count, adding)
 			} else {
 				spare := unsafe.Pointer(&w.Spare)

@@ -29,12 +29,17 @@ type blocked struct {
 	block *Block
 	packA *simd.Call
 	packB *Packer
+
+	pairs        *PairBlock // in place of those three, if the factors are paired
+	pairA, pairB *Pairer
+
 	sums  simd.Layout // of a block that is summed in local memory, if it is
 	round *simd.Call  // from there to C, if C is needed
 	tail  *loop.Tail
 
 	local                    pool.Space
 	aAt, bAt, sumsAt, tailAt int
+	leastAt                  int // of the least exponent in the pairs of B
 }
 
 // band is the rows of A that are multiplied at a time, after which a tail finds them in the cache.
@@ -60,14 +65,19 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 	b.chooseBlocks(target, packsB)
 
 	a, panels, c := p.a.Layout, InPlace(target.Set, p.b.Layout), p.c.Layout
-	if packsA {
+	paired := p.paired(target.Set)
+	if paired {
+		b.pairA, b.pairB = NewLeftPairer(target.Set, a.Transposed(), b.depth, band), NewRightPairer(target.Set, p.b.Layout, b.depth, b.width)
+		b.aAt, b.bAt, b.leastAt = b.local.Take(b.pairA.Bytes), b.local.Take(b.pairB.Bytes), b.local.Take(8)
+	}
+	if packsA && !paired {
 		a = simd.Dense(t, b.depth)
 		if p.a.Col != 1 && p.a.Row == 1 {
 			a = simd.Dense(t, band).Transposed()
 		}
 		b.packA, b.aAt = target.Copy(a, p.a.Layout), b.local.Take(band*b.depth*t.Size())
 	}
-	if packsB {
+	if packsB && !paired {
 		b.packB = NewPacker(target.Set, p.b.Layout, b.depth, b.width)
 		panels, b.bAt = b.packB.Panels, b.local.Take(b.packB.Bytes)
 	}
@@ -83,7 +93,11 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 			b.round = target.Copy(p.c.Layout, c)
 		}
 	}
-	b.block = NewBlock(target.Set, a, panels, c, b.sums.Type != 0)
+	if paired {
+		b.pairs = NewPairBlock(target.Set, b.pairA.Transposed(), b.pairB.Panels, c, b.sums.Type != 0)
+	} else {
+		b.block = NewBlock(target.Set, a, panels, c, b.sums.Type != 0)
+	}
 	if fused != nil {
 		stride := p.n
 		if unwritten {
@@ -93,6 +107,11 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 		b.tailAt = b.local.Take(b.tail.Local)
 	}
 	return b
+}
+
+// paired reports whether p multiplies BF16 as such, which gives the same bits as F32 would.
+func (p matMul) paired(set *simd.Set) bool {
+	return CanPair(set, p.a.Layout) && CanPair(set, p.b.Layout)
 }
 
 // packs reports which factors are worth copying: those that tiles cannot read, and those whose rows
@@ -115,12 +134,18 @@ func (p matMul) packs() (a, b bool) {
 func (p matMul) deepest(set *simd.Set) (terms, elements int) {
 	t := p.c.Type.Compute()
 	panel, elements := InPlace(set, simd.Layout{Type: t}).Width, CacheBytes(set)/t.Size()
+	paired := p.paired(set)
+	if paired {
+		elements *= 2
+	}
 	switch {
 	case p.terms > 0:
 		return p.terms, elements
 	case p.m <= 2*simd.TileRows && p.b.Col == 1 && p.b.Row > 2*panel:
 		return 16, 16 * 2048 // as many rows as the processor can follow through memory
-	case p.a.Col != 1 || p.a.Type != t:
+	case paired && p.a.Col != 1:
+		return 512, elements
+	case p.a.Col != 1 || p.a.Type != t && !paired:
 		return 256, elements // and so wider, for more use of each band of A
 	default:
 		return min(1024, elements/(2*panel)), elements
@@ -201,9 +226,11 @@ func (b *blocked) run(w *pool.Worker, args pool.Args, task int) {
 		p.k = min(b.depth, end-p.at)
 		p.after = min(b.depth, end-p.at-p.k)
 		panels := b.b.at(args, p.batch, p.at, p.left)
-		if b.packB != nil {
+		if b.packB != nil || b.pairs != nil {
 			packed := unsafe.Add(w.Local, b.bAt)
-			if b.depth < b.part || w.Memo != strip+1 {
+			if stale := b.depth < b.part || w.Memo != strip+1; stale && b.pairs != nil {
+				*simd.At[simd.Exponent](w.Local, b.leastAt) = b.pairB.Pack(w, packed, panels, p.k, p.n)
+			} else if stale {
 				b.packB.Pack(packed, panels, p.k, p.n)
 			}
 			panels, w.Memo = packed, strip+1
@@ -218,9 +245,12 @@ func (b *blocked) run(w *pool.Worker, args pool.Args, task int) {
 // multiplyBand multiplies the rows from i, and finishes them if the sum is complete.
 func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, panels unsafe.Pointer, add bool) {
 	m, a, c := min(band, p.bottom-i), b.a.at(args, p.batch, i, p.at), b.c.at(args, p.result, i, p.left)
-	if b.packA != nil {
-		packed := unsafe.Add(w.Local, b.aAt)
-		b.packA.Unary(packed, a, m, p.k)
+	block, k, packed := b.block, p.k, unsafe.Add(w.Local, b.aAt)
+	if b.pairs != nil {
+		block = b.pairs.For(b.pairA.Pack(w, packed, a, k, m), *simd.At[simd.Exponent](w.Local, b.leastAt))
+		a, k = packed, pool.Blocks(k, 2)
+	} else if b.packA != nil {
+		b.packA.Unary(packed, a, m, k)
 		a = packed
 	}
 	sums := c
@@ -229,7 +259,7 @@ func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, p
 			sums = b.sums.At(sums, i-p.top, 0)
 		}
 	}
-	b.block.Multiply(w, sums, a, panels, m, p.n, p.k, add)
+	block.Multiply(w, sums, a, panels, m, p.n, k, add)
 	if p.after > 0 {
 		return
 	}
@@ -246,7 +276,7 @@ func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, p
 // is read along memory, what the tail reads, and some of B.
 func (b *blocked) announce(w *pool.Worker, args pool.Args, p *pass, i int) {
 	w.Ahead.Reset()
-	scattered := b.packA != nil || b.a.Col != 1
+	scattered := b.packA != nil || b.pairs != nil || b.a.Col != 1
 	if a := b.a.at(args, p.batch, 0, 0); scattered && i+band < p.bottom {
 		w.Ahead.Add(b.a.Layout, a, i+band, p.at, min(band, p.bottom-i-band), p.k)
 	} else if scattered {
@@ -255,7 +285,7 @@ func (b *blocked) announce(w *pool.Worker, args pool.Args, p *pass, i int) {
 	if b.tail != nil && p.after == 0 {
 		b.tail.Announce(w, args, i, p.left, min(band, p.bottom-i), p.n)
 	}
-	if b.packB != nil {
+	if b.packB != nil || b.pairs != nil {
 		b.announceNextBlock(w, args, p, i)
 	}
 }

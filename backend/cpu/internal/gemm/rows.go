@@ -14,7 +14,8 @@ import (
 
 // Depth returns how many of the k terms of a row in type t are summed at a time: all, or a multiple of 32.
 func Depth(set *simd.Set, t backend.DType, k int) int {
-	terms, _ := matMul{m: band, a: matrix{Layout: simd.Dense(t, 0)}, c: matrix{Layout: simd.Dense(t, 0)}}.deepest(set)
+	dense := matrix{Layout: simd.Dense(t, 0)}
+	terms, _ := matMul{m: band, a: dense, b: dense, c: dense}.deepest(set)
 	return min(k, pool.Even(k, terms, 32))
 }
 

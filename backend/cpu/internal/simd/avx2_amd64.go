@@ -216,16 +216,24 @@ func (s *Set) addAVX2() {
 	s.Tiles[backend.F32][1][2] = tile1x2F32AVX2
 	s.Tiles[backend.F32][2][1] = tile2x1F32AVX2
 	s.Tiles[backend.F32][2][2] = tile2x2F32AVX2
+	s.Tiles[backend.F32][3][1] = tile3x1F32AVX2
+	s.Tiles[backend.F32][3][2] = tile3x2F32AVX2
 	s.Tiles[backend.F32][4][1] = tile4x1F32AVX2
 	s.Tiles[backend.F32][4][2] = tile4x2F32AVX2
+	s.Tiles[backend.F32][5][1] = tile5x1F32AVX2
+	s.Tiles[backend.F32][5][2] = tile5x2F32AVX2
 	s.Tiles[backend.F32][6][1] = tile6x1F32AVX2
 	s.Tiles[backend.F32][6][2] = tile6x2F32AVX2
 	s.Tiles[backend.F64][1][1] = tile1x1F64AVX2
 	s.Tiles[backend.F64][1][2] = tile1x2F64AVX2
 	s.Tiles[backend.F64][2][1] = tile2x1F64AVX2
 	s.Tiles[backend.F64][2][2] = tile2x2F64AVX2
+	s.Tiles[backend.F64][3][1] = tile3x1F64AVX2
+	s.Tiles[backend.F64][3][2] = tile3x2F64AVX2
 	s.Tiles[backend.F64][4][1] = tile4x1F64AVX2
 	s.Tiles[backend.F64][4][2] = tile4x2F64AVX2
+	s.Tiles[backend.F64][5][1] = tile5x1F64AVX2
+	s.Tiles[backend.F64][5][2] = tile5x2F64AVX2
 	s.Tiles[backend.F64][6][1] = tile6x1F64AVX2
 	s.Tiles[backend.F64][6][2] = tile6x2F64AVX2
 	s.Dots[backend.F32] = dotsF32AVX2
@@ -440,16 +448,24 @@ func tile1x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead u
 func tile1x2F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x2F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x2F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x2F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x2F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x2F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile1x1F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile1x2F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x1F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x2F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x1F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x2F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x1F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x2F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x1F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x2F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x1F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x2F64AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func dotsF32AVX2(dst, x, w unsafe.Pointer, wRow, rows, k int)

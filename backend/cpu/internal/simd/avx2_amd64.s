@@ -26213,6 +26213,252 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func tile3x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3x1F32AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Y0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y2
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y3
+	VPBROADCASTD (R8), Y4
+	VFMADD231PS  Y3, Y4, Y0
+	VPBROADCASTD (R8)(CX*1), Y4
+	VFMADD231PS  Y3, Y4, Y1
+	VPBROADCASTD (R8)(CX*2), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y3
+	VPBROADCASTD (R8), Y4
+	VFMADD231PS  Y3, Y4, Y0
+	VPBROADCASTD (R8)(CX*1), Y4
+	VFMADD231PS  Y3, Y4, Y1
+	VPBROADCASTD (R8)(CX*2), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y3
+	VADDPS  Y3, Y0, Y0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y3
+	VADDPS  Y3, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y3
+	VADDPS  Y3, Y2, Y2
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3x2F32AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Y0
+	VPBROADCASTD constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y6
+	VMOVUPS      32(DI), Y7
+	VPBROADCASTD (R8), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VPBROADCASTD (R8)(CX*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VPBROADCASTD (R8)(CX*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y6
+	VMOVUPS      32(DI), Y7
+	VPBROADCASTD (R8), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VPBROADCASTD (R8)(CX*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VPBROADCASTD (R8)(CX*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y6
+	VADDPS  Y6, Y0, Y0
+	VMOVUPS 32(DI), Y6
+	VADDPS  Y6, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y6
+	VADDPS  Y6, Y2, Y2
+	VMOVUPS 32(DI), Y6
+	VADDPS  Y6, Y3, Y3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y6
+	VADDPS  Y6, Y4, Y4
+	VMOVUPS 32(DI), Y6
+	VADDPS  Y6, Y5, Y5
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	VMOVUPS Y3, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y4, (DI)
+	VMOVUPS Y5, 32(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func tile4x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile4x1F32AVX2(SB), NOSPLIT, $0-88
@@ -26483,6 +26729,320 @@ skip9:
 	ADDQ    R8, DI
 	VMOVUPS Y6, (DI)
 	VMOVUPS Y7, 32(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x1F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5x1F32AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Y0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y2
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y4
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y5
+	VPBROADCASTD (R8), Y6
+	VFMADD231PS  Y5, Y6, Y0
+	VPBROADCASTD (R8)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y1
+	VPBROADCASTD (R8)(CX*2), Y6
+	VFMADD231PS  Y5, Y6, Y2
+	VPBROADCASTD (R9), Y6
+	VFMADD231PS  Y5, Y6, Y3
+	VPBROADCASTD (R9)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y5
+	VPBROADCASTD (R8), Y6
+	VFMADD231PS  Y5, Y6, Y0
+	VPBROADCASTD (R8)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y1
+	VPBROADCASTD (R8)(CX*2), Y6
+	VFMADD231PS  Y5, Y6, Y2
+	VPBROADCASTD (R9), Y6
+	VFMADD231PS  Y5, Y6, Y3
+	VPBROADCASTD (R9)(CX*1), Y6
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y5
+	VADDPS  Y5, Y0, Y0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPS  Y5, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPS  Y5, Y2, Y2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPS  Y5, Y3, Y3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPS  Y5, Y4, Y4
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y4, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x2F32AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5x2F32AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Y0
+	VPBROADCASTD constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y2
+	VPBROADCASTD constants<>+24(SB), Y3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y4
+	VPBROADCASTD constants<>+24(SB), Y5
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y6
+	VPBROADCASTD constants<>+24(SB), Y7
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Y8
+	VPBROADCASTD constants<>+24(SB), Y9
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VPBROADCASTD (R8), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VPBROADCASTD (R8)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VPBROADCASTD (R8)(CX*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VPBROADCASTD (R9), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VPBROADCASTD (R9)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VPBROADCASTD (R8), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VPBROADCASTD (R8)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VPBROADCASTD (R8)(CX*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VPBROADCASTD (R9), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VPBROADCASTD (R9)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y10
+	VADDPS  Y10, Y0, Y0
+	VMOVUPS 32(DI), Y10
+	VADDPS  Y10, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPS  Y10, Y2, Y2
+	VMOVUPS 32(DI), Y10
+	VADDPS  Y10, Y3, Y3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPS  Y10, Y4, Y4
+	VMOVUPS 32(DI), Y10
+	VADDPS  Y10, Y5, Y5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPS  Y10, Y6, Y6
+	VMOVUPS 32(DI), Y10
+	VADDPS  Y10, Y7, Y7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPS  Y10, Y8, Y8
+	VMOVUPS 32(DI), Y10
+	VADDPS  Y10, Y9, Y9
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	VMOVUPS Y3, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y4, (DI)
+	VMOVUPS Y5, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y6, (DI)
+	VMOVUPS Y7, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y8, (DI)
+	VMOVUPS Y9, 32(DI)
 	MOVQ    32(AX), DI
 	ADDQ    DI, a+8(FP)
 	MOVQ    40(AX), DI
@@ -27243,6 +27803,252 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func tile3x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3x1F64AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Y0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y2
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y3
+	VPBROADCASTQ (R8), Y4
+	VFMADD231PD  Y3, Y4, Y0
+	VPBROADCASTQ (R8)(CX*1), Y4
+	VFMADD231PD  Y3, Y4, Y1
+	VPBROADCASTQ (R8)(CX*2), Y4
+	VFMADD231PD  Y3, Y4, Y2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y3
+	VPBROADCASTQ (R8), Y4
+	VFMADD231PD  Y3, Y4, Y0
+	VPBROADCASTQ (R8)(CX*1), Y4
+	VFMADD231PD  Y3, Y4, Y1
+	VPBROADCASTQ (R8)(CX*2), Y4
+	VFMADD231PD  Y3, Y4, Y2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y3
+	VADDPD  Y3, Y0, Y0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y3
+	VADDPD  Y3, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y3
+	VADDPD  Y3, Y2, Y2
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3x2F64AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Y0
+	VPBROADCASTQ constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Y6
+	VMOVUPS      32(DI), Y7
+	VPBROADCASTQ (R8), Y8
+	VFMADD231PD  Y6, Y8, Y0
+	VFMADD231PD  Y7, Y8, Y1
+	VPBROADCASTQ (R8)(CX*1), Y8
+	VFMADD231PD  Y6, Y8, Y2
+	VFMADD231PD  Y7, Y8, Y3
+	VPBROADCASTQ (R8)(CX*2), Y8
+	VFMADD231PD  Y6, Y8, Y4
+	VFMADD231PD  Y7, Y8, Y5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y6
+	VMOVUPS      32(DI), Y7
+	VPBROADCASTQ (R8), Y8
+	VFMADD231PD  Y6, Y8, Y0
+	VFMADD231PD  Y7, Y8, Y1
+	VPBROADCASTQ (R8)(CX*1), Y8
+	VFMADD231PD  Y6, Y8, Y2
+	VFMADD231PD  Y7, Y8, Y3
+	VPBROADCASTQ (R8)(CX*2), Y8
+	VFMADD231PD  Y6, Y8, Y4
+	VFMADD231PD  Y7, Y8, Y5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y6
+	VADDPD  Y6, Y0, Y0
+	VMOVUPS 32(DI), Y6
+	VADDPD  Y6, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y6
+	VADDPD  Y6, Y2, Y2
+	VMOVUPS 32(DI), Y6
+	VADDPD  Y6, Y3, Y3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y6
+	VADDPD  Y6, Y4, Y4
+	VMOVUPS 32(DI), Y6
+	VADDPD  Y6, Y5, Y5
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	VMOVUPS Y3, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y4, (DI)
+	VMOVUPS Y5, 32(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func tile4x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile4x1F64AVX2(SB), NOSPLIT, $0-88
@@ -27513,6 +28319,320 @@ skip9:
 	ADDQ    R8, DI
 	VMOVUPS Y6, (DI)
 	VMOVUPS Y7, 32(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x1F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5x1F64AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Y0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y2
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y4
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y5
+	VPBROADCASTQ (R8), Y6
+	VFMADD231PD  Y5, Y6, Y0
+	VPBROADCASTQ (R8)(CX*1), Y6
+	VFMADD231PD  Y5, Y6, Y1
+	VPBROADCASTQ (R8)(CX*2), Y6
+	VFMADD231PD  Y5, Y6, Y2
+	VPBROADCASTQ (R9), Y6
+	VFMADD231PD  Y5, Y6, Y3
+	VPBROADCASTQ (R9)(CX*1), Y6
+	VFMADD231PD  Y5, Y6, Y4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y5
+	VPBROADCASTQ (R8), Y6
+	VFMADD231PD  Y5, Y6, Y0
+	VPBROADCASTQ (R8)(CX*1), Y6
+	VFMADD231PD  Y5, Y6, Y1
+	VPBROADCASTQ (R8)(CX*2), Y6
+	VFMADD231PD  Y5, Y6, Y2
+	VPBROADCASTQ (R9), Y6
+	VFMADD231PD  Y5, Y6, Y3
+	VPBROADCASTQ (R9)(CX*1), Y6
+	VFMADD231PD  Y5, Y6, Y4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y5
+	VADDPD  Y5, Y0, Y0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPD  Y5, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPD  Y5, Y2, Y2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPD  Y5, Y3, Y3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y5
+	VADDPD  Y5, Y4, Y4
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Y4, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x2F64AVX2(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5x2F64AVX2(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Y0
+	VPBROADCASTQ constants<>+24(SB), Y1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y2
+	VPBROADCASTQ constants<>+24(SB), Y3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y4
+	VPBROADCASTQ constants<>+24(SB), Y5
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y6
+	VPBROADCASTQ constants<>+24(SB), Y7
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Y8
+	VPBROADCASTQ constants<>+24(SB), Y9
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VPBROADCASTQ (R8), Y12
+	VFMADD231PD  Y10, Y12, Y0
+	VFMADD231PD  Y11, Y12, Y1
+	VPBROADCASTQ (R8)(CX*1), Y12
+	VFMADD231PD  Y10, Y12, Y2
+	VFMADD231PD  Y11, Y12, Y3
+	VPBROADCASTQ (R8)(CX*2), Y12
+	VFMADD231PD  Y10, Y12, Y4
+	VFMADD231PD  Y11, Y12, Y5
+	VPBROADCASTQ (R9), Y12
+	VFMADD231PD  Y10, Y12, Y6
+	VFMADD231PD  Y11, Y12, Y7
+	VPBROADCASTQ (R9)(CX*1), Y12
+	VFMADD231PD  Y10, Y12, Y8
+	VFMADD231PD  Y11, Y12, Y9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VPBROADCASTQ (R8), Y12
+	VFMADD231PD  Y10, Y12, Y0
+	VFMADD231PD  Y11, Y12, Y1
+	VPBROADCASTQ (R8)(CX*1), Y12
+	VFMADD231PD  Y10, Y12, Y2
+	VFMADD231PD  Y11, Y12, Y3
+	VPBROADCASTQ (R8)(CX*2), Y12
+	VFMADD231PD  Y10, Y12, Y4
+	VFMADD231PD  Y11, Y12, Y5
+	VPBROADCASTQ (R9), Y12
+	VFMADD231PD  Y10, Y12, Y6
+	VFMADD231PD  Y11, Y12, Y7
+	VPBROADCASTQ (R9)(CX*1), Y12
+	VFMADD231PD  Y10, Y12, Y8
+	VFMADD231PD  Y11, Y12, Y9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Y10
+	VADDPD  Y10, Y0, Y0
+	VMOVUPS 32(DI), Y10
+	VADDPD  Y10, Y1, Y1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPD  Y10, Y2, Y2
+	VMOVUPS 32(DI), Y10
+	VADDPD  Y10, Y3, Y3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPD  Y10, Y4, Y4
+	VMOVUPS 32(DI), Y10
+	VADDPD  Y10, Y5, Y5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPD  Y10, Y6, Y6
+	VMOVUPS 32(DI), Y10
+	VADDPD  Y10, Y7, Y7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Y10
+	VADDPD  Y10, Y8, Y8
+	VMOVUPS 32(DI), Y10
+	VADDPD  Y10, Y9, Y9
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y2, (DI)
+	VMOVUPS Y3, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y4, (DI)
+	VMOVUPS Y5, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y6, (DI)
+	VMOVUPS Y7, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y8, (DI)
+	VMOVUPS Y9, 32(DI)
 	MOVQ    32(AX), DI
 	ADDQ    DI, a+8(FP)
 	MOVQ    40(AX), DI

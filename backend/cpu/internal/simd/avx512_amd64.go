@@ -223,10 +223,18 @@ func (s *Set) addAVX512() {
 	s.Tiles[backend.F32][2][2] = tile2x2F32AVX512
 	s.Tiles[backend.F32][2][3] = tile2x3F32AVX512
 	s.Tiles[backend.F32][2][4] = tile2x4F32AVX512
+	s.Tiles[backend.F32][3][1] = tile3x1F32AVX512
+	s.Tiles[backend.F32][3][2] = tile3x2F32AVX512
+	s.Tiles[backend.F32][3][3] = tile3x3F32AVX512
+	s.Tiles[backend.F32][3][4] = tile3x4F32AVX512
 	s.Tiles[backend.F32][4][1] = tile4x1F32AVX512
 	s.Tiles[backend.F32][4][2] = tile4x2F32AVX512
 	s.Tiles[backend.F32][4][3] = tile4x3F32AVX512
 	s.Tiles[backend.F32][4][4] = tile4x4F32AVX512
+	s.Tiles[backend.F32][5][1] = tile5x1F32AVX512
+	s.Tiles[backend.F32][5][2] = tile5x2F32AVX512
+	s.Tiles[backend.F32][5][3] = tile5x3F32AVX512
+	s.Tiles[backend.F32][5][4] = tile5x4F32AVX512
 	s.Tiles[backend.F32][6][1] = tile6x1F32AVX512
 	s.Tiles[backend.F32][6][2] = tile6x2F32AVX512
 	s.Tiles[backend.F32][6][3] = tile6x3F32AVX512
@@ -239,10 +247,18 @@ func (s *Set) addAVX512() {
 	s.Tiles[backend.F64][2][2] = tile2x2F64AVX512
 	s.Tiles[backend.F64][2][3] = tile2x3F64AVX512
 	s.Tiles[backend.F64][2][4] = tile2x4F64AVX512
+	s.Tiles[backend.F64][3][1] = tile3x1F64AVX512
+	s.Tiles[backend.F64][3][2] = tile3x2F64AVX512
+	s.Tiles[backend.F64][3][3] = tile3x3F64AVX512
+	s.Tiles[backend.F64][3][4] = tile3x4F64AVX512
 	s.Tiles[backend.F64][4][1] = tile4x1F64AVX512
 	s.Tiles[backend.F64][4][2] = tile4x2F64AVX512
 	s.Tiles[backend.F64][4][3] = tile4x3F64AVX512
 	s.Tiles[backend.F64][4][4] = tile4x4F64AVX512
+	s.Tiles[backend.F64][5][1] = tile5x1F64AVX512
+	s.Tiles[backend.F64][5][2] = tile5x2F64AVX512
+	s.Tiles[backend.F64][5][3] = tile5x3F64AVX512
+	s.Tiles[backend.F64][5][4] = tile5x4F64AVX512
 	s.Tiles[backend.F64][6][1] = tile6x1F64AVX512
 	s.Tiles[backend.F64][6][2] = tile6x2F64AVX512
 	s.Tiles[backend.F64][6][3] = tile6x3F64AVX512
@@ -464,10 +480,18 @@ func tile2x1F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead
 func tile2x2F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x3F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x4F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x1F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x2F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x3F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x4F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x1F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x2F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x3F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x4F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x1F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x2F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x3F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x4F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x1F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x2F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x3F32AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
@@ -480,10 +504,18 @@ func tile2x1F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead
 func tile2x2F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x3F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x4F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x1F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x2F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x3F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x4F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x1F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x2F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x3F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x4F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x1F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x2F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x3F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x4F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x1F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x2F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x3F64AVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)

@@ -25454,6 +25454,596 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func tile3x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x1F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z3
+	VPBROADCASTD (R8), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPBROADCASTD (R8)(CX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VPBROADCASTD (R8)(CX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z3
+	VPBROADCASTD (R8), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPBROADCASTD (R8)(CX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VPBROADCASTD (R8)(CX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z3
+	VADDPS  Z3, Z0, Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	VADDPS  Z3, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	VADDPS  Z3, Z2, Z2
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x2F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	VPBROADCASTD constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z6
+	VMOVUPS      64(DI), Z7
+	VPBROADCASTD (R8), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VPBROADCASTD (R8)(CX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VPBROADCASTD (R8)(CX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z6
+	VMOVUPS      64(DI), Z7
+	VPBROADCASTD (R8), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VPBROADCASTD (R8)(CX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VPBROADCASTD (R8)(CX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z6
+	VADDPS  Z6, Z0, Z0
+	VMOVUPS 64(DI), Z6
+	VADDPS  Z6, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VADDPS  Z6, Z2, Z2
+	VMOVUPS 64(DI), Z6
+	VADDPS  Z6, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VADDPS  Z6, Z4, Z4
+	VMOVUPS 64(DI), Z6
+	VADDPS  Z6, Z5, Z5
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x3F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	VPBROADCASTD constants<>+24(SB), Z1
+	VPBROADCASTD constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z6
+	VPBROADCASTD constants<>+24(SB), Z7
+	VPBROADCASTD constants<>+24(SB), Z8
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z9
+	VMOVUPS      64(DI), Z10
+	VMOVUPS      128(DI), Z11
+	VPBROADCASTD (R8), Z12
+	VFMADD231PS  Z9, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VFMADD231PS  Z11, Z12, Z2
+	VPBROADCASTD (R8)(CX*1), Z12
+	VFMADD231PS  Z9, Z12, Z3
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (R8)(CX*2), Z12
+	VFMADD231PS  Z9, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VFMADD231PS  Z11, Z12, Z8
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z9
+	VMOVUPS      64(DI), Z10
+	VMOVUPS      128(DI), Z11
+	VPBROADCASTD (R8), Z12
+	VFMADD231PS  Z9, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VFMADD231PS  Z11, Z12, Z2
+	VPBROADCASTD (R8)(CX*1), Z12
+	VFMADD231PS  Z9, Z12, Z3
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (R8)(CX*2), Z12
+	VFMADD231PS  Z9, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VFMADD231PS  Z11, Z12, Z8
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z9
+	VADDPS  Z9, Z0, Z0
+	VMOVUPS 64(DI), Z9
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 128(DI), Z9
+	VADDPS  Z9, Z2, Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z9
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 64(DI), Z9
+	VADDPS  Z9, Z4, Z4
+	VMOVUPS 128(DI), Z9
+	VADDPS  Z9, Z5, Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z9
+	VADDPS  Z9, Z6, Z6
+	VMOVUPS 64(DI), Z9
+	VADDPS  Z9, Z7, Z7
+	VMOVUPS 128(DI), Z9
+	VADDPS  Z9, Z8, Z8
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	VMOVUPS Z4, 64(DI)
+	VMOVUPS Z5, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	VMOVUPS Z8, 128(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x4F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	VPBROADCASTD constants<>+24(SB), Z1
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	VPBROADCASTD constants<>+24(SB), Z6
+	VPBROADCASTD constants<>+24(SB), Z7
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z8
+	VPBROADCASTD constants<>+24(SB), Z9
+	VPBROADCASTD constants<>+24(SB), Z10
+	VPBROADCASTD constants<>+24(SB), Z11
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VMOVUPS      192(DI), Z15
+	VPBROADCASTD (R8), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VPBROADCASTD (R8)(CX*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VPBROADCASTD (R8)(CX*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VMOVUPS      192(DI), Z15
+	VPBROADCASTD (R8), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VPBROADCASTD (R8)(CX*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VPBROADCASTD (R8)(CX*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DI), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(DI), Z12
+	VADDPS  Z12, Z2, Z2
+	VMOVUPS 192(DI), Z12
+	VADDPS  Z12, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 64(DI), Z12
+	VADDPS  Z12, Z5, Z5
+	VMOVUPS 128(DI), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 192(DI), Z12
+	VADDPS  Z12, Z7, Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VADDPS  Z12, Z8, Z8
+	VMOVUPS 64(DI), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 128(DI), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 192(DI), Z12
+	VADDPS  Z12, Z11, Z11
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func tile4x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile4x1F32AVX512(SB), NOSPLIT, $0-88
@@ -26136,6 +26726,792 @@ skip9:
 	VMOVUPS Z13, 64(DI)
 	VMOVUPS Z14, 128(DI)
 	VMOVUPS Z15, 192(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x1F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x1F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z4
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z5
+	VPBROADCASTD (R8), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VPBROADCASTD (R8)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (R8)(CX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VPBROADCASTD (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VPBROADCASTD (R9)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z5
+	VPBROADCASTD (R8), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VPBROADCASTD (R8)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (R8)(CX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VPBROADCASTD (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VPBROADCASTD (R9)(CX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z5
+	VADDPS  Z5, Z0, Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPS  Z5, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPS  Z5, Z2, Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPS  Z5, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPS  Z5, Z4, Z4
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x2F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x2F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	VPBROADCASTD constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z6
+	VPBROADCASTD constants<>+24(SB), Z7
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z8
+	VPBROADCASTD constants<>+24(SB), Z9
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z10
+	VMOVUPS      64(DI), Z11
+	VPBROADCASTD (R8), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VPBROADCASTD (R8)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (R8)(CX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VPBROADCASTD (R9)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z10
+	VMOVUPS      64(DI), Z11
+	VPBROADCASTD (R8), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VPBROADCASTD (R8)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (R8)(CX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VPBROADCASTD (R9)(CX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z10
+	VADDPS  Z10, Z0, Z0
+	VMOVUPS 64(DI), Z10
+	VADDPS  Z10, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPS  Z10, Z2, Z2
+	VMOVUPS 64(DI), Z10
+	VADDPS  Z10, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPS  Z10, Z4, Z4
+	VMOVUPS 64(DI), Z10
+	VADDPS  Z10, Z5, Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPS  Z10, Z6, Z6
+	VMOVUPS 64(DI), Z10
+	VADDPS  Z10, Z7, Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPS  Z10, Z8, Z8
+	VMOVUPS 64(DI), Z10
+	VADDPS  Z10, Z9, Z9
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x3F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x3F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	VPBROADCASTD constants<>+24(SB), Z1
+	VPBROADCASTD constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z3
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z6
+	VPBROADCASTD constants<>+24(SB), Z7
+	VPBROADCASTD constants<>+24(SB), Z8
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z9
+	VPBROADCASTD constants<>+24(SB), Z10
+	VPBROADCASTD constants<>+24(SB), Z11
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z12
+	VPBROADCASTD constants<>+24(SB), Z13
+	VPBROADCASTD constants<>+24(SB), Z14
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z15
+	VMOVUPS      64(DI), Z16
+	VMOVUPS      128(DI), Z17
+	VPBROADCASTD (R8), Z18
+	VFMADD231PS  Z15, Z18, Z0
+	VFMADD231PS  Z16, Z18, Z1
+	VFMADD231PS  Z17, Z18, Z2
+	VPBROADCASTD (R8)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z3
+	VFMADD231PS  Z16, Z18, Z4
+	VFMADD231PS  Z17, Z18, Z5
+	VPBROADCASTD (R8)(CX*2), Z18
+	VFMADD231PS  Z15, Z18, Z6
+	VFMADD231PS  Z16, Z18, Z7
+	VFMADD231PS  Z17, Z18, Z8
+	VPBROADCASTD (R9), Z18
+	VFMADD231PS  Z15, Z18, Z9
+	VFMADD231PS  Z16, Z18, Z10
+	VFMADD231PS  Z17, Z18, Z11
+	VPBROADCASTD (R9)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z12
+	VFMADD231PS  Z16, Z18, Z13
+	VFMADD231PS  Z17, Z18, Z14
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z15
+	VMOVUPS      64(DI), Z16
+	VMOVUPS      128(DI), Z17
+	VPBROADCASTD (R8), Z18
+	VFMADD231PS  Z15, Z18, Z0
+	VFMADD231PS  Z16, Z18, Z1
+	VFMADD231PS  Z17, Z18, Z2
+	VPBROADCASTD (R8)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z3
+	VFMADD231PS  Z16, Z18, Z4
+	VFMADD231PS  Z17, Z18, Z5
+	VPBROADCASTD (R8)(CX*2), Z18
+	VFMADD231PS  Z15, Z18, Z6
+	VFMADD231PS  Z16, Z18, Z7
+	VFMADD231PS  Z17, Z18, Z8
+	VPBROADCASTD (R9), Z18
+	VFMADD231PS  Z15, Z18, Z9
+	VFMADD231PS  Z16, Z18, Z10
+	VFMADD231PS  Z17, Z18, Z11
+	VPBROADCASTD (R9)(CX*1), Z18
+	VFMADD231PS  Z15, Z18, Z12
+	VFMADD231PS  Z16, Z18, Z13
+	VFMADD231PS  Z17, Z18, Z14
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z15
+	VADDPS  Z15, Z0, Z0
+	VMOVUPS 64(DI), Z15
+	VADDPS  Z15, Z1, Z1
+	VMOVUPS 128(DI), Z15
+	VADDPS  Z15, Z2, Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPS  Z15, Z3, Z3
+	VMOVUPS 64(DI), Z15
+	VADDPS  Z15, Z4, Z4
+	VMOVUPS 128(DI), Z15
+	VADDPS  Z15, Z5, Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPS  Z15, Z6, Z6
+	VMOVUPS 64(DI), Z15
+	VADDPS  Z15, Z7, Z7
+	VMOVUPS 128(DI), Z15
+	VADDPS  Z15, Z8, Z8
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPS  Z15, Z9, Z9
+	VMOVUPS 64(DI), Z15
+	VADDPS  Z15, Z10, Z10
+	VMOVUPS 128(DI), Z15
+	VADDPS  Z15, Z11, Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPS  Z15, Z12, Z12
+	VMOVUPS 64(DI), Z15
+	VADDPS  Z15, Z13, Z13
+	VMOVUPS 128(DI), Z15
+	VADDPS  Z15, Z14, Z14
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	VMOVUPS Z4, 64(DI)
+	VMOVUPS Z5, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	VMOVUPS Z8, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z9, (DI)
+	VMOVUPS Z10, 64(DI)
+	VMOVUPS Z11, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x4F32AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x4F32AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTD constants<>+24(SB), Z0
+	VPBROADCASTD constants<>+24(SB), Z1
+	VPBROADCASTD constants<>+24(SB), Z2
+	VPBROADCASTD constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z4
+	VPBROADCASTD constants<>+24(SB), Z5
+	VPBROADCASTD constants<>+24(SB), Z6
+	VPBROADCASTD constants<>+24(SB), Z7
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z8
+	VPBROADCASTD constants<>+24(SB), Z9
+	VPBROADCASTD constants<>+24(SB), Z10
+	VPBROADCASTD constants<>+24(SB), Z11
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z12
+	VPBROADCASTD constants<>+24(SB), Z13
+	VPBROADCASTD constants<>+24(SB), Z14
+	VPBROADCASTD constants<>+24(SB), Z15
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTD constants<>+24(SB), Z16
+	VPBROADCASTD constants<>+24(SB), Z17
+	VPBROADCASTD constants<>+24(SB), Z18
+	VPBROADCASTD constants<>+24(SB), Z19
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z20
+	VMOVUPS      64(DI), Z21
+	VMOVUPS      128(DI), Z22
+	VMOVUPS      192(DI), Z23
+	VPBROADCASTD (R8), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VPBROADCASTD (R8)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VPBROADCASTD (R8)(CX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VPBROADCASTD (R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VPBROADCASTD (R9)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z20
+	VMOVUPS      64(DI), Z21
+	VMOVUPS      128(DI), Z22
+	VMOVUPS      192(DI), Z23
+	VPBROADCASTD (R8), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VPBROADCASTD (R8)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VPBROADCASTD (R8)(CX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VPBROADCASTD (R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VPBROADCASTD (R9)(CX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z20
+	VADDPS  Z20, Z0, Z0
+	VMOVUPS 64(DI), Z20
+	VADDPS  Z20, Z1, Z1
+	VMOVUPS 128(DI), Z20
+	VADDPS  Z20, Z2, Z2
+	VMOVUPS 192(DI), Z20
+	VADDPS  Z20, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPS  Z20, Z4, Z4
+	VMOVUPS 64(DI), Z20
+	VADDPS  Z20, Z5, Z5
+	VMOVUPS 128(DI), Z20
+	VADDPS  Z20, Z6, Z6
+	VMOVUPS 192(DI), Z20
+	VADDPS  Z20, Z7, Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPS  Z20, Z8, Z8
+	VMOVUPS 64(DI), Z20
+	VADDPS  Z20, Z9, Z9
+	VMOVUPS 128(DI), Z20
+	VADDPS  Z20, Z10, Z10
+	VMOVUPS 192(DI), Z20
+	VADDPS  Z20, Z11, Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPS  Z20, Z12, Z12
+	VMOVUPS 64(DI), Z20
+	VADDPS  Z20, Z13, Z13
+	VMOVUPS 128(DI), Z20
+	VADDPS  Z20, Z14, Z14
+	VMOVUPS 192(DI), Z20
+	VADDPS  Z20, Z15, Z15
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPS  Z20, Z16, Z16
+	VMOVUPS 64(DI), Z20
+	VADDPS  Z20, Z17, Z17
+	VMOVUPS 128(DI), Z20
+	VADDPS  Z20, Z18, Z18
+	VMOVUPS 192(DI), Z20
+	VADDPS  Z20, Z19, Z19
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z16, (DI)
+	VMOVUPS Z17, 64(DI)
+	VMOVUPS Z18, 128(DI)
+	VMOVUPS Z19, 192(DI)
 	MOVQ    32(AX), DI
 	ADDQ    DI, a+8(FP)
 	MOVQ    40(AX), DI
@@ -27936,6 +29312,596 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func tile3x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x1F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z3
+	VPBROADCASTQ (R8), Z4
+	VFMADD231PD  Z3, Z4, Z0
+	VPBROADCASTQ (R8)(CX*1), Z4
+	VFMADD231PD  Z3, Z4, Z1
+	VPBROADCASTQ (R8)(CX*2), Z4
+	VFMADD231PD  Z3, Z4, Z2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z3
+	VPBROADCASTQ (R8), Z4
+	VFMADD231PD  Z3, Z4, Z0
+	VPBROADCASTQ (R8)(CX*1), Z4
+	VFMADD231PD  Z3, Z4, Z1
+	VPBROADCASTQ (R8)(CX*2), Z4
+	VFMADD231PD  Z3, Z4, Z2
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z3
+	VADDPD  Z3, Z0, Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	VADDPD  Z3, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	VADDPD  Z3, Z2, Z2
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x2F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	VPBROADCASTQ constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z6
+	VMOVUPS      64(DI), Z7
+	VPBROADCASTQ (R8), Z8
+	VFMADD231PD  Z6, Z8, Z0
+	VFMADD231PD  Z7, Z8, Z1
+	VPBROADCASTQ (R8)(CX*1), Z8
+	VFMADD231PD  Z6, Z8, Z2
+	VFMADD231PD  Z7, Z8, Z3
+	VPBROADCASTQ (R8)(CX*2), Z8
+	VFMADD231PD  Z6, Z8, Z4
+	VFMADD231PD  Z7, Z8, Z5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z6
+	VMOVUPS      64(DI), Z7
+	VPBROADCASTQ (R8), Z8
+	VFMADD231PD  Z6, Z8, Z0
+	VFMADD231PD  Z7, Z8, Z1
+	VPBROADCASTQ (R8)(CX*1), Z8
+	VFMADD231PD  Z6, Z8, Z2
+	VFMADD231PD  Z7, Z8, Z3
+	VPBROADCASTQ (R8)(CX*2), Z8
+	VFMADD231PD  Z6, Z8, Z4
+	VFMADD231PD  Z7, Z8, Z5
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z6
+	VADDPD  Z6, Z0, Z0
+	VMOVUPS 64(DI), Z6
+	VADDPD  Z6, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VADDPD  Z6, Z2, Z2
+	VMOVUPS 64(DI), Z6
+	VADDPD  Z6, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VADDPD  Z6, Z4, Z4
+	VMOVUPS 64(DI), Z6
+	VADDPD  Z6, Z5, Z5
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x3F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	VPBROADCASTQ constants<>+24(SB), Z1
+	VPBROADCASTQ constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z6
+	VPBROADCASTQ constants<>+24(SB), Z7
+	VPBROADCASTQ constants<>+24(SB), Z8
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z9
+	VMOVUPS      64(DI), Z10
+	VMOVUPS      128(DI), Z11
+	VPBROADCASTQ (R8), Z12
+	VFMADD231PD  Z9, Z12, Z0
+	VFMADD231PD  Z10, Z12, Z1
+	VFMADD231PD  Z11, Z12, Z2
+	VPBROADCASTQ (R8)(CX*1), Z12
+	VFMADD231PD  Z9, Z12, Z3
+	VFMADD231PD  Z10, Z12, Z4
+	VFMADD231PD  Z11, Z12, Z5
+	VPBROADCASTQ (R8)(CX*2), Z12
+	VFMADD231PD  Z9, Z12, Z6
+	VFMADD231PD  Z10, Z12, Z7
+	VFMADD231PD  Z11, Z12, Z8
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z9
+	VMOVUPS      64(DI), Z10
+	VMOVUPS      128(DI), Z11
+	VPBROADCASTQ (R8), Z12
+	VFMADD231PD  Z9, Z12, Z0
+	VFMADD231PD  Z10, Z12, Z1
+	VFMADD231PD  Z11, Z12, Z2
+	VPBROADCASTQ (R8)(CX*1), Z12
+	VFMADD231PD  Z9, Z12, Z3
+	VFMADD231PD  Z10, Z12, Z4
+	VFMADD231PD  Z11, Z12, Z5
+	VPBROADCASTQ (R8)(CX*2), Z12
+	VFMADD231PD  Z9, Z12, Z6
+	VFMADD231PD  Z10, Z12, Z7
+	VFMADD231PD  Z11, Z12, Z8
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z9
+	VADDPD  Z9, Z0, Z0
+	VMOVUPS 64(DI), Z9
+	VADDPD  Z9, Z1, Z1
+	VMOVUPS 128(DI), Z9
+	VADDPD  Z9, Z2, Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z9
+	VADDPD  Z9, Z3, Z3
+	VMOVUPS 64(DI), Z9
+	VADDPD  Z9, Z4, Z4
+	VMOVUPS 128(DI), Z9
+	VADDPD  Z9, Z5, Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z9
+	VADDPD  Z9, Z6, Z6
+	VMOVUPS 64(DI), Z9
+	VADDPD  Z9, Z7, Z7
+	VMOVUPS 128(DI), Z9
+	VADDPD  Z9, Z8, Z8
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	VMOVUPS Z4, 64(DI)
+	VMOVUPS Z5, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	VMOVUPS Z8, 128(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile3x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile3x4F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	VPBROADCASTQ constants<>+24(SB), Z1
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	VPBROADCASTQ constants<>+24(SB), Z6
+	VPBROADCASTQ constants<>+24(SB), Z7
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z8
+	VPBROADCASTQ constants<>+24(SB), Z9
+	VPBROADCASTQ constants<>+24(SB), Z10
+	VPBROADCASTQ constants<>+24(SB), Z11
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	MOVQ         runs+72(FP), R9
+	CMPQ         R9, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R10
+	MOVQ lines+80(FP), R11
+	CMPQ R11, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	ADDQ         $+64, R10
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VMOVUPS      192(DI), Z15
+	VPBROADCASTQ (R8), Z16
+	VFMADD231PD  Z12, Z16, Z0
+	VFMADD231PD  Z13, Z16, Z1
+	VFMADD231PD  Z14, Z16, Z2
+	VFMADD231PD  Z15, Z16, Z3
+	VPBROADCASTQ (R8)(CX*1), Z16
+	VFMADD231PD  Z12, Z16, Z4
+	VFMADD231PD  Z13, Z16, Z5
+	VFMADD231PD  Z14, Z16, Z6
+	VFMADD231PD  Z15, Z16, Z7
+	VPBROADCASTQ (R8)(CX*2), Z16
+	VFMADD231PD  Z12, Z16, Z8
+	VFMADD231PD  Z13, Z16, Z9
+	VFMADD231PD  Z14, Z16, Z10
+	VFMADD231PD  Z15, Z16, Z11
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R10
+	ADDQ R10, ahead+56(FP)
+	ADDQ $-1, R9
+	CMPQ R9, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R9
+	CMPQ R9, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z12
+	VMOVUPS      64(DI), Z13
+	VMOVUPS      128(DI), Z14
+	VMOVUPS      192(DI), Z15
+	VPBROADCASTQ (R8), Z16
+	VFMADD231PD  Z12, Z16, Z0
+	VFMADD231PD  Z13, Z16, Z1
+	VFMADD231PD  Z14, Z16, Z2
+	VFMADD231PD  Z15, Z16, Z3
+	VPBROADCASTQ (R8)(CX*1), Z16
+	VFMADD231PD  Z12, Z16, Z4
+	VFMADD231PD  Z13, Z16, Z5
+	VFMADD231PD  Z14, Z16, Z6
+	VFMADD231PD  Z15, Z16, Z7
+	VPBROADCASTQ (R8)(CX*2), Z16
+	VFMADD231PD  Z12, Z16, Z8
+	VFMADD231PD  Z13, Z16, Z9
+	VFMADD231PD  Z14, Z16, Z10
+	VFMADD231PD  Z15, Z16, Z11
+	ADDQ         DX, R8
+	ADDQ         BX, DI
+	ADDQ         $-1, R9
+	CMPQ         R9, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z12
+	VADDPD  Z12, Z0, Z0
+	VMOVUPS 64(DI), Z12
+	VADDPD  Z12, Z1, Z1
+	VMOVUPS 128(DI), Z12
+	VADDPD  Z12, Z2, Z2
+	VMOVUPS 192(DI), Z12
+	VADDPD  Z12, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VADDPD  Z12, Z4, Z4
+	VMOVUPS 64(DI), Z12
+	VADDPD  Z12, Z5, Z5
+	VMOVUPS 128(DI), Z12
+	VADDPD  Z12, Z6, Z6
+	VMOVUPS 192(DI), Z12
+	VADDPD  Z12, Z7, Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VADDPD  Z12, Z8, Z8
+	VMOVUPS 64(DI), Z12
+	VADDPD  Z12, Z9, Z9
+	VMOVUPS 128(DI), Z12
+	VADDPD  Z12, Z10, Z10
+	VMOVUPS 192(DI), Z12
+	VADDPD  Z12, Z11, Z11
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func tile4x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile4x1F64AVX512(SB), NOSPLIT, $0-88
@@ -28618,6 +30584,792 @@ skip9:
 	VMOVUPS Z13, 64(DI)
 	VMOVUPS Z14, 128(DI)
 	VMOVUPS Z15, 192(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x1F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x1F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z4
+	PREFETCHT0   (DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z5
+	VPBROADCASTQ (R8), Z6
+	VFMADD231PD  Z5, Z6, Z0
+	VPBROADCASTQ (R8)(CX*1), Z6
+	VFMADD231PD  Z5, Z6, Z1
+	VPBROADCASTQ (R8)(CX*2), Z6
+	VFMADD231PD  Z5, Z6, Z2
+	VPBROADCASTQ (R9), Z6
+	VFMADD231PD  Z5, Z6, Z3
+	VPBROADCASTQ (R9)(CX*1), Z6
+	VFMADD231PD  Z5, Z6, Z4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z5
+	VPBROADCASTQ (R8), Z6
+	VFMADD231PD  Z5, Z6, Z0
+	VPBROADCASTQ (R8)(CX*1), Z6
+	VFMADD231PD  Z5, Z6, Z1
+	VPBROADCASTQ (R8)(CX*2), Z6
+	VFMADD231PD  Z5, Z6, Z2
+	VPBROADCASTQ (R9), Z6
+	VFMADD231PD  Z5, Z6, Z3
+	VPBROADCASTQ (R9)(CX*1), Z6
+	VFMADD231PD  Z5, Z6, Z4
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z5
+	VADDPD  Z5, Z0, Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPD  Z5, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPD  Z5, Z2, Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPD  Z5, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+	VADDPD  Z5, Z4, Z4
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x2F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x2F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	VPBROADCASTQ constants<>+24(SB), Z1
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z6
+	VPBROADCASTQ constants<>+24(SB), Z7
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z8
+	VPBROADCASTQ constants<>+24(SB), Z9
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z10
+	VMOVUPS      64(DI), Z11
+	VPBROADCASTQ (R8), Z12
+	VFMADD231PD  Z10, Z12, Z0
+	VFMADD231PD  Z11, Z12, Z1
+	VPBROADCASTQ (R8)(CX*1), Z12
+	VFMADD231PD  Z10, Z12, Z2
+	VFMADD231PD  Z11, Z12, Z3
+	VPBROADCASTQ (R8)(CX*2), Z12
+	VFMADD231PD  Z10, Z12, Z4
+	VFMADD231PD  Z11, Z12, Z5
+	VPBROADCASTQ (R9), Z12
+	VFMADD231PD  Z10, Z12, Z6
+	VFMADD231PD  Z11, Z12, Z7
+	VPBROADCASTQ (R9)(CX*1), Z12
+	VFMADD231PD  Z10, Z12, Z8
+	VFMADD231PD  Z11, Z12, Z9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z10
+	VMOVUPS      64(DI), Z11
+	VPBROADCASTQ (R8), Z12
+	VFMADD231PD  Z10, Z12, Z0
+	VFMADD231PD  Z11, Z12, Z1
+	VPBROADCASTQ (R8)(CX*1), Z12
+	VFMADD231PD  Z10, Z12, Z2
+	VFMADD231PD  Z11, Z12, Z3
+	VPBROADCASTQ (R8)(CX*2), Z12
+	VFMADD231PD  Z10, Z12, Z4
+	VFMADD231PD  Z11, Z12, Z5
+	VPBROADCASTQ (R9), Z12
+	VFMADD231PD  Z10, Z12, Z6
+	VFMADD231PD  Z11, Z12, Z7
+	VPBROADCASTQ (R9)(CX*1), Z12
+	VFMADD231PD  Z10, Z12, Z8
+	VFMADD231PD  Z11, Z12, Z9
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z10
+	VADDPD  Z10, Z0, Z0
+	VMOVUPS 64(DI), Z10
+	VADDPD  Z10, Z1, Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPD  Z10, Z2, Z2
+	VMOVUPS 64(DI), Z10
+	VADDPD  Z10, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPD  Z10, Z4, Z4
+	VMOVUPS 64(DI), Z10
+	VADDPD  Z10, Z5, Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPD  Z10, Z6, Z6
+	VMOVUPS 64(DI), Z10
+	VADDPD  Z10, Z7, Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VADDPD  Z10, Z8, Z8
+	VMOVUPS 64(DI), Z10
+	VADDPD  Z10, Z9, Z9
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x3F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x3F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	VPBROADCASTQ constants<>+24(SB), Z1
+	VPBROADCASTQ constants<>+24(SB), Z2
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z3
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z6
+	VPBROADCASTQ constants<>+24(SB), Z7
+	VPBROADCASTQ constants<>+24(SB), Z8
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z9
+	VPBROADCASTQ constants<>+24(SB), Z10
+	VPBROADCASTQ constants<>+24(SB), Z11
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z12
+	VPBROADCASTQ constants<>+24(SB), Z13
+	VPBROADCASTQ constants<>+24(SB), Z14
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z15
+	VMOVUPS      64(DI), Z16
+	VMOVUPS      128(DI), Z17
+	VPBROADCASTQ (R8), Z18
+	VFMADD231PD  Z15, Z18, Z0
+	VFMADD231PD  Z16, Z18, Z1
+	VFMADD231PD  Z17, Z18, Z2
+	VPBROADCASTQ (R8)(CX*1), Z18
+	VFMADD231PD  Z15, Z18, Z3
+	VFMADD231PD  Z16, Z18, Z4
+	VFMADD231PD  Z17, Z18, Z5
+	VPBROADCASTQ (R8)(CX*2), Z18
+	VFMADD231PD  Z15, Z18, Z6
+	VFMADD231PD  Z16, Z18, Z7
+	VFMADD231PD  Z17, Z18, Z8
+	VPBROADCASTQ (R9), Z18
+	VFMADD231PD  Z15, Z18, Z9
+	VFMADD231PD  Z16, Z18, Z10
+	VFMADD231PD  Z17, Z18, Z11
+	VPBROADCASTQ (R9)(CX*1), Z18
+	VFMADD231PD  Z15, Z18, Z12
+	VFMADD231PD  Z16, Z18, Z13
+	VFMADD231PD  Z17, Z18, Z14
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z15
+	VMOVUPS      64(DI), Z16
+	VMOVUPS      128(DI), Z17
+	VPBROADCASTQ (R8), Z18
+	VFMADD231PD  Z15, Z18, Z0
+	VFMADD231PD  Z16, Z18, Z1
+	VFMADD231PD  Z17, Z18, Z2
+	VPBROADCASTQ (R8)(CX*1), Z18
+	VFMADD231PD  Z15, Z18, Z3
+	VFMADD231PD  Z16, Z18, Z4
+	VFMADD231PD  Z17, Z18, Z5
+	VPBROADCASTQ (R8)(CX*2), Z18
+	VFMADD231PD  Z15, Z18, Z6
+	VFMADD231PD  Z16, Z18, Z7
+	VFMADD231PD  Z17, Z18, Z8
+	VPBROADCASTQ (R9), Z18
+	VFMADD231PD  Z15, Z18, Z9
+	VFMADD231PD  Z16, Z18, Z10
+	VFMADD231PD  Z17, Z18, Z11
+	VPBROADCASTQ (R9)(CX*1), Z18
+	VFMADD231PD  Z15, Z18, Z12
+	VFMADD231PD  Z16, Z18, Z13
+	VFMADD231PD  Z17, Z18, Z14
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z15
+	VADDPD  Z15, Z0, Z0
+	VMOVUPS 64(DI), Z15
+	VADDPD  Z15, Z1, Z1
+	VMOVUPS 128(DI), Z15
+	VADDPD  Z15, Z2, Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPD  Z15, Z3, Z3
+	VMOVUPS 64(DI), Z15
+	VADDPD  Z15, Z4, Z4
+	VMOVUPS 128(DI), Z15
+	VADDPD  Z15, Z5, Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPD  Z15, Z6, Z6
+	VMOVUPS 64(DI), Z15
+	VADDPD  Z15, Z7, Z7
+	VMOVUPS 128(DI), Z15
+	VADDPD  Z15, Z8, Z8
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPD  Z15, Z9, Z9
+	VMOVUPS 64(DI), Z15
+	VADDPD  Z15, Z10, Z10
+	VMOVUPS 128(DI), Z15
+	VADDPD  Z15, Z11, Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z15
+	VADDPD  Z15, Z12, Z12
+	VMOVUPS 64(DI), Z15
+	VADDPD  Z15, Z13, Z13
+	VMOVUPS 128(DI), Z15
+	VADDPD  Z15, Z14, Z14
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	VMOVUPS Z4, 64(DI)
+	VMOVUPS Z5, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	VMOVUPS Z8, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z9, (DI)
+	VMOVUPS Z10, 64(DI)
+	VMOVUPS Z11, 128(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	MOVQ    32(AX), DI
+	ADDQ    DI, a+8(FP)
+	MOVQ    40(AX), DI
+	ADDQ    DI, b+16(FP)
+	MOVQ    48(AX), DI
+	ADDQ    DI, c+0(FP)
+	ADDQ    $-1, SI
+	CMPQ    SI, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func tile5x4F64AVX512(c uintptr, a uintptr, b uintptr, s uintptr, k uintptr, count uintptr, add uintptr, ahead uintptr, stride uintptr, runs uintptr, lines uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile5x4F64AVX512(SB), NOSPLIT, $0-88
+	MOVQ s+24(FP), AX
+	MOVQ (AX), CX
+	MOVQ 8(AX), DX
+	MOVQ 16(AX), BX
+	MOVQ count+40(FP), SI
+	CMPQ SI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ         c+0(FP), DI
+	MOVQ         24(AX), R8
+	VPBROADCASTQ constants<>+24(SB), Z0
+	VPBROADCASTQ constants<>+24(SB), Z1
+	VPBROADCASTQ constants<>+24(SB), Z2
+	VPBROADCASTQ constants<>+24(SB), Z3
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z4
+	VPBROADCASTQ constants<>+24(SB), Z5
+	VPBROADCASTQ constants<>+24(SB), Z6
+	VPBROADCASTQ constants<>+24(SB), Z7
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z8
+	VPBROADCASTQ constants<>+24(SB), Z9
+	VPBROADCASTQ constants<>+24(SB), Z10
+	VPBROADCASTQ constants<>+24(SB), Z11
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z12
+	VPBROADCASTQ constants<>+24(SB), Z13
+	VPBROADCASTQ constants<>+24(SB), Z14
+	VPBROADCASTQ constants<>+24(SB), Z15
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	ADDQ         R8, DI
+	VPBROADCASTQ constants<>+24(SB), Z16
+	VPBROADCASTQ constants<>+24(SB), Z17
+	VPBROADCASTQ constants<>+24(SB), Z18
+	VPBROADCASTQ constants<>+24(SB), Z19
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	PREFETCHT0   128(DI)
+	PREFETCHT0   192(DI)
+	MOVQ         b+16(FP), DI
+	MOVQ         a+8(FP), R8
+	LEAQ         (R8)(CX*2), R9
+	ADDQ         CX, R9
+	MOVQ         runs+72(FP), R10
+	CMPQ         R10, $+1
+	JL           skip3
+
+loop4:
+	MOVQ ahead+56(FP), R11
+	MOVQ lines+80(FP), R12
+	CMPQ R12, $+1
+	JL   skip5
+
+loop6:
+	PREFETCHT1   (R11)
+	ADDQ         $+64, R11
+	VMOVUPS      (DI), Z20
+	VMOVUPS      64(DI), Z21
+	VMOVUPS      128(DI), Z22
+	VMOVUPS      192(DI), Z23
+	VPBROADCASTQ (R8), Z24
+	VFMADD231PD  Z20, Z24, Z0
+	VFMADD231PD  Z21, Z24, Z1
+	VFMADD231PD  Z22, Z24, Z2
+	VFMADD231PD  Z23, Z24, Z3
+	VPBROADCASTQ (R8)(CX*1), Z24
+	VFMADD231PD  Z20, Z24, Z4
+	VFMADD231PD  Z21, Z24, Z5
+	VFMADD231PD  Z22, Z24, Z6
+	VFMADD231PD  Z23, Z24, Z7
+	VPBROADCASTQ (R8)(CX*2), Z24
+	VFMADD231PD  Z20, Z24, Z8
+	VFMADD231PD  Z21, Z24, Z9
+	VFMADD231PD  Z22, Z24, Z10
+	VFMADD231PD  Z23, Z24, Z11
+	VPBROADCASTQ (R9), Z24
+	VFMADD231PD  Z20, Z24, Z12
+	VFMADD231PD  Z21, Z24, Z13
+	VFMADD231PD  Z22, Z24, Z14
+	VFMADD231PD  Z23, Z24, Z15
+	VPBROADCASTQ (R9)(CX*1), Z24
+	VFMADD231PD  Z20, Z24, Z16
+	VFMADD231PD  Z21, Z24, Z17
+	VFMADD231PD  Z22, Z24, Z18
+	VFMADD231PD  Z23, Z24, Z19
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop6
+
+skip5:
+	MOVQ stride+64(FP), R11
+	ADDQ R11, ahead+56(FP)
+	ADDQ $-1, R10
+	CMPQ R10, $+1
+	JGE  loop4
+
+skip3:
+	MOVQ k+32(FP), R10
+	CMPQ R10, $+1
+	JL   skip7
+
+loop8:
+	VMOVUPS      (DI), Z20
+	VMOVUPS      64(DI), Z21
+	VMOVUPS      128(DI), Z22
+	VMOVUPS      192(DI), Z23
+	VPBROADCASTQ (R8), Z24
+	VFMADD231PD  Z20, Z24, Z0
+	VFMADD231PD  Z21, Z24, Z1
+	VFMADD231PD  Z22, Z24, Z2
+	VFMADD231PD  Z23, Z24, Z3
+	VPBROADCASTQ (R8)(CX*1), Z24
+	VFMADD231PD  Z20, Z24, Z4
+	VFMADD231PD  Z21, Z24, Z5
+	VFMADD231PD  Z22, Z24, Z6
+	VFMADD231PD  Z23, Z24, Z7
+	VPBROADCASTQ (R8)(CX*2), Z24
+	VFMADD231PD  Z20, Z24, Z8
+	VFMADD231PD  Z21, Z24, Z9
+	VFMADD231PD  Z22, Z24, Z10
+	VFMADD231PD  Z23, Z24, Z11
+	VPBROADCASTQ (R9), Z24
+	VFMADD231PD  Z20, Z24, Z12
+	VFMADD231PD  Z21, Z24, Z13
+	VFMADD231PD  Z22, Z24, Z14
+	VFMADD231PD  Z23, Z24, Z15
+	VPBROADCASTQ (R9)(CX*1), Z24
+	VFMADD231PD  Z20, Z24, Z16
+	VFMADD231PD  Z21, Z24, Z17
+	VFMADD231PD  Z22, Z24, Z18
+	VFMADD231PD  Z23, Z24, Z19
+	ADDQ         DX, R8
+	ADDQ         DX, R9
+	ADDQ         BX, DI
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop8
+
+skip7:
+	MOVQ    add+48(FP), DI
+	CMPQ    DI, $+0
+	JE      skip9
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS (DI), Z20
+	VADDPD  Z20, Z0, Z0
+	VMOVUPS 64(DI), Z20
+	VADDPD  Z20, Z1, Z1
+	VMOVUPS 128(DI), Z20
+	VADDPD  Z20, Z2, Z2
+	VMOVUPS 192(DI), Z20
+	VADDPD  Z20, Z3, Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPD  Z20, Z4, Z4
+	VMOVUPS 64(DI), Z20
+	VADDPD  Z20, Z5, Z5
+	VMOVUPS 128(DI), Z20
+	VADDPD  Z20, Z6, Z6
+	VMOVUPS 192(DI), Z20
+	VADDPD  Z20, Z7, Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPD  Z20, Z8, Z8
+	VMOVUPS 64(DI), Z20
+	VADDPD  Z20, Z9, Z9
+	VMOVUPS 128(DI), Z20
+	VADDPD  Z20, Z10, Z10
+	VMOVUPS 192(DI), Z20
+	VADDPD  Z20, Z11, Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPD  Z20, Z12, Z12
+	VMOVUPS 64(DI), Z20
+	VADDPD  Z20, Z13, Z13
+	VMOVUPS 128(DI), Z20
+	VADDPD  Z20, Z14, Z14
+	VMOVUPS 192(DI), Z20
+	VADDPD  Z20, Z15, Z15
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VADDPD  Z20, Z16, Z16
+	VMOVUPS 64(DI), Z20
+	VADDPD  Z20, Z17, Z17
+	VMOVUPS 128(DI), Z20
+	VADDPD  Z20, Z18, Z18
+	VMOVUPS 192(DI), Z20
+	VADDPD  Z20, Z19, Z19
+
+skip9:
+	MOVQ    c+0(FP), DI
+	MOVQ    24(AX), R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z16, (DI)
+	VMOVUPS Z17, 64(DI)
+	VMOVUPS Z18, 128(DI)
+	VMOVUPS Z19, 192(DI)
 	MOVQ    32(AX), DI
 	ADDQ    DI, a+8(FP)
 	MOVQ    40(AX), DI

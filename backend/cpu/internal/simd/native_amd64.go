@@ -32,5 +32,8 @@ func (s *Set) addNative() {
 		} else {
 			s.Bytes = ByteTiles{} // Those of AVX2 take twice as long as these tiles of floats.
 		}
+		if cpu.X86.HasAVX512BF16 {
+			s.addAVX512Pairs()
+		}
 	}
 }

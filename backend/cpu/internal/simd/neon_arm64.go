@@ -216,10 +216,18 @@ func (s *Set) addNEON() {
 	s.Tiles[backend.F32][2][2] = tile2x2F32NEON
 	s.Tiles[backend.F32][2][3] = tile2x3F32NEON
 	s.Tiles[backend.F32][2][4] = tile2x4F32NEON
+	s.Tiles[backend.F32][3][1] = tile3x1F32NEON
+	s.Tiles[backend.F32][3][2] = tile3x2F32NEON
+	s.Tiles[backend.F32][3][3] = tile3x3F32NEON
+	s.Tiles[backend.F32][3][4] = tile3x4F32NEON
 	s.Tiles[backend.F32][4][1] = tile4x1F32NEON
 	s.Tiles[backend.F32][4][2] = tile4x2F32NEON
 	s.Tiles[backend.F32][4][3] = tile4x3F32NEON
 	s.Tiles[backend.F32][4][4] = tile4x4F32NEON
+	s.Tiles[backend.F32][5][1] = tile5x1F32NEON
+	s.Tiles[backend.F32][5][2] = tile5x2F32NEON
+	s.Tiles[backend.F32][5][3] = tile5x3F32NEON
+	s.Tiles[backend.F32][5][4] = tile5x4F32NEON
 	s.Tiles[backend.F32][6][1] = tile6x1F32NEON
 	s.Tiles[backend.F32][6][2] = tile6x2F32NEON
 	s.Tiles[backend.F32][6][3] = tile6x3F32NEON
@@ -232,10 +240,18 @@ func (s *Set) addNEON() {
 	s.Tiles[backend.F64][2][2] = tile2x2F64NEON
 	s.Tiles[backend.F64][2][3] = tile2x3F64NEON
 	s.Tiles[backend.F64][2][4] = tile2x4F64NEON
+	s.Tiles[backend.F64][3][1] = tile3x1F64NEON
+	s.Tiles[backend.F64][3][2] = tile3x2F64NEON
+	s.Tiles[backend.F64][3][3] = tile3x3F64NEON
+	s.Tiles[backend.F64][3][4] = tile3x4F64NEON
 	s.Tiles[backend.F64][4][1] = tile4x1F64NEON
 	s.Tiles[backend.F64][4][2] = tile4x2F64NEON
 	s.Tiles[backend.F64][4][3] = tile4x3F64NEON
 	s.Tiles[backend.F64][4][4] = tile4x4F64NEON
+	s.Tiles[backend.F64][5][1] = tile5x1F64NEON
+	s.Tiles[backend.F64][5][2] = tile5x2F64NEON
+	s.Tiles[backend.F64][5][3] = tile5x3F64NEON
+	s.Tiles[backend.F64][5][4] = tile5x4F64NEON
 	s.Tiles[backend.F64][6][1] = tile6x1F64NEON
 	s.Tiles[backend.F64][6][2] = tile6x2F64NEON
 	s.Tiles[backend.F64][6][3] = tile6x3F64NEON
@@ -452,10 +468,18 @@ func tile2x1F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead u
 func tile2x2F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x3F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x4F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x1F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x2F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x3F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x4F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x1F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x2F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x3F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x4F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x1F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x2F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x3F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x4F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x1F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x2F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x3F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
@@ -468,10 +492,18 @@ func tile2x1F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead u
 func tile2x2F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x3F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile2x4F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x1F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x2F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x3F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile3x4F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x1F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x2F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x3F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile4x4F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x1F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x2F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x3F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func tile5x4F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x1F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x2F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x3F64NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)

@@ -26169,6 +26169,612 @@ skip9:
 skip1:
 	RET
 
+TEXT ·tile3x1F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F3
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca04 // ld1r v4, x16
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca04 // ld1r v4, x16
+	WORD $0x4e23cc82 // fmla v2, v4, v3
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F3
+	WORD $0x4d40c8c4 // ld1r v4, x6
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca04 // ld1r v4, x16
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca04 // ld1r v4, x16
+	WORD $0x4e23cc82 // fmla v2, v4, v3
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F3
+	WORD $0x4e23d404 // fadd v4, v0, v3
+	WORD $0x4ea41c80 // orr v0, v4, v4
+	ADD R6, R5
+	FMOVQ 0(R5), F3
+	WORD $0x4e23d424 // fadd v4, v1, v3
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	ADD R6, R5
+	FMOVQ 0(R5), F3
+	WORD $0x4e23d444 // fadd v4, v2, v3
+	WORD $0x4ea41c82 // orr v2, v4, v4
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	ADD R6, R5
+	FMOVQ F1, 0(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile3x2F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F6
+	FMOVQ 16(R5), F7
+	WORD $0x4d40c8c8 // ld1r v8, x6
+	WORD $0x4e26cd00 // fmla v0, v8, v6
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e26cd02 // fmla v2, v8, v6
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e26cd04 // fmla v4, v8, v6
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F6
+	FMOVQ 16(R5), F7
+	WORD $0x4d40c8c8 // ld1r v8, x6
+	WORD $0x4e26cd00 // fmla v0, v8, v6
+	WORD $0x4e27cd01 // fmla v1, v8, v7
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e26cd02 // fmla v2, v8, v6
+	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca08 // ld1r v8, x16
+	WORD $0x4e26cd04 // fmla v4, v8, v6
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F6
+	WORD $0x4e26d407 // fadd v7, v0, v6
+	WORD $0x4ea71ce0 // orr v0, v7, v7
+	FMOVQ 16(R5), F6
+	WORD $0x4e26d427 // fadd v7, v1, v6
+	WORD $0x4ea71ce1 // orr v1, v7, v7
+	ADD R6, R5
+	FMOVQ 0(R5), F6
+	WORD $0x4e26d447 // fadd v7, v2, v6
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	FMOVQ 16(R5), F6
+	WORD $0x4e26d467 // fadd v7, v3, v6
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	ADD R6, R5
+	FMOVQ 0(R5), F6
+	WORD $0x4e26d487 // fadd v7, v4, v6
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	FMOVQ 16(R5), F6
+	WORD $0x4e26d4a7 // fadd v7, v5, v6
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	FMOVQ F3, 16(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile3x3F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	FMOVQ 48(R17), F8
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F9
+	FMOVQ 16(R5), F10
+	FMOVQ 32(R5), F11
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e29cd80 // fmla v0, v12, v9
+	WORD $0x4e2acd81 // fmla v1, v12, v10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e29cd83 // fmla v3, v12, v9
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e29cd86 // fmla v6, v12, v9
+	WORD $0x4e2acd87 // fmla v7, v12, v10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F9
+	FMOVQ 16(R5), F10
+	FMOVQ 32(R5), F11
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e29cd80 // fmla v0, v12, v9
+	WORD $0x4e2acd81 // fmla v1, v12, v10
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e29cd83 // fmla v3, v12, v9
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e29cd86 // fmla v6, v12, v9
+	WORD $0x4e2acd87 // fmla v7, v12, v10
+	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F9
+	WORD $0x4e29d40a // fadd v10, v0, v9
+	WORD $0x4eaa1d40 // orr v0, v10, v10
+	FMOVQ 16(R5), F9
+	WORD $0x4e29d42a // fadd v10, v1, v9
+	WORD $0x4eaa1d41 // orr v1, v10, v10
+	FMOVQ 32(R5), F9
+	WORD $0x4e29d44a // fadd v10, v2, v9
+	WORD $0x4eaa1d42 // orr v2, v10, v10
+	ADD R6, R5
+	FMOVQ 0(R5), F9
+	WORD $0x4e29d46a // fadd v10, v3, v9
+	WORD $0x4eaa1d43 // orr v3, v10, v10
+	FMOVQ 16(R5), F9
+	WORD $0x4e29d48a // fadd v10, v4, v9
+	WORD $0x4eaa1d44 // orr v4, v10, v10
+	FMOVQ 32(R5), F9
+	WORD $0x4e29d4aa // fadd v10, v5, v9
+	WORD $0x4eaa1d45 // orr v5, v10, v10
+	ADD R6, R5
+	FMOVQ 0(R5), F9
+	WORD $0x4e29d4ca // fadd v10, v6, v9
+	WORD $0x4eaa1d46 // orr v6, v10, v10
+	FMOVQ 16(R5), F9
+	WORD $0x4e29d4ea // fadd v10, v7, v9
+	WORD $0x4eaa1d47 // orr v7, v10, v10
+	FMOVQ 32(R5), F9
+	WORD $0x4e29d50a // fadd v10, v8, v9
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	ADD R6, R5
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 16(R5)
+	FMOVQ F5, 32(R5)
+	ADD R6, R5
+	FMOVQ F6, 0(R5)
+	FMOVQ F7, 16(R5)
+	FMOVQ F8, 32(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile3x4F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F8
+	FMOVQ 48(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 48(R17), F11
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	FMOVQ 32(R5), F14
+	FMOVQ 48(R5), F15
+	WORD $0x4d40c8d0 // ld1r v16, x6
+	WORD $0x4e2cce00 // fmla v0, v16, v12
+	WORD $0x4e2dce01 // fmla v1, v16, v13
+	WORD $0x4e2ece02 // fmla v2, v16, v14
+	WORD $0x4e2fce03 // fmla v3, v16, v15
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e2cce04 // fmla v4, v16, v12
+	WORD $0x4e2dce05 // fmla v5, v16, v13
+	WORD $0x4e2ece06 // fmla v6, v16, v14
+	WORD $0x4e2fce07 // fmla v7, v16, v15
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	WORD $0x4e2dce09 // fmla v9, v16, v13
+	WORD $0x4e2ece0a // fmla v10, v16, v14
+	WORD $0x4e2fce0b // fmla v11, v16, v15
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	FMOVQ 32(R5), F14
+	FMOVQ 48(R5), F15
+	WORD $0x4d40c8d0 // ld1r v16, x6
+	WORD $0x4e2cce00 // fmla v0, v16, v12
+	WORD $0x4e2dce01 // fmla v1, v16, v13
+	WORD $0x4e2ece02 // fmla v2, v16, v14
+	WORD $0x4e2fce03 // fmla v3, v16, v15
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e2cce04 // fmla v4, v16, v12
+	WORD $0x4e2dce05 // fmla v5, v16, v13
+	WORD $0x4e2ece06 // fmla v6, v16, v14
+	WORD $0x4e2fce07 // fmla v7, v16, v15
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca10 // ld1r v16, x16
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	WORD $0x4e2dce09 // fmla v9, v16, v13
+	WORD $0x4e2ece0a // fmla v10, v16, v14
+	WORD $0x4e2fce0b // fmla v11, v16, v15
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F12
+	WORD $0x4e2cd40d // fadd v13, v0, v12
+	WORD $0x4ead1da0 // orr v0, v13, v13
+	FMOVQ 16(R5), F12
+	WORD $0x4e2cd42d // fadd v13, v1, v12
+	WORD $0x4ead1da1 // orr v1, v13, v13
+	FMOVQ 32(R5), F12
+	WORD $0x4e2cd44d // fadd v13, v2, v12
+	WORD $0x4ead1da2 // orr v2, v13, v13
+	FMOVQ 48(R5), F12
+	WORD $0x4e2cd46d // fadd v13, v3, v12
+	WORD $0x4ead1da3 // orr v3, v13, v13
+	ADD R6, R5
+	FMOVQ 0(R5), F12
+	WORD $0x4e2cd48d // fadd v13, v4, v12
+	WORD $0x4ead1da4 // orr v4, v13, v13
+	FMOVQ 16(R5), F12
+	WORD $0x4e2cd4ad // fadd v13, v5, v12
+	WORD $0x4ead1da5 // orr v5, v13, v13
+	FMOVQ 32(R5), F12
+	WORD $0x4e2cd4cd // fadd v13, v6, v12
+	WORD $0x4ead1da6 // orr v6, v13, v13
+	FMOVQ 48(R5), F12
+	WORD $0x4e2cd4ed // fadd v13, v7, v12
+	WORD $0x4ead1da7 // orr v7, v13, v13
+	ADD R6, R5
+	FMOVQ 0(R5), F12
+	WORD $0x4e2cd50d // fadd v13, v8, v12
+	WORD $0x4ead1da8 // orr v8, v13, v13
+	FMOVQ 16(R5), F12
+	WORD $0x4e2cd52d // fadd v13, v9, v12
+	WORD $0x4ead1da9 // orr v9, v13, v13
+	FMOVQ 32(R5), F12
+	WORD $0x4e2cd54d // fadd v13, v10, v12
+	WORD $0x4ead1daa // orr v10, v13, v13
+	FMOVQ 48(R5), F12
+	WORD $0x4e2cd56d // fadd v13, v11, v12
+	WORD $0x4ead1dab // orr v11, v13, v13
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	FMOVQ F6, 32(R5)
+	FMOVQ F7, 48(R5)
+	ADD R6, R5
+	FMOVQ F8, 0(R5)
+	FMOVQ F9, 16(R5)
+	FMOVQ F10, 32(R5)
+	FMOVQ F11, 48(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·tile4x1F32NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
@@ -26871,6 +27477,828 @@ skip9:
 	FMOVQ F13, 16(R5)
 	FMOVQ F14, 32(R5)
 	FMOVQ F15, 48(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x1F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F5
+	WORD $0x4d40c8c6 // ld1r v6, x6
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e25ccc4 // fmla v4, v6, v5
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F5
+	WORD $0x4d40c8c6 // ld1r v6, x6
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e25ccc4 // fmla v4, v6, v5
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F5
+	WORD $0x4e25d406 // fadd v6, v0, v5
+	WORD $0x4ea61cc0 // orr v0, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e25d426 // fadd v6, v1, v5
+	WORD $0x4ea61cc1 // orr v1, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e25d446 // fadd v6, v2, v5
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e25d466 // fadd v6, v3, v5
+	WORD $0x4ea61cc3 // orr v3, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e25d486 // fadd v6, v4, v5
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	ADD R6, R5
+	FMOVQ F1, 0(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	ADD R6, R5
+	FMOVQ F3, 0(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x2F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F8
+	FMOVQ 48(R17), F9
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F10
+	FMOVQ 16(R5), F11
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	WORD $0x4d40c8ec // ld1r v12, x7
+	WORD $0x4e2acd86 // fmla v6, v12, v10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2acd88 // fmla v8, v12, v10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F10
+	FMOVQ 16(R5), F11
+	WORD $0x4d40c8cc // ld1r v12, x6
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	WORD $0x4e2bcd85 // fmla v5, v12, v11
+	WORD $0x4d40c8ec // ld1r v12, x7
+	WORD $0x4e2acd86 // fmla v6, v12, v10
+	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca0c // ld1r v12, x16
+	WORD $0x4e2acd88 // fmla v8, v12, v10
+	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F10
+	WORD $0x4e2ad40b // fadd v11, v0, v10
+	WORD $0x4eab1d60 // orr v0, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e2ad42b // fadd v11, v1, v10
+	WORD $0x4eab1d61 // orr v1, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e2ad44b // fadd v11, v2, v10
+	WORD $0x4eab1d62 // orr v2, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e2ad46b // fadd v11, v3, v10
+	WORD $0x4eab1d63 // orr v3, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e2ad48b // fadd v11, v4, v10
+	WORD $0x4eab1d64 // orr v4, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e2ad4ab // fadd v11, v5, v10
+	WORD $0x4eab1d65 // orr v5, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e2ad4cb // fadd v11, v6, v10
+	WORD $0x4eab1d66 // orr v6, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e2ad4eb // fadd v11, v7, v10
+	WORD $0x4eab1d67 // orr v7, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e2ad50b // fadd v11, v8, v10
+	WORD $0x4eab1d68 // orr v8, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e2ad52b // fadd v11, v9, v10
+	WORD $0x4eab1d69 // orr v9, v11, v11
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	FMOVQ F3, 16(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	ADD R6, R5
+	FMOVQ F6, 0(R5)
+	FMOVQ F7, 16(R5)
+	ADD R6, R5
+	FMOVQ F8, 0(R5)
+	FMOVQ F9, 16(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x3F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	FMOVQ 48(R17), F8
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 48(R17), F11
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F12
+	FMOVQ 48(R17), F13
+	FMOVQ 48(R17), F14
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F15
+	FMOVQ 16(R5), F16
+	FMOVQ 32(R5), F17
+	WORD $0x4d40c8d2 // ld1r v18, x6
+	WORD $0x4e2fce40 // fmla v0, v18, v15
+	WORD $0x4e30ce41 // fmla v1, v18, v16
+	WORD $0x4e31ce42 // fmla v2, v18, v17
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca12 // ld1r v18, x16
+	WORD $0x4e2fce43 // fmla v3, v18, v15
+	WORD $0x4e30ce44 // fmla v4, v18, v16
+	WORD $0x4e31ce45 // fmla v5, v18, v17
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca12 // ld1r v18, x16
+	WORD $0x4e2fce46 // fmla v6, v18, v15
+	WORD $0x4e30ce47 // fmla v7, v18, v16
+	WORD $0x4e31ce48 // fmla v8, v18, v17
+	WORD $0x4d40c8f2 // ld1r v18, x7
+	WORD $0x4e2fce49 // fmla v9, v18, v15
+	WORD $0x4e30ce4a // fmla v10, v18, v16
+	WORD $0x4e31ce4b // fmla v11, v18, v17
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca12 // ld1r v18, x16
+	WORD $0x4e2fce4c // fmla v12, v18, v15
+	WORD $0x4e30ce4d // fmla v13, v18, v16
+	WORD $0x4e31ce4e // fmla v14, v18, v17
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F15
+	FMOVQ 16(R5), F16
+	FMOVQ 32(R5), F17
+	WORD $0x4d40c8d2 // ld1r v18, x6
+	WORD $0x4e2fce40 // fmla v0, v18, v15
+	WORD $0x4e30ce41 // fmla v1, v18, v16
+	WORD $0x4e31ce42 // fmla v2, v18, v17
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca12 // ld1r v18, x16
+	WORD $0x4e2fce43 // fmla v3, v18, v15
+	WORD $0x4e30ce44 // fmla v4, v18, v16
+	WORD $0x4e31ce45 // fmla v5, v18, v17
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca12 // ld1r v18, x16
+	WORD $0x4e2fce46 // fmla v6, v18, v15
+	WORD $0x4e30ce47 // fmla v7, v18, v16
+	WORD $0x4e31ce48 // fmla v8, v18, v17
+	WORD $0x4d40c8f2 // ld1r v18, x7
+	WORD $0x4e2fce49 // fmla v9, v18, v15
+	WORD $0x4e30ce4a // fmla v10, v18, v16
+	WORD $0x4e31ce4b // fmla v11, v18, v17
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca12 // ld1r v18, x16
+	WORD $0x4e2fce4c // fmla v12, v18, v15
+	WORD $0x4e30ce4d // fmla v13, v18, v16
+	WORD $0x4e31ce4e // fmla v14, v18, v17
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F15
+	WORD $0x4e2fd410 // fadd v16, v0, v15
+	WORD $0x4eb01e00 // orr v0, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e2fd430 // fadd v16, v1, v15
+	WORD $0x4eb01e01 // orr v1, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e2fd450 // fadd v16, v2, v15
+	WORD $0x4eb01e02 // orr v2, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e2fd470 // fadd v16, v3, v15
+	WORD $0x4eb01e03 // orr v3, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e2fd490 // fadd v16, v4, v15
+	WORD $0x4eb01e04 // orr v4, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e2fd4b0 // fadd v16, v5, v15
+	WORD $0x4eb01e05 // orr v5, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e2fd4d0 // fadd v16, v6, v15
+	WORD $0x4eb01e06 // orr v6, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e2fd4f0 // fadd v16, v7, v15
+	WORD $0x4eb01e07 // orr v7, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e2fd510 // fadd v16, v8, v15
+	WORD $0x4eb01e08 // orr v8, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e2fd530 // fadd v16, v9, v15
+	WORD $0x4eb01e09 // orr v9, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e2fd550 // fadd v16, v10, v15
+	WORD $0x4eb01e0a // orr v10, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e2fd570 // fadd v16, v11, v15
+	WORD $0x4eb01e0b // orr v11, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e2fd590 // fadd v16, v12, v15
+	WORD $0x4eb01e0c // orr v12, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e2fd5b0 // fadd v16, v13, v15
+	WORD $0x4eb01e0d // orr v13, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e2fd5d0 // fadd v16, v14, v15
+	WORD $0x4eb01e0e // orr v14, v16, v16
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	ADD R6, R5
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 16(R5)
+	FMOVQ F5, 32(R5)
+	ADD R6, R5
+	FMOVQ F6, 0(R5)
+	FMOVQ F7, 16(R5)
+	FMOVQ F8, 32(R5)
+	ADD R6, R5
+	FMOVQ F9, 0(R5)
+	FMOVQ F10, 16(R5)
+	FMOVQ F11, 32(R5)
+	ADD R6, R5
+	FMOVQ F12, 0(R5)
+	FMOVQ F13, 16(R5)
+	FMOVQ F14, 32(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x4F32NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F8
+	FMOVQ 48(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 48(R17), F11
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F12
+	FMOVQ 48(R17), F13
+	FMOVQ 48(R17), F14
+	FMOVQ 48(R17), F15
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F16
+	FMOVQ 48(R17), F17
+	FMOVQ 48(R17), F18
+	FMOVQ 48(R17), F19
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F20
+	FMOVQ 16(R5), F21
+	FMOVQ 32(R5), F22
+	FMOVQ 48(R5), F23
+	WORD $0x4d40c8d8 // ld1r v24, x6
+	WORD $0x4e34cf00 // fmla v0, v24, v20
+	WORD $0x4e35cf01 // fmla v1, v24, v21
+	WORD $0x4e36cf02 // fmla v2, v24, v22
+	WORD $0x4e37cf03 // fmla v3, v24, v23
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	WORD $0x4e34cf04 // fmla v4, v24, v20
+	WORD $0x4e35cf05 // fmla v5, v24, v21
+	WORD $0x4e36cf06 // fmla v6, v24, v22
+	WORD $0x4e37cf07 // fmla v7, v24, v23
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	WORD $0x4e34cf08 // fmla v8, v24, v20
+	WORD $0x4e35cf09 // fmla v9, v24, v21
+	WORD $0x4e36cf0a // fmla v10, v24, v22
+	WORD $0x4e37cf0b // fmla v11, v24, v23
+	WORD $0x4d40c8f8 // ld1r v24, x7
+	WORD $0x4e34cf0c // fmla v12, v24, v20
+	WORD $0x4e35cf0d // fmla v13, v24, v21
+	WORD $0x4e36cf0e // fmla v14, v24, v22
+	WORD $0x4e37cf0f // fmla v15, v24, v23
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	WORD $0x4e34cf10 // fmla v16, v24, v20
+	WORD $0x4e35cf11 // fmla v17, v24, v21
+	WORD $0x4e36cf12 // fmla v18, v24, v22
+	WORD $0x4e37cf13 // fmla v19, v24, v23
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F20
+	FMOVQ 16(R5), F21
+	FMOVQ 32(R5), F22
+	FMOVQ 48(R5), F23
+	WORD $0x4d40c8d8 // ld1r v24, x6
+	WORD $0x4e34cf00 // fmla v0, v24, v20
+	WORD $0x4e35cf01 // fmla v1, v24, v21
+	WORD $0x4e36cf02 // fmla v2, v24, v22
+	WORD $0x4e37cf03 // fmla v3, v24, v23
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	WORD $0x4e34cf04 // fmla v4, v24, v20
+	WORD $0x4e35cf05 // fmla v5, v24, v21
+	WORD $0x4e36cf06 // fmla v6, v24, v22
+	WORD $0x4e37cf07 // fmla v7, v24, v23
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	WORD $0x4e34cf08 // fmla v8, v24, v20
+	WORD $0x4e35cf09 // fmla v9, v24, v21
+	WORD $0x4e36cf0a // fmla v10, v24, v22
+	WORD $0x4e37cf0b // fmla v11, v24, v23
+	WORD $0x4d40c8f8 // ld1r v24, x7
+	WORD $0x4e34cf0c // fmla v12, v24, v20
+	WORD $0x4e35cf0d // fmla v13, v24, v21
+	WORD $0x4e36cf0e // fmla v14, v24, v22
+	WORD $0x4e37cf0f // fmla v15, v24, v23
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ca18 // ld1r v24, x16
+	WORD $0x4e34cf10 // fmla v16, v24, v20
+	WORD $0x4e35cf11 // fmla v17, v24, v21
+	WORD $0x4e36cf12 // fmla v18, v24, v22
+	WORD $0x4e37cf13 // fmla v19, v24, v23
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F20
+	WORD $0x4e34d415 // fadd v21, v0, v20
+	WORD $0x4eb51ea0 // orr v0, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e34d435 // fadd v21, v1, v20
+	WORD $0x4eb51ea1 // orr v1, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e34d455 // fadd v21, v2, v20
+	WORD $0x4eb51ea2 // orr v2, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e34d475 // fadd v21, v3, v20
+	WORD $0x4eb51ea3 // orr v3, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e34d495 // fadd v21, v4, v20
+	WORD $0x4eb51ea4 // orr v4, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e34d4b5 // fadd v21, v5, v20
+	WORD $0x4eb51ea5 // orr v5, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e34d4d5 // fadd v21, v6, v20
+	WORD $0x4eb51ea6 // orr v6, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e34d4f5 // fadd v21, v7, v20
+	WORD $0x4eb51ea7 // orr v7, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e34d515 // fadd v21, v8, v20
+	WORD $0x4eb51ea8 // orr v8, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e34d535 // fadd v21, v9, v20
+	WORD $0x4eb51ea9 // orr v9, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e34d555 // fadd v21, v10, v20
+	WORD $0x4eb51eaa // orr v10, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e34d575 // fadd v21, v11, v20
+	WORD $0x4eb51eab // orr v11, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e34d595 // fadd v21, v12, v20
+	WORD $0x4eb51eac // orr v12, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e34d5b5 // fadd v21, v13, v20
+	WORD $0x4eb51ead // orr v13, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e34d5d5 // fadd v21, v14, v20
+	WORD $0x4eb51eae // orr v14, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e34d5f5 // fadd v21, v15, v20
+	WORD $0x4eb51eaf // orr v15, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e34d615 // fadd v21, v16, v20
+	WORD $0x4eb51eb0 // orr v16, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e34d635 // fadd v21, v17, v20
+	WORD $0x4eb51eb1 // orr v17, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e34d655 // fadd v21, v18, v20
+	WORD $0x4eb51eb2 // orr v18, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e34d675 // fadd v21, v19, v20
+	WORD $0x4eb51eb3 // orr v19, v21, v21
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	FMOVQ F6, 32(R5)
+	FMOVQ F7, 48(R5)
+	ADD R6, R5
+	FMOVQ F8, 0(R5)
+	FMOVQ F9, 16(R5)
+	FMOVQ F10, 32(R5)
+	FMOVQ F11, 48(R5)
+	ADD R6, R5
+	FMOVQ F12, 0(R5)
+	FMOVQ F13, 16(R5)
+	FMOVQ F14, 32(R5)
+	FMOVQ F15, 48(R5)
+	ADD R6, R5
+	FMOVQ F16, 0(R5)
+	FMOVQ F17, 16(R5)
+	FMOVQ F18, 32(R5)
+	FMOVQ F19, 48(R5)
 	MOVD 32(R0), R5
 	MOVD a+8(FP), R6
 	ADD R5, R6, R7
@@ -28719,6 +30147,612 @@ skip9:
 skip1:
 	RET
 
+TEXT ·tile3x1F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F3
+	WORD $0x4d40ccc4 // ld1r v4, x6
+	WORD $0x4e63cc80 // fmla v0, v4, v3
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce04 // ld1r v4, x16
+	WORD $0x4e63cc81 // fmla v1, v4, v3
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce04 // ld1r v4, x16
+	WORD $0x4e63cc82 // fmla v2, v4, v3
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F3
+	WORD $0x4d40ccc4 // ld1r v4, x6
+	WORD $0x4e63cc80 // fmla v0, v4, v3
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce04 // ld1r v4, x16
+	WORD $0x4e63cc81 // fmla v1, v4, v3
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce04 // ld1r v4, x16
+	WORD $0x4e63cc82 // fmla v2, v4, v3
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F3
+	WORD $0x4e63d404 // fadd v4, v0, v3
+	WORD $0x4ea41c80 // orr v0, v4, v4
+	ADD R6, R5
+	FMOVQ 0(R5), F3
+	WORD $0x4e63d424 // fadd v4, v1, v3
+	WORD $0x4ea41c81 // orr v1, v4, v4
+	ADD R6, R5
+	FMOVQ 0(R5), F3
+	WORD $0x4e63d444 // fadd v4, v2, v3
+	WORD $0x4ea41c82 // orr v2, v4, v4
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	ADD R6, R5
+	FMOVQ F1, 0(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile3x2F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F6
+	FMOVQ 16(R5), F7
+	WORD $0x4d40ccc8 // ld1r v8, x6
+	WORD $0x4e66cd00 // fmla v0, v8, v6
+	WORD $0x4e67cd01 // fmla v1, v8, v7
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce08 // ld1r v8, x16
+	WORD $0x4e66cd02 // fmla v2, v8, v6
+	WORD $0x4e67cd03 // fmla v3, v8, v7
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce08 // ld1r v8, x16
+	WORD $0x4e66cd04 // fmla v4, v8, v6
+	WORD $0x4e67cd05 // fmla v5, v8, v7
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F6
+	FMOVQ 16(R5), F7
+	WORD $0x4d40ccc8 // ld1r v8, x6
+	WORD $0x4e66cd00 // fmla v0, v8, v6
+	WORD $0x4e67cd01 // fmla v1, v8, v7
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce08 // ld1r v8, x16
+	WORD $0x4e66cd02 // fmla v2, v8, v6
+	WORD $0x4e67cd03 // fmla v3, v8, v7
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce08 // ld1r v8, x16
+	WORD $0x4e66cd04 // fmla v4, v8, v6
+	WORD $0x4e67cd05 // fmla v5, v8, v7
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F6
+	WORD $0x4e66d407 // fadd v7, v0, v6
+	WORD $0x4ea71ce0 // orr v0, v7, v7
+	FMOVQ 16(R5), F6
+	WORD $0x4e66d427 // fadd v7, v1, v6
+	WORD $0x4ea71ce1 // orr v1, v7, v7
+	ADD R6, R5
+	FMOVQ 0(R5), F6
+	WORD $0x4e66d447 // fadd v7, v2, v6
+	WORD $0x4ea71ce2 // orr v2, v7, v7
+	FMOVQ 16(R5), F6
+	WORD $0x4e66d467 // fadd v7, v3, v6
+	WORD $0x4ea71ce3 // orr v3, v7, v7
+	ADD R6, R5
+	FMOVQ 0(R5), F6
+	WORD $0x4e66d487 // fadd v7, v4, v6
+	WORD $0x4ea71ce4 // orr v4, v7, v7
+	FMOVQ 16(R5), F6
+	WORD $0x4e66d4a7 // fadd v7, v5, v6
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	FMOVQ F3, 16(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile3x3F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	FMOVQ 48(R17), F8
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F9
+	FMOVQ 16(R5), F10
+	FMOVQ 32(R5), F11
+	WORD $0x4d40cccc // ld1r v12, x6
+	WORD $0x4e69cd80 // fmla v0, v12, v9
+	WORD $0x4e6acd81 // fmla v1, v12, v10
+	WORD $0x4e6bcd82 // fmla v2, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e69cd83 // fmla v3, v12, v9
+	WORD $0x4e6acd84 // fmla v4, v12, v10
+	WORD $0x4e6bcd85 // fmla v5, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e69cd86 // fmla v6, v12, v9
+	WORD $0x4e6acd87 // fmla v7, v12, v10
+	WORD $0x4e6bcd88 // fmla v8, v12, v11
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F9
+	FMOVQ 16(R5), F10
+	FMOVQ 32(R5), F11
+	WORD $0x4d40cccc // ld1r v12, x6
+	WORD $0x4e69cd80 // fmla v0, v12, v9
+	WORD $0x4e6acd81 // fmla v1, v12, v10
+	WORD $0x4e6bcd82 // fmla v2, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e69cd83 // fmla v3, v12, v9
+	WORD $0x4e6acd84 // fmla v4, v12, v10
+	WORD $0x4e6bcd85 // fmla v5, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e69cd86 // fmla v6, v12, v9
+	WORD $0x4e6acd87 // fmla v7, v12, v10
+	WORD $0x4e6bcd88 // fmla v8, v12, v11
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F9
+	WORD $0x4e69d40a // fadd v10, v0, v9
+	WORD $0x4eaa1d40 // orr v0, v10, v10
+	FMOVQ 16(R5), F9
+	WORD $0x4e69d42a // fadd v10, v1, v9
+	WORD $0x4eaa1d41 // orr v1, v10, v10
+	FMOVQ 32(R5), F9
+	WORD $0x4e69d44a // fadd v10, v2, v9
+	WORD $0x4eaa1d42 // orr v2, v10, v10
+	ADD R6, R5
+	FMOVQ 0(R5), F9
+	WORD $0x4e69d46a // fadd v10, v3, v9
+	WORD $0x4eaa1d43 // orr v3, v10, v10
+	FMOVQ 16(R5), F9
+	WORD $0x4e69d48a // fadd v10, v4, v9
+	WORD $0x4eaa1d44 // orr v4, v10, v10
+	FMOVQ 32(R5), F9
+	WORD $0x4e69d4aa // fadd v10, v5, v9
+	WORD $0x4eaa1d45 // orr v5, v10, v10
+	ADD R6, R5
+	FMOVQ 0(R5), F9
+	WORD $0x4e69d4ca // fadd v10, v6, v9
+	WORD $0x4eaa1d46 // orr v6, v10, v10
+	FMOVQ 16(R5), F9
+	WORD $0x4e69d4ea // fadd v10, v7, v9
+	WORD $0x4eaa1d47 // orr v7, v10, v10
+	FMOVQ 32(R5), F9
+	WORD $0x4e69d50a // fadd v10, v8, v9
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	ADD R6, R5
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 16(R5)
+	FMOVQ F5, 32(R5)
+	ADD R6, R5
+	FMOVQ F6, 0(R5)
+	FMOVQ F7, 16(R5)
+	FMOVQ F8, 32(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile3x4F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F8
+	FMOVQ 48(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 48(R17), F11
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	MOVD runs+72(FP), R7
+	CMP $1, R7
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R8
+	MOVD lines+80(FP), R9
+	CMP $1, R9
+	BLT skip5
+loop6:
+	PRFM 0(R8), PLDL2KEEP
+	ADD $64, R8
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	FMOVQ 32(R5), F14
+	FMOVQ 48(R5), F15
+	WORD $0x4d40ccd0 // ld1r v16, x6
+	WORD $0x4e6cce00 // fmla v0, v16, v12
+	WORD $0x4e6dce01 // fmla v1, v16, v13
+	WORD $0x4e6ece02 // fmla v2, v16, v14
+	WORD $0x4e6fce03 // fmla v3, v16, v15
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce10 // ld1r v16, x16
+	WORD $0x4e6cce04 // fmla v4, v16, v12
+	WORD $0x4e6dce05 // fmla v5, v16, v13
+	WORD $0x4e6ece06 // fmla v6, v16, v14
+	WORD $0x4e6fce07 // fmla v7, v16, v15
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce10 // ld1r v16, x16
+	WORD $0x4e6cce08 // fmla v8, v16, v12
+	WORD $0x4e6dce09 // fmla v9, v16, v13
+	WORD $0x4e6ece0a // fmla v10, v16, v14
+	WORD $0x4e6fce0b // fmla v11, v16, v15
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R8
+	MOVD ahead+56(FP), R9
+	ADD R8, R9, R10
+	MOVD R10, ahead+56(FP)
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R7
+	CMP $1, R7
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F12
+	FMOVQ 16(R5), F13
+	FMOVQ 32(R5), F14
+	FMOVQ 48(R5), F15
+	WORD $0x4d40ccd0 // ld1r v16, x6
+	WORD $0x4e6cce00 // fmla v0, v16, v12
+	WORD $0x4e6dce01 // fmla v1, v16, v13
+	WORD $0x4e6ece02 // fmla v2, v16, v14
+	WORD $0x4e6fce03 // fmla v3, v16, v15
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce10 // ld1r v16, x16
+	WORD $0x4e6cce04 // fmla v4, v16, v12
+	WORD $0x4e6dce05 // fmla v5, v16, v13
+	WORD $0x4e6ece06 // fmla v6, v16, v14
+	WORD $0x4e6fce07 // fmla v7, v16, v15
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce10 // ld1r v16, x16
+	WORD $0x4e6cce08 // fmla v8, v16, v12
+	WORD $0x4e6dce09 // fmla v9, v16, v13
+	WORD $0x4e6ece0a // fmla v10, v16, v14
+	WORD $0x4e6fce0b // fmla v11, v16, v15
+	ADD R2, R6
+	ADD R3, R5
+	ADD $-1, R7
+	CMP $1, R7
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F12
+	WORD $0x4e6cd40d // fadd v13, v0, v12
+	WORD $0x4ead1da0 // orr v0, v13, v13
+	FMOVQ 16(R5), F12
+	WORD $0x4e6cd42d // fadd v13, v1, v12
+	WORD $0x4ead1da1 // orr v1, v13, v13
+	FMOVQ 32(R5), F12
+	WORD $0x4e6cd44d // fadd v13, v2, v12
+	WORD $0x4ead1da2 // orr v2, v13, v13
+	FMOVQ 48(R5), F12
+	WORD $0x4e6cd46d // fadd v13, v3, v12
+	WORD $0x4ead1da3 // orr v3, v13, v13
+	ADD R6, R5
+	FMOVQ 0(R5), F12
+	WORD $0x4e6cd48d // fadd v13, v4, v12
+	WORD $0x4ead1da4 // orr v4, v13, v13
+	FMOVQ 16(R5), F12
+	WORD $0x4e6cd4ad // fadd v13, v5, v12
+	WORD $0x4ead1da5 // orr v5, v13, v13
+	FMOVQ 32(R5), F12
+	WORD $0x4e6cd4cd // fadd v13, v6, v12
+	WORD $0x4ead1da6 // orr v6, v13, v13
+	FMOVQ 48(R5), F12
+	WORD $0x4e6cd4ed // fadd v13, v7, v12
+	WORD $0x4ead1da7 // orr v7, v13, v13
+	ADD R6, R5
+	FMOVQ 0(R5), F12
+	WORD $0x4e6cd50d // fadd v13, v8, v12
+	WORD $0x4ead1da8 // orr v8, v13, v13
+	FMOVQ 16(R5), F12
+	WORD $0x4e6cd52d // fadd v13, v9, v12
+	WORD $0x4ead1da9 // orr v9, v13, v13
+	FMOVQ 32(R5), F12
+	WORD $0x4e6cd54d // fadd v13, v10, v12
+	WORD $0x4ead1daa // orr v10, v13, v13
+	FMOVQ 48(R5), F12
+	WORD $0x4e6cd56d // fadd v13, v11, v12
+	WORD $0x4ead1dab // orr v11, v13, v13
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	FMOVQ F6, 32(R5)
+	FMOVQ F7, 48(R5)
+	ADD R6, R5
+	FMOVQ F8, 0(R5)
+	FMOVQ F9, 16(R5)
+	FMOVQ F10, 32(R5)
+	FMOVQ F11, 48(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·tile4x1F64NEON(SB), NOSPLIT, $0-88
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0
@@ -29421,6 +31455,828 @@ skip9:
 	FMOVQ F13, 16(R5)
 	FMOVQ F14, 32(R5)
 	FMOVQ F15, 48(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x1F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F5
+	WORD $0x4d40ccc6 // ld1r v6, x6
+	WORD $0x4e65ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e65ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e65ccc2 // fmla v2, v6, v5
+	WORD $0x4d40cce6 // ld1r v6, x7
+	WORD $0x4e65ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e65ccc4 // fmla v4, v6, v5
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F5
+	WORD $0x4d40ccc6 // ld1r v6, x6
+	WORD $0x4e65ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e65ccc1 // fmla v1, v6, v5
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e65ccc2 // fmla v2, v6, v5
+	WORD $0x4d40cce6 // ld1r v6, x7
+	WORD $0x4e65ccc3 // fmla v3, v6, v5
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce06 // ld1r v6, x16
+	WORD $0x4e65ccc4 // fmla v4, v6, v5
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F5
+	WORD $0x4e65d406 // fadd v6, v0, v5
+	WORD $0x4ea61cc0 // orr v0, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e65d426 // fadd v6, v1, v5
+	WORD $0x4ea61cc1 // orr v1, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e65d446 // fadd v6, v2, v5
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e65d466 // fadd v6, v3, v5
+	WORD $0x4ea61cc3 // orr v3, v6, v6
+	ADD R6, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e65d486 // fadd v6, v4, v5
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	ADD R6, R5
+	FMOVQ F1, 0(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	ADD R6, R5
+	FMOVQ F3, 0(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x2F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F8
+	FMOVQ 48(R17), F9
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F10
+	FMOVQ 16(R5), F11
+	WORD $0x4d40cccc // ld1r v12, x6
+	WORD $0x4e6acd80 // fmla v0, v12, v10
+	WORD $0x4e6bcd81 // fmla v1, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e6acd82 // fmla v2, v12, v10
+	WORD $0x4e6bcd83 // fmla v3, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e6acd84 // fmla v4, v12, v10
+	WORD $0x4e6bcd85 // fmla v5, v12, v11
+	WORD $0x4d40ccec // ld1r v12, x7
+	WORD $0x4e6acd86 // fmla v6, v12, v10
+	WORD $0x4e6bcd87 // fmla v7, v12, v11
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e6acd88 // fmla v8, v12, v10
+	WORD $0x4e6bcd89 // fmla v9, v12, v11
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F10
+	FMOVQ 16(R5), F11
+	WORD $0x4d40cccc // ld1r v12, x6
+	WORD $0x4e6acd80 // fmla v0, v12, v10
+	WORD $0x4e6bcd81 // fmla v1, v12, v11
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e6acd82 // fmla v2, v12, v10
+	WORD $0x4e6bcd83 // fmla v3, v12, v11
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e6acd84 // fmla v4, v12, v10
+	WORD $0x4e6bcd85 // fmla v5, v12, v11
+	WORD $0x4d40ccec // ld1r v12, x7
+	WORD $0x4e6acd86 // fmla v6, v12, v10
+	WORD $0x4e6bcd87 // fmla v7, v12, v11
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce0c // ld1r v12, x16
+	WORD $0x4e6acd88 // fmla v8, v12, v10
+	WORD $0x4e6bcd89 // fmla v9, v12, v11
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F10
+	WORD $0x4e6ad40b // fadd v11, v0, v10
+	WORD $0x4eab1d60 // orr v0, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e6ad42b // fadd v11, v1, v10
+	WORD $0x4eab1d61 // orr v1, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e6ad44b // fadd v11, v2, v10
+	WORD $0x4eab1d62 // orr v2, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e6ad46b // fadd v11, v3, v10
+	WORD $0x4eab1d63 // orr v3, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e6ad48b // fadd v11, v4, v10
+	WORD $0x4eab1d64 // orr v4, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e6ad4ab // fadd v11, v5, v10
+	WORD $0x4eab1d65 // orr v5, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e6ad4cb // fadd v11, v6, v10
+	WORD $0x4eab1d66 // orr v6, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e6ad4eb // fadd v11, v7, v10
+	WORD $0x4eab1d67 // orr v7, v11, v11
+	ADD R6, R5
+	FMOVQ 0(R5), F10
+	WORD $0x4e6ad50b // fadd v11, v8, v10
+	WORD $0x4eab1d68 // orr v8, v11, v11
+	FMOVQ 16(R5), F10
+	WORD $0x4e6ad52b // fadd v11, v9, v10
+	WORD $0x4eab1d69 // orr v9, v11, v11
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	ADD R6, R5
+	FMOVQ F2, 0(R5)
+	FMOVQ F3, 16(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	ADD R6, R5
+	FMOVQ F6, 0(R5)
+	FMOVQ F7, 16(R5)
+	ADD R6, R5
+	FMOVQ F8, 0(R5)
+	FMOVQ F9, 16(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x3F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F3
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	FMOVQ 48(R17), F8
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 48(R17), F11
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F12
+	FMOVQ 48(R17), F13
+	FMOVQ 48(R17), F14
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F15
+	FMOVQ 16(R5), F16
+	FMOVQ 32(R5), F17
+	WORD $0x4d40ccd2 // ld1r v18, x6
+	WORD $0x4e6fce40 // fmla v0, v18, v15
+	WORD $0x4e70ce41 // fmla v1, v18, v16
+	WORD $0x4e71ce42 // fmla v2, v18, v17
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce12 // ld1r v18, x16
+	WORD $0x4e6fce43 // fmla v3, v18, v15
+	WORD $0x4e70ce44 // fmla v4, v18, v16
+	WORD $0x4e71ce45 // fmla v5, v18, v17
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce12 // ld1r v18, x16
+	WORD $0x4e6fce46 // fmla v6, v18, v15
+	WORD $0x4e70ce47 // fmla v7, v18, v16
+	WORD $0x4e71ce48 // fmla v8, v18, v17
+	WORD $0x4d40ccf2 // ld1r v18, x7
+	WORD $0x4e6fce49 // fmla v9, v18, v15
+	WORD $0x4e70ce4a // fmla v10, v18, v16
+	WORD $0x4e71ce4b // fmla v11, v18, v17
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce12 // ld1r v18, x16
+	WORD $0x4e6fce4c // fmla v12, v18, v15
+	WORD $0x4e70ce4d // fmla v13, v18, v16
+	WORD $0x4e71ce4e // fmla v14, v18, v17
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F15
+	FMOVQ 16(R5), F16
+	FMOVQ 32(R5), F17
+	WORD $0x4d40ccd2 // ld1r v18, x6
+	WORD $0x4e6fce40 // fmla v0, v18, v15
+	WORD $0x4e70ce41 // fmla v1, v18, v16
+	WORD $0x4e71ce42 // fmla v2, v18, v17
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce12 // ld1r v18, x16
+	WORD $0x4e6fce43 // fmla v3, v18, v15
+	WORD $0x4e70ce44 // fmla v4, v18, v16
+	WORD $0x4e71ce45 // fmla v5, v18, v17
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce12 // ld1r v18, x16
+	WORD $0x4e6fce46 // fmla v6, v18, v15
+	WORD $0x4e70ce47 // fmla v7, v18, v16
+	WORD $0x4e71ce48 // fmla v8, v18, v17
+	WORD $0x4d40ccf2 // ld1r v18, x7
+	WORD $0x4e6fce49 // fmla v9, v18, v15
+	WORD $0x4e70ce4a // fmla v10, v18, v16
+	WORD $0x4e71ce4b // fmla v11, v18, v17
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce12 // ld1r v18, x16
+	WORD $0x4e6fce4c // fmla v12, v18, v15
+	WORD $0x4e70ce4d // fmla v13, v18, v16
+	WORD $0x4e71ce4e // fmla v14, v18, v17
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F15
+	WORD $0x4e6fd410 // fadd v16, v0, v15
+	WORD $0x4eb01e00 // orr v0, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e6fd430 // fadd v16, v1, v15
+	WORD $0x4eb01e01 // orr v1, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e6fd450 // fadd v16, v2, v15
+	WORD $0x4eb01e02 // orr v2, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e6fd470 // fadd v16, v3, v15
+	WORD $0x4eb01e03 // orr v3, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e6fd490 // fadd v16, v4, v15
+	WORD $0x4eb01e04 // orr v4, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e6fd4b0 // fadd v16, v5, v15
+	WORD $0x4eb01e05 // orr v5, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e6fd4d0 // fadd v16, v6, v15
+	WORD $0x4eb01e06 // orr v6, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e6fd4f0 // fadd v16, v7, v15
+	WORD $0x4eb01e07 // orr v7, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e6fd510 // fadd v16, v8, v15
+	WORD $0x4eb01e08 // orr v8, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e6fd530 // fadd v16, v9, v15
+	WORD $0x4eb01e09 // orr v9, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e6fd550 // fadd v16, v10, v15
+	WORD $0x4eb01e0a // orr v10, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e6fd570 // fadd v16, v11, v15
+	WORD $0x4eb01e0b // orr v11, v16, v16
+	ADD R6, R5
+	FMOVQ 0(R5), F15
+	WORD $0x4e6fd590 // fadd v16, v12, v15
+	WORD $0x4eb01e0c // orr v12, v16, v16
+	FMOVQ 16(R5), F15
+	WORD $0x4e6fd5b0 // fadd v16, v13, v15
+	WORD $0x4eb01e0d // orr v13, v16, v16
+	FMOVQ 32(R5), F15
+	WORD $0x4e6fd5d0 // fadd v16, v14, v15
+	WORD $0x4eb01e0e // orr v14, v16, v16
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	ADD R6, R5
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 16(R5)
+	FMOVQ F5, 32(R5)
+	ADD R6, R5
+	FMOVQ F6, 0(R5)
+	FMOVQ F7, 16(R5)
+	FMOVQ F8, 32(R5)
+	ADD R6, R5
+	FMOVQ F9, 0(R5)
+	FMOVQ F10, 16(R5)
+	FMOVQ F11, 32(R5)
+	ADD R6, R5
+	FMOVQ F12, 0(R5)
+	FMOVQ F13, 16(R5)
+	FMOVQ F14, 32(R5)
+	MOVD 32(R0), R5
+	MOVD a+8(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, a+8(FP)
+	MOVD 40(R0), R5
+	MOVD b+16(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, b+16(FP)
+	MOVD 48(R0), R5
+	MOVD c+0(FP), R6
+	ADD R5, R6, R7
+	MOVD R7, c+0(FP)
+	ADD $-1, R4
+	CMP $1, R4
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·tile5x4F64NEON(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD 0(R0), R1
+	MOVD 8(R0), R2
+	MOVD 16(R0), R3
+	MOVD count+40(FP), R4
+	CMP $1, R4
+	BLT skip1
+loop2:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 48(R17), F0
+	FMOVQ 48(R17), F1
+	FMOVQ 48(R17), F2
+	FMOVQ 48(R17), F3
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F4
+	FMOVQ 48(R17), F5
+	FMOVQ 48(R17), F6
+	FMOVQ 48(R17), F7
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F8
+	FMOVQ 48(R17), F9
+	FMOVQ 48(R17), F10
+	FMOVQ 48(R17), F11
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F12
+	FMOVQ 48(R17), F13
+	FMOVQ 48(R17), F14
+	FMOVQ 48(R17), F15
+	PRFM 0(R5), PLDL1KEEP
+	ADD R6, R5
+	FMOVQ 48(R17), F16
+	FMOVQ 48(R17), F17
+	FMOVQ 48(R17), F18
+	FMOVQ 48(R17), F19
+	PRFM 0(R5), PLDL1KEEP
+	MOVD b+16(FP), R5
+	MOVD a+8(FP), R6
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R1, R7
+	MOVD runs+72(FP), R8
+	CMP $1, R8
+	BLT skip3
+loop4:
+	MOVD ahead+56(FP), R9
+	MOVD lines+80(FP), R10
+	CMP $1, R10
+	BLT skip5
+loop6:
+	PRFM 0(R9), PLDL2KEEP
+	ADD $64, R9
+	FMOVQ 0(R5), F20
+	FMOVQ 16(R5), F21
+	FMOVQ 32(R5), F22
+	FMOVQ 48(R5), F23
+	WORD $0x4d40ccd8 // ld1r v24, x6
+	WORD $0x4e74cf00 // fmla v0, v24, v20
+	WORD $0x4e75cf01 // fmla v1, v24, v21
+	WORD $0x4e76cf02 // fmla v2, v24, v22
+	WORD $0x4e77cf03 // fmla v3, v24, v23
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce18 // ld1r v24, x16
+	WORD $0x4e74cf04 // fmla v4, v24, v20
+	WORD $0x4e75cf05 // fmla v5, v24, v21
+	WORD $0x4e76cf06 // fmla v6, v24, v22
+	WORD $0x4e77cf07 // fmla v7, v24, v23
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce18 // ld1r v24, x16
+	WORD $0x4e74cf08 // fmla v8, v24, v20
+	WORD $0x4e75cf09 // fmla v9, v24, v21
+	WORD $0x4e76cf0a // fmla v10, v24, v22
+	WORD $0x4e77cf0b // fmla v11, v24, v23
+	WORD $0x4d40ccf8 // ld1r v24, x7
+	WORD $0x4e74cf0c // fmla v12, v24, v20
+	WORD $0x4e75cf0d // fmla v13, v24, v21
+	WORD $0x4e76cf0e // fmla v14, v24, v22
+	WORD $0x4e77cf0f // fmla v15, v24, v23
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce18 // ld1r v24, x16
+	WORD $0x4e74cf10 // fmla v16, v24, v20
+	WORD $0x4e75cf11 // fmla v17, v24, v21
+	WORD $0x4e76cf12 // fmla v18, v24, v22
+	WORD $0x4e77cf13 // fmla v19, v24, v23
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R10
+	CMP $1, R10
+	BGE loop6
+skip5:
+	MOVD stride+64(FP), R9
+	MOVD ahead+56(FP), R10
+	ADD R9, R10, R11
+	MOVD R11, ahead+56(FP)
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop4
+skip3:
+	MOVD k+32(FP), R8
+	CMP $1, R8
+	BLT skip7
+loop8:
+	FMOVQ 0(R5), F20
+	FMOVQ 16(R5), F21
+	FMOVQ 32(R5), F22
+	FMOVQ 48(R5), F23
+	WORD $0x4d40ccd8 // ld1r v24, x6
+	WORD $0x4e74cf00 // fmla v0, v24, v20
+	WORD $0x4e75cf01 // fmla v1, v24, v21
+	WORD $0x4e76cf02 // fmla v2, v24, v22
+	WORD $0x4e77cf03 // fmla v3, v24, v23
+	ADD R1<<0, R6, R16
+	WORD $0x4d40ce18 // ld1r v24, x16
+	WORD $0x4e74cf04 // fmla v4, v24, v20
+	WORD $0x4e75cf05 // fmla v5, v24, v21
+	WORD $0x4e76cf06 // fmla v6, v24, v22
+	WORD $0x4e77cf07 // fmla v7, v24, v23
+	ADD R1<<1, R6, R16
+	WORD $0x4d40ce18 // ld1r v24, x16
+	WORD $0x4e74cf08 // fmla v8, v24, v20
+	WORD $0x4e75cf09 // fmla v9, v24, v21
+	WORD $0x4e76cf0a // fmla v10, v24, v22
+	WORD $0x4e77cf0b // fmla v11, v24, v23
+	WORD $0x4d40ccf8 // ld1r v24, x7
+	WORD $0x4e74cf0c // fmla v12, v24, v20
+	WORD $0x4e75cf0d // fmla v13, v24, v21
+	WORD $0x4e76cf0e // fmla v14, v24, v22
+	WORD $0x4e77cf0f // fmla v15, v24, v23
+	ADD R1<<0, R7, R16
+	WORD $0x4d40ce18 // ld1r v24, x16
+	WORD $0x4e74cf10 // fmla v16, v24, v20
+	WORD $0x4e75cf11 // fmla v17, v24, v21
+	WORD $0x4e76cf12 // fmla v18, v24, v22
+	WORD $0x4e77cf13 // fmla v19, v24, v23
+	ADD R2, R6
+	ADD R2, R7
+	ADD R3, R5
+	ADD $-1, R8
+	CMP $1, R8
+	BGE loop8
+skip7:
+	MOVD add+48(FP), R5
+	CMP $0, R5
+	BEQ skip9
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ 0(R5), F20
+	WORD $0x4e74d415 // fadd v21, v0, v20
+	WORD $0x4eb51ea0 // orr v0, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e74d435 // fadd v21, v1, v20
+	WORD $0x4eb51ea1 // orr v1, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e74d455 // fadd v21, v2, v20
+	WORD $0x4eb51ea2 // orr v2, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e74d475 // fadd v21, v3, v20
+	WORD $0x4eb51ea3 // orr v3, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e74d495 // fadd v21, v4, v20
+	WORD $0x4eb51ea4 // orr v4, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e74d4b5 // fadd v21, v5, v20
+	WORD $0x4eb51ea5 // orr v5, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e74d4d5 // fadd v21, v6, v20
+	WORD $0x4eb51ea6 // orr v6, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e74d4f5 // fadd v21, v7, v20
+	WORD $0x4eb51ea7 // orr v7, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e74d515 // fadd v21, v8, v20
+	WORD $0x4eb51ea8 // orr v8, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e74d535 // fadd v21, v9, v20
+	WORD $0x4eb51ea9 // orr v9, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e74d555 // fadd v21, v10, v20
+	WORD $0x4eb51eaa // orr v10, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e74d575 // fadd v21, v11, v20
+	WORD $0x4eb51eab // orr v11, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e74d595 // fadd v21, v12, v20
+	WORD $0x4eb51eac // orr v12, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e74d5b5 // fadd v21, v13, v20
+	WORD $0x4eb51ead // orr v13, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e74d5d5 // fadd v21, v14, v20
+	WORD $0x4eb51eae // orr v14, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e74d5f5 // fadd v21, v15, v20
+	WORD $0x4eb51eaf // orr v15, v21, v21
+	ADD R6, R5
+	FMOVQ 0(R5), F20
+	WORD $0x4e74d615 // fadd v21, v16, v20
+	WORD $0x4eb51eb0 // orr v16, v21, v21
+	FMOVQ 16(R5), F20
+	WORD $0x4e74d635 // fadd v21, v17, v20
+	WORD $0x4eb51eb1 // orr v17, v21, v21
+	FMOVQ 32(R5), F20
+	WORD $0x4e74d655 // fadd v21, v18, v20
+	WORD $0x4eb51eb2 // orr v18, v21, v21
+	FMOVQ 48(R5), F20
+	WORD $0x4e74d675 // fadd v21, v19, v20
+	WORD $0x4eb51eb3 // orr v19, v21, v21
+skip9:
+	MOVD c+0(FP), R5
+	MOVD 24(R0), R6
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD R6, R5
+	FMOVQ F4, 0(R5)
+	FMOVQ F5, 16(R5)
+	FMOVQ F6, 32(R5)
+	FMOVQ F7, 48(R5)
+	ADD R6, R5
+	FMOVQ F8, 0(R5)
+	FMOVQ F9, 16(R5)
+	FMOVQ F10, 32(R5)
+	FMOVQ F11, 48(R5)
+	ADD R6, R5
+	FMOVQ F12, 0(R5)
+	FMOVQ F13, 16(R5)
+	FMOVQ F14, 32(R5)
+	FMOVQ F15, 48(R5)
+	ADD R6, R5
+	FMOVQ F16, 0(R5)
+	FMOVQ F17, 16(R5)
+	FMOVQ F18, 32(R5)
+	FMOVQ F19, 48(R5)
 	MOVD 32(R0), R5
 	MOVD a+8(FP), R6
 	ADD R5, R6, R7

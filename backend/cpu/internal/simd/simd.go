@@ -23,7 +23,7 @@ type Set struct {
 	VectorBytes, TileVectors int
 
 	// These are indexed by type, F32 or F64. Dots also takes F16 and BF16.
-	Tiles                   [floats][TileRows + 1][5]Tile // by rows (1, 2, 4 or 6), then vectors
+	Tiles                   [floats]TileTable
 	Dots                    [floats]Dots
 	GatherRows, ScatterRows [floats]Rows
 	Stencils                [floats]Stencil
@@ -36,6 +36,8 @@ type Set struct {
 	Turns      [floats]Turn
 	TurnedRows [floats][]TurnedRows              // for one row, two, and so on
 	BandTiles  [floats][TileRows + 1][5]BandTile // by rows, then bands; none for F32
+
+	Pairs Pairs // its routines are nil without AVX512-BF16
 
 	Integers map[backend.Format]Integers // of the formats that have assembly
 	Bytes    ByteTiles
@@ -78,6 +80,9 @@ const TileRows = 6
 // With each of the first terms it prefetches a line: of runs that start at ahead and are stride apart.
 // A processor drops most of the prefetches that come in a burst.
 type Tile func(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+
+// A TileTable has tiles by their rows, and then by their vectors.
+type TileTable [TileRows + 1][5]Tile
 
 // Steps are the strides of a [Tile].
 type Steps struct {

@@ -52,6 +52,7 @@ type machine interface {
 	// do returns an operation on lanes. Those that are not named as in package backend are:
 	//
 	//	Lesser, Greater  the smaller or larger; if b is NaN then NaN, and if only a is, either
+	//	Least            the smaller of unsigned integers, on x86
 	//	ToInt, ToFloat   conversions to lanes of the same size; ToInt truncates what fits
 	//	MulWide          the product of the low halves of 64-bit lanes, unsigned
 	//	Scale            a·2ᵇ

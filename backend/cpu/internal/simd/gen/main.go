@@ -32,6 +32,9 @@ func main() {
 		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 12, 3, 1, true, 5, 1, true},
 	} {
 		for _, f := range files {
+			if f.name == "Pairs" && t.name != "AVX512" {
+				continue
+			}
 			if err := f.generate(t); err != nil {
 				log.Fatalf("%s%s: %v", t.name, f.name, err)
 			}
@@ -47,7 +50,7 @@ package simd
 import (
 	"unsafe"
 
-	"github.com/weft-ml/weft/backend"%s
+	%s
 )
 
 func (s *Set) add%s() {
@@ -61,11 +64,14 @@ type file struct {
 	define        func(*generator)
 }
 
+const backendImport = `"github.com/weft-ml/weft/backend"`
+
 var files = []file{
-	{"", "", (*generator).basics},
-	{"Weights", "", (*generator).weights},
-	{"Direct", "", (*generator).direct},
-	{"Integers", "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).integers}, // They need more of the processor.
+	{"", backendImport, (*generator).basics},
+	{"Weights", backendImport, (*generator).weights},
+	{"Direct", backendImport, (*generator).direct},
+	{"Pairs", "", (*generator).pairs},
+	{"Integers", backendImport + "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).integers}, // They need more of the processor.
 }
 
 func (g *generator) basics() {

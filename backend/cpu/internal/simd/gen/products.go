@@ -17,19 +17,37 @@ const (
 func (g *generator) products() {
 	fmt.Fprintf(&g.entries, "s.VectorBytes, s.TileVectors = %d, %d\n", g.width(), g.tileVectors)
 	for _, k := range []kind{f32, f64} {
-		for _, rows := range []int{1, 2, 4, 6} {
-			for vectors := 1; vectors <= g.tileVectors; vectors++ {
-				g.routine(
-					fmt.Sprintf("Tiles[backend.%s][%d][%d]", k.name, rows, vectors),
-					fmt.Sprintf("tile%dx%d%s", rows, vectors, k.name),
-					"c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int",
-					func() { g.tiles(k, rows, vectors) })
-			}
-		}
+		g.tileTable(fmt.Sprintf("Tiles[backend.%s]", k.name), k.name, k, func(sums [][]vector, a strip, b word) {
+			g.addOuter(sums, func(i int) address { return a.at(i, 0) }, g.rowOfB(b, len(sums[0]), k))
+		})
 	}
 	for _, k := range []kind{f32, f64, f16, bf16} {
 		g.routine(fmt.Sprintf("Dots[backend.%s]", k.name), "dots"+k.name, "dst, x, w unsafe.Pointer, wRow, rows, k int", func() { g.dots(k) })
 	}
+}
+
+// A tileStep adds to the sums of a tile the products of a column of A and a row of B.
+type tileStep func(sums [][]vector, a strip, b word)
+
+// tileTable defines a tile of each size, with sums of kind k.
+func (g *generator) tileTable(table, name string, k kind, step tileStep) {
+	for rows := 1; rows <= 6; rows++ {
+		for vectors := 1; vectors <= g.tileVectors; vectors++ {
+			g.routine(
+				fmt.Sprintf("%s[%d][%d]", table, rows, vectors),
+				fmt.Sprintf("tile%dx%d%s", rows, vectors, name),
+				"c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int",
+				func() { g.tiles(k, rows, vectors, step) })
+		}
+	}
+}
+
+func (g *generator) rowOfB(b word, vectors int, k kind) []vector {
+	row := make([]vector, vectors)
+	for j := range row {
+		row[j] = g.load(at(b, j*g.width()), k, k)
+	}
+	return row
 }
 
 // tiles multiplies a strip of A by a panel of B, with a tile of C in registers. Each step takes a
@@ -38,7 +56,7 @@ func (g *generator) products() {
 //	          b[0]       b[1]      ...
 //	a[0]  sums[0][0] sums[0][1]
 //	a[1]  sums[1][0] sums[1][1]
-func (g *generator) tiles(k kind, rows, vectors int) {
+func (g *generator) tiles(k kind, rows, vectors int, multiply tileStep) {
 	s := g.param("s")
 	down, along, bStep := g.field(s, aRow), g.field(s, aCol), g.field(s, bRow)
 	g.repeat(g.param("count"), 1, func() {
@@ -51,11 +69,7 @@ func (g *generator) tiles(k kind, rows, vectors int) {
 		})
 		b, a := g.param("b"), g.strip(g.param("a"), down, rows)
 		step := func() {
-			row := make([]vector, vectors)
-			for j := range row {
-				row[j] = g.load(at(b, j*g.width()), k, k)
-			}
-			g.addOuter(sums, func(i int) address { return a.at(i, 0) }, row)
+			multiply(sums, a, b)
 			a.advance(along)
 			g.add(b, bStep)
 		}

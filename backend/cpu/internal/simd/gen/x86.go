@@ -94,7 +94,7 @@ func (x *x86) source() ([]byte, error) {
 	if err == nil && !x.avx512 && beyondAVX2.Match(text) {
 		err = errors.New("a routine needs more than 16 vector registers")
 	}
-	return fmt.Appendf(text, "\n%v", &x.constants), err
+	return fmt.Appendf(encodeDots(text), "\n%v", &x.constants), err
 }
 
 // word returns a new word, which the named instruction fills.

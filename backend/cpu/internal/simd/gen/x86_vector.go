@@ -125,7 +125,7 @@ var (
 		"Add": "VADD", "Sub": "VSUB", "Mul": "VMUL", "Div": "VDIV", "Sqrt": "VSQRT", "Lesser": "VMIN", "Greater": "VMAX",
 		"ZipLow": "VUNPCKL", "ZipHigh": "VUNPCKH", "Scale": "VSCALEF",
 	}
-	x86Integers = map[string]string{"Add": "VPADD", "Sub": "VPSUB", "Mul": "VPMULL", "Shl": "VPSLLV", "Shr": "VPSRAV", "Greater": "VPMAXS"}
+	x86Integers = map[string]string{"Add": "VPADD", "Sub": "VPSUB", "Mul": "VPMULL", "Shl": "VPSLLV", "Shr": "VPSRAV", "Greater": "VPMAXS", "Least": "VPMINU"}
 	x86Bits     = map[string]string{"And": "VANDPS", "Or": "VORPS", "Xor": "VXORPS"}
 	x86Rounding = map[string]operand.U8{"Round": 8, "Floor": 9, "Ceil": 10, "Trunc": 11}
 )

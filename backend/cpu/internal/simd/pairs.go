@@ -1,0 +1,33 @@
+package simd
+
+import "unsafe"
+
+// Pairs multiplies BF16 with AVX512-BF16, two terms at a time. A pair is 32 bits with a term in its high half and the
+// next in its low half, for that is the order in which VDPBF16PS adds them. It rounds after each, so a tile has the
+// bits of one of F32, except that the instruction takes denormal factors and sums for zero.
+type Pairs struct {
+	// ExactTiles keep denormals, at half the speed. Both count their terms in pairs.
+	Tiles, ExactTiles TileTable
+
+	Zip  Map // makes pairs of the BF16 in a and b
+	Swap Map // makes them of neighbouring BF16 in a
+
+	least func(dst, src unsafe.Pointer, row, rows, n int)
+}
+
+// An Exponent is the biased one of a BF16, which is 0 for a denormal.
+type Exponent int
+
+// Least returns the least exponent of what is not zero in rows of n pairs, or more than any. It reads whole vectors.
+func (p *Pairs) Least(scratch, src unsafe.Pointer, row, rows, n int) Exponent {
+	p.least(scratch, src, row, rows, n)
+	halves := At[[2]uint16](scratch, 0)
+	return (Exponent(min(halves[0], halves[1])) + 1) >> 7
+}
+
+// Normal reports whether Tiles meet no denormal in factors whose least exponents are given. All products, and so all
+// sums, are multiples of the product of those two numbers' last bits.
+func Normal(a, b Exponent) bool {
+	const bias, fraction = 127, 7
+	return min(a, b) > 0 && a+b-2*(bias+fraction) >= 1-bias
+}
