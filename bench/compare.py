@@ -6,7 +6,8 @@
 Prints a Markdown table, and each measurement on standard error. The ratio is the time of PyTorch's best mode
 over Weft's. The last column is the greatest relative difference between the losses of four steps from the same
 weights on the same batches; the script fails if that is over what the precision explains. It is empty for
-`dropout`, where the two sides draw different masks.
+`dropout`, where the two sides draw different masks. On a CPU the steps of `mobilenet` are compared in float64,
+since one rounding of its weights to float32 moves its second loss by 4e-4.
 """
 
 import argparse
@@ -59,7 +60,7 @@ def loss_difference(name: str, args: argparse.Namespace) -> float:
         rows([args.weft, "bench", "-device", args.device, "-save-steps", folder, name])
         saved = load_file(Path(folder) / f"{name}.safetensors", device=args.device)
         make, _, bf16 = torch_bench.definition(name, args.device)
-        model = make().to(args.device)
+        model = make().to(args.device, torch.promote_types(saved["losses"].dtype, torch.float32))
         model.load_state_dict({k.removeprefix("weights."): v for k, v in saved.items() if k.startswith("weights.")})
         optimiser = torch.optim.AdamW(model.parameters(), 3e-4)
         differences = []

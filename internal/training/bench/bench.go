@@ -29,6 +29,9 @@ type Trial struct {
 	step   func(inputs []*ops.Tensor) (*ops.Tensor, error)
 	steps  int
 	once   int // if not 0, each batch is used once, and this many of the last are timed
+
+	// precise, if set, returns the same work in F64, for a model that magnifies the rounding errors of F32 beyond comparing.
+	precise func() (*Trial, error)
 }
 
 // Prepare sets w up on a device.

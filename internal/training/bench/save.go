@@ -15,6 +15,13 @@ func (t *Trial) SaveSteps(dir, name string) error {
 	if t.model == nil {
 		return nil
 	}
+	if t.precise != nil {
+		precise, err := t.precise()
+		if err != nil {
+			return err
+		}
+		return precise.SaveSteps(dir, name)
+	}
 	weights, err := nn.StateDict(t.model)
 	if err != nil {
 		return err

@@ -125,7 +125,22 @@ func mobileNet(rng *ops.RNG) (*Trial, error) {
 	if OnGPU(rng.Device()) {
 		return classifier(models.NewMobileNetV2, ops.BF16, 128, 3, 224, 224)(rng)
 	}
-	return classifier(models.NewMobileNetV2, ops.F32, 8, 3, 224, 224)(rng)
+	t, err := classifier(models.NewMobileNetV2, ops.F32, 8, 3, 224, 224)(rng)
+	if err != nil {
+		return nil, err
+	}
+	t.precise = func() (*Trial, error) {
+		model, err := nn.Clone(nn.Mixed(t.model.(*models.Classifier), ops.F64), nn.WithDType(ops.F64))
+		if err != nil {
+			return nil, err
+		}
+		return training(rng, model,
+			func() []*ops.Tensor {
+				return []*ops.Tensor{rng.RandN(ops.F64, t.inputs[0][0].Shape()...), rng.RandInt(0, 10, t.inputs[0][1].Shape()...)}
+			},
+			func(in []*ops.Tensor) *ops.Tensor { return model.Loss(in[0], in[1]) })
+	}
+	return t, nil
 }
 
 func llama(rng *ops.RNG) (*Trial, error) {
