@@ -78,32 +78,6 @@ func (b buffer) clearRow(w *pool.Worker, i int) {
 	clear(unsafe.Slice((*byte)(b.At(b.in(w), i, 0)), b.Row*b.Type.Size()))
 }
 
-// A packed is the keys or the values of a head, as the right factor of a product.
-type packed struct {
-	*gemm.Packer
-	offset, nearOffset int
-}
-
-func (p packed) in(w *pool.Worker) unsafe.Pointer { return unsafe.Add(w.Local, p.offset) }
-
-func (p packed) of(w *pool.Worker, b block) unsafe.Pointer {
-	if b.near {
-		return unsafe.Add(w.Local, p.nearOffset)
-	}
-	return p.in(w)
-}
-
-// packedFrom returns the place of b's first key among those that are packed.
-func (b block) packedFrom() int {
-	if b.near {
-		return 0
-	}
-	return b.from
-}
-
-// span is the most keys in one product, so that they stay in the cache while the queries pass.
-const span = 256
-
 // A scorer computes the masked scores of a block, which is how both directions begin.
 type scorer[T float] struct {
 	*backend.ExtendedAttention
@@ -113,19 +87,24 @@ type scorer[T float] struct {
 	local pool.Space
 	args  int
 
+	// Where products take pairs of BF16, the factors that the kernel is given must stay as they are. What would scale one
+	// of them scales the product, or the other factor.
+	paired bool
+	factor backend.DType // of the buffers of those
+
 	q, k, v, mask, length, ranges, seed, stream, out, logSum array
 
 	capper  *capper[T]  // nil without a soft cap
 	dropper *dropper[T] // nil without dropout
 
 	seen                   buffer // where an added mask is not -Inf
-	queries, scores, masks buffer // the queries are scaled
+	queries, scores, masks buffer // the queries are scaled, unless they are paired
 	tops, sums             buffer // columns: see weigh
 	keys                   packed // absent if the queries are so few that keys are read in place
-	product                *gemm.Block
+	toScores               *product
 
-	loadQueries, scaleQueries, loadMask, addMask, findSeen, applyMask, hide *simd.Call
-	top, subtract, exp, sum                                                 *simd.Call // on scores
+	loadQueries, scale, loadMask, addMask, findSeen, applyMask, hide *simd.Call
+	top, subtract, exp, sum                                          *simd.Call // on scores
 
 	// Vector routines read these, and beyond them.
 	constants struct {
@@ -161,11 +140,6 @@ func (s *scorer[T]) column() buffer {
 	return buffer{simd.Layout{Type: s.t, Row: 1}, s.local.Take(s.rows * s.t.Size())}
 }
 
-func (s *scorer[T]) packed(src simd.Layout, k, n int) packed {
-	p := gemm.NewPacker(s.Set, src, k, n)
-	return packed{Packer: p, offset: s.local.Take(p.Bytes)}
-}
-
 // inPlace returns a call that applies op to a buffer and the given others.
 func (s *scorer[T]) inPlace(op backend.Op, b buffer, others ...simd.Layout) *simd.Call {
 	return s.Op(op, append([]simd.Layout{b.Layout, b.Layout}, others...)...)
@@ -181,12 +155,19 @@ func newScorer[T float](target pool.Target, k *backend.ExtendedAttention, mayBeF
 	s.ranges, s.seed, s.stream = s.array(k.Ranges), s.array(k.Seed), s.array(k.Stream)
 	s.out, s.logSum = s.array(k.Out), s.array(k.LogSum)
 
+	s.paired = k.Queries >= 2*simd.TileRows && gemm.CanPair(s.Set, s.k.Layout) && gemm.CanPair(s.Set, s.v.Layout) && gemm.CanPair(s.Set, s.out.Layout)
+	if s.factor = s.t; s.paired {
+		s.factor = backend.BF16
+	}
+
 	one := simd.Layout{Type: s.t}
-	s.queries, s.scores = s.buffer(s.t, s.rows, k.Dim), s.buffer(s.t, s.rows, k.Keys)
-	s.loadQueries, s.scaleQueries = s.Copy(s.queries.Layout, s.q.Layout), s.inPlace(backend.Mul, s.queries, one)
+	s.queries, s.scores = s.buffer(s.factor, s.rows, k.Dim), s.buffer(s.t, s.rows, k.Keys)
+	if s.loadQueries, s.scale = s.Copy(s.queries.Layout, s.q.Layout), s.inPlace(backend.Mul, s.scores, one); !s.paired {
+		s.scale = s.inPlace(backend.Mul, s.queries, one)
+	}
 	if few := mayBeFew && k.Queries*k.Heads/k.KVHeads <= 4 && s.k.Col == 1; !few {
 		s.keys = s.packed(s.k.Transposed(), k.Dim, k.Keys)
-		s.product = gemm.NewBlock(s.Set, s.queries.Layout, s.keys.Panels, s.scores.Layout, true)
+		s.toScores = s.product(s.scores.Layout, s.queries.Layout, s.keys, s.rows, k.Dim)
 	}
 	if k.Mask.Present() {
 		s.masks = s.buffer(k.Mask.DType.Compute(), s.rows, k.Keys)
@@ -275,14 +256,19 @@ func (s *scorer[T]) hideOutOfRange(w *pool.Worker, args pool.Args, b block) {
 func (s *scorer[T]) score(w *pool.Worker, args pool.Args, b block) {
 	queries, scores := s.queries.in(w), s.scores.in(w)
 	s.loadQueries.Unary(queries, s.q.of(args, b), b.rows, s.Dim)
-	s.scaleQueries.Binary(queries, queries, unsafe.Pointer(&s.constants.scale), b.rows, s.Dim)
-	if s.product != nil {
-		s.againstKeys(w, s.product, scores, queries, s.keys.Panels, s.keys.of(w, b), b, s.Dim)
+	if !s.paired {
+		s.scale.Binary(queries, queries, unsafe.Pointer(&s.constants.scale), b.rows, s.Dim)
+	}
+	if s.toScores != nil {
+		s.againstKeys(w, s.toScores, scores, queries, s.keys.of(w, b), b, s.Dim)
 	} else {
 		keys := s.k.at(args, b.batch, b.head/(s.Heads/s.KVHeads), b.from)
 		for i := range b.rows {
 			s.Dots[s.k.Type](s.scores.At(scores, i, 0), s.queries.At(queries, i, 0), keys, s.k.Row*s.k.Type.Size(), b.keys, s.Dim)
 		}
+	}
+	if s.paired {
+		s.scale.Binary(scores, scores, unsafe.Pointer(&s.constants.scale), b.rows, b.keys)
 	}
 	if s.capper != nil {
 		s.capper.limit(w, b)
@@ -328,18 +314,4 @@ func (s *scorer[T]) weigh(w *pool.Worker, b block) {
 	s.subtract.Binary(scores, scores, s.tops.in(w), b.rows, b.keys)
 	s.exp.Unary(scores, scores, b.rows, b.keys)
 	s.sum.Unary(s.sums.in(w), scores, b.rows, b.keys)
-}
-
-// againstKeys multiplies the rows of a by a matrix with a column for each key, into one like scores.
-func (s *scorer[T]) againstKeys(w *pool.Worker, product *gemm.Block, c, a unsafe.Pointer, panels gemm.Panels, keys unsafe.Pointer, b block, depth int) {
-	for j := 0; j < b.keys; j += span {
-		product.Multiply(w, s.scores.At(c, 0, j), a, panels.At(keys, 0, b.packedFrom()+j), b.rows, min(span, b.keys-j), depth, false)
-	}
-}
-
-// overKeys multiplies a matrix like scores by one with a row for each key, into c.
-func (s *scorer[T]) overKeys(w *pool.Worker, product *gemm.Block, c, a unsafe.Pointer, panels gemm.Panels, keys unsafe.Pointer, b block, width int) {
-	for j := 0; j == 0 || j < b.keys; j += span {
-		product.Multiply(w, c, s.scores.At(a, 0, j), panels.At(keys, b.packedFrom()+j, 0), b.rows, width, min(span, b.keys-j), j > 0)
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
@@ -26,18 +25,19 @@ func Backward(target pool.Target, k *backend.ExtendedAttentionGrad) pool.Plan {
 // two cancel exactly for a query that attends to one key.
 //
 // A query's scores are all at hand, so P needs no LogSum. The division by its sum is applied to dOut,
-// which is shorter, and so is dropout's factor.
+// which is shorter, and so is dropout's factor. With pairs of BF16, which must not be rounded again, both are applied to P and dS, and Scale to dK.
 type backward[T float] struct {
 	*scorer[T]
 	dOut, dq, dk, dv, dMask array
 
 	keyRows, valueColumns, outs                        packed
-	zeroFrom                                           pool.Space // the local memory from here on is cleared for each head
+	zeroFrom, zeroTo                                   pool.Space // the local memory that is cleared for each head
 	upstream, dKeys, dValues                           buffer
 	dScores, dQueries, means                           buffer
-	toMeans, toDScores, toDQueries, toDKeys, toDValues *gemm.Block
+	toMeans, toDScores, toDQueries, toDKeys, toDValues *product
 
 	loadUpstream, normalise, centre, multiply *simd.Call
+	scaleQueries, scaleKeys                   *simd.Call
 	storeQueries, storeKeys, storeValues      *simd.Call
 	boost, clearMask, storeMask               *simd.Call // the latter two are nil without a DMask
 }
@@ -49,21 +49,27 @@ func newBackward[T float](target pool.Target, k *backend.ExtendedAttentionGrad) 
 	g.outs, g.dScores, g.dQueries = g.packed(g.out.Transposed(), k.ValueDim, g.rows), g.buffer(g.t, g.rows, k.Keys), g.buffer(g.t, g.rows, k.Dim)
 	g.means = g.buffer(g.t, g.rows, g.rows)
 	g.zeroFrom = g.local
-	g.upstream, g.dKeys, g.dValues = g.buffer(g.t, g.rows, k.ValueDim), g.buffer(g.t, k.Keys, k.Dim), g.buffer(g.t, k.Keys, k.ValueDim)
+	g.upstream, g.dKeys, g.dValues = g.buffer(g.factor, g.rows, k.ValueDim), g.buffer(g.t, k.Keys, k.Dim), g.buffer(g.t, k.Keys, k.ValueDim)
+	g.zeroTo = g.local
 
-	byKey := g.scores.Transposed()
-	g.toMeans = gemm.NewBlock(g.Set, g.upstream.Layout, g.outs.Panels, g.means.Layout, true)
-	g.toDScores = gemm.NewBlock(g.Set, g.upstream.Layout, g.valueColumns.Panels, g.dScores.Layout, true)
-	g.toDQueries = gemm.NewBlock(g.Set, g.dScores.Layout, g.keyRows.Panels, g.dQueries.Layout, true)
-	g.toDKeys = gemm.NewBlock(g.Set, byKey, gemm.InPlace(g.Set, g.queries.Layout), g.dKeys.Layout, true)
-	g.toDValues = gemm.NewBlock(g.Set, byKey, gemm.InPlace(g.Set, g.upstream.Layout), g.dValues.Layout, true)
+	byKey, keys := g.scores.Transposed(), min(span, k.Keys)
+	g.toMeans = g.product(g.means.Layout, g.upstream.Layout, g.outs, g.rows, k.ValueDim)
+	g.toDScores = g.product(g.dScores.Layout, g.upstream.Layout, g.valueColumns, g.rows, k.ValueDim)
+	g.toDQueries = g.product(g.dQueries.Layout, g.dScores.Layout, g.keyRows, g.rows, keys)
+	g.toDKeys = g.product(g.dKeys.Layout, byKey, g.own(g.queries, k.Dim), keys, g.rows)
+	g.toDValues = g.product(g.dValues.Layout, byKey, g.own(g.upstream, k.ValueDim), keys, g.rows)
 
-	g.loadUpstream, g.normalise = g.Copy(g.upstream.Layout, g.dOut.Layout), g.inPlace(backend.Div, g.upstream, g.sums.Layout)
+	one, normalised := simd.Layout{Type: g.t}, g.upstream
+	if g.paired {
+		normalised = g.scores
+	}
+	g.loadUpstream = g.Copy(g.upstream.Layout, g.dOut.Layout)
+	g.normalise, g.boost = g.inPlace(backend.Div, normalised, g.sums.Layout), g.inPlace(backend.Mul, normalised, one)
+	g.scaleQueries, g.scaleKeys = g.inPlace(backend.Mul, g.dQueries, one), g.inPlace(backend.Mul, g.dKeys, one)
 	g.multiply = g.inPlace(backend.Mul, g.dScores, g.scores.Layout)
 	g.centre = g.inPlace(backend.Sub, g.dScores, simd.Layout{Type: g.t, Row: g.means.Row + 1})
 	g.storeQueries = g.Copy(g.dq.Layout, g.dQueries.Layout)
 	g.storeKeys, g.storeValues = g.Copy(g.dk.Layout, g.dKeys.Layout), g.Copy(g.dv.Layout, g.dValues.Layout)
-	g.boost = g.inPlace(backend.Mul, g.upstream, simd.Layout{Type: g.t})
 	if g.dMask = g.array(k.DMask); k.DMask.Present() {
 		g.clearMask, g.storeMask = g.Copy(g.dMask.Layout, simd.Layout{Type: g.t}), g.Copy(g.dMask.Layout, g.dScores.Layout)
 	}
@@ -81,10 +87,10 @@ func (g *backward[T]) plan() pool.Plan {
 
 func (g *backward[T]) head(w *pool.Worker, args pool.Args, batch, head int) {
 	length, keys := g.block(args, batch, 0, 0).length, g.k.at(args, batch, head, 0)
-	g.keyRows.Pack(g.keyRows.in(w), keys, length, g.Dim)
-	g.keys.Pack(g.keys.in(w), keys, g.Dim, length)
-	g.valueColumns.Pack(g.valueColumns.in(w), g.v.at(args, batch, head, 0), g.ValueDim, length)
-	clear(unsafe.Slice((*byte)(w.Local), g.local)[g.zeroFrom:])
+	g.keyRows.pack(w, g.keyRows.in(w), keys, length, g.Dim)
+	g.keys.pack(w, g.keys.in(w), keys, g.Dim, length)
+	g.valueColumns.pack(w, g.valueColumns.in(w), g.v.at(args, batch, head, 0), g.ValueDim, length)
+	clear(unsafe.Slice((*byte)(w.Local), g.zeroTo)[g.zeroFrom:])
 
 	group := g.Heads / g.KVHeads
 	for h := range group {
@@ -92,6 +98,9 @@ func (g *backward[T]) head(w *pool.Worker, args pool.Args, batch, head int) {
 		for i := range pool.Blocks(g.Queries, g.rows) {
 			g.gather(w, args, g.block(args, batch, head*group+h, i))
 		}
+	}
+	if g.paired {
+		g.scaleKeys.Binary(g.dKeys.in(w), g.dKeys.in(w), unsafe.Pointer(&g.constants.scale), g.Keys, g.Dim)
 	}
 	g.storeKeys.Unary(g.dk.at(args, batch, head, 0), g.dKeys.in(w), g.Keys, g.Dim)
 	g.storeValues.Unary(g.dv.at(args, batch, head, 0), g.dValues.in(w), g.Keys, g.ValueDim)
@@ -104,21 +113,25 @@ func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 	g.weigh(w, b)
 
 	g.loadUpstream.Unary(upstream, g.dOut.of(args, b), b.rows, g.ValueDim)
-	g.normalise.Binary(upstream, upstream, g.sums.in(w), b.rows, g.ValueDim)
-	g.outs.Pack(outs, g.out.of(args, b), g.ValueDim, b.rows)
-	g.toMeans.Multiply(w, g.means.in(w), upstream, outs, b.rows, b.rows, g.ValueDim, false)
-	if g.dropper != nil {
+	if g.paired {
+		g.normalise.Binary(weights, weights, g.sums.in(w), b.rows, b.keys)
+	} else {
+		g.normalise.Binary(upstream, upstream, g.sums.in(w), b.rows, g.ValueDim)
+	}
+	g.outs.pack(w, outs, g.out.of(args, b), g.ValueDim, b.rows)
+	g.toMeans.multiply(w, g.means.in(w), upstream, outs, 0, 0, b.rows, b.rows, g.ValueDim, false)
+	if g.dropper != nil && !g.paired {
 		g.boost.Binary(upstream, upstream, unsafe.Pointer(&g.dropper.constants.boost), b.rows, g.ValueDim)
 	}
-	g.againstKeys(w, g.toDScores, dScores, upstream, g.valueColumns.Panels, g.valueColumns.in(w), b, g.ValueDim)
+	g.againstKeys(w, g.toDScores, dScores, upstream, g.valueColumns.in(w), b, g.ValueDim)
 	if g.dropper != nil {
 		g.dropper.draw(w, args, b)
-		g.dropper.thin(w, dScores, b)
+		g.drop(w, dScores, b)
 	}
 	g.centre.Binary(dScores, dScores, g.means.in(w), b.rows, b.keys)
 	g.multiply.Binary(dScores, dScores, weights, b.rows, b.keys)
 	if g.dropper != nil {
-		g.dropper.thin(w, weights, b)
+		g.drop(w, weights, b)
 	}
 
 	// A query that sees no key has no part in any gradient, even if it is NaN.
@@ -126,6 +139,7 @@ func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 		if sum == 0 {
 			g.queries.clearRow(w, i)
 			g.upstream.clearRow(w, i)
+			g.scores.clearRow(w, i)
 			g.dScores.clearRow(w, i)
 			if g.capper != nil {
 				g.capper.tanhs.clearRow(w, i)
@@ -141,9 +155,16 @@ func (g *backward[T]) gather(w *pool.Worker, args pool.Args, b block) {
 	if g.capper != nil {
 		g.capper.differentiate(w, dScores, b)
 	}
-	g.toDValues.Multiply(w, g.dValues.At(g.dValues.in(w), b.from, 0), weights, upstream, b.keys, g.ValueDim, b.rows, true)
-	g.toDKeys.Multiply(w, g.dKeys.At(g.dKeys.in(w), b.from, 0), dScores, g.queries.in(w), b.keys, g.Dim, b.rows, true)
-	g.overKeys(w, g.toDQueries, dQueries, dScores, g.keyRows.Panels, g.keyRows.in(w), b, g.Dim)
+	g.overQueries(w, g.toDValues, g.dValues, weights, g.upstream, b, g.ValueDim)
+	g.overQueries(w, g.toDKeys, g.dKeys, dScores, g.queries, b, g.Dim)
+	g.overKeys(w, g.toDQueries, dQueries, dScores, g.keyRows.in(w), b, g.Dim)
 	g.scaleQueries.Binary(dQueries, dQueries, unsafe.Pointer(&g.constants.scale), b.rows, g.Dim)
 	g.storeQueries.Unary(g.dq.of(args, b), dQueries, b.rows, g.Dim)
+}
+
+// drop applies dropout to a matrix like scores.
+func (g *backward[T]) drop(w *pool.Worker, matrix unsafe.Pointer, b block) {
+	if g.dropper.thin(w, matrix, b); g.paired {
+		g.boost.Binary(matrix, matrix, unsafe.Pointer(&g.dropper.constants.boost), b.rows, b.keys)
+	}
 }

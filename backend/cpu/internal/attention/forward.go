@@ -29,10 +29,9 @@ func Forward(target pool.Target, k *backend.ExtendedAttention) (pool.Plan, error
 
 type forward[T float] struct {
 	*scorer[T]
-	values  packed // absent if they are read in place
-	panels  gemm.Panels
-	product *gemm.Block
-	cuts    bool // blocks into pieces, which dropout's tiles do not allow
+	values    packed
+	toResults *product
+	cuts      bool // blocks into pieces, which dropout's tiles do not allow
 
 	results, logs         buffer
 	log, normalise, store *simd.Call
@@ -40,16 +39,15 @@ type forward[T float] struct {
 
 func newForward[T float](target pool.Target, k *backend.ExtendedAttention) *forward[T] {
 	f := &forward[T]{scorer: newScorer[T](target, k, true)}
-	f.panels = gemm.InPlace(f.Set, f.v.Layout)
+	f.values.Panels = gemm.InPlace(f.Set, f.v.Layout)
 	if f.v.Type != f.t || f.v.Col != 1 || k.Queries > 2*simd.TileRows {
 		f.values = f.packed(f.v.Layout, k.Keys, k.ValueDim)
-		f.panels = f.values.Panels
 	}
-	if f.cuts = k.Ranges.Present() && k.Dropout == 0 && f.keys.Packer != nil && f.values.Packer != nil; f.cuts {
-		f.keys.nearOffset, f.values.nearOffset = f.local.Take(f.keys.Bytes), f.local.Take(f.values.Bytes)
+	if f.cuts = k.Ranges.Present() && k.Dropout == 0 && f.keys.copies() && f.values.copies(); f.cuts {
+		f.keys.nearOffset, f.values.nearOffset = f.local.Take(f.keys.bytes), f.local.Take(f.values.bytes)
 	}
 	f.results, f.logs = f.buffer(f.t, f.rows, k.ValueDim), f.column()
-	f.product = gemm.NewBlock(f.Set, f.scores.Layout, f.panels, f.results.Layout, true)
+	f.toResults = f.product(f.results.Layout, f.scores.Layout, f.values, f.rows, min(span, k.Keys))
 	f.log = f.Op(backend.Log, f.logs.Transposed(), f.sums.Transposed())
 	f.normalise, f.store = f.inPlace(backend.Mul, f.results, f.sums.Layout), f.Copy(f.out.Layout, f.results.Layout)
 	return f
@@ -77,12 +75,12 @@ func (f *forward[T]) pack(w *pool.Worker, args pool.Args, b block) (values unsaf
 	keys, values := f.k.at(args, b.batch, kvHead, 0), f.v.at(args, b.batch, kvHead, 0)
 	stale := w.Memo != b.batch*f.KVHeads+kvHead+1
 	w.Memo = b.batch*f.KVHeads + kvHead + 1
-	if f.keys.Packer != nil && stale {
-		f.keys.Pack(f.keys.in(w), keys, f.Dim, b.length)
+	if f.keys.copies() && stale {
+		f.keys.pack(w, f.keys.in(w), keys, f.Dim, b.length)
 	}
-	if f.values.Packer != nil {
+	if f.values.copies() {
 		if stale {
-			f.values.Pack(f.values.in(w), values, b.length, f.ValueDim)
+			f.values.pack(w, f.values.in(w), values, b.length, f.ValueDim)
 		}
 		values = f.values.in(w)
 	}
@@ -118,8 +116,8 @@ func (f *forward[T]) attendPieces(w *pool.Worker, args pool.Args, b block) {
 		} else {
 			piece.near = true
 			if kvHead := b.head / (f.Heads / f.KVHeads); piece.keys > 0 {
-				f.keys.Pack(f.keys.of(w, piece), f.k.at(args, b.batch, kvHead, piece.from), f.Dim, piece.keys)
-				f.values.Pack(f.values.of(w, piece), f.v.at(args, b.batch, kvHead, piece.from), piece.keys, f.ValueDim)
+				f.keys.pack(w, f.keys.of(w, piece), f.k.at(args, b.batch, kvHead, piece.from), f.Dim, piece.keys)
+				f.values.pack(w, f.values.of(w, piece), f.v.at(args, b.batch, kvHead, piece.from), piece.keys, f.ValueDim)
 			}
 			f.attend(w, args, piece, f.values.of(w, piece))
 		}
@@ -147,7 +145,7 @@ func (f *forward[T]) attend(w *pool.Worker, args pool.Args, b block, values unsa
 		f.dropper.draw(w, args, b)
 		f.dropper.thin(w, scores, b)
 	}
-	f.overKeys(w, f.product, results, scores, f.panels, values, b, f.ValueDim)
+	f.overKeys(w, f.toResults, results, scores, values, b, f.ValueDim)
 	f.normalise.Binary(results, results, f.sums.in(w), b.rows, f.ValueDim)
 	for i, sum := range sums {
 		if sum == 0 { // the query sees no key, whatever the values of those that others see

@@ -144,15 +144,15 @@ func (p *paged[T]) attend(w *pool.Worker, args pool.Args, r run) {
 	}
 	p.scaleQueries.Binary(queries, queries, unsafe.Pointer(&p.constants.scale), rows, p.Dim)
 	p.eachPage(w, args, r, p.k, p.Dim, func(keys unsafe.Pointer, at, n int) {
-		p.keys.Pack(p.keys.in(w), keys, p.Dim, n)
+		p.keys.pack(w, p.keys.in(w), keys, p.Dim, n)
 		p.scoring.Multiply(w, p.scores.At(scores, 0, at), queries, p.keys.in(w), rows, n, p.Dim, false)
 	})
 	for i := range r.queries {
 		p.weigh(w, args, r, i)
 	}
 	p.eachPage(w, args, r, p.v, p.ValueDim, func(values unsafe.Pointer, at, n int) {
-		if p.values.Packer != nil {
-			p.values.Pack(p.values.in(w), values, n, p.ValueDim)
+		if p.values.copies() {
+			p.values.pack(w, p.values.in(w), values, n, p.ValueDim)
 			values = p.values.in(w)
 		}
 		p.mixing.Multiply(w, results, p.scores.At(scores, 0, at), values, rows, p.ValueDim, n, at > 0)
