@@ -24,7 +24,7 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 	}
 	for j := range l.Fusions {
 		f := &l.Fusions[j]
-		if f.Type != l.Body[i].Type || f.Term.Op != l.Body[i].Op {
+		if f.Type != l.Body[i].Type || f.Term.Op != l.Body[i].Op || l.Chains != nil && f.Type == backend.F32 && f.Term.Op.Combiner() == 0 {
 			continue
 		}
 		if b, ok := l.match(f.Term, i, binding{unbound, unbound, unbound, unbound, unbound}); ok && l.Body[b[0]].Type == f.Type {

@@ -20,6 +20,7 @@ type counting struct {
 	reference.Backend
 	target pool.Target
 	fused  *int
+	calls  *[]call // if set, gets those of the last loop
 }
 
 func (c counting) Compile(k backend.Kernel) (backend.Executable, error) {
@@ -32,6 +33,9 @@ func (c counting) Compile(k backend.Kernel) (backend.Executable, error) {
 	for _, pass := range p.passes {
 		calls = slices.Concat(calls, pass.each)
 	}
+	if c.calls != nil {
+		*c.calls = calls
+	}
 	*c.fused += len(slices.DeleteFunc(slices.Clone(calls), func(c call) bool { return c.fused == nil }))
 	return c.Backend.Compile(k)
 }
@@ -41,6 +45,7 @@ func TestEachNormalisationHasAFusedRoutine(t *testing.T) {
 	if c.target.Fusions == nil {
 		t.Skip("needs assembly")
 	}
+	c.target.Chains = nil
 	dev := ops.NewDevice(c)
 	defer dev.Close()
 	x, w := ops.NewRNG(dev, 1).Rand(ops.F32, 5, 30, 96), ops.NewRNG(dev, 2).Rand(ops.F32, 96)
@@ -67,6 +72,7 @@ func TestActivationsAndPolynomialsHaveFusedRoutines(t *testing.T) {
 	if c.target.Fusions == nil {
 		t.Skip("needs assembly")
 	}
+	c.target.Chains = nil
 	dev := ops.NewDevice(c)
 	defer dev.Close()
 	x := ops.FromSlice(dev, make([]float32, 300))
@@ -77,6 +83,21 @@ func TestActivationsAndPolynomialsHaveFusedRoutines(t *testing.T) {
 		*c.fused = 0
 		if err := ops.Eval(y); err != nil || *c.fused == 0 {
 			t.Errorf("%s has no fused routine (%v)", name, err)
+		}
+	}
+}
+
+func TestElementwiseWorkIsOneChain(t *testing.T) {
+	c := counting{target: pool.Target{Set: simd.New(simd.Available()[0]), Threads: 1}, fused: new(int), calls: new([]call)}
+	if c.target.Chains == nil {
+		t.Skip("needs AVX-512 and Linux")
+	}
+	dev := ops.NewDevice(c)
+	defer dev.Close()
+	x := ops.FromSlice(dev, make([]float32, 300))
+	for name, y := range map[string]*ops.Tensor{"GELU": x.GELU(), "SiLU in BF16": x.SiLU().Cast(ops.BF16), "Atan": x.Atan(), "Hardswish": x.Hardswish()} {
+		if err := ops.Eval(y); err != nil || len(*c.calls) != 1 || (*c.calls)[0].chain == nil {
+			t.Errorf("%s takes %d calls, want one of a chain (%v)", name, len(*c.calls), err)
 		}
 	}
 }

@@ -102,7 +102,9 @@ func (l *lowering) emit(routine simd.Map, s shape, values ...*value) *value {
 func (l *lowering) copy(dst, src *value) *value { return l.emit(nil, dst.shape, dst, src) }
 
 func (l *lowering) apply(op backend.Op, dst *value, args ...*value) *value {
-	return l.mapBy(l.Map(op, dst.Type, args[0].Type), dst, args...)
+	l.mapBy(l.Map(op, dst.Type, args[0].Type), dst, args...)
+	l.section[len(l.section)-1].op = op
+	return dst
 }
 
 func (l *lowering) mapBy(routine simd.Map, dst *value, args ...*value) *value {
@@ -248,8 +250,9 @@ func (l *lowering) finish() []call {
 }
 
 // finishTiled is finish for a section that runs for each step, or for each group. Its temporaries
-// share memory, so later sections compute anew what varies along a row.
-func (l *lowering) finishTiled(eachStep bool) []call {
+// share memory, so later sections compute anew what varies along a row. The nodes before the given one stay as they are.
+func (l *lowering) finishTiled(first int, eachStep bool) []call {
+	l.chainFrom(first, eachStep)
 	calls := l.assemble(l.section)
 	l.prefetch(calls, eachStep)
 	for i := range l.values {

@@ -57,20 +57,33 @@ func (b *box) large(operand int) bool {
 	return b.points(b.along(operand))*b.Args[operand].DType.Size() > cached
 }
 
-// streams returns those of the current section. Operands that come from one by unrolling and that
-// interleave make one stream between them, and a few rows that lie apart make one each.
-func (l *lowering) streams(eachStep bool) []stream {
-	next := -1 // the axis along which one tile follows another
+// nextAxis returns the axis along which one tile follows another, or -1.
+func (l *lowering) nextAxis(eachStep bool) int {
+	next := -1
 	for axis, a := range l.Axes {
 		if a.Reduced == eachStep && a.Size > l.side(axis) {
 			next = axis
 		}
 	}
+	return next
+}
+
+// streams returns those of the current section. Operands that come from one by unrolling and that
+// interleave make one stream between them, and a few rows that lie apart make one each.
+func (l *lowering) streams(eachStep bool) []stream {
+	next := l.nextAxis(eachStep)
 	used := make([]bool, len(l.Args))
 	for _, n := range l.section {
 		for _, v := range n.values {
 			if i := v.operand(); i >= 0 {
 				used[i] = next >= 0 && v.Col == 1 && l.large(i) && l.Args[i].Extent == 0
+			}
+		}
+	}
+	for _, n := range l.section { // A chain fetches its own.
+		for _, v := range n.values {
+			if i := v.operand(); i >= 0 && n.chain != nil {
+				used[i] = false
 			}
 		}
 	}

@@ -23,11 +23,12 @@ type program struct {
 	groups, steps, parts int
 	counts               []int // of tiles along each axis
 
-	constants unsafe.Pointer
-	local     [large + 1]int // the offsets of position, small and large
-	localSize int
-	partial   pool.Space  // the totals of one part
-	partialAt map[int]int // where each reduction is among them
+	constants   unsafe.Pointer
+	local       [large + 1]int // the offsets of position, small and large
+	localSize   int
+	addressesAt int         // of a chain's operands
+	partial     pool.Space  // the totals of one part
+	partialAt   map[int]int // where each reduction is among them
 
 	first  []call // the values that are the same everywhere
 	passes []pass
@@ -70,7 +71,7 @@ func newProgram(target pool.Target, b *box, t tile, parts int) *program {
 		p.shortcut = l.lowerShortcut(stores)
 	}
 	l.stores(stores)
-	p.last = l.finishTiled(false)
+	p.last = l.finishTiled(0, false)
 
 	constants := host.Aligned(len(l.constants) + 1)
 	copy(constants, l.constants)
@@ -79,6 +80,7 @@ func newProgram(target pool.Target, b *box, t tile, parts int) *program {
 	p.local[large] = local.Take(int(l.spaces[large]))
 	p.local[small] = local.Take(int(l.spaces[small]))
 	p.local[position] = local.Take(8 * len(b.Axes))
+	p.addressesAt = local.Take(8 * mostChainOperands)
 	p.localSize = int(local)
 	return p
 }
@@ -153,7 +155,7 @@ func (p *program) lowerPass(l *lowering, known, reductions, stores []int) (s pas
 		l.values[t.instr] = t.accumulator
 	}
 	l.stores(stores)
-	s.each = l.finishTiled(true)
+	s.each = l.finishTiled(0, true)
 	s.flush = section(staged, func(t total) {
 		l.apply(t.op.Combiner(), t.value, t.value, l.copy(l.temporary(t.value.Type, t.value.shape), t.accumulator))
 	})

@@ -60,10 +60,11 @@ func prepare(target pool.Target, l nest.Nest) (*box, tile, int) {
 // A frame is a program at one tile.
 type frame struct {
 	*program
-	args     pool.Args
-	pointers []unsafe.Pointer
-	position []int64
-	sizes    [nShapes]struct{ rows, n int } // of a call of each shape
+	args      pool.Args
+	pointers  []unsafe.Pointer
+	position  []int64
+	addresses *[mostChainOperands]uintptr
+	sizes     [nShapes]struct{ rows, n int } // of a call of each shape
 }
 
 func (p *program) newFrame(w *pool.Worker, local unsafe.Pointer, args pool.Args) frame {
@@ -74,6 +75,7 @@ func (p *program) newFrame(w *pool.Worker, local unsafe.Pointer, args pool.Args)
 	}
 	f.position = unsafe.Slice((*int64)(f.pointers[position]), len(p.Axes))
 	clear(f.position)
+	f.addresses = (*[mostChainOperands]uintptr)(unsafe.Add(local, p.addressesAt))
 	return f
 }
 
@@ -127,6 +129,10 @@ func (f *frame) at(p place) unsafe.Pointer { return unsafe.Add(f.pointers[p.poin
 func (f *frame) run(calls []call) {
 	for i := range calls {
 		c := &calls[i]
+		if c.chain != nil {
+			f.runChain(c.chain, f.sizes[c.shape].rows, f.sizes[c.shape].n)
+			continue
+		}
 		size, ahead := f.sizes[c.shape], uintptr(f.pointers[c.ahead.pointer])+uintptr(c.ahead.offset)
 		dst, x, y, z := f.at(c.places[0]), f.at(c.places[1]), f.at(c.places[2]), f.at(c.places[3])
 		if c.fused != nil {

@@ -76,7 +76,7 @@ func (l *lowering) lowerShortcut(stores []int) *shortcut {
 	tested, found, whole := len(l.section), slices.Clone(l.values), l.box
 	l.box = newBox(nest.Nest{Loop: &backend.Loop{Axes: l.Axes, Args: l.Args, Body: body}, Spans: l.Spans})
 	l.stores(stores)
-	calls := l.finishTiled(false)
+	calls := l.finishTiled(tested, false)
 	l.box, l.values = whole, found
 	return &shortcut{calls[:tested], found[condition].place, found[condition].shape, calls[tested:]}
 }

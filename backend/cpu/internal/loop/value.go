@@ -52,10 +52,16 @@ type node struct {
 	mapped     bool     // whether the routine is elementwise
 	prefetches bool     // whether it does so with each vector
 
-	fused simd.Fused // in place of routine
+	op    backend.Op // of the routine, if it is a plain Map
+	fused simd.Fused // in place of routine,
+	chain *chain     // and so is this, which may have several results among the values
 }
 
-func (n *node) copies() bool { return n.routine == nil && n.fused == nil }
+func (n *node) copies() bool { return n.routine == nil && n.fused == nil && n.chain == nil }
+
+func (n *node) writes(i int) bool {
+	return n.chain == nil && i == 0 || n.chain != nil && n.chain.written[i]
+}
 
 // A section is a list of nodes that run together.
 type section []node
@@ -64,6 +70,7 @@ type section []node
 type call struct {
 	simd.Call
 	fused  simd.Fused // in place of the Map
+	chain  *chainCall // in place of all but the shape
 	places [6]place
 	ahead  place
 	shape  shape
@@ -157,16 +164,20 @@ func (a *assembler) assemble(s section) []call {
 	for i, n := range s {
 		result := n.values[0]
 		release := func(inPlace bool) {
-			for _, v := range n.values[1:] {
+			for j, v := range n.values {
 				alike := n.mapped && v.shape == result.shape && v.Type.Size() == result.Type.Size()
-				if last, ok := lastUse[v]; ok && last == i && alike == inPlace {
+				if last, ok := lastUse[v]; ok && last == i && alike == inPlace && !n.writes(j) {
 					free[a.bytes(v)] = append(free[a.bytes(v)], v.place)
 					delete(lastUse, v)
 				}
 			}
 		}
 		release(true)
-		if size := a.bytes(result); !result.placed {
+		for j, result := range n.values {
+			if result.placed || !n.writes(j) {
+				continue
+			}
+			size := a.bytes(result)
 			switch spare := free[size]; {
 			case len(spare) > 0:
 				result.place, free[size] = spare[len(spare)-1], spare[:len(spare)-1]
@@ -184,6 +195,9 @@ func (a *assembler) assemble(s section) []call {
 }
 
 func (a *assembler) call(n node) call {
+	if n.chain != nil {
+		return a.chainCall(n)
+	}
 	c := call{fused: n.fused, shape: n.shape, ahead: n.values[0].place}
 	layouts := make([]simd.Layout, len(n.values))
 	dense := n.shape == full && (n.mapped || n.copies())

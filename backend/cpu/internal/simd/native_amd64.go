@@ -2,7 +2,13 @@
 
 package simd
 
-import "golang.org/x/sys/cpu"
+import (
+	"runtime"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/weft-ml/weft/backend/cpu/internal/jit"
+)
 
 func native() []string {
 	x := &cpu.X86
@@ -27,6 +33,9 @@ func (s *Set) addNative() {
 		s.addAVX512()
 		s.addAVX512Weights()
 		s.addAVX512Direct()
+		if runtime.GOOS == "linux" {
+			s.Chains = new(jit.Compiler)
+		}
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()
 		} else {

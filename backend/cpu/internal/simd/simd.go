@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cpu/internal/jit"
 )
 
 // Overread is how far past the end of an array its memory must be readable.
@@ -47,6 +48,10 @@ type Set struct {
 
 	Fusions []Fusion // the longest first; there are none without assembly
 	Exp2    Map      // 2 to the power of an F32; nil without assembly
+
+	// Chains compiles chains of what has a [Set.Formula]. It is nil unless the set is AVX-512, on Linux.
+	Chains   *jit.Compiler
+	formulas map[key]jit.Formula
 
 	maps, across, down map[key]Map
 	transpose          func(dst, src unsafe.Pointer, dstRow, srcRow, n int)
@@ -114,7 +119,7 @@ func Available() []string { return append(native(), "portable") }
 
 // New returns the set of the given name, which must be among those [Available].
 func New(name string) *Set {
-	s := &Set{Name: name, maps: map[key]Map{}, across: map[key]Map{}, down: map[key]Map{}}
+	s := &Set{Name: name, maps: map[key]Map{}, across: map[key]Map{}, down: map[key]Map{}, formulas: map[key]jit.Formula{}}
 	s.addPortable()
 	s.addNative()
 	s.coverLargeAngles()
@@ -130,6 +135,12 @@ func (s *Set) Map(op backend.Op, result, arg backend.DType) Map {
 		return m
 	}
 	return portableMap(k)
+}
+
+// Formula returns the arithmetic of what Map gives, if a chain can have it.
+func (s *Set) Formula(op backend.Op, result, arg backend.DType) (jit.Formula, bool) {
+	f, ok := s.formulas[canonical(key{op, result, arg})]
+	return f, ok
 }
 
 // Vectorised reports whether Map gives assembly, which is ten times as fast or more.

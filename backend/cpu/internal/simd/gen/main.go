@@ -95,6 +95,9 @@ func (f file) generate(t target) error {
 	if err != nil {
 		return err
 	}
+	if strings.Contains(g.entries.String(), "jit.") {
+		f.imports += "\n" + `"github.com/weft-ml/weft/backend/cpu/internal/jit"`
+	}
 	declarations, err := format.Source(fmt.Appendf(nil, stubs, f.imports, t.name+f.name, &g.entries, &g.declarations))
 	if err != nil {
 		return err

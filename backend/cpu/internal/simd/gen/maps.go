@@ -41,6 +41,7 @@ func (g *generator) mapRows(e elementwise) {
 		name += "To" + e.result.name
 	}
 	g.routine(entry("maps", e.op, e.result, arg), name, mapSignature, func() { g.eachElement(e) })
+	g.record(e, entry("formulas", e.op, e.result, arg))
 }
 
 // eachElement is the body of an elementwise routine. Every value in it has as many lanes as the

@@ -128,6 +128,8 @@ var (
 	x86Integers = map[string]string{"Add": "VPADD", "Sub": "VPSUB", "Mul": "VPMULL", "Shl": "VPSLLV", "Shr": "VPSRAV", "Greater": "VPMAXS", "Least": "VPMINU"}
 	x86Bits     = map[string]string{"And": "VANDPS", "Or": "VORPS", "Xor": "VXORPS"}
 	x86Rounding = map[string]operand.U8{"Round": 8, "Floor": 9, "Ceil": 10, "Trunc": 11}
+
+	x86Predicates = map[string]operand.U8{"Eq": 0x00, "Lt": 0x11, "Le": 0x12}
 )
 
 func (x *x86) has(op string, k kind) bool {
@@ -273,7 +275,7 @@ func (x *x86) compare(op string, a, b vector) mask {
 	}
 	switch {
 	case a.float:
-		x.emit("VCMP"+packed(a.kind), map[string]operand.U8{"Eq": 0x00, "Lt": 0x11, "Le": 0x12}[op], b, a, m)
+		x.emit("VCMP"+packed(a.kind), x86Predicates[op], b, a, m)
 	case op == "Eq":
 		x.emit("VPCMPEQ"+sizeLetter[a.size], b, a, m)
 	default:
