@@ -9,7 +9,9 @@ import (
 )
 
 // appendKernel encodes k so that no two kernels that differ encode alike.
-func appendKernel(key []byte, k backend.Kernel) []byte { return appendValue(key, reflect.ValueOf(&k).Elem()) }
+func appendKernel(key []byte, k backend.Kernel) []byte {
+	return appendValue(key, reflect.ValueOf(&k).Elem())
+}
 
 // appendValue encodes plain data, which is all that a kernel holds.
 func appendValue(key []byte, v reflect.Value) []byte {
