@@ -2,6 +2,7 @@ package ops
 
 import (
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
@@ -12,6 +13,11 @@ func (frontend) IntegerProduct(a, b *Tensor, n int) *Tensor {
 		return c.field(0, I32, shape)
 	}
 	return nil
+}
+
+// Stored returns t such that it is computed once, into memory, and not again by each of its users.
+func (frontend) Stored(t *Tensor) *Tensor {
+	return t.view(t.name(), graph.Fence, t.shape, nil).standingFor(t)
 }
 
 // integerFormula is that product as a matmul of I32.

@@ -162,7 +162,7 @@ func (*packing) build(in []*Tensor, attr []int) *Tensor {
 	}
 	shape := attr[2:]
 	if attr[0] == 0 {
-		return frontend{}.UnturnFilters(in[0], shape[0])
+		return frontend{}.UnturnFilters(in[0], shape)
 	}
 	_, out, columns := weightSizes(shape)
 	return dequantize(in[0], quant.Type(attr[0]), DType(attr[1]), out, columns).reshape(shape)

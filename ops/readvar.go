@@ -11,25 +11,33 @@ import (
 // ReadVar is [NewVar] of [FromReader] without the copy. The type is a float or U8.
 func (frontend) ReadVar(dev *Device, dtype DType, r io.Reader, shape []int) (*Var, error) {
 	t, err := dev.toRead(dtype, shape).fill(r)
-	if err == nil {
-		err = Eval(t)
-	}
 	if err != nil {
 		return nil, err
 	}
-	v := &Var{varHandle: lazy.Hold(dev.evaluator().NewVarOf(t.node())), dev: dev, shape: t.shape, dtype: dtype}
+	return varOf(t)
+}
+
+// varOf returns a Var that takes over the memory of a new tensor.
+func varOf(t *Tensor) (*Var, error) {
+	if err := Eval(t); err != nil {
+		return nil, err
+	}
+	v := &Var{varHandle: lazy.Hold(t.dev.evaluator().NewVarOf(t.node())), dev: t.dev, shape: t.shape, dtype: t.dtype}
 	v.variable().Public = v
 	return v, nil
 }
 
-// ReadFilters is ReadVar for the weight of a convolution, which is stored as by TurnFilters until it is written.
+// ReadFilters is ReadVar for the weight of a convolution or a matmul, which is stored as by TurnFilters until it is written.
 func (frontend) ReadFilters(dev *Device, dtype DType, r io.Reader, shape []int) (*Var, error) {
 	t, err := dev.toRead(dtype, shape).fill(r)
 	if err != nil {
 		return nil, err
 	}
-	defer dev.evaluator().Recycle(t.node(), false)
 	turned := frontend{}.TurnFilters(t)
+	if turned == t {
+		return varOf(t)
+	}
+	defer dev.evaluator().Recycle(t.node(), false)
 	if err := Eval(turned); err != nil {
 		return nil, err
 	}
@@ -37,20 +45,26 @@ func (frontend) ReadFilters(dev *Device, dtype DType, r io.Reader, shape []int) 
 }
 
 // TurnFilters returns the weight [out, in, window...] of a convolution as [window..., in, out or more], which is how a CPU reads it.
+// The weight [in, out] of a matmul only gets the spare columns.
 func (frontend) TurnFilters(w *Tensor) *Tensor {
 	const vector, crowded = 16, 128 // Rows that are a multiple of that apart share a few sets of the cache.
 	last := len(w.shape) - 1
-	turned := w.moveAxis(1, last).moveAxis(0, last)
-	if w.shape[0]%crowded == 0 {
-		return turned.padWith(0, last, 0, vector)
+	if last > 1 {
+		w = w.moveAxis(1, last).moveAxis(0, last)
 	}
-	return turned
+	if w.shape[last]%crowded == 0 {
+		return w.padWith(0, last, 0, vector)
+	}
+	return w
 }
 
-// UnturnFilters returns the view of a result of TurnFilters that is the weight again.
-func (frontend) UnturnFilters(turned *Tensor, out int) *Tensor {
-	last := len(turned.shape) - 1
-	return turned.Narrow(last, 0, out).moveAxis(last, 0).moveAxis(last, 1)
+// UnturnFilters returns the view of a result of TurnFilters that is the weight, of the given shape, again.
+func (frontend) UnturnFilters(turned *Tensor, shape []int) *Tensor {
+	last := len(shape) - 1
+	if last == 1 {
+		return turned.Narrow(last, 0, shape[last])
+	}
+	return turned.Narrow(last, 0, shape[0]).moveAxis(last, 0).moveAxis(last, 1)
 }
 
 // IsTurned reports whether w is the read of a Var that is as ReadFilters stored it.

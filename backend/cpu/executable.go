@@ -41,6 +41,9 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 	case *backend.Loop:
 		return loop.Compile(target, nest.Of(k, 0)), nil
 	case *backend.MatMul:
+		if c := conv.OfMatMul(target, k); c != nil {
+			return conv.Compile(target, c, fused), nil
+		}
 		return gemm.Compile(target, k, fused), nil
 	case *backend.Linear:
 		return linear.Compile(target, k)

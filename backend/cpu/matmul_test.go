@@ -140,6 +140,17 @@ func TestDirectConvolutions(t *testing.T) {
 	}
 }
 
+// These read B in place, as a convolution does.
+func TestFewRowsByALargeMatrix(t *testing.T) {
+	t.Parallel()
+	for _, m := range []int{6, 31} {
+		k := kt.MatMul(f32, "nn", 1, m, 330, 410)
+		k.B.Strides[1], k.B.Offset = 335, 3
+		check(t, kt.Case{Name: "plain", Kernel: k})
+		check(t, kt.Case{Name: "fused", Kernel: kt.Fuse(k, false, kt.BiasResidual)})
+	}
+}
+
 // Threads share one image by bands of lines, which a window and a patch can straddle.
 func TestTransposedConvolutionOfOneImage(t *testing.T) {
 	t.Parallel()

@@ -24,7 +24,8 @@ type Inference interface {
 	ReadVar(dev *ops.Device, dtype ops.DType, r io.Reader, shape []int) (*ops.Var, error)
 	ReadFilters(dev *ops.Device, dtype ops.DType, r io.Reader, shape []int) (*ops.Var, error)
 	TurnFilters(w *ops.Tensor) *ops.Tensor
-	UnturnFilters(turned *ops.Tensor, out int) *ops.Tensor
+	UnturnFilters(turned *ops.Tensor, shape []int) *ops.Tensor
+	Stored(t *ops.Tensor) *ops.Tensor
 	IsTurned(w *ops.Tensor) bool
 }
 

@@ -128,6 +128,7 @@ def standard() -> None:
             ceil_mode=1,
             count_include_pad=counted,
         )
+    case("MatMul", normal(2, 5, 400) / 20, Fixed(normal(400, 384)))
     case("GlobalLpPool", x, p=3, opset=7)
     case("Softmax", x, axis=2, opset=11)
     case("Pad", x, Fixed([0, 0, -1, 3, 0, -2, 2, 1]), mode="edge")
@@ -426,7 +427,7 @@ def integers() -> None:
             case("Conv", Dequantized(picture, scale, Fixed(zero)), dequantized, bias, atol=1e-4, **placing)
             if left == right == np.uint8:
                 case("ConvInteger", picture, filters, zero, Fixed(right(3)), **placing)
-    case("ConvInteger", codes(np.uint8, 1, 3, 20), Fixed(codes(np.uint8, 4, 3, 5)), np.uint8(9), pads=[2, 2])
+    case("ConvInteger", codes(np.uint8, 1, 7, 20), Fixed(codes(np.uint8, 4, 7, 5)), np.uint8(9), pads=[2, 2])
 
 
 standard()

@@ -188,7 +188,10 @@ func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
 	if !d.inY {
 		sums = unsafe.Add(w.Local, d.sumsAt)
 	}
-	if w.Ahead.Reset(); d.epilogue != nil {
+	if w.Ahead.Reset(); d.slices == 1 {
+		d.announce(w, args, i+1)
+	}
+	if d.epilogue != nil {
 		d.epilogue.Announce(w, args, d.firstPixel(a), left, a.pixels(), right-left)
 	}
 	for channel, n := left, 0; channel < right; channel += n {
@@ -266,7 +269,7 @@ func (d *direct) panel(w *pool.Worker, y, x, weights unsafe.Pointer, m, vectors 
 					pace = stride * runs / (count * terms)
 				}
 			}
-			d.WindowTiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &d.pixels[pixel], pass, count, ahead, pace, 0)
+			d.WindowTiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &d.pixels[pixel], pass, &pass.Runs[len(pass.Runs)-1], count, ahead, pace)
 			pixel += rows * count
 		}
 	}

@@ -3,9 +3,9 @@ package simd
 import "unsafe"
 
 // A WindowTile is a [Tile] of F32 for a direct convolution. Its rows are the windows of some pixels, which start at the given
-// bytes from x. It computes count > 0 tiles, each for the next pixels and rows of y. With each term it fetches the line at ahead,
-// which it moves on by pace. It counts the runs in done, which must be 0, for want of a register.
-type WindowTile func(y, x, w unsafe.Pointer, pixels *int, s *Pass, count int, ahead uintptr, pace, done int)
+// bytes from x, and last is the last of the runs. It computes count > 0 tiles, each for the next pixels and rows of y. With each term it fetches the line at ahead,
+// which it moves on by pace.
+type WindowTile func(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
 
 // A Pass is the terms that a [WindowTile] sums, in runs of one length. All distances are in bytes.
 type Pass struct {

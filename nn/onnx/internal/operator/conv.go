@@ -118,10 +118,10 @@ type convolution struct {
 
 func convolutionOf(a *Attributes) convolution { return convolution{windowOf(a), a.int("group", 1)} }
 
-// TurnsFilters reports whether a convolution's weight is worth keeping with its output channels side by side. A CPU multiplies by
-// it that way, and would spend as long on rearranging a small picture's weights as on using them.
+// TurnsFilters reports whether the weight of a convolution or a matmul is worth keeping as a CPU reads it, with its outputs side by
+// side. That multiplies by it in place, and would spend as long on rearranging a small picture's weights as on using them.
 func TurnsFilters(dev *ops.Device, dtype ops.DType, shape []int) bool {
-	return dev.Info().Synchronous && dtype == ops.F32 && (len(shape) == 3 || len(shape) == 4) && size(shape) > 0
+	return dev.Info().Synchronous && dtype == ops.F32 && 2 <= len(shape) && len(shape) <= 4 && size(shape) > 0
 }
 
 // filters returns the second input, the weight of a convolution. If that was not turned when it was loaded, it is a view of a copy.
@@ -131,7 +131,7 @@ func (c *Call) filters() tensor {
 		return c.weight()
 	}
 	if turned := c.kept("turned", func() tensor { return on.TurnFilters(w) }, c.In[1]); turned != nil {
-		return on.UnturnFilters(turned, w.Size(0))
+		return on.UnturnFilters(turned, w.Shape())
 	}
 	return w
 }

@@ -136,10 +136,10 @@ func exactProduct(x, w tensor) tensor {
 	return sum
 }
 
-// integerConv is integerProduct for a convolution: im2col, and a product of bytes. With groups, or without that kernel, it is a
-// convolution of F32, which rounds a sum of more than 2²⁴.
+// integerConv is integerProduct for a convolution: im2col, and a product of bytes. Otherwise it is a convolution of F32,
+// which rounds a sum of more than 2²⁴.
 func (c *Call) integerConv(conv convolution, x, w factor) tensor {
-	if conv.groups != 1 || !c.multipliesBytes(x, w) {
+	if !conv.takesBytes(w) || !c.multipliesBytes(x, w) {
 		floats := c.derived("centred", func() tensor {
 			codes, zero := c.tensor(w.codes), c.tensor(w.zero)
 			if zero != nil {
@@ -158,6 +158,14 @@ func (c *Call) integerConv(conv convolution, x, w factor) tensor {
 	windows := placed.windows(codes, zero.Cast(ops.U8))
 	rows := moveAxis(windows, 1, windows.Dim()-1).Flatten(last, -1)
 	return moveAxis(c.byteProduct(rows, zero, w, func(w tensor) tensor { return moveAxis(w, 1, last).Flatten(1, -1).Transpose(0, 1) }), last, 1)
+}
+
+// takesBytes reports whether im2col suits a weight. It does not with groups. And the windows of a picture's few channels are slow to
+// gather, and short enough for F32 to sum exactly.
+func (conv convolution) takesBytes(w factor) bool {
+	const few = 4
+	shape := w.codes.Shape()
+	return conv.groups == 1 && len(shape) > 2 && (shape[1] > few || size(shape[1:]) > exactTerms)
 }
 
 // dequantized is what a DequantizeLinear made a value of F32 from. Where both factors of a matmul or a convolution have that, as in
@@ -209,7 +217,7 @@ func (c *Call) scaledProduct(transposed bool) tensor {
 
 // scaledConv is scaledProduct for a convolution.
 func (c *Call) scaledConv(conv convolution) tensor {
-	if x, w, scales := c.codesOf(0); scales != nil && conv.groups == 1 {
+	if x, w, scales := c.codesOf(0); scales != nil && conv.takesBytes(w) {
 		return c.integerConv(conv, x, w).Cast(ops.F32).Mul(along(scales, 1, c.x(0).Dim()))
 	}
 	return nil

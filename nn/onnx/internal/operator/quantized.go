@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/weft-ml/weft/nn/internal/onnx/wire"
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -62,7 +63,10 @@ func quantize(x, zero tensor, t wire.Type, saturate bool) *Value {
 	if e.hi == 0 {
 		fail("%v is not a quantised type", t)
 	}
-	return Of(t, x.Clamp(e.lo, e.hi).Cast(e.carrier))
+	if x = x.Clamp(e.lo, e.hi); e.carrier == ops.U8 {
+		x = x.Cast(ops.I32) // Straight from a float, a CPU goes by way of 64 bits.
+	}
+	return Of(t, x.Cast(e.carrier))
 }
 
 func quantizeLinear(a *Attributes) Kernel {
@@ -97,6 +101,9 @@ func dequantizeLinear(a *Attributes) Kernel {
 
 // quantizeToFit returns x as U8, with the scale and the zero point that fit its range.
 func quantizeToFit(x tensor) (y, scale, zero tensor) {
+	if x.Device().Info().Synchronous { // A GELU before it takes a CPU longer than a pass over its result.
+		x = trace.On(x.Device()).Stored(x)
+	}
 	lo, hi := x.Min().Minimum(0), x.Max().Maximum(0)
 	scale = ops.Where(hi.Eq(lo), 1, hi.Sub(lo).Div(255))
 	zero = lo.Neg().Div(scale).Clamp(0, 255).Round()

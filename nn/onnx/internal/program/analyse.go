@@ -17,6 +17,7 @@ const (
 	asFixed
 	asWeight
 	asFilters // of a convolution, as it is
+	asMatrix  // of a MatMul, as it is
 	atRunTime // by a node that depends on the inputs
 	asValues  // by any node, but for one that takes its codes
 )
@@ -74,9 +75,11 @@ func (p *Program) uses(onHost []bool) []use {
 			case role == operator.Weight || biased:
 				if uses[at] |= asWeight; i == 1 && (n.source.Op == "Conv" || n.source.Op == "FusedConv") {
 					uses[at] |= asFilters
+				} else if i == 1 && n.source.Op == "MatMul" {
+					uses[at] |= asMatrix
 				}
 			case n.op.Traits&operator.View != 0 || n.source.Op == "Cast":
-				uses[at] |= later &^ (asSetting | asFilters)
+				uses[at] |= later &^ (asSetting | asFilters | asMatrix)
 			}
 		}
 	}
@@ -94,7 +97,8 @@ func (p *Program) placeConstants(uses []use) error {
 	initializers := slices.ContainsFunc(p.Constants, func(c *Constant) bool { return c.initializer && trainable(c) })
 	for _, c := range p.Constants {
 		t := c.Tensor
-		c.Trained, c.Filters = trainable(c) && c.initializer == initializers, uses[c.slot]&asFilters != 0
+		c.Trained = trainable(c) && c.initializer == initializers
+		c.Filters = uses[c.slot]&asFilters != 0 || uses[c.slot]&asMatrix != 0 && len(t.Shape) == 2
 		if c.Trained || uses[c.slot]&asSetting == 0 && t.Len() > 1 && (t.Len() > operator.Small || operator.Carrier(t.Type).IsFloat()) {
 			continue
 		}

@@ -35,7 +35,7 @@ type Constant struct {
 	Name    string // which no other has
 	Tensor  *wire.Tensor
 	Trained bool
-	Filters bool            // whether it is the weight of a convolution
+	Filters bool            // whether it is the weight of a convolution, or the matrix of a MatMul
 	OnHost  *operator.Value // or nil if the device holds it
 
 	slot        slot

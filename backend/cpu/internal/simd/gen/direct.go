@@ -5,8 +5,8 @@ import "fmt"
 // The words of a Pass.
 const (
 	passRuns = iota
-	passCount
-	_ // the capacity of the runs
+	_ // their number
+	_ // and their capacity
 	passTerms
 	passXStep
 	passWStep
@@ -21,7 +21,7 @@ func (g *generator) direct() {
 	for rows := 1; rows <= 6; rows++ {
 		for vectors := 1; vectors <= g.tileVectors; vectors++ {
 			g.routine(fmt.Sprintf("WindowTiles[%d][%d]", rows, vectors), fmt.Sprintf("window%dx%d", rows, vectors),
-				"y, x, w unsafe.Pointer, pixels *int, s *Pass, count int, ahead uintptr, pace, done int", func() { g.windowTile(rows, vectors) })
+				"y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int", func() { g.windowTile(rows, vectors) })
 		}
 	}
 }
@@ -41,14 +41,12 @@ func (g *generator) windowTile(rows, vectors int) {
 		corners[i] = g.field(g.param("pixels"), i)
 		g.add(corners[i], g.param("x"))
 	}
+	run, xStep, wStep := setting(passRuns), setting(passXStep), setting(passWStep)
 	nextRun := g.newLabel("run")
 	g.label(nextRun)
-	run := setting(passRuns)
-	g.add(run, g.param("done"))
-	x, w := g.field(run, 0), g.field(run, 1)
+	w := g.field(run, 1)
 	g.add(w, g.param("w"))
-	g.advance("done", g.number(runBytes))
-	xStep, wStep := setting(passXStep), setting(passWStep)
+	x := g.field(run, 0)
 	g.repeat(setting(passTerms), 1, func() {
 		g.prefetch(at(ahead, 0), 2)
 		g.add(ahead, pace)
@@ -60,14 +58,10 @@ func (g *generator) windowTile(rows, vectors int) {
 		g.add(x, xStep)
 		g.add(w, wStep)
 	})
-	left := setting(passCount)
-	for size := 1; size < runBytes; size *= 2 {
-		g.add(left, left)
-	}
-	g.sub(left, g.param("done"))
-	g.jumpIf(left, ">", 0, nextRun)
-	g.sub(left, g.param("done"))
-	g.advance("done", left)
+	g.add(run, runBytes)
+	left := g.param("last")
+	g.sub(left, run)
+	g.jumpIf(left, ">=", 0, nextRun)
 
 	eachSum := func(do func(sum vector, y address)) word {
 		y, step := g.param("y"), setting(passYRow)
