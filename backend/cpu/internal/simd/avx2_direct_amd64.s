@@ -97,11 +97,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func window1x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window1x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window1x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -109,53 +109,41 @@ tile1:
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
 	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
 
 run2:
-	MOVQ s+32(FP), BX
-	MOVQ (BX), BX
-	MOVQ done+64(FP), SI
-	ADDQ SI, BX
-	MOVQ (BX), SI
-	MOVQ 8(BX), BX
-	MOVQ w+16(FP), DI
-	ADDQ DI, BX
-	MOVQ $+16, DI
-	ADDQ DI, done+64(FP)
-	MOVQ s+32(FP), DI
-	MOVQ 32(DI), DI
-	MOVQ s+32(FP), R8
-	MOVQ 40(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 24(R9), R9
-	CMPQ R9, $+1
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Y1
-	VPBROADCASTD (DX)(SI*1), Y2
+	VMOVUPS      (R8), Y1
+	VPBROADCASTD (DX)(R9*1), Y2
 	VFMADD231PS  Y1, Y2, Y0
-	ADDQ         DI, SI
-	ADDQ         R8, BX
-	ADDQ         $-1, R9
-	CMPQ         R9, $+1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), BX
-	MOVQ    8(BX), BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	MOVQ    done+64(FP), SI
-	SUBQ    SI, BX
-	CMPQ    BX, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, BX
-	ADDQ    BX, done+64(FP)
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -181,18 +169,18 @@ skip5:
 	MOVQ    $+8, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window1x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window1x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -201,55 +189,43 @@ tile1:
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
 	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
 
 run2:
-	MOVQ s+32(FP), BX
-	MOVQ (BX), BX
-	MOVQ done+64(FP), SI
-	ADDQ SI, BX
-	MOVQ (BX), SI
-	MOVQ 8(BX), BX
-	MOVQ w+16(FP), DI
-	ADDQ DI, BX
-	MOVQ $+16, DI
-	ADDQ DI, done+64(FP)
-	MOVQ s+32(FP), DI
-	MOVQ 32(DI), DI
-	MOVQ s+32(FP), R8
-	MOVQ 40(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 24(R9), R9
-	CMPQ R9, $+1
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	VPBROADCASTD (DX)(SI*1), Y4
+	VMOVUPS      (R8), Y2
+	VMOVUPS      32(R8), Y3
+	VPBROADCASTD (DX)(R9*1), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         DI, SI
-	ADDQ         R8, BX
-	ADDQ         $-1, R9
-	CMPQ         R9, $+1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), BX
-	MOVQ    8(BX), BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	MOVQ    done+64(FP), SI
-	SUBQ    SI, BX
-	CMPQ    BX, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, BX
-	ADDQ    BX, done+64(FP)
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -278,18 +254,18 @@ skip5:
 	MOVQ    $+8, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window2x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window2x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -302,55 +278,43 @@ tile1:
 	MOVQ         8(BX), BX
 	MOVQ         x+8(FP), SI
 	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
 
 run2:
-	MOVQ s+32(FP), SI
-	MOVQ (SI), SI
-	MOVQ done+64(FP), DI
-	ADDQ DI, SI
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ w+16(FP), R8
-	ADDQ R8, SI
-	MOVQ $+16, R8
-	ADDQ R8, done+64(FP)
-	MOVQ s+32(FP), R8
-	MOVQ 32(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 40(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 24(R10), R10
-	CMPQ R10, $+1
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (SI), Y2
-	VPBROADCASTD (DX)(DI*1), Y3
+	VMOVUPS      (R9), Y2
+	VPBROADCASTD (DX)(R10*1), Y3
 	VFMADD231PS  Y2, Y3, Y0
-	VPBROADCASTD (BX)(DI*1), Y3
+	VPBROADCASTD (BX)(R10*1), Y3
 	VFMADD231PS  Y2, Y3, Y1
-	ADDQ         R8, DI
-	ADDQ         R9, SI
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), SI
-	MOVQ    8(SI), SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	MOVQ    done+64(FP), DI
-	SUBQ    DI, SI
-	CMPQ    SI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, SI
-	ADDQ    SI, done+64(FP)
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -381,18 +345,18 @@ skip5:
 	MOVQ    $+16, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window2x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window2x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -407,58 +371,46 @@ tile1:
 	MOVQ         8(BX), BX
 	MOVQ         x+8(FP), SI
 	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
 
 run2:
-	MOVQ s+32(FP), SI
-	MOVQ (SI), SI
-	MOVQ done+64(FP), DI
-	ADDQ DI, SI
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ w+16(FP), R8
-	ADDQ R8, SI
-	MOVQ $+16, R8
-	ADDQ R8, done+64(FP)
-	MOVQ s+32(FP), R8
-	MOVQ 32(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 40(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 24(R10), R10
-	CMPQ R10, $+1
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (SI), Y4
-	VMOVUPS      32(SI), Y5
-	VPBROADCASTD (DX)(DI*1), Y6
+	VMOVUPS      (R9), Y4
+	VMOVUPS      32(R9), Y5
+	VPBROADCASTD (DX)(R10*1), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VPBROADCASTD (BX)(DI*1), Y6
+	VPBROADCASTD (BX)(R10*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         R8, DI
-	ADDQ         R9, SI
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), SI
-	MOVQ    8(SI), SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	MOVQ    done+64(FP), DI
-	SUBQ    DI, SI
-	CMPQ    SI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, SI
-	ADDQ    SI, done+64(FP)
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -495,18 +447,18 @@ skip5:
 	MOVQ    $+16, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window3x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window3x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -524,57 +476,45 @@ tile1:
 	MOVQ         16(SI), SI
 	MOVQ         x+8(FP), DI
 	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
 
 run2:
-	MOVQ s+32(FP), DI
-	MOVQ (DI), DI
-	MOVQ done+64(FP), R8
-	ADDQ R8, DI
-	MOVQ (DI), R8
-	MOVQ 8(DI), DI
-	MOVQ w+16(FP), R9
-	ADDQ R9, DI
-	MOVQ $+16, R9
-	ADDQ R9, done+64(FP)
-	MOVQ s+32(FP), R9
-	MOVQ 32(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 40(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 24(R11), R11
-	CMPQ R11, $+1
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (DI), Y3
-	VPBROADCASTD (DX)(R8*1), Y4
+	VMOVUPS      (R10), Y3
+	VPBROADCASTD (DX)(R11*1), Y4
 	VFMADD231PS  Y3, Y4, Y0
-	VPBROADCASTD (BX)(R8*1), Y4
+	VPBROADCASTD (BX)(R11*1), Y4
 	VFMADD231PS  Y3, Y4, Y1
-	VPBROADCASTD (SI)(R8*1), Y4
+	VPBROADCASTD (SI)(R11*1), Y4
 	VFMADD231PS  Y3, Y4, Y2
-	ADDQ         R9, R8
-	ADDQ         R10, DI
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), DI
-	MOVQ    8(DI), DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	MOVQ    done+64(FP), R8
-	SUBQ    R8, DI
-	CMPQ    DI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, DI
-	ADDQ    DI, done+64(FP)
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -610,18 +550,18 @@ skip5:
 	MOVQ    $+24, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window3x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window3x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -642,61 +582,49 @@ tile1:
 	MOVQ         16(SI), SI
 	MOVQ         x+8(FP), DI
 	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
 
 run2:
-	MOVQ s+32(FP), DI
-	MOVQ (DI), DI
-	MOVQ done+64(FP), R8
-	ADDQ R8, DI
-	MOVQ (DI), R8
-	MOVQ 8(DI), DI
-	MOVQ w+16(FP), R9
-	ADDQ R9, DI
-	MOVQ $+16, R9
-	ADDQ R9, done+64(FP)
-	MOVQ s+32(FP), R9
-	MOVQ 32(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 40(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 24(R11), R11
-	CMPQ R11, $+1
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (DI), Y6
-	VMOVUPS      32(DI), Y7
-	VPBROADCASTD (DX)(R8*1), Y8
+	VMOVUPS      (R10), Y6
+	VMOVUPS      32(R10), Y7
+	VPBROADCASTD (DX)(R11*1), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VPBROADCASTD (BX)(R8*1), Y8
+	VPBROADCASTD (BX)(R11*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VPBROADCASTD (SI)(R8*1), Y8
+	VPBROADCASTD (SI)(R11*1), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         R9, R8
-	ADDQ         R10, DI
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), DI
-	MOVQ    8(DI), DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	MOVQ    done+64(FP), R8
-	SUBQ    R8, DI
-	CMPQ    DI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, DI
-	ADDQ    DI, done+64(FP)
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -741,18 +669,18 @@ skip5:
 	MOVQ    $+24, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window4x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window4x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -775,59 +703,47 @@ tile1:
 	MOVQ         24(DI), DI
 	MOVQ         x+8(FP), R8
 	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
 
 run2:
-	MOVQ s+32(FP), R8
-	MOVQ (R8), R8
-	MOVQ done+64(FP), R9
-	ADDQ R9, R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
-	MOVQ w+16(FP), R10
-	ADDQ R10, R8
-	MOVQ $+16, R10
-	ADDQ R10, done+64(FP)
-	MOVQ s+32(FP), R10
-	MOVQ 32(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 40(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 24(R12), R12
-	CMPQ R12, $+1
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R8), Y4
-	VPBROADCASTD (DX)(R9*1), Y5
+	VMOVUPS      (R11), Y4
+	VPBROADCASTD (DX)(R12*1), Y5
 	VFMADD231PS  Y4, Y5, Y0
-	VPBROADCASTD (BX)(R9*1), Y5
+	VPBROADCASTD (BX)(R12*1), Y5
 	VFMADD231PS  Y4, Y5, Y1
-	VPBROADCASTD (SI)(R9*1), Y5
+	VPBROADCASTD (SI)(R12*1), Y5
 	VFMADD231PS  Y4, Y5, Y2
-	VPBROADCASTD (DI)(R9*1), Y5
+	VPBROADCASTD (DI)(R12*1), Y5
 	VFMADD231PS  Y4, Y5, Y3
-	ADDQ         R10, R9
-	ADDQ         R11, R8
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R8
-	MOVQ    8(R8), R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	MOVQ    done+64(FP), R9
-	SUBQ    R9, R8
-	CMPQ    R8, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R8
-	ADDQ    R8, done+64(FP)
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -868,18 +784,18 @@ skip5:
 	MOVQ    $+32, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window4x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window4x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -906,64 +822,52 @@ tile1:
 	MOVQ         24(DI), DI
 	MOVQ         x+8(FP), R8
 	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
 
 run2:
-	MOVQ s+32(FP), R8
-	MOVQ (R8), R8
-	MOVQ done+64(FP), R9
-	ADDQ R9, R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
-	MOVQ w+16(FP), R10
-	ADDQ R10, R8
-	MOVQ $+16, R10
-	ADDQ R10, done+64(FP)
-	MOVQ s+32(FP), R10
-	MOVQ 32(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 40(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 24(R12), R12
-	CMPQ R12, $+1
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	VPBROADCASTD (DX)(R9*1), Y10
+	VMOVUPS      (R11), Y8
+	VMOVUPS      32(R11), Y9
+	VPBROADCASTD (DX)(R12*1), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VPBROADCASTD (BX)(R9*1), Y10
+	VPBROADCASTD (BX)(R12*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VPBROADCASTD (SI)(R9*1), Y10
+	VPBROADCASTD (SI)(R12*1), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
-	VPBROADCASTD (DI)(R9*1), Y10
+	VPBROADCASTD (DI)(R12*1), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         R10, R9
-	ADDQ         R11, R8
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R8
-	MOVQ    8(R8), R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	MOVQ    done+64(FP), R9
-	SUBQ    R9, R8
-	CMPQ    R8, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R8
-	ADDQ    R8, done+64(FP)
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1016,18 +920,18 @@ skip5:
 	MOVQ    $+32, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window5x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window5x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -1055,61 +959,49 @@ tile1:
 	MOVQ         32(R8), R8
 	MOVQ         x+8(FP), R9
 	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
 
 run2:
-	MOVQ s+32(FP), R9
-	MOVQ (R9), R9
-	MOVQ done+64(FP), R10
-	ADDQ R10, R9
-	MOVQ (R9), R10
-	MOVQ 8(R9), R9
-	MOVQ w+16(FP), R11
-	ADDQ R11, R9
-	MOVQ $+16, R11
-	ADDQ R11, done+64(FP)
-	MOVQ s+32(FP), R11
-	MOVQ 32(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 40(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 24(R13), R13
-	CMPQ R13, $+1
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R9), Y5
-	VPBROADCASTD (DX)(R10*1), Y6
+	VMOVUPS      (R12), Y5
+	VPBROADCASTD (DX)(R13*1), Y6
 	VFMADD231PS  Y5, Y6, Y0
-	VPBROADCASTD (BX)(R10*1), Y6
+	VPBROADCASTD (BX)(R13*1), Y6
 	VFMADD231PS  Y5, Y6, Y1
-	VPBROADCASTD (SI)(R10*1), Y6
+	VPBROADCASTD (SI)(R13*1), Y6
 	VFMADD231PS  Y5, Y6, Y2
-	VPBROADCASTD (DI)(R10*1), Y6
+	VPBROADCASTD (DI)(R13*1), Y6
 	VFMADD231PS  Y5, Y6, Y3
-	VPBROADCASTD (R8)(R10*1), Y6
+	VPBROADCASTD (R8)(R13*1), Y6
 	VFMADD231PS  Y5, Y6, Y4
-	ADDQ         R11, R10
-	ADDQ         R12, R9
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R9
-	MOVQ    8(R9), R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	MOVQ    done+64(FP), R10
-	SUBQ    R10, R9
-	CMPQ    R9, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R9
-	ADDQ    R9, done+64(FP)
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1155,18 +1047,18 @@ skip5:
 	MOVQ    $+40, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window5x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window5x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -1199,67 +1091,55 @@ tile1:
 	MOVQ         32(R8), R8
 	MOVQ         x+8(FP), R9
 	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
 
 run2:
-	MOVQ s+32(FP), R9
-	MOVQ (R9), R9
-	MOVQ done+64(FP), R10
-	ADDQ R10, R9
-	MOVQ (R9), R10
-	MOVQ 8(R9), R9
-	MOVQ w+16(FP), R11
-	ADDQ R11, R9
-	MOVQ $+16, R11
-	ADDQ R11, done+64(FP)
-	MOVQ s+32(FP), R11
-	MOVQ 32(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 40(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 24(R13), R13
-	CMPQ R13, $+1
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R9), Y10
-	VMOVUPS      32(R9), Y11
-	VPBROADCASTD (DX)(R10*1), Y12
+	VMOVUPS      (R12), Y10
+	VMOVUPS      32(R12), Y11
+	VPBROADCASTD (DX)(R13*1), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VPBROADCASTD (BX)(R10*1), Y12
+	VPBROADCASTD (BX)(R13*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VPBROADCASTD (SI)(R10*1), Y12
+	VPBROADCASTD (SI)(R13*1), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
-	VPBROADCASTD (DI)(R10*1), Y12
+	VPBROADCASTD (DI)(R13*1), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VPBROADCASTD (R8)(R10*1), Y12
+	VPBROADCASTD (R8)(R13*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         R11, R10
-	ADDQ         R12, R9
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R9
-	MOVQ    8(R9), R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	MOVQ    done+64(FP), R10
-	SUBQ    R10, R9
-	CMPQ    R9, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R9
-	ADDQ    R9, done+64(FP)
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1320,18 +1200,18 @@ skip5:
 	MOVQ    $+40, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window6x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window6x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -1364,63 +1244,51 @@ tile1:
 	MOVQ         40(R9), R9
 	MOVQ         x+8(FP), R10
 	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
 
 run2:
-	MOVQ s+32(FP), R10
-	MOVQ (R10), R10
-	MOVQ done+64(FP), R11
-	ADDQ R11, R10
-	MOVQ (R10), R11
-	MOVQ 8(R10), R10
-	MOVQ w+16(FP), R12
-	ADDQ R12, R10
-	MOVQ $+16, R12
-	ADDQ R12, done+64(FP)
-	MOVQ s+32(FP), R12
-	MOVQ 32(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 40(R13), R13
-	MOVQ s+32(FP), R14
-	MOVQ 24(R14), R14
-	CMPQ R14, $+1
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R10), Y6
-	VPBROADCASTD (DX)(R11*1), Y7
+	VMOVUPS      (R13), Y6
+	VPBROADCASTD (DX)(R14*1), Y7
 	VFMADD231PS  Y6, Y7, Y0
-	VPBROADCASTD (BX)(R11*1), Y7
+	VPBROADCASTD (BX)(R14*1), Y7
 	VFMADD231PS  Y6, Y7, Y1
-	VPBROADCASTD (SI)(R11*1), Y7
+	VPBROADCASTD (SI)(R14*1), Y7
 	VFMADD231PS  Y6, Y7, Y2
-	VPBROADCASTD (DI)(R11*1), Y7
+	VPBROADCASTD (DI)(R14*1), Y7
 	VFMADD231PS  Y6, Y7, Y3
-	VPBROADCASTD (R8)(R11*1), Y7
+	VPBROADCASTD (R8)(R14*1), Y7
 	VFMADD231PS  Y6, Y7, Y4
-	VPBROADCASTD (R9)(R11*1), Y7
+	VPBROADCASTD (R9)(R14*1), Y7
 	VFMADD231PS  Y6, Y7, Y5
-	ADDQ         R12, R11
-	ADDQ         R13, R10
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R10
-	MOVQ    8(R10), R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	MOVQ    done+64(FP), R11
-	SUBQ    R11, R10
-	CMPQ    R10, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R10
-	ADDQ    R10, done+64(FP)
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1471,18 +1339,18 @@ skip5:
 	MOVQ    $+48, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window6x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·window6x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
@@ -1521,70 +1389,58 @@ tile1:
 	MOVQ         40(R9), R9
 	MOVQ         x+8(FP), R10
 	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
 
 run2:
-	MOVQ s+32(FP), R10
-	MOVQ (R10), R10
-	MOVQ done+64(FP), R11
-	ADDQ R11, R10
-	MOVQ (R10), R11
-	MOVQ 8(R10), R10
-	MOVQ w+16(FP), R12
-	ADDQ R12, R10
-	MOVQ $+16, R12
-	ADDQ R12, done+64(FP)
-	MOVQ s+32(FP), R12
-	MOVQ 32(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 40(R13), R13
-	MOVQ s+32(FP), R14
-	MOVQ 24(R14), R14
-	CMPQ R14, $+1
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R10), Y12
-	VMOVUPS      32(R10), Y13
-	VPBROADCASTD (DX)(R11*1), Y14
+	VMOVUPS      (R13), Y12
+	VMOVUPS      32(R13), Y13
+	VPBROADCASTD (DX)(R14*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VPBROADCASTD (BX)(R11*1), Y14
+	VPBROADCASTD (BX)(R14*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VPBROADCASTD (SI)(R11*1), Y14
+	VPBROADCASTD (SI)(R14*1), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
-	VPBROADCASTD (DI)(R11*1), Y14
+	VPBROADCASTD (DI)(R14*1), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VPBROADCASTD (R8)(R11*1), Y14
+	VPBROADCASTD (R8)(R14*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VPBROADCASTD (R9)(R11*1), Y14
+	VPBROADCASTD (R9)(R14*1), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         R12, R11
-	ADDQ         R13, R10
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R10
-	MOVQ    8(R10), R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	MOVQ    done+64(FP), R11
-	SUBQ    R11, R10
-	CMPQ    R10, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R10
-	ADDQ    R10, done+64(FP)
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1653,8 +1509,8 @@ skip5:
 	MOVQ    $+48, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER

@@ -97,11 +97,11 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func window1x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window1x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window1x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -109,53 +109,41 @@ tile1:
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
 	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
 
 run2:
-	MOVQ s+32(FP), BX
-	MOVQ (BX), BX
-	MOVQ done+64(FP), SI
-	ADDQ SI, BX
-	MOVQ (BX), SI
-	MOVQ 8(BX), BX
-	MOVQ w+16(FP), DI
-	ADDQ DI, BX
-	MOVQ $+16, DI
-	ADDQ DI, done+64(FP)
-	MOVQ s+32(FP), DI
-	MOVQ 32(DI), DI
-	MOVQ s+32(FP), R8
-	MOVQ 40(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 24(R9), R9
-	CMPQ R9, $+1
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Z1
-	VPBROADCASTD (DX)(SI*1), Z2
+	VMOVUPS      (R8), Z1
+	VPBROADCASTD (DX)(R9*1), Z2
 	VFMADD231PS  Z1, Z2, Z0
-	ADDQ         DI, SI
-	ADDQ         R8, BX
-	ADDQ         $-1, R9
-	CMPQ         R9, $+1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), BX
-	MOVQ    8(BX), BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	MOVQ    done+64(FP), SI
-	SUBQ    SI, BX
-	CMPQ    BX, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, BX
-	ADDQ    BX, done+64(FP)
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -181,18 +169,18 @@ skip5:
 	MOVQ    $+8, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window1x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window1x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -201,55 +189,43 @@ tile1:
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
 	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
 
 run2:
-	MOVQ s+32(FP), BX
-	MOVQ (BX), BX
-	MOVQ done+64(FP), SI
-	ADDQ SI, BX
-	MOVQ (BX), SI
-	MOVQ 8(BX), BX
-	MOVQ w+16(FP), DI
-	ADDQ DI, BX
-	MOVQ $+16, DI
-	ADDQ DI, done+64(FP)
-	MOVQ s+32(FP), DI
-	MOVQ 32(DI), DI
-	MOVQ s+32(FP), R8
-	MOVQ 40(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 24(R9), R9
-	CMPQ R9, $+1
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Z2
-	VMOVUPS      64(BX), Z3
-	VPBROADCASTD (DX)(SI*1), Z4
+	VMOVUPS      (R8), Z2
+	VMOVUPS      64(R8), Z3
+	VPBROADCASTD (DX)(R9*1), Z4
 	VFMADD231PS  Z2, Z4, Z0
 	VFMADD231PS  Z3, Z4, Z1
-	ADDQ         DI, SI
-	ADDQ         R8, BX
-	ADDQ         $-1, R9
-	CMPQ         R9, $+1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), BX
-	MOVQ    8(BX), BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	MOVQ    done+64(FP), SI
-	SUBQ    SI, BX
-	CMPQ    BX, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, BX
-	ADDQ    BX, done+64(FP)
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -278,18 +254,18 @@ skip5:
 	MOVQ    $+8, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window1x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window1x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -299,57 +275,45 @@ tile1:
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
 	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
 
 run2:
-	MOVQ s+32(FP), BX
-	MOVQ (BX), BX
-	MOVQ done+64(FP), SI
-	ADDQ SI, BX
-	MOVQ (BX), SI
-	MOVQ 8(BX), BX
-	MOVQ w+16(FP), DI
-	ADDQ DI, BX
-	MOVQ $+16, DI
-	ADDQ DI, done+64(FP)
-	MOVQ s+32(FP), DI
-	MOVQ 32(DI), DI
-	MOVQ s+32(FP), R8
-	MOVQ 40(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 24(R9), R9
-	CMPQ R9, $+1
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Z3
-	VMOVUPS      64(BX), Z4
-	VMOVUPS      128(BX), Z5
-	VPBROADCASTD (DX)(SI*1), Z6
+	VMOVUPS      (R8), Z3
+	VMOVUPS      64(R8), Z4
+	VMOVUPS      128(R8), Z5
+	VPBROADCASTD (DX)(R9*1), Z6
 	VFMADD231PS  Z3, Z6, Z0
 	VFMADD231PS  Z4, Z6, Z1
 	VFMADD231PS  Z5, Z6, Z2
-	ADDQ         DI, SI
-	ADDQ         R8, BX
-	ADDQ         $-1, R9
-	CMPQ         R9, $+1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), BX
-	MOVQ    8(BX), BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	MOVQ    done+64(FP), SI
-	SUBQ    SI, BX
-	CMPQ    BX, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, BX
-	ADDQ    BX, done+64(FP)
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -381,18 +345,18 @@ skip5:
 	MOVQ    $+8, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window1x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window1x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -403,59 +367,47 @@ tile1:
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
 	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
 
 run2:
-	MOVQ s+32(FP), BX
-	MOVQ (BX), BX
-	MOVQ done+64(FP), SI
-	ADDQ SI, BX
-	MOVQ (BX), SI
-	MOVQ 8(BX), BX
-	MOVQ w+16(FP), DI
-	ADDQ DI, BX
-	MOVQ $+16, DI
-	ADDQ DI, done+64(FP)
-	MOVQ s+32(FP), DI
-	MOVQ 32(DI), DI
-	MOVQ s+32(FP), R8
-	MOVQ 40(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 24(R9), R9
-	CMPQ R9, $+1
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (BX), Z4
-	VMOVUPS      64(BX), Z5
-	VMOVUPS      128(BX), Z6
-	VMOVUPS      192(BX), Z7
-	VPBROADCASTD (DX)(SI*1), Z8
+	VMOVUPS      (R8), Z4
+	VMOVUPS      64(R8), Z5
+	VMOVUPS      128(R8), Z6
+	VMOVUPS      192(R8), Z7
+	VPBROADCASTD (DX)(R9*1), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
-	ADDQ         DI, SI
-	ADDQ         R8, BX
-	ADDQ         $-1, R9
-	CMPQ         R9, $+1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), BX
-	MOVQ    8(BX), BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	ADDQ    BX, BX
-	MOVQ    done+64(FP), SI
-	SUBQ    SI, BX
-	CMPQ    BX, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, BX
-	ADDQ    BX, done+64(FP)
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -490,18 +442,18 @@ skip5:
 	MOVQ    $+8, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window2x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window2x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -514,55 +466,43 @@ tile1:
 	MOVQ         8(BX), BX
 	MOVQ         x+8(FP), SI
 	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
 
 run2:
-	MOVQ s+32(FP), SI
-	MOVQ (SI), SI
-	MOVQ done+64(FP), DI
-	ADDQ DI, SI
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ w+16(FP), R8
-	ADDQ R8, SI
-	MOVQ $+16, R8
-	ADDQ R8, done+64(FP)
-	MOVQ s+32(FP), R8
-	MOVQ 32(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 40(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 24(R10), R10
-	CMPQ R10, $+1
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (SI), Z2
-	VPBROADCASTD (DX)(DI*1), Z3
+	VMOVUPS      (R9), Z2
+	VPBROADCASTD (DX)(R10*1), Z3
 	VFMADD231PS  Z2, Z3, Z0
-	VPBROADCASTD (BX)(DI*1), Z3
+	VPBROADCASTD (BX)(R10*1), Z3
 	VFMADD231PS  Z2, Z3, Z1
-	ADDQ         R8, DI
-	ADDQ         R9, SI
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), SI
-	MOVQ    8(SI), SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	MOVQ    done+64(FP), DI
-	SUBQ    DI, SI
-	CMPQ    SI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, SI
-	ADDQ    SI, done+64(FP)
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -593,18 +533,18 @@ skip5:
 	MOVQ    $+16, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window2x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window2x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -619,58 +559,46 @@ tile1:
 	MOVQ         8(BX), BX
 	MOVQ         x+8(FP), SI
 	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
 
 run2:
-	MOVQ s+32(FP), SI
-	MOVQ (SI), SI
-	MOVQ done+64(FP), DI
-	ADDQ DI, SI
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ w+16(FP), R8
-	ADDQ R8, SI
-	MOVQ $+16, R8
-	ADDQ R8, done+64(FP)
-	MOVQ s+32(FP), R8
-	MOVQ 32(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 40(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 24(R10), R10
-	CMPQ R10, $+1
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (SI), Z4
-	VMOVUPS      64(SI), Z5
-	VPBROADCASTD (DX)(DI*1), Z6
+	VMOVUPS      (R9), Z4
+	VMOVUPS      64(R9), Z5
+	VPBROADCASTD (DX)(R10*1), Z6
 	VFMADD231PS  Z4, Z6, Z0
 	VFMADD231PS  Z5, Z6, Z1
-	VPBROADCASTD (BX)(DI*1), Z6
+	VPBROADCASTD (BX)(R10*1), Z6
 	VFMADD231PS  Z4, Z6, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	ADDQ         R8, DI
-	ADDQ         R9, SI
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), SI
-	MOVQ    8(SI), SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	MOVQ    done+64(FP), DI
-	SUBQ    DI, SI
-	CMPQ    SI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, SI
-	ADDQ    SI, done+64(FP)
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -707,18 +635,18 @@ skip5:
 	MOVQ    $+16, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window2x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window2x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -735,61 +663,49 @@ tile1:
 	MOVQ         8(BX), BX
 	MOVQ         x+8(FP), SI
 	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
 
 run2:
-	MOVQ s+32(FP), SI
-	MOVQ (SI), SI
-	MOVQ done+64(FP), DI
-	ADDQ DI, SI
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ w+16(FP), R8
-	ADDQ R8, SI
-	MOVQ $+16, R8
-	ADDQ R8, done+64(FP)
-	MOVQ s+32(FP), R8
-	MOVQ 32(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 40(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 24(R10), R10
-	CMPQ R10, $+1
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (SI), Z6
-	VMOVUPS      64(SI), Z7
-	VMOVUPS      128(SI), Z8
-	VPBROADCASTD (DX)(DI*1), Z9
+	VMOVUPS      (R9), Z6
+	VMOVUPS      64(R9), Z7
+	VMOVUPS      128(R9), Z8
+	VPBROADCASTD (DX)(R10*1), Z9
 	VFMADD231PS  Z6, Z9, Z0
 	VFMADD231PS  Z7, Z9, Z1
 	VFMADD231PS  Z8, Z9, Z2
-	VPBROADCASTD (BX)(DI*1), Z9
+	VPBROADCASTD (BX)(R10*1), Z9
 	VFMADD231PS  Z6, Z9, Z3
 	VFMADD231PS  Z7, Z9, Z4
 	VFMADD231PS  Z8, Z9, Z5
-	ADDQ         R8, DI
-	ADDQ         R9, SI
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), SI
-	MOVQ    8(SI), SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	MOVQ    done+64(FP), DI
-	SUBQ    DI, SI
-	CMPQ    SI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, SI
-	ADDQ    SI, done+64(FP)
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -832,18 +748,18 @@ skip5:
 	MOVQ    $+16, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window2x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window2x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -862,64 +778,52 @@ tile1:
 	MOVQ         8(BX), BX
 	MOVQ         x+8(FP), SI
 	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
 
 run2:
-	MOVQ s+32(FP), SI
-	MOVQ (SI), SI
-	MOVQ done+64(FP), DI
-	ADDQ DI, SI
-	MOVQ (SI), DI
-	MOVQ 8(SI), SI
-	MOVQ w+16(FP), R8
-	ADDQ R8, SI
-	MOVQ $+16, R8
-	ADDQ R8, done+64(FP)
-	MOVQ s+32(FP), R8
-	MOVQ 32(R8), R8
-	MOVQ s+32(FP), R9
-	MOVQ 40(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 24(R10), R10
-	CMPQ R10, $+1
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (SI), Z8
-	VMOVUPS      64(SI), Z9
-	VMOVUPS      128(SI), Z10
-	VMOVUPS      192(SI), Z11
-	VPBROADCASTD (DX)(DI*1), Z12
+	VMOVUPS      (R9), Z8
+	VMOVUPS      64(R9), Z9
+	VMOVUPS      128(R9), Z10
+	VMOVUPS      192(R9), Z11
+	VPBROADCASTD (DX)(R10*1), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VPBROADCASTD (BX)(DI*1), Z12
+	VPBROADCASTD (BX)(R10*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         R8, DI
-	ADDQ         R9, SI
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), SI
-	MOVQ    8(SI), SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	ADDQ    SI, SI
-	MOVQ    done+64(FP), DI
-	SUBQ    DI, SI
-	CMPQ    SI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, SI
-	ADDQ    SI, done+64(FP)
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -968,18 +872,18 @@ skip5:
 	MOVQ    $+16, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window3x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window3x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -997,57 +901,45 @@ tile1:
 	MOVQ         16(SI), SI
 	MOVQ         x+8(FP), DI
 	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
 
 run2:
-	MOVQ s+32(FP), DI
-	MOVQ (DI), DI
-	MOVQ done+64(FP), R8
-	ADDQ R8, DI
-	MOVQ (DI), R8
-	MOVQ 8(DI), DI
-	MOVQ w+16(FP), R9
-	ADDQ R9, DI
-	MOVQ $+16, R9
-	ADDQ R9, done+64(FP)
-	MOVQ s+32(FP), R9
-	MOVQ 32(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 40(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 24(R11), R11
-	CMPQ R11, $+1
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (DI), Z3
-	VPBROADCASTD (DX)(R8*1), Z4
+	VMOVUPS      (R10), Z3
+	VPBROADCASTD (DX)(R11*1), Z4
 	VFMADD231PS  Z3, Z4, Z0
-	VPBROADCASTD (BX)(R8*1), Z4
+	VPBROADCASTD (BX)(R11*1), Z4
 	VFMADD231PS  Z3, Z4, Z1
-	VPBROADCASTD (SI)(R8*1), Z4
+	VPBROADCASTD (SI)(R11*1), Z4
 	VFMADD231PS  Z3, Z4, Z2
-	ADDQ         R9, R8
-	ADDQ         R10, DI
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), DI
-	MOVQ    8(DI), DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	MOVQ    done+64(FP), R8
-	SUBQ    R8, DI
-	CMPQ    DI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, DI
-	ADDQ    DI, done+64(FP)
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1083,18 +975,18 @@ skip5:
 	MOVQ    $+24, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window3x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window3x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -1115,61 +1007,49 @@ tile1:
 	MOVQ         16(SI), SI
 	MOVQ         x+8(FP), DI
 	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
 
 run2:
-	MOVQ s+32(FP), DI
-	MOVQ (DI), DI
-	MOVQ done+64(FP), R8
-	ADDQ R8, DI
-	MOVQ (DI), R8
-	MOVQ 8(DI), DI
-	MOVQ w+16(FP), R9
-	ADDQ R9, DI
-	MOVQ $+16, R9
-	ADDQ R9, done+64(FP)
-	MOVQ s+32(FP), R9
-	MOVQ 32(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 40(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 24(R11), R11
-	CMPQ R11, $+1
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (DI), Z6
-	VMOVUPS      64(DI), Z7
-	VPBROADCASTD (DX)(R8*1), Z8
+	VMOVUPS      (R10), Z6
+	VMOVUPS      64(R10), Z7
+	VPBROADCASTD (DX)(R11*1), Z8
 	VFMADD231PS  Z6, Z8, Z0
 	VFMADD231PS  Z7, Z8, Z1
-	VPBROADCASTD (BX)(R8*1), Z8
+	VPBROADCASTD (BX)(R11*1), Z8
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
-	VPBROADCASTD (SI)(R8*1), Z8
+	VPBROADCASTD (SI)(R11*1), Z8
 	VFMADD231PS  Z6, Z8, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	ADDQ         R9, R8
-	ADDQ         R10, DI
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), DI
-	MOVQ    8(DI), DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	MOVQ    done+64(FP), R8
-	SUBQ    R8, DI
-	CMPQ    DI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, DI
-	ADDQ    DI, done+64(FP)
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1214,18 +1094,18 @@ skip5:
 	MOVQ    $+24, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window3x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window3x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -1249,65 +1129,53 @@ tile1:
 	MOVQ         16(SI), SI
 	MOVQ         x+8(FP), DI
 	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
 
 run2:
-	MOVQ s+32(FP), DI
-	MOVQ (DI), DI
-	MOVQ done+64(FP), R8
-	ADDQ R8, DI
-	MOVQ (DI), R8
-	MOVQ 8(DI), DI
-	MOVQ w+16(FP), R9
-	ADDQ R9, DI
-	MOVQ $+16, R9
-	ADDQ R9, done+64(FP)
-	MOVQ s+32(FP), R9
-	MOVQ 32(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 40(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 24(R11), R11
-	CMPQ R11, $+1
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (DI), Z9
-	VMOVUPS      64(DI), Z10
-	VMOVUPS      128(DI), Z11
-	VPBROADCASTD (DX)(R8*1), Z12
+	VMOVUPS      (R10), Z9
+	VMOVUPS      64(R10), Z10
+	VMOVUPS      128(R10), Z11
+	VPBROADCASTD (DX)(R11*1), Z12
 	VFMADD231PS  Z9, Z12, Z0
 	VFMADD231PS  Z10, Z12, Z1
 	VFMADD231PS  Z11, Z12, Z2
-	VPBROADCASTD (BX)(R8*1), Z12
+	VPBROADCASTD (BX)(R11*1), Z12
 	VFMADD231PS  Z9, Z12, Z3
 	VFMADD231PS  Z10, Z12, Z4
 	VFMADD231PS  Z11, Z12, Z5
-	VPBROADCASTD (SI)(R8*1), Z12
+	VPBROADCASTD (SI)(R11*1), Z12
 	VFMADD231PS  Z9, Z12, Z6
 	VFMADD231PS  Z10, Z12, Z7
 	VFMADD231PS  Z11, Z12, Z8
-	ADDQ         R9, R8
-	ADDQ         R10, DI
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), DI
-	MOVQ    8(DI), DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	MOVQ    done+64(FP), R8
-	SUBQ    R8, DI
-	CMPQ    DI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, DI
-	ADDQ    DI, done+64(FP)
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1361,18 +1229,18 @@ skip5:
 	MOVQ    $+24, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window3x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window3x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -1399,69 +1267,57 @@ tile1:
 	MOVQ         16(SI), SI
 	MOVQ         x+8(FP), DI
 	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
 
 run2:
-	MOVQ s+32(FP), DI
-	MOVQ (DI), DI
-	MOVQ done+64(FP), R8
-	ADDQ R8, DI
-	MOVQ (DI), R8
-	MOVQ 8(DI), DI
-	MOVQ w+16(FP), R9
-	ADDQ R9, DI
-	MOVQ $+16, R9
-	ADDQ R9, done+64(FP)
-	MOVQ s+32(FP), R9
-	MOVQ 32(R9), R9
-	MOVQ s+32(FP), R10
-	MOVQ 40(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 24(R11), R11
-	CMPQ R11, $+1
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (DI), Z12
-	VMOVUPS      64(DI), Z13
-	VMOVUPS      128(DI), Z14
-	VMOVUPS      192(DI), Z15
-	VPBROADCASTD (DX)(R8*1), Z16
+	VMOVUPS      (R10), Z12
+	VMOVUPS      64(R10), Z13
+	VMOVUPS      128(R10), Z14
+	VMOVUPS      192(R10), Z15
+	VPBROADCASTD (DX)(R11*1), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VPBROADCASTD (BX)(R8*1), Z16
+	VPBROADCASTD (BX)(R11*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VPBROADCASTD (SI)(R8*1), Z16
+	VPBROADCASTD (SI)(R11*1), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         R9, R8
-	ADDQ         R10, DI
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), DI
-	MOVQ    8(DI), DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	ADDQ    DI, DI
-	MOVQ    done+64(FP), R8
-	SUBQ    R8, DI
-	CMPQ    DI, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, DI
-	ADDQ    DI, done+64(FP)
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1524,18 +1380,18 @@ skip5:
 	MOVQ    $+24, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window4x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window4x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -1558,59 +1414,47 @@ tile1:
 	MOVQ         24(DI), DI
 	MOVQ         x+8(FP), R8
 	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
 
 run2:
-	MOVQ s+32(FP), R8
-	MOVQ (R8), R8
-	MOVQ done+64(FP), R9
-	ADDQ R9, R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
-	MOVQ w+16(FP), R10
-	ADDQ R10, R8
-	MOVQ $+16, R10
-	ADDQ R10, done+64(FP)
-	MOVQ s+32(FP), R10
-	MOVQ 32(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 40(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 24(R12), R12
-	CMPQ R12, $+1
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R8), Z4
-	VPBROADCASTD (DX)(R9*1), Z5
+	VMOVUPS      (R11), Z4
+	VPBROADCASTD (DX)(R12*1), Z5
 	VFMADD231PS  Z4, Z5, Z0
-	VPBROADCASTD (BX)(R9*1), Z5
+	VPBROADCASTD (BX)(R12*1), Z5
 	VFMADD231PS  Z4, Z5, Z1
-	VPBROADCASTD (SI)(R9*1), Z5
+	VPBROADCASTD (SI)(R12*1), Z5
 	VFMADD231PS  Z4, Z5, Z2
-	VPBROADCASTD (DI)(R9*1), Z5
+	VPBROADCASTD (DI)(R12*1), Z5
 	VFMADD231PS  Z4, Z5, Z3
-	ADDQ         R10, R9
-	ADDQ         R11, R8
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R8
-	MOVQ    8(R8), R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	MOVQ    done+64(FP), R9
-	SUBQ    R9, R8
-	CMPQ    R8, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R8
-	ADDQ    R8, done+64(FP)
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1651,18 +1495,18 @@ skip5:
 	MOVQ    $+32, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window4x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window4x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -1689,64 +1533,52 @@ tile1:
 	MOVQ         24(DI), DI
 	MOVQ         x+8(FP), R8
 	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
 
 run2:
-	MOVQ s+32(FP), R8
-	MOVQ (R8), R8
-	MOVQ done+64(FP), R9
-	ADDQ R9, R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
-	MOVQ w+16(FP), R10
-	ADDQ R10, R8
-	MOVQ $+16, R10
-	ADDQ R10, done+64(FP)
-	MOVQ s+32(FP), R10
-	MOVQ 32(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 40(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 24(R12), R12
-	CMPQ R12, $+1
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R8), Z8
-	VMOVUPS      64(R8), Z9
-	VPBROADCASTD (DX)(R9*1), Z10
+	VMOVUPS      (R11), Z8
+	VMOVUPS      64(R11), Z9
+	VPBROADCASTD (DX)(R12*1), Z10
 	VFMADD231PS  Z8, Z10, Z0
 	VFMADD231PS  Z9, Z10, Z1
-	VPBROADCASTD (BX)(R9*1), Z10
+	VPBROADCASTD (BX)(R12*1), Z10
 	VFMADD231PS  Z8, Z10, Z2
 	VFMADD231PS  Z9, Z10, Z3
-	VPBROADCASTD (SI)(R9*1), Z10
+	VPBROADCASTD (SI)(R12*1), Z10
 	VFMADD231PS  Z8, Z10, Z4
 	VFMADD231PS  Z9, Z10, Z5
-	VPBROADCASTD (DI)(R9*1), Z10
+	VPBROADCASTD (DI)(R12*1), Z10
 	VFMADD231PS  Z8, Z10, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	ADDQ         R10, R9
-	ADDQ         R11, R8
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R8
-	MOVQ    8(R8), R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	MOVQ    done+64(FP), R9
-	SUBQ    R9, R8
-	CMPQ    R8, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R8
-	ADDQ    R8, done+64(FP)
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1799,18 +1631,18 @@ skip5:
 	MOVQ    $+32, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window4x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window4x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -1841,69 +1673,57 @@ tile1:
 	MOVQ         24(DI), DI
 	MOVQ         x+8(FP), R8
 	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
 
 run2:
-	MOVQ s+32(FP), R8
-	MOVQ (R8), R8
-	MOVQ done+64(FP), R9
-	ADDQ R9, R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
-	MOVQ w+16(FP), R10
-	ADDQ R10, R8
-	MOVQ $+16, R10
-	ADDQ R10, done+64(FP)
-	MOVQ s+32(FP), R10
-	MOVQ 32(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 40(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 24(R12), R12
-	CMPQ R12, $+1
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R8), Z12
-	VMOVUPS      64(R8), Z13
-	VMOVUPS      128(R8), Z14
-	VPBROADCASTD (DX)(R9*1), Z15
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VMOVUPS      128(R11), Z14
+	VPBROADCASTD (DX)(R12*1), Z15
 	VFMADD231PS  Z12, Z15, Z0
 	VFMADD231PS  Z13, Z15, Z1
 	VFMADD231PS  Z14, Z15, Z2
-	VPBROADCASTD (BX)(R9*1), Z15
+	VPBROADCASTD (BX)(R12*1), Z15
 	VFMADD231PS  Z12, Z15, Z3
 	VFMADD231PS  Z13, Z15, Z4
 	VFMADD231PS  Z14, Z15, Z5
-	VPBROADCASTD (SI)(R9*1), Z15
+	VPBROADCASTD (SI)(R12*1), Z15
 	VFMADD231PS  Z12, Z15, Z6
 	VFMADD231PS  Z13, Z15, Z7
 	VFMADD231PS  Z14, Z15, Z8
-	VPBROADCASTD (DI)(R9*1), Z15
+	VPBROADCASTD (DI)(R12*1), Z15
 	VFMADD231PS  Z12, Z15, Z9
 	VFMADD231PS  Z13, Z15, Z10
 	VFMADD231PS  Z14, Z15, Z11
-	ADDQ         R10, R9
-	ADDQ         R11, R8
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R8
-	MOVQ    8(R8), R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	MOVQ    done+64(FP), R9
-	SUBQ    R9, R8
-	CMPQ    R8, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R8
-	ADDQ    R8, done+64(FP)
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -1968,18 +1788,18 @@ skip5:
 	MOVQ    $+32, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window4x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window4x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -2014,74 +1834,62 @@ tile1:
 	MOVQ         24(DI), DI
 	MOVQ         x+8(FP), R8
 	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
 
 run2:
-	MOVQ s+32(FP), R8
-	MOVQ (R8), R8
-	MOVQ done+64(FP), R9
-	ADDQ R9, R8
-	MOVQ (R8), R9
-	MOVQ 8(R8), R8
-	MOVQ w+16(FP), R10
-	ADDQ R10, R8
-	MOVQ $+16, R10
-	ADDQ R10, done+64(FP)
-	MOVQ s+32(FP), R10
-	MOVQ 32(R10), R10
-	MOVQ s+32(FP), R11
-	MOVQ 40(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 24(R12), R12
-	CMPQ R12, $+1
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R8), Z16
-	VMOVUPS      64(R8), Z17
-	VMOVUPS      128(R8), Z18
-	VMOVUPS      192(R8), Z19
-	VPBROADCASTD (DX)(R9*1), Z20
+	VMOVUPS      (R11), Z16
+	VMOVUPS      64(R11), Z17
+	VMOVUPS      128(R11), Z18
+	VMOVUPS      192(R11), Z19
+	VPBROADCASTD (DX)(R12*1), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VPBROADCASTD (BX)(R9*1), Z20
+	VPBROADCASTD (BX)(R12*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VPBROADCASTD (SI)(R9*1), Z20
+	VPBROADCASTD (SI)(R12*1), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
 	VFMADD231PS  Z19, Z20, Z11
-	VPBROADCASTD (DI)(R9*1), Z20
+	VPBROADCASTD (DI)(R12*1), Z20
 	VFMADD231PS  Z16, Z20, Z12
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         R10, R9
-	ADDQ         R11, R8
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R8
-	MOVQ    8(R8), R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	ADDQ    R8, R8
-	MOVQ    done+64(FP), R9
-	SUBQ    R9, R8
-	CMPQ    R8, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R8
-	ADDQ    R8, done+64(FP)
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -2158,18 +1966,18 @@ skip5:
 	MOVQ    $+32, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window5x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window5x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -2197,61 +2005,49 @@ tile1:
 	MOVQ         32(R8), R8
 	MOVQ         x+8(FP), R9
 	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
 
 run2:
-	MOVQ s+32(FP), R9
-	MOVQ (R9), R9
-	MOVQ done+64(FP), R10
-	ADDQ R10, R9
-	MOVQ (R9), R10
-	MOVQ 8(R9), R9
-	MOVQ w+16(FP), R11
-	ADDQ R11, R9
-	MOVQ $+16, R11
-	ADDQ R11, done+64(FP)
-	MOVQ s+32(FP), R11
-	MOVQ 32(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 40(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 24(R13), R13
-	CMPQ R13, $+1
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R9), Z5
-	VPBROADCASTD (DX)(R10*1), Z6
+	VMOVUPS      (R12), Z5
+	VPBROADCASTD (DX)(R13*1), Z6
 	VFMADD231PS  Z5, Z6, Z0
-	VPBROADCASTD (BX)(R10*1), Z6
+	VPBROADCASTD (BX)(R13*1), Z6
 	VFMADD231PS  Z5, Z6, Z1
-	VPBROADCASTD (SI)(R10*1), Z6
+	VPBROADCASTD (SI)(R13*1), Z6
 	VFMADD231PS  Z5, Z6, Z2
-	VPBROADCASTD (DI)(R10*1), Z6
+	VPBROADCASTD (DI)(R13*1), Z6
 	VFMADD231PS  Z5, Z6, Z3
-	VPBROADCASTD (R8)(R10*1), Z6
+	VPBROADCASTD (R8)(R13*1), Z6
 	VFMADD231PS  Z5, Z6, Z4
-	ADDQ         R11, R10
-	ADDQ         R12, R9
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R9
-	MOVQ    8(R9), R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	MOVQ    done+64(FP), R10
-	SUBQ    R10, R9
-	CMPQ    R9, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R9
-	ADDQ    R9, done+64(FP)
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -2297,18 +2093,18 @@ skip5:
 	MOVQ    $+40, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window5x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window5x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -2341,67 +2137,55 @@ tile1:
 	MOVQ         32(R8), R8
 	MOVQ         x+8(FP), R9
 	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
 
 run2:
-	MOVQ s+32(FP), R9
-	MOVQ (R9), R9
-	MOVQ done+64(FP), R10
-	ADDQ R10, R9
-	MOVQ (R9), R10
-	MOVQ 8(R9), R9
-	MOVQ w+16(FP), R11
-	ADDQ R11, R9
-	MOVQ $+16, R11
-	ADDQ R11, done+64(FP)
-	MOVQ s+32(FP), R11
-	MOVQ 32(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 40(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 24(R13), R13
-	CMPQ R13, $+1
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R9), Z10
-	VMOVUPS      64(R9), Z11
-	VPBROADCASTD (DX)(R10*1), Z12
+	VMOVUPS      (R12), Z10
+	VMOVUPS      64(R12), Z11
+	VPBROADCASTD (DX)(R13*1), Z12
 	VFMADD231PS  Z10, Z12, Z0
 	VFMADD231PS  Z11, Z12, Z1
-	VPBROADCASTD (BX)(R10*1), Z12
+	VPBROADCASTD (BX)(R13*1), Z12
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VPBROADCASTD (SI)(R10*1), Z12
+	VPBROADCASTD (SI)(R13*1), Z12
 	VFMADD231PS  Z10, Z12, Z4
 	VFMADD231PS  Z11, Z12, Z5
-	VPBROADCASTD (DI)(R10*1), Z12
+	VPBROADCASTD (DI)(R13*1), Z12
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	VPBROADCASTD (R8)(R10*1), Z12
+	VPBROADCASTD (R8)(R13*1), Z12
 	VFMADD231PS  Z10, Z12, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	ADDQ         R11, R10
-	ADDQ         R12, R9
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R9
-	MOVQ    8(R9), R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	MOVQ    done+64(FP), R10
-	SUBQ    R10, R9
-	CMPQ    R9, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R9
-	ADDQ    R9, done+64(FP)
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -2462,18 +2246,18 @@ skip5:
 	MOVQ    $+40, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window5x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window5x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -2511,73 +2295,61 @@ tile1:
 	MOVQ         32(R8), R8
 	MOVQ         x+8(FP), R9
 	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
 
 run2:
-	MOVQ s+32(FP), R9
-	MOVQ (R9), R9
-	MOVQ done+64(FP), R10
-	ADDQ R10, R9
-	MOVQ (R9), R10
-	MOVQ 8(R9), R9
-	MOVQ w+16(FP), R11
-	ADDQ R11, R9
-	MOVQ $+16, R11
-	ADDQ R11, done+64(FP)
-	MOVQ s+32(FP), R11
-	MOVQ 32(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 40(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 24(R13), R13
-	CMPQ R13, $+1
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R9), Z15
-	VMOVUPS      64(R9), Z16
-	VMOVUPS      128(R9), Z17
-	VPBROADCASTD (DX)(R10*1), Z18
+	VMOVUPS      (R12), Z15
+	VMOVUPS      64(R12), Z16
+	VMOVUPS      128(R12), Z17
+	VPBROADCASTD (DX)(R13*1), Z18
 	VFMADD231PS  Z15, Z18, Z0
 	VFMADD231PS  Z16, Z18, Z1
 	VFMADD231PS  Z17, Z18, Z2
-	VPBROADCASTD (BX)(R10*1), Z18
+	VPBROADCASTD (BX)(R13*1), Z18
 	VFMADD231PS  Z15, Z18, Z3
 	VFMADD231PS  Z16, Z18, Z4
 	VFMADD231PS  Z17, Z18, Z5
-	VPBROADCASTD (SI)(R10*1), Z18
+	VPBROADCASTD (SI)(R13*1), Z18
 	VFMADD231PS  Z15, Z18, Z6
 	VFMADD231PS  Z16, Z18, Z7
 	VFMADD231PS  Z17, Z18, Z8
-	VPBROADCASTD (DI)(R10*1), Z18
+	VPBROADCASTD (DI)(R13*1), Z18
 	VFMADD231PS  Z15, Z18, Z9
 	VFMADD231PS  Z16, Z18, Z10
 	VFMADD231PS  Z17, Z18, Z11
-	VPBROADCASTD (R8)(R10*1), Z18
+	VPBROADCASTD (R8)(R13*1), Z18
 	VFMADD231PS  Z15, Z18, Z12
 	VFMADD231PS  Z16, Z18, Z13
 	VFMADD231PS  Z17, Z18, Z14
-	ADDQ         R11, R10
-	ADDQ         R12, R9
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R9
-	MOVQ    8(R9), R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	MOVQ    done+64(FP), R10
-	SUBQ    R10, R9
-	CMPQ    R9, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R9
-	ADDQ    R9, done+64(FP)
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -2653,18 +2425,18 @@ skip5:
 	MOVQ    $+40, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window5x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window5x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -2707,79 +2479,67 @@ tile1:
 	MOVQ         32(R8), R8
 	MOVQ         x+8(FP), R9
 	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
 
 run2:
-	MOVQ s+32(FP), R9
-	MOVQ (R9), R9
-	MOVQ done+64(FP), R10
-	ADDQ R10, R9
-	MOVQ (R9), R10
-	MOVQ 8(R9), R9
-	MOVQ w+16(FP), R11
-	ADDQ R11, R9
-	MOVQ $+16, R11
-	ADDQ R11, done+64(FP)
-	MOVQ s+32(FP), R11
-	MOVQ 32(R11), R11
-	MOVQ s+32(FP), R12
-	MOVQ 40(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 24(R13), R13
-	CMPQ R13, $+1
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R9), Z20
-	VMOVUPS      64(R9), Z21
-	VMOVUPS      128(R9), Z22
-	VMOVUPS      192(R9), Z23
-	VPBROADCASTD (DX)(R10*1), Z24
+	VMOVUPS      (R12), Z20
+	VMOVUPS      64(R12), Z21
+	VMOVUPS      128(R12), Z22
+	VMOVUPS      192(R12), Z23
+	VPBROADCASTD (DX)(R13*1), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VPBROADCASTD (BX)(R10*1), Z24
+	VPBROADCASTD (BX)(R13*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VPBROADCASTD (SI)(R10*1), Z24
+	VPBROADCASTD (SI)(R13*1), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
 	VFMADD231PS  Z23, Z24, Z11
-	VPBROADCASTD (DI)(R10*1), Z24
+	VPBROADCASTD (DI)(R13*1), Z24
 	VFMADD231PS  Z20, Z24, Z12
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VPBROADCASTD (R8)(R10*1), Z24
+	VPBROADCASTD (R8)(R13*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         R11, R10
-	ADDQ         R12, R9
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R9
-	MOVQ    8(R9), R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	ADDQ    R9, R9
-	MOVQ    done+64(FP), R10
-	SUBQ    R10, R9
-	CMPQ    R9, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R9
-	ADDQ    R9, done+64(FP)
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -2870,18 +2630,18 @@ skip5:
 	MOVQ    $+40, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window6x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window6x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -2914,63 +2674,51 @@ tile1:
 	MOVQ         40(R9), R9
 	MOVQ         x+8(FP), R10
 	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
 
 run2:
-	MOVQ s+32(FP), R10
-	MOVQ (R10), R10
-	MOVQ done+64(FP), R11
-	ADDQ R11, R10
-	MOVQ (R10), R11
-	MOVQ 8(R10), R10
-	MOVQ w+16(FP), R12
-	ADDQ R12, R10
-	MOVQ $+16, R12
-	ADDQ R12, done+64(FP)
-	MOVQ s+32(FP), R12
-	MOVQ 32(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 40(R13), R13
-	MOVQ s+32(FP), R14
-	MOVQ 24(R14), R14
-	CMPQ R14, $+1
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R10), Z6
-	VPBROADCASTD (DX)(R11*1), Z7
+	VMOVUPS      (R13), Z6
+	VPBROADCASTD (DX)(R14*1), Z7
 	VFMADD231PS  Z6, Z7, Z0
-	VPBROADCASTD (BX)(R11*1), Z7
+	VPBROADCASTD (BX)(R14*1), Z7
 	VFMADD231PS  Z6, Z7, Z1
-	VPBROADCASTD (SI)(R11*1), Z7
+	VPBROADCASTD (SI)(R14*1), Z7
 	VFMADD231PS  Z6, Z7, Z2
-	VPBROADCASTD (DI)(R11*1), Z7
+	VPBROADCASTD (DI)(R14*1), Z7
 	VFMADD231PS  Z6, Z7, Z3
-	VPBROADCASTD (R8)(R11*1), Z7
+	VPBROADCASTD (R8)(R14*1), Z7
 	VFMADD231PS  Z6, Z7, Z4
-	VPBROADCASTD (R9)(R11*1), Z7
+	VPBROADCASTD (R9)(R14*1), Z7
 	VFMADD231PS  Z6, Z7, Z5
-	ADDQ         R12, R11
-	ADDQ         R13, R10
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R10
-	MOVQ    8(R10), R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	MOVQ    done+64(FP), R11
-	SUBQ    R11, R10
-	CMPQ    R10, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R10
-	ADDQ    R10, done+64(FP)
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -3021,18 +2769,18 @@ skip5:
 	MOVQ    $+48, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window6x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window6x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -3071,70 +2819,58 @@ tile1:
 	MOVQ         40(R9), R9
 	MOVQ         x+8(FP), R10
 	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
 
 run2:
-	MOVQ s+32(FP), R10
-	MOVQ (R10), R10
-	MOVQ done+64(FP), R11
-	ADDQ R11, R10
-	MOVQ (R10), R11
-	MOVQ 8(R10), R10
-	MOVQ w+16(FP), R12
-	ADDQ R12, R10
-	MOVQ $+16, R12
-	ADDQ R12, done+64(FP)
-	MOVQ s+32(FP), R12
-	MOVQ 32(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 40(R13), R13
-	MOVQ s+32(FP), R14
-	MOVQ 24(R14), R14
-	CMPQ R14, $+1
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R10), Z12
-	VMOVUPS      64(R10), Z13
-	VPBROADCASTD (DX)(R11*1), Z14
+	VMOVUPS      (R13), Z12
+	VMOVUPS      64(R13), Z13
+	VPBROADCASTD (DX)(R14*1), Z14
 	VFMADD231PS  Z12, Z14, Z0
 	VFMADD231PS  Z13, Z14, Z1
-	VPBROADCASTD (BX)(R11*1), Z14
+	VPBROADCASTD (BX)(R14*1), Z14
 	VFMADD231PS  Z12, Z14, Z2
 	VFMADD231PS  Z13, Z14, Z3
-	VPBROADCASTD (SI)(R11*1), Z14
+	VPBROADCASTD (SI)(R14*1), Z14
 	VFMADD231PS  Z12, Z14, Z4
 	VFMADD231PS  Z13, Z14, Z5
-	VPBROADCASTD (DI)(R11*1), Z14
+	VPBROADCASTD (DI)(R14*1), Z14
 	VFMADD231PS  Z12, Z14, Z6
 	VFMADD231PS  Z13, Z14, Z7
-	VPBROADCASTD (R8)(R11*1), Z14
+	VPBROADCASTD (R8)(R14*1), Z14
 	VFMADD231PS  Z12, Z14, Z8
 	VFMADD231PS  Z13, Z14, Z9
-	VPBROADCASTD (R9)(R11*1), Z14
+	VPBROADCASTD (R9)(R14*1), Z14
 	VFMADD231PS  Z12, Z14, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	ADDQ         R12, R11
-	ADDQ         R13, R10
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R10
-	MOVQ    8(R10), R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	MOVQ    done+64(FP), R11
-	SUBQ    R11, R10
-	CMPQ    R10, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R10
-	ADDQ    R10, done+64(FP)
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -3203,18 +2939,18 @@ skip5:
 	MOVQ    $+48, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window6x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window6x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -3259,77 +2995,65 @@ tile1:
 	MOVQ         40(R9), R9
 	MOVQ         x+8(FP), R10
 	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
 
 run2:
-	MOVQ s+32(FP), R10
-	MOVQ (R10), R10
-	MOVQ done+64(FP), R11
-	ADDQ R11, R10
-	MOVQ (R10), R11
-	MOVQ 8(R10), R10
-	MOVQ w+16(FP), R12
-	ADDQ R12, R10
-	MOVQ $+16, R12
-	ADDQ R12, done+64(FP)
-	MOVQ s+32(FP), R12
-	MOVQ 32(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 40(R13), R13
-	MOVQ s+32(FP), R14
-	MOVQ 24(R14), R14
-	CMPQ R14, $+1
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R10), Z18
-	VMOVUPS      64(R10), Z19
-	VMOVUPS      128(R10), Z20
-	VPBROADCASTD (DX)(R11*1), Z21
+	VMOVUPS      (R13), Z18
+	VMOVUPS      64(R13), Z19
+	VMOVUPS      128(R13), Z20
+	VPBROADCASTD (DX)(R14*1), Z21
 	VFMADD231PS  Z18, Z21, Z0
 	VFMADD231PS  Z19, Z21, Z1
 	VFMADD231PS  Z20, Z21, Z2
-	VPBROADCASTD (BX)(R11*1), Z21
+	VPBROADCASTD (BX)(R14*1), Z21
 	VFMADD231PS  Z18, Z21, Z3
 	VFMADD231PS  Z19, Z21, Z4
 	VFMADD231PS  Z20, Z21, Z5
-	VPBROADCASTD (SI)(R11*1), Z21
+	VPBROADCASTD (SI)(R14*1), Z21
 	VFMADD231PS  Z18, Z21, Z6
 	VFMADD231PS  Z19, Z21, Z7
 	VFMADD231PS  Z20, Z21, Z8
-	VPBROADCASTD (DI)(R11*1), Z21
+	VPBROADCASTD (DI)(R14*1), Z21
 	VFMADD231PS  Z18, Z21, Z9
 	VFMADD231PS  Z19, Z21, Z10
 	VFMADD231PS  Z20, Z21, Z11
-	VPBROADCASTD (R8)(R11*1), Z21
+	VPBROADCASTD (R8)(R14*1), Z21
 	VFMADD231PS  Z18, Z21, Z12
 	VFMADD231PS  Z19, Z21, Z13
 	VFMADD231PS  Z20, Z21, Z14
-	VPBROADCASTD (R9)(R11*1), Z21
+	VPBROADCASTD (R9)(R14*1), Z21
 	VFMADD231PS  Z18, Z21, Z15
 	VFMADD231PS  Z19, Z21, Z16
 	VFMADD231PS  Z20, Z21, Z17
-	ADDQ         R12, R11
-	ADDQ         R13, R10
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R10
-	MOVQ    8(R10), R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	MOVQ    done+64(FP), R11
-	SUBQ    R11, R10
-	CMPQ    R10, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R10
-	ADDQ    R10, done+64(FP)
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -3416,18 +3140,18 @@ skip5:
 	MOVQ    $+48, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, count uintptr, ahead uintptr, pace uintptr, done uintptr)
+// func window6x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·window6x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+48(FP), AX
-	MOVQ pace+56(FP), CX
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
 
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
@@ -3478,84 +3202,72 @@ tile1:
 	MOVQ         40(R9), R9
 	MOVQ         x+8(FP), R10
 	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
 
 run2:
-	MOVQ s+32(FP), R10
-	MOVQ (R10), R10
-	MOVQ done+64(FP), R11
-	ADDQ R11, R10
-	MOVQ (R10), R11
-	MOVQ 8(R10), R10
-	MOVQ w+16(FP), R12
-	ADDQ R12, R10
-	MOVQ $+16, R12
-	ADDQ R12, done+64(FP)
-	MOVQ s+32(FP), R12
-	MOVQ 32(R12), R12
-	MOVQ s+32(FP), R13
-	MOVQ 40(R13), R13
-	MOVQ s+32(FP), R14
-	MOVQ 24(R14), R14
-	CMPQ R14, $+1
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
 	JL   skip3
 
 loop4:
 	PREFETCHT1   (AX)
 	ADDQ         CX, AX
-	VMOVUPS      (R10), Z24
-	VMOVUPS      64(R10), Z25
-	VMOVUPS      128(R10), Z26
-	VMOVUPS      192(R10), Z27
-	VPBROADCASTD (DX)(R11*1), Z28
+	VMOVUPS      (R13), Z24
+	VMOVUPS      64(R13), Z25
+	VMOVUPS      128(R13), Z26
+	VMOVUPS      192(R13), Z27
+	VPBROADCASTD (DX)(R14*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VPBROADCASTD (BX)(R11*1), Z28
+	VPBROADCASTD (BX)(R14*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VPBROADCASTD (SI)(R11*1), Z28
+	VPBROADCASTD (SI)(R14*1), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
 	VFMADD231PS  Z27, Z28, Z11
-	VPBROADCASTD (DI)(R11*1), Z28
+	VPBROADCASTD (DI)(R14*1), Z28
 	VFMADD231PS  Z24, Z28, Z12
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VPBROADCASTD (R8)(R11*1), Z28
+	VPBROADCASTD (R8)(R14*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VPBROADCASTD (R9)(R11*1), Z28
+	VPBROADCASTD (R9)(R14*1), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         R12, R11
-	ADDQ         R13, R10
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
 	JGE          loop4
 
 skip3:
-	MOVQ    s+32(FP), R10
-	MOVQ    8(R10), R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	ADDQ    R10, R10
-	MOVQ    done+64(FP), R11
-	SUBQ    R11, R10
-	CMPQ    R10, $+0
-	JG      run2
-	MOVQ    done+64(FP), DX
-	SUBQ    DX, R10
-	ADDQ    R10, done+64(FP)
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
 	MOVQ    s+32(FP), DX
 	MOVQ    56(DX), DX
 	CMPQ    DX, $+0
@@ -3660,8 +3372,8 @@ skip5:
 	MOVQ    $+48, DX
 	ADDQ    DX, pixels+24(FP)
 	MOVQ    $-1, DX
-	ADDQ    DX, count+40(FP)
-	MOVQ    count+40(FP), DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
 	CMPQ    DX, $+0
 	JG      tile1
 	VZEROUPPER

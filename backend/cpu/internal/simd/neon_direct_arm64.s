@@ -96,63 +96,47 @@ skip1:
 
 TEXT ·window1x1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
 	ADD R2, R3
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R4
-	MOVD done+64(FP), R2
-	ADD R2, R4
-	MOVD 0(R4), R2
-	MOVD 8(R4), R5
-	MOVD w+16(FP), R4
-	ADD R4, R5
-	MOVD $16, R4
-	MOVD done+64(FP), R6
-	ADD R4, R6, R7
-	MOVD R7, done+64(FP)
-	MOVD s+32(FP), R4
-	MOVD 32(R4), R6
-	MOVD s+32(FP), R4
-	MOVD 40(R4), R7
-	MOVD s+32(FP), R4
-	MOVD 24(R4), R8
-	CMP $1, R8
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R5
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R6
+run2:
+	MOVD 8(R4), R2
+	MOVD w+16(FP), R7
+	ADD R7, R2
+	MOVD 0(R4), R7
+	MOVD s+32(FP), R8
+	MOVD 24(R8), R9
+	CMP $1, R9
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R5), F1
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F1
+	ADD R7<<0, R3, R16
 	WORD $0x4d40ca02 // ld1r v2, x16
 	WORD $0x4e21cc40 // fmla v0, v2, v1
+	ADD R5, R7
 	ADD R6, R2
-	ADD R7, R5
-	ADD $-1, R8
-	CMP $1, R8
+	ADD $-1, R9
+	CMP $1, R9
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	CMP $0, R4
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	MOVD done+64(FP), R2
-	ADD R4, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R4
+	MOVD last+40(FP), R2
+	SUB R4, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -182,18 +166,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window1x2NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -201,57 +185,41 @@ tile1:
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
 	ADD R2, R3
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R4
-	MOVD done+64(FP), R2
-	ADD R2, R4
-	MOVD 0(R4), R2
-	MOVD 8(R4), R5
-	MOVD w+16(FP), R4
-	ADD R4, R5
-	MOVD $16, R4
-	MOVD done+64(FP), R6
-	ADD R4, R6, R7
-	MOVD R7, done+64(FP)
-	MOVD s+32(FP), R4
-	MOVD 32(R4), R6
-	MOVD s+32(FP), R4
-	MOVD 40(R4), R7
-	MOVD s+32(FP), R4
-	MOVD 24(R4), R8
-	CMP $1, R8
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R5
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R6
+run2:
+	MOVD 8(R4), R2
+	MOVD w+16(FP), R7
+	ADD R7, R2
+	MOVD 0(R4), R7
+	MOVD s+32(FP), R8
+	MOVD 24(R8), R9
+	CMP $1, R9
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R5), F2
-	FMOVQ 16(R5), F3
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F2
+	FMOVQ 16(R2), F3
+	ADD R7<<0, R3, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
 	WORD $0x4e22cc80 // fmla v0, v4, v2
 	WORD $0x4e23cc81 // fmla v1, v4, v3
+	ADD R5, R7
 	ADD R6, R2
-	ADD R7, R5
-	ADD $-1, R8
-	CMP $1, R8
+	ADD $-1, R9
+	CMP $1, R9
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	CMP $0, R4
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	MOVD done+64(FP), R2
-	ADD R4, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R4
+	MOVD last+40(FP), R2
+	SUB R4, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -285,18 +253,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window1x3NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -305,59 +273,43 @@ tile1:
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
 	ADD R2, R3
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R4
-	MOVD done+64(FP), R2
-	ADD R2, R4
-	MOVD 0(R4), R2
-	MOVD 8(R4), R5
-	MOVD w+16(FP), R4
-	ADD R4, R5
-	MOVD $16, R4
-	MOVD done+64(FP), R6
-	ADD R4, R6, R7
-	MOVD R7, done+64(FP)
-	MOVD s+32(FP), R4
-	MOVD 32(R4), R6
-	MOVD s+32(FP), R4
-	MOVD 40(R4), R7
-	MOVD s+32(FP), R4
-	MOVD 24(R4), R8
-	CMP $1, R8
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R5
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R6
+run2:
+	MOVD 8(R4), R2
+	MOVD w+16(FP), R7
+	ADD R7, R2
+	MOVD 0(R4), R7
+	MOVD s+32(FP), R8
+	MOVD 24(R8), R9
+	CMP $1, R9
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R5), F3
-	FMOVQ 16(R5), F4
-	FMOVQ 32(R5), F5
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F3
+	FMOVQ 16(R2), F4
+	FMOVQ 32(R2), F5
+	ADD R7<<0, R3, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e23ccc0 // fmla v0, v6, v3
 	WORD $0x4e24ccc1 // fmla v1, v6, v4
 	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	ADD R5, R7
 	ADD R6, R2
-	ADD R7, R5
-	ADD $-1, R8
-	CMP $1, R8
+	ADD $-1, R9
+	CMP $1, R9
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	CMP $0, R4
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	MOVD done+64(FP), R2
-	ADD R4, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R4
+	MOVD last+40(FP), R2
+	SUB R4, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -395,18 +347,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window1x4NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -416,61 +368,45 @@ tile1:
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
 	ADD R2, R3
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R4
-	MOVD done+64(FP), R2
-	ADD R2, R4
-	MOVD 0(R4), R2
-	MOVD 8(R4), R5
-	MOVD w+16(FP), R4
-	ADD R4, R5
-	MOVD $16, R4
-	MOVD done+64(FP), R6
-	ADD R4, R6, R7
-	MOVD R7, done+64(FP)
-	MOVD s+32(FP), R4
-	MOVD 32(R4), R6
-	MOVD s+32(FP), R4
-	MOVD 40(R4), R7
-	MOVD s+32(FP), R4
-	MOVD 24(R4), R8
-	CMP $1, R8
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R5
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R6
+run2:
+	MOVD 8(R4), R2
+	MOVD w+16(FP), R7
+	ADD R7, R2
+	MOVD 0(R4), R7
+	MOVD s+32(FP), R8
+	MOVD 24(R8), R9
+	CMP $1, R9
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R5), F4
-	FMOVQ 16(R5), F5
-	FMOVQ 32(R5), F6
-	FMOVQ 48(R5), F7
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F4
+	FMOVQ 16(R2), F5
+	FMOVQ 32(R2), F6
+	FMOVQ 48(R2), F7
+	ADD R7<<0, R3, R16
 	WORD $0x4d40ca08 // ld1r v8, x16
 	WORD $0x4e24cd00 // fmla v0, v8, v4
 	WORD $0x4e25cd01 // fmla v1, v8, v5
 	WORD $0x4e26cd02 // fmla v2, v8, v6
 	WORD $0x4e27cd03 // fmla v3, v8, v7
+	ADD R5, R7
 	ADD R6, R2
-	ADD R7, R5
-	ADD $-1, R8
-	CMP $1, R8
+	ADD $-1, R9
+	CMP $1, R9
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	ADD R4, R4
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	CMP $0, R4
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R4
-	MOVD done+64(FP), R2
-	ADD R4, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R4
+	MOVD last+40(FP), R2
+	SUB R4, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -512,18 +448,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window2x1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -535,58 +471,42 @@ tile1:
 	MOVD 8(R2), R4
 	MOVD x+8(FP), R2
 	ADD R2, R4
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R5
-	MOVD done+64(FP), R2
-	ADD R2, R5
-	MOVD 0(R5), R2
-	MOVD 8(R5), R6
-	MOVD w+16(FP), R5
-	ADD R5, R6
-	MOVD $16, R5
-	MOVD done+64(FP), R7
-	ADD R5, R7, R8
-	MOVD R8, done+64(FP)
-	MOVD s+32(FP), R5
-	MOVD 32(R5), R7
-	MOVD s+32(FP), R5
-	MOVD 40(R5), R8
-	MOVD s+32(FP), R5
-	MOVD 24(R5), R9
-	CMP $1, R9
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R6
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R7
+run2:
+	MOVD 8(R5), R2
+	MOVD w+16(FP), R8
+	ADD R8, R2
+	MOVD 0(R5), R8
+	MOVD s+32(FP), R9
+	MOVD 24(R9), R10
+	CMP $1, R10
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R6), F2
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F2
+	ADD R8<<0, R3, R16
 	WORD $0x4d40ca03 // ld1r v3, x16
 	WORD $0x4e22cc60 // fmla v0, v3, v2
-	ADD R2<<0, R4, R16
+	ADD R8<<0, R4, R16
 	WORD $0x4d40ca03 // ld1r v3, x16
 	WORD $0x4e22cc61 // fmla v1, v3, v2
+	ADD R6, R8
 	ADD R7, R2
-	ADD R8, R6
-	ADD $-1, R9
-	CMP $1, R9
+	ADD $-1, R10
+	CMP $1, R10
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	CMP $0, R5
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	MOVD done+64(FP), R2
-	ADD R5, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R5
+	MOVD last+40(FP), R2
+	SUB R5, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -622,18 +542,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window2x2NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -647,61 +567,45 @@ tile1:
 	MOVD 8(R2), R4
 	MOVD x+8(FP), R2
 	ADD R2, R4
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R5
-	MOVD done+64(FP), R2
-	ADD R2, R5
-	MOVD 0(R5), R2
-	MOVD 8(R5), R6
-	MOVD w+16(FP), R5
-	ADD R5, R6
-	MOVD $16, R5
-	MOVD done+64(FP), R7
-	ADD R5, R7, R8
-	MOVD R8, done+64(FP)
-	MOVD s+32(FP), R5
-	MOVD 32(R5), R7
-	MOVD s+32(FP), R5
-	MOVD 40(R5), R8
-	MOVD s+32(FP), R5
-	MOVD 24(R5), R9
-	CMP $1, R9
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R6
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R7
+run2:
+	MOVD 8(R5), R2
+	MOVD w+16(FP), R8
+	ADD R8, R2
+	MOVD 0(R5), R8
+	MOVD s+32(FP), R9
+	MOVD 24(R9), R10
+	CMP $1, R10
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R6), F4
-	FMOVQ 16(R6), F5
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F4
+	FMOVQ 16(R2), F5
+	ADD R8<<0, R3, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e24ccc0 // fmla v0, v6, v4
 	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R2<<0, R4, R16
+	ADD R8<<0, R4, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e24ccc2 // fmla v2, v6, v4
 	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	ADD R6, R8
 	ADD R7, R2
-	ADD R8, R6
-	ADD $-1, R9
-	CMP $1, R9
+	ADD $-1, R10
+	CMP $1, R10
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	CMP $0, R5
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	MOVD done+64(FP), R2
-	ADD R5, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R5
+	MOVD last+40(FP), R2
+	SUB R5, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -745,18 +649,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window2x3NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -772,64 +676,48 @@ tile1:
 	MOVD 8(R2), R4
 	MOVD x+8(FP), R2
 	ADD R2, R4
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R5
-	MOVD done+64(FP), R2
-	ADD R2, R5
-	MOVD 0(R5), R2
-	MOVD 8(R5), R6
-	MOVD w+16(FP), R5
-	ADD R5, R6
-	MOVD $16, R5
-	MOVD done+64(FP), R7
-	ADD R5, R7, R8
-	MOVD R8, done+64(FP)
-	MOVD s+32(FP), R5
-	MOVD 32(R5), R7
-	MOVD s+32(FP), R5
-	MOVD 40(R5), R8
-	MOVD s+32(FP), R5
-	MOVD 24(R5), R9
-	CMP $1, R9
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R6
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R7
+run2:
+	MOVD 8(R5), R2
+	MOVD w+16(FP), R8
+	ADD R8, R2
+	MOVD 0(R5), R8
+	MOVD s+32(FP), R9
+	MOVD 24(R9), R10
+	CMP $1, R10
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R6), F6
-	FMOVQ 16(R6), F7
-	FMOVQ 32(R6), F8
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F6
+	FMOVQ 16(R2), F7
+	FMOVQ 32(R2), F8
+	ADD R8<<0, R3, R16
 	WORD $0x4d40ca09 // ld1r v9, x16
 	WORD $0x4e26cd20 // fmla v0, v9, v6
 	WORD $0x4e27cd21 // fmla v1, v9, v7
 	WORD $0x4e28cd22 // fmla v2, v9, v8
-	ADD R2<<0, R4, R16
+	ADD R8<<0, R4, R16
 	WORD $0x4d40ca09 // ld1r v9, x16
 	WORD $0x4e26cd23 // fmla v3, v9, v6
 	WORD $0x4e27cd24 // fmla v4, v9, v7
 	WORD $0x4e28cd25 // fmla v5, v9, v8
+	ADD R6, R8
 	ADD R7, R2
-	ADD R8, R6
-	ADD $-1, R9
-	CMP $1, R9
+	ADD $-1, R10
+	CMP $1, R10
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	CMP $0, R5
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	MOVD done+64(FP), R2
-	ADD R5, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R5
+	MOVD last+40(FP), R2
+	SUB R5, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -881,18 +769,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window2x4NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -910,67 +798,51 @@ tile1:
 	MOVD 8(R2), R4
 	MOVD x+8(FP), R2
 	ADD R2, R4
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R5
-	MOVD done+64(FP), R2
-	ADD R2, R5
-	MOVD 0(R5), R2
-	MOVD 8(R5), R6
-	MOVD w+16(FP), R5
-	ADD R5, R6
-	MOVD $16, R5
-	MOVD done+64(FP), R7
-	ADD R5, R7, R8
-	MOVD R8, done+64(FP)
-	MOVD s+32(FP), R5
-	MOVD 32(R5), R7
-	MOVD s+32(FP), R5
-	MOVD 40(R5), R8
-	MOVD s+32(FP), R5
-	MOVD 24(R5), R9
-	CMP $1, R9
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R6
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R7
+run2:
+	MOVD 8(R5), R2
+	MOVD w+16(FP), R8
+	ADD R8, R2
+	MOVD 0(R5), R8
+	MOVD s+32(FP), R9
+	MOVD 24(R9), R10
+	CMP $1, R10
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R6), F8
-	FMOVQ 16(R6), F9
-	FMOVQ 32(R6), F10
-	FMOVQ 48(R6), F11
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F11
+	ADD R8<<0, R3, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e28cd80 // fmla v0, v12, v8
 	WORD $0x4e29cd81 // fmla v1, v12, v9
 	WORD $0x4e2acd82 // fmla v2, v12, v10
 	WORD $0x4e2bcd83 // fmla v3, v12, v11
-	ADD R2<<0, R4, R16
+	ADD R8<<0, R4, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e28cd84 // fmla v4, v12, v8
 	WORD $0x4e29cd85 // fmla v5, v12, v9
 	WORD $0x4e2acd86 // fmla v6, v12, v10
 	WORD $0x4e2bcd87 // fmla v7, v12, v11
+	ADD R6, R8
 	ADD R7, R2
-	ADD R8, R6
-	ADD $-1, R9
-	CMP $1, R9
+	ADD $-1, R10
+	CMP $1, R10
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	ADD R5, R5
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	CMP $0, R5
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R5
-	MOVD done+64(FP), R2
-	ADD R5, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R5
+	MOVD last+40(FP), R2
+	SUB R5, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1030,18 +902,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window3x1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1058,61 +930,45 @@ tile1:
 	MOVD 16(R2), R5
 	MOVD x+8(FP), R2
 	ADD R2, R5
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R6
-	MOVD done+64(FP), R2
-	ADD R2, R6
-	MOVD 0(R6), R2
-	MOVD 8(R6), R7
-	MOVD w+16(FP), R6
-	ADD R6, R7
-	MOVD $16, R6
-	MOVD done+64(FP), R8
-	ADD R6, R8, R9
-	MOVD R9, done+64(FP)
-	MOVD s+32(FP), R6
-	MOVD 32(R6), R8
-	MOVD s+32(FP), R6
-	MOVD 40(R6), R9
-	MOVD s+32(FP), R6
-	MOVD 24(R6), R10
-	CMP $1, R10
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R7
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R8
+run2:
+	MOVD 8(R6), R2
+	MOVD w+16(FP), R9
+	ADD R9, R2
+	MOVD 0(R6), R9
+	MOVD s+32(FP), R10
+	MOVD 24(R10), R11
+	CMP $1, R11
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R7), F3
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F3
+	ADD R9<<0, R3, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
 	WORD $0x4e23cc80 // fmla v0, v4, v3
-	ADD R2<<0, R4, R16
+	ADD R9<<0, R4, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
 	WORD $0x4e23cc81 // fmla v1, v4, v3
-	ADD R2<<0, R5, R16
+	ADD R9<<0, R5, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
 	WORD $0x4e23cc82 // fmla v2, v4, v3
+	ADD R7, R9
 	ADD R8, R2
-	ADD R9, R7
-	ADD $-1, R10
-	CMP $1, R10
+	ADD $-1, R11
+	CMP $1, R11
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	CMP $0, R6
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	MOVD done+64(FP), R2
-	ADD R6, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R6
+	MOVD last+40(FP), R2
+	SUB R6, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1154,18 +1010,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window3x2NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1185,65 +1041,49 @@ tile1:
 	MOVD 16(R2), R5
 	MOVD x+8(FP), R2
 	ADD R2, R5
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R6
-	MOVD done+64(FP), R2
-	ADD R2, R6
-	MOVD 0(R6), R2
-	MOVD 8(R6), R7
-	MOVD w+16(FP), R6
-	ADD R6, R7
-	MOVD $16, R6
-	MOVD done+64(FP), R8
-	ADD R6, R8, R9
-	MOVD R9, done+64(FP)
-	MOVD s+32(FP), R6
-	MOVD 32(R6), R8
-	MOVD s+32(FP), R6
-	MOVD 40(R6), R9
-	MOVD s+32(FP), R6
-	MOVD 24(R6), R10
-	CMP $1, R10
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R7
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R8
+run2:
+	MOVD 8(R6), R2
+	MOVD w+16(FP), R9
+	ADD R9, R2
+	MOVD 0(R6), R9
+	MOVD s+32(FP), R10
+	MOVD 24(R10), R11
+	CMP $1, R11
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R7), F6
-	FMOVQ 16(R7), F7
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F6
+	FMOVQ 16(R2), F7
+	ADD R9<<0, R3, R16
 	WORD $0x4d40ca08 // ld1r v8, x16
 	WORD $0x4e26cd00 // fmla v0, v8, v6
 	WORD $0x4e27cd01 // fmla v1, v8, v7
-	ADD R2<<0, R4, R16
+	ADD R9<<0, R4, R16
 	WORD $0x4d40ca08 // ld1r v8, x16
 	WORD $0x4e26cd02 // fmla v2, v8, v6
 	WORD $0x4e27cd03 // fmla v3, v8, v7
-	ADD R2<<0, R5, R16
+	ADD R9<<0, R5, R16
 	WORD $0x4d40ca08 // ld1r v8, x16
 	WORD $0x4e26cd04 // fmla v4, v8, v6
 	WORD $0x4e27cd05 // fmla v5, v8, v7
+	ADD R7, R9
 	ADD R8, R2
-	ADD R9, R7
-	ADD $-1, R10
-	CMP $1, R10
+	ADD $-1, R11
+	CMP $1, R11
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	CMP $0, R6
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	MOVD done+64(FP), R2
-	ADD R6, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R6
+	MOVD last+40(FP), R2
+	SUB R6, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1297,18 +1137,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window3x3NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1331,69 +1171,53 @@ tile1:
 	MOVD 16(R2), R5
 	MOVD x+8(FP), R2
 	ADD R2, R5
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R6
-	MOVD done+64(FP), R2
-	ADD R2, R6
-	MOVD 0(R6), R2
-	MOVD 8(R6), R7
-	MOVD w+16(FP), R6
-	ADD R6, R7
-	MOVD $16, R6
-	MOVD done+64(FP), R8
-	ADD R6, R8, R9
-	MOVD R9, done+64(FP)
-	MOVD s+32(FP), R6
-	MOVD 32(R6), R8
-	MOVD s+32(FP), R6
-	MOVD 40(R6), R9
-	MOVD s+32(FP), R6
-	MOVD 24(R6), R10
-	CMP $1, R10
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R7
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R8
+run2:
+	MOVD 8(R6), R2
+	MOVD w+16(FP), R9
+	ADD R9, R2
+	MOVD 0(R6), R9
+	MOVD s+32(FP), R10
+	MOVD 24(R10), R11
+	CMP $1, R11
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R7), F9
-	FMOVQ 16(R7), F10
-	FMOVQ 32(R7), F11
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F9
+	FMOVQ 16(R2), F10
+	FMOVQ 32(R2), F11
+	ADD R9<<0, R3, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e29cd80 // fmla v0, v12, v9
 	WORD $0x4e2acd81 // fmla v1, v12, v10
 	WORD $0x4e2bcd82 // fmla v2, v12, v11
-	ADD R2<<0, R4, R16
+	ADD R9<<0, R4, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e29cd83 // fmla v3, v12, v9
 	WORD $0x4e2acd84 // fmla v4, v12, v10
 	WORD $0x4e2bcd85 // fmla v5, v12, v11
-	ADD R2<<0, R5, R16
+	ADD R9<<0, R5, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e29cd86 // fmla v6, v12, v9
 	WORD $0x4e2acd87 // fmla v7, v12, v10
 	WORD $0x4e2bcd88 // fmla v8, v12, v11
+	ADD R7, R9
 	ADD R8, R2
-	ADD R9, R7
-	ADD $-1, R10
-	CMP $1, R10
+	ADD $-1, R11
+	CMP $1, R11
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	CMP $0, R6
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	MOVD done+64(FP), R2
-	ADD R6, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R6
+	MOVD last+40(FP), R2
+	SUB R6, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1459,18 +1283,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window3x4NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1496,73 +1320,57 @@ tile1:
 	MOVD 16(R2), R5
 	MOVD x+8(FP), R2
 	ADD R2, R5
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R6
-	MOVD done+64(FP), R2
-	ADD R2, R6
-	MOVD 0(R6), R2
-	MOVD 8(R6), R7
-	MOVD w+16(FP), R6
-	ADD R6, R7
-	MOVD $16, R6
-	MOVD done+64(FP), R8
-	ADD R6, R8, R9
-	MOVD R9, done+64(FP)
-	MOVD s+32(FP), R6
-	MOVD 32(R6), R8
-	MOVD s+32(FP), R6
-	MOVD 40(R6), R9
-	MOVD s+32(FP), R6
-	MOVD 24(R6), R10
-	CMP $1, R10
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R7
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R8
+run2:
+	MOVD 8(R6), R2
+	MOVD w+16(FP), R9
+	ADD R9, R2
+	MOVD 0(R6), R9
+	MOVD s+32(FP), R10
+	MOVD 24(R10), R11
+	CMP $1, R11
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R7), F12
-	FMOVQ 16(R7), F13
-	FMOVQ 32(R7), F14
-	FMOVQ 48(R7), F15
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	FMOVQ 32(R2), F14
+	FMOVQ 48(R2), F15
+	ADD R9<<0, R3, R16
 	WORD $0x4d40ca10 // ld1r v16, x16
 	WORD $0x4e2cce00 // fmla v0, v16, v12
 	WORD $0x4e2dce01 // fmla v1, v16, v13
 	WORD $0x4e2ece02 // fmla v2, v16, v14
 	WORD $0x4e2fce03 // fmla v3, v16, v15
-	ADD R2<<0, R4, R16
+	ADD R9<<0, R4, R16
 	WORD $0x4d40ca10 // ld1r v16, x16
 	WORD $0x4e2cce04 // fmla v4, v16, v12
 	WORD $0x4e2dce05 // fmla v5, v16, v13
 	WORD $0x4e2ece06 // fmla v6, v16, v14
 	WORD $0x4e2fce07 // fmla v7, v16, v15
-	ADD R2<<0, R5, R16
+	ADD R9<<0, R5, R16
 	WORD $0x4d40ca10 // ld1r v16, x16
 	WORD $0x4e2cce08 // fmla v8, v16, v12
 	WORD $0x4e2dce09 // fmla v9, v16, v13
 	WORD $0x4e2ece0a // fmla v10, v16, v14
 	WORD $0x4e2fce0b // fmla v11, v16, v15
+	ADD R7, R9
 	ADD R8, R2
-	ADD R9, R7
-	ADD $-1, R10
-	CMP $1, R10
+	ADD $-1, R11
+	CMP $1, R11
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	ADD R6, R6
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	CMP $0, R6
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R6
-	MOVD done+64(FP), R2
-	ADD R6, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R6
+	MOVD last+40(FP), R2
+	SUB R6, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1640,18 +1448,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window4x1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1673,64 +1481,48 @@ tile1:
 	MOVD 24(R2), R6
 	MOVD x+8(FP), R2
 	ADD R2, R6
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R7
-	MOVD done+64(FP), R2
-	ADD R2, R7
-	MOVD 0(R7), R2
-	MOVD 8(R7), R8
-	MOVD w+16(FP), R7
-	ADD R7, R8
-	MOVD $16, R7
-	MOVD done+64(FP), R9
-	ADD R7, R9, R10
-	MOVD R10, done+64(FP)
-	MOVD s+32(FP), R7
-	MOVD 32(R7), R9
-	MOVD s+32(FP), R7
-	MOVD 40(R7), R10
-	MOVD s+32(FP), R7
-	MOVD 24(R7), R11
-	CMP $1, R11
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R8
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R9
+run2:
+	MOVD 8(R7), R2
+	MOVD w+16(FP), R10
+	ADD R10, R2
+	MOVD 0(R7), R10
+	MOVD s+32(FP), R11
+	MOVD 24(R11), R12
+	CMP $1, R12
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R8), F4
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F4
+	ADD R10<<0, R3, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
 	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R2<<0, R4, R16
+	ADD R10<<0, R4, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
 	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R2<<0, R5, R16
+	ADD R10<<0, R5, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
 	WORD $0x4e24cca2 // fmla v2, v5, v4
-	ADD R2<<0, R6, R16
+	ADD R10<<0, R6, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
 	WORD $0x4e24cca3 // fmla v3, v5, v4
+	ADD R8, R10
 	ADD R9, R2
-	ADD R10, R8
-	ADD $-1, R11
-	CMP $1, R11
+	ADD $-1, R12
+	CMP $1, R12
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	CMP $0, R7
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	MOVD done+64(FP), R2
-	ADD R7, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R7
+	MOVD last+40(FP), R2
+	SUB R7, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1778,18 +1570,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window4x2NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1815,69 +1607,53 @@ tile1:
 	MOVD 24(R2), R6
 	MOVD x+8(FP), R2
 	ADD R2, R6
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R7
-	MOVD done+64(FP), R2
-	ADD R2, R7
-	MOVD 0(R7), R2
-	MOVD 8(R7), R8
-	MOVD w+16(FP), R7
-	ADD R7, R8
-	MOVD $16, R7
-	MOVD done+64(FP), R9
-	ADD R7, R9, R10
-	MOVD R10, done+64(FP)
-	MOVD s+32(FP), R7
-	MOVD 32(R7), R9
-	MOVD s+32(FP), R7
-	MOVD 40(R7), R10
-	MOVD s+32(FP), R7
-	MOVD 24(R7), R11
-	CMP $1, R11
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R8
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R9
+run2:
+	MOVD 8(R7), R2
+	MOVD w+16(FP), R10
+	ADD R10, R2
+	MOVD 0(R7), R10
+	MOVD s+32(FP), R11
+	MOVD 24(R11), R12
+	CMP $1, R12
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R8), F8
-	FMOVQ 16(R8), F9
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	ADD R10<<0, R3, R16
 	WORD $0x4d40ca0a // ld1r v10, x16
 	WORD $0x4e28cd40 // fmla v0, v10, v8
 	WORD $0x4e29cd41 // fmla v1, v10, v9
-	ADD R2<<0, R4, R16
+	ADD R10<<0, R4, R16
 	WORD $0x4d40ca0a // ld1r v10, x16
 	WORD $0x4e28cd42 // fmla v2, v10, v8
 	WORD $0x4e29cd43 // fmla v3, v10, v9
-	ADD R2<<0, R5, R16
+	ADD R10<<0, R5, R16
 	WORD $0x4d40ca0a // ld1r v10, x16
 	WORD $0x4e28cd44 // fmla v4, v10, v8
 	WORD $0x4e29cd45 // fmla v5, v10, v9
-	ADD R2<<0, R6, R16
+	ADD R10<<0, R6, R16
 	WORD $0x4d40ca0a // ld1r v10, x16
 	WORD $0x4e28cd46 // fmla v6, v10, v8
 	WORD $0x4e29cd47 // fmla v7, v10, v9
+	ADD R8, R10
 	ADD R9, R2
-	ADD R10, R8
-	ADD $-1, R11
-	CMP $1, R11
+	ADD $-1, R12
+	CMP $1, R12
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	CMP $0, R7
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	MOVD done+64(FP), R2
-	ADD R7, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R7
+	MOVD last+40(FP), R2
+	SUB R7, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -1941,18 +1717,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window4x3NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1982,74 +1758,58 @@ tile1:
 	MOVD 24(R2), R6
 	MOVD x+8(FP), R2
 	ADD R2, R6
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R7
-	MOVD done+64(FP), R2
-	ADD R2, R7
-	MOVD 0(R7), R2
-	MOVD 8(R7), R8
-	MOVD w+16(FP), R7
-	ADD R7, R8
-	MOVD $16, R7
-	MOVD done+64(FP), R9
-	ADD R7, R9, R10
-	MOVD R10, done+64(FP)
-	MOVD s+32(FP), R7
-	MOVD 32(R7), R9
-	MOVD s+32(FP), R7
-	MOVD 40(R7), R10
-	MOVD s+32(FP), R7
-	MOVD 24(R7), R11
-	CMP $1, R11
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R8
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R9
+run2:
+	MOVD 8(R7), R2
+	MOVD w+16(FP), R10
+	ADD R10, R2
+	MOVD 0(R7), R10
+	MOVD s+32(FP), R11
+	MOVD 24(R11), R12
+	CMP $1, R12
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R8), F12
-	FMOVQ 16(R8), F13
-	FMOVQ 32(R8), F14
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	FMOVQ 32(R2), F14
+	ADD R10<<0, R3, R16
 	WORD $0x4d40ca0f // ld1r v15, x16
 	WORD $0x4e2ccde0 // fmla v0, v15, v12
 	WORD $0x4e2dcde1 // fmla v1, v15, v13
 	WORD $0x4e2ecde2 // fmla v2, v15, v14
-	ADD R2<<0, R4, R16
+	ADD R10<<0, R4, R16
 	WORD $0x4d40ca0f // ld1r v15, x16
 	WORD $0x4e2ccde3 // fmla v3, v15, v12
 	WORD $0x4e2dcde4 // fmla v4, v15, v13
 	WORD $0x4e2ecde5 // fmla v5, v15, v14
-	ADD R2<<0, R5, R16
+	ADD R10<<0, R5, R16
 	WORD $0x4d40ca0f // ld1r v15, x16
 	WORD $0x4e2ccde6 // fmla v6, v15, v12
 	WORD $0x4e2dcde7 // fmla v7, v15, v13
 	WORD $0x4e2ecde8 // fmla v8, v15, v14
-	ADD R2<<0, R6, R16
+	ADD R10<<0, R6, R16
 	WORD $0x4d40ca0f // ld1r v15, x16
 	WORD $0x4e2ccde9 // fmla v9, v15, v12
 	WORD $0x4e2dcdea // fmla v10, v15, v13
 	WORD $0x4e2ecdeb // fmla v11, v15, v14
+	ADD R8, R10
 	ADD R9, R2
-	ADD R10, R8
-	ADD $-1, R11
-	CMP $1, R11
+	ADD $-1, R12
+	CMP $1, R12
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	CMP $0, R7
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	MOVD done+64(FP), R2
-	ADD R7, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R7
+	MOVD last+40(FP), R2
+	SUB R7, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -2129,18 +1889,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window4x4NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2174,79 +1934,63 @@ tile1:
 	MOVD 24(R2), R6
 	MOVD x+8(FP), R2
 	ADD R2, R6
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R7
-	MOVD done+64(FP), R2
-	ADD R2, R7
-	MOVD 0(R7), R2
-	MOVD 8(R7), R8
-	MOVD w+16(FP), R7
-	ADD R7, R8
-	MOVD $16, R7
-	MOVD done+64(FP), R9
-	ADD R7, R9, R10
-	MOVD R10, done+64(FP)
-	MOVD s+32(FP), R7
-	MOVD 32(R7), R9
-	MOVD s+32(FP), R7
-	MOVD 40(R7), R10
-	MOVD s+32(FP), R7
-	MOVD 24(R7), R11
-	CMP $1, R11
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R8
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R9
+run2:
+	MOVD 8(R7), R2
+	MOVD w+16(FP), R10
+	ADD R10, R2
+	MOVD 0(R7), R10
+	MOVD s+32(FP), R11
+	MOVD 24(R11), R12
+	CMP $1, R12
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R8), F16
-	FMOVQ 16(R8), F17
-	FMOVQ 32(R8), F18
-	FMOVQ 48(R8), F19
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	ADD R10<<0, R3, R16
 	WORD $0x4d40ca14 // ld1r v20, x16
 	WORD $0x4e30ce80 // fmla v0, v20, v16
 	WORD $0x4e31ce81 // fmla v1, v20, v17
 	WORD $0x4e32ce82 // fmla v2, v20, v18
 	WORD $0x4e33ce83 // fmla v3, v20, v19
-	ADD R2<<0, R4, R16
+	ADD R10<<0, R4, R16
 	WORD $0x4d40ca14 // ld1r v20, x16
 	WORD $0x4e30ce84 // fmla v4, v20, v16
 	WORD $0x4e31ce85 // fmla v5, v20, v17
 	WORD $0x4e32ce86 // fmla v6, v20, v18
 	WORD $0x4e33ce87 // fmla v7, v20, v19
-	ADD R2<<0, R5, R16
+	ADD R10<<0, R5, R16
 	WORD $0x4d40ca14 // ld1r v20, x16
 	WORD $0x4e30ce88 // fmla v8, v20, v16
 	WORD $0x4e31ce89 // fmla v9, v20, v17
 	WORD $0x4e32ce8a // fmla v10, v20, v18
 	WORD $0x4e33ce8b // fmla v11, v20, v19
-	ADD R2<<0, R6, R16
+	ADD R10<<0, R6, R16
 	WORD $0x4d40ca14 // ld1r v20, x16
 	WORD $0x4e30ce8c // fmla v12, v20, v16
 	WORD $0x4e31ce8d // fmla v13, v20, v17
 	WORD $0x4e32ce8e // fmla v14, v20, v18
 	WORD $0x4e33ce8f // fmla v15, v20, v19
+	ADD R8, R10
 	ADD R9, R2
-	ADD R10, R8
-	ADD $-1, R11
-	CMP $1, R11
+	ADD $-1, R12
+	CMP $1, R12
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	ADD R7, R7
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	CMP $0, R7
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R7
-	MOVD done+64(FP), R2
-	ADD R7, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R7
+	MOVD last+40(FP), R2
+	SUB R7, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -2342,18 +2086,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window5x1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2380,67 +2124,51 @@ tile1:
 	MOVD 32(R2), R7
 	MOVD x+8(FP), R2
 	ADD R2, R7
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R8
-	MOVD done+64(FP), R2
-	ADD R2, R8
-	MOVD 0(R8), R2
-	MOVD 8(R8), R9
-	MOVD w+16(FP), R8
-	ADD R8, R9
-	MOVD $16, R8
-	MOVD done+64(FP), R10
-	ADD R8, R10, R11
-	MOVD R11, done+64(FP)
-	MOVD s+32(FP), R8
-	MOVD 32(R8), R10
-	MOVD s+32(FP), R8
-	MOVD 40(R8), R11
-	MOVD s+32(FP), R8
-	MOVD 24(R8), R12
-	CMP $1, R12
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R9
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R10
+run2:
+	MOVD 8(R8), R2
+	MOVD w+16(FP), R11
+	ADD R11, R2
+	MOVD 0(R8), R11
+	MOVD s+32(FP), R12
+	MOVD 24(R12), R13
+	CMP $1, R13
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R9), F5
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F5
+	ADD R11<<0, R3, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R2<<0, R4, R16
+	ADD R11<<0, R4, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R2<<0, R5, R16
+	ADD R11<<0, R5, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	ADD R2<<0, R6, R16
+	ADD R11<<0, R6, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	ADD R2<<0, R7, R16
+	ADD R11<<0, R7, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
 	WORD $0x4e25ccc4 // fmla v4, v6, v5
+	ADD R9, R11
 	ADD R10, R2
-	ADD R11, R9
-	ADD $-1, R12
-	CMP $1, R12
+	ADD $-1, R13
+	CMP $1, R13
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	CMP $0, R8
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	MOVD done+64(FP), R2
-	ADD R8, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R8
+	MOVD last+40(FP), R2
+	SUB R8, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -2494,18 +2222,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window5x2NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2537,73 +2265,57 @@ tile1:
 	MOVD 32(R2), R7
 	MOVD x+8(FP), R2
 	ADD R2, R7
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R8
-	MOVD done+64(FP), R2
-	ADD R2, R8
-	MOVD 0(R8), R2
-	MOVD 8(R8), R9
-	MOVD w+16(FP), R8
-	ADD R8, R9
-	MOVD $16, R8
-	MOVD done+64(FP), R10
-	ADD R8, R10, R11
-	MOVD R11, done+64(FP)
-	MOVD s+32(FP), R8
-	MOVD 32(R8), R10
-	MOVD s+32(FP), R8
-	MOVD 40(R8), R11
-	MOVD s+32(FP), R8
-	MOVD 24(R8), R12
-	CMP $1, R12
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R9
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R10
+run2:
+	MOVD 8(R8), R2
+	MOVD w+16(FP), R11
+	ADD R11, R2
+	MOVD 0(R8), R11
+	MOVD s+32(FP), R12
+	MOVD 24(R12), R13
+	CMP $1, R13
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R9), F10
-	FMOVQ 16(R9), F11
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F10
+	FMOVQ 16(R2), F11
+	ADD R11<<0, R3, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e2acd80 // fmla v0, v12, v10
 	WORD $0x4e2bcd81 // fmla v1, v12, v11
-	ADD R2<<0, R4, R16
+	ADD R11<<0, R4, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e2acd82 // fmla v2, v12, v10
 	WORD $0x4e2bcd83 // fmla v3, v12, v11
-	ADD R2<<0, R5, R16
+	ADD R11<<0, R5, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e2acd84 // fmla v4, v12, v10
 	WORD $0x4e2bcd85 // fmla v5, v12, v11
-	ADD R2<<0, R6, R16
+	ADD R11<<0, R6, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e2acd86 // fmla v6, v12, v10
 	WORD $0x4e2bcd87 // fmla v7, v12, v11
-	ADD R2<<0, R7, R16
+	ADD R11<<0, R7, R16
 	WORD $0x4d40ca0c // ld1r v12, x16
 	WORD $0x4e2acd88 // fmla v8, v12, v10
 	WORD $0x4e2bcd89 // fmla v9, v12, v11
+	ADD R9, R11
 	ADD R10, R2
-	ADD R11, R9
-	ADD $-1, R12
-	CMP $1, R12
+	ADD $-1, R13
+	CMP $1, R13
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	CMP $0, R8
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	MOVD done+64(FP), R2
-	ADD R8, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R8
+	MOVD last+40(FP), R2
+	SUB R8, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -2677,18 +2389,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window5x3NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2725,79 +2437,63 @@ tile1:
 	MOVD 32(R2), R7
 	MOVD x+8(FP), R2
 	ADD R2, R7
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R8
-	MOVD done+64(FP), R2
-	ADD R2, R8
-	MOVD 0(R8), R2
-	MOVD 8(R8), R9
-	MOVD w+16(FP), R8
-	ADD R8, R9
-	MOVD $16, R8
-	MOVD done+64(FP), R10
-	ADD R8, R10, R11
-	MOVD R11, done+64(FP)
-	MOVD s+32(FP), R8
-	MOVD 32(R8), R10
-	MOVD s+32(FP), R8
-	MOVD 40(R8), R11
-	MOVD s+32(FP), R8
-	MOVD 24(R8), R12
-	CMP $1, R12
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R9
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R10
+run2:
+	MOVD 8(R8), R2
+	MOVD w+16(FP), R11
+	ADD R11, R2
+	MOVD 0(R8), R11
+	MOVD s+32(FP), R12
+	MOVD 24(R12), R13
+	CMP $1, R13
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R9), F15
-	FMOVQ 16(R9), F16
-	FMOVQ 32(R9), F17
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F15
+	FMOVQ 16(R2), F16
+	FMOVQ 32(R2), F17
+	ADD R11<<0, R3, R16
 	WORD $0x4d40ca12 // ld1r v18, x16
 	WORD $0x4e2fce40 // fmla v0, v18, v15
 	WORD $0x4e30ce41 // fmla v1, v18, v16
 	WORD $0x4e31ce42 // fmla v2, v18, v17
-	ADD R2<<0, R4, R16
+	ADD R11<<0, R4, R16
 	WORD $0x4d40ca12 // ld1r v18, x16
 	WORD $0x4e2fce43 // fmla v3, v18, v15
 	WORD $0x4e30ce44 // fmla v4, v18, v16
 	WORD $0x4e31ce45 // fmla v5, v18, v17
-	ADD R2<<0, R5, R16
+	ADD R11<<0, R5, R16
 	WORD $0x4d40ca12 // ld1r v18, x16
 	WORD $0x4e2fce46 // fmla v6, v18, v15
 	WORD $0x4e30ce47 // fmla v7, v18, v16
 	WORD $0x4e31ce48 // fmla v8, v18, v17
-	ADD R2<<0, R6, R16
+	ADD R11<<0, R6, R16
 	WORD $0x4d40ca12 // ld1r v18, x16
 	WORD $0x4e2fce49 // fmla v9, v18, v15
 	WORD $0x4e30ce4a // fmla v10, v18, v16
 	WORD $0x4e31ce4b // fmla v11, v18, v17
-	ADD R2<<0, R7, R16
+	ADD R11<<0, R7, R16
 	WORD $0x4d40ca12 // ld1r v18, x16
 	WORD $0x4e2fce4c // fmla v12, v18, v15
 	WORD $0x4e30ce4d // fmla v13, v18, v16
 	WORD $0x4e31ce4e // fmla v14, v18, v17
+	ADD R9, R11
 	ADD R10, R2
-	ADD R11, R9
-	ADD $-1, R12
-	CMP $1, R12
+	ADD $-1, R13
+	CMP $1, R13
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	CMP $0, R8
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	MOVD done+64(FP), R2
-	ADD R8, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R8
+	MOVD last+40(FP), R2
+	SUB R8, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -2891,18 +2587,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window5x4NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2944,85 +2640,69 @@ tile1:
 	MOVD 32(R2), R7
 	MOVD x+8(FP), R2
 	ADD R2, R7
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R8
-	MOVD done+64(FP), R2
-	ADD R2, R8
-	MOVD 0(R8), R2
-	MOVD 8(R8), R9
-	MOVD w+16(FP), R8
-	ADD R8, R9
-	MOVD $16, R8
-	MOVD done+64(FP), R10
-	ADD R8, R10, R11
-	MOVD R11, done+64(FP)
-	MOVD s+32(FP), R8
-	MOVD 32(R8), R10
-	MOVD s+32(FP), R8
-	MOVD 40(R8), R11
-	MOVD s+32(FP), R8
-	MOVD 24(R8), R12
-	CMP $1, R12
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R9
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R10
+run2:
+	MOVD 8(R8), R2
+	MOVD w+16(FP), R11
+	ADD R11, R2
+	MOVD 0(R8), R11
+	MOVD s+32(FP), R12
+	MOVD 24(R12), R13
+	CMP $1, R13
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R9), F20
-	FMOVQ 16(R9), F21
-	FMOVQ 32(R9), F22
-	FMOVQ 48(R9), F23
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F20
+	FMOVQ 16(R2), F21
+	FMOVQ 32(R2), F22
+	FMOVQ 48(R2), F23
+	ADD R11<<0, R3, R16
 	WORD $0x4d40ca18 // ld1r v24, x16
 	WORD $0x4e34cf00 // fmla v0, v24, v20
 	WORD $0x4e35cf01 // fmla v1, v24, v21
 	WORD $0x4e36cf02 // fmla v2, v24, v22
 	WORD $0x4e37cf03 // fmla v3, v24, v23
-	ADD R2<<0, R4, R16
+	ADD R11<<0, R4, R16
 	WORD $0x4d40ca18 // ld1r v24, x16
 	WORD $0x4e34cf04 // fmla v4, v24, v20
 	WORD $0x4e35cf05 // fmla v5, v24, v21
 	WORD $0x4e36cf06 // fmla v6, v24, v22
 	WORD $0x4e37cf07 // fmla v7, v24, v23
-	ADD R2<<0, R5, R16
+	ADD R11<<0, R5, R16
 	WORD $0x4d40ca18 // ld1r v24, x16
 	WORD $0x4e34cf08 // fmla v8, v24, v20
 	WORD $0x4e35cf09 // fmla v9, v24, v21
 	WORD $0x4e36cf0a // fmla v10, v24, v22
 	WORD $0x4e37cf0b // fmla v11, v24, v23
-	ADD R2<<0, R6, R16
+	ADD R11<<0, R6, R16
 	WORD $0x4d40ca18 // ld1r v24, x16
 	WORD $0x4e34cf0c // fmla v12, v24, v20
 	WORD $0x4e35cf0d // fmla v13, v24, v21
 	WORD $0x4e36cf0e // fmla v14, v24, v22
 	WORD $0x4e37cf0f // fmla v15, v24, v23
-	ADD R2<<0, R7, R16
+	ADD R11<<0, R7, R16
 	WORD $0x4d40ca18 // ld1r v24, x16
 	WORD $0x4e34cf10 // fmla v16, v24, v20
 	WORD $0x4e35cf11 // fmla v17, v24, v21
 	WORD $0x4e36cf12 // fmla v18, v24, v22
 	WORD $0x4e37cf13 // fmla v19, v24, v23
+	ADD R9, R11
 	ADD R10, R2
-	ADD R11, R9
-	ADD $-1, R12
-	CMP $1, R12
+	ADD $-1, R13
+	CMP $1, R13
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	ADD R8, R8
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	CMP $0, R8
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R8
-	MOVD done+64(FP), R2
-	ADD R8, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R8
+	MOVD last+40(FP), R2
+	SUB R8, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -3136,18 +2816,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window6x1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -3179,70 +2859,54 @@ tile1:
 	MOVD 40(R2), R8
 	MOVD x+8(FP), R2
 	ADD R2, R8
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R9
-	MOVD done+64(FP), R2
-	ADD R2, R9
-	MOVD 0(R9), R2
-	MOVD 8(R9), R10
-	MOVD w+16(FP), R9
-	ADD R9, R10
-	MOVD $16, R9
-	MOVD done+64(FP), R11
-	ADD R9, R11, R12
-	MOVD R12, done+64(FP)
-	MOVD s+32(FP), R9
-	MOVD 32(R9), R11
-	MOVD s+32(FP), R9
-	MOVD 40(R9), R12
-	MOVD s+32(FP), R9
-	MOVD 24(R9), R13
-	CMP $1, R13
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R10
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R11
+run2:
+	MOVD 8(R9), R2
+	MOVD w+16(FP), R12
+	ADD R12, R2
+	MOVD 0(R9), R12
+	MOVD s+32(FP), R13
+	MOVD 24(R13), R14
+	CMP $1, R14
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R10), F6
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F6
+	ADD R12<<0, R3, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
 	WORD $0x4e26cce0 // fmla v0, v7, v6
-	ADD R2<<0, R4, R16
+	ADD R12<<0, R4, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
 	WORD $0x4e26cce1 // fmla v1, v7, v6
-	ADD R2<<0, R5, R16
+	ADD R12<<0, R5, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
 	WORD $0x4e26cce2 // fmla v2, v7, v6
-	ADD R2<<0, R6, R16
+	ADD R12<<0, R6, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
 	WORD $0x4e26cce3 // fmla v3, v7, v6
-	ADD R2<<0, R7, R16
+	ADD R12<<0, R7, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
 	WORD $0x4e26cce4 // fmla v4, v7, v6
-	ADD R2<<0, R8, R16
+	ADD R12<<0, R8, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
 	WORD $0x4e26cce5 // fmla v5, v7, v6
+	ADD R10, R12
 	ADD R11, R2
-	ADD R12, R10
-	ADD $-1, R13
-	CMP $1, R13
+	ADD $-1, R14
+	CMP $1, R14
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	CMP $0, R9
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	MOVD done+64(FP), R2
-	ADD R9, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R9
+	MOVD last+40(FP), R2
+	SUB R9, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -3302,18 +2966,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window6x2NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -3351,77 +3015,61 @@ tile1:
 	MOVD 40(R2), R8
 	MOVD x+8(FP), R2
 	ADD R2, R8
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R9
-	MOVD done+64(FP), R2
-	ADD R2, R9
-	MOVD 0(R9), R2
-	MOVD 8(R9), R10
-	MOVD w+16(FP), R9
-	ADD R9, R10
-	MOVD $16, R9
-	MOVD done+64(FP), R11
-	ADD R9, R11, R12
-	MOVD R12, done+64(FP)
-	MOVD s+32(FP), R9
-	MOVD 32(R9), R11
-	MOVD s+32(FP), R9
-	MOVD 40(R9), R12
-	MOVD s+32(FP), R9
-	MOVD 24(R9), R13
-	CMP $1, R13
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R10
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R11
+run2:
+	MOVD 8(R9), R2
+	MOVD w+16(FP), R12
+	ADD R12, R2
+	MOVD 0(R9), R12
+	MOVD s+32(FP), R13
+	MOVD 24(R13), R14
+	CMP $1, R14
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R10), F12
-	FMOVQ 16(R10), F13
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	ADD R12<<0, R3, R16
 	WORD $0x4d40ca0e // ld1r v14, x16
 	WORD $0x4e2ccdc0 // fmla v0, v14, v12
 	WORD $0x4e2dcdc1 // fmla v1, v14, v13
-	ADD R2<<0, R4, R16
+	ADD R12<<0, R4, R16
 	WORD $0x4d40ca0e // ld1r v14, x16
 	WORD $0x4e2ccdc2 // fmla v2, v14, v12
 	WORD $0x4e2dcdc3 // fmla v3, v14, v13
-	ADD R2<<0, R5, R16
+	ADD R12<<0, R5, R16
 	WORD $0x4d40ca0e // ld1r v14, x16
 	WORD $0x4e2ccdc4 // fmla v4, v14, v12
 	WORD $0x4e2dcdc5 // fmla v5, v14, v13
-	ADD R2<<0, R6, R16
+	ADD R12<<0, R6, R16
 	WORD $0x4d40ca0e // ld1r v14, x16
 	WORD $0x4e2ccdc6 // fmla v6, v14, v12
 	WORD $0x4e2dcdc7 // fmla v7, v14, v13
-	ADD R2<<0, R7, R16
+	ADD R12<<0, R7, R16
 	WORD $0x4d40ca0e // ld1r v14, x16
 	WORD $0x4e2ccdc8 // fmla v8, v14, v12
 	WORD $0x4e2dcdc9 // fmla v9, v14, v13
-	ADD R2<<0, R8, R16
+	ADD R12<<0, R8, R16
 	WORD $0x4d40ca0e // ld1r v14, x16
 	WORD $0x4e2ccdca // fmla v10, v14, v12
 	WORD $0x4e2dcdcb // fmla v11, v14, v13
+	ADD R10, R12
 	ADD R11, R2
-	ADD R12, R10
-	ADD $-1, R13
-	CMP $1, R13
+	ADD $-1, R14
+	CMP $1, R14
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	CMP $0, R9
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	MOVD done+64(FP), R2
-	ADD R9, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R9
+	MOVD last+40(FP), R2
+	SUB R9, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -3505,18 +3153,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window6x3NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -3560,84 +3208,68 @@ tile1:
 	MOVD 40(R2), R8
 	MOVD x+8(FP), R2
 	ADD R2, R8
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R9
-	MOVD done+64(FP), R2
-	ADD R2, R9
-	MOVD 0(R9), R2
-	MOVD 8(R9), R10
-	MOVD w+16(FP), R9
-	ADD R9, R10
-	MOVD $16, R9
-	MOVD done+64(FP), R11
-	ADD R9, R11, R12
-	MOVD R12, done+64(FP)
-	MOVD s+32(FP), R9
-	MOVD 32(R9), R11
-	MOVD s+32(FP), R9
-	MOVD 40(R9), R12
-	MOVD s+32(FP), R9
-	MOVD 24(R9), R13
-	CMP $1, R13
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R10
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R11
+run2:
+	MOVD 8(R9), R2
+	MOVD w+16(FP), R12
+	ADD R12, R2
+	MOVD 0(R9), R12
+	MOVD s+32(FP), R13
+	MOVD 24(R13), R14
+	CMP $1, R14
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R10), F18
-	FMOVQ 16(R10), F19
-	FMOVQ 32(R10), F20
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F18
+	FMOVQ 16(R2), F19
+	FMOVQ 32(R2), F20
+	ADD R12<<0, R3, R16
 	WORD $0x4d40ca15 // ld1r v21, x16
 	WORD $0x4e32cea0 // fmla v0, v21, v18
 	WORD $0x4e33cea1 // fmla v1, v21, v19
 	WORD $0x4e34cea2 // fmla v2, v21, v20
-	ADD R2<<0, R4, R16
+	ADD R12<<0, R4, R16
 	WORD $0x4d40ca15 // ld1r v21, x16
 	WORD $0x4e32cea3 // fmla v3, v21, v18
 	WORD $0x4e33cea4 // fmla v4, v21, v19
 	WORD $0x4e34cea5 // fmla v5, v21, v20
-	ADD R2<<0, R5, R16
+	ADD R12<<0, R5, R16
 	WORD $0x4d40ca15 // ld1r v21, x16
 	WORD $0x4e32cea6 // fmla v6, v21, v18
 	WORD $0x4e33cea7 // fmla v7, v21, v19
 	WORD $0x4e34cea8 // fmla v8, v21, v20
-	ADD R2<<0, R6, R16
+	ADD R12<<0, R6, R16
 	WORD $0x4d40ca15 // ld1r v21, x16
 	WORD $0x4e32cea9 // fmla v9, v21, v18
 	WORD $0x4e33ceaa // fmla v10, v21, v19
 	WORD $0x4e34ceab // fmla v11, v21, v20
-	ADD R2<<0, R7, R16
+	ADD R12<<0, R7, R16
 	WORD $0x4d40ca15 // ld1r v21, x16
 	WORD $0x4e32ceac // fmla v12, v21, v18
 	WORD $0x4e33cead // fmla v13, v21, v19
 	WORD $0x4e34ceae // fmla v14, v21, v20
-	ADD R2<<0, R8, R16
+	ADD R12<<0, R8, R16
 	WORD $0x4d40ca15 // ld1r v21, x16
 	WORD $0x4e32ceaf // fmla v15, v21, v18
 	WORD $0x4e33ceb0 // fmla v16, v21, v19
 	WORD $0x4e34ceb1 // fmla v17, v21, v20
+	ADD R10, R12
 	ADD R11, R2
-	ADD R12, R10
-	ADD $-1, R13
-	CMP $1, R13
+	ADD $-1, R14
+	CMP $1, R14
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	CMP $0, R9
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	MOVD done+64(FP), R2
-	ADD R9, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R9
+	MOVD last+40(FP), R2
+	SUB R9, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -3745,18 +3377,18 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
 
 TEXT ·window6x4NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD ahead+48(FP), R0
-	MOVD pace+56(FP), R1
+	MOVD ahead+56(FP), R0
+	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -3806,91 +3438,75 @@ tile1:
 	MOVD 40(R2), R8
 	MOVD x+8(FP), R2
 	ADD R2, R8
-run2:
 	MOVD s+32(FP), R2
 	MOVD 0(R2), R9
-	MOVD done+64(FP), R2
-	ADD R2, R9
-	MOVD 0(R9), R2
-	MOVD 8(R9), R10
-	MOVD w+16(FP), R9
-	ADD R9, R10
-	MOVD $16, R9
-	MOVD done+64(FP), R11
-	ADD R9, R11, R12
-	MOVD R12, done+64(FP)
-	MOVD s+32(FP), R9
-	MOVD 32(R9), R11
-	MOVD s+32(FP), R9
-	MOVD 40(R9), R12
-	MOVD s+32(FP), R9
-	MOVD 24(R9), R13
-	CMP $1, R13
+	MOVD s+32(FP), R2
+	MOVD 32(R2), R10
+	MOVD s+32(FP), R2
+	MOVD 40(R2), R11
+run2:
+	MOVD 8(R9), R2
+	MOVD w+16(FP), R12
+	ADD R12, R2
+	MOVD 0(R9), R12
+	MOVD s+32(FP), R13
+	MOVD 24(R13), R14
+	CMP $1, R14
 	BLT skip3
 loop4:
 	PRFM 0(R0), PLDL2KEEP
 	ADD R1, R0
-	FMOVQ 0(R10), F24
-	FMOVQ 16(R10), F25
-	FMOVQ 32(R10), F26
-	FMOVQ 48(R10), F27
-	ADD R2<<0, R3, R16
+	FMOVQ 0(R2), F24
+	FMOVQ 16(R2), F25
+	FMOVQ 32(R2), F26
+	FMOVQ 48(R2), F27
+	ADD R12<<0, R3, R16
 	WORD $0x4d40ca1c // ld1r v28, x16
 	WORD $0x4e38cf80 // fmla v0, v28, v24
 	WORD $0x4e39cf81 // fmla v1, v28, v25
 	WORD $0x4e3acf82 // fmla v2, v28, v26
 	WORD $0x4e3bcf83 // fmla v3, v28, v27
-	ADD R2<<0, R4, R16
+	ADD R12<<0, R4, R16
 	WORD $0x4d40ca1c // ld1r v28, x16
 	WORD $0x4e38cf84 // fmla v4, v28, v24
 	WORD $0x4e39cf85 // fmla v5, v28, v25
 	WORD $0x4e3acf86 // fmla v6, v28, v26
 	WORD $0x4e3bcf87 // fmla v7, v28, v27
-	ADD R2<<0, R5, R16
+	ADD R12<<0, R5, R16
 	WORD $0x4d40ca1c // ld1r v28, x16
 	WORD $0x4e38cf88 // fmla v8, v28, v24
 	WORD $0x4e39cf89 // fmla v9, v28, v25
 	WORD $0x4e3acf8a // fmla v10, v28, v26
 	WORD $0x4e3bcf8b // fmla v11, v28, v27
-	ADD R2<<0, R6, R16
+	ADD R12<<0, R6, R16
 	WORD $0x4d40ca1c // ld1r v28, x16
 	WORD $0x4e38cf8c // fmla v12, v28, v24
 	WORD $0x4e39cf8d // fmla v13, v28, v25
 	WORD $0x4e3acf8e // fmla v14, v28, v26
 	WORD $0x4e3bcf8f // fmla v15, v28, v27
-	ADD R2<<0, R7, R16
+	ADD R12<<0, R7, R16
 	WORD $0x4d40ca1c // ld1r v28, x16
 	WORD $0x4e38cf90 // fmla v16, v28, v24
 	WORD $0x4e39cf91 // fmla v17, v28, v25
 	WORD $0x4e3acf92 // fmla v18, v28, v26
 	WORD $0x4e3bcf93 // fmla v19, v28, v27
-	ADD R2<<0, R8, R16
+	ADD R12<<0, R8, R16
 	WORD $0x4d40ca1c // ld1r v28, x16
 	WORD $0x4e38cf94 // fmla v20, v28, v24
 	WORD $0x4e39cf95 // fmla v21, v28, v25
 	WORD $0x4e3acf96 // fmla v22, v28, v26
 	WORD $0x4e3bcf97 // fmla v23, v28, v27
+	ADD R10, R12
 	ADD R11, R2
-	ADD R12, R10
-	ADD $-1, R13
-	CMP $1, R13
+	ADD $-1, R14
+	CMP $1, R14
 	BGE loop4
 skip3:
-	MOVD s+32(FP), R2
-	MOVD 8(R2), R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	ADD R9, R9
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	CMP $0, R9
-	BGT run2
-	MOVD done+64(FP), R2
-	SUB R2, R9
-	MOVD done+64(FP), R2
-	ADD R9, R2, R3
-	MOVD R3, done+64(FP)
+	ADD $16, R9
+	MOVD last+40(FP), R2
+	SUB R9, R2
+	CMP $0, R2
+	BGE run2
 	MOVD s+32(FP), R2
 	MOVD 56(R2), R3
 	CMP $0, R3
@@ -4022,10 +3638,10 @@ skip5:
 	ADD R2, R3, R4
 	MOVD R4, pixels+24(FP)
 	MOVD $-1, R2
-	MOVD count+40(FP), R3
+	MOVD count+48(FP), R3
 	ADD R2, R3, R4
-	MOVD R4, count+40(FP)
-	MOVD count+40(FP), R2
+	MOVD R4, count+48(FP)
+	MOVD count+48(FP), R2
 	CMP $0, R2
 	BGT tile1
 	RET
