@@ -80,13 +80,6 @@ func (l *lowering) streams(eachStep bool) []stream {
 			}
 		}
 	}
-	for _, n := range l.section { // A chain fetches its own.
-		for _, v := range n.values {
-			if i := v.operand(); i >= 0 && n.chain != nil {
-				used[i] = false
-			}
-		}
-	}
 	var streams []stream
 	for i, o := range l.Args {
 		if !used[i] {
