@@ -151,6 +151,27 @@ func TestFewRowsByALargeMatrix(t *testing.T) {
 	}
 }
 
+// These have several patches, of which the last is smaller, and several slices of channels.
+func TestConvolutionsOfManyPatches(t *testing.T) {
+	t.Parallel()
+	for _, dtype := range []backend.DType{f32, backend.BF16} {
+		for result := range backend.ConvY + 1 {
+			check(t, kt.ConvCase(dtype, result, 3, 10, 18, 23, 3, 1))
+			check(t, kt.ConvCase(dtype, result, 7, 128, 70, 3, 2, 1))
+		}
+	}
+}
+
+func TestBF16ConvolutionsKeepDenormals(t *testing.T) {
+	for result := range backend.ConvY + 1 {
+		for tiny := range 3 {
+			data := map[int]kt.Source{0: kt.Values(0x1p100), 1: kt.Values(0x1p100), 2: kt.Values(0x1p100)}
+			data[tiny] = kt.Values(0, 0, 0, 0, 0x1p-130)
+			check(t, kt.Case{Name: fmt.Sprint(result, tiny), Kernel: kt.Conv(backend.BF16, result, 2, 10, 18, 5, 3, 1), Exact: true, Data: data})
+		}
+	}
+}
+
 // Threads share one image by bands of lines, which a window and a patch can straddle.
 func TestTransposedConvolutionOfOneImage(t *testing.T) {
 	t.Parallel()

@@ -6,7 +6,7 @@
 //	Y = windows·W      dW += windowsᵀ·dY      dwindows = dY·Wᵀ, added back to where they came from
 //
 // The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM. Where it can, the forward
-// pass reads the windows in place: see [direct].
+// pass reads the windows in place, and so do the gradients: see [direct], [problem.flipped] and [directByW].
 package conv
 
 import (
@@ -67,19 +67,28 @@ type problem struct {
 	depth   int // columns of the windows: taps by in
 	scratch int // its argument
 	local   pool.Space
+
+	from, to    int // the arguments of x and y, which a flipped convolution exchanges
+	groupStride int // of W
+
 	patching
 }
 
-// Compile plans a convolution. If it is the head of a Fused, the plan includes the tail.
-func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Plan {
+func newProblem(target pool.Target, k *backend.Conv, fused *backend.Fused) *problem {
 	p := &problem{
-		Conv: k, Target: target, fused: fused, t: k.X.DType.Compute(), scratch: 3,
+		Conv: k, Target: target, fused: fused, t: k.X.DType.Compute(), scratch: 3, from: xArg, to: yArg, groupStride: k.Out / k.Groups * k.W.Strides[0],
 		x: newImages(k.X, k.In, k.InSize), y: newImages(k.Y, k.Out, k.OutSize), in: k.In / k.Groups, out: k.Out / k.Groups,
 	}
 	if fused != nil {
 		p.scratch += len(fused.Tail.Args)
 	}
 	p.depth = k.Window[0] * k.Window[1] * p.in
+	return p
+}
+
+// Compile plans a convolution. If it is the head of a Fused, the plan includes the tail.
+func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Plan {
+	p := newProblem(target, k, fused)
 	if p.in == 1 && p.out == 1 && k.Groups > 1 {
 		if p.x.dtype != p.t || p.y.dtype != p.t || p.x.channel != 1 || p.y.channel != 1 {
 			return p.widened()
@@ -91,11 +100,19 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 			return d.plan()
 		}
 	}
+	if k.Result == backend.ConvW {
+		if d := newProblem(target, k, fused).newDirectByW(); d != nil {
+			return d.plan()
+		}
+	}
 	p.choosePatches(p.depth + p.out)
 	switch k.Result {
 	case backend.ConvX:
 		if p.pointwise() {
 			return p.pointwiseByX()
+		}
+		if d := p.flipped(); d != nil {
+			return d.plan()
 		}
 		return p.gradientByX()
 	case backend.ConvW:
@@ -145,7 +162,7 @@ func (p *problem) byInput() weights {
 // packed returns W itself as weights by output, if it lies so. A program that only infers can keep such a copy.
 func (p *problem) packed() (m weights, ok bool) {
 	s, row := p.W.Strides, 0
-	ok = p.W.DType == p.t && s[0] == 1
+	ok = p.W.DType == p.t && s[0] == 1 && (p.Groups == 1 || p.groupStride == p.out)
 	for _, axis := range []struct{ size, stride, rows int }{{p.in, s[1], 1}, {p.Window[1], s[3], p.in}, {p.Window[0], s[2], p.in * p.Window[1]}} {
 		if axis.size > 1 && row == 0 {
 			row = max(axis.stride, 1)
@@ -159,7 +176,7 @@ func (p *problem) packed() (m weights, ok bool) {
 // of as many weights like m.
 func (p *problem) transfer(m weights, parts int) pool.Phase {
 	s := p.W.Strides
-	w := nest.Array{Operand: p.W, Span: wArg}.WithStrides(0, p.out*s[0], s[0], s[1], s[2], s[3])
+	w := nest.Array{Operand: p.W, Span: wArg}.WithStrides(0, p.groupStride, s[0], s[1], s[2], s[3])
 	packed := nest.Array{Operand: backend.Operand{DType: p.t}, Span: p.scratch}.WithStrides(m.size, m.group, m.Col, m.Row, p.Window[1]*p.in*m.Row, p.in*m.Row)
 	n := nest.New(max(parts, 1), p.Groups, p.out, p.in, p.Window[0], p.Window[1])
 	if n.Axes[0].Reduced = true; parts > 0 {

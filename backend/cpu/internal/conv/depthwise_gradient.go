@@ -85,7 +85,7 @@ func (p *problem) depthwiseByX(taps weights, cycles int) pool.Plan {
 		WRow: tapsDown * p.Window[1] * taps.Row * size, WCol: tapsAlong * taps.Row * size,
 		NextDst: xs.Row * size, NextX: p.y.step * size,
 	}
-	fill, run, tail, channels := p.Fill(xs), p.Stencils[p.t], p.tail(p.In), p.stretch(p.depth)
+	fill, run, tail, channels := p.Fill(xs), p.stencilRoutine(), p.tail(p.In), p.stretch(p.depth)
 	return p.withWeights(taps, p.Each(p.Batch*len(lines), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
 		for i := first; i < end; i++ {
 			image, line := i/len(lines), lines[i%len(lines)]

@@ -18,6 +18,7 @@ type direct struct {
 	*problem
 	weights weights
 	packed  bool // whether those are W itself
+	paired  bool // whether the tiles take pairs of BF16, which are neighbouring channels
 
 	source         images // what the tiles read
 	copy           *simd.Call
@@ -50,29 +51,53 @@ func (p *problem) newDirect() *direct {
 	if d.weights, d.packed = p.packed(); !d.packed {
 		d.weights = p.byOutput()
 	}
+	if d.paired = p.Pairs.Zip != nil && p.x.dtype == backend.BF16 && p.W.DType == backend.BF16 && p.x.channel == 1 && p.in%2 == 0; d.paired {
+		d.weights.Type, d.weights.group, d.weights.size = gemm.Pair, d.weights.group/2, d.weights.size/2
+	}
 	d.divide()
-	if p.x.dtype != p.t || p.padded(patch{size: p.whole, high: p.InSize}) {
-		lines, columns := d.reach(0, p.most[1]), d.reach(1, p.most[2])
-		if float64(lines)*float64(columns) > float64(2*p.most[1]*p.most[2]*p.Window[0]*p.Window[1]) {
-			return nil
-		}
-		d.source = images{dtype: p.t, image: lines * columns * p.In, channel: 1, line: columns * p.In, step: p.In}
-		if d.copy = p.Copy(d.source.pixels(1), p.x.pixels(1)); d.planar() {
-			d.source.channel, d.source.line, d.source.step = lines*columns, columns, 1
-		}
-		if d.planar() || p.x.channel == 1 && p.x.step == p.In {
-			d.copy = p.Copy(simd.Dense(p.t, d.source.line), simd.Dense(p.x.dtype, p.x.line))
-		}
-		d.copied = 4 * p.most[0] * d.source.image
-		d.copyAt = p.local.Take(d.copied)
+	if !d.chooseSource(false) {
+		return nil
 	}
 	for i := range (patch{size: p.most}).pixels() {
 		n, line, column := i/p.most[2]/p.most[1], i/p.most[2]%p.most[1], i%p.most[2]
-		d.pixels = append(d.pixels, 4*(n*d.source.image+line*p.Stride[0]*d.source.line+column*p.Stride[1]*d.source.step))
+		d.pixels = append(d.pixels, d.source.dtype.Size()*(n*d.source.image+line*p.Stride[0]*d.source.line+column*p.Stride[1]*d.source.step))
 	}
 	d.placeSums()
 	d.planPasses()
 	return d
+}
+
+// chooseSource plans the copy of X, if one is needed or its pixels are to be spread over the sets of the cache. It reports
+// whether that is less work than im2col.
+func (d *direct) chooseSource(spread bool) bool {
+	if d.x.dtype == d.t && !spread && !d.padded(patch{size: d.whole, high: d.InSize}) {
+		return true
+	}
+	lines, columns, t, step := d.reach(0, d.most[1]), d.reach(1, d.most[2]), d.t, d.In
+	if float64(lines)*float64(columns) > float64(max(2*d.Window[0]*d.Window[1], 4)*d.most[1]*d.most[2]) {
+		return false
+	}
+	if d.paired {
+		t = backend.BF16
+	}
+	if spread && !d.planar() {
+		step = paddedRow(d.In)
+	}
+	d.source = images{dtype: t, image: lines * columns * step, channel: 1, line: columns * step, step: step}
+	if d.copy = d.Copy(d.source.pixels(1), d.x.pixels(1)); d.planar() {
+		d.source.channel, d.source.line, d.source.step = lines*columns, columns, 1
+	}
+	if d.planar() || d.wholeLines() {
+		d.copy = d.Copy(simd.Dense(t, d.source.line), simd.Dense(d.x.dtype, d.x.line))
+	}
+	d.copied = pool.RoundUp(d.most[0]*d.source.image*t.Size(), simd.Line)
+	d.copyAt = d.local.Take(d.copied)
+	return true
+}
+
+// wholeLines reports whether a line of X is one run of elements, there and in the copy.
+func (d *direct) wholeLines() bool {
+	return d.x.channel == 1 && d.x.step == d.In && d.source.step == d.In
 }
 
 // reach returns the lines or columns of X that some neighbouring windows cover.
@@ -129,9 +154,10 @@ func (d *direct) placeSums() {
 // planPasses cuts a window into runs along its channels, or along its lines if those are longer or join up.
 func (d *direct) planPasses() {
 	s, row := d.source, d.weights.Row
+	each := 4 / s.dtype.Size() // channels in a term
 	type axis struct{ size, x, w int }
-	lines := axis{d.Window[0], d.Dilation[0] * s.line, d.Window[1] * d.in * row}
-	outer, inner := axis{d.Window[1], d.Dilation[1] * s.step, d.in * row}, axis{d.in, s.channel, row}
+	lines := axis{d.Window[0], d.Dilation[0] * s.line / each, d.Window[1] * d.in / each * row}
+	outer, inner := axis{d.Window[1], d.Dilation[1] * s.step / each, d.in / each * row}, axis{d.in / each, s.channel, row}
 	if outer.x == inner.size*inner.x {
 		outer.size, inner.size = 1, outer.size*inner.size
 	} else if outer.size > inner.size {
@@ -174,6 +200,9 @@ func (d *direct) plan() pool.Plan {
 	if d.packed {
 		return pool.Plan{Phases: []pool.Phase{phase}}
 	}
+	if d.paired {
+		return d.withPairs(phase)
+	}
 	return d.withWeights(d.weights, phase)
 }
 
@@ -183,8 +212,11 @@ func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
 	if !d.packed {
 		matrices = args.Scratch()
 	}
-	x, y, right := d.load(w, args[xArg], a, i), d.y.corner(args[yArg], a, left), min(left+d.width, d.Out)
-	sums, lanes := y, d.VectorBytes/4
+	x, y, right := d.load(w, args[d.from], a, i), d.y.corner(args[d.to], a, left), min(left+d.width, d.Out)
+	sums, lanes, tiles := y, d.VectorBytes/4, &d.WindowTiles
+	if d.paired {
+		tiles = d.Pairs.Windows(d.least(w, x, d.copied/4), *simd.At[simd.Exponent](matrices, 4*d.weights.size))
+	}
 	if !d.inY {
 		sums = unsafe.Add(w.Local, d.sumsAt)
 	}
@@ -197,7 +229,8 @@ func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
 	for channel, n := left, 0; channel < right; channel += n {
 		g, j := channel/d.out, channel%d.out
 		n = min(d.TileVectors*lanes, right-channel, d.out-j)
-		d.panel(w, unsafe.Add(sums, 4*(channel-left)), unsafe.Add(x, 4*g*d.in*d.source.channel), d.weights.At(d.weights.at(matrices, g), 0, j), a.pixels(), pool.Blocks(n, lanes))
+		d.panel(w, tiles, d.passes, unsafe.Add(sums, 4*(channel-left)), unsafe.Add(x, d.source.dtype.Size()*g*d.in*d.source.channel),
+			d.weights.At(d.weights.at(matrices, g), 0, j), d.pixels[:a.pixels()], pool.Blocks(n, lanes))
 	}
 	if d.store != nil {
 		d.store.Unary(y, sums, a.pixels(), right-left)
@@ -230,28 +263,29 @@ func (d *direct) load(w *pool.Worker, x unsafe.Pointer, a patch, i int) unsafe.P
 		switch size := d.x.dtype.Size(); {
 		case d.planar():
 			for c := range d.In {
-				d.copy.Unary(unsafe.Add(to, 4*c*d.source.channel), unsafe.Add(from, c*d.x.channel*size), lines, columns)
+				d.copy.Unary(d.source.at(to, 0, c, 0, 0), unsafe.Add(from, c*d.x.channel*size), lines, columns)
 			}
-		case d.x.channel == 1 && d.x.step == d.In:
+		case d.wholeLines():
 			d.copy.Unary(to, from, lines, columns*d.In)
 		default:
 			for r := range lines {
-				d.copy.Unary(unsafe.Add(to, 4*r*d.source.line), unsafe.Add(from, r*d.x.line*size), columns, d.In)
+				d.copy.Unary(d.source.at(to, 0, 0, r, 0), unsafe.Add(from, r*d.x.line*size), columns, d.In)
 			}
 		}
 	}
 	return copied
 }
 
-// panel computes some vectors of output channels for m pixels, in strips of nearly equal heights.
-func (d *direct) panel(w *pool.Worker, y, x, weights unsafe.Pointer, m, vectors int) {
+// panel computes some vectors of output channels for some pixels, in strips of nearly equal heights.
+func (d *direct) panel(w *pool.Worker, tiles *simd.WindowTable, passes []simd.Pass, y, x, weights unsafe.Pointer, pixels []int, vectors int) {
+	m := len(pixels)
 	strips, lines := pool.Blocks(m, simd.TileRows), pool.Blocks(vectors*d.VectorBytes, simd.Line)
 	low, taller := m/strips, m%strips
-	distant := 4*d.depth*d.Out > gemm.CacheBytes(d.Set)/2 // whether the weights are
-	for i := range d.passes {
-		pass, next := &d.passes[i], vectors*d.VectorBytes
-		if i+1 < len(d.passes) {
-			next = d.passes[i+1].Runs[0].W
+	distant := d.Result == backend.ConvY && 4*d.depth*d.Out > gemm.CacheBytes(d.Set)/2 // whether the weights are
+	for i := range passes {
+		pass, next := &passes[i], vectors*d.VectorBytes
+		if i+1 < len(passes) {
+			next = passes[i+1].Runs[0].W
 		}
 		terms := pass.Terms * len(pass.Runs)
 		for strip, pixel, count := 0, 0, 0; strip < strips; strip += count {
@@ -269,7 +303,7 @@ func (d *direct) panel(w *pool.Worker, y, x, weights unsafe.Pointer, m, vectors 
 					pace = stride * runs / (count * terms)
 				}
 			}
-			d.WindowTiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &d.pixels[pixel], pass, &pass.Runs[len(pass.Runs)-1], count, ahead, pace)
+			tiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &pixels[pixel], pass, &pass.Runs[len(pass.Runs)-1], count, ahead, pace)
 			pixel += rows * count
 		}
 	}

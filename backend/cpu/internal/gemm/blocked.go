@@ -82,7 +82,8 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 		panels, b.bAt = b.packB.Panels, b.local.Take(b.packB.Bytes)
 	}
 	unwritten := fused != nil && !fused.Keep && p.c.Type == t && b.depth >= p.k
-	if unwritten || p.c.Type != t || p.c.Col != 1 {
+	narrow := b.depth >= b.part && b.width < InPlace(target.Set, c).Width && b.width*t.Size()%target.VectorBytes != 0 // each tile would be copied by itself
+	if unwritten || narrow || p.c.Type != t || p.c.Col != 1 {
 		c = simd.Dense(t, pool.RoundUp(b.width, 16))
 		rows := band
 		if b.depth < b.part {

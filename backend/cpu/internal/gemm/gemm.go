@@ -68,7 +68,8 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 	if byWeight && (p.n > fewRows || p.k <= fewRows) {
 		p.terms = Depth(target.Set, p.a.Type, p.k)
 	}
-	transposed := p.n <= fewRows && p.m > p.n || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
+	short := p.k > 1 && p.k < 16 && p.a.Col == 1 && (!byWeight || p.terms > 0) // rows, for which dots are mostly overhead
+	transposed := p.n <= fewRows && p.m > p.n && !short || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
 	if transposed = transposed && (p.k > fewRows || fused == nil); transposed {
 		p = p.transposed()
 	}

@@ -29665,10 +29665,10 @@ TEXT ·transposeAVX2(SB), NOSPLIT, $0-40
 	MOVQ src+8(FP), SI
 	LEAQ (SI)(DX*4), DI
 	MOVQ n+32(FP), R8
-	CMPQ R8, $+4
-	JL   skip1
+	CMPQ R8, $+0
+	JLE  skip2
 
-loop2:
+vector3:
 	VBROADCASTF128 (SI), Y0
 	VINSERTF128    $0x01, (DI), Y0, Y0
 	VBROADCASTF128 (SI)(DX*1), Y1
@@ -29687,19 +29687,26 @@ loop2:
 	VUNPCKHPS      Y1, Y0, Y0
 	VMOVUPS        Y3, (AX)
 	ADDQ           CX, AX
+	CMPQ           R8, $+1
+	JLE            done1
 	VMOVUPS        Y2, (AX)
 	ADDQ           CX, AX
+	CMPQ           R8, $+2
+	JLE            done1
 	VMOVUPS        Y4, (AX)
 	ADDQ           CX, AX
+	CMPQ           R8, $+3
+	JLE            done1
 	VMOVUPS        Y0, (AX)
 	ADDQ           CX, AX
 	ADDQ           $+16, SI
 	ADDQ           $+16, DI
 	ADDQ           $-4, R8
-	CMPQ           R8, $+4
-	JGE            loop2
+	CMPQ           R8, $+0
+	JG             vector3
 
-skip1:
+skip2:
+done1:
 	VZEROUPPER
 	RET
 

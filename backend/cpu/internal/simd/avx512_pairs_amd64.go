@@ -57,6 +57,54 @@ func (s *Set) addAVX512Pairs() {
 	s.Pairs.ExactTiles[6][2] = tile6x2ExactPairsAVX512
 	s.Pairs.ExactTiles[6][3] = tile6x3ExactPairsAVX512
 	s.Pairs.ExactTiles[6][4] = tile6x4ExactPairsAVX512
+	s.Pairs.windows[1][1] = window1x1PairsAVX512
+	s.Pairs.windows[1][2] = window1x2PairsAVX512
+	s.Pairs.windows[1][3] = window1x3PairsAVX512
+	s.Pairs.windows[1][4] = window1x4PairsAVX512
+	s.Pairs.windows[2][1] = window2x1PairsAVX512
+	s.Pairs.windows[2][2] = window2x2PairsAVX512
+	s.Pairs.windows[2][3] = window2x3PairsAVX512
+	s.Pairs.windows[2][4] = window2x4PairsAVX512
+	s.Pairs.windows[3][1] = window3x1PairsAVX512
+	s.Pairs.windows[3][2] = window3x2PairsAVX512
+	s.Pairs.windows[3][3] = window3x3PairsAVX512
+	s.Pairs.windows[3][4] = window3x4PairsAVX512
+	s.Pairs.windows[4][1] = window4x1PairsAVX512
+	s.Pairs.windows[4][2] = window4x2PairsAVX512
+	s.Pairs.windows[4][3] = window4x3PairsAVX512
+	s.Pairs.windows[4][4] = window4x4PairsAVX512
+	s.Pairs.windows[5][1] = window5x1PairsAVX512
+	s.Pairs.windows[5][2] = window5x2PairsAVX512
+	s.Pairs.windows[5][3] = window5x3PairsAVX512
+	s.Pairs.windows[5][4] = window5x4PairsAVX512
+	s.Pairs.windows[6][1] = window6x1PairsAVX512
+	s.Pairs.windows[6][2] = window6x2PairsAVX512
+	s.Pairs.windows[6][3] = window6x3PairsAVX512
+	s.Pairs.windows[6][4] = window6x4PairsAVX512
+	s.Pairs.exactWindows[1][1] = window1x1ExactPairsAVX512
+	s.Pairs.exactWindows[1][2] = window1x2ExactPairsAVX512
+	s.Pairs.exactWindows[1][3] = window1x3ExactPairsAVX512
+	s.Pairs.exactWindows[1][4] = window1x4ExactPairsAVX512
+	s.Pairs.exactWindows[2][1] = window2x1ExactPairsAVX512
+	s.Pairs.exactWindows[2][2] = window2x2ExactPairsAVX512
+	s.Pairs.exactWindows[2][3] = window2x3ExactPairsAVX512
+	s.Pairs.exactWindows[2][4] = window2x4ExactPairsAVX512
+	s.Pairs.exactWindows[3][1] = window3x1ExactPairsAVX512
+	s.Pairs.exactWindows[3][2] = window3x2ExactPairsAVX512
+	s.Pairs.exactWindows[3][3] = window3x3ExactPairsAVX512
+	s.Pairs.exactWindows[3][4] = window3x4ExactPairsAVX512
+	s.Pairs.exactWindows[4][1] = window4x1ExactPairsAVX512
+	s.Pairs.exactWindows[4][2] = window4x2ExactPairsAVX512
+	s.Pairs.exactWindows[4][3] = window4x3ExactPairsAVX512
+	s.Pairs.exactWindows[4][4] = window4x4ExactPairsAVX512
+	s.Pairs.exactWindows[5][1] = window5x1ExactPairsAVX512
+	s.Pairs.exactWindows[5][2] = window5x2ExactPairsAVX512
+	s.Pairs.exactWindows[5][3] = window5x3ExactPairsAVX512
+	s.Pairs.exactWindows[5][4] = window5x4ExactPairsAVX512
+	s.Pairs.exactWindows[6][1] = window6x1ExactPairsAVX512
+	s.Pairs.exactWindows[6][2] = window6x2ExactPairsAVX512
+	s.Pairs.exactWindows[6][3] = window6x3ExactPairsAVX512
+	s.Pairs.exactWindows[6][4] = window6x4ExactPairsAVX512
 	s.Pairs.Zip = pairsZipAVX512
 	s.Pairs.Swap = pairsSwapAVX512
 	s.Pairs.least = leastAVX512
@@ -110,6 +158,54 @@ func tile6x1ExactPairsAVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int
 func tile6x2ExactPairsAVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x3ExactPairsAVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
 func tile6x4ExactPairsAVX512(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)
+func window1x1PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x2PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x3PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x4PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x1PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x2PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x3PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x4PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x1PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x2PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x3PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x4PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x1PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x2PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x3PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x4PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x1PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x2PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x3PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x4PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x1PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x2PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x3PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x4PairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window2x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window3x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window4x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window5x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window6x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
 func pairsZipAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func pairsSwapAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func leastAVX512(dst, src unsafe.Pointer, row, rows, n int)

@@ -9292,6 +9292,7356 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func window1x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window1x1PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z1
+	VPBROADCASTD (DX)(R9*1), Z2
+	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS Z1, Z2, Z0
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z1
+	VADDPS  Z1, Z0, Z0
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window1x2PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z2
+	VMOVUPS      64(R8), Z3
+	VPBROADCASTD (DX)(R9*1), Z4
+	LONG $0x485ef262; WORD $0xc252 // VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z2
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS 64(DX), Z2
+	VADDPS  Z2, Z1, Z1
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window1x3PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z3
+	VMOVUPS      64(R8), Z4
+	VMOVUPS      128(R8), Z5
+	VPBROADCASTD (DX)(R9*1), Z6
+	LONG $0x484ef262; WORD $0xc352 // VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262; WORD $0xcc52 // VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z0, Z0
+	VMOVUPS 64(DX), Z3
+	VADDPS  Z3, Z1, Z1
+	VMOVUPS 128(DX), Z3
+	VADDPS  Z3, Z2, Z2
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window1x4PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z4
+	VMOVUPS      64(R8), Z5
+	VMOVUPS      128(R8), Z6
+	VMOVUPS      192(R8), Z7
+	VPBROADCASTD (DX)(R9*1), Z8
+	LONG $0x483ef262; WORD $0xc452 // VDPBF16PS Z4, Z8, Z0
+	LONG $0x483ef262; WORD $0xcd52 // VDPBF16PS Z5, Z8, Z1
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS 64(DX), Z4
+	VADDPS  Z4, Z1, Z1
+	VMOVUPS 128(DX), Z4
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS 192(DX), Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window2x1PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z2
+	VPBROADCASTD (DX)(R10*1), Z3
+	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS Z2, Z3, Z0
+	VPBROADCASTD (BX)(R10*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS Z2, Z3, Z1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z2
+	VADDPS  Z2, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VADDPS  Z2, Z1, Z1
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window2x2PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z4
+	VMOVUPS      64(R9), Z5
+	VPBROADCASTD (DX)(R10*1), Z6
+	LONG $0x484ef262; WORD $0xc452 // VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VPBROADCASTD (BX)(R10*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // VDPBF16PS Z4, Z6, Z2
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS 64(DX), Z4
+	VADDPS  Z4, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS 64(DX), Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window2x3PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z6
+	VMOVUPS      64(R9), Z7
+	VMOVUPS      128(R9), Z8
+	VPBROADCASTD (DX)(R10*1), Z9
+	LONG $0x4836f262; WORD $0xc652 // VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262; WORD $0xcf52 // VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VPBROADCASTD (BX)(R10*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // VDPBF16PS Z6, Z9, Z3
+	LONG $0x4836f262; WORD $0xe752 // VDPBF16PS Z7, Z9, Z4
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z0, Z0
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z1, Z1
+	VMOVUPS 128(DX), Z6
+	VADDPS  Z6, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z3, Z3
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z4, Z4
+	VMOVUPS 128(DX), Z6
+	VADDPS  Z6, Z5, Z5
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window2x4PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z8
+	VMOVUPS      64(R9), Z9
+	VMOVUPS      128(R9), Z10
+	VMOVUPS      192(R9), Z11
+	VPBROADCASTD (DX)(R10*1), Z12
+	LONG $0x481ed262; WORD $0xc052 // VDPBF16PS Z8, Z12, Z0
+	LONG $0x481ed262; WORD $0xc952 // VDPBF16PS Z9, Z12, Z1
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VPBROADCASTD (BX)(R10*1), Z12
+	LONG $0x481ed262; WORD $0xe052 // VDPBF16PS Z8, Z12, Z4
+	LONG $0x481ed262; WORD $0xe952 // VDPBF16PS Z9, Z12, Z5
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z1, Z1
+	VMOVUPS 128(DX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 192(DX), Z8
+	VADDPS  Z8, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z5, Z5
+	VMOVUPS 128(DX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 192(DX), Z8
+	VADDPS  Z8, Z7, Z7
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window3x1PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z3
+	VPBROADCASTD (DX)(R11*1), Z4
+	LONG $0x485ef262; WORD $0xc352 // VDPBF16PS Z3, Z4, Z0
+	VPBROADCASTD (BX)(R11*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	VPBROADCASTD (SI)(R11*1), Z4
+	LONG $0x485ef262; WORD $0xd352 // VDPBF16PS Z3, Z4, Z2
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z2, Z2
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window3x2PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z6
+	VMOVUPS      64(R10), Z7
+	VPBROADCASTD (DX)(R11*1), Z8
+	LONG $0x483ef262; WORD $0xc652 // VDPBF16PS Z6, Z8, Z0
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VPBROADCASTD (BX)(R11*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VPBROADCASTD (SI)(R11*1), Z8
+	LONG $0x483ef262; WORD $0xe652 // VDPBF16PS Z6, Z8, Z4
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z0, Z0
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z2, Z2
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z4, Z4
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z5, Z5
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window3x3PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z9
+	VMOVUPS      64(R10), Z10
+	VMOVUPS      128(R10), Z11
+	VPBROADCASTD (DX)(R11*1), Z12
+	LONG $0x481ed262; WORD $0xc152 // VDPBF16PS Z9, Z12, Z0
+	LONG $0x481ed262; WORD $0xca52 // VDPBF16PS Z10, Z12, Z1
+	LONG $0x481ed262; WORD $0xd352 // VDPBF16PS Z11, Z12, Z2
+	VPBROADCASTD (BX)(R11*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // VDPBF16PS Z9, Z12, Z3
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VPBROADCASTD (SI)(R11*1), Z12
+	LONG $0x481ed262; WORD $0xf152 // VDPBF16PS Z9, Z12, Z6
+	LONG $0x481ed262; WORD $0xfa52 // VDPBF16PS Z10, Z12, Z7
+	LONG $0x481e5262; WORD $0xc352 // VDPBF16PS Z11, Z12, Z8
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z9
+	VADDPS  Z9, Z0, Z0
+	VMOVUPS 64(DX), Z9
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 128(DX), Z9
+	VADDPS  Z9, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 64(DX), Z9
+	VADDPS  Z9, Z4, Z4
+	VMOVUPS 128(DX), Z9
+	VADDPS  Z9, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	VADDPS  Z9, Z6, Z6
+	VMOVUPS 64(DX), Z9
+	VADDPS  Z9, Z7, Z7
+	VMOVUPS 128(DX), Z9
+	VADDPS  Z9, Z8, Z8
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window3x4PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z12
+	VMOVUPS      64(R10), Z13
+	VMOVUPS      128(R10), Z14
+	VMOVUPS      192(R10), Z15
+	VPBROADCASTD (DX)(R11*1), Z16
+	LONG $0x407ed262; WORD $0xc452 // VDPBF16PS Z12, Z16, Z0
+	LONG $0x407ed262; WORD $0xcd52 // VDPBF16PS Z13, Z16, Z1
+	LONG $0x407ed262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z2
+	LONG $0x407ed262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z3
+	VPBROADCASTD (BX)(R11*1), Z16
+	LONG $0x407ed262; WORD $0xe452 // VDPBF16PS Z12, Z16, Z4
+	LONG $0x407ed262; WORD $0xed52 // VDPBF16PS Z13, Z16, Z5
+	LONG $0x407ed262; WORD $0xf652 // VDPBF16PS Z14, Z16, Z6
+	LONG $0x407ed262; WORD $0xff52 // VDPBF16PS Z15, Z16, Z7
+	VPBROADCASTD (SI)(R11*1), Z16
+	LONG $0x407e5262; WORD $0xc452 // VDPBF16PS Z12, Z16, Z8
+	LONG $0x407e5262; WORD $0xcd52 // VDPBF16PS Z13, Z16, Z9
+	LONG $0x407e5262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z10
+	LONG $0x407e5262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z11
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z2, Z2
+	VMOVUPS 192(DX), Z12
+	VADDPS  Z12, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z5, Z5
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 192(DX), Z12
+	VADDPS  Z12, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z8, Z8
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 192(DX), Z12
+	VADDPS  Z12, Z11, Z11
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window4x1PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z4
+	VPBROADCASTD (DX)(R12*1), Z5
+	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS Z4, Z5, Z0
+	VPBROADCASTD (BX)(R12*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // VDPBF16PS Z4, Z5, Z1
+	VPBROADCASTD (SI)(R12*1), Z5
+	LONG $0x4856f262; WORD $0xd452 // VDPBF16PS Z4, Z5, Z2
+	VPBROADCASTD (DI)(R12*1), Z5
+	LONG $0x4856f262; WORD $0xdc52 // VDPBF16PS Z4, Z5, Z3
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window4x2PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z8
+	VMOVUPS      64(R11), Z9
+	VPBROADCASTD (DX)(R12*1), Z10
+	LONG $0x482ed262; WORD $0xc052 // VDPBF16PS Z8, Z10, Z0
+	LONG $0x482ed262; WORD $0xc952 // VDPBF16PS Z9, Z10, Z1
+	VPBROADCASTD (BX)(R12*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // VDPBF16PS Z8, Z10, Z2
+	LONG $0x482ed262; WORD $0xd952 // VDPBF16PS Z9, Z10, Z3
+	VPBROADCASTD (SI)(R12*1), Z10
+	LONG $0x482ed262; WORD $0xe052 // VDPBF16PS Z8, Z10, Z4
+	LONG $0x482ed262; WORD $0xe952 // VDPBF16PS Z9, Z10, Z5
+	VPBROADCASTD (DI)(R12*1), Z10
+	LONG $0x482ed262; WORD $0xf052 // VDPBF16PS Z8, Z10, Z6
+	LONG $0x482ed262; WORD $0xf952 // VDPBF16PS Z9, Z10, Z7
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z7, Z7
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window4x3PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VMOVUPS      128(R11), Z14
+	VPBROADCASTD (DX)(R12*1), Z15
+	LONG $0x4806d262; WORD $0xc452 // VDPBF16PS Z12, Z15, Z0
+	LONG $0x4806d262; WORD $0xcd52 // VDPBF16PS Z13, Z15, Z1
+	LONG $0x4806d262; WORD $0xd652 // VDPBF16PS Z14, Z15, Z2
+	VPBROADCASTD (BX)(R12*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // VDPBF16PS Z12, Z15, Z3
+	LONG $0x4806d262; WORD $0xe552 // VDPBF16PS Z13, Z15, Z4
+	LONG $0x4806d262; WORD $0xee52 // VDPBF16PS Z14, Z15, Z5
+	VPBROADCASTD (SI)(R12*1), Z15
+	LONG $0x4806d262; WORD $0xf452 // VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262; WORD $0xfd52 // VDPBF16PS Z13, Z15, Z7
+	LONG $0x48065262; WORD $0xc652 // VDPBF16PS Z14, Z15, Z8
+	VPBROADCASTD (DI)(R12*1), Z15
+	LONG $0x48065262; WORD $0xcc52 // VDPBF16PS Z12, Z15, Z9
+	LONG $0x48065262; WORD $0xd552 // VDPBF16PS Z13, Z15, Z10
+	LONG $0x48065262; WORD $0xde52 // VDPBF16PS Z14, Z15, Z11
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z3, Z3
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z7, Z7
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z8, Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z11, Z11
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window4x4PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z16
+	VMOVUPS      64(R11), Z17
+	VMOVUPS      128(R11), Z18
+	VMOVUPS      192(R11), Z19
+	VPBROADCASTD (DX)(R12*1), Z20
+	LONG $0x405eb262; WORD $0xc052 // VDPBF16PS Z16, Z20, Z0
+	LONG $0x405eb262; WORD $0xc952 // VDPBF16PS Z17, Z20, Z1
+	LONG $0x405eb262; WORD $0xd252 // VDPBF16PS Z18, Z20, Z2
+	LONG $0x405eb262; WORD $0xdb52 // VDPBF16PS Z19, Z20, Z3
+	VPBROADCASTD (BX)(R12*1), Z20
+	LONG $0x405eb262; WORD $0xe052 // VDPBF16PS Z16, Z20, Z4
+	LONG $0x405eb262; WORD $0xe952 // VDPBF16PS Z17, Z20, Z5
+	LONG $0x405eb262; WORD $0xf252 // VDPBF16PS Z18, Z20, Z6
+	LONG $0x405eb262; WORD $0xfb52 // VDPBF16PS Z19, Z20, Z7
+	VPBROADCASTD (SI)(R12*1), Z20
+	LONG $0x405e3262; WORD $0xc052 // VDPBF16PS Z16, Z20, Z8
+	LONG $0x405e3262; WORD $0xc952 // VDPBF16PS Z17, Z20, Z9
+	LONG $0x405e3262; WORD $0xd252 // VDPBF16PS Z18, Z20, Z10
+	LONG $0x405e3262; WORD $0xdb52 // VDPBF16PS Z19, Z20, Z11
+	VPBROADCASTD (DI)(R12*1), Z20
+	LONG $0x405e3262; WORD $0xe052 // VDPBF16PS Z16, Z20, Z12
+	LONG $0x405e3262; WORD $0xe952 // VDPBF16PS Z17, Z20, Z13
+	LONG $0x405e3262; WORD $0xf252 // VDPBF16PS Z18, Z20, Z14
+	LONG $0x405e3262; WORD $0xfb52 // VDPBF16PS Z19, Z20, Z15
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z0, Z0
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z1, Z1
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z2, Z2
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z4, Z4
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z5, Z5
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z6, Z6
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z8, Z8
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z9, Z9
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z10, Z10
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z12, Z12
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z13, Z13
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z14, Z14
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z15, Z15
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	VMOVUPS Z15, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window5x1PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z5
+	VPBROADCASTD (DX)(R13*1), Z6
+	LONG $0x484ef262; WORD $0xc552 // VDPBF16PS Z5, Z6, Z0
+	VPBROADCASTD (BX)(R13*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VPBROADCASTD (SI)(R13*1), Z6
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	VPBROADCASTD (DI)(R13*1), Z6
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	VPBROADCASTD (R8)(R13*1), Z6
+	LONG $0x484ef262; WORD $0xe552 // VDPBF16PS Z5, Z6, Z4
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z4, Z4
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window5x2PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z10
+	VMOVUPS      64(R12), Z11
+	VPBROADCASTD (DX)(R13*1), Z12
+	LONG $0x481ed262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z0
+	LONG $0x481ed262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z1
+	VPBROADCASTD (BX)(R13*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VPBROADCASTD (SI)(R13*1), Z12
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VPBROADCASTD (DI)(R13*1), Z12
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	VPBROADCASTD (R8)(R13*1), Z12
+	LONG $0x481e5262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z8
+	LONG $0x481e5262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z9
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z0, Z0
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z2, Z2
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z4, Z4
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z6, Z6
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z8, Z8
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z9, Z9
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window5x3PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z15
+	VMOVUPS      64(R12), Z16
+	VMOVUPS      128(R12), Z17
+	VPBROADCASTD (DX)(R13*1), Z18
+	LONG $0x406ed262; WORD $0xc752 // VDPBF16PS Z15, Z18, Z0
+	LONG $0x406eb262; WORD $0xc852 // VDPBF16PS Z16, Z18, Z1
+	LONG $0x406eb262; WORD $0xd152 // VDPBF16PS Z17, Z18, Z2
+	VPBROADCASTD (BX)(R13*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // VDPBF16PS Z15, Z18, Z3
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VPBROADCASTD (SI)(R13*1), Z18
+	LONG $0x406ed262; WORD $0xf752 // VDPBF16PS Z15, Z18, Z6
+	LONG $0x406eb262; WORD $0xf852 // VDPBF16PS Z16, Z18, Z7
+	LONG $0x406e3262; WORD $0xc152 // VDPBF16PS Z17, Z18, Z8
+	VPBROADCASTD (DI)(R13*1), Z18
+	LONG $0x406e5262; WORD $0xcf52 // VDPBF16PS Z15, Z18, Z9
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VPBROADCASTD (R8)(R13*1), Z18
+	LONG $0x406e5262; WORD $0xe752 // VDPBF16PS Z15, Z18, Z12
+	LONG $0x406e3262; WORD $0xe852 // VDPBF16PS Z16, Z18, Z13
+	LONG $0x406e3262; WORD $0xf152 // VDPBF16PS Z17, Z18, Z14
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z0, Z0
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z1, Z1
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z3, Z3
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z4, Z4
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z6, Z6
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z7, Z7
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z8, Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z9, Z9
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z10, Z10
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z12, Z12
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z13, Z13
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z14, Z14
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window5x4PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	VPBROADCASTD constants<>+0(SB), Z16
+	VPBROADCASTD constants<>+0(SB), Z17
+	VPBROADCASTD constants<>+0(SB), Z18
+	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z20
+	VMOVUPS      64(R12), Z21
+	VMOVUPS      128(R12), Z22
+	VMOVUPS      192(R12), Z23
+	VPBROADCASTD (DX)(R13*1), Z24
+	LONG $0x403eb262; WORD $0xc452 // VDPBF16PS Z20, Z24, Z0
+	LONG $0x403eb262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z1
+	LONG $0x403eb262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z2
+	LONG $0x403eb262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z3
+	VPBROADCASTD (BX)(R13*1), Z24
+	LONG $0x403eb262; WORD $0xe452 // VDPBF16PS Z20, Z24, Z4
+	LONG $0x403eb262; WORD $0xed52 // VDPBF16PS Z21, Z24, Z5
+	LONG $0x403eb262; WORD $0xf652 // VDPBF16PS Z22, Z24, Z6
+	LONG $0x403eb262; WORD $0xff52 // VDPBF16PS Z23, Z24, Z7
+	VPBROADCASTD (SI)(R13*1), Z24
+	LONG $0x403e3262; WORD $0xc452 // VDPBF16PS Z20, Z24, Z8
+	LONG $0x403e3262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z9
+	LONG $0x403e3262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z10
+	LONG $0x403e3262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z11
+	VPBROADCASTD (DI)(R13*1), Z24
+	LONG $0x403e3262; WORD $0xe452 // VDPBF16PS Z20, Z24, Z12
+	LONG $0x403e3262; WORD $0xed52 // VDPBF16PS Z21, Z24, Z13
+	LONG $0x403e3262; WORD $0xf652 // VDPBF16PS Z22, Z24, Z14
+	LONG $0x403e3262; WORD $0xff52 // VDPBF16PS Z23, Z24, Z15
+	VPBROADCASTD (R8)(R13*1), Z24
+	LONG $0x403ea262; WORD $0xc452 // VDPBF16PS Z20, Z24, Z16
+	LONG $0x403ea262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z17
+	LONG $0x403ea262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z18
+	LONG $0x403ea262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z19
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z0, Z0
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z1, Z1
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z2, Z2
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z4, Z4
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z5, Z5
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z6, Z6
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z8, Z8
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z9, Z9
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z10, Z10
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z12, Z12
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z13, Z13
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z14, Z14
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z15, Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z16, Z16
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z17, Z17
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z18, Z18
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z19, Z19
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	VMOVUPS Z15, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	VMOVUPS Z18, 128(DX)
+	VMOVUPS Z19, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window6x1PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z6
+	VPBROADCASTD (DX)(R14*1), Z7
+	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
+	VPBROADCASTD (BX)(R14*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
+	VPBROADCASTD (SI)(R14*1), Z7
+	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
+	VPBROADCASTD (DI)(R14*1), Z7
+	LONG $0x4846f262; WORD $0xde52 // VDPBF16PS Z6, Z7, Z3
+	VPBROADCASTD (R8)(R14*1), Z7
+	LONG $0x4846f262; WORD $0xe652 // VDPBF16PS Z6, Z7, Z4
+	VPBROADCASTD (R9)(R14*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // VDPBF16PS Z6, Z7, Z5
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z4, Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z5, Z5
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window6x2PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z12
+	VMOVUPS      64(R13), Z13
+	VPBROADCASTD (DX)(R14*1), Z14
+	LONG $0x480ed262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
+	VPBROADCASTD (BX)(R14*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z2
+	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
+	VPBROADCASTD (SI)(R14*1), Z14
+	LONG $0x480ed262; WORD $0xe452 // VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
+	VPBROADCASTD (DI)(R14*1), Z14
+	LONG $0x480ed262; WORD $0xf452 // VDPBF16PS Z12, Z14, Z6
+	LONG $0x480ed262; WORD $0xfd52 // VDPBF16PS Z13, Z14, Z7
+	VPBROADCASTD (R8)(R14*1), Z14
+	LONG $0x480e5262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z9
+	VPBROADCASTD (R9)(R14*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z10
+	LONG $0x480e5262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z11
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z2, Z2
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z8, Z8
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z9, Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z11, Z11
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window6x3PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	VPBROADCASTD constants<>+0(SB), Z16
+	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z18
+	VMOVUPS      64(R13), Z19
+	VMOVUPS      128(R13), Z20
+	VPBROADCASTD (DX)(R14*1), Z21
+	LONG $0x4056b262; WORD $0xc252 // VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262; WORD $0xcb52 // VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
+	VPBROADCASTD (BX)(R14*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // VDPBF16PS Z18, Z21, Z3
+	LONG $0x4056b262; WORD $0xe352 // VDPBF16PS Z19, Z21, Z4
+	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
+	VPBROADCASTD (SI)(R14*1), Z21
+	LONG $0x4056b262; WORD $0xf252 // VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262; WORD $0xfb52 // VDPBF16PS Z19, Z21, Z7
+	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
+	VPBROADCASTD (DI)(R14*1), Z21
+	LONG $0x40563262; WORD $0xca52 // VDPBF16PS Z18, Z21, Z9
+	LONG $0x40563262; WORD $0xd352 // VDPBF16PS Z19, Z21, Z10
+	LONG $0x40563262; WORD $0xdc52 // VDPBF16PS Z20, Z21, Z11
+	VPBROADCASTD (R8)(R14*1), Z21
+	LONG $0x40563262; WORD $0xe252 // VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262; WORD $0xeb52 // VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262; WORD $0xf452 // VDPBF16PS Z20, Z21, Z14
+	VPBROADCASTD (R9)(R14*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // VDPBF16PS Z18, Z21, Z15
+	LONG $0x4056a262; WORD $0xc352 // VDPBF16PS Z19, Z21, Z16
+	LONG $0x4056a262; WORD $0xcc52 // VDPBF16PS Z20, Z21, Z17
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z0, Z0
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z1, Z1
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z3, Z3
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z4, Z4
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z6, Z6
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z7, Z7
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z8, Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z9, Z9
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z10, Z10
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z12, Z12
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z13, Z13
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z14, Z14
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z15, Z15
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z16, Z16
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z17, Z17
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	VMOVUPS Z17, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·window6x4PairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	VPBROADCASTD constants<>+0(SB), Z16
+	VPBROADCASTD constants<>+0(SB), Z17
+	VPBROADCASTD constants<>+0(SB), Z18
+	VPBROADCASTD constants<>+0(SB), Z19
+	VPBROADCASTD constants<>+0(SB), Z20
+	VPBROADCASTD constants<>+0(SB), Z21
+	VPBROADCASTD constants<>+0(SB), Z22
+	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z24
+	VMOVUPS      64(R13), Z25
+	VMOVUPS      128(R13), Z26
+	VMOVUPS      192(R13), Z27
+	VPBROADCASTD (DX)(R14*1), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS Z27, Z28, Z3
+	VPBROADCASTD (BX)(R14*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS Z27, Z28, Z7
+	VPBROADCASTD (SI)(R14*1), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS Z27, Z28, Z11
+	VPBROADCASTD (DI)(R14*1), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS Z27, Z28, Z15
+	VPBROADCASTD (R8)(R14*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS Z27, Z28, Z19
+	VPBROADCASTD (R9)(R14*1), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS Z27, Z28, Z23
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z0, Z0
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z1, Z1
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z2, Z2
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z4, Z4
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z5, Z5
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z6, Z6
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z8, Z8
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z9, Z9
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z10, Z10
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z12, Z12
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z13, Z13
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z14, Z14
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z15, Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z16, Z16
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z17, Z17
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z18, Z18
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z19, Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z20, Z20
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z21, Z21
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z22, Z22
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z23, Z23
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	VMOVUPS Z15, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	VMOVUPS Z18, 128(DX)
+	VMOVUPS Z19, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	VMOVUPS Z22, 128(DX)
+	VMOVUPS Z23, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window1x1ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z1
+	VPBROADCASTD constants<>+8(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VPBROADCASTD (DX)(R9*1), Z2
+	VPBROADCASTD constants<>+8(SB), Z3
+	VANDPS       Z3, Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	VMOVUPS      (R8), Z1
+	VPSLLD       $0x10, Z1, Z1
+	VPBROADCASTD (DX)(R9*1), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z1
+	VADDPS  Z1, Z0, Z0
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window1x2ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z2
+	VMOVUPS      64(R8), Z3
+	VPBROADCASTD constants<>+8(SB), Z4
+	VANDPS       Z4, Z2, Z2
+	VPBROADCASTD constants<>+8(SB), Z4
+	VANDPS       Z4, Z3, Z3
+	VPBROADCASTD (DX)(R9*1), Z4
+	VPBROADCASTD constants<>+8(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VFMADD231PS  Z2, Z4, Z0
+	VFMADD231PS  Z3, Z4, Z1
+	VMOVUPS      (R8), Z2
+	VMOVUPS      64(R8), Z3
+	VPSLLD       $0x10, Z2, Z2
+	VPSLLD       $0x10, Z3, Z3
+	VPBROADCASTD (DX)(R9*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z2, Z4, Z0
+	VFMADD231PS  Z3, Z4, Z1
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z2
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS 64(DX), Z2
+	VADDPS  Z2, Z1, Z1
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window1x3ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z3
+	VMOVUPS      64(R8), Z4
+	VMOVUPS      128(R8), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z3, Z3
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z4, Z4
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VPBROADCASTD (DX)(R9*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z3, Z6, Z0
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS      (R8), Z3
+	VMOVUPS      64(R8), Z4
+	VMOVUPS      128(R8), Z5
+	VPSLLD       $0x10, Z3, Z3
+	VPSLLD       $0x10, Z4, Z4
+	VPSLLD       $0x10, Z5, Z5
+	VPBROADCASTD (DX)(R9*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z3, Z6, Z0
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z2
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z0, Z0
+	VMOVUPS 64(DX), Z3
+	VADDPS  Z3, Z1, Z1
+	VMOVUPS 128(DX), Z3
+	VADDPS  Z3, Z2, Z2
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window1x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window1x4ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         s+32(FP), BX
+	MOVQ         (BX), BX
+	MOVQ         s+32(FP), SI
+	MOVQ         32(SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         40(DI), DI
+
+run2:
+	MOVQ 8(BX), R8
+	MOVQ w+16(FP), R9
+	ADDQ R9, R8
+	MOVQ (BX), R9
+	MOVQ s+32(FP), R10
+	MOVQ 24(R10), R10
+	CMPQ R10, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R8), Z4
+	VMOVUPS      64(R8), Z5
+	VMOVUPS      128(R8), Z6
+	VMOVUPS      192(R8), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z4, Z4
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z5, Z5
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z6, Z6
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VPBROADCASTD (DX)(R9*1), Z8
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z8, Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VMOVUPS      (R8), Z4
+	VMOVUPS      64(R8), Z5
+	VMOVUPS      128(R8), Z6
+	VMOVUPS      192(R8), Z7
+	VPSLLD       $0x10, Z4, Z4
+	VPSLLD       $0x10, Z5, Z5
+	VPSLLD       $0x10, Z6, Z6
+	VPSLLD       $0x10, Z7, Z7
+	VPBROADCASTD (DX)(R9*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         SI, R9
+	ADDQ         DI, R8
+	ADDQ         $-1, R10
+	CMPQ         R10, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, BX
+	MOVQ    last+40(FP), R8
+	SUBQ    BX, R8
+	CMPQ    R8, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS 64(DX), Z4
+	VADDPS  Z4, Z1, Z1
+	VMOVUPS 128(DX), Z4
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS 192(DX), Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+8, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window2x1ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z2
+	VPBROADCASTD constants<>+8(SB), Z3
+	VANDPS       Z3, Z2, Z2
+	VPBROADCASTD (DX)(R10*1), Z3
+	VPBROADCASTD constants<>+8(SB), Z4
+	VANDPS       Z4, Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPBROADCASTD (BX)(R10*1), Z3
+	VPBROADCASTD constants<>+8(SB), Z4
+	VANDPS       Z4, Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	VMOVUPS      (R9), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VPBROADCASTD (DX)(R10*1), Z3
+	VPSLLD       $0x10, Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPBROADCASTD (BX)(R10*1), Z3
+	VPSLLD       $0x10, Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z2
+	VADDPS  Z2, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VADDPS  Z2, Z1, Z1
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window2x2ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z4
+	VMOVUPS      64(R9), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z4, Z4
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VPBROADCASTD (DX)(R10*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (BX)(R10*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z4, Z6, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS      (R9), Z4
+	VMOVUPS      64(R9), Z5
+	VPSLLD       $0x10, Z4, Z4
+	VPSLLD       $0x10, Z5, Z5
+	VPBROADCASTD (DX)(R10*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (BX)(R10*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z4, Z6, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS 64(DX), Z4
+	VADDPS  Z4, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS 64(DX), Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window2x3ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z6
+	VMOVUPS      64(R9), Z7
+	VMOVUPS      128(R9), Z8
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z6, Z6
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z7, Z7
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z8, Z8
+	VPBROADCASTD (DX)(R10*1), Z9
+	VPBROADCASTD constants<>+8(SB), Z10
+	VANDPS       Z10, Z9, Z9
+	VFMADD231PS  Z6, Z9, Z0
+	VFMADD231PS  Z7, Z9, Z1
+	VFMADD231PS  Z8, Z9, Z2
+	VPBROADCASTD (BX)(R10*1), Z9
+	VPBROADCASTD constants<>+8(SB), Z10
+	VANDPS       Z10, Z9, Z9
+	VFMADD231PS  Z6, Z9, Z3
+	VFMADD231PS  Z7, Z9, Z4
+	VFMADD231PS  Z8, Z9, Z5
+	VMOVUPS      (R9), Z6
+	VMOVUPS      64(R9), Z7
+	VMOVUPS      128(R9), Z8
+	VPSLLD       $0x10, Z6, Z6
+	VPSLLD       $0x10, Z7, Z7
+	VPSLLD       $0x10, Z8, Z8
+	VPBROADCASTD (DX)(R10*1), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z6, Z9, Z0
+	VFMADD231PS  Z7, Z9, Z1
+	VFMADD231PS  Z8, Z9, Z2
+	VPBROADCASTD (BX)(R10*1), Z9
+	VPSLLD       $0x10, Z9, Z9
+	VFMADD231PS  Z6, Z9, Z3
+	VFMADD231PS  Z7, Z9, Z4
+	VFMADD231PS  Z8, Z9, Z5
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z0, Z0
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z1, Z1
+	VMOVUPS 128(DX), Z6
+	VADDPS  Z6, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z3, Z3
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z4, Z4
+	VMOVUPS 128(DX), Z6
+	VADDPS  Z6, Z5, Z5
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window2x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window2x4ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         s+32(FP), SI
+	MOVQ         (SI), SI
+	MOVQ         s+32(FP), DI
+	MOVQ         32(DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         40(R8), R8
+
+run2:
+	MOVQ 8(SI), R9
+	MOVQ w+16(FP), R10
+	ADDQ R10, R9
+	MOVQ (SI), R10
+	MOVQ s+32(FP), R11
+	MOVQ 24(R11), R11
+	CMPQ R11, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R9), Z8
+	VMOVUPS      64(R9), Z9
+	VMOVUPS      128(R9), Z10
+	VMOVUPS      192(R9), Z11
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z8, Z8
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z9, Z9
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z10, Z10
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z11, Z11
+	VPBROADCASTD (DX)(R10*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (BX)(R10*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VMOVUPS      (R9), Z8
+	VMOVUPS      64(R9), Z9
+	VMOVUPS      128(R9), Z10
+	VMOVUPS      192(R9), Z11
+	VPSLLD       $0x10, Z8, Z8
+	VPSLLD       $0x10, Z9, Z9
+	VPSLLD       $0x10, Z10, Z10
+	VPSLLD       $0x10, Z11, Z11
+	VPBROADCASTD (DX)(R10*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (BX)(R10*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DI, R10
+	ADDQ         R8, R9
+	ADDQ         $-1, R11
+	CMPQ         R11, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, SI
+	MOVQ    last+40(FP), R9
+	SUBQ    SI, R9
+	CMPQ    R9, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z1, Z1
+	VMOVUPS 128(DX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 192(DX), Z8
+	VADDPS  Z8, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z5, Z5
+	VMOVUPS 128(DX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 192(DX), Z8
+	VADDPS  Z8, Z7, Z7
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+16, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window3x1ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z3
+	VPBROADCASTD constants<>+8(SB), Z4
+	VANDPS       Z4, Z3, Z3
+	VPBROADCASTD (DX)(R11*1), Z4
+	VPBROADCASTD constants<>+8(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPBROADCASTD (BX)(R11*1), Z4
+	VPBROADCASTD constants<>+8(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VPBROADCASTD (SI)(R11*1), Z4
+	VPBROADCASTD constants<>+8(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z2
+	VMOVUPS      (R10), Z3
+	VPSLLD       $0x10, Z3, Z3
+	VPBROADCASTD (DX)(R11*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPBROADCASTD (BX)(R11*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VPBROADCASTD (SI)(R11*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	VADDPS  Z3, Z2, Z2
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window3x2ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z6
+	VMOVUPS      64(R10), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z6, Z6
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VPBROADCASTD (DX)(R11*1), Z8
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VPBROADCASTD (BX)(R11*1), Z8
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VPBROADCASTD (SI)(R11*1), Z8
+	VPBROADCASTD constants<>+8(SB), Z9
+	VANDPS       Z9, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	VMOVUPS      (R10), Z6
+	VMOVUPS      64(R10), Z7
+	VPSLLD       $0x10, Z6, Z6
+	VPSLLD       $0x10, Z7, Z7
+	VPBROADCASTD (DX)(R11*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VPBROADCASTD (BX)(R11*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VPBROADCASTD (SI)(R11*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z0, Z0
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z2, Z2
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z4, Z4
+	VMOVUPS 64(DX), Z6
+	VADDPS  Z6, Z5, Z5
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window3x3ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z9
+	VMOVUPS      64(R10), Z10
+	VMOVUPS      128(R10), Z11
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z9, Z9
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z10, Z10
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z11, Z11
+	VPBROADCASTD (DX)(R11*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z9, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VFMADD231PS  Z11, Z12, Z2
+	VPBROADCASTD (BX)(R11*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z9, Z12, Z3
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (SI)(R11*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z9, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VFMADD231PS  Z11, Z12, Z8
+	VMOVUPS      (R10), Z9
+	VMOVUPS      64(R10), Z10
+	VMOVUPS      128(R10), Z11
+	VPSLLD       $0x10, Z9, Z9
+	VPSLLD       $0x10, Z10, Z10
+	VPSLLD       $0x10, Z11, Z11
+	VPBROADCASTD (DX)(R11*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z9, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VFMADD231PS  Z11, Z12, Z2
+	VPBROADCASTD (BX)(R11*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z9, Z12, Z3
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (SI)(R11*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z9, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VFMADD231PS  Z11, Z12, Z8
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z9
+	VADDPS  Z9, Z0, Z0
+	VMOVUPS 64(DX), Z9
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 128(DX), Z9
+	VADDPS  Z9, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 64(DX), Z9
+	VADDPS  Z9, Z4, Z4
+	VMOVUPS 128(DX), Z9
+	VADDPS  Z9, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	VADDPS  Z9, Z6, Z6
+	VMOVUPS 64(DX), Z9
+	VADDPS  Z9, Z7, Z7
+	VMOVUPS 128(DX), Z9
+	VADDPS  Z9, Z8, Z8
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window3x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window3x4ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         s+32(FP), DI
+	MOVQ         (DI), DI
+	MOVQ         s+32(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         40(R9), R9
+
+run2:
+	MOVQ 8(DI), R10
+	MOVQ w+16(FP), R11
+	ADDQ R11, R10
+	MOVQ (DI), R11
+	MOVQ s+32(FP), R12
+	MOVQ 24(R12), R12
+	CMPQ R12, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R10), Z12
+	VMOVUPS      64(R10), Z13
+	VMOVUPS      128(R10), Z14
+	VMOVUPS      192(R10), Z15
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z12, Z12
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z13, Z13
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z14, Z14
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z15, Z15
+	VPBROADCASTD (DX)(R11*1), Z16
+	VPBROADCASTD constants<>+8(SB), Z17
+	VANDPS       Z17, Z16, Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VPBROADCASTD (BX)(R11*1), Z16
+	VPBROADCASTD constants<>+8(SB), Z17
+	VANDPS       Z17, Z16, Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VPBROADCASTD (SI)(R11*1), Z16
+	VPBROADCASTD constants<>+8(SB), Z17
+	VANDPS       Z17, Z16, Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	VMOVUPS      (R10), Z12
+	VMOVUPS      64(R10), Z13
+	VMOVUPS      128(R10), Z14
+	VMOVUPS      192(R10), Z15
+	VPSLLD       $0x10, Z12, Z12
+	VPSLLD       $0x10, Z13, Z13
+	VPSLLD       $0x10, Z14, Z14
+	VPSLLD       $0x10, Z15, Z15
+	VPBROADCASTD (DX)(R11*1), Z16
+	VPSLLD       $0x10, Z16, Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VPBROADCASTD (BX)(R11*1), Z16
+	VPSLLD       $0x10, Z16, Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VPBROADCASTD (SI)(R11*1), Z16
+	VPSLLD       $0x10, Z16, Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         R8, R11
+	ADDQ         R9, R10
+	ADDQ         $-1, R12
+	CMPQ         R12, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, DI
+	MOVQ    last+40(FP), R10
+	SUBQ    DI, R10
+	CMPQ    R10, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z2, Z2
+	VMOVUPS 192(DX), Z12
+	VADDPS  Z12, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z5, Z5
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 192(DX), Z12
+	VADDPS  Z12, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z8, Z8
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 192(DX), Z12
+	VADDPS  Z12, Z11, Z11
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+24, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window4x1ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z4
+	VPBROADCASTD constants<>+8(SB), Z5
+	VANDPS       Z5, Z4, Z4
+	VPBROADCASTD (DX)(R12*1), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPBROADCASTD (BX)(R12*1), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPBROADCASTD (SI)(R12*1), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPBROADCASTD (DI)(R12*1), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	VMOVUPS      (R11), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VPBROADCASTD (DX)(R12*1), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPBROADCASTD (BX)(R12*1), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPBROADCASTD (SI)(R12*1), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPBROADCASTD (DI)(R12*1), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window4x2ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z8
+	VMOVUPS      64(R11), Z9
+	VPBROADCASTD constants<>+8(SB), Z10
+	VANDPS       Z10, Z8, Z8
+	VPBROADCASTD constants<>+8(SB), Z10
+	VANDPS       Z10, Z9, Z9
+	VPBROADCASTD (DX)(R12*1), Z10
+	VPBROADCASTD constants<>+8(SB), Z11
+	VANDPS       Z11, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VPBROADCASTD (BX)(R12*1), Z10
+	VPBROADCASTD constants<>+8(SB), Z11
+	VANDPS       Z11, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VPBROADCASTD (SI)(R12*1), Z10
+	VPBROADCASTD constants<>+8(SB), Z11
+	VANDPS       Z11, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VPBROADCASTD (DI)(R12*1), Z10
+	VPBROADCASTD constants<>+8(SB), Z11
+	VANDPS       Z11, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	VMOVUPS      (R11), Z8
+	VMOVUPS      64(R11), Z9
+	VPSLLD       $0x10, Z8, Z8
+	VPSLLD       $0x10, Z9, Z9
+	VPBROADCASTD (DX)(R12*1), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VPBROADCASTD (BX)(R12*1), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VPBROADCASTD (SI)(R12*1), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VPBROADCASTD (DI)(R12*1), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 64(DX), Z8
+	VADDPS  Z8, Z7, Z7
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window4x3ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VMOVUPS      128(R11), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z12, Z12
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z13, Z13
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VPBROADCASTD (DX)(R12*1), Z15
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VPBROADCASTD (BX)(R12*1), Z15
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VPBROADCASTD (SI)(R12*1), Z15
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VPBROADCASTD (DI)(R12*1), Z15
+	VPBROADCASTD constants<>+8(SB), Z16
+	VANDPS       Z16, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VMOVUPS      128(R11), Z14
+	VPSLLD       $0x10, Z12, Z12
+	VPSLLD       $0x10, Z13, Z13
+	VPSLLD       $0x10, Z14, Z14
+	VPBROADCASTD (DX)(R12*1), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VPBROADCASTD (BX)(R12*1), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VPBROADCASTD (SI)(R12*1), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VPBROADCASTD (DI)(R12*1), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z3, Z3
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z7, Z7
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z8, Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 128(DX), Z12
+	VADDPS  Z12, Z11, Z11
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window4x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window4x4ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         s+32(FP), R8
+	MOVQ         (R8), R8
+	MOVQ         s+32(FP), R9
+	MOVQ         32(R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         40(R10), R10
+
+run2:
+	MOVQ 8(R8), R11
+	MOVQ w+16(FP), R12
+	ADDQ R12, R11
+	MOVQ (R8), R12
+	MOVQ s+32(FP), R13
+	MOVQ 24(R13), R13
+	CMPQ R13, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R11), Z16
+	VMOVUPS      64(R11), Z17
+	VMOVUPS      128(R11), Z18
+	VMOVUPS      192(R11), Z19
+	VPBROADCASTD constants<>+8(SB), Z20
+	VANDPS       Z20, Z16, Z16
+	VPBROADCASTD constants<>+8(SB), Z20
+	VANDPS       Z20, Z17, Z17
+	VPBROADCASTD constants<>+8(SB), Z20
+	VANDPS       Z20, Z18, Z18
+	VPBROADCASTD constants<>+8(SB), Z20
+	VANDPS       Z20, Z19, Z19
+	VPBROADCASTD (DX)(R12*1), Z20
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VPBROADCASTD (BX)(R12*1), Z20
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VPBROADCASTD (SI)(R12*1), Z20
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VPBROADCASTD (DI)(R12*1), Z20
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	VMOVUPS      (R11), Z16
+	VMOVUPS      64(R11), Z17
+	VMOVUPS      128(R11), Z18
+	VMOVUPS      192(R11), Z19
+	VPSLLD       $0x10, Z16, Z16
+	VPSLLD       $0x10, Z17, Z17
+	VPSLLD       $0x10, Z18, Z18
+	VPSLLD       $0x10, Z19, Z19
+	VPBROADCASTD (DX)(R12*1), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VPBROADCASTD (BX)(R12*1), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VPBROADCASTD (SI)(R12*1), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VPBROADCASTD (DI)(R12*1), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         R9, R12
+	ADDQ         R10, R11
+	ADDQ         $-1, R13
+	CMPQ         R13, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R8
+	MOVQ    last+40(FP), R11
+	SUBQ    R8, R11
+	CMPQ    R11, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z0, Z0
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z1, Z1
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z2, Z2
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z4, Z4
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z5, Z5
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z6, Z6
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z8, Z8
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z9, Z9
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z10, Z10
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VADDPS  Z16, Z12, Z12
+	VMOVUPS 64(DX), Z16
+	VADDPS  Z16, Z13, Z13
+	VMOVUPS 128(DX), Z16
+	VADDPS  Z16, Z14, Z14
+	VMOVUPS 192(DX), Z16
+	VADDPS  Z16, Z15, Z15
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	VMOVUPS Z15, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+32, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window5x1ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z5
+	VPBROADCASTD constants<>+8(SB), Z6
+	VANDPS       Z6, Z5, Z5
+	VPBROADCASTD (DX)(R13*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VPBROADCASTD (BX)(R13*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (SI)(R13*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VPBROADCASTD (DI)(R13*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VPBROADCASTD (R8)(R13*1), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS      (R12), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VPBROADCASTD (DX)(R13*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VPBROADCASTD (BX)(R13*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VPBROADCASTD (SI)(R13*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VPBROADCASTD (DI)(R13*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VPBROADCASTD (R8)(R13*1), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	VADDPS  Z5, Z4, Z4
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window5x2ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z10
+	VMOVUPS      64(R12), Z11
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z10, Z10
+	VPBROADCASTD constants<>+8(SB), Z12
+	VANDPS       Z12, Z11, Z11
+	VPBROADCASTD (DX)(R13*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VPBROADCASTD (BX)(R13*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (SI)(R13*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (DI)(R13*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VPBROADCASTD (R8)(R13*1), Z12
+	VPBROADCASTD constants<>+8(SB), Z13
+	VANDPS       Z13, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	VMOVUPS      (R12), Z10
+	VMOVUPS      64(R12), Z11
+	VPSLLD       $0x10, Z10, Z10
+	VPSLLD       $0x10, Z11, Z11
+	VPBROADCASTD (DX)(R13*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VPBROADCASTD (BX)(R13*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VPBROADCASTD (SI)(R13*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VPBROADCASTD (DI)(R13*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VPBROADCASTD (R8)(R13*1), Z12
+	VPSLLD       $0x10, Z12, Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z0, Z0
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z2, Z2
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z4, Z4
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z6, Z6
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VADDPS  Z10, Z8, Z8
+	VMOVUPS 64(DX), Z10
+	VADDPS  Z10, Z9, Z9
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window5x3ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z15
+	VMOVUPS      64(R12), Z16
+	VMOVUPS      128(R12), Z17
+	VPBROADCASTD constants<>+8(SB), Z18
+	VANDPS       Z18, Z15, Z15
+	VPBROADCASTD constants<>+8(SB), Z18
+	VANDPS       Z18, Z16, Z16
+	VPBROADCASTD constants<>+8(SB), Z18
+	VANDPS       Z18, Z17, Z17
+	VPBROADCASTD (DX)(R13*1), Z18
+	VPBROADCASTD constants<>+8(SB), Z19
+	VANDPS       Z19, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z0
+	VFMADD231PS  Z16, Z18, Z1
+	VFMADD231PS  Z17, Z18, Z2
+	VPBROADCASTD (BX)(R13*1), Z18
+	VPBROADCASTD constants<>+8(SB), Z19
+	VANDPS       Z19, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z3
+	VFMADD231PS  Z16, Z18, Z4
+	VFMADD231PS  Z17, Z18, Z5
+	VPBROADCASTD (SI)(R13*1), Z18
+	VPBROADCASTD constants<>+8(SB), Z19
+	VANDPS       Z19, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z6
+	VFMADD231PS  Z16, Z18, Z7
+	VFMADD231PS  Z17, Z18, Z8
+	VPBROADCASTD (DI)(R13*1), Z18
+	VPBROADCASTD constants<>+8(SB), Z19
+	VANDPS       Z19, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z9
+	VFMADD231PS  Z16, Z18, Z10
+	VFMADD231PS  Z17, Z18, Z11
+	VPBROADCASTD (R8)(R13*1), Z18
+	VPBROADCASTD constants<>+8(SB), Z19
+	VANDPS       Z19, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z12
+	VFMADD231PS  Z16, Z18, Z13
+	VFMADD231PS  Z17, Z18, Z14
+	VMOVUPS      (R12), Z15
+	VMOVUPS      64(R12), Z16
+	VMOVUPS      128(R12), Z17
+	VPSLLD       $0x10, Z15, Z15
+	VPSLLD       $0x10, Z16, Z16
+	VPSLLD       $0x10, Z17, Z17
+	VPBROADCASTD (DX)(R13*1), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z0
+	VFMADD231PS  Z16, Z18, Z1
+	VFMADD231PS  Z17, Z18, Z2
+	VPBROADCASTD (BX)(R13*1), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z3
+	VFMADD231PS  Z16, Z18, Z4
+	VFMADD231PS  Z17, Z18, Z5
+	VPBROADCASTD (SI)(R13*1), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z6
+	VFMADD231PS  Z16, Z18, Z7
+	VFMADD231PS  Z17, Z18, Z8
+	VPBROADCASTD (DI)(R13*1), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z9
+	VFMADD231PS  Z16, Z18, Z10
+	VFMADD231PS  Z17, Z18, Z11
+	VPBROADCASTD (R8)(R13*1), Z18
+	VPSLLD       $0x10, Z18, Z18
+	VFMADD231PS  Z15, Z18, Z12
+	VFMADD231PS  Z16, Z18, Z13
+	VFMADD231PS  Z17, Z18, Z14
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z0, Z0
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z1, Z1
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z3, Z3
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z4, Z4
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z6, Z6
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z7, Z7
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z8, Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z9, Z9
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z10, Z10
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z15
+	VADDPS  Z15, Z12, Z12
+	VMOVUPS 64(DX), Z15
+	VADDPS  Z15, Z13, Z13
+	VMOVUPS 128(DX), Z15
+	VADDPS  Z15, Z14, Z14
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window5x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window5x4ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	VPBROADCASTD constants<>+0(SB), Z16
+	VPBROADCASTD constants<>+0(SB), Z17
+	VPBROADCASTD constants<>+0(SB), Z18
+	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         s+32(FP), R9
+	MOVQ         (R9), R9
+	MOVQ         s+32(FP), R10
+	MOVQ         32(R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         40(R11), R11
+
+run2:
+	MOVQ 8(R9), R12
+	MOVQ w+16(FP), R13
+	ADDQ R13, R12
+	MOVQ (R9), R13
+	MOVQ s+32(FP), R14
+	MOVQ 24(R14), R14
+	CMPQ R14, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R12), Z20
+	VMOVUPS      64(R12), Z21
+	VMOVUPS      128(R12), Z22
+	VMOVUPS      192(R12), Z23
+	VPBROADCASTD constants<>+8(SB), Z24
+	VANDPS       Z24, Z20, Z20
+	VPBROADCASTD constants<>+8(SB), Z24
+	VANDPS       Z24, Z21, Z21
+	VPBROADCASTD constants<>+8(SB), Z24
+	VANDPS       Z24, Z22, Z22
+	VPBROADCASTD constants<>+8(SB), Z24
+	VANDPS       Z24, Z23, Z23
+	VPBROADCASTD (DX)(R13*1), Z24
+	VPBROADCASTD constants<>+8(SB), Z25
+	VANDPS       Z25, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VPBROADCASTD (BX)(R13*1), Z24
+	VPBROADCASTD constants<>+8(SB), Z25
+	VANDPS       Z25, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VPBROADCASTD (SI)(R13*1), Z24
+	VPBROADCASTD constants<>+8(SB), Z25
+	VANDPS       Z25, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VPBROADCASTD (DI)(R13*1), Z24
+	VPBROADCASTD constants<>+8(SB), Z25
+	VANDPS       Z25, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VPBROADCASTD (R8)(R13*1), Z24
+	VPBROADCASTD constants<>+8(SB), Z25
+	VANDPS       Z25, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	VMOVUPS      (R12), Z20
+	VMOVUPS      64(R12), Z21
+	VMOVUPS      128(R12), Z22
+	VMOVUPS      192(R12), Z23
+	VPSLLD       $0x10, Z20, Z20
+	VPSLLD       $0x10, Z21, Z21
+	VPSLLD       $0x10, Z22, Z22
+	VPSLLD       $0x10, Z23, Z23
+	VPBROADCASTD (DX)(R13*1), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VPBROADCASTD (BX)(R13*1), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VPBROADCASTD (SI)(R13*1), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VPBROADCASTD (DI)(R13*1), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VPBROADCASTD (R8)(R13*1), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         R10, R13
+	ADDQ         R11, R12
+	ADDQ         $-1, R14
+	CMPQ         R14, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R9
+	MOVQ    last+40(FP), R12
+	SUBQ    R9, R12
+	CMPQ    R12, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z0, Z0
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z1, Z1
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z2, Z2
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z4, Z4
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z5, Z5
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z6, Z6
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z8, Z8
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z9, Z9
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z10, Z10
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z12, Z12
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z13, Z13
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z14, Z14
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z15, Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VADDPS  Z20, Z16, Z16
+	VMOVUPS 64(DX), Z20
+	VADDPS  Z20, Z17, Z17
+	VMOVUPS 128(DX), Z20
+	VADDPS  Z20, Z18, Z18
+	VMOVUPS 192(DX), Z20
+	VADDPS  Z20, Z19, Z19
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	VMOVUPS Z15, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	VMOVUPS Z18, 128(DX)
+	VMOVUPS Z19, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+40, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window6x1ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z6
+	VPBROADCASTD constants<>+8(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VPBROADCASTD (DX)(R14*1), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VPBROADCASTD (BX)(R14*1), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VPBROADCASTD (SI)(R14*1), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VPBROADCASTD (DI)(R14*1), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VPBROADCASTD (R8)(R14*1), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VPBROADCASTD (R9)(R14*1), Z7
+	VPBROADCASTD constants<>+8(SB), Z8
+	VANDPS       Z8, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z5
+	VMOVUPS      (R13), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VPBROADCASTD (DX)(R14*1), Z7
+	VPSLLD       $0x10, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VPBROADCASTD (BX)(R14*1), Z7
+	VPSLLD       $0x10, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VPBROADCASTD (SI)(R14*1), Z7
+	VPSLLD       $0x10, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VPBROADCASTD (DI)(R14*1), Z7
+	VPSLLD       $0x10, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VPBROADCASTD (R8)(R14*1), Z7
+	VPSLLD       $0x10, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VPBROADCASTD (R9)(R14*1), Z7
+	VPSLLD       $0x10, Z7, Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z0, Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z4, Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VADDPS  Z6, Z5, Z5
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window6x2ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z12
+	VMOVUPS      64(R13), Z13
+	VPBROADCASTD constants<>+8(SB), Z14
+	VANDPS       Z14, Z12, Z12
+	VPBROADCASTD constants<>+8(SB), Z14
+	VANDPS       Z14, Z13, Z13
+	VPBROADCASTD (DX)(R14*1), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VPBROADCASTD (BX)(R14*1), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VPBROADCASTD (SI)(R14*1), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VPBROADCASTD (DI)(R14*1), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VPBROADCASTD (R8)(R14*1), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VPBROADCASTD (R9)(R14*1), Z14
+	VPBROADCASTD constants<>+8(SB), Z15
+	VANDPS       Z15, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	VMOVUPS      (R13), Z12
+	VMOVUPS      64(R13), Z13
+	VPSLLD       $0x10, Z12, Z12
+	VPSLLD       $0x10, Z13, Z13
+	VPBROADCASTD (DX)(R14*1), Z14
+	VPSLLD       $0x10, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VPBROADCASTD (BX)(R14*1), Z14
+	VPSLLD       $0x10, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VPBROADCASTD (SI)(R14*1), Z14
+	VPSLLD       $0x10, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VPBROADCASTD (DI)(R14*1), Z14
+	VPSLLD       $0x10, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VPBROADCASTD (R8)(R14*1), Z14
+	VPSLLD       $0x10, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VPBROADCASTD (R9)(R14*1), Z14
+	VPSLLD       $0x10, Z14, Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z1, Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z2, Z2
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z8, Z8
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z9, Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 64(DX), Z12
+	VADDPS  Z12, Z11, Z11
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window6x3ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	VPBROADCASTD constants<>+0(SB), Z16
+	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z18
+	VMOVUPS      64(R13), Z19
+	VMOVUPS      128(R13), Z20
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z18, Z18
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z19, Z19
+	VPBROADCASTD constants<>+8(SB), Z21
+	VANDPS       Z21, Z20, Z20
+	VPBROADCASTD (DX)(R14*1), Z21
+	VPBROADCASTD constants<>+8(SB), Z22
+	VANDPS       Z22, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VPBROADCASTD (BX)(R14*1), Z21
+	VPBROADCASTD constants<>+8(SB), Z22
+	VANDPS       Z22, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VPBROADCASTD (SI)(R14*1), Z21
+	VPBROADCASTD constants<>+8(SB), Z22
+	VANDPS       Z22, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VPBROADCASTD (DI)(R14*1), Z21
+	VPBROADCASTD constants<>+8(SB), Z22
+	VANDPS       Z22, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VPBROADCASTD (R8)(R14*1), Z21
+	VPBROADCASTD constants<>+8(SB), Z22
+	VANDPS       Z22, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VPBROADCASTD (R9)(R14*1), Z21
+	VPBROADCASTD constants<>+8(SB), Z22
+	VANDPS       Z22, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	VMOVUPS      (R13), Z18
+	VMOVUPS      64(R13), Z19
+	VMOVUPS      128(R13), Z20
+	VPSLLD       $0x10, Z18, Z18
+	VPSLLD       $0x10, Z19, Z19
+	VPSLLD       $0x10, Z20, Z20
+	VPBROADCASTD (DX)(R14*1), Z21
+	VPSLLD       $0x10, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VPBROADCASTD (BX)(R14*1), Z21
+	VPSLLD       $0x10, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VPBROADCASTD (SI)(R14*1), Z21
+	VPSLLD       $0x10, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VPBROADCASTD (DI)(R14*1), Z21
+	VPSLLD       $0x10, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VPBROADCASTD (R8)(R14*1), Z21
+	VPSLLD       $0x10, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VPBROADCASTD (R9)(R14*1), Z21
+	VPSLLD       $0x10, Z21, Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z0, Z0
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z1, Z1
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z2, Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z3, Z3
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z4, Z4
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z5, Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z6, Z6
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z7, Z7
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z8, Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z9, Z9
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z10, Z10
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z12, Z12
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z13, Z13
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z14, Z14
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VADDPS  Z18, Z15, Z15
+	VMOVUPS 64(DX), Z18
+	VADDPS  Z18, Z16, Z16
+	VMOVUPS 128(DX), Z18
+	VADDPS  Z18, Z17, Z17
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	VMOVUPS Z4, 64(DX)
+	VMOVUPS Z5, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	VMOVUPS Z8, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z11, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z15, (DX)
+	VMOVUPS Z16, 64(DX)
+	VMOVUPS Z17, 128(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
+// func window6x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·window6x4ExactPairsAVX512(SB), NOSPLIT, $0-72
+	MOVQ ahead+56(FP), AX
+	MOVQ pace+64(FP), CX
+
+tile1:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VPBROADCASTD constants<>+0(SB), Z7
+	VPBROADCASTD constants<>+0(SB), Z8
+	VPBROADCASTD constants<>+0(SB), Z9
+	VPBROADCASTD constants<>+0(SB), Z10
+	VPBROADCASTD constants<>+0(SB), Z11
+	VPBROADCASTD constants<>+0(SB), Z12
+	VPBROADCASTD constants<>+0(SB), Z13
+	VPBROADCASTD constants<>+0(SB), Z14
+	VPBROADCASTD constants<>+0(SB), Z15
+	VPBROADCASTD constants<>+0(SB), Z16
+	VPBROADCASTD constants<>+0(SB), Z17
+	VPBROADCASTD constants<>+0(SB), Z18
+	VPBROADCASTD constants<>+0(SB), Z19
+	VPBROADCASTD constants<>+0(SB), Z20
+	VPBROADCASTD constants<>+0(SB), Z21
+	VPBROADCASTD constants<>+0(SB), Z22
+	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         pixels+24(FP), DX
+	MOVQ         (DX), DX
+	MOVQ         x+8(FP), BX
+	ADDQ         BX, DX
+	MOVQ         pixels+24(FP), BX
+	MOVQ         8(BX), BX
+	MOVQ         x+8(FP), SI
+	ADDQ         SI, BX
+	MOVQ         pixels+24(FP), SI
+	MOVQ         16(SI), SI
+	MOVQ         x+8(FP), DI
+	ADDQ         DI, SI
+	MOVQ         pixels+24(FP), DI
+	MOVQ         24(DI), DI
+	MOVQ         x+8(FP), R8
+	ADDQ         R8, DI
+	MOVQ         pixels+24(FP), R8
+	MOVQ         32(R8), R8
+	MOVQ         x+8(FP), R9
+	ADDQ         R9, R8
+	MOVQ         pixels+24(FP), R9
+	MOVQ         40(R9), R9
+	MOVQ         x+8(FP), R10
+	ADDQ         R10, R9
+	MOVQ         s+32(FP), R10
+	MOVQ         (R10), R10
+	MOVQ         s+32(FP), R11
+	MOVQ         32(R11), R11
+	MOVQ         s+32(FP), R12
+	MOVQ         40(R12), R12
+
+run2:
+	MOVQ 8(R10), R13
+	MOVQ w+16(FP), R14
+	ADDQ R14, R13
+	MOVQ (R10), R14
+	MOVQ s+32(FP), R15
+	MOVQ 24(R15), R15
+	CMPQ R15, $+1
+	JL   skip3
+
+loop4:
+	PREFETCHT1   (AX)
+	ADDQ         CX, AX
+	VMOVUPS      (R13), Z24
+	VMOVUPS      64(R13), Z25
+	VMOVUPS      128(R13), Z26
+	VMOVUPS      192(R13), Z27
+	VPBROADCASTD constants<>+8(SB), Z28
+	VANDPS       Z28, Z24, Z24
+	VPBROADCASTD constants<>+8(SB), Z28
+	VANDPS       Z28, Z25, Z25
+	VPBROADCASTD constants<>+8(SB), Z28
+	VANDPS       Z28, Z26, Z26
+	VPBROADCASTD constants<>+8(SB), Z28
+	VANDPS       Z28, Z27, Z27
+	VPBROADCASTD (DX)(R14*1), Z28
+	VPBROADCASTD constants<>+8(SB), Z29
+	VANDPS       Z29, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VPBROADCASTD (BX)(R14*1), Z28
+	VPBROADCASTD constants<>+8(SB), Z29
+	VANDPS       Z29, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VPBROADCASTD (SI)(R14*1), Z28
+	VPBROADCASTD constants<>+8(SB), Z29
+	VANDPS       Z29, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VPBROADCASTD (DI)(R14*1), Z28
+	VPBROADCASTD constants<>+8(SB), Z29
+	VANDPS       Z29, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VPBROADCASTD (R8)(R14*1), Z28
+	VPBROADCASTD constants<>+8(SB), Z29
+	VANDPS       Z29, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VPBROADCASTD (R9)(R14*1), Z28
+	VPBROADCASTD constants<>+8(SB), Z29
+	VANDPS       Z29, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      (R13), Z24
+	VMOVUPS      64(R13), Z25
+	VMOVUPS      128(R13), Z26
+	VMOVUPS      192(R13), Z27
+	VPSLLD       $0x10, Z24, Z24
+	VPSLLD       $0x10, Z25, Z25
+	VPSLLD       $0x10, Z26, Z26
+	VPSLLD       $0x10, Z27, Z27
+	VPBROADCASTD (DX)(R14*1), Z28
+	VPSLLD       $0x10, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VPBROADCASTD (BX)(R14*1), Z28
+	VPSLLD       $0x10, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VPBROADCASTD (SI)(R14*1), Z28
+	VPSLLD       $0x10, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VPBROADCASTD (DI)(R14*1), Z28
+	VPSLLD       $0x10, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VPBROADCASTD (R8)(R14*1), Z28
+	VPSLLD       $0x10, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VPBROADCASTD (R9)(R14*1), Z28
+	VPSLLD       $0x10, Z28, Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         R11, R14
+	ADDQ         R12, R13
+	ADDQ         $-1, R15
+	CMPQ         R15, $+1
+	JGE          loop4
+
+skip3:
+	ADDQ    $+16, R10
+	MOVQ    last+40(FP), R13
+	SUBQ    R10, R13
+	CMPQ    R13, $+0
+	JGE     run2
+	MOVQ    s+32(FP), DX
+	MOVQ    56(DX), DX
+	CMPQ    DX, $+0
+	JE      skip5
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z0, Z0
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z1, Z1
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z2, Z2
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z3, Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z4, Z4
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z5, Z5
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z6, Z6
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z7, Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z8, Z8
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z9, Z9
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z10, Z10
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z11, Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z12, Z12
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z13, Z13
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z14, Z14
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z15, Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z16, Z16
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z17, Z17
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z18, Z18
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z19, Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z24
+	VADDPS  Z24, Z20, Z20
+	VMOVUPS 64(DX), Z24
+	VADDPS  Z24, Z21, Z21
+	VMOVUPS 128(DX), Z24
+	VADDPS  Z24, Z22, Z22
+	VMOVUPS 192(DX), Z24
+	VADDPS  Z24, Z23, Z23
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+
+skip5:
+	MOVQ    y+0(FP), DX
+	MOVQ    s+32(FP), BX
+	MOVQ    48(BX), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	VMOVUPS Z2, 128(DX)
+	VMOVUPS Z3, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	VMOVUPS Z6, 128(DX)
+	VMOVUPS Z7, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	VMOVUPS Z10, 128(DX)
+	VMOVUPS Z11, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	VMOVUPS Z14, 128(DX)
+	VMOVUPS Z15, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	VMOVUPS Z18, 128(DX)
+	VMOVUPS Z19, 192(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	VMOVUPS Z22, 128(DX)
+	VMOVUPS Z23, 192(DX)
+	ADDQ    BX, DX
+	MOVQ    y+0(FP), BX
+	SUBQ    BX, DX
+	ADDQ    DX, y+0(FP)
+	MOVQ    $+48, DX
+	ADDQ    DX, pixels+24(FP)
+	MOVQ    $-1, DX
+	ADDQ    DX, count+48(FP)
+	MOVQ    count+48(FP), DX
+	CMPQ    DX, $+0
+	JG      tile1
+	VZEROUPPER
+	RET
+
 // func pairsZipAVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·pairsZipAVX512(SB), NOSPLIT, $256-64

@@ -12,11 +12,11 @@ import (
 
 func (s *Set) addAVX512Weights() {
 	s.Turns[backend.F32] = turnF32AVX512
-	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32AVX512, turned2F32AVX512, turned3F32AVX512, turned4F32AVX512, turned5F32AVX512, turned6F32AVX512, turned7F32AVX512, turned8F32AVX512, turned9F32AVX512, turned10F32AVX512, turned11F32AVX512, turned12F32AVX512}
+	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32AVX512, turned2F32AVX512, turned3F32AVX512, turned4F32AVX512, turned5F32AVX512, turned6F32AVX512, turned7F32AVX512, turned8F32AVX512, turned9F32AVX512, turned10F32AVX512, turned11F32AVX512, turned12F32AVX512, turned13F32AVX512, turned14F32AVX512}
 	s.Turns[backend.F16] = turnF16AVX512
-	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16AVX512, turned2F16AVX512, turned3F16AVX512, turned4F16AVX512, turned5F16AVX512, turned6F16AVX512, turned7F16AVX512, turned8F16AVX512, turned9F16AVX512, turned10F16AVX512, turned11F16AVX512, turned12F16AVX512}
+	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16AVX512, turned2F16AVX512, turned3F16AVX512, turned4F16AVX512, turned5F16AVX512, turned6F16AVX512, turned7F16AVX512, turned8F16AVX512, turned9F16AVX512, turned10F16AVX512, turned11F16AVX512, turned12F16AVX512, turned13F16AVX512, turned14F16AVX512}
 	s.Turns[backend.BF16] = turnBF16AVX512
-	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16AVX512, turned2BF16AVX512, turned3BF16AVX512, turned4BF16AVX512, turned5BF16AVX512, turned6BF16AVX512, turned7BF16AVX512, turned8BF16AVX512, turned9BF16AVX512, turned10BF16AVX512, turned11BF16AVX512, turned12BF16AVX512}
+	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16AVX512, turned2BF16AVX512, turned3BF16AVX512, turned4BF16AVX512, turned5BF16AVX512, turned6BF16AVX512, turned7BF16AVX512, turned8BF16AVX512, turned9BF16AVX512, turned10BF16AVX512, turned11BF16AVX512, turned12BF16AVX512, turned13BF16AVX512, turned14BF16AVX512}
 	s.BandTiles[backend.F16][1][1] = bands1x1F16AVX512
 	s.BandTiles[backend.F16][1][2] = bands1x2F16AVX512
 	s.BandTiles[backend.F16][1][3] = bands1x3F16AVX512
@@ -80,6 +80,8 @@ func turned9F32AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uin
 func turned10F32AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned11F32AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned12F32AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned13F32AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned14F32AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnF16AVX512(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func turned1F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned2F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
@@ -93,6 +95,8 @@ func turned9F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uin
 func turned10F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned11F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned12F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned13F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned14F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnBF16AVX512(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func turned1BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned2BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
@@ -106,6 +110,8 @@ func turned9BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead ui
 func turned10BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned11BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned12BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned13BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned14BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func bands1x1F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands1x2F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands1x3F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

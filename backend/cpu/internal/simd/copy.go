@@ -76,18 +76,14 @@ func swapped(c *Call) *Call {
 // transposeBlock copies 32-bit elements from adjacent rows to adjacent columns.
 func (s *Set) transposeBlock(dst, a, _, _ unsafe.Pointer, strides *Strides, rows, n int, _ uintptr) {
 	dstRow, aCol, strip := strides.Row[0], strides.Col[1], s.transposeRows
-	if n < strip || rows < 4 {
+	if n < strip {
 		move[uint32](dst, a, nil, nil, strides, rows, n, 0)
 		return
 	}
-	// The last strip and the last four rows overlap those before, in place of a ragged edge.
+	// The last strip overlaps the one before, in place of a ragged edge.
 	for j := 0; j < n; j += strip {
 		j := min(j, n-strip)
-		dst, a := unsafe.Add(dst, 4*j), unsafe.Add(a, j*aCol)
-		s.transpose(dst, a, dstRow, aCol, rows)
-		if last := rows - 4; rows%4 != 0 {
-			s.transpose(unsafe.Add(dst, last*dstRow), unsafe.Add(a, 4*last), dstRow, aCol, 4)
-		}
+		s.transpose(unsafe.Add(dst, 4*j), unsafe.Add(a, j*aCol), dstRow, aCol, rows)
 	}
 }
 

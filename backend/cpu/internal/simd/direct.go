@@ -7,6 +7,9 @@ import "unsafe"
 // which it moves on by pace.
 type WindowTile func(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
 
+// A WindowTable has tiles by their rows, and then by their vectors.
+type WindowTable [TileRows + 1][5]WindowTile
+
 // A Pass is the terms that a [WindowTile] sums, in runs of one length. All distances are in bytes.
 type Pass struct {
 	Runs         []Run // at least one

@@ -33920,9 +33920,9 @@ TEXT ·transposeNEON(SB), NOSPLIT, $0-40
 	ADD $0, R16, R3
 	MOVD src+8(FP), R4
 	MOVD n+32(FP), R5
-	CMP $4, R5
-	BLT skip1
-loop2:
+	CMP $0, R5
+	BLE skip2
+vector3:
 	FMOVQ 0(R4), F0
 	ADD R2<<0, R4, R16
 	FMOVQ 0(R16), F1
@@ -33940,17 +33940,24 @@ loop2:
 	WORD $0x4e8278a4 // zip2 v4, v5, v2
 	FMOVQ F1, 0(R0)
 	ADD R1, R0
+	CMP $1, R5
+	BLE done1
 	FMOVQ F3, 0(R0)
 	ADD R1, R0
+	CMP $2, R5
+	BLE done1
 	FMOVQ F0, 0(R0)
 	ADD R1, R0
+	CMP $3, R5
+	BLE done1
 	FMOVQ F4, 0(R0)
 	ADD R1, R0
 	ADD $16, R4
 	ADD $-4, R5
-	CMP $4, R5
-	BGE loop2
-skip1:
+	CMP $0, R5
+	BGT vector3
+skip2:
+done1:
 	RET
 
 TEXT ·fetch(SB), NOSPLIT, $0-16

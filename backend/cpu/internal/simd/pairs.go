@@ -9,6 +9,8 @@ type Pairs struct {
 	// ExactTiles keep denormals, at half the speed. Both count their terms in pairs.
 	Tiles, ExactTiles TileTable
 
+	windows, exactWindows WindowTable
+
 	Zip  Map // makes pairs of the BF16 in a and b
 	Swap Map // makes them of neighbouring BF16 in a
 
@@ -30,4 +32,12 @@ func (p *Pairs) Least(scratch, src unsafe.Pointer, row, rows, n int) Exponent {
 func Normal(a, b Exponent) bool {
 	const bias, fraction = 127, 7
 	return min(a, b) > 0 && a+b-2*(bias+fraction) >= 1-bias
+}
+
+// Windows returns the tiles of a convolution whose factors have the given least exponents.
+func (p *Pairs) Windows(a, b Exponent) *WindowTable {
+	if Normal(a, b) {
+		return &p.windows
+	}
+	return &p.exactWindows
 }

@@ -30,8 +30,8 @@ type Set struct {
 	Stencils                [floats]Stencil
 
 	// These are for F32, and there are none without assembly.
-	WindowTiles    [TileRows + 1][5]WindowTile // by rows, then vectors
-	NarrowStencils [floats]Stencil             // for one whole vector, and a multiple of StencilPixels
+	WindowTiles    WindowTable     // by rows, then vectors
+	NarrowStencils [floats]Stencil // for one whole vector, and a multiple of StencilPixels
 
 	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
 	Turns      [floats]Turn

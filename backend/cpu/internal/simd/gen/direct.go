@@ -18,16 +18,20 @@ const runBytes = 16
 
 func (g *generator) direct() {
 	g.routine("NarrowStencils[backend.F32]", "narrowStencil", stencilSignature, g.narrowStencil)
+	g.windowTable("WindowTiles", "", g.floatStep(f32))
+}
+
+func (g *generator) windowTable(table, name string, step tileStep) {
 	for rows := 1; rows <= 6; rows++ {
 		for vectors := 1; vectors <= g.tileVectors; vectors++ {
-			g.routine(fmt.Sprintf("WindowTiles[%d][%d]", rows, vectors), fmt.Sprintf("window%dx%d", rows, vectors),
-				"y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int", func() { g.windowTile(rows, vectors) })
+			g.routine(fmt.Sprintf("%s[%d][%d]", table, rows, vectors), fmt.Sprintf("window%dx%d%s", rows, vectors, name),
+				"y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int", func() { g.windowTile(rows, vectors, step) })
 		}
 	}
 }
 
 // windowTile is a tile of a GEMM whose rows are the windows of some pixels, where they lie.
-func (g *generator) windowTile(rows, vectors int) {
+func (g *generator) windowTile(rows, vectors int, multiply tileStep) {
 	ahead, pace := g.param("ahead"), g.param("pace")
 	setting := func(i int) word { return g.field(g.param("s"), i) }
 	next := g.newLabel("tile")
@@ -50,11 +54,7 @@ func (g *generator) windowTile(rows, vectors int) {
 	g.repeat(setting(passTerms), 1, func() {
 		g.prefetch(at(ahead, 0), 2)
 		g.add(ahead, pace)
-		row := make([]vector, vectors)
-		for j := range row {
-			row[j] = g.load(at(w, j*g.width()), f32, f32)
-		}
-		g.addOuter(sums, func(i int) address { return address{corners[i], x, 1, 0} }, row)
+		multiply(sums, func(i int) address { return address{corners[i], x, 1, 0} }, w)
 		g.add(x, xStep)
 		g.add(w, wStep)
 	})

@@ -8,29 +8,33 @@ import (
 
 // pairs defines the routines of a simd.Pairs, which only AVX-512 has.
 func (g *generator) pairs() {
-	g.tileTable("Pairs.Tiles", "Pairs", f32, func(sums [][]vector, a strip, b word) {
+	fast := func(sums [][]vector, a func(int) address, b word) {
 		row := g.rowOfB(b, len(sums[0]), i32)
 		for i := range sums {
-			pair := g.splat(a.at(i, 0), i32)
+			pair := g.splat(a(i), i32)
 			for j, sum := range sums[i] {
 				g.machine.(*x86).emit(standIn, row[j], pair, sum)
 			}
 		}
-	})
-	g.tileTable("Pairs.ExactTiles", "ExactPairs", f32, func(sums [][]vector, a strip, b word) {
+	}
+	exact := func(sums [][]vector, a func(int) address, b word) {
 		for _, half := range []int{1, 0} {
 			row := g.rowOfB(b, len(sums[0]), i32)
 			for j := range row {
 				row[j] = g.floatIn(row[j], bf16, half)
 			}
 			for i := range sums {
-				element := g.floatIn(g.splat(a.at(i, 0), i32), bf16, half)
+				element := g.floatIn(g.splat(a(i), i32), bf16, half)
 				for j, sum := range sums[i] {
 					g.accumulate(sum, element, row[j])
 				}
 			}
 		}
-	})
+	}
+	g.tileTable("Pairs.Tiles", "Pairs", f32, fast)
+	g.tileTable("Pairs.ExactTiles", "ExactPairs", f32, exact)
+	g.windowTable("Pairs.windows", "Pairs", fast)
+	g.windowTable("Pairs.exactWindows", "ExactPairs", exact)
 	words := func(name string, f func(g *generator, x []vector) vector, sources ...kind) {
 		g.routine("Pairs."+name, "pairs"+name, mapSignature, func() { g.eachElement(elementwise{result: i32, sources: sources, f: f}) })
 	}

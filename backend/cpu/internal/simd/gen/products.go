@@ -17,9 +17,7 @@ const (
 func (g *generator) products() {
 	fmt.Fprintf(&g.entries, "s.VectorBytes, s.TileVectors = %d, %d\n", g.width(), g.tileVectors)
 	for _, k := range []kind{f32, f64} {
-		g.tileTable(fmt.Sprintf("Tiles[backend.%s]", k.name), k.name, k, func(sums [][]vector, a strip, b word) {
-			g.addOuter(sums, func(i int) address { return a.at(i, 0) }, g.rowOfB(b, len(sums[0]), k))
-		})
+		g.tileTable(fmt.Sprintf("Tiles[backend.%s]", k.name), k.name, k, g.floatStep(k))
 	}
 	for _, k := range []kind{f32, f64, f16, bf16} {
 		g.routine(fmt.Sprintf("Dots[backend.%s]", k.name), "dots"+k.name, "dst, x, w unsafe.Pointer, wRow, rows, k int", func() { g.dots(k) })
@@ -27,7 +25,11 @@ func (g *generator) products() {
 }
 
 // A tileStep adds to the sums of a tile the products of a column of A and a row of B.
-type tileStep func(sums [][]vector, a strip, b word)
+type tileStep func(sums [][]vector, a func(row int) address, b word)
+
+func (g *generator) floatStep(k kind) tileStep {
+	return func(sums [][]vector, a func(int) address, b word) { g.addOuter(sums, a, g.rowOfB(b, len(sums[0]), k)) }
+}
 
 // tileTable defines a tile of each size, with sums of kind k.
 func (g *generator) tileTable(table, name string, k kind, step tileStep) {
@@ -69,7 +71,7 @@ func (g *generator) tiles(k kind, rows, vectors int, multiply tileStep) {
 		})
 		b, a := g.param("b"), g.strip(g.param("a"), down, rows)
 		step := func() {
-			multiply(sums, a, b)
+			multiply(sums, func(i int) address { return a.at(i, 0) }, b)
 			a.advance(along)
 			g.add(b, bStep)
 		}

@@ -79,7 +79,8 @@ func (g *generator) transpose() {
 		for len(groups) < g.width()/16 {
 			groups = append(groups, g.locate(address{groups[len(groups)-1], srcRow, 4, 0}))
 		}
-		g.repeat(g.param("n"), 4, func() {
+		n, done := g.param("n"), g.newLabel("done")
+		g.eachVector(n, 4, func() {
 			var v [4]vector
 			for i, row := range []address{{}, {nil, srcRow, 1, 0}, {nil, srcRow, 2, 0}, {nil, three, 1, 0}} {
 				var pieces []address
@@ -91,7 +92,10 @@ func (g *generator) transpose() {
 			for range 2 {
 				v = [4]vector{g.do("ZipLow", v[0], v[2]), g.do("ZipHigh", v[0], v[2]), g.do("ZipLow", v[1], v[3]), g.do("ZipHigh", v[1], v[3])}
 			}
-			for _, column := range v {
+			for i, column := range v {
+				if i > 0 {
+					g.jumpIf(n, "<=", i, done)
+				}
 				g.put(at(dst, 0), column, f32)
 				g.add(dst, dstRow)
 			}
@@ -99,6 +103,7 @@ func (g *generator) transpose() {
 				g.add(group, 16)
 			}
 		})
+		g.label(done)
 	})
 }
 
