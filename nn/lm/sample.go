@@ -7,7 +7,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"sync"
 
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 	"github.com/weft-ml/weft/ops"
@@ -51,6 +50,19 @@ func best(scores []float32, k int) []candidate {
 	return kept[:k]
 }
 
+// highest returns the first of the highest scores, or else a NaN. It is several times as fast as [slices.Max].
+func highest(scores []float32) (id int, top float32) {
+	top = scores[0]
+	for i, x := range scores {
+		if !(x <= top) {
+			if id, top = i, x; x != x {
+				break
+			}
+		}
+	}
+	return id, top
+}
+
 // readRows reads and frees scores [batch, vocab].
 func readRows(scores *ops.Tensor) ([][]float32, error) {
 	defer scores.Free()
@@ -70,7 +82,7 @@ func (s *settings) penalise(row []float32, seen []int) int {
 			}
 		}
 	}
-	if !finite(slices.Max(row)) {
+	if _, top := highest(row); !finite(top) {
 		return notFinite
 	}
 	if s.NGram == 0 {
@@ -81,7 +93,7 @@ func (s *settings) penalise(row []float32, seen []int) int {
 			row[seen[last]] = float32(math.Inf(-1))
 		}
 	}
-	if !finite(slices.Max(row)) {
+	if _, top := highest(row); !finite(top) {
 		return allForbidden
 	}
 	return 0
@@ -158,11 +170,11 @@ func (s *sampler) next(logits []float32, seen []int) (step Step, err error) {
 	if err := s.mask(logits); err != nil {
 		return step, err
 	}
-	top := best(logits, 1)[0]
-	if step.ID = top.id; !finite(float32(top.score)) {
+	var top float32
+	if step.ID, top = highest(logits); !finite(top) {
 		return step, errNothingAllowed
 	} else if s.Sample {
-		step.ID = s.draw(logits, top.score, s.random.Float64())
+		step.ID = s.draw(logits, float64(top), s.random.Float64())
 	}
 
 	if s.logProbs {
@@ -212,75 +224,4 @@ func (s *sampler) took(step Step) Step {
 		step.Finish = Exhausted
 	}
 	return step
-}
-
-func logSoftmax(logits []float32) []float32 {
-	top, sum := float64(slices.Max(logits)), 0.0
-	for _, x := range logits {
-		sum += math.Exp(float64(x) - top)
-	}
-	all, shift := make([]float32, len(logits)), top+math.Log(sum)
-	for id, x := range logits {
-		all[id] = float32(float64(x) - shift)
-	}
-	return all
-}
-
-// negligible is the logarithm of a weight, beside the greatest of 1, so small that millions of them together would never be drawn.
-const negligible = -40
-
-// pools has room for the candidates of a draw, which may be the whole vocabulary.
-var pools = sync.Pool{New: func() any { return new([]candidate) }}
-
-// draw samples a token, given the highest logit, and u that is uniform in [0, 1).
-func (s *settings) draw(logits []float32, top, u float64) int {
-	var pool []candidate
-	if s.TopK > 0 {
-		pool = best(logits, s.TopK)
-	} else {
-		room, floor := pools.Get().(*[]candidate), top+negligible*s.Temperature
-		defer pools.Put(room)
-		*room = slices.Grow((*room)[:0], len(logits))
-		pool = *room
-		for id, logit := range logits {
-			if float64(logit) >= floor {
-				pool = append(pool, candidate{id, float64(logit)})
-			}
-		}
-	}
-	total := 0.0
-	for i, c := range pool {
-		pool[i].score = math.Exp((c.score - top) / s.Temperature)
-		total += pool[i].score
-	}
-	if s.TopP < 1 {
-		pool, total = nucleus(pool, total, s.TopP)
-	}
-	if s.MinP > 0 {
-		pool, total = slices.DeleteFunc(pool, func(c candidate) bool { return c.score < s.MinP }), 0
-		for _, c := range pool {
-			total += c.score
-		}
-	}
-	left := u * total
-	for _, c := range pool {
-		if left -= c.score; left < 0 {
-			return c.id
-		}
-	}
-	return slices.MinFunc(pool, bestFirst).id // Rounding left something over.
-}
-
-// nucleus returns the heaviest of pool that have the share p of its total weight, and their weight.
-// The heaviest of all weighs 1.
-func nucleus(pool []candidate, total, p float64) (kept []candidate, weight float64) {
-	light := min(1, (1-p)*total/float64(len(pool))) // All that are lighter weigh too little together to matter.
-	pool = slices.DeleteFunc(pool, func(c candidate) bool { return c.score < light })
-	slices.SortFunc(pool, bestFirst)
-	for i, c := range pool {
-		if weight += c.score; weight >= p*total {
-			return pool[:i+1], weight
-		}
-	}
-	return pool, weight
 }
