@@ -22,7 +22,6 @@ var exactTiles = []tiled{
 	{core: wide{asm.F64, 32, 32}, rows: 64, columns: 64, step: 16, stages: 4, slices: 1, blocks: 3, rate: 114},
 	{core: wide{asm.F64, 32, 32}, rows: 64, columns: 32, step: 32, stages: 4, slices: 2, blocks: 3, rate: 108},
 	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 2, rate: 92},
-	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 8, blocks: 1, rate: 92},
 }
 
 // longTiles replace exactTiles in a GEMM that lasts. The others are as fast for a moment, but read
