@@ -74,7 +74,7 @@ func New(options ...Option) backend.Backend {
 	}
 	available := simd.Available()
 	best := slices.IndexFunc(available, func(name string) bool { return slices.Index(ranking, name) >= rank })
-	d.target = pool.Target{Set: simd.New(available[best]), Threads: s.threads}
+	d.target = pool.Target{Set: simd.New(available[best]), Threads: s.threads, Memo: new(pool.Memo)}
 	return d
 }
 

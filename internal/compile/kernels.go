@@ -58,7 +58,7 @@ func (c *kernelCache) acquireAll(kernels []backend.Kernel, general bool) []*kern
 	var fresh []*kernelEntry
 	for i, k := range kernels {
 		var isNew bool
-		key = appendKernel(strconv.AppendBool(key[:0], general), k)
+		key = spec.AppendKey(strconv.AppendBool(key[:0], general), k)
 		if entries[i], isNew = c.enter(key, k, general); isNew {
 			fresh = append(fresh, entries[i])
 		}

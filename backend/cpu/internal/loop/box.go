@@ -25,6 +25,7 @@ type box struct {
 	varies  []axisSet // along which axes each instruction's result does
 	pass    []int     // as in backend.Stage
 	uses    []int
+	distant []bool // whether each operand is unlikely to be in the second-level cache
 }
 
 func newBox(l nest.Nest) *box {
@@ -34,6 +35,10 @@ func newBox(l nest.Nest) *box {
 		if axis.Reduced {
 			b.reduced |= 1 << i
 		}
+	}
+	for i, o := range l.Args {
+		const cached = 256 << 10
+		b.distant = append(b.distant, b.points(b.along(i))*o.DType.Size() > cached)
 	}
 	for i, stage := range l.Stages() {
 		in := &l.Body[i]

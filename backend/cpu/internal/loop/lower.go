@@ -81,7 +81,7 @@ func (l *lowering) lower(i int) *value {
 func (l *lowering) repeatShortRows() {
 	const most = 2
 	l.repeated = map[int]*value{}
-	if l.cols > shortRow || l.cols < l.Axes[l.col].Size || l.anywhere || l.rows < 4 || l.tiles(l.tile, allAxes) < 16 {
+	if l.cols > shortRow || l.cols < l.Axes[l.col].Size || l.anywhere || l.rows < 4 || l.tiles(l.tile, allAxes) < manyTiles {
 		return
 	}
 	for user := range l.Body {

@@ -51,12 +51,6 @@ func (l *lowering) prefetch(calls []call, eachStep bool) {
 	}
 }
 
-// large reports whether an operand is unlikely to be in the second-level cache.
-func (b *box) large(operand int) bool {
-	const cached = 256 << 10
-	return b.points(b.along(operand))*b.Args[operand].DType.Size() > cached
-}
-
 // nextAxis returns the axis along which one tile follows another, or -1.
 func (l *lowering) nextAxis(eachStep bool) int {
 	next := -1
@@ -76,7 +70,7 @@ func (l *lowering) streams(eachStep bool) []stream {
 	for _, n := range l.section {
 		for _, v := range n.values {
 			if i := v.operand(); i >= 0 {
-				used[i] = next >= 0 && v.Col == 1 && l.large(i) && l.Args[i].Extent == 0
+				used[i] = next >= 0 && v.Col == 1 && l.distant[i] && l.Args[i].Extent == 0
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
@@ -9,6 +10,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/kernel/spec"
 )
 
 // A program is the calls of a loop.
@@ -53,12 +55,42 @@ type pass struct {
 // run is the most steps that an accumulator takes in.
 const run = 64
 
+// newProgram shares its calls with the loops that differ only in how many rows they have, so that a new batch size or
+// length is quick to plan.
 func newProgram(target pool.Target, b *box, t tile, parts int) *program {
-	p := &program{box: b, tile: t, groups: b.tiles(t, ^b.reduced), steps: b.tiles(t, b.reduced), parts: parts}
+	like, roomy := b.standIn(t)
+	key := spec.AppendKey(make([]byte, 0, 1024), struct {
+		Nest    nest.Nest
+		Distant []bool
+		Tile    tile
+		Parts   int
+	}{like.Nest, like.distant, roomy, parts})
+	p := *pool.Recall(target.Memo, key, func() *program { return lowerProgram(target, like, roomy, parts) })
+	p.box, p.tile, p.groups = b, t, b.tiles(t, ^b.reduced)
 	for axis := range b.Axes {
 		p.counts = append(p.counts, b.tiles(t, 1<<axis))
 	}
+	return &p
+}
 
+// standIn returns a box and a tile whose calls also do for b and t, since any tile may be cut short at an edge. Unless
+// the rows are reduced, the tile has as many as fit, and the box is a few such tiles or many.
+func (b *box) standIn(t tile) (*box, tile) {
+	if b.reduced.has(t.row) || b.Axes[t.row].Size == 1 {
+		return b, t
+	}
+	like, count := *b, 2
+	if b.tiles(t, 1<<t.row) >= manyTiles {
+		count = manyTiles
+	}
+	t.rows = max(t.rows, min(b.budget(t), usualTile)/t.cols)
+	like.Loop = &backend.Loop{Axes: slices.Clone(b.Axes), Args: b.Args, Body: b.Body}
+	like.Axes[t.row].Size = count * t.rows
+	return &like, t
+}
+
+func lowerProgram(target pool.Target, b *box, t tile, parts int) *program {
+	p := &program{box: b, tile: t, steps: b.tiles(t, b.reduced), parts: parts}
 	l := &lowering{assembler: assembler{Target: target, box: b, tile: t}, values: make([]*value, len(b.Body))}
 	l.compute(b.where(func(i int) bool { return b.varies[i] == 0 && b.pass[i] == 0 }))
 	l.repeatShortRows()

@@ -75,6 +75,7 @@ func (l *lowering) lowerShortcut(stores []int) *shortcut {
 	}
 	tested, found, whole := len(l.section), slices.Clone(l.values), l.box
 	l.box = newBox(nest.Nest{Loop: &backend.Loop{Axes: l.Axes, Args: l.Args, Body: body}, Spans: l.Spans})
+	l.distant = whole.distant
 	l.stores(stores)
 	calls := l.finishTiled(tested, false)
 	l.box, l.values = whole, found

@@ -35,7 +35,7 @@ func NewTail(target pool.Target, k *backend.Fused, columns, stride int) *Tail {
 	p := newProgram(target, b, t, 1)
 	tail := &Tail{program: p, stride: stride, Local: p.localSize}
 	for i := 1; i < len(l.Args); i++ {
-		if b.large(i) && l.Args[i].Extent == 0 {
+		if b.distant[i] && l.Args[i].Extent == 0 {
 			tail.distant = append(tail.distant, i)
 		}
 	}

@@ -62,6 +62,8 @@ const (
 	tallest   = 256   // rows of a tile that are added one after another
 	shortRow  = 64    // up to here, starting a row costs about as much as its work
 
+	manyTiles = 16 // over which it pays to prepare a value for all
+
 	longestRow = 1 << 16 // that stays whole, in the second-level cache
 	longPiece  = 4096    // of a longer row that is summed
 )

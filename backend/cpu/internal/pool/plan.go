@@ -13,6 +13,7 @@ import (
 type Target struct {
 	*simd.Set
 	Threads int
+	Memo    *Memo // or nil
 }
 
 // A Plan is a compiled kernel. Its phases run one after another.

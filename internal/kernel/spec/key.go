@@ -1,4 +1,4 @@
-package compile
+package spec
 
 import (
 	"encoding/binary"
@@ -8,12 +8,9 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
-// appendKernel encodes k so that no two kernels that differ encode alike.
-func appendKernel(key []byte, k backend.Kernel) []byte {
-	return appendValue(key, reflect.ValueOf(&k).Elem())
-}
+// AppendKey encodes a kernel, or other plain data, so that no two that differ encode alike.
+func AppendKey(key []byte, data any) []byte { return appendValue(key, reflect.ValueOf(&data).Elem()) }
 
-// appendValue encodes plain data, which is all that a kernel holds.
 func appendValue(key []byte, v reflect.Value) []byte {
 	switch v.Kind() {
 	case reflect.Struct:
