@@ -4,22 +4,27 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sort"
 	"testing"
 	"time"
 
-	"github.com/weft-ml/weft"
 	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm"
 	"github.com/weft-ml/weft/ops"
 )
 
-// embedder returns the function that embeds one text of a given length with a real BERT, and 500 lengths in random order.
-func embedder(t testing.TB) (dev *ops.Device, embed func(length int), lengths []int) {
-	dev, err := weft.Open("auto")
+var (
+	miniLM   = lm.Config{Architecture: "bert", Vocab: 30522, Context: 512, Width: 384, Hidden: 1536, Layers: 6, Heads: 12}
+	bertBase = lm.Config{Architecture: "bert", Vocab: 30522, Context: 512, Width: 768, Hidden: 3072, Layers: 12, Heads: 12}
+)
+
+// embedder returns the function that embeds one text of a given length with a random BERT, and 500 lengths in random order.
+func embedder(t testing.TB, c lm.Config) (dev *ops.Device, embed func(length int), lengths []int) {
+	dev = open(t)
+	e, err := lm.NewEncoder(ops.NewRNG(dev, 1), c)
 	testenv.Must(t, err)
-	t.Cleanup(func() { dev.Close() })
-	e, err := lm.LoadEncoder(dev, testenv.Model(t, "sentence-transformers/all-MiniLM-L6-v2"))
-	testenv.Must(t, err)
+	e = nn.Eval(e)
 	for _, n := range rand.New(rand.NewPCG(1, 2)).Perm(500) {
 		lengths = append(lengths, 2+n)
 	}
@@ -30,7 +35,7 @@ func embedder(t testing.TB) (dev *ops.Device, embed func(length int), lengths []
 }
 
 func TestNewLengthsCompileNothing(t *testing.T) {
-	dev, embed, lengths := embedder(t)
+	dev, embed, lengths := embedder(t, miniLM)
 	before := dev.Stats().PlanMisses
 	for _, n := range append(lengths[:5:5], 2, 3, 4, 12, 16, 32, 33, 384) { // Some equal the model's own sizes.
 		embed(n)
@@ -43,9 +48,14 @@ func TestNewLengthsCompileNothing(t *testing.T) {
 // BenchmarkNewLengths reports the plans for 500 lengths, and how the time of the first call at a length compares
 // with that of the next, from the sixth length on. Each time is the least of all iterations, which have a device each.
 func BenchmarkNewLengths(b *testing.B) {
+	b.Run("MiniLM", func(b *testing.B) { benchmarkNewLengths(b, miniLM) })
+	b.Run("base", func(b *testing.B) { benchmarkNewLengths(b, bertBase) })
+}
+
+func benchmarkNewLengths(b *testing.B, c lm.Config) {
 	times, plans := slices.Repeat([][2]float64{{math.Inf(1), math.Inf(1)}}, 500), 0
 	for b.Loop() {
-		dev, embed, lengths := embedder(b)
+		dev, embed, lengths := embedder(b, c)
 		before := dev.Stats().PlanMisses
 		for i, n := range lengths {
 			for call := range 2 {
@@ -64,4 +74,5 @@ func BenchmarkNewLengths(b *testing.B) {
 	b.ReportMetric(float64(plans), "plans")
 	b.ReportMetric(ratios[len(ratios)/2], "median-ratio")
 	b.ReportMetric(ratios[len(ratios)-1], "worst-ratio")
+	b.ReportMetric(float64(len(ratios)-sort.SearchFloat64s(ratios, 2)), "over-twice")
 }
