@@ -100,7 +100,7 @@ func (b *box) budget(t tile) int {
 	switch {
 	case kept == 0:
 		return largeTile
-	case kept > 12:
+	case kept > 12 && !b.sumsRows(): // Most of a norm is its careful form, which seldom runs.
 		return smallTile
 	default:
 		return usualTile
