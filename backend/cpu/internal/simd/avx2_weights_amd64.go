@@ -12,11 +12,11 @@ import (
 
 func (s *Set) addAVX2Weights() {
 	s.Turns[backend.F32] = turnF32AVX2
-	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32AVX2, turned2F32AVX2, turned3F32AVX2, turned4F32AVX2, turned5F32AVX2}
+	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32AVX2, turned2F32AVX2, turned3F32AVX2, turned4F32AVX2, turned5F32AVX2, turned6F32AVX2, turned7F32AVX2, turned8F32AVX2, turned9F32AVX2}
 	s.Turns[backend.F16] = turnF16AVX2
-	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16AVX2, turned2F16AVX2, turned3F16AVX2, turned4F16AVX2, turned5F16AVX2}
+	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16AVX2, turned2F16AVX2, turned3F16AVX2, turned4F16AVX2, turned5F16AVX2, turned6F16AVX2, turned7F16AVX2, turned8F16AVX2, turned9F16AVX2}
 	s.Turns[backend.BF16] = turnBF16AVX2
-	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16AVX2, turned2BF16AVX2, turned3BF16AVX2, turned4BF16AVX2, turned5BF16AVX2}
+	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16AVX2, turned2BF16AVX2, turned3BF16AVX2, turned4BF16AVX2, turned5BF16AVX2, turned6BF16AVX2, turned7BF16AVX2, turned8BF16AVX2, turned9BF16AVX2}
 	s.BandTiles[backend.F16][1][1] = bands1x1F16AVX2
 	s.BandTiles[backend.F16][2][1] = bands2x1F16AVX2
 	s.BandTiles[backend.F16][3][1] = bands3x1F16AVX2
@@ -37,18 +37,30 @@ func turned2F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintp
 func turned3F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned4F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned5F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned6F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned7F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned8F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned9F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnF16AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func turned1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned2F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned3F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned4F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned5F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned6F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned7F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned8F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned9F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turnBF16AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func turned1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned3BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned4BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func turned5BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned6BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned7BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned8BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned9BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
 func bands1x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands2x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands3x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

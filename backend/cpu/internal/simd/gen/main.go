@@ -28,7 +28,7 @@ type target struct {
 func main() {
 	for _, t := range []target{
 		{"AVX512", "amd64", func() machine { return newX86(true) }, 4, 20, 14, 6, 2, false, 6, 4, false},
-		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 5, 2, 1, true, 4, 1, false},
+		{"AVX2", "amd64", func() machine { return newX86(false) }, 2, 4, 9, 2, 1, true, 4, 1, false},
 		{"NEON", "arm64", func() machine { return new(arm64) }, 4, 18, 12, 3, 1, true, 5, 1, true},
 	} {
 		for _, f := range files {

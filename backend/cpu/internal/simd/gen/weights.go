@@ -32,6 +32,10 @@ func (g *generator) weights() {
 // and then term with each of the columns of floats in the square, in order, for as long as there are fewer than k.
 func (g *generator) square(stored kind, row, step, k word, fetch func(), term func(i int, v vector)) {
 	lanes := g.lanes(f32)
+	if lanes == 8 {
+		g.squareByHalves(stored, row, step, k, fetch, term)
+		return
+	}
 	var fours [][4]vector // in each 16 bytes of fours[r][c] is a column c of rows 4r to 4r+3
 	for range lanes / 4 {
 		var v [4]vector
@@ -65,6 +69,35 @@ func (g *generator) square(stored kind, row, step, k word, fetch func(), term fu
 				g.jumpIf(k, "<=", i*each+j, done)
 			}
 			term(i*each+j, g.floatIn(v.as(i32), stored, j))
+		}
+	}
+	g.label(done)
+}
+
+// squareByHalves is square for AVX2, whose registers are few. It takes four columns at a time, and loads each vector from two rows.
+func (g *generator) squareByHalves(stored kind, row, step, k word, fetch func(), term func(i int, v vector)) {
+	first, done, each := g.number(row), g.newLabel("done"), 4/stored.size
+	for range 8 {
+		fetch()
+		g.add(row, step)
+	}
+	for half := range 2 {
+		var v [4]vector
+		upper := g.number(first)
+		for i := range v {
+			v[i] = g.loadPieces(f32, []address{at(upper, 16*half), {upper, step, 4, 16 * half}})
+			g.add(upper, step)
+		}
+		for range 2 {
+			low, high := g.do("ZipLow", v[0], v[2]), g.do("ZipHigh", v[0], v[2])
+			v = [4]vector{low, high, g.do("ZipLow", v[1], v[3]), g.do("ZipHigh", v[1], v[3])}
+		}
+		for i := range 4 * each {
+			column := 4*each*half + i
+			if column > 0 {
+				g.jumpIf(k, "<=", column, done)
+			}
+			term(column, g.floatIn(v[i/each].as(i32), stored, i%each))
 		}
 	}
 	g.label(done)
