@@ -96,6 +96,11 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		return p.depthwise()
 	}
 	if k.Result == backend.ConvY {
+		// Adding the windows back pays if they are long sums.
+		if f := p.flipped(); f != nil && p.narrow(p.out) && p.in >= 32 && p.depth > p.in && p.y.channel == 1 {
+			f.choosePatches(f.depth + f.out)
+			return f.gradientByX()
+		}
 		if d := p.newDirect(); d != nil {
 			return d.plan()
 		}
@@ -111,8 +116,10 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		if p.pointwise() {
 			return p.pointwiseByX()
 		}
-		if d := p.flipped(); d != nil {
-			return d.plan()
+		if f := p.flipped(); f != nil && !p.narrow(p.in) {
+			if d := f.newDirect(); d != nil {
+				return d.plan()
+			}
 		}
 		return p.gradientByX()
 	case backend.ConvW:

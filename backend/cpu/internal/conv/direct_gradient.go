@@ -9,24 +9,6 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
 
-// flipped returns the gradient by X, at a stride of 1, as a direct convolution of Y by W with its taps reversed. It returns nil
-// for few channels, which fill vectors better as the columns of whole windows.
-func (p *problem) flipped() *direct {
-	k, s := *p.Conv, p.W.Strides
-	k.Result, k.In, k.Out, k.InSize, k.OutSize, k.X, k.Y = backend.ConvY, k.Out, k.In, k.OutSize, k.InSize, k.Y, k.X
-	k.W.Strides = []int{s[1], s[0], -s[2], -s[3]}
-	for axis, taps := range k.Window {
-		k.Pad[axis] = (taps-1)*k.Dilation[axis] - k.Pad[axis]
-		k.W.Offset += (taps - 1) * s[2+axis]
-	}
-	if k.Stride != [2]int{1, 1} || min(k.Pad[0], k.Pad[1]) < 0 || p.in < 8 && k.Groups == 1 {
-		return nil
-	}
-	f := newProblem(p.Target, &k, p.fused)
-	f.from, f.to, f.groupStride = yArg, xArg, p.groupStride
-	return f.newDirect()
-}
-
 // A directByW is the gradient by W with the tiles of a [direct]. Their rows are now taps and input channels, and their terms the
 // pixels of a patch, a run for each line. A task has a part of the patches, a slice of the output channels and a band of the rows.
 //

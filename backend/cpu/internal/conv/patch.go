@@ -190,10 +190,10 @@ func (p *problem) announce(w *pool.Worker, args pool.Args, i int) {
 	a := p.patch(i)
 	if p.Result != backend.ConvX {
 		line := min(a.first[1]*p.Stride[0], p.InSize[0]-1)
-		w.Ahead.Add(p.x.pixels(1), p.x.at(args[xArg], a.first[0], 0, line, 0), a.first[2]*p.Stride[1], 0, a.pixels()*p.Stride[0]*p.Stride[1], p.In)
+		w.Ahead.Add(p.x.pixels(1), p.x.at(args[p.from], a.first[0], 0, line, 0), a.first[2]*p.Stride[1], 0, a.pixels()*p.Stride[0]*p.Stride[1], p.In)
 	}
 	if p.Result != backend.ConvY {
-		w.Ahead.Add(p.y.pixels(1), p.y.corner(args[yArg], a, 0), 0, 0, a.pixels(), p.Out)
+		w.Ahead.Add(p.y.pixels(1), p.y.corner(args[p.to], a, 0), 0, 0, a.pixels(), p.Out)
 	}
 }
 

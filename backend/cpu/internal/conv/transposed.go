@@ -57,7 +57,7 @@ func (p *problem) gradientByX() pool.Plan {
 // run computes the lines from top to bottom of the images that the given patch starts.
 func (t *transposed) run(w *pool.Worker, args pool.Args, first, top, bottom int) {
 	image, count, lines, width := t.patch(first).first[0], t.patch(first).size[0], bottom-top, t.InSize[1]
-	base, origin, windows := args[xArg], 0, unsafe.Add(w.Local, t.windowsAt)
+	base, origin, windows := args[t.from], 0, unsafe.Add(w.Local, t.windowsAt)
 	if !t.direct {
 		base, origin = unsafe.Add(w.Local, t.sumsAt), image
 	}
@@ -74,13 +74,13 @@ func (t *transposed) run(w *pool.Worker, args pool.Args, first, top, bottom int)
 		inSums := a
 		inSums.first[0], inSums.low[0], inSums.high[0] = image-origin, top, bottom
 		for g := range t.Groups {
-			upstream := t.load(&t.outputs, w, args[yArg], a, g*t.out, t.out)
+			upstream := t.load(&t.outputs, w, args[t.to], a, g*t.out, t.out)
 			t.matmul.multiply(w, windows, upstream, t.weights.at(args.Scratch(), g), a.pixels(), t.depth, t.out, false)
 			t.follow(&t.add, inSums, base, windows, g, func(c *simd.Call, x, windows unsafe.Pointer, rows, n int) { c.Binary(x, windows, x, rows, n) })
 		}
 	}
 	for i := 0; i < count*lines && !t.direct; i++ {
-		t.store.Unary(t.x.at(args[xArg], image+i/lines, 0, top+i%lines, 0), t.sums.at(base, i/lines, 0, top+i%lines, 0), width, t.In)
+		t.store.Unary(t.x.at(args[t.from], image+i/lines, 0, top+i%lines, 0), t.sums.at(base, i/lines, 0, top+i%lines, 0), width, t.In)
 	}
-	t.finish(w, args, t.x.at(args[xArg], image, 0, top, 0), (image*t.InSize[0]+top)*width, count*lines*width)
+	t.finish(w, args, t.x.at(args[t.from], image, 0, top, 0), (image*t.InSize[0]+top)*width, count*lines*width)
 }
