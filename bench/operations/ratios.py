@@ -15,6 +15,7 @@ of the ratios and name those under 0.8.
 import argparse
 import importlib
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -86,23 +87,29 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to time each")
     parser.add_argument("--sweep", default="", choices=["f32", "bf16"], help="time the shapes of real models")
     parser.add_argument("--no-autotune", action="store_true", help="let cuDNN guess its kernels, which is quicker")
+    parser.add_argument("--turns", type=int, default=1, help="alternate so many times, and take the best of each side")
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = not args.no_autotune
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     command = [args.weft, "-device", args.device, "-run", args.run, "-sweep", args.sweep, "-time", f"{args.seconds:f}s"]
-    ours = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    best: dict[str, tuple[float, float, int]] = {}
+    for _ in range(args.turns):
+        ours = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        for row in map(json.loads, ours.stdout.splitlines()):
+            name = row["name"] + (", with gradients" if row["backward"] else "")
+            try:
+                ms = median_ms(step_of(row, args.device), args.device, args.seconds)
+            except ModuleNotFoundError as missing:
+                print(f"{name}: no {missing.name}", file=sys.stderr)
+                ms = math.inf
+            before = best.get(name, (math.inf, math.inf, 0))
+            best[name] = min(row["ms"], before[0]), min(ms, before[1]), row["fallbacks"]
 
     print("| operation | Weft, ms | PyTorch eager | ratio | kernels left to the CPU |\n|---|---|---|---|---|")
-    ratios = {}
-    for row in map(json.loads, ours.stdout.splitlines()):
-        name = row["name"] + (", with gradients" if row["backward"] else "")
-        try:
-            ms = median_ms(step_of(row, args.device), args.device, args.seconds)
-        except ModuleNotFoundError as missing:
-            print(f"| {name} | {row['ms']:.3g} | no {missing.name} | | {row['fallbacks'] or ''} |", flush=True)
-            continue
-        print(f"| {name} | {row['ms']:.3g} | {ms:.3g} | {ms / row['ms']:.2f} | {row['fallbacks'] or ''} |", flush=True)
-        ratios[name] = ms / row["ms"]
+    ratios = {name: peer / own for name, (own, peer, _) in best.items() if peer < math.inf}
+    for name, (own, peer, fallbacks) in best.items():
+        cells = f"{peer:.3g} | {ratios[name]:.2f}" if name in ratios else " | "
+        print(f"| {name} | {own:.3g} | {cells} | {fallbacks or ''} |")
     if ratios:
         print(f"\ngeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios.values()):.2f}")
     for name in sorted((name for name in ratios if ratios[name] < 0.8), key=lambda name: ratios[name]):
