@@ -51,7 +51,7 @@ func ConvCases() []Case {
 	for _, result := range []backend.ConvResult{backend.ConvY, backend.ConvX, backend.ConvW} {
 		for _, t := range []backend.DType{backend.F32, backend.BF16} {
 			for _, s := range [][6]int{
-				{2, 16, 24, 7, 3, 1}, {2, 32, 40, 6, 3, 2}, {3, 8, 16, 6, 1, 2}, {2, 1, 12, 9, 5, 1}, {2, 3, 8, 9, 7, 2}, {1, 5, 7, 5, 2, 3},
+				{2, 16, 24, 7, 3, 1}, {2, 32, 40, 6, 3, 2}, {3, 8, 16, 6, 1, 2}, {2, 1, 12, 9, 5, 1}, {2, 3, 8, 9, 7, 2}, {1, 5, 7, 5, 2, 3}, {2, 33, 3, 5, 3, 1},
 			} {
 				cases = append(cases, ConvCase(t, result, s[0], s[1], s[2], s[3], s[4], s[5]))
 			}
