@@ -23,7 +23,7 @@ import onnx
 import onnxruntime
 from onnx_models import MODELS, Arrays
 
-STAGE_TOLERANCE = 1e-4
+STAGE_TOLERANCE = 1e-4  # of the models that are also checked in stages
 
 # The peer has a process of its own, so that its start and its memory are measured as Weft's are.
 PEER = """
@@ -90,7 +90,7 @@ def outputs(args: argparse.Namespace, model: Path, inputs: Arrays) -> Arrays:
 
 
 def error(got: Any, want: Any) -> float:
-    """Returns the largest difference, as a share of the largest magnitude. A NaN where there should be none is infinite."""
+    """Returns the largest difference, as a share of the largest magnitude. A NaN in only one is infinite."""
     if got.shape != want.shape or got.dtype != want.dtype or (np.isnan(got) != np.isnan(want)).any():
         return np.inf
     return float(np.nanmax(np.abs(got.astype(float) - want)) / (np.nanmax(np.abs(want)) or 1))
@@ -122,7 +122,9 @@ def check_stages(
     given = {end: f"given{i}" for i, end in enumerate(dict.fromkeys(stages(proto.graph)))}
     proto.graph.output.extend(onnx.helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None) for end in given)
     run = peer(proto)
-    proto.graph.input.extend(onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in given.values())
+    proto.graph.input.extend(
+        onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in given.values()
+    )
     for node in proto.graph.node:
         node.input[:] = [given.get(end, end) for end in node.input]
     onnx.save(proto, staged)

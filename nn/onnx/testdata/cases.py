@@ -341,11 +341,13 @@ def quantized() -> None:
                 block_size=block,
                 atol=1e-4,
             )
-    whole = np.float32(np.where(np.arange(96) % 32, codes(np.int8, 5, 96) // 2, 127))  # which rounding to 8 bits keeps
+    whole = np.where(np.arange(96) % 32, codes(np.int8, 5, 96) // 2, 127).astype(np.float32)  # 8 bits hold these.
     for bits, zero in [(4, None), (4, Fixed(codes(np.uint8, 20, 2))), (8, None)]:
-        weights = [Fixed(codes(np.uint8, 20, 3, 4 * bits)), Fixed(scales(20, 3).value / 2**bits), zero]
+        weights = [Fixed(codes(np.uint8, 20, 3, 4 * bits)), Fixed(scales(20, 3).value / 2**bits)]
         for rows in (whole[:1], whole):
-            case(".MatMulNBits", rows, *weights, K=96, N=20, bits=bits, block_size=32, accuracy_level=4, atol=1e-4)
+            case(
+                ".MatMulNBits", rows, *weights, zero, K=96, N=20, bits=bits, block_size=32, accuracy_level=4, atol=1e-4
+            )
     for zero in (None, Fixed(codes(np.uint8, 6, 2))):
         case(
             ".GatherBlockQuantized",

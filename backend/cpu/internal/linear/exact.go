@@ -43,7 +43,7 @@ func Exact(target pool.Target, k *backend.IntegerMatMul, fused *backend.Fused) (
 		}
 		return task % down * height, task / down * blockColumns
 	}
-	multiply := func(sums, a, b unsafe.Pointer, m, n int) {
+	multiply := func(sums matrix, a, b unsafe.Pointer, m, n int) {
 		for j, bands := 0, 0; j < n; j += bands * backend.Band {
 			routines := tiles.Wide
 			if bands = tiles.Bands; n-j <= (bands-1)*backend.Band {
@@ -53,7 +53,7 @@ func Exact(target pool.Target, k *backend.IntegerMatMul, fused *backend.Fused) (
 			b, quads := unsafe.Add(b, j*k.K), k.K/4
 			ahead, pace := uintptr(b)+uintptr(bands*band), min(pool.Blocks(bands*simd.Line, pool.Blocks(m, len(routines))), simd.Line)
 			gemm.Strips(m, len(routines), func(i, rows int) {
-				routines[rows-1](block.At(sums, i, j), unsafe.Add(a, i*k.A.Strides[0]), b, 4*block.Row, k.A.Strides[0], band, quads, ahead, pace)
+				routines[rows-1](sums.at(i, j), unsafe.Add(a, i*k.A.Strides[0]), b, 4*sums.Row, k.A.Strides[0], band, quads, ahead, pace)
 				ahead += uintptr(quads * pace)
 			})
 		}
@@ -63,9 +63,14 @@ func Exact(target pool.Target, k *backend.IntegerMatMul, fused *backend.Fused) (
 		for task := first; task < end; task++ {
 			top, left := corner(task)
 			m, n := min(height, k.M-top), min(blockColumns, k.N-left)
-			multiply(w.Local, a.At(start(args, 0, k.A), top, 0), unsafe.Add(start(args, 1, k.B), left*k.K), m, n)
-			if tail == nil || fused.Keep {
-				store.Unary(c.At(start(args, 2, k.C), top, left), w.Local, m, n)
+			sums, result := matrix{w.Local, block}, matrix{c.At(start(args, 2, k.C), top, left), c}
+			inPlace := tail == nil && c.Col == 1 && n%backend.Band == 0
+			if inPlace {
+				sums = result
+			}
+			multiply(sums, a.At(start(args, 0, k.A), top, 0), unsafe.Add(start(args, 1, k.B), left*k.K), m, n)
+			if !inPlace && (tail == nil || fused.Keep) {
+				store.Unary(result.start, w.Local, m, n)
 			}
 			if tail != nil {
 				tail.Run(w, unsafe.Add(w.Local, tailAt), args, w.Local, top, left, m, n)

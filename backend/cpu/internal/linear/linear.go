@@ -41,7 +41,7 @@ type engine struct {
 	direct func(local, partial unsafe.Pointer, y matrix, x, weight unsafe.Pointer, m, first, n int)
 }
 
-// A matrix is one of F32 in memory.
+// A matrix is one of F32 or I32 in memory.
 type matrix struct {
 	start unsafe.Pointer
 	simd.Layout

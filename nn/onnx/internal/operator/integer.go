@@ -60,10 +60,10 @@ func (c *Call) integerProduct(x, w factor, transposed bool) tensor {
 // unsigned returns x's codes as U8, and the zero point from which those count as I32.
 func (c *Call) unsigned(x factor) (codes, zero tensor) {
 	codes, lowest := c.tensor(x.codes), elements[x.codes.Type].lo
-	if lowest != 0 {
-		codes = codes.Sub(lowest).Cast(ops.U8)
+	if lowest == 0 {
+		return codes, c.zeroOf(x)
 	}
-	return codes, c.zeroOf(x).Sub(lowest)
+	return codes.Sub(lowest).Cast(ops.U8), c.zeroOf(x).Sub(lowest)
 }
 
 func (c *Call) zeroOf(f factor) tensor {
