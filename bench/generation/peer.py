@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     args = parser.parse_args()
     python, start = mebibytes("VmRSS"), time.perf_counter()  # Python's own memory is not counted.
-    model = Model(args.model, max(args.prompt, args.cached + args.tokens), args.flash, not args.unmapped)
+    model = Model(args.model, max(args.prompt, args.cached + args.tokens, 64), args.flash, not args.unmapped)
     result = {"load": time.perf_counter() - start}
     generate(model, 32, 4, 0)  # It compiles nothing, so a short warm-up will do.
     turns = range(1, 1 + args.rounds)
