@@ -21,4 +21,6 @@ func (p *problem) flipped() *problem {
 }
 
 // narrow reports whether the given channels of a result leave most of a vector empty. col2im fills it with those of several taps.
-func (p *problem) narrow(channels int) bool { return p.Groups == 1 && 2*channels*p.t.Size() < p.VectorBytes }
+func (p *problem) narrow(channels int) bool {
+	return p.Groups == 1 && 2*channels*p.t.Size() < p.VectorBytes
+}
