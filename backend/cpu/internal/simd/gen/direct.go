@@ -5,8 +5,8 @@ import "fmt"
 // The words of a Pass.
 const (
 	passRuns = iota
-	_ // their number
-	_ // and their capacity
+	_        // their number
+	_        // and their capacity
 	passTerms
 	passXStep
 	passWStep
