@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -18,6 +19,7 @@ import (
 
 const (
 	maxBody       = 8 << 20
+	lingerTime    = 2 * time.Second
 	bytesPerPlace = 64 << 10 // of a body, for a place in the queue
 
 	statusGone = 499 // in logs and metrics, for a client that left, as nginx has it
@@ -34,6 +36,7 @@ type exchange struct {
 
 	places     int // that it has in the queue
 	status     int
+	received   bool // whether the whole body has been
 	streaming  bool
 	usage      lm.Usage
 	firstToken time.Duration // after the request was read, or 0
@@ -90,6 +93,7 @@ func (x *exchange) read() (*fields, error) {
 			return nil, tooLarge
 		}
 	}
+	x.received = true
 	_ = x.control.SetReadDeadline(time.Time{}) // It would end the request's context.
 	f := new(fields)
 	if !utf8.Valid(body) {
@@ -100,6 +104,17 @@ func (x *exchange) read() (*fields, error) {
 		return nil, invalid("", "the body must be a JSON object")
 	}
 	return f, nil
+}
+
+// linger discards, for a moment, a body that was refused before it had all come. Closing the connection on it would be a
+// reset, which a client that is still sending sees instead of the answer.
+func (x *exchange) linger() {
+	if x.received || x.r.ContentLength == 0 || x.flush() != nil {
+		return
+	}
+	if x.control.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
+		_, _ = io.Copy(io.Discard, x.r.Body)
+	}
 }
 
 // Write gives the client the time-out for each part of an answer.
@@ -125,6 +140,7 @@ func (x *exchange) reply(status int, value any) error {
 	if err != nil {
 		return err
 	}
+	x.w.Header().Set("Content-Length", strconv.Itoa(len(text)+1))
 	x.begin(status, "application/json")
 	_, err = x.Write(append(text, '\n'))
 	return err

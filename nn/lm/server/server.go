@@ -148,6 +148,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(name, modelRoute) {
 		name = modelRoute
 	}
+	defer x.linger()
 	defer x.occupy(0)                                   //nolint:errcheck // Giving places up cannot fail.
 	_ = x.control.SetReadDeadline(start.Add(s.timeout)) // A writer without deadlines has no client to wait for.
 	route, known := s.routes[name]

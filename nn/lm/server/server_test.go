@@ -197,6 +197,18 @@ func TestRefusesBadRequests(t *testing.T) {
 	}
 }
 
+func TestAClientThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
+	url, body := start(t, server.WithModel("tiny", tiny(t, device(t)))), strings.Repeat("a", 20<<20)
+	for path, status := range map[string]int{"/v1/completions": http.StatusRequestEntityTooLarge, "/v2": http.StatusNotFound} {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+		testenv.Must(t, err)
+		t.Cleanup(func() { conn.Close() })
+		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", path, len(body), body)
+		testenv.Must(t, err)
+		wantStatus(t, bufio.NewReader(conn), status)
+	}
+}
+
 // elsewhere is a listener on loopback that claims an address of a network.
 type elsewhere struct{ net.Listener }
 
