@@ -88,6 +88,14 @@ var layerRows = []row{
 		x, axes := g.normalised()
 		return args(x, len(axes), g.optional(reals, axes...), epsilon(g))
 	}},
+	{method.GroupNorm, floatTypes, tuned, func(g *gen) []any {
+		x := g.filled(reals, 2, 4)
+		groups := g.between(1, x.Shape[1])
+		for x.Shape[1]%groups != 0 {
+			groups--
+		}
+		return args(x, groups, g.optional(reals, x.Shape[1]), g.optional(reals, x.Shape[1]), epsilon(g))
+	}},
 	{method.CrossEntropy, floatTypes, tuned, func(g *gen) []any {
 		return append(labelled(g), g.maybe(apply(ops.LabelSmoothing, 0.125)))
 	}},

@@ -110,9 +110,13 @@ func NewGroupNorm(dev *ops.Device, groups, channels int, options ...Option) *Gro
 // Forward normalises x [batch, channels, ...].
 func (n *GroupNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	wantSize("GroupNorm", x, 1, n.channels)
-	shape := x.Shape()
-	y, _, _ := x.Reshape(shape[0], n.Groups, x.Flatten(1, -1).Size(1)/n.Groups).Standardize(n.Epsilon, -1)
-	return n.hook.apply(scaleChannels(y.Reshape(shape...), n.Weight, n.Bias).Cast(x.DType()))
+	wide := func(v *ops.Var) ops.Value {
+		if v == nil {
+			return nil
+		}
+		return v.Tensor().Cast(x.DType().Compute())
+	}
+	return n.hook.apply(x.GroupNorm(n.Groups, wide(n.Weight), wide(n.Bias), n.Epsilon))
 }
 
 // perChannel shapes v [channels] to broadcast over x [batch, channels, ...], in x's type.

@@ -38,7 +38,9 @@ func (t *Tensor) trough(name string, kept []int) *Tensor {
 // Equal numbers give exactly 0.
 func (t *Tensor) centered(name string, r reduction, eps Operand) (d, unit, origin *Tensor) {
 	x := t.stopGradient()
-	least, most, mean := x.trough(name, r.kept), x.peak(name, r.kept), x.mean(r)
+	least := r.total(x, func(x *Tensor, kept []int) *Tensor { return x.trough(name, kept) })
+	most := r.total(x, func(x *Tensor, kept []int) *Tensor { return x.peak(name, kept) })
+	mean := x.mean(r)
 	origin = Where(mean.Gt(least), mean.Minimum(most), least) // even if the sum has overflowed
 	unit = most.Sub(least).unit(eps)
 	return t.Mul(unit).Add(origin.Mul(unit).Neg()), unit, origin
@@ -60,7 +62,7 @@ func (d *Device) skipsBranches() bool { return d.Info().Synchronous }
 // orPlain returns the moments of x itself for the rows where those are as good, which is nearly always all, and m
 // for the others.
 func (m moments) orPlain(x *Tensor, r reduction) moments {
-	if !x.dev.skipsBranches() {
+	if !x.dev.skipsBranches() || r.channels > 0 { // Each pass over channels is a kernel, with no branch to skip.
 		return m
 	}
 	mean := x.mean(r)

@@ -1,6 +1,11 @@
 package ops
 
-import "math"
+import (
+	"math"
+	"slices"
+
+	"github.com/weft-ml/weft/internal/graph"
+)
 
 // Standardize returns y = (t - mean) / √(variance + eps), with the mean and the biased variance
 // along the given axes, or all, which both keep. It is the core of batch, group and layer
@@ -74,6 +79,42 @@ func (t *Tensor) RMSNorm(axes int, weight Value, eps float64) *Tensor {
 			return c.g.Sub(c.y.Mul(c.g.Mul(c.y).mean(r))).Mul(c.in[1])
 		}, x, scale.Mul(unit)).affine(in, attr)
 	})
+}
+
+// GroupNorm standardises each of so many groups of the channels of t [batch, channels, ...], for each sample, then multiplies by
+// weight and adds bias. These are [channels] or nil, and may be F32 if t is F16 or BF16. PyTorch's usual eps is 1e-5.
+func (t *Tensor) GroupNorm(groups int, weight, bias Value, eps float64) *Tensor {
+	const op = "GroupNorm"
+	floats.check(op, t)
+	if len(t.shape) < 2 || groups < 1 || t.shape[1]%groups != 0 {
+		panic(mistake(op, t).because("the second axis must have channels that make %d equal groups", groups))
+	}
+	channels := t.shape[1:2]
+	scale, shift := t.parameter(op, "weight", weight, channels), t.parameter(op, "bias", bias, channels)
+	each := slices.Concat(channels, ones(len(t.shape)-2))
+	perChannel := func(p *Tensor) *Tensor { return p.wide().reshape(each) }
+
+	var y *Tensor
+	pixels := graph.Size(t.shape[2:])
+	length := t.shape[1] / groups * pixels
+	if t.dev.Info().Synchronous && pixels > 1 && t.Numel() > 0 {
+		// A CPU's convolutions leave the channels last, where a group is a few lanes of each vector. So each channel is reduced by
+		// itself, in whatever layout it has, and then the group. The gradients of weight and bias share those passes.
+		r := reduction{kept: slices.Concat(t.shape[:1], each), count: length, channels: t.shape[1] / groups}
+		y, _, _ = t.standardize(op, eps, r)
+		perChannel = func(p *Tensor) *Tensor { return p.wide().reshape(each).expand(r.kept) }
+	} else {
+		rows := t.reshape([]int{t.shape[0], groups, length})
+		y, _, _ = rows.standardize(op, eps, rows.lastAxes(1))
+		y = y.reshape(t.shape)
+	}
+	if scale != nil {
+		y = y.Mul(perChannel(scale))
+	}
+	if shift != nil {
+		y = y.Add(perChannel(shift))
+	}
+	return y.Cast(t.dtype)
 }
 
 // normalize checks the arguments of a normalisation of the last axes, and calls f. Its inputs are t,

@@ -21,6 +21,18 @@ type reduction struct {
 	kept  []int // the shape with 1 for each of them
 	shape []int // the shape of the result
 	count int   // elements that go into each of the result
+
+	// If this is above 1, each run of so many channels, on the second axis, shares one total, which all of them keep.
+	channels int
+}
+
+// total reduces t by f, which takes a tensor and the shape to keep of it.
+func (r reduction) total(t *Tensor, f func(t *Tensor, kept []int) *Tensor) *Tensor {
+	if t = f(t, r.kept); r.channels <= 1 {
+		return t
+	}
+	groups := []int{r.kept[0], r.kept[1] / r.channels, r.channels}
+	return f(t.reshape(groups), resized(groups, 2, 1)).expand(groups).reshape(r.kept)
 }
 
 // over interprets the arguments of a reduction. No axes means all.
@@ -95,7 +107,7 @@ func (t *Tensor) Mean(axes ...int) *Tensor {
 }
 
 // mean averages t, which has a compute type, to the shape r.kept.
-func (t *Tensor) mean(r reduction) *Tensor { return t.sum(r.kept).Div(sized(r.count)) }
+func (t *Tensor) mean(r reduction) *Tensor { return r.total(t, (*Tensor).sum).Div(sized(r.count)) }
 
 // Prod multiplies the given axes, or all. Bool and integers are multiplied as I64.
 func (t *Tensor) Prod(axes ...int) *Tensor {

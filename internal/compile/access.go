@@ -103,6 +103,19 @@ func (a access) order(rank int) []int {
 	return order
 }
 
+// repeatsInPlace returns order with each axis along which the accesses all repeat just inside the axis before it. The two
+// can then be merged, as upsampling does, while the others keep their layout.
+func repeatsInPlace(order []int, accesses []access) []int {
+	order = slices.Clone(order)
+	for axis := 1; axis < len(order); axis++ {
+		if !slices.ContainsFunc(accesses, func(a access) bool { return a.stride(axis) != 0 }) {
+			order = slices.DeleteFunc(order, func(other int) bool { return other == axis })
+			order = slices.Insert(order, slices.Index(order, axis-1)+1, axis)
+		}
+	}
+	return order
+}
+
 // reshaped returns a, which runs over from, as it runs over the same points in shape to. That fails
 // if it merges axes that do not follow one another in memory.
 func (a access) reshaped(from, to []int) (access, bool) {

@@ -135,6 +135,15 @@ def layer_norm(x: Tensor, axes: int, weight: Tensor | None, bias: Tensor | None,
     return F.layer_norm(x, shape, weight, bias, eps)
 
 
+def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    if x[:1].numel() == groups:  # as in layer_norm
+        x = x - x.detach()
+    # PyTorch's kernel folds the weight into the mean, which makes NaN of an infinite one.
+    y, each = torch.group_norm(x, groups, None, None, eps), [-1] + [1] * (x.dim() - 2)
+    y = y if weight is None else y * weight.view(each)
+    return y if bias is None else y + bias.view(each)
+
+
 def own_keys(queries: int, keys: int, length: Any, packed: Any) -> tuple[Tensor, Tensor]:
     """Returns which keys are of each query's sequence, and which is its own, aligned at the last."""
     i, j = torch.arange(queries)[:, None], torch.arange(keys)
@@ -322,6 +331,7 @@ OPS: dict[str, Op] = {
     "AddMM": lambda x, a, b, alpha, beta: x.addmm(a, b, alpha=alpha, beta=beta),
     "Einsum": lambda spec, *xs: torch.einsum(spec, xs).to(xs[0].dtype),
     "LayerNorm": layer_norm,
+    "GroupNorm": widened(group_norm),
     "RMSNorm": lambda x, axes, weight, eps: F.rms_norm(x, x.shape[-axes:], weight, eps),
     "CrossEntropy": labelled(F.cross_entropy),
     "NLLLoss": labelled(F.nll_loss),
