@@ -169,7 +169,7 @@ func (a *MultiheadAttention) attend(query, key, value *ops.Tensor, m masks, cach
 	} else {
 		y = q.Attention(k, v, options...)
 	}
-	return a.OutProj.Forward(y.Transpose(1, 2).Flatten(2, 3))
+	return a.OutProj.Forward(a.Dropout.mark(y).Transpose(1, 2).Flatten(2, 3))
 }
 
 // project returns each input's projection as [batch, heads, tokens, dim]. Neighbours that are the

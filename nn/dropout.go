@@ -1,6 +1,9 @@
 package nn
 
-import "github.com/weft-ml/weft/ops"
+import (
+	"github.com/weft-ml/weft/internal/training/trail"
+	"github.com/weft-ml/weft/ops"
+)
 
 // A Dropout layer zeroes each element with probability P, and scales the rest up to keep the mean.
 // Each Forward draws a new mask, which its gradient shares. In evaluation it does nothing.
@@ -43,7 +46,15 @@ var dropouts = [...]func(*ops.Tensor, *ops.RNG, float64) *ops.Tensor{
 
 // Forward applies a new mask to x.
 func (d *Dropout) Forward(x *ops.Tensor) *ops.Tensor {
-	return dropouts[d.spatial](x, d.RNG, d.chance())
+	return d.mark(dropouts[d.spatial](x, d.RNG, d.chance()))
+}
+
+// mark notes on a tensor that was built with d's chance whether that dropped anything.
+func (d *Dropout) mark(y *ops.Tensor) *ops.Tensor {
+	if d.chance() == 0 {
+		return y
+	}
+	return trail.MarkTraining(y, "Dropout")
 }
 
 func (d *Dropout) chance() float64 {

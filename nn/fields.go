@@ -209,7 +209,7 @@ func holds(v reflect.Value, avoid map[identity]bool, types ...reflect.Type) bool
 			return search(v.Elem(), false)
 		}
 		for m := range members(v) {
-			if search(m.value, false) {
+			if (m.hidden == "" || m.value.Type() != funcType) && search(m.value, false) { // No view can replace a hidden Func.
 				return true
 			}
 		}

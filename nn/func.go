@@ -3,7 +3,10 @@ package nn
 import (
 	"fmt"
 	"reflect"
+	"runtime"
+	"sync"
 	"unsafe"
+	"weak"
 
 	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/ops"
@@ -11,7 +14,8 @@ import (
 
 // A Func is a Layer without parameters. What it captures is no part of the model, so it is an error of Minimize
 // if the loss has a gradient by a Var that a Func of the model reads and the model lacks. Make a struct for
-// layers, or Detach the result of what is to stay as it is.
+// layers, or Detach the result of what is to stay as it is. In a view from [Eval], it is an error to run a Dropout
+// or a BatchNorm that is training.
 type Func func(x *ops.Tensor) *ops.Tensor
 
 // Forward returns f(x).
@@ -32,6 +36,51 @@ func (f Func) Forward(x *ops.Tensor) *ops.Tensor {
 
 // closure tells f from other Funcs, even from those of the same code, which reflect cannot.
 func (f Func) closure() unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&f)) }
+
+var funcType = reflect.TypeFor[Func]()
+
+// A guard is a Func of a view in evaluation.
+type guard struct{ original Func }
+
+func (g guard) forward(x *ops.Tensor) *ops.Tensor {
+	if x == nil {
+		return g.original(x)
+	}
+	y, layer := trail.FindTraining(g.original, x)
+	if layer != "" {
+		panic(mistake("Func", fmt.Sprintf("an nn.Func of a model in evaluation runs a %s that is still training, since nn.Eval cannot "+
+			"change what a closure holds; put the layer in an exported field of a struct, and call it from that struct's Forward", layer)))
+	}
+	return y
+}
+
+// guards has each live guard by a weak pointer to its closure, from which Go has no way back.
+var guards sync.Map
+
+func (f Func) guarded() Func {
+	if f == nil || f.isGuarded() {
+		return f
+	}
+	g := guard{f}
+	f = g.forward
+	key := weak.Make((*byte)(f.closure()))
+	guards.Store(key, g)
+	runtime.AddCleanup((*byte)(f.closure()), guards.Delete, any(key))
+	return f
+}
+
+func (f Func) isGuarded() bool {
+	return reflect.ValueOf(f).Pointer() == reflect.ValueOf(guard{}.forward).Pointer()
+}
+
+func (f Func) unguarded() Func {
+	if !f.isGuarded() {
+		return f
+	}
+	g, _ := guards.Load(weak.Make((*byte)(f.closure())))
+	runtime.KeepAlive(f)
+	return g.(guard).original
+}
 
 // A CaptureCheck finds the layers that a model's [Func]s hide from it. Minimize has one; a loop that finds its
 // own gradients can check each loss likewise. It is for one goroutine at a time.

@@ -34,26 +34,34 @@ func companion(v *ops.Var, x *ops.Tensor) ops.Value {
 }
 
 // Eval returns a view of model for evaluation: a copy of its structs that shares its Vars, and so
-// follows its training. The model itself is unchanged.
-func Eval[M any](model M) M { return view("Eval", model, func(m *Mode) { m.Eval = true }) }
+// follows its training. The model itself is unchanged. A view cannot change what a [Func] has captured,
+// so one that runs a Dropout or a BatchNorm which is still training panics with an [*ops.Error].
+func Eval[M any](model M) M {
+	return view("Eval", model, func(m *Mode) { m.Eval = true }, Func.guarded)
+}
 
 // Train returns a view of model for training, which is the mode that layers start in.
-func Train[M any](model M) M { return view("Train", model, func(m *Mode) { m.Eval = false }) }
+func Train[M any](model M) M {
+	return view("Train", model, func(m *Mode) { m.Eval = false }, Func.unguarded)
+}
 
 // Mixed returns a view of model that computes in BF16 or F16, or again in F32, while its weights,
 // their updates, normalisations and losses stay in F32. Layers with weights then return that type.
 // An optimiser made from an F16 view scales its loss.
 func Mixed[M any](model M, precision ops.DType) M {
 	option.Require("Mixed", precision.IsFloat(), "%v is not a type of floats", precision)
-	return view("Mixed", model, func(m *Mode) { m.Precision = precision })
+	return view("Mixed", model, func(m *Mode) { m.Precision = precision }, func(f Func) Func { return f })
 }
 
-func view[M any](op string, model M, change func(*Mode)) M {
+func view[M any](op string, model M, change func(*Mode), replace func(Func) Func) M {
 	return rewrite(op, model, func(old any) any {
+		if f, ok := old.(Func); ok {
+			return replace(f)
+		}
 		m := old.(Mode)
 		change(&m)
 		return m
-	}, modeType)
+	}, modeType, funcType)
 }
 
 // Modes returns the mode of each of model's layers that has one, by the layer's name.

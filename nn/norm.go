@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/internal/training/master"
+	"github.com/weft-ml/weft/internal/training/trail"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -213,7 +214,7 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	f16 := x.DType() == ops.F16 || n.Mode.Precision == ops.F16
 	writes := append(n.track(n.RunningMean, mean, f16), n.track(n.RunningVar, variance.Mul(count/(count-1)), f16)...)
 	writes = append(writes, n.NumBatchesTracked.Defer(passes.After(writes...)))
-	return n.hook.apply(scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()).After(writes...))
+	return n.hook.apply(trail.MarkTraining(scaleChannels(y, n.Weight, n.Bias).Cast(x.DType()).After(writes...), "BatchNorm"))
 }
 
 // track returns the deferred writes that move a running statistic toward the batch's. In F16 an overflow is no

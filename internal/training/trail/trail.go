@@ -1,5 +1,6 @@
 // Package trail tells an optimiser what the forward pass behind a loss did besides computing it: who read which
-// Var, what its deferred writes replaced, and over how many labels a mean was taken. It imports only ops and lazy.
+// Var, which layers were training, what its deferred writes replaced, and over how many labels a mean was taken.
+// It imports only ops and lazy.
 //
 // A function with a time, since, looks at the tensors that were built after it. That is a result of [Now].
 package trail
@@ -7,6 +8,7 @@ package trail
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	"github.com/weft-ml/weft/internal/lazy"
@@ -40,6 +42,36 @@ func MarkedReads(y *ops.Tensor, since uint64, visit func(v *ops.Var, reader any)
 			}
 		})
 	}
+}
+
+// trainedLayer is the note on the result of a layer that would have given another in evaluation.
+type trainedLayer string
+
+var trainedLayers atomic.Uint64 // counts those notes, on all devices
+
+// MarkTraining notes on y, which the named layer has just built, that it comes of the mode for training.
+func MarkTraining(y *ops.Tensor, layer string) *ops.Tensor {
+	lazy.Of(y).Note = trainedLayer(layer)
+	trainedLayers.Add(1)
+	return y
+}
+
+// FindTraining returns f(x), and the name in such a note on a tensor that f built for it, if there is one.
+func FindTraining(f func(*ops.Tensor) *ops.Tensor, x *ops.Tensor) (y *ops.Tensor, layer string) {
+	since, before := Now(x.Device()), trainedLayers.Load()
+	if y = f(x); y == nil || trainedLayers.Load() == before {
+		return y, ""
+	}
+	if y.Device() != x.Device() {
+		since = 0 // All of y's history is f's, as none crosses devices.
+	}
+	lazy.Of(y.Device()).Revise(since, []*lazy.Node{lazy.Of(y)}, func(n *lazy.Node, _ []*lazy.Node, rule any) any {
+		if name, ok := n.Note.(trainedLayer); ok {
+			layer = string(name)
+		}
+		return rule
+	})
+	return y, layer
 }
 
 // KeepOldValues has each later [ops.Var.Defer] on the device keep a copy of the value that it replaces.
