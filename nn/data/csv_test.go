@@ -134,12 +134,21 @@ func TestHeaderOfATableOfWords(t *testing.T) {
 	}
 }
 
+func TestARisingFirstRowLikeTheOthersIsData(t *testing.T) {
+	for _, text := range []string{"0.2,1.4,3.5,5.1\n0.2,1.4,3.0,4.9\n0.3,1.3,3.2,4.7\n", "0.5,1.0,1.5,2.0\n1.0,1.5,2.0,2.5\n1.5,2.0,2.5,3.0\n"} {
+		if rows := parse(t, text).Len(); rows != 3 {
+			t.Errorf("%q has %d rows", text, rows)
+		}
+	}
+}
+
 func TestAFirstRowThatCouldBeNamesOrData(t *testing.T) {
 	for _, text := range []string{
 		"Month,2018\nJan,1.5\nFeb,2.5\n", "Month;2018\nJan;1,5\nFeb;2\n", "Month,2018\nJan,15\nFeb,25\n",
 		"city,1990,2000\nOslo,0.46,0.51\nRome,2.7,2.5\n", "item,2020,2019\ncash,7,5\ndebt,9,8\n", "id,1990,2000\n1,2.5,3.5\n2,3,4\n",
 		"400,402,404\n0.1,0.2,0.3\n0.2,0.1,0.5\n", "400,402,404\n7,9,8\n3,4,5\n", "101,205,150\n1,2,3\n1.5,2,3\n",
 		"0,1\n0.5,1.5\n2.5,3.5\n", ",0,1\n0,0.5,1.5\n1,2.5,3.5\n", "0,1\n3,4\n5,6\n", "0\n0.5\n1.5\n", "Title\n\ndose,5,10\nrat,30,40\nmouse,1,2\n",
+		"400.5,401.2,402.0\n0.11,0.2,0.3\n0.2,0.15,0.5\n", "sample;1702,1;1698,3;1694,4\na;0,1;0,2;0,3\nb;0,2;0,1;0,5\n", "0.5,1.0,1.5,2.0\n0.7,1.9,1.1,2.4\n0.3,0.8,1.7,1.6\n",
 		"ham\tsee you\nspam\twin now\nham\tat six\n",
 	} {
 		_, err := data.ParseCSV(strings.NewReader(text))

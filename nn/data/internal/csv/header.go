@@ -3,6 +3,7 @@ package csv
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,7 +98,7 @@ func (o Options) wordAndNumber(top, below string) bool {
 func (l layout) couldBeNames(rows []row) bool {
 	top := wholeNumbers(rows[0])
 	switch {
-	case above(rows, l.wordAndNumber):
+	case above(rows, l.wordAndNumber), isAxis(rows):
 		return true
 	case top == nil || repeats(numbers(rows[0])):
 		return false
@@ -109,6 +110,52 @@ func (l layout) couldBeNames(rows []row) bool {
 		unlike := len(whole) < r.filled || !slices.IsSorted(whole)
 		return whole == nil && numbers(r) != nil || slices.IsSorted(top) && unlike && !above(rows, same)
 	})
+}
+
+// isAxis reports whether the numbers of the first row rise or fall throughout, as wavelengths, times and depths do, and either
+// in even steps that no other row has, or so that most are outliers in their columns.
+func isAxis(rows []row) bool {
+	values := func(r row) (all []float64) {
+		for c, field := range r.fields[:rows[0].filled] {
+			if isNumber(rows[0].fields[c]) {
+				x, ok := parse(field, '.')
+				if !ok {
+					x, _ = parse(field, ',')
+				}
+				all = append(all, x)
+			}
+		}
+		return all
+	}
+	steps := func(x []float64) (steady, even bool) {
+		steady, even = true, len(x) > 3
+		for i := 2; i < len(x); i++ {
+			ratio := (x[i] - x[i-1]) / (x[1] - x[0])
+			steady, even = steady && ratio > 0, even && math.Abs(ratio-1) < 0.01
+		}
+		return steady, even
+	}
+	top := values(rows[0])
+	steady, even := steps(top)
+	if !steady || len(top) < 3 || len(rows) < 3 {
+		return false
+	}
+	least, most := values(rows[1]), values(rows[1])
+	for _, r := range rows[1:] {
+		x := values(r)
+		_, also := steps(x)
+		even = even && !also
+		for c := range x {
+			least[c], most[c] = min(least[c], x[c]), max(most[c], x[c])
+		}
+	}
+	outliers := 0
+	for c, x := range top {
+		if spread := most[c] - least[c]; x < least[c]-10*spread || x > most[c]+10*spread {
+			outliers++
+		}
+	}
+	return even || 2*outliers > len(top)
 }
 
 // wholeNumbers returns the numbers of r, unless one is not written as an integer.
