@@ -23,7 +23,7 @@ var (
 
 	// vacuous has the value with which a keyword asks for nothing.
 	vacuous = map[string]string{
-		"uniqueItems": "false", "minProperties": "0", "nullable": "false", "additionalProperties": "true", "items": "true",
+		"uniqueItems": "false", "minProperties": "0", "nullable": "false", "items": "true",
 		"propertyNames": `{"type":"string"}`,
 	}
 	allTypes = []string{"object", "array", "string", "number", "integer", "boolean", "null"}

@@ -284,11 +284,35 @@ func (c *compiler) constants(k keywords, path string) (rules []*Rule, err error)
 	m := NewMatcher(others)
 	start := m.now
 	for _, value := range values {
-		if m.now = start; len(rest) == 0 || m.Take(value) && m.Complete() {
+		allowed, decided := rest.allows(value)
+		if m.now = start; allowed || !decided && m.Take(value) && m.Complete() {
 			rules = append(rules, Literal(string(value)))
 		}
 	}
 	return rules, err
+}
+
+// allows judges a number, or any value by its type alone. A rule would refuse valid ones that it spells otherwise, as it does 1e-05.
+func (k keywords) allows(value json.RawMessage) (allowed, decided bool) {
+	types, _ := k.types() // Compiling k reports its errors.
+	if kind := map[byte]string{'{': "object", '[': "array", '"': "string", 't': "boolean", 'f': "boolean", 'n': "null"}[value[0]]; kind != "" {
+		decided = !slices.ContainsFunc(implied[kind], func(name string) bool { return k[name] != nil })
+		return decided && slices.Contains(types, kind), decided
+	}
+	x, err := keywords{"const": value}.bounds("const", "")
+	if err != nil {
+		return false, false
+	}
+	lower, _ := k.bounds("minimum", "exclusiveMinimum")
+	upper, _ := k.bounds("maximum", "exclusiveMaximum")
+	beyond := func(side int) func(bound) bool {
+		return func(b bound) bool {
+			order := x[0].value.Cmp(b.value)
+			return order == side || order == 0 && b.exclusive
+		}
+	}
+	typed := slices.Contains(types, "number") || slices.Contains(types, "integer") && x[0].value.IsInt()
+	return typed && !slices.ContainsFunc(lower, beyond(-1)) && !slices.ContainsFunc(upper, beyond(1)), true
 }
 
 func (k keywords) number(whole bool) (*Rule, error) {
