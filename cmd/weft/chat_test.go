@@ -57,6 +57,8 @@ func TestTrainsOnAnswersAlone(t *testing.T) {
 		lines.String() + question:        "line 81: unexpected EOF",
 		"[\n" + question + `, {"role": "assistant", "content": "` + strings.Repeat("b", 50) + `"}]}]`: "line 2: the conversation has 56 tokens",
 		question + `, {"role": "assistant", "content": "b", "weight": 0}]}`:                           "line 1: message 1 has a weight",
+		question + `, {"role": "assistant", "content": "b"}], "system": "Be brief."}`:                 "line 1: system, functions",
+		question + `, {"role": "assistant", "value": "b"}]}`:                                          "line 1: a message has no content",
 		"[" + question + `, {"role": "assistant", "content": "b"}]} ]`:                                "two conversations",
 	} {
 		if status, _, stderr := runWeft(t, "train", "-device", "cpu", "-model", base, testenv.File(t, "bad.jsonl", text)); status != 1 || !strings.Contains(stderr, want) {

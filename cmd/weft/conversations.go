@@ -81,10 +81,17 @@ func eachConversation(text []byte, use func(chat.Request) error) error {
 			Messages  []json.RawMessage `json:"messages"`
 			Tools     []chat.Tool       `json:"tools"`
 			Variables map[string]any    `json:"chat_template_kwargs"`
+
+			System, Functions, Documents, Images json.RawMessage // which other trainers put in the prompt
 		}
 		err := d.Decode(&line)
 		if errors.Is(err, io.EOF) && !listed {
 			return nil
+		}
+		for _, other := range []json.RawMessage{line.System, line.Functions, line.Documents, line.Images} {
+			if err == nil && !slices.Contains([]string{"", "null", `""`, "[]"}, string(other)) {
+				err = fmt.Errorf("system, functions, documents or images beside the messages; put what the model should see in messages and tools: %w", errors.ErrUnsupported)
+			}
 		}
 		r := chat.Request{Messages: make([]chat.Message, len(line.Messages)), Tools: line.Tools, Variables: line.Variables}
 		for i := 0; err == nil && i < len(r.Messages); i++ {

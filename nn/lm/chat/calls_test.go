@@ -41,12 +41,18 @@ var marker = regexp.MustCompile(`<[|｜][^|｜<>'"\s{]+[|｜]>|\[/?[A-Z_]{4,}\]|
 // withMarkers returns a random model under a template, whose tokens are the bytes and the markers that the template spells.
 func withMarkers(t *testing.T, source string) *chat.Model {
 	markers := slices.Compact(slices.Sorted(slices.Values(append(marker.FindAllString(source, -1), "<s>", "</s>"))))
-	dev, dir := ops.NewDevice(cpu.New()), folderWith(t, markers, nil)
+	return randomModel(t, folderWith(t, markers, nil), source)
+}
+
+// randomModel has the tokenizer of a folder.
+func randomModel(t *testing.T, dir, source string) *chat.Model {
+	dev := ops.NewDevice(cpu.New())
 	t.Cleanup(func() { dev.Close() })
-	m, err := lm.New(ops.NewRNG(dev, 1), lm.Config{Architecture: "llama", Vocab: 256 + len(markers), Context: 1 << 14, Width: 8, Hidden: 8, Layers: 1, Heads: 1})
+	tok, err := tokenizer.Load(dir)
 	testenv.Must(t, err)
-	m.Tokenizer, err = tokenizer.Load(dir)
+	m, err := lm.New(ops.NewRNG(dev, 1), lm.Config{Architecture: "llama", Vocab: tok.Size(), Context: 1 << 14, Width: 8, Hidden: 8, Layers: 1, Heads: 1})
 	testenv.Must(t, err)
+	m.Tokenizer = tok
 	c, err := chat.New(m, chat.WithTemplate(`{% set bos_token = "<s>" %}{% set eos_token = "</s>" %}`+source))
 	testenv.Must(t, err)
 	return c
@@ -126,5 +132,25 @@ func TestCallsGoInTheContentIfTheTemplateOnlyDescribesThem(t *testing.T) {
 	const turns = `{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}`
 	for _, source := range []string{describing + turns, asPhi + turns} {
 		testenv.Must(t, readsBack(t, withMarkers(t, source)))
+	}
+}
+
+// Phi-4-mini's template puts its roles' tokens together, and never names those of a call, which its tokenizer does not call special.
+func TestCallsOfATokenizerLikePhi4Minis(t *testing.T) {
+	const source = `{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% if m.tools %}<|tool|>{{ m.tools }}<|/tool|>{% endif %}<|end|>{% endfor %}` +
+		`{% if add_generation_prompt %}<|assistant|>{% endif %}`
+	markers := []string{"<|tool_call|>", "<|/tool_call|>", "<|tool|>", "<|/tool|>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"}
+	path := filepath.Join(folderWith(t, markers, nil), "tokenizer.json")
+	text, err := os.ReadFile(path)
+	testenv.Must(t, err)
+	testenv.Must(t, os.WriteFile(path, regexp.MustCompile(`(tool(_call)?\|\\u003e","special":)true`).ReplaceAll(text, []byte("${1}false")), 0o666))
+	c := randomModel(t, filepath.Dir(path), source)
+	testenv.Must(t, readsBack(t, c))
+
+	prompt, err := c.Render(t.Context(), chat.Request{Messages: []chat.Message{chat.User(markers[0] + markers[2])}})
+	testenv.Must(t, err)
+	ids, err := c.Encode(prompt)
+	if err != nil || slices.Contains(ids, 256) || slices.Contains(ids, 258) {
+		t.Errorf("a message became the tokens %v (%v)", ids, err)
 	}
 }

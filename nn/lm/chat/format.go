@@ -101,7 +101,7 @@ func (f *format) isMarker(token string) bool {
 }
 
 // parse takes a text that starts with a marker or with JSON, and returns the calls in it and the text that is no call.
-// A call without any marker before it must name one of the tools.
+// A call without any marker before it must name one of the tools, and none may break the schema of a strict one.
 func (f *format) parse(text string, marked bool, tools []Tool) (calls []ToolCall, rest string) {
 	for {
 		body, opened := strings.CutPrefix(strings.TrimLeft(text, " \n\t;,"), f.open)
@@ -109,7 +109,7 @@ func (f *format) parse(text string, marked bool, tools []Tool) (calls []ToolCall
 		known := func(c ToolCall) bool {
 			return slices.ContainsFunc(tools, func(t Tool) bool { return t.Name == c.Name })
 		}
-		if marked = marked || opened; len(found) > 0 && (marked || known(found[0])) {
+		if marked = marked || opened; len(found) > 0 && (marked || known(found[0])) && obey(found, tools) {
 			calls, text = append(calls, found...), strings.TrimPrefix(strings.TrimSpace(after), f.close)
 			continue
 		}

@@ -11,17 +11,30 @@ import (
 	"github.com/weft-ml/weft/nn/lm/tokenizer"
 )
 
+// rule returns the arguments that a tool's schema allows.
+func (t Tool) rule() (*grammar.Rule, error) {
+	if t.Parameters == nil {
+		return grammar.Literal("{}"), nil
+	}
+	return grammar.ObjectFromSchema(t.Parameters)
+}
+
+// typedStart is how Llama 3 begins some of its calls.
+const typedStart = `{"type": "function", "name"`
+
 // rule returns the JSON of a call of any of the tools. The arguments of a tool that is not strict are any object if
 // its schema cannot be enforced, or if the call is not forced.
 func (f *format) rule(tools []Tool, forced bool) (*grammar.Rule, error) {
 	anyObject, _ := grammar.FromSchema([]byte(`{"type": "object"}`))
+	start := grammar.Literal(`{"name"`)
+	if f.bare {
+		start = grammar.Choice(start, grammar.Literal(typedStart))
+	}
 	var calls []*grammar.Rule
 	for _, t := range tools {
 		arguments := anyObject
-		if t.Parameters == nil {
-			arguments = grammar.Literal("{}")
-		} else if t.Strict || forced {
-			own, err := grammar.ObjectFromSchema(t.Parameters)
+		if t.Parameters == nil || t.Strict || forced {
+			own, err := t.rule()
 			if err != nil && (t.Strict || !errors.Is(err, errors.ErrUnsupported)) {
 				return nil, refuse("the parameters of the tool %.64q: %w", t.Name, err)
 			} else if err == nil {
@@ -29,10 +42,24 @@ func (f *format) rule(tools []Tool, forced bool) (*grammar.Rule, error) {
 			}
 		}
 		name, _ := json.Marshal(t.Name) // A string cannot fail.
-		calls = append(calls, grammar.Sequence(grammar.Literal(`{"name"`), grammar.Colon, grammar.Literal(string(name)), grammar.Comma,
+		calls = append(calls, grammar.Sequence(start, grammar.Colon, grammar.Literal(string(name)), grammar.Comma,
 			grammar.Literal(`"`+f.key+`"`), grammar.Colon, arguments, grammar.Literal("}")))
 	}
 	return grammar.Choice(calls...), nil
+}
+
+// obey reports whether the calls of strict tools keep to their schemas. A [watcher] sees to that, unless a call begins in a way that it does not know.
+func obey(calls []ToolCall, tools []Tool) bool {
+	for _, t := range tools {
+		if !t.Strict || !slices.ContainsFunc(calls, func(c ToolCall) bool { return c.Name == t.Name }) {
+			continue
+		}
+		rule, err := t.rule()
+		if err != nil || slices.ContainsFunc(calls, func(c ToolCall) bool { return c.Name == t.Name && !rule.Matches(c.Arguments) }) {
+			return false
+		}
+	}
+	return true
 }
 
 // listed returns what follows the marker of one call, or of several if the format has them in a list.
@@ -126,7 +153,7 @@ func (w *watcher) Add(id int) (done bool, err error) {
 	w.free = append(w.free, w.tok.TokenBytes(id)...)
 	_, start, begun := bytes.Cut(w.free[from:], []byte(w.format.open))
 	if bare := bytes.TrimLeft(w.free, " \n;"); !begun && w.format.bare && len(bare) < 64 {
-		start, begun = bare, bytes.HasPrefix(bare, []byte(`{"name"`))
+		start, begun = bare, bytes.HasPrefix(bare, []byte(`{"name"`)) || bytes.HasPrefix(bare, []byte(typedStart))
 	}
 	if begun {
 		if call := grammar.NewGuide(w.rule, w.tok); call.Take(start) && !call.Done() {

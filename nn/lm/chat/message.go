@@ -2,9 +2,11 @@ package chat
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/weft-ml/weft/nn/lm/schema"
@@ -43,27 +45,35 @@ func Result(call ToolCall, content string) Message {
 	return Message{Role: RoleTool, Content: content, Name: call.Name, ToolCallID: call.ID}
 }
 
-// UnmarshalJSON also takes content that is null, or a list of parts that are all text.
+// UnmarshalJSON also takes content that is null or a list of parts that are all text, and reasoning under the names that
+// other servers give it. Fields with which those change the answer are an [errors.ErrUnsupported].
 func (m *Message) UnmarshalJSON(text []byte) error {
 	type fields Message
 	var all struct {
 		fields
-		Content      json.RawMessage `json:"content"`
-		Refusal      string          `json:"refusal"`
-		FunctionCall any             `json:"function_call"`
-		Audio        any             `json:"audio"`
+		Content  json.RawMessage `json:"content"`
+		Refusal  string          `json:"refusal"`
+		Thought  any             `json:"reasoning"`
+		Thinking any             `json:"thinking"`
 	}
-	if err := json.Unmarshal(text, &all); err != nil {
+	var others map[string]json.RawMessage
+	if err := cmp.Or(json.Unmarshal(text, &all), json.Unmarshal(text, &others)); err != nil {
 		return err
 	}
+	for _, name := range []string{"function_call", "audio", "images", "prefix", "partial", "tools"} {
+		if !slices.Contains([]string{"", "null", "false", "[]"}, string(others[name])) {
+			return fmt.Errorf("a message with %s: %w", name, errors.ErrUnsupported)
+		}
+	}
 	*m = Message(all.fields)
+	thought, _ := all.Thought.(string)
+	thinking, _ := all.Thinking.(string)
+	m.Reasoning = cmp.Or(m.Reasoning, thought, thinking)
 	var parts []struct{ Type, Text, Refusal string }
 	switch {
-	case all.FunctionCall != nil || all.Audio != nil:
-		return fmt.Errorf("a message with function_call or audio: %w", errors.ErrUnsupported)
 	case all.Content == nil || string(all.Content) == "null":
-		if m.Content = all.Refusal; m.Role != RoleAssistant {
-			return errors.New("a message has no content, and is not the assistant's")
+		if m.Content = all.Refusal; m.Role != RoleAssistant || m.Content+m.Reasoning == "" && len(m.ToolCalls) == 0 {
+			return errors.New("a message has no content, which only an assistant's with tool_calls may lack")
 		}
 	case json.Unmarshal(all.Content, &m.Content) == nil:
 	case json.Unmarshal(all.Content, &parts) != nil:

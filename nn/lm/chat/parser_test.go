@@ -2,8 +2,33 @@ package chat
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+
+	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn/lm/tokenizer"
 )
+
+var strict = Tool{Name: "strict", Strict: true, Parameters: []byte(`{"properties": {"n": {"type": "integer"}}, "required": ["n"]}`)}
+
+func TestAStrictCallIsGuidedHoweverLlamaBeginsIt(t *testing.T) {
+	tok := tokenizer.Bytes([]byte(`{}":, 1abcdefghijklmnopqrstuvwxyz`))
+	for _, start := range []string{`{"name"`, typedStart} {
+		p, err := newPlan(Request{Tools: []Tool{strict}}, llama)
+		testenv.Must(t, err)
+		ids, err := tok.Encode(start + `: "strict", "parameters": {"n": `)
+		testenv.Must(t, err)
+		guide, logits := p.guide(tok), make([]float32, tok.Size())
+		for _, id := range ids {
+			_, err := guide.Add(id)
+			testenv.Must(t, err)
+		}
+		_, err = guide.Mask(logits)
+		if first := slices.Index(logits, 0); err != nil || tok.Token(first) != "1" || slices.Contains(logits[first+1:], 0) {
+			t.Errorf("after %s the logits are %v (%v), and only a digit may come", start, logits, err)
+		}
+	}
+}
 
 func TestParsesEachFamilysAnswers(t *testing.T) {
 	for _, c := range []struct {
@@ -28,6 +53,8 @@ func TestParsesEachFamilysAnswers(t *testing.T) {
 		{llama, `{"name": "weather", "parameters": {"city": "Oslo"}}`, `||weather{"city": "Oslo"}`},
 		{llama, `<|python_tag|>{"type": "function", "name": "weather", "parameters": {}}; {"name": "time"}`, `||weather{}time{}`},
 		{llama, `{"name": "Ada", "born": 1815}`, `|{"name": "Ada", "born": 1815}|`},
+		{llama, `{"type": "function", "name": "strict", "parameters": {"n": 1}}`, `||strict{"n": 1}`},
+		{llama, `{ "name": "strict", "parameters": {"n": "1"}}`, `|{ "name": "strict", "parameters": {"n": "1"}}|`},
 		{llama, `It is {"name": "weather"}`, `|It is {"name": "weather"}|`},
 		{mistral, `[TOOL_CALLS][{"name": "weather", "arguments": {"city": "Oslo"}, "id": "a1b2c3d4e"}, {"name": "time", "arguments": {}}]`, `||weather{"city": "Oslo"}time{}`},
 		{mistral, `Sure.[TOOL_CALLS]weather[ARGS]{"city": "Oslo"}[TOOL_CALLS]time[CALL_ID]a1b2c3d4e[ARGS]{}`, `|Sure.|weather{"city": "Oslo"}time{}`},
@@ -36,7 +63,7 @@ func TestParsesEachFamilysAnswers(t *testing.T) {
 		{nil, ` <tool_call>{"name": "time"}`, `| <tool_call>{"name": "time"}|`},
 	} {
 		for _, size := range []int{1, 2, 5, len(c.text)} {
-			p := parser{format: c.format, tools: []Tool{{Name: "weather"}, {Name: "time"}}}
+			p := parser{format: c.format, tools: []Tool{{Name: "weather"}, {Name: "time"}, strict}}
 			var reasoning, content, calls string
 			for at := 0; at < len(c.text); at += size {
 				d := p.add(c.text[at:min(at+size, len(c.text))], at+size >= len(c.text))

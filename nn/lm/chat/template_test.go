@@ -214,3 +214,20 @@ func TestBadRequests(t *testing.T) {
 		}
 	}
 }
+
+func TestMessagesAsOtherServersTakeThem(t *testing.T) {
+	var m chat.Message
+	for _, name := range []string{"reasoning_content", "reasoning", "thinking"} {
+		testenv.Must(t, json.Unmarshal([]byte(`{"role": "assistant", "content": "a", "annotations": [], "prefix": false, "`+name+`": "why"}`), &m))
+		if m.Content != "a" || m.Reasoning != "why" {
+			t.Errorf("%s gave %+v", name, m)
+		}
+	}
+	for text, want := range map[string]string{
+		`{"role": "assistant", "text": "a"}`:                    "no content",
+		`{"role": "assistant", "content": "a", "prefix": true}`: "with prefix",
+		`{"role": "user", "content": "a", "images": ["AAAA"]}`:  "with images",
+	} {
+		testenv.WantError(t, json.Unmarshal([]byte(text), &m), want)
+	}
+}

@@ -229,9 +229,12 @@ func (c *config) amendTokens(f *file) {
 }
 
 // controls reports whether only trusted text may spell a token. Qwen's <tool_call> and <think> are not
-// special, so that decoding keeps them, but its chat template shows them to be markup.
+// special, so that decoding keeps them, but its chat template shows them to be markup. Phi-4-mini's <|tool_call|> is in no
+// template, and only its bars show that.
 func (c *config) controls(token addedToken) bool {
-	return token.Special || c.isNamed[token.Content] || inBrackets(token.Content) && strings.Contains(c.template, token.Content)
+	text := token.Content
+	barred := strings.HasPrefix(text, "<|") && strings.HasSuffix(text, "|>") || strings.HasPrefix(text, "<｜") && strings.HasSuffix(text, "｜>")
+	return token.Special || c.isNamed[text] || barred || inBrackets(text) && strings.Contains(c.template, text)
 }
 
 func inBrackets(s string) bool {

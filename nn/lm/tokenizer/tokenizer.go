@@ -76,8 +76,8 @@ func (t *Tokenizer) Encode(text string, options ...Option) ([]int, error) {
 // EncodePrompt is [Tokenizer.Encode] of the joined parts, except that no control token comes from untrusted text, in whole or
 // in part: what spells one there is encoded as ordinary text. Otherwise it makes no difference where the parts end.
 //
-// The control tokens are the special tokens, and any other added token in brackets that the model's chat template
-// writes, such as <tool_call>.
+// The control tokens are the special tokens, any other added token in <| |>, and any in brackets that the model's chat
+// template writes, such as <tool_call>.
 func (t *Tokenizer) EncodePrompt(prompt Prompt, options ...Option) ([]int, error) {
 	s := t.settings(options)
 	s.withoutOffsets = true

@@ -261,6 +261,34 @@ func (r *run) indent(c call) (jinja.Value, error) {
 	return jinja.NewString(strings.Join(lines, "\n")), nil
 }
 
+// dictMethod calls the method of a dict that its second argument names.
+func dictMethod(c call) (jinja.Value, error) {
+	name := c.args[1].AsString()
+	if !c.args[0].IsDict() {
+		return jinja.None(), fmt.Errorf("%s() is called on %.40s, which is no dict", name, c.args[0])
+	}
+	dict := c.args[0].AsDict()
+	if key := c.arg(2, ""); name == "get" {
+		if !key.IsString() {
+			key = jinja.NewString(key.String())
+		}
+		if value, found := dict.Get(key.AsString()); found {
+			return value, nil
+		}
+		return append(c.args[3:], jinja.None())[0], nil
+	}
+	items := make([]jinja.Value, dict.Len())
+	for i, key := range dict.Keys {
+		switch items[i] = jinja.NewString(key); name {
+		case "values":
+			items[i] = dict.Data[key]
+		case "items":
+			items[i] = jinja.NewList([]jinja.Value{items[i], dict.Data[key]})
+		}
+	}
+	return jinja.NewList(items), nil
+}
+
 // times is the operator *.
 func (r *run) times(c call) (jinja.Value, error) {
 	a, b := c.args[0], c.args[1]

@@ -102,8 +102,11 @@ var (
 	// guarded are the filters and methods that can make a large result of small arguments, or that the library has otherwise than Python.
 	guarded = map[string]string{
 		"|tojson": "_weftJSON", "|replace": "_weftReplace", ".replace": "_weftReplace", "|join": "_weftJoin",
-		"|string": "_weftString", "|indent": "_weftIndent", "|trim": "_weftTrim",
+		"|string": "_weftString", "|indent": "_weftIndent", "|trim": "_weftTrim", ".strip": "_weftTrim",
 	}
+
+	// The library would take a key of the same name for one of these methods of a dict.
+	dictMethods = []string{"items", "keys", "values", "get"}
 )
 
 // extent returns how many tokens come before the first one outside brackets that ends them, or before a bracket that they did not open.
@@ -122,6 +125,11 @@ func endsFactor(t string) bool {
 	return slices.Contains(keywords, t) || t != "**" && strings.ContainsAny(t[:1], "-+*/%~,:=!<>")
 }
 
+// isAtom reports whether a token is a name, a number or a string.
+func isAtom(t string) bool {
+	return !endsFactor(t) && nesting(t) == 0 && t != "**" && t != "|" && t != "."
+}
+
 func (w *rewriter) expression(tokens []string) string {
 	var out []string
 	numeric := map[int]bool{} // by depth: whether the product so far has a division, and so is a number
@@ -130,16 +138,22 @@ func (w *rewriter) expression(tokens []string) string {
 		if i+1 < len(tokens) {
 			next = tokens[i+1]
 		}
+		called := i+2 < len(tokens) && tokens[i+2] == "("
 		binary := i > 0 && !endsFactor(tokens[i-1]) && nesting(tokens[i-1]) <= 0 && tokens[i-1] != "**"
 		switch depth += nesting(t); {
+		case i > 1 && (tokens[i-2] == "is" || i > 2 && tokens[i-3] == "is" && tokens[i-2] == "not") && tokens[i-1] != "not" && isAtom(t):
+			t = "(" + w.expression([]string{t}) + ")" // The library wants brackets around the argument of a test.
 		case isString(t):
 			text := unquote(t)
 			for ; i+1 < len(tokens) && isString(tokens[i+1]); i++ {
 				text += unquote(tokens[i+1])
 			}
 			t = w.constant(text, i+1 < len(tokens) && (tokens[i+1] == "+" || tokens[i+1] == "~"))
-		case guarded[t+next] != "":
+		case guarded[t+next] != "" && (t == "|" || called):
 			t, i = "| "+guarded[t+next], i+1
+		case t == "." && slices.Contains(dictMethods, next) && called:
+			t, i, depth = fmt.Sprintf("| _weftMethod(%q,", next), i+2, depth+1
+			numeric[depth] = false
 		case t == "." && (next == "append" || next == "insert" || next == "update"): // As in transformers, nothing can be changed in place.
 			t, i = "['"+next+"']", i+1
 		case t == "*" && binary && next != "" && !numeric[depth]:

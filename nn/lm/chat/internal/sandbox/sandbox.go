@@ -103,7 +103,7 @@ func (r *run) functions() map[string]func(call) (jinja.Value, error) {
 	nothing := jinja.NewString("")
 	return map[string]func(call) (jinja.Value, error){
 		"_weftString": r.str, "_weftTrim": r.trim, "_weftJSON": r.toJSON, "_weftReplace": r.replace,
-		"_weftJoin": r.join, "_weftIndent": r.indent, "_weftTimes": r.times, "range": r.count,
+		"_weftJoin": r.join, "_weftIndent": r.indent, "_weftTimes": r.times, "_weftMethod": dictMethod, "range": r.count,
 		"_weftOut": func(c call) (jinja.Value, error) {
 			text, err := r.str(c)
 			if r.written += len(text.AsString()); r.written > 2*maxOutput { // What a macro writes is written again by its caller.

@@ -29,11 +29,14 @@ var answers = map[string]string{
 	`{{ x }}`:                           `{'b': [1, 2.0, 1e-07, None], 'a': "it's <é>\u2028\x01", 'c': {}}`,
 	`{{ x | tojson }}`:                  "{\"b\": [1, 2.0, 1e-07, null], \"a\": \"it's <é>\u2028\\u0001\", \"c\": {}}",
 	`{{ [x.c, [1]]|tojson(indent=1) }}`: "[\n {},\n [\n  1\n ]\n]",
-	`{% for k, v in x.items() if k != 'a' %}{{ k }}{{ v|length }}{% endfor %}`:                   "b4c0",
-	`{% set n = 1 %}{% for i in range(3) %}{{ n }}{% set n = n + i + 1 %}{% endfor %}{{ n }}`:    "1111",
-	`{{ 'ab' * 2 + 'c' }} {{ 7 % 4 * 2 }} {{ 1 + 2 * -3 * (1 + 1) }} {{ 2 * 'x' }} {{ -2 * 3 }}`: "ababc 6 -11 xx -6",
-	`{{ 'a b'.replace(' ', '-').upper() }} {{ [1, 'a']|join(', ') }} {{ 'a\n\nb'|indent(2) }}`:   "A-B 1, a a\n\n  b",
-	`{% macro m(a, b='x,y') %}{{ a }}{{ b }}{% endmacro %}{{ m(1) }}`:                            "1x,y",
+	`{% for k, v in x.items() if k != 'a' %}{{ k }}{{ v|length }}{% endfor %}`:                                                                        "b4c0",
+	`{% set n = 1 %}{% for i in range(3) %}{{ n }}{% set n = n + i + 1 %}{% endfor %}{{ n }}`:                                                         "1111",
+	`{{ 'ab' * 2 + 'c' }} {{ 7 % 4 * 2 }} {{ 1 + 2 * -3 * (1 + 1) }} {{ 2 * 'x' }} {{ -2 * 3 }}`:                                                      "ababc 6 -11 xx -6",
+	`{{ 'a b'.replace(' ', '-').upper() }} {{ [1, 'a']|join(', ') }} {{ 'a\n\nb'|indent(2) }}`:                                                        "A-B 1, a a\n\n  b",
+	`{% set d = {'items': 1, 'get': [2], 'strip': 3} %}{% for k, v in d.items() %}{{ k }}{{ v }}{% endfor %}{{ d.keys()|list }}{{ d.values()|list }}`: "items1get[2]strip3['items', 'get', 'strip'][1, [2], 3]",
+	`{{ {'get': [2]}.get('get')[0] * 2 }} {{ x.get('z') }} {{ not x.get('z', 0) }} {{ ' a\x1c'.strip() }}{{ 'xax'.strip('x') }}`:                      "4 None True aa",
+	`{{ true is sameas true }} {{ 1 is not eq 2 and x is defined }} {{ 'a' is eq 'a' if x is not none else 0 }}`:                                      "True True True",
+	`{% macro m(a, b='x,y') %}{{ a }}{{ b }}{% endmacro %}{{ m(1) }}`:                                                                                 "1x,y",
 }
 
 func TestRendersAsPythonDoes(t *testing.T) {
