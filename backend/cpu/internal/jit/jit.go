@@ -111,10 +111,18 @@ func (r *Routine) Run(addresses *uintptr, strides *int, rows, n int) {
 	runtime.KeepAlive(r)
 }
 
-// A Compiler keeps the routines that it has made, for loops that differ only in their sizes. The zero value is ready.
+// A Compiler keeps the routines that it has made, for loops that differ only in their sizes.
 type Compiler struct {
 	mu       sync.Mutex
 	routines map[string]*Routine
+}
+
+// NewCompiler returns nil if the system gives no memory to execute, so that loops are planned without chains from the start.
+func NewCompiler() *Compiler {
+	if install([]byte{0xc3}) == nil { // RET
+		return nil
+	}
+	return new(Compiler)
 }
 
 // mostRoutines is how many a Compiler keeps before it starts afresh.

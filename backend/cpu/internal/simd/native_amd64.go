@@ -3,8 +3,6 @@
 package simd
 
 import (
-	"runtime"
-
 	"golang.org/x/sys/cpu"
 
 	"github.com/weft-ml/weft/backend/cpu/internal/jit"
@@ -33,9 +31,7 @@ func (s *Set) addNative() {
 		s.addAVX512()
 		s.addAVX512Weights()
 		s.addAVX512Direct()
-		if runtime.GOOS == "linux" {
-			s.Chains = new(jit.Compiler)
-		}
+		s.Chains = jit.NewCompiler()
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()
 		} else {

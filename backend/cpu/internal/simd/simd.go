@@ -49,7 +49,7 @@ type Set struct {
 	Fusions []Fusion // the longest first; there are none without assembly
 	Exp2    Map      // 2 to the power of an F32; nil without assembly
 
-	// Chains compiles chains of what has a [Set.Formula]. It is nil unless the set is AVX-512, on Linux.
+	// Chains compiles chains of what has a [Set.Formula]. It is nil unless the set is AVX-512, on a Linux that lets memory be executed.
 	Chains   *jit.Compiler
 	formulas map[key]jit.Formula
 
