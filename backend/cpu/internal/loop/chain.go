@@ -27,13 +27,14 @@ func (l *lowering) covering() shape {
 	return full
 }
 
-// formula returns that of a node which can be in a chain.
+// formula returns that of a node which can be in a chain: one over the whole tile, or over a value for each of its rows.
 func (l *lowering) formula(n *node) (jit.Formula, bool) {
 	op := n.op
 	if n.copies() {
 		op = backend.Cast
 	}
-	if op == 0 || n.shape != l.covering() || slices.ContainsFunc(n.values, func(v *value) bool { return !v.adjacent() && v.Col != 0 }) || n.values[0].Col != 1 {
+	strided := func(v *value) bool { return uint(n.layout(v).Col) > 1 }
+	if op == 0 || n.shape != l.covering() && n.shape != perRow || slices.ContainsFunc(n.values, strided) || n.layout(n.values[0]).Col != 1 {
 		return nil, false
 	}
 	return l.Formula(op, n.values[0].Type, n.values[1].Type)
@@ -70,6 +71,13 @@ func (l *lowering) chainFrom(first int, eachStep bool) {
 			return slices.ContainsFunc(others, func(j int) bool { return l.conflict(&nodes[i], &nodes[j]) })
 		}
 		_, elementwise := l.formula(&nodes[i])
+		if elementwise && len(links) > 0 && nodes[i].shape != nodes[links[0]].shape {
+			if nodes[i].shape == perRow { // It does not break a chain over the whole tile.
+				elementwise = false
+			} else {
+				flush()
+			}
+		}
 		if elementwise && follows(after) || max(len(links), len(after)) == longestChain {
 			flush()
 		}
@@ -106,14 +114,14 @@ func (l *lowering) appendChain(nodes section, first, end int, lastUse map[*value
 		return
 	}
 	var c jit.Chain
-	n, known := node{shape: l.covering(), chain: new(chain)}, map[*value]jit.Value{}
+	n, known := node{shape: nodes[first].shape, chain: new(chain)}, map[*value]jit.Value{}
 	operand := func(v *value, written bool) jit.Operand {
 		n.values, n.chain.written = append(n.values, v), append(n.chain.written, written)
-		return jit.Operand{Size: v.Type.Size(), Adjacent: v.Col == 1, Moves: v.Row != 0}
+		return jit.Operand{Size: v.Type.Size(), Adjacent: n.layout(v).Col == 1, Moves: n.layout(v).Row != 0}
 	}
 	fetched := make([]bool, len(l.Args))
 	fetch := func(v *value) { // its part in the next tile
-		if i := v.operand(); i >= 0 && next >= 0 && !l.anywhere && v.Col == 1 && l.distant[i] && !fetched[i] && l.Args[i].Strides[next] != 0 {
+		if i := v.operand(); i >= 0 &&  next >= 0 && !l.anywhere && v.Col == 1 && l.distant[i] && !fetched[i] && l.Args[i].Strides[next] != 0 {
 			ahead := *v
 			ahead.offset, fetched[i] = v.offset+l.Args[i].Strides[next]*l.side(next)*v.Type.Size(), true
 			c.Prefetch(operand(&ahead, false))
@@ -153,7 +161,7 @@ type chainCall struct {
 func (a *assembler) chainCall(n node) call {
 	c, dense := &chainCall{Routine: n.chain.Routine}, n.shape == full
 	for _, v := range n.values {
-		c.places, c.strides = append(c.places, v.place), append(c.strides, v.Row*v.Type.Size())
+		c.places, c.strides = append(c.places, v.place), append(c.strides, n.layout(v).Row*v.Type.Size())
 		dense = dense && v.Row == v.Col*a.cols
 	}
 	if dense {

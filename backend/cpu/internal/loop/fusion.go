@@ -24,10 +24,10 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 	}
 	for j := range l.Fusions {
 		f := &l.Fusions[j]
-		if f.Type != l.Body[i].Type || f.Term.Op != l.Body[i].Op || l.Chains != nil && f.Type == backend.F32 && f.Term.Op.Combiner() == 0 {
+		if f.Type != l.Body[i].Type || f.Term.Op != l.Body[i].Op {
 			continue
 		}
-		if b, ok := l.match(f.Term, i, binding{unbound, unbound, unbound, unbound, unbound}); ok && l.Body[b[0]].Type == f.Type {
+		if b, ok := l.match(f.Term, i, binding{unbound, unbound, unbound, unbound, unbound}); ok && l.Body[b[0]].Type == f.Type && l.beatsChain(i, b[0]) {
 			for source := range b {
 				if b[source] == unbound {
 					b[source] = b[0]
@@ -37,6 +37,16 @@ func (l *lowering) fusion(i int) (simd.Fused, []int) {
 		}
 	}
 	return nil, nil
+}
+
+// beatsChain reports whether a fused routine for instruction i, with the given first source, is better than a compiled chain. It
+// is when it is the whole last pass over a row, since it then takes an even share of the prefetching with the reductions.
+func (l *lowering) beatsChain(i, source int) bool {
+	if l.Chains == nil || l.Body[i].Type != backend.F32 || l.Body[i].Op.Combiner() != 0 {
+		return true
+	}
+	stored := slices.ContainsFunc(l.Body, func(in backend.Instr) bool { return in.Op == backend.Store && in.Args[0] == i })
+	return l.reduced != 0 && stored && l.uses[i] == 1 && l.uses[source] > 1
 }
 
 // match extends a binding so that instruction i is term t.

@@ -73,6 +73,7 @@ func (l *lowering) lowerShortcut(stores []int) *shortcut {
 	for _, n := range l.section {
 		l.keep(n.values[0])
 	}
+	l.chainFrom(0, false)
 	tested, found, whole := len(l.section), slices.Clone(l.values), l.box
 	l.box = newBox(nest.Nest{Loop: &backend.Loop{Axes: l.Axes, Args: l.Args, Body: body}, Spans: l.Spans})
 	l.distant = whole.distant

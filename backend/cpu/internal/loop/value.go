@@ -63,6 +63,14 @@ func (n *node) writes(i int) bool {
 	return n.chain == nil && i == 0 || n.chain != nil && n.chain.written[i]
 }
 
+// layout returns that of v to the node's routine, which takes a column as a row.
+func (n *node) layout(v *value) simd.Layout {
+	if n.shape == perRow {
+		return v.Transposed()
+	}
+	return v.Layout
+}
+
 // A section is a list of nodes that run together.
 type section []node
 
@@ -202,10 +210,7 @@ func (a *assembler) call(n node) call {
 	layouts := make([]simd.Layout, len(n.values))
 	dense := n.shape == full && (n.mapped || n.copies())
 	for i, v := range n.values {
-		c.places[i], layouts[i] = v.place, v.Layout
-		if n.shape == perRow { // a column is handled as a row
-			layouts[i] = v.Transposed()
-		}
+		c.places[i], layouts[i] = v.place, n.layout(v)
 		dense = dense && v.Row == v.Col*a.cols
 	}
 	if n.shape == single {
