@@ -9,6 +9,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // An RNG makes random tensors on a device. Each one takes the next stream of the counter-based
@@ -76,12 +77,9 @@ func (r *RNG) next(op string, shape []int) *stream {
 	r.mu.Unlock()
 	s.Seed += uint64(r.rank) * 0x9e3779b97f4a7c15 // odd, so no two ranks get one seed
 	seed := r.dev.operand(op, I64, int64(s.Seed))
-	seed.node().Note = randomSeed{}
+	seed.node().Note = lazy.Seed{}
 	return &stream{name: op, seed: seed, number: r.dev.operand(op, I64, int64(s.Stream)), at: at}
 }
-
-// randomSeed is the note on the seed of a stream.
-type randomSeed struct{}
 
 // stepSeeds returns n seeds for the steps of a Scan, in place of one. It may be applied to one of its own results.
 func stepSeeds(seed *Tensor, n int) *Tensor {

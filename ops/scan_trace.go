@@ -104,7 +104,7 @@ func (t *tracer) precomputed(s step) *Tensor {
 	if t.forward != nil && t.forward.keeps(s) {
 		return t.forward.stacked(n)
 	}
-	if _, ok := n.Note.(randomSeed); ok {
+	if _, ok := n.Note.(lazy.Seed); ok {
 		return stepSeeds(t.dev.tensor(n), t.length)
 	}
 	if _, ok := n.Note.(projection); !ok || n.Order > 0 || len(s.in) == 0 || slices.ContainsFunc(s.in[1:], t.visit) {

@@ -13,8 +13,8 @@
 //	run        gives results their memory, launches the plan, and publishes the outcome
 //
 // Beside those, var and deferred have the versions of Vars and the writes that wait, history what a
-// gradient goes through, body the traced turn of a loop, and budget and census the rule that bounds the memory
-// of unevaluated work and history.
+// gradient goes through, body the traced turn of a loop, replay a way to repeat a walk, and budget and census the rule
+// that bounds the memory of unevaluated work and history.
 //
 // Locks are taken in this order: budget.enforcing, Evaluator.waiting, Evaluator.running, Evaluator.graph, and then either
 // budget.mu or Var.mu.

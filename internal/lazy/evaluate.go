@@ -19,6 +19,10 @@ type Request struct {
 	unasked  bool  // whether it is the evaluator's own, so that nobody sees its error
 	quiet    bool  // whether it leaves reads open, since the program does not know that they are shared
 	prepared bool  // whether what has to come before it has been evaluated
+
+	recording *recording // that gets its replay, or nil
+	replay    *Replay    // that takes the place of its walk, or nil
+	inputs    []*Node    // of that
 }
 
 // An Assignment gives a Var a new value of its shape and type.
@@ -130,6 +134,12 @@ func (w *walk) lookUp(r Request, compiled *compile.Plan) (*compile.Plan, *draft,
 	e := w.e
 	e.graph.Lock()
 	defer e.graph.Unlock()
+	if r.replay != nil {
+		if plan := e.plans.find(r.replay.key); plan != nil && !plan.Ripe() && w.replay(r) {
+			return plan, nil, nil
+		}
+		return nil, nil, errOutdated
+	}
 	if compiled != nil {
 		e.plans.add(w.key, compiled, nil)
 	}
@@ -138,6 +148,9 @@ func (w *walk) lookUp(r Request, compiled *compile.Plan) (*compile.Plan, *draft,
 	}
 	plan := e.plans.find(w.key)
 	if plan != nil && !plan.Ripe() {
+		if r.recording != nil {
+			r.recording.replay = w.record(r.recording)
+		}
 		return plan, nil, nil
 	}
 	if plan == nil && !r.prepared && w.split() {

@@ -120,10 +120,10 @@ func (e *Evaluator) Free(n *Node) {
 }
 
 // Recycle is Free for a node whose value nothing else has or will read, and so waits for no other evaluation. Unless its size will
-// recur, the memory goes back to the backend. It does nothing on a device that may still be at work.
+// recur, the memory goes back to the backend, which is left to the collector on a device that may still be at work.
 func (e *Evaluator) Recycle(n *Node, recurs bool) {
 	v := n.value.Load()
-	if v == nil || v.block == nil || !e.info.Synchronous {
+	if v == nil || v.block == nil || !recurs && !e.info.Synchronous {
 		return
 	}
 	_ = e.use(func() error { // A closed device has no memory.

@@ -1,30 +1,12 @@
 package lm
 
 import (
-	"context"
-	"errors"
 	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/weft-ml/weft/nn/lm/internal/paged"
-	"github.com/weft-ml/weft/ops"
 )
-
-var errNobodyWaits = errors.New("all the callers of a step have left")
-
-// company is a context for a pacer, which ends once none of its texts is wanted.
-type company struct {
-	context.Context
-	texts []*text
-}
-
-func (c company) Err() error {
-	if slices.ContainsFunc(c.texts, func(t *text) bool { return !t.gone() }) {
-		return nil
-	}
-	return errNobodyWaits
-}
 
 // step runs the model on the parts, and gives each text that has been read to its end a new token, or leaves those in flight.
 func (e *engine) step(batch []*text, parts []paged.Part) error {
@@ -37,27 +19,22 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 		}
 	}
 	// A greedy choice needs no logits on the host.
-	m, greedy := batch[0].call.model, !slices.ContainsFunc(ready, func(t *text) bool { return !t.sampler.greedy() })
-	p, x := e.forward(m, batch, parts)
-	if len(ready) > 0 {
-		if x = m.Logits(x).Cast(ops.F32); greedy {
-			x = ops.Where(x.Max(1).IsFinite(), x.ArgMax(1), notFinite)
-		}
+	greedy := !slices.ContainsFunc(ready, func(t *text) bool { return !t.sampler.greedy() })
+	choices, err := e.forward(batch, parts, greedy)
+	if e.land(); err != nil {
+		return err
 	}
-	own := &flight{texts: ready, choices: x.Detach()}
+	own := &flight{texts: ready, choices: choices}
 	defer func() {
 		if e.flight != own {
 			own.free()
 		}
 	}()
-	err := p.pacer.finish(own.choices)
-	e.land()
 	var logits [][]float32
-	if err == nil && !greedy {
-		logits, err = readRows(own.choices)
-	}
-	if err != nil {
-		return err
+	if !greedy {
+		if logits, err = readRows(choices.Narrow(0, 0, len(ready))); err != nil {
+			return err
+		}
 	}
 
 	for i, t := range batch {
@@ -67,37 +44,12 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 	}
 	if !greedy {
 		e.sample(ready, logits)
-	} else if e.takeOff(own); m.Device().Info().Synchronous {
+	} else if e.takeOff(own); choices.Device().Info().Synchronous {
 		e.land()
 	} else if e.flight != nil {
 		go e.flight.read() //nolint:errcheck // Landing gets the result. A read that began after the next step would wait for that too.
 	}
 	return nil
-}
-
-// forward returns the pass over the parts, and its vectors after the texts that it reads to their ends, or if there are none, any one.
-func (e *engine) forward(m *Model, batch []*text, parts []paged.Part) (*Pass, *ops.Tensor) {
-	var ids, positions, lengths, rows []int32
-	for i, t := range batch {
-		from, end := t.held.Len(), t.held.Len()+parts[i].N
-		for at := from; at < end; at++ {
-			ids, positions, lengths = append(ids, int32(t.tokens[at])), append(positions, int32(at)), append(lengths, int32(max(at+1, t.prompt)))
-		}
-		if end == len(t.tokens) {
-			rows = append(rows, int32(len(ids)-1))
-		}
-	}
-	row := func(values []int32) *ops.Tensor { return ops.FromSlice(m.Device(), values, 1, len(values)) }
-	p := m.NewPass(ops.Causal())
-	p.Cache, p.Positions, p.Lengths = e.cache.NewStep(parts), row(positions), row(lengths)
-	if len(ids) > len(batch) {
-		m.pace(company{context.Background(), batch}, p)
-	}
-	x := m.Run(p, e.flight.fill(row(ids))).Squeeze(0)
-	if len(rows) < len(ids) {
-		x = x.IndexSelect(0, ops.FromSlice(m.Device(), append(rows, 0)[:max(len(rows), 1)]))
-	}
-	return p, x
 }
 
 // sample chooses a token for each text by its row of logits.

@@ -97,6 +97,7 @@ func TestOneCallersOverflowReachesNoOther(t *testing.T) {
 	for name, dev := range map[string]*ops.Device{
 		"auto":       open(t),
 		"queueing":   ops.NewDevice(queueing{cpu.New()}),
+		"padded":     padding(),
 		"gathered":   ops.NewDevice(declining{cpu.New(), func(k *backend.ExtendedAttentionGrad) bool { return k.Pages.Present() }}),
 		"decomposed": ops.NewDevice(declining{cpu.New(), func(*backend.ExtendedAttentionGrad) bool { return true }}),
 	} {
@@ -130,6 +131,61 @@ func (q queueing) Info() backend.Info {
 	info := q.Backend.Info()
 	info.Synchronous = false
 	return info
+}
+
+// autotuning is a CPU that passes for CUDA, whose steps are padded.
+type autotuning struct{ queueing }
+
+func (a autotuning) Info() backend.Info {
+	info := a.queueing.Info()
+	info.Autotunes = true
+	return info
+}
+
+func padding(options ...ops.DeviceOption) *ops.Device {
+	return ops.NewDevice(autotuning{queueing{cpu.New()}}, options...)
+}
+
+func TestPaddingChangesNoBitOfAnyText(t *testing.T) {
+	for architecture, settings := range map[string]string{"llama": "", "gpt2": "", "mistral": `{"sliding_window": 40}`} {
+		t.Run(architecture, func(t *testing.T) {
+			plain, padded := smallOn(t, ops.NewDevice(queueing{cpu.New()}), architecture, settings), smallOn(t, padding(), architecture, settings)
+			var group sync.WaitGroup
+			for i := range 40 {
+				prompt := randomTokens(uint64(i), 1+i*i%150)
+				want := steps(t, plain, prompt, 3+i)
+				group.Go(func() {
+					if got := steps(t, padded, prompt, 3+i); !sameBits(got, want) {
+						t.Errorf("text %d has other bits: it is %v, and alone %v", i, ids(got), ids(want))
+					}
+				})
+			}
+			group.Wait()
+		})
+	}
+}
+
+// A counter is a layer that counts its calls.
+type counter struct{ calls *int }
+
+func (c counter) Forward(x *ops.Tensor) *ops.Tensor {
+	*c.calls++
+	return x
+}
+
+func TestOnlyStepsOfWeftsOwnLayersAreReplayed(t *testing.T) {
+	const tokens = 100
+	allocations := func(m *lm.Model) float64 {
+		return testing.AllocsPerRun(1, func() { generate(t, m, [][]int{{1}}, lm.MaxTokens(tokens), lm.StopTokens()) })
+	}
+	m, calls := small(t, "llama", ""), 0
+	replayed := allocations(m)
+	for _, own := range []nn.Layer{counter{&calls}, nn.Func(counter{&calls}.Forward)} {
+		m.LastNorm, calls = own, 0
+		if built := allocations(m); calls != 2*tokens || built < 2*replayed {
+			t.Errorf("a %T was called %d times in two runs, and a run has %v allocations where it had %v", own, calls, built, replayed)
+		}
+	}
 }
 
 func TestGreedyStepsThatAreBuiltAheadGiveTheSameTokens(t *testing.T) {
@@ -166,6 +222,8 @@ func TestGreedyStepsThatAreBuiltAheadGiveTheSameTokens(t *testing.T) {
 	for name, got := range map[string][][]lm.Step{
 		"alone":            texts(ops.NewDevice(queueing{cpu.New()}), false),
 		"together":         texts(ops.NewDevice(queueing{cpu.New()}), true),
+		"padded":           texts(padding(), true),
+		"padded, in less":  texts(padding(ops.MemoryLimit(1500<<10)), true),
 		"in little memory": texts(ops.NewDevice(queueing{cpu.New()}, ops.MemoryLimit(1200<<10)), true),
 	} {
 		for i := range want {

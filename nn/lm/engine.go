@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/nn/lm/internal/paged"
 	"github.com/weft-ml/weft/ops"
 )
@@ -38,9 +39,10 @@ type engine struct {
 
 	// These belong to the goroutine.
 	cache   *paged.Cache
-	texts   []*text // oldest first
-	flight  *flight // or nil
-	version uint64  // of the weights that the cache is of
+	texts   []*text                  // oldest first
+	flight  *flight                  // or nil
+	version uint64                   // of the weights that the cache is of
+	replays map[string]*trace.Replay // of steps, by their shapes; they hold the weights, so an idle engine has none
 
 	chunk, usualChunk int // the most tokens in a step: now, which is less after memory has run out, and otherwise
 }
@@ -173,7 +175,7 @@ func (e *engine) loop() {
 		waiting := slices.ContainsFunc(e.texts, func(t *text) bool { return !t.parked.Load() })
 		running := e.poked || waiting || len(batch) > 0 || landing
 		if e.running = running; !running {
-			e.toBeFree = false
+			e.toBeFree, e.replays = false, nil
 			e.changed.Broadcast()
 		}
 		e.mu.Unlock()
@@ -216,7 +218,7 @@ func (e *engine) turn(arrivals, toBeFree bool) []*text {
 		return gone
 	})
 	if version := e.currentVersion(); version != e.version {
-		e.version = version
+		e.version, e.replays = version, nil
 		e.cache.Forget()
 	}
 	if arrivals {

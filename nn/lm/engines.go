@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"hash/maphash"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"weak"
 
+	"github.com/weft-ml/weft/nn"
 	"github.com/weft-ml/weft/nn/lm/internal/paged"
 	"github.com/weft-ml/weft/ops"
 )
@@ -26,6 +28,7 @@ type engines struct {
 type identity struct {
 	vars     []weak.Pointer[ops.Var]
 	settings uint64 // a hash of the types and of all other exported fields, such as modes and an adapter's scale
+	foreign  bool   // whether it has a layer from outside Weft, which may want to be called for each token
 }
 
 var identitySeed = maphash.MakeSeed()
@@ -37,6 +40,7 @@ func identify(m *Model) (id identity) {
 	var visit func(v reflect.Value)
 	visit = func(v reflect.Value) {
 		maphash.WriteComparable(&h, v.Kind())
+		id.foreign = id.foreign || isForeign(v)
 		switch v.Kind() {
 		case reflect.Pointer, reflect.Interface:
 			switch {
@@ -80,6 +84,19 @@ func identify(m *Model) (id identity) {
 	visit(reflect.ValueOf(m))
 	id.settings = h.Sum64()
 	return id
+}
+
+// isForeign reports whether v is a function, or of a type, from a package other than this one and those below it.
+func isForeign(v reflect.Value) bool {
+	name := v.Type().PkgPath() + "."
+	if v.Kind() == reflect.Func && !v.IsNil() {
+		name = runtime.FuncForPC(v.Pointer()).Name()
+	}
+	return name != "." && !slices.ContainsFunc(ownPackages, func(path string) bool { return strings.HasPrefix(name, path+".") })
+}
+
+var ownPackages = []string{
+	reflect.TypeFor[Model]().PkgPath(), reflect.TypeFor[nn.Linear]().PkgPath(), reflect.TypeFor[ops.Tensor]().PkgPath(), reflect.TypeFor[ops.DType]().PkgPath(),
 }
 
 // currentVersion returns a number that grows with each write to the weights.

@@ -4,16 +4,17 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/ops"
 )
 
-// A flight is a step of greedy texts whose tokens have not been read. Building a step's graph takes a good part of the time in which
-// a GPU runs one, so the engine builds and queues the next meanwhile, and that takes these tokens on the device.
+// A flight is a step of greedy texts whose tokens have not been read. The host's part of a step takes a good part of the time in which
+// a GPU runs one, so the engine queues the next meanwhile, and that takes these tokens on the device.
 //
 // Until the flight lands, the last token of texts[i] is ^i.
 type flight struct {
 	texts   []*text
-	choices *ops.Tensor // a token for each, or notFinite
+	choices *ops.Tensor // a token for each, or notFinite, and then any padding
 	read    func() ([]int, error)
 }
 
@@ -23,13 +24,15 @@ func (f *flight) free() {
 	}
 }
 
-// fill returns ids [1, tokens] with the choices of f, which may be nil, in their places.
-func (f *flight) fill(ids *ops.Tensor) *ops.Tensor {
+// fill returns ids [1, tokens], evaluated, with the choices of f, which may be nil, in their places.
+func (f *flight) fill(ids *ops.Tensor) (*ops.Tensor, error) {
 	if f == nil {
-		return ids
+		return ids, nil
 	}
 	chosen := f.choices.IndexSelect(0, ids.Neg().Sub(1).Maximum(0).Squeeze(0)).Cast(ids.DType())
-	return ops.Where(ids.Lt(0), chosen.Maximum(0), ids)
+	filled := ops.Where(ids.Lt(0), chosen, ids).Maximum(0).Detach()
+	defer trace.Recycle([]*ops.Tensor{ids})
+	return filled, ops.Eval(filled)
 }
 
 // takeOff makes f the engine's flight, unless no text waits for it.
@@ -61,12 +64,13 @@ func (e *engine) land() {
 	}
 	if err != nil {
 		e.abandon(f.texts, err)
+		return
 	}
-	for i, id := range ids {
-		v := event{step: f.texts[i].sampler.took(Step{ID: id})}
-		if id == notFinite {
+	for i, t := range f.texts {
+		v := event{step: t.sampler.took(Step{ID: ids[i]})}
+		if ids[i] == notFinite {
 			v.err = errNotFinite
 		}
-		e.extend(f.texts[i], v)
+		e.extend(t, v)
 	}
 }

@@ -24,7 +24,7 @@ type cache struct {
 	memo     *program.Memo
 
 	mu         sync.Mutex
-	recordings map[string]*recording
+	recordings map[string]recording
 }
 
 // cache returns the one for m's Vars as they are now.
@@ -48,7 +48,7 @@ func (m *Model) cache() *cache {
 			return c
 		}
 	}
-	c := &cache{device: m.Device, versions: make([]any, len(constants)), memo: m.shared.program.NewMemo(), recordings: map[string]*recording{}}
+	c := &cache{device: m.Device, versions: make([]any, len(constants)), memo: m.shared.program.NewMemo(), recordings: map[string]recording{}}
 	for i := range constants {
 		c.versions[i] = version(i)
 	}
@@ -59,13 +59,13 @@ func (m *Model) cache() *cache {
 	return c
 }
 
-func (c *cache) recording(key []byte) *recording {
+func (c *cache) recording(key []byte) recording {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.recordings[string(key)]
 }
 
-func (c *cache) keep(key []byte, r *recording) {
+func (c *cache) keep(key []byte, r recording) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for other := range c.recordings {

@@ -59,7 +59,7 @@ func (m *Model) newRun(ctx context.Context, c *cache, kept operator.Origin) *pro
 }
 
 // Run is [Model.Call] from host arrays to host arrays, whose types are those of [Port.DType]. It is the faster for inference:
-// what follows from the weights alone is computed once for each version of them, and the graph is interpreted once for
+// what follows from the weights alone is computed once for each version of them, and the graph is interpreted and built once for
 // each shape of the inputs.
 func (m *Model) Run(ctx context.Context, inputs map[string]array.Array) (map[string]array.Array, error) {
 	outputs, err := m.run(ctx, inputs)
@@ -76,19 +76,17 @@ func (m *Model) run(ctx context.Context, inputs map[string]array.Array) (map[str
 	}
 	c := m.cache()
 	key, uploaded := signature(values)
-	var results []*ops.Tensor
 	r := c.recording(key)
-	if r != nil {
-		results = r.tape.Play(uploaded)
-		defer r.tape.Recycle(uploaded, results)
-	} else if r, results, err = m.record(ctx, c, values, uploaded); err != nil {
-		return nil, err
-	} else if r.tape != nil {
-		c.keep(key, r)
+	results, err := r.replay.Run(m.Device, uploaded)
+	if results == nil && err == nil {
+		if r, results, err = m.record(ctx, c, values); r.replay != nil {
+			c.keep(key, r)
+		}
 	}
-	if err := ops.Eval(results...); err != nil {
+	if err != nil {
 		return nil, err
 	}
+	defer trace.Recycle(results)
 	outputs := make(map[string]array.Array, len(results))
 	for i, t := range results {
 		data, err := ops.ToBytes(t)
@@ -102,11 +100,11 @@ func (m *Model) run(ctx context.Context, inputs map[string]array.Array) (map[str
 	return outputs, nil
 }
 
-// A recording is what a run built, which serves any inputs of the same signature.
+// A recording is what a run evaluated, which serves any inputs of the same signature.
 type recording struct {
-	names []string
-	types []wire.Type
-	tape  *trace.Tape // nil if it does not
+	names  []string
+	types  []wire.Type
+	replay *trace.Replay // nil if it does not
 }
 
 // signature returns all that the graph which is built may depend on, of values that have just been made from arrays.
@@ -119,7 +117,7 @@ func signature(values []*operator.Value) (key []byte, tensors []*ops.Tensor) {
 		case v.OnHost():
 			key = append(graph.AppendInts(append(key, 1, byte(v.Type)), v.Shape()), v.Bytes()...)
 		case v.IsTensor():
-			key, tensors = graph.AppendInts(append(key, 2, byte(v.Type)), v.Shape()), append(tensors, trace.Anonymous(v.OnDevice))
+			key, tensors = graph.AppendInts(append(key, 2, byte(v.Type)), v.Shape()), append(tensors, v.OnDevice)
 		case v.Items == nil:
 			key = append(key, 3)
 		default:
@@ -130,32 +128,39 @@ func signature(values []*operator.Value) (key []byte, tensors []*ops.Tensor) {
 	return key, tensors
 }
 
-func (m *Model) record(ctx context.Context, c *cache, values []*operator.Value, uploaded []*ops.Tensor) (*recording, []*ops.Tensor, error) {
+// record interprets the graph and evaluates its outputs.
+func (m *Model) record(ctx context.Context, c *cache, values []*operator.Value) (r recording, results []*ops.Tensor, err error) {
+	var standIns []*ops.Tensor
+	values = narrowed(values, func(x *ops.Tensor) *ops.Tensor {
+		standIns = append(standIns, trace.StandIn(x, 0))
+		return standIns[len(standIns)-1]
+	})
 	run := m.newRun(ctx, c, operator.FromWeights)
-	outputs, err := m.shared.program.Run(run, narrowed(values))
+	outputs, err := m.shared.program.Run(run, values)
 	if err != nil {
-		return nil, nil, err
+		return r, nil, err
 	}
-	r := &recording{}
-	var results []*ops.Tensor
 	r.names, outputs = m.named(outputs)
 	for _, v := range outputs {
 		r.types, results = append(r.types, v.Type), append(results, v.OnDevice)
 	}
-	if !run.Irregular && len(results) > 0 {
-		r.tape = trace.Record(trace.Behind(0, results...), uploaded)
+	if len(results) > 0 {
+		results, r.replay, err = trace.Record(standIns, results)
 	}
-	return r, results, nil
+	if run.Irregular {
+		r.replay = nil
+	}
+	return r, results, err
 }
 
-// narrowed rounds or wraps the values of the types that arrays lack.
-func narrowed(values []*operator.Value) []*operator.Value {
+// narrowed puts stand-ins for the tensors of values, and rounds or wraps those of the types that arrays lack.
+func narrowed(values []*operator.Value, standIn func(*ops.Tensor) *ops.Tensor) []*operator.Value {
 	values = slices.Clone(values)
 	for i, v := range values {
 		if v != nil && v.OnDevice != nil {
-			values[i] = operator.Narrow(v.Type, v.OnDevice)
+			values[i] = operator.Narrow(v.Type, standIn(v.OnDevice))
 		} else if v != nil && v.Items != nil {
-			values[i] = operator.Sequence(v.Type, narrowed(v.Items))
+			values[i] = operator.Sequence(v.Type, narrowed(v.Items, standIn))
 		}
 	}
 	return values

@@ -1,11 +1,10 @@
-// Package trace looks at the graph behind some tensors, and builds it again: with changes for package rewrite, and on
-// new inputs for a [Tape].
+// Package trace looks at the graph behind some tensors, builds it again with changes for package rewrite, and evaluates it
+// again on new inputs as a [Replay].
 package trace
 
 import (
 	"io"
 
-	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
 )
@@ -85,11 +84,4 @@ func Decompose(n *lazy.Node, in []*ops.Tensor) *ops.Tensor {
 // Placeholder returns a tensor that has no value. What is built on it is no part of the program.
 func Placeholder(dev *ops.Device, dtype ops.DType, shape []int) *ops.Tensor {
 	return Tensor(dev, lazy.Of(dev).NewNode(&lazy.Op{Name: "Placeholder", Role: lazy.Formal, DType: dtype, Shape: shape}, nil))
-}
-
-// Anonymous makes the host forget what it knows of the elements of a new tensor, so that what is built on that
-// is right for any others.
-func Anonymous(t *ops.Tensor) *ops.Tensor {
-	lazy.Of(t).Bounds = graph.Bounds{}
-	return t
 }

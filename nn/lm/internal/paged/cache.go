@@ -37,6 +37,7 @@ type Shape struct {
 type Cache struct {
 	dev    *ops.Device
 	dtype  ops.DType
+	pads   bool // see [Cache.Padded]
 	layers []layer
 	pools  []*pool
 	open   int // texts
@@ -49,7 +50,7 @@ type Cache struct {
 type layer struct {
 	Shape
 	pool int
-	vars [2]*ops.Var // keys and values, [heads, pages·PageSize, dim], or nil while there are no pages
+	vars [2]*ops.Var // keys and values, [heads, [Cache.rows], dim], or nil while there are no pages
 }
 
 // A pool has the pages of all the layers with one window. A page has the same place in each of them.
@@ -77,7 +78,7 @@ type page struct {
 
 // New returns a cache that holds no memory yet.
 func New(dev *ops.Device, dtype ops.DType, shapes []Shape) *Cache {
-	c := &Cache{dev: dev, dtype: dtype, layers: make([]layer, len(shapes))}
+	c := &Cache{dev: dev, dtype: dtype, pads: dev.Info().Autotunes, layers: make([]layer, len(shapes))}
 	for i, s := range shapes {
 		at := slices.IndexFunc(c.pools, func(p *pool) bool { return p.window == s.Window })
 		if at < 0 {
@@ -149,7 +150,7 @@ func (c *Cache) provide(p *pool, n int) error {
 	err := ErrFull
 	if more >= least || missing > 0 && c.open == 1 {
 		err = c.resize(p, p.size+max(more, least), func(old *ops.Tensor, size int) *ops.Tensor {
-			return old.Pad(0, 0, 0, 0, size*PageSize-old.Size(1))
+			return old.Pad(0, 0, 0, 0, c.rows(size)-old.Size(1))
 		})
 	}
 	switch {
@@ -161,11 +162,19 @@ func (c *Cache) provide(p *pool, n int) error {
 	return err
 }
 
+// rows returns the tokens that the Vars of a pool of some size have room for. Padding goes to a page after the last.
+func (c *Cache) rows(pages int) int {
+	if c.pads {
+		pages++
+	}
+	return pages * PageSize
+}
+
 // resize replaces the Vars of p, one at a time, so that it needs little more memory than the result. Any new places are free.
 func (c *Cache) resize(p *pool, size int, from func(old *ops.Tensor, size int) *ops.Tensor) error {
 	for _, l := range p.layers {
 		for i, old := range l.vars {
-			contents := ops.Zeros(c.dev, c.dtype, l.Heads, size*PageSize, l.Dim)
+			contents := ops.Zeros(c.dev, c.dtype, l.Heads, c.rows(size), l.Dim)
 			if old != nil {
 				contents = from(old.Tensor(), size)
 			}
@@ -278,7 +287,7 @@ func (c *Cache) Trim() {
 			places, g.place = append(places, g.place), len(places)
 		}
 		p.size, p.free = len(places), nil
-		slots := c.slots(append(places, make([]int, size-len(places))...)...)
+		slots := c.slots(append(places, make([]int, c.rows(size)/PageSize-len(places))...)...)
 		if size == 0 || c.resize(p, size, func(old *ops.Tensor, _ int) *ops.Tensor { return old.IndexSelect(1, slots) }) != nil {
 			c.Free()
 			return

@@ -7,73 +7,29 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// tableStep is the pages by which the table of a batch widens. Steps of one shape replay as a CUDA graph, and kernels skip what is spare.
-const tableStep = 8
-
-// A Part is the next N tokens of a text.
-type Part struct {
-	Text *Text
-	N    int
-}
-
-// A Step is the cache as one pass sees it, whose tokens are those of several parts in one row.
+// A Step is the cache as one pass sees it.
 type Step struct {
 	cache  *Cache
-	single int     // parts of one token, which come first
+	single int     // places of the parts of one token
 	routes []route // by pool
 }
 
 // A route says where the tokens of a step go in a pool, and where their queries find their keys.
-//
-// The parts of one token are a batch, as a GPU's kernel for decoding wants them. The others are packed: their pages
-// lie end to end, and what is left of each one's last page is a sequence of no queries.
 type route struct {
 	slots          *ops.Tensor
 	single, packed []ops.AttentionOption
 }
 
-// NewStep takes parts whose pages have been reserved, those of one token first.
-func (c *Cache) NewStep(parts []Part) *Step {
-	s := &Step{cache: c}
-	for s.single < len(parts) && parts[s.single].N == 1 {
-		s.single++
-	}
-	for j, p := range c.pools {
-		var slots, lengths []int32
-		var tables [][]int32
-		for _, part := range parts {
-			pages, from, end := part.Text.pages[j], part.Text.Len(), part.Text.Len()+part.N
-			for at := from; at < end; at++ {
-				slots = append(slots, int32(pages[at/PageSize].place*PageSize+at%PageSize))
-			}
-			var table []int32
-			for _, g := range pages[p.firstPage(from) : (end+PageSize-1)/PageSize] {
-				table = append(table, int32(g.place))
-			}
-			tables, lengths = append(tables, table), append(lengths, int32(end-p.firstPage(from)*PageSize))
+// NewStep takes the tensors of the indices that [Cache.Route] gave for a row.
+func (c *Cache) NewStep(row Row, indices []*ops.Tensor) *Step {
+	s := &Step{cache: c, single: row.single}
+	for in := range slices.Chunk(indices, len(indices)/len(c.pools)) {
+		r := route{slots: in[0]}
+		if in = in[1:]; row.single > 0 {
+			r.single, in = []ops.AttentionOption{ops.PageTable(in[0]), ops.KeyLength(in[1])}, in[2:]
 		}
-
-		r := route{slots: ops.FromSlice(c.dev, slots)}
-		if s.single > 0 {
-			width := (int(slices.Max(lengths[:s.single]))-1)/(tableStep*PageSize)*tableStep + tableStep
-			batch := make([]int32, s.single*width)
-			for i, table := range tables[:s.single] {
-				copy(batch[i*width:], table)
-			}
-			r.single = []ops.AttentionOption{
-				ops.PageTable(ops.FromSlice(c.dev, batch, s.single, width)), ops.KeyLength(ops.FromSlice(c.dev, lengths[:s.single])),
-			}
-		}
-		if s.single < len(parts) {
-			var row, queries, keys []int32
-			read := int32(0)
-			for i := s.single; i < len(parts); i++ {
-				start, end := int32(len(row)*PageSize), read+int32(parts[i].N)
-				row, queries, keys, read = append(row, tables[i]...), append(queries, read, end), append(keys, start, start+lengths[i]), end
-			}
-			r.packed = []ops.AttentionOption{
-				ops.PageTable(ops.FromSlice(c.dev, row, 1, len(row))), ops.PackedSequences(ops.FromSlice(c.dev, queries), ops.FromSlice(c.dev, keys)),
-			}
+		if row.packed > 0 {
+			r.packed = []ops.AttentionOption{ops.PageTable(in[0]), ops.PackedSequences(in[1], in[2])}
 		}
 		s.routes = append(s.routes, r)
 	}
