@@ -7,7 +7,7 @@ import (
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Linear], [Conv], [Fused], [Attention],
 // [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan], [Combining], [Sort],
-// [SparseMatMul] or [IntegerMatMul], or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field
+// [SparseMatMul], [IntegerMatMul] or [IntegerConv], or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field
 // that an older backend would ignore.
 //
 // No size in a kernel is zero. What a kernel writes overlaps none of its other operands, except as
@@ -98,7 +98,7 @@ func (k *Conv) Operands() []Operand { return []Operand{k.X, k.W, k.Y} }
 // Fused is Head and then Tail, an epilogue such as a bias and an activation, which a backend can
 // apply to each tile of the result while it is at hand. Running one after the other is also right.
 //
-// Head is a MatMul with a Batch of 1, an IntegerMatMul, or a Conv that writes X or Y. Its result is a dense
+// Head is a MatMul with a Batch of 1, an IntegerMatMul, an IntegerConv, or a Conv that writes X or Y. Its result is a dense
 // row-major matrix: [M, N], or [pixels of all images, channels]. Tail has those two axes, both kept
 // even if of size 1, and its first operand is that matrix. If Keep is not set and Tail uses each
 // element once, it may see that before it is rounded to a storage type. Nothing that Tail writes

@@ -24,12 +24,13 @@ func kernelProperties() []property {
 		{"Combining", kerneltest.CombiningCases()},
 		{"SparseMatMul", kerneltest.SparseCases()},
 		{"IntegerMatMul", kerneltest.IntegerCases()},
+		{"IntegerConv", kerneltest.IntegerConvCases()},
 		{"Sort", kerneltest.SortCases()},
 		{"Tiled", kerneltest.TiledCases()},
 		{"MatMul", kerneltest.MatMulCases()},
 		{"Linear", kerneltest.LinearCases()},
 		{"Fused", kerneltest.FusedCases()},
-		{"Conv", kerneltest.ConvCases()},
+		{"Conv", append(kerneltest.ConvCases(), kerneltest.InferenceConvCases()...)},
 		{"Attention", slices.Concat(kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.BF16), kerneltest.PagedAttentionCases(backend.F32))},
 	} {
 		for _, c := range family.cases {

@@ -30,6 +30,9 @@ func (frontend) Decompose(n *lazy.Node, in []*Tensor) *Tensor {
 		if attr, ok := spec.AttentionOptionsOf(n.Attr); ok && !attr.HasPages {
 			return attention{math.Float64frombits(n.Bits), attr, in}.decomposed()
 		}
+		if o, ok := spec.IntegerConvOptionsOf(n.Attr); ok {
+			return integerConvFormula(o, in)
+		}
 		if spec.IsInteger(n.Attr) {
 			return integerFormula(in[0], in[1], n.Shape[1])
 		}

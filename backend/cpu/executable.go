@@ -49,6 +49,8 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 		return linear.Compile(target, k)
 	case *backend.IntegerMatMul:
 		return linear.Exact(target, k, fused)
+	case *backend.IntegerConv:
+		return conv.Integer(target, k, fused)
 	case *backend.Conv:
 		return conv.Compile(target, k, fused), nil
 	case *backend.Attention, *backend.ExtendedAttention:

@@ -123,6 +123,21 @@ func quantizedLayer(in, out int) *wire.Model {
 		node("y = MatMul d w"), port("y", wire.F32, -1, out))
 }
 
+// quantizedConvs is a dense and then a depthwise convolution in the QDQ form, whose scales are powers of 2.
+func quantizedConvs() *wire.Model {
+	codes := func(name string, shape ...int) *wire.Tensor {
+		t := initializer(name, filled(func() int8 { return int8(numbers.IntN(15) - 7) }, shape...))
+		t.Type = wire.I8
+		return t
+	}
+	return modelOf(port("x", wire.F32, -1, 3, 8, 9), codes("dense", 16, 3, 3, 3), codes("taps", 16, 1, 3, 3),
+		initializer("scale", scalarOf[float32](0x1p-4)), initializer("zero", scalarOf[uint8](120)),
+		node("q = QuantizeLinear x scale zero"), node("d = DequantizeLinear q scale zero"), node("w = DequantizeLinear dense scale"),
+		node("c = Conv d w", "pads", []int{1, 0, 0, 1}), node("r = Relu c"), node("q2 = QuantizeLinear r scale zero"), node("d2 = DequantizeLinear q2 scale zero"),
+		node("w2 = DequantizeLinear taps scale"), node("c2 = Conv d2 w2", "pads", []int{1, 1, 1, 1}, "group", 16),
+		node("q3 = QuantizeLinear c2 scale zero"), node("y = DequantizeLinear q3 scale zero"), port("y", wire.F32, -1, 16, 7, 8))
+}
+
 // counter adds 1 to x until it has had n turns or reaches a limit.
 func counter() *wire.Model {
 	body := graphOf(port("i", wire.I64), port("go", wire.Bool), port("v", wire.F32),

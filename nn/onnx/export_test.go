@@ -31,6 +31,8 @@ func TestExport(t *testing.T) {
 	norm, imported := nn.Eval(nn.NewBatchNorm2d(dev, 4)), mustLoad(t, convNet())
 	coded, err := loadBytes(dev, encode(t, quantizedLayer(8, 20)))
 	testenv.Must(t, err)
+	convs, err := loadBytes(dev, encode(t, quantizedConvs()))
+	testenv.Must(t, err)
 	batch, text, picture := map[int]string{0: "batch"}, map[int]string{0: "batch", 1: "length"}, map[int]string{0: "batch", 2: "height", -1: "width"}
 	ids := func(shape ...int) array.Array { return integers[int64](0, 50, shape...) }
 
@@ -63,6 +65,7 @@ func TestExport(t *testing.T) {
 			return x.Interpolate(ops.Bilinear, 7, 9).AvgPool2d([2]int{3, 3}, ops.Padding(1))
 		}), nil, []array.Array{normal(1, 2, 4, 5)}},
 		{"quantised", coded, single(coded.Forward), batch, []array.Array{normal(2, 8), normal(5, 8)}},
+		{"quantised convolutions", convs, single(convs.Forward), batch, []array.Array{normal(2, 3, 8, 9), normal(3, 3, 8, 9)}},
 		{"imported", imported, single(imported.Forward), batch, []array.Array{normal(2, 3, 6, 6), normal(21, 3, 6, 6)}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

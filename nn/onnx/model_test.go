@@ -186,6 +186,21 @@ func TestWeightsStayCompact(t *testing.T) {
 	}
 }
 
+// A matmul keeps the packed codes of its weight, which must not be those that a branch gave in an earlier run.
+func TestBranchesThatGiveCodes(t *testing.T) {
+	branch := func(codes string) *wire.Graph {
+		return graphOf(node(codes+"W = DequantizeLinear "+codes+" one"), port(codes+"W", wire.F32))
+	}
+	all := func(code uint8) array.Array { return filled(func() uint8 { return code }, 4, 32) }
+	m := mustLoad(t, modelOf(port("x", wire.U8), port("first", wire.Bool), initializer("one", scalarOf[float32](1)), initializer("a", all(2)), initializer("b", all(3)),
+		node("w = If first", "then_branch", branch("a"), "else_branch", branch("b")), node("d = DequantizeLinear x one"), node("y = MatMul d w"), port("y", wire.F32)))
+	for first, want := range map[bool]float64{true: 20, false: 30} {
+		if y := mustRun(t, m, arrays{"x": array.FromSlice([]uint8{1, 2, 3, 4}, 1, 4), "first": scalarOf(first)})["y"]; y.Float(0) != want {
+			t.Errorf("with first = %v the product is %v, want %v", first, y.Float(0), want)
+		}
+	}
+}
+
 // An output that is an input, or a constant, must outlive the run that gave it.
 func TestRunsKeepWhatTheyShare(t *testing.T) {
 	w := normal(100)

@@ -19,17 +19,24 @@ func (k conv) arrays() []Array {
 }
 
 func (k conv) check() error {
-	reach := func(i int) float64 {
-		return float64(k.OutSize[i])*float64(k.Stride[i]) + float64(k.Window[i])*float64(k.Dilation[i]) + math.Abs(float64(k.Pad[i]))
-	}
 	arrays, result := k.Operands(), k.Result%3
 	return errors.Join(
-		need(max(reach(0), reach(1)) < tooLarge, "stride %v, dilation %v and padding %v are too large to address", k.Stride, k.Dilation, k.Pad),
+		checkWindows(k.In, k.Out, k.Groups, k.OutSize, k.Window, k.Stride, k.Pad, k.Dilation),
 		gemmTypes(arrays[result], arrays[(result+1)%3], arrays[(result+2)%3]),
 		need(k.X.DType.IsFloat(), "no convolution of %v", k.X.DType),
 		need(k.Result <= backend.ConvY, "no result %d", k.Result),
-		need(k.Groups > 0 && k.In%k.Groups == 0 && k.Out%k.Groups == 0, "%d groups for %d and %d channels", k.Groups, k.In, k.Out),
-		need(min(k.Stride[0], k.Stride[1], k.Dilation[0], k.Dilation[1]) > 0, "stride %v, dilation %v", k.Stride, k.Dilation),
+	)
+}
+
+// checkWindows checks the geometry of a convolution.
+func checkWindows(in, out, groups int, size, window, stride, pad, dilation [2]int) error {
+	reach := func(i int) float64 {
+		return float64(size[i])*float64(stride[i]) + float64(window[i])*float64(dilation[i]) + math.Abs(float64(pad[i]))
+	}
+	return errors.Join(
+		need(max(reach(0), reach(1)) < tooLarge, "stride %v, dilation %v and padding %v are too large to address", stride, dilation, pad),
+		need(groups > 0 && in%groups == 0 && out%groups == 0, "%d groups for %d and %d channels", groups, in, out),
+		need(min(stride[0], stride[1], dilation[0], dilation[1]) > 0, "stride %v, dilation %v", stride, dilation),
 	)
 }
 

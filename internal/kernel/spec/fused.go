@@ -59,6 +59,8 @@ func HeadResult(k *backend.Fused) int {
 		}
 	case *backend.IntegerMatMul:
 		return 2
+	case *backend.IntegerConv:
+		return len(head.Operands()) - 1
 	case *backend.Conv:
 		if head.Result != backend.ConvW {
 			return int(head.Result)

@@ -10,8 +10,8 @@ import (
 // IntegerAttr returns the attributes of a node for a [backend.IntegerMatMul] with n columns, whose inputs are A and B.
 func IntegerAttr(n int) []int { return []int{integerNode, n} }
 
-// IsInteger reports whether the attributes of a node are from [IntegerAttr].
-func IsInteger(attr []int) bool { return attr[0] == integerNode }
+// IsInteger reports whether the attributes of a node are from [IntegerAttr] or [IntegerConvOptions.Attr]. Its result is then a matrix.
+func IsInteger(attr []int) bool { return attr[0] == integerNode || attr[0] == integerConvNode }
 
 func buildInteger(attr []int, _ uint64, in []Array) backend.Kernel {
 	a, n := in[0], attr[0]

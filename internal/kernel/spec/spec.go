@@ -52,6 +52,8 @@ func define(kernel backend.Kernel) definition {
 		return sparseMatMul{k}
 	case *backend.IntegerMatMul:
 		return integerMatMul{k}
+	case *backend.IntegerConv:
+		return integerConv{k}
 	default:
 		return nil
 	}
@@ -66,6 +68,7 @@ const (
 	linearNode
 	sparseNode
 	integerNode
+	integerConvNode
 )
 
 // Build returns the kernel for a node of a graph, given its attributes, its bits and its inputs. The kernel's
@@ -73,7 +76,7 @@ const (
 func Build(attr []int, bits uint64, inputs []Array) backend.Kernel {
 	return [...]func([]int, uint64, []Array) backend.Kernel{
 		attentionNode: buildAttention, attentionGradNode: buildAttentionGrad, scanNode: buildScan, sortNode: buildSort,
-		linearNode: buildLinear, sparseNode: buildSparse, integerNode: buildInteger,
+		linearNode: buildLinear, sparseNode: buildSparse, integerNode: buildInteger, integerConvNode: buildIntegerConv,
 	}[attr[0]](attr[1:], bits, inputs)
 }
 

@@ -5,6 +5,7 @@ package trace
 import (
 	"io"
 
+	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/ops"
 )
@@ -20,6 +21,7 @@ type access interface {
 // Inference is what package ops has for running imported models. Its methods are described there.
 type Inference interface {
 	IntegerProduct(a, b *ops.Tensor, n int) *ops.Tensor
+	IntegerConv(o spec.IntegerConvOptions, in ...*ops.Tensor) *ops.Tensor
 	ReadVar(dev *ops.Device, dtype ops.DType, r io.Reader, shape []int) (*ops.Var, error)
 	ReadFilters(dev *ops.Device, dtype ops.DType, r io.Reader, shape []int) (*ops.Var, error)
 	TurnFilters(w *ops.Tensor) *ops.Tensor

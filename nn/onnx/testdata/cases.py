@@ -4,6 +4,7 @@ They are what the standard's tests leave out: the com.microsoft operators, and c
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,14 @@ class Fixed:
         self.value = np.asarray(value)
 
 
-class Dequantized:
-    """An input of a node that a DequantizeLinear makes of others."""
+class Made:
+    """An input of a node that another node makes."""
 
-    def __init__(self, *inputs: Any, **attributes: Any) -> None:
-        self.inputs, self.attributes = inputs, attributes
+    def __init__(self, op: str, *inputs: Any, **attributes: Any) -> None:
+        self.op, self.inputs, self.attributes = op, inputs, attributes
+
+
+Dequantized = partial(Made, "DequantizeLinear")
 
 
 def normal(*shape: int) -> Any:
@@ -55,9 +59,9 @@ def case(op: str, *inputs: Any, outputs: int = 1, opset: int = 21, atol: float =
     initializers: list[onnx.TensorProto] = []
 
     def add(name: str, x: Any) -> str:
-        if isinstance(x, Dequantized):
+        if isinstance(x, Made):
             names = [add(f"{name}_{i}", part) for i, part in enumerate(x.inputs)]
-            nodes.append(helper.make_node("DequantizeLinear", names, [name], **x.attributes))
+            nodes.append(helper.make_node(x.op, names, [name], **x.attributes))
         elif isinstance(x, Fixed):
             initializers.append(numpy_helper.from_array(x.value, name))
         elif x is not None:
@@ -432,8 +436,40 @@ def integers() -> None:
     case("ConvInteger", codes(np.uint8, 1, 7, 20), Fixed(codes(np.uint8, 4, 7, 5)), np.uint8(9), pads=[2, 2])
 
 
+def requantized() -> None:
+    """Scales are powers of 2, so that every way to compute a code is exact, and many are ties."""
+
+    def power(*exponents: int) -> Fixed:
+        return Fixed(np.float32(2.0 ** np.array(exponents)).squeeze())
+
+    layers: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
+        ((1, 3, 9, 20), (24, 3, 3, 3), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+        ((2, 18, 5, 4), (128, 18, 1, 1), {}),
+        ((1, 12, 5, 6), (20, 6, 3, 3), {"group": 2, "pads": [1, 1, 1, 1]}),
+        ((1, 20, 4, 16), (20, 1, 3, 3), {"group": 20, "strides": [2, 2], "pads": [0, 0, 1, 1]}),
+        ((1, 20, 4, 3), (20, 1, 3, 3), {"group": 20, "pads": [1, 1, 1, 1]}),
+        ((2, 16, 11), (16, 1, 5), {"group": 16, "pads": [2, 2]}),
+        ((1, 5, 3, 4, 5), (3, 5, 2, 2, 2), {}),
+    ]
+    for t in (np.uint8, np.int8):
+        for i, (shape, filters, placing) in enumerate(layers):
+            x, w, n = [codes(t, *shape), power(-4), Fixed(codes(t))], Fixed(codes(np.int8, *filters) // 8), filters[0]
+            exponents, result = rng.integers(-5, -2, n), [power(-1), Fixed(t(101))]
+            weight, bias = [w, power(*exponents), Fixed(np.zeros(n, np.int8))], Fixed(i32(*rng.integers(-999, 999, n)))
+            case("QLinearConv", *x, *weight, *result, bias, **placing)
+            added = [Dequantized(bias, power(*exponents - 4), axis=0), Dequantized(bias, power(-5)), None][i % 3]
+            y = Made("Conv", Dequantized(*x), Dequantized(*weight, axis=0), added, **placing)
+            limited = [Made("Relu", y), Made("Clip", y, Fixed(np.float32(-3.2)), Fixed(np.float32(6)))][i % 2]
+            for value in (y, limited):
+                case("DequantizeLinear", Made("QuantizeLinear", value, *result), *result)
+        for scale in (0.25, -0.25):
+            pooled = Dequantized(codes(t, 1, 3, 6, 7), Fixed(np.float32(scale)), Fixed(codes(t)))
+            case("MaxPool", pooled, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
+
+
 standard()
 fused()
 attention()
 quantized()
 integers()
+requantized()

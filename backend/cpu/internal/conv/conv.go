@@ -7,6 +7,7 @@
 //
 // The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM. Where it can, the forward
 // pass reads the windows in place, and so do the gradients: see [direct], [problem.flipped] and [directByW].
+// For inference a 3×3 window takes fewer products as a [winograd], and bytes have [Integer].
 package conv
 
 import (
@@ -100,6 +101,9 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		if f := p.flipped(); f != nil && p.narrow(p.out) && p.in >= 32 && p.depth > p.in && p.y.channel == 1 {
 			f.choosePatches(f.depth + f.out)
 			return f.gradientByX()
+		}
+		if g := p.newWinograd(); g != nil {
+			return g.plan()
 		}
 		if d := p.newDirect(); d != nil {
 			return d.plan()

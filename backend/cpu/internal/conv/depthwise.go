@@ -9,7 +9,8 @@ import (
 )
 
 // depthwise plans a convolution in which each channel is a group. There is nothing for a GEMM to
-// sum over, so vectors run along the channels. All three kernels are sums of a [simd.Stencil].
+// sum over, so vectors run along the channels. All three kernels are sums of a [simd.Stencil], but the usual
+// windows go forward with a [simd.Sweeper].
 func (p *problem) depthwise() pool.Plan {
 	taps := weights{simd.Dense(p.t, pool.RoundUp(p.In, 16)), 1, p.depth * pool.RoundUp(p.In, 16)}
 	cycles := p.Batch * p.OutSize[0] * p.OutSize[1] * p.depth * (4 + 2*p.In*p.t.Size()/p.VectorBytes)
@@ -32,28 +33,38 @@ func (p *problem) depthwise() pool.Plan {
 	if packed {
 		taps = own
 	}
+	matrix := pool.Args.Scratch
+	if packed {
+		matrix = func(args pool.Args) unsafe.Pointer { return unsafe.Add(args[wArg], p.W.Offset*p.W.DType.Size()) }
+	}
+	var phase pool.Phase
+	if run := p.sweeper(&p.Sweeps); run != nil && p.t == backend.F32 {
+		phase = p.sweep(run, taps.Layout, matrix, p.absorbAny())
+	} else {
+		phase = p.stencils(taps, matrix, cycles)
+	}
+	if packed {
+		return pool.Plan{Phases: []pool.Phase{phase}}
+	}
+	return p.withWeights(taps, phase)
+}
+
+// stencils returns the phase of a forward convolution with any window.
+func (p *problem) stencils(taps weights, matrix func(pool.Args) unsafe.Pointer, cycles int) pool.Phase {
 	p.cutPatches(min(max(8<<10/p.In, 4*simd.StencilPixels), max(p.whole[0]*p.whole[1]*p.whole[2]/p.Threads, 1)))
 	if p.most[0] > 1 {
 		p.cutPatches(p.whole[1] * p.whole[2])
 	}
 	convolve, tail := p.stencil(taps), p.tail(p.Out)
-	phase := p.Each(p.patches(), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
-		matrix := unsafe.Add(args[wArg], p.W.Offset*p.W.DType.Size())
-		if !packed {
-			matrix = args.Scratch()
-		}
+	return p.Each(p.patches(), cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
 		for i := first; i < end; i++ {
 			a := p.patch(i)
 			for line := a; line.first[1] < a.first[1]+a.size[1]; line.first[1]++ {
-				convolve(p.y.corner(args[yArg], line, 0), args[xArg], matrix, line)
+				convolve(p.y.corner(args[yArg], line, 0), args[xArg], matrix(args), line)
 			}
 			tail(w, args, p.y.corner(args[yArg], a, 0), p.firstPixel(a), a.pixels())
 		}
 	})
-	if packed {
-		return pool.Plan{Phases: []pool.Phase{phase}}
-	}
-	return p.withWeights(taps, phase)
 }
 
 // stencilRoutine returns one that takes the channels that fill no wide stretch for several pixels at a time. By themselves,

@@ -20,6 +20,11 @@ type direct struct {
 	packed  bool // whether those are W itself
 	paired  bool // whether the tiles take pairs of BF16, which are neighbouring channels
 
+	tiles  *simd.WindowTable
+	rows   int                  // the most in one
+	bytes  *backend.IntegerConv // the kernel, if a term is four channels of bytes
+	finish func(*pool.Worker, pool.Args) *simd.Finish
+
 	source         images // what the tiles read
 	copy           *simd.Call
 	copyAt, copied int // its offset and its bytes, if it is a copy
@@ -47,7 +52,7 @@ func (p *problem) newDirect() *direct {
 	if p.t != backend.F32 || p.WindowTiles[1][1] == nil || p.y.channel != 1 || p.y.line != p.OutSize[1]*p.y.step || p.Batch > 1 && p.y.image != p.OutSize[0]*p.y.line {
 		return nil
 	}
-	d := &direct{problem: p, source: p.x}
+	d := &direct{problem: p, source: p.x, tiles: &p.WindowTiles, rows: simd.TileRows}
 	if d.weights, d.packed = p.packed(); !d.packed {
 		d.weights = p.byOutput()
 	}
@@ -58,37 +63,57 @@ func (p *problem) newDirect() *direct {
 	if !d.chooseSource(false) {
 		return nil
 	}
-	for i := range (patch{size: p.most}).pixels() {
-		n, line, column := i/p.most[2]/p.most[1], i/p.most[2]%p.most[1], i%p.most[2]
-		d.pixels = append(d.pixels, d.source.dtype.Size()*(n*d.source.image+line*p.Stride[0]*d.source.line+column*p.Stride[1]*d.source.step))
+	var fill finisher
+	if !d.paired {
+		fill = p.absorbTail()
 	}
-	d.placeSums()
-	d.planPasses()
+	d.finish = p.finishing(fill)
+	d.arrange(p.t)
 	return d
+}
+
+// arrange plans the tiles, once the source is chosen. They write the given type.
+func (d *direct) arrange(sums backend.DType) {
+	for i := range (patch{size: d.most}).pixels() {
+		n, line, column := i/d.most[2]/d.most[1], i/d.most[2]%d.most[1], i%d.most[2]
+		d.pixels = append(d.pixels, d.source.dtype.Size()*(n*d.source.image+line*d.Stride[0]*d.source.line+column*d.Stride[1]*d.source.step))
+	}
+	d.placeSums(sums)
+	d.planPasses()
 }
 
 // chooseSource plans the copy of X, if one is needed or its pixels are to be spread over the sets of the cache. It reports
 // whether that is less work than im2col.
 func (d *direct) chooseSource(spread bool) bool {
-	if d.x.dtype == d.t && !spread && !d.padded(patch{size: d.whole, high: d.InSize}) {
+	lines, columns, t, step := d.reach(0, d.most[1]), d.reach(1, d.most[2]), d.t, d.In
+	if d.bytes != nil {
+		t = backend.U8
+	}
+	if d.x.dtype == t && !spread && !d.interleaves() && !d.padded(patch{size: d.whole, high: d.InSize}) {
 		return true
 	}
-	lines, columns, t, step := d.reach(0, d.most[1]), d.reach(1, d.most[2]), d.t, d.In
 	if float64(lines)*float64(columns) > float64(max(2*d.Window[0]*d.Window[1], 4)*d.most[1]*d.most[2]) {
 		return false
 	}
 	if d.paired {
 		t = backend.BF16
 	}
-	if spread && !d.planar() {
+	if d.interleaves() {
+		step = 4
+	} else if spread && !d.planar() {
 		step = paddedRow(d.In)
 	}
 	d.source = images{dtype: t, image: lines * columns * step, channel: 1, line: columns * step, step: step}
-	if d.copy = d.Copy(d.source.pixels(1), d.x.pixels(1)); d.planar() {
+	switch plane := simd.Dense(d.x.dtype, d.x.line); {
+	case d.interleaves():
+		d.copy = simd.Bind(d.ByteWindows.Interleave, simd.Dense(backend.I32, columns), plane, plane, plane)
+	case d.planar():
 		d.source.channel, d.source.line, d.source.step = lines*columns, columns, 1
-	}
-	if d.planar() || d.wholeLines() {
-		d.copy = d.Copy(simd.Dense(t, d.source.line), simd.Dense(d.x.dtype, d.x.line))
+		fallthrough
+	case d.wholeLines():
+		d.copy = d.Copy(simd.Dense(t, d.source.line), plane)
+	default:
+		d.copy = d.Copy(d.source.pixels(1), d.x.pixels(1))
 	}
 	d.copied = pool.RoundUp(d.most[0]*d.source.image*t.Size(), simd.Line)
 	d.copyAt = d.local.Take(d.copied)
@@ -107,6 +132,9 @@ func (d *direct) reach(axis, windows int) int {
 
 // planar reports whether the pixels of a line of X are adjacent, and not their channels.
 func (d *direct) planar() bool { return d.x.step == 1 && d.x.channel != 1 }
+
+// interleaves reports whether the few planes of X become the bytes of one term.
+func (d *direct) interleaves() bool { return d.bytes != nil && d.planar() }
 
 // divide chooses the patches and the slices. Threads share out whichever is larger, the weights or the pixels.
 func (d *direct) divide() {
@@ -130,13 +158,13 @@ func (d *direct) divide() {
 	d.cutPatches(min(pixels, max(pool.Blocks(all, pool.Blocks(tasks, d.slices)), 4*simd.TileRows)))
 }
 
-func (d *direct) placeSums() {
-	lanes, kept := d.VectorBytes/4, d.fused == nil || d.fused.Keep || d.y.dtype != d.t
-	if d.inY = kept && d.y.dtype == d.t && d.out%lanes == 0; d.inY {
+func (d *direct) placeSums(t backend.DType) {
+	lanes, kept := d.VectorBytes/4, d.fused == nil || d.fused.Keep || d.y.dtype != t
+	if d.inY = kept && d.y.dtype == t && d.out%lanes == 0; d.inY {
 		d.sums = d.y.pixels(1)
 	} else { // A tile writes whole vectors, over the start of the next group.
-		d.sums = simd.Dense(d.t, pool.RoundUp(d.width+-d.out&(lanes-1), lanes))
-		d.sumsAt = d.local.Take(4 * len(d.pixels) * d.sums.Row)
+		d.sums = simd.Dense(t, pool.RoundUp(d.width+-d.out&(lanes-1), lanes))
+		d.sumsAt = d.local.Take(t.Size() * len(d.pixels) * d.sums.Row)
 		if kept {
 			d.store = d.Copy(d.y.pixels(1), d.sums)
 		}
@@ -153,25 +181,30 @@ func (d *direct) placeSums() {
 
 // planPasses cuts a window into runs along its channels, or along its lines if those are longer or join up.
 func (d *direct) planPasses() {
-	s, row := d.source, d.weights.Row
-	each := 4 / s.dtype.Size() // channels in a term
-	type axis struct{ size, x, w int }
-	lines := axis{d.Window[0], d.Dilation[0] * s.line / each, d.Window[1] * d.in / each * row}
-	outer, inner := axis{d.Window[1], d.Dilation[1] * s.step / each, d.in / each * row}, axis{d.in / each, s.channel, row}
+	s, row, size := d.source, 4*d.weights.Row, d.source.dtype.Size()
+	terms, most := d.in, passTerms // of a tap, and of a pass
+	if d.paired {
+		terms /= 2
+	} else if d.bytes != nil {
+		most = d.depth
+	}
+	type axis struct{ size, x, w int } // in bytes
+	lines := axis{d.Window[0], d.Dilation[0] * s.line * size, d.Window[1] * terms * row}
+	outer, inner := axis{d.Window[1], d.Dilation[1] * s.step * size, terms * row}, axis{terms, 4 * s.channel, row}
 	if outer.x == inner.size*inner.x {
 		outer.size, inner.size = 1, outer.size*inner.size
 	} else if outer.size > inner.size {
 		outer, inner = inner, outer
 	}
 	add := func(runs []simd.Run, terms int) {
-		d.passes = append(d.passes, simd.Pass{Runs: runs, Terms: terms, XStep: 4 * inner.x, WStep: 4 * inner.w, YRow: 4 * d.sums.Row, Add: min(len(d.passes), 1)})
+		d.passes = append(d.passes, simd.Pass{Runs: runs, Terms: terms, XStep: inner.x, WStep: inner.w, YRow: d.sums.Type.Size() * d.sums.Row, Add: min(len(d.passes), 1)})
 	}
 	var runs []simd.Run
-	terms := pool.Even(inner.size, passTerms, 1)
+	terms = pool.Even(inner.size, most, 1)
 	for i := range lines.size * outer.size {
 		for at := 0; at < inner.size; at += terms {
 			line, j := i/outer.size, i%outer.size
-			run := simd.Run{X: 4 * (line*lines.x + j*outer.x + at*inner.x), W: 4 * (line*lines.w + j*outer.w + at*inner.w)}
+			run := simd.Run{X: line*lines.x + j*outer.x + at*inner.x, W: line*lines.w + j*outer.w + at*inner.w}
 			if terms < inner.size {
 				add([]simd.Run{run}, min(terms, inner.size-at))
 			} else {
@@ -180,7 +213,7 @@ func (d *direct) planPasses() {
 		}
 	}
 	if runs != nil {
-		for some := range slices.Chunk(runs, pool.Even(len(runs), passTerms/terms, 1)) {
+		for some := range slices.Chunk(runs, pool.Even(len(runs), most/terms, 1)) {
 			add(some, terms)
 		}
 	}
@@ -212,8 +245,8 @@ func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
 	if !d.packed {
 		matrices = args.Scratch()
 	}
-	x, y, right := d.load(w, args[d.from], a, i), d.y.corner(args[d.to], a, left), min(left+d.width, d.Out)
-	sums, lanes, tiles := y, d.VectorBytes/4, &d.WindowTiles
+	x, y, right := d.load(w, args, a, i), d.y.corner(args[d.to], a, left), min(left+d.width, d.Out)
+	sums, lanes, tiles, f := y, d.VectorBytes/4, d.tiles, d.finish(w, args)
 	if d.paired {
 		tiles = d.Pairs.Windows(d.least(w, x, d.copied/4), *simd.At[simd.Exponent](matrices, 4*d.weights.size))
 	}
@@ -226,11 +259,13 @@ func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
 	if d.epilogue != nil {
 		d.epilogue.Announce(w, args, d.firstPixel(a), left, a.pixels(), right-left)
 	}
+	skip(f, left)
 	for channel, n := left, 0; channel < right; channel += n {
 		g, j := channel/d.out, channel%d.out
 		n = min(d.TileVectors*lanes, right-channel, d.out-j)
-		d.panel(w, tiles, d.passes, unsafe.Add(sums, 4*(channel-left)), unsafe.Add(x, d.source.dtype.Size()*g*d.in*d.source.channel),
+		d.panel(w, tiles, d.passes, f, d.sums.At(sums, 0, channel-left), unsafe.Add(x, d.source.dtype.Size()*g*(d.In/d.Groups)*d.source.channel),
 			d.weights.At(d.weights.at(matrices, g), 0, j), d.pixels[:a.pixels()], pool.Blocks(n, lanes))
+		skip(f, n)
 	}
 	if d.store != nil {
 		d.store.Unary(y, sums, a.pixels(), right-left)
@@ -242,8 +277,8 @@ func (d *direct) run(w *pool.Worker, args pool.Args, i, left int) {
 }
 
 // load returns where the first window of patch a, whose number is i, starts in the source.
-func (d *direct) load(w *pool.Worker, x unsafe.Pointer, a patch, i int) unsafe.Pointer {
-	top, left := a.first[1]*d.Stride[0]-d.Pad[0], a.first[2]*d.Stride[1]-d.Pad[1]
+func (d *direct) load(w *pool.Worker, args pool.Args, a patch, i int) unsafe.Pointer {
+	x, top, left := args[d.from], a.first[1]*d.Stride[0]-d.Pad[0], a.first[2]*d.Stride[1]-d.Pad[1]
 	if d.copy == nil {
 		return d.x.at(x, a.first[0], 0, top, left)
 	}
@@ -255,12 +290,14 @@ func (d *direct) load(w *pool.Worker, x unsafe.Pointer, a patch, i int) unsafe.P
 	line, column := max(top, 0), max(left, 0)
 	lines, columns := min(top+d.reach(0, a.size[1]), d.InSize[0])-line, min(left+d.reach(1, a.size[2]), d.InSize[1])-column
 	if alike := w.Memo > 0 && d.counts[2] == 1 && (d.counts[1] == 1 || lines == d.reach(0, a.size[1])); !alike && d.padded(a) || w.Memo == 0 {
-		clear(unsafe.Slice((*byte)(copied), d.copied))
+		d.pad(unsafe.Slice((*byte)(copied), d.copied), args)
 	}
 	w.Memo = i + 1
 	for n := 0; n < a.size[0] && lines > 0 && columns > 0; n++ {
 		from, to := d.x.at(x, a.first[0]+n, 0, line, column), d.source.at(copied, n, 0, line-top, column-left)
 		switch size := d.x.dtype.Size(); {
+		case d.interleaves():
+			d.copy.Ternary(to, from, unsafe.Add(from, d.x.channel), unsafe.Add(from, (d.In-1)*d.x.channel), lines, columns)
 		case d.planar():
 			for c := range d.In {
 				d.copy.Unary(d.source.at(to, 0, c, 0, 0), unsafe.Add(from, c*d.x.channel*size), lines, columns)
@@ -276,16 +313,28 @@ func (d *direct) load(w *pool.Worker, x unsafe.Pointer, a patch, i int) unsafe.P
 	return copied
 }
 
-// panel computes some vectors of output channels for some pixels, in strips of nearly equal heights.
-func (d *direct) panel(w *pool.Worker, tiles *simd.WindowTable, passes []simd.Pass, y, x, weights unsafe.Pointer, pixels []int, vectors int) {
+// pad fills a copy of X with its padding.
+func (d *direct) pad(copied []byte, args pool.Args) {
+	if d.bytes == nil || codes(d.bytes, args)[0] == 0 {
+		clear(copied)
+		return
+	}
+	copied[0] = byte(codes(d.bytes, args)[0])
+	for n := 1; n < len(copied); n *= 2 {
+		copy(copied[n:], copied[:n])
+	}
+}
+
+// panel computes some vectors of output channels for some pixels, in strips of nearly equal heights. The last pass applies f.
+func (d *direct) panel(w *pool.Worker, tiles *simd.WindowTable, passes []simd.Pass, f *simd.Finish, y, x, weights unsafe.Pointer, pixels []int, vectors int) {
 	m := len(pixels)
-	strips, lines := pool.Blocks(m, simd.TileRows), pool.Blocks(vectors*d.VectorBytes, simd.Line)
+	strips, lines := pool.Blocks(m, d.rows), pool.Blocks(vectors*d.VectorBytes, simd.Line)
 	low, taller := m/strips, m%strips
 	distant := d.Result == backend.ConvY && 4*d.depth*d.Out > gemm.CacheBytes(d.Set)/2 // whether the weights are
 	for i := range passes {
-		pass, next := &passes[i], vectors*d.VectorBytes
+		pass, next, f := &passes[i], vectors*d.VectorBytes, f
 		if i+1 < len(passes) {
-			next = passes[i+1].Runs[0].W
+			next, f = passes[i+1].Runs[0].W, nil
 		}
 		terms := pass.Terms * len(pass.Runs)
 		for strip, pixel, count := 0, 0, 0; strip < strips; strip += count {
@@ -303,7 +352,7 @@ func (d *direct) panel(w *pool.Worker, tiles *simd.WindowTable, passes []simd.Pa
 					pace = stride * runs / (count * terms)
 				}
 			}
-			tiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &pixels[pixel], pass, &pass.Runs[len(pass.Runs)-1], count, ahead, pace)
+			tiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &pixels[pixel], pass, &pass.Runs[len(pass.Runs)-1], f, count, ahead, pace)
 			pixel += rows * count
 		}
 	}

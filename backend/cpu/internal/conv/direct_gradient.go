@@ -57,7 +57,7 @@ func (p *problem) newDirectByW() *directByW {
 	if p.t != backend.F32 || p.WindowTiles[1][1] == nil {
 		return nil
 	}
-	d := &directByW{direct: &direct{problem: p, weights: p.byOutput(), source: p.x}}
+	d := &directByW{direct: &direct{problem: p, weights: p.byOutput(), source: p.x, rows: simd.TileRows}}
 	d.paired = p.Pairs.Zip != nil && p.x.dtype == backend.BF16 && p.y.dtype == backend.BF16
 	d.width = min(p.TileVectors*p.VectorBytes/4, p.Out)
 	if p.Groups > 1 {
@@ -125,7 +125,7 @@ func (d *directByW) run(w *pool.Worker, args pool.Args, part, left, band int) {
 	top, bottom := pool.Share(d.depth, d.bands, band)
 	from, to := pool.Share(pool.Blocks(d.patches(), d.together()), d.parts, part)
 	from, to = from*d.together(), min(to*d.together(), d.patches())
-	loadX := func(i int) unsafe.Pointer { return d.load(w, args[xArg], d.patch(i), i) }
+	loadX := func(i int) unsafe.Pointer { return d.load(w, args, d.patch(i), i) }
 	loadY := func(i int) unsafe.Pointer { return d.upstreamOf(w, args[yArg], d.patch(i), left, right) }
 
 	for i := from; i < to; i++ {
@@ -144,7 +144,7 @@ func (d *directByW) run(w *pool.Worker, args pool.Args, part, left, band int) {
 			g, j := channel/d.out, channel%d.out
 			n = min(d.TileVectors*lanes, right-channel, d.out-j)
 			sums := d.sums.At(d.weights.at(args.Scratch(), part*d.Groups+g), top, j)
-			d.panel(w, tiles, passes, sums, unsafe.Add(x, 4*g*d.in*d.source.channel), unsafe.Add(y, 4*(channel-left)), d.pixels[top:bottom], pool.Blocks(n, lanes))
+			d.panel(w, tiles, passes, nil, sums, unsafe.Add(x, 4*g*d.in*d.source.channel), unsafe.Add(y, 4*(channel-left)), d.pixels[top:bottom], pool.Blocks(n, lanes))
 		}
 	}
 }

@@ -24,18 +24,36 @@ func (s *Set) addAVX2Direct() {
 	s.WindowTiles[5][2] = window5x2AVX2
 	s.WindowTiles[6][1] = window6x1AVX2
 	s.WindowTiles[6][2] = window6x2AVX2
+	s.Sweeps[3][1] = sweep3By1F32AVX2
+	s.Sweeps[3][2] = sweep3By2F32AVX2
+	s.Sweeps[5][1] = sweep5By1F32AVX2
+	s.Sweeps[5][2] = sweep5By2F32AVX2
+	s.Sweeps[7][1] = sweep7By1F32AVX2
+	s.Sweeps[7][2] = sweep7By2F32AVX2
+	s.Winograd.Inputs = winogradInputsAVX2
+	s.Winograd.Weights = winogradWeightsAVX2
+	s.Winograd.Outputs = winogradOutputsAVX2
 }
 
 func narrowStencilAVX2(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
-func window1x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x1AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x2AVX2(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func sweep3By1F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep5By1F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep5By2F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep7By1F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep7By2F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func winogradInputsAVX2(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsAVX2(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradOutputsAVX2(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -97,14 +97,13 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func window1x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window1x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x1AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -144,47 +143,75 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y1
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y1
 	VADDPS  Y1, Y0, Y0
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y1
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y1, Y0, Y2
+	VPBROADCASTD 24(AX), Y0
+	VMAXPS       Y2, Y0, Y0
+	VPBROADCASTD 28(AX), Y1
+	VMINPS       Y0, Y1, Y0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y0, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+8, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window1x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window1x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x2AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -226,50 +253,86 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y2
 	VADDPS  Y2, Y0, Y0
-	VMOVUPS 32(DX), Y2
+	VMOVUPS 32(AX), Y2
 	VADDPS  Y2, Y1, Y1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y2
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y3
+	VFMADD231PS  Y2, Y0, Y3
+	MOVQ         (AX), CX
+	VMOVUPS      32(CX), Y0
+	MOVQ         8(AX), CX
+	VMOVUPS      32(CX), Y2
+	VFMADD231PS  Y0, Y1, Y2
+	VPBROADCASTD 24(AX), Y0
+	VMAXPS       Y3, Y0, Y1
+	VMAXPS       Y2, Y0, Y0
+	VPBROADCASTD 28(AX), Y2
+	VMINPS       Y1, Y2, Y1
+	VMINPS       Y0, Y2, Y0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y1, (AX)
+	VMOVUPS      Y0, 32(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+8, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window2x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window2x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x1AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -315,54 +378,88 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y2
 	VADDPS  Y2, Y0, Y0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y2
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
 	VADDPS  Y2, Y1, Y1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y1, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y2
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y3
+	VFMADD231PS  Y2, Y0, Y3
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y2, Y1, Y0
+	VPBROADCASTD 24(AX), Y1
+	VMAXPS       Y3, Y1, Y2
+	VMAXPS       Y0, Y1, Y0
+	VPBROADCASTD 28(AX), Y1
+	VMINPS       Y2, Y1, Y2
+	VMINPS       Y0, Y1, Y0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+16, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window2x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window2x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x2AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -411,59 +508,106 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y4
 	VADDPS  Y4, Y0, Y0
-	VMOVUPS 32(DX), Y4
+	VMOVUPS 32(AX), Y4
 	VADDPS  Y4, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
 	VADDPS  Y4, Y2, Y2
-	VMOVUPS 32(DX), Y4
+	VMOVUPS 32(AX), Y4
 	VADDPS  Y4, Y3, Y3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y4
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y4, Y2, Y0
+	MOVQ         (AX), CX
+	VMOVUPS      32(CX), Y2
+	MOVQ         8(AX), CX
+	VMOVUPS      32(CX), Y4
+	VFMADD231PS  Y2, Y1, Y4
+	VMOVUPS      32(CX), Y1
+	VFMADD231PS  Y2, Y3, Y1
+	VPBROADCASTD 24(AX), Y2
+	VMAXPS       Y5, Y2, Y3
+	VMAXPS       Y4, Y2, Y4
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VPBROADCASTD 28(AX), Y2
+	VMINPS       Y3, Y2, Y3
+	VMINPS       Y4, Y2, Y4
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y3, (AX)
+	VMOVUPS      Y4, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+16, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window3x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window3x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x1AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -515,54 +659,92 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y3
 	VADDPS  Y3, Y0, Y0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y3
 	VADDPS  Y3, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y3
 	VADDPS  Y3, Y2, Y2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y3
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y4
+	VFMADD231PS  Y3, Y0, Y4
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y3, Y1, Y0
+	VMOVUPS      (CX), Y1
+	VFMADD231PS  Y3, Y2, Y1
+	VPBROADCASTD 24(AX), Y2
+	VMAXPS       Y4, Y2, Y3
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VPBROADCASTD 28(AX), Y2
+	VMINPS       Y3, Y2, Y3
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y3, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y1, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+24, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window3x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window3x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x2AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
@@ -570,6 +752,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -625,68 +809,126 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y0, Y0
-	VMOVUPS 32(DX), Y6
+	VMOVUPS 32(AX), Y6
 	VADDPS  Y6, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y2, Y2
-	VMOVUPS 32(DX), Y6
+	VMOVUPS 32(AX), Y6
 	VADDPS  Y6, Y3, Y3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y4, Y4
-	VMOVUPS 32(DX), Y6
+	VMOVUPS 32(AX), Y6
 	VADDPS  Y6, Y5, Y5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y4, (DX)
-	VMOVUPS Y5, 32(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y6
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y7
+	VFMADD231PS  Y6, Y0, Y7
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y6, Y2, Y0
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y6, Y4, Y2
+	MOVQ         (AX), CX
+	VMOVUPS      32(CX), Y4
+	MOVQ         8(AX), CX
+	VMOVUPS      32(CX), Y6
+	VFMADD231PS  Y4, Y1, Y6
+	VMOVUPS      32(CX), Y1
+	VFMADD231PS  Y4, Y3, Y1
+	VMOVUPS      32(CX), Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VPBROADCASTD 24(AX), Y4
+	VMAXPS       Y7, Y4, Y5
+	VMAXPS       Y6, Y4, Y6
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VPBROADCASTD 28(AX), Y4
+	VMINPS       Y5, Y4, Y5
+	VMINPS       Y6, Y4, Y6
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y5, (AX)
+	VMOVUPS      Y6, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+24, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window4x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window4x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x1AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -744,59 +986,103 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y4
 	VADDPS  Y4, Y0, Y0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
 	VADDPS  Y4, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
 	VADDPS  Y4, Y2, Y2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
 	VADDPS  Y4, Y3, Y3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y3, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y4
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y4, Y1, Y0
+	VMOVUPS      (CX), Y1
+	VFMADD231PS  Y4, Y2, Y1
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y4, Y3, Y2
+	VPBROADCASTD 24(AX), Y3
+	VMAXPS       Y5, Y3, Y4
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VMAXPS       Y2, Y3, Y2
+	VPBROADCASTD 28(AX), Y3
+	VMINPS       Y4, Y3, Y4
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y2, Y3, Y2
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y4, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+32, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window4x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window4x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x2AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
@@ -806,6 +1092,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -868,77 +1156,146 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y8
 	VADDPS  Y8, Y0, Y0
-	VMOVUPS 32(DX), Y8
+	VMOVUPS 32(AX), Y8
 	VADDPS  Y8, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y8
 	VADDPS  Y8, Y2, Y2
-	VMOVUPS 32(DX), Y8
+	VMOVUPS 32(AX), Y8
 	VADDPS  Y8, Y3, Y3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y8
 	VADDPS  Y8, Y4, Y4
-	VMOVUPS 32(DX), Y8
+	VMOVUPS 32(AX), Y8
 	VADDPS  Y8, Y5, Y5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y8
 	VADDPS  Y8, Y6, Y6
-	VMOVUPS 32(DX), Y8
+	VMOVUPS 32(AX), Y8
 	VADDPS  Y8, Y7, Y7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y4, (DX)
-	VMOVUPS Y5, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y6, (DX)
-	VMOVUPS Y7, 32(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y8
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y9
+	VFMADD231PS  Y8, Y0, Y9
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y8, Y2, Y0
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y8, Y4, Y2
+	VMOVUPS      (CX), Y4
+	VFMADD231PS  Y8, Y6, Y4
+	MOVQ         (AX), CX
+	VMOVUPS      32(CX), Y6
+	MOVQ         8(AX), CX
+	VMOVUPS      32(CX), Y8
+	VFMADD231PS  Y6, Y1, Y8
+	VMOVUPS      32(CX), Y1
+	VFMADD231PS  Y6, Y3, Y1
+	VMOVUPS      32(CX), Y3
+	VFMADD231PS  Y6, Y5, Y3
+	VMOVUPS      32(CX), Y5
+	VFMADD231PS  Y6, Y7, Y5
+	VPBROADCASTD 24(AX), Y6
+	VMAXPS       Y9, Y6, Y7
+	VMAXPS       Y8, Y6, Y8
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(AX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y8, Y6, Y8
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y7, (AX)
+	VMOVUPS      Y8, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+32, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window5x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window5x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x1AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1002,64 +1359,114 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y5
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y0, Y0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y2, Y2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y3, Y3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y4, Y4
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y4, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y5
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y6
+	VFMADD231PS  Y5, Y0, Y6
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y5, Y1, Y0
+	VMOVUPS      (CX), Y1
+	VFMADD231PS  Y5, Y2, Y1
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y5, Y3, Y2
+	VMOVUPS      (CX), Y3
+	VFMADD231PS  Y5, Y4, Y3
+	VPBROADCASTD 24(AX), Y4
+	VMAXPS       Y6, Y4, Y5
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VPBROADCASTD 28(AX), Y4
+	VMINPS       Y5, Y4, Y5
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y5, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y3, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+40, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window5x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window5x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x2AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
@@ -1071,6 +1478,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Y7
 	VPBROADCASTD constants<>+0(SB), Y8
 	VPBROADCASTD constants<>+0(SB), Y9
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1140,79 +1549,157 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y10
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y0, Y0
-	VMOVUPS 32(DX), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y2, Y2
-	VMOVUPS 32(DX), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y3, Y3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y4, Y4
-	VMOVUPS 32(DX), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y5, Y5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y6, Y6
-	VMOVUPS 32(DX), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y7, Y7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y8, Y8
-	VMOVUPS 32(DX), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y9, Y9
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y4, (DX)
-	VMOVUPS Y5, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y6, (DX)
-	VMOVUPS Y7, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y8, (DX)
-	VMOVUPS Y9, 32(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y10
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y11
+	VFMADD231PS  Y10, Y0, Y11
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y10, Y2, Y0
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y10, Y4, Y2
+	VMOVUPS      (CX), Y4
+	VFMADD231PS  Y10, Y6, Y4
+	VMOVUPS      (CX), Y6
+	VFMADD231PS  Y10, Y8, Y6
+	MOVQ         (AX), CX
+	VMOVUPS      32(CX), Y8
+	MOVQ         8(AX), CX
+	VMOVUPS      32(CX), Y10
+	VFMADD231PS  Y8, Y1, Y10
+	VMOVUPS      32(CX), Y1
+	VFMADD231PS  Y8, Y3, Y1
+	VMOVUPS      32(CX), Y3
+	VFMADD231PS  Y8, Y5, Y3
+	VMOVUPS      32(CX), Y5
+	VFMADD231PS  Y8, Y7, Y5
+	VMOVUPS      32(CX), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VPBROADCASTD 24(AX), Y8
+	VMAXPS       Y11, Y8, Y9
+	VMAXPS       Y10, Y8, Y10
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VPBROADCASTD 28(AX), Y8
+	VMINPS       Y9, Y8, Y9
+	VMINPS       Y10, Y8, Y10
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y9, (AX)
+	VMOVUPS      Y10, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+40, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window6x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x1AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window6x1AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x1AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
@@ -1220,6 +1707,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1289,69 +1778,125 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y0, Y0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y2, Y2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y3, Y3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y4, Y4
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
 	VADDPS  Y6, Y5, Y5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y4, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Y5, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y5, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y6
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y7
+	VFMADD231PS  Y6, Y0, Y7
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y6, Y1, Y0
+	VMOVUPS      (CX), Y1
+	VFMADD231PS  Y6, Y2, Y1
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y6, Y3, Y2
+	VMOVUPS      (CX), Y3
+	VFMADD231PS  Y6, Y4, Y3
+	VMOVUPS      (CX), Y4
+	VFMADD231PS  Y6, Y5, Y4
+	VPBROADCASTD 24(AX), Y5
+	VMAXPS       Y7, Y5, Y6
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VPBROADCASTD 28(AX), Y5
+	VMINPS       Y6, Y5, Y6
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+	VMINPS       Y4, Y5, Y4
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y6, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y3, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+48, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window6x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x2AVX2(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·window6x2AVX2(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x2AVX2(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
@@ -1365,6 +1910,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Y9
 	VPBROADCASTD constants<>+0(SB), Y10
 	VPBROADCASTD constants<>+0(SB), Y11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1441,80 +1988,1824 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Y12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Y12
 	VADDPS  Y12, Y0, Y0
-	VMOVUPS 32(DX), Y12
+	VMOVUPS 32(AX), Y12
 	VADDPS  Y12, Y1, Y1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y12
 	VADDPS  Y12, Y2, Y2
-	VMOVUPS 32(DX), Y12
+	VMOVUPS 32(AX), Y12
 	VADDPS  Y12, Y3, Y3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y12
 	VADDPS  Y12, Y4, Y4
-	VMOVUPS 32(DX), Y12
+	VMOVUPS 32(AX), Y12
 	VADDPS  Y12, Y5, Y5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y12
 	VADDPS  Y12, Y6, Y6
-	VMOVUPS 32(DX), Y12
+	VMOVUPS 32(AX), Y12
 	VADDPS  Y12, Y7, Y7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y12
 	VADDPS  Y12, Y8, Y8
-	VMOVUPS 32(DX), Y12
+	VMOVUPS 32(AX), Y12
 	VADDPS  Y12, Y9, Y9
-	ADDQ    BX, DX
-	VMOVUPS (DX), Y12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y12
 	VADDPS  Y12, Y10, Y10
-	VMOVUPS 32(DX), Y12
+	VMOVUPS 32(AX), Y12
 	VADDPS  Y12, Y11, Y11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Y0, (DX)
-	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y2, (DX)
-	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y4, (DX)
-	VMOVUPS Y5, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y6, (DX)
-	VMOVUPS Y7, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y8, (DX)
-	VMOVUPS Y9, 32(DX)
-	ADDQ    BX, DX
-	VMOVUPS Y10, (DX)
-	VMOVUPS Y11, 32(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y10, (AX)
+	VMOVUPS Y11, 32(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Y12
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Y13
+	VFMADD231PS  Y12, Y0, Y13
+	VMOVUPS      (CX), Y0
+	VFMADD231PS  Y12, Y2, Y0
+	VMOVUPS      (CX), Y2
+	VFMADD231PS  Y12, Y4, Y2
+	VMOVUPS      (CX), Y4
+	VFMADD231PS  Y12, Y6, Y4
+	VMOVUPS      (CX), Y6
+	VFMADD231PS  Y12, Y8, Y6
+	VMOVUPS      (CX), Y8
+	VFMADD231PS  Y12, Y10, Y8
+	MOVQ         (AX), CX
+	VMOVUPS      32(CX), Y10
+	MOVQ         8(AX), CX
+	VMOVUPS      32(CX), Y12
+	VFMADD231PS  Y10, Y1, Y12
+	VMOVUPS      32(CX), Y1
+	VFMADD231PS  Y10, Y3, Y1
+	VMOVUPS      32(CX), Y3
+	VFMADD231PS  Y10, Y5, Y3
+	VMOVUPS      32(CX), Y5
+	VFMADD231PS  Y10, Y7, Y5
+	VMOVUPS      32(CX), Y7
+	VFMADD231PS  Y10, Y9, Y7
+	VMOVUPS      32(CX), Y9
+	VFMADD231PS  Y10, Y11, Y9
+	VPBROADCASTD 24(AX), Y10
+	VMAXPS       Y13, Y10, Y11
+	VMAXPS       Y12, Y10, Y12
+	VMAXPS       Y0, Y10, Y0
+	VMAXPS       Y1, Y10, Y1
+	VMAXPS       Y2, Y10, Y2
+	VMAXPS       Y3, Y10, Y3
+	VMAXPS       Y4, Y10, Y4
+	VMAXPS       Y5, Y10, Y5
+	VMAXPS       Y6, Y10, Y6
+	VMAXPS       Y7, Y10, Y7
+	VMAXPS       Y8, Y10, Y8
+	VMAXPS       Y9, Y10, Y9
+	VPBROADCASTD 28(AX), Y10
+	VMINPS       Y11, Y10, Y11
+	VMINPS       Y12, Y10, Y12
+	VMINPS       Y0, Y10, Y0
+	VMINPS       Y1, Y10, Y1
+	VMINPS       Y2, Y10, Y2
+	VMINPS       Y3, Y10, Y3
+	VMINPS       Y4, Y10, Y4
+	VMINPS       Y5, Y10, Y5
+	VMINPS       Y6, Y10, Y6
+	VMINPS       Y7, Y10, Y7
+	VMINPS       Y8, Y10, Y8
+	VMINPS       Y9, Y10, Y9
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Y11, (AX)
+	VMOVUPS      Y12, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y8, (AX)
+	VMOVUPS      Y9, 32(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+48, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
+	VZEROUPPER
+	RET
+
+// func sweep3By1F32AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep3By1F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip6:
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+8
+	JLE         skip7
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip7:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By2F32AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep3By2F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip6:
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R12)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+14
+	JLE         skip7
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip7:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep5By1F32AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep5By1F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y7, Y12, Y0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y8, Y12, Y0
+	VFMADD231PS Y7, Y12, Y1
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y9, Y12, Y0
+	VFMADD231PS Y8, Y12, Y1
+	VFMADD231PS Y7, Y12, Y2
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y10, Y12, Y0
+	VFMADD231PS Y9, Y12, Y1
+	VFMADD231PS Y8, Y12, Y2
+	VFMADD231PS Y7, Y12, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y0
+	VFMADD231PS Y10, Y12, Y1
+	VFMADD231PS Y9, Y12, Y2
+	VFMADD231PS Y8, Y12, Y3
+	VFMADD231PS Y7, Y12, Y4
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y11, Y12, Y1
+	VFMADD231PS Y10, Y12, Y2
+	VFMADD231PS Y9, Y12, Y3
+	VFMADD231PS Y8, Y12, Y4
+	VFMADD231PS Y7, Y12, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y2
+	VFMADD231PS Y10, Y12, Y3
+	VFMADD231PS Y9, Y12, Y4
+	VFMADD231PS Y8, Y12, Y5
+	VFMADD231PS Y7, Y12, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y11, Y7, Y3
+	VFMADD231PS Y10, Y7, Y4
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y11, Y7, Y4
+	VFMADD231PS Y10, Y7, Y5
+	VFMADD231PS Y9, Y7, Y6
+	CMPQ        DI, $+9
+	JLE         skip8
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y11, Y7, Y5
+	VFMADD231PS Y10, Y7, Y6
+
+skip8:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+10
+	JLE         skip9
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y11, Y7, Y6
+
+skip9:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep5By2F32AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep5By2F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y7, Y12, Y0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y8, Y12, Y0
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y9, Y12, Y0
+	VFMADD231PS Y7, Y12, Y1
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y10, Y12, Y0
+	VFMADD231PS Y8, Y12, Y1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y0
+	VFMADD231PS Y9, Y12, Y1
+	VFMADD231PS Y7, Y12, Y2
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y10, Y12, Y1
+	VFMADD231PS Y8, Y12, Y2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y1
+	VFMADD231PS Y9, Y12, Y2
+	VFMADD231PS Y7, Y12, Y3
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y10, Y12, Y2
+	VFMADD231PS Y8, Y12, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y2
+	VFMADD231PS Y9, Y12, Y3
+	VFMADD231PS Y7, Y12, Y4
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y10, Y12, Y3
+	VFMADD231PS Y8, Y12, Y4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y3
+	VFMADD231PS Y9, Y12, Y4
+	VFMADD231PS Y7, Y12, Y5
+	VMOVUPS     (R12)(DX*1), Y12
+	VFMADD231PS Y10, Y12, Y4
+	VFMADD231PS Y8, Y12, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y12
+	VFMADD231PS Y11, Y12, Y4
+	VFMADD231PS Y9, Y12, Y5
+	VFMADD231PS Y7, Y12, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y10, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y11, Y7, Y5
+	VFMADD231PS Y9, Y7, Y6
+	CMPQ        DI, $+15
+	JLE         skip8
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y10, Y7, Y6
+
+skip8:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+16
+	JLE         skip9
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y11, Y7, Y6
+
+skip9:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep7By1F32AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep7By1F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y12
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y13
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y7, Y14, Y0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y8, Y14, Y0
+	VFMADD231PS Y7, Y14, Y1
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        SI, $-2
+	JL          skip8
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y9, Y14, Y0
+	VFMADD231PS Y8, Y14, Y1
+	VFMADD231PS Y7, Y14, Y2
+
+skip8:
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y10, Y14, Y0
+	VFMADD231PS Y9, Y14, Y1
+	VFMADD231PS Y8, Y14, Y2
+	VFMADD231PS Y7, Y14, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y11, Y14, Y0
+	VFMADD231PS Y10, Y14, Y1
+	VFMADD231PS Y9, Y14, Y2
+	VFMADD231PS Y8, Y14, Y3
+	VFMADD231PS Y7, Y14, Y4
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y11, Y14, Y1
+	VFMADD231PS Y10, Y14, Y2
+	VFMADD231PS Y9, Y14, Y3
+	VFMADD231PS Y8, Y14, Y4
+	VFMADD231PS Y7, Y14, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y0
+	VFMADD231PS Y12, Y14, Y1
+	VFMADD231PS Y11, Y14, Y2
+	VFMADD231PS Y10, Y14, Y3
+	VFMADD231PS Y9, Y14, Y4
+	VFMADD231PS Y8, Y14, Y5
+	VFMADD231PS Y7, Y14, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y13, Y7, Y1
+	VFMADD231PS Y12, Y7, Y2
+	VFMADD231PS Y11, Y7, Y3
+	VFMADD231PS Y10, Y7, Y4
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y13, Y7, Y2
+	VFMADD231PS Y12, Y7, Y3
+	VFMADD231PS Y11, Y7, Y4
+	VFMADD231PS Y10, Y7, Y5
+	VFMADD231PS Y9, Y7, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y13, Y7, Y3
+	VFMADD231PS Y12, Y7, Y4
+	VFMADD231PS Y11, Y7, Y5
+	VFMADD231PS Y10, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+10
+	JLE         skip9
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y13, Y7, Y4
+	VFMADD231PS Y12, Y7, Y5
+	VFMADD231PS Y11, Y7, Y6
+
+skip9:
+	CMPQ        DI, $+11
+	JLE         skip10
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y13, Y7, Y5
+	VFMADD231PS Y12, Y7, Y6
+
+skip10:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+12
+	JLE         skip11
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y13, Y7, Y6
+
+skip11:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep7By2F32AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep7By2F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y12
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Y13
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y7, Y14, Y0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y8, Y14, Y0
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        SI, $-2
+	JL          skip8
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y9, Y14, Y0
+	VFMADD231PS Y7, Y14, Y1
+
+skip8:
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y10, Y14, Y0
+	VFMADD231PS Y8, Y14, Y1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y11, Y14, Y0
+	VFMADD231PS Y9, Y14, Y1
+	VFMADD231PS Y7, Y14, Y2
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y10, Y14, Y1
+	VFMADD231PS Y8, Y14, Y2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y0
+	VFMADD231PS Y11, Y14, Y1
+	VFMADD231PS Y9, Y14, Y2
+	VFMADD231PS Y7, Y14, Y3
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y12, Y14, Y1
+	VFMADD231PS Y10, Y14, Y2
+	VFMADD231PS Y8, Y14, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y1
+	VFMADD231PS Y11, Y14, Y2
+	VFMADD231PS Y9, Y14, Y3
+	VFMADD231PS Y7, Y14, Y4
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y10, Y14, Y3
+	VFMADD231PS Y8, Y14, Y4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y2
+	VFMADD231PS Y11, Y14, Y3
+	VFMADD231PS Y9, Y14, Y4
+	VFMADD231PS Y7, Y14, Y5
+	VMOVUPS     (R12)(DX*1), Y14
+	VFMADD231PS Y12, Y14, Y3
+	VFMADD231PS Y10, Y14, Y4
+	VFMADD231PS Y8, Y14, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y3
+	VFMADD231PS Y11, Y14, Y4
+	VFMADD231PS Y9, Y14, Y5
+	VFMADD231PS Y7, Y14, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y12, Y7, Y4
+	VFMADD231PS Y10, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y13, Y7, Y4
+	VFMADD231PS Y11, Y7, Y5
+	VFMADD231PS Y9, Y7, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y12, Y7, Y5
+	VFMADD231PS Y10, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+16
+	JLE         skip9
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y13, Y7, Y5
+	VFMADD231PS Y11, Y7, Y6
+
+skip9:
+	CMPQ        DI, $+17
+	JLE         skip10
+	VMOVUPS     (R12)(DX*1), Y7
+	VFMADD231PS Y12, Y7, Y6
+
+skip10:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+18
+	JLE         skip11
+	VMOVUPS     (R12), Y7
+	VFMADD231PS Y13, Y7, Y6
+
+skip11:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradInputsAVX2(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX
+TEXT ·winogradInputsAVX2(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    v+0(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    first+16(FP), R8
+	ADDQ    BX, R8
+	MOVQ    2048(AX), R9
+	VMOVUPS (R9)(R8*4), Y0
+	MOVQ    2560(AX), R9
+	VMOVUPS (R9)(R8*4), Y1
+	MOVQ    3072(AX), R9
+	VMOVUPS (R9)(R8*4), Y2
+	MOVQ    3584(AX), R9
+	VMOVUPS (R9)(R8*4), Y3
+	MOVQ    4096(AX), R9
+	VMOVUPS (R9)(R8*4), Y4
+	MOVQ    4608(AX), R9
+	VMOVUPS (R9)(R8*4), Y5
+	MOVQ    5120(AX), R9
+	VMOVUPS (R9)(R8*4), Y6
+	MOVQ    5632(AX), R9
+	VMOVUPS (R9)(R8*4), Y7
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(R8*4), Y8
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(R8*4), Y9
+	MOVQ    1024(AX), R9
+	VMOVUPS (R9)(R8*4), Y10
+	MOVQ    1536(AX), R9
+	VMOVUPS (R9)(R8*4), Y11
+	VSUBPS  Y4, Y8, Y8
+	VSUBPS  Y5, Y9, Y9
+	VSUBPS  Y6, Y10, Y10
+	VSUBPS  Y7, Y11, Y11
+	MOVQ    DI, R9
+	VSUBPS  Y10, Y8, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VADDPS  Y10, Y9, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y9, Y10, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y9, Y11, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VADDPS  Y4, Y0, Y8
+	VADDPS  Y5, Y1, Y9
+	VADDPS  Y6, Y2, Y10
+	VADDPS  Y7, Y3, Y11
+	MOVQ    CX, R9
+	LEAQ    (DI)(R9*4), R9
+	VSUBPS  Y10, Y8, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VADDPS  Y10, Y9, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y9, Y10, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y9, Y11, Y8
+	VMOVUPS Y8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y0, Y4, Y4
+	VSUBPS  Y1, Y5, Y5
+	VSUBPS  Y2, Y6, Y6
+	VSUBPS  Y3, Y7, Y7
+	MOVQ    CX, R9
+	ADDQ    R9, R9
+	LEAQ    (DI)(R9*4), R9
+	VSUBPS  Y6, Y4, Y4
+	VMOVUPS Y4, (R9)
+	ADDQ    CX, R9
+	VADDPS  Y6, Y5, Y4
+	VMOVUPS Y4, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y5, Y6, Y4
+	VMOVUPS Y4, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Y5, Y7, Y4
+	VMOVUPS Y4, (R9)
+	ADDQ    CX, R9
+	MOVQ    6144(AX), R9
+	VMOVUPS (R9)(R8*4), Y4
+	MOVQ    6656(AX), R9
+	VMOVUPS (R9)(R8*4), Y5
+	MOVQ    7168(AX), R9
+	VMOVUPS (R9)(R8*4), Y6
+	MOVQ    7680(AX), R9
+	VMOVUPS (R9)(R8*4), Y7
+	VSUBPS  Y0, Y4, Y0
+	VSUBPS  Y1, Y5, Y1
+	VSUBPS  Y2, Y6, Y2
+	VSUBPS  Y3, Y7, Y3
+	MOVQ    CX, R8
+	ADDQ    R8, R8
+	ADDQ    CX, R8
+	LEAQ    (DI)(R8*4), DI
+	VSUBPS  Y2, Y0, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ    CX, DI
+	VADDPS  Y2, Y1, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ    CX, DI
+	VSUBPS  Y1, Y2, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ    CX, DI
+	VSUBPS  Y1, Y3, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ    CX, DI
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsAVX2(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX2
+TEXT ·winogradWeightsAVX2(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), CX
+	VPBROADCASTD constants<>+8(SB), Y0
+	MOVQ         rows+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+40(FP), SI
+
+channel3:
+	MOVQ    u+0(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    w+8(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	LEAQ    (R8)(AX*2), R9
+	ADDQ    AX, R9
+	LEAQ    (R9)(AX*2), R10
+	ADDQ    AX, R10
+	VMOVUPS (R8), Y1
+	VMOVUPS (R8)(AX*1), Y2
+	VMOVUPS (R8)(AX*2), Y3
+	VMOVUPS (R10), Y4
+	VMOVUPS (R10)(AX*1), Y5
+	VMOVUPS (R10)(AX*2), Y6
+	MOVQ    DI, R8
+	VADDPS  Y3, Y1, Y7
+	VMOVUPS Y1, (R8)
+	ADDQ    CX, R8
+	VADDPS  Y2, Y7, Y8
+	VMULPS  Y0, Y8, Y8
+	VMOVUPS Y8, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Y2, Y7, Y7
+	VMULPS  Y0, Y7, Y7
+	VMOVUPS Y7, (R8)
+	ADDQ    CX, R8
+	VMOVUPS Y3, (R8)
+	ADDQ    CX, R8
+	MOVQ    CX, R8
+	ADDQ    R8, R8
+	ADDQ    CX, R8
+	LEAQ    (DI)(R8*4), R8
+	VADDPS  Y6, Y4, Y7
+	VMOVUPS Y4, (R8)
+	ADDQ    CX, R8
+	VADDPS  Y5, Y7, Y8
+	VMULPS  Y0, Y8, Y8
+	VMOVUPS Y8, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Y5, Y7, Y7
+	VMULPS  Y0, Y7, Y7
+	VMOVUPS Y7, (R8)
+	ADDQ    CX, R8
+	VMOVUPS Y6, (R8)
+	ADDQ    CX, R8
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y5, Y2, Y2
+	VADDPS  Y6, Y3, Y3
+	VMOVUPS (R9), Y4
+	VMOVUPS (R9)(AX*1), Y5
+	VMOVUPS (R9)(AX*2), Y6
+	VADDPS  Y4, Y1, Y7
+	VADDPS  Y5, Y2, Y8
+	VADDPS  Y6, Y3, Y9
+	VMULPS  Y0, Y7, Y7
+	VMULPS  Y0, Y8, Y8
+	VMULPS  Y0, Y9, Y9
+	MOVQ    CX, R8
+	LEAQ    (DI)(R8*4), R8
+	VADDPS  Y9, Y7, Y10
+	VMOVUPS Y7, (R8)
+	ADDQ    CX, R8
+	VADDPS  Y8, Y10, Y7
+	VMULPS  Y0, Y7, Y7
+	VMOVUPS Y7, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Y8, Y10, Y7
+	VMULPS  Y0, Y7, Y7
+	VMOVUPS Y7, (R8)
+	ADDQ    CX, R8
+	VMOVUPS Y9, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Y4, Y1, Y1
+	VSUBPS  Y5, Y2, Y2
+	VSUBPS  Y6, Y3, Y3
+	VMULPS  Y0, Y1, Y1
+	VMULPS  Y0, Y2, Y2
+	VMULPS  Y0, Y3, Y3
+	MOVQ    CX, R8
+	ADDQ    R8, R8
+	LEAQ    (DI)(R8*4), DI
+	VADDPS  Y3, Y1, Y4
+	VMOVUPS Y1, (DI)
+	ADDQ    CX, DI
+	VADDPS  Y2, Y4, Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS Y1, (DI)
+	ADDQ    CX, DI
+	VSUBPS  Y2, Y4, Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS Y1, (DI)
+	ADDQ    CX, DI
+	VMOVUPS Y3, (DI)
+	ADDQ    CX, DI
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	MOVQ    row+48(FP), BX
+	ADDQ    BX, u+0(FP)
+	MOVQ    wRow+24(FP), BX
+	ADDQ    BX, w+8(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradOutputsAVX2(pixels uintptr, m uintptr, f uintptr, check uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·winogradOutputsAVX2(SB), NOSPLIT, $0-72
+	MOVQ         pixels+0(FP), AX
+	MOVQ         place+64(FP), CX
+	MOVQ         f+16(FP), DX
+	VPBROADCASTD constants<>+0(SB), Y0
+	MOVQ         tiles+40(FP), BX
+	CMPQ         BX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, SI
+	MOVQ n+48(FP), DI
+
+channel3:
+	MOVQ         m+8(FP), R8
+	LEAQ         (R8)(SI*4), R8
+	VMOVUPS      (R8), Y1
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y2
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y3
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y4
+	ADDQ         CX, R8
+	VADDPS       Y3, Y2, Y5
+	VADDPS       Y1, Y5, Y1
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VMOVUPS      (R8), Y3
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y4
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y5
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y6
+	ADDQ         CX, R8
+	VADDPS       Y5, Y4, Y7
+	VADDPS       Y3, Y7, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y6, Y4, Y4
+	VMOVUPS      (R8), Y5
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y6
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y7
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y8
+	ADDQ         CX, R8
+	VADDPS       Y7, Y6, Y9
+	VADDPS       Y5, Y9, Y5
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y8, Y6, Y6
+	VMOVUPS      (R8), Y7
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y8
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y9
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y10
+	ADDQ         CX, R8
+	VADDPS       Y9, Y8, Y11
+	VADDPS       Y7, Y11, Y7
+	VSUBPS       Y9, Y8, Y8
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y5, Y3, Y9
+	VADDPS       Y6, Y4, Y10
+	VADDPS       Y1, Y9, Y1
+	VADDPS       Y2, Y10, Y2
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y6, Y4, Y4
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y2, Y1, Y5
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y5, Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	VFMADD231PS  Y6, Y5, Y0
+	MOVQ         (DX), R8
+	VMOVUPS      (R8)(SI*4), Y5
+	MOVQ         8(DX), R8
+	VMOVUPS      (R8)(SI*4), Y6
+	VFMADD231PS  Y5, Y1, Y6
+	VMOVUPS      (R8)(SI*4), Y1
+	VFMADD231PS  Y5, Y2, Y1
+	VMOVUPS      (R8)(SI*4), Y2
+	VFMADD231PS  Y5, Y3, Y2
+	VMOVUPS      (R8)(SI*4), Y3
+	VFMADD231PS  Y5, Y4, Y3
+	VPBROADCASTD 24(DX), Y4
+	VMAXPS       Y6, Y4, Y5
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VPBROADCASTD 28(DX), Y4
+	VMINPS       Y5, Y4, Y5
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	MOVQ         first+32(FP), R8
+	ADDQ         SI, R8
+	MOVQ         (AX), R9
+	VMOVUPS      Y5, (R9)(R8*4)
+	MOVQ         512(AX), R9
+	VMOVUPS      Y1, (R9)(R8*4)
+	MOVQ         1024(AX), R9
+	VMOVUPS      Y2, (R9)(R8*4)
+	MOVQ         1536(AX), R9
+	VMOVUPS      Y3, (R9)(R8*4)
+	ADDQ         $+8, SI
+	ADDQ         $-8, DI
+	CMPQ         DI, $+0
+	JG           channel3
+	ADDQ         $+8, AX
+	MOVQ         row+56(FP), SI
+	ADDQ         SI, m+8(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ      check+24(FP), AX
+	VPERMPD   $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0xb1, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVSS    X0, (AX)
 	VZEROUPPER
 	RET
 
 DATA constants<>+0(SB)/8, $0x0000000000000000
-GLOBL constants<>(SB), RODATA|NOPTR, $8
+DATA constants<>+8(SB)/8, $0x000000003f000000
+GLOBL constants<>(SB), RODATA|NOPTR, $16

@@ -36,30 +36,48 @@ func (s *Set) addAVX512Direct() {
 	s.WindowTiles[6][2] = window6x2AVX512
 	s.WindowTiles[6][3] = window6x3AVX512
 	s.WindowTiles[6][4] = window6x4AVX512
+	s.Sweeps[3][1] = sweep3By1F32AVX512
+	s.Sweeps[3][2] = sweep3By2F32AVX512
+	s.Sweeps[5][1] = sweep5By1F32AVX512
+	s.Sweeps[5][2] = sweep5By2F32AVX512
+	s.Sweeps[7][1] = sweep7By1F32AVX512
+	s.Sweeps[7][2] = sweep7By2F32AVX512
+	s.Winograd.Inputs = winogradInputsAVX512
+	s.Winograd.Weights = winogradWeightsAVX512
+	s.Winograd.Outputs = winogradOutputsAVX512
 }
 
 func narrowStencilAVX512(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
-func window1x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x1AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x2AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x3AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x4AVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func sweep3By1F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep5By1F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep5By2F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep7By1F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep7By2F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func winogradInputsAVX512(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsAVX512(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradOutputsAVX512(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -97,14 +97,13 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func window1x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window1x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x1AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -144,47 +143,75 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z1
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z1
 	VADDPS  Z1, Z0, Z0
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z1
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z1, Z0, Z2
+	VPBROADCASTD 24(AX), Z0
+	VMAXPS       Z2, Z0, Z0
+	VPBROADCASTD 28(AX), Z1
+	VMINPS       Z0, Z1, Z0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+8, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window1x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window1x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x2AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -226,51 +253,87 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
-	VMOVUPS 64(DX), Z2
+	VMOVUPS 64(AX), Z2
 	VADDPS  Z2, Z1, Z1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z2
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z2, Z0, Z3
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z0
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VPBROADCASTD 24(AX), Z0
+	VMAXPS       Z3, Z0, Z1
+	VMAXPS       Z2, Z0, Z0
+	VPBROADCASTD 28(AX), Z2
+	VMINPS       Z1, Z2, Z1
+	VMINPS       Z0, Z2, Z0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z1, (AX)
+	VMOVUPS      Z0, 64(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+8, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window1x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window1x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x3AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -314,55 +377,99 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z0, Z0
-	VMOVUPS 64(DX), Z3
+	VMOVUPS 64(AX), Z3
 	VADDPS  Z3, Z1, Z1
-	VMOVUPS 128(DX), Z3
+	VMOVUPS 128(AX), Z3
 	VADDPS  Z3, Z2, Z2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z3
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z3, Z0, Z4
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z0
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z3
+	VFMADD231PS  Z0, Z1, Z3
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z0
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VPBROADCASTD 24(AX), Z0
+	VMAXPS       Z4, Z0, Z2
+	VMAXPS       Z3, Z0, Z3
+	VMAXPS       Z1, Z0, Z0
+	VPBROADCASTD 28(AX), Z1
+	VMINPS       Z2, Z1, Z2
+	VMINPS       Z3, Z1, Z3
+	VMINPS       Z0, Z1, Z0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	VMOVUPS      Z0, 128(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+8, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window1x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window1x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x4AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -408,56 +515,108 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z1, Z1
-	VMOVUPS 128(DX), Z4
+	VMOVUPS 128(AX), Z4
 	VADDPS  Z4, Z2, Z2
-	VMOVUPS 192(DX), Z4
+	VMOVUPS 192(AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z5
+	VFMADD231PS  Z4, Z0, Z5
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z0
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z4
+	VFMADD231PS  Z0, Z1, Z4
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z0
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	MOVQ         (AX), CX
+	VMOVUPS      192(CX), Z0
+	MOVQ         8(AX), CX
+	VMOVUPS      192(CX), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VPBROADCASTD 24(AX), Z0
+	VMAXPS       Z5, Z0, Z3
+	VMAXPS       Z4, Z0, Z4
+	VMAXPS       Z1, Z0, Z1
+	VMAXPS       Z2, Z0, Z0
+	VPBROADCASTD 28(AX), Z2
+	VMINPS       Z3, Z2, Z3
+	VMINPS       Z4, Z2, Z4
+	VMINPS       Z1, Z2, Z1
+	VMINPS       Z0, Z2, Z0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	VMOVUPS      Z1, 128(AX)
+	VMOVUPS      Z0, 192(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+8, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window2x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window2x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x1AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -503,54 +662,88 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z2
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z1, Z1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z2
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z2, Z0, Z3
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z2, Z1, Z0
+	VPBROADCASTD 24(AX), Z1
+	VMAXPS       Z3, Z1, Z2
+	VMAXPS       Z0, Z1, Z0
+	VPBROADCASTD 28(AX), Z1
+	VMINPS       Z2, Z1, Z2
+	VMINPS       Z0, Z1, Z0
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+16, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window2x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window2x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x2AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -599,55 +792,100 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z2, Z2
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z5
+	VFMADD231PS  Z4, Z0, Z5
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z4, Z2, Z0
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z2
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z4
+	VFMADD231PS  Z2, Z1, Z4
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z2, Z3, Z1
+	VPBROADCASTD 24(AX), Z2
+	VMAXPS       Z5, Z2, Z3
+	VMAXPS       Z4, Z2, Z4
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VPBROADCASTD 28(AX), Z2
+	VMINPS       Z3, Z2, Z3
+	VMINPS       Z4, Z2, Z4
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+16, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window2x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window2x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x3AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -655,6 +893,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -706,61 +946,119 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z1, Z1
-	VMOVUPS 128(DX), Z6
+	VMOVUPS 128(AX), Z6
 	VADDPS  Z6, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z3, Z3
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z4, Z4
-	VMOVUPS 128(DX), Z6
+	VMOVUPS 128(AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z6
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z7
+	VFMADD231PS  Z6, Z0, Z7
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z6, Z3, Z0
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z3
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z6
+	VFMADD231PS  Z3, Z1, Z6
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z3, Z4, Z1
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z3
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z4
+	VFMADD231PS  Z3, Z2, Z4
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z3, Z5, Z2
+	VPBROADCASTD 24(AX), Z3
+	VMAXPS       Z7, Z3, Z5
+	VMAXPS       Z6, Z3, Z6
+	VMAXPS       Z4, Z3, Z4
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VPBROADCASTD 28(AX), Z3
+	VMINPS       Z5, Z3, Z5
+	VMINPS       Z6, Z3, Z6
+	VMINPS       Z4, Z3, Z4
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z5, (AX)
+	VMOVUPS      Z6, 64(AX)
+	VMOVUPS      Z4, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+16, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window2x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window2x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x4AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -770,6 +1068,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -824,71 +1124,144 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z1, Z1
-	VMOVUPS 128(DX), Z8
+	VMOVUPS 128(AX), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVUPS 192(DX), Z8
+	VMOVUPS 192(AX), Z8
 	VADDPS  Z8, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z5, Z5
-	VMOVUPS 128(DX), Z8
+	VMOVUPS 128(AX), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVUPS 192(DX), Z8
+	VMOVUPS 192(AX), Z8
 	VADDPS  Z8, Z7, Z7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z8
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z9
+	VFMADD231PS  Z8, Z0, Z9
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z8, Z4, Z0
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z8
+	VFMADD231PS  Z4, Z1, Z8
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z4, Z5, Z1
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z5
+	VFMADD231PS  Z4, Z2, Z5
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z4, Z6, Z2
+	MOVQ         (AX), CX
+	VMOVUPS      192(CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      192(CX), Z6
+	VFMADD231PS  Z4, Z3, Z6
+	VMOVUPS      192(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VPBROADCASTD 24(AX), Z4
+	VMAXPS       Z9, Z4, Z7
+	VMAXPS       Z8, Z4, Z8
+	VMAXPS       Z5, Z4, Z5
+	VMAXPS       Z6, Z4, Z6
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VPBROADCASTD 28(AX), Z4
+	VMINPS       Z7, Z4, Z7
+	VMINPS       Z8, Z4, Z8
+	VMINPS       Z5, Z4, Z5
+	VMINPS       Z6, Z4, Z6
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z7, (AX)
+	VMOVUPS      Z8, 64(AX)
+	VMOVUPS      Z5, 128(AX)
+	VMOVUPS      Z6, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+16, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window3x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window3x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x1AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -940,54 +1313,92 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z2, Z2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z3
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z3, Z0, Z4
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z3, Z1, Z0
+	VMOVUPS      (CX), Z1
+	VFMADD231PS  Z3, Z2, Z1
+	VPBROADCASTD 24(AX), Z2
+	VMAXPS       Z4, Z2, Z3
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VPBROADCASTD 28(AX), Z2
+	VMINPS       Z3, Z2, Z3
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z3, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z1, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+24, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window3x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window3x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x2AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -995,6 +1406,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1050,63 +1463,119 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z2, Z2
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z4, Z4
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z6
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z7
+	VFMADD231PS  Z6, Z0, Z7
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z6, Z2, Z0
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z6, Z4, Z2
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z6
+	VFMADD231PS  Z4, Z1, Z6
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z4, Z3, Z1
+	VMOVUPS      64(CX), Z3
+	VFMADD231PS  Z4, Z5, Z3
+	VPBROADCASTD 24(AX), Z4
+	VMAXPS       Z7, Z4, Z5
+	VMAXPS       Z6, Z4, Z6
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VPBROADCASTD 28(AX), Z4
+	VMINPS       Z5, Z4, Z5
+	VMINPS       Z6, Z4, Z6
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z5, (AX)
+	VMOVUPS      Z6, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+24, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window3x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window3x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x3AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -1117,6 +1586,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1176,72 +1647,146 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z9
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z0, Z0
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z1, Z1
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z3, Z3
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z4, Z4
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z6, Z6
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z7, Z7
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z8, Z8
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z9
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z10
+	VFMADD231PS  Z9, Z0, Z10
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z9, Z3, Z0
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z9, Z6, Z3
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z6
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z9
+	VFMADD231PS  Z6, Z1, Z9
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z6, Z4, Z1
+	VMOVUPS      64(CX), Z4
+	VFMADD231PS  Z6, Z7, Z4
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z6
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z7
+	VFMADD231PS  Z6, Z2, Z7
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z6, Z5, Z2
+	VMOVUPS      128(CX), Z5
+	VFMADD231PS  Z6, Z8, Z5
+	VPBROADCASTD 24(AX), Z6
+	VMAXPS       Z10, Z6, Z8
+	VMAXPS       Z9, Z6, Z9
+	VMAXPS       Z7, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(AX), Z6
+	VMINPS       Z8, Z6, Z8
+	VMINPS       Z9, Z6, Z9
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z7, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	VMOVUPS      Z5, 128(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+24, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window3x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window3x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x4AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -1255,6 +1800,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1318,86 +1865,180 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z2, Z2
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z8, Z8
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z9, Z9
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z13
+	VFMADD231PS  Z12, Z0, Z13
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z12, Z4, Z0
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z12, Z8, Z4
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z8
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z12
+	VFMADD231PS  Z8, Z1, Z12
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z8, Z5, Z1
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z8, Z9, Z5
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z8
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z9
+	VFMADD231PS  Z8, Z2, Z9
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z8, Z6, Z2
+	VMOVUPS      128(CX), Z6
+	VFMADD231PS  Z8, Z10, Z6
+	MOVQ         (AX), CX
+	VMOVUPS      192(CX), Z8
+	MOVQ         8(AX), CX
+	VMOVUPS      192(CX), Z10
+	VFMADD231PS  Z8, Z3, Z10
+	VMOVUPS      192(CX), Z3
+	VFMADD231PS  Z8, Z7, Z3
+	VMOVUPS      192(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VPBROADCASTD 24(AX), Z8
+	VMAXPS       Z13, Z8, Z11
+	VMAXPS       Z12, Z8, Z12
+	VMAXPS       Z9, Z8, Z9
+	VMAXPS       Z10, Z8, Z10
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VPBROADCASTD 28(AX), Z8
+	VMINPS       Z11, Z8, Z11
+	VMINPS       Z12, Z8, Z12
+	VMINPS       Z9, Z8, Z9
+	VMINPS       Z10, Z8, Z10
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z11, (AX)
+	VMOVUPS      Z12, 64(AX)
+	VMOVUPS      Z9, 128(AX)
+	VMOVUPS      Z10, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+24, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window4x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window4x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x1AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1455,59 +2096,103 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z4
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z5
+	VFMADD231PS  Z4, Z0, Z5
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z4, Z1, Z0
+	VMOVUPS      (CX), Z1
+	VFMADD231PS  Z4, Z2, Z1
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z4, Z3, Z2
+	VPBROADCASTD 24(AX), Z3
+	VMAXPS       Z5, Z3, Z4
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VPBROADCASTD 28(AX), Z3
+	VMINPS       Z4, Z3, Z4
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z4, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+32, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window4x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window4x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x2AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -1517,6 +2202,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1579,71 +2266,138 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z7, Z7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z8
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z9
+	VFMADD231PS  Z8, Z0, Z9
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z8, Z2, Z0
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z8, Z4, Z2
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z8, Z6, Z4
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z6
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z8
+	VFMADD231PS  Z6, Z1, Z8
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z6, Z3, Z1
+	VMOVUPS      64(CX), Z3
+	VFMADD231PS  Z6, Z5, Z3
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z6, Z7, Z5
+	VPBROADCASTD 24(AX), Z6
+	VMAXPS       Z9, Z6, Z7
+	VMAXPS       Z8, Z6, Z8
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(AX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z8, Z6, Z8
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z7, (AX)
+	VMOVUPS      Z8, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+32, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window4x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window4x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x3AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -1657,6 +2411,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1724,83 +2480,173 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z3, Z3
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z9, Z9
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z13
+	VFMADD231PS  Z12, Z0, Z13
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z12, Z3, Z0
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z12, Z6, Z3
+	VMOVUPS      (CX), Z6
+	VFMADD231PS  Z12, Z9, Z6
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z9
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z12
+	VFMADD231PS  Z9, Z1, Z12
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z9, Z4, Z1
+	VMOVUPS      64(CX), Z4
+	VFMADD231PS  Z9, Z7, Z4
+	VMOVUPS      64(CX), Z7
+	VFMADD231PS  Z9, Z10, Z7
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z9
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z10
+	VFMADD231PS  Z9, Z2, Z10
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z9, Z5, Z2
+	VMOVUPS      128(CX), Z5
+	VFMADD231PS  Z9, Z8, Z5
+	VMOVUPS      128(CX), Z8
+	VFMADD231PS  Z9, Z11, Z8
+	VPBROADCASTD 24(AX), Z9
+	VMAXPS       Z13, Z9, Z11
+	VMAXPS       Z12, Z9, Z12
+	VMAXPS       Z10, Z9, Z10
+	VMAXPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VPBROADCASTD 28(AX), Z9
+	VMINPS       Z11, Z9, Z11
+	VMINPS       Z12, Z9, Z12
+	VMINPS       Z10, Z9, Z10
+	VMINPS       Z0, Z9, Z0
+	VMINPS       Z1, Z9, Z1
+	VMINPS       Z2, Z9, Z2
+	VMINPS       Z3, Z9, Z3
+	VMINPS       Z4, Z9, Z4
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z6, Z9, Z6
+	VMINPS       Z7, Z9, Z7
+	VMINPS       Z8, Z9, Z8
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z11, (AX)
+	VMOVUPS      Z12, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	VMOVUPS      Z5, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	VMOVUPS      Z8, 128(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+32, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window4x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window4x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x4AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -1818,6 +2664,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
 	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -1890,101 +2738,216 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z16
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z0, Z0
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z1, Z1
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z2, Z2
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z4, Z4
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z5, Z5
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z6, Z6
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z8, Z8
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z9, Z9
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z10, Z10
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z12, Z12
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z13, Z13
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z14, Z14
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z15, Z15
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z16
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z17
+	VFMADD231PS  Z16, Z0, Z17
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z16, Z4, Z0
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z16, Z8, Z4
+	VMOVUPS      (CX), Z8
+	VFMADD231PS  Z16, Z12, Z8
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z16
+	VFMADD231PS  Z12, Z1, Z16
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z12, Z5, Z1
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z12, Z9, Z5
+	VMOVUPS      64(CX), Z9
+	VFMADD231PS  Z12, Z13, Z9
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z13
+	VFMADD231PS  Z12, Z2, Z13
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z12, Z6, Z2
+	VMOVUPS      128(CX), Z6
+	VFMADD231PS  Z12, Z10, Z6
+	VMOVUPS      128(CX), Z10
+	VFMADD231PS  Z12, Z14, Z10
+	MOVQ         (AX), CX
+	VMOVUPS      192(CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      192(CX), Z14
+	VFMADD231PS  Z12, Z3, Z14
+	VMOVUPS      192(CX), Z3
+	VFMADD231PS  Z12, Z7, Z3
+	VMOVUPS      192(CX), Z7
+	VFMADD231PS  Z12, Z11, Z7
+	VMOVUPS      192(CX), Z11
+	VFMADD231PS  Z12, Z15, Z11
+	VPBROADCASTD 24(AX), Z12
+	VMAXPS       Z17, Z12, Z15
+	VMAXPS       Z16, Z12, Z16
+	VMAXPS       Z13, Z12, Z13
+	VMAXPS       Z14, Z12, Z14
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VPBROADCASTD 28(AX), Z12
+	VMINPS       Z15, Z12, Z15
+	VMINPS       Z16, Z12, Z16
+	VMINPS       Z13, Z12, Z13
+	VMINPS       Z14, Z12, Z14
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z15, (AX)
+	VMOVUPS      Z16, 64(AX)
+	VMOVUPS      Z13, 128(AX)
+	VMOVUPS      Z14, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+32, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window5x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window5x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x1AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -2048,64 +3011,114 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z5
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z4, Z4
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z5
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z6
+	VFMADD231PS  Z5, Z0, Z6
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z5, Z1, Z0
+	VMOVUPS      (CX), Z1
+	VFMADD231PS  Z5, Z2, Z1
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z5, Z3, Z2
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z5, Z4, Z3
+	VPBROADCASTD 24(AX), Z4
+	VMAXPS       Z6, Z4, Z5
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VPBROADCASTD 28(AX), Z4
+	VMINPS       Z5, Z4, Z5
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z5, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+40, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window5x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window5x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x2AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -2117,6 +3130,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -2186,79 +3201,157 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z10
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z2, Z2
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z4, Z4
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z6, Z6
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z8, Z8
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z9, Z9
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z10
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z11
+	VFMADD231PS  Z10, Z0, Z11
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z10, Z2, Z0
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z10, Z4, Z2
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z10, Z6, Z4
+	VMOVUPS      (CX), Z6
+	VFMADD231PS  Z10, Z8, Z6
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z8
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z10
+	VFMADD231PS  Z8, Z1, Z10
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z8, Z3, Z1
+	VMOVUPS      64(CX), Z3
+	VFMADD231PS  Z8, Z5, Z3
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z8, Z7, Z5
+	VMOVUPS      64(CX), Z7
+	VFMADD231PS  Z8, Z9, Z7
+	VPBROADCASTD 24(AX), Z8
+	VMAXPS       Z11, Z8, Z9
+	VMAXPS       Z10, Z8, Z10
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VPBROADCASTD 28(AX), Z8
+	VMINPS       Z9, Z8, Z9
+	VMINPS       Z10, Z8, Z10
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z9, (AX)
+	VMOVUPS      Z10, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+40, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window5x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window5x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x3AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -2275,6 +3368,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -2350,94 +3445,200 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z15
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z1, Z1
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z3, Z3
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z4, Z4
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z6, Z6
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z7, Z7
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z9, Z9
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z10, Z10
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z12, Z12
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z13, Z13
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z14, Z14
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z15
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z16
+	VFMADD231PS  Z15, Z0, Z16
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z15, Z3, Z0
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z15, Z6, Z3
+	VMOVUPS      (CX), Z6
+	VFMADD231PS  Z15, Z9, Z6
+	VMOVUPS      (CX), Z9
+	VFMADD231PS  Z15, Z12, Z9
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z15
+	VFMADD231PS  Z12, Z1, Z15
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z12, Z4, Z1
+	VMOVUPS      64(CX), Z4
+	VFMADD231PS  Z12, Z7, Z4
+	VMOVUPS      64(CX), Z7
+	VFMADD231PS  Z12, Z10, Z7
+	VMOVUPS      64(CX), Z10
+	VFMADD231PS  Z12, Z13, Z10
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z13
+	VFMADD231PS  Z12, Z2, Z13
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z12, Z5, Z2
+	VMOVUPS      128(CX), Z5
+	VFMADD231PS  Z12, Z8, Z5
+	VMOVUPS      128(CX), Z8
+	VFMADD231PS  Z12, Z11, Z8
+	VMOVUPS      128(CX), Z11
+	VFMADD231PS  Z12, Z14, Z11
+	VPBROADCASTD 24(AX), Z12
+	VMAXPS       Z16, Z12, Z14
+	VMAXPS       Z15, Z12, Z15
+	VMAXPS       Z13, Z12, Z13
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VPBROADCASTD 28(AX), Z12
+	VMINPS       Z14, Z12, Z14
+	VMINPS       Z15, Z12, Z15
+	VMINPS       Z13, Z12, Z13
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z14, (AX)
+	VMOVUPS      Z15, 64(AX)
+	VMOVUPS      Z13, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	VMOVUPS      Z5, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	VMOVUPS      Z8, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z9, (AX)
+	VMOVUPS      Z10, 64(AX)
+	VMOVUPS      Z11, 128(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+40, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window5x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window5x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x4AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -2459,6 +3660,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z17
 	VPBROADCASTD constants<>+0(SB), Z18
 	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -2540,109 +3743,243 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z20
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z1, Z1
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z2, Z2
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z4, Z4
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z5, Z5
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z6, Z6
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z8, Z8
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z9, Z9
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z10, Z10
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z12, Z12
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z13, Z13
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z14, Z14
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z15, Z15
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z16, Z16
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z17, Z17
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z18, Z18
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z19, Z19
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z16, (DX)
-	VMOVUPS Z17, 64(DX)
-	VMOVUPS Z18, 128(DX)
-	VMOVUPS Z19, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z20
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z21
+	VFMADD231PS  Z20, Z0, Z21
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z20, Z4, Z0
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z20, Z8, Z4
+	VMOVUPS      (CX), Z8
+	VFMADD231PS  Z20, Z12, Z8
+	VMOVUPS      (CX), Z12
+	VFMADD231PS  Z20, Z16, Z12
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z16
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z20
+	VFMADD231PS  Z16, Z1, Z20
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z16, Z5, Z1
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z16, Z9, Z5
+	VMOVUPS      64(CX), Z9
+	VFMADD231PS  Z16, Z13, Z9
+	VMOVUPS      64(CX), Z13
+	VFMADD231PS  Z16, Z17, Z13
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z16
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z17
+	VFMADD231PS  Z16, Z2, Z17
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z16, Z6, Z2
+	VMOVUPS      128(CX), Z6
+	VFMADD231PS  Z16, Z10, Z6
+	VMOVUPS      128(CX), Z10
+	VFMADD231PS  Z16, Z14, Z10
+	VMOVUPS      128(CX), Z14
+	VFMADD231PS  Z16, Z18, Z14
+	MOVQ         (AX), CX
+	VMOVUPS      192(CX), Z16
+	MOVQ         8(AX), CX
+	VMOVUPS      192(CX), Z18
+	VFMADD231PS  Z16, Z3, Z18
+	VMOVUPS      192(CX), Z3
+	VFMADD231PS  Z16, Z7, Z3
+	VMOVUPS      192(CX), Z7
+	VFMADD231PS  Z16, Z11, Z7
+	VMOVUPS      192(CX), Z11
+	VFMADD231PS  Z16, Z15, Z11
+	VMOVUPS      192(CX), Z15
+	VFMADD231PS  Z16, Z19, Z15
+	VPBROADCASTD 24(AX), Z16
+	VMAXPS       Z21, Z16, Z19
+	VMAXPS       Z20, Z16, Z20
+	VMAXPS       Z17, Z16, Z17
+	VMAXPS       Z18, Z16, Z18
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+	VPBROADCASTD 28(AX), Z16
+	VMINPS       Z19, Z16, Z19
+	VMINPS       Z20, Z16, Z20
+	VMINPS       Z17, Z16, Z17
+	VMINPS       Z18, Z16, Z18
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z19, (AX)
+	VMOVUPS      Z20, 64(AX)
+	VMOVUPS      Z17, 128(AX)
+	VMOVUPS      Z18, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	VMOVUPS      Z14, 128(AX)
+	VMOVUPS      Z15, 192(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+40, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window6x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x1AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window6x1AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x1AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -2650,6 +3987,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -2719,69 +4058,125 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z4, Z4
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z5, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z6
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z7
+	VFMADD231PS  Z6, Z0, Z7
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z6, Z1, Z0
+	VMOVUPS      (CX), Z1
+	VFMADD231PS  Z6, Z2, Z1
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z6, Z3, Z2
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z6, Z4, Z3
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z6, Z5, Z4
+	VPBROADCASTD 24(AX), Z5
+	VMAXPS       Z7, Z5, Z6
+	VMAXPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z5, Z3
+	VMAXPS       Z4, Z5, Z4
+	VPBROADCASTD 28(AX), Z5
+	VMINPS       Z6, Z5, Z6
+	VMINPS       Z0, Z5, Z0
+	VMINPS       Z1, Z5, Z1
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z3, Z5, Z3
+	VMINPS       Z4, Z5, Z4
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z6, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+48, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window6x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x2AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window6x2AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x2AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -2795,6 +4190,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -2871,87 +4268,176 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z2, Z2
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z8, Z8
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z9, Z9
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z10, (DX)
-	VMOVUPS Z11, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z12
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z13
+	VFMADD231PS  Z12, Z0, Z13
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z12, Z2, Z0
+	VMOVUPS      (CX), Z2
+	VFMADD231PS  Z12, Z4, Z2
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z12, Z6, Z4
+	VMOVUPS      (CX), Z6
+	VFMADD231PS  Z12, Z8, Z6
+	VMOVUPS      (CX), Z8
+	VFMADD231PS  Z12, Z10, Z8
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z10
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z12
+	VFMADD231PS  Z10, Z1, Z12
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z10, Z3, Z1
+	VMOVUPS      64(CX), Z3
+	VFMADD231PS  Z10, Z5, Z3
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z10, Z7, Z5
+	VMOVUPS      64(CX), Z7
+	VFMADD231PS  Z10, Z9, Z7
+	VMOVUPS      64(CX), Z9
+	VFMADD231PS  Z10, Z11, Z9
+	VPBROADCASTD 24(AX), Z10
+	VMAXPS       Z13, Z10, Z11
+	VMAXPS       Z12, Z10, Z12
+	VMAXPS       Z0, Z10, Z0
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z2, Z10, Z2
+	VMAXPS       Z3, Z10, Z3
+	VMAXPS       Z4, Z10, Z4
+	VMAXPS       Z5, Z10, Z5
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z7, Z10, Z7
+	VMAXPS       Z8, Z10, Z8
+	VMAXPS       Z9, Z10, Z9
+	VPBROADCASTD 28(AX), Z10
+	VMINPS       Z11, Z10, Z11
+	VMINPS       Z12, Z10, Z12
+	VMINPS       Z0, Z10, Z0
+	VMINPS       Z1, Z10, Z1
+	VMINPS       Z2, Z10, Z2
+	VMINPS       Z3, Z10, Z3
+	VMINPS       Z4, Z10, Z4
+	VMINPS       Z5, Z10, Z5
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z7, Z10, Z7
+	VMINPS       Z8, Z10, Z8
+	VMINPS       Z9, Z10, Z9
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z11, (AX)
+	VMOVUPS      Z12, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+48, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window6x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x3AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window6x3AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x3AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -2971,6 +4457,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z15
 	VPBROADCASTD constants<>+0(SB), Z16
 	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -3054,105 +4542,227 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z18
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z0, Z0
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z1, Z1
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z3, Z3
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z4, Z4
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z6, Z6
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z7, Z7
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z9, Z9
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z10, Z10
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z12, Z12
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z13, Z13
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z14, Z14
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z15, Z15
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z16, Z16
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z17, Z17
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z15, (DX)
-	VMOVUPS Z16, 64(DX)
-	VMOVUPS Z17, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z18
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z19
+	VFMADD231PS  Z18, Z0, Z19
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z18, Z3, Z0
+	VMOVUPS      (CX), Z3
+	VFMADD231PS  Z18, Z6, Z3
+	VMOVUPS      (CX), Z6
+	VFMADD231PS  Z18, Z9, Z6
+	VMOVUPS      (CX), Z9
+	VFMADD231PS  Z18, Z12, Z9
+	VMOVUPS      (CX), Z12
+	VFMADD231PS  Z18, Z15, Z12
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z15
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z18
+	VFMADD231PS  Z15, Z1, Z18
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z15, Z4, Z1
+	VMOVUPS      64(CX), Z4
+	VFMADD231PS  Z15, Z7, Z4
+	VMOVUPS      64(CX), Z7
+	VFMADD231PS  Z15, Z10, Z7
+	VMOVUPS      64(CX), Z10
+	VFMADD231PS  Z15, Z13, Z10
+	VMOVUPS      64(CX), Z13
+	VFMADD231PS  Z15, Z16, Z13
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z15
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z16
+	VFMADD231PS  Z15, Z2, Z16
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z15, Z5, Z2
+	VMOVUPS      128(CX), Z5
+	VFMADD231PS  Z15, Z8, Z5
+	VMOVUPS      128(CX), Z8
+	VFMADD231PS  Z15, Z11, Z8
+	VMOVUPS      128(CX), Z11
+	VFMADD231PS  Z15, Z14, Z11
+	VMOVUPS      128(CX), Z14
+	VFMADD231PS  Z15, Z17, Z14
+	VPBROADCASTD 24(AX), Z15
+	VMAXPS       Z19, Z15, Z17
+	VMAXPS       Z18, Z15, Z18
+	VMAXPS       Z16, Z15, Z16
+	VMAXPS       Z0, Z15, Z0
+	VMAXPS       Z1, Z15, Z1
+	VMAXPS       Z2, Z15, Z2
+	VMAXPS       Z3, Z15, Z3
+	VMAXPS       Z4, Z15, Z4
+	VMAXPS       Z5, Z15, Z5
+	VMAXPS       Z6, Z15, Z6
+	VMAXPS       Z7, Z15, Z7
+	VMAXPS       Z8, Z15, Z8
+	VMAXPS       Z9, Z15, Z9
+	VMAXPS       Z10, Z15, Z10
+	VMAXPS       Z11, Z15, Z11
+	VMAXPS       Z12, Z15, Z12
+	VMAXPS       Z13, Z15, Z13
+	VMAXPS       Z14, Z15, Z14
+	VPBROADCASTD 28(AX), Z15
+	VMINPS       Z17, Z15, Z17
+	VMINPS       Z18, Z15, Z18
+	VMINPS       Z16, Z15, Z16
+	VMINPS       Z0, Z15, Z0
+	VMINPS       Z1, Z15, Z1
+	VMINPS       Z2, Z15, Z2
+	VMINPS       Z3, Z15, Z3
+	VMINPS       Z4, Z15, Z4
+	VMINPS       Z5, Z15, Z5
+	VMINPS       Z6, Z15, Z6
+	VMINPS       Z7, Z15, Z7
+	VMINPS       Z8, Z15, Z8
+	VMINPS       Z9, Z15, Z9
+	VMINPS       Z10, Z15, Z10
+	VMINPS       Z11, Z15, Z11
+	VMINPS       Z12, Z15, Z12
+	VMINPS       Z13, Z15, Z13
+	VMINPS       Z14, Z15, Z14
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z17, (AX)
+	VMOVUPS      Z18, 64(AX)
+	VMOVUPS      Z16, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	VMOVUPS      Z4, 64(AX)
+	VMOVUPS      Z5, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	VMOVUPS      Z8, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z9, (AX)
+	VMOVUPS      Z10, 64(AX)
+	VMOVUPS      Z11, 128(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	VMOVUPS      Z14, 128(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+48, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
 	VZEROUPPER
 	RET
 
-// func window6x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x4AVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·window6x4AVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x4AVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -3178,6 +4788,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z21
 	VPBROADCASTD constants<>+0(SB), Z22
 	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -3268,116 +4880,1928 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z24
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z0, Z0
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z1, Z1
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z2, Z2
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z4, Z4
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z5, Z5
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z6, Z6
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z8, Z8
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z9, Z9
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z10, Z10
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z12, Z12
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z13, Z13
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z14, Z14
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z15, Z15
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z16, Z16
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z17, Z17
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z18, Z18
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z19, Z19
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z20, Z20
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z21, Z21
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z22, Z22
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z23, Z23
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z16, (DX)
-	VMOVUPS Z17, 64(DX)
-	VMOVUPS Z18, 128(DX)
-	VMOVUPS Z19, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z20, (DX)
-	VMOVUPS Z21, 64(DX)
-	VMOVUPS Z22, 128(DX)
-	VMOVUPS Z23, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
-	JG      tile1
+	MOVQ    f+48(FP), AX
+	CMPQ    AX, $+0
+	JNE     finished6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	JMP     done7
+
+finished6:
+	MOVQ         f+48(FP), AX
+	MOVQ         (AX), CX
+	VMOVUPS      (CX), Z24
+	MOVQ         8(AX), CX
+	VMOVUPS      (CX), Z25
+	VFMADD231PS  Z24, Z0, Z25
+	VMOVUPS      (CX), Z0
+	VFMADD231PS  Z24, Z4, Z0
+	VMOVUPS      (CX), Z4
+	VFMADD231PS  Z24, Z8, Z4
+	VMOVUPS      (CX), Z8
+	VFMADD231PS  Z24, Z12, Z8
+	VMOVUPS      (CX), Z12
+	VFMADD231PS  Z24, Z16, Z12
+	VMOVUPS      (CX), Z16
+	VFMADD231PS  Z24, Z20, Z16
+	MOVQ         (AX), CX
+	VMOVUPS      64(CX), Z20
+	MOVQ         8(AX), CX
+	VMOVUPS      64(CX), Z24
+	VFMADD231PS  Z20, Z1, Z24
+	VMOVUPS      64(CX), Z1
+	VFMADD231PS  Z20, Z5, Z1
+	VMOVUPS      64(CX), Z5
+	VFMADD231PS  Z20, Z9, Z5
+	VMOVUPS      64(CX), Z9
+	VFMADD231PS  Z20, Z13, Z9
+	VMOVUPS      64(CX), Z13
+	VFMADD231PS  Z20, Z17, Z13
+	VMOVUPS      64(CX), Z17
+	VFMADD231PS  Z20, Z21, Z17
+	MOVQ         (AX), CX
+	VMOVUPS      128(CX), Z20
+	MOVQ         8(AX), CX
+	VMOVUPS      128(CX), Z21
+	VFMADD231PS  Z20, Z2, Z21
+	VMOVUPS      128(CX), Z2
+	VFMADD231PS  Z20, Z6, Z2
+	VMOVUPS      128(CX), Z6
+	VFMADD231PS  Z20, Z10, Z6
+	VMOVUPS      128(CX), Z10
+	VFMADD231PS  Z20, Z14, Z10
+	VMOVUPS      128(CX), Z14
+	VFMADD231PS  Z20, Z18, Z14
+	VMOVUPS      128(CX), Z18
+	VFMADD231PS  Z20, Z22, Z18
+	MOVQ         (AX), CX
+	VMOVUPS      192(CX), Z20
+	MOVQ         8(AX), CX
+	VMOVUPS      192(CX), Z22
+	VFMADD231PS  Z20, Z3, Z22
+	VMOVUPS      192(CX), Z3
+	VFMADD231PS  Z20, Z7, Z3
+	VMOVUPS      192(CX), Z7
+	VFMADD231PS  Z20, Z11, Z7
+	VMOVUPS      192(CX), Z11
+	VFMADD231PS  Z20, Z15, Z11
+	VMOVUPS      192(CX), Z15
+	VFMADD231PS  Z20, Z19, Z15
+	VMOVUPS      192(CX), Z19
+	VFMADD231PS  Z20, Z23, Z19
+	VPBROADCASTD 24(AX), Z20
+	VMAXPS       Z25, Z20, Z23
+	VMAXPS       Z24, Z20, Z24
+	VMAXPS       Z21, Z20, Z21
+	VMAXPS       Z22, Z20, Z22
+	VMAXPS       Z0, Z20, Z0
+	VMAXPS       Z1, Z20, Z1
+	VMAXPS       Z2, Z20, Z2
+	VMAXPS       Z3, Z20, Z3
+	VMAXPS       Z4, Z20, Z4
+	VMAXPS       Z5, Z20, Z5
+	VMAXPS       Z6, Z20, Z6
+	VMAXPS       Z7, Z20, Z7
+	VMAXPS       Z8, Z20, Z8
+	VMAXPS       Z9, Z20, Z9
+	VMAXPS       Z10, Z20, Z10
+	VMAXPS       Z11, Z20, Z11
+	VMAXPS       Z12, Z20, Z12
+	VMAXPS       Z13, Z20, Z13
+	VMAXPS       Z14, Z20, Z14
+	VMAXPS       Z15, Z20, Z15
+	VMAXPS       Z16, Z20, Z16
+	VMAXPS       Z17, Z20, Z17
+	VMAXPS       Z18, Z20, Z18
+	VMAXPS       Z19, Z20, Z19
+	VPBROADCASTD 28(AX), Z20
+	VMINPS       Z23, Z20, Z23
+	VMINPS       Z24, Z20, Z24
+	VMINPS       Z21, Z20, Z21
+	VMINPS       Z22, Z20, Z22
+	VMINPS       Z0, Z20, Z0
+	VMINPS       Z1, Z20, Z1
+	VMINPS       Z2, Z20, Z2
+	VMINPS       Z3, Z20, Z3
+	VMINPS       Z4, Z20, Z4
+	VMINPS       Z5, Z20, Z5
+	VMINPS       Z6, Z20, Z6
+	VMINPS       Z7, Z20, Z7
+	VMINPS       Z8, Z20, Z8
+	VMINPS       Z9, Z20, Z9
+	VMINPS       Z10, Z20, Z10
+	VMINPS       Z11, Z20, Z11
+	VMINPS       Z12, Z20, Z12
+	VMINPS       Z13, Z20, Z13
+	VMINPS       Z14, Z20, Z14
+	VMINPS       Z15, Z20, Z15
+	VMINPS       Z16, Z20, Z16
+	VMINPS       Z17, Z20, Z17
+	VMINPS       Z18, Z20, Z18
+	VMINPS       Z19, Z20, Z19
+	MOVQ         y+0(FP), AX
+	MOVQ         s+32(FP), CX
+	MOVQ         48(CX), CX
+	VMOVUPS      Z23, (AX)
+	VMOVUPS      Z24, 64(AX)
+	VMOVUPS      Z21, 128(AX)
+	VMOVUPS      Z22, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	VMOVUPS      Z14, 128(AX)
+	VMOVUPS      Z15, 192(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	VMOVUPS      Z18, 128(AX)
+	VMOVUPS      Z19, 192(AX)
+	ADDQ         CX, AX
+	MOVQ         y+0(FP), CX
+	SUBQ         CX, AX
+	ADDQ         AX, y+0(FP)
+
+done7:
+	MOVQ $+48, AX
+	ADDQ AX, pixels+24(FP)
+	MOVQ $-1, AX
+	ADDQ AX, count+56(FP)
+	MOVQ count+56(FP), AX
+	CMPQ AX, $+0
+	JG   tile1
+	VZEROUPPER
+	RET
+
+// func sweep3By1F32AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep3By1F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip6:
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+8
+	JLE         skip7
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip7:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By2F32AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep3By2F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip6:
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R12)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+14
+	JLE         skip7
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip7:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep5By1F32AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep5By1F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z7, Z12, Z0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z8, Z12, Z0
+	VFMADD231PS Z7, Z12, Z1
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z9, Z12, Z0
+	VFMADD231PS Z8, Z12, Z1
+	VFMADD231PS Z7, Z12, Z2
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z10, Z12, Z0
+	VFMADD231PS Z9, Z12, Z1
+	VFMADD231PS Z8, Z12, Z2
+	VFMADD231PS Z7, Z12, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z0
+	VFMADD231PS Z10, Z12, Z1
+	VFMADD231PS Z9, Z12, Z2
+	VFMADD231PS Z8, Z12, Z3
+	VFMADD231PS Z7, Z12, Z4
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z11, Z12, Z1
+	VFMADD231PS Z10, Z12, Z2
+	VFMADD231PS Z9, Z12, Z3
+	VFMADD231PS Z8, Z12, Z4
+	VFMADD231PS Z7, Z12, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z2
+	VFMADD231PS Z10, Z12, Z3
+	VFMADD231PS Z9, Z12, Z4
+	VFMADD231PS Z8, Z12, Z5
+	VFMADD231PS Z7, Z12, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z11, Z7, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z11, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+	CMPQ        DI, $+9
+	JLE         skip8
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip8:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+10
+	JLE         skip9
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z11, Z7, Z6
+
+skip9:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep5By2F32AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep5By2F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z7, Z12, Z0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z8, Z12, Z0
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z9, Z12, Z0
+	VFMADD231PS Z7, Z12, Z1
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z10, Z12, Z0
+	VFMADD231PS Z8, Z12, Z1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z0
+	VFMADD231PS Z9, Z12, Z1
+	VFMADD231PS Z7, Z12, Z2
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z10, Z12, Z1
+	VFMADD231PS Z8, Z12, Z2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z1
+	VFMADD231PS Z9, Z12, Z2
+	VFMADD231PS Z7, Z12, Z3
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z10, Z12, Z2
+	VFMADD231PS Z8, Z12, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z2
+	VFMADD231PS Z9, Z12, Z3
+	VFMADD231PS Z7, Z12, Z4
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z10, Z12, Z3
+	VFMADD231PS Z8, Z12, Z4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z3
+	VFMADD231PS Z9, Z12, Z4
+	VFMADD231PS Z7, Z12, Z5
+	VMOVUPS     (R12)(DX*1), Z12
+	VFMADD231PS Z10, Z12, Z4
+	VFMADD231PS Z8, Z12, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z12
+	VFMADD231PS Z11, Z12, Z4
+	VFMADD231PS Z9, Z12, Z5
+	VFMADD231PS Z7, Z12, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+	CMPQ        DI, $+15
+	JLE         skip8
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z10, Z7, Z6
+
+skip8:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+16
+	JLE         skip9
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z11, Z7, Z6
+
+skip9:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep7By1F32AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep7By1F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z12
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z13
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z7, Z14, Z0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z8, Z14, Z0
+	VFMADD231PS Z7, Z14, Z1
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        SI, $-2
+	JL          skip8
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z9, Z14, Z0
+	VFMADD231PS Z8, Z14, Z1
+	VFMADD231PS Z7, Z14, Z2
+
+skip8:
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z10, Z14, Z0
+	VFMADD231PS Z9, Z14, Z1
+	VFMADD231PS Z8, Z14, Z2
+	VFMADD231PS Z7, Z14, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z11, Z14, Z0
+	VFMADD231PS Z10, Z14, Z1
+	VFMADD231PS Z9, Z14, Z2
+	VFMADD231PS Z8, Z14, Z3
+	VFMADD231PS Z7, Z14, Z4
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z12, Z14, Z0
+	VFMADD231PS Z11, Z14, Z1
+	VFMADD231PS Z10, Z14, Z2
+	VFMADD231PS Z9, Z14, Z3
+	VFMADD231PS Z8, Z14, Z4
+	VFMADD231PS Z7, Z14, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z13, Z14, Z0
+	VFMADD231PS Z12, Z14, Z1
+	VFMADD231PS Z11, Z14, Z2
+	VFMADD231PS Z10, Z14, Z3
+	VFMADD231PS Z9, Z14, Z4
+	VFMADD231PS Z8, Z14, Z5
+	VFMADD231PS Z7, Z14, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z13, Z7, Z1
+	VFMADD231PS Z12, Z7, Z2
+	VFMADD231PS Z11, Z7, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z13, Z7, Z2
+	VFMADD231PS Z12, Z7, Z3
+	VFMADD231PS Z11, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z13, Z7, Z3
+	VFMADD231PS Z12, Z7, Z4
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+10
+	JLE         skip9
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z13, Z7, Z4
+	VFMADD231PS Z12, Z7, Z5
+	VFMADD231PS Z11, Z7, Z6
+
+skip9:
+	CMPQ        DI, $+11
+	JLE         skip10
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z13, Z7, Z5
+	VFMADD231PS Z12, Z7, Z6
+
+skip10:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+12
+	JLE         skip11
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z13, Z7, Z6
+
+skip11:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep7By2F32AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep7By2F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z10
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z11
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z12
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	VMOVUPS     (R12), Z13
+	MOVQ        24(AX), R13
+	ADDQ        R13, R12
+	MOVQ        R9, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z7, Z14, Z0
+
+skip6:
+	CMPQ        SI, $-1
+	JL          skip7
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z8, Z14, Z0
+
+skip7:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        SI, $-2
+	JL          skip8
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z9, Z14, Z0
+	VFMADD231PS Z7, Z14, Z1
+
+skip8:
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z10, Z14, Z0
+	VFMADD231PS Z8, Z14, Z1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z11, Z14, Z0
+	VFMADD231PS Z9, Z14, Z1
+	VFMADD231PS Z7, Z14, Z2
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z12, Z14, Z0
+	VFMADD231PS Z10, Z14, Z1
+	VFMADD231PS Z8, Z14, Z2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z13, Z14, Z0
+	VFMADD231PS Z11, Z14, Z1
+	VFMADD231PS Z9, Z14, Z2
+	VFMADD231PS Z7, Z14, Z3
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z12, Z14, Z1
+	VFMADD231PS Z10, Z14, Z2
+	VFMADD231PS Z8, Z14, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z13, Z14, Z1
+	VFMADD231PS Z11, Z14, Z2
+	VFMADD231PS Z9, Z14, Z3
+	VFMADD231PS Z7, Z14, Z4
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z12, Z14, Z2
+	VFMADD231PS Z10, Z14, Z3
+	VFMADD231PS Z8, Z14, Z4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z13, Z14, Z2
+	VFMADD231PS Z11, Z14, Z3
+	VFMADD231PS Z9, Z14, Z4
+	VFMADD231PS Z7, Z14, Z5
+	VMOVUPS     (R12)(DX*1), Z14
+	VFMADD231PS Z12, Z14, Z3
+	VFMADD231PS Z10, Z14, Z4
+	VFMADD231PS Z8, Z14, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z14
+	VFMADD231PS Z13, Z14, Z3
+	VFMADD231PS Z11, Z14, Z4
+	VFMADD231PS Z9, Z14, Z5
+	VFMADD231PS Z7, Z14, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z12, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z13, Z7, Z4
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z12, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+16
+	JLE         skip9
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z13, Z7, Z5
+	VFMADD231PS Z11, Z7, Z6
+
+skip9:
+	CMPQ        DI, $+17
+	JLE         skip10
+	VMOVUPS     (R12)(DX*1), Z7
+	VFMADD231PS Z12, Z7, Z6
+
+skip10:
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+18
+	JLE         skip11
+	VMOVUPS     (R12), Z7
+	VFMADD231PS Z13, Z7, Z6
+
+skip11:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradInputsAVX512(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradInputsAVX512(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    v+0(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    first+16(FP), R8
+	ADDQ    BX, R8
+	MOVQ    2048(AX), R9
+	VMOVUPS (R9)(R8*4), Z0
+	MOVQ    2560(AX), R9
+	VMOVUPS (R9)(R8*4), Z1
+	MOVQ    3072(AX), R9
+	VMOVUPS (R9)(R8*4), Z2
+	MOVQ    3584(AX), R9
+	VMOVUPS (R9)(R8*4), Z3
+	MOVQ    4096(AX), R9
+	VMOVUPS (R9)(R8*4), Z4
+	MOVQ    4608(AX), R9
+	VMOVUPS (R9)(R8*4), Z5
+	MOVQ    5120(AX), R9
+	VMOVUPS (R9)(R8*4), Z6
+	MOVQ    5632(AX), R9
+	VMOVUPS (R9)(R8*4), Z7
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(R8*4), Z8
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(R8*4), Z9
+	MOVQ    1024(AX), R9
+	VMOVUPS (R9)(R8*4), Z10
+	MOVQ    1536(AX), R9
+	VMOVUPS (R9)(R8*4), Z11
+	VSUBPS  Z4, Z8, Z8
+	VSUBPS  Z5, Z9, Z9
+	VSUBPS  Z6, Z10, Z10
+	VSUBPS  Z7, Z11, Z11
+	MOVQ    DI, R9
+	VSUBPS  Z10, Z8, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VADDPS  Z10, Z9, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z9, Z10, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z9, Z11, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VADDPS  Z4, Z0, Z8
+	VADDPS  Z5, Z1, Z9
+	VADDPS  Z6, Z2, Z10
+	VADDPS  Z7, Z3, Z11
+	MOVQ    CX, R9
+	LEAQ    (DI)(R9*4), R9
+	VSUBPS  Z10, Z8, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VADDPS  Z10, Z9, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z9, Z10, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z9, Z11, Z8
+	VMOVUPS Z8, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z0, Z4, Z4
+	VSUBPS  Z1, Z5, Z5
+	VSUBPS  Z2, Z6, Z6
+	VSUBPS  Z3, Z7, Z7
+	MOVQ    CX, R9
+	ADDQ    R9, R9
+	LEAQ    (DI)(R9*4), R9
+	VSUBPS  Z6, Z4, Z4
+	VMOVUPS Z4, (R9)
+	ADDQ    CX, R9
+	VADDPS  Z6, Z5, Z4
+	VMOVUPS Z4, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z5, Z6, Z4
+	VMOVUPS Z4, (R9)
+	ADDQ    CX, R9
+	VSUBPS  Z5, Z7, Z4
+	VMOVUPS Z4, (R9)
+	ADDQ    CX, R9
+	MOVQ    6144(AX), R9
+	VMOVUPS (R9)(R8*4), Z4
+	MOVQ    6656(AX), R9
+	VMOVUPS (R9)(R8*4), Z5
+	MOVQ    7168(AX), R9
+	VMOVUPS (R9)(R8*4), Z6
+	MOVQ    7680(AX), R9
+	VMOVUPS (R9)(R8*4), Z7
+	VSUBPS  Z0, Z4, Z0
+	VSUBPS  Z1, Z5, Z1
+	VSUBPS  Z2, Z6, Z2
+	VSUBPS  Z3, Z7, Z3
+	MOVQ    CX, R8
+	ADDQ    R8, R8
+	ADDQ    CX, R8
+	LEAQ    (DI)(R8*4), DI
+	VSUBPS  Z2, Z0, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    CX, DI
+	VADDPS  Z2, Z1, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    CX, DI
+	VSUBPS  Z1, Z2, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    CX, DI
+	VSUBPS  Z1, Z3, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    CX, DI
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsAVX512(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradWeightsAVX512(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), CX
+	VPBROADCASTD constants<>+8(SB), Z0
+	MOVQ         rows+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+40(FP), SI
+
+channel3:
+	MOVQ    u+0(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    w+8(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	LEAQ    (R8)(AX*2), R9
+	ADDQ    AX, R9
+	LEAQ    (R9)(AX*2), R10
+	ADDQ    AX, R10
+	VMOVUPS (R8), Z1
+	VMOVUPS (R8)(AX*1), Z2
+	VMOVUPS (R8)(AX*2), Z3
+	VMOVUPS (R10), Z4
+	VMOVUPS (R10)(AX*1), Z5
+	VMOVUPS (R10)(AX*2), Z6
+	MOVQ    DI, R8
+	VADDPS  Z3, Z1, Z7
+	VMOVUPS Z1, (R8)
+	ADDQ    CX, R8
+	VADDPS  Z2, Z7, Z8
+	VMULPS  Z0, Z8, Z8
+	VMOVUPS Z8, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Z2, Z7, Z7
+	VMULPS  Z0, Z7, Z7
+	VMOVUPS Z7, (R8)
+	ADDQ    CX, R8
+	VMOVUPS Z3, (R8)
+	ADDQ    CX, R8
+	MOVQ    CX, R8
+	ADDQ    R8, R8
+	ADDQ    CX, R8
+	LEAQ    (DI)(R8*4), R8
+	VADDPS  Z6, Z4, Z7
+	VMOVUPS Z4, (R8)
+	ADDQ    CX, R8
+	VADDPS  Z5, Z7, Z8
+	VMULPS  Z0, Z8, Z8
+	VMOVUPS Z8, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Z5, Z7, Z7
+	VMULPS  Z0, Z7, Z7
+	VMOVUPS Z7, (R8)
+	ADDQ    CX, R8
+	VMOVUPS Z6, (R8)
+	ADDQ    CX, R8
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z5, Z2, Z2
+	VADDPS  Z6, Z3, Z3
+	VMOVUPS (R9), Z4
+	VMOVUPS (R9)(AX*1), Z5
+	VMOVUPS (R9)(AX*2), Z6
+	VADDPS  Z4, Z1, Z7
+	VADDPS  Z5, Z2, Z8
+	VADDPS  Z6, Z3, Z9
+	VMULPS  Z0, Z7, Z7
+	VMULPS  Z0, Z8, Z8
+	VMULPS  Z0, Z9, Z9
+	MOVQ    CX, R8
+	LEAQ    (DI)(R8*4), R8
+	VADDPS  Z9, Z7, Z10
+	VMOVUPS Z7, (R8)
+	ADDQ    CX, R8
+	VADDPS  Z8, Z10, Z7
+	VMULPS  Z0, Z7, Z7
+	VMOVUPS Z7, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Z8, Z10, Z7
+	VMULPS  Z0, Z7, Z7
+	VMOVUPS Z7, (R8)
+	ADDQ    CX, R8
+	VMOVUPS Z9, (R8)
+	ADDQ    CX, R8
+	VSUBPS  Z4, Z1, Z1
+	VSUBPS  Z5, Z2, Z2
+	VSUBPS  Z6, Z3, Z3
+	VMULPS  Z0, Z1, Z1
+	VMULPS  Z0, Z2, Z2
+	VMULPS  Z0, Z3, Z3
+	MOVQ    CX, R8
+	ADDQ    R8, R8
+	LEAQ    (DI)(R8*4), DI
+	VADDPS  Z3, Z1, Z4
+	VMOVUPS Z1, (DI)
+	ADDQ    CX, DI
+	VADDPS  Z2, Z4, Z1
+	VMULPS  Z0, Z1, Z1
+	VMOVUPS Z1, (DI)
+	ADDQ    CX, DI
+	VSUBPS  Z2, Z4, Z1
+	VMULPS  Z0, Z1, Z1
+	VMOVUPS Z1, (DI)
+	ADDQ    CX, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    CX, DI
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	MOVQ    row+48(FP), BX
+	ADDQ    BX, u+0(FP)
+	MOVQ    wRow+24(FP), BX
+	ADDQ    BX, w+8(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradOutputsAVX512(pixels uintptr, m uintptr, f uintptr, check uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradOutputsAVX512(SB), NOSPLIT, $0-72
+	MOVQ         pixels+0(FP), AX
+	MOVQ         place+64(FP), CX
+	MOVQ         f+16(FP), DX
+	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         tiles+40(FP), BX
+	CMPQ         BX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, SI
+	MOVQ n+48(FP), DI
+
+channel3:
+	MOVQ         m+8(FP), R8
+	LEAQ         (R8)(SI*4), R8
+	VMOVUPS      (R8), Z1
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z2
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z3
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z4
+	ADDQ         CX, R8
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z1, Z5, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      (R8), Z3
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z4
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z5
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z6
+	ADDQ         CX, R8
+	VADDPS       Z5, Z4, Z7
+	VADDPS       Z3, Z7, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS      (R8), Z5
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z6
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z7
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z8
+	ADDQ         CX, R8
+	VADDPS       Z7, Z6, Z9
+	VADDPS       Z5, Z9, Z5
+	VSUBPS       Z7, Z6, Z6
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS      (R8), Z7
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z8
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z9
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z10
+	ADDQ         CX, R8
+	VADDPS       Z9, Z8, Z11
+	VADDPS       Z7, Z11, Z7
+	VSUBPS       Z9, Z8, Z8
+	VADDPS       Z10, Z8, Z8
+	VADDPS       Z5, Z3, Z9
+	VADDPS       Z6, Z4, Z10
+	VADDPS       Z1, Z9, Z1
+	VADDPS       Z2, Z10, Z2
+	VSUBPS       Z5, Z3, Z3
+	VSUBPS       Z6, Z4, Z4
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z2, Z1, Z5
+	VADDPS       Z4, Z3, Z6
+	VADDPS       Z6, Z5, Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	VFMADD231PS  Z6, Z5, Z0
+	MOVQ         (DX), R8
+	VMOVUPS      (R8)(SI*4), Z5
+	MOVQ         8(DX), R8
+	VMOVUPS      (R8)(SI*4), Z6
+	VFMADD231PS  Z5, Z1, Z6
+	VMOVUPS      (R8)(SI*4), Z1
+	VFMADD231PS  Z5, Z2, Z1
+	VMOVUPS      (R8)(SI*4), Z2
+	VFMADD231PS  Z5, Z3, Z2
+	VMOVUPS      (R8)(SI*4), Z3
+	VFMADD231PS  Z5, Z4, Z3
+	VPBROADCASTD 24(DX), Z4
+	VMAXPS       Z6, Z4, Z5
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VPBROADCASTD 28(DX), Z4
+	VMINPS       Z5, Z4, Z5
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+	MOVQ         first+32(FP), R8
+	ADDQ         SI, R8
+	MOVQ         (AX), R9
+	VMOVUPS      Z5, (R9)(R8*4)
+	MOVQ         512(AX), R9
+	VMOVUPS      Z1, (R9)(R8*4)
+	MOVQ         1024(AX), R9
+	VMOVUPS      Z2, (R9)(R8*4)
+	MOVQ         1536(AX), R9
+	VMOVUPS      Z3, (R9)(R8*4)
+	ADDQ         $+16, SI
+	ADDQ         $-16, DI
+	CMPQ         DI, $+0
+	JG           channel3
+	ADDQ         $+8, AX
+	MOVQ         row+56(FP), SI
+	ADDQ         SI, m+8(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ       check+24(FP), AX
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, (AX)
 	VZEROUPPER
 	RET
 
 DATA constants<>+0(SB)/8, $0x0000000000000000
-GLOBL constants<>(SB), RODATA|NOPTR, $8
+DATA constants<>+8(SB)/8, $0x000000003f000000
+GLOBL constants<>(SB), RODATA|NOPTR, $16

@@ -9292,14 +9292,13 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func window1x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window1x1PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x1PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9339,47 +9338,49 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z1
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z1
 	VADDPS  Z1, Z0, Z0
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window1x2PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x2PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9421,51 +9422,53 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
-	VMOVUPS 64(DX), Z2
+	VMOVUPS 64(AX), Z2
 	VADDPS  Z2, Z1, Z1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window1x3PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x3PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9509,55 +9512,57 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z0, Z0
-	VMOVUPS 64(DX), Z3
+	VMOVUPS 64(AX), Z3
 	VADDPS  Z3, Z1, Z1
-	VMOVUPS 128(DX), Z3
+	VMOVUPS 128(AX), Z3
 	VADDPS  Z3, Z2, Z2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window1x4PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x4PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9603,56 +9608,58 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z1, Z1
-	VMOVUPS 128(DX), Z4
+	VMOVUPS 128(AX), Z4
 	VADDPS  Z4, Z2, Z2
-	VMOVUPS 192(DX), Z4
+	VMOVUPS 192(AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window2x1PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x1PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9698,54 +9705,56 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z2
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z1, Z1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window2x2PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x2PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9794,55 +9803,55 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z2, Z2
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window2x3PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x3PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -9850,6 +9859,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -9901,61 +9912,61 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z1, Z1
-	VMOVUPS 128(DX), Z6
+	VMOVUPS 128(AX), Z6
 	VADDPS  Z6, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z3, Z3
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z4, Z4
-	VMOVUPS 128(DX), Z6
+	VMOVUPS 128(AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window2x4PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x4PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -9965,6 +9976,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10019,71 +10032,73 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z1, Z1
-	VMOVUPS 128(DX), Z8
+	VMOVUPS 128(AX), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVUPS 192(DX), Z8
+	VMOVUPS 192(AX), Z8
 	VADDPS  Z8, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z5, Z5
-	VMOVUPS 128(DX), Z8
+	VMOVUPS 128(AX), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVUPS 192(DX), Z8
+	VMOVUPS 192(AX), Z8
 	VADDPS  Z8, Z7, Z7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window3x1PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x1PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10135,54 +10150,54 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z2, Z2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window3x2PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x2PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -10190,6 +10205,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10245,63 +10262,63 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z2, Z2
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z4, Z4
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window3x3PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x3PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -10312,6 +10329,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10371,72 +10390,72 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z9
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z0, Z0
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z1, Z1
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z3, Z3
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z4, Z4
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z6, Z6
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z7, Z7
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z8, Z8
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window3x4PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x4PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -10450,6 +10469,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10513,86 +10534,88 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z2, Z2
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z8, Z8
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z9, Z9
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window4x1PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x1PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10650,59 +10673,59 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window4x2PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x2PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -10712,6 +10735,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10774,71 +10799,71 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z7, Z7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window4x3PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x3PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -10852,6 +10877,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -10919,83 +10946,83 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z3, Z3
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z9, Z9
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window4x4PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x4PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -11013,6 +11040,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
 	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -11085,101 +11114,103 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z16
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z0, Z0
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z1, Z1
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z2, Z2
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z4, Z4
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z5, Z5
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z6, Z6
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z8, Z8
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z9, Z9
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z10, Z10
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z12, Z12
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z13, Z13
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z14, Z14
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z15, Z15
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window5x1PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x1PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -11243,64 +11274,64 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z5
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z4, Z4
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window5x2PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x2PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -11312,6 +11343,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -11381,79 +11414,79 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z10
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z2, Z2
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z4, Z4
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z6, Z6
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z8, Z8
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z9, Z9
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window5x3PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x3PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -11470,6 +11503,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -11545,94 +11580,94 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z15
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z1, Z1
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z3, Z3
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z4, Z4
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z6, Z6
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z7, Z7
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z9, Z9
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z10, Z10
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z12, Z12
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z13, Z13
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z14, Z14
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window5x4PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x4PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -11654,6 +11689,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z17
 	VPBROADCASTD constants<>+0(SB), Z18
 	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -11735,109 +11772,109 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z20
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z1, Z1
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z2, Z2
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z4, Z4
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z5, Z5
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z6, Z6
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z8, Z8
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z9, Z9
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z10, Z10
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z12, Z12
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z13, Z13
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z14, Z14
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z15, Z15
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z16, Z16
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z17, Z17
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z18, Z18
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z19, Z19
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z16, (DX)
-	VMOVUPS Z17, 64(DX)
-	VMOVUPS Z18, 128(DX)
-	VMOVUPS Z19, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x1PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window6x1PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x1PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -11845,6 +11882,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -11914,69 +11953,69 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z4, Z4
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z5, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x2PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window6x2PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x2PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -11990,6 +12029,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12066,87 +12107,87 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z2, Z2
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z8, Z8
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z9, Z9
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z10, (DX)
-	VMOVUPS Z11, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x3PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window6x3PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x3PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -12166,6 +12207,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z15
 	VPBROADCASTD constants<>+0(SB), Z16
 	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12249,105 +12292,105 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z18
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z0, Z0
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z1, Z1
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z3, Z3
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z4, Z4
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z6, Z6
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z7, Z7
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z9, Z9
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z10, Z10
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z12, Z12
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z13, Z13
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z14, Z14
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z15, Z15
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z16, Z16
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z17, Z17
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z15, (DX)
-	VMOVUPS Z16, 64(DX)
-	VMOVUPS Z17, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x4PairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·window6x4PairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x4PairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -12373,6 +12416,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z21
 	VPBROADCASTD constants<>+0(SB), Z22
 	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12463,125 +12508,127 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z24
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z0, Z0
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z1, Z1
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z2, Z2
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z4, Z4
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z5, Z5
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z6, Z6
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z8, Z8
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z9, Z9
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z10, Z10
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z12, Z12
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z13, Z13
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z14, Z14
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z15, Z15
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z16, Z16
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z17, Z17
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z18, Z18
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z19, Z19
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z20, Z20
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z21, Z21
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z22, Z22
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z23, Z23
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z16, (DX)
-	VMOVUPS Z17, 64(DX)
-	VMOVUPS Z18, 128(DX)
-	VMOVUPS Z19, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z20, (DX)
-	VMOVUPS Z21, 64(DX)
-	VMOVUPS Z22, 128(DX)
-	VMOVUPS Z23, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window1x1ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x1ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12630,47 +12677,49 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z1
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z1
 	VADDPS  Z1, Z0, Z0
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window1x2ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x2ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12726,51 +12775,53 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
-	VMOVUPS 64(DX), Z2
+	VMOVUPS 64(AX), Z2
 	VADDPS  Z2, Z1, Z1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window1x3ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x3ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12833,55 +12884,57 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z0, Z0
-	VMOVUPS 64(DX), Z3
+	VMOVUPS 64(AX), Z3
 	VADDPS  Z3, Z1, Z1
-	VMOVUPS 128(DX), Z3
+	VMOVUPS 128(AX), Z3
 	VADDPS  Z3, Z2, Z2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window1x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window1x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window1x4ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window1x4ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -12951,56 +13004,58 @@ skip3:
 	SUBQ    BX, R8
 	CMPQ    R8, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z1, Z1
-	VMOVUPS 128(DX), Z4
+	VMOVUPS 128(AX), Z4
 	VADDPS  Z4, Z2, Z2
-	VMOVUPS 192(DX), Z4
+	VMOVUPS 192(AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+8, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+8, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window2x1ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x1ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13060,54 +13115,56 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z2
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z1, Z1
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window2x2ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x2ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13176,55 +13233,55 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z2, Z2
-	VMOVUPS 64(DX), Z4
+	VMOVUPS 64(AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window2x3ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x3ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -13232,6 +13289,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13309,61 +13368,61 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z1, Z1
-	VMOVUPS 128(DX), Z6
+	VMOVUPS 128(AX), Z6
 	VADDPS  Z6, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z3, Z3
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z4, Z4
-	VMOVUPS 128(DX), Z6
+	VMOVUPS 128(AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window2x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window2x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window2x4ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window2x4ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -13373,6 +13432,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13459,71 +13520,73 @@ skip3:
 	SUBQ    SI, R9
 	CMPQ    R9, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z1, Z1
-	VMOVUPS 128(DX), Z8
+	VMOVUPS 128(AX), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVUPS 192(DX), Z8
+	VMOVUPS 192(AX), Z8
 	VADDPS  Z8, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z5, Z5
-	VMOVUPS 128(DX), Z8
+	VMOVUPS 128(AX), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVUPS 192(DX), Z8
+	VMOVUPS 192(AX), Z8
 	VADDPS  Z8, Z7, Z7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+16, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+16, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window3x1ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x1ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13594,54 +13657,54 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z3
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z3
 	VADDPS  Z3, Z2, Z2
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window3x2ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x2ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -13649,6 +13712,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13730,63 +13795,63 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z2, Z2
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z4, Z4
-	VMOVUPS 64(DX), Z6
+	VMOVUPS 64(AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window3x3ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x3ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -13797,6 +13862,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -13889,72 +13956,72 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z9
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z0, Z0
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z1, Z1
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z3, Z3
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z4, Z4
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z9
 	VADDPS  Z9, Z6, Z6
-	VMOVUPS 64(DX), Z9
+	VMOVUPS 64(AX), Z9
 	VADDPS  Z9, Z7, Z7
-	VMOVUPS 128(DX), Z9
+	VMOVUPS 128(AX), Z9
 	VADDPS  Z9, Z8, Z8
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window3x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window3x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window3x4ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window3x4ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -13968,6 +14035,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -14071,86 +14140,88 @@ skip3:
 	SUBQ    DI, R10
 	CMPQ    R10, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z2, Z2
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z8, Z8
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z9, Z9
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 192(DX), Z12
+	VMOVUPS 192(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+24, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+24, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window4x1ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x1ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -14232,59 +14303,59 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z4
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z4
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z4
 	VADDPS  Z4, Z3, Z3
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window4x2ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x2ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -14294,6 +14365,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -14388,71 +14461,71 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z8
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z0, Z0
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z2, Z2
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z4, Z4
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z8
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z8
 	VADDPS  Z8, Z6, Z6
-	VMOVUPS 64(DX), Z8
+	VMOVUPS 64(AX), Z8
 	VADDPS  Z8, Z7, Z7
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window4x3ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x3ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -14466,6 +14539,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -14573,83 +14648,83 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z3, Z3
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z9, Z9
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 128(DX), Z12
+	VMOVUPS 128(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window4x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window4x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window4x4ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window4x4ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -14667,6 +14742,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
 	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -14787,101 +14864,103 @@ skip3:
 	SUBQ    R8, R11
 	CMPQ    R11, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z16
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z0, Z0
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z1, Z1
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z2, Z2
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z4, Z4
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z5, Z5
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z6, Z6
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z8, Z8
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z9, Z9
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z10, Z10
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z16
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z16
 	VADDPS  Z16, Z12, Z12
-	VMOVUPS 64(DX), Z16
+	VMOVUPS 64(AX), Z16
 	VADDPS  Z16, Z13, Z13
-	VMOVUPS 128(DX), Z16
+	VMOVUPS 128(AX), Z16
 	VADDPS  Z16, Z14, Z14
-	VMOVUPS 192(DX), Z16
+	VMOVUPS 192(AX), Z16
 	VADDPS  Z16, Z15, Z15
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+32, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+32, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window5x1ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x1ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -14974,64 +15053,64 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z5
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z4, Z4
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window5x2ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x2ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -15043,6 +15122,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -15150,79 +15231,79 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z10
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z2, Z2
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z4, Z4
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z6, Z6
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z10
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z8, Z8
-	VMOVUPS 64(DX), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z9, Z9
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window5x3ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x3ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -15239,6 +15320,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -15361,94 +15444,94 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z15
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z1, Z1
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z3, Z3
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z4, Z4
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z6, Z6
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z7, Z7
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z9, Z9
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z10, Z10
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z15
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z12, Z12
-	VMOVUPS 64(DX), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z13, Z13
-	VMOVUPS 128(DX), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z14, Z14
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window5x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window5x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window5x4ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window5x4ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -15470,6 +15553,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z17
 	VPBROADCASTD constants<>+0(SB), Z18
 	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -15607,109 +15692,109 @@ skip3:
 	SUBQ    R9, R12
 	CMPQ    R12, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z20
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z1, Z1
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z2, Z2
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z4, Z4
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z5, Z5
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z6, Z6
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z8, Z8
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z9, Z9
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z10, Z10
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z12, Z12
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z13, Z13
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z14, Z14
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z15, Z15
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z20
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z16, Z16
-	VMOVUPS 64(DX), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z17, Z17
-	VMOVUPS 128(DX), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z18, Z18
-	VMOVUPS 192(DX), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z19, Z19
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z16, (DX)
-	VMOVUPS Z17, 64(DX)
-	VMOVUPS Z18, 128(DX)
-	VMOVUPS Z19, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+40, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+40, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x1ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window6x1ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x1ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -15717,6 +15802,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -15820,69 +15907,69 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z6
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z0, Z0
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z4, Z4
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z6
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z6
 	VADDPS  Z6, Z5, Z5
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z1, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	ADDQ    BX, DX
-	VMOVUPS Z5, (DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x2ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window6x2ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x2ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -15896,6 +15983,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -16016,87 +16105,87 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z12
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z0, Z0
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z1, Z1
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z2, Z2
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z4, Z4
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z6, Z6
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z8, Z8
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z9, Z9
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z12
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z12
 	VADDPS  Z12, Z10, Z10
-	VMOVUPS 64(DX), Z12
+	VMOVUPS 64(AX), Z12
 	VADDPS  Z12, Z11, Z11
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z2, (DX)
-	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z10, (DX)
-	VMOVUPS Z11, 64(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x3ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window6x3ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x3ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -16116,6 +16205,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z15
 	VPBROADCASTD constants<>+0(SB), Z16
 	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -16253,105 +16344,105 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z18
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z0, Z0
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z1, Z1
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z2, Z2
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z3, Z3
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z4, Z4
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z5, Z5
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z6, Z6
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z7, Z7
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z8, Z8
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z9, Z9
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z10, Z10
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z12, Z12
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z13, Z13
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z14, Z14
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z18
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z18
 	VADDPS  Z18, Z15, Z15
-	VMOVUPS 64(DX), Z18
+	VMOVUPS 64(AX), Z18
 	VADDPS  Z18, Z16, Z16
-	VMOVUPS 128(DX), Z18
+	VMOVUPS 128(AX), Z18
 	VADDPS  Z18, Z17, Z17
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z3, (DX)
-	VMOVUPS Z4, 64(DX)
-	VMOVUPS Z5, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z6, (DX)
-	VMOVUPS Z7, 64(DX)
-	VMOVUPS Z8, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z9, (DX)
-	VMOVUPS Z10, 64(DX)
-	VMOVUPS Z11, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z15, (DX)
-	VMOVUPS Z16, 64(DX)
-	VMOVUPS Z17, 128(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET
 
-// func window6x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, count uintptr, ahead uintptr, pace uintptr)
+// func window6x4ExactPairsAVX512(y uintptr, x uintptr, w uintptr, pixels uintptr, s uintptr, last uintptr, f uintptr, count uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·window6x4ExactPairsAVX512(SB), NOSPLIT, $0-72
-	MOVQ ahead+56(FP), AX
-	MOVQ pace+64(FP), CX
-
+TEXT ·window6x4ExactPairsAVX512(SB), NOSPLIT, $0-80
 tile1:
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
@@ -16377,6 +16468,8 @@ tile1:
 	VPBROADCASTD constants<>+0(SB), Z21
 	VPBROADCASTD constants<>+0(SB), Z22
 	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         ahead+64(FP), AX
+	MOVQ         pace+72(FP), CX
 	MOVQ         pixels+24(FP), DX
 	MOVQ         (DX), DX
 	MOVQ         x+8(FP), BX
@@ -16531,113 +16624,116 @@ skip3:
 	SUBQ    R10, R13
 	CMPQ    R13, $+0
 	JGE     run2
-	MOVQ    s+32(FP), DX
-	MOVQ    56(DX), DX
-	CMPQ    DX, $+0
+	MOVQ    ahead+64(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, ahead+64(FP)
+	MOVQ    s+32(FP), AX
+	MOVQ    56(AX), AX
+	CMPQ    AX, $+0
 	JE      skip5
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS (DX), Z24
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z0, Z0
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z1, Z1
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z2, Z2
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z3, Z3
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z4, Z4
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z5, Z5
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z6, Z6
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z7, Z7
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z8, Z8
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z9, Z9
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z10, Z10
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z11, Z11
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z12, Z12
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z13, Z13
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z14, Z14
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z15, Z15
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z16, Z16
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z17, Z17
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z18, Z18
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z19, Z19
-	ADDQ    BX, DX
-	VMOVUPS (DX), Z24
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z24
 	VADDPS  Z24, Z20, Z20
-	VMOVUPS 64(DX), Z24
+	VMOVUPS 64(AX), Z24
 	VADDPS  Z24, Z21, Z21
-	VMOVUPS 128(DX), Z24
+	VMOVUPS 128(AX), Z24
 	VADDPS  Z24, Z22, Z22
-	VMOVUPS 192(DX), Z24
+	VMOVUPS 192(AX), Z24
 	VADDPS  Z24, Z23, Z23
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
 
 skip5:
-	MOVQ    y+0(FP), DX
-	MOVQ    s+32(FP), BX
-	MOVQ    48(BX), BX
-	VMOVUPS Z0, (DX)
-	VMOVUPS Z1, 64(DX)
-	VMOVUPS Z2, 128(DX)
-	VMOVUPS Z3, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z4, (DX)
-	VMOVUPS Z5, 64(DX)
-	VMOVUPS Z6, 128(DX)
-	VMOVUPS Z7, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z8, (DX)
-	VMOVUPS Z9, 64(DX)
-	VMOVUPS Z10, 128(DX)
-	VMOVUPS Z11, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z12, (DX)
-	VMOVUPS Z13, 64(DX)
-	VMOVUPS Z14, 128(DX)
-	VMOVUPS Z15, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z16, (DX)
-	VMOVUPS Z17, 64(DX)
-	VMOVUPS Z18, 128(DX)
-	VMOVUPS Z19, 192(DX)
-	ADDQ    BX, DX
-	VMOVUPS Z20, (DX)
-	VMOVUPS Z21, 64(DX)
-	VMOVUPS Z22, 128(DX)
-	VMOVUPS Z23, 192(DX)
-	ADDQ    BX, DX
-	MOVQ    y+0(FP), BX
-	SUBQ    BX, DX
-	ADDQ    DX, y+0(FP)
-	MOVQ    $+48, DX
-	ADDQ    DX, pixels+24(FP)
-	MOVQ    $-1, DX
-	ADDQ    DX, count+48(FP)
-	MOVQ    count+48(FP), DX
-	CMPQ    DX, $+0
+	MOVQ    y+0(FP), AX
+	MOVQ    s+32(FP), CX
+	MOVQ    48(CX), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	MOVQ    y+0(FP), CX
+	SUBQ    CX, AX
+	ADDQ    AX, y+0(FP)
+	MOVQ    $+48, AX
+	ADDQ    AX, pixels+24(FP)
+	MOVQ    $-1, AX
+	ADDQ    AX, count+56(FP)
+	MOVQ    count+56(FP), AX
+	CMPQ    AX, $+0
 	JG      tile1
 	VZEROUPPER
 	RET

@@ -26,6 +26,7 @@ func (s *Set) addNative() {
 		s.addAVX2Weights()
 		s.addAVX2Direct()
 		s.addAVX2Integers()
+		s.addAVX2ByteWindows()
 	}
 	if s.Name == "avx512" {
 		s.addAVX512()
@@ -34,8 +35,9 @@ func (s *Set) addNative() {
 		s.Chains = jit.NewCompiler()
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()
+			s.addAVX512ByteWindows()
 		} else {
-			s.Bytes = ByteTiles{} // Those of AVX2 take twice as long as these tiles of floats.
+			s.Bytes, s.ByteWindows = ByteTiles{}, ByteWindows{} // Those of AVX2 take twice as long as these tiles of floats.
 		}
 		if cpu.X86.HasAVX512BF16 {
 			s.addAVX512Pairs()

@@ -13,6 +13,7 @@ func (s *Set) addNative() {
 		s.addNEONDirect()
 		if cpu.ARM64.HasASIMDDP {
 			s.addNEONIntegers()
+			s.addNEONByteWindows()
 		}
 	}
 }

@@ -36,30 +36,48 @@ func (s *Set) addNEONDirect() {
 	s.WindowTiles[6][2] = window6x2NEON
 	s.WindowTiles[6][3] = window6x3NEON
 	s.WindowTiles[6][4] = window6x4NEON
+	s.Sweeps[3][1] = sweep3By1F32NEON
+	s.Sweeps[3][2] = sweep3By2F32NEON
+	s.Sweeps[5][1] = sweep5By1F32NEON
+	s.Sweeps[5][2] = sweep5By2F32NEON
+	s.Sweeps[7][1] = sweep7By1F32NEON
+	s.Sweeps[7][2] = sweep7By2F32NEON
+	s.Winograd.Inputs = winogradInputsNEON
+	s.Winograd.Weights = winogradWeightsNEON
+	s.Winograd.Outputs = winogradOutputsNEON
 }
 
 func narrowStencilNEON(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
-func window1x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window1x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window2x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window3x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window4x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window5x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
-func window6x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int)
+func window1x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window1x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window2x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window3x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window4x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window5x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x1NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x2NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x3NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func window6x4NEON(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func sweep3By1F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep5By1F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep5By2F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep7By1F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep7By2F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func winogradInputsNEON(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsNEON(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradOutputsNEON(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -94,12 +94,12 @@ skip3:
 skip1:
 	RET
 
-TEXT ·window1x1NEON(SB), NOSPLIT, $0-72
+TEXT ·window1x1NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -137,50 +137,83 @@ skip3:
 	SUB R4, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F1
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F1
 	WORD $0x4e21d402 // fadd v2, v0, v1
 	WORD $0x4ea21c40 // orr v0, v2, v2
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $8, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F1
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F2
+	WORD $0x4e21cc02 // fmla v2, v0, v1
+	ADD $24, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4e22f401 // fmax v1, v0, v2
+	ADD $28, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4ea1f402 // fmin v2, v0, v1
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $8, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window1x2NEON(SB), NOSPLIT, $0-72
+TEXT ·window1x2NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -220,55 +253,96 @@ skip3:
 	SUB R4, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F2
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F2
 	WORD $0x4e22d403 // fadd v3, v0, v2
 	WORD $0x4ea31c60 // orr v0, v3, v3
-	FMOVQ 16(R2), F2
+	FMOVQ 16(R0), F2
 	WORD $0x4e22d423 // fadd v3, v1, v2
 	WORD $0x4ea31c61 // orr v1, v3, v3
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $8, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F2
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F3
+	WORD $0x4e22cc03 // fmla v3, v0, v2
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F0
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F2
+	WORD $0x4e20cc22 // fmla v2, v1, v0
+	ADD $24, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4e23f401 // fmax v1, v0, v3
+	WORD $0x4e22f403 // fmax v3, v0, v2
+	ADD $28, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4ea1f402 // fmin v2, v0, v1
+	WORD $0x4ea3f401 // fmin v1, v0, v3
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F2, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $8, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window1x3NEON(SB), NOSPLIT, $0-72
+TEXT ·window1x3NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -310,60 +384,109 @@ skip3:
 	SUB R4, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F3
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F3
 	WORD $0x4e23d404 // fadd v4, v0, v3
 	WORD $0x4ea41c80 // orr v0, v4, v4
-	FMOVQ 16(R2), F3
+	FMOVQ 16(R0), F3
 	WORD $0x4e23d424 // fadd v4, v1, v3
 	WORD $0x4ea41c81 // orr v1, v4, v4
-	FMOVQ 32(R2), F3
+	FMOVQ 32(R0), F3
 	WORD $0x4e23d444 // fadd v4, v2, v3
 	WORD $0x4ea41c82 // orr v2, v4, v4
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $8, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F3
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F4
+	WORD $0x4e23cc04 // fmla v4, v0, v3
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F0
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F3
+	WORD $0x4e20cc23 // fmla v3, v1, v0
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F0
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F1
+	WORD $0x4e20cc41 // fmla v1, v2, v0
+	ADD $24, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4e24f402 // fmax v2, v0, v4
+	WORD $0x4e23f404 // fmax v4, v0, v3
+	WORD $0x4e21f403 // fmax v3, v0, v1
+	ADD $28, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4ea2f401 // fmin v1, v0, v2
+	WORD $0x4ea4f402 // fmin v2, v0, v4
+	WORD $0x4ea3f404 // fmin v4, v0, v3
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 16(R0)
+	FMOVQ F4, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $8, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window1x4NEON(SB), NOSPLIT, $0-72
+TEXT ·window1x4NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -407,62 +530,119 @@ skip3:
 	SUB R4, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F4
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d405 // fadd v5, v0, v4
 	WORD $0x4ea51ca0 // orr v0, v5, v5
-	FMOVQ 16(R2), F4
+	FMOVQ 16(R0), F4
 	WORD $0x4e24d425 // fadd v5, v1, v4
 	WORD $0x4ea51ca1 // orr v1, v5, v5
-	FMOVQ 32(R2), F4
+	FMOVQ 32(R0), F4
 	WORD $0x4e24d445 // fadd v5, v2, v4
 	WORD $0x4ea51ca2 // orr v2, v5, v5
-	FMOVQ 48(R2), F4
+	FMOVQ 48(R0), F4
 	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	FMOVQ F3, 48(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $8, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F5
+	WORD $0x4e24cc05 // fmla v5, v0, v4
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F0
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F4
+	WORD $0x4e20cc24 // fmla v4, v1, v0
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F0
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F1
+	WORD $0x4e20cc41 // fmla v1, v2, v0
+	MOVD 0(R0), R1
+	FMOVQ 48(R1), F0
+	MOVD 8(R0), R1
+	FMOVQ 48(R1), F2
+	WORD $0x4e20cc62 // fmla v2, v3, v0
+	ADD $24, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4e25f403 // fmax v3, v0, v5
+	WORD $0x4e24f405 // fmax v5, v0, v4
+	WORD $0x4e21f404 // fmax v4, v0, v1
+	WORD $0x4e22f401 // fmax v1, v0, v2
+	ADD $28, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4ea3f402 // fmin v2, v0, v3
+	WORD $0x4ea5f403 // fmin v3, v0, v5
+	WORD $0x4ea4f405 // fmin v5, v0, v4
+	WORD $0x4ea1f404 // fmin v4, v0, v1
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	FMOVQ F5, 32(R0)
+	FMOVQ F4, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $8, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window2x1NEON(SB), NOSPLIT, $0-72
+TEXT ·window2x1NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -507,58 +687,97 @@ skip3:
 	SUB R5, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F2
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F2
 	WORD $0x4e22d403 // fadd v3, v0, v2
 	WORD $0x4ea31c60 // orr v0, v3, v3
-	ADD R4, R2
-	FMOVQ 0(R2), F2
+	ADD R2, R0
+	FMOVQ 0(R0), F2
 	WORD $0x4e22d423 // fadd v3, v1, v2
 	WORD $0x4ea31c61 // orr v1, v3, v3
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	ADD R4, R2
-	FMOVQ F1, 0(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $16, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F2
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F3
+	WORD $0x4e22cc03 // fmla v3, v0, v2
+	FMOVQ 0(R1), F0
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+	ADD $24, R0, R1
+	WORD $0x4d40c821 // ld1r v1, x1
+	WORD $0x4e23f422 // fmax v2, v1, v3
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	ADD $28, R0, R1
+	WORD $0x4d40c820 // ld1r v0, x1
+	WORD $0x4ea2f401 // fmin v1, v0, v2
+	WORD $0x4ea3f402 // fmin v2, v0, v3
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $16, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window2x2NEON(SB), NOSPLIT, $0-72
+TEXT ·window2x2NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -606,61 +825,111 @@ skip3:
 	SUB R5, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F4
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d405 // fadd v5, v0, v4
 	WORD $0x4ea51ca0 // orr v0, v5, v5
-	FMOVQ 16(R2), F4
+	FMOVQ 16(R0), F4
 	WORD $0x4e24d425 // fadd v5, v1, v4
 	WORD $0x4ea51ca1 // orr v1, v5, v5
-	ADD R4, R2
-	FMOVQ 0(R2), F4
+	ADD R2, R0
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d445 // fadd v5, v2, v4
 	WORD $0x4ea51ca2 // orr v2, v5, v5
-	FMOVQ 16(R2), F4
+	FMOVQ 16(R0), F4
 	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	FMOVQ F3, 16(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $16, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F5
+	WORD $0x4e24cc05 // fmla v5, v0, v4
+	FMOVQ 0(R1), F0
+	WORD $0x4e24cc40 // fmla v0, v2, v4
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F2
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F4
+	WORD $0x4e22cc24 // fmla v4, v1, v2
+	FMOVQ 16(R1), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	ADD $24, R0, R1
+	WORD $0x4d40c822 // ld1r v2, x1
+	WORD $0x4e25f443 // fmax v3, v2, v5
+	WORD $0x4e24f445 // fmax v5, v2, v4
+	WORD $0x4e20f444 // fmax v4, v2, v0
+	WORD $0x4e21f440 // fmax v0, v2, v1
+	ADD $28, R0, R1
+	WORD $0x4d40c821 // ld1r v1, x1
+	WORD $0x4ea3f422 // fmin v2, v1, v3
+	WORD $0x4ea5f423 // fmin v3, v1, v5
+	WORD $0x4ea4f425 // fmin v5, v1, v4
+	WORD $0x4ea0f424 // fmin v4, v1, v0
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F5, 0(R0)
+	FMOVQ F4, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $16, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window2x3NEON(SB), NOSPLIT, $0-72
+TEXT ·window2x3NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -668,6 +937,8 @@ tile1:
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -718,69 +989,132 @@ skip3:
 	SUB R5, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d407 // fadd v7, v0, v6
 	WORD $0x4ea71ce0 // orr v0, v7, v7
-	FMOVQ 16(R2), F6
+	FMOVQ 16(R0), F6
 	WORD $0x4e26d427 // fadd v7, v1, v6
 	WORD $0x4ea71ce1 // orr v1, v7, v7
-	FMOVQ 32(R2), F6
+	FMOVQ 32(R0), F6
 	WORD $0x4e26d447 // fadd v7, v2, v6
 	WORD $0x4ea71ce2 // orr v2, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d467 // fadd v7, v3, v6
 	WORD $0x4ea71ce3 // orr v3, v7, v7
-	FMOVQ 16(R2), F6
+	FMOVQ 16(R0), F6
 	WORD $0x4e26d487 // fadd v7, v4, v6
 	WORD $0x4ea71ce4 // orr v4, v7, v7
-	FMOVQ 32(R2), F6
+	FMOVQ 32(R0), F6
 	WORD $0x4e26d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	FMOVQ F4, 16(R2)
-	FMOVQ F5, 32(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $16, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F6
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F7
+	WORD $0x4e26cc07 // fmla v7, v0, v6
+	FMOVQ 0(R1), F0
+	WORD $0x4e26cc60 // fmla v0, v3, v6
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F3
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F6
+	WORD $0x4e23cc26 // fmla v6, v1, v3
+	FMOVQ 16(R1), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F3
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F4
+	WORD $0x4e23cc44 // fmla v4, v2, v3
+	FMOVQ 32(R1), F2
+	WORD $0x4e23cca2 // fmla v2, v5, v3
+	ADD $24, R0, R1
+	WORD $0x4d40c823 // ld1r v3, x1
+	WORD $0x4e27f465 // fmax v5, v3, v7
+	WORD $0x4e26f467 // fmax v7, v3, v6
+	WORD $0x4e24f466 // fmax v6, v3, v4
+	WORD $0x4e20f464 // fmax v4, v3, v0
+	WORD $0x4e21f460 // fmax v0, v3, v1
+	WORD $0x4e22f461 // fmax v1, v3, v2
+	ADD $28, R0, R1
+	WORD $0x4d40c822 // ld1r v2, x1
+	WORD $0x4ea5f443 // fmin v3, v2, v5
+	WORD $0x4ea7f445 // fmin v5, v2, v7
+	WORD $0x4ea6f447 // fmin v7, v2, v6
+	WORD $0x4ea4f446 // fmin v6, v2, v4
+	WORD $0x4ea0f444 // fmin v4, v2, v0
+	WORD $0x4ea1f440 // fmin v0, v2, v1
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F3, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F7, 32(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F0, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $16, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window2x4NEON(SB), NOSPLIT, $0-72
+TEXT ·window2x4NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -790,6 +1124,8 @@ tile1:
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -843,81 +1179,159 @@ skip3:
 	SUB R5, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F8
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F8
 	WORD $0x4e28d409 // fadd v9, v0, v8
 	WORD $0x4ea91d20 // orr v0, v9, v9
-	FMOVQ 16(R2), F8
+	FMOVQ 16(R0), F8
 	WORD $0x4e28d429 // fadd v9, v1, v8
 	WORD $0x4ea91d21 // orr v1, v9, v9
-	FMOVQ 32(R2), F8
+	FMOVQ 32(R0), F8
 	WORD $0x4e28d449 // fadd v9, v2, v8
 	WORD $0x4ea91d22 // orr v2, v9, v9
-	FMOVQ 48(R2), F8
+	FMOVQ 48(R0), F8
 	WORD $0x4e28d469 // fadd v9, v3, v8
 	WORD $0x4ea91d23 // orr v3, v9, v9
-	ADD R4, R2
-	FMOVQ 0(R2), F8
+	ADD R2, R0
+	FMOVQ 0(R0), F8
 	WORD $0x4e28d489 // fadd v9, v4, v8
 	WORD $0x4ea91d24 // orr v4, v9, v9
-	FMOVQ 16(R2), F8
+	FMOVQ 16(R0), F8
 	WORD $0x4e28d4a9 // fadd v9, v5, v8
 	WORD $0x4ea91d25 // orr v5, v9, v9
-	FMOVQ 32(R2), F8
+	FMOVQ 32(R0), F8
 	WORD $0x4e28d4c9 // fadd v9, v6, v8
 	WORD $0x4ea91d26 // orr v6, v9, v9
-	FMOVQ 48(R2), F8
+	FMOVQ 48(R0), F8
 	WORD $0x4e28d4e9 // fadd v9, v7, v8
 	WORD $0x4ea91d27 // orr v7, v9, v9
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	FMOVQ F3, 48(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	FMOVQ F6, 32(R2)
-	FMOVQ F7, 48(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $16, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F8
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F9
+	WORD $0x4e28cc09 // fmla v9, v0, v8
+	FMOVQ 0(R1), F0
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F8
+	WORD $0x4e24cc28 // fmla v8, v1, v4
+	FMOVQ 16(R1), F1
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F5
+	WORD $0x4e24cc45 // fmla v5, v2, v4
+	FMOVQ 32(R1), F2
+	WORD $0x4e24ccc2 // fmla v2, v6, v4
+	MOVD 0(R0), R1
+	FMOVQ 48(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 48(R1), F6
+	WORD $0x4e24cc66 // fmla v6, v3, v4
+	FMOVQ 48(R1), F3
+	WORD $0x4e24cce3 // fmla v3, v7, v4
+	ADD $24, R0, R1
+	WORD $0x4d40c824 // ld1r v4, x1
+	WORD $0x4e29f487 // fmax v7, v4, v9
+	WORD $0x4e28f489 // fmax v9, v4, v8
+	WORD $0x4e25f488 // fmax v8, v4, v5
+	WORD $0x4e26f485 // fmax v5, v4, v6
+	WORD $0x4e20f486 // fmax v6, v4, v0
+	WORD $0x4e21f480 // fmax v0, v4, v1
+	WORD $0x4e22f481 // fmax v1, v4, v2
+	WORD $0x4e23f482 // fmax v2, v4, v3
+	ADD $28, R0, R1
+	WORD $0x4d40c823 // ld1r v3, x1
+	WORD $0x4ea7f464 // fmin v4, v3, v7
+	WORD $0x4ea9f467 // fmin v7, v3, v9
+	WORD $0x4ea8f469 // fmin v9, v3, v8
+	WORD $0x4ea5f468 // fmin v8, v3, v5
+	WORD $0x4ea6f465 // fmin v5, v3, v6
+	WORD $0x4ea0f466 // fmin v6, v3, v0
+	WORD $0x4ea1f460 // fmin v0, v3, v1
+	WORD $0x4ea2f461 // fmin v1, v3, v2
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F4, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F9, 32(R0)
+	FMOVQ F8, 48(R0)
+	ADD R2, R0
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 16(R0)
+	FMOVQ F0, 32(R0)
+	FMOVQ F1, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $16, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window3x1NEON(SB), NOSPLIT, $0-72
+TEXT ·window3x1NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -969,59 +1383,102 @@ skip3:
 	SUB R6, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F3
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F3
 	WORD $0x4e23d404 // fadd v4, v0, v3
 	WORD $0x4ea41c80 // orr v0, v4, v4
-	ADD R4, R2
-	FMOVQ 0(R2), F3
+	ADD R2, R0
+	FMOVQ 0(R0), F3
 	WORD $0x4e23d424 // fadd v4, v1, v3
 	WORD $0x4ea41c81 // orr v1, v4, v4
-	ADD R4, R2
-	FMOVQ 0(R2), F3
+	ADD R2, R0
+	FMOVQ 0(R0), F3
 	WORD $0x4e23d444 // fadd v4, v2, v3
 	WORD $0x4ea41c82 // orr v2, v4, v4
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	ADD R4, R2
-	FMOVQ F1, 0(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $24, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F3
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F4
+	WORD $0x4e23cc04 // fmla v4, v0, v3
+	FMOVQ 0(R1), F0
+	WORD $0x4e23cc20 // fmla v0, v1, v3
+	FMOVQ 0(R1), F1
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	ADD $24, R0, R1
+	WORD $0x4d40c822 // ld1r v2, x1
+	WORD $0x4e24f443 // fmax v3, v2, v4
+	WORD $0x4e20f444 // fmax v4, v2, v0
+	WORD $0x4e21f440 // fmax v0, v2, v1
+	ADD $28, R0, R1
+	WORD $0x4d40c821 // ld1r v1, x1
+	WORD $0x4ea3f422 // fmin v2, v1, v3
+	WORD $0x4ea4f423 // fmin v3, v1, v4
+	WORD $0x4ea0f424 // fmin v4, v1, v0
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $24, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window3x2NEON(SB), NOSPLIT, $0-72
+TEXT ·window3x2NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1029,6 +1486,8 @@ tile1:
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1084,71 +1543,132 @@ skip3:
 	SUB R6, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d407 // fadd v7, v0, v6
 	WORD $0x4ea71ce0 // orr v0, v7, v7
-	FMOVQ 16(R2), F6
+	FMOVQ 16(R0), F6
 	WORD $0x4e26d427 // fadd v7, v1, v6
 	WORD $0x4ea71ce1 // orr v1, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d447 // fadd v7, v2, v6
 	WORD $0x4ea71ce2 // orr v2, v7, v7
-	FMOVQ 16(R2), F6
+	FMOVQ 16(R0), F6
 	WORD $0x4e26d467 // fadd v7, v3, v6
 	WORD $0x4ea71ce3 // orr v3, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d487 // fadd v7, v4, v6
 	WORD $0x4ea71ce4 // orr v4, v7, v7
-	FMOVQ 16(R2), F6
+	FMOVQ 16(R0), F6
 	WORD $0x4e26d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	FMOVQ F3, 16(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $24, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F6
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F7
+	WORD $0x4e26cc07 // fmla v7, v0, v6
+	FMOVQ 0(R1), F0
+	WORD $0x4e26cc40 // fmla v0, v2, v6
+	FMOVQ 0(R1), F2
+	WORD $0x4e26cc82 // fmla v2, v4, v6
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F6
+	WORD $0x4e24cc26 // fmla v6, v1, v4
+	FMOVQ 16(R1), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 16(R1), F3
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	ADD $24, R0, R1
+	WORD $0x4d40c824 // ld1r v4, x1
+	WORD $0x4e27f485 // fmax v5, v4, v7
+	WORD $0x4e26f487 // fmax v7, v4, v6
+	WORD $0x4e20f486 // fmax v6, v4, v0
+	WORD $0x4e21f480 // fmax v0, v4, v1
+	WORD $0x4e22f481 // fmax v1, v4, v2
+	WORD $0x4e23f482 // fmax v2, v4, v3
+	ADD $28, R0, R1
+	WORD $0x4d40c823 // ld1r v3, x1
+	WORD $0x4ea5f464 // fmin v4, v3, v5
+	WORD $0x4ea7f465 // fmin v5, v3, v7
+	WORD $0x4ea6f467 // fmin v7, v3, v6
+	WORD $0x4ea0f466 // fmin v6, v3, v0
+	WORD $0x4ea1f460 // fmin v0, v3, v1
+	WORD $0x4ea2f461 // fmin v1, v3, v2
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	FMOVQ F7, 0(R0)
+	FMOVQ F6, 16(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $24, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window3x3NEON(SB), NOSPLIT, $0-72
+TEXT ·window3x3NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1159,6 +1679,8 @@ tile1:
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1218,83 +1740,162 @@ skip3:
 	SUB R6, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F9
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F9
 	WORD $0x4e29d40a // fadd v10, v0, v9
 	WORD $0x4eaa1d40 // orr v0, v10, v10
-	FMOVQ 16(R2), F9
+	FMOVQ 16(R0), F9
 	WORD $0x4e29d42a // fadd v10, v1, v9
 	WORD $0x4eaa1d41 // orr v1, v10, v10
-	FMOVQ 32(R2), F9
+	FMOVQ 32(R0), F9
 	WORD $0x4e29d44a // fadd v10, v2, v9
 	WORD $0x4eaa1d42 // orr v2, v10, v10
-	ADD R4, R2
-	FMOVQ 0(R2), F9
+	ADD R2, R0
+	FMOVQ 0(R0), F9
 	WORD $0x4e29d46a // fadd v10, v3, v9
 	WORD $0x4eaa1d43 // orr v3, v10, v10
-	FMOVQ 16(R2), F9
+	FMOVQ 16(R0), F9
 	WORD $0x4e29d48a // fadd v10, v4, v9
 	WORD $0x4eaa1d44 // orr v4, v10, v10
-	FMOVQ 32(R2), F9
+	FMOVQ 32(R0), F9
 	WORD $0x4e29d4aa // fadd v10, v5, v9
 	WORD $0x4eaa1d45 // orr v5, v10, v10
-	ADD R4, R2
-	FMOVQ 0(R2), F9
+	ADD R2, R0
+	FMOVQ 0(R0), F9
 	WORD $0x4e29d4ca // fadd v10, v6, v9
 	WORD $0x4eaa1d46 // orr v6, v10, v10
-	FMOVQ 16(R2), F9
+	FMOVQ 16(R0), F9
 	WORD $0x4e29d4ea // fadd v10, v7, v9
 	WORD $0x4eaa1d47 // orr v7, v10, v10
-	FMOVQ 32(R2), F9
+	FMOVQ 32(R0), F9
 	WORD $0x4e29d50a // fadd v10, v8, v9
 	WORD $0x4eaa1d48 // orr v8, v10, v10
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	FMOVQ F4, 16(R2)
-	FMOVQ F5, 32(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	FMOVQ F8, 32(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $24, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F9
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F10
+	WORD $0x4e29cc0a // fmla v10, v0, v9
+	FMOVQ 0(R1), F0
+	WORD $0x4e29cc60 // fmla v0, v3, v9
+	FMOVQ 0(R1), F3
+	WORD $0x4e29ccc3 // fmla v3, v6, v9
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F6
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F9
+	WORD $0x4e26cc29 // fmla v9, v1, v6
+	FMOVQ 16(R1), F1
+	WORD $0x4e26cc81 // fmla v1, v4, v6
+	FMOVQ 16(R1), F4
+	WORD $0x4e26cce4 // fmla v4, v7, v6
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F6
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F7
+	WORD $0x4e26cc47 // fmla v7, v2, v6
+	FMOVQ 32(R1), F2
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	FMOVQ 32(R1), F5
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	ADD $24, R0, R1
+	WORD $0x4d40c826 // ld1r v6, x1
+	WORD $0x4e2af4c8 // fmax v8, v6, v10
+	WORD $0x4e29f4ca // fmax v10, v6, v9
+	WORD $0x4e27f4c9 // fmax v9, v6, v7
+	WORD $0x4e20f4c7 // fmax v7, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R0, R1
+	WORD $0x4d40c825 // ld1r v5, x1
+	WORD $0x4ea8f4a6 // fmin v6, v5, v8
+	WORD $0x4eaaf4a8 // fmin v8, v5, v10
+	WORD $0x4ea9f4aa // fmin v10, v5, v9
+	WORD $0x4ea7f4a9 // fmin v9, v5, v7
+	WORD $0x4ea0f4a7 // fmin v7, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F6, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F10, 32(R0)
+	ADD R2, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F0, 32(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 16(R0)
+	FMOVQ F3, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $24, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window3x4NEON(SB), NOSPLIT, $0-72
+TEXT ·window3x4NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1308,6 +1909,8 @@ tile1:
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1371,100 +1974,199 @@ skip3:
 	SUB R6, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F12
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd40d // fadd v13, v0, v12
 	WORD $0x4ead1da0 // orr v0, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd42d // fadd v13, v1, v12
 	WORD $0x4ead1da1 // orr v1, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd44d // fadd v13, v2, v12
 	WORD $0x4ead1da2 // orr v2, v13, v13
-	FMOVQ 48(R2), F12
+	FMOVQ 48(R0), F12
 	WORD $0x4e2cd46d // fadd v13, v3, v12
 	WORD $0x4ead1da3 // orr v3, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd48d // fadd v13, v4, v12
 	WORD $0x4ead1da4 // orr v4, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd4ad // fadd v13, v5, v12
 	WORD $0x4ead1da5 // orr v5, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd4cd // fadd v13, v6, v12
 	WORD $0x4ead1da6 // orr v6, v13, v13
-	FMOVQ 48(R2), F12
+	FMOVQ 48(R0), F12
 	WORD $0x4e2cd4ed // fadd v13, v7, v12
 	WORD $0x4ead1da7 // orr v7, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd50d // fadd v13, v8, v12
 	WORD $0x4ead1da8 // orr v8, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd52d // fadd v13, v9, v12
 	WORD $0x4ead1da9 // orr v9, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd54d // fadd v13, v10, v12
 	WORD $0x4ead1daa // orr v10, v13, v13
-	FMOVQ 48(R2), F12
+	FMOVQ 48(R0), F12
 	WORD $0x4e2cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	FMOVQ F3, 48(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	FMOVQ F6, 32(R2)
-	FMOVQ F7, 48(R2)
-	ADD R4, R2
-	FMOVQ F8, 0(R2)
-	FMOVQ F9, 16(R2)
-	FMOVQ F10, 32(R2)
-	FMOVQ F11, 48(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $24, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F13
+	WORD $0x4e2ccc0d // fmla v13, v0, v12
+	FMOVQ 0(R1), F0
+	WORD $0x4e2ccc80 // fmla v0, v4, v12
+	FMOVQ 0(R1), F4
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F8
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F12
+	WORD $0x4e28cc2c // fmla v12, v1, v8
+	FMOVQ 16(R1), F1
+	WORD $0x4e28cca1 // fmla v1, v5, v8
+	FMOVQ 16(R1), F5
+	WORD $0x4e28cd25 // fmla v5, v9, v8
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F8
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F9
+	WORD $0x4e28cc49 // fmla v9, v2, v8
+	FMOVQ 32(R1), F2
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	FMOVQ 32(R1), F6
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	MOVD 0(R0), R1
+	FMOVQ 48(R1), F8
+	MOVD 8(R0), R1
+	FMOVQ 48(R1), F10
+	WORD $0x4e28cc6a // fmla v10, v3, v8
+	FMOVQ 48(R1), F3
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	FMOVQ 48(R1), F7
+	WORD $0x4e28cd67 // fmla v7, v11, v8
+	ADD $24, R0, R1
+	WORD $0x4d40c828 // ld1r v8, x1
+	WORD $0x4e2df50b // fmax v11, v8, v13
+	WORD $0x4e2cf50d // fmax v13, v8, v12
+	WORD $0x4e29f50c // fmax v12, v8, v9
+	WORD $0x4e2af509 // fmax v9, v8, v10
+	WORD $0x4e20f50a // fmax v10, v8, v0
+	WORD $0x4e21f500 // fmax v0, v8, v1
+	WORD $0x4e22f501 // fmax v1, v8, v2
+	WORD $0x4e23f502 // fmax v2, v8, v3
+	WORD $0x4e24f503 // fmax v3, v8, v4
+	WORD $0x4e25f504 // fmax v4, v8, v5
+	WORD $0x4e26f505 // fmax v5, v8, v6
+	WORD $0x4e27f506 // fmax v6, v8, v7
+	ADD $28, R0, R1
+	WORD $0x4d40c827 // ld1r v7, x1
+	WORD $0x4eabf4e8 // fmin v8, v7, v11
+	WORD $0x4eadf4eb // fmin v11, v7, v13
+	WORD $0x4eacf4ed // fmin v13, v7, v12
+	WORD $0x4ea9f4ec // fmin v12, v7, v9
+	WORD $0x4eaaf4e9 // fmin v9, v7, v10
+	WORD $0x4ea0f4ea // fmin v10, v7, v0
+	WORD $0x4ea1f4e0 // fmin v0, v7, v1
+	WORD $0x4ea2f4e1 // fmin v1, v7, v2
+	WORD $0x4ea3f4e2 // fmin v2, v7, v3
+	WORD $0x4ea4f4e3 // fmin v3, v7, v4
+	WORD $0x4ea5f4e4 // fmin v4, v7, v5
+	WORD $0x4ea6f4e5 // fmin v5, v7, v6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F8, 0(R0)
+	FMOVQ F11, 16(R0)
+	FMOVQ F13, 32(R0)
+	FMOVQ F12, 48(R0)
+	ADD R2, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F10, 16(R0)
+	FMOVQ F0, 32(R0)
+	FMOVQ F1, 48(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	FMOVQ F4, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $24, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window4x1NEON(SB), NOSPLIT, $0-72
+TEXT ·window4x1NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1523,65 +2225,114 @@ skip3:
 	SUB R7, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F4
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d405 // fadd v5, v0, v4
 	WORD $0x4ea51ca0 // orr v0, v5, v5
-	ADD R4, R2
-	FMOVQ 0(R2), F4
+	ADD R2, R0
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d425 // fadd v5, v1, v4
 	WORD $0x4ea51ca1 // orr v1, v5, v5
-	ADD R4, R2
-	FMOVQ 0(R2), F4
+	ADD R2, R0
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d445 // fadd v5, v2, v4
 	WORD $0x4ea51ca2 // orr v2, v5, v5
-	ADD R4, R2
-	FMOVQ 0(R2), F4
+	ADD R2, R0
+	FMOVQ 0(R0), F4
 	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x4ea51ca3 // orr v3, v5, v5
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	ADD R4, R2
-	FMOVQ F1, 0(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $32, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F4
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F5
+	WORD $0x4e24cc05 // fmla v5, v0, v4
+	FMOVQ 0(R1), F0
+	WORD $0x4e24cc20 // fmla v0, v1, v4
+	FMOVQ 0(R1), F1
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 0(R1), F2
+	WORD $0x4e24cc62 // fmla v2, v3, v4
+	ADD $24, R0, R1
+	WORD $0x4d40c823 // ld1r v3, x1
+	WORD $0x4e25f464 // fmax v4, v3, v5
+	WORD $0x4e20f465 // fmax v5, v3, v0
+	WORD $0x4e21f460 // fmax v0, v3, v1
+	WORD $0x4e22f461 // fmax v1, v3, v2
+	ADD $28, R0, R1
+	WORD $0x4d40c822 // ld1r v2, x1
+	WORD $0x4ea4f443 // fmin v3, v2, v4
+	WORD $0x4ea5f444 // fmin v4, v2, v5
+	WORD $0x4ea0f445 // fmin v5, v2, v0
+	WORD $0x4ea1f440 // fmin v0, v2, v1
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F3, 0(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R0
+	FMOVQ F5, 0(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $32, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window4x2NEON(SB), NOSPLIT, $0-72
+TEXT ·window4x2NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1591,6 +2342,8 @@ tile1:
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1654,81 +2407,153 @@ skip3:
 	SUB R7, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F8
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F8
 	WORD $0x4e28d409 // fadd v9, v0, v8
 	WORD $0x4ea91d20 // orr v0, v9, v9
-	FMOVQ 16(R2), F8
+	FMOVQ 16(R0), F8
 	WORD $0x4e28d429 // fadd v9, v1, v8
 	WORD $0x4ea91d21 // orr v1, v9, v9
-	ADD R4, R2
-	FMOVQ 0(R2), F8
+	ADD R2, R0
+	FMOVQ 0(R0), F8
 	WORD $0x4e28d449 // fadd v9, v2, v8
 	WORD $0x4ea91d22 // orr v2, v9, v9
-	FMOVQ 16(R2), F8
+	FMOVQ 16(R0), F8
 	WORD $0x4e28d469 // fadd v9, v3, v8
 	WORD $0x4ea91d23 // orr v3, v9, v9
-	ADD R4, R2
-	FMOVQ 0(R2), F8
+	ADD R2, R0
+	FMOVQ 0(R0), F8
 	WORD $0x4e28d489 // fadd v9, v4, v8
 	WORD $0x4ea91d24 // orr v4, v9, v9
-	FMOVQ 16(R2), F8
+	FMOVQ 16(R0), F8
 	WORD $0x4e28d4a9 // fadd v9, v5, v8
 	WORD $0x4ea91d25 // orr v5, v9, v9
-	ADD R4, R2
-	FMOVQ 0(R2), F8
+	ADD R2, R0
+	FMOVQ 0(R0), F8
 	WORD $0x4e28d4c9 // fadd v9, v6, v8
 	WORD $0x4ea91d26 // orr v6, v9, v9
-	FMOVQ 16(R2), F8
+	FMOVQ 16(R0), F8
 	WORD $0x4e28d4e9 // fadd v9, v7, v8
 	WORD $0x4ea91d27 // orr v7, v9, v9
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	FMOVQ F3, 16(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $32, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F8
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F9
+	WORD $0x4e28cc09 // fmla v9, v0, v8
+	FMOVQ 0(R1), F0
+	WORD $0x4e28cc40 // fmla v0, v2, v8
+	FMOVQ 0(R1), F2
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 0(R1), F4
+	WORD $0x4e28ccc4 // fmla v4, v6, v8
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F6
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F8
+	WORD $0x4e26cc28 // fmla v8, v1, v6
+	FMOVQ 16(R1), F1
+	WORD $0x4e26cc61 // fmla v1, v3, v6
+	FMOVQ 16(R1), F3
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	FMOVQ 16(R1), F5
+	WORD $0x4e26cce5 // fmla v5, v7, v6
+	ADD $24, R0, R1
+	WORD $0x4d40c826 // ld1r v6, x1
+	WORD $0x4e29f4c7 // fmax v7, v6, v9
+	WORD $0x4e28f4c9 // fmax v9, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R0, R1
+	WORD $0x4d40c825 // ld1r v5, x1
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea9f4a7 // fmin v7, v5, v9
+	WORD $0x4ea8f4a9 // fmin v9, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	ADD R2, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F8, 16(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $32, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window4x3NEON(SB), NOSPLIT, $0-72
+TEXT ·window4x3NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1742,6 +2567,8 @@ tile1:
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1810,97 +2637,192 @@ skip3:
 	SUB R7, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F12
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd40d // fadd v13, v0, v12
 	WORD $0x4ead1da0 // orr v0, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd42d // fadd v13, v1, v12
 	WORD $0x4ead1da1 // orr v1, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd44d // fadd v13, v2, v12
 	WORD $0x4ead1da2 // orr v2, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd46d // fadd v13, v3, v12
 	WORD $0x4ead1da3 // orr v3, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd48d // fadd v13, v4, v12
 	WORD $0x4ead1da4 // orr v4, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd4ad // fadd v13, v5, v12
 	WORD $0x4ead1da5 // orr v5, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd4cd // fadd v13, v6, v12
 	WORD $0x4ead1da6 // orr v6, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd4ed // fadd v13, v7, v12
 	WORD $0x4ead1da7 // orr v7, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd50d // fadd v13, v8, v12
 	WORD $0x4ead1da8 // orr v8, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd52d // fadd v13, v9, v12
 	WORD $0x4ead1da9 // orr v9, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd54d // fadd v13, v10, v12
 	WORD $0x4ead1daa // orr v10, v13, v13
-	FMOVQ 32(R2), F12
+	FMOVQ 32(R0), F12
 	WORD $0x4e2cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	FMOVQ F4, 16(R2)
-	FMOVQ F5, 32(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	FMOVQ F8, 32(R2)
-	ADD R4, R2
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 16(R2)
-	FMOVQ F11, 32(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $32, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	ADD R2, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F10, 16(R0)
+	FMOVQ F11, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F13
+	WORD $0x4e2ccc0d // fmla v13, v0, v12
+	FMOVQ 0(R1), F0
+	WORD $0x4e2ccc60 // fmla v0, v3, v12
+	FMOVQ 0(R1), F3
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 0(R1), F6
+	WORD $0x4e2ccd26 // fmla v6, v9, v12
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F9
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F12
+	WORD $0x4e29cc2c // fmla v12, v1, v9
+	FMOVQ 16(R1), F1
+	WORD $0x4e29cc81 // fmla v1, v4, v9
+	FMOVQ 16(R1), F4
+	WORD $0x4e29cce4 // fmla v4, v7, v9
+	FMOVQ 16(R1), F7
+	WORD $0x4e29cd47 // fmla v7, v10, v9
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F9
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F10
+	WORD $0x4e29cc4a // fmla v10, v2, v9
+	FMOVQ 32(R1), F2
+	WORD $0x4e29cca2 // fmla v2, v5, v9
+	FMOVQ 32(R1), F5
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVQ 32(R1), F8
+	WORD $0x4e29cd68 // fmla v8, v11, v9
+	ADD $24, R0, R1
+	WORD $0x4d40c829 // ld1r v9, x1
+	WORD $0x4e2df52b // fmax v11, v9, v13
+	WORD $0x4e2cf52d // fmax v13, v9, v12
+	WORD $0x4e2af52c // fmax v12, v9, v10
+	WORD $0x4e20f52a // fmax v10, v9, v0
+	WORD $0x4e21f520 // fmax v0, v9, v1
+	WORD $0x4e22f521 // fmax v1, v9, v2
+	WORD $0x4e23f522 // fmax v2, v9, v3
+	WORD $0x4e24f523 // fmax v3, v9, v4
+	WORD $0x4e25f524 // fmax v4, v9, v5
+	WORD $0x4e26f525 // fmax v5, v9, v6
+	WORD $0x4e27f526 // fmax v6, v9, v7
+	WORD $0x4e28f527 // fmax v7, v9, v8
+	ADD $28, R0, R1
+	WORD $0x4d40c828 // ld1r v8, x1
+	WORD $0x4eabf509 // fmin v9, v8, v11
+	WORD $0x4eadf50b // fmin v11, v8, v13
+	WORD $0x4eacf50d // fmin v13, v8, v12
+	WORD $0x4eaaf50c // fmin v12, v8, v10
+	WORD $0x4ea0f50a // fmin v10, v8, v0
+	WORD $0x4ea1f500 // fmin v0, v8, v1
+	WORD $0x4ea2f501 // fmin v1, v8, v2
+	WORD $0x4ea3f502 // fmin v2, v8, v3
+	WORD $0x4ea4f503 // fmin v3, v8, v4
+	WORD $0x4ea5f504 // fmin v4, v8, v5
+	WORD $0x4ea6f505 // fmin v5, v8, v6
+	WORD $0x4ea7f506 // fmin v6, v8, v7
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F9, 0(R0)
+	FMOVQ F11, 16(R0)
+	FMOVQ F13, 32(R0)
+	ADD R2, R0
+	FMOVQ F12, 0(R0)
+	FMOVQ F10, 16(R0)
+	FMOVQ F0, 32(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 16(R0)
+	FMOVQ F3, 32(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $32, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window4x4NEON(SB), NOSPLIT, $0-72
+TEXT ·window4x4NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -1918,6 +2840,8 @@ tile1:
 	FMOVQ 0(R17), F13
 	FMOVQ 0(R17), F14
 	FMOVQ 0(R17), F15
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -1991,119 +2915,239 @@ skip3:
 	SUB R7, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F16
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F16
 	WORD $0x4e30d411 // fadd v17, v0, v16
 	WORD $0x4eb11e20 // orr v0, v17, v17
-	FMOVQ 16(R2), F16
+	FMOVQ 16(R0), F16
 	WORD $0x4e30d431 // fadd v17, v1, v16
 	WORD $0x4eb11e21 // orr v1, v17, v17
-	FMOVQ 32(R2), F16
+	FMOVQ 32(R0), F16
 	WORD $0x4e30d451 // fadd v17, v2, v16
 	WORD $0x4eb11e22 // orr v2, v17, v17
-	FMOVQ 48(R2), F16
+	FMOVQ 48(R0), F16
 	WORD $0x4e30d471 // fadd v17, v3, v16
 	WORD $0x4eb11e23 // orr v3, v17, v17
-	ADD R4, R2
-	FMOVQ 0(R2), F16
+	ADD R2, R0
+	FMOVQ 0(R0), F16
 	WORD $0x4e30d491 // fadd v17, v4, v16
 	WORD $0x4eb11e24 // orr v4, v17, v17
-	FMOVQ 16(R2), F16
+	FMOVQ 16(R0), F16
 	WORD $0x4e30d4b1 // fadd v17, v5, v16
 	WORD $0x4eb11e25 // orr v5, v17, v17
-	FMOVQ 32(R2), F16
+	FMOVQ 32(R0), F16
 	WORD $0x4e30d4d1 // fadd v17, v6, v16
 	WORD $0x4eb11e26 // orr v6, v17, v17
-	FMOVQ 48(R2), F16
+	FMOVQ 48(R0), F16
 	WORD $0x4e30d4f1 // fadd v17, v7, v16
 	WORD $0x4eb11e27 // orr v7, v17, v17
-	ADD R4, R2
-	FMOVQ 0(R2), F16
+	ADD R2, R0
+	FMOVQ 0(R0), F16
 	WORD $0x4e30d511 // fadd v17, v8, v16
 	WORD $0x4eb11e28 // orr v8, v17, v17
-	FMOVQ 16(R2), F16
+	FMOVQ 16(R0), F16
 	WORD $0x4e30d531 // fadd v17, v9, v16
 	WORD $0x4eb11e29 // orr v9, v17, v17
-	FMOVQ 32(R2), F16
+	FMOVQ 32(R0), F16
 	WORD $0x4e30d551 // fadd v17, v10, v16
 	WORD $0x4eb11e2a // orr v10, v17, v17
-	FMOVQ 48(R2), F16
+	FMOVQ 48(R0), F16
 	WORD $0x4e30d571 // fadd v17, v11, v16
 	WORD $0x4eb11e2b // orr v11, v17, v17
-	ADD R4, R2
-	FMOVQ 0(R2), F16
+	ADD R2, R0
+	FMOVQ 0(R0), F16
 	WORD $0x4e30d591 // fadd v17, v12, v16
 	WORD $0x4eb11e2c // orr v12, v17, v17
-	FMOVQ 16(R2), F16
+	FMOVQ 16(R0), F16
 	WORD $0x4e30d5b1 // fadd v17, v13, v16
 	WORD $0x4eb11e2d // orr v13, v17, v17
-	FMOVQ 32(R2), F16
+	FMOVQ 32(R0), F16
 	WORD $0x4e30d5d1 // fadd v17, v14, v16
 	WORD $0x4eb11e2e // orr v14, v17, v17
-	FMOVQ 48(R2), F16
+	FMOVQ 48(R0), F16
 	WORD $0x4e30d5f1 // fadd v17, v15, v16
 	WORD $0x4eb11e2f // orr v15, v17, v17
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	FMOVQ F3, 48(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	FMOVQ F6, 32(R2)
-	FMOVQ F7, 48(R2)
-	ADD R4, R2
-	FMOVQ F8, 0(R2)
-	FMOVQ F9, 16(R2)
-	FMOVQ F10, 32(R2)
-	FMOVQ F11, 48(R2)
-	ADD R4, R2
-	FMOVQ F12, 0(R2)
-	FMOVQ F13, 16(R2)
-	FMOVQ F14, 32(R2)
-	FMOVQ F15, 48(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $32, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	ADD R2, R0
+	FMOVQ F12, 0(R0)
+	FMOVQ F13, 16(R0)
+	FMOVQ F14, 32(R0)
+	FMOVQ F15, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F16
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F17
+	WORD $0x4e30cc11 // fmla v17, v0, v16
+	FMOVQ 0(R1), F0
+	WORD $0x4e30cc80 // fmla v0, v4, v16
+	FMOVQ 0(R1), F4
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 0(R1), F8
+	WORD $0x4e30cd88 // fmla v8, v12, v16
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F16
+	WORD $0x4e2ccc30 // fmla v16, v1, v12
+	FMOVQ 16(R1), F1
+	WORD $0x4e2ccca1 // fmla v1, v5, v12
+	FMOVQ 16(R1), F5
+	WORD $0x4e2ccd25 // fmla v5, v9, v12
+	FMOVQ 16(R1), F9
+	WORD $0x4e2ccda9 // fmla v9, v13, v12
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F13
+	WORD $0x4e2ccc4d // fmla v13, v2, v12
+	FMOVQ 32(R1), F2
+	WORD $0x4e2cccc2 // fmla v2, v6, v12
+	FMOVQ 32(R1), F6
+	WORD $0x4e2ccd46 // fmla v6, v10, v12
+	FMOVQ 32(R1), F10
+	WORD $0x4e2ccdca // fmla v10, v14, v12
+	MOVD 0(R0), R1
+	FMOVQ 48(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 48(R1), F14
+	WORD $0x4e2ccc6e // fmla v14, v3, v12
+	FMOVQ 48(R1), F3
+	WORD $0x4e2ccce3 // fmla v3, v7, v12
+	FMOVQ 48(R1), F7
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	FMOVQ 48(R1), F11
+	WORD $0x4e2ccdeb // fmla v11, v15, v12
+	ADD $24, R0, R1
+	WORD $0x4d40c82c // ld1r v12, x1
+	WORD $0x4e31f58f // fmax v15, v12, v17
+	WORD $0x4e30f591 // fmax v17, v12, v16
+	WORD $0x4e2df590 // fmax v16, v12, v13
+	WORD $0x4e2ef58d // fmax v13, v12, v14
+	WORD $0x4e20f58e // fmax v14, v12, v0
+	WORD $0x4e21f580 // fmax v0, v12, v1
+	WORD $0x4e22f581 // fmax v1, v12, v2
+	WORD $0x4e23f582 // fmax v2, v12, v3
+	WORD $0x4e24f583 // fmax v3, v12, v4
+	WORD $0x4e25f584 // fmax v4, v12, v5
+	WORD $0x4e26f585 // fmax v5, v12, v6
+	WORD $0x4e27f586 // fmax v6, v12, v7
+	WORD $0x4e28f587 // fmax v7, v12, v8
+	WORD $0x4e29f588 // fmax v8, v12, v9
+	WORD $0x4e2af589 // fmax v9, v12, v10
+	WORD $0x4e2bf58a // fmax v10, v12, v11
+	ADD $28, R0, R1
+	WORD $0x4d40c82b // ld1r v11, x1
+	WORD $0x4eaff56c // fmin v12, v11, v15
+	WORD $0x4eb1f56f // fmin v15, v11, v17
+	WORD $0x4eb0f571 // fmin v17, v11, v16
+	WORD $0x4eadf570 // fmin v16, v11, v13
+	WORD $0x4eaef56d // fmin v13, v11, v14
+	WORD $0x4ea0f56e // fmin v14, v11, v0
+	WORD $0x4ea1f560 // fmin v0, v11, v1
+	WORD $0x4ea2f561 // fmin v1, v11, v2
+	WORD $0x4ea3f562 // fmin v2, v11, v3
+	WORD $0x4ea4f563 // fmin v3, v11, v4
+	WORD $0x4ea5f564 // fmin v4, v11, v5
+	WORD $0x4ea6f565 // fmin v5, v11, v6
+	WORD $0x4ea7f566 // fmin v6, v11, v7
+	WORD $0x4ea8f567 // fmin v7, v11, v8
+	WORD $0x4ea9f568 // fmin v8, v11, v9
+	WORD $0x4eaaf569 // fmin v9, v11, v10
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F12, 0(R0)
+	FMOVQ F15, 16(R0)
+	FMOVQ F17, 32(R0)
+	FMOVQ F16, 48(R0)
+	ADD R2, R0
+	FMOVQ F13, 0(R0)
+	FMOVQ F14, 16(R0)
+	FMOVQ F0, 32(R0)
+	FMOVQ F1, 48(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	FMOVQ F4, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	FMOVQ F9, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $32, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window5x1NEON(SB), NOSPLIT, $0-72
+TEXT ·window5x1NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -2169,71 +3213,126 @@ skip3:
 	SUB R8, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F5
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F5
 	WORD $0x4e25d406 // fadd v6, v0, v5
 	WORD $0x4ea61cc0 // orr v0, v6, v6
-	ADD R4, R2
-	FMOVQ 0(R2), F5
+	ADD R2, R0
+	FMOVQ 0(R0), F5
 	WORD $0x4e25d426 // fadd v6, v1, v5
 	WORD $0x4ea61cc1 // orr v1, v6, v6
-	ADD R4, R2
-	FMOVQ 0(R2), F5
+	ADD R2, R0
+	FMOVQ 0(R0), F5
 	WORD $0x4e25d446 // fadd v6, v2, v5
 	WORD $0x4ea61cc2 // orr v2, v6, v6
-	ADD R4, R2
-	FMOVQ 0(R2), F5
+	ADD R2, R0
+	FMOVQ 0(R0), F5
 	WORD $0x4e25d466 // fadd v6, v3, v5
 	WORD $0x4ea61cc3 // orr v3, v6, v6
-	ADD R4, R2
-	FMOVQ 0(R2), F5
+	ADD R2, R0
+	FMOVQ 0(R0), F5
 	WORD $0x4e25d486 // fadd v6, v4, v5
 	WORD $0x4ea61cc4 // orr v4, v6, v6
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	ADD R4, R2
-	FMOVQ F1, 0(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $40, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F5
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F6
+	WORD $0x4e25cc06 // fmla v6, v0, v5
+	FMOVQ 0(R1), F0
+	WORD $0x4e25cc20 // fmla v0, v1, v5
+	FMOVQ 0(R1), F1
+	WORD $0x4e25cc41 // fmla v1, v2, v5
+	FMOVQ 0(R1), F2
+	WORD $0x4e25cc62 // fmla v2, v3, v5
+	FMOVQ 0(R1), F3
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	ADD $24, R0, R1
+	WORD $0x4d40c824 // ld1r v4, x1
+	WORD $0x4e26f485 // fmax v5, v4, v6
+	WORD $0x4e20f486 // fmax v6, v4, v0
+	WORD $0x4e21f480 // fmax v0, v4, v1
+	WORD $0x4e22f481 // fmax v1, v4, v2
+	WORD $0x4e23f482 // fmax v2, v4, v3
+	ADD $28, R0, R1
+	WORD $0x4d40c823 // ld1r v3, x1
+	WORD $0x4ea5f464 // fmin v4, v3, v5
+	WORD $0x4ea6f465 // fmin v5, v3, v6
+	WORD $0x4ea0f466 // fmin v6, v3, v0
+	WORD $0x4ea1f460 // fmin v0, v3, v1
+	WORD $0x4ea2f461 // fmin v1, v3, v2
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F4, 0(R0)
+	ADD R2, R0
+	FMOVQ F5, 0(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $40, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window5x2NEON(SB), NOSPLIT, $0-72
+TEXT ·window5x2NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2245,6 +3344,8 @@ tile1:
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -2316,91 +3417,174 @@ skip3:
 	SUB R8, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F10
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F10
 	WORD $0x4e2ad40b // fadd v11, v0, v10
 	WORD $0x4eab1d60 // orr v0, v11, v11
-	FMOVQ 16(R2), F10
+	FMOVQ 16(R0), F10
 	WORD $0x4e2ad42b // fadd v11, v1, v10
 	WORD $0x4eab1d61 // orr v1, v11, v11
-	ADD R4, R2
-	FMOVQ 0(R2), F10
+	ADD R2, R0
+	FMOVQ 0(R0), F10
 	WORD $0x4e2ad44b // fadd v11, v2, v10
 	WORD $0x4eab1d62 // orr v2, v11, v11
-	FMOVQ 16(R2), F10
+	FMOVQ 16(R0), F10
 	WORD $0x4e2ad46b // fadd v11, v3, v10
 	WORD $0x4eab1d63 // orr v3, v11, v11
-	ADD R4, R2
-	FMOVQ 0(R2), F10
+	ADD R2, R0
+	FMOVQ 0(R0), F10
 	WORD $0x4e2ad48b // fadd v11, v4, v10
 	WORD $0x4eab1d64 // orr v4, v11, v11
-	FMOVQ 16(R2), F10
+	FMOVQ 16(R0), F10
 	WORD $0x4e2ad4ab // fadd v11, v5, v10
 	WORD $0x4eab1d65 // orr v5, v11, v11
-	ADD R4, R2
-	FMOVQ 0(R2), F10
+	ADD R2, R0
+	FMOVQ 0(R0), F10
 	WORD $0x4e2ad4cb // fadd v11, v6, v10
 	WORD $0x4eab1d66 // orr v6, v11, v11
-	FMOVQ 16(R2), F10
+	FMOVQ 16(R0), F10
 	WORD $0x4e2ad4eb // fadd v11, v7, v10
 	WORD $0x4eab1d67 // orr v7, v11, v11
-	ADD R4, R2
-	FMOVQ 0(R2), F10
+	ADD R2, R0
+	FMOVQ 0(R0), F10
 	WORD $0x4e2ad50b // fadd v11, v8, v10
 	WORD $0x4eab1d68 // orr v8, v11, v11
-	FMOVQ 16(R2), F10
+	FMOVQ 16(R0), F10
 	WORD $0x4e2ad52b // fadd v11, v9, v10
 	WORD $0x4eab1d69 // orr v9, v11, v11
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	FMOVQ F3, 16(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	ADD R4, R2
-	FMOVQ F8, 0(R2)
-	FMOVQ F9, 16(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $40, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	ADD R2, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F10
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F11
+	WORD $0x4e2acc0b // fmla v11, v0, v10
+	FMOVQ 0(R1), F0
+	WORD $0x4e2acc40 // fmla v0, v2, v10
+	FMOVQ 0(R1), F2
+	WORD $0x4e2acc82 // fmla v2, v4, v10
+	FMOVQ 0(R1), F4
+	WORD $0x4e2accc4 // fmla v4, v6, v10
+	FMOVQ 0(R1), F6
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F8
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F10
+	WORD $0x4e28cc2a // fmla v10, v1, v8
+	FMOVQ 16(R1), F1
+	WORD $0x4e28cc61 // fmla v1, v3, v8
+	FMOVQ 16(R1), F3
+	WORD $0x4e28cca3 // fmla v3, v5, v8
+	FMOVQ 16(R1), F5
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	FMOVQ 16(R1), F7
+	WORD $0x4e28cd27 // fmla v7, v9, v8
+	ADD $24, R0, R1
+	WORD $0x4d40c828 // ld1r v8, x1
+	WORD $0x4e2bf509 // fmax v9, v8, v11
+	WORD $0x4e2af50b // fmax v11, v8, v10
+	WORD $0x4e20f50a // fmax v10, v8, v0
+	WORD $0x4e21f500 // fmax v0, v8, v1
+	WORD $0x4e22f501 // fmax v1, v8, v2
+	WORD $0x4e23f502 // fmax v2, v8, v3
+	WORD $0x4e24f503 // fmax v3, v8, v4
+	WORD $0x4e25f504 // fmax v4, v8, v5
+	WORD $0x4e26f505 // fmax v5, v8, v6
+	WORD $0x4e27f506 // fmax v6, v8, v7
+	ADD $28, R0, R1
+	WORD $0x4d40c827 // ld1r v7, x1
+	WORD $0x4ea9f4e8 // fmin v8, v7, v9
+	WORD $0x4eabf4e9 // fmin v9, v7, v11
+	WORD $0x4eaaf4eb // fmin v11, v7, v10
+	WORD $0x4ea0f4ea // fmin v10, v7, v0
+	WORD $0x4ea1f4e0 // fmin v0, v7, v1
+	WORD $0x4ea2f4e1 // fmin v1, v7, v2
+	WORD $0x4ea3f4e2 // fmin v2, v7, v3
+	WORD $0x4ea4f4e3 // fmin v3, v7, v4
+	WORD $0x4ea5f4e4 // fmin v4, v7, v5
+	WORD $0x4ea6f4e5 // fmin v5, v7, v6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	ADD R2, R0
+	FMOVQ F11, 0(R0)
+	FMOVQ F10, 16(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $40, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window5x3NEON(SB), NOSPLIT, $0-72
+TEXT ·window5x3NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2417,6 +3601,8 @@ tile1:
 	FMOVQ 0(R17), F12
 	FMOVQ 0(R17), F13
 	FMOVQ 0(R17), F14
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -2494,111 +3680,222 @@ skip3:
 	SUB R8, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F15
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F15
 	WORD $0x4e2fd410 // fadd v16, v0, v15
 	WORD $0x4eb01e00 // orr v0, v16, v16
-	FMOVQ 16(R2), F15
+	FMOVQ 16(R0), F15
 	WORD $0x4e2fd430 // fadd v16, v1, v15
 	WORD $0x4eb01e01 // orr v1, v16, v16
-	FMOVQ 32(R2), F15
+	FMOVQ 32(R0), F15
 	WORD $0x4e2fd450 // fadd v16, v2, v15
 	WORD $0x4eb01e02 // orr v2, v16, v16
-	ADD R4, R2
-	FMOVQ 0(R2), F15
+	ADD R2, R0
+	FMOVQ 0(R0), F15
 	WORD $0x4e2fd470 // fadd v16, v3, v15
 	WORD $0x4eb01e03 // orr v3, v16, v16
-	FMOVQ 16(R2), F15
+	FMOVQ 16(R0), F15
 	WORD $0x4e2fd490 // fadd v16, v4, v15
 	WORD $0x4eb01e04 // orr v4, v16, v16
-	FMOVQ 32(R2), F15
+	FMOVQ 32(R0), F15
 	WORD $0x4e2fd4b0 // fadd v16, v5, v15
 	WORD $0x4eb01e05 // orr v5, v16, v16
-	ADD R4, R2
-	FMOVQ 0(R2), F15
+	ADD R2, R0
+	FMOVQ 0(R0), F15
 	WORD $0x4e2fd4d0 // fadd v16, v6, v15
 	WORD $0x4eb01e06 // orr v6, v16, v16
-	FMOVQ 16(R2), F15
+	FMOVQ 16(R0), F15
 	WORD $0x4e2fd4f0 // fadd v16, v7, v15
 	WORD $0x4eb01e07 // orr v7, v16, v16
-	FMOVQ 32(R2), F15
+	FMOVQ 32(R0), F15
 	WORD $0x4e2fd510 // fadd v16, v8, v15
 	WORD $0x4eb01e08 // orr v8, v16, v16
-	ADD R4, R2
-	FMOVQ 0(R2), F15
+	ADD R2, R0
+	FMOVQ 0(R0), F15
 	WORD $0x4e2fd530 // fadd v16, v9, v15
 	WORD $0x4eb01e09 // orr v9, v16, v16
-	FMOVQ 16(R2), F15
+	FMOVQ 16(R0), F15
 	WORD $0x4e2fd550 // fadd v16, v10, v15
 	WORD $0x4eb01e0a // orr v10, v16, v16
-	FMOVQ 32(R2), F15
+	FMOVQ 32(R0), F15
 	WORD $0x4e2fd570 // fadd v16, v11, v15
 	WORD $0x4eb01e0b // orr v11, v16, v16
-	ADD R4, R2
-	FMOVQ 0(R2), F15
+	ADD R2, R0
+	FMOVQ 0(R0), F15
 	WORD $0x4e2fd590 // fadd v16, v12, v15
 	WORD $0x4eb01e0c // orr v12, v16, v16
-	FMOVQ 16(R2), F15
+	FMOVQ 16(R0), F15
 	WORD $0x4e2fd5b0 // fadd v16, v13, v15
 	WORD $0x4eb01e0d // orr v13, v16, v16
-	FMOVQ 32(R2), F15
+	FMOVQ 32(R0), F15
 	WORD $0x4e2fd5d0 // fadd v16, v14, v15
 	WORD $0x4eb01e0e // orr v14, v16, v16
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	FMOVQ F4, 16(R2)
-	FMOVQ F5, 32(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	FMOVQ F8, 32(R2)
-	ADD R4, R2
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 16(R2)
-	FMOVQ F11, 32(R2)
-	ADD R4, R2
-	FMOVQ F12, 0(R2)
-	FMOVQ F13, 16(R2)
-	FMOVQ F14, 32(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $40, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	ADD R2, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F10, 16(R0)
+	FMOVQ F11, 32(R0)
+	ADD R2, R0
+	FMOVQ F12, 0(R0)
+	FMOVQ F13, 16(R0)
+	FMOVQ F14, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F15
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F16
+	WORD $0x4e2fcc10 // fmla v16, v0, v15
+	FMOVQ 0(R1), F0
+	WORD $0x4e2fcc60 // fmla v0, v3, v15
+	FMOVQ 0(R1), F3
+	WORD $0x4e2fccc3 // fmla v3, v6, v15
+	FMOVQ 0(R1), F6
+	WORD $0x4e2fcd26 // fmla v6, v9, v15
+	FMOVQ 0(R1), F9
+	WORD $0x4e2fcd89 // fmla v9, v12, v15
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F15
+	WORD $0x4e2ccc2f // fmla v15, v1, v12
+	FMOVQ 16(R1), F1
+	WORD $0x4e2ccc81 // fmla v1, v4, v12
+	FMOVQ 16(R1), F4
+	WORD $0x4e2ccce4 // fmla v4, v7, v12
+	FMOVQ 16(R1), F7
+	WORD $0x4e2ccd47 // fmla v7, v10, v12
+	FMOVQ 16(R1), F10
+	WORD $0x4e2ccdaa // fmla v10, v13, v12
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F13
+	WORD $0x4e2ccc4d // fmla v13, v2, v12
+	FMOVQ 32(R1), F2
+	WORD $0x4e2ccca2 // fmla v2, v5, v12
+	FMOVQ 32(R1), F5
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	FMOVQ 32(R1), F8
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	FMOVQ 32(R1), F11
+	WORD $0x4e2ccdcb // fmla v11, v14, v12
+	ADD $24, R0, R1
+	WORD $0x4d40c82c // ld1r v12, x1
+	WORD $0x4e30f58e // fmax v14, v12, v16
+	WORD $0x4e2ff590 // fmax v16, v12, v15
+	WORD $0x4e2df58f // fmax v15, v12, v13
+	WORD $0x4e20f58d // fmax v13, v12, v0
+	WORD $0x4e21f580 // fmax v0, v12, v1
+	WORD $0x4e22f581 // fmax v1, v12, v2
+	WORD $0x4e23f582 // fmax v2, v12, v3
+	WORD $0x4e24f583 // fmax v3, v12, v4
+	WORD $0x4e25f584 // fmax v4, v12, v5
+	WORD $0x4e26f585 // fmax v5, v12, v6
+	WORD $0x4e27f586 // fmax v6, v12, v7
+	WORD $0x4e28f587 // fmax v7, v12, v8
+	WORD $0x4e29f588 // fmax v8, v12, v9
+	WORD $0x4e2af589 // fmax v9, v12, v10
+	WORD $0x4e2bf58a // fmax v10, v12, v11
+	ADD $28, R0, R1
+	WORD $0x4d40c82b // ld1r v11, x1
+	WORD $0x4eaef56c // fmin v12, v11, v14
+	WORD $0x4eb0f56e // fmin v14, v11, v16
+	WORD $0x4eaff570 // fmin v16, v11, v15
+	WORD $0x4eadf56f // fmin v15, v11, v13
+	WORD $0x4ea0f56d // fmin v13, v11, v0
+	WORD $0x4ea1f560 // fmin v0, v11, v1
+	WORD $0x4ea2f561 // fmin v1, v11, v2
+	WORD $0x4ea3f562 // fmin v2, v11, v3
+	WORD $0x4ea4f563 // fmin v3, v11, v4
+	WORD $0x4ea5f564 // fmin v4, v11, v5
+	WORD $0x4ea6f565 // fmin v5, v11, v6
+	WORD $0x4ea7f566 // fmin v6, v11, v7
+	WORD $0x4ea8f567 // fmin v7, v11, v8
+	WORD $0x4ea9f568 // fmin v8, v11, v9
+	WORD $0x4eaaf569 // fmin v9, v11, v10
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F12, 0(R0)
+	FMOVQ F14, 16(R0)
+	FMOVQ F16, 32(R0)
+	ADD R2, R0
+	FMOVQ F15, 0(R0)
+	FMOVQ F13, 16(R0)
+	FMOVQ F0, 32(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 16(R0)
+	FMOVQ F3, 32(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	ADD R2, R0
+	FMOVQ F7, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F9, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $40, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window5x4NEON(SB), NOSPLIT, $0-72
+TEXT ·window5x4NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2620,6 +3917,8 @@ tile1:
 	FMOVQ 0(R17), F17
 	FMOVQ 0(R17), F18
 	FMOVQ 0(R17), F19
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -2703,131 +4002,270 @@ skip3:
 	SUB R8, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F20
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F20
 	WORD $0x4e34d415 // fadd v21, v0, v20
 	WORD $0x4eb51ea0 // orr v0, v21, v21
-	FMOVQ 16(R2), F20
+	FMOVQ 16(R0), F20
 	WORD $0x4e34d435 // fadd v21, v1, v20
 	WORD $0x4eb51ea1 // orr v1, v21, v21
-	FMOVQ 32(R2), F20
+	FMOVQ 32(R0), F20
 	WORD $0x4e34d455 // fadd v21, v2, v20
 	WORD $0x4eb51ea2 // orr v2, v21, v21
-	FMOVQ 48(R2), F20
+	FMOVQ 48(R0), F20
 	WORD $0x4e34d475 // fadd v21, v3, v20
 	WORD $0x4eb51ea3 // orr v3, v21, v21
-	ADD R4, R2
-	FMOVQ 0(R2), F20
+	ADD R2, R0
+	FMOVQ 0(R0), F20
 	WORD $0x4e34d495 // fadd v21, v4, v20
 	WORD $0x4eb51ea4 // orr v4, v21, v21
-	FMOVQ 16(R2), F20
+	FMOVQ 16(R0), F20
 	WORD $0x4e34d4b5 // fadd v21, v5, v20
 	WORD $0x4eb51ea5 // orr v5, v21, v21
-	FMOVQ 32(R2), F20
+	FMOVQ 32(R0), F20
 	WORD $0x4e34d4d5 // fadd v21, v6, v20
 	WORD $0x4eb51ea6 // orr v6, v21, v21
-	FMOVQ 48(R2), F20
+	FMOVQ 48(R0), F20
 	WORD $0x4e34d4f5 // fadd v21, v7, v20
 	WORD $0x4eb51ea7 // orr v7, v21, v21
-	ADD R4, R2
-	FMOVQ 0(R2), F20
+	ADD R2, R0
+	FMOVQ 0(R0), F20
 	WORD $0x4e34d515 // fadd v21, v8, v20
 	WORD $0x4eb51ea8 // orr v8, v21, v21
-	FMOVQ 16(R2), F20
+	FMOVQ 16(R0), F20
 	WORD $0x4e34d535 // fadd v21, v9, v20
 	WORD $0x4eb51ea9 // orr v9, v21, v21
-	FMOVQ 32(R2), F20
+	FMOVQ 32(R0), F20
 	WORD $0x4e34d555 // fadd v21, v10, v20
 	WORD $0x4eb51eaa // orr v10, v21, v21
-	FMOVQ 48(R2), F20
+	FMOVQ 48(R0), F20
 	WORD $0x4e34d575 // fadd v21, v11, v20
 	WORD $0x4eb51eab // orr v11, v21, v21
-	ADD R4, R2
-	FMOVQ 0(R2), F20
+	ADD R2, R0
+	FMOVQ 0(R0), F20
 	WORD $0x4e34d595 // fadd v21, v12, v20
 	WORD $0x4eb51eac // orr v12, v21, v21
-	FMOVQ 16(R2), F20
+	FMOVQ 16(R0), F20
 	WORD $0x4e34d5b5 // fadd v21, v13, v20
 	WORD $0x4eb51ead // orr v13, v21, v21
-	FMOVQ 32(R2), F20
+	FMOVQ 32(R0), F20
 	WORD $0x4e34d5d5 // fadd v21, v14, v20
 	WORD $0x4eb51eae // orr v14, v21, v21
-	FMOVQ 48(R2), F20
+	FMOVQ 48(R0), F20
 	WORD $0x4e34d5f5 // fadd v21, v15, v20
 	WORD $0x4eb51eaf // orr v15, v21, v21
-	ADD R4, R2
-	FMOVQ 0(R2), F20
+	ADD R2, R0
+	FMOVQ 0(R0), F20
 	WORD $0x4e34d615 // fadd v21, v16, v20
 	WORD $0x4eb51eb0 // orr v16, v21, v21
-	FMOVQ 16(R2), F20
+	FMOVQ 16(R0), F20
 	WORD $0x4e34d635 // fadd v21, v17, v20
 	WORD $0x4eb51eb1 // orr v17, v21, v21
-	FMOVQ 32(R2), F20
+	FMOVQ 32(R0), F20
 	WORD $0x4e34d655 // fadd v21, v18, v20
 	WORD $0x4eb51eb2 // orr v18, v21, v21
-	FMOVQ 48(R2), F20
+	FMOVQ 48(R0), F20
 	WORD $0x4e34d675 // fadd v21, v19, v20
 	WORD $0x4eb51eb3 // orr v19, v21, v21
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	FMOVQ F3, 48(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	FMOVQ F6, 32(R2)
-	FMOVQ F7, 48(R2)
-	ADD R4, R2
-	FMOVQ F8, 0(R2)
-	FMOVQ F9, 16(R2)
-	FMOVQ F10, 32(R2)
-	FMOVQ F11, 48(R2)
-	ADD R4, R2
-	FMOVQ F12, 0(R2)
-	FMOVQ F13, 16(R2)
-	FMOVQ F14, 32(R2)
-	FMOVQ F15, 48(R2)
-	ADD R4, R2
-	FMOVQ F16, 0(R2)
-	FMOVQ F17, 16(R2)
-	FMOVQ F18, 32(R2)
-	FMOVQ F19, 48(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $40, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	ADD R2, R0
+	FMOVQ F12, 0(R0)
+	FMOVQ F13, 16(R0)
+	FMOVQ F14, 32(R0)
+	FMOVQ F15, 48(R0)
+	ADD R2, R0
+	FMOVQ F16, 0(R0)
+	FMOVQ F17, 16(R0)
+	FMOVQ F18, 32(R0)
+	FMOVQ F19, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F20
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F21
+	WORD $0x4e34cc15 // fmla v21, v0, v20
+	FMOVQ 0(R1), F0
+	WORD $0x4e34cc80 // fmla v0, v4, v20
+	FMOVQ 0(R1), F4
+	WORD $0x4e34cd04 // fmla v4, v8, v20
+	FMOVQ 0(R1), F8
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 0(R1), F12
+	WORD $0x4e34ce0c // fmla v12, v16, v20
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F16
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F20
+	WORD $0x4e30cc34 // fmla v20, v1, v16
+	FMOVQ 16(R1), F1
+	WORD $0x4e30cca1 // fmla v1, v5, v16
+	FMOVQ 16(R1), F5
+	WORD $0x4e30cd25 // fmla v5, v9, v16
+	FMOVQ 16(R1), F9
+	WORD $0x4e30cda9 // fmla v9, v13, v16
+	FMOVQ 16(R1), F13
+	WORD $0x4e30ce2d // fmla v13, v17, v16
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F16
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F17
+	WORD $0x4e30cc51 // fmla v17, v2, v16
+	FMOVQ 32(R1), F2
+	WORD $0x4e30ccc2 // fmla v2, v6, v16
+	FMOVQ 32(R1), F6
+	WORD $0x4e30cd46 // fmla v6, v10, v16
+	FMOVQ 32(R1), F10
+	WORD $0x4e30cdca // fmla v10, v14, v16
+	FMOVQ 32(R1), F14
+	WORD $0x4e30ce4e // fmla v14, v18, v16
+	MOVD 0(R0), R1
+	FMOVQ 48(R1), F16
+	MOVD 8(R0), R1
+	FMOVQ 48(R1), F18
+	WORD $0x4e30cc72 // fmla v18, v3, v16
+	FMOVQ 48(R1), F3
+	WORD $0x4e30cce3 // fmla v3, v7, v16
+	FMOVQ 48(R1), F7
+	WORD $0x4e30cd67 // fmla v7, v11, v16
+	FMOVQ 48(R1), F11
+	WORD $0x4e30cdeb // fmla v11, v15, v16
+	FMOVQ 48(R1), F15
+	WORD $0x4e30ce6f // fmla v15, v19, v16
+	ADD $24, R0, R1
+	WORD $0x4d40c830 // ld1r v16, x1
+	WORD $0x4e35f613 // fmax v19, v16, v21
+	WORD $0x4e34f615 // fmax v21, v16, v20
+	WORD $0x4e31f614 // fmax v20, v16, v17
+	WORD $0x4e32f611 // fmax v17, v16, v18
+	WORD $0x4e20f612 // fmax v18, v16, v0
+	WORD $0x4e21f600 // fmax v0, v16, v1
+	WORD $0x4e22f601 // fmax v1, v16, v2
+	WORD $0x4e23f602 // fmax v2, v16, v3
+	WORD $0x4e24f603 // fmax v3, v16, v4
+	WORD $0x4e25f604 // fmax v4, v16, v5
+	WORD $0x4e26f605 // fmax v5, v16, v6
+	WORD $0x4e27f606 // fmax v6, v16, v7
+	WORD $0x4e28f607 // fmax v7, v16, v8
+	WORD $0x4e29f608 // fmax v8, v16, v9
+	WORD $0x4e2af609 // fmax v9, v16, v10
+	WORD $0x4e2bf60a // fmax v10, v16, v11
+	WORD $0x4e2cf60b // fmax v11, v16, v12
+	WORD $0x4e2df60c // fmax v12, v16, v13
+	WORD $0x4e2ef60d // fmax v13, v16, v14
+	WORD $0x4e2ff60e // fmax v14, v16, v15
+	ADD $28, R0, R1
+	WORD $0x4d40c82f // ld1r v15, x1
+	WORD $0x4eb3f5f0 // fmin v16, v15, v19
+	WORD $0x4eb5f5f3 // fmin v19, v15, v21
+	WORD $0x4eb4f5f5 // fmin v21, v15, v20
+	WORD $0x4eb1f5f4 // fmin v20, v15, v17
+	WORD $0x4eb2f5f1 // fmin v17, v15, v18
+	WORD $0x4ea0f5f2 // fmin v18, v15, v0
+	WORD $0x4ea1f5e0 // fmin v0, v15, v1
+	WORD $0x4ea2f5e1 // fmin v1, v15, v2
+	WORD $0x4ea3f5e2 // fmin v2, v15, v3
+	WORD $0x4ea4f5e3 // fmin v3, v15, v4
+	WORD $0x4ea5f5e4 // fmin v4, v15, v5
+	WORD $0x4ea6f5e5 // fmin v5, v15, v6
+	WORD $0x4ea7f5e6 // fmin v6, v15, v7
+	WORD $0x4ea8f5e7 // fmin v7, v15, v8
+	WORD $0x4ea9f5e8 // fmin v8, v15, v9
+	WORD $0x4eaaf5e9 // fmin v9, v15, v10
+	WORD $0x4eabf5ea // fmin v10, v15, v11
+	WORD $0x4eacf5eb // fmin v11, v15, v12
+	WORD $0x4eadf5ec // fmin v12, v15, v13
+	WORD $0x4eaef5ed // fmin v13, v15, v14
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F16, 0(R0)
+	FMOVQ F19, 16(R0)
+	FMOVQ F21, 32(R0)
+	FMOVQ F20, 48(R0)
+	ADD R2, R0
+	FMOVQ F17, 0(R0)
+	FMOVQ F18, 16(R0)
+	FMOVQ F0, 32(R0)
+	FMOVQ F1, 48(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	FMOVQ F4, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	FMOVQ F9, 48(R0)
+	ADD R2, R0
+	FMOVQ F10, 0(R0)
+	FMOVQ F11, 16(R0)
+	FMOVQ F12, 32(R0)
+	FMOVQ F13, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $40, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window6x1NEON(SB), NOSPLIT, $0-72
+TEXT ·window6x1NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2835,6 +4273,8 @@ tile1:
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -2907,77 +4347,138 @@ skip3:
 	SUB R9, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d407 // fadd v7, v0, v6
 	WORD $0x4ea71ce0 // orr v0, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d427 // fadd v7, v1, v6
 	WORD $0x4ea71ce1 // orr v1, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d447 // fadd v7, v2, v6
 	WORD $0x4ea71ce2 // orr v2, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d467 // fadd v7, v3, v6
 	WORD $0x4ea71ce3 // orr v3, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d487 // fadd v7, v4, v6
 	WORD $0x4ea71ce4 // orr v4, v7, v7
-	ADD R4, R2
-	FMOVQ 0(R2), F6
+	ADD R2, R0
+	FMOVQ 0(R0), F6
 	WORD $0x4e26d4a7 // fadd v7, v5, v6
 	WORD $0x4ea71ce5 // orr v5, v7, v7
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	ADD R4, R2
-	FMOVQ F1, 0(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	ADD R4, R2
-	FMOVQ F5, 0(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $48, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R0
+	FMOVQ F5, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F6
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F7
+	WORD $0x4e26cc07 // fmla v7, v0, v6
+	FMOVQ 0(R1), F0
+	WORD $0x4e26cc20 // fmla v0, v1, v6
+	FMOVQ 0(R1), F1
+	WORD $0x4e26cc41 // fmla v1, v2, v6
+	FMOVQ 0(R1), F2
+	WORD $0x4e26cc62 // fmla v2, v3, v6
+	FMOVQ 0(R1), F3
+	WORD $0x4e26cc83 // fmla v3, v4, v6
+	FMOVQ 0(R1), F4
+	WORD $0x4e26cca4 // fmla v4, v5, v6
+	ADD $24, R0, R1
+	WORD $0x4d40c825 // ld1r v5, x1
+	WORD $0x4e27f4a6 // fmax v6, v5, v7
+	WORD $0x4e20f4a7 // fmax v7, v5, v0
+	WORD $0x4e21f4a0 // fmax v0, v5, v1
+	WORD $0x4e22f4a1 // fmax v1, v5, v2
+	WORD $0x4e23f4a2 // fmax v2, v5, v3
+	WORD $0x4e24f4a3 // fmax v3, v5, v4
+	ADD $28, R0, R1
+	WORD $0x4d40c824 // ld1r v4, x1
+	WORD $0x4ea6f485 // fmin v5, v4, v6
+	WORD $0x4ea7f486 // fmin v6, v4, v7
+	WORD $0x4ea0f487 // fmin v7, v4, v0
+	WORD $0x4ea1f480 // fmin v0, v4, v1
+	WORD $0x4ea2f481 // fmin v1, v4, v2
+	WORD $0x4ea3f482 // fmin v2, v4, v3
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F5, 0(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	ADD R2, R0
+	FMOVQ F7, 0(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $48, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window6x2NEON(SB), NOSPLIT, $0-72
+TEXT ·window6x2NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -2991,6 +4492,8 @@ tile1:
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -3070,101 +4573,195 @@ skip3:
 	SUB R9, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F12
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd40d // fadd v13, v0, v12
 	WORD $0x4ead1da0 // orr v0, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd42d // fadd v13, v1, v12
 	WORD $0x4ead1da1 // orr v1, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd44d // fadd v13, v2, v12
 	WORD $0x4ead1da2 // orr v2, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd46d // fadd v13, v3, v12
 	WORD $0x4ead1da3 // orr v3, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd48d // fadd v13, v4, v12
 	WORD $0x4ead1da4 // orr v4, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd4ad // fadd v13, v5, v12
 	WORD $0x4ead1da5 // orr v5, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd4cd // fadd v13, v6, v12
 	WORD $0x4ead1da6 // orr v6, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd4ed // fadd v13, v7, v12
 	WORD $0x4ead1da7 // orr v7, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd50d // fadd v13, v8, v12
 	WORD $0x4ead1da8 // orr v8, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd52d // fadd v13, v9, v12
 	WORD $0x4ead1da9 // orr v9, v13, v13
-	ADD R4, R2
-	FMOVQ 0(R2), F12
+	ADD R2, R0
+	FMOVQ 0(R0), F12
 	WORD $0x4e2cd54d // fadd v13, v10, v12
 	WORD $0x4ead1daa // orr v10, v13, v13
-	FMOVQ 16(R2), F12
+	FMOVQ 16(R0), F12
 	WORD $0x4e2cd56d // fadd v13, v11, v12
 	WORD $0x4ead1dab // orr v11, v13, v13
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	ADD R4, R2
-	FMOVQ F2, 0(R2)
-	FMOVQ F3, 16(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	ADD R4, R2
-	FMOVQ F8, 0(R2)
-	FMOVQ F9, 16(R2)
-	ADD R4, R2
-	FMOVQ F10, 0(R2)
-	FMOVQ F11, 16(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $48, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	ADD R2, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	ADD R2, R0
+	FMOVQ F10, 0(R0)
+	FMOVQ F11, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F12
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F13
+	WORD $0x4e2ccc0d // fmla v13, v0, v12
+	FMOVQ 0(R1), F0
+	WORD $0x4e2ccc40 // fmla v0, v2, v12
+	FMOVQ 0(R1), F2
+	WORD $0x4e2ccc82 // fmla v2, v4, v12
+	FMOVQ 0(R1), F4
+	WORD $0x4e2cccc4 // fmla v4, v6, v12
+	FMOVQ 0(R1), F6
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	FMOVQ 0(R1), F8
+	WORD $0x4e2ccd48 // fmla v8, v10, v12
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F10
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F12
+	WORD $0x4e2acc2c // fmla v12, v1, v10
+	FMOVQ 16(R1), F1
+	WORD $0x4e2acc61 // fmla v1, v3, v10
+	FMOVQ 16(R1), F3
+	WORD $0x4e2acca3 // fmla v3, v5, v10
+	FMOVQ 16(R1), F5
+	WORD $0x4e2acce5 // fmla v5, v7, v10
+	FMOVQ 16(R1), F7
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	FMOVQ 16(R1), F9
+	WORD $0x4e2acd69 // fmla v9, v11, v10
+	ADD $24, R0, R1
+	WORD $0x4d40c82a // ld1r v10, x1
+	WORD $0x4e2df54b // fmax v11, v10, v13
+	WORD $0x4e2cf54d // fmax v13, v10, v12
+	WORD $0x4e20f54c // fmax v12, v10, v0
+	WORD $0x4e21f540 // fmax v0, v10, v1
+	WORD $0x4e22f541 // fmax v1, v10, v2
+	WORD $0x4e23f542 // fmax v2, v10, v3
+	WORD $0x4e24f543 // fmax v3, v10, v4
+	WORD $0x4e25f544 // fmax v4, v10, v5
+	WORD $0x4e26f545 // fmax v5, v10, v6
+	WORD $0x4e27f546 // fmax v6, v10, v7
+	WORD $0x4e28f547 // fmax v7, v10, v8
+	WORD $0x4e29f548 // fmax v8, v10, v9
+	ADD $28, R0, R1
+	WORD $0x4d40c829 // ld1r v9, x1
+	WORD $0x4eabf52a // fmin v10, v9, v11
+	WORD $0x4eadf52b // fmin v11, v9, v13
+	WORD $0x4eacf52d // fmin v13, v9, v12
+	WORD $0x4ea0f52c // fmin v12, v9, v0
+	WORD $0x4ea1f520 // fmin v0, v9, v1
+	WORD $0x4ea2f521 // fmin v1, v9, v2
+	WORD $0x4ea3f522 // fmin v2, v9, v3
+	WORD $0x4ea4f523 // fmin v3, v9, v4
+	WORD $0x4ea5f524 // fmin v4, v9, v5
+	WORD $0x4ea6f525 // fmin v5, v9, v6
+	WORD $0x4ea7f526 // fmin v6, v9, v7
+	WORD $0x4ea8f527 // fmin v7, v9, v8
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F10, 0(R0)
+	FMOVQ F11, 16(R0)
+	ADD R2, R0
+	FMOVQ F13, 0(R0)
+	FMOVQ F12, 16(R0)
+	ADD R2, R0
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $48, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window6x3NEON(SB), NOSPLIT, $0-72
+TEXT ·window6x3NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -3184,6 +4781,8 @@ tile1:
 	FMOVQ 0(R17), F15
 	FMOVQ 0(R17), F16
 	FMOVQ 0(R17), F17
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -3270,125 +4869,252 @@ skip3:
 	SUB R9, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F18
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F18
 	WORD $0x4e32d413 // fadd v19, v0, v18
 	WORD $0x4eb31e60 // orr v0, v19, v19
-	FMOVQ 16(R2), F18
+	FMOVQ 16(R0), F18
 	WORD $0x4e32d433 // fadd v19, v1, v18
 	WORD $0x4eb31e61 // orr v1, v19, v19
-	FMOVQ 32(R2), F18
+	FMOVQ 32(R0), F18
 	WORD $0x4e32d453 // fadd v19, v2, v18
 	WORD $0x4eb31e62 // orr v2, v19, v19
-	ADD R4, R2
-	FMOVQ 0(R2), F18
+	ADD R2, R0
+	FMOVQ 0(R0), F18
 	WORD $0x4e32d473 // fadd v19, v3, v18
 	WORD $0x4eb31e63 // orr v3, v19, v19
-	FMOVQ 16(R2), F18
+	FMOVQ 16(R0), F18
 	WORD $0x4e32d493 // fadd v19, v4, v18
 	WORD $0x4eb31e64 // orr v4, v19, v19
-	FMOVQ 32(R2), F18
+	FMOVQ 32(R0), F18
 	WORD $0x4e32d4b3 // fadd v19, v5, v18
 	WORD $0x4eb31e65 // orr v5, v19, v19
-	ADD R4, R2
-	FMOVQ 0(R2), F18
+	ADD R2, R0
+	FMOVQ 0(R0), F18
 	WORD $0x4e32d4d3 // fadd v19, v6, v18
 	WORD $0x4eb31e66 // orr v6, v19, v19
-	FMOVQ 16(R2), F18
+	FMOVQ 16(R0), F18
 	WORD $0x4e32d4f3 // fadd v19, v7, v18
 	WORD $0x4eb31e67 // orr v7, v19, v19
-	FMOVQ 32(R2), F18
+	FMOVQ 32(R0), F18
 	WORD $0x4e32d513 // fadd v19, v8, v18
 	WORD $0x4eb31e68 // orr v8, v19, v19
-	ADD R4, R2
-	FMOVQ 0(R2), F18
+	ADD R2, R0
+	FMOVQ 0(R0), F18
 	WORD $0x4e32d533 // fadd v19, v9, v18
 	WORD $0x4eb31e69 // orr v9, v19, v19
-	FMOVQ 16(R2), F18
+	FMOVQ 16(R0), F18
 	WORD $0x4e32d553 // fadd v19, v10, v18
 	WORD $0x4eb31e6a // orr v10, v19, v19
-	FMOVQ 32(R2), F18
+	FMOVQ 32(R0), F18
 	WORD $0x4e32d573 // fadd v19, v11, v18
 	WORD $0x4eb31e6b // orr v11, v19, v19
-	ADD R4, R2
-	FMOVQ 0(R2), F18
+	ADD R2, R0
+	FMOVQ 0(R0), F18
 	WORD $0x4e32d593 // fadd v19, v12, v18
 	WORD $0x4eb31e6c // orr v12, v19, v19
-	FMOVQ 16(R2), F18
+	FMOVQ 16(R0), F18
 	WORD $0x4e32d5b3 // fadd v19, v13, v18
 	WORD $0x4eb31e6d // orr v13, v19, v19
-	FMOVQ 32(R2), F18
+	FMOVQ 32(R0), F18
 	WORD $0x4e32d5d3 // fadd v19, v14, v18
 	WORD $0x4eb31e6e // orr v14, v19, v19
-	ADD R4, R2
-	FMOVQ 0(R2), F18
+	ADD R2, R0
+	FMOVQ 0(R0), F18
 	WORD $0x4e32d5f3 // fadd v19, v15, v18
 	WORD $0x4eb31e6f // orr v15, v19, v19
-	FMOVQ 16(R2), F18
+	FMOVQ 16(R0), F18
 	WORD $0x4e32d613 // fadd v19, v16, v18
 	WORD $0x4eb31e70 // orr v16, v19, v19
-	FMOVQ 32(R2), F18
+	FMOVQ 32(R0), F18
 	WORD $0x4e32d633 // fadd v19, v17, v18
 	WORD $0x4eb31e71 // orr v17, v19, v19
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	ADD R4, R2
-	FMOVQ F3, 0(R2)
-	FMOVQ F4, 16(R2)
-	FMOVQ F5, 32(R2)
-	ADD R4, R2
-	FMOVQ F6, 0(R2)
-	FMOVQ F7, 16(R2)
-	FMOVQ F8, 32(R2)
-	ADD R4, R2
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 16(R2)
-	FMOVQ F11, 32(R2)
-	ADD R4, R2
-	FMOVQ F12, 0(R2)
-	FMOVQ F13, 16(R2)
-	FMOVQ F14, 32(R2)
-	ADD R4, R2
-	FMOVQ F15, 0(R2)
-	FMOVQ F16, 16(R2)
-	FMOVQ F17, 32(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $48, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	ADD R2, R0
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	ADD R2, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F10, 16(R0)
+	FMOVQ F11, 32(R0)
+	ADD R2, R0
+	FMOVQ F12, 0(R0)
+	FMOVQ F13, 16(R0)
+	FMOVQ F14, 32(R0)
+	ADD R2, R0
+	FMOVQ F15, 0(R0)
+	FMOVQ F16, 16(R0)
+	FMOVQ F17, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F18
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F19
+	WORD $0x4e32cc13 // fmla v19, v0, v18
+	FMOVQ 0(R1), F0
+	WORD $0x4e32cc60 // fmla v0, v3, v18
+	FMOVQ 0(R1), F3
+	WORD $0x4e32ccc3 // fmla v3, v6, v18
+	FMOVQ 0(R1), F6
+	WORD $0x4e32cd26 // fmla v6, v9, v18
+	FMOVQ 0(R1), F9
+	WORD $0x4e32cd89 // fmla v9, v12, v18
+	FMOVQ 0(R1), F12
+	WORD $0x4e32cdec // fmla v12, v15, v18
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F15
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F18
+	WORD $0x4e2fcc32 // fmla v18, v1, v15
+	FMOVQ 16(R1), F1
+	WORD $0x4e2fcc81 // fmla v1, v4, v15
+	FMOVQ 16(R1), F4
+	WORD $0x4e2fcce4 // fmla v4, v7, v15
+	FMOVQ 16(R1), F7
+	WORD $0x4e2fcd47 // fmla v7, v10, v15
+	FMOVQ 16(R1), F10
+	WORD $0x4e2fcdaa // fmla v10, v13, v15
+	FMOVQ 16(R1), F13
+	WORD $0x4e2fce0d // fmla v13, v16, v15
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F15
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F16
+	WORD $0x4e2fcc50 // fmla v16, v2, v15
+	FMOVQ 32(R1), F2
+	WORD $0x4e2fcca2 // fmla v2, v5, v15
+	FMOVQ 32(R1), F5
+	WORD $0x4e2fcd05 // fmla v5, v8, v15
+	FMOVQ 32(R1), F8
+	WORD $0x4e2fcd68 // fmla v8, v11, v15
+	FMOVQ 32(R1), F11
+	WORD $0x4e2fcdcb // fmla v11, v14, v15
+	FMOVQ 32(R1), F14
+	WORD $0x4e2fce2e // fmla v14, v17, v15
+	ADD $24, R0, R1
+	WORD $0x4d40c82f // ld1r v15, x1
+	WORD $0x4e33f5f1 // fmax v17, v15, v19
+	WORD $0x4e32f5f3 // fmax v19, v15, v18
+	WORD $0x4e30f5f2 // fmax v18, v15, v16
+	WORD $0x4e20f5f0 // fmax v16, v15, v0
+	WORD $0x4e21f5e0 // fmax v0, v15, v1
+	WORD $0x4e22f5e1 // fmax v1, v15, v2
+	WORD $0x4e23f5e2 // fmax v2, v15, v3
+	WORD $0x4e24f5e3 // fmax v3, v15, v4
+	WORD $0x4e25f5e4 // fmax v4, v15, v5
+	WORD $0x4e26f5e5 // fmax v5, v15, v6
+	WORD $0x4e27f5e6 // fmax v6, v15, v7
+	WORD $0x4e28f5e7 // fmax v7, v15, v8
+	WORD $0x4e29f5e8 // fmax v8, v15, v9
+	WORD $0x4e2af5e9 // fmax v9, v15, v10
+	WORD $0x4e2bf5ea // fmax v10, v15, v11
+	WORD $0x4e2cf5eb // fmax v11, v15, v12
+	WORD $0x4e2df5ec // fmax v12, v15, v13
+	WORD $0x4e2ef5ed // fmax v13, v15, v14
+	ADD $28, R0, R1
+	WORD $0x4d40c82e // ld1r v14, x1
+	WORD $0x4eb1f5cf // fmin v15, v14, v17
+	WORD $0x4eb3f5d1 // fmin v17, v14, v19
+	WORD $0x4eb2f5d3 // fmin v19, v14, v18
+	WORD $0x4eb0f5d2 // fmin v18, v14, v16
+	WORD $0x4ea0f5d0 // fmin v16, v14, v0
+	WORD $0x4ea1f5c0 // fmin v0, v14, v1
+	WORD $0x4ea2f5c1 // fmin v1, v14, v2
+	WORD $0x4ea3f5c2 // fmin v2, v14, v3
+	WORD $0x4ea4f5c3 // fmin v3, v14, v4
+	WORD $0x4ea5f5c4 // fmin v4, v14, v5
+	WORD $0x4ea6f5c5 // fmin v5, v14, v6
+	WORD $0x4ea7f5c6 // fmin v6, v14, v7
+	WORD $0x4ea8f5c7 // fmin v7, v14, v8
+	WORD $0x4ea9f5c8 // fmin v8, v14, v9
+	WORD $0x4eaaf5c9 // fmin v9, v14, v10
+	WORD $0x4eabf5ca // fmin v10, v14, v11
+	WORD $0x4eacf5cb // fmin v11, v14, v12
+	WORD $0x4eadf5cc // fmin v12, v14, v13
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F15, 0(R0)
+	FMOVQ F17, 16(R0)
+	FMOVQ F19, 32(R0)
+	ADD R2, R0
+	FMOVQ F18, 0(R0)
+	FMOVQ F16, 16(R0)
+	FMOVQ F0, 32(R0)
+	ADD R2, R0
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 16(R0)
+	FMOVQ F3, 32(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	ADD R2, R0
+	FMOVQ F7, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F9, 32(R0)
+	ADD R2, R0
+	FMOVQ F10, 0(R0)
+	FMOVQ F11, 16(R0)
+	FMOVQ F12, 32(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $48, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
 	RET
 
-TEXT ·window6x4NEON(SB), NOSPLIT, $0-72
+TEXT ·window6x4NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
-	MOVD ahead+56(FP), R0
-	MOVD pace+64(FP), R1
 tile1:
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
@@ -3414,6 +5140,8 @@ tile1:
 	FMOVQ 0(R17), F21
 	FMOVQ 0(R17), F22
 	FMOVQ 0(R17), F23
+	MOVD ahead+64(FP), R0
+	MOVD pace+72(FP), R1
 	MOVD pixels+24(FP), R2
 	MOVD 0(R2), R3
 	MOVD x+8(FP), R2
@@ -3507,145 +5235,2122 @@ skip3:
 	SUB R9, R2
 	CMP $0, R2
 	BGE run2
-	MOVD s+32(FP), R2
-	MOVD 56(R2), R3
-	CMP $0, R3
+	MOVD ahead+64(FP), R1
+	SUB R1, R0
+	MOVD ahead+64(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, ahead+64(FP)
+	MOVD s+32(FP), R0
+	MOVD 56(R0), R1
+	CMP $0, R1
 	BEQ skip5
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ 0(R2), F24
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ 0(R0), F24
 	WORD $0x4e38d419 // fadd v25, v0, v24
 	WORD $0x4eb91f20 // orr v0, v25, v25
-	FMOVQ 16(R2), F24
+	FMOVQ 16(R0), F24
 	WORD $0x4e38d439 // fadd v25, v1, v24
 	WORD $0x4eb91f21 // orr v1, v25, v25
-	FMOVQ 32(R2), F24
+	FMOVQ 32(R0), F24
 	WORD $0x4e38d459 // fadd v25, v2, v24
 	WORD $0x4eb91f22 // orr v2, v25, v25
-	FMOVQ 48(R2), F24
+	FMOVQ 48(R0), F24
 	WORD $0x4e38d479 // fadd v25, v3, v24
 	WORD $0x4eb91f23 // orr v3, v25, v25
-	ADD R4, R2
-	FMOVQ 0(R2), F24
+	ADD R2, R0
+	FMOVQ 0(R0), F24
 	WORD $0x4e38d499 // fadd v25, v4, v24
 	WORD $0x4eb91f24 // orr v4, v25, v25
-	FMOVQ 16(R2), F24
+	FMOVQ 16(R0), F24
 	WORD $0x4e38d4b9 // fadd v25, v5, v24
 	WORD $0x4eb91f25 // orr v5, v25, v25
-	FMOVQ 32(R2), F24
+	FMOVQ 32(R0), F24
 	WORD $0x4e38d4d9 // fadd v25, v6, v24
 	WORD $0x4eb91f26 // orr v6, v25, v25
-	FMOVQ 48(R2), F24
+	FMOVQ 48(R0), F24
 	WORD $0x4e38d4f9 // fadd v25, v7, v24
 	WORD $0x4eb91f27 // orr v7, v25, v25
-	ADD R4, R2
-	FMOVQ 0(R2), F24
+	ADD R2, R0
+	FMOVQ 0(R0), F24
 	WORD $0x4e38d519 // fadd v25, v8, v24
 	WORD $0x4eb91f28 // orr v8, v25, v25
-	FMOVQ 16(R2), F24
+	FMOVQ 16(R0), F24
 	WORD $0x4e38d539 // fadd v25, v9, v24
 	WORD $0x4eb91f29 // orr v9, v25, v25
-	FMOVQ 32(R2), F24
+	FMOVQ 32(R0), F24
 	WORD $0x4e38d559 // fadd v25, v10, v24
 	WORD $0x4eb91f2a // orr v10, v25, v25
-	FMOVQ 48(R2), F24
+	FMOVQ 48(R0), F24
 	WORD $0x4e38d579 // fadd v25, v11, v24
 	WORD $0x4eb91f2b // orr v11, v25, v25
-	ADD R4, R2
-	FMOVQ 0(R2), F24
+	ADD R2, R0
+	FMOVQ 0(R0), F24
 	WORD $0x4e38d599 // fadd v25, v12, v24
 	WORD $0x4eb91f2c // orr v12, v25, v25
-	FMOVQ 16(R2), F24
+	FMOVQ 16(R0), F24
 	WORD $0x4e38d5b9 // fadd v25, v13, v24
 	WORD $0x4eb91f2d // orr v13, v25, v25
-	FMOVQ 32(R2), F24
+	FMOVQ 32(R0), F24
 	WORD $0x4e38d5d9 // fadd v25, v14, v24
 	WORD $0x4eb91f2e // orr v14, v25, v25
-	FMOVQ 48(R2), F24
+	FMOVQ 48(R0), F24
 	WORD $0x4e38d5f9 // fadd v25, v15, v24
 	WORD $0x4eb91f2f // orr v15, v25, v25
-	ADD R4, R2
-	FMOVQ 0(R2), F24
+	ADD R2, R0
+	FMOVQ 0(R0), F24
 	WORD $0x4e38d619 // fadd v25, v16, v24
 	WORD $0x4eb91f30 // orr v16, v25, v25
-	FMOVQ 16(R2), F24
+	FMOVQ 16(R0), F24
 	WORD $0x4e38d639 // fadd v25, v17, v24
 	WORD $0x4eb91f31 // orr v17, v25, v25
-	FMOVQ 32(R2), F24
+	FMOVQ 32(R0), F24
 	WORD $0x4e38d659 // fadd v25, v18, v24
 	WORD $0x4eb91f32 // orr v18, v25, v25
-	FMOVQ 48(R2), F24
+	FMOVQ 48(R0), F24
 	WORD $0x4e38d679 // fadd v25, v19, v24
 	WORD $0x4eb91f33 // orr v19, v25, v25
-	ADD R4, R2
-	FMOVQ 0(R2), F24
+	ADD R2, R0
+	FMOVQ 0(R0), F24
 	WORD $0x4e38d699 // fadd v25, v20, v24
 	WORD $0x4eb91f34 // orr v20, v25, v25
-	FMOVQ 16(R2), F24
+	FMOVQ 16(R0), F24
 	WORD $0x4e38d6b9 // fadd v25, v21, v24
 	WORD $0x4eb91f35 // orr v21, v25, v25
-	FMOVQ 32(R2), F24
+	FMOVQ 32(R0), F24
 	WORD $0x4e38d6d9 // fadd v25, v22, v24
 	WORD $0x4eb91f36 // orr v22, v25, v25
-	FMOVQ 48(R2), F24
+	FMOVQ 48(R0), F24
 	WORD $0x4e38d6f9 // fadd v25, v23, v24
 	WORD $0x4eb91f37 // orr v23, v25, v25
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
 skip5:
-	MOVD y+0(FP), R2
-	MOVD s+32(FP), R3
-	MOVD 48(R3), R4
-	FMOVQ F0, 0(R2)
-	FMOVQ F1, 16(R2)
-	FMOVQ F2, 32(R2)
-	FMOVQ F3, 48(R2)
-	ADD R4, R2
-	FMOVQ F4, 0(R2)
-	FMOVQ F5, 16(R2)
-	FMOVQ F6, 32(R2)
-	FMOVQ F7, 48(R2)
-	ADD R4, R2
-	FMOVQ F8, 0(R2)
-	FMOVQ F9, 16(R2)
-	FMOVQ F10, 32(R2)
-	FMOVQ F11, 48(R2)
-	ADD R4, R2
-	FMOVQ F12, 0(R2)
-	FMOVQ F13, 16(R2)
-	FMOVQ F14, 32(R2)
-	FMOVQ F15, 48(R2)
-	ADD R4, R2
-	FMOVQ F16, 0(R2)
-	FMOVQ F17, 16(R2)
-	FMOVQ F18, 32(R2)
-	FMOVQ F19, 48(R2)
-	ADD R4, R2
-	FMOVQ F20, 0(R2)
-	FMOVQ F21, 16(R2)
-	FMOVQ F22, 32(R2)
-	FMOVQ F23, 48(R2)
-	ADD R4, R2
-	MOVD y+0(FP), R3
-	SUB R3, R2
-	MOVD y+0(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, y+0(FP)
-	MOVD $48, R2
-	MOVD pixels+24(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, pixels+24(FP)
-	MOVD $-1, R2
-	MOVD count+48(FP), R3
-	ADD R2, R3, R4
-	MOVD R4, count+48(FP)
-	MOVD count+48(FP), R2
-	CMP $0, R2
+	MOVD f+48(FP), R0
+	CMP $0, R0
+	BNE finished6
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD R2, R0
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD R2, R0
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F11, 48(R0)
+	ADD R2, R0
+	FMOVQ F12, 0(R0)
+	FMOVQ F13, 16(R0)
+	FMOVQ F14, 32(R0)
+	FMOVQ F15, 48(R0)
+	ADD R2, R0
+	FMOVQ F16, 0(R0)
+	FMOVQ F17, 16(R0)
+	FMOVQ F18, 32(R0)
+	FMOVQ F19, 48(R0)
+	ADD R2, R0
+	FMOVQ F20, 0(R0)
+	FMOVQ F21, 16(R0)
+	FMOVQ F22, 32(R0)
+	FMOVQ F23, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+	B done7
+finished6:
+	MOVD f+48(FP), R0
+	MOVD 0(R0), R1
+	FMOVQ 0(R1), F24
+	MOVD 8(R0), R1
+	FMOVQ 0(R1), F25
+	WORD $0x4e38cc19 // fmla v25, v0, v24
+	FMOVQ 0(R1), F0
+	WORD $0x4e38cc80 // fmla v0, v4, v24
+	FMOVQ 0(R1), F4
+	WORD $0x4e38cd04 // fmla v4, v8, v24
+	FMOVQ 0(R1), F8
+	WORD $0x4e38cd88 // fmla v8, v12, v24
+	FMOVQ 0(R1), F12
+	WORD $0x4e38ce0c // fmla v12, v16, v24
+	FMOVQ 0(R1), F16
+	WORD $0x4e38ce90 // fmla v16, v20, v24
+	MOVD 0(R0), R1
+	FMOVQ 16(R1), F20
+	MOVD 8(R0), R1
+	FMOVQ 16(R1), F24
+	WORD $0x4e34cc38 // fmla v24, v1, v20
+	FMOVQ 16(R1), F1
+	WORD $0x4e34cca1 // fmla v1, v5, v20
+	FMOVQ 16(R1), F5
+	WORD $0x4e34cd25 // fmla v5, v9, v20
+	FMOVQ 16(R1), F9
+	WORD $0x4e34cda9 // fmla v9, v13, v20
+	FMOVQ 16(R1), F13
+	WORD $0x4e34ce2d // fmla v13, v17, v20
+	FMOVQ 16(R1), F17
+	WORD $0x4e34ceb1 // fmla v17, v21, v20
+	MOVD 0(R0), R1
+	FMOVQ 32(R1), F20
+	MOVD 8(R0), R1
+	FMOVQ 32(R1), F21
+	WORD $0x4e34cc55 // fmla v21, v2, v20
+	FMOVQ 32(R1), F2
+	WORD $0x4e34ccc2 // fmla v2, v6, v20
+	FMOVQ 32(R1), F6
+	WORD $0x4e34cd46 // fmla v6, v10, v20
+	FMOVQ 32(R1), F10
+	WORD $0x4e34cdca // fmla v10, v14, v20
+	FMOVQ 32(R1), F14
+	WORD $0x4e34ce4e // fmla v14, v18, v20
+	FMOVQ 32(R1), F18
+	WORD $0x4e34ced2 // fmla v18, v22, v20
+	MOVD 0(R0), R1
+	FMOVQ 48(R1), F20
+	MOVD 8(R0), R1
+	FMOVQ 48(R1), F22
+	WORD $0x4e34cc76 // fmla v22, v3, v20
+	FMOVQ 48(R1), F3
+	WORD $0x4e34cce3 // fmla v3, v7, v20
+	FMOVQ 48(R1), F7
+	WORD $0x4e34cd67 // fmla v7, v11, v20
+	FMOVQ 48(R1), F11
+	WORD $0x4e34cdeb // fmla v11, v15, v20
+	FMOVQ 48(R1), F15
+	WORD $0x4e34ce6f // fmla v15, v19, v20
+	FMOVQ 48(R1), F19
+	WORD $0x4e34cef3 // fmla v19, v23, v20
+	ADD $24, R0, R1
+	WORD $0x4d40c834 // ld1r v20, x1
+	WORD $0x4e39f697 // fmax v23, v20, v25
+	WORD $0x4e38f699 // fmax v25, v20, v24
+	WORD $0x4e35f698 // fmax v24, v20, v21
+	WORD $0x4e36f695 // fmax v21, v20, v22
+	WORD $0x4e20f696 // fmax v22, v20, v0
+	WORD $0x4e21f680 // fmax v0, v20, v1
+	WORD $0x4e22f681 // fmax v1, v20, v2
+	WORD $0x4e23f682 // fmax v2, v20, v3
+	WORD $0x4e24f683 // fmax v3, v20, v4
+	WORD $0x4e25f684 // fmax v4, v20, v5
+	WORD $0x4e26f685 // fmax v5, v20, v6
+	WORD $0x4e27f686 // fmax v6, v20, v7
+	WORD $0x4e28f687 // fmax v7, v20, v8
+	WORD $0x4e29f688 // fmax v8, v20, v9
+	WORD $0x4e2af689 // fmax v9, v20, v10
+	WORD $0x4e2bf68a // fmax v10, v20, v11
+	WORD $0x4e2cf68b // fmax v11, v20, v12
+	WORD $0x4e2df68c // fmax v12, v20, v13
+	WORD $0x4e2ef68d // fmax v13, v20, v14
+	WORD $0x4e2ff68e // fmax v14, v20, v15
+	WORD $0x4e30f68f // fmax v15, v20, v16
+	WORD $0x4e31f690 // fmax v16, v20, v17
+	WORD $0x4e32f691 // fmax v17, v20, v18
+	WORD $0x4e33f692 // fmax v18, v20, v19
+	ADD $28, R0, R1
+	WORD $0x4d40c833 // ld1r v19, x1
+	WORD $0x4eb7f674 // fmin v20, v19, v23
+	WORD $0x4eb9f677 // fmin v23, v19, v25
+	WORD $0x4eb8f679 // fmin v25, v19, v24
+	WORD $0x4eb5f678 // fmin v24, v19, v21
+	WORD $0x4eb6f675 // fmin v21, v19, v22
+	WORD $0x4ea0f676 // fmin v22, v19, v0
+	WORD $0x4ea1f660 // fmin v0, v19, v1
+	WORD $0x4ea2f661 // fmin v1, v19, v2
+	WORD $0x4ea3f662 // fmin v2, v19, v3
+	WORD $0x4ea4f663 // fmin v3, v19, v4
+	WORD $0x4ea5f664 // fmin v4, v19, v5
+	WORD $0x4ea6f665 // fmin v5, v19, v6
+	WORD $0x4ea7f666 // fmin v6, v19, v7
+	WORD $0x4ea8f667 // fmin v7, v19, v8
+	WORD $0x4ea9f668 // fmin v8, v19, v9
+	WORD $0x4eaaf669 // fmin v9, v19, v10
+	WORD $0x4eabf66a // fmin v10, v19, v11
+	WORD $0x4eacf66b // fmin v11, v19, v12
+	WORD $0x4eadf66c // fmin v12, v19, v13
+	WORD $0x4eaef66d // fmin v13, v19, v14
+	WORD $0x4eaff66e // fmin v14, v19, v15
+	WORD $0x4eb0f66f // fmin v15, v19, v16
+	WORD $0x4eb1f670 // fmin v16, v19, v17
+	WORD $0x4eb2f671 // fmin v17, v19, v18
+	MOVD y+0(FP), R0
+	MOVD s+32(FP), R1
+	MOVD 48(R1), R2
+	FMOVQ F20, 0(R0)
+	FMOVQ F23, 16(R0)
+	FMOVQ F25, 32(R0)
+	FMOVQ F24, 48(R0)
+	ADD R2, R0
+	FMOVQ F21, 0(R0)
+	FMOVQ F22, 16(R0)
+	FMOVQ F0, 32(R0)
+	FMOVQ F1, 48(R0)
+	ADD R2, R0
+	FMOVQ F2, 0(R0)
+	FMOVQ F3, 16(R0)
+	FMOVQ F4, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD R2, R0
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	FMOVQ F9, 48(R0)
+	ADD R2, R0
+	FMOVQ F10, 0(R0)
+	FMOVQ F11, 16(R0)
+	FMOVQ F12, 32(R0)
+	FMOVQ F13, 48(R0)
+	ADD R2, R0
+	FMOVQ F14, 0(R0)
+	FMOVQ F15, 16(R0)
+	FMOVQ F16, 32(R0)
+	FMOVQ F17, 48(R0)
+	ADD R2, R0
+	MOVD y+0(FP), R1
+	SUB R1, R0
+	MOVD y+0(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, y+0(FP)
+done7:
+	MOVD $48, R0
+	MOVD pixels+24(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, pixels+24(FP)
+	MOVD $-1, R0
+	MOVD count+56(FP), R1
+	ADD R0, R1, R2
+	MOVD R2, count+56(FP)
+	MOVD count+56(FP), R0
+	CMP $0, R0
 	BGT tile1
+	RET
+
+TEXT ·sweep3By1F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R11
+	ADD R11, R10
+	MOVD R7, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R10), F10
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+skip6:
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	WORD $0x4e27cd45 // fmla v5, v10, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $8, R5
+	BLE skip7
+	FMOVQ 0(R10), F7
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+skip7:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $7, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep3By2F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R11
+	ADD R11, R10
+	MOVD R7, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R10), F10
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+skip6:
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	WORD $0x4e27cd45 // fmla v5, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $14, R5
+	BLE skip7
+	FMOVQ 0(R10), F7
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+skip7:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $14, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep5By1F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F10
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	MOVD 24(R0), R11
+	ADD R11, R10
+	MOVD R7, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R10), F12
+	WORD $0x4e27cd80 // fmla v0, v12, v7
+skip6:
+	CMP $-1, R4
+	BLT skip7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e28cd80 // fmla v0, v12, v8
+	WORD $0x4e27cd81 // fmla v1, v12, v7
+skip7:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e29cd80 // fmla v0, v12, v9
+	WORD $0x4e28cd81 // fmla v1, v12, v8
+	WORD $0x4e27cd82 // fmla v2, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	WORD $0x4e29cd81 // fmla v1, v12, v9
+	WORD $0x4e28cd82 // fmla v2, v12, v8
+	WORD $0x4e27cd83 // fmla v3, v12, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	WORD $0x4e2acd81 // fmla v1, v12, v10
+	WORD $0x4e29cd82 // fmla v2, v12, v9
+	WORD $0x4e28cd83 // fmla v3, v12, v8
+	WORD $0x4e27cd84 // fmla v4, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	WORD $0x4e29cd83 // fmla v3, v12, v9
+	WORD $0x4e28cd84 // fmla v4, v12, v8
+	WORD $0x4e27cd85 // fmla v5, v12, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	WORD $0x4e2acd83 // fmla v3, v12, v10
+	WORD $0x4e29cd84 // fmla v4, v12, v9
+	WORD $0x4e28cd85 // fmla v5, v12, v8
+	WORD $0x4e27cd86 // fmla v6, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2bcce3 // fmla v3, v7, v11
+	WORD $0x4e2acce4 // fmla v4, v7, v10
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F7
+	WORD $0x4e2bcce4 // fmla v4, v7, v11
+	WORD $0x4e2acce5 // fmla v5, v7, v10
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+	CMP $9, R5
+	BLE skip8
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2bcce5 // fmla v5, v7, v11
+	WORD $0x4e2acce6 // fmla v6, v7, v10
+skip8:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $10, R5
+	BLE skip9
+	FMOVQ 0(R10), F7
+	WORD $0x4e2bcce6 // fmla v6, v7, v11
+skip9:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $7, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep5By2F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F10
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	MOVD 24(R0), R11
+	ADD R11, R10
+	MOVD R7, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R10), F12
+	WORD $0x4e27cd80 // fmla v0, v12, v7
+skip6:
+	CMP $-1, R4
+	BLT skip7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e28cd80 // fmla v0, v12, v8
+skip7:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e29cd80 // fmla v0, v12, v9
+	WORD $0x4e27cd81 // fmla v1, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	WORD $0x4e28cd81 // fmla v1, v12, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd80 // fmla v0, v12, v11
+	WORD $0x4e29cd81 // fmla v1, v12, v9
+	WORD $0x4e27cd82 // fmla v2, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2acd81 // fmla v1, v12, v10
+	WORD $0x4e28cd82 // fmla v2, v12, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd81 // fmla v1, v12, v11
+	WORD $0x4e29cd82 // fmla v2, v12, v9
+	WORD $0x4e27cd83 // fmla v3, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2acd82 // fmla v2, v12, v10
+	WORD $0x4e28cd83 // fmla v3, v12, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd82 // fmla v2, v12, v11
+	WORD $0x4e29cd83 // fmla v3, v12, v9
+	WORD $0x4e27cd84 // fmla v4, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2acd83 // fmla v3, v12, v10
+	WORD $0x4e28cd84 // fmla v4, v12, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd83 // fmla v3, v12, v11
+	WORD $0x4e29cd84 // fmla v4, v12, v9
+	WORD $0x4e27cd85 // fmla v5, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F12
+	WORD $0x4e2acd84 // fmla v4, v12, v10
+	WORD $0x4e28cd85 // fmla v5, v12, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F12
+	WORD $0x4e2bcd84 // fmla v4, v12, v11
+	WORD $0x4e29cd85 // fmla v5, v12, v9
+	WORD $0x4e27cd86 // fmla v6, v12, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2acce5 // fmla v5, v7, v10
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F7
+	WORD $0x4e2bcce5 // fmla v5, v7, v11
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+	CMP $15, R5
+	BLE skip8
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2acce6 // fmla v6, v7, v10
+skip8:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $16, R5
+	BLE skip9
+	FMOVQ 0(R10), F7
+	WORD $0x4e2bcce6 // fmla v6, v7, v11
+skip9:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $14, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep7By1F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F10
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F12
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	MOVD 24(R0), R11
+	ADD R11, R10
+	MOVD R7, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R10), F14
+	WORD $0x4e27cdc0 // fmla v0, v14, v7
+skip6:
+	CMP $-1, R4
+	BLT skip7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e28cdc0 // fmla v0, v14, v8
+	WORD $0x4e27cdc1 // fmla v1, v14, v7
+skip7:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $-2, R4
+	BLT skip8
+	FMOVQ 0(R10), F14
+	WORD $0x4e29cdc0 // fmla v0, v14, v9
+	WORD $0x4e28cdc1 // fmla v1, v14, v8
+	WORD $0x4e27cdc2 // fmla v2, v14, v7
+skip8:
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2acdc0 // fmla v0, v14, v10
+	WORD $0x4e29cdc1 // fmla v1, v14, v9
+	WORD $0x4e28cdc2 // fmla v2, v14, v8
+	WORD $0x4e27cdc3 // fmla v3, v14, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2bcdc0 // fmla v0, v14, v11
+	WORD $0x4e2acdc1 // fmla v1, v14, v10
+	WORD $0x4e29cdc2 // fmla v2, v14, v9
+	WORD $0x4e28cdc3 // fmla v3, v14, v8
+	WORD $0x4e27cdc4 // fmla v4, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2ccdc0 // fmla v0, v14, v12
+	WORD $0x4e2bcdc1 // fmla v1, v14, v11
+	WORD $0x4e2acdc2 // fmla v2, v14, v10
+	WORD $0x4e29cdc3 // fmla v3, v14, v9
+	WORD $0x4e28cdc4 // fmla v4, v14, v8
+	WORD $0x4e27cdc5 // fmla v5, v14, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2dcdc0 // fmla v0, v14, v13
+	WORD $0x4e2ccdc1 // fmla v1, v14, v12
+	WORD $0x4e2bcdc2 // fmla v2, v14, v11
+	WORD $0x4e2acdc3 // fmla v3, v14, v10
+	WORD $0x4e29cdc4 // fmla v4, v14, v9
+	WORD $0x4e28cdc5 // fmla v5, v14, v8
+	WORD $0x4e27cdc6 // fmla v6, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2dcce1 // fmla v1, v7, v13
+	WORD $0x4e2ccce2 // fmla v2, v7, v12
+	WORD $0x4e2bcce3 // fmla v3, v7, v11
+	WORD $0x4e2acce4 // fmla v4, v7, v10
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F7
+	WORD $0x4e2dcce2 // fmla v2, v7, v13
+	WORD $0x4e2ccce3 // fmla v3, v7, v12
+	WORD $0x4e2bcce4 // fmla v4, v7, v11
+	WORD $0x4e2acce5 // fmla v5, v7, v10
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2dcce3 // fmla v3, v7, v13
+	WORD $0x4e2ccce4 // fmla v4, v7, v12
+	WORD $0x4e2bcce5 // fmla v5, v7, v11
+	WORD $0x4e2acce6 // fmla v6, v7, v10
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $10, R5
+	BLE skip9
+	FMOVQ 0(R10), F7
+	WORD $0x4e2dcce4 // fmla v4, v7, v13
+	WORD $0x4e2ccce5 // fmla v5, v7, v12
+	WORD $0x4e2bcce6 // fmla v6, v7, v11
+skip9:
+	CMP $11, R5
+	BLE skip10
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2dcce5 // fmla v5, v7, v13
+	WORD $0x4e2ccce6 // fmla v6, v7, v12
+skip10:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $12, R5
+	BLE skip11
+	FMOVQ 0(R10), F7
+	WORD $0x4e2dcce6 // fmla v6, v7, v13
+skip11:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $7, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep7By2F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F10
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F12
+	MOVD 24(R0), R11
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	MOVD 24(R0), R11
+	ADD R11, R10
+	MOVD R7, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R10), F14
+	WORD $0x4e27cdc0 // fmla v0, v14, v7
+skip6:
+	CMP $-1, R4
+	BLT skip7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e28cdc0 // fmla v0, v14, v8
+skip7:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $-2, R4
+	BLT skip8
+	FMOVQ 0(R10), F14
+	WORD $0x4e29cdc0 // fmla v0, v14, v9
+	WORD $0x4e27cdc1 // fmla v1, v14, v7
+skip8:
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2acdc0 // fmla v0, v14, v10
+	WORD $0x4e28cdc1 // fmla v1, v14, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2bcdc0 // fmla v0, v14, v11
+	WORD $0x4e29cdc1 // fmla v1, v14, v9
+	WORD $0x4e27cdc2 // fmla v2, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2ccdc0 // fmla v0, v14, v12
+	WORD $0x4e2acdc1 // fmla v1, v14, v10
+	WORD $0x4e28cdc2 // fmla v2, v14, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2dcdc0 // fmla v0, v14, v13
+	WORD $0x4e2bcdc1 // fmla v1, v14, v11
+	WORD $0x4e29cdc2 // fmla v2, v14, v9
+	WORD $0x4e27cdc3 // fmla v3, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2ccdc1 // fmla v1, v14, v12
+	WORD $0x4e2acdc2 // fmla v2, v14, v10
+	WORD $0x4e28cdc3 // fmla v3, v14, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2dcdc1 // fmla v1, v14, v13
+	WORD $0x4e2bcdc2 // fmla v2, v14, v11
+	WORD $0x4e29cdc3 // fmla v3, v14, v9
+	WORD $0x4e27cdc4 // fmla v4, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2ccdc2 // fmla v2, v14, v12
+	WORD $0x4e2acdc3 // fmla v3, v14, v10
+	WORD $0x4e28cdc4 // fmla v4, v14, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2dcdc2 // fmla v2, v14, v13
+	WORD $0x4e2bcdc3 // fmla v3, v14, v11
+	WORD $0x4e29cdc4 // fmla v4, v14, v9
+	WORD $0x4e27cdc5 // fmla v5, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F14
+	WORD $0x4e2ccdc3 // fmla v3, v14, v12
+	WORD $0x4e2acdc4 // fmla v4, v14, v10
+	WORD $0x4e28cdc5 // fmla v5, v14, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F14
+	WORD $0x4e2dcdc3 // fmla v3, v14, v13
+	WORD $0x4e2bcdc4 // fmla v4, v14, v11
+	WORD $0x4e29cdc5 // fmla v5, v14, v9
+	WORD $0x4e27cdc6 // fmla v6, v14, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2ccce4 // fmla v4, v7, v12
+	WORD $0x4e2acce5 // fmla v5, v7, v10
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F7
+	WORD $0x4e2dcce4 // fmla v4, v7, v13
+	WORD $0x4e2bcce5 // fmla v5, v7, v11
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2ccce5 // fmla v5, v7, v12
+	WORD $0x4e2acce6 // fmla v6, v7, v10
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $16, R5
+	BLE skip9
+	FMOVQ 0(R10), F7
+	WORD $0x4e2dcce5 // fmla v5, v7, v13
+	WORD $0x4e2bcce6 // fmla v6, v7, v11
+skip9:
+	CMP $17, R5
+	BLE skip10
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e2ccce6 // fmla v6, v7, v12
+skip10:
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $18, R5
+	BLE skip11
+	FMOVQ 0(R10), F7
+	WORD $0x4e2dcce6 // fmla v6, v7, v13
+skip11:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $14, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradInputsNEON(SB), NOSPLIT, $0-56
+	MOVD $constants<>(SB), R17
+	MOVD pixels+8(FP), R0
+	MOVD place+48(FP), R1
+	MOVD tiles+24(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+32(FP), R4
+channel3:
+	MOVD v+0(FP), R5
+	ADD R3<<2, R5, R16
+	ADD $0, R16, R5
+	MOVD first+16(FP), R6
+	ADD R3, R6
+	MOVD 2048(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	MOVD 2560(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	MOVD 3072(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	MOVD 3584(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	MOVD 4096(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	MOVD 4608(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	MOVD 5120(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F6
+	MOVD 5632(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 0(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	MOVD 512(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F9
+	MOVD 1024(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F10
+	MOVD 1536(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F11
+	WORD $0x4ea4d50c // fsub v12, v8, v4
+	WORD $0x4ea5d528 // fsub v8, v9, v5
+	WORD $0x4ea6d549 // fsub v9, v10, v6
+	WORD $0x4ea7d56a // fsub v10, v11, v7
+	MOVD R5, R7
+	WORD $0x4ea9d58b // fsub v11, v12, v9
+	FMOVQ F11, 0(R7)
+	ADD R1, R7
+	WORD $0x4e29d50b // fadd v11, v8, v9
+	FMOVQ F11, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea8d52b // fsub v11, v9, v8
+	FMOVQ F11, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea8d549 // fsub v9, v10, v8
+	FMOVQ F9, 0(R7)
+	ADD R1, R7
+	WORD $0x4e24d408 // fadd v8, v0, v4
+	WORD $0x4e25d429 // fadd v9, v1, v5
+	WORD $0x4e26d44a // fadd v10, v2, v6
+	WORD $0x4e27d46b // fadd v11, v3, v7
+	MOVD R1, R7
+	ADD R7<<2, R5, R16
+	ADD $0, R16, R7
+	WORD $0x4eaad50c // fsub v12, v8, v10
+	FMOVQ F12, 0(R7)
+	ADD R1, R7
+	WORD $0x4e2ad528 // fadd v8, v9, v10
+	FMOVQ F8, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea9d548 // fsub v8, v10, v9
+	FMOVQ F8, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea9d568 // fsub v8, v11, v9
+	FMOVQ F8, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea0d488 // fsub v8, v4, v0
+	WORD $0x4ea1d4a4 // fsub v4, v5, v1
+	WORD $0x4ea2d4c5 // fsub v5, v6, v2
+	WORD $0x4ea3d4e6 // fsub v6, v7, v3
+	MOVD R1, R7
+	ADD R7, R7
+	ADD R7<<2, R5, R16
+	ADD $0, R16, R7
+	WORD $0x4ea5d507 // fsub v7, v8, v5
+	FMOVQ F7, 0(R7)
+	ADD R1, R7
+	WORD $0x4e25d487 // fadd v7, v4, v5
+	FMOVQ F7, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea4d4a7 // fsub v7, v5, v4
+	FMOVQ F7, 0(R7)
+	ADD R1, R7
+	WORD $0x4ea4d4c5 // fsub v5, v6, v4
+	FMOVQ F5, 0(R7)
+	ADD R1, R7
+	MOVD 6144(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	MOVD 6656(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	MOVD 7168(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F6
+	MOVD 7680(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4ea0d488 // fsub v8, v4, v0
+	WORD $0x4ea1d4a0 // fsub v0, v5, v1
+	WORD $0x4ea2d4c1 // fsub v1, v6, v2
+	WORD $0x4ea3d4e2 // fsub v2, v7, v3
+	MOVD R1, R6
+	ADD R6, R6
+	ADD R1, R6
+	ADD R6<<2, R5, R16
+	ADD $0, R16, R5
+	WORD $0x4ea1d503 // fsub v3, v8, v1
+	FMOVQ F3, 0(R5)
+	ADD R1, R5
+	WORD $0x4e21d403 // fadd v3, v0, v1
+	FMOVQ F3, 0(R5)
+	ADD R1, R5
+	WORD $0x4ea0d423 // fsub v3, v1, v0
+	FMOVQ F3, 0(R5)
+	ADD R1, R5
+	WORD $0x4ea0d441 // fsub v1, v2, v0
+	FMOVQ F1, 0(R5)
+	ADD R1, R5
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	ADD $8, R0
+	MOVD row+40(FP), R3
+	MOVD v+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, v+0(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradWeightsNEON(SB), NOSPLIT, $0-64
+	MOVD $constants<>(SB), R17
+	MOVD tap+16(FP), R0
+	MOVD place+56(FP), R1
+	FMOVQ 16(R17), F0
+	MOVD rows+32(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+40(FP), R4
+channel3:
+	MOVD u+0(FP), R5
+	ADD R3<<2, R5, R16
+	ADD $0, R16, R5
+	MOVD w+8(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
+	ADD R0<<1, R6, R16
+	ADD $0, R16, R7
+	ADD R0, R7
+	ADD R0<<1, R7, R16
+	ADD $0, R16, R8
+	ADD R0, R8
+	FMOVQ 0(R6), F1
+	ADD R0<<0, R6, R16
+	FMOVQ 0(R16), F2
+	ADD R0<<1, R6, R16
+	FMOVQ 0(R16), F3
+	FMOVQ 0(R8), F4
+	ADD R0<<0, R8, R16
+	FMOVQ 0(R16), F5
+	ADD R0<<1, R8, R16
+	FMOVQ 0(R16), F6
+	MOVD R5, R6
+	WORD $0x4e23d427 // fadd v7, v1, v3
+	FMOVQ F1, 0(R6)
+	ADD R1, R6
+	WORD $0x4e22d4e8 // fadd v8, v7, v2
+	WORD $0x6e20dd09 // fmul v9, v8, v0
+	FMOVQ F9, 0(R6)
+	ADD R1, R6
+	WORD $0x4ea2d4e8 // fsub v8, v7, v2
+	WORD $0x6e20dd07 // fmul v7, v8, v0
+	FMOVQ F7, 0(R6)
+	ADD R1, R6
+	FMOVQ F3, 0(R6)
+	ADD R1, R6
+	MOVD R1, R6
+	ADD R6, R6
+	ADD R1, R6
+	ADD R6<<2, R5, R16
+	ADD $0, R16, R6
+	WORD $0x4e26d487 // fadd v7, v4, v6
+	FMOVQ F4, 0(R6)
+	ADD R1, R6
+	WORD $0x4e25d4e8 // fadd v8, v7, v5
+	WORD $0x6e20dd09 // fmul v9, v8, v0
+	FMOVQ F9, 0(R6)
+	ADD R1, R6
+	WORD $0x4ea5d4e8 // fsub v8, v7, v5
+	WORD $0x6e20dd07 // fmul v7, v8, v0
+	FMOVQ F7, 0(R6)
+	ADD R1, R6
+	FMOVQ F6, 0(R6)
+	ADD R1, R6
+	WORD $0x4e24d427 // fadd v7, v1, v4
+	WORD $0x4e25d441 // fadd v1, v2, v5
+	WORD $0x4e26d462 // fadd v2, v3, v6
+	FMOVQ 0(R7), F3
+	ADD R0<<0, R7, R16
+	FMOVQ 0(R16), F4
+	ADD R0<<1, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e23d4e6 // fadd v6, v7, v3
+	WORD $0x4e24d428 // fadd v8, v1, v4
+	WORD $0x4e25d449 // fadd v9, v2, v5
+	WORD $0x6e20dcca // fmul v10, v6, v0
+	WORD $0x6e20dd06 // fmul v6, v8, v0
+	WORD $0x6e20dd28 // fmul v8, v9, v0
+	MOVD R1, R6
+	ADD R6<<2, R5, R16
+	ADD $0, R16, R6
+	WORD $0x4e28d549 // fadd v9, v10, v8
+	FMOVQ F10, 0(R6)
+	ADD R1, R6
+	WORD $0x4e26d52a // fadd v10, v9, v6
+	WORD $0x6e20dd4b // fmul v11, v10, v0
+	FMOVQ F11, 0(R6)
+	ADD R1, R6
+	WORD $0x4ea6d52a // fsub v10, v9, v6
+	WORD $0x6e20dd46 // fmul v6, v10, v0
+	FMOVQ F6, 0(R6)
+	ADD R1, R6
+	FMOVQ F8, 0(R6)
+	ADD R1, R6
+	WORD $0x4ea3d4e6 // fsub v6, v7, v3
+	WORD $0x4ea4d423 // fsub v3, v1, v4
+	WORD $0x4ea5d441 // fsub v1, v2, v5
+	WORD $0x6e20dcc2 // fmul v2, v6, v0
+	WORD $0x6e20dc64 // fmul v4, v3, v0
+	WORD $0x6e20dc23 // fmul v3, v1, v0
+	MOVD R1, R6
+	ADD R6, R6
+	ADD R6<<2, R5, R16
+	ADD $0, R16, R5
+	WORD $0x4e23d441 // fadd v1, v2, v3
+	FMOVQ F2, 0(R5)
+	ADD R1, R5
+	WORD $0x4e24d422 // fadd v2, v1, v4
+	WORD $0x6e20dc45 // fmul v5, v2, v0
+	FMOVQ F5, 0(R5)
+	ADD R1, R5
+	WORD $0x4ea4d422 // fsub v2, v1, v4
+	WORD $0x6e20dc41 // fmul v1, v2, v0
+	FMOVQ F1, 0(R5)
+	ADD R1, R5
+	FMOVQ F3, 0(R5)
+	ADD R1, R5
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	MOVD row+48(FP), R3
+	MOVD u+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, u+0(FP)
+	MOVD wRow+24(FP), R3
+	MOVD w+8(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, w+8(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradOutputsNEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD pixels+0(FP), R0
+	MOVD place+64(FP), R1
+	MOVD f+16(FP), R2
+	FMOVQ 0(R17), F0
+	MOVD tiles+40(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD $0, R4
+	MOVD n+48(FP), R5
+channel3:
+	MOVD m+8(FP), R6
+	ADD R4<<2, R6, R16
+	ADD $0, R16, R6
+	FMOVQ 0(R6), F1
+	ADD R1, R6
+	FMOVQ 0(R6), F2
+	ADD R1, R6
+	FMOVQ 0(R6), F3
+	ADD R1, R6
+	FMOVQ 0(R6), F4
+	ADD R1, R6
+	WORD $0x4e23d445 // fadd v5, v2, v3
+	WORD $0x4e21d4a6 // fadd v6, v5, v1
+	WORD $0x4ea3d441 // fsub v1, v2, v3
+	WORD $0x4e24d422 // fadd v2, v1, v4
+	FMOVQ 0(R6), F1
+	ADD R1, R6
+	FMOVQ 0(R6), F3
+	ADD R1, R6
+	FMOVQ 0(R6), F4
+	ADD R1, R6
+	FMOVQ 0(R6), F5
+	ADD R1, R6
+	WORD $0x4e24d467 // fadd v7, v3, v4
+	WORD $0x4e21d4e8 // fadd v8, v7, v1
+	WORD $0x4ea4d461 // fsub v1, v3, v4
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	FMOVQ 0(R6), F1
+	ADD R1, R6
+	FMOVQ 0(R6), F4
+	ADD R1, R6
+	FMOVQ 0(R6), F5
+	ADD R1, R6
+	FMOVQ 0(R6), F7
+	ADD R1, R6
+	WORD $0x4e25d489 // fadd v9, v4, v5
+	WORD $0x4e21d52a // fadd v10, v9, v1
+	WORD $0x4ea5d481 // fsub v1, v4, v5
+	WORD $0x4e27d424 // fadd v4, v1, v7
+	FMOVQ 0(R6), F1
+	ADD R1, R6
+	FMOVQ 0(R6), F5
+	ADD R1, R6
+	FMOVQ 0(R6), F7
+	ADD R1, R6
+	FMOVQ 0(R6), F9
+	ADD R1, R6
+	WORD $0x4e27d4ab // fadd v11, v5, v7
+	WORD $0x4e21d56c // fadd v12, v11, v1
+	WORD $0x4ea7d4a1 // fsub v1, v5, v7
+	WORD $0x4e29d425 // fadd v5, v1, v9
+	WORD $0x4e2ad501 // fadd v1, v8, v10
+	WORD $0x4e24d467 // fadd v7, v3, v4
+	WORD $0x4e26d429 // fadd v9, v1, v6
+	WORD $0x4e22d4e1 // fadd v1, v7, v2
+	WORD $0x4eaad502 // fsub v2, v8, v10
+	WORD $0x4ea4d466 // fsub v6, v3, v4
+	WORD $0x4e2cd443 // fadd v3, v2, v12
+	WORD $0x4e25d4c2 // fadd v2, v6, v5
+	WORD $0x4e21d524 // fadd v4, v9, v1
+	WORD $0x4e22d465 // fadd v5, v3, v2
+	WORD $0x4e25d486 // fadd v6, v4, v5
+	FMOVQ 0(R17), F4
+	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	MOVD 0(R2), R6
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F4
+	MOVD 8(R2), R6
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e24cd25 // fmla v5, v9, v4
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F6
+	WORD $0x4e24cc26 // fmla v6, v1, v4
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	ADD $24, R2, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e25f444 // fmax v4, v2, v5
+	WORD $0x4e26f445 // fmax v5, v2, v6
+	WORD $0x4e21f446 // fmax v6, v2, v1
+	WORD $0x4e23f441 // fmax v1, v2, v3
+	ADD $28, R2, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4ea4f443 // fmin v3, v2, v4
+	WORD $0x4ea5f444 // fmin v4, v2, v5
+	WORD $0x4ea6f445 // fmin v5, v2, v6
+	WORD $0x4ea1f446 // fmin v6, v2, v1
+	MOVD first+32(FP), R6
+	ADD R4, R6
+	MOVD 0(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ F3, 0(R16)
+	MOVD 512(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ F4, 0(R16)
+	MOVD 1024(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ F5, 0(R16)
+	MOVD 1536(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ F6, 0(R16)
+	ADD $4, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT channel3
+	ADD $8, R0
+	MOVD row+56(FP), R4
+	MOVD m+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, m+8(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	MOVD check+24(FP), R0
+	WORD $0x6e004001 // ext v1, v0, v0
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	WORD $0x4ea00840 // rev64 v0, v2
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVS F1, 0(R0)
 	RET
 
 DATA constants<>+0(SB)/8, $0x0000000000000000
 DATA constants<>+8(SB)/8, $0x0000000000000000
-GLOBL constants<>(SB), RODATA|NOPTR, $16
+DATA constants<>+16(SB)/8, $0x3f0000003f000000
+DATA constants<>+24(SB)/8, $0x3f0000003f000000
+GLOBL constants<>(SB), RODATA|NOPTR, $32

@@ -16744,16 +16744,16 @@ loop2:
 	CMP $1, R4
 	BGE loop2
 skip1:
+	WORD $0x6ea48408 // sub v8, v0, v4
+	WORD $0x6ea58420 // sub v0, v1, v5
+	WORD $0x6ea68441 // sub v1, v2, v6
+	WORD $0x6ea78462 // sub v2, v3, v7
 	MOVD c+0(FP), R0
 	MOVD cRow+24(FP), R1
-	WORD $0x6ea48408 // sub v8, v0, v4
 	FMOVQ F8, 0(R0)
-	WORD $0x6ea58420 // sub v0, v1, v5
 	FMOVQ F0, 16(R0)
-	WORD $0x6ea68440 // sub v0, v2, v6
-	FMOVQ F0, 32(R0)
-	WORD $0x6ea78460 // sub v0, v3, v7
-	FMOVQ F0, 48(R0)
+	FMOVQ F1, 32(R0)
+	FMOVQ F2, 48(R0)
 	ADD R1, R0
 	RET
 
@@ -16815,25 +16815,25 @@ loop2:
 	CMP $1, R5
 	BGE loop2
 skip1:
+	WORD $0x6ea8840c // sub v12, v0, v8
+	WORD $0x6ea98420 // sub v0, v1, v9
+	WORD $0x6eaa8441 // sub v1, v2, v10
+	WORD $0x6eab8462 // sub v2, v3, v11
+	WORD $0x6ea88483 // sub v3, v4, v8
+	WORD $0x6ea984a4 // sub v4, v5, v9
+	WORD $0x6eaa84c5 // sub v5, v6, v10
+	WORD $0x6eab84e6 // sub v6, v7, v11
 	MOVD c+0(FP), R0
 	MOVD cRow+24(FP), R1
-	WORD $0x6ea8840c // sub v12, v0, v8
 	FMOVQ F12, 0(R0)
-	WORD $0x6ea98420 // sub v0, v1, v9
 	FMOVQ F0, 16(R0)
-	WORD $0x6eaa8440 // sub v0, v2, v10
-	FMOVQ F0, 32(R0)
-	WORD $0x6eab8460 // sub v0, v3, v11
-	FMOVQ F0, 48(R0)
+	FMOVQ F1, 32(R0)
+	FMOVQ F2, 48(R0)
 	ADD R1, R0
-	WORD $0x6ea88480 // sub v0, v4, v8
-	FMOVQ F0, 0(R0)
-	WORD $0x6ea984a0 // sub v0, v5, v9
-	FMOVQ F0, 16(R0)
-	WORD $0x6eaa84c0 // sub v0, v6, v10
-	FMOVQ F0, 32(R0)
-	WORD $0x6eab84e0 // sub v0, v7, v11
-	FMOVQ F0, 48(R0)
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	FMOVQ F6, 48(R0)
 	ADD R1, R0
 	RET
 
@@ -16907,34 +16907,34 @@ loop2:
 	CMP $1, R5
 	BGE loop2
 skip1:
+	WORD $0x6eac8410 // sub v16, v0, v12
+	WORD $0x6ead8420 // sub v0, v1, v13
+	WORD $0x6eae8441 // sub v1, v2, v14
+	WORD $0x6eaf8462 // sub v2, v3, v15
+	WORD $0x6eac8483 // sub v3, v4, v12
+	WORD $0x6ead84a4 // sub v4, v5, v13
+	WORD $0x6eae84c5 // sub v5, v6, v14
+	WORD $0x6eaf84e6 // sub v6, v7, v15
+	WORD $0x6eac8507 // sub v7, v8, v12
+	WORD $0x6ead8528 // sub v8, v9, v13
+	WORD $0x6eae8549 // sub v9, v10, v14
+	WORD $0x6eaf856a // sub v10, v11, v15
 	MOVD c+0(FP), R0
 	MOVD cRow+24(FP), R1
-	WORD $0x6eac8410 // sub v16, v0, v12
 	FMOVQ F16, 0(R0)
-	WORD $0x6ead8420 // sub v0, v1, v13
 	FMOVQ F0, 16(R0)
-	WORD $0x6eae8440 // sub v0, v2, v14
-	FMOVQ F0, 32(R0)
-	WORD $0x6eaf8460 // sub v0, v3, v15
-	FMOVQ F0, 48(R0)
+	FMOVQ F1, 32(R0)
+	FMOVQ F2, 48(R0)
 	ADD R1, R0
-	WORD $0x6eac8480 // sub v0, v4, v12
-	FMOVQ F0, 0(R0)
-	WORD $0x6ead84a0 // sub v0, v5, v13
-	FMOVQ F0, 16(R0)
-	WORD $0x6eae84c0 // sub v0, v6, v14
-	FMOVQ F0, 32(R0)
-	WORD $0x6eaf84e0 // sub v0, v7, v15
-	FMOVQ F0, 48(R0)
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	FMOVQ F6, 48(R0)
 	ADD R1, R0
-	WORD $0x6eac8500 // sub v0, v8, v12
-	FMOVQ F0, 0(R0)
-	WORD $0x6ead8520 // sub v0, v9, v13
-	FMOVQ F0, 16(R0)
-	WORD $0x6eae8540 // sub v0, v10, v14
-	FMOVQ F0, 32(R0)
-	WORD $0x6eaf8560 // sub v0, v11, v15
-	FMOVQ F0, 48(R0)
+	FMOVQ F7, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F9, 32(R0)
+	FMOVQ F10, 48(R0)
 	ADD R1, R0
 	RET
 
@@ -17023,43 +17023,43 @@ loop2:
 	CMP $1, R6
 	BGE loop2
 skip1:
+	WORD $0x6eb08414 // sub v20, v0, v16
+	WORD $0x6eb18420 // sub v0, v1, v17
+	WORD $0x6eb28441 // sub v1, v2, v18
+	WORD $0x6eb38462 // sub v2, v3, v19
+	WORD $0x6eb08483 // sub v3, v4, v16
+	WORD $0x6eb184a4 // sub v4, v5, v17
+	WORD $0x6eb284c5 // sub v5, v6, v18
+	WORD $0x6eb384e6 // sub v6, v7, v19
+	WORD $0x6eb08507 // sub v7, v8, v16
+	WORD $0x6eb18528 // sub v8, v9, v17
+	WORD $0x6eb28549 // sub v9, v10, v18
+	WORD $0x6eb3856a // sub v10, v11, v19
+	WORD $0x6eb0858b // sub v11, v12, v16
+	WORD $0x6eb185ac // sub v12, v13, v17
+	WORD $0x6eb285cd // sub v13, v14, v18
+	WORD $0x6eb385ee // sub v14, v15, v19
 	MOVD c+0(FP), R0
 	MOVD cRow+24(FP), R1
-	WORD $0x6eb08414 // sub v20, v0, v16
 	FMOVQ F20, 0(R0)
-	WORD $0x6eb18420 // sub v0, v1, v17
 	FMOVQ F0, 16(R0)
-	WORD $0x6eb28440 // sub v0, v2, v18
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb38460 // sub v0, v3, v19
-	FMOVQ F0, 48(R0)
+	FMOVQ F1, 32(R0)
+	FMOVQ F2, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb08480 // sub v0, v4, v16
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb184a0 // sub v0, v5, v17
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb284c0 // sub v0, v6, v18
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb384e0 // sub v0, v7, v19
-	FMOVQ F0, 48(R0)
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	FMOVQ F6, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb08500 // sub v0, v8, v16
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb18520 // sub v0, v9, v17
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb28540 // sub v0, v10, v18
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb38560 // sub v0, v11, v19
-	FMOVQ F0, 48(R0)
+	FMOVQ F7, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F9, 32(R0)
+	FMOVQ F10, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb08580 // sub v0, v12, v16
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb185a0 // sub v0, v13, v17
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb285c0 // sub v0, v14, v18
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb385e0 // sub v0, v15, v19
-	FMOVQ F0, 48(R0)
+	FMOVQ F11, 0(R0)
+	FMOVQ F12, 16(R0)
+	FMOVQ F13, 32(R0)
+	FMOVQ F14, 48(R0)
 	ADD R1, R0
 	RET
 
@@ -17160,52 +17160,52 @@ loop2:
 	CMP $1, R6
 	BGE loop2
 skip1:
+	WORD $0x6eb48418 // sub v24, v0, v20
+	WORD $0x6eb58420 // sub v0, v1, v21
+	WORD $0x6eb68441 // sub v1, v2, v22
+	WORD $0x6eb78462 // sub v2, v3, v23
+	WORD $0x6eb48483 // sub v3, v4, v20
+	WORD $0x6eb584a4 // sub v4, v5, v21
+	WORD $0x6eb684c5 // sub v5, v6, v22
+	WORD $0x6eb784e6 // sub v6, v7, v23
+	WORD $0x6eb48507 // sub v7, v8, v20
+	WORD $0x6eb58528 // sub v8, v9, v21
+	WORD $0x6eb68549 // sub v9, v10, v22
+	WORD $0x6eb7856a // sub v10, v11, v23
+	WORD $0x6eb4858b // sub v11, v12, v20
+	WORD $0x6eb585ac // sub v12, v13, v21
+	WORD $0x6eb685cd // sub v13, v14, v22
+	WORD $0x6eb785ee // sub v14, v15, v23
+	WORD $0x6eb4860f // sub v15, v16, v20
+	WORD $0x6eb58630 // sub v16, v17, v21
+	WORD $0x6eb68651 // sub v17, v18, v22
+	WORD $0x6eb78672 // sub v18, v19, v23
 	MOVD c+0(FP), R0
 	MOVD cRow+24(FP), R1
-	WORD $0x6eb48418 // sub v24, v0, v20
 	FMOVQ F24, 0(R0)
-	WORD $0x6eb58420 // sub v0, v1, v21
 	FMOVQ F0, 16(R0)
-	WORD $0x6eb68440 // sub v0, v2, v22
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb78460 // sub v0, v3, v23
-	FMOVQ F0, 48(R0)
+	FMOVQ F1, 32(R0)
+	FMOVQ F2, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb48480 // sub v0, v4, v20
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb584a0 // sub v0, v5, v21
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb684c0 // sub v0, v6, v22
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb784e0 // sub v0, v7, v23
-	FMOVQ F0, 48(R0)
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F5, 32(R0)
+	FMOVQ F6, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb48500 // sub v0, v8, v20
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb58520 // sub v0, v9, v21
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb68540 // sub v0, v10, v22
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb78560 // sub v0, v11, v23
-	FMOVQ F0, 48(R0)
+	FMOVQ F7, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F9, 32(R0)
+	FMOVQ F10, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb48580 // sub v0, v12, v20
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb585a0 // sub v0, v13, v21
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb685c0 // sub v0, v14, v22
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb785e0 // sub v0, v15, v23
-	FMOVQ F0, 48(R0)
+	FMOVQ F11, 0(R0)
+	FMOVQ F12, 16(R0)
+	FMOVQ F13, 32(R0)
+	FMOVQ F14, 48(R0)
 	ADD R1, R0
-	WORD $0x6eb48600 // sub v0, v16, v20
-	FMOVQ F0, 0(R0)
-	WORD $0x6eb58620 // sub v0, v17, v21
-	FMOVQ F0, 16(R0)
-	WORD $0x6eb68640 // sub v0, v18, v22
-	FMOVQ F0, 32(R0)
-	WORD $0x6eb78660 // sub v0, v19, v23
-	FMOVQ F0, 48(R0)
+	FMOVQ F15, 0(R0)
+	FMOVQ F16, 16(R0)
+	FMOVQ F17, 32(R0)
+	FMOVQ F18, 48(R0)
 	ADD R1, R0
 	RET
 

@@ -32,6 +32,10 @@ type Set struct {
 	// These are for F32, and there are none without assembly.
 	WindowTiles    WindowTable     // by rows, then vectors
 	NarrowStencils [floats]Stencil // for one whole vector, and a multiple of StencilPixels
+	Sweeps         SweepTable
+	Winograd       Winograd
+
+	ByteWindows ByteWindows
 
 	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
 	Turns      [floats]Turn

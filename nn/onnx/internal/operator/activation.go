@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/ops"
@@ -71,6 +72,10 @@ var activations = func() table {
 	for name, f := range functions {
 		t[name] = Operator{"x", 1, activationOf(f), 0}
 	}
+	t["Relu"] = Operator{"x", 1, plain(func(c *Call) {
+		c.give(relu(c.x(0)))
+		c.clampSums(0, math.Inf(1))
+	}), 0}
 	return t
 }()
 

@@ -12,9 +12,7 @@ var convolutions = table{
 	"Conv": {"xw|w", 1, func(a *Attributes) Kernel {
 		conv := convolutionOf(a)
 		return func(c *Call) {
-			if y := c.scaledConv(conv); y != nil {
-				c.give(addBias(y, c.x(2)))
-			} else {
+			if !c.scaledConv(conv) {
 				c.give(conv.apply(c.x(0), c.filters(), c.x(2)))
 			}
 		}

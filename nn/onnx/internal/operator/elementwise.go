@@ -269,13 +269,21 @@ func where(c *Call) {
 func clip(a *Attributes) Kernel {
 	if a.Opset < 11 {
 		lo, hi := a.float("min", -math.MaxFloat32), a.float("max", math.MaxFloat32)
-		return func(c *Call) { c.give(c.x(0).Clamp(lo, hi)) }
+		return func(c *Call) {
+			c.give(c.x(0).Clamp(lo, hi))
+			c.clampSums(lo, hi)
+		}
 	}
 	return func(c *Call) {
 		t, x := c.In[0].Type, c.x(0)
 		var limits [2]ops.Operand
+		numbers := [2]float64{math.Inf(-1), math.Inf(1)}
 		for i := range limits {
 			if c.has(i + 1) {
+				var known bool
+				if numbers[i], known = c.In[i+1].number(); !known || c.In[i+1].Origin != FromConstants {
+					numbers[i] = math.NaN()
+				}
 				limits[i] = ordered(c.x(i+1), t).Reshape()
 			}
 		}
@@ -283,5 +291,6 @@ func clip(a *Attributes) Kernel {
 			x = ordered(ordered(x, t).Clamp(limits[0], limits[1]), t)
 		}
 		c.give(x)
+		c.clampSums(numbers[0], numbers[1])
 	}
 }

@@ -1,7 +1,9 @@
 package operator
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/nn/internal/onnx/wire"
@@ -9,7 +11,7 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// This file has the exact matmuls and convolutions of quantised operators.
+// This file has the exact matmuls of quantised operators.
 
 // A factor is some codes, which count from a zero point. That may be nil.
 type factor struct{ codes, zero *Value }
@@ -18,9 +20,25 @@ type factor struct{ codes, zero *Value }
 func (c *Call) factor(codes, zero int) factor { return factor{c.In[codes], c.value(zero)} }
 
 // isBytes reports whether f's codes are integers of 8 bits or fewer.
-func (f factor) isBytes() bool {
-	e := &elements[f.codes.Type]
+func (f factor) isBytes() bool { return holdsBytes(f.codes.Type) }
+
+func holdsBytes(t wire.Type) bool {
+	e := &elements[t]
 	return e.hi > 0 && e.hi-e.lo <= math.MaxUint8
+}
+
+// middle returns the code from which the others are within a signed byte.
+func (f factor) middle() int64 {
+	return (elements[f.codes.Type].lo + elements[f.codes.Type].hi + 1) / 2
+}
+
+// ofUnsigned returns the codes of type t that exceed its lowest by the given bytes.
+func ofUnsigned(t wire.Type, bytes tensor) *Value {
+	v := &Value{Type: t, OnDevice: bytes, unsigned: bytes}
+	if lowest := elements[t].lo; lowest != 0 {
+		v.OnDevice = bytes.Cast(ops.I32).Add(lowest)
+	}
+	return v
 }
 
 // centred returns x less its zero point, which may be nil, in the given type.
@@ -63,7 +81,7 @@ func (c *Call) unsigned(x factor) (codes, zero tensor) {
 	if lowest == 0 {
 		return codes, c.zeroOf(x)
 	}
-	return codes.Sub(lowest).Cast(ops.U8), c.zeroOf(x).Sub(lowest)
+	return cmp.Or(x.codes.unsigned, codes.Sub(lowest).Cast(ops.U8)), c.zeroOf(x).Sub(lowest)
 }
 
 func (c *Call) zeroOf(f factor) tensor {
@@ -78,7 +96,7 @@ func (c *Call) zeroOf(f factor) tensor {
 //
 //	Σ (x - a)·(w - b) = Σ x·w - a·Σ (w - b) - b·Σ x
 func (c *Call) byteProduct(rows, zero tensor, w factor, matrix func(tensor) tensor) tensor {
-	weights, middle := matrix(c.tensor(w.codes)).Cast(ops.I32), (elements[w.codes.Type].lo+elements[w.codes.Type].hi+1)/2
+	weights, middle := matrix(c.tensor(w.codes)).Cast(ops.I32), w.middle()
 	terms, n, shape := weights.Size(0), weights.Size(1), rows.Shape()
 	if rows.Size(-1) != terms {
 		fail("the inner sizes differ")
@@ -107,11 +125,24 @@ func (c *Call) byteProduct(rows, zero tensor, w factor, matrix func(tensor) tens
 
 // countsFrom reports whether all of w's zero points are known to be the given code.
 func (c *Call) countsFrom(w factor, code int64) bool {
-	if w.zero == nil || w.zero.Origin != FromConstants {
-		return w.zero == nil && code == 0
+	if w.zero == nil {
+		return code == 0
 	}
-	same, _ := c.Derived("symmetric", func() any { return must(ops.ToSlice[bool](c.zeroOf(w).Eq(code).All()))[0] }, w.zero).(bool)
-	return same
+	return c.always("symmetric", func() tensor { return c.zeroOf(w).Eq(code) }, w.zero)
+}
+
+// always reports whether a condition is known to hold everywhere and in every run. It follows from some values, of which any may be nil.
+func (c *Call) always(name string, condition func() tensor, from ...*Value) bool {
+	if slices.ContainsFunc(from, func(v *Value) bool { return v != nil && v.Origin != FromConstants }) {
+		return false
+	}
+	holds, _ := c.Derived(name, func() any { return must(ops.ToSlice[bool](condition().All()))[0] }, from...).(bool)
+	return holds
+}
+
+// positive reports whether a scale is known to be, so that codes are in the order of their values.
+func (c *Call) positive(scale *Value) bool {
+	return c.always("positive", func() tensor { return c.tensor(scale).Gt(0) }, scale)
 }
 
 // exactTerms is how many products of two differences of bytes an F32 sums without rounding.
@@ -134,38 +165,6 @@ func exactProduct(x, w tensor) tensor {
 		sum = sum.Add(part(start))
 	}
 	return sum
-}
-
-// integerConv is integerProduct for a convolution: im2col, and a product of bytes. Otherwise it is a convolution of F32,
-// which rounds a sum of more than 2²⁴.
-func (c *Call) integerConv(conv convolution, x, w factor) tensor {
-	if !conv.takesBytes(w) || !c.multipliesBytes(x, w) {
-		floats := c.derived("centred", func() tensor {
-			codes, zero := c.tensor(w.codes), c.tensor(w.zero)
-			if zero != nil {
-				zero = along(zero, 0, codes.Dim())
-			}
-			return centred(ops.F32, codes, zero)
-		}, w.codes, w.zero)
-		return conv.apply(centred(ops.F32, c.tensor(x.codes), c.tensor(x.zero)), floats, nil).Round().Cast(ops.I32)
-	}
-	codes, zero := c.unsigned(x)
-	zero, last := zero.Reshape(), codes.Dim()-1
-	placed := conv.over(codes, spatial(c.tensor(w.codes), last-1))
-	if w.codes.Shape()[1] != codes.Size(1) {
-		fail("the input has %d channels, but the weight takes %d", codes.Size(1), w.codes.Shape()[1])
-	}
-	windows := placed.windows(codes, zero.Cast(ops.U8))
-	rows := moveAxis(windows, 1, windows.Dim()-1).Flatten(last, -1)
-	return moveAxis(c.byteProduct(rows, zero, w, func(w tensor) tensor { return moveAxis(w, 1, last).Flatten(1, -1).Transpose(0, 1) }), last, 1)
-}
-
-// takesBytes reports whether im2col suits a weight. It does not with groups. And the windows of a picture's few channels are slow to
-// gather, and short enough for F32 to sum exactly.
-func (conv convolution) takesBytes(w factor) bool {
-	const few = 4
-	shape := w.codes.Shape()
-	return conv.groups == 1 && len(shape) > 2 && (shape[1] > few || size(shape[1:]) > exactTerms)
 }
 
 // dequantized is what a DequantizeLinear made a value of F32 from. Where both factors of a matmul or a convolution have that, as in
@@ -211,14 +210,6 @@ func (c *Call) scaledProduct(transposed bool) tensor {
 	}
 	if x, w, scales := c.codesOf(outputs); scales != nil && c.x(1).Dim() == 2 {
 		return c.integerProduct(x, w, transposed).Cast(ops.F32).Mul(scales)
-	}
-	return nil
-}
-
-// scaledConv is scaledProduct for a convolution.
-func (c *Call) scaledConv(conv convolution) tensor {
-	if x, w, scales := c.codesOf(0); scales != nil && conv.takesBytes(w) {
-		return c.integerConv(conv, x, w).Cast(ops.F32).Mul(along(scales, 1, c.x(0).Dim()))
 	}
 	return nil
 }

@@ -52,6 +52,11 @@ func (w *window) windows(x tensor, fill ops.Operand) tensor {
 // within returns the axes of the result of windows that run within one.
 func (w *window) within() []int { return span(2+len(w.size), 2+2*len(w.size)) }
 
+// seesInput reports whether no window can lie wholly in the padding.
+func (w *window) seesInput() bool {
+	return slices.Max(w.dilations) == 1 && slices.Max(w.pads) < slices.Min(w.size)
+}
+
 func maxPool(a *Attributes) Kernel {
 	pool, byColumn := poolingOf(a), a.bool("storage_order", false)
 	return func(c *Call) {
@@ -59,6 +64,11 @@ func maxPool(a *Attributes) Kernel {
 		w, least := pool.over(x, pool.size), ops.Operand(math.Inf(-1))
 		if !x.DType().IsFloat() {
 			least = elements[c.In[0].Type].lo
+		}
+		if d := c.In[0].dequantized; d != nil && d.axis < 0 && d.isBytes() && !c.wants(1) && x.Device().Info().Synchronous && w.seesInput() && c.positive(d.scale) {
+			bytes, zero := c.unsigned(d.factor)
+			c.give(granularity{}.dequantize(w.windows(bytes, 0).Max(w.within()...), c.tensor(d.scale), zero))
+			return
 		}
 		windows := w.windows(x, least)
 		if c.give(windows.Max(w.within()...)); !c.wants(1) {

@@ -19,15 +19,9 @@ var quantized = table{
 	}), 0},
 	"ConvInteger": {"xx|ff", 1, func(a *Attributes) Kernel {
 		conv := convolutionOf(a)
-		return func(c *Call) { c.giveOwn(c.integerConv(conv, c.factor(0, 2), c.factor(1, 3))) }
+		return func(c *Call) { c.giveOwn(c.integerConv(conv, c.factor(0, 2), c.factor(1, 3), nil).sums(c)) }
 	}, 0},
-	"QLinearConv": {"xffxffff|x", 1, func(a *Attributes) Kernel {
-		conv := convolutionOf(a)
-		return func(c *Call) {
-			y := addBias(c.integerConv(conv, c.factor(0, 2), c.factor(3, 5)), c.x(8))
-			c.requantize(y.Cast(ops.F32), c.x(1).Reshape().Mul(along(c.x(4), 1, y.Dim())), 6)
-		}
-	}, 0},
+	"QLinearConv": {"xffxffff|x", 1, quantizedConv, 0},
 }
 
 // A granularity says which elements share a scale and a zero point.
@@ -63,6 +57,9 @@ func quantize(x, zero tensor, t wire.Type, saturate bool) *Value {
 	if e.hi == 0 {
 		fail("%v is not a quantised type", t)
 	}
+	if holdsBytes(t) && x.Device().Info().Synchronous { // All its users read the bytes, and no copy of them in a wider type.
+		return ofUnsigned(t, trace.On(x.Device()).Stored(x.Clamp(e.lo, e.hi).Cast(ops.I32).Sub(e.lo).Cast(ops.U8)))
+	}
 	if x = x.Clamp(e.lo, e.hi); e.carrier == ops.U8 {
 		x = x.Cast(ops.I32) // Straight from a float, a CPU goes by way of 64 bits.
 	}
@@ -76,6 +73,12 @@ func quantizeLinear(a *Attributes) Kernel {
 		var zero tensor
 		if c.has(2) {
 			zero, t = g.spread(c.x(2), x), c.In[2].Type
+		}
+		if s := c.In[0].sums; s != nil && work == ops.F32 && c.x(1).Numel() == 1 && (zero == nil || zero.Numel() == 1) && c.positive(c.In[1]) {
+			if y := s.codes(c, c.In[1], c.value(2), t); y != nil {
+				c.put(y)
+				return
+			}
 		}
 		c.put(quantize(x.Cast(work).Div(g.spread(c.x(1).Cast(work), x)), zero, t, saturate))
 	}

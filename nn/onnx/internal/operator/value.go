@@ -30,6 +30,8 @@ type Value struct {
 
 	undone      bool         // whether it is from a DequantizeLinear, and has not been kept
 	dequantized *dequantized // what that was given, or nil
+	sums        *scaledSums  // what a convolution of codes made it from, or nil
+	unsigned    *ops.Tensor  // its codes less the lowest as U8, or nil
 
 	shape []int
 	data  []int64 // on the host, and otherwise nil: integers, or the bits of float64s
@@ -51,12 +53,24 @@ func None() *Value { return &Value{} }
 // Of returns the value of a tensor in the carrier of t.
 func Of(t wire.Type, x *ops.Tensor) *Value { return &Value{Type: t, OnDevice: x} }
 
-// Sequence returns a sequence, which keeps items.
+// Sequence returns a sequence.
 func Sequence(t wire.Type, items []*Value) *Value {
-	if items == nil {
-		items = []*Value{}
+	v := &Value{Type: t, Items: make([]*Value, len(items))}
+	for i, item := range items {
+		v.Items[i] = item.Bare()
 	}
-	return &Value{Type: t, Items: items}
+	return v
+}
+
+// Bare returns v, which may be nil, without the codes that it was made from. A node keeps what it derives from those, so they must
+// not reach one that may get another's value in the next run.
+func (v *Value) Bare() *Value {
+	if v == nil || v.dequantized == nil && v.sums == nil {
+		return v
+	}
+	bare := *v
+	bare.dequantized, bare.sums = nil, nil
+	return &bare
 }
 
 // FromRaw returns, on the host, the value of a tensor's raw data.

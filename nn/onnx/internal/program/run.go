@@ -167,7 +167,7 @@ func (r *Run) Run(subgraph operator.Graph, inputs []*operator.Value) []*operator
 		panic(err)
 	}
 	for i, v := range inputs {
-		r.values[g.inputs[i]] = from(operator.FromInputs, v)
+		r.values[g.inputs[i]] = from(operator.FromInputs, v.Bare())
 	}
 	call := &operator.Call{Env: r}
 	for _, n := range g.nodes {
@@ -182,7 +182,7 @@ func (r *Run) Run(subgraph operator.Graph, inputs []*operator.Value) []*operator
 	r.node = caller
 	outputs := make([]*operator.Value, len(g.outputs))
 	for i, at := range g.outputs {
-		if outputs[i] = r.value(at); outputs[i] == nil {
+		if outputs[i] = r.value(at).Bare(); outputs[i] == nil {
 			panic(fmt.Errorf("the output %q has no value", g.source.Outputs[i].Name))
 		}
 	}

@@ -30,33 +30,50 @@ func (g *generator) byteTile(rows, bands int) {
 	g.repeat(g.param("quads"), 1, func() {
 		g.prefetch(at(ahead, 0), 2)
 		g.add(ahead, pace)
-		weights := make([][]vector, bands*parts)
-		for v := range weights {
-			weights[v] = g.byteFactors(g.load(b.at(v/parts, v%parts*g.width()), i32, i32), true)
-		}
-		for i := range sums {
-			var quad vector
-			if i < rows {
-				quad = g.splat(a.at(i, 0), i32)
-			} else {
-				quad = g.value(i32, 0)
-			}
-			x := g.byteFactors(quad, false)
-			for v, sum := range sums[i] {
-				g.byteDot(sum, x, weights[v])
-			}
-		}
+		g.addBytes(sums, rows, func(i int) address { return a.at(i, 0) },
+			g.rowOfBytes(bands*parts, func(v int) address { return b.at(v/parts, v%parts*g.width()) }))
 		a.advance(4)
 		b.advance(line)
 	})
+	sums = g.unshifted(sums, rows)
 	c, step := g.param("c"), g.param("cRow")
-	for _, row := range sums[:rows] {
+	for _, row := range sums {
 		for v, sum := range row {
-			if g.shiftsBytes {
-				sum = g.do("Sub", sum, sums[rows][v])
-			}
 			g.put(at(c, v*g.width()), sum, i32)
 		}
 		g.add(c, step)
 	}
+}
+
+// rowOfBytes loads some vectors of signed factors.
+func (g *generator) rowOfBytes(vectors int, place func(v int) address) [][]vector {
+	weights := make([][]vector, vectors)
+	for v := range weights {
+		weights[v] = g.byteFactors(g.load(place(v), i32, i32), true)
+	}
+	return weights
+}
+
+// addBytes adds to each row of sums the products of its four bytes and the weights. A row after the given number has zeros.
+func (g *generator) addBytes(sums [][]vector, rows int, bytes func(row int) address, weights [][]vector) {
+	for i := range sums {
+		var quad vector
+		if i < rows {
+			quad = g.splat(bytes(i), i32)
+		} else {
+			quad = g.value(i32, 0)
+		}
+		x := g.byteFactors(quad, false)
+		for v, sum := range sums[i] {
+			g.byteDot(sum, x, weights[v])
+		}
+	}
+}
+
+// unshifted returns the given rows of sums, less the row of zeros if there is one.
+func (g *generator) unshifted(sums [][]vector, rows int) [][]vector {
+	for i := 0; i < rows && g.shiftsBytes; i++ {
+		sums[i] = g.zip("Sub", sums[i], sums[rows])
+	}
+	return sums[:rows]
 }

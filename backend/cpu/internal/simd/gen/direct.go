@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // The words of a Pass.
 const (
@@ -14,47 +17,58 @@ const (
 	passAdd
 )
 
-const runBytes = 16
+const (
+	runBytes        = 16
+	windowSignature = "y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int"
+)
 
 func (g *generator) direct() {
 	g.routine("NarrowStencils[backend.F32]", "narrowStencil", stencilSignature, g.narrowStencil)
-	g.windowTable("WindowTiles", "", g.floatStep(f32))
+	g.windowTable("WindowTiles", "", g.floatStep(f32), true)
+	g.sweeps("Sweeps", f32)
+	g.winograd()
 }
 
-func (g *generator) windowTable(table, name string, step tileStep) {
+func (g *generator) windowTable(table, name string, step tileStep, finishes bool) {
 	for rows := 1; rows <= 6; rows++ {
 		for vectors := 1; vectors <= g.tileVectors; vectors++ {
-			g.routine(fmt.Sprintf("%s[%d][%d]", table, rows, vectors), fmt.Sprintf("window%dx%d%s", rows, vectors, name),
-				"y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, count int, ahead uintptr, pace int", func() { g.windowTile(rows, vectors, step) })
+			g.routine(fmt.Sprintf("%s[%d][%d]", table, rows, vectors), fmt.Sprintf("window%dx%d%s", rows, vectors, name), windowSignature, func() {
+				g.eachTile(rows, func() { g.windowTile(rows, vectors, step, finishes) })
+			})
 		}
 	}
 }
 
-// windowTile is a tile of a GEMM whose rows are the windows of some pixels, where they lie.
-func (g *generator) windowTile(rows, vectors int, multiply tileStep) {
-	ahead, pace := g.param("ahead"), g.param("pace")
-	setting := func(i int) word { return g.field(g.param("s"), i) }
+// eachTile runs the body of a WindowTile count times. The body moves y on.
+func (g *generator) eachTile(rows int, body func()) {
 	next := g.newLabel("tile")
 	g.label(next)
-	sums := make([][]vector, rows)
-	for i := range sums {
-		sums[i] = g.values(vectors, f32, 0)
-	}
+	body()
+	g.advance("pixels", g.number(8*rows))
+	g.advance("count", g.number(-1))
+	g.jumpIf(g.param("count"), ">", 0, next)
+}
+
+func (g *generator) setting(i int) word { return g.field(g.param("s"), i) }
+
+// eachTerm runs body for each term of a pass, given where that is in each of some windows, and in the weights.
+func (g *generator) eachTerm(rows int, body func(x func(row int) address, w word)) {
+	ahead, pace := g.param("ahead"), g.param("pace")
 	corners := make([]word, rows)
 	for i := range corners {
 		corners[i] = g.field(g.param("pixels"), i)
 		g.add(corners[i], g.param("x"))
 	}
-	run, xStep, wStep := setting(passRuns), setting(passXStep), setting(passWStep)
+	run, xStep, wStep := g.setting(passRuns), g.setting(passXStep), g.setting(passWStep)
 	nextRun := g.newLabel("run")
 	g.label(nextRun)
 	w := g.field(run, 1)
 	g.add(w, g.param("w"))
 	x := g.field(run, 0)
-	g.repeat(setting(passTerms), 1, func() {
+	g.repeat(g.setting(passTerms), 1, func() {
 		g.prefetch(at(ahead, 0), 2)
 		g.add(ahead, pace)
-		multiply(sums, func(i int) address { return address{corners[i], x, 1, 0} }, w)
+		body(func(i int) address { return address{corners[i], x, 1, 0} }, w)
 		g.add(x, xStep)
 		g.add(w, wStep)
 	})
@@ -62,23 +76,66 @@ func (g *generator) windowTile(rows, vectors int, multiply tileStep) {
 	left := g.param("last")
 	g.sub(left, run)
 	g.jumpIf(left, ">=", 0, nextRun)
+	g.sub(ahead, g.param("ahead"))
+	g.advance("ahead", ahead)
+}
 
-	eachSum := func(do func(sum vector, y address)) word {
-		y, step := g.param("y"), setting(passYRow)
-		for _, row := range sums {
-			for j, sum := range row {
-				do(sum, at(y, j*g.width()))
-			}
-			g.add(y, step)
+// eachSum visits the sums of a tile with their places in y, whose elements are of kind k. It returns the bytes of their rows.
+func (g *generator) eachSum(sums [][]vector, k kind, do func(sum vector, y address)) word {
+	y, step := g.param("y"), g.setting(passYRow)
+	for _, row := range sums {
+		for j, sum := range row {
+			do(sum, at(y, j*g.lanes(sum.kind)*k.size))
 		}
-		g.sub(y, g.param("y"))
-		return y
+		g.add(y, step)
 	}
-	g.when(setting(passAdd), "!=", 0, func() {
-		eachSum(func(sum vector, y address) { g.assign(sum, g.do("Add", sum, g.load(y, f32, f32))) })
+	g.sub(y, g.param("y"))
+	return y
+}
+
+func (g *generator) storeSums(sums [][]vector, k kind) {
+	g.advance("y", g.eachSum(sums, k, func(sum vector, y address) { g.put(y, sum, k) }))
+}
+
+// storeFinished stores the sums of a tile as they are, unless the given word is not zero. They are then finished to kind to.
+func (g *generator) storeFinished(sums [][]vector, finishes word, to kind) {
+	finished, done := g.newLabel("finished"), g.newLabel("done")
+	g.jumpIf(finishes, "!=", 0, finished)
+	g.storeSums(sums, sums[0][0].kind)
+	g.jump(done)
+	g.label(finished)
+	f, vectors := finisher{g, g.param("f")}, len(sums[0])
+	all := make([]vector, len(sums)*vectors)
+	for j := range vectors {
+		column := make([]vector, len(sums))
+		for i := range column {
+			column[i] = sums[i][j]
+		}
+		f.scale(column, nil, j*g.width())
+		for i, v := range column {
+			all[i*vectors+j] = v
+		}
+	}
+	if f.clamp(all); to == u8 {
+		f.codes(all)
+	}
+	g.storeSums(slices.Collect(slices.Chunk(all, vectors)), to)
+	g.label(done)
+}
+
+// windowTile is a tile of a GEMM whose rows are the windows of some pixels, where they lie.
+func (g *generator) windowTile(rows, vectors int, multiply tileStep, finishes bool) {
+	sums := make([][]vector, rows)
+	for i := range sums {
+		sums[i] = g.values(vectors, f32, 0)
+	}
+	g.eachTerm(rows, func(x func(int) address, w word) { multiply(sums, x, w) })
+	g.when(g.setting(passAdd), "!=", 0, func() {
+		g.eachSum(sums, f32, func(sum vector, y address) { g.assign(sum, g.do("Add", sum, g.load(y, f32, f32))) })
 	})
-	g.advance("y", eachSum(func(sum vector, y address) { g.put(y, sum, f32) }))
-	g.advance("pixels", g.number(8*rows))
-	g.advance("count", g.number(-1))
-	g.jumpIf(g.param("count"), ">", 0, next)
+	if finishes {
+		g.storeFinished(sums, g.param("f"), f32)
+	} else {
+		g.storeSums(sums, f32)
+	}
 }

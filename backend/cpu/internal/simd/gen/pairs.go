@@ -33,8 +33,8 @@ func (g *generator) pairs() {
 	}
 	g.tileTable("Pairs.Tiles", "Pairs", f32, fast)
 	g.tileTable("Pairs.ExactTiles", "ExactPairs", f32, exact)
-	g.windowTable("Pairs.windows", "Pairs", fast)
-	g.windowTable("Pairs.exactWindows", "ExactPairs", exact)
+	g.windowTable("Pairs.windows", "Pairs", fast, false)
+	g.windowTable("Pairs.exactWindows", "ExactPairs", exact, false)
 	words := func(name string, f func(g *generator, x []vector) vector, sources ...kind) {
 		g.routine("Pairs."+name, "pairs"+name, mapSignature, func() { g.eachElement(elementwise{result: i32, sources: sources, f: f}) })
 	}

@@ -1,0 +1,58 @@
+package conv
+
+import (
+	"unsafe"
+
+	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/backend/cpu/internal/simd"
+)
+
+// sweeper returns the routine of a table for a forward depthwise convolution, or nil if it has none of the usual windows, or is too small.
+func (p *problem) sweeper(table *simd.SweepTable) simd.Sweeper {
+	taps, stride := p.Window[1], p.Stride[1]
+	if taps >= len(table) || stride >= len(table[0]) || p.Dilation[1] != 1 || p.OutSize[1] < simd.SweepPixels || 4*p.In < p.VectorBytes ||
+		max(p.Pad[1], (p.OutSize[1]-1)*stride+taps-p.Pad[1]-p.InSize[1]) > taps/2 {
+		return nil
+	}
+	return table[taps][stride]
+}
+
+// sweep returns the phase of a depthwise convolution that has a sweeper. An item is a line, or a piece of a long one.
+func (p *problem) sweep(run simd.Sweeper, taps simd.Layout, matrix func(pool.Args) unsafe.Pointer, fill finisher) pool.Phase {
+	const pieceElements = 8 << 10
+	finish, tail, lanes := p.finishing(fill), p.tail(p.Out), p.VectorBytes/4
+	lines, width, size := p.Batch*p.OutSize[0], p.OutSize[1], p.x.dtype.Size()
+	pieces := 1
+	if p.fused != nil || lines < 4*p.Threads {
+		pieces = min(pool.Blocks(width*p.In, pieceElements), width/simd.SweepPixels)
+	}
+	steps := &simd.Sweep{
+		XRow: p.Dilation[0] * p.x.line * size, XCol: p.x.step * size, WRow: 4 * p.Window[1] * taps.Row, WCol: 4 * taps.Row,
+		YCol: p.y.step * size, Width: p.InSize[1],
+	}
+	cycles := lines * width * (p.depth + 4) * pool.Blocks(p.In, lanes) / 2
+	return p.Each(lines*pieces, cycles, int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+		f, weights := finish(w, args), matrix(args)
+		for item := first; item < end; item++ {
+			line, piece := item/pieces, item%pieces
+			n, q := line/p.OutSize[0], line%p.OutSize[0]
+			tap, rows, top := p.within(0, q)
+			blocks := func(left, count int) {
+				column := left*p.Stride[1] - p.Pad[1]
+				x := uintptr(args[xArg]) + uintptr((p.x.offset+n*p.x.image+top*p.x.line+column*p.x.step)*size)
+				y, k := p.y.at(args[p.to], n, 0, q, left), taps.At(weights, min(tap, p.Window[0]-1)*p.Window[1], 0)
+				if run(y, x, k, steps, f, rows, column, count, 0, p.In); p.In%lanes != 0 {
+					run(y, x, k, steps, f, rows, column, count, p.In-lanes, p.In)
+				}
+			}
+			// The last channels and the last pixels overlap those before.
+			left, right := pool.Share(width/simd.SweepPixels, pieces, piece)
+			left, right = left*simd.SweepPixels, right*simd.SweepPixels
+			if blocks(left, (right-left)/simd.SweepPixels); piece == pieces-1 && right < width {
+				right = width
+				blocks(right-simd.SweepPixels, 1)
+			}
+			tail(w, args, p.y.at(args[p.to], n, 0, q, left), line*width+left, right-left)
+		}
+	})
+}
