@@ -42,6 +42,9 @@ func MatMulCases() []Case {
 	for _, t := range []backend.DType{backend.F64, backend.I32, backend.I64, backend.U8, backend.U32} {
 		cases = append(cases, MatMulCase(t, "nt", 2, 19, 21, 35))
 	}
+	for _, rows := range []int{1, 11} { // by a weight that a CPU reads from beyond its second-level cache
+		cases = append(cases, MatMulCase(backend.F32, "nt", 1, rows, 127, 1061))
+	}
 
 	const m, n, k = 24, 40, 32
 	for _, t := range []backend.DType{backend.F32, backend.BF16} {

@@ -24,26 +24,36 @@ const RowsWidth = 64
 
 // Rows multiplies rows of F32, whose number is known only then, by a weight.
 type Rows struct {
-	set      *simd.Set
-	x, w, y  simd.Layout
-	k, depth int
-	packer   *Packer
-	block    *Block
+	set       *simd.Set
+	x, w, y   simd.Layout
+	k, depth  int
+	cached    bool       // whether the weight is small enough to be in the second-level cache
+	zero, add *simd.Call // of the sums of [Rows.stage]
+	packer    *Packer
+	block     *Block
 
 	// Local is the bytes of a worker's memory that Multiply needs.
 	Local int
 }
 
-// NewRows returns a multiplier of x by the k rows of w. The rows of y have room for RowsWidth columns.
-func NewRows(set *simd.Set, y, x, w simd.Layout, k, depth int) *Rows {
-	packer := NewPacker(set, w, depth, RowsWidth)
-	return &Rows{set, x, w, y, k, depth, packer, NewBlock(set, x, packer.Panels, y, true), packer.Bytes}
+// NewRows returns a multiplier of x by the k rows and n columns of w. The rows of y have room for RowsWidth columns.
+func NewRows(set *simd.Set, y, x, w simd.Layout, k, n, depth int) *Rows {
+	packer, sums := NewPacker(set, w, depth, RowsWidth), simd.Dense(backend.F32, stagedWidth)
+	return &Rows{
+		set: set, x: x, w: w, y: y, k: k, depth: depth, cached: n*k*w.Type.Size() <= CacheBytes(set),
+		zero: set.Fill(sums), add: set.Op(backend.Add, y, sums, y),
+		packer: packer, block: NewBlock(set, x, packer.Panels, y, true), Local: max(packer.Bytes, stageBytes+4*band*stagedWidth),
+	}
 }
 
 // Multiply adds x·w, of m rows and n columns, to y, and meanwhile fetches the columns that follow.
 func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n int) {
 	done := 0
-	if r.w.Row == 1 && m <= someRows(r.set, r.w.Type) {
+	switch {
+	case r.w.Row != 1 || m > someRows(r.set, r.w.Type):
+	case m > len(r.set.TurnedRows[r.w.Type]) && r.set.ResumedTiles[1] != nil:
+		done = r.stage(local, y, x, w, m, n)
+	default:
 		done = r.turn(y, x, w, m, n)
 	}
 	for at := 0; at < r.k && done < n; at += r.depth {
@@ -58,28 +68,64 @@ func (r *Rows) Multiply(worker *pool.Worker, local, y, x, w unsafe.Pointer, m, n
 	}
 }
 
-// someRows returns the most for which a weight is transposed again for each strip of them. Memory is then busy all the
-// time, which it is not while a weight is packed. But short strips do little else than transpose.
+// someRows returns the most for which a weight is transposed as it is read. Memory is then busy all the time, which it is not
+// while a weight is packed.
 func someRows(set *simd.Set, t backend.DType) int {
 	strip := len(set.TurnedRows[t])
-	if strip < 2*simd.TileRows {
-		return 2 * strip
+	if strip > 0 && set.ResumedTiles[1] != nil {
+		return band
 	}
 	return 3 * strip
 }
 
 // turn multiplies by as many columns as fill whole routines, and returns their number.
 func (r *Rows) turn(y, x, w unsafe.Pointer, m, n int) (done int) {
-	routines, size := r.set.TurnedRows[r.w.Type], r.w.Type.Size() // Several strips have three rows or more each, and so equal columns.
-	columns, pace := r.set.TurnedColumns(m), pool.Blocks(simd.Line, pool.Blocks(m, len(routines)))
+	routines, size, columns := r.set.TurnedRows[r.w.Type], r.w.Type.Size(), r.set.VectorBytes/4
+	// A row or two wait for each sum before the next term, unless there are two vectors of them. But memory is a
+	// quarter slower when so many rows are read at a time, so that is for where it is not the limit.
+	if wide := r.set.WideTurnedRows[r.w.Type]; m <= len(wide) && (r.cached || columns*size < 32) {
+		routines, columns = wide, 2*columns
+	}
+	streams := r.set.TurnedStreams(columns)
+	pace, apart := pool.Blocks(simd.Line, pool.Blocks(m, len(routines))), columns/streams*r.w.Col*size
 	for ; done+columns <= n; done += columns {
 		ahead := uintptr(r.w.At(w, 0, done)) + uintptr(columns*r.w.Col*size)
 		for at := 0; at < r.k; at += r.depth {
 			k := min(r.depth, r.k-at)
 			Strips(m, len(routines), func(i, rows int) {
-				routines[rows-1](r.y.At(y, i, done), r.x.At(x, i, at), r.w.At(w, at, done), 4*r.y.Row, 4*r.x.Row, r.w.Col*size, k, ahead, pace)
-				ahead += uintptr(k * columns * size * pace / simd.Line)
+				routines[rows-1](r.y.At(y, i, done), r.x.At(x, i, at), r.w.At(w, at, done), 4*r.y.Row, 4*r.x.Row, r.w.Col*size, k, ahead, apart, pace-(streams-1)*apart)
+				ahead += uintptr(k * columns / streams * size * pace / simd.Line)
 			})
+		}
+	}
+	return done
+}
+
+// The transposed terms of [Rows.stage] stay in the first-level cache.
+const (
+	stagedWidth, stagedTerms = backend.Band, 256
+	stageBytes               = 4 * stagedWidth * stagedTerms
+)
+
+// stage is turn for more rows than one routine takes. It transposes some terms at a time, once for all the strips.
+func (r *Rows) stage(local, y, x, w unsafe.Pointer, m, n int) (done int) {
+	lanes, size, turn, sums := r.set.VectorBytes/4, r.w.Type.Size(), r.set.Turns[r.w.Type], unsafe.Add(local, stageBytes)
+	pace := pool.Blocks(stagedWidth*size, pool.Blocks(m, simd.TileRows))
+	for ; done+stagedWidth <= n; done += stagedWidth {
+		ahead := uintptr(r.w.At(w, 0, done)) + uintptr(stagedWidth*r.w.Col*size)
+		for first := 0; first < r.k; first += r.depth {
+			r.zero.Unary(sums, simd.Zero(), 1, m*stagedWidth)
+			for at, end := first, min(first+r.depth, r.k); at < end; at += stagedTerms {
+				k := min(stagedTerms, end-at)
+				for j := 0; j < stagedWidth; j += lanes {
+					turn(unsafe.Add(local, 4*j), r.w.At(w, at, done+j), 4*stagedWidth, r.w.Col*size, k)
+				}
+				Strips(m, simd.TileRows, func(i, rows int) {
+					r.set.ResumedTiles[rows](unsafe.Add(sums, 4*i*stagedWidth), r.x.At(x, i, at), local, 4*stagedWidth, 4*r.x.Row, 0, k, ahead, pace)
+					ahead += uintptr(k * pace)
+				})
+			}
+			r.add.Binary(r.y.At(y, 0, done), sums, r.y.At(y, 0, done), m, stagedWidth)
 		}
 	}
 	return done
@@ -98,7 +144,7 @@ func (p matMul) turns(set *simd.Set) bool {
 // turned multiplies some rows by a weight, reading it once, as it is.
 func turned(target pool.Target, p matMul) pool.Plan {
 	x, y := simd.Dense(backend.F32, pool.RoundUp(p.k, 16)+16), simd.Dense(backend.F32, RowsWidth)
-	rows := NewRows(target.Set, y, x, p.b.Layout, p.k, p.terms)
+	rows := NewRows(target.Set, y, x, p.b.Layout, p.k, p.n, p.terms)
 	var local pool.Space
 	xAt, yAt, rowsAt := local.Take(4*p.m*x.Row), local.Take(4*p.m*y.Row), local.Take(rows.Local)
 	widen, reset, round := target.Copy(x, p.a.Layout), target.Fill(y), target.Copy(p.c.Layout, y)

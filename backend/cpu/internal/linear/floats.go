@@ -19,7 +19,7 @@ func floats(set *simd.Set, k *backend.Linear, local int) engine {
 // plain multiplies by a weight of the rows' own type.
 func plain(set *simd.Set, k *backend.Linear) engine {
 	w := simd.Layout{Type: k.W.DType, Row: k.W.Strides[2], Col: k.W.Strides[1]}
-	rows := gemm.NewRows(set, sums, floatRow(k), w, k.In, gemm.Depth(set, k.X.DType, k.In))
+	rows := gemm.NewRows(set, sums, floatRow(k), w, k.In, k.Out, gemm.Depth(set, k.X.DType, k.In))
 	e := floats(set, k, rows.Local)
 	e.multiply = func(worker *pool.Worker, local, y, x, weight unsafe.Pointer, m, first, n int) {
 		rows.Multiply(worker, local, y, x, w.At(weight, 0, first), m, n)

@@ -12,11 +12,20 @@ import (
 
 func (s *Set) addAVX2Weights() {
 	s.Turns[backend.F32] = turnF32AVX2
-	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32AVX2, turned2F32AVX2, turned3F32AVX2, turned4F32AVX2, turned5F32AVX2, turned6F32AVX2, turned7F32AVX2, turned8F32AVX2, turned9F32AVX2}
+	s.TurnedRows[backend.F32] = []TurnedRows{turned1x1F32AVX2, turned2x1F32AVX2, turned3x1F32AVX2, turned4x1F32AVX2, turned5x1F32AVX2, turned6x1F32AVX2, turned7x1F32AVX2, turned8x1F32AVX2, turned9x1F32AVX2}
+	s.WideTurnedRows[backend.F32] = []TurnedRows{turned1x2F32AVX2, turned2x2F32AVX2}
 	s.Turns[backend.F16] = turnF16AVX2
-	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16AVX2, turned2F16AVX2, turned3F16AVX2, turned4F16AVX2, turned5F16AVX2, turned6F16AVX2, turned7F16AVX2, turned8F16AVX2, turned9F16AVX2}
+	s.TurnedRows[backend.F16] = []TurnedRows{turned1x1F16AVX2, turned2x1F16AVX2, turned3x1F16AVX2, turned4x1F16AVX2, turned5x1F16AVX2, turned6x1F16AVX2, turned7x1F16AVX2, turned8x1F16AVX2, turned9x1F16AVX2}
+	s.WideTurnedRows[backend.F16] = []TurnedRows{turned1x2F16AVX2, turned2x2F16AVX2}
 	s.Turns[backend.BF16] = turnBF16AVX2
-	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16AVX2, turned2BF16AVX2, turned3BF16AVX2, turned4BF16AVX2, turned5BF16AVX2, turned6BF16AVX2, turned7BF16AVX2, turned8BF16AVX2, turned9BF16AVX2}
+	s.TurnedRows[backend.BF16] = []TurnedRows{turned1x1BF16AVX2, turned2x1BF16AVX2, turned3x1BF16AVX2, turned4x1BF16AVX2, turned5x1BF16AVX2, turned6x1BF16AVX2, turned7x1BF16AVX2, turned8x1BF16AVX2, turned9x1BF16AVX2}
+	s.WideTurnedRows[backend.BF16] = []TurnedRows{turned1x2BF16AVX2, turned2x2BF16AVX2}
+	s.ResumedTiles[1] = resumed1AVX2
+	s.ResumedTiles[2] = resumed2AVX2
+	s.ResumedTiles[3] = resumed3AVX2
+	s.ResumedTiles[4] = resumed4AVX2
+	s.ResumedTiles[5] = resumed5AVX2
+	s.ResumedTiles[6] = resumed6AVX2
 	s.BandTiles[backend.F16][1][1] = bands1x1F16AVX2
 	s.BandTiles[backend.F16][2][1] = bands2x1F16AVX2
 	s.BandTiles[backend.F16][3][1] = bands3x1F16AVX2
@@ -32,35 +41,47 @@ func (s *Set) addAVX2Weights() {
 }
 
 func turnF32AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned2F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned3F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned4F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned5F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned6F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned7F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned8F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned9F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned1x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned3x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned4x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned5x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned6x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned7x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned8x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned9x1F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned1x2F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x2F32AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turnF16AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned2F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned3F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned4F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned5F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned6F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned7F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned8F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned9F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned1x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned3x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned4x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned5x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned6x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned7x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned8x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned9x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned1x2F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x2F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turnBF16AVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned3BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned4BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned5BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned6BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned7BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned8BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned9BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned1x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned3x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned4x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned5x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned6x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned7x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned8x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned9x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned1x2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func resumed1AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
+func resumed2AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
+func resumed3AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
+func resumed4AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
+func resumed5AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
+func resumed6AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands1x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands2x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands3x1F16AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

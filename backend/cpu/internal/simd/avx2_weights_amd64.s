@@ -114,73 +114,77 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned1x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned1F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned1x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         wRow+40(FP), DX
 	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	MOVQ         k+48(FP), DI
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
 
 loop1:
-	MOVQ           CX, R8
-	MOVQ           R8, R9
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
+	MOVQ           CX, R9
 	MOVQ           R9, R10
-	VBROADCASTF128 (R10), Y2
-	VINSERTF128    $0x01, (R10)(DX*4), Y2, Y2
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y3
-	VINSERTF128    $0x01, (R10)(DX*4), Y3, Y3
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y4
-	VINSERTF128    $0x01, (R10)(DX*4), Y4, Y4
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(DX*4), Y5, Y5
-	ADDQ           DX, R10
-	VUNPCKLPS      Y4, Y2, Y6
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R9
+	VBROADCASTF128 (R9), Y1
+	VINSERTF128    $0x01, (R9)(DX*4), Y1, Y1
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y2
+	VINSERTF128    $0x01, (R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y3
+	VINSERTF128    $0x01, (R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y4
+	VINSERTF128    $0x01, (R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VUNPCKLPS      Y3, Y1, Y5
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y4, Y2, Y3
 	VUNPCKHPS      Y4, Y2, Y2
-	VUNPCKLPS      Y5, Y3, Y4
-	VUNPCKHPS      Y5, Y3, Y3
-	VUNPCKLPS      Y4, Y6, Y5
-	VUNPCKHPS      Y4, Y6, Y4
-	VUNPCKLPS      Y3, Y2, Y6
-	VUNPCKHPS      Y3, Y2, Y2
-	VPBROADCASTD   (AX), Y3
-	VFMADD231PS    Y3, Y5, Y0
-	CMPQ           DI, $+1
+	VUNPCKLPS      Y3, Y5, Y4
+	VUNPCKHPS      Y3, Y5, Y3
+	VUNPCKLPS      Y2, Y1, Y5
+	VUNPCKHPS      Y2, Y1, Y1
+	VPBROADCASTD   (AX), Y2
+	VFMADD231PS    Y2, Y4, Y0
+	CMPQ           R8, $+1
 	JLE            done2
-	VPBROADCASTD   4(AX), Y3
-	VFMADD231PS    Y3, Y4, Y0
-	CMPQ           DI, $+2
+	VPBROADCASTD   4(AX), Y2
+	VFMADD231PS    Y2, Y3, Y0
+	CMPQ           R8, $+2
 	JLE            done2
-	VPBROADCASTD   8(AX), Y3
-	VFMADD231PS    Y3, Y6, Y0
-	CMPQ           DI, $+3
+	VPBROADCASTD   8(AX), Y2
+	VFMADD231PS    Y2, Y5, Y0
+	CMPQ           R8, $+3
 	JLE            done2
-	VPBROADCASTD   12(AX), Y3
-	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   12(AX), Y2
+	VFMADD231PS    Y2, Y1, Y0
+	MOVQ           R10, R9
+	VBROADCASTF128 16(R9), Y1
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y1, Y1
+	ADDQ           DX, R9
 	VBROADCASTF128 16(R9), Y2
 	VINSERTF128    $0x01, 16(R9)(DX*4), Y2, Y2
 	ADDQ           DX, R9
@@ -190,65 +194,92 @@ loop1:
 	VBROADCASTF128 16(R9), Y4
 	VINSERTF128    $0x01, 16(R9)(DX*4), Y4, Y4
 	ADDQ           DX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(DX*4), Y5, Y5
-	ADDQ           DX, R9
-	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKLPS      Y3, Y1, Y5
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y4, Y2, Y3
 	VUNPCKHPS      Y4, Y2, Y2
-	VUNPCKLPS      Y5, Y3, Y4
-	VUNPCKHPS      Y5, Y3, Y3
-	VUNPCKLPS      Y4, Y6, Y5
-	VUNPCKHPS      Y4, Y6, Y4
-	VUNPCKLPS      Y3, Y2, Y6
-	VUNPCKHPS      Y3, Y2, Y2
-	CMPQ           DI, $+4
+	VUNPCKLPS      Y3, Y5, Y4
+	VUNPCKHPS      Y3, Y5, Y3
+	VUNPCKLPS      Y2, Y1, Y5
+	VUNPCKHPS      Y2, Y1, Y1
+	CMPQ           R8, $+4
 	JLE            done2
-	VPBROADCASTD   16(AX), Y3
-	VFMADD231PS    Y3, Y5, Y0
-	CMPQ           DI, $+5
+	VPBROADCASTD   16(AX), Y2
+	VFMADD231PS    Y2, Y4, Y0
+	CMPQ           R8, $+5
 	JLE            done2
-	VPBROADCASTD   20(AX), Y3
-	VFMADD231PS    Y3, Y4, Y0
-	CMPQ           DI, $+6
+	VPBROADCASTD   20(AX), Y2
+	VFMADD231PS    Y2, Y3, Y0
+	CMPQ           R8, $+6
 	JLE            done2
-	VPBROADCASTD   24(AX), Y3
-	VFMADD231PS    Y3, Y6, Y0
-	CMPQ           DI, $+7
+	VPBROADCASTD   24(AX), Y2
+	VFMADD231PS    Y2, Y5, Y0
+	CMPQ           R8, $+7
 	JLE            done2
-	VPBROADCASTD   28(AX), Y3
-	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   28(AX), Y2
+	VFMADD231PS    Y2, Y1, Y0
 
 done2:
-	MOVQ           R8, R9
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	MOVQ           R9, R8
-	VBROADCASTF128 (R8), Y2
-	VINSERTF128    $0x01, (R8)(DX*4), Y2, Y2
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y3
-	VINSERTF128    $0x01, (R8)(DX*4), Y3, Y3
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y4
-	VINSERTF128    $0x01, (R8)(DX*4), Y4, Y4
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y5
-	VINSERTF128    $0x01, (R8)(DX*4), Y5, Y5
-	ADDQ           DX, R8
+	ADDQ    $+32, AX
+	ADDQ    $+32, CX
+	ADDQ    $-8, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·turned2x1F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y2
+	VINSERTF128    $0x01, (R10)(BX*4), Y2, Y2
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y3
+	VINSERTF128    $0x01, (R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
 	VUNPCKLPS      Y4, Y2, Y6
 	VUNPCKHPS      Y4, Y2, Y2
 	VUNPCKLPS      Y5, Y3, Y4
@@ -258,32 +289,40 @@ done2:
 	VUNPCKLPS      Y3, Y2, Y6
 	VUNPCKHPS      Y3, Y2, Y2
 	VPBROADCASTD   (AX), Y3
+	VFMADD231PS    Y3, Y5, Y0
+	VPBROADCASTD   (AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y5, Y1
-	CMPQ           DI, $+1
-	JLE            done3
+	CMPQ           R9, $+1
+	JLE            done2
 	VPBROADCASTD   4(AX), Y3
+	VFMADD231PS    Y3, Y4, Y0
+	VPBROADCASTD   4(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y4, Y1
-	CMPQ           DI, $+2
-	JLE            done3
+	CMPQ           R9, $+2
+	JLE            done2
 	VPBROADCASTD   8(AX), Y3
+	VFMADD231PS    Y3, Y6, Y0
+	VPBROADCASTD   8(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y6, Y1
-	CMPQ           DI, $+3
-	JLE            done3
+	CMPQ           R9, $+3
+	JLE            done2
 	VPBROADCASTD   12(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   12(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y2, Y1
-	MOVQ           R9, R8
-	VBROADCASTF128 16(R8), Y2
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y2, Y2
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y3
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y3, Y3
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y4
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y4, Y4
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y5
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y5, Y5
-	ADDQ           DX, R8
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y2
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y2, Y2
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
 	VUNPCKLPS      Y4, Y2, Y6
 	VUNPCKHPS      Y4, Y2, Y2
 	VUNPCKLPS      Y5, Y3, Y4
@@ -292,341 +331,97 @@ done2:
 	VUNPCKHPS      Y4, Y6, Y4
 	VUNPCKLPS      Y3, Y2, Y6
 	VUNPCKHPS      Y3, Y2, Y2
-	CMPQ           DI, $+4
-	JLE            done3
+	CMPQ           R9, $+4
+	JLE            done2
 	VPBROADCASTD   16(AX), Y3
+	VFMADD231PS    Y3, Y5, Y0
+	VPBROADCASTD   16(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y5, Y1
-	CMPQ           DI, $+5
-	JLE            done3
+	CMPQ           R9, $+5
+	JLE            done2
 	VPBROADCASTD   20(AX), Y3
+	VFMADD231PS    Y3, Y4, Y0
+	VPBROADCASTD   20(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y4, Y1
-	CMPQ           DI, $+6
-	JLE            done3
+	CMPQ           R9, $+6
+	JLE            done2
 	VPBROADCASTD   24(AX), Y3
+	VFMADD231PS    Y3, Y6, Y0
+	VPBROADCASTD   24(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y6, Y1
-	CMPQ           DI, $+7
-	JLE            done3
+	CMPQ           R9, $+7
+	JLE            done2
 	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   28(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y2, Y1
 
-done3:
+done2:
 	ADDQ    $+32, AX
-	ADDQ    $+32, CX
-	ADDQ    $-8, DI
-	CMPQ    DI, $+0
+	ADDQ    $+32, DX
+	ADDQ    $-8, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
 	VMOVUPS (AX), Y2
 	VADDPS  Y2, Y0, Y0
 	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y1, Y0
-	VMOVUPS Y0, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func turned2F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned2F32AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         wRow+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	VPBROADCASTD constants<>+0(SB), Y2
-	VPBROADCASTD constants<>+0(SB), Y3
-	MOVQ         k+48(FP), R8
-
-loop1:
-	MOVQ           DX, R9
-	MOVQ           R9, R10
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R11
-	VBROADCASTF128 (R11), Y4
-	VINSERTF128    $0x01, (R11)(BX*4), Y4, Y4
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y5
-	VINSERTF128    $0x01, (R11)(BX*4), Y5, Y5
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y6
-	VINSERTF128    $0x01, (R11)(BX*4), Y6, Y6
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y7
-	VINSERTF128    $0x01, (R11)(BX*4), Y7, Y7
-	ADDQ           BX, R11
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	VPBROADCASTD   (AX), Y5
-	VFMADD231PS    Y5, Y7, Y0
-	VPBROADCASTD   (AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y7, Y2
-	CMPQ           R8, $+1
-	JLE            done2
-	VPBROADCASTD   4(AX), Y5
-	VFMADD231PS    Y5, Y6, Y0
-	VPBROADCASTD   4(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y6, Y2
-	CMPQ           R8, $+2
-	JLE            done2
-	VPBROADCASTD   8(AX), Y5
-	VFMADD231PS    Y5, Y8, Y0
-	VPBROADCASTD   8(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y8, Y2
-	CMPQ           R8, $+3
-	JLE            done2
-	VPBROADCASTD   12(AX), Y5
-	VFMADD231PS    Y5, Y4, Y0
-	VPBROADCASTD   12(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y2
-	VBROADCASTF128 16(R10), Y4
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y7, Y7
-	ADDQ           BX, R10
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R8, $+4
-	JLE            done2
-	VPBROADCASTD   16(AX), Y5
-	VFMADD231PS    Y5, Y7, Y0
-	VPBROADCASTD   16(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y7, Y2
-	CMPQ           R8, $+5
-	JLE            done2
-	VPBROADCASTD   20(AX), Y5
-	VFMADD231PS    Y5, Y6, Y0
-	VPBROADCASTD   20(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y6, Y2
-	CMPQ           R8, $+6
-	JLE            done2
-	VPBROADCASTD   24(AX), Y5
-	VFMADD231PS    Y5, Y8, Y0
-	VPBROADCASTD   24(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y8, Y2
-	CMPQ           R8, $+7
-	JLE            done2
-	VPBROADCASTD   28(AX), Y5
-	VFMADD231PS    Y5, Y4, Y0
-	VPBROADCASTD   28(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y2
-
-done2:
-	MOVQ           R9, R10
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R9
-	VBROADCASTF128 (R9), Y4
-	VINSERTF128    $0x01, (R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y5
-	VINSERTF128    $0x01, (R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y6
-	VINSERTF128    $0x01, (R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y7
-	VINSERTF128    $0x01, (R9)(BX*4), Y7, Y7
-	ADDQ           BX, R9
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	VPBROADCASTD   (AX), Y5
-	VFMADD231PS    Y5, Y7, Y1
-	VPBROADCASTD   (AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y7, Y3
-	CMPQ           R8, $+1
-	JLE            done3
-	VPBROADCASTD   4(AX), Y5
-	VFMADD231PS    Y5, Y6, Y1
-	VPBROADCASTD   4(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y6, Y3
-	CMPQ           R8, $+2
-	JLE            done3
-	VPBROADCASTD   8(AX), Y5
-	VFMADD231PS    Y5, Y8, Y1
-	VPBROADCASTD   8(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y8, Y3
-	CMPQ           R8, $+3
-	JLE            done3
-	VPBROADCASTD   12(AX), Y5
-	VFMADD231PS    Y5, Y4, Y1
-	VPBROADCASTD   12(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y3
-	MOVQ           R10, R9
-	VBROADCASTF128 16(R9), Y4
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y6
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y7
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y7, Y7
-	ADDQ           BX, R9
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R8, $+4
-	JLE            done3
-	VPBROADCASTD   16(AX), Y5
-	VFMADD231PS    Y5, Y7, Y1
-	VPBROADCASTD   16(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y7, Y3
-	CMPQ           R8, $+5
-	JLE            done3
-	VPBROADCASTD   20(AX), Y5
-	VFMADD231PS    Y5, Y6, Y1
-	VPBROADCASTD   20(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y6, Y3
-	CMPQ           R8, $+6
-	JLE            done3
-	VPBROADCASTD   24(AX), Y5
-	VFMADD231PS    Y5, Y8, Y1
-	VPBROADCASTD   24(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y8, Y3
-	CMPQ           R8, $+7
-	JLE            done3
-	VPBROADCASTD   28(AX), Y5
-	VFMADD231PS    Y5, Y4, Y1
-	VPBROADCASTD   28(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y3
-
-done3:
-	ADDQ    $+32, AX
-	ADDQ    $+32, DX
-	ADDQ    $-8, R8
-	CMPQ    R8, $+0
-	JG      loop1
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
-	VMOVUPS (AX), Y4
-	VADDPS  Y4, Y0, Y0
-	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y1, Y0
-	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y0
-	VADDPS  Y0, Y2, Y0
+	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y3, Y0
-	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func turned3F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned3x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned3F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned3x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         wRow+40(FP), BX
 	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
-	MOVQ         k+48(FP), R8
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
 
 loop1:
-	MOVQ           DX, R9
-	MOVQ           R9, R10
-	ADDQ           BX, R9
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R9
-	VBROADCASTF128 (R9), Y3
-	VINSERTF128    $0x01, (R9)(BX*4), Y3, Y3
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y4
-	VINSERTF128    $0x01, (R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y5
-	VINSERTF128    $0x01, (R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y6
-	VINSERTF128    $0x01, (R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y3
+	VINSERTF128    $0x01, (R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y6
+	VINSERTF128    $0x01, (R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
 	VUNPCKLPS      Y5, Y3, Y7
 	VUNPCKHPS      Y5, Y3, Y3
 	VUNPCKLPS      Y6, Y4, Y5
@@ -641,7 +436,7 @@ loop1:
 	VFMADD231PS    Y4, Y6, Y1
 	VPBROADCASTD   (AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y6, Y2
-	CMPQ           R8, $+1
+	CMPQ           R9, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y4
 	VFMADD231PS    Y4, Y5, Y0
@@ -649,7 +444,7 @@ loop1:
 	VFMADD231PS    Y4, Y5, Y1
 	VPBROADCASTD   4(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y5, Y2
-	CMPQ           R8, $+2
+	CMPQ           R9, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y4
 	VFMADD231PS    Y4, Y7, Y0
@@ -657,7 +452,7 @@ loop1:
 	VFMADD231PS    Y4, Y7, Y1
 	VPBROADCASTD   8(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y7, Y2
-	CMPQ           R8, $+3
+	CMPQ           R9, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y4
 	VFMADD231PS    Y4, Y3, Y0
@@ -665,19 +460,19 @@ loop1:
 	VFMADD231PS    Y4, Y3, Y1
 	VPBROADCASTD   12(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y3, Y2
-	MOVQ           R10, R9
-	VBROADCASTF128 16(R9), Y3
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y3, Y3
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y4
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y6
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y6
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
 	VUNPCKLPS      Y5, Y3, Y7
 	VUNPCKHPS      Y5, Y3, Y3
 	VUNPCKLPS      Y6, Y4, Y5
@@ -686,7 +481,7 @@ loop1:
 	VUNPCKHPS      Y5, Y7, Y5
 	VUNPCKLPS      Y4, Y3, Y7
 	VUNPCKHPS      Y4, Y3, Y3
-	CMPQ           R8, $+4
+	CMPQ           R9, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y4
 	VFMADD231PS    Y4, Y6, Y0
@@ -694,7 +489,7 @@ loop1:
 	VFMADD231PS    Y4, Y6, Y1
 	VPBROADCASTD   16(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y6, Y2
-	CMPQ           R8, $+5
+	CMPQ           R9, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y4
 	VFMADD231PS    Y4, Y5, Y0
@@ -702,7 +497,7 @@ loop1:
 	VFMADD231PS    Y4, Y5, Y1
 	VPBROADCASTD   20(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y5, Y2
-	CMPQ           R8, $+6
+	CMPQ           R9, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y4
 	VFMADD231PS    Y4, Y7, Y0
@@ -710,7 +505,7 @@ loop1:
 	VFMADD231PS    Y4, Y7, Y1
 	VPBROADCASTD   24(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y7, Y2
-	CMPQ           R8, $+7
+	CMPQ           R9, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y4
 	VFMADD231PS    Y4, Y3, Y0
@@ -722,8 +517,8 @@ loop1:
 done2:
 	ADDQ    $+32, AX
 	ADDQ    $+32, DX
-	ADDQ    $-8, R8
-	CMPQ    R8, $+0
+	ADDQ    $-8, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -742,9 +537,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned4F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned4x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned4F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned4x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -752,45 +547,46 @@ TEXT ·turned4F32AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y4
-	VINSERTF128    $0x01, (R10)(SI*4), Y4, Y4
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y4
+	VINSERTF128    $0x01, (R11)(SI*4), Y4, Y4
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
 	VUNPCKLPS      Y6, Y4, Y8
 	VUNPCKHPS      Y6, Y4, Y4
 	VUNPCKLPS      Y7, Y5, Y6
@@ -807,7 +603,7 @@ loop1:
 	VFMADD231PS    Y5, Y7, Y2
 	VPBROADCASTD   (DX), Y5
 	VFMADD231PS    Y5, Y7, Y3
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y5
 	VFMADD231PS    Y5, Y6, Y0
@@ -817,7 +613,7 @@ loop1:
 	VFMADD231PS    Y5, Y6, Y2
 	VPBROADCASTD   4(DX), Y5
 	VFMADD231PS    Y5, Y6, Y3
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y5
 	VFMADD231PS    Y5, Y8, Y0
@@ -827,7 +623,7 @@ loop1:
 	VFMADD231PS    Y5, Y8, Y2
 	VPBROADCASTD   8(DX), Y5
 	VFMADD231PS    Y5, Y8, Y3
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y5
 	VFMADD231PS    Y5, Y4, Y0
@@ -837,19 +633,19 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y2
 	VPBROADCASTD   12(DX), Y5
 	VFMADD231PS    Y5, Y4, Y3
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y4
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y4, Y4
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y4
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y4, Y4
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
 	VUNPCKLPS      Y6, Y4, Y8
 	VUNPCKHPS      Y6, Y4, Y4
 	VUNPCKLPS      Y7, Y5, Y6
@@ -858,7 +654,7 @@ loop1:
 	VUNPCKHPS      Y6, Y8, Y6
 	VUNPCKLPS      Y5, Y4, Y8
 	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y5
 	VFMADD231PS    Y5, Y7, Y0
@@ -868,7 +664,7 @@ loop1:
 	VFMADD231PS    Y5, Y7, Y2
 	VPBROADCASTD   16(DX), Y5
 	VFMADD231PS    Y5, Y7, Y3
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y5
 	VFMADD231PS    Y5, Y6, Y0
@@ -878,7 +674,7 @@ loop1:
 	VFMADD231PS    Y5, Y6, Y2
 	VPBROADCASTD   20(DX), Y5
 	VFMADD231PS    Y5, Y6, Y3
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y5
 	VFMADD231PS    Y5, Y8, Y0
@@ -888,7 +684,7 @@ loop1:
 	VFMADD231PS    Y5, Y8, Y2
 	VPBROADCASTD   24(DX), Y5
 	VFMADD231PS    Y5, Y8, Y3
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y5
 	VFMADD231PS    Y5, Y4, Y0
@@ -903,8 +699,8 @@ done2:
 	ADDQ    $+32, AX
 	ADDQ    $+32, DX
 	ADDQ    $+32, BX
-	ADDQ    $-8, R9
-	CMPQ    R9, $+0
+	ADDQ    $-8, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -927,9 +723,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned5F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned5x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned5F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned5x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -937,46 +733,47 @@ TEXT ·turned5F32AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y8
-	VINSERTF128    $0x01, (R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y8
+	VINSERTF128    $0x01, (R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
 	VUNPCKLPS      Y7, Y5, Y9
 	VUNPCKHPS      Y7, Y5, Y5
 	VUNPCKLPS      Y8, Y6, Y7
@@ -995,7 +792,7 @@ loop1:
 	VFMADD231PS    Y6, Y8, Y3
 	VPBROADCASTD   (DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y8, Y4
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y6
 	VFMADD231PS    Y6, Y7, Y0
@@ -1007,7 +804,7 @@ loop1:
 	VFMADD231PS    Y6, Y7, Y3
 	VPBROADCASTD   4(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y7, Y4
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y6
 	VFMADD231PS    Y6, Y9, Y0
@@ -1019,7 +816,7 @@ loop1:
 	VFMADD231PS    Y6, Y9, Y3
 	VPBROADCASTD   8(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y9, Y4
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y6
 	VFMADD231PS    Y6, Y5, Y0
@@ -1031,19 +828,19 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y3
 	VPBROADCASTD   12(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y5, Y4
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y8
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y8
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
 	VUNPCKLPS      Y7, Y5, Y9
 	VUNPCKHPS      Y7, Y5, Y5
 	VUNPCKLPS      Y8, Y6, Y7
@@ -1052,7 +849,7 @@ loop1:
 	VUNPCKHPS      Y7, Y9, Y7
 	VUNPCKLPS      Y6, Y5, Y9
 	VUNPCKHPS      Y6, Y5, Y5
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y6
 	VFMADD231PS    Y6, Y8, Y0
@@ -1064,7 +861,7 @@ loop1:
 	VFMADD231PS    Y6, Y8, Y3
 	VPBROADCASTD   16(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y8, Y4
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y6
 	VFMADD231PS    Y6, Y7, Y0
@@ -1076,7 +873,7 @@ loop1:
 	VFMADD231PS    Y6, Y7, Y3
 	VPBROADCASTD   20(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y7, Y4
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y6
 	VFMADD231PS    Y6, Y9, Y0
@@ -1088,7 +885,7 @@ loop1:
 	VFMADD231PS    Y6, Y9, Y3
 	VPBROADCASTD   24(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y9, Y4
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y6
 	VFMADD231PS    Y6, Y5, Y0
@@ -1105,8 +902,8 @@ done2:
 	ADDQ    $+32, AX
 	ADDQ    $+32, DX
 	ADDQ    $+32, BX
-	ADDQ    $-8, R9
-	CMPQ    R9, $+0
+	ADDQ    $-8, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1133,9 +930,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned6F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned6x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned6F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned6x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1143,47 +940,48 @@ TEXT ·turned6F32AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y8
-	VINSERTF128    $0x01, (R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y9
-	VINSERTF128    $0x01, (R10)(SI*4), Y9, Y9
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y8
+	VINSERTF128    $0x01, (R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y9
+	VINSERTF128    $0x01, (R11)(SI*4), Y9, Y9
+	ADDQ           SI, R11
 	VUNPCKLPS      Y8, Y6, Y10
 	VUNPCKHPS      Y8, Y6, Y6
 	VUNPCKLPS      Y9, Y7, Y8
@@ -1204,7 +1002,7 @@ loop1:
 	VFMADD231PS    Y7, Y9, Y4
 	VPBROADCASTD   (DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y9, Y5
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y7
 	VFMADD231PS    Y7, Y8, Y0
@@ -1218,7 +1016,7 @@ loop1:
 	VFMADD231PS    Y7, Y8, Y4
 	VPBROADCASTD   4(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y8, Y5
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y7
 	VFMADD231PS    Y7, Y10, Y0
@@ -1232,7 +1030,7 @@ loop1:
 	VFMADD231PS    Y7, Y10, Y4
 	VPBROADCASTD   8(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y10, Y5
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y7
 	VFMADD231PS    Y7, Y6, Y0
@@ -1246,19 +1044,19 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y4
 	VPBROADCASTD   12(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y6, Y5
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y8
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y9
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y9, Y9
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y8
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y9
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y9, Y9
+	ADDQ           SI, R11
 	VUNPCKLPS      Y8, Y6, Y10
 	VUNPCKHPS      Y8, Y6, Y6
 	VUNPCKLPS      Y9, Y7, Y8
@@ -1267,7 +1065,7 @@ loop1:
 	VUNPCKHPS      Y8, Y10, Y8
 	VUNPCKLPS      Y7, Y6, Y10
 	VUNPCKHPS      Y7, Y6, Y6
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y7
 	VFMADD231PS    Y7, Y9, Y0
@@ -1281,7 +1079,7 @@ loop1:
 	VFMADD231PS    Y7, Y9, Y4
 	VPBROADCASTD   16(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y9, Y5
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y7
 	VFMADD231PS    Y7, Y8, Y0
@@ -1295,7 +1093,7 @@ loop1:
 	VFMADD231PS    Y7, Y8, Y4
 	VPBROADCASTD   20(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y8, Y5
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y7
 	VFMADD231PS    Y7, Y10, Y0
@@ -1309,7 +1107,7 @@ loop1:
 	VFMADD231PS    Y7, Y10, Y4
 	VPBROADCASTD   24(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y10, Y5
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y7
 	VFMADD231PS    Y7, Y6, Y0
@@ -1328,8 +1126,8 @@ done2:
 	ADDQ    $+32, AX
 	ADDQ    $+32, DX
 	ADDQ    $+32, BX
-	ADDQ    $-8, R9
-	CMPQ    R9, $+0
+	ADDQ    $-8, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1360,9 +1158,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned7F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned7x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned7F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned7x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1372,7 +1170,6 @@ TEXT ·turned7F32AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -1380,40 +1177,42 @@ TEXT ·turned7F32AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y7
-	VINSERTF128    $0x01, (R11)(DI*4), Y7, Y7
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y8
-	VINSERTF128    $0x01, (R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y7
+	VINSERTF128    $0x01, (R12)(DI*4), Y7, Y7
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y8
+	VINSERTF128    $0x01, (R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
 	VUNPCKLPS      Y9, Y7, Y11
 	VUNPCKHPS      Y9, Y7, Y7
 	VUNPCKLPS      Y10, Y8, Y9
@@ -1436,7 +1235,7 @@ loop1:
 	VFMADD231PS    Y8, Y10, Y5
 	VPBROADCASTD   (BX), Y8
 	VFMADD231PS    Y8, Y10, Y6
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y8
 	VFMADD231PS    Y8, Y9, Y0
@@ -1452,7 +1251,7 @@ loop1:
 	VFMADD231PS    Y8, Y9, Y5
 	VPBROADCASTD   4(BX), Y8
 	VFMADD231PS    Y8, Y9, Y6
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y8
 	VFMADD231PS    Y8, Y11, Y0
@@ -1468,7 +1267,7 @@ loop1:
 	VFMADD231PS    Y8, Y11, Y5
 	VPBROADCASTD   8(BX), Y8
 	VFMADD231PS    Y8, Y11, Y6
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y8
 	VFMADD231PS    Y8, Y7, Y0
@@ -1484,19 +1283,19 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y5
 	VPBROADCASTD   12(BX), Y8
 	VFMADD231PS    Y8, Y7, Y6
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y7
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y7, Y7
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y8
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y7
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y7, Y7
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y8
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
 	VUNPCKLPS      Y9, Y7, Y11
 	VUNPCKHPS      Y9, Y7, Y7
 	VUNPCKLPS      Y10, Y8, Y9
@@ -1505,7 +1304,7 @@ loop1:
 	VUNPCKHPS      Y9, Y11, Y9
 	VUNPCKLPS      Y8, Y7, Y11
 	VUNPCKHPS      Y8, Y7, Y7
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y8
 	VFMADD231PS    Y8, Y10, Y0
@@ -1521,7 +1320,7 @@ loop1:
 	VFMADD231PS    Y8, Y10, Y5
 	VPBROADCASTD   16(BX), Y8
 	VFMADD231PS    Y8, Y10, Y6
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y8
 	VFMADD231PS    Y8, Y9, Y0
@@ -1537,7 +1336,7 @@ loop1:
 	VFMADD231PS    Y8, Y9, Y5
 	VPBROADCASTD   20(BX), Y8
 	VFMADD231PS    Y8, Y9, Y6
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y8
 	VFMADD231PS    Y8, Y11, Y0
@@ -1553,7 +1352,7 @@ loop1:
 	VFMADD231PS    Y8, Y11, Y5
 	VPBROADCASTD   24(BX), Y8
 	VFMADD231PS    Y8, Y11, Y6
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y8
 	VFMADD231PS    Y8, Y7, Y0
@@ -1575,8 +1374,8 @@ done2:
 	ADDQ    $+32, DX
 	ADDQ    $+32, BX
 	ADDQ    $+32, SI
-	ADDQ    $-8, R10
-	CMPQ    R10, $+0
+	ADDQ    $-8, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1611,9 +1410,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned8F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned8x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned8F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned8x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1623,7 +1422,6 @@ TEXT ·turned8F32AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -1632,40 +1430,42 @@ TEXT ·turned8F32AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y8
-	VINSERTF128    $0x01, (R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y11
-	VINSERTF128    $0x01, (R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y8
+	VINSERTF128    $0x01, (R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y11
+	VINSERTF128    $0x01, (R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
 	VUNPCKLPS      Y10, Y8, Y12
 	VUNPCKHPS      Y10, Y8, Y8
 	VUNPCKLPS      Y11, Y9, Y10
@@ -1690,7 +1490,7 @@ loop1:
 	VFMADD231PS    Y9, Y11, Y6
 	VPBROADCASTD   (BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y11, Y7
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y9
 	VFMADD231PS    Y9, Y10, Y0
@@ -1708,7 +1508,7 @@ loop1:
 	VFMADD231PS    Y9, Y10, Y6
 	VPBROADCASTD   4(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y10, Y7
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y9
 	VFMADD231PS    Y9, Y12, Y0
@@ -1726,7 +1526,7 @@ loop1:
 	VFMADD231PS    Y9, Y12, Y6
 	VPBROADCASTD   8(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y12, Y7
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y9
 	VFMADD231PS    Y9, Y8, Y0
@@ -1744,19 +1544,19 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y6
 	VPBROADCASTD   12(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y8, Y7
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y8
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y11
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y8
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y11
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
 	VUNPCKLPS      Y10, Y8, Y12
 	VUNPCKHPS      Y10, Y8, Y8
 	VUNPCKLPS      Y11, Y9, Y10
@@ -1765,7 +1565,7 @@ loop1:
 	VUNPCKHPS      Y10, Y12, Y10
 	VUNPCKLPS      Y9, Y8, Y12
 	VUNPCKHPS      Y9, Y8, Y8
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y9
 	VFMADD231PS    Y9, Y11, Y0
@@ -1783,7 +1583,7 @@ loop1:
 	VFMADD231PS    Y9, Y11, Y6
 	VPBROADCASTD   16(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y11, Y7
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y9
 	VFMADD231PS    Y9, Y10, Y0
@@ -1801,7 +1601,7 @@ loop1:
 	VFMADD231PS    Y9, Y10, Y6
 	VPBROADCASTD   20(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y10, Y7
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y9
 	VFMADD231PS    Y9, Y12, Y0
@@ -1819,7 +1619,7 @@ loop1:
 	VFMADD231PS    Y9, Y12, Y6
 	VPBROADCASTD   24(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y12, Y7
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y9
 	VFMADD231PS    Y9, Y8, Y0
@@ -1843,8 +1643,8 @@ done2:
 	ADDQ    $+32, DX
 	ADDQ    $+32, BX
 	ADDQ    $+32, SI
-	ADDQ    $-8, R10
-	CMPQ    R10, $+0
+	ADDQ    $-8, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1883,9 +1683,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned9F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned9x1F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned9F32AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned9x1F32AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1895,7 +1695,6 @@ TEXT ·turned9F32AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -1905,40 +1704,42 @@ TEXT ·turned9F32AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
 	VPBROADCASTD constants<>+0(SB), Y8
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y11
-	VINSERTF128    $0x01, (R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y12
-	VINSERTF128    $0x01, (R11)(DI*4), Y12, Y12
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y11
+	VINSERTF128    $0x01, (R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y12
+	VINSERTF128    $0x01, (R12)(DI*4), Y12, Y12
+	ADDQ           DI, R12
 	VUNPCKLPS      Y11, Y9, Y13
 	VUNPCKHPS      Y11, Y9, Y9
 	VUNPCKLPS      Y12, Y10, Y11
@@ -1965,7 +1766,7 @@ loop1:
 	VFMADD231PS    Y10, Y12, Y7
 	VPBROADCASTD   (BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y12, Y8
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPBROADCASTD   4(AX), Y10
 	VFMADD231PS    Y10, Y11, Y0
@@ -1985,7 +1786,7 @@ loop1:
 	VFMADD231PS    Y10, Y11, Y7
 	VPBROADCASTD   4(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y11, Y8
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPBROADCASTD   8(AX), Y10
 	VFMADD231PS    Y10, Y13, Y0
@@ -2005,7 +1806,7 @@ loop1:
 	VFMADD231PS    Y10, Y13, Y7
 	VPBROADCASTD   8(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y13, Y8
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPBROADCASTD   12(AX), Y10
 	VFMADD231PS    Y10, Y9, Y0
@@ -2025,19 +1826,19 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y7
 	VPBROADCASTD   12(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y9, Y8
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y11
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y12
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y12, Y12
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y11
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y12
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y12, Y12
+	ADDQ           DI, R12
 	VUNPCKLPS      Y11, Y9, Y13
 	VUNPCKHPS      Y11, Y9, Y9
 	VUNPCKLPS      Y12, Y10, Y11
@@ -2046,7 +1847,7 @@ loop1:
 	VUNPCKHPS      Y11, Y13, Y11
 	VUNPCKLPS      Y10, Y9, Y13
 	VUNPCKHPS      Y10, Y9, Y9
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPBROADCASTD   16(AX), Y10
 	VFMADD231PS    Y10, Y12, Y0
@@ -2066,7 +1867,7 @@ loop1:
 	VFMADD231PS    Y10, Y12, Y7
 	VPBROADCASTD   16(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y12, Y8
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPBROADCASTD   20(AX), Y10
 	VFMADD231PS    Y10, Y11, Y0
@@ -2086,7 +1887,7 @@ loop1:
 	VFMADD231PS    Y10, Y11, Y7
 	VPBROADCASTD   20(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y11, Y8
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPBROADCASTD   24(AX), Y10
 	VFMADD231PS    Y10, Y13, Y0
@@ -2106,7 +1907,7 @@ loop1:
 	VFMADD231PS    Y10, Y13, Y7
 	VPBROADCASTD   24(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y13, Y8
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPBROADCASTD   28(AX), Y10
 	VFMADD231PS    Y10, Y9, Y0
@@ -2132,8 +1933,8 @@ done2:
 	ADDQ    $+32, DX
 	ADDQ    $+32, BX
 	ADDQ    $+32, SI
-	ADDQ    $-8, R10
-	CMPQ    R10, $+0
+	ADDQ    $-8, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -2172,6 +1973,475 @@ done2:
 	VMOVUPS (AX), Y0
 	VADDPS  Y0, Y8, Y0
 	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned1x2F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·turned1x2F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ           CX, R9
+	MOVQ           R9, R10
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R11
+	VBROADCASTF128 (R11), Y2
+	VINSERTF128    $0x01, (R11)(DX*4), Y2, Y2
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y3
+	VINSERTF128    $0x01, (R11)(DX*4), Y3, Y3
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y4
+	VINSERTF128    $0x01, (R11)(DX*4), Y4, Y4
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(DX*4), Y5, Y5
+	ADDQ           DX, R11
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	VPBROADCASTD   (AX), Y3
+	VFMADD231PS    Y3, Y5, Y0
+	CMPQ           R8, $+1
+	JLE            done2
+	VPBROADCASTD   4(AX), Y3
+	VFMADD231PS    Y3, Y4, Y0
+	CMPQ           R8, $+2
+	JLE            done2
+	VPBROADCASTD   8(AX), Y3
+	VFMADD231PS    Y3, Y6, Y0
+	CMPQ           R8, $+3
+	JLE            done2
+	VPBROADCASTD   12(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VBROADCASTF128 16(R10), Y2
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y2, Y2
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y3, Y3
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y4, Y4
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y5, Y5
+	ADDQ           DX, R10
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	CMPQ           R8, $+4
+	JLE            done2
+	VPBROADCASTD   16(AX), Y3
+	VFMADD231PS    Y3, Y5, Y0
+	CMPQ           R8, $+5
+	JLE            done2
+	VPBROADCASTD   20(AX), Y3
+	VFMADD231PS    Y3, Y4, Y0
+	CMPQ           R8, $+6
+	JLE            done2
+	VPBROADCASTD   24(AX), Y3
+	VFMADD231PS    Y3, Y6, Y0
+	CMPQ           R8, $+7
+	JLE            done2
+	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+
+done2:
+	MOVQ           R9, R10
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R9
+	VBROADCASTF128 (R9), Y2
+	VINSERTF128    $0x01, (R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y3
+	VINSERTF128    $0x01, (R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y4
+	VINSERTF128    $0x01, (R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y5
+	VINSERTF128    $0x01, (R9)(DX*4), Y5, Y5
+	ADDQ           DX, R9
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	VPBROADCASTD   (AX), Y3
+	VFMADD231PS    Y3, Y5, Y1
+	CMPQ           R8, $+1
+	JLE            done3
+	VPBROADCASTD   4(AX), Y3
+	VFMADD231PS    Y3, Y4, Y1
+	CMPQ           R8, $+2
+	JLE            done3
+	VPBROADCASTD   8(AX), Y3
+	VFMADD231PS    Y3, Y6, Y1
+	CMPQ           R8, $+3
+	JLE            done3
+	VPBROADCASTD   12(AX), Y3
+	VFMADD231PS    Y3, Y2, Y1
+	MOVQ           R10, R9
+	VBROADCASTF128 16(R9), Y2
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y3
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y4
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y5
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y5, Y5
+	ADDQ           DX, R9
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	CMPQ           R8, $+4
+	JLE            done3
+	VPBROADCASTD   16(AX), Y3
+	VFMADD231PS    Y3, Y5, Y1
+	CMPQ           R8, $+5
+	JLE            done3
+	VPBROADCASTD   20(AX), Y3
+	VFMADD231PS    Y3, Y4, Y1
+	CMPQ           R8, $+6
+	JLE            done3
+	VPBROADCASTD   24(AX), Y3
+	VFMADD231PS    Y3, Y6, Y1
+	CMPQ           R8, $+7
+	JLE            done3
+	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y1
+
+done3:
+	ADDQ    $+32, AX
+	ADDQ    $+32, CX
+	ADDQ    $-8, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y2
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x2F32AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·turned2x2F32AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R12
+	VBROADCASTF128 (R12), Y4
+	VINSERTF128    $0x01, (R12)(BX*4), Y4, Y4
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y5
+	VINSERTF128    $0x01, (R12)(BX*4), Y5, Y5
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y6
+	VINSERTF128    $0x01, (R12)(BX*4), Y6, Y6
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y7
+	VINSERTF128    $0x01, (R12)(BX*4), Y7, Y7
+	ADDQ           BX, R12
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	VPBROADCASTD   (AX), Y5
+	VFMADD231PS    Y5, Y7, Y0
+	VPBROADCASTD   (AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y7, Y2
+	CMPQ           R9, $+1
+	JLE            done2
+	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y6, Y0
+	VPBROADCASTD   4(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y6, Y2
+	CMPQ           R9, $+2
+	JLE            done2
+	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y8, Y0
+	VPBROADCASTD   8(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y8, Y2
+	CMPQ           R9, $+3
+	JLE            done2
+	VPBROADCASTD   12(AX), Y5
+	VFMADD231PS    Y5, Y4, Y0
+	VPBROADCASTD   12(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y2
+	VBROADCASTF128 16(R11), Y4
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y4, Y4
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y5, Y5
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y6, Y6
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y7, Y7
+	ADDQ           BX, R11
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	CMPQ           R9, $+4
+	JLE            done2
+	VPBROADCASTD   16(AX), Y5
+	VFMADD231PS    Y5, Y7, Y0
+	VPBROADCASTD   16(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y7, Y2
+	CMPQ           R9, $+5
+	JLE            done2
+	VPBROADCASTD   20(AX), Y5
+	VFMADD231PS    Y5, Y6, Y0
+	VPBROADCASTD   20(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y6, Y2
+	CMPQ           R9, $+6
+	JLE            done2
+	VPBROADCASTD   24(AX), Y5
+	VFMADD231PS    Y5, Y8, Y0
+	VPBROADCASTD   24(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y8, Y2
+	CMPQ           R9, $+7
+	JLE            done2
+	VPBROADCASTD   28(AX), Y5
+	VFMADD231PS    Y5, Y4, Y0
+	VPBROADCASTD   28(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y2
+
+done2:
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y6
+	VINSERTF128    $0x01, (R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y7
+	VINSERTF128    $0x01, (R10)(BX*4), Y7, Y7
+	ADDQ           BX, R10
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	VPBROADCASTD   (AX), Y5
+	VFMADD231PS    Y5, Y7, Y1
+	VPBROADCASTD   (AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y7, Y3
+	CMPQ           R9, $+1
+	JLE            done3
+	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y6, Y1
+	VPBROADCASTD   4(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y6, Y3
+	CMPQ           R9, $+2
+	JLE            done3
+	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y8, Y1
+	VPBROADCASTD   8(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y8, Y3
+	CMPQ           R9, $+3
+	JLE            done3
+	VPBROADCASTD   12(AX), Y5
+	VFMADD231PS    Y5, Y4, Y1
+	VPBROADCASTD   12(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y3
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y6
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y7
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y7, Y7
+	ADDQ           BX, R10
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	CMPQ           R9, $+4
+	JLE            done3
+	VPBROADCASTD   16(AX), Y5
+	VFMADD231PS    Y5, Y7, Y1
+	VPBROADCASTD   16(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y7, Y3
+	CMPQ           R9, $+5
+	JLE            done3
+	VPBROADCASTD   20(AX), Y5
+	VFMADD231PS    Y5, Y6, Y1
+	VPBROADCASTD   20(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y6, Y3
+	CMPQ           R9, $+6
+	JLE            done3
+	VPBROADCASTD   24(AX), Y5
+	VFMADD231PS    Y5, Y8, Y1
+	VPBROADCASTD   24(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y8, Y3
+	CMPQ           R9, $+7
+	JLE            done3
+	VPBROADCASTD   28(AX), Y5
+	VFMADD231PS    Y5, Y4, Y1
+	VPBROADCASTD   28(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y3
+
+done3:
+	ADDQ    $+32, AX
+	ADDQ    $+32, DX
+	ADDQ    $-8, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y4
+	VADDPS  Y4, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VADDPS  Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y3, Y0
+	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
@@ -2390,125 +2660,129 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned1x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned1F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned1x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         wRow+40(FP), DX
 	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	MOVQ         k+48(FP), DI
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
 
 loop1:
-	MOVQ           CX, R8
-	MOVQ           R8, R9
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
+	MOVQ           CX, R9
 	MOVQ           R9, R10
-	VBROADCASTF128 (R10), Y2
-	VINSERTF128    $0x01, (R10)(DX*4), Y2, Y2
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y3
-	VINSERTF128    $0x01, (R10)(DX*4), Y3, Y3
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y4
-	VINSERTF128    $0x01, (R10)(DX*4), Y4, Y4
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(DX*4), Y5, Y5
-	ADDQ           DX, R10
-	VUNPCKLPS      Y4, Y2, Y6
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R9
+	VBROADCASTF128 (R9), Y1
+	VINSERTF128    $0x01, (R9)(DX*4), Y1, Y1
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y2
+	VINSERTF128    $0x01, (R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y3
+	VINSERTF128    $0x01, (R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y4
+	VINSERTF128    $0x01, (R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VUNPCKLPS      Y3, Y1, Y5
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y4, Y2, Y3
 	VUNPCKHPS      Y4, Y2, Y2
-	VUNPCKLPS      Y5, Y3, Y4
-	VUNPCKHPS      Y5, Y3, Y3
-	VUNPCKLPS      Y4, Y6, Y5
-	VUNPCKHPS      Y4, Y6, Y4
-	VUNPCKLPS      Y3, Y2, Y6
-	VUNPCKHPS      Y3, Y2, Y2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y5, Y3
-	VEXTRACTI128   $0x01, Y3, X7
-	VPACKUSDW      X7, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   (AX), Y7
-	VFMADD231PS    Y7, Y3, Y0
-	CMPQ           DI, $+1
+	VUNPCKLPS      Y3, Y5, Y4
+	VUNPCKHPS      Y3, Y5, Y3
+	VUNPCKLPS      Y2, Y1, Y5
+	VUNPCKHPS      Y2, Y1, Y1
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y4, Y2
+	VEXTRACTI128   $0x01, Y2, X6
+	VPACKUSDW      X6, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   (AX), Y6
+	VFMADD231PS    Y6, Y2, Y0
+	CMPQ           R8, $+1
 	JLE            done2
-	VPSRLD         $0x10, Y5, Y3
-	VEXTRACTI128   $0x01, Y3, X5
-	VPACKUSDW      X5, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   4(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+2
+	VPSRLD         $0x10, Y4, Y2
+	VEXTRACTI128   $0x01, Y2, X4
+	VPACKUSDW      X4, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   4(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+2
 	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y4, Y3
-	VEXTRACTI128   $0x01, Y3, X5
-	VPACKUSDW      X5, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   8(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+3
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y3, Y2
+	VEXTRACTI128   $0x01, Y2, X4
+	VPACKUSDW      X4, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   8(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+3
 	JLE            done2
-	VPSRLD         $0x10, Y4, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   12(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+4
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y6, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   16(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+5
-	JLE            done2
-	VPSRLD         $0x10, Y6, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   20(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+6
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y2, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   24(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+7
-	JLE            done2
-	VPSRLD         $0x10, Y2, Y2
+	VPSRLD         $0x10, Y3, Y2
 	VEXTRACTI128   $0x01, Y2, X3
 	VPACKUSDW      X3, X2, X2
 	VCVTPH2PS      X2, Y2
-	VPBROADCASTD   28(AX), Y3
+	VPBROADCASTD   12(AX), Y3
 	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+4
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y5, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   16(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+5
+	JLE            done2
+	VPSRLD         $0x10, Y5, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   20(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+6
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y1, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   24(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+7
+	JLE            done2
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VCVTPH2PS      X1, Y1
+	VPBROADCASTD   28(AX), Y2
+	VFMADD231PS    Y2, Y1, Y0
+	MOVQ           R10, R9
+	VBROADCASTF128 16(R9), Y1
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y1, Y1
+	ADDQ           DX, R9
 	VBROADCASTF128 16(R9), Y2
 	VINSERTF128    $0x01, 16(R9)(DX*4), Y2, Y2
 	ADDQ           DX, R9
@@ -2518,117 +2792,144 @@ loop1:
 	VBROADCASTF128 16(R9), Y4
 	VINSERTF128    $0x01, 16(R9)(DX*4), Y4, Y4
 	ADDQ           DX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(DX*4), Y5, Y5
-	ADDQ           DX, R9
-	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKLPS      Y3, Y1, Y5
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y4, Y2, Y3
 	VUNPCKHPS      Y4, Y2, Y2
-	VUNPCKLPS      Y5, Y3, Y4
-	VUNPCKHPS      Y5, Y3, Y3
-	VUNPCKLPS      Y4, Y6, Y5
-	VUNPCKHPS      Y4, Y6, Y4
-	VUNPCKLPS      Y3, Y2, Y6
-	VUNPCKHPS      Y3, Y2, Y2
-	CMPQ           DI, $+8
+	VUNPCKLPS      Y3, Y5, Y4
+	VUNPCKHPS      Y3, Y5, Y3
+	VUNPCKLPS      Y2, Y1, Y5
+	VUNPCKHPS      Y2, Y1, Y1
+	CMPQ           R8, $+8
 	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y5, Y3
-	VEXTRACTI128   $0x01, Y3, X7
-	VPACKUSDW      X7, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   32(AX), Y7
-	VFMADD231PS    Y7, Y3, Y0
-	CMPQ           DI, $+9
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y4, Y2
+	VEXTRACTI128   $0x01, Y2, X6
+	VPACKUSDW      X6, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   32(AX), Y6
+	VFMADD231PS    Y6, Y2, Y0
+	CMPQ           R8, $+9
 	JLE            done2
-	VPSRLD         $0x10, Y5, Y3
-	VEXTRACTI128   $0x01, Y3, X5
-	VPACKUSDW      X5, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   36(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+10
+	VPSRLD         $0x10, Y4, Y2
+	VEXTRACTI128   $0x01, Y2, X4
+	VPACKUSDW      X4, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   36(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+10
 	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y4, Y3
-	VEXTRACTI128   $0x01, Y3, X5
-	VPACKUSDW      X5, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   40(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+11
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y3, Y2
+	VEXTRACTI128   $0x01, Y2, X4
+	VPACKUSDW      X4, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   40(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+11
 	JLE            done2
-	VPSRLD         $0x10, Y4, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   44(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+12
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y6, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   48(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+13
-	JLE            done2
-	VPSRLD         $0x10, Y6, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   52(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+14
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y3
-	VANDPS         Y3, Y2, Y3
-	VEXTRACTI128   $0x01, Y3, X4
-	VPACKUSDW      X4, X3, X3
-	VCVTPH2PS      X3, Y3
-	VPBROADCASTD   56(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+15
-	JLE            done2
-	VPSRLD         $0x10, Y2, Y2
+	VPSRLD         $0x10, Y3, Y2
 	VEXTRACTI128   $0x01, Y2, X3
 	VPACKUSDW      X3, X2, X2
 	VCVTPH2PS      X2, Y2
-	VPBROADCASTD   60(AX), Y3
+	VPBROADCASTD   44(AX), Y3
 	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+12
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y5, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   48(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+13
+	JLE            done2
+	VPSRLD         $0x10, Y5, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   52(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+14
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y2
+	VANDPS         Y2, Y1, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   56(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+15
+	JLE            done2
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VCVTPH2PS      X1, Y1
+	VPBROADCASTD   60(AX), Y2
+	VFMADD231PS    Y2, Y1, Y0
 
 done2:
-	MOVQ           R8, R9
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	MOVQ           R9, R8
-	VBROADCASTF128 (R8), Y2
-	VINSERTF128    $0x01, (R8)(DX*4), Y2, Y2
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y3
-	VINSERTF128    $0x01, (R8)(DX*4), Y3, Y3
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y4
-	VINSERTF128    $0x01, (R8)(DX*4), Y4, Y4
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y5
-	VINSERTF128    $0x01, (R8)(DX*4), Y5, Y5
-	ADDQ           DX, R8
+	ADDQ    $+64, AX
+	ADDQ    $+32, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·turned2x1F16AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y2
+	VINSERTF128    $0x01, (R10)(BX*4), Y2, Y2
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y3
+	VINSERTF128    $0x01, (R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
 	VUNPCKLPS      Y4, Y2, Y6
 	VUNPCKHPS      Y4, Y2, Y2
 	VUNPCKLPS      Y5, Y3, Y4
@@ -2643,79 +2944,95 @@ done2:
 	VPACKUSDW      X7, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   (AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	VPBROADCASTD   (AX)(CX*1), Y7
 	VFMADD231PS    Y7, Y3, Y1
-	CMPQ           DI, $+1
-	JLE            done3
+	CMPQ           R9, $+1
+	JLE            done2
 	VPSRLD         $0x10, Y5, Y3
 	VEXTRACTI128   $0x01, Y3, X5
 	VPACKUSDW      X5, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   4(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+2
-	JLE            done3
+	CMPQ           R9, $+2
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y4, Y3
 	VEXTRACTI128   $0x01, Y3, X5
 	VPACKUSDW      X5, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   8(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+3
-	JLE            done3
+	CMPQ           R9, $+3
+	JLE            done2
 	VPSRLD         $0x10, Y4, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   12(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   12(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+4
-	JLE            done3
+	CMPQ           R9, $+4
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y6, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   16(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   16(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+5
-	JLE            done3
+	CMPQ           R9, $+5
+	JLE            done2
 	VPSRLD         $0x10, Y6, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   20(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   20(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+6
-	JLE            done3
+	CMPQ           R9, $+6
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y2, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   24(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   24(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+7
-	JLE            done3
+	CMPQ           R9, $+7
+	JLE            done2
 	VPSRLD         $0x10, Y2, Y2
 	VEXTRACTI128   $0x01, Y2, X3
 	VPACKUSDW      X3, X2, X2
 	VCVTPH2PS      X2, Y2
 	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   28(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y2, Y1
-	MOVQ           R9, R8
-	VBROADCASTF128 16(R8), Y2
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y2, Y2
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y3
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y3, Y3
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y4
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y4, Y4
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y5
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y5, Y5
-	ADDQ           DX, R8
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y2
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y2, Y2
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
 	VUNPCKLPS      Y4, Y2, Y6
 	VUNPCKHPS      Y4, Y2, Y2
 	VUNPCKLPS      Y5, Y3, Y4
@@ -2724,633 +3041,157 @@ done2:
 	VUNPCKHPS      Y4, Y6, Y4
 	VUNPCKLPS      Y3, Y2, Y6
 	VUNPCKHPS      Y3, Y2, Y2
-	CMPQ           DI, $+8
-	JLE            done3
+	CMPQ           R9, $+8
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y5, Y3
 	VEXTRACTI128   $0x01, Y3, X7
 	VPACKUSDW      X7, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   32(AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	VPBROADCASTD   32(AX)(CX*1), Y7
 	VFMADD231PS    Y7, Y3, Y1
-	CMPQ           DI, $+9
-	JLE            done3
+	CMPQ           R9, $+9
+	JLE            done2
 	VPSRLD         $0x10, Y5, Y3
 	VEXTRACTI128   $0x01, Y3, X5
 	VPACKUSDW      X5, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   36(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   36(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+10
-	JLE            done3
+	CMPQ           R9, $+10
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y4, Y3
 	VEXTRACTI128   $0x01, Y3, X5
 	VPACKUSDW      X5, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   40(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   40(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+11
-	JLE            done3
+	CMPQ           R9, $+11
+	JLE            done2
 	VPSRLD         $0x10, Y4, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   44(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   44(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+12
-	JLE            done3
+	CMPQ           R9, $+12
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y6, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   48(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   48(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+13
-	JLE            done3
+	CMPQ           R9, $+13
+	JLE            done2
 	VPSRLD         $0x10, Y6, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   52(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   52(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+14
-	JLE            done3
+	CMPQ           R9, $+14
+	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y3
 	VANDPS         Y3, Y2, Y3
 	VEXTRACTI128   $0x01, Y3, X4
 	VPACKUSDW      X4, X3, X3
 	VCVTPH2PS      X3, Y3
 	VPBROADCASTD   56(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   56(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+15
-	JLE            done3
+	CMPQ           R9, $+15
+	JLE            done2
 	VPSRLD         $0x10, Y2, Y2
 	VEXTRACTI128   $0x01, Y2, X3
 	VPACKUSDW      X3, X2, X2
 	VCVTPH2PS      X2, Y2
 	VPBROADCASTD   60(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   60(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y2, Y1
 
-done3:
+done2:
 	ADDQ    $+64, AX
-	ADDQ    $+32, CX
-	ADDQ    $-16, DI
-	CMPQ    DI, $+0
+	ADDQ    $+32, DX
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
 	VMOVUPS (AX), Y2
 	VADDPS  Y2, Y0, Y0
 	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y1, Y0
-	VMOVUPS Y0, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func turned2F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned2F16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         wRow+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	VPBROADCASTD constants<>+0(SB), Y2
-	VPBROADCASTD constants<>+0(SB), Y3
-	MOVQ         k+48(FP), R8
-
-loop1:
-	MOVQ           DX, R9
-	MOVQ           R9, R10
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R11
-	VBROADCASTF128 (R11), Y4
-	VINSERTF128    $0x01, (R11)(BX*4), Y4, Y4
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y5
-	VINSERTF128    $0x01, (R11)(BX*4), Y5, Y5
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y6
-	VINSERTF128    $0x01, (R11)(BX*4), Y6, Y6
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y7
-	VINSERTF128    $0x01, (R11)(BX*4), Y7, Y7
-	ADDQ           BX, R11
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X9
-	VPACKUSDW      X9, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   (AX), Y9
-	VFMADD231PS    Y9, Y5, Y0
-	VPBROADCASTD   (AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y2
-	CMPQ           R8, $+1
-	JLE            done2
-	VPSRLD         $0x10, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   4(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   4(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+2
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   8(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   8(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+3
-	JLE            done2
-	VPSRLD         $0x10, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   12(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   12(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+4
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   16(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   16(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+5
-	JLE            done2
-	VPSRLD         $0x10, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   20(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   20(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+6
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y4, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   24(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   24(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+7
-	JLE            done2
-	VPSRLD         $0x10, Y4, Y4
-	VEXTRACTI128   $0x01, Y4, X5
-	VPACKUSDW      X5, X4, X4
-	VCVTPH2PS      X4, Y4
-	VPBROADCASTD   28(AX), Y5
-	VFMADD231PS    Y5, Y4, Y0
-	VPBROADCASTD   28(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y2
-	VBROADCASTF128 16(R10), Y4
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y7, Y7
-	ADDQ           BX, R10
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R8, $+8
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X9
-	VPACKUSDW      X9, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   32(AX), Y9
-	VFMADD231PS    Y9, Y5, Y0
-	VPBROADCASTD   32(AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y2
-	CMPQ           R8, $+9
-	JLE            done2
-	VPSRLD         $0x10, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   36(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   36(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+10
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   40(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   40(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+11
-	JLE            done2
-	VPSRLD         $0x10, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   44(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   44(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+12
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   48(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   48(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+13
-	JLE            done2
-	VPSRLD         $0x10, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   52(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   52(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+14
-	JLE            done2
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y4, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   56(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   56(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+15
-	JLE            done2
-	VPSRLD         $0x10, Y4, Y4
-	VEXTRACTI128   $0x01, Y4, X5
-	VPACKUSDW      X5, X4, X4
-	VCVTPH2PS      X4, Y4
-	VPBROADCASTD   60(AX), Y5
-	VFMADD231PS    Y5, Y4, Y0
-	VPBROADCASTD   60(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y2
-
-done2:
-	MOVQ           R9, R10
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R9
-	VBROADCASTF128 (R9), Y4
-	VINSERTF128    $0x01, (R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y5
-	VINSERTF128    $0x01, (R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y6
-	VINSERTF128    $0x01, (R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y7
-	VINSERTF128    $0x01, (R9)(BX*4), Y7, Y7
-	ADDQ           BX, R9
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X9
-	VPACKUSDW      X9, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   (AX), Y9
-	VFMADD231PS    Y9, Y5, Y1
-	VPBROADCASTD   (AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R8, $+1
-	JLE            done3
-	VPSRLD         $0x10, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   4(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   4(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+2
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   8(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   8(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+3
-	JLE            done3
-	VPSRLD         $0x10, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   12(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   12(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+4
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   16(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   16(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+5
-	JLE            done3
-	VPSRLD         $0x10, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   20(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   20(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+6
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y4, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   24(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   24(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+7
-	JLE            done3
-	VPSRLD         $0x10, Y4, Y4
-	VEXTRACTI128   $0x01, Y4, X5
-	VPACKUSDW      X5, X4, X4
-	VCVTPH2PS      X4, Y4
-	VPBROADCASTD   28(AX), Y5
-	VFMADD231PS    Y5, Y4, Y1
-	VPBROADCASTD   28(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y3
-	MOVQ           R10, R9
-	VBROADCASTF128 16(R9), Y4
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y6
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y7
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y7, Y7
-	ADDQ           BX, R9
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R8, $+8
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X9
-	VPACKUSDW      X9, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   32(AX), Y9
-	VFMADD231PS    Y9, Y5, Y1
-	VPBROADCASTD   32(AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R8, $+9
-	JLE            done3
-	VPSRLD         $0x10, Y7, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   36(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   36(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+10
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X7
-	VPACKUSDW      X7, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   40(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   40(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+11
-	JLE            done3
-	VPSRLD         $0x10, Y6, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   44(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   44(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+12
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   48(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   48(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+13
-	JLE            done3
-	VPSRLD         $0x10, Y8, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   52(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   52(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+14
-	JLE            done3
-	VPBROADCASTD   constants<>+8(SB), Y5
-	VANDPS         Y5, Y4, Y5
-	VEXTRACTI128   $0x01, Y5, X6
-	VPACKUSDW      X6, X5, X5
-	VCVTPH2PS      X5, Y5
-	VPBROADCASTD   56(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   56(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+15
-	JLE            done3
-	VPSRLD         $0x10, Y4, Y4
-	VEXTRACTI128   $0x01, Y4, X5
-	VPACKUSDW      X5, X4, X4
-	VCVTPH2PS      X4, Y4
-	VPBROADCASTD   60(AX), Y5
-	VFMADD231PS    Y5, Y4, Y1
-	VPBROADCASTD   60(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y3
-
-done3:
-	ADDQ    $+64, AX
-	ADDQ    $+32, DX
-	ADDQ    $-16, R8
-	CMPQ    R8, $+0
-	JG      loop1
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
-	VMOVUPS (AX), Y4
-	VADDPS  Y4, Y0, Y0
-	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y1, Y0
-	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y0
-	VADDPS  Y0, Y2, Y0
+	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y3, Y0
-	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func turned3F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned3x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned3F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned3x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         wRow+40(FP), BX
 	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
-	MOVQ         k+48(FP), R8
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
 
 loop1:
-	MOVQ           DX, R9
-	MOVQ           R9, R10
-	ADDQ           BX, R9
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R9
-	VBROADCASTF128 (R9), Y3
-	VINSERTF128    $0x01, (R9)(BX*4), Y3, Y3
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y4
-	VINSERTF128    $0x01, (R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y5
-	VINSERTF128    $0x01, (R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y6
-	VINSERTF128    $0x01, (R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y3
+	VINSERTF128    $0x01, (R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y6
+	VINSERTF128    $0x01, (R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
 	VUNPCKLPS      Y5, Y3, Y7
 	VUNPCKHPS      Y5, Y3, Y3
 	VUNPCKLPS      Y6, Y4, Y5
@@ -3370,7 +3211,7 @@ loop1:
 	VFMADD231PS    Y8, Y4, Y1
 	VPBROADCASTD   (AX)(CX*2), Y8
 	VFMADD231PS    Y8, Y4, Y2
-	CMPQ           R8, $+1
+	CMPQ           R9, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y6, Y4
 	VEXTRACTI128   $0x01, Y4, X6
@@ -3382,7 +3223,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   4(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+2
+	CMPQ           R9, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y5, Y4
@@ -3395,7 +3236,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   8(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+3
+	CMPQ           R9, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y5, Y4
 	VEXTRACTI128   $0x01, Y4, X5
@@ -3407,7 +3248,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   12(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+4
+	CMPQ           R9, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y7, Y4
@@ -3420,7 +3261,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   16(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+5
+	CMPQ           R9, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y4
 	VEXTRACTI128   $0x01, Y4, X5
@@ -3432,7 +3273,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   20(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+6
+	CMPQ           R9, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y3, Y4
@@ -3445,7 +3286,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   24(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+7
+	CMPQ           R9, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y3, Y3
 	VEXTRACTI128   $0x01, Y3, X4
@@ -3457,19 +3298,19 @@ loop1:
 	VFMADD231PS    Y4, Y3, Y1
 	VPBROADCASTD   28(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y3, Y2
-	MOVQ           R10, R9
-	VBROADCASTF128 16(R9), Y3
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y3, Y3
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y4
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y6
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y6
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
 	VUNPCKLPS      Y5, Y3, Y7
 	VUNPCKHPS      Y5, Y3, Y3
 	VUNPCKLPS      Y6, Y4, Y5
@@ -3478,7 +3319,7 @@ loop1:
 	VUNPCKHPS      Y5, Y7, Y5
 	VUNPCKLPS      Y4, Y3, Y7
 	VUNPCKHPS      Y4, Y3, Y3
-	CMPQ           R8, $+8
+	CMPQ           R9, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y6, Y4
@@ -3491,7 +3332,7 @@ loop1:
 	VFMADD231PS    Y8, Y4, Y1
 	VPBROADCASTD   32(AX)(CX*2), Y8
 	VFMADD231PS    Y8, Y4, Y2
-	CMPQ           R8, $+9
+	CMPQ           R9, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y6, Y4
 	VEXTRACTI128   $0x01, Y4, X6
@@ -3503,7 +3344,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   36(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+10
+	CMPQ           R9, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y5, Y4
@@ -3516,7 +3357,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   40(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+11
+	CMPQ           R9, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y5, Y4
 	VEXTRACTI128   $0x01, Y4, X5
@@ -3528,7 +3369,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   44(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+12
+	CMPQ           R9, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y7, Y4
@@ -3541,7 +3382,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   48(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+13
+	CMPQ           R9, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y4
 	VEXTRACTI128   $0x01, Y4, X5
@@ -3553,7 +3394,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   52(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+14
+	CMPQ           R9, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y4
 	VANDPS         Y4, Y3, Y4
@@ -3566,7 +3407,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   56(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+15
+	CMPQ           R9, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y3, Y3
 	VEXTRACTI128   $0x01, Y3, X4
@@ -3582,8 +3423,8 @@ loop1:
 done2:
 	ADDQ    $+64, AX
 	ADDQ    $+32, DX
-	ADDQ    $-16, R8
-	CMPQ    R8, $+0
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -3602,9 +3443,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned4F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned4x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned4F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned4x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -3612,45 +3453,46 @@ TEXT ·turned4F16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y4
-	VINSERTF128    $0x01, (R10)(SI*4), Y4, Y4
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y4
+	VINSERTF128    $0x01, (R11)(SI*4), Y4, Y4
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
 	VUNPCKLPS      Y6, Y4, Y8
 	VUNPCKHPS      Y6, Y4, Y4
 	VUNPCKLPS      Y7, Y5, Y6
@@ -3672,7 +3514,7 @@ loop1:
 	VFMADD231PS    Y9, Y5, Y2
 	VPBROADCASTD   (DX), Y9
 	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y5
 	VEXTRACTI128   $0x01, Y5, X7
@@ -3686,7 +3528,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   4(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y6, Y5
@@ -3701,7 +3543,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   8(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y6, Y5
 	VEXTRACTI128   $0x01, Y5, X6
@@ -3715,7 +3557,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   12(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y8, Y5
@@ -3730,7 +3572,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   16(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y5
 	VEXTRACTI128   $0x01, Y5, X6
@@ -3744,7 +3586,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   20(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y4, Y5
@@ -3759,7 +3601,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   24(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y4, Y4
 	VEXTRACTI128   $0x01, Y4, X5
@@ -3773,19 +3615,19 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y2
 	VPBROADCASTD   28(DX), Y5
 	VFMADD231PS    Y5, Y4, Y3
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y4
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y4, Y4
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y4
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y4, Y4
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
 	VUNPCKLPS      Y6, Y4, Y8
 	VUNPCKHPS      Y6, Y4, Y4
 	VUNPCKLPS      Y7, Y5, Y6
@@ -3794,7 +3636,7 @@ loop1:
 	VUNPCKHPS      Y6, Y8, Y6
 	VUNPCKLPS      Y5, Y4, Y8
 	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R9, $+8
+	CMPQ           R10, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y7, Y5
@@ -3809,7 +3651,7 @@ loop1:
 	VFMADD231PS    Y9, Y5, Y2
 	VPBROADCASTD   32(DX), Y9
 	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R9, $+9
+	CMPQ           R10, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y5
 	VEXTRACTI128   $0x01, Y5, X7
@@ -3823,7 +3665,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   36(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+10
+	CMPQ           R10, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y6, Y5
@@ -3838,7 +3680,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   40(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+11
+	CMPQ           R10, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y6, Y5
 	VEXTRACTI128   $0x01, Y5, X6
@@ -3852,7 +3694,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   44(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+12
+	CMPQ           R10, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y8, Y5
@@ -3867,7 +3709,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   48(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+13
+	CMPQ           R10, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y5
 	VEXTRACTI128   $0x01, Y5, X6
@@ -3881,7 +3723,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   52(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+14
+	CMPQ           R10, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y5
 	VANDPS         Y5, Y4, Y5
@@ -3896,7 +3738,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   56(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+15
+	CMPQ           R10, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y4, Y4
 	VEXTRACTI128   $0x01, Y4, X5
@@ -3915,8 +3757,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+32, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -3939,9 +3781,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned5F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned5x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned5F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned5x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -3949,46 +3791,47 @@ TEXT ·turned5F16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y8
-	VINSERTF128    $0x01, (R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y8
+	VINSERTF128    $0x01, (R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
 	VUNPCKLPS      Y7, Y5, Y9
 	VUNPCKHPS      Y7, Y5, Y5
 	VUNPCKLPS      Y8, Y6, Y7
@@ -4012,7 +3855,7 @@ loop1:
 	VFMADD231PS    Y10, Y6, Y3
 	VPBROADCASTD   (DX)(CX*1), Y10
 	VFMADD231PS    Y10, Y6, Y4
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y6
 	VEXTRACTI128   $0x01, Y6, X8
@@ -4028,7 +3871,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   4(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y7, Y6
@@ -4045,7 +3888,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   8(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y6
 	VEXTRACTI128   $0x01, Y6, X7
@@ -4061,7 +3904,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   12(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y9, Y6
@@ -4078,7 +3921,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   16(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y6
 	VEXTRACTI128   $0x01, Y6, X7
@@ -4094,7 +3937,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   20(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y5, Y6
@@ -4111,7 +3954,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   24(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y5, Y5
 	VEXTRACTI128   $0x01, Y5, X6
@@ -4127,19 +3970,19 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y3
 	VPBROADCASTD   28(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y5, Y4
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y8
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y8
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
 	VUNPCKLPS      Y7, Y5, Y9
 	VUNPCKHPS      Y7, Y5, Y5
 	VUNPCKLPS      Y8, Y6, Y7
@@ -4148,7 +3991,7 @@ loop1:
 	VUNPCKHPS      Y7, Y9, Y7
 	VUNPCKLPS      Y6, Y5, Y9
 	VUNPCKHPS      Y6, Y5, Y5
-	CMPQ           R9, $+8
+	CMPQ           R10, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y8, Y6
@@ -4165,7 +4008,7 @@ loop1:
 	VFMADD231PS    Y10, Y6, Y3
 	VPBROADCASTD   32(DX)(CX*1), Y10
 	VFMADD231PS    Y10, Y6, Y4
-	CMPQ           R9, $+9
+	CMPQ           R10, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y6
 	VEXTRACTI128   $0x01, Y6, X8
@@ -4181,7 +4024,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   36(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+10
+	CMPQ           R10, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y7, Y6
@@ -4198,7 +4041,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   40(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+11
+	CMPQ           R10, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y6
 	VEXTRACTI128   $0x01, Y6, X7
@@ -4214,7 +4057,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   44(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+12
+	CMPQ           R10, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y9, Y6
@@ -4231,7 +4074,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   48(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+13
+	CMPQ           R10, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y6
 	VEXTRACTI128   $0x01, Y6, X7
@@ -4247,7 +4090,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   52(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+14
+	CMPQ           R10, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y6
 	VANDPS         Y6, Y5, Y6
@@ -4264,7 +4107,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   56(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+15
+	CMPQ           R10, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y5, Y5
 	VEXTRACTI128   $0x01, Y5, X6
@@ -4285,8 +4128,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+32, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -4313,9 +4156,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned6F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned6x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned6F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned6x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -4323,47 +4166,48 @@ TEXT ·turned6F16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y8
-	VINSERTF128    $0x01, (R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y9
-	VINSERTF128    $0x01, (R10)(SI*4), Y9, Y9
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y8
+	VINSERTF128    $0x01, (R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y9
+	VINSERTF128    $0x01, (R11)(SI*4), Y9, Y9
+	ADDQ           SI, R11
 	VUNPCKLPS      Y8, Y6, Y10
 	VUNPCKHPS      Y8, Y6, Y6
 	VUNPCKLPS      Y9, Y7, Y8
@@ -4389,7 +4233,7 @@ loop1:
 	VFMADD231PS    Y11, Y7, Y4
 	VPBROADCASTD   (DX)(CX*2), Y11
 	VFMADD231PS    Y11, Y7, Y5
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y7
 	VEXTRACTI128   $0x01, Y7, X9
@@ -4407,7 +4251,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   4(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y8, Y7
@@ -4426,7 +4270,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   8(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y7
 	VEXTRACTI128   $0x01, Y7, X8
@@ -4444,7 +4288,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   12(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y10, Y7
@@ -4463,7 +4307,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   16(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y10, Y7
 	VEXTRACTI128   $0x01, Y7, X8
@@ -4481,7 +4325,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   20(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y6, Y7
@@ -4500,7 +4344,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   24(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y6, Y6
 	VEXTRACTI128   $0x01, Y6, X7
@@ -4518,19 +4362,19 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y4
 	VPBROADCASTD   28(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y6, Y5
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y8
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y9
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y9, Y9
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y8
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y9
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y9, Y9
+	ADDQ           SI, R11
 	VUNPCKLPS      Y8, Y6, Y10
 	VUNPCKHPS      Y8, Y6, Y6
 	VUNPCKLPS      Y9, Y7, Y8
@@ -4539,7 +4383,7 @@ loop1:
 	VUNPCKHPS      Y8, Y10, Y8
 	VUNPCKLPS      Y7, Y6, Y10
 	VUNPCKHPS      Y7, Y6, Y6
-	CMPQ           R9, $+8
+	CMPQ           R10, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y9, Y7
@@ -4558,7 +4402,7 @@ loop1:
 	VFMADD231PS    Y11, Y7, Y4
 	VPBROADCASTD   32(DX)(CX*2), Y11
 	VFMADD231PS    Y11, Y7, Y5
-	CMPQ           R9, $+9
+	CMPQ           R10, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y7
 	VEXTRACTI128   $0x01, Y7, X9
@@ -4576,7 +4420,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   36(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+10
+	CMPQ           R10, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y8, Y7
@@ -4595,7 +4439,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   40(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+11
+	CMPQ           R10, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y7
 	VEXTRACTI128   $0x01, Y7, X8
@@ -4613,7 +4457,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   44(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+12
+	CMPQ           R10, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y10, Y7
@@ -4632,7 +4476,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   48(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+13
+	CMPQ           R10, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y10, Y7
 	VEXTRACTI128   $0x01, Y7, X8
@@ -4650,7 +4494,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   52(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+14
+	CMPQ           R10, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y7
 	VANDPS         Y7, Y6, Y7
@@ -4669,7 +4513,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   56(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+15
+	CMPQ           R10, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y6, Y6
 	VEXTRACTI128   $0x01, Y6, X7
@@ -4692,8 +4536,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+32, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -4724,9 +4568,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned7F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned7x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned7F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned7x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -4736,7 +4580,6 @@ TEXT ·turned7F16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -4744,40 +4587,42 @@ TEXT ·turned7F16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y7
-	VINSERTF128    $0x01, (R11)(DI*4), Y7, Y7
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y8
-	VINSERTF128    $0x01, (R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y7
+	VINSERTF128    $0x01, (R12)(DI*4), Y7, Y7
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y8
+	VINSERTF128    $0x01, (R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
 	VUNPCKLPS      Y9, Y7, Y11
 	VUNPCKHPS      Y9, Y7, Y7
 	VUNPCKLPS      Y10, Y8, Y9
@@ -4805,7 +4650,7 @@ loop1:
 	VFMADD231PS    Y12, Y8, Y5
 	VPBROADCASTD   (BX), Y12
 	VFMADD231PS    Y12, Y8, Y6
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y10, Y8
 	VEXTRACTI128   $0x01, Y8, X10
@@ -4825,7 +4670,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   4(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y9, Y8
@@ -4846,7 +4691,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   8(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y8
 	VEXTRACTI128   $0x01, Y8, X9
@@ -4866,7 +4711,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   12(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y11, Y8
@@ -4887,7 +4732,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   16(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y11, Y8
 	VEXTRACTI128   $0x01, Y8, X9
@@ -4907,7 +4752,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   20(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y7, Y8
@@ -4928,7 +4773,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   24(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y7
 	VEXTRACTI128   $0x01, Y7, X8
@@ -4948,19 +4793,19 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y5
 	VPBROADCASTD   28(BX), Y8
 	VFMADD231PS    Y8, Y7, Y6
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y7
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y7, Y7
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y8
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y7
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y7, Y7
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y8
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
 	VUNPCKLPS      Y9, Y7, Y11
 	VUNPCKHPS      Y9, Y7, Y7
 	VUNPCKLPS      Y10, Y8, Y9
@@ -4969,7 +4814,7 @@ loop1:
 	VUNPCKHPS      Y9, Y11, Y9
 	VUNPCKLPS      Y8, Y7, Y11
 	VUNPCKHPS      Y8, Y7, Y7
-	CMPQ           R10, $+8
+	CMPQ           R11, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y10, Y8
@@ -4990,7 +4835,7 @@ loop1:
 	VFMADD231PS    Y12, Y8, Y5
 	VPBROADCASTD   32(BX), Y12
 	VFMADD231PS    Y12, Y8, Y6
-	CMPQ           R10, $+9
+	CMPQ           R11, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y10, Y8
 	VEXTRACTI128   $0x01, Y8, X10
@@ -5010,7 +4855,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   36(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+10
+	CMPQ           R11, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y9, Y8
@@ -5031,7 +4876,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   40(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+11
+	CMPQ           R11, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y8
 	VEXTRACTI128   $0x01, Y8, X9
@@ -5051,7 +4896,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   44(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+12
+	CMPQ           R11, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y11, Y8
@@ -5072,7 +4917,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   48(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+13
+	CMPQ           R11, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y11, Y8
 	VEXTRACTI128   $0x01, Y8, X9
@@ -5092,7 +4937,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   52(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+14
+	CMPQ           R11, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y8
 	VANDPS         Y8, Y7, Y8
@@ -5113,7 +4958,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   56(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+15
+	CMPQ           R11, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y7, Y7
 	VEXTRACTI128   $0x01, Y7, X8
@@ -5139,8 +4984,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+32, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -5175,9 +5020,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned8F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned8x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned8F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned8x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -5187,7 +5032,6 @@ TEXT ·turned8F16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -5196,40 +5040,42 @@ TEXT ·turned8F16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y8
-	VINSERTF128    $0x01, (R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y11
-	VINSERTF128    $0x01, (R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y8
+	VINSERTF128    $0x01, (R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y11
+	VINSERTF128    $0x01, (R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
 	VUNPCKLPS      Y10, Y8, Y12
 	VUNPCKHPS      Y10, Y8, Y8
 	VUNPCKLPS      Y11, Y9, Y10
@@ -5259,7 +5105,7 @@ loop1:
 	VFMADD231PS    Y13, Y9, Y6
 	VPBROADCASTD   (BX)(CX*1), Y13
 	VFMADD231PS    Y13, Y9, Y7
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y11, Y9
 	VEXTRACTI128   $0x01, Y9, X11
@@ -5281,7 +5127,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   4(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y10, Y9
@@ -5304,7 +5150,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   8(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y10, Y9
 	VEXTRACTI128   $0x01, Y9, X10
@@ -5326,7 +5172,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   12(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y12, Y9
@@ -5349,7 +5195,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   16(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y12, Y9
 	VEXTRACTI128   $0x01, Y9, X10
@@ -5371,7 +5217,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   20(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y8, Y9
@@ -5394,7 +5240,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   24(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y8
 	VEXTRACTI128   $0x01, Y8, X9
@@ -5416,19 +5262,19 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y6
 	VPBROADCASTD   28(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y8, Y7
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y8
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y11
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y8
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y11
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
 	VUNPCKLPS      Y10, Y8, Y12
 	VUNPCKHPS      Y10, Y8, Y8
 	VUNPCKLPS      Y11, Y9, Y10
@@ -5437,7 +5283,7 @@ loop1:
 	VUNPCKHPS      Y10, Y12, Y10
 	VUNPCKLPS      Y9, Y8, Y12
 	VUNPCKHPS      Y9, Y8, Y8
-	CMPQ           R10, $+8
+	CMPQ           R11, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y11, Y9
@@ -5460,7 +5306,7 @@ loop1:
 	VFMADD231PS    Y13, Y9, Y6
 	VPBROADCASTD   32(BX)(CX*1), Y13
 	VFMADD231PS    Y13, Y9, Y7
-	CMPQ           R10, $+9
+	CMPQ           R11, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y11, Y9
 	VEXTRACTI128   $0x01, Y9, X11
@@ -5482,7 +5328,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   36(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+10
+	CMPQ           R11, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y10, Y9
@@ -5505,7 +5351,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   40(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+11
+	CMPQ           R11, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y10, Y9
 	VEXTRACTI128   $0x01, Y9, X10
@@ -5527,7 +5373,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   44(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+12
+	CMPQ           R11, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y12, Y9
@@ -5550,7 +5396,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   48(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+13
+	CMPQ           R11, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y12, Y9
 	VEXTRACTI128   $0x01, Y9, X10
@@ -5572,7 +5418,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   52(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+14
+	CMPQ           R11, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y9
 	VANDPS         Y9, Y8, Y9
@@ -5595,7 +5441,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   56(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+15
+	CMPQ           R11, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y8, Y8
 	VEXTRACTI128   $0x01, Y8, X9
@@ -5623,8 +5469,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+32, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -5663,9 +5509,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned9F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned9x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·turned9F16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned9x1F16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -5675,7 +5521,6 @@ TEXT ·turned9F16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -5685,40 +5530,42 @@ TEXT ·turned9F16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
 	VPBROADCASTD constants<>+0(SB), Y8
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y11
-	VINSERTF128    $0x01, (R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y12
-	VINSERTF128    $0x01, (R11)(DI*4), Y12, Y12
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y11
+	VINSERTF128    $0x01, (R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y12
+	VINSERTF128    $0x01, (R12)(DI*4), Y12, Y12
+	ADDQ           DI, R12
 	VUNPCKLPS      Y11, Y9, Y13
 	VUNPCKHPS      Y11, Y9, Y9
 	VUNPCKLPS      Y12, Y10, Y11
@@ -5750,7 +5597,7 @@ loop1:
 	VFMADD231PS    Y14, Y10, Y7
 	VPBROADCASTD   (BX)(CX*2), Y14
 	VFMADD231PS    Y14, Y10, Y8
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPSRLD         $0x10, Y12, Y10
 	VEXTRACTI128   $0x01, Y10, X12
@@ -5774,7 +5621,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   4(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y11, Y10
@@ -5799,7 +5646,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   8(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPSRLD         $0x10, Y11, Y10
 	VEXTRACTI128   $0x01, Y10, X11
@@ -5823,7 +5670,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   12(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y13, Y10
@@ -5848,7 +5695,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   16(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPSRLD         $0x10, Y13, Y10
 	VEXTRACTI128   $0x01, Y10, X11
@@ -5872,7 +5719,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   20(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y9, Y10
@@ -5897,7 +5744,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   24(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y9
 	VEXTRACTI128   $0x01, Y9, X10
@@ -5921,19 +5768,19 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y7
 	VPBROADCASTD   28(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y9, Y8
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y11
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y12
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y12, Y12
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y11
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y12
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y12, Y12
+	ADDQ           DI, R12
 	VUNPCKLPS      Y11, Y9, Y13
 	VUNPCKHPS      Y11, Y9, Y9
 	VUNPCKLPS      Y12, Y10, Y11
@@ -5942,7 +5789,7 @@ loop1:
 	VUNPCKHPS      Y11, Y13, Y11
 	VUNPCKLPS      Y10, Y9, Y13
 	VUNPCKHPS      Y10, Y9, Y9
-	CMPQ           R10, $+8
+	CMPQ           R11, $+8
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y12, Y10
@@ -5967,7 +5814,7 @@ loop1:
 	VFMADD231PS    Y14, Y10, Y7
 	VPBROADCASTD   32(BX)(CX*2), Y14
 	VFMADD231PS    Y14, Y10, Y8
-	CMPQ           R10, $+9
+	CMPQ           R11, $+9
 	JLE            done2
 	VPSRLD         $0x10, Y12, Y10
 	VEXTRACTI128   $0x01, Y10, X12
@@ -5991,7 +5838,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   36(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+10
+	CMPQ           R11, $+10
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y11, Y10
@@ -6016,7 +5863,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   40(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+11
+	CMPQ           R11, $+11
 	JLE            done2
 	VPSRLD         $0x10, Y11, Y10
 	VEXTRACTI128   $0x01, Y10, X11
@@ -6040,7 +5887,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   44(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+12
+	CMPQ           R11, $+12
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y13, Y10
@@ -6065,7 +5912,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   48(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+13
+	CMPQ           R11, $+13
 	JLE            done2
 	VPSRLD         $0x10, Y13, Y10
 	VEXTRACTI128   $0x01, Y10, X11
@@ -6089,7 +5936,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   52(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+14
+	CMPQ           R11, $+14
 	JLE            done2
 	VPBROADCASTD   constants<>+8(SB), Y10
 	VANDPS         Y10, Y9, Y10
@@ -6114,7 +5961,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   56(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+15
+	CMPQ           R11, $+15
 	JLE            done2
 	VPSRLD         $0x10, Y9, Y9
 	VEXTRACTI128   $0x01, Y9, X10
@@ -6144,8 +5991,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+32, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -6184,6 +6031,923 @@ done2:
 	VMOVUPS (AX), Y0
 	VADDPS  Y0, Y8, Y0
 	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned1x2F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·turned1x2F16AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ           CX, R9
+	MOVQ           R9, R10
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R11
+	VBROADCASTF128 (R11), Y2
+	VINSERTF128    $0x01, (R11)(DX*4), Y2, Y2
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y3
+	VINSERTF128    $0x01, (R11)(DX*4), Y3, Y3
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y4
+	VINSERTF128    $0x01, (R11)(DX*4), Y4, Y4
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(DX*4), Y5, Y5
+	ADDQ           DX, R11
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X7
+	VPACKUSDW      X7, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   (AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	CMPQ           R8, $+1
+	JLE            done2
+	VPSRLD         $0x10, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+2
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+3
+	JLE            done2
+	VPSRLD         $0x10, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   12(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+4
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   16(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+5
+	JLE            done2
+	VPSRLD         $0x10, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   20(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+6
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y2, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   24(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+7
+	JLE            done2
+	VPSRLD         $0x10, Y2, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VBROADCASTF128 16(R10), Y2
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y2, Y2
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y3, Y3
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y4, Y4
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y5, Y5
+	ADDQ           DX, R10
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	CMPQ           R8, $+8
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X7
+	VPACKUSDW      X7, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   32(AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	CMPQ           R8, $+9
+	JLE            done2
+	VPSRLD         $0x10, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   36(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+10
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   40(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+11
+	JLE            done2
+	VPSRLD         $0x10, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   44(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+12
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   48(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+13
+	JLE            done2
+	VPSRLD         $0x10, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   52(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+14
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y2, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   56(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+15
+	JLE            done2
+	VPSRLD         $0x10, Y2, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   60(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+
+done2:
+	MOVQ           R9, R10
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R9
+	VBROADCASTF128 (R9), Y2
+	VINSERTF128    $0x01, (R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y3
+	VINSERTF128    $0x01, (R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y4
+	VINSERTF128    $0x01, (R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y5
+	VINSERTF128    $0x01, (R9)(DX*4), Y5, Y5
+	ADDQ           DX, R9
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X7
+	VPACKUSDW      X7, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   (AX), Y7
+	VFMADD231PS    Y7, Y3, Y1
+	CMPQ           R8, $+1
+	JLE            done3
+	VPSRLD         $0x10, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+2
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+3
+	JLE            done3
+	VPSRLD         $0x10, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   12(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+4
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   16(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+5
+	JLE            done3
+	VPSRLD         $0x10, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   20(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+6
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y2, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   24(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+7
+	JLE            done3
+	VPSRLD         $0x10, Y2, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y1
+	MOVQ           R10, R9
+	VBROADCASTF128 16(R9), Y2
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y3
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y4
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y5
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y5, Y5
+	ADDQ           DX, R9
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	CMPQ           R8, $+8
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X7
+	VPACKUSDW      X7, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   32(AX), Y7
+	VFMADD231PS    Y7, Y3, Y1
+	CMPQ           R8, $+9
+	JLE            done3
+	VPSRLD         $0x10, Y5, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   36(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+10
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X5
+	VPACKUSDW      X5, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   40(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+11
+	JLE            done3
+	VPSRLD         $0x10, Y4, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   44(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+12
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   48(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+13
+	JLE            done3
+	VPSRLD         $0x10, Y6, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   52(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+14
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y3
+	VANDPS         Y3, Y2, Y3
+	VEXTRACTI128   $0x01, Y3, X4
+	VPACKUSDW      X4, X3, X3
+	VCVTPH2PS      X3, Y3
+	VPBROADCASTD   56(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+15
+	JLE            done3
+	VPSRLD         $0x10, Y2, Y2
+	VEXTRACTI128   $0x01, Y2, X3
+	VPACKUSDW      X3, X2, X2
+	VCVTPH2PS      X2, Y2
+	VPBROADCASTD   60(AX), Y3
+	VFMADD231PS    Y3, Y2, Y1
+
+done3:
+	ADDQ    $+64, AX
+	ADDQ    $+32, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y2
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x2F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·turned2x2F16AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R12
+	VBROADCASTF128 (R12), Y4
+	VINSERTF128    $0x01, (R12)(BX*4), Y4, Y4
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y5
+	VINSERTF128    $0x01, (R12)(BX*4), Y5, Y5
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y6
+	VINSERTF128    $0x01, (R12)(BX*4), Y6, Y6
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y7
+	VINSERTF128    $0x01, (R12)(BX*4), Y7, Y7
+	ADDQ           BX, R12
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X9
+	VPACKUSDW      X9, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   (AX), Y9
+	VFMADD231PS    Y9, Y5, Y0
+	VPBROADCASTD   (AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y2
+	CMPQ           R9, $+1
+	JLE            done2
+	VPSRLD         $0x10, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   4(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   4(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+2
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   8(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   8(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+3
+	JLE            done2
+	VPSRLD         $0x10, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   12(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   12(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+4
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   16(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   16(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+5
+	JLE            done2
+	VPSRLD         $0x10, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   20(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   20(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+6
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y4, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   24(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   24(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+7
+	JLE            done2
+	VPSRLD         $0x10, Y4, Y4
+	VEXTRACTI128   $0x01, Y4, X5
+	VPACKUSDW      X5, X4, X4
+	VCVTPH2PS      X4, Y4
+	VPBROADCASTD   28(AX), Y5
+	VFMADD231PS    Y5, Y4, Y0
+	VPBROADCASTD   28(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y2
+	VBROADCASTF128 16(R11), Y4
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y4, Y4
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y5, Y5
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y6, Y6
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y7, Y7
+	ADDQ           BX, R11
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	CMPQ           R9, $+8
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X9
+	VPACKUSDW      X9, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   32(AX), Y9
+	VFMADD231PS    Y9, Y5, Y0
+	VPBROADCASTD   32(AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y2
+	CMPQ           R9, $+9
+	JLE            done2
+	VPSRLD         $0x10, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   36(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   36(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+10
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   40(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   40(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+11
+	JLE            done2
+	VPSRLD         $0x10, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   44(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   44(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+12
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   48(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   48(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+13
+	JLE            done2
+	VPSRLD         $0x10, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   52(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   52(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+14
+	JLE            done2
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y4, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   56(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   56(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+15
+	JLE            done2
+	VPSRLD         $0x10, Y4, Y4
+	VEXTRACTI128   $0x01, Y4, X5
+	VPACKUSDW      X5, X4, X4
+	VCVTPH2PS      X4, Y4
+	VPBROADCASTD   60(AX), Y5
+	VFMADD231PS    Y5, Y4, Y0
+	VPBROADCASTD   60(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y2
+
+done2:
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y6
+	VINSERTF128    $0x01, (R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y7
+	VINSERTF128    $0x01, (R10)(BX*4), Y7, Y7
+	ADDQ           BX, R10
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X9
+	VPACKUSDW      X9, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   (AX), Y9
+	VFMADD231PS    Y9, Y5, Y1
+	VPBROADCASTD   (AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y3
+	CMPQ           R9, $+1
+	JLE            done3
+	VPSRLD         $0x10, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   4(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   4(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+2
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   8(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   8(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+3
+	JLE            done3
+	VPSRLD         $0x10, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   12(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   12(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+4
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   16(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   16(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+5
+	JLE            done3
+	VPSRLD         $0x10, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   20(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   20(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+6
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y4, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   24(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   24(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+7
+	JLE            done3
+	VPSRLD         $0x10, Y4, Y4
+	VEXTRACTI128   $0x01, Y4, X5
+	VPACKUSDW      X5, X4, X4
+	VCVTPH2PS      X4, Y4
+	VPBROADCASTD   28(AX), Y5
+	VFMADD231PS    Y5, Y4, Y1
+	VPBROADCASTD   28(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y3
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y6
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y7
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y7, Y7
+	ADDQ           BX, R10
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	CMPQ           R9, $+8
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X9
+	VPACKUSDW      X9, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   32(AX), Y9
+	VFMADD231PS    Y9, Y5, Y1
+	VPBROADCASTD   32(AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y3
+	CMPQ           R9, $+9
+	JLE            done3
+	VPSRLD         $0x10, Y7, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   36(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   36(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+10
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X7
+	VPACKUSDW      X7, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   40(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   40(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+11
+	JLE            done3
+	VPSRLD         $0x10, Y6, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   44(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   44(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+12
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   48(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   48(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+13
+	JLE            done3
+	VPSRLD         $0x10, Y8, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   52(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   52(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+14
+	JLE            done3
+	VPBROADCASTD   constants<>+8(SB), Y5
+	VANDPS         Y5, Y4, Y5
+	VEXTRACTI128   $0x01, Y5, X6
+	VPACKUSDW      X6, X5, X5
+	VCVTPH2PS      X5, Y5
+	VPBROADCASTD   56(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   56(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+15
+	JLE            done3
+	VPSRLD         $0x10, Y4, Y4
+	VEXTRACTI128   $0x01, Y4, X5
+	VPACKUSDW      X5, X4, X4
+	VCVTPH2PS      X4, Y4
+	VPBROADCASTD   60(AX), Y5
+	VFMADD231PS    Y5, Y4, Y1
+	VPBROADCASTD   60(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y3
+
+done3:
+	ADDQ    $+64, AX
+	ADDQ    $+32, DX
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y4
+	VADDPS  Y4, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VADDPS  Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y3, Y0
+	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
@@ -6354,101 +7118,105 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned1x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned1BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned1x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         wRow+40(FP), DX
 	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	MOVQ         k+48(FP), DI
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
 
 loop1:
-	MOVQ           CX, R8
-	MOVQ           R8, R9
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
+	MOVQ           CX, R9
 	MOVQ           R9, R10
-	VBROADCASTF128 (R10), Y2
-	VINSERTF128    $0x01, (R10)(DX*4), Y2, Y2
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y3
-	VINSERTF128    $0x01, (R10)(DX*4), Y3, Y3
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y4
-	VINSERTF128    $0x01, (R10)(DX*4), Y4, Y4
-	ADDQ           DX, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(DX*4), Y5, Y5
-	ADDQ           DX, R10
-	VUNPCKLPS      Y4, Y2, Y6
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R9
+	VBROADCASTF128 (R9), Y1
+	VINSERTF128    $0x01, (R9)(DX*4), Y1, Y1
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y2
+	VINSERTF128    $0x01, (R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y3
+	VINSERTF128    $0x01, (R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y4
+	VINSERTF128    $0x01, (R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VUNPCKLPS      Y3, Y1, Y5
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y4, Y2, Y3
 	VUNPCKHPS      Y4, Y2, Y2
-	VUNPCKLPS      Y5, Y3, Y4
-	VUNPCKHPS      Y5, Y3, Y3
-	VUNPCKLPS      Y4, Y6, Y5
-	VUNPCKHPS      Y4, Y6, Y4
-	VUNPCKLPS      Y3, Y2, Y6
-	VUNPCKHPS      Y3, Y2, Y2
-	VPSLLD         $0x10, Y5, Y3
-	VPBROADCASTD   (AX), Y7
-	VFMADD231PS    Y7, Y3, Y0
-	CMPQ           DI, $+1
+	VUNPCKLPS      Y3, Y5, Y4
+	VUNPCKHPS      Y3, Y5, Y3
+	VUNPCKLPS      Y2, Y1, Y5
+	VUNPCKHPS      Y2, Y1, Y1
+	VPSLLD         $0x10, Y4, Y2
+	VPBROADCASTD   (AX), Y6
+	VFMADD231PS    Y6, Y2, Y0
+	CMPQ           R8, $+1
 	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y5, Y3
-	VPBROADCASTD   4(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+2
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y4, Y2
+	VPBROADCASTD   4(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+2
 	JLE            done2
-	VPSLLD         $0x10, Y4, Y3
-	VPBROADCASTD   8(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+3
+	VPSLLD         $0x10, Y3, Y2
+	VPBROADCASTD   8(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+3
 	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y4, Y3
-	VPBROADCASTD   12(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+4
-	JLE            done2
-	VPSLLD         $0x10, Y6, Y3
-	VPBROADCASTD   16(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+5
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y6, Y3
-	VPBROADCASTD   20(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+6
-	JLE            done2
-	VPSLLD         $0x10, Y2, Y3
-	VPBROADCASTD   24(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+7
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y2, Y2
-	VPBROADCASTD   28(AX), Y3
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y3, Y2
+	VPBROADCASTD   12(AX), Y3
 	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+4
+	JLE            done2
+	VPSLLD         $0x10, Y5, Y2
+	VPBROADCASTD   16(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+5
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y5, Y2
+	VPBROADCASTD   20(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+6
+	JLE            done2
+	VPSLLD         $0x10, Y1, Y2
+	VPBROADCASTD   24(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+7
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y1, Y1
+	VPBROADCASTD   28(AX), Y2
+	VFMADD231PS    Y2, Y1, Y0
+	MOVQ           R10, R9
+	VBROADCASTF128 16(R9), Y1
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y1, Y1
+	ADDQ           DX, R9
 	VBROADCASTF128 16(R9), Y2
 	VINSERTF128    $0x01, 16(R9)(DX*4), Y2, Y2
 	ADDQ           DX, R9
@@ -6458,93 +7226,120 @@ loop1:
 	VBROADCASTF128 16(R9), Y4
 	VINSERTF128    $0x01, 16(R9)(DX*4), Y4, Y4
 	ADDQ           DX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(DX*4), Y5, Y5
-	ADDQ           DX, R9
-	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKLPS      Y3, Y1, Y5
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y4, Y2, Y3
 	VUNPCKHPS      Y4, Y2, Y2
-	VUNPCKLPS      Y5, Y3, Y4
-	VUNPCKHPS      Y5, Y3, Y3
-	VUNPCKLPS      Y4, Y6, Y5
-	VUNPCKHPS      Y4, Y6, Y4
-	VUNPCKLPS      Y3, Y2, Y6
-	VUNPCKHPS      Y3, Y2, Y2
-	CMPQ           DI, $+8
+	VUNPCKLPS      Y3, Y5, Y4
+	VUNPCKHPS      Y3, Y5, Y3
+	VUNPCKLPS      Y2, Y1, Y5
+	VUNPCKHPS      Y2, Y1, Y1
+	CMPQ           R8, $+8
 	JLE            done2
-	VPSLLD         $0x10, Y5, Y3
-	VPBROADCASTD   32(AX), Y7
-	VFMADD231PS    Y7, Y3, Y0
-	CMPQ           DI, $+9
+	VPSLLD         $0x10, Y4, Y2
+	VPBROADCASTD   32(AX), Y6
+	VFMADD231PS    Y6, Y2, Y0
+	CMPQ           R8, $+9
 	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y5, Y3
-	VPBROADCASTD   36(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+10
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y4, Y2
+	VPBROADCASTD   36(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+10
 	JLE            done2
-	VPSLLD         $0x10, Y4, Y3
-	VPBROADCASTD   40(AX), Y5
-	VFMADD231PS    Y5, Y3, Y0
-	CMPQ           DI, $+11
+	VPSLLD         $0x10, Y3, Y2
+	VPBROADCASTD   40(AX), Y4
+	VFMADD231PS    Y4, Y2, Y0
+	CMPQ           R8, $+11
 	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y4, Y3
-	VPBROADCASTD   44(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+12
-	JLE            done2
-	VPSLLD         $0x10, Y6, Y3
-	VPBROADCASTD   48(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+13
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y6, Y3
-	VPBROADCASTD   52(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+14
-	JLE            done2
-	VPSLLD         $0x10, Y2, Y3
-	VPBROADCASTD   56(AX), Y4
-	VFMADD231PS    Y4, Y3, Y0
-	CMPQ           DI, $+15
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y3
-	VANDPS         Y3, Y2, Y2
-	VPBROADCASTD   60(AX), Y3
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y3, Y2
+	VPBROADCASTD   44(AX), Y3
 	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+12
+	JLE            done2
+	VPSLLD         $0x10, Y5, Y2
+	VPBROADCASTD   48(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+13
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y5, Y2
+	VPBROADCASTD   52(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+14
+	JLE            done2
+	VPSLLD         $0x10, Y1, Y2
+	VPBROADCASTD   56(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	CMPQ           R8, $+15
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y2
+	VANDPS         Y2, Y1, Y1
+	VPBROADCASTD   60(AX), Y2
+	VFMADD231PS    Y2, Y1, Y0
 
 done2:
-	MOVQ           R8, R9
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	ADDQ           DX, R8
-	PREFETCHT1     (BX)
-	ADDQ           SI, BX
-	ADDQ           DX, R8
-	MOVQ           R9, R8
-	VBROADCASTF128 (R8), Y2
-	VINSERTF128    $0x01, (R8)(DX*4), Y2, Y2
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y3
-	VINSERTF128    $0x01, (R8)(DX*4), Y3, Y3
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y4
-	VINSERTF128    $0x01, (R8)(DX*4), Y4, Y4
-	ADDQ           DX, R8
-	VBROADCASTF128 (R8), Y5
-	VINSERTF128    $0x01, (R8)(DX*4), Y5, Y5
-	ADDQ           DX, R8
+	ADDQ    $+64, AX
+	ADDQ    $+32, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·turned2x1BF16AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y2
+	VINSERTF128    $0x01, (R10)(BX*4), Y2, Y2
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y3
+	VINSERTF128    $0x01, (R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
 	VUNPCKLPS      Y4, Y2, Y6
 	VUNPCKHPS      Y4, Y2, Y2
 	VUNPCKLPS      Y5, Y3, Y4
@@ -6555,59 +7350,75 @@ done2:
 	VUNPCKHPS      Y3, Y2, Y2
 	VPSLLD         $0x10, Y5, Y3
 	VPBROADCASTD   (AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	VPBROADCASTD   (AX)(CX*1), Y7
 	VFMADD231PS    Y7, Y3, Y1
-	CMPQ           DI, $+1
-	JLE            done3
+	CMPQ           R9, $+1
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y5, Y3
 	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   4(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+2
-	JLE            done3
+	CMPQ           R9, $+2
+	JLE            done2
 	VPSLLD         $0x10, Y4, Y3
 	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   8(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+3
-	JLE            done3
+	CMPQ           R9, $+3
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y4, Y3
 	VPBROADCASTD   12(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   12(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+4
-	JLE            done3
+	CMPQ           R9, $+4
+	JLE            done2
 	VPSLLD         $0x10, Y6, Y3
 	VPBROADCASTD   16(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   16(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+5
-	JLE            done3
+	CMPQ           R9, $+5
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y6, Y3
 	VPBROADCASTD   20(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   20(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+6
-	JLE            done3
+	CMPQ           R9, $+6
+	JLE            done2
 	VPSLLD         $0x10, Y2, Y3
 	VPBROADCASTD   24(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   24(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+7
-	JLE            done3
+	CMPQ           R9, $+7
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y2, Y2
 	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   28(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y2, Y1
-	MOVQ           R9, R8
-	VBROADCASTF128 16(R8), Y2
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y2, Y2
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y3
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y3, Y3
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y4
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y4, Y4
-	ADDQ           DX, R8
-	VBROADCASTF128 16(R8), Y5
-	VINSERTF128    $0x01, 16(R8)(DX*4), Y5, Y5
-	ADDQ           DX, R8
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y2
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y2, Y2
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
 	VUNPCKLPS      Y4, Y2, Y6
 	VUNPCKHPS      Y4, Y2, Y2
 	VUNPCKLPS      Y5, Y3, Y4
@@ -6616,513 +7427,133 @@ done2:
 	VUNPCKHPS      Y4, Y6, Y4
 	VUNPCKLPS      Y3, Y2, Y6
 	VUNPCKHPS      Y3, Y2, Y2
-	CMPQ           DI, $+8
-	JLE            done3
+	CMPQ           R9, $+8
+	JLE            done2
 	VPSLLD         $0x10, Y5, Y3
 	VPBROADCASTD   32(AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	VPBROADCASTD   32(AX)(CX*1), Y7
 	VFMADD231PS    Y7, Y3, Y1
-	CMPQ           DI, $+9
-	JLE            done3
+	CMPQ           R9, $+9
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y5, Y3
 	VPBROADCASTD   36(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   36(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+10
-	JLE            done3
+	CMPQ           R9, $+10
+	JLE            done2
 	VPSLLD         $0x10, Y4, Y3
 	VPBROADCASTD   40(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	VPBROADCASTD   40(AX)(CX*1), Y5
 	VFMADD231PS    Y5, Y3, Y1
-	CMPQ           DI, $+11
-	JLE            done3
+	CMPQ           R9, $+11
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y4, Y3
 	VPBROADCASTD   44(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   44(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+12
-	JLE            done3
+	CMPQ           R9, $+12
+	JLE            done2
 	VPSLLD         $0x10, Y6, Y3
 	VPBROADCASTD   48(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   48(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+13
-	JLE            done3
+	CMPQ           R9, $+13
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y6, Y3
 	VPBROADCASTD   52(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   52(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+14
-	JLE            done3
+	CMPQ           R9, $+14
+	JLE            done2
 	VPSLLD         $0x10, Y2, Y3
 	VPBROADCASTD   56(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	VPBROADCASTD   56(AX)(CX*1), Y4
 	VFMADD231PS    Y4, Y3, Y1
-	CMPQ           DI, $+15
-	JLE            done3
+	CMPQ           R9, $+15
+	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y3
 	VANDPS         Y3, Y2, Y2
 	VPBROADCASTD   60(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VPBROADCASTD   60(AX)(CX*1), Y3
 	VFMADD231PS    Y3, Y2, Y1
 
-done3:
+done2:
 	ADDQ    $+64, AX
-	ADDQ    $+32, CX
-	ADDQ    $-16, DI
-	CMPQ    DI, $+0
+	ADDQ    $+32, DX
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
 	VMOVUPS (AX), Y2
 	VADDPS  Y2, Y0, Y0
 	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y1, Y0
-	VMOVUPS Y0, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func turned2BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned2BF16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         wRow+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	VPBROADCASTD constants<>+0(SB), Y2
-	VPBROADCASTD constants<>+0(SB), Y3
-	MOVQ         k+48(FP), R8
-
-loop1:
-	MOVQ           DX, R9
-	MOVQ           R9, R10
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R11
-	VBROADCASTF128 (R11), Y4
-	VINSERTF128    $0x01, (R11)(BX*4), Y4, Y4
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y5
-	VINSERTF128    $0x01, (R11)(BX*4), Y5, Y5
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y6
-	VINSERTF128    $0x01, (R11)(BX*4), Y6, Y6
-	ADDQ           BX, R11
-	VBROADCASTF128 (R11), Y7
-	VINSERTF128    $0x01, (R11)(BX*4), Y7, Y7
-	ADDQ           BX, R11
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	VPSLLD         $0x10, Y7, Y5
-	VPBROADCASTD   (AX), Y9
-	VFMADD231PS    Y9, Y5, Y0
-	VPBROADCASTD   (AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y2
-	CMPQ           R8, $+1
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VPBROADCASTD   4(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   4(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+2
-	JLE            done2
-	VPSLLD         $0x10, Y6, Y5
-	VPBROADCASTD   8(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   8(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+3
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VPBROADCASTD   12(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   12(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+4
-	JLE            done2
-	VPSLLD         $0x10, Y8, Y5
-	VPBROADCASTD   16(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   16(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+5
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VPBROADCASTD   20(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   20(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+6
-	JLE            done2
-	VPSLLD         $0x10, Y4, Y5
-	VPBROADCASTD   24(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   24(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+7
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y4, Y4
-	VPBROADCASTD   28(AX), Y5
-	VFMADD231PS    Y5, Y4, Y0
-	VPBROADCASTD   28(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y2
-	VBROADCASTF128 16(R10), Y4
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
-	ADDQ           BX, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(BX*4), Y7, Y7
-	ADDQ           BX, R10
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R8, $+8
-	JLE            done2
-	VPSLLD         $0x10, Y7, Y5
-	VPBROADCASTD   32(AX), Y9
-	VFMADD231PS    Y9, Y5, Y0
-	VPBROADCASTD   32(AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y2
-	CMPQ           R8, $+9
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VPBROADCASTD   36(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   36(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+10
-	JLE            done2
-	VPSLLD         $0x10, Y6, Y5
-	VPBROADCASTD   40(AX), Y7
-	VFMADD231PS    Y7, Y5, Y0
-	VPBROADCASTD   40(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y2
-	CMPQ           R8, $+11
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VPBROADCASTD   44(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   44(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+12
-	JLE            done2
-	VPSLLD         $0x10, Y8, Y5
-	VPBROADCASTD   48(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   48(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+13
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VPBROADCASTD   52(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   52(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+14
-	JLE            done2
-	VPSLLD         $0x10, Y4, Y5
-	VPBROADCASTD   56(AX), Y6
-	VFMADD231PS    Y6, Y5, Y0
-	VPBROADCASTD   56(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y2
-	CMPQ           R8, $+15
-	JLE            done2
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y4, Y4
-	VPBROADCASTD   60(AX), Y5
-	VFMADD231PS    Y5, Y4, Y0
-	VPBROADCASTD   60(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y2
-
-done2:
-	MOVQ           R9, R10
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
-	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R9
-	VBROADCASTF128 (R9), Y4
-	VINSERTF128    $0x01, (R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y5
-	VINSERTF128    $0x01, (R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y6
-	VINSERTF128    $0x01, (R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y7
-	VINSERTF128    $0x01, (R9)(BX*4), Y7, Y7
-	ADDQ           BX, R9
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	VPSLLD         $0x10, Y7, Y5
-	VPBROADCASTD   (AX), Y9
-	VFMADD231PS    Y9, Y5, Y1
-	VPBROADCASTD   (AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R8, $+1
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VPBROADCASTD   4(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   4(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+2
-	JLE            done3
-	VPSLLD         $0x10, Y6, Y5
-	VPBROADCASTD   8(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   8(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+3
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VPBROADCASTD   12(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   12(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+4
-	JLE            done3
-	VPSLLD         $0x10, Y8, Y5
-	VPBROADCASTD   16(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   16(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+5
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VPBROADCASTD   20(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   20(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+6
-	JLE            done3
-	VPSLLD         $0x10, Y4, Y5
-	VPBROADCASTD   24(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   24(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+7
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y4, Y4
-	VPBROADCASTD   28(AX), Y5
-	VFMADD231PS    Y5, Y4, Y1
-	VPBROADCASTD   28(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y3
-	MOVQ           R10, R9
-	VBROADCASTF128 16(R9), Y4
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y6
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y7
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y7, Y7
-	ADDQ           BX, R9
-	VUNPCKLPS      Y6, Y4, Y8
-	VUNPCKHPS      Y6, Y4, Y4
-	VUNPCKLPS      Y7, Y5, Y6
-	VUNPCKHPS      Y7, Y5, Y5
-	VUNPCKLPS      Y6, Y8, Y7
-	VUNPCKHPS      Y6, Y8, Y6
-	VUNPCKLPS      Y5, Y4, Y8
-	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R8, $+8
-	JLE            done3
-	VPSLLD         $0x10, Y7, Y5
-	VPBROADCASTD   32(AX), Y9
-	VFMADD231PS    Y9, Y5, Y1
-	VPBROADCASTD   32(AX)(CX*1), Y9
-	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R8, $+9
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y7, Y5
-	VPBROADCASTD   36(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   36(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+10
-	JLE            done3
-	VPSLLD         $0x10, Y6, Y5
-	VPBROADCASTD   40(AX), Y7
-	VFMADD231PS    Y7, Y5, Y1
-	VPBROADCASTD   40(AX)(CX*1), Y7
-	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R8, $+11
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y6, Y5
-	VPBROADCASTD   44(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   44(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+12
-	JLE            done3
-	VPSLLD         $0x10, Y8, Y5
-	VPBROADCASTD   48(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   48(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+13
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y8, Y5
-	VPBROADCASTD   52(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   52(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+14
-	JLE            done3
-	VPSLLD         $0x10, Y4, Y5
-	VPBROADCASTD   56(AX), Y6
-	VFMADD231PS    Y6, Y5, Y1
-	VPBROADCASTD   56(AX)(CX*1), Y6
-	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R8, $+15
-	JLE            done3
-	VPBROADCASTD   constants<>+16(SB), Y5
-	VANDPS         Y5, Y4, Y4
-	VPBROADCASTD   60(AX), Y5
-	VFMADD231PS    Y5, Y4, Y1
-	VPBROADCASTD   60(AX)(CX*1), Y5
-	VFMADD231PS    Y5, Y4, Y3
-
-done3:
-	ADDQ    $+64, AX
-	ADDQ    $+32, DX
-	ADDQ    $-16, R8
-	CMPQ    R8, $+0
-	JG      loop1
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
-	VMOVUPS (AX), Y4
-	VADDPS  Y4, Y0, Y0
-	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y1, Y0
-	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VMOVUPS (AX), Y0
-	VADDPS  Y0, Y2, Y0
+	VADDPS  Y0, Y1, Y0
 	VMOVUPS Y0, (AX)
-	VMOVUPS 32(AX), Y0
-	VADDPS  Y0, Y3, Y0
-	VMOVUPS Y0, 32(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func turned3BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned3x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned3BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned3x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         wRow+40(FP), BX
 	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
-	MOVQ         k+48(FP), R8
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
 
 loop1:
-	MOVQ           DX, R9
-	MOVQ           R9, R10
-	ADDQ           BX, R9
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
 	ADDQ           DI, SI
-	ADDQ           BX, R9
-	ADDQ           BX, R9
+	ADDQ           BX, R10
+	ADDQ           BX, R10
 	PREFETCHT1     (SI)
-	ADDQ           DI, SI
-	ADDQ           BX, R9
-	MOVQ           R10, R9
-	VBROADCASTF128 (R9), Y3
-	VINSERTF128    $0x01, (R9)(BX*4), Y3, Y3
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y4
-	VINSERTF128    $0x01, (R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y5
-	VINSERTF128    $0x01, (R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 (R9), Y6
-	VINSERTF128    $0x01, (R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y3
+	VINSERTF128    $0x01, (R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y6
+	VINSERTF128    $0x01, (R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
 	VUNPCKLPS      Y5, Y3, Y7
 	VUNPCKHPS      Y5, Y3, Y3
 	VUNPCKLPS      Y6, Y4, Y5
@@ -7138,7 +7569,7 @@ loop1:
 	VFMADD231PS    Y8, Y4, Y1
 	VPBROADCASTD   (AX)(CX*2), Y8
 	VFMADD231PS    Y8, Y4, Y2
-	CMPQ           R8, $+1
+	CMPQ           R9, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y6, Y4
@@ -7148,7 +7579,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   4(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+2
+	CMPQ           R9, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y5, Y4
 	VPBROADCASTD   8(AX), Y6
@@ -7157,7 +7588,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   8(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+3
+	CMPQ           R9, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y5, Y4
@@ -7167,7 +7598,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   12(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+4
+	CMPQ           R9, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y4
 	VPBROADCASTD   16(AX), Y5
@@ -7176,7 +7607,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   16(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+5
+	CMPQ           R9, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y7, Y4
@@ -7186,7 +7617,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   20(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+6
+	CMPQ           R9, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y3, Y4
 	VPBROADCASTD   24(AX), Y5
@@ -7195,7 +7626,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   24(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+7
+	CMPQ           R9, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y3, Y3
@@ -7205,19 +7636,19 @@ loop1:
 	VFMADD231PS    Y4, Y3, Y1
 	VPBROADCASTD   28(AX)(CX*2), Y4
 	VFMADD231PS    Y4, Y3, Y2
-	MOVQ           R10, R9
-	VBROADCASTF128 16(R9), Y3
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y3, Y3
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y4
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y4, Y4
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y5
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y5, Y5
-	ADDQ           BX, R9
-	VBROADCASTF128 16(R9), Y6
-	VINSERTF128    $0x01, 16(R9)(BX*4), Y6, Y6
-	ADDQ           BX, R9
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y3, Y3
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y6
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
 	VUNPCKLPS      Y5, Y3, Y7
 	VUNPCKHPS      Y5, Y3, Y3
 	VUNPCKLPS      Y6, Y4, Y5
@@ -7226,7 +7657,7 @@ loop1:
 	VUNPCKHPS      Y5, Y7, Y5
 	VUNPCKLPS      Y4, Y3, Y7
 	VUNPCKHPS      Y4, Y3, Y3
-	CMPQ           R8, $+8
+	CMPQ           R9, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y6, Y4
 	VPBROADCASTD   32(AX), Y8
@@ -7235,7 +7666,7 @@ loop1:
 	VFMADD231PS    Y8, Y4, Y1
 	VPBROADCASTD   32(AX)(CX*2), Y8
 	VFMADD231PS    Y8, Y4, Y2
-	CMPQ           R8, $+9
+	CMPQ           R9, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y6, Y4
@@ -7245,7 +7676,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   36(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+10
+	CMPQ           R9, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y5, Y4
 	VPBROADCASTD   40(AX), Y6
@@ -7254,7 +7685,7 @@ loop1:
 	VFMADD231PS    Y6, Y4, Y1
 	VPBROADCASTD   40(AX)(CX*2), Y6
 	VFMADD231PS    Y6, Y4, Y2
-	CMPQ           R8, $+11
+	CMPQ           R9, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y5, Y4
@@ -7264,7 +7695,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   44(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+12
+	CMPQ           R9, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y4
 	VPBROADCASTD   48(AX), Y5
@@ -7273,7 +7704,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   48(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+13
+	CMPQ           R9, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y7, Y4
@@ -7283,7 +7714,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   52(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+14
+	CMPQ           R9, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y3, Y4
 	VPBROADCASTD   56(AX), Y5
@@ -7292,7 +7723,7 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y1
 	VPBROADCASTD   56(AX)(CX*2), Y5
 	VFMADD231PS    Y5, Y4, Y2
-	CMPQ           R8, $+15
+	CMPQ           R9, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y4
 	VANDPS         Y4, Y3, Y3
@@ -7306,8 +7737,8 @@ loop1:
 done2:
 	ADDQ    $+64, AX
 	ADDQ    $+32, DX
-	ADDQ    $-16, R8
-	CMPQ    R8, $+0
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -7326,9 +7757,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned4BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned4x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned4BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned4x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -7336,45 +7767,46 @@ TEXT ·turned4BF16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y4
-	VINSERTF128    $0x01, (R10)(SI*4), Y4, Y4
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y4
+	VINSERTF128    $0x01, (R11)(SI*4), Y4, Y4
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
 	VUNPCKLPS      Y6, Y4, Y8
 	VUNPCKHPS      Y6, Y4, Y4
 	VUNPCKLPS      Y7, Y5, Y6
@@ -7392,7 +7824,7 @@ loop1:
 	VFMADD231PS    Y9, Y5, Y2
 	VPBROADCASTD   (DX), Y9
 	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y7, Y5
@@ -7404,7 +7836,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   4(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y6, Y5
 	VPBROADCASTD   8(AX), Y7
@@ -7415,7 +7847,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   8(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y6, Y5
@@ -7427,7 +7859,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   12(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y5
 	VPBROADCASTD   16(AX), Y6
@@ -7438,7 +7870,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   16(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y8, Y5
@@ -7450,7 +7882,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   20(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y4, Y5
 	VPBROADCASTD   24(AX), Y6
@@ -7461,7 +7893,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   24(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y4, Y4
@@ -7473,19 +7905,19 @@ loop1:
 	VFMADD231PS    Y5, Y4, Y2
 	VPBROADCASTD   28(DX), Y5
 	VFMADD231PS    Y5, Y4, Y3
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y4
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y4, Y4
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y4
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y4, Y4
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
 	VUNPCKLPS      Y6, Y4, Y8
 	VUNPCKHPS      Y6, Y4, Y4
 	VUNPCKLPS      Y7, Y5, Y6
@@ -7494,7 +7926,7 @@ loop1:
 	VUNPCKHPS      Y6, Y8, Y6
 	VUNPCKLPS      Y5, Y4, Y8
 	VUNPCKHPS      Y5, Y4, Y4
-	CMPQ           R9, $+8
+	CMPQ           R10, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y5
 	VPBROADCASTD   32(AX), Y9
@@ -7505,7 +7937,7 @@ loop1:
 	VFMADD231PS    Y9, Y5, Y2
 	VPBROADCASTD   32(DX), Y9
 	VFMADD231PS    Y9, Y5, Y3
-	CMPQ           R9, $+9
+	CMPQ           R10, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y7, Y5
@@ -7517,7 +7949,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   36(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+10
+	CMPQ           R10, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y6, Y5
 	VPBROADCASTD   40(AX), Y7
@@ -7528,7 +7960,7 @@ loop1:
 	VFMADD231PS    Y7, Y5, Y2
 	VPBROADCASTD   40(DX), Y7
 	VFMADD231PS    Y7, Y5, Y3
-	CMPQ           R9, $+11
+	CMPQ           R10, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y6, Y5
@@ -7540,7 +7972,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   44(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+12
+	CMPQ           R10, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y5
 	VPBROADCASTD   48(AX), Y6
@@ -7551,7 +7983,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   48(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+13
+	CMPQ           R10, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y8, Y5
@@ -7563,7 +7995,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   52(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+14
+	CMPQ           R10, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y4, Y5
 	VPBROADCASTD   56(AX), Y6
@@ -7574,7 +8006,7 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y2
 	VPBROADCASTD   56(DX), Y6
 	VFMADD231PS    Y6, Y5, Y3
-	CMPQ           R9, $+15
+	CMPQ           R10, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y5
 	VANDPS         Y5, Y4, Y4
@@ -7591,8 +8023,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+32, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -7615,9 +8047,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned5BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned5x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned5BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned5x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -7625,46 +8057,47 @@ TEXT ·turned5BF16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y5
-	VINSERTF128    $0x01, (R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y8
-	VINSERTF128    $0x01, (R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y8
+	VINSERTF128    $0x01, (R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
 	VUNPCKLPS      Y7, Y5, Y9
 	VUNPCKHPS      Y7, Y5, Y5
 	VUNPCKLPS      Y8, Y6, Y7
@@ -7684,7 +8117,7 @@ loop1:
 	VFMADD231PS    Y10, Y6, Y3
 	VPBROADCASTD   (DX)(CX*1), Y10
 	VFMADD231PS    Y10, Y6, Y4
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y8, Y6
@@ -7698,7 +8131,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   4(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y6
 	VPBROADCASTD   8(AX), Y8
@@ -7711,7 +8144,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   8(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y7, Y6
@@ -7725,7 +8158,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   12(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y6
 	VPBROADCASTD   16(AX), Y7
@@ -7738,7 +8171,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   16(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y9, Y6
@@ -7752,7 +8185,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   20(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y5, Y6
 	VPBROADCASTD   24(AX), Y7
@@ -7765,7 +8198,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   24(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y5, Y5
@@ -7779,19 +8212,19 @@ loop1:
 	VFMADD231PS    Y6, Y5, Y3
 	VPBROADCASTD   28(DX)(CX*1), Y6
 	VFMADD231PS    Y6, Y5, Y4
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y5
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y5, Y5
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y8
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y5, Y5
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y8
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
 	VUNPCKLPS      Y7, Y5, Y9
 	VUNPCKHPS      Y7, Y5, Y5
 	VUNPCKLPS      Y8, Y6, Y7
@@ -7800,7 +8233,7 @@ loop1:
 	VUNPCKHPS      Y7, Y9, Y7
 	VUNPCKLPS      Y6, Y5, Y9
 	VUNPCKHPS      Y6, Y5, Y5
-	CMPQ           R9, $+8
+	CMPQ           R10, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y6
 	VPBROADCASTD   32(AX), Y10
@@ -7813,7 +8246,7 @@ loop1:
 	VFMADD231PS    Y10, Y6, Y3
 	VPBROADCASTD   32(DX)(CX*1), Y10
 	VFMADD231PS    Y10, Y6, Y4
-	CMPQ           R9, $+9
+	CMPQ           R10, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y8, Y6
@@ -7827,7 +8260,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   36(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+10
+	CMPQ           R10, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y6
 	VPBROADCASTD   40(AX), Y8
@@ -7840,7 +8273,7 @@ loop1:
 	VFMADD231PS    Y8, Y6, Y3
 	VPBROADCASTD   40(DX)(CX*1), Y8
 	VFMADD231PS    Y8, Y6, Y4
-	CMPQ           R9, $+11
+	CMPQ           R10, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y7, Y6
@@ -7854,7 +8287,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   44(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+12
+	CMPQ           R10, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y6
 	VPBROADCASTD   48(AX), Y7
@@ -7867,7 +8300,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   48(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+13
+	CMPQ           R10, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y9, Y6
@@ -7881,7 +8314,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   52(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+14
+	CMPQ           R10, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y5, Y6
 	VPBROADCASTD   56(AX), Y7
@@ -7894,7 +8327,7 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y3
 	VPBROADCASTD   56(DX)(CX*1), Y7
 	VFMADD231PS    Y7, Y6, Y4
-	CMPQ           R9, $+15
+	CMPQ           R10, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y6
 	VANDPS         Y6, Y5, Y5
@@ -7913,8 +8346,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+32, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -7941,9 +8374,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned6BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned6x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned6BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned6x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -7951,47 +8384,48 @@ TEXT ·turned6BF16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ           BX, R10
-	MOVQ           R10, R11
-	ADDQ           SI, R10
+	MOVQ           BX, R11
+	MOVQ           R11, R12
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
 	ADDQ           R8, DI
-	ADDQ           SI, R10
-	ADDQ           SI, R10
+	ADDQ           SI, R11
+	ADDQ           SI, R11
 	PREFETCHT1     (DI)
-	ADDQ           R8, DI
-	ADDQ           SI, R10
-	MOVQ           R11, R10
-	VBROADCASTF128 (R10), Y6
-	VINSERTF128    $0x01, (R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y7
-	VINSERTF128    $0x01, (R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y8
-	VINSERTF128    $0x01, (R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
-	VBROADCASTF128 (R10), Y9
-	VINSERTF128    $0x01, (R10)(SI*4), Y9, Y9
-	ADDQ           SI, R10
+	ADDQ           R9, DI
+	ADDQ           SI, R11
+	MOVQ           R12, R11
+	VBROADCASTF128 (R11), Y6
+	VINSERTF128    $0x01, (R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y7
+	VINSERTF128    $0x01, (R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y8
+	VINSERTF128    $0x01, (R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
+	VBROADCASTF128 (R11), Y9
+	VINSERTF128    $0x01, (R11)(SI*4), Y9, Y9
+	ADDQ           SI, R11
 	VUNPCKLPS      Y8, Y6, Y10
 	VUNPCKHPS      Y8, Y6, Y6
 	VUNPCKLPS      Y9, Y7, Y8
@@ -8013,7 +8447,7 @@ loop1:
 	VFMADD231PS    Y11, Y7, Y4
 	VPBROADCASTD   (DX)(CX*2), Y11
 	VFMADD231PS    Y11, Y7, Y5
-	CMPQ           R9, $+1
+	CMPQ           R10, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y9, Y7
@@ -8029,7 +8463,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   4(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+2
+	CMPQ           R10, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y7
 	VPBROADCASTD   8(AX), Y9
@@ -8044,7 +8478,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   8(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+3
+	CMPQ           R10, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y8, Y7
@@ -8060,7 +8494,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   12(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+4
+	CMPQ           R10, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y10, Y7
 	VPBROADCASTD   16(AX), Y8
@@ -8075,7 +8509,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   16(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+5
+	CMPQ           R10, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y10, Y7
@@ -8091,7 +8525,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   20(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+6
+	CMPQ           R10, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y6, Y7
 	VPBROADCASTD   24(AX), Y8
@@ -8106,7 +8540,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   24(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+7
+	CMPQ           R10, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y6, Y6
@@ -8122,19 +8556,19 @@ loop1:
 	VFMADD231PS    Y7, Y6, Y4
 	VPBROADCASTD   28(DX)(CX*2), Y7
 	VFMADD231PS    Y7, Y6, Y5
-	MOVQ           R11, R10
-	VBROADCASTF128 16(R10), Y6
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y6, Y6
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y7
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y7, Y7
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y8
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y8, Y8
-	ADDQ           SI, R10
-	VBROADCASTF128 16(R10), Y9
-	VINSERTF128    $0x01, 16(R10)(SI*4), Y9, Y9
-	ADDQ           SI, R10
+	MOVQ           R12, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y6, Y6
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y7, Y7
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y8
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y8, Y8
+	ADDQ           SI, R11
+	VBROADCASTF128 16(R11), Y9
+	VINSERTF128    $0x01, 16(R11)(SI*4), Y9, Y9
+	ADDQ           SI, R11
 	VUNPCKLPS      Y8, Y6, Y10
 	VUNPCKHPS      Y8, Y6, Y6
 	VUNPCKLPS      Y9, Y7, Y8
@@ -8143,7 +8577,7 @@ loop1:
 	VUNPCKHPS      Y8, Y10, Y8
 	VUNPCKLPS      Y7, Y6, Y10
 	VUNPCKHPS      Y7, Y6, Y6
-	CMPQ           R9, $+8
+	CMPQ           R10, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y7
 	VPBROADCASTD   32(AX), Y11
@@ -8158,7 +8592,7 @@ loop1:
 	VFMADD231PS    Y11, Y7, Y4
 	VPBROADCASTD   32(DX)(CX*2), Y11
 	VFMADD231PS    Y11, Y7, Y5
-	CMPQ           R9, $+9
+	CMPQ           R10, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y9, Y7
@@ -8174,7 +8608,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   36(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+10
+	CMPQ           R10, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y7
 	VPBROADCASTD   40(AX), Y9
@@ -8189,7 +8623,7 @@ loop1:
 	VFMADD231PS    Y9, Y7, Y4
 	VPBROADCASTD   40(DX)(CX*2), Y9
 	VFMADD231PS    Y9, Y7, Y5
-	CMPQ           R9, $+11
+	CMPQ           R10, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y8, Y7
@@ -8205,7 +8639,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   44(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+12
+	CMPQ           R10, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y10, Y7
 	VPBROADCASTD   48(AX), Y8
@@ -8220,7 +8654,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   48(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+13
+	CMPQ           R10, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y10, Y7
@@ -8236,7 +8670,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   52(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+14
+	CMPQ           R10, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y6, Y7
 	VPBROADCASTD   56(AX), Y8
@@ -8251,7 +8685,7 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y4
 	VPBROADCASTD   56(DX)(CX*2), Y8
 	VFMADD231PS    Y8, Y7, Y5
-	CMPQ           R9, $+15
+	CMPQ           R10, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y7
 	VANDPS         Y7, Y6, Y6
@@ -8272,8 +8706,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+32, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -8304,9 +8738,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned7BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned7x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned7BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned7x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -8316,7 +8750,6 @@ TEXT ·turned7BF16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -8324,40 +8757,42 @@ TEXT ·turned7BF16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y7
-	VINSERTF128    $0x01, (R11)(DI*4), Y7, Y7
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y8
-	VINSERTF128    $0x01, (R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y7
+	VINSERTF128    $0x01, (R12)(DI*4), Y7, Y7
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y8
+	VINSERTF128    $0x01, (R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
 	VUNPCKLPS      Y9, Y7, Y11
 	VUNPCKHPS      Y9, Y7, Y7
 	VUNPCKLPS      Y10, Y8, Y9
@@ -8381,7 +8816,7 @@ loop1:
 	VFMADD231PS    Y12, Y8, Y5
 	VPBROADCASTD   (BX), Y12
 	VFMADD231PS    Y12, Y8, Y6
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y10, Y8
@@ -8399,7 +8834,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   4(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y8
 	VPBROADCASTD   8(AX), Y10
@@ -8416,7 +8851,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   8(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y9, Y8
@@ -8434,7 +8869,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   12(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y11, Y8
 	VPBROADCASTD   16(AX), Y9
@@ -8451,7 +8886,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   16(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y11, Y8
@@ -8469,7 +8904,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   20(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y8
 	VPBROADCASTD   24(AX), Y9
@@ -8486,7 +8921,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   24(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y7, Y7
@@ -8504,19 +8939,19 @@ loop1:
 	VFMADD231PS    Y8, Y7, Y5
 	VPBROADCASTD   28(BX), Y8
 	VFMADD231PS    Y8, Y7, Y6
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y7
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y7, Y7
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y8
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y7
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y7, Y7
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y8
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
 	VUNPCKLPS      Y9, Y7, Y11
 	VUNPCKHPS      Y9, Y7, Y7
 	VUNPCKLPS      Y10, Y8, Y9
@@ -8525,7 +8960,7 @@ loop1:
 	VUNPCKHPS      Y9, Y11, Y9
 	VUNPCKLPS      Y8, Y7, Y11
 	VUNPCKHPS      Y8, Y7, Y7
-	CMPQ           R10, $+8
+	CMPQ           R11, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y10, Y8
 	VPBROADCASTD   32(AX), Y12
@@ -8542,7 +8977,7 @@ loop1:
 	VFMADD231PS    Y12, Y8, Y5
 	VPBROADCASTD   32(BX), Y12
 	VFMADD231PS    Y12, Y8, Y6
-	CMPQ           R10, $+9
+	CMPQ           R11, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y10, Y8
@@ -8560,7 +8995,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   36(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+10
+	CMPQ           R11, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y8
 	VPBROADCASTD   40(AX), Y10
@@ -8577,7 +9012,7 @@ loop1:
 	VFMADD231PS    Y10, Y8, Y5
 	VPBROADCASTD   40(BX), Y10
 	VFMADD231PS    Y10, Y8, Y6
-	CMPQ           R10, $+11
+	CMPQ           R11, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y9, Y8
@@ -8595,7 +9030,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   44(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+12
+	CMPQ           R11, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y11, Y8
 	VPBROADCASTD   48(AX), Y9
@@ -8612,7 +9047,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   48(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+13
+	CMPQ           R11, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y11, Y8
@@ -8630,7 +9065,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   52(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+14
+	CMPQ           R11, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y7, Y8
 	VPBROADCASTD   56(AX), Y9
@@ -8647,7 +9082,7 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y5
 	VPBROADCASTD   56(BX), Y9
 	VFMADD231PS    Y9, Y8, Y6
-	CMPQ           R10, $+15
+	CMPQ           R11, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y8
 	VANDPS         Y8, Y7, Y7
@@ -8671,8 +9106,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+32, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -8707,9 +9142,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned8BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned8x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned8BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned8x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -8719,7 +9154,6 @@ TEXT ·turned8BF16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -8728,40 +9162,42 @@ TEXT ·turned8BF16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y8
-	VINSERTF128    $0x01, (R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y11
-	VINSERTF128    $0x01, (R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y8
+	VINSERTF128    $0x01, (R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y11
+	VINSERTF128    $0x01, (R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
 	VUNPCKLPS      Y10, Y8, Y12
 	VUNPCKHPS      Y10, Y8, Y8
 	VUNPCKLPS      Y11, Y9, Y10
@@ -8787,7 +9223,7 @@ loop1:
 	VFMADD231PS    Y13, Y9, Y6
 	VPBROADCASTD   (BX)(CX*1), Y13
 	VFMADD231PS    Y13, Y9, Y7
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y11, Y9
@@ -8807,7 +9243,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   4(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y10, Y9
 	VPBROADCASTD   8(AX), Y11
@@ -8826,7 +9262,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   8(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y10, Y9
@@ -8846,7 +9282,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   12(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y12, Y9
 	VPBROADCASTD   16(AX), Y10
@@ -8865,7 +9301,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   16(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y12, Y9
@@ -8885,7 +9321,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   20(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y9
 	VPBROADCASTD   24(AX), Y10
@@ -8904,7 +9340,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   24(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y8, Y8
@@ -8924,19 +9360,19 @@ loop1:
 	VFMADD231PS    Y9, Y8, Y6
 	VPBROADCASTD   28(BX)(CX*1), Y9
 	VFMADD231PS    Y9, Y8, Y7
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y8
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y8, Y8
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y11
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y8
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y8, Y8
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y11
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
 	VUNPCKLPS      Y10, Y8, Y12
 	VUNPCKHPS      Y10, Y8, Y8
 	VUNPCKLPS      Y11, Y9, Y10
@@ -8945,7 +9381,7 @@ loop1:
 	VUNPCKHPS      Y10, Y12, Y10
 	VUNPCKLPS      Y9, Y8, Y12
 	VUNPCKHPS      Y9, Y8, Y8
-	CMPQ           R10, $+8
+	CMPQ           R11, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y11, Y9
 	VPBROADCASTD   32(AX), Y13
@@ -8964,7 +9400,7 @@ loop1:
 	VFMADD231PS    Y13, Y9, Y6
 	VPBROADCASTD   32(BX)(CX*1), Y13
 	VFMADD231PS    Y13, Y9, Y7
-	CMPQ           R10, $+9
+	CMPQ           R11, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y11, Y9
@@ -8984,7 +9420,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   36(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+10
+	CMPQ           R11, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y10, Y9
 	VPBROADCASTD   40(AX), Y11
@@ -9003,7 +9439,7 @@ loop1:
 	VFMADD231PS    Y11, Y9, Y6
 	VPBROADCASTD   40(BX)(CX*1), Y11
 	VFMADD231PS    Y11, Y9, Y7
-	CMPQ           R10, $+11
+	CMPQ           R11, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y10, Y9
@@ -9023,7 +9459,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   44(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+12
+	CMPQ           R11, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y12, Y9
 	VPBROADCASTD   48(AX), Y10
@@ -9042,7 +9478,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   48(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+13
+	CMPQ           R11, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y12, Y9
@@ -9062,7 +9498,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   52(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+14
+	CMPQ           R11, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y8, Y9
 	VPBROADCASTD   56(AX), Y10
@@ -9081,7 +9517,7 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y6
 	VPBROADCASTD   56(BX)(CX*1), Y10
 	VFMADD231PS    Y10, Y9, Y7
-	CMPQ           R10, $+15
+	CMPQ           R11, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y9
 	VANDPS         Y9, Y8, Y8
@@ -9107,8 +9543,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+32, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -9147,9 +9583,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned9BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned9x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·turned9BF16AVX2(SB), NOSPLIT, $0-72
+TEXT ·turned9x1BF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -9159,7 +9595,6 @@ TEXT ·turned9BF16AVX2(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -9169,40 +9604,42 @@ TEXT ·turned9BF16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
 	VPBROADCASTD constants<>+0(SB), Y8
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ           SI, R11
-	MOVQ           R11, R12
-	ADDQ           DI, R11
+	MOVQ           SI, R12
+	MOVQ           R12, R13
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
 	ADDQ           R9, R8
-	ADDQ           DI, R11
-	ADDQ           DI, R11
+	ADDQ           DI, R12
+	ADDQ           DI, R12
 	PREFETCHT1     (R8)
-	ADDQ           R9, R8
-	ADDQ           DI, R11
-	MOVQ           R12, R11
-	VBROADCASTF128 (R11), Y9
-	VINSERTF128    $0x01, (R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y10
-	VINSERTF128    $0x01, (R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y11
-	VINSERTF128    $0x01, (R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
-	VBROADCASTF128 (R11), Y12
-	VINSERTF128    $0x01, (R11)(DI*4), Y12, Y12
-	ADDQ           DI, R11
+	ADDQ           R10, R8
+	ADDQ           DI, R12
+	MOVQ           R13, R12
+	VBROADCASTF128 (R12), Y9
+	VINSERTF128    $0x01, (R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y10
+	VINSERTF128    $0x01, (R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y11
+	VINSERTF128    $0x01, (R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
+	VBROADCASTF128 (R12), Y12
+	VINSERTF128    $0x01, (R12)(DI*4), Y12, Y12
+	ADDQ           DI, R12
 	VUNPCKLPS      Y11, Y9, Y13
 	VUNPCKHPS      Y11, Y9, Y9
 	VUNPCKLPS      Y12, Y10, Y11
@@ -9230,7 +9667,7 @@ loop1:
 	VFMADD231PS    Y14, Y10, Y7
 	VPBROADCASTD   (BX)(CX*2), Y14
 	VFMADD231PS    Y14, Y10, Y8
-	CMPQ           R10, $+1
+	CMPQ           R11, $+1
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y12, Y10
@@ -9252,7 +9689,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   4(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+2
+	CMPQ           R11, $+2
 	JLE            done2
 	VPSLLD         $0x10, Y11, Y10
 	VPBROADCASTD   8(AX), Y12
@@ -9273,7 +9710,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   8(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+3
+	CMPQ           R11, $+3
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y11, Y10
@@ -9295,7 +9732,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   12(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+4
+	CMPQ           R11, $+4
 	JLE            done2
 	VPSLLD         $0x10, Y13, Y10
 	VPBROADCASTD   16(AX), Y11
@@ -9316,7 +9753,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   16(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+5
+	CMPQ           R11, $+5
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y13, Y10
@@ -9338,7 +9775,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   20(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+6
+	CMPQ           R11, $+6
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y10
 	VPBROADCASTD   24(AX), Y11
@@ -9359,7 +9796,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   24(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+7
+	CMPQ           R11, $+7
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y9, Y9
@@ -9381,19 +9818,19 @@ loop1:
 	VFMADD231PS    Y10, Y9, Y7
 	VPBROADCASTD   28(BX)(CX*2), Y10
 	VFMADD231PS    Y10, Y9, Y8
-	MOVQ           R12, R11
-	VBROADCASTF128 16(R11), Y9
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y9, Y9
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y10
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y10, Y10
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y11
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y11, Y11
-	ADDQ           DI, R11
-	VBROADCASTF128 16(R11), Y12
-	VINSERTF128    $0x01, 16(R11)(DI*4), Y12, Y12
-	ADDQ           DI, R11
+	MOVQ           R13, R12
+	VBROADCASTF128 16(R12), Y9
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y9, Y9
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y10
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y10, Y10
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y11
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y11, Y11
+	ADDQ           DI, R12
+	VBROADCASTF128 16(R12), Y12
+	VINSERTF128    $0x01, 16(R12)(DI*4), Y12, Y12
+	ADDQ           DI, R12
 	VUNPCKLPS      Y11, Y9, Y13
 	VUNPCKHPS      Y11, Y9, Y9
 	VUNPCKLPS      Y12, Y10, Y11
@@ -9402,7 +9839,7 @@ loop1:
 	VUNPCKHPS      Y11, Y13, Y11
 	VUNPCKLPS      Y10, Y9, Y13
 	VUNPCKHPS      Y10, Y9, Y9
-	CMPQ           R10, $+8
+	CMPQ           R11, $+8
 	JLE            done2
 	VPSLLD         $0x10, Y12, Y10
 	VPBROADCASTD   32(AX), Y14
@@ -9423,7 +9860,7 @@ loop1:
 	VFMADD231PS    Y14, Y10, Y7
 	VPBROADCASTD   32(BX)(CX*2), Y14
 	VFMADD231PS    Y14, Y10, Y8
-	CMPQ           R10, $+9
+	CMPQ           R11, $+9
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y12, Y10
@@ -9445,7 +9882,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   36(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+10
+	CMPQ           R11, $+10
 	JLE            done2
 	VPSLLD         $0x10, Y11, Y10
 	VPBROADCASTD   40(AX), Y12
@@ -9466,7 +9903,7 @@ loop1:
 	VFMADD231PS    Y12, Y10, Y7
 	VPBROADCASTD   40(BX)(CX*2), Y12
 	VFMADD231PS    Y12, Y10, Y8
-	CMPQ           R10, $+11
+	CMPQ           R11, $+11
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y11, Y10
@@ -9488,7 +9925,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   44(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+12
+	CMPQ           R11, $+12
 	JLE            done2
 	VPSLLD         $0x10, Y13, Y10
 	VPBROADCASTD   48(AX), Y11
@@ -9509,7 +9946,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   48(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+13
+	CMPQ           R11, $+13
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y13, Y10
@@ -9531,7 +9968,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   52(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+14
+	CMPQ           R11, $+14
 	JLE            done2
 	VPSLLD         $0x10, Y9, Y10
 	VPBROADCASTD   56(AX), Y11
@@ -9552,7 +9989,7 @@ loop1:
 	VFMADD231PS    Y11, Y10, Y7
 	VPBROADCASTD   56(BX)(CX*2), Y11
 	VFMADD231PS    Y11, Y10, Y8
-	CMPQ           R10, $+15
+	CMPQ           R11, $+15
 	JLE            done2
 	VPBROADCASTD   constants<>+16(SB), Y10
 	VANDPS         Y10, Y9, Y9
@@ -9580,8 +10017,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+32, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -9624,17 +10061,1132 @@ done2:
 	VZEROUPPER
 	RET
 
+// func turned1x2BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·turned1x2BF16AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ           CX, R9
+	MOVQ           R9, R10
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R11
+	VBROADCASTF128 (R11), Y2
+	VINSERTF128    $0x01, (R11)(DX*4), Y2, Y2
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y3
+	VINSERTF128    $0x01, (R11)(DX*4), Y3, Y3
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y4
+	VINSERTF128    $0x01, (R11)(DX*4), Y4, Y4
+	ADDQ           DX, R11
+	VBROADCASTF128 (R11), Y5
+	VINSERTF128    $0x01, (R11)(DX*4), Y5, Y5
+	ADDQ           DX, R11
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	VPSLLD         $0x10, Y5, Y3
+	VPBROADCASTD   (AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	CMPQ           R8, $+1
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+2
+	JLE            done2
+	VPSLLD         $0x10, Y4, Y3
+	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+3
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VPBROADCASTD   12(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+4
+	JLE            done2
+	VPSLLD         $0x10, Y6, Y3
+	VPBROADCASTD   16(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+5
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VPBROADCASTD   20(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+6
+	JLE            done2
+	VPSLLD         $0x10, Y2, Y3
+	VPBROADCASTD   24(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+7
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y2, Y2
+	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+	VBROADCASTF128 16(R10), Y2
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y2, Y2
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y3
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y3, Y3
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y4, Y4
+	ADDQ           DX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(DX*4), Y5, Y5
+	ADDQ           DX, R10
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	CMPQ           R8, $+8
+	JLE            done2
+	VPSLLD         $0x10, Y5, Y3
+	VPBROADCASTD   32(AX), Y7
+	VFMADD231PS    Y7, Y3, Y0
+	CMPQ           R8, $+9
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VPBROADCASTD   36(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+10
+	JLE            done2
+	VPSLLD         $0x10, Y4, Y3
+	VPBROADCASTD   40(AX), Y5
+	VFMADD231PS    Y5, Y3, Y0
+	CMPQ           R8, $+11
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VPBROADCASTD   44(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+12
+	JLE            done2
+	VPSLLD         $0x10, Y6, Y3
+	VPBROADCASTD   48(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+13
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VPBROADCASTD   52(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+14
+	JLE            done2
+	VPSLLD         $0x10, Y2, Y3
+	VPBROADCASTD   56(AX), Y4
+	VFMADD231PS    Y4, Y3, Y0
+	CMPQ           R8, $+15
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y2, Y2
+	VPBROADCASTD   60(AX), Y3
+	VFMADD231PS    Y3, Y2, Y0
+
+done2:
+	MOVQ           R9, R10
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           SI, BX
+	ADDQ           DX, R9
+	ADDQ           DX, R9
+	PREFETCHT1     (BX)
+	ADDQ           DI, BX
+	ADDQ           DX, R9
+	MOVQ           R10, R9
+	VBROADCASTF128 (R9), Y2
+	VINSERTF128    $0x01, (R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y3
+	VINSERTF128    $0x01, (R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y4
+	VINSERTF128    $0x01, (R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VBROADCASTF128 (R9), Y5
+	VINSERTF128    $0x01, (R9)(DX*4), Y5, Y5
+	ADDQ           DX, R9
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	VPSLLD         $0x10, Y5, Y3
+	VPBROADCASTD   (AX), Y7
+	VFMADD231PS    Y7, Y3, Y1
+	CMPQ           R8, $+1
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VPBROADCASTD   4(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+2
+	JLE            done3
+	VPSLLD         $0x10, Y4, Y3
+	VPBROADCASTD   8(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+3
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VPBROADCASTD   12(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+4
+	JLE            done3
+	VPSLLD         $0x10, Y6, Y3
+	VPBROADCASTD   16(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+5
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VPBROADCASTD   20(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+6
+	JLE            done3
+	VPSLLD         $0x10, Y2, Y3
+	VPBROADCASTD   24(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+7
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y2, Y2
+	VPBROADCASTD   28(AX), Y3
+	VFMADD231PS    Y3, Y2, Y1
+	MOVQ           R10, R9
+	VBROADCASTF128 16(R9), Y2
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y2, Y2
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y3
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y3, Y3
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y4
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y4, Y4
+	ADDQ           DX, R9
+	VBROADCASTF128 16(R9), Y5
+	VINSERTF128    $0x01, 16(R9)(DX*4), Y5, Y5
+	ADDQ           DX, R9
+	VUNPCKLPS      Y4, Y2, Y6
+	VUNPCKHPS      Y4, Y2, Y2
+	VUNPCKLPS      Y5, Y3, Y4
+	VUNPCKHPS      Y5, Y3, Y3
+	VUNPCKLPS      Y4, Y6, Y5
+	VUNPCKHPS      Y4, Y6, Y4
+	VUNPCKLPS      Y3, Y2, Y6
+	VUNPCKHPS      Y3, Y2, Y2
+	CMPQ           R8, $+8
+	JLE            done3
+	VPSLLD         $0x10, Y5, Y3
+	VPBROADCASTD   32(AX), Y7
+	VFMADD231PS    Y7, Y3, Y1
+	CMPQ           R8, $+9
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y5, Y3
+	VPBROADCASTD   36(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+10
+	JLE            done3
+	VPSLLD         $0x10, Y4, Y3
+	VPBROADCASTD   40(AX), Y5
+	VFMADD231PS    Y5, Y3, Y1
+	CMPQ           R8, $+11
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y4, Y3
+	VPBROADCASTD   44(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+12
+	JLE            done3
+	VPSLLD         $0x10, Y6, Y3
+	VPBROADCASTD   48(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+13
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y6, Y3
+	VPBROADCASTD   52(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+14
+	JLE            done3
+	VPSLLD         $0x10, Y2, Y3
+	VPBROADCASTD   56(AX), Y4
+	VFMADD231PS    Y4, Y3, Y1
+	CMPQ           R8, $+15
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y3
+	VANDPS         Y3, Y2, Y2
+	VPBROADCASTD   60(AX), Y3
+	VFMADD231PS    Y3, Y2, Y1
+
+done3:
+	ADDQ    $+64, AX
+	ADDQ    $+32, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y2
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x2BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·turned2x2BF16AVX2(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ           DX, R10
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R12
+	VBROADCASTF128 (R12), Y4
+	VINSERTF128    $0x01, (R12)(BX*4), Y4, Y4
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y5
+	VINSERTF128    $0x01, (R12)(BX*4), Y5, Y5
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y6
+	VINSERTF128    $0x01, (R12)(BX*4), Y6, Y6
+	ADDQ           BX, R12
+	VBROADCASTF128 (R12), Y7
+	VINSERTF128    $0x01, (R12)(BX*4), Y7, Y7
+	ADDQ           BX, R12
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	VPSLLD         $0x10, Y7, Y5
+	VPBROADCASTD   (AX), Y9
+	VFMADD231PS    Y9, Y5, Y0
+	VPBROADCASTD   (AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y2
+	CMPQ           R9, $+1
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VPBROADCASTD   4(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   4(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+2
+	JLE            done2
+	VPSLLD         $0x10, Y6, Y5
+	VPBROADCASTD   8(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   8(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+3
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VPBROADCASTD   12(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   12(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+4
+	JLE            done2
+	VPSLLD         $0x10, Y8, Y5
+	VPBROADCASTD   16(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   16(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+5
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VPBROADCASTD   20(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   20(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+6
+	JLE            done2
+	VPSLLD         $0x10, Y4, Y5
+	VPBROADCASTD   24(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   24(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+7
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y4, Y4
+	VPBROADCASTD   28(AX), Y5
+	VFMADD231PS    Y5, Y4, Y0
+	VPBROADCASTD   28(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y2
+	VBROADCASTF128 16(R11), Y4
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y4, Y4
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y5
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y5, Y5
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y6
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y6, Y6
+	ADDQ           BX, R11
+	VBROADCASTF128 16(R11), Y7
+	VINSERTF128    $0x01, 16(R11)(BX*4), Y7, Y7
+	ADDQ           BX, R11
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	CMPQ           R9, $+8
+	JLE            done2
+	VPSLLD         $0x10, Y7, Y5
+	VPBROADCASTD   32(AX), Y9
+	VFMADD231PS    Y9, Y5, Y0
+	VPBROADCASTD   32(AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y2
+	CMPQ           R9, $+9
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VPBROADCASTD   36(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   36(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+10
+	JLE            done2
+	VPSLLD         $0x10, Y6, Y5
+	VPBROADCASTD   40(AX), Y7
+	VFMADD231PS    Y7, Y5, Y0
+	VPBROADCASTD   40(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y2
+	CMPQ           R9, $+11
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VPBROADCASTD   44(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   44(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+12
+	JLE            done2
+	VPSLLD         $0x10, Y8, Y5
+	VPBROADCASTD   48(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   48(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+13
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VPBROADCASTD   52(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   52(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+14
+	JLE            done2
+	VPSLLD         $0x10, Y4, Y5
+	VPBROADCASTD   56(AX), Y6
+	VFMADD231PS    Y6, Y5, Y0
+	VPBROADCASTD   56(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y2
+	CMPQ           R9, $+15
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y4, Y4
+	VPBROADCASTD   60(AX), Y5
+	VFMADD231PS    Y5, Y4, Y0
+	VPBROADCASTD   60(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y2
+
+done2:
+	MOVQ           R10, R11
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           DI, SI
+	ADDQ           BX, R10
+	ADDQ           BX, R10
+	PREFETCHT1     (SI)
+	ADDQ           R8, SI
+	ADDQ           BX, R10
+	MOVQ           R11, R10
+	VBROADCASTF128 (R10), Y4
+	VINSERTF128    $0x01, (R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y5
+	VINSERTF128    $0x01, (R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y6
+	VINSERTF128    $0x01, (R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
+	VBROADCASTF128 (R10), Y7
+	VINSERTF128    $0x01, (R10)(BX*4), Y7, Y7
+	ADDQ           BX, R10
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	VPSLLD         $0x10, Y7, Y5
+	VPBROADCASTD   (AX), Y9
+	VFMADD231PS    Y9, Y5, Y1
+	VPBROADCASTD   (AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y3
+	CMPQ           R9, $+1
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VPBROADCASTD   4(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   4(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+2
+	JLE            done3
+	VPSLLD         $0x10, Y6, Y5
+	VPBROADCASTD   8(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   8(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+3
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VPBROADCASTD   12(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   12(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+4
+	JLE            done3
+	VPSLLD         $0x10, Y8, Y5
+	VPBROADCASTD   16(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   16(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+5
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VPBROADCASTD   20(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   20(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+6
+	JLE            done3
+	VPSLLD         $0x10, Y4, Y5
+	VPBROADCASTD   24(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   24(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+7
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y4, Y4
+	VPBROADCASTD   28(AX), Y5
+	VFMADD231PS    Y5, Y4, Y1
+	VPBROADCASTD   28(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y3
+	MOVQ           R11, R10
+	VBROADCASTF128 16(R10), Y4
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y4, Y4
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y5
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y5, Y5
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y6
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y6, Y6
+	ADDQ           BX, R10
+	VBROADCASTF128 16(R10), Y7
+	VINSERTF128    $0x01, 16(R10)(BX*4), Y7, Y7
+	ADDQ           BX, R10
+	VUNPCKLPS      Y6, Y4, Y8
+	VUNPCKHPS      Y6, Y4, Y4
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y5
+	VUNPCKLPS      Y6, Y8, Y7
+	VUNPCKHPS      Y6, Y8, Y6
+	VUNPCKLPS      Y5, Y4, Y8
+	VUNPCKHPS      Y5, Y4, Y4
+	CMPQ           R9, $+8
+	JLE            done3
+	VPSLLD         $0x10, Y7, Y5
+	VPBROADCASTD   32(AX), Y9
+	VFMADD231PS    Y9, Y5, Y1
+	VPBROADCASTD   32(AX)(CX*1), Y9
+	VFMADD231PS    Y9, Y5, Y3
+	CMPQ           R9, $+9
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y7, Y5
+	VPBROADCASTD   36(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   36(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+10
+	JLE            done3
+	VPSLLD         $0x10, Y6, Y5
+	VPBROADCASTD   40(AX), Y7
+	VFMADD231PS    Y7, Y5, Y1
+	VPBROADCASTD   40(AX)(CX*1), Y7
+	VFMADD231PS    Y7, Y5, Y3
+	CMPQ           R9, $+11
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y6, Y5
+	VPBROADCASTD   44(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   44(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+12
+	JLE            done3
+	VPSLLD         $0x10, Y8, Y5
+	VPBROADCASTD   48(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   48(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+13
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y8, Y5
+	VPBROADCASTD   52(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   52(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+14
+	JLE            done3
+	VPSLLD         $0x10, Y4, Y5
+	VPBROADCASTD   56(AX), Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VPBROADCASTD   56(AX)(CX*1), Y6
+	VFMADD231PS    Y6, Y5, Y3
+	CMPQ           R9, $+15
+	JLE            done3
+	VPBROADCASTD   constants<>+16(SB), Y5
+	VANDPS         Y5, Y4, Y4
+	VPBROADCASTD   60(AX), Y5
+	VFMADD231PS    Y5, Y4, Y1
+	VPBROADCASTD   60(AX)(CX*1), Y5
+	VFMADD231PS    Y5, Y4, Y3
+
+done3:
+	ADDQ    $+64, AX
+	ADDQ    $+32, DX
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y4
+	VADDPS  Y4, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y0
+	VADDPS  Y0, Y2, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(AX), Y0
+	VADDPS  Y0, Y3, Y0
+	VMOVUPS Y0, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func resumed1AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·resumed1AVX2(SB), NOSPLIT, $0-72
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	MOVQ    x+8(FP), AX
+	MOVQ    xRow+32(FP), CX
+	MOVQ    w+16(FP), CX
+	MOVQ    band+40(FP), DX
+	MOVQ    ahead+56(FP), DX
+	MOVQ    pace+64(FP), BX
+	MOVQ    k+48(FP), SI
+	CMPQ    SI, $+1
+	JL      skip1
+
+loop2:
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	VPBROADCASTD (AX), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	ADDQ         $-1, SI
+	CMPQ         SI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func resumed2AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·resumed2AVX2(SB), NOSPLIT, $0-72
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ    CX, AX
+	MOVQ    x+8(FP), AX
+	MOVQ    xRow+32(FP), CX
+	MOVQ    w+16(FP), DX
+	MOVQ    band+40(FP), BX
+	MOVQ    ahead+56(FP), BX
+	MOVQ    pace+64(FP), SI
+	MOVQ    k+48(FP), DI
+	CMPQ    DI, $+1
+	JL      skip1
+
+loop2:
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Y4
+	VMOVUPS      32(DX), Y5
+	VPBROADCASTD (AX), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VPBROADCASTD (AX)(CX*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func resumed3AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·resumed3AVX2(SB), NOSPLIT, $0-72
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
+	VMOVUPS 32(AX), Y5
+	ADDQ    CX, AX
+	MOVQ    x+8(FP), AX
+	MOVQ    xRow+32(FP), CX
+	MOVQ    w+16(FP), DX
+	MOVQ    band+40(FP), BX
+	MOVQ    ahead+56(FP), BX
+	MOVQ    pace+64(FP), SI
+	MOVQ    k+48(FP), DI
+	CMPQ    DI, $+1
+	JL      skip1
+
+loop2:
+	PREFETCHT1   (BX)
+	ADDQ         SI, BX
+	VMOVUPS      (DX), Y6
+	VMOVUPS      32(DX), Y7
+	VPBROADCASTD (AX), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VPBROADCASTD (AX)(CX*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VPBROADCASTD (AX)(CX*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         $+4, AX
+	ADDQ         $+64, DX
+	ADDQ         $-1, DI
+	CMPQ         DI, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func resumed4AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·resumed4AVX2(SB), NOSPLIT, $0-72
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
+	VMOVUPS 32(AX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
+	VMOVUPS 32(AX), Y7
+	ADDQ    CX, AX
+	MOVQ    x+8(FP), AX
+	MOVQ    xRow+32(FP), CX
+	LEAQ    (AX)(CX*2), DX
+	ADDQ    CX, DX
+	MOVQ    w+16(FP), BX
+	MOVQ    band+40(FP), SI
+	MOVQ    ahead+56(FP), SI
+	MOVQ    pace+64(FP), DI
+	MOVQ    k+48(FP), R8
+	CMPQ    R8, $+1
+	JL      skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Y8
+	VMOVUPS      32(BX), Y9
+	VPBROADCASTD (AX), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VPBROADCASTD (AX)(CX*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VPBROADCASTD (AX)(CX*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VPBROADCASTD (DX), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func resumed5AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·resumed5AVX2(SB), NOSPLIT, $0-72
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
+	VMOVUPS 32(AX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
+	VMOVUPS 32(AX), Y7
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y8
+	VMOVUPS 32(AX), Y9
+	ADDQ    CX, AX
+	MOVQ    x+8(FP), AX
+	MOVQ    xRow+32(FP), CX
+	LEAQ    (AX)(CX*2), DX
+	ADDQ    CX, DX
+	MOVQ    w+16(FP), BX
+	MOVQ    band+40(FP), SI
+	MOVQ    ahead+56(FP), SI
+	MOVQ    pace+64(FP), DI
+	MOVQ    k+48(FP), R8
+	CMPQ    R8, $+1
+	JL      skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Y10
+	VMOVUPS      32(BX), Y11
+	VPBROADCASTD (AX), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VPBROADCASTD (AX)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VPBROADCASTD (AX)(CX*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VPBROADCASTD (DX), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VPBROADCASTD (DX)(CX*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func resumed6AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·resumed6AVX2(SB), NOSPLIT, $0-72
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y2
+	VMOVUPS 32(AX), Y3
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y4
+	VMOVUPS 32(AX), Y5
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y6
+	VMOVUPS 32(AX), Y7
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y8
+	VMOVUPS 32(AX), Y9
+	ADDQ    CX, AX
+	VMOVUPS (AX), Y10
+	VMOVUPS 32(AX), Y11
+	ADDQ    CX, AX
+	MOVQ    x+8(FP), AX
+	MOVQ    xRow+32(FP), CX
+	LEAQ    (AX)(CX*2), DX
+	ADDQ    CX, DX
+	MOVQ    w+16(FP), BX
+	MOVQ    band+40(FP), SI
+	MOVQ    ahead+56(FP), SI
+	MOVQ    pace+64(FP), DI
+	MOVQ    k+48(FP), R8
+	CMPQ    R8, $+1
+	JL      skip1
+
+loop2:
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VPBROADCASTD (AX), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VPBROADCASTD (AX)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VPBROADCASTD (AX)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VPBROADCASTD (DX), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VPBROADCASTD (DX)(CX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VPBROADCASTD (DX)(CX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $+64, BX
+	ADDQ         $-1, R8
+	CMPQ         R8, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y10, (AX)
+	VMOVUPS Y11, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func bands1x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·bands1x1F16AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), DX
 	MOVQ         pace+64(FP), BX
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
 	MOVQ         k+48(FP), SI
 	CMPQ         SI, $+1
 	JL           skip1
@@ -9669,16 +11221,16 @@ skip1:
 // func bands2x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·bands2x1F16AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	VPBROADCASTD constants<>+0(SB), Y2
-	VPBROADCASTD constants<>+0(SB), Y3
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -9723,18 +11275,18 @@ skip1:
 // func bands3x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·bands3x1F16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), BX
+	MOVQ         pace+64(FP), SI
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -9789,14 +11341,6 @@ skip1:
 // func bands4x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·bands4x1F16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -9805,6 +11349,14 @@ TEXT ·bands4x1F16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -9870,14 +11422,6 @@ skip1:
 // func bands5x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·bands5x1F16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -9888,6 +11432,14 @@ TEXT ·bands5x1F16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y7
 	VPBROADCASTD constants<>+0(SB), Y8
 	VPBROADCASTD constants<>+0(SB), Y9
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -9963,14 +11515,6 @@ skip1:
 // func bands6x1F16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·bands6x1F16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -9983,6 +11527,14 @@ TEXT ·bands6x1F16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y9
 	VPBROADCASTD constants<>+0(SB), Y10
 	VPBROADCASTD constants<>+0(SB), Y11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -10068,14 +11620,14 @@ skip1:
 // func bands1x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·bands1x1BF16AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), DX
 	MOVQ         pace+64(FP), BX
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
 	MOVQ         k+48(FP), SI
 	CMPQ         SI, $+1
 	JL           skip1
@@ -10112,16 +11664,16 @@ skip1:
 // func bands2x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·bands2x1BF16AVX2(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Y0
-	VPBROADCASTD constants<>+0(SB), Y1
-	VPBROADCASTD constants<>+0(SB), Y2
-	VPBROADCASTD constants<>+0(SB), Y3
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -10168,18 +11720,18 @@ skip1:
 // func bands3x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·bands3x1BF16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
 	VPBROADCASTD constants<>+0(SB), Y3
 	VPBROADCASTD constants<>+0(SB), Y4
 	VPBROADCASTD constants<>+0(SB), Y5
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), BX
+	MOVQ         pace+64(FP), SI
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -10236,14 +11788,6 @@ skip1:
 // func bands4x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·bands4x1BF16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -10252,6 +11796,14 @@ TEXT ·bands4x1BF16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VPBROADCASTD constants<>+0(SB), Y7
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -10319,14 +11871,6 @@ skip1:
 // func bands5x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·bands5x1BF16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -10337,6 +11881,14 @@ TEXT ·bands5x1BF16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y7
 	VPBROADCASTD constants<>+0(SB), Y8
 	VPBROADCASTD constants<>+0(SB), Y9
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -10414,14 +11966,6 @@ skip1:
 // func bands6x1BF16AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·bands6x1BF16AVX2(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Y0
 	VPBROADCASTD constants<>+0(SB), Y1
 	VPBROADCASTD constants<>+0(SB), Y2
@@ -10434,6 +11978,14 @@ TEXT ·bands6x1BF16AVX2(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Y9
 	VPBROADCASTD constants<>+0(SB), Y10
 	VPBROADCASTD constants<>+0(SB), Y11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1

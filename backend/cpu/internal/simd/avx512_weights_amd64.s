@@ -199,37 +199,243 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned1x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned1F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned1x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         wRow+40(FP), DX
 	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	MOVQ         k+48(FP), DI
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
 
 loop1:
-	MOVQ             CX, R8
+	MOVQ             CX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z2
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z1
+	ADDQ             DX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z4
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	VUNPCKLPS        Z3, Z1, Z5
+	VUNPCKHPS        Z3, Z1, Z1
+	VUNPCKLPS        Z4, Z2, Z3
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z3, Z5, Z4
+	VUNPCKHPS        Z3, Z5, Z3
+	VUNPCKLPS        Z2, Z1, Z5
+	VUNPCKHPS        Z2, Z1, Z1
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z5
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	VUNPCKLPS        Z7, Z2, Z9
+	VUNPCKHPS        Z7, Z2, Z2
+	VUNPCKLPS        Z8, Z6, Z7
+	VUNPCKHPS        Z8, Z6, Z6
+	VUNPCKLPS        Z7, Z9, Z8
+	VUNPCKHPS        Z7, Z9, Z7
+	VUNPCKLPS        Z6, Z2, Z9
+	VUNPCKHPS        Z6, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	VUNPCKLPS        Z11, Z6, Z13
+	VUNPCKHPS        Z11, Z6, Z6
+	VUNPCKLPS        Z12, Z10, Z11
+	VUNPCKHPS        Z12, Z10, Z10
+	VUNPCKLPS        Z11, Z13, Z12
+	VUNPCKHPS        Z11, Z13, Z11
+	VUNPCKLPS        Z10, Z6, Z13
+	VUNPCKHPS        Z10, Z6, Z6
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z14
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	VUNPCKLPS        Z15, Z10, Z17
+	VUNPCKHPS        Z15, Z10, Z10
+	VUNPCKLPS        Z16, Z14, Z15
+	VUNPCKHPS        Z16, Z14, Z14
+	VUNPCKLPS        Z15, Z17, Z16
+	VUNPCKHPS        Z15, Z17, Z15
+	VUNPCKLPS        Z14, Z10, Z17
+	VUNPCKHPS        Z14, Z10, Z10
+	VSHUFF32X4       $0x88, Z8, Z4, Z14
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z7, Z3, Z16
+	VSHUFF32X4       $0xdd, Z7, Z3, Z3
+	VSHUFF32X4       $0x88, Z15, Z11, Z7
+	VSHUFF32X4       $0xdd, Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z2, Z1, Z17
+	VSHUFF32X4       $0xdd, Z2, Z1, Z1
+	VSHUFF32X4       $0x88, Z10, Z6, Z2
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z8, Z14, Z10
+	VFMADD231PS.BCST (AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z7, Z16, Z10
+	CMPQ             R8, $+1
+	JLE              done2
+	VFMADD231PS.BCST 4(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z9, Z15, Z10
+	CMPQ             R8, $+2
+	JLE              done2
+	VFMADD231PS.BCST 8(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z2, Z17, Z10
+	CMPQ             R8, $+3
+	JLE              done2
+	VFMADD231PS.BCST 12(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z10
+	CMPQ             R8, $+4
+	JLE              done2
+	VFMADD231PS.BCST 16(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z11, Z3, Z10
+	CMPQ             R8, $+5
+	JLE              done2
+	VFMADD231PS.BCST 20(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z10
+	CMPQ             R8, $+6
+	JLE              done2
+	VFMADD231PS.BCST 24(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z6, Z1, Z10
+	CMPQ             R8, $+7
+	JLE              done2
+	VFMADD231PS.BCST 28(AX), Z10, Z0
+	VSHUFF32X4       $0xdd, Z8, Z14, Z8
+	CMPQ             R8, $+8
+	JLE              done2
+	VFMADD231PS.BCST 32(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z7, Z16, Z7
+	CMPQ             R8, $+9
+	JLE              done2
+	VFMADD231PS.BCST 36(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z7
+	CMPQ             R8, $+10
+	JLE              done2
+	VFMADD231PS.BCST 40(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z2, Z17, Z2
+	CMPQ             R8, $+11
+	JLE              done2
+	VFMADD231PS.BCST 44(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z2
+	CMPQ             R8, $+12
+	JLE              done2
+	VFMADD231PS.BCST 48(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z11, Z3, Z2
+	CMPQ             R8, $+13
+	JLE              done2
+	VFMADD231PS.BCST 52(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z2
+	CMPQ             R8, $+14
+	JLE              done2
+	VFMADD231PS.BCST 56(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z6, Z1, Z1
+	CMPQ             R8, $+15
+	JLE              done2
+	VFMADD231PS.BCST 60(AX), Z1, Z0
+
+done2:
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·turned2x1F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z2
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
 	VUNPCKLPS        Z4, Z2, Z6
 	VUNPCKHPS        Z4, Z2, Z2
 	VUNPCKLPS        Z5, Z3, Z4
@@ -238,22 +444,22 @@ loop1:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z8
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z9
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
 	VUNPCKLPS        Z8, Z3, Z10
 	VUNPCKHPS        Z8, Z3, Z3
 	VUNPCKLPS        Z9, Z7, Z8
@@ -262,22 +468,22 @@ loop1:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z12
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z13
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
 	VUNPCKLPS        Z12, Z7, Z14
 	VUNPCKHPS        Z12, Z7, Z7
 	VUNPCKLPS        Z13, Z11, Z12
@@ -286,22 +492,22 @@ loop1:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z15
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z16
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z17
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -328,718 +534,135 @@ loop1:
 	VSHUFF32X4       $0xdd, Z11, Z7, Z7
 	VSHUFF32X4       $0x88, Z9, Z15, Z11
 	VFMADD231PS.BCST (AX), Z11, Z0
+	VFMADD231PS.BCST (AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z8, Z17, Z11
-	CMPQ             DI, $+1
+	CMPQ             R9, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z11, Z0
+	VFMADD231PS.BCST 4(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z10, Z16, Z11
-	CMPQ             DI, $+2
+	CMPQ             R9, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z11, Z0
+	VFMADD231PS.BCST 8(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z3, Z18, Z11
-	CMPQ             DI, $+3
+	CMPQ             R9, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z11, Z0
+	VFMADD231PS.BCST 12(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z13, Z5, Z11
-	CMPQ             DI, $+4
+	CMPQ             R9, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z11, Z0
+	VFMADD231PS.BCST 16(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z12, Z4, Z11
-	CMPQ             DI, $+5
+	CMPQ             R9, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z11, Z0
+	VFMADD231PS.BCST 20(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z14, Z6, Z11
-	CMPQ             DI, $+6
+	CMPQ             R9, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z11, Z0
+	VFMADD231PS.BCST 24(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z7, Z2, Z11
-	CMPQ             DI, $+7
+	CMPQ             R9, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z11, Z0
+	VFMADD231PS.BCST 28(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0xdd, Z9, Z15, Z9
-	CMPQ             DI, $+8
+	CMPQ             R9, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z9, Z0
+	VFMADD231PS.BCST 32(AX)(CX*1), Z9, Z1
 	VSHUFF32X4       $0xdd, Z8, Z17, Z8
-	CMPQ             DI, $+9
+	CMPQ             R9, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z8, Z0
+	VFMADD231PS.BCST 36(AX)(CX*1), Z8, Z1
 	VSHUFF32X4       $0xdd, Z10, Z16, Z8
-	CMPQ             DI, $+10
+	CMPQ             R9, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z8, Z0
+	VFMADD231PS.BCST 40(AX)(CX*1), Z8, Z1
 	VSHUFF32X4       $0xdd, Z3, Z18, Z3
-	CMPQ             DI, $+11
+	CMPQ             R9, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z3, Z0
+	VFMADD231PS.BCST 44(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z13, Z5, Z3
-	CMPQ             DI, $+12
+	CMPQ             R9, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z3, Z0
+	VFMADD231PS.BCST 48(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z12, Z4, Z3
-	CMPQ             DI, $+13
+	CMPQ             R9, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z3, Z0
+	VFMADD231PS.BCST 52(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z14, Z6, Z3
-	CMPQ             DI, $+14
+	CMPQ             R9, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z3, Z0
+	VFMADD231PS.BCST 56(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z7, Z2, Z2
-	CMPQ             DI, $+15
+	CMPQ             R9, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z2, Z0
+	VFMADD231PS.BCST 60(AX)(CX*1), Z2, Z1
 
 done2:
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z2
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z4
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z5
-	ADDQ             DX, R8
-	VUNPCKLPS        Z4, Z2, Z6
-	VUNPCKHPS        Z4, Z2, Z2
-	VUNPCKLPS        Z5, Z3, Z4
-	VUNPCKHPS        Z5, Z3, Z3
-	VUNPCKLPS        Z4, Z6, Z5
-	VUNPCKHPS        Z4, Z6, Z4
-	VUNPCKLPS        Z3, Z2, Z6
-	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z8
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z9
-	ADDQ             DX, R8
-	VUNPCKLPS        Z8, Z3, Z10
-	VUNPCKHPS        Z8, Z3, Z3
-	VUNPCKLPS        Z9, Z7, Z8
-	VUNPCKHPS        Z9, Z7, Z7
-	VUNPCKLPS        Z8, Z10, Z9
-	VUNPCKHPS        Z8, Z10, Z8
-	VUNPCKLPS        Z7, Z3, Z10
-	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z12
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z13
-	ADDQ             DX, R8
-	VUNPCKLPS        Z12, Z7, Z14
-	VUNPCKHPS        Z12, Z7, Z7
-	VUNPCKLPS        Z13, Z11, Z12
-	VUNPCKHPS        Z13, Z11, Z11
-	VUNPCKLPS        Z12, Z14, Z13
-	VUNPCKHPS        Z12, Z14, Z12
-	VUNPCKLPS        Z11, Z7, Z14
-	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z15
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z16
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z17
-	ADDQ             DX, R8
-	VUNPCKLPS        Z16, Z11, Z18
-	VUNPCKHPS        Z16, Z11, Z11
-	VUNPCKLPS        Z17, Z15, Z16
-	VUNPCKHPS        Z17, Z15, Z15
-	VUNPCKLPS        Z16, Z18, Z17
-	VUNPCKHPS        Z16, Z18, Z16
-	VUNPCKLPS        Z15, Z11, Z18
-	VUNPCKHPS        Z15, Z11, Z11
-	VSHUFF32X4       $0x88, Z9, Z5, Z15
-	VSHUFF32X4       $0xdd, Z9, Z5, Z5
-	VSHUFF32X4       $0x88, Z17, Z13, Z9
-	VSHUFF32X4       $0xdd, Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z8, Z4, Z17
-	VSHUFF32X4       $0xdd, Z8, Z4, Z4
-	VSHUFF32X4       $0x88, Z16, Z12, Z8
-	VSHUFF32X4       $0xdd, Z16, Z12, Z12
-	VSHUFF32X4       $0x88, Z10, Z6, Z16
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z3, Z2, Z18
-	VSHUFF32X4       $0xdd, Z3, Z2, Z2
-	VSHUFF32X4       $0x88, Z11, Z7, Z3
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z9, Z15, Z11
-	VFMADD231PS.BCST (AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z8, Z17, Z11
-	CMPQ             DI, $+1
-	JLE              done3
-	VFMADD231PS.BCST 4(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z10, Z16, Z11
-	CMPQ             DI, $+2
-	JLE              done3
-	VFMADD231PS.BCST 8(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z3, Z18, Z11
-	CMPQ             DI, $+3
-	JLE              done3
-	VFMADD231PS.BCST 12(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z13, Z5, Z11
-	CMPQ             DI, $+4
-	JLE              done3
-	VFMADD231PS.BCST 16(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z12, Z4, Z11
-	CMPQ             DI, $+5
-	JLE              done3
-	VFMADD231PS.BCST 20(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z14, Z6, Z11
-	CMPQ             DI, $+6
-	JLE              done3
-	VFMADD231PS.BCST 24(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z7, Z2, Z11
-	CMPQ             DI, $+7
-	JLE              done3
-	VFMADD231PS.BCST 28(AX), Z11, Z1
-	VSHUFF32X4       $0xdd, Z9, Z15, Z9
-	CMPQ             DI, $+8
-	JLE              done3
-	VFMADD231PS.BCST 32(AX), Z9, Z1
-	VSHUFF32X4       $0xdd, Z8, Z17, Z8
-	CMPQ             DI, $+9
-	JLE              done3
-	VFMADD231PS.BCST 36(AX), Z8, Z1
-	VSHUFF32X4       $0xdd, Z10, Z16, Z8
-	CMPQ             DI, $+10
-	JLE              done3
-	VFMADD231PS.BCST 40(AX), Z8, Z1
-	VSHUFF32X4       $0xdd, Z3, Z18, Z3
-	CMPQ             DI, $+11
-	JLE              done3
-	VFMADD231PS.BCST 44(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z13, Z5, Z3
-	CMPQ             DI, $+12
-	JLE              done3
-	VFMADD231PS.BCST 48(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z12, Z4, Z3
-	CMPQ             DI, $+13
-	JLE              done3
-	VFMADD231PS.BCST 52(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z14, Z6, Z3
-	CMPQ             DI, $+14
-	JLE              done3
-	VFMADD231PS.BCST 56(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z7, Z2, Z2
-	CMPQ             DI, $+15
-	JLE              done3
-	VFMADD231PS.BCST 60(AX), Z2, Z1
-
-done3:
 	ADDQ    $+64, AX
-	ADDQ    $+64, CX
-	ADDQ    $-16, DI
-	CMPQ    DI, $+0
+	ADDQ    $+64, DX
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
 	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
 	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z1, Z0
-	VMOVUPS Z0, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func turned2F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·turned2F32AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         wRow+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	MOVQ         k+48(FP), R8
-
-loop1:
-	MOVQ             DX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z7
-	ADDQ             BX, R9
-	VUNPCKLPS        Z6, Z4, Z8
-	VUNPCKHPS        Z6, Z4, Z4
-	VUNPCKLPS        Z7, Z5, Z6
-	VUNPCKHPS        Z7, Z5, Z5
-	VUNPCKLPS        Z6, Z8, Z7
-	VUNPCKHPS        Z6, Z8, Z6
-	VUNPCKLPS        Z5, Z4, Z8
-	VUNPCKHPS        Z5, Z4, Z4
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z11
-	ADDQ             BX, R9
-	VUNPCKLPS        Z10, Z5, Z12
-	VUNPCKHPS        Z10, Z5, Z5
-	VUNPCKLPS        Z11, Z9, Z10
-	VUNPCKHPS        Z11, Z9, Z9
-	VUNPCKLPS        Z10, Z12, Z11
-	VUNPCKHPS        Z10, Z12, Z10
-	VUNPCKLPS        Z9, Z5, Z12
-	VUNPCKHPS        Z9, Z5, Z5
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z15
-	ADDQ             BX, R9
-	VUNPCKLPS        Z14, Z9, Z16
-	VUNPCKHPS        Z14, Z9, Z9
-	VUNPCKLPS        Z15, Z13, Z14
-	VUNPCKHPS        Z15, Z13, Z13
-	VUNPCKLPS        Z14, Z16, Z15
-	VUNPCKHPS        Z14, Z16, Z14
-	VUNPCKLPS        Z13, Z9, Z16
-	VUNPCKHPS        Z13, Z9, Z9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z19
-	ADDQ             BX, R9
-	VUNPCKLPS        Z18, Z13, Z20
-	VUNPCKHPS        Z18, Z13, Z13
-	VUNPCKLPS        Z19, Z17, Z18
-	VUNPCKHPS        Z19, Z17, Z17
-	VUNPCKLPS        Z18, Z20, Z19
-	VUNPCKHPS        Z18, Z20, Z18
-	VUNPCKLPS        Z17, Z13, Z20
-	VUNPCKHPS        Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z11, Z7, Z17
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z19, Z15, Z11
-	VSHUFF32X4       $0xdd, Z19, Z15, Z15
-	VSHUFF32X4       $0x88, Z10, Z6, Z19
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z12, Z8, Z18
-	VSHUFF32X4       $0xdd, Z12, Z8, Z8
-	VSHUFF32X4       $0x88, Z20, Z16, Z12
-	VSHUFF32X4       $0xdd, Z20, Z16, Z16
-	VSHUFF32X4       $0x88, Z5, Z4, Z20
-	VSHUFF32X4       $0xdd, Z5, Z4, Z4
-	VSHUFF32X4       $0x88, Z13, Z9, Z5
-	VSHUFF32X4       $0xdd, Z13, Z9, Z9
-	VSHUFF32X4       $0x88, Z11, Z17, Z13
-	VFMADD231PS.BCST (AX), Z13, Z0
-	VFMADD231PS.BCST (AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R8, $+1
-	JLE              done2
-	VFMADD231PS.BCST 4(AX), Z13, Z0
-	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R8, $+2
-	JLE              done2
-	VFMADD231PS.BCST 8(AX), Z13, Z0
-	VFMADD231PS.BCST 8(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R8, $+3
-	JLE              done2
-	VFMADD231PS.BCST 12(AX), Z13, Z0
-	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R8, $+4
-	JLE              done2
-	VFMADD231PS.BCST 16(AX), Z13, Z0
-	VFMADD231PS.BCST 16(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R8, $+5
-	JLE              done2
-	VFMADD231PS.BCST 20(AX), Z13, Z0
-	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R8, $+6
-	JLE              done2
-	VFMADD231PS.BCST 24(AX), Z13, Z0
-	VFMADD231PS.BCST 24(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R8, $+7
-	JLE              done2
-	VFMADD231PS.BCST 28(AX), Z13, Z0
-	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R8, $+8
-	JLE              done2
-	VFMADD231PS.BCST 32(AX), Z11, Z0
-	VFMADD231PS.BCST 32(AX)(CX*1), Z11, Z2
-	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R8, $+9
-	JLE              done2
-	VFMADD231PS.BCST 36(AX), Z10, Z0
-	VFMADD231PS.BCST 36(AX)(CX*1), Z10, Z2
-	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R8, $+10
-	JLE              done2
-	VFMADD231PS.BCST 40(AX), Z10, Z0
-	VFMADD231PS.BCST 40(AX)(CX*1), Z10, Z2
-	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R8, $+11
-	JLE              done2
-	VFMADD231PS.BCST 44(AX), Z5, Z0
-	VFMADD231PS.BCST 44(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R8, $+12
-	JLE              done2
-	VFMADD231PS.BCST 48(AX), Z5, Z0
-	VFMADD231PS.BCST 48(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R8, $+13
-	JLE              done2
-	VFMADD231PS.BCST 52(AX), Z5, Z0
-	VFMADD231PS.BCST 52(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R8, $+14
-	JLE              done2
-	VFMADD231PS.BCST 56(AX), Z5, Z0
-	VFMADD231PS.BCST 56(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R8, $+15
-	JLE              done2
-	VFMADD231PS.BCST 60(AX), Z4, Z0
-	VFMADD231PS.BCST 60(AX)(CX*1), Z4, Z2
-
-done2:
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z7
-	ADDQ             BX, R9
-	VUNPCKLPS        Z6, Z4, Z8
-	VUNPCKHPS        Z6, Z4, Z4
-	VUNPCKLPS        Z7, Z5, Z6
-	VUNPCKHPS        Z7, Z5, Z5
-	VUNPCKLPS        Z6, Z8, Z7
-	VUNPCKHPS        Z6, Z8, Z6
-	VUNPCKLPS        Z5, Z4, Z8
-	VUNPCKHPS        Z5, Z4, Z4
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z11
-	ADDQ             BX, R9
-	VUNPCKLPS        Z10, Z5, Z12
-	VUNPCKHPS        Z10, Z5, Z5
-	VUNPCKLPS        Z11, Z9, Z10
-	VUNPCKHPS        Z11, Z9, Z9
-	VUNPCKLPS        Z10, Z12, Z11
-	VUNPCKHPS        Z10, Z12, Z10
-	VUNPCKLPS        Z9, Z5, Z12
-	VUNPCKHPS        Z9, Z5, Z5
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z15
-	ADDQ             BX, R9
-	VUNPCKLPS        Z14, Z9, Z16
-	VUNPCKHPS        Z14, Z9, Z9
-	VUNPCKLPS        Z15, Z13, Z14
-	VUNPCKHPS        Z15, Z13, Z13
-	VUNPCKLPS        Z14, Z16, Z15
-	VUNPCKHPS        Z14, Z16, Z14
-	VUNPCKLPS        Z13, Z9, Z16
-	VUNPCKHPS        Z13, Z9, Z9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z19
-	ADDQ             BX, R9
-	VUNPCKLPS        Z18, Z13, Z20
-	VUNPCKHPS        Z18, Z13, Z13
-	VUNPCKLPS        Z19, Z17, Z18
-	VUNPCKHPS        Z19, Z17, Z17
-	VUNPCKLPS        Z18, Z20, Z19
-	VUNPCKHPS        Z18, Z20, Z18
-	VUNPCKLPS        Z17, Z13, Z20
-	VUNPCKHPS        Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z11, Z7, Z17
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z19, Z15, Z11
-	VSHUFF32X4       $0xdd, Z19, Z15, Z15
-	VSHUFF32X4       $0x88, Z10, Z6, Z19
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z12, Z8, Z18
-	VSHUFF32X4       $0xdd, Z12, Z8, Z8
-	VSHUFF32X4       $0x88, Z20, Z16, Z12
-	VSHUFF32X4       $0xdd, Z20, Z16, Z16
-	VSHUFF32X4       $0x88, Z5, Z4, Z20
-	VSHUFF32X4       $0xdd, Z5, Z4, Z4
-	VSHUFF32X4       $0x88, Z13, Z9, Z5
-	VSHUFF32X4       $0xdd, Z13, Z9, Z9
-	VSHUFF32X4       $0x88, Z11, Z17, Z13
-	VFMADD231PS.BCST (AX), Z13, Z1
-	VFMADD231PS.BCST (AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R8, $+1
-	JLE              done3
-	VFMADD231PS.BCST 4(AX), Z13, Z1
-	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R8, $+2
-	JLE              done3
-	VFMADD231PS.BCST 8(AX), Z13, Z1
-	VFMADD231PS.BCST 8(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R8, $+3
-	JLE              done3
-	VFMADD231PS.BCST 12(AX), Z13, Z1
-	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R8, $+4
-	JLE              done3
-	VFMADD231PS.BCST 16(AX), Z13, Z1
-	VFMADD231PS.BCST 16(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R8, $+5
-	JLE              done3
-	VFMADD231PS.BCST 20(AX), Z13, Z1
-	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R8, $+6
-	JLE              done3
-	VFMADD231PS.BCST 24(AX), Z13, Z1
-	VFMADD231PS.BCST 24(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R8, $+7
-	JLE              done3
-	VFMADD231PS.BCST 28(AX), Z13, Z1
-	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R8, $+8
-	JLE              done3
-	VFMADD231PS.BCST 32(AX), Z11, Z1
-	VFMADD231PS.BCST 32(AX)(CX*1), Z11, Z3
-	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R8, $+9
-	JLE              done3
-	VFMADD231PS.BCST 36(AX), Z10, Z1
-	VFMADD231PS.BCST 36(AX)(CX*1), Z10, Z3
-	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R8, $+10
-	JLE              done3
-	VFMADD231PS.BCST 40(AX), Z10, Z1
-	VFMADD231PS.BCST 40(AX)(CX*1), Z10, Z3
-	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R8, $+11
-	JLE              done3
-	VFMADD231PS.BCST 44(AX), Z5, Z1
-	VFMADD231PS.BCST 44(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R8, $+12
-	JLE              done3
-	VFMADD231PS.BCST 48(AX), Z5, Z1
-	VFMADD231PS.BCST 48(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R8, $+13
-	JLE              done3
-	VFMADD231PS.BCST 52(AX), Z5, Z1
-	VFMADD231PS.BCST 52(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R8, $+14
-	JLE              done3
-	VFMADD231PS.BCST 56(AX), Z5, Z1
-	VFMADD231PS.BCST 56(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R8, $+15
-	JLE              done3
-	VFMADD231PS.BCST 60(AX), Z4, Z1
-	VFMADD231PS.BCST 60(AX)(CX*1), Z4, Z3
-
-done3:
-	ADDQ    $+64, AX
-	ADDQ    $+64, DX
-	ADDQ    $-16, R8
-	CMPQ    R8, $+0
-	JG      loop1
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
-	VMOVUPS (AX), Z4
-	VADDPS  Z4, Z0, Z0
-	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z1, Z0
-	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
-	VADDPS  Z0, Z2, Z0
+	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z3, Z0
-	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func turned3F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned3x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned3F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned3x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         wRow+40(FP), BX
 	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
-	MOVQ         k+48(FP), R8
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
 
 loop1:
-	MOVQ             DX, R9
+	MOVQ             DX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z3
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
 	VUNPCKLPS        Z5, Z3, Z7
 	VUNPCKHPS        Z5, Z3, Z3
 	VUNPCKLPS        Z6, Z4, Z5
@@ -1050,20 +673,20 @@ loop1:
 	VUNPCKHPS        Z4, Z3, Z3
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z8
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
 	VUNPCKLPS        Z9, Z4, Z11
 	VUNPCKHPS        Z9, Z4, Z4
 	VUNPCKLPS        Z10, Z8, Z9
@@ -1074,20 +697,20 @@ loop1:
 	VUNPCKHPS        Z8, Z4, Z4
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z8
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z12
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
 	VUNPCKLPS        Z13, Z8, Z15
 	VUNPCKHPS        Z13, Z8, Z8
 	VUNPCKLPS        Z14, Z12, Z13
@@ -1098,20 +721,20 @@ loop1:
 	VUNPCKHPS        Z12, Z8, Z8
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z12
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z16
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -1141,91 +764,91 @@ loop1:
 	VFMADD231PS.BCST (AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST (AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z9, Z18, Z12
-	CMPQ             R8, $+1
+	CMPQ             R9, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z12, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 4(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z11, Z17, Z12
-	CMPQ             R8, $+2
+	CMPQ             R9, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z12, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 8(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z4, Z19, Z12
-	CMPQ             R8, $+3
+	CMPQ             R9, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z12, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 12(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z14, Z6, Z12
-	CMPQ             R8, $+4
+	CMPQ             R9, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z12, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 16(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z13, Z5, Z12
-	CMPQ             R8, $+5
+	CMPQ             R9, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z12, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 20(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z15, Z7, Z12
-	CMPQ             R8, $+6
+	CMPQ             R9, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z12, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 24(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z8, Z3, Z12
-	CMPQ             R8, $+7
+	CMPQ             R9, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z12, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 28(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0xdd, Z10, Z16, Z10
-	CMPQ             R8, $+8
+	CMPQ             R9, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z10, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 32(AX)(CX*2), Z10, Z2
 	VSHUFF32X4       $0xdd, Z9, Z18, Z9
-	CMPQ             R8, $+9
+	CMPQ             R9, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z9, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 36(AX)(CX*2), Z9, Z2
 	VSHUFF32X4       $0xdd, Z11, Z17, Z9
-	CMPQ             R8, $+10
+	CMPQ             R9, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z9, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 40(AX)(CX*2), Z9, Z2
 	VSHUFF32X4       $0xdd, Z4, Z19, Z4
-	CMPQ             R8, $+11
+	CMPQ             R9, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z4, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 44(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z14, Z6, Z4
-	CMPQ             R8, $+12
+	CMPQ             R9, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z4, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 48(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z13, Z5, Z4
-	CMPQ             R8, $+13
+	CMPQ             R9, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z4, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 52(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z15, Z7, Z4
-	CMPQ             R8, $+14
+	CMPQ             R9, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z4, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 56(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z8, Z3, Z3
-	CMPQ             R8, $+15
+	CMPQ             R9, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z3, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z3, Z1
@@ -1234,8 +857,8 @@ loop1:
 done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
-	ADDQ    $-16, R8
-	CMPQ    R8, $+0
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1254,9 +877,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned4F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned4x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned4F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned4x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1264,31 +887,32 @@ TEXT ·turned4F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z4
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z4
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	VUNPCKLPS        Z6, Z4, Z8
 	VUNPCKHPS        Z6, Z4, Z4
 	VUNPCKLPS        Z7, Z5, Z6
@@ -1299,20 +923,20 @@ loop1:
 	VUNPCKHPS        Z5, Z4, Z4
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	VUNPCKLPS        Z10, Z5, Z12
 	VUNPCKHPS        Z10, Z5, Z5
 	VUNPCKLPS        Z11, Z9, Z10
@@ -1323,20 +947,20 @@ loop1:
 	VUNPCKHPS        Z9, Z5, Z5
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	VUNPCKLPS        Z14, Z9, Z16
 	VUNPCKHPS        Z14, Z9, Z9
 	VUNPCKLPS        Z15, Z13, Z14
@@ -1347,20 +971,20 @@ loop1:
 	VUNPCKHPS        Z13, Z9, Z9
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z17
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z18
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -1391,105 +1015,105 @@ loop1:
 	VFMADD231PS.BCST (AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST (DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z13, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 4(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 4(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z13, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 8(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 8(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z13, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 12(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 12(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z13, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 16(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 16(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z13, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 20(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 20(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z13, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 24(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 24(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z13, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 28(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 28(DX), Z13, Z3
 	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z11, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z11, Z1
 	VFMADD231PS.BCST 32(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 32(DX), Z11, Z3
 	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z10, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 36(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 36(DX), Z10, Z3
 	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z10, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 40(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 40(DX), Z10, Z3
 	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z5, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 44(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 44(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z5, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 48(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 48(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z5, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 52(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 52(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z5, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 56(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 56(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z4, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z4, Z1
@@ -1500,8 +1124,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1524,9 +1148,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned5F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned5x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned5F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned5x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1534,32 +1158,33 @@ TEXT ·turned5F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z8
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z8
+	ADDQ             SI, R11
 	VUNPCKLPS        Z7, Z5, Z9
 	VUNPCKHPS        Z7, Z5, Z5
 	VUNPCKLPS        Z8, Z6, Z7
@@ -1570,20 +1195,20 @@ loop1:
 	VUNPCKHPS        Z6, Z5, Z5
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z12
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
 	VUNPCKLPS        Z11, Z6, Z13
 	VUNPCKHPS        Z11, Z6, Z6
 	VUNPCKLPS        Z12, Z10, Z11
@@ -1594,20 +1219,20 @@ loop1:
 	VUNPCKHPS        Z10, Z6, Z6
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z16
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z16
+	ADDQ             SI, R11
 	VUNPCKLPS        Z15, Z10, Z17
 	VUNPCKHPS        Z15, Z10, Z10
 	VUNPCKLPS        Z16, Z14, Z15
@@ -1618,20 +1243,20 @@ loop1:
 	VUNPCKHPS        Z14, Z10, Z10
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z18
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z20
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z20
+	ADDQ             SI, R11
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -1663,7 +1288,7 @@ loop1:
 	VFMADD231PS.BCST (DX), Z14, Z3
 	VFMADD231PS.BCST (DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z11, Z20, Z14
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z14, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z14, Z1
@@ -1671,7 +1296,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX), Z14, Z3
 	VFMADD231PS.BCST 4(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z13, Z19, Z14
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z14, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z14, Z1
@@ -1679,7 +1304,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX), Z14, Z3
 	VFMADD231PS.BCST 8(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z6, Z21, Z14
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z14, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z14, Z1
@@ -1687,7 +1312,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX), Z14, Z3
 	VFMADD231PS.BCST 12(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z16, Z8, Z14
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z14, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z14, Z1
@@ -1695,7 +1320,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX), Z14, Z3
 	VFMADD231PS.BCST 16(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z15, Z7, Z14
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z14, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z14, Z1
@@ -1703,7 +1328,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX), Z14, Z3
 	VFMADD231PS.BCST 20(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z17, Z9, Z14
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z14, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z14, Z1
@@ -1711,7 +1336,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX), Z14, Z3
 	VFMADD231PS.BCST 24(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z10, Z5, Z14
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z14, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z14, Z1
@@ -1719,7 +1344,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX), Z14, Z3
 	VFMADD231PS.BCST 28(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0xdd, Z12, Z18, Z12
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z12, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z12, Z1
@@ -1727,7 +1352,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX), Z12, Z3
 	VFMADD231PS.BCST 32(DX)(CX*1), Z12, Z4
 	VSHUFF32X4       $0xdd, Z11, Z20, Z11
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z11, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z11, Z1
@@ -1735,7 +1360,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX), Z11, Z3
 	VFMADD231PS.BCST 36(DX)(CX*1), Z11, Z4
 	VSHUFF32X4       $0xdd, Z13, Z19, Z11
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z11, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z11, Z1
@@ -1743,7 +1368,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX), Z11, Z3
 	VFMADD231PS.BCST 40(DX)(CX*1), Z11, Z4
 	VSHUFF32X4       $0xdd, Z6, Z21, Z6
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z6, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z6, Z1
@@ -1751,7 +1376,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX), Z6, Z3
 	VFMADD231PS.BCST 44(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z16, Z8, Z6
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z6, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z6, Z1
@@ -1759,7 +1384,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX), Z6, Z3
 	VFMADD231PS.BCST 48(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z15, Z7, Z6
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z6, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z6, Z1
@@ -1767,7 +1392,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX), Z6, Z3
 	VFMADD231PS.BCST 52(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z17, Z9, Z6
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z6, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z6, Z1
@@ -1775,7 +1400,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX), Z6, Z3
 	VFMADD231PS.BCST 56(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z10, Z5, Z5
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z5, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z5, Z1
@@ -1787,8 +1412,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -1815,9 +1440,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned6F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned6x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned6F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned6x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -1825,33 +1450,34 @@ TEXT ·turned6F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z8
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z8
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	VUNPCKLPS        Z8, Z6, Z10
 	VUNPCKHPS        Z8, Z6, Z6
 	VUNPCKLPS        Z9, Z7, Z8
@@ -1862,20 +1488,20 @@ loop1:
 	VUNPCKHPS        Z7, Z6, Z6
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z12
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	VUNPCKLPS        Z12, Z7, Z14
 	VUNPCKHPS        Z12, Z7, Z7
 	VUNPCKLPS        Z13, Z11, Z12
@@ -1886,20 +1512,20 @@ loop1:
 	VUNPCKHPS        Z11, Z7, Z7
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z16
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z16
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z17
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -1910,20 +1536,20 @@ loop1:
 	VUNPCKHPS        Z15, Z11, Z11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z20
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z20
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z21
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z21
+	ADDQ             SI, R11
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -1956,7 +1582,7 @@ loop1:
 	VFMADD231PS.BCST (DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST (DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z12, Z21, Z15
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z15, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z15, Z1
@@ -1965,7 +1591,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 4(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z14, Z20, Z15
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z15, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z15, Z1
@@ -1974,7 +1600,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 8(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z7, Z22, Z15
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z15, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z15, Z1
@@ -1983,7 +1609,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 12(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z17, Z9, Z15
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z15, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z15, Z1
@@ -1992,7 +1618,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 16(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z16, Z8, Z15
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z15, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z15, Z1
@@ -2001,7 +1627,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 20(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z18, Z10, Z15
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z15, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z15, Z1
@@ -2010,7 +1636,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 24(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z11, Z6, Z15
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z15, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z15, Z1
@@ -2019,7 +1645,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 28(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0xdd, Z13, Z19, Z13
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z13, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z13, Z1
@@ -2028,7 +1654,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 32(DX)(CX*2), Z13, Z5
 	VSHUFF32X4       $0xdd, Z12, Z21, Z12
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z12, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z12, Z1
@@ -2037,7 +1663,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 36(DX)(CX*2), Z12, Z5
 	VSHUFF32X4       $0xdd, Z14, Z20, Z12
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z12, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z12, Z1
@@ -2046,7 +1672,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 40(DX)(CX*2), Z12, Z5
 	VSHUFF32X4       $0xdd, Z7, Z22, Z7
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z7, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z7, Z1
@@ -2055,7 +1681,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 44(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z17, Z9, Z7
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z7, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z7, Z1
@@ -2064,7 +1690,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 48(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z16, Z8, Z7
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z7, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z7, Z1
@@ -2073,7 +1699,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 52(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z18, Z10, Z7
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z7, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z7, Z1
@@ -2082,7 +1708,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 56(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z11, Z6, Z6
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z6, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z6, Z1
@@ -2095,8 +1721,8 @@ done2:
 	ADDQ    $+64, AX
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
-	ADDQ    $-16, R9
-	CMPQ    R9, $+0
+	ADDQ    $-16, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -2127,9 +1753,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned7F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned7x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned7F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned7x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -2139,7 +1765,6 @@ TEXT ·turned7F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -2147,26 +1772,28 @@ TEXT ·turned7F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z7
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z7
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	VUNPCKLPS        Z9, Z7, Z11
 	VUNPCKHPS        Z9, Z7, Z7
 	VUNPCKLPS        Z10, Z8, Z9
@@ -2177,20 +1804,20 @@ loop1:
 	VUNPCKHPS        Z8, Z7, Z7
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	VUNPCKLPS        Z13, Z8, Z15
 	VUNPCKHPS        Z13, Z8, Z8
 	VUNPCKLPS        Z14, Z12, Z13
@@ -2201,20 +1828,20 @@ loop1:
 	VUNPCKHPS        Z12, Z8, Z8
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -2225,20 +1852,20 @@ loop1:
 	VUNPCKHPS        Z16, Z12, Z12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z20
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z20
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z21
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z21
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	VUNPCKLPS        Z21, Z16, Z23
 	VUNPCKHPS        Z21, Z16, Z16
 	VUNPCKLPS        Z22, Z20, Z21
@@ -2272,7 +1899,7 @@ loop1:
 	VFMADD231PS.BCST (DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST (BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z13, Z22, Z16
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z16, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z16, Z1
@@ -2282,7 +1909,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 4(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z15, Z21, Z16
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z16, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z16, Z1
@@ -2292,7 +1919,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 8(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z8, Z23, Z16
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z16, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z16, Z1
@@ -2302,7 +1929,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 12(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z18, Z10, Z16
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z16, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z16, Z1
@@ -2312,7 +1939,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 16(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z17, Z9, Z16
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z16, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z16, Z1
@@ -2322,7 +1949,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 20(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z19, Z11, Z16
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z16, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z16, Z1
@@ -2332,7 +1959,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 24(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z12, Z7, Z16
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z16, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z16, Z1
@@ -2342,7 +1969,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 28(BX), Z16, Z6
 	VSHUFF32X4       $0xdd, Z14, Z20, Z14
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z14, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z14, Z1
@@ -2352,7 +1979,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 32(BX), Z14, Z6
 	VSHUFF32X4       $0xdd, Z13, Z22, Z13
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z13, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z1
@@ -2362,7 +1989,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 36(BX), Z13, Z6
 	VSHUFF32X4       $0xdd, Z15, Z21, Z13
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z13, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z13, Z1
@@ -2372,7 +1999,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 40(BX), Z13, Z6
 	VSHUFF32X4       $0xdd, Z8, Z23, Z8
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z8, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z8, Z1
@@ -2382,7 +2009,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 44(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z18, Z10, Z8
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z8, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z8, Z1
@@ -2392,7 +2019,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 48(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z17, Z9, Z8
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z8, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z8, Z1
@@ -2402,7 +2029,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 52(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z19, Z11, Z8
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z8, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z8, Z1
@@ -2412,7 +2039,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 56(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z12, Z7, Z7
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z7, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z7, Z1
@@ -2427,8 +2054,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+64, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -2463,9 +2090,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned8F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned8x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned8F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned8x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -2475,7 +2102,6 @@ TEXT ·turned8F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -2484,26 +2110,28 @@ TEXT ·turned8F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z11
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z11
+	ADDQ             DI, R12
 	VUNPCKLPS        Z10, Z8, Z12
 	VUNPCKHPS        Z10, Z8, Z8
 	VUNPCKLPS        Z11, Z9, Z10
@@ -2514,20 +2142,20 @@ loop1:
 	VUNPCKHPS        Z9, Z8, Z8
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z15
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z15
+	ADDQ             DI, R12
 	VUNPCKLPS        Z14, Z9, Z16
 	VUNPCKHPS        Z14, Z9, Z9
 	VUNPCKLPS        Z15, Z13, Z14
@@ -2538,20 +2166,20 @@ loop1:
 	VUNPCKHPS        Z13, Z9, Z9
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z19
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z19
+	ADDQ             DI, R12
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -2562,20 +2190,20 @@ loop1:
 	VUNPCKHPS        Z17, Z13, Z13
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z21
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z21
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z23
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z23
+	ADDQ             DI, R12
 	VUNPCKLPS        Z22, Z17, Z24
 	VUNPCKHPS        Z22, Z17, Z17
 	VUNPCKLPS        Z23, Z21, Z22
@@ -2610,7 +2238,7 @@ loop1:
 	VFMADD231PS.BCST (BX), Z17, Z6
 	VFMADD231PS.BCST (BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z14, Z23, Z17
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z17, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z17, Z1
@@ -2621,7 +2249,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX), Z17, Z6
 	VFMADD231PS.BCST 4(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z16, Z22, Z17
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z17, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z17, Z1
@@ -2632,7 +2260,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX), Z17, Z6
 	VFMADD231PS.BCST 8(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z9, Z24, Z17
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z17, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z17, Z1
@@ -2643,7 +2271,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX), Z17, Z6
 	VFMADD231PS.BCST 12(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z19, Z11, Z17
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z17, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z17, Z1
@@ -2654,7 +2282,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX), Z17, Z6
 	VFMADD231PS.BCST 16(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z18, Z10, Z17
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z17, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z17, Z1
@@ -2665,7 +2293,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX), Z17, Z6
 	VFMADD231PS.BCST 20(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z20, Z12, Z17
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z17, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z17, Z1
@@ -2676,7 +2304,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX), Z17, Z6
 	VFMADD231PS.BCST 24(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z13, Z8, Z17
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z17, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z17, Z1
@@ -2687,7 +2315,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX), Z17, Z6
 	VFMADD231PS.BCST 28(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0xdd, Z15, Z21, Z15
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z15, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z15, Z1
@@ -2698,7 +2326,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX), Z15, Z6
 	VFMADD231PS.BCST 32(BX)(CX*1), Z15, Z7
 	VSHUFF32X4       $0xdd, Z14, Z23, Z14
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z14, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z14, Z1
@@ -2709,7 +2337,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX), Z14, Z6
 	VFMADD231PS.BCST 36(BX)(CX*1), Z14, Z7
 	VSHUFF32X4       $0xdd, Z16, Z22, Z14
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z14, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z14, Z1
@@ -2720,7 +2348,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX), Z14, Z6
 	VFMADD231PS.BCST 40(BX)(CX*1), Z14, Z7
 	VSHUFF32X4       $0xdd, Z9, Z24, Z9
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z9, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z9, Z1
@@ -2731,7 +2359,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX), Z9, Z6
 	VFMADD231PS.BCST 44(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z19, Z11, Z9
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z9, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z9, Z1
@@ -2742,7 +2370,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX), Z9, Z6
 	VFMADD231PS.BCST 48(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z18, Z10, Z9
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z9, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z9, Z1
@@ -2753,7 +2381,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX), Z9, Z6
 	VFMADD231PS.BCST 52(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z20, Z12, Z9
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z9, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z9, Z1
@@ -2764,7 +2392,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX), Z9, Z6
 	VFMADD231PS.BCST 56(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z13, Z8, Z8
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z8, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z8, Z1
@@ -2780,8 +2408,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+64, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -2820,9 +2448,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned9F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned9x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned9F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned9x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -2832,7 +2460,6 @@ TEXT ·turned9F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -2842,26 +2469,28 @@ TEXT ·turned9F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z11
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z11
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	VUNPCKLPS        Z11, Z9, Z13
 	VUNPCKHPS        Z11, Z9, Z9
 	VUNPCKLPS        Z12, Z10, Z11
@@ -2872,20 +2501,20 @@ loop1:
 	VUNPCKHPS        Z10, Z9, Z9
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z15
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z15
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	VUNPCKLPS        Z15, Z10, Z17
 	VUNPCKHPS        Z15, Z10, Z10
 	VUNPCKLPS        Z16, Z14, Z15
@@ -2896,20 +2525,20 @@ loop1:
 	VUNPCKHPS        Z14, Z10, Z10
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z19
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z19
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z20
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z20
+	ADDQ             DI, R12
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -2920,20 +2549,20 @@ loop1:
 	VUNPCKHPS        Z18, Z14, Z14
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z23
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z23
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z24
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z24
+	ADDQ             DI, R12
 	VUNPCKLPS        Z23, Z18, Z25
 	VUNPCKHPS        Z23, Z18, Z18
 	VUNPCKLPS        Z24, Z22, Z23
@@ -2969,7 +2598,7 @@ loop1:
 	VFMADD231PS.BCST (BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST (BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z15, Z24, Z18
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z18, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z18, Z1
@@ -2981,7 +2610,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 4(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z17, Z23, Z18
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z18, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z18, Z1
@@ -2993,7 +2622,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 8(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z10, Z25, Z18
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z18, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z18, Z1
@@ -3005,7 +2634,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 12(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z20, Z12, Z18
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z18, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z18, Z1
@@ -3017,7 +2646,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 16(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z19, Z11, Z18
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z18, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z18, Z1
@@ -3029,7 +2658,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 20(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z21, Z13, Z18
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z18, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z18, Z1
@@ -3041,7 +2670,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 24(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z14, Z9, Z18
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z18, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z18, Z1
@@ -3053,7 +2682,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 28(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0xdd, Z16, Z22, Z16
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z16, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z16, Z1
@@ -3065,7 +2694,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 32(BX)(CX*2), Z16, Z8
 	VSHUFF32X4       $0xdd, Z15, Z24, Z15
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z15, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z15, Z1
@@ -3077,7 +2706,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 36(BX)(CX*2), Z15, Z8
 	VSHUFF32X4       $0xdd, Z17, Z23, Z15
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z15, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z15, Z1
@@ -3089,7 +2718,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 40(BX)(CX*2), Z15, Z8
 	VSHUFF32X4       $0xdd, Z10, Z25, Z10
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z10, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z10, Z1
@@ -3101,7 +2730,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 44(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z20, Z12, Z10
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z10, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z10, Z1
@@ -3113,7 +2742,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 48(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z19, Z11, Z10
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z10, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z10, Z1
@@ -3125,7 +2754,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 52(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z21, Z13, Z10
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z10, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z10, Z1
@@ -3137,7 +2766,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 56(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z14, Z9, Z9
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z9, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z9, Z1
@@ -3154,8 +2783,8 @@ done2:
 	ADDQ    $+64, DX
 	ADDQ    $+64, BX
 	ADDQ    $+64, SI
-	ADDQ    $-16, R10
-	CMPQ    R10, $+0
+	ADDQ    $-16, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -3198,9 +2827,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned10F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned10x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned10F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned10x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -3212,7 +2841,6 @@ TEXT ·turned10F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -3223,26 +2851,28 @@ TEXT ·turned10F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z10
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z10
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	VUNPCKLPS        Z12, Z10, Z14
 	VUNPCKHPS        Z12, Z10, Z10
 	VUNPCKLPS        Z13, Z11, Z12
@@ -3253,20 +2883,20 @@ loop1:
 	VUNPCKHPS        Z11, Z10, Z10
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -3277,20 +2907,20 @@ loop1:
 	VUNPCKHPS        Z15, Z11, Z11
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -3301,20 +2931,20 @@ loop1:
 	VUNPCKHPS        Z19, Z15, Z15
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z23
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z23
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z24
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z24
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	VUNPCKLPS        Z24, Z19, Z26
 	VUNPCKHPS        Z24, Z19, Z19
 	VUNPCKLPS        Z25, Z23, Z24
@@ -3351,7 +2981,7 @@ loop1:
 	VFMADD231PS.BCST (BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST (SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z16, Z25, Z19
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z19, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z19, Z1
@@ -3364,7 +2994,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 4(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z18, Z24, Z19
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z19, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z19, Z1
@@ -3377,7 +3007,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 8(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z11, Z26, Z19
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z19, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z19, Z1
@@ -3390,7 +3020,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 12(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z21, Z13, Z19
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z19, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z19, Z1
@@ -3403,7 +3033,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 16(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z20, Z12, Z19
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z19, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z19, Z1
@@ -3416,7 +3046,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 20(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z22, Z14, Z19
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z19, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z19, Z1
@@ -3429,7 +3059,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 24(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z15, Z10, Z19
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z19, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z19, Z1
@@ -3442,7 +3072,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 28(SI), Z19, Z9
 	VSHUFF32X4       $0xdd, Z17, Z23, Z17
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z17, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z17, Z1
@@ -3455,7 +3085,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 32(SI), Z17, Z9
 	VSHUFF32X4       $0xdd, Z16, Z25, Z16
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z16, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z16, Z1
@@ -3468,7 +3098,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 36(SI), Z16, Z9
 	VSHUFF32X4       $0xdd, Z18, Z24, Z16
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z16, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z16, Z1
@@ -3481,7 +3111,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 40(SI), Z16, Z9
 	VSHUFF32X4       $0xdd, Z11, Z26, Z11
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z11, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z11, Z1
@@ -3494,7 +3124,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 44(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z21, Z13, Z11
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z11, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z11, Z1
@@ -3507,7 +3137,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 48(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z20, Z12, Z11
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z11, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z11, Z1
@@ -3520,7 +3150,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 52(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z22, Z14, Z11
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z11, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z11, Z1
@@ -3533,7 +3163,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 56(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z15, Z10, Z10
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z10, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z10, Z1
@@ -3552,8 +3182,8 @@ done2:
 	ADDQ    $+64, BX
 	ADDQ    $+64, SI
 	ADDQ    $+64, DI
-	ADDQ    $-16, R11
-	CMPQ    R11, $+0
+	ADDQ    $-16, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -3600,9 +3230,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned11F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned11x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned11F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned11x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -3614,7 +3244,6 @@ TEXT ·turned11F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -3626,26 +3255,28 @@ TEXT ·turned11F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z14
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z14
+	ADDQ             R8, R13
 	VUNPCKLPS        Z13, Z11, Z15
 	VUNPCKHPS        Z13, Z11, Z11
 	VUNPCKLPS        Z14, Z12, Z13
@@ -3656,20 +3287,20 @@ loop1:
 	VUNPCKHPS        Z12, Z11, Z11
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z18
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z18
+	ADDQ             R8, R13
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -3680,20 +3311,20 @@ loop1:
 	VUNPCKHPS        Z16, Z12, Z12
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z22
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z22
+	ADDQ             R8, R13
 	VUNPCKLPS        Z21, Z16, Z23
 	VUNPCKHPS        Z21, Z16, Z16
 	VUNPCKLPS        Z22, Z20, Z21
@@ -3704,20 +3335,20 @@ loop1:
 	VUNPCKHPS        Z20, Z16, Z16
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z24
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z24
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z26
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z26
+	ADDQ             R8, R13
 	VUNPCKLPS        Z25, Z20, Z27
 	VUNPCKHPS        Z25, Z20, Z20
 	VUNPCKLPS        Z26, Z24, Z25
@@ -3755,7 +3386,7 @@ loop1:
 	VFMADD231PS.BCST (SI), Z20, Z9
 	VFMADD231PS.BCST (SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z17, Z26, Z20
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z20, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z20, Z1
@@ -3769,7 +3400,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI), Z20, Z9
 	VFMADD231PS.BCST 4(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z19, Z25, Z20
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z20, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z20, Z1
@@ -3783,7 +3414,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI), Z20, Z9
 	VFMADD231PS.BCST 8(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z12, Z27, Z20
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z20, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z20, Z1
@@ -3797,7 +3428,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI), Z20, Z9
 	VFMADD231PS.BCST 12(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z22, Z14, Z20
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z20, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z20, Z1
@@ -3811,7 +3442,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI), Z20, Z9
 	VFMADD231PS.BCST 16(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z21, Z13, Z20
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z20, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z20, Z1
@@ -3825,7 +3456,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI), Z20, Z9
 	VFMADD231PS.BCST 20(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z23, Z15, Z20
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z20, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z20, Z1
@@ -3839,7 +3470,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI), Z20, Z9
 	VFMADD231PS.BCST 24(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z16, Z11, Z20
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z20, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z20, Z1
@@ -3853,7 +3484,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI), Z20, Z9
 	VFMADD231PS.BCST 28(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0xdd, Z18, Z24, Z18
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z18, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z18, Z1
@@ -3867,7 +3498,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI), Z18, Z9
 	VFMADD231PS.BCST 32(SI)(CX*1), Z18, Z10
 	VSHUFF32X4       $0xdd, Z17, Z26, Z17
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z17, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z17, Z1
@@ -3881,7 +3512,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI), Z17, Z9
 	VFMADD231PS.BCST 36(SI)(CX*1), Z17, Z10
 	VSHUFF32X4       $0xdd, Z19, Z25, Z17
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z17, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z17, Z1
@@ -3895,7 +3526,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI), Z17, Z9
 	VFMADD231PS.BCST 40(SI)(CX*1), Z17, Z10
 	VSHUFF32X4       $0xdd, Z12, Z27, Z12
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z12, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z12, Z1
@@ -3909,7 +3540,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI), Z12, Z9
 	VFMADD231PS.BCST 44(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z22, Z14, Z12
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z12, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z12, Z1
@@ -3923,7 +3554,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI), Z12, Z9
 	VFMADD231PS.BCST 48(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z21, Z13, Z12
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z12, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z12, Z1
@@ -3937,7 +3568,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI), Z12, Z9
 	VFMADD231PS.BCST 52(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z23, Z15, Z12
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z12, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z12, Z1
@@ -3951,7 +3582,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI), Z12, Z9
 	VFMADD231PS.BCST 56(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z16, Z11, Z11
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z11, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z11, Z1
@@ -3971,8 +3602,8 @@ done2:
 	ADDQ    $+64, BX
 	ADDQ    $+64, SI
 	ADDQ    $+64, DI
-	ADDQ    $-16, R11
-	CMPQ    R11, $+0
+	ADDQ    $-16, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -4023,9 +3654,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned12F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned12x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned12F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned12x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -4037,7 +3668,6 @@ TEXT ·turned12F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -4050,26 +3680,28 @@ TEXT ·turned12F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z14
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z14
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	VUNPCKLPS        Z14, Z12, Z16
 	VUNPCKHPS        Z14, Z12, Z12
 	VUNPCKLPS        Z15, Z13, Z14
@@ -4080,20 +3712,20 @@ loop1:
 	VUNPCKHPS        Z13, Z12, Z12
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z18
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z18
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -4104,20 +3736,20 @@ loop1:
 	VUNPCKHPS        Z17, Z13, Z13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z22
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z22
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z23
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z23
+	ADDQ             R8, R13
 	VUNPCKLPS        Z22, Z17, Z24
 	VUNPCKHPS        Z22, Z17, Z17
 	VUNPCKLPS        Z23, Z21, Z22
@@ -4128,20 +3760,20 @@ loop1:
 	VUNPCKHPS        Z21, Z17, Z17
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z26
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z26
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z27
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z27
+	ADDQ             R8, R13
 	VUNPCKLPS        Z26, Z21, Z28
 	VUNPCKHPS        Z26, Z21, Z21
 	VUNPCKLPS        Z27, Z25, Z26
@@ -4180,7 +3812,7 @@ loop1:
 	VFMADD231PS.BCST (SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST (SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z18, Z27, Z21
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z21, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z21, Z1
@@ -4195,7 +3827,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 4(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z20, Z26, Z21
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z21, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z1
@@ -4210,7 +3842,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 8(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z13, Z28, Z21
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z21, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z21, Z1
@@ -4225,7 +3857,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 12(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z23, Z15, Z21
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z21, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z1
@@ -4240,7 +3872,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 16(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z22, Z14, Z21
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z21, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z21, Z1
@@ -4255,7 +3887,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 20(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z24, Z16, Z21
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z21, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z1
@@ -4270,7 +3902,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 24(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z17, Z12, Z21
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z21, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z21, Z1
@@ -4285,7 +3917,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 28(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0xdd, Z19, Z25, Z19
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z19, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z19, Z1
@@ -4300,7 +3932,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 32(SI)(CX*2), Z19, Z11
 	VSHUFF32X4       $0xdd, Z18, Z27, Z18
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z18, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z18, Z1
@@ -4315,7 +3947,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 36(SI)(CX*2), Z18, Z11
 	VSHUFF32X4       $0xdd, Z20, Z26, Z18
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z18, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z18, Z1
@@ -4330,7 +3962,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 40(SI)(CX*2), Z18, Z11
 	VSHUFF32X4       $0xdd, Z13, Z28, Z13
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z13, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z1
@@ -4345,7 +3977,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 44(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z23, Z15, Z13
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z13, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z13, Z1
@@ -4360,7 +3992,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 48(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z22, Z14, Z13
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z13, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z1
@@ -4375,7 +4007,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 52(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z24, Z16, Z13
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z13, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z13, Z1
@@ -4390,7 +4022,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 56(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z17, Z12, Z12
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z12, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z12, Z1
@@ -4411,8 +4043,8 @@ done2:
 	ADDQ    $+64, BX
 	ADDQ    $+64, SI
 	ADDQ    $+64, DI
-	ADDQ    $-16, R11
-	CMPQ    R11, $+0
+	ADDQ    $-16, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -4467,9 +4099,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned13F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned13x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned13F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned13x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -4483,7 +4115,6 @@ TEXT ·turned13F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), R8
 	MOVQ         wRow+40(FP), R9
 	MOVQ         ahead+56(FP), R10
-	MOVQ         pace+64(FP), R11
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -4497,26 +4128,28 @@ TEXT ·turned13F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
 	VPBROADCASTD constants<>+0(SB), Z12
-	MOVQ         k+48(FP), R12
+	MOVQ         apart+64(FP), R11
+	MOVQ         back+72(FP), R12
+	MOVQ         k+48(FP), R13
 
 loop1:
-	MOVQ             R8, R13
+	MOVQ             R8, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z13
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z13
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z16
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z16
+	ADDQ             R9, R14
 	VUNPCKLPS        Z15, Z13, Z17
 	VUNPCKHPS        Z15, Z13, Z13
 	VUNPCKLPS        Z16, Z14, Z15
@@ -4527,20 +4160,20 @@ loop1:
 	VUNPCKHPS        Z14, Z13, Z13
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z18
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z18
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z20
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z20
+	ADDQ             R9, R14
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -4551,20 +4184,20 @@ loop1:
 	VUNPCKHPS        Z18, Z14, Z14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z18
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z18
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z22
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z22
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z24
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z24
+	ADDQ             R9, R14
 	VUNPCKLPS        Z23, Z18, Z25
 	VUNPCKHPS        Z23, Z18, Z18
 	VUNPCKLPS        Z24, Z22, Z23
@@ -4575,20 +4208,20 @@ loop1:
 	VUNPCKHPS        Z22, Z18, Z18
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z22
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z22
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z26
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z26
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z27
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z27
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z28
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z28
+	ADDQ             R9, R14
 	VUNPCKLPS        Z27, Z22, Z29
 	VUNPCKHPS        Z27, Z22, Z22
 	VUNPCKLPS        Z28, Z26, Z27
@@ -4628,7 +4261,7 @@ loop1:
 	VFMADD231PS.BCST (SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST (DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z19, Z28, Z22
-	CMPQ             R12, $+1
+	CMPQ             R13, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z22, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z22, Z1
@@ -4644,7 +4277,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 4(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z21, Z27, Z22
-	CMPQ             R12, $+2
+	CMPQ             R13, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z22, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z22, Z1
@@ -4660,7 +4293,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 8(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z14, Z29, Z22
-	CMPQ             R12, $+3
+	CMPQ             R13, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z22, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z22, Z1
@@ -4676,7 +4309,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 12(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z24, Z16, Z22
-	CMPQ             R12, $+4
+	CMPQ             R13, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z22, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z22, Z1
@@ -4692,7 +4325,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 16(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z23, Z15, Z22
-	CMPQ             R12, $+5
+	CMPQ             R13, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z22, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z22, Z1
@@ -4708,7 +4341,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 20(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z25, Z17, Z22
-	CMPQ             R12, $+6
+	CMPQ             R13, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z22, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z22, Z1
@@ -4724,7 +4357,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 24(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z18, Z13, Z22
-	CMPQ             R12, $+7
+	CMPQ             R13, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z22, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z22, Z1
@@ -4740,7 +4373,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 28(DI), Z22, Z12
 	VSHUFF32X4       $0xdd, Z20, Z26, Z20
-	CMPQ             R12, $+8
+	CMPQ             R13, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z20, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z20, Z1
@@ -4756,7 +4389,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 32(DI), Z20, Z12
 	VSHUFF32X4       $0xdd, Z19, Z28, Z19
-	CMPQ             R12, $+9
+	CMPQ             R13, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z19, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z19, Z1
@@ -4772,7 +4405,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 36(DI), Z19, Z12
 	VSHUFF32X4       $0xdd, Z21, Z27, Z19
-	CMPQ             R12, $+10
+	CMPQ             R13, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z19, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z19, Z1
@@ -4788,7 +4421,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 40(DI), Z19, Z12
 	VSHUFF32X4       $0xdd, Z14, Z29, Z14
-	CMPQ             R12, $+11
+	CMPQ             R13, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z14, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z14, Z1
@@ -4804,7 +4437,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 44(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z24, Z16, Z14
-	CMPQ             R12, $+12
+	CMPQ             R13, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z14, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z14, Z1
@@ -4820,7 +4453,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 48(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z23, Z15, Z14
-	CMPQ             R12, $+13
+	CMPQ             R13, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z14, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z14, Z1
@@ -4836,7 +4469,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 52(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z25, Z17, Z14
-	CMPQ             R12, $+14
+	CMPQ             R13, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z14, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z14, Z1
@@ -4852,7 +4485,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 56(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z18, Z13, Z13
-	CMPQ             R12, $+15
+	CMPQ             R13, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z13, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z1
@@ -4875,8 +4508,8 @@ done2:
 	ADDQ    $+64, SI
 	ADDQ    $+64, DI
 	ADDQ    $+64, R8
-	ADDQ    $-16, R12
-	CMPQ    R12, $+0
+	ADDQ    $-16, R13
+	CMPQ    R13, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -4935,9 +4568,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned14F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned14x1F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·turned14F32AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned14x1F32AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -4951,7 +4584,6 @@ TEXT ·turned14F32AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), R8
 	MOVQ         wRow+40(FP), R9
 	MOVQ         ahead+56(FP), R10
-	MOVQ         pace+64(FP), R11
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -4966,26 +4598,28 @@ TEXT ·turned14F32AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z11
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
-	MOVQ         k+48(FP), R12
+	MOVQ         apart+64(FP), R11
+	MOVQ         back+72(FP), R12
+	MOVQ         k+48(FP), R13
 
 loop1:
-	MOVQ             R8, R13
+	MOVQ             R8, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z16
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z16
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z17
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z17
+	ADDQ             R9, R14
 	VUNPCKLPS        Z16, Z14, Z18
 	VUNPCKHPS        Z16, Z14, Z14
 	VUNPCKLPS        Z17, Z15, Z16
@@ -4996,20 +4630,20 @@ loop1:
 	VUNPCKHPS        Z15, Z14, Z14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z20
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z20
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z21
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z21
+	ADDQ             R9, R14
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -5020,20 +4654,20 @@ loop1:
 	VUNPCKHPS        Z19, Z15, Z15
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z24
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z24
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z25
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z25
+	ADDQ             R9, R14
 	VUNPCKLPS        Z24, Z19, Z26
 	VUNPCKHPS        Z24, Z19, Z19
 	VUNPCKLPS        Z25, Z23, Z24
@@ -5044,20 +4678,20 @@ loop1:
 	VUNPCKHPS        Z23, Z19, Z19
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z27
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z27
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z28
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z28
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z29
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z29
+	ADDQ             R9, R14
 	VUNPCKLPS        Z28, Z23, Z30
 	VUNPCKHPS        Z28, Z23, Z23
 	VUNPCKLPS        Z29, Z27, Z28
@@ -5098,7 +4732,7 @@ loop1:
 	VFMADD231PS.BCST (DI), Z23, Z12
 	VFMADD231PS.BCST (DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z20, Z29, Z23
-	CMPQ             R12, $+1
+	CMPQ             R13, $+1
 	JLE              done2
 	VFMADD231PS.BCST 4(AX), Z23, Z0
 	VFMADD231PS.BCST 4(AX)(CX*1), Z23, Z1
@@ -5115,7 +4749,7 @@ loop1:
 	VFMADD231PS.BCST 4(DI), Z23, Z12
 	VFMADD231PS.BCST 4(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z22, Z28, Z23
-	CMPQ             R12, $+2
+	CMPQ             R13, $+2
 	JLE              done2
 	VFMADD231PS.BCST 8(AX), Z23, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z23, Z1
@@ -5132,7 +4766,7 @@ loop1:
 	VFMADD231PS.BCST 8(DI), Z23, Z12
 	VFMADD231PS.BCST 8(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z15, Z30, Z23
-	CMPQ             R12, $+3
+	CMPQ             R13, $+3
 	JLE              done2
 	VFMADD231PS.BCST 12(AX), Z23, Z0
 	VFMADD231PS.BCST 12(AX)(CX*1), Z23, Z1
@@ -5149,7 +4783,7 @@ loop1:
 	VFMADD231PS.BCST 12(DI), Z23, Z12
 	VFMADD231PS.BCST 12(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z25, Z17, Z23
-	CMPQ             R12, $+4
+	CMPQ             R13, $+4
 	JLE              done2
 	VFMADD231PS.BCST 16(AX), Z23, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z23, Z1
@@ -5166,7 +4800,7 @@ loop1:
 	VFMADD231PS.BCST 16(DI), Z23, Z12
 	VFMADD231PS.BCST 16(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z24, Z16, Z23
-	CMPQ             R12, $+5
+	CMPQ             R13, $+5
 	JLE              done2
 	VFMADD231PS.BCST 20(AX), Z23, Z0
 	VFMADD231PS.BCST 20(AX)(CX*1), Z23, Z1
@@ -5183,7 +4817,7 @@ loop1:
 	VFMADD231PS.BCST 20(DI), Z23, Z12
 	VFMADD231PS.BCST 20(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z26, Z18, Z23
-	CMPQ             R12, $+6
+	CMPQ             R13, $+6
 	JLE              done2
 	VFMADD231PS.BCST 24(AX), Z23, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z23, Z1
@@ -5200,7 +4834,7 @@ loop1:
 	VFMADD231PS.BCST 24(DI), Z23, Z12
 	VFMADD231PS.BCST 24(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z19, Z14, Z23
-	CMPQ             R12, $+7
+	CMPQ             R13, $+7
 	JLE              done2
 	VFMADD231PS.BCST 28(AX), Z23, Z0
 	VFMADD231PS.BCST 28(AX)(CX*1), Z23, Z1
@@ -5217,7 +4851,7 @@ loop1:
 	VFMADD231PS.BCST 28(DI), Z23, Z12
 	VFMADD231PS.BCST 28(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0xdd, Z21, Z27, Z21
-	CMPQ             R12, $+8
+	CMPQ             R13, $+8
 	JLE              done2
 	VFMADD231PS.BCST 32(AX), Z21, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z1
@@ -5234,7 +4868,7 @@ loop1:
 	VFMADD231PS.BCST 32(DI), Z21, Z12
 	VFMADD231PS.BCST 32(DI)(CX*1), Z21, Z13
 	VSHUFF32X4       $0xdd, Z20, Z29, Z20
-	CMPQ             R12, $+9
+	CMPQ             R13, $+9
 	JLE              done2
 	VFMADD231PS.BCST 36(AX), Z20, Z0
 	VFMADD231PS.BCST 36(AX)(CX*1), Z20, Z1
@@ -5251,7 +4885,7 @@ loop1:
 	VFMADD231PS.BCST 36(DI), Z20, Z12
 	VFMADD231PS.BCST 36(DI)(CX*1), Z20, Z13
 	VSHUFF32X4       $0xdd, Z22, Z28, Z20
-	CMPQ             R12, $+10
+	CMPQ             R13, $+10
 	JLE              done2
 	VFMADD231PS.BCST 40(AX), Z20, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z20, Z1
@@ -5268,7 +4902,7 @@ loop1:
 	VFMADD231PS.BCST 40(DI), Z20, Z12
 	VFMADD231PS.BCST 40(DI)(CX*1), Z20, Z13
 	VSHUFF32X4       $0xdd, Z15, Z30, Z15
-	CMPQ             R12, $+11
+	CMPQ             R13, $+11
 	JLE              done2
 	VFMADD231PS.BCST 44(AX), Z15, Z0
 	VFMADD231PS.BCST 44(AX)(CX*1), Z15, Z1
@@ -5285,7 +4919,7 @@ loop1:
 	VFMADD231PS.BCST 44(DI), Z15, Z12
 	VFMADD231PS.BCST 44(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z25, Z17, Z15
-	CMPQ             R12, $+12
+	CMPQ             R13, $+12
 	JLE              done2
 	VFMADD231PS.BCST 48(AX), Z15, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z15, Z1
@@ -5302,7 +4936,7 @@ loop1:
 	VFMADD231PS.BCST 48(DI), Z15, Z12
 	VFMADD231PS.BCST 48(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z24, Z16, Z15
-	CMPQ             R12, $+13
+	CMPQ             R13, $+13
 	JLE              done2
 	VFMADD231PS.BCST 52(AX), Z15, Z0
 	VFMADD231PS.BCST 52(AX)(CX*1), Z15, Z1
@@ -5319,7 +4953,7 @@ loop1:
 	VFMADD231PS.BCST 52(DI), Z15, Z12
 	VFMADD231PS.BCST 52(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z26, Z18, Z15
-	CMPQ             R12, $+14
+	CMPQ             R13, $+14
 	JLE              done2
 	VFMADD231PS.BCST 56(AX), Z15, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z15, Z1
@@ -5336,7 +4970,7 @@ loop1:
 	VFMADD231PS.BCST 56(DI), Z15, Z12
 	VFMADD231PS.BCST 56(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z19, Z14, Z14
-	CMPQ             R12, $+15
+	CMPQ             R13, $+15
 	JLE              done2
 	VFMADD231PS.BCST 60(AX), Z14, Z0
 	VFMADD231PS.BCST 60(AX)(CX*1), Z14, Z1
@@ -5360,8 +4994,8 @@ done2:
 	ADDQ    $+64, SI
 	ADDQ    $+64, DI
 	ADDQ    $+64, R8
-	ADDQ    $-16, R12
-	CMPQ    R12, $+0
+	ADDQ    $-16, R13
+	CMPQ    R13, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -5420,6 +5054,817 @@ done2:
 	VMOVUPS (AX), Z0
 	VADDPS  Z0, Z13, Z0
 	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned1x2F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·turned1x2F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ             CX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z5, Z3, Z4
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z4, Z6, Z5
+	VUNPCKHPS        Z4, Z6, Z4
+	VUNPCKLPS        Z3, Z2, Z6
+	VUNPCKHPS        Z3, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	VUNPCKLPS        Z8, Z3, Z10
+	VUNPCKHPS        Z8, Z3, Z3
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z3, Z10
+	VUNPCKHPS        Z7, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z8, Z4, Z17
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z3, Z2, Z18
+	VSHUFF32X4       $0xdd, Z3, Z2, Z2
+	VSHUFF32X4       $0x88, Z11, Z7, Z3
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z9, Z15, Z11
+	VFMADD231PS.BCST (AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z8, Z17, Z11
+	CMPQ             R8, $+1
+	JLE              done2
+	VFMADD231PS.BCST 4(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z10, Z16, Z11
+	CMPQ             R8, $+2
+	JLE              done2
+	VFMADD231PS.BCST 8(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z3, Z18, Z11
+	CMPQ             R8, $+3
+	JLE              done2
+	VFMADD231PS.BCST 12(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z11
+	CMPQ             R8, $+4
+	JLE              done2
+	VFMADD231PS.BCST 16(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z11
+	CMPQ             R8, $+5
+	JLE              done2
+	VFMADD231PS.BCST 20(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z14, Z6, Z11
+	CMPQ             R8, $+6
+	JLE              done2
+	VFMADD231PS.BCST 24(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z7, Z2, Z11
+	CMPQ             R8, $+7
+	JLE              done2
+	VFMADD231PS.BCST 28(AX), Z11, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z9
+	CMPQ             R8, $+8
+	JLE              done2
+	VFMADD231PS.BCST 32(AX), Z9, Z0
+	VSHUFF32X4       $0xdd, Z8, Z17, Z8
+	CMPQ             R8, $+9
+	JLE              done2
+	VFMADD231PS.BCST 36(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z10, Z16, Z8
+	CMPQ             R8, $+10
+	JLE              done2
+	VFMADD231PS.BCST 40(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z3, Z18, Z3
+	CMPQ             R8, $+11
+	JLE              done2
+	VFMADD231PS.BCST 44(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z3
+	CMPQ             R8, $+12
+	JLE              done2
+	VFMADD231PS.BCST 48(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z3
+	CMPQ             R8, $+13
+	JLE              done2
+	VFMADD231PS.BCST 52(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z14, Z6, Z3
+	CMPQ             R8, $+14
+	JLE              done2
+	VFMADD231PS.BCST 56(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z7, Z2, Z2
+	CMPQ             R8, $+15
+	JLE              done2
+	VFMADD231PS.BCST 60(AX), Z2, Z0
+
+done2:
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z5, Z3, Z4
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z4, Z6, Z5
+	VUNPCKHPS        Z4, Z6, Z4
+	VUNPCKLPS        Z3, Z2, Z6
+	VUNPCKHPS        Z3, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	VUNPCKLPS        Z8, Z3, Z10
+	VUNPCKHPS        Z8, Z3, Z3
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z3, Z10
+	VUNPCKHPS        Z7, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z8, Z4, Z17
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z3, Z2, Z18
+	VSHUFF32X4       $0xdd, Z3, Z2, Z2
+	VSHUFF32X4       $0x88, Z11, Z7, Z3
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z9, Z15, Z11
+	VFMADD231PS.BCST (AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z8, Z17, Z11
+	CMPQ             R8, $+1
+	JLE              done3
+	VFMADD231PS.BCST 4(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z10, Z16, Z11
+	CMPQ             R8, $+2
+	JLE              done3
+	VFMADD231PS.BCST 8(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z3, Z18, Z11
+	CMPQ             R8, $+3
+	JLE              done3
+	VFMADD231PS.BCST 12(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z13, Z5, Z11
+	CMPQ             R8, $+4
+	JLE              done3
+	VFMADD231PS.BCST 16(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z12, Z4, Z11
+	CMPQ             R8, $+5
+	JLE              done3
+	VFMADD231PS.BCST 20(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z14, Z6, Z11
+	CMPQ             R8, $+6
+	JLE              done3
+	VFMADD231PS.BCST 24(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z7, Z2, Z11
+	CMPQ             R8, $+7
+	JLE              done3
+	VFMADD231PS.BCST 28(AX), Z11, Z1
+	VSHUFF32X4       $0xdd, Z9, Z15, Z9
+	CMPQ             R8, $+8
+	JLE              done3
+	VFMADD231PS.BCST 32(AX), Z9, Z1
+	VSHUFF32X4       $0xdd, Z8, Z17, Z8
+	CMPQ             R8, $+9
+	JLE              done3
+	VFMADD231PS.BCST 36(AX), Z8, Z1
+	VSHUFF32X4       $0xdd, Z10, Z16, Z8
+	CMPQ             R8, $+10
+	JLE              done3
+	VFMADD231PS.BCST 40(AX), Z8, Z1
+	VSHUFF32X4       $0xdd, Z3, Z18, Z3
+	CMPQ             R8, $+11
+	JLE              done3
+	VFMADD231PS.BCST 44(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z13, Z5, Z3
+	CMPQ             R8, $+12
+	JLE              done3
+	VFMADD231PS.BCST 48(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z12, Z4, Z3
+	CMPQ             R8, $+13
+	JLE              done3
+	VFMADD231PS.BCST 52(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z14, Z6, Z3
+	CMPQ             R8, $+14
+	JLE              done3
+	VFMADD231PS.BCST 56(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z7, Z2, Z2
+	CMPQ             R8, $+15
+	JLE              done3
+	VFMADD231PS.BCST 60(AX), Z2, Z1
+
+done3:
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z2
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x2F32AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·turned2x2F32AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z7, Z5, Z6
+	VUNPCKHPS        Z7, Z5, Z5
+	VUNPCKLPS        Z6, Z8, Z7
+	VUNPCKHPS        Z6, Z8, Z6
+	VUNPCKLPS        Z5, Z4, Z8
+	VUNPCKHPS        Z5, Z4, Z4
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	VUNPCKLPS        Z10, Z5, Z12
+	VUNPCKHPS        Z10, Z5, Z5
+	VUNPCKLPS        Z11, Z9, Z10
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z10, Z12, Z11
+	VUNPCKHPS        Z10, Z12, Z10
+	VUNPCKLPS        Z9, Z5, Z12
+	VUNPCKHPS        Z9, Z5, Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	VUNPCKLPS        Z14, Z9, Z16
+	VUNPCKHPS        Z14, Z9, Z9
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z9, Z16
+	VUNPCKHPS        Z13, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z10, Z6, Z19
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z12, Z8, Z18
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z5, Z4, Z20
+	VSHUFF32X4       $0xdd, Z5, Z4, Z4
+	VSHUFF32X4       $0x88, Z13, Z9, Z5
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z11, Z17, Z13
+	VFMADD231PS.BCST (AX), Z13, Z0
+	VFMADD231PS.BCST (AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z10, Z19, Z13
+	CMPQ             R9, $+1
+	JLE              done2
+	VFMADD231PS.BCST 4(AX), Z13, Z0
+	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z12, Z18, Z13
+	CMPQ             R9, $+2
+	JLE              done2
+	VFMADD231PS.BCST 8(AX), Z13, Z0
+	VFMADD231PS.BCST 8(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z5, Z20, Z13
+	CMPQ             R9, $+3
+	JLE              done2
+	VFMADD231PS.BCST 12(AX), Z13, Z0
+	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z15, Z7, Z13
+	CMPQ             R9, $+4
+	JLE              done2
+	VFMADD231PS.BCST 16(AX), Z13, Z0
+	VFMADD231PS.BCST 16(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z14, Z6, Z13
+	CMPQ             R9, $+5
+	JLE              done2
+	VFMADD231PS.BCST 20(AX), Z13, Z0
+	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z16, Z8, Z13
+	CMPQ             R9, $+6
+	JLE              done2
+	VFMADD231PS.BCST 24(AX), Z13, Z0
+	VFMADD231PS.BCST 24(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z9, Z4, Z13
+	CMPQ             R9, $+7
+	JLE              done2
+	VFMADD231PS.BCST 28(AX), Z13, Z0
+	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0xdd, Z11, Z17, Z11
+	CMPQ             R9, $+8
+	JLE              done2
+	VFMADD231PS.BCST 32(AX), Z11, Z0
+	VFMADD231PS.BCST 32(AX)(CX*1), Z11, Z2
+	VSHUFF32X4       $0xdd, Z10, Z19, Z10
+	CMPQ             R9, $+9
+	JLE              done2
+	VFMADD231PS.BCST 36(AX), Z10, Z0
+	VFMADD231PS.BCST 36(AX)(CX*1), Z10, Z2
+	VSHUFF32X4       $0xdd, Z12, Z18, Z10
+	CMPQ             R9, $+10
+	JLE              done2
+	VFMADD231PS.BCST 40(AX), Z10, Z0
+	VFMADD231PS.BCST 40(AX)(CX*1), Z10, Z2
+	VSHUFF32X4       $0xdd, Z5, Z20, Z5
+	CMPQ             R9, $+11
+	JLE              done2
+	VFMADD231PS.BCST 44(AX), Z5, Z0
+	VFMADD231PS.BCST 44(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z15, Z7, Z5
+	CMPQ             R9, $+12
+	JLE              done2
+	VFMADD231PS.BCST 48(AX), Z5, Z0
+	VFMADD231PS.BCST 48(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z14, Z6, Z5
+	CMPQ             R9, $+13
+	JLE              done2
+	VFMADD231PS.BCST 52(AX), Z5, Z0
+	VFMADD231PS.BCST 52(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z16, Z8, Z5
+	CMPQ             R9, $+14
+	JLE              done2
+	VFMADD231PS.BCST 56(AX), Z5, Z0
+	VFMADD231PS.BCST 56(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z9, Z4, Z4
+	CMPQ             R9, $+15
+	JLE              done2
+	VFMADD231PS.BCST 60(AX), Z4, Z0
+	VFMADD231PS.BCST 60(AX)(CX*1), Z4, Z2
+
+done2:
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z7, Z5, Z6
+	VUNPCKHPS        Z7, Z5, Z5
+	VUNPCKLPS        Z6, Z8, Z7
+	VUNPCKHPS        Z6, Z8, Z6
+	VUNPCKLPS        Z5, Z4, Z8
+	VUNPCKHPS        Z5, Z4, Z4
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	VUNPCKLPS        Z10, Z5, Z12
+	VUNPCKHPS        Z10, Z5, Z5
+	VUNPCKLPS        Z11, Z9, Z10
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z10, Z12, Z11
+	VUNPCKHPS        Z10, Z12, Z10
+	VUNPCKLPS        Z9, Z5, Z12
+	VUNPCKHPS        Z9, Z5, Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	VUNPCKLPS        Z14, Z9, Z16
+	VUNPCKHPS        Z14, Z9, Z9
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z9, Z16
+	VUNPCKHPS        Z13, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z10, Z6, Z19
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z12, Z8, Z18
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z5, Z4, Z20
+	VSHUFF32X4       $0xdd, Z5, Z4, Z4
+	VSHUFF32X4       $0x88, Z13, Z9, Z5
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z11, Z17, Z13
+	VFMADD231PS.BCST (AX), Z13, Z1
+	VFMADD231PS.BCST (AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z10, Z19, Z13
+	CMPQ             R9, $+1
+	JLE              done3
+	VFMADD231PS.BCST 4(AX), Z13, Z1
+	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z12, Z18, Z13
+	CMPQ             R9, $+2
+	JLE              done3
+	VFMADD231PS.BCST 8(AX), Z13, Z1
+	VFMADD231PS.BCST 8(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z5, Z20, Z13
+	CMPQ             R9, $+3
+	JLE              done3
+	VFMADD231PS.BCST 12(AX), Z13, Z1
+	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z15, Z7, Z13
+	CMPQ             R9, $+4
+	JLE              done3
+	VFMADD231PS.BCST 16(AX), Z13, Z1
+	VFMADD231PS.BCST 16(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z14, Z6, Z13
+	CMPQ             R9, $+5
+	JLE              done3
+	VFMADD231PS.BCST 20(AX), Z13, Z1
+	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z16, Z8, Z13
+	CMPQ             R9, $+6
+	JLE              done3
+	VFMADD231PS.BCST 24(AX), Z13, Z1
+	VFMADD231PS.BCST 24(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z9, Z4, Z13
+	CMPQ             R9, $+7
+	JLE              done3
+	VFMADD231PS.BCST 28(AX), Z13, Z1
+	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0xdd, Z11, Z17, Z11
+	CMPQ             R9, $+8
+	JLE              done3
+	VFMADD231PS.BCST 32(AX), Z11, Z1
+	VFMADD231PS.BCST 32(AX)(CX*1), Z11, Z3
+	VSHUFF32X4       $0xdd, Z10, Z19, Z10
+	CMPQ             R9, $+9
+	JLE              done3
+	VFMADD231PS.BCST 36(AX), Z10, Z1
+	VFMADD231PS.BCST 36(AX)(CX*1), Z10, Z3
+	VSHUFF32X4       $0xdd, Z12, Z18, Z10
+	CMPQ             R9, $+10
+	JLE              done3
+	VFMADD231PS.BCST 40(AX), Z10, Z1
+	VFMADD231PS.BCST 40(AX)(CX*1), Z10, Z3
+	VSHUFF32X4       $0xdd, Z5, Z20, Z5
+	CMPQ             R9, $+11
+	JLE              done3
+	VFMADD231PS.BCST 44(AX), Z5, Z1
+	VFMADD231PS.BCST 44(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z15, Z7, Z5
+	CMPQ             R9, $+12
+	JLE              done3
+	VFMADD231PS.BCST 48(AX), Z5, Z1
+	VFMADD231PS.BCST 48(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z14, Z6, Z5
+	CMPQ             R9, $+13
+	JLE              done3
+	VFMADD231PS.BCST 52(AX), Z5, Z1
+	VFMADD231PS.BCST 52(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z16, Z8, Z5
+	CMPQ             R9, $+14
+	JLE              done3
+	VFMADD231PS.BCST 56(AX), Z5, Z1
+	VFMADD231PS.BCST 56(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z9, Z4, Z4
+	CMPQ             R9, $+15
+	JLE              done3
+	VFMADD231PS.BCST 60(AX), Z4, Z1
+	VFMADD231PS.BCST 60(AX)(CX*1), Z4, Z3
+
+done3:
+	ADDQ    $+64, AX
+	ADDQ    $+64, DX
+	ADDQ    $-16, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z2, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z3, Z0
+	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
@@ -5795,37 +6240,403 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned1x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned1F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned1x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         wRow+40(FP), DX
 	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	MOVQ         k+48(FP), DI
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
 
 loop1:
-	MOVQ             CX, R8
+	MOVQ             CX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z2
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z1
+	ADDQ             DX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z4
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	VUNPCKLPS        Z3, Z1, Z5
+	VUNPCKHPS        Z3, Z1, Z1
+	VUNPCKLPS        Z4, Z2, Z3
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z3, Z5, Z4
+	VUNPCKHPS        Z3, Z5, Z3
+	VUNPCKLPS        Z2, Z1, Z5
+	VUNPCKHPS        Z2, Z1, Z1
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z5
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	VUNPCKLPS        Z7, Z2, Z9
+	VUNPCKHPS        Z7, Z2, Z2
+	VUNPCKLPS        Z8, Z6, Z7
+	VUNPCKHPS        Z8, Z6, Z6
+	VUNPCKLPS        Z7, Z9, Z8
+	VUNPCKHPS        Z7, Z9, Z7
+	VUNPCKLPS        Z6, Z2, Z9
+	VUNPCKHPS        Z6, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	VUNPCKLPS        Z11, Z6, Z13
+	VUNPCKHPS        Z11, Z6, Z6
+	VUNPCKLPS        Z12, Z10, Z11
+	VUNPCKHPS        Z12, Z10, Z10
+	VUNPCKLPS        Z11, Z13, Z12
+	VUNPCKHPS        Z11, Z13, Z11
+	VUNPCKLPS        Z10, Z6, Z13
+	VUNPCKHPS        Z10, Z6, Z6
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z14
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	VUNPCKLPS        Z15, Z10, Z17
+	VUNPCKHPS        Z15, Z10, Z10
+	VUNPCKLPS        Z16, Z14, Z15
+	VUNPCKHPS        Z16, Z14, Z14
+	VUNPCKLPS        Z15, Z17, Z16
+	VUNPCKHPS        Z15, Z17, Z15
+	VUNPCKLPS        Z14, Z10, Z17
+	VUNPCKHPS        Z14, Z10, Z10
+	VSHUFF32X4       $0x88, Z8, Z4, Z14
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z7, Z3, Z16
+	VSHUFF32X4       $0xdd, Z7, Z3, Z3
+	VSHUFF32X4       $0x88, Z15, Z11, Z7
+	VSHUFF32X4       $0xdd, Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z2, Z1, Z17
+	VSHUFF32X4       $0xdd, Z2, Z1, Z1
+	VSHUFF32X4       $0x88, Z10, Z6, Z2
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z8, Z14, Z10
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST (AX), Z18, Z0
+	CMPQ             R8, $+1
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 4(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z7, Z16, Z10
+	CMPQ             R8, $+2
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 8(AX), Z18, Z0
+	CMPQ             R8, $+3
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 12(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z9, Z15, Z10
+	CMPQ             R8, $+4
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 16(AX), Z18, Z0
+	CMPQ             R8, $+5
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 20(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z2, Z17, Z10
+	CMPQ             R8, $+6
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 24(AX), Z18, Z0
+	CMPQ             R8, $+7
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 28(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z10
+	CMPQ             R8, $+8
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 32(AX), Z18, Z0
+	CMPQ             R8, $+9
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 36(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z11, Z3, Z10
+	CMPQ             R8, $+10
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 40(AX), Z18, Z0
+	CMPQ             R8, $+11
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 44(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z10
+	CMPQ             R8, $+12
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 48(AX), Z18, Z0
+	CMPQ             R8, $+13
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 52(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z6, Z1, Z10
+	CMPQ             R8, $+14
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z10, Z18
+	VPMOVDW          Z18, Y18
+	VCVTPH2PS        Y18, Z18
+	VFMADD231PS.BCST 56(AX), Z18, Z0
+	CMPQ             R8, $+15
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 60(AX), Z10, Z0
+	VSHUFF32X4       $0xdd, Z8, Z14, Z8
+	CMPQ             R8, $+16
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z10
+	VANDPS           Z10, Z8, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 64(AX), Z10, Z0
+	CMPQ             R8, $+17
+	JLE              done2
+	VPSRLD           $0x10, Z8, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 68(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z7, Z16, Z7
+	CMPQ             R8, $+18
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z8
+	VANDPS           Z8, Z7, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 72(AX), Z8, Z0
+	CMPQ             R8, $+19
+	JLE              done2
+	VPSRLD           $0x10, Z7, Z7
+	VPMOVDW          Z7, Y7
+	VCVTPH2PS        Y7, Z7
+	VFMADD231PS.BCST 76(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z7
+	CMPQ             R8, $+20
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z8
+	VANDPS           Z8, Z7, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 80(AX), Z8, Z0
+	CMPQ             R8, $+21
+	JLE              done2
+	VPSRLD           $0x10, Z7, Z7
+	VPMOVDW          Z7, Y7
+	VCVTPH2PS        Y7, Z7
+	VFMADD231PS.BCST 84(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z2, Z17, Z2
+	CMPQ             R8, $+22
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z7
+	VANDPS           Z7, Z2, Z7
+	VPMOVDW          Z7, Y7
+	VCVTPH2PS        Y7, Z7
+	VFMADD231PS.BCST 88(AX), Z7, Z0
+	CMPQ             R8, $+23
+	JLE              done2
+	VPSRLD           $0x10, Z2, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 92(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z2
+	CMPQ             R8, $+24
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z4
+	VANDPS           Z4, Z2, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 96(AX), Z4, Z0
+	CMPQ             R8, $+25
+	JLE              done2
+	VPSRLD           $0x10, Z2, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 100(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z11, Z3, Z2
+	CMPQ             R8, $+26
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z3
+	VANDPS           Z3, Z2, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 104(AX), Z3, Z0
+	CMPQ             R8, $+27
+	JLE              done2
+	VPSRLD           $0x10, Z2, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 108(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z2
+	CMPQ             R8, $+28
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z3
+	VANDPS           Z3, Z2, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 112(AX), Z3, Z0
+	CMPQ             R8, $+29
+	JLE              done2
+	VPSRLD           $0x10, Z2, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 116(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z6, Z1, Z1
+	CMPQ             R8, $+30
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z2
+	VANDPS           Z2, Z1, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 120(AX), Z2, Z0
+	CMPQ             R8, $+31
+	JLE              done2
+	VPSRLD           $0x10, Z1, Z1
+	VPMOVDW          Z1, Y1
+	VCVTPH2PS        Y1, Z1
+	VFMADD231PS.BCST 124(AX), Z1, Z0
+
+done2:
+	ADDQ    $+128, AX
+	ADDQ    $+64, CX
+	ADDQ    $-32, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turned2x1F16AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z2
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
 	VUNPCKLPS        Z4, Z2, Z6
 	VUNPCKHPS        Z4, Z2, Z2
 	VUNPCKLPS        Z5, Z3, Z4
@@ -5834,22 +6645,22 @@ loop1:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z8
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z9
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
 	VUNPCKLPS        Z8, Z3, Z10
 	VUNPCKHPS        Z8, Z3, Z3
 	VUNPCKLPS        Z9, Z7, Z8
@@ -5858,22 +6669,22 @@ loop1:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z12
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z13
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
 	VUNPCKLPS        Z12, Z7, Z14
 	VUNPCKHPS        Z12, Z7, Z7
 	VUNPCKLPS        Z13, Z11, Z12
@@ -5882,22 +6693,22 @@ loop1:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z15
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z16
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z17
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -5928,1386 +6739,307 @@ loop1:
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST (AX), Z19, Z0
-	CMPQ             DI, $+1
+	VFMADD231PS.BCST (AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 4(AX), Z11, Z0
+	VFMADD231PS.BCST 4(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z8, Z17, Z11
-	CMPQ             DI, $+2
+	CMPQ             R9, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 8(AX), Z19, Z0
-	CMPQ             DI, $+3
+	VFMADD231PS.BCST 8(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 12(AX), Z11, Z0
+	VFMADD231PS.BCST 12(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z10, Z16, Z11
-	CMPQ             DI, $+4
+	CMPQ             R9, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 16(AX), Z19, Z0
-	CMPQ             DI, $+5
+	VFMADD231PS.BCST 16(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 20(AX), Z11, Z0
+	VFMADD231PS.BCST 20(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z3, Z18, Z11
-	CMPQ             DI, $+6
+	CMPQ             R9, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 24(AX), Z19, Z0
-	CMPQ             DI, $+7
+	VFMADD231PS.BCST 24(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 28(AX), Z11, Z0
+	VFMADD231PS.BCST 28(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z13, Z5, Z11
-	CMPQ             DI, $+8
+	CMPQ             R9, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 32(AX), Z19, Z0
-	CMPQ             DI, $+9
+	VFMADD231PS.BCST 32(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 36(AX), Z11, Z0
+	VFMADD231PS.BCST 36(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z12, Z4, Z11
-	CMPQ             DI, $+10
+	CMPQ             R9, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 40(AX), Z19, Z0
-	CMPQ             DI, $+11
+	VFMADD231PS.BCST 40(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 44(AX), Z11, Z0
+	VFMADD231PS.BCST 44(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z14, Z6, Z11
-	CMPQ             DI, $+12
+	CMPQ             R9, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 48(AX), Z19, Z0
-	CMPQ             DI, $+13
+	VFMADD231PS.BCST 48(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 52(AX), Z11, Z0
+	VFMADD231PS.BCST 52(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z7, Z2, Z11
-	CMPQ             DI, $+14
+	CMPQ             R9, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z11, Z19
 	VPMOVDW          Z19, Y19
 	VCVTPH2PS        Y19, Z19
 	VFMADD231PS.BCST 56(AX), Z19, Z0
-	CMPQ             DI, $+15
+	VFMADD231PS.BCST 56(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 60(AX), Z11, Z0
+	VFMADD231PS.BCST 60(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0xdd, Z9, Z15, Z9
-	CMPQ             DI, $+16
+	CMPQ             R9, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z9, Z11
 	VPMOVDW          Z11, Y11
 	VCVTPH2PS        Y11, Z11
 	VFMADD231PS.BCST 64(AX), Z11, Z0
-	CMPQ             DI, $+17
+	VFMADD231PS.BCST 64(AX)(CX*1), Z11, Z1
+	CMPQ             R9, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
 	VCVTPH2PS        Y9, Z9
 	VFMADD231PS.BCST 68(AX), Z9, Z0
+	VFMADD231PS.BCST 68(AX)(CX*1), Z9, Z1
 	VSHUFF32X4       $0xdd, Z8, Z17, Z8
-	CMPQ             DI, $+18
+	CMPQ             R9, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z8, Z9
 	VPMOVDW          Z9, Y9
 	VCVTPH2PS        Y9, Z9
 	VFMADD231PS.BCST 72(AX), Z9, Z0
-	CMPQ             DI, $+19
+	VFMADD231PS.BCST 72(AX)(CX*1), Z9, Z1
+	CMPQ             R9, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
 	VCVTPH2PS        Y8, Z8
 	VFMADD231PS.BCST 76(AX), Z8, Z0
+	VFMADD231PS.BCST 76(AX)(CX*1), Z8, Z1
 	VSHUFF32X4       $0xdd, Z10, Z16, Z8
-	CMPQ             DI, $+20
+	CMPQ             R9, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z8, Z9
 	VPMOVDW          Z9, Y9
 	VCVTPH2PS        Y9, Z9
 	VFMADD231PS.BCST 80(AX), Z9, Z0
-	CMPQ             DI, $+21
+	VFMADD231PS.BCST 80(AX)(CX*1), Z9, Z1
+	CMPQ             R9, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
 	VCVTPH2PS        Y8, Z8
 	VFMADD231PS.BCST 84(AX), Z8, Z0
+	VFMADD231PS.BCST 84(AX)(CX*1), Z8, Z1
 	VSHUFF32X4       $0xdd, Z3, Z18, Z3
-	CMPQ             DI, $+22
+	CMPQ             R9, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z8
 	VANDPS           Z8, Z3, Z8
 	VPMOVDW          Z8, Y8
 	VCVTPH2PS        Y8, Z8
 	VFMADD231PS.BCST 88(AX), Z8, Z0
-	CMPQ             DI, $+23
+	VFMADD231PS.BCST 88(AX)(CX*1), Z8, Z1
+	CMPQ             R9, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z3, Z3
 	VPMOVDW          Z3, Y3
 	VCVTPH2PS        Y3, Z3
 	VFMADD231PS.BCST 92(AX), Z3, Z0
+	VFMADD231PS.BCST 92(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z13, Z5, Z3
-	CMPQ             DI, $+24
+	CMPQ             R9, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z5
 	VANDPS           Z5, Z3, Z5
 	VPMOVDW          Z5, Y5
 	VCVTPH2PS        Y5, Z5
 	VFMADD231PS.BCST 96(AX), Z5, Z0
-	CMPQ             DI, $+25
+	VFMADD231PS.BCST 96(AX)(CX*1), Z5, Z1
+	CMPQ             R9, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z3, Z3
 	VPMOVDW          Z3, Y3
 	VCVTPH2PS        Y3, Z3
 	VFMADD231PS.BCST 100(AX), Z3, Z0
+	VFMADD231PS.BCST 100(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z12, Z4, Z3
-	CMPQ             DI, $+26
+	CMPQ             R9, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z4
 	VANDPS           Z4, Z3, Z4
 	VPMOVDW          Z4, Y4
 	VCVTPH2PS        Y4, Z4
 	VFMADD231PS.BCST 104(AX), Z4, Z0
-	CMPQ             DI, $+27
+	VFMADD231PS.BCST 104(AX)(CX*1), Z4, Z1
+	CMPQ             R9, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z3, Z3
 	VPMOVDW          Z3, Y3
 	VCVTPH2PS        Y3, Z3
 	VFMADD231PS.BCST 108(AX), Z3, Z0
+	VFMADD231PS.BCST 108(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z14, Z6, Z3
-	CMPQ             DI, $+28
+	CMPQ             R9, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z4
 	VANDPS           Z4, Z3, Z4
 	VPMOVDW          Z4, Y4
 	VCVTPH2PS        Y4, Z4
 	VFMADD231PS.BCST 112(AX), Z4, Z0
-	CMPQ             DI, $+29
+	VFMADD231PS.BCST 112(AX)(CX*1), Z4, Z1
+	CMPQ             R9, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z3, Z3
 	VPMOVDW          Z3, Y3
 	VCVTPH2PS        Y3, Z3
 	VFMADD231PS.BCST 116(AX), Z3, Z0
+	VFMADD231PS.BCST 116(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z7, Z2, Z2
-	CMPQ             DI, $+30
+	CMPQ             R9, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z3
 	VANDPS           Z3, Z2, Z3
 	VPMOVDW          Z3, Y3
 	VCVTPH2PS        Y3, Z3
 	VFMADD231PS.BCST 120(AX), Z3, Z0
-	CMPQ             DI, $+31
+	VFMADD231PS.BCST 120(AX)(CX*1), Z3, Z1
+	CMPQ             R9, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z2, Z2
 	VPMOVDW          Z2, Y2
 	VCVTPH2PS        Y2, Z2
 	VFMADD231PS.BCST 124(AX), Z2, Z0
+	VFMADD231PS.BCST 124(AX)(CX*1), Z2, Z1
 
 done2:
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z2
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z4
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z5
-	ADDQ             DX, R8
-	VUNPCKLPS        Z4, Z2, Z6
-	VUNPCKHPS        Z4, Z2, Z2
-	VUNPCKLPS        Z5, Z3, Z4
-	VUNPCKHPS        Z5, Z3, Z3
-	VUNPCKLPS        Z4, Z6, Z5
-	VUNPCKHPS        Z4, Z6, Z4
-	VUNPCKLPS        Z3, Z2, Z6
-	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z8
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z9
-	ADDQ             DX, R8
-	VUNPCKLPS        Z8, Z3, Z10
-	VUNPCKHPS        Z8, Z3, Z3
-	VUNPCKLPS        Z9, Z7, Z8
-	VUNPCKHPS        Z9, Z7, Z7
-	VUNPCKLPS        Z8, Z10, Z9
-	VUNPCKHPS        Z8, Z10, Z8
-	VUNPCKLPS        Z7, Z3, Z10
-	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z12
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z13
-	ADDQ             DX, R8
-	VUNPCKLPS        Z12, Z7, Z14
-	VUNPCKHPS        Z12, Z7, Z7
-	VUNPCKLPS        Z13, Z11, Z12
-	VUNPCKHPS        Z13, Z11, Z11
-	VUNPCKLPS        Z12, Z14, Z13
-	VUNPCKHPS        Z12, Z14, Z12
-	VUNPCKLPS        Z11, Z7, Z14
-	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z15
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z16
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z17
-	ADDQ             DX, R8
-	VUNPCKLPS        Z16, Z11, Z18
-	VUNPCKHPS        Z16, Z11, Z11
-	VUNPCKLPS        Z17, Z15, Z16
-	VUNPCKHPS        Z17, Z15, Z15
-	VUNPCKLPS        Z16, Z18, Z17
-	VUNPCKHPS        Z16, Z18, Z16
-	VUNPCKLPS        Z15, Z11, Z18
-	VUNPCKHPS        Z15, Z11, Z11
-	VSHUFF32X4       $0x88, Z9, Z5, Z15
-	VSHUFF32X4       $0xdd, Z9, Z5, Z5
-	VSHUFF32X4       $0x88, Z17, Z13, Z9
-	VSHUFF32X4       $0xdd, Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z8, Z4, Z17
-	VSHUFF32X4       $0xdd, Z8, Z4, Z4
-	VSHUFF32X4       $0x88, Z16, Z12, Z8
-	VSHUFF32X4       $0xdd, Z16, Z12, Z12
-	VSHUFF32X4       $0x88, Z10, Z6, Z16
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z3, Z2, Z18
-	VSHUFF32X4       $0xdd, Z3, Z2, Z2
-	VSHUFF32X4       $0x88, Z11, Z7, Z3
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z9, Z15, Z11
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST (AX), Z19, Z1
-	CMPQ             DI, $+1
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 4(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z8, Z17, Z11
-	CMPQ             DI, $+2
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 8(AX), Z19, Z1
-	CMPQ             DI, $+3
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 12(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z10, Z16, Z11
-	CMPQ             DI, $+4
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 16(AX), Z19, Z1
-	CMPQ             DI, $+5
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 20(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z3, Z18, Z11
-	CMPQ             DI, $+6
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 24(AX), Z19, Z1
-	CMPQ             DI, $+7
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 28(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z13, Z5, Z11
-	CMPQ             DI, $+8
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 32(AX), Z19, Z1
-	CMPQ             DI, $+9
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 36(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z12, Z4, Z11
-	CMPQ             DI, $+10
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 40(AX), Z19, Z1
-	CMPQ             DI, $+11
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 44(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z14, Z6, Z11
-	CMPQ             DI, $+12
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 48(AX), Z19, Z1
-	CMPQ             DI, $+13
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 52(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z7, Z2, Z11
-	CMPQ             DI, $+14
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z19
-	VANDPS           Z19, Z11, Z19
-	VPMOVDW          Z19, Y19
-	VCVTPH2PS        Y19, Z19
-	VFMADD231PS.BCST 56(AX), Z19, Z1
-	CMPQ             DI, $+15
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 60(AX), Z11, Z1
-	VSHUFF32X4       $0xdd, Z9, Z15, Z9
-	CMPQ             DI, $+16
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z11
-	VANDPS           Z11, Z9, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 64(AX), Z11, Z1
-	CMPQ             DI, $+17
-	JLE              done3
-	VPSRLD           $0x10, Z9, Z9
-	VPMOVDW          Z9, Y9
-	VCVTPH2PS        Y9, Z9
-	VFMADD231PS.BCST 68(AX), Z9, Z1
-	VSHUFF32X4       $0xdd, Z8, Z17, Z8
-	CMPQ             DI, $+18
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z9
-	VANDPS           Z9, Z8, Z9
-	VPMOVDW          Z9, Y9
-	VCVTPH2PS        Y9, Z9
-	VFMADD231PS.BCST 72(AX), Z9, Z1
-	CMPQ             DI, $+19
-	JLE              done3
-	VPSRLD           $0x10, Z8, Z8
-	VPMOVDW          Z8, Y8
-	VCVTPH2PS        Y8, Z8
-	VFMADD231PS.BCST 76(AX), Z8, Z1
-	VSHUFF32X4       $0xdd, Z10, Z16, Z8
-	CMPQ             DI, $+20
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z9
-	VANDPS           Z9, Z8, Z9
-	VPMOVDW          Z9, Y9
-	VCVTPH2PS        Y9, Z9
-	VFMADD231PS.BCST 80(AX), Z9, Z1
-	CMPQ             DI, $+21
-	JLE              done3
-	VPSRLD           $0x10, Z8, Z8
-	VPMOVDW          Z8, Y8
-	VCVTPH2PS        Y8, Z8
-	VFMADD231PS.BCST 84(AX), Z8, Z1
-	VSHUFF32X4       $0xdd, Z3, Z18, Z3
-	CMPQ             DI, $+22
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z8
-	VANDPS           Z8, Z3, Z8
-	VPMOVDW          Z8, Y8
-	VCVTPH2PS        Y8, Z8
-	VFMADD231PS.BCST 88(AX), Z8, Z1
-	CMPQ             DI, $+23
-	JLE              done3
-	VPSRLD           $0x10, Z3, Z3
-	VPMOVDW          Z3, Y3
-	VCVTPH2PS        Y3, Z3
-	VFMADD231PS.BCST 92(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z13, Z5, Z3
-	CMPQ             DI, $+24
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z5
-	VANDPS           Z5, Z3, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 96(AX), Z5, Z1
-	CMPQ             DI, $+25
-	JLE              done3
-	VPSRLD           $0x10, Z3, Z3
-	VPMOVDW          Z3, Y3
-	VCVTPH2PS        Y3, Z3
-	VFMADD231PS.BCST 100(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z12, Z4, Z3
-	CMPQ             DI, $+26
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z4
-	VANDPS           Z4, Z3, Z4
-	VPMOVDW          Z4, Y4
-	VCVTPH2PS        Y4, Z4
-	VFMADD231PS.BCST 104(AX), Z4, Z1
-	CMPQ             DI, $+27
-	JLE              done3
-	VPSRLD           $0x10, Z3, Z3
-	VPMOVDW          Z3, Y3
-	VCVTPH2PS        Y3, Z3
-	VFMADD231PS.BCST 108(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z14, Z6, Z3
-	CMPQ             DI, $+28
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z4
-	VANDPS           Z4, Z3, Z4
-	VPMOVDW          Z4, Y4
-	VCVTPH2PS        Y4, Z4
-	VFMADD231PS.BCST 112(AX), Z4, Z1
-	CMPQ             DI, $+29
-	JLE              done3
-	VPSRLD           $0x10, Z3, Z3
-	VPMOVDW          Z3, Y3
-	VCVTPH2PS        Y3, Z3
-	VFMADD231PS.BCST 116(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z7, Z2, Z2
-	CMPQ             DI, $+30
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z3
-	VANDPS           Z3, Z2, Z3
-	VPMOVDW          Z3, Y3
-	VCVTPH2PS        Y3, Z3
-	VFMADD231PS.BCST 120(AX), Z3, Z1
-	CMPQ             DI, $+31
-	JLE              done3
-	VPSRLD           $0x10, Z2, Z2
-	VPMOVDW          Z2, Y2
-	VCVTPH2PS        Y2, Z2
-	VFMADD231PS.BCST 124(AX), Z2, Z1
-
-done3:
 	ADDQ    $+128, AX
-	ADDQ    $+64, CX
-	ADDQ    $-32, DI
-	CMPQ    DI, $+0
+	ADDQ    $+64, DX
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
 	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
 	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z1, Z0
-	VMOVUPS Z0, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func turned2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned2F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         wRow+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	MOVQ         k+48(FP), R8
-
-loop1:
-	MOVQ             DX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z7
-	ADDQ             BX, R9
-	VUNPCKLPS        Z6, Z4, Z8
-	VUNPCKHPS        Z6, Z4, Z4
-	VUNPCKLPS        Z7, Z5, Z6
-	VUNPCKHPS        Z7, Z5, Z5
-	VUNPCKLPS        Z6, Z8, Z7
-	VUNPCKHPS        Z6, Z8, Z6
-	VUNPCKLPS        Z5, Z4, Z8
-	VUNPCKHPS        Z5, Z4, Z4
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z11
-	ADDQ             BX, R9
-	VUNPCKLPS        Z10, Z5, Z12
-	VUNPCKHPS        Z10, Z5, Z5
-	VUNPCKLPS        Z11, Z9, Z10
-	VUNPCKHPS        Z11, Z9, Z9
-	VUNPCKLPS        Z10, Z12, Z11
-	VUNPCKHPS        Z10, Z12, Z10
-	VUNPCKLPS        Z9, Z5, Z12
-	VUNPCKHPS        Z9, Z5, Z5
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z15
-	ADDQ             BX, R9
-	VUNPCKLPS        Z14, Z9, Z16
-	VUNPCKHPS        Z14, Z9, Z9
-	VUNPCKLPS        Z15, Z13, Z14
-	VUNPCKHPS        Z15, Z13, Z13
-	VUNPCKLPS        Z14, Z16, Z15
-	VUNPCKHPS        Z14, Z16, Z14
-	VUNPCKLPS        Z13, Z9, Z16
-	VUNPCKHPS        Z13, Z9, Z9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z19
-	ADDQ             BX, R9
-	VUNPCKLPS        Z18, Z13, Z20
-	VUNPCKHPS        Z18, Z13, Z13
-	VUNPCKLPS        Z19, Z17, Z18
-	VUNPCKHPS        Z19, Z17, Z17
-	VUNPCKLPS        Z18, Z20, Z19
-	VUNPCKHPS        Z18, Z20, Z18
-	VUNPCKLPS        Z17, Z13, Z20
-	VUNPCKHPS        Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z11, Z7, Z17
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z19, Z15, Z11
-	VSHUFF32X4       $0xdd, Z19, Z15, Z15
-	VSHUFF32X4       $0x88, Z10, Z6, Z19
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z12, Z8, Z18
-	VSHUFF32X4       $0xdd, Z12, Z8, Z8
-	VSHUFF32X4       $0x88, Z20, Z16, Z12
-	VSHUFF32X4       $0xdd, Z20, Z16, Z16
-	VSHUFF32X4       $0x88, Z5, Z4, Z20
-	VSHUFF32X4       $0xdd, Z5, Z4, Z4
-	VSHUFF32X4       $0x88, Z13, Z9, Z5
-	VSHUFF32X4       $0xdd, Z13, Z9, Z9
-	VSHUFF32X4       $0x88, Z11, Z17, Z13
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST (AX), Z21, Z0
-	VFMADD231PS.BCST (AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+1
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 4(AX), Z13, Z0
-	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R8, $+2
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 8(AX), Z21, Z0
-	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+3
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 12(AX), Z13, Z0
-	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R8, $+4
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 16(AX), Z21, Z0
-	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+5
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 20(AX), Z13, Z0
-	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R8, $+6
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 24(AX), Z21, Z0
-	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+7
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 28(AX), Z13, Z0
-	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R8, $+8
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 32(AX), Z21, Z0
-	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+9
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 36(AX), Z13, Z0
-	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R8, $+10
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 40(AX), Z21, Z0
-	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+11
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 44(AX), Z13, Z0
-	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R8, $+12
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 48(AX), Z21, Z0
-	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+13
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 52(AX), Z13, Z0
-	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R8, $+14
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 56(AX), Z21, Z0
-	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+15
-	JLE              done2
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 60(AX), Z13, Z0
-	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R8, $+16
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z13
-	VANDPS           Z13, Z11, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 64(AX), Z13, Z0
-	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z2
-	CMPQ             R8, $+17
-	JLE              done2
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 68(AX), Z11, Z0
-	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z2
-	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R8, $+18
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z11
-	VANDPS           Z11, Z10, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 72(AX), Z11, Z0
-	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z2
-	CMPQ             R8, $+19
-	JLE              done2
-	VPSRLD           $0x10, Z10, Z10
-	VPMOVDW          Z10, Y10
-	VCVTPH2PS        Y10, Z10
-	VFMADD231PS.BCST 76(AX), Z10, Z0
-	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z2
-	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R8, $+20
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z11
-	VANDPS           Z11, Z10, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 80(AX), Z11, Z0
-	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z2
-	CMPQ             R8, $+21
-	JLE              done2
-	VPSRLD           $0x10, Z10, Z10
-	VPMOVDW          Z10, Y10
-	VCVTPH2PS        Y10, Z10
-	VFMADD231PS.BCST 84(AX), Z10, Z0
-	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z2
-	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R8, $+22
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z10
-	VANDPS           Z10, Z5, Z10
-	VPMOVDW          Z10, Y10
-	VCVTPH2PS        Y10, Z10
-	VFMADD231PS.BCST 88(AX), Z10, Z0
-	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z2
-	CMPQ             R8, $+23
-	JLE              done2
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 92(AX), Z5, Z0
-	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R8, $+24
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z7
-	VANDPS           Z7, Z5, Z7
-	VPMOVDW          Z7, Y7
-	VCVTPH2PS        Y7, Z7
-	VFMADD231PS.BCST 96(AX), Z7, Z0
-	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z2
-	CMPQ             R8, $+25
-	JLE              done2
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 100(AX), Z5, Z0
-	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R8, $+26
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z6
-	VANDPS           Z6, Z5, Z6
-	VPMOVDW          Z6, Y6
-	VCVTPH2PS        Y6, Z6
-	VFMADD231PS.BCST 104(AX), Z6, Z0
-	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z2
-	CMPQ             R8, $+27
-	JLE              done2
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 108(AX), Z5, Z0
-	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R8, $+28
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z6
-	VANDPS           Z6, Z5, Z6
-	VPMOVDW          Z6, Y6
-	VCVTPH2PS        Y6, Z6
-	VFMADD231PS.BCST 112(AX), Z6, Z0
-	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z2
-	CMPQ             R8, $+29
-	JLE              done2
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 116(AX), Z5, Z0
-	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R8, $+30
-	JLE              done2
-	VPBROADCASTD     constants<>+8(SB), Z5
-	VANDPS           Z5, Z4, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 120(AX), Z5, Z0
-	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z2
-	CMPQ             R8, $+31
-	JLE              done2
-	VPSRLD           $0x10, Z4, Z4
-	VPMOVDW          Z4, Y4
-	VCVTPH2PS        Y4, Z4
-	VFMADD231PS.BCST 124(AX), Z4, Z0
-	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z2
-
-done2:
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z7
-	ADDQ             BX, R9
-	VUNPCKLPS        Z6, Z4, Z8
-	VUNPCKHPS        Z6, Z4, Z4
-	VUNPCKLPS        Z7, Z5, Z6
-	VUNPCKHPS        Z7, Z5, Z5
-	VUNPCKLPS        Z6, Z8, Z7
-	VUNPCKHPS        Z6, Z8, Z6
-	VUNPCKLPS        Z5, Z4, Z8
-	VUNPCKHPS        Z5, Z4, Z4
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z11
-	ADDQ             BX, R9
-	VUNPCKLPS        Z10, Z5, Z12
-	VUNPCKHPS        Z10, Z5, Z5
-	VUNPCKLPS        Z11, Z9, Z10
-	VUNPCKHPS        Z11, Z9, Z9
-	VUNPCKLPS        Z10, Z12, Z11
-	VUNPCKHPS        Z10, Z12, Z10
-	VUNPCKLPS        Z9, Z5, Z12
-	VUNPCKHPS        Z9, Z5, Z5
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z15
-	ADDQ             BX, R9
-	VUNPCKLPS        Z14, Z9, Z16
-	VUNPCKHPS        Z14, Z9, Z9
-	VUNPCKLPS        Z15, Z13, Z14
-	VUNPCKHPS        Z15, Z13, Z13
-	VUNPCKLPS        Z14, Z16, Z15
-	VUNPCKHPS        Z14, Z16, Z14
-	VUNPCKLPS        Z13, Z9, Z16
-	VUNPCKHPS        Z13, Z9, Z9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z19
-	ADDQ             BX, R9
-	VUNPCKLPS        Z18, Z13, Z20
-	VUNPCKHPS        Z18, Z13, Z13
-	VUNPCKLPS        Z19, Z17, Z18
-	VUNPCKHPS        Z19, Z17, Z17
-	VUNPCKLPS        Z18, Z20, Z19
-	VUNPCKHPS        Z18, Z20, Z18
-	VUNPCKLPS        Z17, Z13, Z20
-	VUNPCKHPS        Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z11, Z7, Z17
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z19, Z15, Z11
-	VSHUFF32X4       $0xdd, Z19, Z15, Z15
-	VSHUFF32X4       $0x88, Z10, Z6, Z19
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z12, Z8, Z18
-	VSHUFF32X4       $0xdd, Z12, Z8, Z8
-	VSHUFF32X4       $0x88, Z20, Z16, Z12
-	VSHUFF32X4       $0xdd, Z20, Z16, Z16
-	VSHUFF32X4       $0x88, Z5, Z4, Z20
-	VSHUFF32X4       $0xdd, Z5, Z4, Z4
-	VSHUFF32X4       $0x88, Z13, Z9, Z5
-	VSHUFF32X4       $0xdd, Z13, Z9, Z9
-	VSHUFF32X4       $0x88, Z11, Z17, Z13
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST (AX), Z21, Z1
-	VFMADD231PS.BCST (AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+1
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 4(AX), Z13, Z1
-	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R8, $+2
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 8(AX), Z21, Z1
-	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+3
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 12(AX), Z13, Z1
-	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R8, $+4
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 16(AX), Z21, Z1
-	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+5
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 20(AX), Z13, Z1
-	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R8, $+6
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 24(AX), Z21, Z1
-	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+7
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 28(AX), Z13, Z1
-	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R8, $+8
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 32(AX), Z21, Z1
-	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+9
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 36(AX), Z13, Z1
-	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R8, $+10
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 40(AX), Z21, Z1
-	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+11
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 44(AX), Z13, Z1
-	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R8, $+12
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 48(AX), Z21, Z1
-	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+13
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 52(AX), Z13, Z1
-	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R8, $+14
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z21
-	VANDPS           Z21, Z13, Z21
-	VPMOVDW          Z21, Y21
-	VCVTPH2PS        Y21, Z21
-	VFMADD231PS.BCST 56(AX), Z21, Z1
-	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+15
-	JLE              done3
-	VPSRLD           $0x10, Z13, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 60(AX), Z13, Z1
-	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R8, $+16
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z13
-	VANDPS           Z13, Z11, Z13
-	VPMOVDW          Z13, Y13
-	VCVTPH2PS        Y13, Z13
-	VFMADD231PS.BCST 64(AX), Z13, Z1
-	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z3
-	CMPQ             R8, $+17
-	JLE              done3
-	VPSRLD           $0x10, Z11, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 68(AX), Z11, Z1
-	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z3
-	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R8, $+18
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z11
-	VANDPS           Z11, Z10, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 72(AX), Z11, Z1
-	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z3
-	CMPQ             R8, $+19
-	JLE              done3
-	VPSRLD           $0x10, Z10, Z10
-	VPMOVDW          Z10, Y10
-	VCVTPH2PS        Y10, Z10
-	VFMADD231PS.BCST 76(AX), Z10, Z1
-	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z3
-	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R8, $+20
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z11
-	VANDPS           Z11, Z10, Z11
-	VPMOVDW          Z11, Y11
-	VCVTPH2PS        Y11, Z11
-	VFMADD231PS.BCST 80(AX), Z11, Z1
-	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z3
-	CMPQ             R8, $+21
-	JLE              done3
-	VPSRLD           $0x10, Z10, Z10
-	VPMOVDW          Z10, Y10
-	VCVTPH2PS        Y10, Z10
-	VFMADD231PS.BCST 84(AX), Z10, Z1
-	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z3
-	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R8, $+22
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z10
-	VANDPS           Z10, Z5, Z10
-	VPMOVDW          Z10, Y10
-	VCVTPH2PS        Y10, Z10
-	VFMADD231PS.BCST 88(AX), Z10, Z1
-	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z3
-	CMPQ             R8, $+23
-	JLE              done3
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 92(AX), Z5, Z1
-	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R8, $+24
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z7
-	VANDPS           Z7, Z5, Z7
-	VPMOVDW          Z7, Y7
-	VCVTPH2PS        Y7, Z7
-	VFMADD231PS.BCST 96(AX), Z7, Z1
-	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z3
-	CMPQ             R8, $+25
-	JLE              done3
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 100(AX), Z5, Z1
-	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R8, $+26
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z6
-	VANDPS           Z6, Z5, Z6
-	VPMOVDW          Z6, Y6
-	VCVTPH2PS        Y6, Z6
-	VFMADD231PS.BCST 104(AX), Z6, Z1
-	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z3
-	CMPQ             R8, $+27
-	JLE              done3
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 108(AX), Z5, Z1
-	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R8, $+28
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z6
-	VANDPS           Z6, Z5, Z6
-	VPMOVDW          Z6, Y6
-	VCVTPH2PS        Y6, Z6
-	VFMADD231PS.BCST 112(AX), Z6, Z1
-	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z3
-	CMPQ             R8, $+29
-	JLE              done3
-	VPSRLD           $0x10, Z5, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 116(AX), Z5, Z1
-	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R8, $+30
-	JLE              done3
-	VPBROADCASTD     constants<>+8(SB), Z5
-	VANDPS           Z5, Z4, Z5
-	VPMOVDW          Z5, Y5
-	VCVTPH2PS        Y5, Z5
-	VFMADD231PS.BCST 120(AX), Z5, Z1
-	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z3
-	CMPQ             R8, $+31
-	JLE              done3
-	VPSRLD           $0x10, Z4, Z4
-	VPMOVDW          Z4, Y4
-	VCVTPH2PS        Y4, Z4
-	VFMADD231PS.BCST 124(AX), Z4, Z1
-	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z3
-
-done3:
-	ADDQ    $+128, AX
-	ADDQ    $+64, DX
-	ADDQ    $-32, R8
-	CMPQ    R8, $+0
-	JG      loop1
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
-	VMOVUPS (AX), Z4
-	VADDPS  Z4, Z0, Z0
-	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z1, Z0
-	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
-	VADDPS  Z0, Z2, Z0
+	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z3, Z0
-	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func turned3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned3x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned3F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned3x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         wRow+40(FP), BX
 	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
-	MOVQ         k+48(FP), R8
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
 
 loop1:
-	MOVQ             DX, R9
+	MOVQ             DX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z3
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
 	VUNPCKLPS        Z5, Z3, Z7
 	VUNPCKHPS        Z5, Z3, Z3
 	VUNPCKLPS        Z6, Z4, Z5
@@ -7318,20 +7050,20 @@ loop1:
 	VUNPCKHPS        Z4, Z3, Z3
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z8
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
 	VUNPCKLPS        Z9, Z4, Z11
 	VUNPCKHPS        Z9, Z4, Z4
 	VUNPCKLPS        Z10, Z8, Z9
@@ -7342,20 +7074,20 @@ loop1:
 	VUNPCKHPS        Z8, Z4, Z4
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z8
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z12
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
 	VUNPCKLPS        Z13, Z8, Z15
 	VUNPCKHPS        Z13, Z8, Z8
 	VUNPCKLPS        Z14, Z12, Z13
@@ -7366,20 +7098,20 @@ loop1:
 	VUNPCKHPS        Z12, Z8, Z8
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z12
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z16
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -7412,7 +7144,7 @@ loop1:
 	VFMADD231PS.BCST (AX), Z20, Z0
 	VFMADD231PS.BCST (AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST (AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+1
+	CMPQ             R9, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7421,7 +7153,7 @@ loop1:
 	VFMADD231PS.BCST 4(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 4(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z9, Z18, Z12
-	CMPQ             R8, $+2
+	CMPQ             R9, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7430,7 +7162,7 @@ loop1:
 	VFMADD231PS.BCST 8(AX), Z20, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 8(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+3
+	CMPQ             R9, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7439,7 +7171,7 @@ loop1:
 	VFMADD231PS.BCST 12(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 12(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z11, Z17, Z12
-	CMPQ             R8, $+4
+	CMPQ             R9, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7448,7 +7180,7 @@ loop1:
 	VFMADD231PS.BCST 16(AX), Z20, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 16(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+5
+	CMPQ             R9, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7457,7 +7189,7 @@ loop1:
 	VFMADD231PS.BCST 20(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 20(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z4, Z19, Z12
-	CMPQ             R8, $+6
+	CMPQ             R9, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7466,7 +7198,7 @@ loop1:
 	VFMADD231PS.BCST 24(AX), Z20, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 24(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+7
+	CMPQ             R9, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7475,7 +7207,7 @@ loop1:
 	VFMADD231PS.BCST 28(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 28(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z14, Z6, Z12
-	CMPQ             R8, $+8
+	CMPQ             R9, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7484,7 +7216,7 @@ loop1:
 	VFMADD231PS.BCST 32(AX), Z20, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 32(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+9
+	CMPQ             R9, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7493,7 +7225,7 @@ loop1:
 	VFMADD231PS.BCST 36(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 36(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z13, Z5, Z12
-	CMPQ             R8, $+10
+	CMPQ             R9, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7502,7 +7234,7 @@ loop1:
 	VFMADD231PS.BCST 40(AX), Z20, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 40(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+11
+	CMPQ             R9, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7511,7 +7243,7 @@ loop1:
 	VFMADD231PS.BCST 44(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 44(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z15, Z7, Z12
-	CMPQ             R8, $+12
+	CMPQ             R9, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7520,7 +7252,7 @@ loop1:
 	VFMADD231PS.BCST 48(AX), Z20, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 48(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+13
+	CMPQ             R9, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7529,7 +7261,7 @@ loop1:
 	VFMADD231PS.BCST 52(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 52(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z8, Z3, Z12
-	CMPQ             R8, $+14
+	CMPQ             R9, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z12, Z20
@@ -7538,7 +7270,7 @@ loop1:
 	VFMADD231PS.BCST 56(AX), Z20, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 56(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+15
+	CMPQ             R9, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -7547,7 +7279,7 @@ loop1:
 	VFMADD231PS.BCST 60(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 60(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0xdd, Z10, Z16, Z10
-	CMPQ             R8, $+16
+	CMPQ             R9, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z10, Z12
@@ -7556,7 +7288,7 @@ loop1:
 	VFMADD231PS.BCST 64(AX), Z12, Z0
 	VFMADD231PS.BCST 64(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 64(AX)(CX*2), Z12, Z2
-	CMPQ             R8, $+17
+	CMPQ             R9, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -7565,7 +7297,7 @@ loop1:
 	VFMADD231PS.BCST 68(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 68(AX)(CX*2), Z10, Z2
 	VSHUFF32X4       $0xdd, Z9, Z18, Z9
-	CMPQ             R8, $+18
+	CMPQ             R9, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z9, Z10
@@ -7574,7 +7306,7 @@ loop1:
 	VFMADD231PS.BCST 72(AX), Z10, Z0
 	VFMADD231PS.BCST 72(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 72(AX)(CX*2), Z10, Z2
-	CMPQ             R8, $+19
+	CMPQ             R9, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -7583,7 +7315,7 @@ loop1:
 	VFMADD231PS.BCST 76(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 76(AX)(CX*2), Z9, Z2
 	VSHUFF32X4       $0xdd, Z11, Z17, Z9
-	CMPQ             R8, $+20
+	CMPQ             R9, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z9, Z10
@@ -7592,7 +7324,7 @@ loop1:
 	VFMADD231PS.BCST 80(AX), Z10, Z0
 	VFMADD231PS.BCST 80(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 80(AX)(CX*2), Z10, Z2
-	CMPQ             R8, $+21
+	CMPQ             R9, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -7601,7 +7333,7 @@ loop1:
 	VFMADD231PS.BCST 84(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 84(AX)(CX*2), Z9, Z2
 	VSHUFF32X4       $0xdd, Z4, Z19, Z4
-	CMPQ             R8, $+22
+	CMPQ             R9, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z4, Z9
@@ -7610,7 +7342,7 @@ loop1:
 	VFMADD231PS.BCST 88(AX), Z9, Z0
 	VFMADD231PS.BCST 88(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 88(AX)(CX*2), Z9, Z2
-	CMPQ             R8, $+23
+	CMPQ             R9, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z4, Z4
 	VPMOVDW          Z4, Y4
@@ -7619,7 +7351,7 @@ loop1:
 	VFMADD231PS.BCST 92(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 92(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z14, Z6, Z4
-	CMPQ             R8, $+24
+	CMPQ             R9, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z6
 	VANDPS           Z6, Z4, Z6
@@ -7628,7 +7360,7 @@ loop1:
 	VFMADD231PS.BCST 96(AX), Z6, Z0
 	VFMADD231PS.BCST 96(AX)(CX*1), Z6, Z1
 	VFMADD231PS.BCST 96(AX)(CX*2), Z6, Z2
-	CMPQ             R8, $+25
+	CMPQ             R9, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z4, Z4
 	VPMOVDW          Z4, Y4
@@ -7637,7 +7369,7 @@ loop1:
 	VFMADD231PS.BCST 100(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 100(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z13, Z5, Z4
-	CMPQ             R8, $+26
+	CMPQ             R9, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z5
 	VANDPS           Z5, Z4, Z5
@@ -7646,7 +7378,7 @@ loop1:
 	VFMADD231PS.BCST 104(AX), Z5, Z0
 	VFMADD231PS.BCST 104(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 104(AX)(CX*2), Z5, Z2
-	CMPQ             R8, $+27
+	CMPQ             R9, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z4, Z4
 	VPMOVDW          Z4, Y4
@@ -7655,7 +7387,7 @@ loop1:
 	VFMADD231PS.BCST 108(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 108(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z15, Z7, Z4
-	CMPQ             R8, $+28
+	CMPQ             R9, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z5
 	VANDPS           Z5, Z4, Z5
@@ -7664,7 +7396,7 @@ loop1:
 	VFMADD231PS.BCST 112(AX), Z5, Z0
 	VFMADD231PS.BCST 112(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 112(AX)(CX*2), Z5, Z2
-	CMPQ             R8, $+29
+	CMPQ             R9, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z4, Z4
 	VPMOVDW          Z4, Y4
@@ -7673,7 +7405,7 @@ loop1:
 	VFMADD231PS.BCST 116(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 116(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z8, Z3, Z3
-	CMPQ             R8, $+30
+	CMPQ             R9, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z4
 	VANDPS           Z4, Z3, Z4
@@ -7682,7 +7414,7 @@ loop1:
 	VFMADD231PS.BCST 120(AX), Z4, Z0
 	VFMADD231PS.BCST 120(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 120(AX)(CX*2), Z4, Z2
-	CMPQ             R8, $+31
+	CMPQ             R9, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z3, Z3
 	VPMOVDW          Z3, Y3
@@ -7694,8 +7426,8 @@ loop1:
 done2:
 	ADDQ    $+128, AX
 	ADDQ    $+64, DX
-	ADDQ    $-32, R8
-	CMPQ    R8, $+0
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -7714,9 +7446,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned4x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned4F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned4x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -7724,31 +7456,32 @@ TEXT ·turned4F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z4
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z4
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	VUNPCKLPS        Z6, Z4, Z8
 	VUNPCKHPS        Z6, Z4, Z4
 	VUNPCKLPS        Z7, Z5, Z6
@@ -7759,20 +7492,20 @@ loop1:
 	VUNPCKHPS        Z5, Z4, Z4
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	VUNPCKLPS        Z10, Z5, Z12
 	VUNPCKHPS        Z10, Z5, Z5
 	VUNPCKLPS        Z11, Z9, Z10
@@ -7783,20 +7516,20 @@ loop1:
 	VUNPCKHPS        Z9, Z5, Z5
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	VUNPCKLPS        Z14, Z9, Z16
 	VUNPCKHPS        Z14, Z9, Z9
 	VUNPCKLPS        Z15, Z13, Z14
@@ -7807,20 +7540,20 @@ loop1:
 	VUNPCKHPS        Z13, Z9, Z9
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z17
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z18
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -7854,7 +7587,7 @@ loop1:
 	VFMADD231PS.BCST (AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST (AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST (DX), Z21, Z3
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7864,7 +7597,7 @@ loop1:
 	VFMADD231PS.BCST 4(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 4(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7874,7 +7607,7 @@ loop1:
 	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 8(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 8(DX), Z21, Z3
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7884,7 +7617,7 @@ loop1:
 	VFMADD231PS.BCST 12(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 12(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7894,7 +7627,7 @@ loop1:
 	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 16(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 16(DX), Z21, Z3
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7904,7 +7637,7 @@ loop1:
 	VFMADD231PS.BCST 20(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 20(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7914,7 +7647,7 @@ loop1:
 	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 24(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 24(DX), Z21, Z3
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7924,7 +7657,7 @@ loop1:
 	VFMADD231PS.BCST 28(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 28(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7934,7 +7667,7 @@ loop1:
 	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 32(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 32(DX), Z21, Z3
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7944,7 +7677,7 @@ loop1:
 	VFMADD231PS.BCST 36(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 36(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7954,7 +7687,7 @@ loop1:
 	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 40(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 40(DX), Z21, Z3
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7964,7 +7697,7 @@ loop1:
 	VFMADD231PS.BCST 44(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 44(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7974,7 +7707,7 @@ loop1:
 	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 48(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 48(DX), Z21, Z3
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -7984,7 +7717,7 @@ loop1:
 	VFMADD231PS.BCST 52(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 52(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z13, Z21
@@ -7994,7 +7727,7 @@ loop1:
 	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 56(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 56(DX), Z21, Z3
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -8004,7 +7737,7 @@ loop1:
 	VFMADD231PS.BCST 60(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 60(DX), Z13, Z3
 	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R9, $+16
+	CMPQ             R10, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z11, Z13
@@ -8014,7 +7747,7 @@ loop1:
 	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 64(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 64(DX), Z13, Z3
-	CMPQ             R9, $+17
+	CMPQ             R10, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -8024,7 +7757,7 @@ loop1:
 	VFMADD231PS.BCST 68(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 68(DX), Z11, Z3
 	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R9, $+18
+	CMPQ             R10, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z10, Z11
@@ -8034,7 +7767,7 @@ loop1:
 	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z1
 	VFMADD231PS.BCST 72(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 72(DX), Z11, Z3
-	CMPQ             R9, $+19
+	CMPQ             R10, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -8044,7 +7777,7 @@ loop1:
 	VFMADD231PS.BCST 76(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 76(DX), Z10, Z3
 	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R9, $+20
+	CMPQ             R10, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z10, Z11
@@ -8054,7 +7787,7 @@ loop1:
 	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z1
 	VFMADD231PS.BCST 80(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 80(DX), Z11, Z3
-	CMPQ             R9, $+21
+	CMPQ             R10, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -8064,7 +7797,7 @@ loop1:
 	VFMADD231PS.BCST 84(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 84(DX), Z10, Z3
 	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R9, $+22
+	CMPQ             R10, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z5, Z10
@@ -8074,7 +7807,7 @@ loop1:
 	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 88(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 88(DX), Z10, Z3
-	CMPQ             R9, $+23
+	CMPQ             R10, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z5, Z5
 	VPMOVDW          Z5, Y5
@@ -8084,7 +7817,7 @@ loop1:
 	VFMADD231PS.BCST 92(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 92(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R9, $+24
+	CMPQ             R10, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z7
 	VANDPS           Z7, Z5, Z7
@@ -8094,7 +7827,7 @@ loop1:
 	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z1
 	VFMADD231PS.BCST 96(AX)(CX*2), Z7, Z2
 	VFMADD231PS.BCST 96(DX), Z7, Z3
-	CMPQ             R9, $+25
+	CMPQ             R10, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z5, Z5
 	VPMOVDW          Z5, Y5
@@ -8104,7 +7837,7 @@ loop1:
 	VFMADD231PS.BCST 100(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 100(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R9, $+26
+	CMPQ             R10, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z6
 	VANDPS           Z6, Z5, Z6
@@ -8114,7 +7847,7 @@ loop1:
 	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z1
 	VFMADD231PS.BCST 104(AX)(CX*2), Z6, Z2
 	VFMADD231PS.BCST 104(DX), Z6, Z3
-	CMPQ             R9, $+27
+	CMPQ             R10, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z5, Z5
 	VPMOVDW          Z5, Y5
@@ -8124,7 +7857,7 @@ loop1:
 	VFMADD231PS.BCST 108(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 108(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R9, $+28
+	CMPQ             R10, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z6
 	VANDPS           Z6, Z5, Z6
@@ -8134,7 +7867,7 @@ loop1:
 	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z1
 	VFMADD231PS.BCST 112(AX)(CX*2), Z6, Z2
 	VFMADD231PS.BCST 112(DX), Z6, Z3
-	CMPQ             R9, $+29
+	CMPQ             R10, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z5, Z5
 	VPMOVDW          Z5, Y5
@@ -8144,7 +7877,7 @@ loop1:
 	VFMADD231PS.BCST 116(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 116(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R9, $+30
+	CMPQ             R10, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z5
 	VANDPS           Z5, Z4, Z5
@@ -8154,7 +7887,7 @@ loop1:
 	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 120(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 120(DX), Z5, Z3
-	CMPQ             R9, $+31
+	CMPQ             R10, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z4, Z4
 	VPMOVDW          Z4, Y4
@@ -8168,8 +7901,8 @@ done2:
 	ADDQ    $+128, AX
 	ADDQ    $+128, DX
 	ADDQ    $+64, BX
-	ADDQ    $-32, R9
-	CMPQ    R9, $+0
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -8192,9 +7925,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned5F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned5x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned5F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned5x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -8202,32 +7935,33 @@ TEXT ·turned5F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z8
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z8
+	ADDQ             SI, R11
 	VUNPCKLPS        Z7, Z5, Z9
 	VUNPCKHPS        Z7, Z5, Z5
 	VUNPCKLPS        Z8, Z6, Z7
@@ -8238,20 +7972,20 @@ loop1:
 	VUNPCKHPS        Z6, Z5, Z5
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z12
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
 	VUNPCKLPS        Z11, Z6, Z13
 	VUNPCKHPS        Z11, Z6, Z6
 	VUNPCKLPS        Z12, Z10, Z11
@@ -8262,20 +7996,20 @@ loop1:
 	VUNPCKHPS        Z10, Z6, Z6
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z16
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z16
+	ADDQ             SI, R11
 	VUNPCKLPS        Z15, Z10, Z17
 	VUNPCKHPS        Z15, Z10, Z10
 	VUNPCKLPS        Z16, Z14, Z15
@@ -8286,20 +8020,20 @@ loop1:
 	VUNPCKHPS        Z14, Z10, Z10
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z18
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z20
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z20
+	ADDQ             SI, R11
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -8334,7 +8068,7 @@ loop1:
 	VFMADD231PS.BCST (AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST (DX), Z22, Z3
 	VFMADD231PS.BCST (DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8345,7 +8079,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX), Z14, Z3
 	VFMADD231PS.BCST 4(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z11, Z20, Z14
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8356,7 +8090,7 @@ loop1:
 	VFMADD231PS.BCST 8(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 8(DX), Z22, Z3
 	VFMADD231PS.BCST 8(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8367,7 +8101,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX), Z14, Z3
 	VFMADD231PS.BCST 12(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z13, Z19, Z14
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8378,7 +8112,7 @@ loop1:
 	VFMADD231PS.BCST 16(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 16(DX), Z22, Z3
 	VFMADD231PS.BCST 16(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8389,7 +8123,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX), Z14, Z3
 	VFMADD231PS.BCST 20(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z6, Z21, Z14
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8400,7 +8134,7 @@ loop1:
 	VFMADD231PS.BCST 24(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 24(DX), Z22, Z3
 	VFMADD231PS.BCST 24(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8411,7 +8145,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX), Z14, Z3
 	VFMADD231PS.BCST 28(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z16, Z8, Z14
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8422,7 +8156,7 @@ loop1:
 	VFMADD231PS.BCST 32(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 32(DX), Z22, Z3
 	VFMADD231PS.BCST 32(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8433,7 +8167,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX), Z14, Z3
 	VFMADD231PS.BCST 36(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z15, Z7, Z14
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8444,7 +8178,7 @@ loop1:
 	VFMADD231PS.BCST 40(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 40(DX), Z22, Z3
 	VFMADD231PS.BCST 40(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8455,7 +8189,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX), Z14, Z3
 	VFMADD231PS.BCST 44(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z17, Z9, Z14
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8466,7 +8200,7 @@ loop1:
 	VFMADD231PS.BCST 48(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 48(DX), Z22, Z3
 	VFMADD231PS.BCST 48(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8477,7 +8211,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX), Z14, Z3
 	VFMADD231PS.BCST 52(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z10, Z5, Z14
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z14, Z22
@@ -8488,7 +8222,7 @@ loop1:
 	VFMADD231PS.BCST 56(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 56(DX), Z22, Z3
 	VFMADD231PS.BCST 56(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -8499,7 +8233,7 @@ loop1:
 	VFMADD231PS.BCST 60(DX), Z14, Z3
 	VFMADD231PS.BCST 60(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0xdd, Z12, Z18, Z12
-	CMPQ             R9, $+16
+	CMPQ             R10, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z12, Z14
@@ -8510,7 +8244,7 @@ loop1:
 	VFMADD231PS.BCST 64(AX)(CX*2), Z14, Z2
 	VFMADD231PS.BCST 64(DX), Z14, Z3
 	VFMADD231PS.BCST 64(DX)(CX*1), Z14, Z4
-	CMPQ             R9, $+17
+	CMPQ             R10, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -8521,7 +8255,7 @@ loop1:
 	VFMADD231PS.BCST 68(DX), Z12, Z3
 	VFMADD231PS.BCST 68(DX)(CX*1), Z12, Z4
 	VSHUFF32X4       $0xdd, Z11, Z20, Z11
-	CMPQ             R9, $+18
+	CMPQ             R10, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z11, Z12
@@ -8532,7 +8266,7 @@ loop1:
 	VFMADD231PS.BCST 72(AX)(CX*2), Z12, Z2
 	VFMADD231PS.BCST 72(DX), Z12, Z3
 	VFMADD231PS.BCST 72(DX)(CX*1), Z12, Z4
-	CMPQ             R9, $+19
+	CMPQ             R10, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -8543,7 +8277,7 @@ loop1:
 	VFMADD231PS.BCST 76(DX), Z11, Z3
 	VFMADD231PS.BCST 76(DX)(CX*1), Z11, Z4
 	VSHUFF32X4       $0xdd, Z13, Z19, Z11
-	CMPQ             R9, $+20
+	CMPQ             R10, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z11, Z12
@@ -8554,7 +8288,7 @@ loop1:
 	VFMADD231PS.BCST 80(AX)(CX*2), Z12, Z2
 	VFMADD231PS.BCST 80(DX), Z12, Z3
 	VFMADD231PS.BCST 80(DX)(CX*1), Z12, Z4
-	CMPQ             R9, $+21
+	CMPQ             R10, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -8565,7 +8299,7 @@ loop1:
 	VFMADD231PS.BCST 84(DX), Z11, Z3
 	VFMADD231PS.BCST 84(DX)(CX*1), Z11, Z4
 	VSHUFF32X4       $0xdd, Z6, Z21, Z6
-	CMPQ             R9, $+22
+	CMPQ             R10, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z6, Z11
@@ -8576,7 +8310,7 @@ loop1:
 	VFMADD231PS.BCST 88(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 88(DX), Z11, Z3
 	VFMADD231PS.BCST 88(DX)(CX*1), Z11, Z4
-	CMPQ             R9, $+23
+	CMPQ             R10, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z6, Z6
 	VPMOVDW          Z6, Y6
@@ -8587,7 +8321,7 @@ loop1:
 	VFMADD231PS.BCST 92(DX), Z6, Z3
 	VFMADD231PS.BCST 92(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z16, Z8, Z6
-	CMPQ             R9, $+24
+	CMPQ             R10, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z8
 	VANDPS           Z8, Z6, Z8
@@ -8598,7 +8332,7 @@ loop1:
 	VFMADD231PS.BCST 96(AX)(CX*2), Z8, Z2
 	VFMADD231PS.BCST 96(DX), Z8, Z3
 	VFMADD231PS.BCST 96(DX)(CX*1), Z8, Z4
-	CMPQ             R9, $+25
+	CMPQ             R10, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z6, Z6
 	VPMOVDW          Z6, Y6
@@ -8609,7 +8343,7 @@ loop1:
 	VFMADD231PS.BCST 100(DX), Z6, Z3
 	VFMADD231PS.BCST 100(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z15, Z7, Z6
-	CMPQ             R9, $+26
+	CMPQ             R10, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z7
 	VANDPS           Z7, Z6, Z7
@@ -8620,7 +8354,7 @@ loop1:
 	VFMADD231PS.BCST 104(AX)(CX*2), Z7, Z2
 	VFMADD231PS.BCST 104(DX), Z7, Z3
 	VFMADD231PS.BCST 104(DX)(CX*1), Z7, Z4
-	CMPQ             R9, $+27
+	CMPQ             R10, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z6, Z6
 	VPMOVDW          Z6, Y6
@@ -8631,7 +8365,7 @@ loop1:
 	VFMADD231PS.BCST 108(DX), Z6, Z3
 	VFMADD231PS.BCST 108(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z17, Z9, Z6
-	CMPQ             R9, $+28
+	CMPQ             R10, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z7
 	VANDPS           Z7, Z6, Z7
@@ -8642,7 +8376,7 @@ loop1:
 	VFMADD231PS.BCST 112(AX)(CX*2), Z7, Z2
 	VFMADD231PS.BCST 112(DX), Z7, Z3
 	VFMADD231PS.BCST 112(DX)(CX*1), Z7, Z4
-	CMPQ             R9, $+29
+	CMPQ             R10, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z6, Z6
 	VPMOVDW          Z6, Y6
@@ -8653,7 +8387,7 @@ loop1:
 	VFMADD231PS.BCST 116(DX), Z6, Z3
 	VFMADD231PS.BCST 116(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z10, Z5, Z5
-	CMPQ             R9, $+30
+	CMPQ             R10, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z6
 	VANDPS           Z6, Z5, Z6
@@ -8664,7 +8398,7 @@ loop1:
 	VFMADD231PS.BCST 120(AX)(CX*2), Z6, Z2
 	VFMADD231PS.BCST 120(DX), Z6, Z3
 	VFMADD231PS.BCST 120(DX)(CX*1), Z6, Z4
-	CMPQ             R9, $+31
+	CMPQ             R10, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z5, Z5
 	VPMOVDW          Z5, Y5
@@ -8679,8 +8413,8 @@ done2:
 	ADDQ    $+128, AX
 	ADDQ    $+128, DX
 	ADDQ    $+64, BX
-	ADDQ    $-32, R9
-	CMPQ    R9, $+0
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -8707,9 +8441,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned6F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned6x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned6F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned6x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -8717,33 +8451,34 @@ TEXT ·turned6F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z8
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z8
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	VUNPCKLPS        Z8, Z6, Z10
 	VUNPCKHPS        Z8, Z6, Z6
 	VUNPCKLPS        Z9, Z7, Z8
@@ -8754,20 +8489,20 @@ loop1:
 	VUNPCKHPS        Z7, Z6, Z6
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z12
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	VUNPCKLPS        Z12, Z7, Z14
 	VUNPCKHPS        Z12, Z7, Z7
 	VUNPCKLPS        Z13, Z11, Z12
@@ -8778,20 +8513,20 @@ loop1:
 	VUNPCKHPS        Z11, Z7, Z7
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z16
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z16
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z17
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -8802,20 +8537,20 @@ loop1:
 	VUNPCKHPS        Z15, Z11, Z11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z20
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z20
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z21
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z21
+	ADDQ             SI, R11
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -8851,7 +8586,7 @@ loop1:
 	VFMADD231PS.BCST (DX), Z23, Z3
 	VFMADD231PS.BCST (DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST (DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -8863,7 +8598,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 4(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z12, Z21, Z15
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -8875,7 +8610,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX), Z23, Z3
 	VFMADD231PS.BCST 8(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 8(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -8887,7 +8622,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 12(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z14, Z20, Z15
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -8899,7 +8634,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX), Z23, Z3
 	VFMADD231PS.BCST 16(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 16(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -8911,7 +8646,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 20(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z7, Z22, Z15
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -8923,7 +8658,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX), Z23, Z3
 	VFMADD231PS.BCST 24(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 24(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -8935,7 +8670,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 28(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z17, Z9, Z15
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -8947,7 +8682,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX), Z23, Z3
 	VFMADD231PS.BCST 32(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 32(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -8959,7 +8694,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 36(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z16, Z8, Z15
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -8971,7 +8706,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX), Z23, Z3
 	VFMADD231PS.BCST 40(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 40(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -8983,7 +8718,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 44(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z18, Z10, Z15
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -8995,7 +8730,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX), Z23, Z3
 	VFMADD231PS.BCST 48(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 48(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -9007,7 +8742,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 52(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z11, Z6, Z15
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z15, Z23
@@ -9019,7 +8754,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX), Z23, Z3
 	VFMADD231PS.BCST 56(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 56(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -9031,7 +8766,7 @@ loop1:
 	VFMADD231PS.BCST 60(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 60(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0xdd, Z13, Z19, Z13
-	CMPQ             R9, $+16
+	CMPQ             R10, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z13, Z15
@@ -9043,7 +8778,7 @@ loop1:
 	VFMADD231PS.BCST 64(DX), Z15, Z3
 	VFMADD231PS.BCST 64(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 64(DX)(CX*2), Z15, Z5
-	CMPQ             R9, $+17
+	CMPQ             R10, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -9055,7 +8790,7 @@ loop1:
 	VFMADD231PS.BCST 68(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 68(DX)(CX*2), Z13, Z5
 	VSHUFF32X4       $0xdd, Z12, Z21, Z12
-	CMPQ             R9, $+18
+	CMPQ             R10, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z12, Z13
@@ -9067,7 +8802,7 @@ loop1:
 	VFMADD231PS.BCST 72(DX), Z13, Z3
 	VFMADD231PS.BCST 72(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 72(DX)(CX*2), Z13, Z5
-	CMPQ             R9, $+19
+	CMPQ             R10, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -9079,7 +8814,7 @@ loop1:
 	VFMADD231PS.BCST 76(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 76(DX)(CX*2), Z12, Z5
 	VSHUFF32X4       $0xdd, Z14, Z20, Z12
-	CMPQ             R9, $+20
+	CMPQ             R10, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z12, Z13
@@ -9091,7 +8826,7 @@ loop1:
 	VFMADD231PS.BCST 80(DX), Z13, Z3
 	VFMADD231PS.BCST 80(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 80(DX)(CX*2), Z13, Z5
-	CMPQ             R9, $+21
+	CMPQ             R10, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -9103,7 +8838,7 @@ loop1:
 	VFMADD231PS.BCST 84(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 84(DX)(CX*2), Z12, Z5
 	VSHUFF32X4       $0xdd, Z7, Z22, Z7
-	CMPQ             R9, $+22
+	CMPQ             R10, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z7, Z12
@@ -9115,7 +8850,7 @@ loop1:
 	VFMADD231PS.BCST 88(DX), Z12, Z3
 	VFMADD231PS.BCST 88(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 88(DX)(CX*2), Z12, Z5
-	CMPQ             R9, $+23
+	CMPQ             R10, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z7, Z7
 	VPMOVDW          Z7, Y7
@@ -9127,7 +8862,7 @@ loop1:
 	VFMADD231PS.BCST 92(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 92(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z17, Z9, Z7
-	CMPQ             R9, $+24
+	CMPQ             R10, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z7, Z9
@@ -9139,7 +8874,7 @@ loop1:
 	VFMADD231PS.BCST 96(DX), Z9, Z3
 	VFMADD231PS.BCST 96(DX)(CX*1), Z9, Z4
 	VFMADD231PS.BCST 96(DX)(CX*2), Z9, Z5
-	CMPQ             R9, $+25
+	CMPQ             R10, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z7, Z7
 	VPMOVDW          Z7, Y7
@@ -9151,7 +8886,7 @@ loop1:
 	VFMADD231PS.BCST 100(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 100(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z16, Z8, Z7
-	CMPQ             R9, $+26
+	CMPQ             R10, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z8
 	VANDPS           Z8, Z7, Z8
@@ -9163,7 +8898,7 @@ loop1:
 	VFMADD231PS.BCST 104(DX), Z8, Z3
 	VFMADD231PS.BCST 104(DX)(CX*1), Z8, Z4
 	VFMADD231PS.BCST 104(DX)(CX*2), Z8, Z5
-	CMPQ             R9, $+27
+	CMPQ             R10, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z7, Z7
 	VPMOVDW          Z7, Y7
@@ -9175,7 +8910,7 @@ loop1:
 	VFMADD231PS.BCST 108(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 108(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z18, Z10, Z7
-	CMPQ             R9, $+28
+	CMPQ             R10, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z8
 	VANDPS           Z8, Z7, Z8
@@ -9187,7 +8922,7 @@ loop1:
 	VFMADD231PS.BCST 112(DX), Z8, Z3
 	VFMADD231PS.BCST 112(DX)(CX*1), Z8, Z4
 	VFMADD231PS.BCST 112(DX)(CX*2), Z8, Z5
-	CMPQ             R9, $+29
+	CMPQ             R10, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z7, Z7
 	VPMOVDW          Z7, Y7
@@ -9199,7 +8934,7 @@ loop1:
 	VFMADD231PS.BCST 116(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 116(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z11, Z6, Z6
-	CMPQ             R9, $+30
+	CMPQ             R10, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z7
 	VANDPS           Z7, Z6, Z7
@@ -9211,7 +8946,7 @@ loop1:
 	VFMADD231PS.BCST 120(DX), Z7, Z3
 	VFMADD231PS.BCST 120(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 120(DX)(CX*2), Z7, Z5
-	CMPQ             R9, $+31
+	CMPQ             R10, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z6, Z6
 	VPMOVDW          Z6, Y6
@@ -9227,8 +8962,8 @@ done2:
 	ADDQ    $+128, AX
 	ADDQ    $+128, DX
 	ADDQ    $+64, BX
-	ADDQ    $-32, R9
-	CMPQ    R9, $+0
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -9259,9 +8994,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned7F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned7x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned7F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned7x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -9271,7 +9006,6 @@ TEXT ·turned7F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -9279,26 +9013,28 @@ TEXT ·turned7F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z7
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z7
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	VUNPCKLPS        Z9, Z7, Z11
 	VUNPCKHPS        Z9, Z7, Z7
 	VUNPCKLPS        Z10, Z8, Z9
@@ -9309,20 +9045,20 @@ loop1:
 	VUNPCKHPS        Z8, Z7, Z7
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	VUNPCKLPS        Z13, Z8, Z15
 	VUNPCKHPS        Z13, Z8, Z8
 	VUNPCKLPS        Z14, Z12, Z13
@@ -9333,20 +9069,20 @@ loop1:
 	VUNPCKHPS        Z12, Z8, Z8
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -9357,20 +9093,20 @@ loop1:
 	VUNPCKHPS        Z16, Z12, Z12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z20
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z20
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z21
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z21
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	VUNPCKLPS        Z21, Z16, Z23
 	VUNPCKHPS        Z21, Z16, Z16
 	VUNPCKLPS        Z22, Z20, Z21
@@ -9407,7 +9143,7 @@ loop1:
 	VFMADD231PS.BCST (DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST (DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST (BX), Z24, Z6
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9420,7 +9156,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 4(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z13, Z22, Z16
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9433,7 +9169,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 8(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 8(BX), Z24, Z6
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9446,7 +9182,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 12(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z15, Z21, Z16
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9459,7 +9195,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 16(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 16(BX), Z24, Z6
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9472,7 +9208,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 20(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z8, Z23, Z16
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9485,7 +9221,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 24(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 24(BX), Z24, Z6
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9498,7 +9234,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 28(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z18, Z10, Z16
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9511,7 +9247,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 32(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 32(BX), Z24, Z6
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9524,7 +9260,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 36(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z17, Z9, Z16
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9537,7 +9273,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 40(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 40(BX), Z24, Z6
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9550,7 +9286,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 44(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z19, Z11, Z16
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9563,7 +9299,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 48(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 48(BX), Z24, Z6
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9576,7 +9312,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 52(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z12, Z7, Z16
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z24
 	VANDPS           Z24, Z16, Z24
@@ -9589,7 +9325,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 56(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 56(BX), Z24, Z6
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -9602,7 +9338,7 @@ loop1:
 	VFMADD231PS.BCST 60(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 60(BX), Z16, Z6
 	VSHUFF32X4       $0xdd, Z14, Z20, Z14
-	CMPQ             R10, $+16
+	CMPQ             R11, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z14, Z16
@@ -9615,7 +9351,7 @@ loop1:
 	VFMADD231PS.BCST 64(DX)(CX*1), Z16, Z4
 	VFMADD231PS.BCST 64(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 64(BX), Z16, Z6
-	CMPQ             R10, $+17
+	CMPQ             R11, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -9628,7 +9364,7 @@ loop1:
 	VFMADD231PS.BCST 68(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 68(BX), Z14, Z6
 	VSHUFF32X4       $0xdd, Z13, Z22, Z13
-	CMPQ             R10, $+18
+	CMPQ             R11, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z13, Z14
@@ -9641,7 +9377,7 @@ loop1:
 	VFMADD231PS.BCST 72(DX)(CX*1), Z14, Z4
 	VFMADD231PS.BCST 72(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 72(BX), Z14, Z6
-	CMPQ             R10, $+19
+	CMPQ             R11, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -9654,7 +9390,7 @@ loop1:
 	VFMADD231PS.BCST 76(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 76(BX), Z13, Z6
 	VSHUFF32X4       $0xdd, Z15, Z21, Z13
-	CMPQ             R10, $+20
+	CMPQ             R11, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z13, Z14
@@ -9667,7 +9403,7 @@ loop1:
 	VFMADD231PS.BCST 80(DX)(CX*1), Z14, Z4
 	VFMADD231PS.BCST 80(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 80(BX), Z14, Z6
-	CMPQ             R10, $+21
+	CMPQ             R11, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -9680,7 +9416,7 @@ loop1:
 	VFMADD231PS.BCST 84(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 84(BX), Z13, Z6
 	VSHUFF32X4       $0xdd, Z8, Z23, Z8
-	CMPQ             R10, $+22
+	CMPQ             R11, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z8, Z13
@@ -9693,7 +9429,7 @@ loop1:
 	VFMADD231PS.BCST 88(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 88(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 88(BX), Z13, Z6
-	CMPQ             R10, $+23
+	CMPQ             R11, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
@@ -9706,7 +9442,7 @@ loop1:
 	VFMADD231PS.BCST 92(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 92(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z18, Z10, Z8
-	CMPQ             R10, $+24
+	CMPQ             R11, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z8, Z10
@@ -9719,7 +9455,7 @@ loop1:
 	VFMADD231PS.BCST 96(DX)(CX*1), Z10, Z4
 	VFMADD231PS.BCST 96(DX)(CX*2), Z10, Z5
 	VFMADD231PS.BCST 96(BX), Z10, Z6
-	CMPQ             R10, $+25
+	CMPQ             R11, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
@@ -9732,7 +9468,7 @@ loop1:
 	VFMADD231PS.BCST 100(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 100(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z17, Z9, Z8
-	CMPQ             R10, $+26
+	CMPQ             R11, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z8, Z9
@@ -9745,7 +9481,7 @@ loop1:
 	VFMADD231PS.BCST 104(DX)(CX*1), Z9, Z4
 	VFMADD231PS.BCST 104(DX)(CX*2), Z9, Z5
 	VFMADD231PS.BCST 104(BX), Z9, Z6
-	CMPQ             R10, $+27
+	CMPQ             R11, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
@@ -9758,7 +9494,7 @@ loop1:
 	VFMADD231PS.BCST 108(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 108(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z19, Z11, Z8
-	CMPQ             R10, $+28
+	CMPQ             R11, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z8, Z9
@@ -9771,7 +9507,7 @@ loop1:
 	VFMADD231PS.BCST 112(DX)(CX*1), Z9, Z4
 	VFMADD231PS.BCST 112(DX)(CX*2), Z9, Z5
 	VFMADD231PS.BCST 112(BX), Z9, Z6
-	CMPQ             R10, $+29
+	CMPQ             R11, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
@@ -9784,7 +9520,7 @@ loop1:
 	VFMADD231PS.BCST 116(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 116(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z12, Z7, Z7
-	CMPQ             R10, $+30
+	CMPQ             R11, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z8
 	VANDPS           Z8, Z7, Z8
@@ -9797,7 +9533,7 @@ loop1:
 	VFMADD231PS.BCST 120(DX)(CX*1), Z8, Z4
 	VFMADD231PS.BCST 120(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 120(BX), Z8, Z6
-	CMPQ             R10, $+31
+	CMPQ             R11, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z7, Z7
 	VPMOVDW          Z7, Y7
@@ -9815,8 +9551,8 @@ done2:
 	ADDQ    $+128, DX
 	ADDQ    $+128, BX
 	ADDQ    $+64, SI
-	ADDQ    $-32, R10
-	CMPQ    R10, $+0
+	ADDQ    $-32, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -9851,9 +9587,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned8F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned8x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned8F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned8x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -9863,7 +9599,6 @@ TEXT ·turned8F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -9872,26 +9607,28 @@ TEXT ·turned8F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z11
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z11
+	ADDQ             DI, R12
 	VUNPCKLPS        Z10, Z8, Z12
 	VUNPCKHPS        Z10, Z8, Z8
 	VUNPCKLPS        Z11, Z9, Z10
@@ -9902,20 +9639,20 @@ loop1:
 	VUNPCKHPS        Z9, Z8, Z8
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z15
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z15
+	ADDQ             DI, R12
 	VUNPCKLPS        Z14, Z9, Z16
 	VUNPCKHPS        Z14, Z9, Z9
 	VUNPCKLPS        Z15, Z13, Z14
@@ -9926,20 +9663,20 @@ loop1:
 	VUNPCKHPS        Z13, Z9, Z9
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z19
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z19
+	ADDQ             DI, R12
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -9950,20 +9687,20 @@ loop1:
 	VUNPCKHPS        Z17, Z13, Z13
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z21
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z21
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z23
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z23
+	ADDQ             DI, R12
 	VUNPCKLPS        Z22, Z17, Z24
 	VUNPCKHPS        Z22, Z17, Z17
 	VUNPCKLPS        Z23, Z21, Z22
@@ -10001,7 +9738,7 @@ loop1:
 	VFMADD231PS.BCST (DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST (BX), Z25, Z6
 	VFMADD231PS.BCST (BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10015,7 +9752,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX), Z17, Z6
 	VFMADD231PS.BCST 4(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z14, Z23, Z17
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10029,7 +9766,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 8(BX), Z25, Z6
 	VFMADD231PS.BCST 8(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10043,7 +9780,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX), Z17, Z6
 	VFMADD231PS.BCST 12(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z16, Z22, Z17
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10057,7 +9794,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 16(BX), Z25, Z6
 	VFMADD231PS.BCST 16(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10071,7 +9808,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX), Z17, Z6
 	VFMADD231PS.BCST 20(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z9, Z24, Z17
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10085,7 +9822,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 24(BX), Z25, Z6
 	VFMADD231PS.BCST 24(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10099,7 +9836,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX), Z17, Z6
 	VFMADD231PS.BCST 28(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z19, Z11, Z17
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10113,7 +9850,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 32(BX), Z25, Z6
 	VFMADD231PS.BCST 32(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10127,7 +9864,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX), Z17, Z6
 	VFMADD231PS.BCST 36(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z18, Z10, Z17
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10141,7 +9878,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 40(BX), Z25, Z6
 	VFMADD231PS.BCST 40(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10155,7 +9892,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX), Z17, Z6
 	VFMADD231PS.BCST 44(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z20, Z12, Z17
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10169,7 +9906,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 48(BX), Z25, Z6
 	VFMADD231PS.BCST 48(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10183,7 +9920,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX), Z17, Z6
 	VFMADD231PS.BCST 52(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z13, Z8, Z17
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z25
 	VANDPS           Z25, Z17, Z25
@@ -10197,7 +9934,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 56(BX), Z25, Z6
 	VFMADD231PS.BCST 56(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -10211,7 +9948,7 @@ loop1:
 	VFMADD231PS.BCST 60(BX), Z17, Z6
 	VFMADD231PS.BCST 60(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0xdd, Z15, Z21, Z15
-	CMPQ             R10, $+16
+	CMPQ             R11, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z17
 	VANDPS           Z17, Z15, Z17
@@ -10225,7 +9962,7 @@ loop1:
 	VFMADD231PS.BCST 64(DX)(CX*2), Z17, Z5
 	VFMADD231PS.BCST 64(BX), Z17, Z6
 	VFMADD231PS.BCST 64(BX)(CX*1), Z17, Z7
-	CMPQ             R10, $+17
+	CMPQ             R11, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -10239,7 +9976,7 @@ loop1:
 	VFMADD231PS.BCST 68(BX), Z15, Z6
 	VFMADD231PS.BCST 68(BX)(CX*1), Z15, Z7
 	VSHUFF32X4       $0xdd, Z14, Z23, Z14
-	CMPQ             R10, $+18
+	CMPQ             R11, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z14, Z15
@@ -10253,7 +9990,7 @@ loop1:
 	VFMADD231PS.BCST 72(DX)(CX*2), Z15, Z5
 	VFMADD231PS.BCST 72(BX), Z15, Z6
 	VFMADD231PS.BCST 72(BX)(CX*1), Z15, Z7
-	CMPQ             R10, $+19
+	CMPQ             R11, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -10267,7 +10004,7 @@ loop1:
 	VFMADD231PS.BCST 76(BX), Z14, Z6
 	VFMADD231PS.BCST 76(BX)(CX*1), Z14, Z7
 	VSHUFF32X4       $0xdd, Z16, Z22, Z14
-	CMPQ             R10, $+20
+	CMPQ             R11, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z14, Z15
@@ -10281,7 +10018,7 @@ loop1:
 	VFMADD231PS.BCST 80(DX)(CX*2), Z15, Z5
 	VFMADD231PS.BCST 80(BX), Z15, Z6
 	VFMADD231PS.BCST 80(BX)(CX*1), Z15, Z7
-	CMPQ             R10, $+21
+	CMPQ             R11, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -10295,7 +10032,7 @@ loop1:
 	VFMADD231PS.BCST 84(BX), Z14, Z6
 	VFMADD231PS.BCST 84(BX)(CX*1), Z14, Z7
 	VSHUFF32X4       $0xdd, Z9, Z24, Z9
-	CMPQ             R10, $+22
+	CMPQ             R11, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z9, Z14
@@ -10309,7 +10046,7 @@ loop1:
 	VFMADD231PS.BCST 88(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 88(BX), Z14, Z6
 	VFMADD231PS.BCST 88(BX)(CX*1), Z14, Z7
-	CMPQ             R10, $+23
+	CMPQ             R11, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -10323,7 +10060,7 @@ loop1:
 	VFMADD231PS.BCST 92(BX), Z9, Z6
 	VFMADD231PS.BCST 92(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z19, Z11, Z9
-	CMPQ             R10, $+24
+	CMPQ             R11, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z9, Z11
@@ -10337,7 +10074,7 @@ loop1:
 	VFMADD231PS.BCST 96(DX)(CX*2), Z11, Z5
 	VFMADD231PS.BCST 96(BX), Z11, Z6
 	VFMADD231PS.BCST 96(BX)(CX*1), Z11, Z7
-	CMPQ             R10, $+25
+	CMPQ             R11, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -10351,7 +10088,7 @@ loop1:
 	VFMADD231PS.BCST 100(BX), Z9, Z6
 	VFMADD231PS.BCST 100(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z18, Z10, Z9
-	CMPQ             R10, $+26
+	CMPQ             R11, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z9, Z10
@@ -10365,7 +10102,7 @@ loop1:
 	VFMADD231PS.BCST 104(DX)(CX*2), Z10, Z5
 	VFMADD231PS.BCST 104(BX), Z10, Z6
 	VFMADD231PS.BCST 104(BX)(CX*1), Z10, Z7
-	CMPQ             R10, $+27
+	CMPQ             R11, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -10379,7 +10116,7 @@ loop1:
 	VFMADD231PS.BCST 108(BX), Z9, Z6
 	VFMADD231PS.BCST 108(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z20, Z12, Z9
-	CMPQ             R10, $+28
+	CMPQ             R11, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z9, Z10
@@ -10393,7 +10130,7 @@ loop1:
 	VFMADD231PS.BCST 112(DX)(CX*2), Z10, Z5
 	VFMADD231PS.BCST 112(BX), Z10, Z6
 	VFMADD231PS.BCST 112(BX)(CX*1), Z10, Z7
-	CMPQ             R10, $+29
+	CMPQ             R11, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -10407,7 +10144,7 @@ loop1:
 	VFMADD231PS.BCST 116(BX), Z9, Z6
 	VFMADD231PS.BCST 116(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z13, Z8, Z8
-	CMPQ             R10, $+30
+	CMPQ             R11, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z9
 	VANDPS           Z9, Z8, Z9
@@ -10421,7 +10158,7 @@ loop1:
 	VFMADD231PS.BCST 120(DX)(CX*2), Z9, Z5
 	VFMADD231PS.BCST 120(BX), Z9, Z6
 	VFMADD231PS.BCST 120(BX)(CX*1), Z9, Z7
-	CMPQ             R10, $+31
+	CMPQ             R11, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z8, Z8
 	VPMOVDW          Z8, Y8
@@ -10440,8 +10177,8 @@ done2:
 	ADDQ    $+128, DX
 	ADDQ    $+128, BX
 	ADDQ    $+64, SI
-	ADDQ    $-32, R10
-	CMPQ    R10, $+0
+	ADDQ    $-32, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -10480,9 +10217,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned9F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned9x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned9F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned9x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -10492,7 +10229,6 @@ TEXT ·turned9F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -10502,26 +10238,28 @@ TEXT ·turned9F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z11
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z11
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	VUNPCKLPS        Z11, Z9, Z13
 	VUNPCKHPS        Z11, Z9, Z9
 	VUNPCKLPS        Z12, Z10, Z11
@@ -10532,20 +10270,20 @@ loop1:
 	VUNPCKHPS        Z10, Z9, Z9
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z15
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z15
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	VUNPCKLPS        Z15, Z10, Z17
 	VUNPCKHPS        Z15, Z10, Z10
 	VUNPCKLPS        Z16, Z14, Z15
@@ -10556,20 +10294,20 @@ loop1:
 	VUNPCKHPS        Z14, Z10, Z10
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z19
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z19
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z20
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z20
+	ADDQ             DI, R12
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -10580,20 +10318,20 @@ loop1:
 	VUNPCKHPS        Z18, Z14, Z14
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z23
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z23
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z24
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z24
+	ADDQ             DI, R12
 	VUNPCKLPS        Z23, Z18, Z25
 	VUNPCKHPS        Z23, Z18, Z18
 	VUNPCKLPS        Z24, Z22, Z23
@@ -10632,7 +10370,7 @@ loop1:
 	VFMADD231PS.BCST (BX), Z26, Z6
 	VFMADD231PS.BCST (BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST (BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10647,7 +10385,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 4(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z15, Z24, Z18
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10662,7 +10400,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX), Z26, Z6
 	VFMADD231PS.BCST 8(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 8(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10677,7 +10415,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 12(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z17, Z23, Z18
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10692,7 +10430,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX), Z26, Z6
 	VFMADD231PS.BCST 16(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 16(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10707,7 +10445,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 20(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z10, Z25, Z18
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10722,7 +10460,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX), Z26, Z6
 	VFMADD231PS.BCST 24(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 24(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10737,7 +10475,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 28(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z20, Z12, Z18
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10752,7 +10490,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX), Z26, Z6
 	VFMADD231PS.BCST 32(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 32(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10767,7 +10505,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 36(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z19, Z11, Z18
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10782,7 +10520,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX), Z26, Z6
 	VFMADD231PS.BCST 40(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 40(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10797,7 +10535,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 44(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z21, Z13, Z18
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10812,7 +10550,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX), Z26, Z6
 	VFMADD231PS.BCST 48(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 48(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10827,7 +10565,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 52(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z14, Z9, Z18
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z26
 	VANDPS           Z26, Z18, Z26
@@ -10842,7 +10580,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX), Z26, Z6
 	VFMADD231PS.BCST 56(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 56(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -10857,7 +10595,7 @@ loop1:
 	VFMADD231PS.BCST 60(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 60(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0xdd, Z16, Z22, Z16
-	CMPQ             R10, $+16
+	CMPQ             R11, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z18
 	VANDPS           Z18, Z16, Z18
@@ -10872,7 +10610,7 @@ loop1:
 	VFMADD231PS.BCST 64(BX), Z18, Z6
 	VFMADD231PS.BCST 64(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 64(BX)(CX*2), Z18, Z8
-	CMPQ             R10, $+17
+	CMPQ             R11, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -10887,7 +10625,7 @@ loop1:
 	VFMADD231PS.BCST 68(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 68(BX)(CX*2), Z16, Z8
 	VSHUFF32X4       $0xdd, Z15, Z24, Z15
-	CMPQ             R10, $+18
+	CMPQ             R11, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z15, Z16
@@ -10902,7 +10640,7 @@ loop1:
 	VFMADD231PS.BCST 72(BX), Z16, Z6
 	VFMADD231PS.BCST 72(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 72(BX)(CX*2), Z16, Z8
-	CMPQ             R10, $+19
+	CMPQ             R11, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -10917,7 +10655,7 @@ loop1:
 	VFMADD231PS.BCST 76(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 76(BX)(CX*2), Z15, Z8
 	VSHUFF32X4       $0xdd, Z17, Z23, Z15
-	CMPQ             R10, $+20
+	CMPQ             R11, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z15, Z16
@@ -10932,7 +10670,7 @@ loop1:
 	VFMADD231PS.BCST 80(BX), Z16, Z6
 	VFMADD231PS.BCST 80(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 80(BX)(CX*2), Z16, Z8
-	CMPQ             R10, $+21
+	CMPQ             R11, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -10947,7 +10685,7 @@ loop1:
 	VFMADD231PS.BCST 84(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 84(BX)(CX*2), Z15, Z8
 	VSHUFF32X4       $0xdd, Z10, Z25, Z10
-	CMPQ             R10, $+22
+	CMPQ             R11, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z10, Z15
@@ -10962,7 +10700,7 @@ loop1:
 	VFMADD231PS.BCST 88(BX), Z15, Z6
 	VFMADD231PS.BCST 88(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 88(BX)(CX*2), Z15, Z8
-	CMPQ             R10, $+23
+	CMPQ             R11, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -10977,7 +10715,7 @@ loop1:
 	VFMADD231PS.BCST 92(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 92(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z20, Z12, Z10
-	CMPQ             R10, $+24
+	CMPQ             R11, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z10, Z12
@@ -10992,7 +10730,7 @@ loop1:
 	VFMADD231PS.BCST 96(BX), Z12, Z6
 	VFMADD231PS.BCST 96(BX)(CX*1), Z12, Z7
 	VFMADD231PS.BCST 96(BX)(CX*2), Z12, Z8
-	CMPQ             R10, $+25
+	CMPQ             R11, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -11007,7 +10745,7 @@ loop1:
 	VFMADD231PS.BCST 100(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 100(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z19, Z11, Z10
-	CMPQ             R10, $+26
+	CMPQ             R11, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z10, Z11
@@ -11022,7 +10760,7 @@ loop1:
 	VFMADD231PS.BCST 104(BX), Z11, Z6
 	VFMADD231PS.BCST 104(BX)(CX*1), Z11, Z7
 	VFMADD231PS.BCST 104(BX)(CX*2), Z11, Z8
-	CMPQ             R10, $+27
+	CMPQ             R11, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -11037,7 +10775,7 @@ loop1:
 	VFMADD231PS.BCST 108(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 108(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z21, Z13, Z10
-	CMPQ             R10, $+28
+	CMPQ             R11, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z10, Z11
@@ -11052,7 +10790,7 @@ loop1:
 	VFMADD231PS.BCST 112(BX), Z11, Z6
 	VFMADD231PS.BCST 112(BX)(CX*1), Z11, Z7
 	VFMADD231PS.BCST 112(BX)(CX*2), Z11, Z8
-	CMPQ             R10, $+29
+	CMPQ             R11, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -11067,7 +10805,7 @@ loop1:
 	VFMADD231PS.BCST 116(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 116(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z14, Z9, Z9
-	CMPQ             R10, $+30
+	CMPQ             R11, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z10
 	VANDPS           Z10, Z9, Z10
@@ -11082,7 +10820,7 @@ loop1:
 	VFMADD231PS.BCST 120(BX), Z10, Z6
 	VFMADD231PS.BCST 120(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 120(BX)(CX*2), Z10, Z8
-	CMPQ             R10, $+31
+	CMPQ             R11, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z9, Z9
 	VPMOVDW          Z9, Y9
@@ -11102,8 +10840,8 @@ done2:
 	ADDQ    $+128, DX
 	ADDQ    $+128, BX
 	ADDQ    $+64, SI
-	ADDQ    $-32, R10
-	CMPQ    R10, $+0
+	ADDQ    $-32, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -11146,9 +10884,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned10F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned10x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned10F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned10x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -11160,7 +10898,6 @@ TEXT ·turned10F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -11171,26 +10908,28 @@ TEXT ·turned10F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z10
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z10
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	VUNPCKLPS        Z12, Z10, Z14
 	VUNPCKHPS        Z12, Z10, Z10
 	VUNPCKLPS        Z13, Z11, Z12
@@ -11201,20 +10940,20 @@ loop1:
 	VUNPCKHPS        Z11, Z10, Z10
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -11225,20 +10964,20 @@ loop1:
 	VUNPCKHPS        Z15, Z11, Z11
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -11249,20 +10988,20 @@ loop1:
 	VUNPCKHPS        Z19, Z15, Z15
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z23
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z23
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z24
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z24
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	VUNPCKLPS        Z24, Z19, Z26
 	VUNPCKHPS        Z24, Z19, Z19
 	VUNPCKLPS        Z25, Z23, Z24
@@ -11302,7 +11041,7 @@ loop1:
 	VFMADD231PS.BCST (BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST (BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST (SI), Z27, Z9
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11318,7 +11057,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 4(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z16, Z25, Z19
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11334,7 +11073,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 8(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 8(SI), Z27, Z9
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11350,7 +11089,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 12(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z18, Z24, Z19
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11366,7 +11105,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 16(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 16(SI), Z27, Z9
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11382,7 +11121,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 20(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z11, Z26, Z19
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11398,7 +11137,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 24(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 24(SI), Z27, Z9
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11414,7 +11153,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 28(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z21, Z13, Z19
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11430,7 +11169,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 32(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 32(SI), Z27, Z9
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11446,7 +11185,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 36(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z20, Z12, Z19
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11462,7 +11201,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 40(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 40(SI), Z27, Z9
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11478,7 +11217,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 44(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z22, Z14, Z19
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11494,7 +11233,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 48(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 48(SI), Z27, Z9
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11510,7 +11249,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 52(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z15, Z10, Z19
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z27
 	VANDPS           Z27, Z19, Z27
@@ -11526,7 +11265,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 56(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 56(SI), Z27, Z9
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -11542,7 +11281,7 @@ loop1:
 	VFMADD231PS.BCST 60(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 60(SI), Z19, Z9
 	VSHUFF32X4       $0xdd, Z17, Z23, Z17
-	CMPQ             R11, $+16
+	CMPQ             R12, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z17, Z19
@@ -11558,7 +11297,7 @@ loop1:
 	VFMADD231PS.BCST 64(BX)(CX*1), Z19, Z7
 	VFMADD231PS.BCST 64(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 64(SI), Z19, Z9
-	CMPQ             R11, $+17
+	CMPQ             R12, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -11574,7 +11313,7 @@ loop1:
 	VFMADD231PS.BCST 68(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 68(SI), Z17, Z9
 	VSHUFF32X4       $0xdd, Z16, Z25, Z16
-	CMPQ             R11, $+18
+	CMPQ             R12, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z17
 	VANDPS           Z17, Z16, Z17
@@ -11590,7 +11329,7 @@ loop1:
 	VFMADD231PS.BCST 72(BX)(CX*1), Z17, Z7
 	VFMADD231PS.BCST 72(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 72(SI), Z17, Z9
-	CMPQ             R11, $+19
+	CMPQ             R12, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -11606,7 +11345,7 @@ loop1:
 	VFMADD231PS.BCST 76(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 76(SI), Z16, Z9
 	VSHUFF32X4       $0xdd, Z18, Z24, Z16
-	CMPQ             R11, $+20
+	CMPQ             R12, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z17
 	VANDPS           Z17, Z16, Z17
@@ -11622,7 +11361,7 @@ loop1:
 	VFMADD231PS.BCST 80(BX)(CX*1), Z17, Z7
 	VFMADD231PS.BCST 80(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 80(SI), Z17, Z9
-	CMPQ             R11, $+21
+	CMPQ             R12, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z16, Z16
 	VPMOVDW          Z16, Y16
@@ -11638,7 +11377,7 @@ loop1:
 	VFMADD231PS.BCST 84(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 84(SI), Z16, Z9
 	VSHUFF32X4       $0xdd, Z11, Z26, Z11
-	CMPQ             R11, $+22
+	CMPQ             R12, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z11, Z16
@@ -11654,7 +11393,7 @@ loop1:
 	VFMADD231PS.BCST 88(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 88(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 88(SI), Z16, Z9
-	CMPQ             R11, $+23
+	CMPQ             R12, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -11670,7 +11409,7 @@ loop1:
 	VFMADD231PS.BCST 92(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 92(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z21, Z13, Z11
-	CMPQ             R11, $+24
+	CMPQ             R12, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z11, Z13
@@ -11686,7 +11425,7 @@ loop1:
 	VFMADD231PS.BCST 96(BX)(CX*1), Z13, Z7
 	VFMADD231PS.BCST 96(BX)(CX*2), Z13, Z8
 	VFMADD231PS.BCST 96(SI), Z13, Z9
-	CMPQ             R11, $+25
+	CMPQ             R12, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -11702,7 +11441,7 @@ loop1:
 	VFMADD231PS.BCST 100(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 100(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z20, Z12, Z11
-	CMPQ             R11, $+26
+	CMPQ             R12, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z11, Z12
@@ -11718,7 +11457,7 @@ loop1:
 	VFMADD231PS.BCST 104(BX)(CX*1), Z12, Z7
 	VFMADD231PS.BCST 104(BX)(CX*2), Z12, Z8
 	VFMADD231PS.BCST 104(SI), Z12, Z9
-	CMPQ             R11, $+27
+	CMPQ             R12, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -11734,7 +11473,7 @@ loop1:
 	VFMADD231PS.BCST 108(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 108(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z22, Z14, Z11
-	CMPQ             R11, $+28
+	CMPQ             R12, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z11, Z12
@@ -11750,7 +11489,7 @@ loop1:
 	VFMADD231PS.BCST 112(BX)(CX*1), Z12, Z7
 	VFMADD231PS.BCST 112(BX)(CX*2), Z12, Z8
 	VFMADD231PS.BCST 112(SI), Z12, Z9
-	CMPQ             R11, $+29
+	CMPQ             R12, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -11766,7 +11505,7 @@ loop1:
 	VFMADD231PS.BCST 116(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 116(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z15, Z10, Z10
-	CMPQ             R11, $+30
+	CMPQ             R12, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z11
 	VANDPS           Z11, Z10, Z11
@@ -11782,7 +11521,7 @@ loop1:
 	VFMADD231PS.BCST 120(BX)(CX*1), Z11, Z7
 	VFMADD231PS.BCST 120(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 120(SI), Z11, Z9
-	CMPQ             R11, $+31
+	CMPQ             R12, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z10, Z10
 	VPMOVDW          Z10, Y10
@@ -11804,8 +11543,8 @@ done2:
 	ADDQ    $+128, BX
 	ADDQ    $+128, SI
 	ADDQ    $+64, DI
-	ADDQ    $-32, R11
-	CMPQ    R11, $+0
+	ADDQ    $-32, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -11852,9 +11591,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned11F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned11x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned11F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned11x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -11866,7 +11605,6 @@ TEXT ·turned11F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -11878,26 +11616,28 @@ TEXT ·turned11F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z14
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z14
+	ADDQ             R8, R13
 	VUNPCKLPS        Z13, Z11, Z15
 	VUNPCKHPS        Z13, Z11, Z11
 	VUNPCKLPS        Z14, Z12, Z13
@@ -11908,20 +11648,20 @@ loop1:
 	VUNPCKHPS        Z12, Z11, Z11
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z18
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z18
+	ADDQ             R8, R13
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -11932,20 +11672,20 @@ loop1:
 	VUNPCKHPS        Z16, Z12, Z12
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z22
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z22
+	ADDQ             R8, R13
 	VUNPCKLPS        Z21, Z16, Z23
 	VUNPCKHPS        Z21, Z16, Z16
 	VUNPCKLPS        Z22, Z20, Z21
@@ -11956,20 +11696,20 @@ loop1:
 	VUNPCKHPS        Z20, Z16, Z16
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z24
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z24
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z26
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z26
+	ADDQ             R8, R13
 	VUNPCKLPS        Z25, Z20, Z27
 	VUNPCKHPS        Z25, Z20, Z20
 	VUNPCKLPS        Z26, Z24, Z25
@@ -12010,7 +11750,7 @@ loop1:
 	VFMADD231PS.BCST (BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST (SI), Z28, Z9
 	VFMADD231PS.BCST (SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12027,7 +11767,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI), Z20, Z9
 	VFMADD231PS.BCST 4(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z17, Z26, Z20
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12044,7 +11784,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 8(SI), Z28, Z9
 	VFMADD231PS.BCST 8(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12061,7 +11801,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI), Z20, Z9
 	VFMADD231PS.BCST 12(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z19, Z25, Z20
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12078,7 +11818,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 16(SI), Z28, Z9
 	VFMADD231PS.BCST 16(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12095,7 +11835,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI), Z20, Z9
 	VFMADD231PS.BCST 20(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z12, Z27, Z20
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12112,7 +11852,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 24(SI), Z28, Z9
 	VFMADD231PS.BCST 24(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12129,7 +11869,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI), Z20, Z9
 	VFMADD231PS.BCST 28(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z22, Z14, Z20
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12146,7 +11886,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 32(SI), Z28, Z9
 	VFMADD231PS.BCST 32(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12163,7 +11903,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI), Z20, Z9
 	VFMADD231PS.BCST 36(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z21, Z13, Z20
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12180,7 +11920,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 40(SI), Z28, Z9
 	VFMADD231PS.BCST 40(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12197,7 +11937,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI), Z20, Z9
 	VFMADD231PS.BCST 44(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z23, Z15, Z20
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12214,7 +11954,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 48(SI), Z28, Z9
 	VFMADD231PS.BCST 48(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12231,7 +11971,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI), Z20, Z9
 	VFMADD231PS.BCST 52(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z16, Z11, Z20
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z28
 	VANDPS           Z28, Z20, Z28
@@ -12248,7 +11988,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 56(SI), Z28, Z9
 	VFMADD231PS.BCST 56(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -12265,7 +12005,7 @@ loop1:
 	VFMADD231PS.BCST 60(SI), Z20, Z9
 	VFMADD231PS.BCST 60(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0xdd, Z18, Z24, Z18
-	CMPQ             R11, $+16
+	CMPQ             R12, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z18, Z20
@@ -12282,7 +12022,7 @@ loop1:
 	VFMADD231PS.BCST 64(BX)(CX*2), Z20, Z8
 	VFMADD231PS.BCST 64(SI), Z20, Z9
 	VFMADD231PS.BCST 64(SI)(CX*1), Z20, Z10
-	CMPQ             R11, $+17
+	CMPQ             R12, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -12299,7 +12039,7 @@ loop1:
 	VFMADD231PS.BCST 68(SI), Z18, Z9
 	VFMADD231PS.BCST 68(SI)(CX*1), Z18, Z10
 	VSHUFF32X4       $0xdd, Z17, Z26, Z17
-	CMPQ             R11, $+18
+	CMPQ             R12, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z18
 	VANDPS           Z18, Z17, Z18
@@ -12316,7 +12056,7 @@ loop1:
 	VFMADD231PS.BCST 72(BX)(CX*2), Z18, Z8
 	VFMADD231PS.BCST 72(SI), Z18, Z9
 	VFMADD231PS.BCST 72(SI)(CX*1), Z18, Z10
-	CMPQ             R11, $+19
+	CMPQ             R12, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -12333,7 +12073,7 @@ loop1:
 	VFMADD231PS.BCST 76(SI), Z17, Z9
 	VFMADD231PS.BCST 76(SI)(CX*1), Z17, Z10
 	VSHUFF32X4       $0xdd, Z19, Z25, Z17
-	CMPQ             R11, $+20
+	CMPQ             R12, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z18
 	VANDPS           Z18, Z17, Z18
@@ -12350,7 +12090,7 @@ loop1:
 	VFMADD231PS.BCST 80(BX)(CX*2), Z18, Z8
 	VFMADD231PS.BCST 80(SI), Z18, Z9
 	VFMADD231PS.BCST 80(SI)(CX*1), Z18, Z10
-	CMPQ             R11, $+21
+	CMPQ             R12, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z17, Z17
 	VPMOVDW          Z17, Y17
@@ -12367,7 +12107,7 @@ loop1:
 	VFMADD231PS.BCST 84(SI), Z17, Z9
 	VFMADD231PS.BCST 84(SI)(CX*1), Z17, Z10
 	VSHUFF32X4       $0xdd, Z12, Z27, Z12
-	CMPQ             R11, $+22
+	CMPQ             R12, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z17
 	VANDPS           Z17, Z12, Z17
@@ -12384,7 +12124,7 @@ loop1:
 	VFMADD231PS.BCST 88(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 88(SI), Z17, Z9
 	VFMADD231PS.BCST 88(SI)(CX*1), Z17, Z10
-	CMPQ             R11, $+23
+	CMPQ             R12, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -12401,7 +12141,7 @@ loop1:
 	VFMADD231PS.BCST 92(SI), Z12, Z9
 	VFMADD231PS.BCST 92(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z22, Z14, Z12
-	CMPQ             R11, $+24
+	CMPQ             R12, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z12, Z14
@@ -12418,7 +12158,7 @@ loop1:
 	VFMADD231PS.BCST 96(BX)(CX*2), Z14, Z8
 	VFMADD231PS.BCST 96(SI), Z14, Z9
 	VFMADD231PS.BCST 96(SI)(CX*1), Z14, Z10
-	CMPQ             R11, $+25
+	CMPQ             R12, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -12435,7 +12175,7 @@ loop1:
 	VFMADD231PS.BCST 100(SI), Z12, Z9
 	VFMADD231PS.BCST 100(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z21, Z13, Z12
-	CMPQ             R11, $+26
+	CMPQ             R12, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z12, Z13
@@ -12452,7 +12192,7 @@ loop1:
 	VFMADD231PS.BCST 104(BX)(CX*2), Z13, Z8
 	VFMADD231PS.BCST 104(SI), Z13, Z9
 	VFMADD231PS.BCST 104(SI)(CX*1), Z13, Z10
-	CMPQ             R11, $+27
+	CMPQ             R12, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -12469,7 +12209,7 @@ loop1:
 	VFMADD231PS.BCST 108(SI), Z12, Z9
 	VFMADD231PS.BCST 108(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z23, Z15, Z12
-	CMPQ             R11, $+28
+	CMPQ             R12, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z12, Z13
@@ -12486,7 +12226,7 @@ loop1:
 	VFMADD231PS.BCST 112(BX)(CX*2), Z13, Z8
 	VFMADD231PS.BCST 112(SI), Z13, Z9
 	VFMADD231PS.BCST 112(SI)(CX*1), Z13, Z10
-	CMPQ             R11, $+29
+	CMPQ             R12, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -12503,7 +12243,7 @@ loop1:
 	VFMADD231PS.BCST 116(SI), Z12, Z9
 	VFMADD231PS.BCST 116(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z16, Z11, Z11
-	CMPQ             R11, $+30
+	CMPQ             R12, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z12
 	VANDPS           Z12, Z11, Z12
@@ -12520,7 +12260,7 @@ loop1:
 	VFMADD231PS.BCST 120(BX)(CX*2), Z12, Z8
 	VFMADD231PS.BCST 120(SI), Z12, Z9
 	VFMADD231PS.BCST 120(SI)(CX*1), Z12, Z10
-	CMPQ             R11, $+31
+	CMPQ             R12, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z11, Z11
 	VPMOVDW          Z11, Y11
@@ -12543,8 +12283,8 @@ done2:
 	ADDQ    $+128, BX
 	ADDQ    $+128, SI
 	ADDQ    $+64, DI
-	ADDQ    $-32, R11
-	CMPQ    R11, $+0
+	ADDQ    $-32, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -12595,9 +12335,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned12F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned12x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned12F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned12x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -12609,7 +12349,6 @@ TEXT ·turned12F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -12622,26 +12361,28 @@ TEXT ·turned12F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z14
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z14
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	VUNPCKLPS        Z14, Z12, Z16
 	VUNPCKHPS        Z14, Z12, Z12
 	VUNPCKLPS        Z15, Z13, Z14
@@ -12652,20 +12393,20 @@ loop1:
 	VUNPCKHPS        Z13, Z12, Z12
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z18
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z18
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -12676,20 +12417,20 @@ loop1:
 	VUNPCKHPS        Z17, Z13, Z13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z22
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z22
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z23
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z23
+	ADDQ             R8, R13
 	VUNPCKLPS        Z22, Z17, Z24
 	VUNPCKHPS        Z22, Z17, Z17
 	VUNPCKLPS        Z23, Z21, Z22
@@ -12700,20 +12441,20 @@ loop1:
 	VUNPCKHPS        Z21, Z17, Z17
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z26
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z26
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z27
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z27
+	ADDQ             R8, R13
 	VUNPCKLPS        Z26, Z21, Z28
 	VUNPCKHPS        Z26, Z21, Z21
 	VUNPCKLPS        Z27, Z25, Z26
@@ -12755,7 +12496,7 @@ loop1:
 	VFMADD231PS.BCST (SI), Z29, Z9
 	VFMADD231PS.BCST (SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST (SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12773,7 +12514,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 4(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z18, Z27, Z21
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -12791,7 +12532,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI), Z29, Z9
 	VFMADD231PS.BCST 8(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 8(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12809,7 +12550,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 12(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z20, Z26, Z21
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -12827,7 +12568,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI), Z29, Z9
 	VFMADD231PS.BCST 16(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 16(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12845,7 +12586,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 20(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z13, Z28, Z21
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -12863,7 +12604,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI), Z29, Z9
 	VFMADD231PS.BCST 24(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 24(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12881,7 +12622,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 28(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z23, Z15, Z21
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -12899,7 +12640,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI), Z29, Z9
 	VFMADD231PS.BCST 32(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 32(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12917,7 +12658,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 36(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z22, Z14, Z21
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -12935,7 +12676,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI), Z29, Z9
 	VFMADD231PS.BCST 40(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 40(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12953,7 +12694,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 44(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z24, Z16, Z21
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -12971,7 +12712,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI), Z29, Z9
 	VFMADD231PS.BCST 48(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 48(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -12989,7 +12730,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 52(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z17, Z12, Z21
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z29
 	VANDPS           Z29, Z21, Z29
@@ -13007,7 +12748,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI), Z29, Z9
 	VFMADD231PS.BCST 56(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 56(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -13025,7 +12766,7 @@ loop1:
 	VFMADD231PS.BCST 60(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 60(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0xdd, Z19, Z25, Z19
-	CMPQ             R11, $+16
+	CMPQ             R12, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z19, Z21
@@ -13043,7 +12784,7 @@ loop1:
 	VFMADD231PS.BCST 64(SI), Z21, Z9
 	VFMADD231PS.BCST 64(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 64(SI)(CX*2), Z21, Z11
-	CMPQ             R11, $+17
+	CMPQ             R12, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -13061,7 +12802,7 @@ loop1:
 	VFMADD231PS.BCST 68(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 68(SI)(CX*2), Z19, Z11
 	VSHUFF32X4       $0xdd, Z18, Z27, Z18
-	CMPQ             R11, $+18
+	CMPQ             R12, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z18, Z19
@@ -13079,7 +12820,7 @@ loop1:
 	VFMADD231PS.BCST 72(SI), Z19, Z9
 	VFMADD231PS.BCST 72(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 72(SI)(CX*2), Z19, Z11
-	CMPQ             R11, $+19
+	CMPQ             R12, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -13097,7 +12838,7 @@ loop1:
 	VFMADD231PS.BCST 76(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 76(SI)(CX*2), Z18, Z11
 	VSHUFF32X4       $0xdd, Z20, Z26, Z18
-	CMPQ             R11, $+20
+	CMPQ             R12, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z18, Z19
@@ -13115,7 +12856,7 @@ loop1:
 	VFMADD231PS.BCST 80(SI), Z19, Z9
 	VFMADD231PS.BCST 80(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 80(SI)(CX*2), Z19, Z11
-	CMPQ             R11, $+21
+	CMPQ             R12, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z18, Z18
 	VPMOVDW          Z18, Y18
@@ -13133,7 +12874,7 @@ loop1:
 	VFMADD231PS.BCST 84(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 84(SI)(CX*2), Z18, Z11
 	VSHUFF32X4       $0xdd, Z13, Z28, Z13
-	CMPQ             R11, $+22
+	CMPQ             R12, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z18
 	VANDPS           Z18, Z13, Z18
@@ -13151,7 +12892,7 @@ loop1:
 	VFMADD231PS.BCST 88(SI), Z18, Z9
 	VFMADD231PS.BCST 88(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 88(SI)(CX*2), Z18, Z11
-	CMPQ             R11, $+23
+	CMPQ             R12, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -13169,7 +12910,7 @@ loop1:
 	VFMADD231PS.BCST 92(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 92(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z23, Z15, Z13
-	CMPQ             R11, $+24
+	CMPQ             R12, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z13, Z15
@@ -13187,7 +12928,7 @@ loop1:
 	VFMADD231PS.BCST 96(SI), Z15, Z9
 	VFMADD231PS.BCST 96(SI)(CX*1), Z15, Z10
 	VFMADD231PS.BCST 96(SI)(CX*2), Z15, Z11
-	CMPQ             R11, $+25
+	CMPQ             R12, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -13205,7 +12946,7 @@ loop1:
 	VFMADD231PS.BCST 100(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 100(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z22, Z14, Z13
-	CMPQ             R11, $+26
+	CMPQ             R12, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z13, Z14
@@ -13223,7 +12964,7 @@ loop1:
 	VFMADD231PS.BCST 104(SI), Z14, Z9
 	VFMADD231PS.BCST 104(SI)(CX*1), Z14, Z10
 	VFMADD231PS.BCST 104(SI)(CX*2), Z14, Z11
-	CMPQ             R11, $+27
+	CMPQ             R12, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -13241,7 +12982,7 @@ loop1:
 	VFMADD231PS.BCST 108(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 108(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z24, Z16, Z13
-	CMPQ             R11, $+28
+	CMPQ             R12, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z13, Z14
@@ -13259,7 +13000,7 @@ loop1:
 	VFMADD231PS.BCST 112(SI), Z14, Z9
 	VFMADD231PS.BCST 112(SI)(CX*1), Z14, Z10
 	VFMADD231PS.BCST 112(SI)(CX*2), Z14, Z11
-	CMPQ             R11, $+29
+	CMPQ             R12, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -13277,7 +13018,7 @@ loop1:
 	VFMADD231PS.BCST 116(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 116(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z17, Z12, Z12
-	CMPQ             R11, $+30
+	CMPQ             R12, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z13
 	VANDPS           Z13, Z12, Z13
@@ -13295,7 +13036,7 @@ loop1:
 	VFMADD231PS.BCST 120(SI), Z13, Z9
 	VFMADD231PS.BCST 120(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 120(SI)(CX*2), Z13, Z11
-	CMPQ             R11, $+31
+	CMPQ             R12, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z12, Z12
 	VPMOVDW          Z12, Y12
@@ -13319,8 +13060,8 @@ done2:
 	ADDQ    $+128, BX
 	ADDQ    $+128, SI
 	ADDQ    $+64, DI
-	ADDQ    $-32, R11
-	CMPQ    R11, $+0
+	ADDQ    $-32, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -13375,9 +13116,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned13F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned13x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned13F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned13x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -13391,7 +13132,6 @@ TEXT ·turned13F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), R8
 	MOVQ         wRow+40(FP), R9
 	MOVQ         ahead+56(FP), R10
-	MOVQ         pace+64(FP), R11
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -13405,26 +13145,28 @@ TEXT ·turned13F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
 	VPBROADCASTD constants<>+0(SB), Z12
-	MOVQ         k+48(FP), R12
+	MOVQ         apart+64(FP), R11
+	MOVQ         back+72(FP), R12
+	MOVQ         k+48(FP), R13
 
 loop1:
-	MOVQ             R8, R13
+	MOVQ             R8, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z13
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z13
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z16
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z16
+	ADDQ             R9, R14
 	VUNPCKLPS        Z15, Z13, Z17
 	VUNPCKHPS        Z15, Z13, Z13
 	VUNPCKLPS        Z16, Z14, Z15
@@ -13435,20 +13177,20 @@ loop1:
 	VUNPCKHPS        Z14, Z13, Z13
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z18
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z18
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z20
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z20
+	ADDQ             R9, R14
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -13459,20 +13201,20 @@ loop1:
 	VUNPCKHPS        Z18, Z14, Z14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z18
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z18
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z22
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z22
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z24
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z24
+	ADDQ             R9, R14
 	VUNPCKLPS        Z23, Z18, Z25
 	VUNPCKHPS        Z23, Z18, Z18
 	VUNPCKLPS        Z24, Z22, Z23
@@ -13483,20 +13225,20 @@ loop1:
 	VUNPCKHPS        Z22, Z18, Z18
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z22
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z22
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z26
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z26
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z27
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z27
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z28
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z28
+	ADDQ             R9, R14
 	VUNPCKLPS        Z27, Z22, Z29
 	VUNPCKHPS        Z27, Z22, Z22
 	VUNPCKLPS        Z28, Z26, Z27
@@ -13539,7 +13281,7 @@ loop1:
 	VFMADD231PS.BCST (SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST (SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST (DI), Z30, Z12
-	CMPQ             R12, $+1
+	CMPQ             R13, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13558,7 +13300,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 4(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z19, Z28, Z22
-	CMPQ             R12, $+2
+	CMPQ             R13, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13577,7 +13319,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 8(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 8(DI), Z30, Z12
-	CMPQ             R12, $+3
+	CMPQ             R13, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13596,7 +13338,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 12(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z21, Z27, Z22
-	CMPQ             R12, $+4
+	CMPQ             R13, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13615,7 +13357,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 16(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 16(DI), Z30, Z12
-	CMPQ             R12, $+5
+	CMPQ             R13, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13634,7 +13376,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 20(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z14, Z29, Z22
-	CMPQ             R12, $+6
+	CMPQ             R13, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13653,7 +13395,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 24(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 24(DI), Z30, Z12
-	CMPQ             R12, $+7
+	CMPQ             R13, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13672,7 +13414,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 28(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z24, Z16, Z22
-	CMPQ             R12, $+8
+	CMPQ             R13, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13691,7 +13433,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 32(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 32(DI), Z30, Z12
-	CMPQ             R12, $+9
+	CMPQ             R13, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13710,7 +13452,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 36(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z23, Z15, Z22
-	CMPQ             R12, $+10
+	CMPQ             R13, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13729,7 +13471,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 40(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 40(DI), Z30, Z12
-	CMPQ             R12, $+11
+	CMPQ             R13, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13748,7 +13490,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 44(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z25, Z17, Z22
-	CMPQ             R12, $+12
+	CMPQ             R13, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13767,7 +13509,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 48(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 48(DI), Z30, Z12
-	CMPQ             R12, $+13
+	CMPQ             R13, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13786,7 +13528,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 52(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z18, Z13, Z22
-	CMPQ             R12, $+14
+	CMPQ             R13, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z30
 	VANDPS           Z30, Z22, Z30
@@ -13805,7 +13547,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 56(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 56(DI), Z30, Z12
-	CMPQ             R12, $+15
+	CMPQ             R13, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z22, Z22
 	VPMOVDW          Z22, Y22
@@ -13824,7 +13566,7 @@ loop1:
 	VFMADD231PS.BCST 60(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 60(DI), Z22, Z12
 	VSHUFF32X4       $0xdd, Z20, Z26, Z20
-	CMPQ             R12, $+16
+	CMPQ             R13, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z22
 	VANDPS           Z22, Z20, Z22
@@ -13843,7 +13585,7 @@ loop1:
 	VFMADD231PS.BCST 64(SI)(CX*1), Z22, Z10
 	VFMADD231PS.BCST 64(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 64(DI), Z22, Z12
-	CMPQ             R12, $+17
+	CMPQ             R13, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -13862,7 +13604,7 @@ loop1:
 	VFMADD231PS.BCST 68(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 68(DI), Z20, Z12
 	VSHUFF32X4       $0xdd, Z19, Z28, Z19
-	CMPQ             R12, $+18
+	CMPQ             R13, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z19, Z20
@@ -13881,7 +13623,7 @@ loop1:
 	VFMADD231PS.BCST 72(SI)(CX*1), Z20, Z10
 	VFMADD231PS.BCST 72(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 72(DI), Z20, Z12
-	CMPQ             R12, $+19
+	CMPQ             R13, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -13900,7 +13642,7 @@ loop1:
 	VFMADD231PS.BCST 76(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 76(DI), Z19, Z12
 	VSHUFF32X4       $0xdd, Z21, Z27, Z19
-	CMPQ             R12, $+20
+	CMPQ             R13, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z19, Z20
@@ -13919,7 +13661,7 @@ loop1:
 	VFMADD231PS.BCST 80(SI)(CX*1), Z20, Z10
 	VFMADD231PS.BCST 80(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 80(DI), Z20, Z12
-	CMPQ             R12, $+21
+	CMPQ             R13, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z19, Z19
 	VPMOVDW          Z19, Y19
@@ -13938,7 +13680,7 @@ loop1:
 	VFMADD231PS.BCST 84(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 84(DI), Z19, Z12
 	VSHUFF32X4       $0xdd, Z14, Z29, Z14
-	CMPQ             R12, $+22
+	CMPQ             R13, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z19
 	VANDPS           Z19, Z14, Z19
@@ -13957,7 +13699,7 @@ loop1:
 	VFMADD231PS.BCST 88(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 88(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 88(DI), Z19, Z12
-	CMPQ             R12, $+23
+	CMPQ             R13, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -13976,7 +13718,7 @@ loop1:
 	VFMADD231PS.BCST 92(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 92(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z24, Z16, Z14
-	CMPQ             R12, $+24
+	CMPQ             R13, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z14, Z16
@@ -13995,7 +13737,7 @@ loop1:
 	VFMADD231PS.BCST 96(SI)(CX*1), Z16, Z10
 	VFMADD231PS.BCST 96(SI)(CX*2), Z16, Z11
 	VFMADD231PS.BCST 96(DI), Z16, Z12
-	CMPQ             R12, $+25
+	CMPQ             R13, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -14014,7 +13756,7 @@ loop1:
 	VFMADD231PS.BCST 100(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 100(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z23, Z15, Z14
-	CMPQ             R12, $+26
+	CMPQ             R13, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z14, Z15
@@ -14033,7 +13775,7 @@ loop1:
 	VFMADD231PS.BCST 104(SI)(CX*1), Z15, Z10
 	VFMADD231PS.BCST 104(SI)(CX*2), Z15, Z11
 	VFMADD231PS.BCST 104(DI), Z15, Z12
-	CMPQ             R12, $+27
+	CMPQ             R13, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -14052,7 +13794,7 @@ loop1:
 	VFMADD231PS.BCST 108(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 108(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z25, Z17, Z14
-	CMPQ             R12, $+28
+	CMPQ             R13, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z14, Z15
@@ -14071,7 +13813,7 @@ loop1:
 	VFMADD231PS.BCST 112(SI)(CX*1), Z15, Z10
 	VFMADD231PS.BCST 112(SI)(CX*2), Z15, Z11
 	VFMADD231PS.BCST 112(DI), Z15, Z12
-	CMPQ             R12, $+29
+	CMPQ             R13, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -14090,7 +13832,7 @@ loop1:
 	VFMADD231PS.BCST 116(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 116(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z18, Z13, Z13
-	CMPQ             R12, $+30
+	CMPQ             R13, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z14
 	VANDPS           Z14, Z13, Z14
@@ -14109,7 +13851,7 @@ loop1:
 	VFMADD231PS.BCST 120(SI)(CX*1), Z14, Z10
 	VFMADD231PS.BCST 120(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 120(DI), Z14, Z12
-	CMPQ             R12, $+31
+	CMPQ             R13, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z13, Z13
 	VPMOVDW          Z13, Y13
@@ -14135,8 +13877,8 @@ done2:
 	ADDQ    $+128, SI
 	ADDQ    $+128, DI
 	ADDQ    $+64, R8
-	ADDQ    $-32, R12
-	CMPQ    R12, $+0
+	ADDQ    $-32, R13
+	CMPQ    R13, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -14195,9 +13937,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned14F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned14x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned14F16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned14x1F16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -14211,7 +13953,6 @@ TEXT ·turned14F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), R8
 	MOVQ         wRow+40(FP), R9
 	MOVQ         ahead+56(FP), R10
-	MOVQ         pace+64(FP), R11
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -14226,26 +13967,28 @@ TEXT ·turned14F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z11
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
-	MOVQ         k+48(FP), R12
+	MOVQ         apart+64(FP), R11
+	MOVQ         back+72(FP), R12
+	MOVQ         k+48(FP), R13
 
 loop1:
-	MOVQ             R8, R13
+	MOVQ             R8, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z16
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z16
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z17
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z17
+	ADDQ             R9, R14
 	VUNPCKLPS        Z16, Z14, Z18
 	VUNPCKHPS        Z16, Z14, Z14
 	VUNPCKLPS        Z17, Z15, Z16
@@ -14256,20 +13999,20 @@ loop1:
 	VUNPCKHPS        Z15, Z14, Z14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z20
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z20
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z21
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z21
+	ADDQ             R9, R14
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -14280,20 +14023,20 @@ loop1:
 	VUNPCKHPS        Z19, Z15, Z15
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z24
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z24
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z25
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z25
+	ADDQ             R9, R14
 	VUNPCKLPS        Z24, Z19, Z26
 	VUNPCKHPS        Z24, Z19, Z19
 	VUNPCKLPS        Z25, Z23, Z24
@@ -14304,20 +14047,20 @@ loop1:
 	VUNPCKHPS        Z23, Z19, Z19
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z27
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z27
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z28
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z28
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z29
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z29
+	ADDQ             R9, R14
 	VUNPCKLPS        Z28, Z23, Z30
 	VUNPCKHPS        Z28, Z23, Z23
 	VUNPCKLPS        Z29, Z27, Z28
@@ -14361,7 +14104,7 @@ loop1:
 	VFMADD231PS.BCST (SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST (DI), Z31, Z12
 	VFMADD231PS.BCST (DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+1
+	CMPQ             R13, $+1
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14381,7 +14124,7 @@ loop1:
 	VFMADD231PS.BCST 4(DI), Z23, Z12
 	VFMADD231PS.BCST 4(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z20, Z29, Z23
-	CMPQ             R12, $+2
+	CMPQ             R13, $+2
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14401,7 +14144,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 8(DI), Z31, Z12
 	VFMADD231PS.BCST 8(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+3
+	CMPQ             R13, $+3
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14421,7 +14164,7 @@ loop1:
 	VFMADD231PS.BCST 12(DI), Z23, Z12
 	VFMADD231PS.BCST 12(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z22, Z28, Z23
-	CMPQ             R12, $+4
+	CMPQ             R13, $+4
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14441,7 +14184,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 16(DI), Z31, Z12
 	VFMADD231PS.BCST 16(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+5
+	CMPQ             R13, $+5
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14461,7 +14204,7 @@ loop1:
 	VFMADD231PS.BCST 20(DI), Z23, Z12
 	VFMADD231PS.BCST 20(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z15, Z30, Z23
-	CMPQ             R12, $+6
+	CMPQ             R13, $+6
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14481,7 +14224,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 24(DI), Z31, Z12
 	VFMADD231PS.BCST 24(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+7
+	CMPQ             R13, $+7
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14501,7 +14244,7 @@ loop1:
 	VFMADD231PS.BCST 28(DI), Z23, Z12
 	VFMADD231PS.BCST 28(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z25, Z17, Z23
-	CMPQ             R12, $+8
+	CMPQ             R13, $+8
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14521,7 +14264,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 32(DI), Z31, Z12
 	VFMADD231PS.BCST 32(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+9
+	CMPQ             R13, $+9
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14541,7 +14284,7 @@ loop1:
 	VFMADD231PS.BCST 36(DI), Z23, Z12
 	VFMADD231PS.BCST 36(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z24, Z16, Z23
-	CMPQ             R12, $+10
+	CMPQ             R13, $+10
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14561,7 +14304,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 40(DI), Z31, Z12
 	VFMADD231PS.BCST 40(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+11
+	CMPQ             R13, $+11
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14581,7 +14324,7 @@ loop1:
 	VFMADD231PS.BCST 44(DI), Z23, Z12
 	VFMADD231PS.BCST 44(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z26, Z18, Z23
-	CMPQ             R12, $+12
+	CMPQ             R13, $+12
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14601,7 +14344,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 48(DI), Z31, Z12
 	VFMADD231PS.BCST 48(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+13
+	CMPQ             R13, $+13
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14621,7 +14364,7 @@ loop1:
 	VFMADD231PS.BCST 52(DI), Z23, Z12
 	VFMADD231PS.BCST 52(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z19, Z14, Z23
-	CMPQ             R12, $+14
+	CMPQ             R13, $+14
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z31
 	VANDPS           Z31, Z23, Z31
@@ -14641,7 +14384,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 56(DI), Z31, Z12
 	VFMADD231PS.BCST 56(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+15
+	CMPQ             R13, $+15
 	JLE              done2
 	VPSRLD           $0x10, Z23, Z23
 	VPMOVDW          Z23, Y23
@@ -14661,7 +14404,7 @@ loop1:
 	VFMADD231PS.BCST 60(DI), Z23, Z12
 	VFMADD231PS.BCST 60(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0xdd, Z21, Z27, Z21
-	CMPQ             R12, $+16
+	CMPQ             R13, $+16
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z23
 	VANDPS           Z23, Z21, Z23
@@ -14681,7 +14424,7 @@ loop1:
 	VFMADD231PS.BCST 64(SI)(CX*2), Z23, Z11
 	VFMADD231PS.BCST 64(DI), Z23, Z12
 	VFMADD231PS.BCST 64(DI)(CX*1), Z23, Z13
-	CMPQ             R12, $+17
+	CMPQ             R13, $+17
 	JLE              done2
 	VPSRLD           $0x10, Z21, Z21
 	VPMOVDW          Z21, Y21
@@ -14701,7 +14444,7 @@ loop1:
 	VFMADD231PS.BCST 68(DI), Z21, Z12
 	VFMADD231PS.BCST 68(DI)(CX*1), Z21, Z13
 	VSHUFF32X4       $0xdd, Z20, Z29, Z20
-	CMPQ             R12, $+18
+	CMPQ             R13, $+18
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z20, Z21
@@ -14721,7 +14464,7 @@ loop1:
 	VFMADD231PS.BCST 72(SI)(CX*2), Z21, Z11
 	VFMADD231PS.BCST 72(DI), Z21, Z12
 	VFMADD231PS.BCST 72(DI)(CX*1), Z21, Z13
-	CMPQ             R12, $+19
+	CMPQ             R13, $+19
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -14741,7 +14484,7 @@ loop1:
 	VFMADD231PS.BCST 76(DI), Z20, Z12
 	VFMADD231PS.BCST 76(DI)(CX*1), Z20, Z13
 	VSHUFF32X4       $0xdd, Z22, Z28, Z20
-	CMPQ             R12, $+20
+	CMPQ             R13, $+20
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z21
 	VANDPS           Z21, Z20, Z21
@@ -14761,7 +14504,7 @@ loop1:
 	VFMADD231PS.BCST 80(SI)(CX*2), Z21, Z11
 	VFMADD231PS.BCST 80(DI), Z21, Z12
 	VFMADD231PS.BCST 80(DI)(CX*1), Z21, Z13
-	CMPQ             R12, $+21
+	CMPQ             R13, $+21
 	JLE              done2
 	VPSRLD           $0x10, Z20, Z20
 	VPMOVDW          Z20, Y20
@@ -14781,7 +14524,7 @@ loop1:
 	VFMADD231PS.BCST 84(DI), Z20, Z12
 	VFMADD231PS.BCST 84(DI)(CX*1), Z20, Z13
 	VSHUFF32X4       $0xdd, Z15, Z30, Z15
-	CMPQ             R12, $+22
+	CMPQ             R13, $+22
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z20
 	VANDPS           Z20, Z15, Z20
@@ -14801,7 +14544,7 @@ loop1:
 	VFMADD231PS.BCST 88(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 88(DI), Z20, Z12
 	VFMADD231PS.BCST 88(DI)(CX*1), Z20, Z13
-	CMPQ             R12, $+23
+	CMPQ             R13, $+23
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -14821,7 +14564,7 @@ loop1:
 	VFMADD231PS.BCST 92(DI), Z15, Z12
 	VFMADD231PS.BCST 92(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z25, Z17, Z15
-	CMPQ             R12, $+24
+	CMPQ             R13, $+24
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z17
 	VANDPS           Z17, Z15, Z17
@@ -14841,7 +14584,7 @@ loop1:
 	VFMADD231PS.BCST 96(SI)(CX*2), Z17, Z11
 	VFMADD231PS.BCST 96(DI), Z17, Z12
 	VFMADD231PS.BCST 96(DI)(CX*1), Z17, Z13
-	CMPQ             R12, $+25
+	CMPQ             R13, $+25
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -14861,7 +14604,7 @@ loop1:
 	VFMADD231PS.BCST 100(DI), Z15, Z12
 	VFMADD231PS.BCST 100(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z24, Z16, Z15
-	CMPQ             R12, $+26
+	CMPQ             R13, $+26
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z15, Z16
@@ -14881,7 +14624,7 @@ loop1:
 	VFMADD231PS.BCST 104(SI)(CX*2), Z16, Z11
 	VFMADD231PS.BCST 104(DI), Z16, Z12
 	VFMADD231PS.BCST 104(DI)(CX*1), Z16, Z13
-	CMPQ             R12, $+27
+	CMPQ             R13, $+27
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -14901,7 +14644,7 @@ loop1:
 	VFMADD231PS.BCST 108(DI), Z15, Z12
 	VFMADD231PS.BCST 108(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z26, Z18, Z15
-	CMPQ             R12, $+28
+	CMPQ             R13, $+28
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z16
 	VANDPS           Z16, Z15, Z16
@@ -14921,7 +14664,7 @@ loop1:
 	VFMADD231PS.BCST 112(SI)(CX*2), Z16, Z11
 	VFMADD231PS.BCST 112(DI), Z16, Z12
 	VFMADD231PS.BCST 112(DI)(CX*1), Z16, Z13
-	CMPQ             R12, $+29
+	CMPQ             R13, $+29
 	JLE              done2
 	VPSRLD           $0x10, Z15, Z15
 	VPMOVDW          Z15, Y15
@@ -14941,7 +14684,7 @@ loop1:
 	VFMADD231PS.BCST 116(DI), Z15, Z12
 	VFMADD231PS.BCST 116(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z19, Z14, Z14
-	CMPQ             R12, $+30
+	CMPQ             R13, $+30
 	JLE              done2
 	VPBROADCASTD     constants<>+8(SB), Z15
 	VANDPS           Z15, Z14, Z15
@@ -14961,7 +14704,7 @@ loop1:
 	VFMADD231PS.BCST 120(SI)(CX*2), Z15, Z11
 	VFMADD231PS.BCST 120(DI), Z15, Z12
 	VFMADD231PS.BCST 120(DI)(CX*1), Z15, Z13
-	CMPQ             R12, $+31
+	CMPQ             R13, $+31
 	JLE              done2
 	VPSRLD           $0x10, Z14, Z14
 	VPMOVDW          Z14, Y14
@@ -14988,8 +14731,8 @@ done2:
 	ADDQ    $+128, SI
 	ADDQ    $+128, DI
 	ADDQ    $+64, R8
-	ADDQ    $-32, R12
-	CMPQ    R12, $+0
+	ADDQ    $-32, R13
+	CMPQ    R13, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -15048,6 +14791,1489 @@ done2:
 	VMOVUPS (AX), Z0
 	VADDPS  Z0, Z13, Z0
 	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned1x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turned1x2F16AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ             CX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z5, Z3, Z4
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z4, Z6, Z5
+	VUNPCKHPS        Z4, Z6, Z4
+	VUNPCKLPS        Z3, Z2, Z6
+	VUNPCKHPS        Z3, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	VUNPCKLPS        Z8, Z3, Z10
+	VUNPCKHPS        Z8, Z3, Z3
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z3, Z10
+	VUNPCKHPS        Z7, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z8, Z4, Z17
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z3, Z2, Z18
+	VSHUFF32X4       $0xdd, Z3, Z2, Z2
+	VSHUFF32X4       $0x88, Z11, Z7, Z3
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z9, Z15, Z11
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST (AX), Z19, Z0
+	CMPQ             R8, $+1
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 4(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z8, Z17, Z11
+	CMPQ             R8, $+2
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 8(AX), Z19, Z0
+	CMPQ             R8, $+3
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 12(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z10, Z16, Z11
+	CMPQ             R8, $+4
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 16(AX), Z19, Z0
+	CMPQ             R8, $+5
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 20(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z3, Z18, Z11
+	CMPQ             R8, $+6
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 24(AX), Z19, Z0
+	CMPQ             R8, $+7
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 28(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z11
+	CMPQ             R8, $+8
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 32(AX), Z19, Z0
+	CMPQ             R8, $+9
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 36(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z11
+	CMPQ             R8, $+10
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 40(AX), Z19, Z0
+	CMPQ             R8, $+11
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 44(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z14, Z6, Z11
+	CMPQ             R8, $+12
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 48(AX), Z19, Z0
+	CMPQ             R8, $+13
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 52(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z7, Z2, Z11
+	CMPQ             R8, $+14
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 56(AX), Z19, Z0
+	CMPQ             R8, $+15
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 60(AX), Z11, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z9
+	CMPQ             R8, $+16
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z9, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 64(AX), Z11, Z0
+	CMPQ             R8, $+17
+	JLE              done2
+	VPSRLD           $0x10, Z9, Z9
+	VPMOVDW          Z9, Y9
+	VCVTPH2PS        Y9, Z9
+	VFMADD231PS.BCST 68(AX), Z9, Z0
+	VSHUFF32X4       $0xdd, Z8, Z17, Z8
+	CMPQ             R8, $+18
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z9
+	VANDPS           Z9, Z8, Z9
+	VPMOVDW          Z9, Y9
+	VCVTPH2PS        Y9, Z9
+	VFMADD231PS.BCST 72(AX), Z9, Z0
+	CMPQ             R8, $+19
+	JLE              done2
+	VPSRLD           $0x10, Z8, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 76(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z10, Z16, Z8
+	CMPQ             R8, $+20
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z9
+	VANDPS           Z9, Z8, Z9
+	VPMOVDW          Z9, Y9
+	VCVTPH2PS        Y9, Z9
+	VFMADD231PS.BCST 80(AX), Z9, Z0
+	CMPQ             R8, $+21
+	JLE              done2
+	VPSRLD           $0x10, Z8, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 84(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z3, Z18, Z3
+	CMPQ             R8, $+22
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z8
+	VANDPS           Z8, Z3, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 88(AX), Z8, Z0
+	CMPQ             R8, $+23
+	JLE              done2
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 92(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z3
+	CMPQ             R8, $+24
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z5
+	VANDPS           Z5, Z3, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 96(AX), Z5, Z0
+	CMPQ             R8, $+25
+	JLE              done2
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 100(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z3
+	CMPQ             R8, $+26
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z4
+	VANDPS           Z4, Z3, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 104(AX), Z4, Z0
+	CMPQ             R8, $+27
+	JLE              done2
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 108(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z14, Z6, Z3
+	CMPQ             R8, $+28
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z4
+	VANDPS           Z4, Z3, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 112(AX), Z4, Z0
+	CMPQ             R8, $+29
+	JLE              done2
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 116(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z7, Z2, Z2
+	CMPQ             R8, $+30
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z3
+	VANDPS           Z3, Z2, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 120(AX), Z3, Z0
+	CMPQ             R8, $+31
+	JLE              done2
+	VPSRLD           $0x10, Z2, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 124(AX), Z2, Z0
+
+done2:
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z5, Z3, Z4
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z4, Z6, Z5
+	VUNPCKHPS        Z4, Z6, Z4
+	VUNPCKLPS        Z3, Z2, Z6
+	VUNPCKHPS        Z3, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	VUNPCKLPS        Z8, Z3, Z10
+	VUNPCKHPS        Z8, Z3, Z3
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z3, Z10
+	VUNPCKHPS        Z7, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z8, Z4, Z17
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z3, Z2, Z18
+	VSHUFF32X4       $0xdd, Z3, Z2, Z2
+	VSHUFF32X4       $0x88, Z11, Z7, Z3
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z9, Z15, Z11
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST (AX), Z19, Z1
+	CMPQ             R8, $+1
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 4(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z8, Z17, Z11
+	CMPQ             R8, $+2
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 8(AX), Z19, Z1
+	CMPQ             R8, $+3
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 12(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z10, Z16, Z11
+	CMPQ             R8, $+4
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 16(AX), Z19, Z1
+	CMPQ             R8, $+5
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 20(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z3, Z18, Z11
+	CMPQ             R8, $+6
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 24(AX), Z19, Z1
+	CMPQ             R8, $+7
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 28(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z13, Z5, Z11
+	CMPQ             R8, $+8
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 32(AX), Z19, Z1
+	CMPQ             R8, $+9
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 36(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z12, Z4, Z11
+	CMPQ             R8, $+10
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 40(AX), Z19, Z1
+	CMPQ             R8, $+11
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 44(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z14, Z6, Z11
+	CMPQ             R8, $+12
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 48(AX), Z19, Z1
+	CMPQ             R8, $+13
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 52(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z7, Z2, Z11
+	CMPQ             R8, $+14
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z11, Z19
+	VPMOVDW          Z19, Y19
+	VCVTPH2PS        Y19, Z19
+	VFMADD231PS.BCST 56(AX), Z19, Z1
+	CMPQ             R8, $+15
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 60(AX), Z11, Z1
+	VSHUFF32X4       $0xdd, Z9, Z15, Z9
+	CMPQ             R8, $+16
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z9, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 64(AX), Z11, Z1
+	CMPQ             R8, $+17
+	JLE              done3
+	VPSRLD           $0x10, Z9, Z9
+	VPMOVDW          Z9, Y9
+	VCVTPH2PS        Y9, Z9
+	VFMADD231PS.BCST 68(AX), Z9, Z1
+	VSHUFF32X4       $0xdd, Z8, Z17, Z8
+	CMPQ             R8, $+18
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z9
+	VANDPS           Z9, Z8, Z9
+	VPMOVDW          Z9, Y9
+	VCVTPH2PS        Y9, Z9
+	VFMADD231PS.BCST 72(AX), Z9, Z1
+	CMPQ             R8, $+19
+	JLE              done3
+	VPSRLD           $0x10, Z8, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 76(AX), Z8, Z1
+	VSHUFF32X4       $0xdd, Z10, Z16, Z8
+	CMPQ             R8, $+20
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z9
+	VANDPS           Z9, Z8, Z9
+	VPMOVDW          Z9, Y9
+	VCVTPH2PS        Y9, Z9
+	VFMADD231PS.BCST 80(AX), Z9, Z1
+	CMPQ             R8, $+21
+	JLE              done3
+	VPSRLD           $0x10, Z8, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 84(AX), Z8, Z1
+	VSHUFF32X4       $0xdd, Z3, Z18, Z3
+	CMPQ             R8, $+22
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z8
+	VANDPS           Z8, Z3, Z8
+	VPMOVDW          Z8, Y8
+	VCVTPH2PS        Y8, Z8
+	VFMADD231PS.BCST 88(AX), Z8, Z1
+	CMPQ             R8, $+23
+	JLE              done3
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 92(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z13, Z5, Z3
+	CMPQ             R8, $+24
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z5
+	VANDPS           Z5, Z3, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 96(AX), Z5, Z1
+	CMPQ             R8, $+25
+	JLE              done3
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 100(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z12, Z4, Z3
+	CMPQ             R8, $+26
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z4
+	VANDPS           Z4, Z3, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 104(AX), Z4, Z1
+	CMPQ             R8, $+27
+	JLE              done3
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 108(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z14, Z6, Z3
+	CMPQ             R8, $+28
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z4
+	VANDPS           Z4, Z3, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 112(AX), Z4, Z1
+	CMPQ             R8, $+29
+	JLE              done3
+	VPSRLD           $0x10, Z3, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 116(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z7, Z2, Z2
+	CMPQ             R8, $+30
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z3
+	VANDPS           Z3, Z2, Z3
+	VPMOVDW          Z3, Y3
+	VCVTPH2PS        Y3, Z3
+	VFMADD231PS.BCST 120(AX), Z3, Z1
+	CMPQ             R8, $+31
+	JLE              done3
+	VPSRLD           $0x10, Z2, Z2
+	VPMOVDW          Z2, Y2
+	VCVTPH2PS        Y2, Z2
+	VFMADD231PS.BCST 124(AX), Z2, Z1
+
+done3:
+	ADDQ    $+128, AX
+	ADDQ    $+64, CX
+	ADDQ    $-32, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z2
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turned2x2F16AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z7, Z5, Z6
+	VUNPCKHPS        Z7, Z5, Z5
+	VUNPCKLPS        Z6, Z8, Z7
+	VUNPCKHPS        Z6, Z8, Z6
+	VUNPCKLPS        Z5, Z4, Z8
+	VUNPCKHPS        Z5, Z4, Z4
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	VUNPCKLPS        Z10, Z5, Z12
+	VUNPCKHPS        Z10, Z5, Z5
+	VUNPCKLPS        Z11, Z9, Z10
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z10, Z12, Z11
+	VUNPCKHPS        Z10, Z12, Z10
+	VUNPCKLPS        Z9, Z5, Z12
+	VUNPCKHPS        Z9, Z5, Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	VUNPCKLPS        Z14, Z9, Z16
+	VUNPCKHPS        Z14, Z9, Z9
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z9, Z16
+	VUNPCKHPS        Z13, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z10, Z6, Z19
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z12, Z8, Z18
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z5, Z4, Z20
+	VSHUFF32X4       $0xdd, Z5, Z4, Z4
+	VSHUFF32X4       $0x88, Z13, Z9, Z5
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z11, Z17, Z13
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST (AX), Z21, Z0
+	VFMADD231PS.BCST (AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+1
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 4(AX), Z13, Z0
+	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z10, Z19, Z13
+	CMPQ             R9, $+2
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 8(AX), Z21, Z0
+	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+3
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 12(AX), Z13, Z0
+	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z12, Z18, Z13
+	CMPQ             R9, $+4
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 16(AX), Z21, Z0
+	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+5
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 20(AX), Z13, Z0
+	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z5, Z20, Z13
+	CMPQ             R9, $+6
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 24(AX), Z21, Z0
+	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+7
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 28(AX), Z13, Z0
+	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z15, Z7, Z13
+	CMPQ             R9, $+8
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 32(AX), Z21, Z0
+	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+9
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 36(AX), Z13, Z0
+	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z14, Z6, Z13
+	CMPQ             R9, $+10
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 40(AX), Z21, Z0
+	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+11
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 44(AX), Z13, Z0
+	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z16, Z8, Z13
+	CMPQ             R9, $+12
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 48(AX), Z21, Z0
+	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+13
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 52(AX), Z13, Z0
+	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z9, Z4, Z13
+	CMPQ             R9, $+14
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 56(AX), Z21, Z0
+	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+15
+	JLE              done2
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 60(AX), Z13, Z0
+	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0xdd, Z11, Z17, Z11
+	CMPQ             R9, $+16
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z13
+	VANDPS           Z13, Z11, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 64(AX), Z13, Z0
+	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z2
+	CMPQ             R9, $+17
+	JLE              done2
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 68(AX), Z11, Z0
+	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z2
+	VSHUFF32X4       $0xdd, Z10, Z19, Z10
+	CMPQ             R9, $+18
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z10, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 72(AX), Z11, Z0
+	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z2
+	CMPQ             R9, $+19
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 76(AX), Z10, Z0
+	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z2
+	VSHUFF32X4       $0xdd, Z12, Z18, Z10
+	CMPQ             R9, $+20
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z10, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 80(AX), Z11, Z0
+	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z2
+	CMPQ             R9, $+21
+	JLE              done2
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 84(AX), Z10, Z0
+	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z2
+	VSHUFF32X4       $0xdd, Z5, Z20, Z5
+	CMPQ             R9, $+22
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z10
+	VANDPS           Z10, Z5, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 88(AX), Z10, Z0
+	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z2
+	CMPQ             R9, $+23
+	JLE              done2
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 92(AX), Z5, Z0
+	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z15, Z7, Z5
+	CMPQ             R9, $+24
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z7
+	VANDPS           Z7, Z5, Z7
+	VPMOVDW          Z7, Y7
+	VCVTPH2PS        Y7, Z7
+	VFMADD231PS.BCST 96(AX), Z7, Z0
+	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z2
+	CMPQ             R9, $+25
+	JLE              done2
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 100(AX), Z5, Z0
+	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z14, Z6, Z5
+	CMPQ             R9, $+26
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z6
+	VANDPS           Z6, Z5, Z6
+	VPMOVDW          Z6, Y6
+	VCVTPH2PS        Y6, Z6
+	VFMADD231PS.BCST 104(AX), Z6, Z0
+	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z2
+	CMPQ             R9, $+27
+	JLE              done2
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 108(AX), Z5, Z0
+	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z16, Z8, Z5
+	CMPQ             R9, $+28
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z6
+	VANDPS           Z6, Z5, Z6
+	VPMOVDW          Z6, Y6
+	VCVTPH2PS        Y6, Z6
+	VFMADD231PS.BCST 112(AX), Z6, Z0
+	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z2
+	CMPQ             R9, $+29
+	JLE              done2
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 116(AX), Z5, Z0
+	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z9, Z4, Z4
+	CMPQ             R9, $+30
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z5
+	VANDPS           Z5, Z4, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 120(AX), Z5, Z0
+	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z2
+	CMPQ             R9, $+31
+	JLE              done2
+	VPSRLD           $0x10, Z4, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 124(AX), Z4, Z0
+	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z2
+
+done2:
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z7, Z5, Z6
+	VUNPCKHPS        Z7, Z5, Z5
+	VUNPCKLPS        Z6, Z8, Z7
+	VUNPCKHPS        Z6, Z8, Z6
+	VUNPCKLPS        Z5, Z4, Z8
+	VUNPCKHPS        Z5, Z4, Z4
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	VUNPCKLPS        Z10, Z5, Z12
+	VUNPCKHPS        Z10, Z5, Z5
+	VUNPCKLPS        Z11, Z9, Z10
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z10, Z12, Z11
+	VUNPCKHPS        Z10, Z12, Z10
+	VUNPCKLPS        Z9, Z5, Z12
+	VUNPCKHPS        Z9, Z5, Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	VUNPCKLPS        Z14, Z9, Z16
+	VUNPCKHPS        Z14, Z9, Z9
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z9, Z16
+	VUNPCKHPS        Z13, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z10, Z6, Z19
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z12, Z8, Z18
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z5, Z4, Z20
+	VSHUFF32X4       $0xdd, Z5, Z4, Z4
+	VSHUFF32X4       $0x88, Z13, Z9, Z5
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z11, Z17, Z13
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST (AX), Z21, Z1
+	VFMADD231PS.BCST (AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+1
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 4(AX), Z13, Z1
+	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z10, Z19, Z13
+	CMPQ             R9, $+2
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 8(AX), Z21, Z1
+	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+3
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 12(AX), Z13, Z1
+	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z12, Z18, Z13
+	CMPQ             R9, $+4
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 16(AX), Z21, Z1
+	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+5
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 20(AX), Z13, Z1
+	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z5, Z20, Z13
+	CMPQ             R9, $+6
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 24(AX), Z21, Z1
+	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+7
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 28(AX), Z13, Z1
+	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z15, Z7, Z13
+	CMPQ             R9, $+8
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 32(AX), Z21, Z1
+	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+9
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 36(AX), Z13, Z1
+	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z14, Z6, Z13
+	CMPQ             R9, $+10
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 40(AX), Z21, Z1
+	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+11
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 44(AX), Z13, Z1
+	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z16, Z8, Z13
+	CMPQ             R9, $+12
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 48(AX), Z21, Z1
+	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+13
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 52(AX), Z13, Z1
+	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z9, Z4, Z13
+	CMPQ             R9, $+14
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z13, Z21
+	VPMOVDW          Z21, Y21
+	VCVTPH2PS        Y21, Z21
+	VFMADD231PS.BCST 56(AX), Z21, Z1
+	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+15
+	JLE              done3
+	VPSRLD           $0x10, Z13, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 60(AX), Z13, Z1
+	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0xdd, Z11, Z17, Z11
+	CMPQ             R9, $+16
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z13
+	VANDPS           Z13, Z11, Z13
+	VPMOVDW          Z13, Y13
+	VCVTPH2PS        Y13, Z13
+	VFMADD231PS.BCST 64(AX), Z13, Z1
+	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z3
+	CMPQ             R9, $+17
+	JLE              done3
+	VPSRLD           $0x10, Z11, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 68(AX), Z11, Z1
+	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z3
+	VSHUFF32X4       $0xdd, Z10, Z19, Z10
+	CMPQ             R9, $+18
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z10, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 72(AX), Z11, Z1
+	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z3
+	CMPQ             R9, $+19
+	JLE              done3
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 76(AX), Z10, Z1
+	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z3
+	VSHUFF32X4       $0xdd, Z12, Z18, Z10
+	CMPQ             R9, $+20
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z10, Z11
+	VPMOVDW          Z11, Y11
+	VCVTPH2PS        Y11, Z11
+	VFMADD231PS.BCST 80(AX), Z11, Z1
+	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z3
+	CMPQ             R9, $+21
+	JLE              done3
+	VPSRLD           $0x10, Z10, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 84(AX), Z10, Z1
+	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z3
+	VSHUFF32X4       $0xdd, Z5, Z20, Z5
+	CMPQ             R9, $+22
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z10
+	VANDPS           Z10, Z5, Z10
+	VPMOVDW          Z10, Y10
+	VCVTPH2PS        Y10, Z10
+	VFMADD231PS.BCST 88(AX), Z10, Z1
+	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z3
+	CMPQ             R9, $+23
+	JLE              done3
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 92(AX), Z5, Z1
+	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z15, Z7, Z5
+	CMPQ             R9, $+24
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z7
+	VANDPS           Z7, Z5, Z7
+	VPMOVDW          Z7, Y7
+	VCVTPH2PS        Y7, Z7
+	VFMADD231PS.BCST 96(AX), Z7, Z1
+	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z3
+	CMPQ             R9, $+25
+	JLE              done3
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 100(AX), Z5, Z1
+	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z14, Z6, Z5
+	CMPQ             R9, $+26
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z6
+	VANDPS           Z6, Z5, Z6
+	VPMOVDW          Z6, Y6
+	VCVTPH2PS        Y6, Z6
+	VFMADD231PS.BCST 104(AX), Z6, Z1
+	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z3
+	CMPQ             R9, $+27
+	JLE              done3
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 108(AX), Z5, Z1
+	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z16, Z8, Z5
+	CMPQ             R9, $+28
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z6
+	VANDPS           Z6, Z5, Z6
+	VPMOVDW          Z6, Y6
+	VCVTPH2PS        Y6, Z6
+	VFMADD231PS.BCST 112(AX), Z6, Z1
+	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z3
+	CMPQ             R9, $+29
+	JLE              done3
+	VPSRLD           $0x10, Z5, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 116(AX), Z5, Z1
+	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z9, Z4, Z4
+	CMPQ             R9, $+30
+	JLE              done3
+	VPBROADCASTD     constants<>+8(SB), Z5
+	VANDPS           Z5, Z4, Z5
+	VPMOVDW          Z5, Y5
+	VCVTPH2PS        Y5, Z5
+	VFMADD231PS.BCST 120(AX), Z5, Z1
+	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z3
+	CMPQ             R9, $+31
+	JLE              done3
+	VPSRLD           $0x10, Z4, Z4
+	VPMOVDW          Z4, Y4
+	VCVTPH2PS        Y4, Z4
+	VFMADD231PS.BCST 124(AX), Z4, Z1
+	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z3
+
+done3:
+	ADDQ    $+128, AX
+	ADDQ    $+64, DX
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z2, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z3, Z0
+	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
@@ -15359,37 +16585,339 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned1x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned1BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned1x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         wRow+40(FP), DX
 	MOVQ         ahead+56(FP), BX
-	MOVQ         pace+64(FP), SI
 	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	MOVQ         k+48(FP), DI
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
 
 loop1:
-	MOVQ             CX, R8
+	MOVQ             CX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z2
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z1
+	ADDQ             DX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z4
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	VUNPCKLPS        Z3, Z1, Z5
+	VUNPCKHPS        Z3, Z1, Z1
+	VUNPCKLPS        Z4, Z2, Z3
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z3, Z5, Z4
+	VUNPCKHPS        Z3, Z5, Z3
+	VUNPCKLPS        Z2, Z1, Z5
+	VUNPCKHPS        Z2, Z1, Z1
 	PREFETCHT1       (BX)
 	ADDQ             SI, BX
-	VMOVUPS          (R8), Z5
-	ADDQ             DX, R8
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	VUNPCKLPS        Z7, Z2, Z9
+	VUNPCKHPS        Z7, Z2, Z2
+	VUNPCKLPS        Z8, Z6, Z7
+	VUNPCKHPS        Z8, Z6, Z6
+	VUNPCKLPS        Z7, Z9, Z8
+	VUNPCKHPS        Z7, Z9, Z7
+	VUNPCKLPS        Z6, Z2, Z9
+	VUNPCKHPS        Z6, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	VUNPCKLPS        Z11, Z6, Z13
+	VUNPCKHPS        Z11, Z6, Z6
+	VUNPCKLPS        Z12, Z10, Z11
+	VUNPCKHPS        Z12, Z10, Z10
+	VUNPCKLPS        Z11, Z13, Z12
+	VUNPCKHPS        Z11, Z13, Z11
+	VUNPCKLPS        Z10, Z6, Z13
+	VUNPCKHPS        Z10, Z6, Z6
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z14
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	VUNPCKLPS        Z15, Z10, Z17
+	VUNPCKHPS        Z15, Z10, Z10
+	VUNPCKLPS        Z16, Z14, Z15
+	VUNPCKHPS        Z16, Z14, Z14
+	VUNPCKLPS        Z15, Z17, Z16
+	VUNPCKHPS        Z15, Z17, Z15
+	VUNPCKLPS        Z14, Z10, Z17
+	VUNPCKHPS        Z14, Z10, Z10
+	VSHUFF32X4       $0x88, Z8, Z4, Z14
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z7, Z3, Z16
+	VSHUFF32X4       $0xdd, Z7, Z3, Z3
+	VSHUFF32X4       $0x88, Z15, Z11, Z7
+	VSHUFF32X4       $0xdd, Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z2, Z1, Z17
+	VSHUFF32X4       $0xdd, Z2, Z1, Z1
+	VSHUFF32X4       $0x88, Z10, Z6, Z2
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z8, Z14, Z10
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST (AX), Z18, Z0
+	CMPQ             R8, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 4(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z7, Z16, Z10
+	CMPQ             R8, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 8(AX), Z18, Z0
+	CMPQ             R8, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 12(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z9, Z15, Z10
+	CMPQ             R8, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 16(AX), Z18, Z0
+	CMPQ             R8, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 20(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z2, Z17, Z10
+	CMPQ             R8, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 24(AX), Z18, Z0
+	CMPQ             R8, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 28(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z10
+	CMPQ             R8, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 32(AX), Z18, Z0
+	CMPQ             R8, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 36(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z11, Z3, Z10
+	CMPQ             R8, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 40(AX), Z18, Z0
+	CMPQ             R8, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 44(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z10
+	CMPQ             R8, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 48(AX), Z18, Z0
+	CMPQ             R8, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 52(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z6, Z1, Z10
+	CMPQ             R8, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z18
+	VFMADD231PS.BCST 56(AX), Z18, Z0
+	CMPQ             R8, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z18
+	VANDPS           Z18, Z10, Z10
+	VFMADD231PS.BCST 60(AX), Z10, Z0
+	VSHUFF32X4       $0xdd, Z8, Z14, Z8
+	CMPQ             R8, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z8, Z10
+	VFMADD231PS.BCST 64(AX), Z10, Z0
+	CMPQ             R8, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z10
+	VANDPS           Z10, Z8, Z8
+	VFMADD231PS.BCST 68(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z7, Z16, Z7
+	CMPQ             R8, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z7, Z8
+	VFMADD231PS.BCST 72(AX), Z8, Z0
+	CMPQ             R8, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z8
+	VANDPS           Z8, Z7, Z7
+	VFMADD231PS.BCST 76(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z7
+	CMPQ             R8, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z7, Z8
+	VFMADD231PS.BCST 80(AX), Z8, Z0
+	CMPQ             R8, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z8
+	VANDPS           Z8, Z7, Z7
+	VFMADD231PS.BCST 84(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z2, Z17, Z2
+	CMPQ             R8, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z2, Z7
+	VFMADD231PS.BCST 88(AX), Z7, Z0
+	CMPQ             R8, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z7
+	VANDPS           Z7, Z2, Z2
+	VFMADD231PS.BCST 92(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z2
+	CMPQ             R8, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z2, Z4
+	VFMADD231PS.BCST 96(AX), Z4, Z0
+	CMPQ             R8, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z4
+	VANDPS           Z4, Z2, Z2
+	VFMADD231PS.BCST 100(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z11, Z3, Z2
+	CMPQ             R8, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z2, Z3
+	VFMADD231PS.BCST 104(AX), Z3, Z0
+	CMPQ             R8, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z3
+	VANDPS           Z3, Z2, Z2
+	VFMADD231PS.BCST 108(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z2
+	CMPQ             R8, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z2, Z3
+	VFMADD231PS.BCST 112(AX), Z3, Z0
+	CMPQ             R8, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z3
+	VANDPS           Z3, Z2, Z2
+	VFMADD231PS.BCST 116(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z6, Z1, Z1
+	CMPQ             R8, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z1, Z2
+	VFMADD231PS.BCST 120(AX), Z2, Z0
+	CMPQ             R8, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z2
+	VANDPS           Z2, Z1, Z1
+	VFMADD231PS.BCST 124(AX), Z1, Z0
+
+done2:
+	ADDQ    $+128, AX
+	ADDQ    $+64, CX
+	ADDQ    $-32, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turned2x1BF16AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z2
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
 	VUNPCKLPS        Z4, Z2, Z6
 	VUNPCKHPS        Z4, Z2, Z2
 	VUNPCKLPS        Z5, Z3, Z4
@@ -15398,22 +16926,22 @@ loop1:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z8
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z9
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
 	VUNPCKLPS        Z8, Z3, Z10
 	VUNPCKHPS        Z8, Z3, Z3
 	VUNPCKLPS        Z9, Z7, Z8
@@ -15422,22 +16950,22 @@ loop1:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z12
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z13
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
 	VUNPCKLPS        Z12, Z7, Z14
 	VUNPCKHPS        Z12, Z7, Z7
 	VUNPCKLPS        Z13, Z11, Z12
@@ -15446,22 +16974,22 @@ loop1:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z15
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z16
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z17
-	ADDQ             DX, R8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -15489,1133 +17017,246 @@ loop1:
 	VSHUFF32X4       $0x88, Z9, Z15, Z11
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST (AX), Z19, Z0
-	CMPQ             DI, $+1
+	VFMADD231PS.BCST (AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 4(AX), Z11, Z0
+	VFMADD231PS.BCST 4(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z8, Z17, Z11
-	CMPQ             DI, $+2
+	CMPQ             R9, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 8(AX), Z19, Z0
-	CMPQ             DI, $+3
+	VFMADD231PS.BCST 8(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 12(AX), Z11, Z0
+	VFMADD231PS.BCST 12(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z10, Z16, Z11
-	CMPQ             DI, $+4
+	CMPQ             R9, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 16(AX), Z19, Z0
-	CMPQ             DI, $+5
+	VFMADD231PS.BCST 16(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 20(AX), Z11, Z0
+	VFMADD231PS.BCST 20(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z3, Z18, Z11
-	CMPQ             DI, $+6
+	CMPQ             R9, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 24(AX), Z19, Z0
-	CMPQ             DI, $+7
+	VFMADD231PS.BCST 24(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 28(AX), Z11, Z0
+	VFMADD231PS.BCST 28(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z13, Z5, Z11
-	CMPQ             DI, $+8
+	CMPQ             R9, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 32(AX), Z19, Z0
-	CMPQ             DI, $+9
+	VFMADD231PS.BCST 32(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 36(AX), Z11, Z0
+	VFMADD231PS.BCST 36(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z12, Z4, Z11
-	CMPQ             DI, $+10
+	CMPQ             R9, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 40(AX), Z19, Z0
-	CMPQ             DI, $+11
+	VFMADD231PS.BCST 40(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 44(AX), Z11, Z0
+	VFMADD231PS.BCST 44(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z14, Z6, Z11
-	CMPQ             DI, $+12
+	CMPQ             R9, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 48(AX), Z19, Z0
-	CMPQ             DI, $+13
+	VFMADD231PS.BCST 48(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 52(AX), Z11, Z0
+	VFMADD231PS.BCST 52(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0x88, Z7, Z2, Z11
-	CMPQ             DI, $+14
+	CMPQ             R9, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z19
 	VFMADD231PS.BCST 56(AX), Z19, Z0
-	CMPQ             DI, $+15
+	VFMADD231PS.BCST 56(AX)(CX*1), Z19, Z1
+	CMPQ             R9, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z11, Z11
 	VFMADD231PS.BCST 60(AX), Z11, Z0
+	VFMADD231PS.BCST 60(AX)(CX*1), Z11, Z1
 	VSHUFF32X4       $0xdd, Z9, Z15, Z9
-	CMPQ             DI, $+16
+	CMPQ             R9, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z11
 	VFMADD231PS.BCST 64(AX), Z11, Z0
-	CMPQ             DI, $+17
+	VFMADD231PS.BCST 64(AX)(CX*1), Z11, Z1
+	CMPQ             R9, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z9, Z9
 	VFMADD231PS.BCST 68(AX), Z9, Z0
+	VFMADD231PS.BCST 68(AX)(CX*1), Z9, Z1
 	VSHUFF32X4       $0xdd, Z8, Z17, Z8
-	CMPQ             DI, $+18
+	CMPQ             R9, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z9
 	VFMADD231PS.BCST 72(AX), Z9, Z0
-	CMPQ             DI, $+19
+	VFMADD231PS.BCST 72(AX)(CX*1), Z9, Z1
+	CMPQ             R9, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z8, Z8
 	VFMADD231PS.BCST 76(AX), Z8, Z0
+	VFMADD231PS.BCST 76(AX)(CX*1), Z8, Z1
 	VSHUFF32X4       $0xdd, Z10, Z16, Z8
-	CMPQ             DI, $+20
+	CMPQ             R9, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z9
 	VFMADD231PS.BCST 80(AX), Z9, Z0
-	CMPQ             DI, $+21
+	VFMADD231PS.BCST 80(AX)(CX*1), Z9, Z1
+	CMPQ             R9, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z8, Z8
 	VFMADD231PS.BCST 84(AX), Z8, Z0
+	VFMADD231PS.BCST 84(AX)(CX*1), Z8, Z1
 	VSHUFF32X4       $0xdd, Z3, Z18, Z3
-	CMPQ             DI, $+22
+	CMPQ             R9, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z3, Z8
 	VFMADD231PS.BCST 88(AX), Z8, Z0
-	CMPQ             DI, $+23
+	VFMADD231PS.BCST 88(AX)(CX*1), Z8, Z1
+	CMPQ             R9, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z8
 	VANDPS           Z8, Z3, Z3
 	VFMADD231PS.BCST 92(AX), Z3, Z0
+	VFMADD231PS.BCST 92(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z13, Z5, Z3
-	CMPQ             DI, $+24
+	CMPQ             R9, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z3, Z5
 	VFMADD231PS.BCST 96(AX), Z5, Z0
-	CMPQ             DI, $+25
+	VFMADD231PS.BCST 96(AX)(CX*1), Z5, Z1
+	CMPQ             R9, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z5
 	VANDPS           Z5, Z3, Z3
 	VFMADD231PS.BCST 100(AX), Z3, Z0
+	VFMADD231PS.BCST 100(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z12, Z4, Z3
-	CMPQ             DI, $+26
+	CMPQ             R9, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z3, Z4
 	VFMADD231PS.BCST 104(AX), Z4, Z0
-	CMPQ             DI, $+27
+	VFMADD231PS.BCST 104(AX)(CX*1), Z4, Z1
+	CMPQ             R9, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z4
 	VANDPS           Z4, Z3, Z3
 	VFMADD231PS.BCST 108(AX), Z3, Z0
+	VFMADD231PS.BCST 108(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z14, Z6, Z3
-	CMPQ             DI, $+28
+	CMPQ             R9, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z3, Z4
 	VFMADD231PS.BCST 112(AX), Z4, Z0
-	CMPQ             DI, $+29
+	VFMADD231PS.BCST 112(AX)(CX*1), Z4, Z1
+	CMPQ             R9, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z4
 	VANDPS           Z4, Z3, Z3
 	VFMADD231PS.BCST 116(AX), Z3, Z0
+	VFMADD231PS.BCST 116(AX)(CX*1), Z3, Z1
 	VSHUFF32X4       $0xdd, Z7, Z2, Z2
-	CMPQ             DI, $+30
+	CMPQ             R9, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z2, Z3
 	VFMADD231PS.BCST 120(AX), Z3, Z0
-	CMPQ             DI, $+31
+	VFMADD231PS.BCST 120(AX)(CX*1), Z3, Z1
+	CMPQ             R9, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z3
 	VANDPS           Z3, Z2, Z2
 	VFMADD231PS.BCST 124(AX), Z2, Z0
+	VFMADD231PS.BCST 124(AX)(CX*1), Z2, Z1
 
 done2:
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z2
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z4
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z5
-	ADDQ             DX, R8
-	VUNPCKLPS        Z4, Z2, Z6
-	VUNPCKHPS        Z4, Z2, Z2
-	VUNPCKLPS        Z5, Z3, Z4
-	VUNPCKHPS        Z5, Z3, Z3
-	VUNPCKLPS        Z4, Z6, Z5
-	VUNPCKHPS        Z4, Z6, Z4
-	VUNPCKLPS        Z3, Z2, Z6
-	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z3
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z8
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z9
-	ADDQ             DX, R8
-	VUNPCKLPS        Z8, Z3, Z10
-	VUNPCKHPS        Z8, Z3, Z3
-	VUNPCKLPS        Z9, Z7, Z8
-	VUNPCKHPS        Z9, Z7, Z7
-	VUNPCKLPS        Z8, Z10, Z9
-	VUNPCKHPS        Z8, Z10, Z8
-	VUNPCKLPS        Z7, Z3, Z10
-	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z7
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z12
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z13
-	ADDQ             DX, R8
-	VUNPCKLPS        Z12, Z7, Z14
-	VUNPCKHPS        Z12, Z7, Z7
-	VUNPCKLPS        Z13, Z11, Z12
-	VUNPCKHPS        Z13, Z11, Z11
-	VUNPCKLPS        Z12, Z14, Z13
-	VUNPCKHPS        Z12, Z14, Z12
-	VUNPCKLPS        Z11, Z7, Z14
-	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z11
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z15
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z16
-	ADDQ             DX, R8
-	PREFETCHT1       (BX)
-	ADDQ             SI, BX
-	VMOVUPS          (R8), Z17
-	ADDQ             DX, R8
-	VUNPCKLPS        Z16, Z11, Z18
-	VUNPCKHPS        Z16, Z11, Z11
-	VUNPCKLPS        Z17, Z15, Z16
-	VUNPCKHPS        Z17, Z15, Z15
-	VUNPCKLPS        Z16, Z18, Z17
-	VUNPCKHPS        Z16, Z18, Z16
-	VUNPCKLPS        Z15, Z11, Z18
-	VUNPCKHPS        Z15, Z11, Z11
-	VSHUFF32X4       $0x88, Z9, Z5, Z15
-	VSHUFF32X4       $0xdd, Z9, Z5, Z5
-	VSHUFF32X4       $0x88, Z17, Z13, Z9
-	VSHUFF32X4       $0xdd, Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z8, Z4, Z17
-	VSHUFF32X4       $0xdd, Z8, Z4, Z4
-	VSHUFF32X4       $0x88, Z16, Z12, Z8
-	VSHUFF32X4       $0xdd, Z16, Z12, Z12
-	VSHUFF32X4       $0x88, Z10, Z6, Z16
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z3, Z2, Z18
-	VSHUFF32X4       $0xdd, Z3, Z2, Z2
-	VSHUFF32X4       $0x88, Z11, Z7, Z3
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z9, Z15, Z11
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST (AX), Z19, Z1
-	CMPQ             DI, $+1
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 4(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z8, Z17, Z11
-	CMPQ             DI, $+2
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 8(AX), Z19, Z1
-	CMPQ             DI, $+3
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 12(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z10, Z16, Z11
-	CMPQ             DI, $+4
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 16(AX), Z19, Z1
-	CMPQ             DI, $+5
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 20(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z3, Z18, Z11
-	CMPQ             DI, $+6
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 24(AX), Z19, Z1
-	CMPQ             DI, $+7
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 28(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z13, Z5, Z11
-	CMPQ             DI, $+8
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 32(AX), Z19, Z1
-	CMPQ             DI, $+9
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 36(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z12, Z4, Z11
-	CMPQ             DI, $+10
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 40(AX), Z19, Z1
-	CMPQ             DI, $+11
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 44(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z14, Z6, Z11
-	CMPQ             DI, $+12
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 48(AX), Z19, Z1
-	CMPQ             DI, $+13
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 52(AX), Z11, Z1
-	VSHUFF32X4       $0x88, Z7, Z2, Z11
-	CMPQ             DI, $+14
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z19
-	VFMADD231PS.BCST 56(AX), Z19, Z1
-	CMPQ             DI, $+15
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z19
-	VANDPS           Z19, Z11, Z11
-	VFMADD231PS.BCST 60(AX), Z11, Z1
-	VSHUFF32X4       $0xdd, Z9, Z15, Z9
-	CMPQ             DI, $+16
-	JLE              done3
-	VPSLLD           $0x10, Z9, Z11
-	VFMADD231PS.BCST 64(AX), Z11, Z1
-	CMPQ             DI, $+17
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z11
-	VANDPS           Z11, Z9, Z9
-	VFMADD231PS.BCST 68(AX), Z9, Z1
-	VSHUFF32X4       $0xdd, Z8, Z17, Z8
-	CMPQ             DI, $+18
-	JLE              done3
-	VPSLLD           $0x10, Z8, Z9
-	VFMADD231PS.BCST 72(AX), Z9, Z1
-	CMPQ             DI, $+19
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z9
-	VANDPS           Z9, Z8, Z8
-	VFMADD231PS.BCST 76(AX), Z8, Z1
-	VSHUFF32X4       $0xdd, Z10, Z16, Z8
-	CMPQ             DI, $+20
-	JLE              done3
-	VPSLLD           $0x10, Z8, Z9
-	VFMADD231PS.BCST 80(AX), Z9, Z1
-	CMPQ             DI, $+21
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z9
-	VANDPS           Z9, Z8, Z8
-	VFMADD231PS.BCST 84(AX), Z8, Z1
-	VSHUFF32X4       $0xdd, Z3, Z18, Z3
-	CMPQ             DI, $+22
-	JLE              done3
-	VPSLLD           $0x10, Z3, Z8
-	VFMADD231PS.BCST 88(AX), Z8, Z1
-	CMPQ             DI, $+23
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z8
-	VANDPS           Z8, Z3, Z3
-	VFMADD231PS.BCST 92(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z13, Z5, Z3
-	CMPQ             DI, $+24
-	JLE              done3
-	VPSLLD           $0x10, Z3, Z5
-	VFMADD231PS.BCST 96(AX), Z5, Z1
-	CMPQ             DI, $+25
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z5
-	VANDPS           Z5, Z3, Z3
-	VFMADD231PS.BCST 100(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z12, Z4, Z3
-	CMPQ             DI, $+26
-	JLE              done3
-	VPSLLD           $0x10, Z3, Z4
-	VFMADD231PS.BCST 104(AX), Z4, Z1
-	CMPQ             DI, $+27
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z4
-	VANDPS           Z4, Z3, Z3
-	VFMADD231PS.BCST 108(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z14, Z6, Z3
-	CMPQ             DI, $+28
-	JLE              done3
-	VPSLLD           $0x10, Z3, Z4
-	VFMADD231PS.BCST 112(AX), Z4, Z1
-	CMPQ             DI, $+29
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z4
-	VANDPS           Z4, Z3, Z3
-	VFMADD231PS.BCST 116(AX), Z3, Z1
-	VSHUFF32X4       $0xdd, Z7, Z2, Z2
-	CMPQ             DI, $+30
-	JLE              done3
-	VPSLLD           $0x10, Z2, Z3
-	VFMADD231PS.BCST 120(AX), Z3, Z1
-	CMPQ             DI, $+31
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z3
-	VANDPS           Z3, Z2, Z2
-	VFMADD231PS.BCST 124(AX), Z2, Z1
-
-done3:
 	ADDQ    $+128, AX
-	ADDQ    $+64, CX
-	ADDQ    $-32, DI
-	CMPQ    DI, $+0
+	ADDQ    $+64, DX
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
 	VMOVUPS (AX), Z2
 	VADDPS  Z2, Z0, Z0
 	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z1, Z0
-	VMOVUPS Z0, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func turned2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned2BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         wRow+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	MOVQ         k+48(FP), R8
-
-loop1:
-	MOVQ             DX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z7
-	ADDQ             BX, R9
-	VUNPCKLPS        Z6, Z4, Z8
-	VUNPCKHPS        Z6, Z4, Z4
-	VUNPCKLPS        Z7, Z5, Z6
-	VUNPCKHPS        Z7, Z5, Z5
-	VUNPCKLPS        Z6, Z8, Z7
-	VUNPCKHPS        Z6, Z8, Z6
-	VUNPCKLPS        Z5, Z4, Z8
-	VUNPCKHPS        Z5, Z4, Z4
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z11
-	ADDQ             BX, R9
-	VUNPCKLPS        Z10, Z5, Z12
-	VUNPCKHPS        Z10, Z5, Z5
-	VUNPCKLPS        Z11, Z9, Z10
-	VUNPCKHPS        Z11, Z9, Z9
-	VUNPCKLPS        Z10, Z12, Z11
-	VUNPCKHPS        Z10, Z12, Z10
-	VUNPCKLPS        Z9, Z5, Z12
-	VUNPCKHPS        Z9, Z5, Z5
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z15
-	ADDQ             BX, R9
-	VUNPCKLPS        Z14, Z9, Z16
-	VUNPCKHPS        Z14, Z9, Z9
-	VUNPCKLPS        Z15, Z13, Z14
-	VUNPCKHPS        Z15, Z13, Z13
-	VUNPCKLPS        Z14, Z16, Z15
-	VUNPCKHPS        Z14, Z16, Z14
-	VUNPCKLPS        Z13, Z9, Z16
-	VUNPCKHPS        Z13, Z9, Z9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z19
-	ADDQ             BX, R9
-	VUNPCKLPS        Z18, Z13, Z20
-	VUNPCKHPS        Z18, Z13, Z13
-	VUNPCKLPS        Z19, Z17, Z18
-	VUNPCKHPS        Z19, Z17, Z17
-	VUNPCKLPS        Z18, Z20, Z19
-	VUNPCKHPS        Z18, Z20, Z18
-	VUNPCKLPS        Z17, Z13, Z20
-	VUNPCKHPS        Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z11, Z7, Z17
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z19, Z15, Z11
-	VSHUFF32X4       $0xdd, Z19, Z15, Z15
-	VSHUFF32X4       $0x88, Z10, Z6, Z19
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z12, Z8, Z18
-	VSHUFF32X4       $0xdd, Z12, Z8, Z8
-	VSHUFF32X4       $0x88, Z20, Z16, Z12
-	VSHUFF32X4       $0xdd, Z20, Z16, Z16
-	VSHUFF32X4       $0x88, Z5, Z4, Z20
-	VSHUFF32X4       $0xdd, Z5, Z4, Z4
-	VSHUFF32X4       $0x88, Z13, Z9, Z5
-	VSHUFF32X4       $0xdd, Z13, Z9, Z9
-	VSHUFF32X4       $0x88, Z11, Z17, Z13
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST (AX), Z21, Z0
-	VFMADD231PS.BCST (AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+1
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 4(AX), Z13, Z0
-	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R8, $+2
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 8(AX), Z21, Z0
-	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+3
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 12(AX), Z13, Z0
-	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R8, $+4
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 16(AX), Z21, Z0
-	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+5
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 20(AX), Z13, Z0
-	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R8, $+6
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 24(AX), Z21, Z0
-	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+7
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 28(AX), Z13, Z0
-	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R8, $+8
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 32(AX), Z21, Z0
-	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+9
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 36(AX), Z13, Z0
-	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R8, $+10
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 40(AX), Z21, Z0
-	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+11
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 44(AX), Z13, Z0
-	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R8, $+12
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 48(AX), Z21, Z0
-	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+13
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 52(AX), Z13, Z0
-	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R8, $+14
-	JLE              done2
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 56(AX), Z21, Z0
-	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z2
-	CMPQ             R8, $+15
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 60(AX), Z13, Z0
-	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z2
-	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R8, $+16
-	JLE              done2
-	VPSLLD           $0x10, Z11, Z13
-	VFMADD231PS.BCST 64(AX), Z13, Z0
-	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z2
-	CMPQ             R8, $+17
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z13
-	VANDPS           Z13, Z11, Z11
-	VFMADD231PS.BCST 68(AX), Z11, Z0
-	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z2
-	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R8, $+18
-	JLE              done2
-	VPSLLD           $0x10, Z10, Z11
-	VFMADD231PS.BCST 72(AX), Z11, Z0
-	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z2
-	CMPQ             R8, $+19
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z11
-	VANDPS           Z11, Z10, Z10
-	VFMADD231PS.BCST 76(AX), Z10, Z0
-	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z2
-	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R8, $+20
-	JLE              done2
-	VPSLLD           $0x10, Z10, Z11
-	VFMADD231PS.BCST 80(AX), Z11, Z0
-	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z2
-	CMPQ             R8, $+21
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z11
-	VANDPS           Z11, Z10, Z10
-	VFMADD231PS.BCST 84(AX), Z10, Z0
-	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z2
-	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R8, $+22
-	JLE              done2
-	VPSLLD           $0x10, Z5, Z10
-	VFMADD231PS.BCST 88(AX), Z10, Z0
-	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z2
-	CMPQ             R8, $+23
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z10
-	VANDPS           Z10, Z5, Z5
-	VFMADD231PS.BCST 92(AX), Z5, Z0
-	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R8, $+24
-	JLE              done2
-	VPSLLD           $0x10, Z5, Z7
-	VFMADD231PS.BCST 96(AX), Z7, Z0
-	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z2
-	CMPQ             R8, $+25
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z7
-	VANDPS           Z7, Z5, Z5
-	VFMADD231PS.BCST 100(AX), Z5, Z0
-	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R8, $+26
-	JLE              done2
-	VPSLLD           $0x10, Z5, Z6
-	VFMADD231PS.BCST 104(AX), Z6, Z0
-	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z2
-	CMPQ             R8, $+27
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z6
-	VANDPS           Z6, Z5, Z5
-	VFMADD231PS.BCST 108(AX), Z5, Z0
-	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R8, $+28
-	JLE              done2
-	VPSLLD           $0x10, Z5, Z6
-	VFMADD231PS.BCST 112(AX), Z6, Z0
-	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z2
-	CMPQ             R8, $+29
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z6
-	VANDPS           Z6, Z5, Z5
-	VFMADD231PS.BCST 116(AX), Z5, Z0
-	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z2
-	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R8, $+30
-	JLE              done2
-	VPSLLD           $0x10, Z4, Z5
-	VFMADD231PS.BCST 120(AX), Z5, Z0
-	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z2
-	CMPQ             R8, $+31
-	JLE              done2
-	VPBROADCASTD     constants<>+16(SB), Z5
-	VANDPS           Z5, Z4, Z4
-	VFMADD231PS.BCST 124(AX), Z4, Z0
-	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z2
-
-done2:
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z7
-	ADDQ             BX, R9
-	VUNPCKLPS        Z6, Z4, Z8
-	VUNPCKHPS        Z6, Z4, Z4
-	VUNPCKLPS        Z7, Z5, Z6
-	VUNPCKHPS        Z7, Z5, Z5
-	VUNPCKLPS        Z6, Z8, Z7
-	VUNPCKHPS        Z6, Z8, Z6
-	VUNPCKLPS        Z5, Z4, Z8
-	VUNPCKHPS        Z5, Z4, Z4
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z11
-	ADDQ             BX, R9
-	VUNPCKLPS        Z10, Z5, Z12
-	VUNPCKHPS        Z10, Z5, Z5
-	VUNPCKLPS        Z11, Z9, Z10
-	VUNPCKHPS        Z11, Z9, Z9
-	VUNPCKLPS        Z10, Z12, Z11
-	VUNPCKHPS        Z10, Z12, Z10
-	VUNPCKLPS        Z9, Z5, Z12
-	VUNPCKHPS        Z9, Z5, Z5
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z15
-	ADDQ             BX, R9
-	VUNPCKLPS        Z14, Z9, Z16
-	VUNPCKHPS        Z14, Z9, Z9
-	VUNPCKLPS        Z15, Z13, Z14
-	VUNPCKHPS        Z15, Z13, Z13
-	VUNPCKLPS        Z14, Z16, Z15
-	VUNPCKHPS        Z14, Z16, Z14
-	VUNPCKLPS        Z13, Z9, Z16
-	VUNPCKHPS        Z13, Z9, Z9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
-	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z19
-	ADDQ             BX, R9
-	VUNPCKLPS        Z18, Z13, Z20
-	VUNPCKHPS        Z18, Z13, Z13
-	VUNPCKLPS        Z19, Z17, Z18
-	VUNPCKHPS        Z19, Z17, Z17
-	VUNPCKLPS        Z18, Z20, Z19
-	VUNPCKHPS        Z18, Z20, Z18
-	VUNPCKLPS        Z17, Z13, Z20
-	VUNPCKHPS        Z17, Z13, Z13
-	VSHUFF32X4       $0x88, Z11, Z7, Z17
-	VSHUFF32X4       $0xdd, Z11, Z7, Z7
-	VSHUFF32X4       $0x88, Z19, Z15, Z11
-	VSHUFF32X4       $0xdd, Z19, Z15, Z15
-	VSHUFF32X4       $0x88, Z10, Z6, Z19
-	VSHUFF32X4       $0xdd, Z10, Z6, Z6
-	VSHUFF32X4       $0x88, Z18, Z14, Z10
-	VSHUFF32X4       $0xdd, Z18, Z14, Z14
-	VSHUFF32X4       $0x88, Z12, Z8, Z18
-	VSHUFF32X4       $0xdd, Z12, Z8, Z8
-	VSHUFF32X4       $0x88, Z20, Z16, Z12
-	VSHUFF32X4       $0xdd, Z20, Z16, Z16
-	VSHUFF32X4       $0x88, Z5, Z4, Z20
-	VSHUFF32X4       $0xdd, Z5, Z4, Z4
-	VSHUFF32X4       $0x88, Z13, Z9, Z5
-	VSHUFF32X4       $0xdd, Z13, Z9, Z9
-	VSHUFF32X4       $0x88, Z11, Z17, Z13
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST (AX), Z21, Z1
-	VFMADD231PS.BCST (AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+1
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 4(AX), Z13, Z1
-	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R8, $+2
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 8(AX), Z21, Z1
-	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+3
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 12(AX), Z13, Z1
-	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R8, $+4
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 16(AX), Z21, Z1
-	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+5
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 20(AX), Z13, Z1
-	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R8, $+6
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 24(AX), Z21, Z1
-	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+7
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 28(AX), Z13, Z1
-	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R8, $+8
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 32(AX), Z21, Z1
-	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+9
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 36(AX), Z13, Z1
-	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R8, $+10
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 40(AX), Z21, Z1
-	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+11
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 44(AX), Z13, Z1
-	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R8, $+12
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 48(AX), Z21, Z1
-	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+13
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 52(AX), Z13, Z1
-	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R8, $+14
-	JLE              done3
-	VPSLLD           $0x10, Z13, Z21
-	VFMADD231PS.BCST 56(AX), Z21, Z1
-	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z3
-	CMPQ             R8, $+15
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z21
-	VANDPS           Z21, Z13, Z13
-	VFMADD231PS.BCST 60(AX), Z13, Z1
-	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z3
-	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R8, $+16
-	JLE              done3
-	VPSLLD           $0x10, Z11, Z13
-	VFMADD231PS.BCST 64(AX), Z13, Z1
-	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z3
-	CMPQ             R8, $+17
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z13
-	VANDPS           Z13, Z11, Z11
-	VFMADD231PS.BCST 68(AX), Z11, Z1
-	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z3
-	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R8, $+18
-	JLE              done3
-	VPSLLD           $0x10, Z10, Z11
-	VFMADD231PS.BCST 72(AX), Z11, Z1
-	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z3
-	CMPQ             R8, $+19
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z11
-	VANDPS           Z11, Z10, Z10
-	VFMADD231PS.BCST 76(AX), Z10, Z1
-	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z3
-	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R8, $+20
-	JLE              done3
-	VPSLLD           $0x10, Z10, Z11
-	VFMADD231PS.BCST 80(AX), Z11, Z1
-	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z3
-	CMPQ             R8, $+21
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z11
-	VANDPS           Z11, Z10, Z10
-	VFMADD231PS.BCST 84(AX), Z10, Z1
-	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z3
-	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R8, $+22
-	JLE              done3
-	VPSLLD           $0x10, Z5, Z10
-	VFMADD231PS.BCST 88(AX), Z10, Z1
-	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z3
-	CMPQ             R8, $+23
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z10
-	VANDPS           Z10, Z5, Z5
-	VFMADD231PS.BCST 92(AX), Z5, Z1
-	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R8, $+24
-	JLE              done3
-	VPSLLD           $0x10, Z5, Z7
-	VFMADD231PS.BCST 96(AX), Z7, Z1
-	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z3
-	CMPQ             R8, $+25
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z7
-	VANDPS           Z7, Z5, Z5
-	VFMADD231PS.BCST 100(AX), Z5, Z1
-	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R8, $+26
-	JLE              done3
-	VPSLLD           $0x10, Z5, Z6
-	VFMADD231PS.BCST 104(AX), Z6, Z1
-	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z3
-	CMPQ             R8, $+27
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z6
-	VANDPS           Z6, Z5, Z5
-	VFMADD231PS.BCST 108(AX), Z5, Z1
-	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R8, $+28
-	JLE              done3
-	VPSLLD           $0x10, Z5, Z6
-	VFMADD231PS.BCST 112(AX), Z6, Z1
-	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z3
-	CMPQ             R8, $+29
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z6
-	VANDPS           Z6, Z5, Z5
-	VFMADD231PS.BCST 116(AX), Z5, Z1
-	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z3
-	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R8, $+30
-	JLE              done3
-	VPSLLD           $0x10, Z4, Z5
-	VFMADD231PS.BCST 120(AX), Z5, Z1
-	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z3
-	CMPQ             R8, $+31
-	JLE              done3
-	VPBROADCASTD     constants<>+16(SB), Z5
-	VANDPS           Z5, Z4, Z4
-	VFMADD231PS.BCST 124(AX), Z4, Z1
-	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z3
-
-done3:
-	ADDQ    $+128, AX
-	ADDQ    $+64, DX
-	ADDQ    $-32, R8
-	CMPQ    R8, $+0
-	JG      loop1
-	MOVQ    y+0(FP), AX
-	MOVQ    yRow+24(FP), CX
-	VMOVUPS (AX), Z4
-	VADDPS  Z4, Z0, Z0
-	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z1, Z0
-	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VMOVUPS (AX), Z0
-	VADDPS  Z0, Z2, Z0
+	VADDPS  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)
-	VMOVUPS 64(AX), Z0
-	VADDPS  Z0, Z3, Z0
-	VMOVUPS Z0, 64(AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func turned3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned3x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned3BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned3x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         wRow+40(FP), BX
 	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
-	MOVQ         k+48(FP), R8
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
 
 loop1:
-	MOVQ             DX, R9
+	MOVQ             DX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z3
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z3
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z5
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z6
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
 	VUNPCKLPS        Z5, Z3, Z7
 	VUNPCKHPS        Z5, Z3, Z3
 	VUNPCKLPS        Z6, Z4, Z5
@@ -16626,20 +17267,20 @@ loop1:
 	VUNPCKHPS        Z4, Z3, Z3
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z4
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z8
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z9
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z10
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
 	VUNPCKLPS        Z9, Z4, Z11
 	VUNPCKHPS        Z9, Z4, Z4
 	VUNPCKLPS        Z10, Z8, Z9
@@ -16650,20 +17291,20 @@ loop1:
 	VUNPCKHPS        Z8, Z4, Z4
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z8
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z12
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z13
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z14
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
 	VUNPCKLPS        Z13, Z8, Z15
 	VUNPCKHPS        Z13, Z8, Z8
 	VUNPCKLPS        Z14, Z12, Z13
@@ -16674,20 +17315,20 @@ loop1:
 	VUNPCKHPS        Z12, Z8, Z8
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z12
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z16
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
 	ADDQ             DI, SI
-	VMOVUPS          (R9), Z17
-	ADDQ             BX, R9
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
 	PREFETCHT1       (SI)
-	ADDQ             DI, SI
-	VMOVUPS          (R9), Z18
-	ADDQ             BX, R9
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -16717,7 +17358,7 @@ loop1:
 	VFMADD231PS.BCST (AX), Z20, Z0
 	VFMADD231PS.BCST (AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST (AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+1
+	CMPQ             R9, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16725,13 +17366,13 @@ loop1:
 	VFMADD231PS.BCST 4(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 4(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z9, Z18, Z12
-	CMPQ             R8, $+2
+	CMPQ             R9, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 8(AX), Z20, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 8(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+3
+	CMPQ             R9, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16739,13 +17380,13 @@ loop1:
 	VFMADD231PS.BCST 12(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 12(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z11, Z17, Z12
-	CMPQ             R8, $+4
+	CMPQ             R9, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 16(AX), Z20, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 16(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+5
+	CMPQ             R9, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16753,13 +17394,13 @@ loop1:
 	VFMADD231PS.BCST 20(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 20(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z4, Z19, Z12
-	CMPQ             R8, $+6
+	CMPQ             R9, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 24(AX), Z20, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 24(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+7
+	CMPQ             R9, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16767,13 +17408,13 @@ loop1:
 	VFMADD231PS.BCST 28(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 28(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z14, Z6, Z12
-	CMPQ             R8, $+8
+	CMPQ             R9, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 32(AX), Z20, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 32(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+9
+	CMPQ             R9, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16781,13 +17422,13 @@ loop1:
 	VFMADD231PS.BCST 36(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 36(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z13, Z5, Z12
-	CMPQ             R8, $+10
+	CMPQ             R9, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 40(AX), Z20, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 40(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+11
+	CMPQ             R9, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16795,13 +17436,13 @@ loop1:
 	VFMADD231PS.BCST 44(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 44(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z15, Z7, Z12
-	CMPQ             R8, $+12
+	CMPQ             R9, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 48(AX), Z20, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 48(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+13
+	CMPQ             R9, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16809,13 +17450,13 @@ loop1:
 	VFMADD231PS.BCST 52(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 52(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0x88, Z8, Z3, Z12
-	CMPQ             R8, $+14
+	CMPQ             R9, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z20
 	VFMADD231PS.BCST 56(AX), Z20, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z20, Z1
 	VFMADD231PS.BCST 56(AX)(CX*2), Z20, Z2
-	CMPQ             R8, $+15
+	CMPQ             R9, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z12, Z12
@@ -16823,13 +17464,13 @@ loop1:
 	VFMADD231PS.BCST 60(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 60(AX)(CX*2), Z12, Z2
 	VSHUFF32X4       $0xdd, Z10, Z16, Z10
-	CMPQ             R8, $+16
+	CMPQ             R9, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z12
 	VFMADD231PS.BCST 64(AX), Z12, Z0
 	VFMADD231PS.BCST 64(AX)(CX*1), Z12, Z1
 	VFMADD231PS.BCST 64(AX)(CX*2), Z12, Z2
-	CMPQ             R8, $+17
+	CMPQ             R9, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z10, Z10
@@ -16837,13 +17478,13 @@ loop1:
 	VFMADD231PS.BCST 68(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 68(AX)(CX*2), Z10, Z2
 	VSHUFF32X4       $0xdd, Z9, Z18, Z9
-	CMPQ             R8, $+18
+	CMPQ             R9, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z10
 	VFMADD231PS.BCST 72(AX), Z10, Z0
 	VFMADD231PS.BCST 72(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 72(AX)(CX*2), Z10, Z2
-	CMPQ             R8, $+19
+	CMPQ             R9, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z9, Z9
@@ -16851,13 +17492,13 @@ loop1:
 	VFMADD231PS.BCST 76(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 76(AX)(CX*2), Z9, Z2
 	VSHUFF32X4       $0xdd, Z11, Z17, Z9
-	CMPQ             R8, $+20
+	CMPQ             R9, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z10
 	VFMADD231PS.BCST 80(AX), Z10, Z0
 	VFMADD231PS.BCST 80(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 80(AX)(CX*2), Z10, Z2
-	CMPQ             R8, $+21
+	CMPQ             R9, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z9, Z9
@@ -16865,13 +17506,13 @@ loop1:
 	VFMADD231PS.BCST 84(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 84(AX)(CX*2), Z9, Z2
 	VSHUFF32X4       $0xdd, Z4, Z19, Z4
-	CMPQ             R8, $+22
+	CMPQ             R9, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z4, Z9
 	VFMADD231PS.BCST 88(AX), Z9, Z0
 	VFMADD231PS.BCST 88(AX)(CX*1), Z9, Z1
 	VFMADD231PS.BCST 88(AX)(CX*2), Z9, Z2
-	CMPQ             R8, $+23
+	CMPQ             R9, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z4, Z4
@@ -16879,13 +17520,13 @@ loop1:
 	VFMADD231PS.BCST 92(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 92(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z14, Z6, Z4
-	CMPQ             R8, $+24
+	CMPQ             R9, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z4, Z6
 	VFMADD231PS.BCST 96(AX), Z6, Z0
 	VFMADD231PS.BCST 96(AX)(CX*1), Z6, Z1
 	VFMADD231PS.BCST 96(AX)(CX*2), Z6, Z2
-	CMPQ             R8, $+25
+	CMPQ             R9, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z6
 	VANDPS           Z6, Z4, Z4
@@ -16893,13 +17534,13 @@ loop1:
 	VFMADD231PS.BCST 100(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 100(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z13, Z5, Z4
-	CMPQ             R8, $+26
+	CMPQ             R9, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z4, Z5
 	VFMADD231PS.BCST 104(AX), Z5, Z0
 	VFMADD231PS.BCST 104(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 104(AX)(CX*2), Z5, Z2
-	CMPQ             R8, $+27
+	CMPQ             R9, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z5
 	VANDPS           Z5, Z4, Z4
@@ -16907,13 +17548,13 @@ loop1:
 	VFMADD231PS.BCST 108(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 108(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z15, Z7, Z4
-	CMPQ             R8, $+28
+	CMPQ             R9, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z4, Z5
 	VFMADD231PS.BCST 112(AX), Z5, Z0
 	VFMADD231PS.BCST 112(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 112(AX)(CX*2), Z5, Z2
-	CMPQ             R8, $+29
+	CMPQ             R9, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z5
 	VANDPS           Z5, Z4, Z4
@@ -16921,13 +17562,13 @@ loop1:
 	VFMADD231PS.BCST 116(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 116(AX)(CX*2), Z4, Z2
 	VSHUFF32X4       $0xdd, Z8, Z3, Z3
-	CMPQ             R8, $+30
+	CMPQ             R9, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z3, Z4
 	VFMADD231PS.BCST 120(AX), Z4, Z0
 	VFMADD231PS.BCST 120(AX)(CX*1), Z4, Z1
 	VFMADD231PS.BCST 120(AX)(CX*2), Z4, Z2
-	CMPQ             R8, $+31
+	CMPQ             R9, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z4
 	VANDPS           Z4, Z3, Z3
@@ -16938,8 +17579,8 @@ loop1:
 done2:
 	ADDQ    $+128, AX
 	ADDQ    $+64, DX
-	ADDQ    $-32, R8
-	CMPQ    R8, $+0
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -16958,9 +17599,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned4x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned4BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned4x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -16968,31 +17609,32 @@ TEXT ·turned4BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z4
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z4
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	VUNPCKLPS        Z6, Z4, Z8
 	VUNPCKHPS        Z6, Z4, Z4
 	VUNPCKLPS        Z7, Z5, Z6
@@ -17003,20 +17645,20 @@ loop1:
 	VUNPCKHPS        Z5, Z4, Z4
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	VUNPCKLPS        Z10, Z5, Z12
 	VUNPCKHPS        Z10, Z5, Z5
 	VUNPCKLPS        Z11, Z9, Z10
@@ -17027,20 +17669,20 @@ loop1:
 	VUNPCKHPS        Z9, Z5, Z5
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	VUNPCKLPS        Z14, Z9, Z16
 	VUNPCKHPS        Z14, Z9, Z9
 	VUNPCKLPS        Z15, Z13, Z14
@@ -17051,20 +17693,20 @@ loop1:
 	VUNPCKHPS        Z13, Z9, Z9
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z17
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z18
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -17095,7 +17737,7 @@ loop1:
 	VFMADD231PS.BCST (AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST (AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST (DX), Z21, Z3
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17104,14 +17746,14 @@ loop1:
 	VFMADD231PS.BCST 4(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 4(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z10, Z19, Z13
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 8(AX), Z21, Z0
 	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 8(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 8(DX), Z21, Z3
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17120,14 +17762,14 @@ loop1:
 	VFMADD231PS.BCST 12(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 12(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z12, Z18, Z13
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 16(AX), Z21, Z0
 	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 16(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 16(DX), Z21, Z3
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17136,14 +17778,14 @@ loop1:
 	VFMADD231PS.BCST 20(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 20(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z5, Z20, Z13
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 24(AX), Z21, Z0
 	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 24(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 24(DX), Z21, Z3
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17152,14 +17794,14 @@ loop1:
 	VFMADD231PS.BCST 28(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 28(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z15, Z7, Z13
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 32(AX), Z21, Z0
 	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 32(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 32(DX), Z21, Z3
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17168,14 +17810,14 @@ loop1:
 	VFMADD231PS.BCST 36(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 36(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z14, Z6, Z13
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 40(AX), Z21, Z0
 	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 40(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 40(DX), Z21, Z3
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17184,14 +17826,14 @@ loop1:
 	VFMADD231PS.BCST 44(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 44(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z16, Z8, Z13
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 48(AX), Z21, Z0
 	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 48(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 48(DX), Z21, Z3
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17200,14 +17842,14 @@ loop1:
 	VFMADD231PS.BCST 52(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 52(DX), Z13, Z3
 	VSHUFF32X4       $0x88, Z9, Z4, Z13
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z21
 	VFMADD231PS.BCST 56(AX), Z21, Z0
 	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z1
 	VFMADD231PS.BCST 56(AX)(CX*2), Z21, Z2
 	VFMADD231PS.BCST 56(DX), Z21, Z3
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z13, Z13
@@ -17216,14 +17858,14 @@ loop1:
 	VFMADD231PS.BCST 60(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 60(DX), Z13, Z3
 	VSHUFF32X4       $0xdd, Z11, Z17, Z11
-	CMPQ             R9, $+16
+	CMPQ             R10, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z13
 	VFMADD231PS.BCST 64(AX), Z13, Z0
 	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z1
 	VFMADD231PS.BCST 64(AX)(CX*2), Z13, Z2
 	VFMADD231PS.BCST 64(DX), Z13, Z3
-	CMPQ             R9, $+17
+	CMPQ             R10, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z11, Z11
@@ -17232,14 +17874,14 @@ loop1:
 	VFMADD231PS.BCST 68(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 68(DX), Z11, Z3
 	VSHUFF32X4       $0xdd, Z10, Z19, Z10
-	CMPQ             R9, $+18
+	CMPQ             R10, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z11
 	VFMADD231PS.BCST 72(AX), Z11, Z0
 	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z1
 	VFMADD231PS.BCST 72(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 72(DX), Z11, Z3
-	CMPQ             R9, $+19
+	CMPQ             R10, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z10, Z10
@@ -17248,14 +17890,14 @@ loop1:
 	VFMADD231PS.BCST 76(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 76(DX), Z10, Z3
 	VSHUFF32X4       $0xdd, Z12, Z18, Z10
-	CMPQ             R9, $+20
+	CMPQ             R10, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z11
 	VFMADD231PS.BCST 80(AX), Z11, Z0
 	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z1
 	VFMADD231PS.BCST 80(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 80(DX), Z11, Z3
-	CMPQ             R9, $+21
+	CMPQ             R10, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z10, Z10
@@ -17264,14 +17906,14 @@ loop1:
 	VFMADD231PS.BCST 84(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 84(DX), Z10, Z3
 	VSHUFF32X4       $0xdd, Z5, Z20, Z5
-	CMPQ             R9, $+22
+	CMPQ             R10, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z5, Z10
 	VFMADD231PS.BCST 88(AX), Z10, Z0
 	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z1
 	VFMADD231PS.BCST 88(AX)(CX*2), Z10, Z2
 	VFMADD231PS.BCST 88(DX), Z10, Z3
-	CMPQ             R9, $+23
+	CMPQ             R10, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z5, Z5
@@ -17280,14 +17922,14 @@ loop1:
 	VFMADD231PS.BCST 92(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 92(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z15, Z7, Z5
-	CMPQ             R9, $+24
+	CMPQ             R10, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z5, Z7
 	VFMADD231PS.BCST 96(AX), Z7, Z0
 	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z1
 	VFMADD231PS.BCST 96(AX)(CX*2), Z7, Z2
 	VFMADD231PS.BCST 96(DX), Z7, Z3
-	CMPQ             R9, $+25
+	CMPQ             R10, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z7
 	VANDPS           Z7, Z5, Z5
@@ -17296,14 +17938,14 @@ loop1:
 	VFMADD231PS.BCST 100(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 100(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z14, Z6, Z5
-	CMPQ             R9, $+26
+	CMPQ             R10, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z5, Z6
 	VFMADD231PS.BCST 104(AX), Z6, Z0
 	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z1
 	VFMADD231PS.BCST 104(AX)(CX*2), Z6, Z2
 	VFMADD231PS.BCST 104(DX), Z6, Z3
-	CMPQ             R9, $+27
+	CMPQ             R10, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z6
 	VANDPS           Z6, Z5, Z5
@@ -17312,14 +17954,14 @@ loop1:
 	VFMADD231PS.BCST 108(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 108(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z16, Z8, Z5
-	CMPQ             R9, $+28
+	CMPQ             R10, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z5, Z6
 	VFMADD231PS.BCST 112(AX), Z6, Z0
 	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z1
 	VFMADD231PS.BCST 112(AX)(CX*2), Z6, Z2
 	VFMADD231PS.BCST 112(DX), Z6, Z3
-	CMPQ             R9, $+29
+	CMPQ             R10, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z6
 	VANDPS           Z6, Z5, Z5
@@ -17328,14 +17970,14 @@ loop1:
 	VFMADD231PS.BCST 116(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 116(DX), Z5, Z3
 	VSHUFF32X4       $0xdd, Z9, Z4, Z4
-	CMPQ             R9, $+30
+	CMPQ             R10, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z4, Z5
 	VFMADD231PS.BCST 120(AX), Z5, Z0
 	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z1
 	VFMADD231PS.BCST 120(AX)(CX*2), Z5, Z2
 	VFMADD231PS.BCST 120(DX), Z5, Z3
-	CMPQ             R9, $+31
+	CMPQ             R10, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z5
 	VANDPS           Z5, Z4, Z4
@@ -17348,8 +17990,8 @@ done2:
 	ADDQ    $+128, AX
 	ADDQ    $+128, DX
 	ADDQ    $+64, BX
-	ADDQ    $-32, R9
-	CMPQ    R9, $+0
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -17372,9 +18014,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned5BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned5x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned5BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned5x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -17382,32 +18024,33 @@ TEXT ·turned5BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z5
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z5
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z8
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z8
+	ADDQ             SI, R11
 	VUNPCKLPS        Z7, Z5, Z9
 	VUNPCKHPS        Z7, Z5, Z5
 	VUNPCKLPS        Z8, Z6, Z7
@@ -17418,20 +18061,20 @@ loop1:
 	VUNPCKHPS        Z6, Z5, Z5
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z12
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
 	VUNPCKLPS        Z11, Z6, Z13
 	VUNPCKHPS        Z11, Z6, Z6
 	VUNPCKLPS        Z12, Z10, Z11
@@ -17442,20 +18085,20 @@ loop1:
 	VUNPCKHPS        Z10, Z6, Z6
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z10
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z10
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z16
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z16
+	ADDQ             SI, R11
 	VUNPCKLPS        Z15, Z10, Z17
 	VUNPCKHPS        Z15, Z10, Z10
 	VUNPCKLPS        Z16, Z14, Z15
@@ -17466,20 +18109,20 @@ loop1:
 	VUNPCKHPS        Z14, Z10, Z10
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z14
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z18
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z20
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z20
+	ADDQ             SI, R11
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -17511,7 +18154,7 @@ loop1:
 	VFMADD231PS.BCST (AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST (DX), Z22, Z3
 	VFMADD231PS.BCST (DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17521,7 +18164,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX), Z14, Z3
 	VFMADD231PS.BCST 4(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z11, Z20, Z14
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 8(AX), Z22, Z0
@@ -17529,7 +18172,7 @@ loop1:
 	VFMADD231PS.BCST 8(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 8(DX), Z22, Z3
 	VFMADD231PS.BCST 8(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17539,7 +18182,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX), Z14, Z3
 	VFMADD231PS.BCST 12(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z13, Z19, Z14
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 16(AX), Z22, Z0
@@ -17547,7 +18190,7 @@ loop1:
 	VFMADD231PS.BCST 16(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 16(DX), Z22, Z3
 	VFMADD231PS.BCST 16(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17557,7 +18200,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX), Z14, Z3
 	VFMADD231PS.BCST 20(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z6, Z21, Z14
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 24(AX), Z22, Z0
@@ -17565,7 +18208,7 @@ loop1:
 	VFMADD231PS.BCST 24(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 24(DX), Z22, Z3
 	VFMADD231PS.BCST 24(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17575,7 +18218,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX), Z14, Z3
 	VFMADD231PS.BCST 28(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z16, Z8, Z14
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 32(AX), Z22, Z0
@@ -17583,7 +18226,7 @@ loop1:
 	VFMADD231PS.BCST 32(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 32(DX), Z22, Z3
 	VFMADD231PS.BCST 32(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17593,7 +18236,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX), Z14, Z3
 	VFMADD231PS.BCST 36(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z15, Z7, Z14
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 40(AX), Z22, Z0
@@ -17601,7 +18244,7 @@ loop1:
 	VFMADD231PS.BCST 40(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 40(DX), Z22, Z3
 	VFMADD231PS.BCST 40(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17611,7 +18254,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX), Z14, Z3
 	VFMADD231PS.BCST 44(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z17, Z9, Z14
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 48(AX), Z22, Z0
@@ -17619,7 +18262,7 @@ loop1:
 	VFMADD231PS.BCST 48(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 48(DX), Z22, Z3
 	VFMADD231PS.BCST 48(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17629,7 +18272,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX), Z14, Z3
 	VFMADD231PS.BCST 52(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0x88, Z10, Z5, Z14
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z22
 	VFMADD231PS.BCST 56(AX), Z22, Z0
@@ -17637,7 +18280,7 @@ loop1:
 	VFMADD231PS.BCST 56(AX)(CX*2), Z22, Z2
 	VFMADD231PS.BCST 56(DX), Z22, Z3
 	VFMADD231PS.BCST 56(DX)(CX*1), Z22, Z4
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z14, Z14
@@ -17647,7 +18290,7 @@ loop1:
 	VFMADD231PS.BCST 60(DX), Z14, Z3
 	VFMADD231PS.BCST 60(DX)(CX*1), Z14, Z4
 	VSHUFF32X4       $0xdd, Z12, Z18, Z12
-	CMPQ             R9, $+16
+	CMPQ             R10, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z14
 	VFMADD231PS.BCST 64(AX), Z14, Z0
@@ -17655,7 +18298,7 @@ loop1:
 	VFMADD231PS.BCST 64(AX)(CX*2), Z14, Z2
 	VFMADD231PS.BCST 64(DX), Z14, Z3
 	VFMADD231PS.BCST 64(DX)(CX*1), Z14, Z4
-	CMPQ             R9, $+17
+	CMPQ             R10, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z12, Z12
@@ -17665,7 +18308,7 @@ loop1:
 	VFMADD231PS.BCST 68(DX), Z12, Z3
 	VFMADD231PS.BCST 68(DX)(CX*1), Z12, Z4
 	VSHUFF32X4       $0xdd, Z11, Z20, Z11
-	CMPQ             R9, $+18
+	CMPQ             R10, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z12
 	VFMADD231PS.BCST 72(AX), Z12, Z0
@@ -17673,7 +18316,7 @@ loop1:
 	VFMADD231PS.BCST 72(AX)(CX*2), Z12, Z2
 	VFMADD231PS.BCST 72(DX), Z12, Z3
 	VFMADD231PS.BCST 72(DX)(CX*1), Z12, Z4
-	CMPQ             R9, $+19
+	CMPQ             R10, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z11, Z11
@@ -17683,7 +18326,7 @@ loop1:
 	VFMADD231PS.BCST 76(DX), Z11, Z3
 	VFMADD231PS.BCST 76(DX)(CX*1), Z11, Z4
 	VSHUFF32X4       $0xdd, Z13, Z19, Z11
-	CMPQ             R9, $+20
+	CMPQ             R10, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z12
 	VFMADD231PS.BCST 80(AX), Z12, Z0
@@ -17691,7 +18334,7 @@ loop1:
 	VFMADD231PS.BCST 80(AX)(CX*2), Z12, Z2
 	VFMADD231PS.BCST 80(DX), Z12, Z3
 	VFMADD231PS.BCST 80(DX)(CX*1), Z12, Z4
-	CMPQ             R9, $+21
+	CMPQ             R10, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z11, Z11
@@ -17701,7 +18344,7 @@ loop1:
 	VFMADD231PS.BCST 84(DX), Z11, Z3
 	VFMADD231PS.BCST 84(DX)(CX*1), Z11, Z4
 	VSHUFF32X4       $0xdd, Z6, Z21, Z6
-	CMPQ             R9, $+22
+	CMPQ             R10, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z6, Z11
 	VFMADD231PS.BCST 88(AX), Z11, Z0
@@ -17709,7 +18352,7 @@ loop1:
 	VFMADD231PS.BCST 88(AX)(CX*2), Z11, Z2
 	VFMADD231PS.BCST 88(DX), Z11, Z3
 	VFMADD231PS.BCST 88(DX)(CX*1), Z11, Z4
-	CMPQ             R9, $+23
+	CMPQ             R10, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z6, Z6
@@ -17719,7 +18362,7 @@ loop1:
 	VFMADD231PS.BCST 92(DX), Z6, Z3
 	VFMADD231PS.BCST 92(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z16, Z8, Z6
-	CMPQ             R9, $+24
+	CMPQ             R10, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z6, Z8
 	VFMADD231PS.BCST 96(AX), Z8, Z0
@@ -17727,7 +18370,7 @@ loop1:
 	VFMADD231PS.BCST 96(AX)(CX*2), Z8, Z2
 	VFMADD231PS.BCST 96(DX), Z8, Z3
 	VFMADD231PS.BCST 96(DX)(CX*1), Z8, Z4
-	CMPQ             R9, $+25
+	CMPQ             R10, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z8
 	VANDPS           Z8, Z6, Z6
@@ -17737,7 +18380,7 @@ loop1:
 	VFMADD231PS.BCST 100(DX), Z6, Z3
 	VFMADD231PS.BCST 100(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z15, Z7, Z6
-	CMPQ             R9, $+26
+	CMPQ             R10, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z6, Z7
 	VFMADD231PS.BCST 104(AX), Z7, Z0
@@ -17745,7 +18388,7 @@ loop1:
 	VFMADD231PS.BCST 104(AX)(CX*2), Z7, Z2
 	VFMADD231PS.BCST 104(DX), Z7, Z3
 	VFMADD231PS.BCST 104(DX)(CX*1), Z7, Z4
-	CMPQ             R9, $+27
+	CMPQ             R10, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z7
 	VANDPS           Z7, Z6, Z6
@@ -17755,7 +18398,7 @@ loop1:
 	VFMADD231PS.BCST 108(DX), Z6, Z3
 	VFMADD231PS.BCST 108(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z17, Z9, Z6
-	CMPQ             R9, $+28
+	CMPQ             R10, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z6, Z7
 	VFMADD231PS.BCST 112(AX), Z7, Z0
@@ -17763,7 +18406,7 @@ loop1:
 	VFMADD231PS.BCST 112(AX)(CX*2), Z7, Z2
 	VFMADD231PS.BCST 112(DX), Z7, Z3
 	VFMADD231PS.BCST 112(DX)(CX*1), Z7, Z4
-	CMPQ             R9, $+29
+	CMPQ             R10, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z7
 	VANDPS           Z7, Z6, Z6
@@ -17773,7 +18416,7 @@ loop1:
 	VFMADD231PS.BCST 116(DX), Z6, Z3
 	VFMADD231PS.BCST 116(DX)(CX*1), Z6, Z4
 	VSHUFF32X4       $0xdd, Z10, Z5, Z5
-	CMPQ             R9, $+30
+	CMPQ             R10, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z5, Z6
 	VFMADD231PS.BCST 120(AX), Z6, Z0
@@ -17781,7 +18424,7 @@ loop1:
 	VFMADD231PS.BCST 120(AX)(CX*2), Z6, Z2
 	VFMADD231PS.BCST 120(DX), Z6, Z3
 	VFMADD231PS.BCST 120(DX)(CX*1), Z6, Z4
-	CMPQ             R9, $+31
+	CMPQ             R10, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z6
 	VANDPS           Z6, Z5, Z5
@@ -17795,8 +18438,8 @@ done2:
 	ADDQ    $+128, AX
 	ADDQ    $+128, DX
 	ADDQ    $+64, BX
-	ADDQ    $-32, R9
-	CMPQ    R9, $+0
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -17823,9 +18466,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned6BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned6x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned6BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned6x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -17833,33 +18476,34 @@ TEXT ·turned6BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), BX
 	MOVQ         wRow+40(FP), SI
 	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
-	MOVQ         k+48(FP), R9
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
 
 loop1:
-	MOVQ             BX, R10
+	MOVQ             BX, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z6
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z6
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z8
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z8
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z9
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z9
+	ADDQ             SI, R11
 	VUNPCKLPS        Z8, Z6, Z10
 	VUNPCKHPS        Z8, Z6, Z6
 	VUNPCKLPS        Z9, Z7, Z8
@@ -17870,20 +18514,20 @@ loop1:
 	VUNPCKHPS        Z7, Z6, Z6
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z7
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z7
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z12
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z13
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
 	VUNPCKLPS        Z12, Z7, Z14
 	VUNPCKHPS        Z12, Z7, Z7
 	VUNPCKLPS        Z13, Z11, Z12
@@ -17894,20 +18538,20 @@ loop1:
 	VUNPCKHPS        Z11, Z7, Z7
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z11
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z11
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z16
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z16
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z17
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -17918,20 +18562,20 @@ loop1:
 	VUNPCKHPS        Z15, Z11, Z11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z15
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z19
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
 	ADDQ             R8, DI
-	VMOVUPS          (R10), Z20
-	ADDQ             SI, R10
+	VMOVUPS          (R11), Z20
+	ADDQ             SI, R11
 	PREFETCHT1       (DI)
-	ADDQ             R8, DI
-	VMOVUPS          (R10), Z21
-	ADDQ             SI, R10
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z21
+	ADDQ             SI, R11
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -17964,7 +18608,7 @@ loop1:
 	VFMADD231PS.BCST (DX), Z23, Z3
 	VFMADD231PS.BCST (DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST (DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+1
+	CMPQ             R10, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -17975,7 +18619,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 4(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z12, Z21, Z15
-	CMPQ             R9, $+2
+	CMPQ             R10, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 8(AX), Z23, Z0
@@ -17984,7 +18628,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX), Z23, Z3
 	VFMADD231PS.BCST 8(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 8(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+3
+	CMPQ             R10, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -17995,7 +18639,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 12(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z14, Z20, Z15
-	CMPQ             R9, $+4
+	CMPQ             R10, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 16(AX), Z23, Z0
@@ -18004,7 +18648,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX), Z23, Z3
 	VFMADD231PS.BCST 16(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 16(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+5
+	CMPQ             R10, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -18015,7 +18659,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 20(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z7, Z22, Z15
-	CMPQ             R9, $+6
+	CMPQ             R10, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 24(AX), Z23, Z0
@@ -18024,7 +18668,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX), Z23, Z3
 	VFMADD231PS.BCST 24(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 24(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+7
+	CMPQ             R10, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -18035,7 +18679,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 28(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z17, Z9, Z15
-	CMPQ             R9, $+8
+	CMPQ             R10, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 32(AX), Z23, Z0
@@ -18044,7 +18688,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX), Z23, Z3
 	VFMADD231PS.BCST 32(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 32(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+9
+	CMPQ             R10, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -18055,7 +18699,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 36(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z16, Z8, Z15
-	CMPQ             R9, $+10
+	CMPQ             R10, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 40(AX), Z23, Z0
@@ -18064,7 +18708,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX), Z23, Z3
 	VFMADD231PS.BCST 40(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 40(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+11
+	CMPQ             R10, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -18075,7 +18719,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 44(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z18, Z10, Z15
-	CMPQ             R9, $+12
+	CMPQ             R10, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 48(AX), Z23, Z0
@@ -18084,7 +18728,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX), Z23, Z3
 	VFMADD231PS.BCST 48(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 48(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+13
+	CMPQ             R10, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -18095,7 +18739,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 52(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0x88, Z11, Z6, Z15
-	CMPQ             R9, $+14
+	CMPQ             R10, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z23
 	VFMADD231PS.BCST 56(AX), Z23, Z0
@@ -18104,7 +18748,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX), Z23, Z3
 	VFMADD231PS.BCST 56(DX)(CX*1), Z23, Z4
 	VFMADD231PS.BCST 56(DX)(CX*2), Z23, Z5
-	CMPQ             R9, $+15
+	CMPQ             R10, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z15, Z15
@@ -18115,7 +18759,7 @@ loop1:
 	VFMADD231PS.BCST 60(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 60(DX)(CX*2), Z15, Z5
 	VSHUFF32X4       $0xdd, Z13, Z19, Z13
-	CMPQ             R9, $+16
+	CMPQ             R10, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z15
 	VFMADD231PS.BCST 64(AX), Z15, Z0
@@ -18124,7 +18768,7 @@ loop1:
 	VFMADD231PS.BCST 64(DX), Z15, Z3
 	VFMADD231PS.BCST 64(DX)(CX*1), Z15, Z4
 	VFMADD231PS.BCST 64(DX)(CX*2), Z15, Z5
-	CMPQ             R9, $+17
+	CMPQ             R10, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z13, Z13
@@ -18135,7 +18779,7 @@ loop1:
 	VFMADD231PS.BCST 68(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 68(DX)(CX*2), Z13, Z5
 	VSHUFF32X4       $0xdd, Z12, Z21, Z12
-	CMPQ             R9, $+18
+	CMPQ             R10, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z13
 	VFMADD231PS.BCST 72(AX), Z13, Z0
@@ -18144,7 +18788,7 @@ loop1:
 	VFMADD231PS.BCST 72(DX), Z13, Z3
 	VFMADD231PS.BCST 72(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 72(DX)(CX*2), Z13, Z5
-	CMPQ             R9, $+19
+	CMPQ             R10, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z12, Z12
@@ -18155,7 +18799,7 @@ loop1:
 	VFMADD231PS.BCST 76(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 76(DX)(CX*2), Z12, Z5
 	VSHUFF32X4       $0xdd, Z14, Z20, Z12
-	CMPQ             R9, $+20
+	CMPQ             R10, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z13
 	VFMADD231PS.BCST 80(AX), Z13, Z0
@@ -18164,7 +18808,7 @@ loop1:
 	VFMADD231PS.BCST 80(DX), Z13, Z3
 	VFMADD231PS.BCST 80(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 80(DX)(CX*2), Z13, Z5
-	CMPQ             R9, $+21
+	CMPQ             R10, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z12, Z12
@@ -18175,7 +18819,7 @@ loop1:
 	VFMADD231PS.BCST 84(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 84(DX)(CX*2), Z12, Z5
 	VSHUFF32X4       $0xdd, Z7, Z22, Z7
-	CMPQ             R9, $+22
+	CMPQ             R10, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z7, Z12
 	VFMADD231PS.BCST 88(AX), Z12, Z0
@@ -18184,7 +18828,7 @@ loop1:
 	VFMADD231PS.BCST 88(DX), Z12, Z3
 	VFMADD231PS.BCST 88(DX)(CX*1), Z12, Z4
 	VFMADD231PS.BCST 88(DX)(CX*2), Z12, Z5
-	CMPQ             R9, $+23
+	CMPQ             R10, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z7, Z7
@@ -18195,7 +18839,7 @@ loop1:
 	VFMADD231PS.BCST 92(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 92(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z17, Z9, Z7
-	CMPQ             R9, $+24
+	CMPQ             R10, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z7, Z9
 	VFMADD231PS.BCST 96(AX), Z9, Z0
@@ -18204,7 +18848,7 @@ loop1:
 	VFMADD231PS.BCST 96(DX), Z9, Z3
 	VFMADD231PS.BCST 96(DX)(CX*1), Z9, Z4
 	VFMADD231PS.BCST 96(DX)(CX*2), Z9, Z5
-	CMPQ             R9, $+25
+	CMPQ             R10, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z7, Z7
@@ -18215,7 +18859,7 @@ loop1:
 	VFMADD231PS.BCST 100(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 100(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z16, Z8, Z7
-	CMPQ             R9, $+26
+	CMPQ             R10, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z7, Z8
 	VFMADD231PS.BCST 104(AX), Z8, Z0
@@ -18224,7 +18868,7 @@ loop1:
 	VFMADD231PS.BCST 104(DX), Z8, Z3
 	VFMADD231PS.BCST 104(DX)(CX*1), Z8, Z4
 	VFMADD231PS.BCST 104(DX)(CX*2), Z8, Z5
-	CMPQ             R9, $+27
+	CMPQ             R10, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z8
 	VANDPS           Z8, Z7, Z7
@@ -18235,7 +18879,7 @@ loop1:
 	VFMADD231PS.BCST 108(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 108(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z18, Z10, Z7
-	CMPQ             R9, $+28
+	CMPQ             R10, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z7, Z8
 	VFMADD231PS.BCST 112(AX), Z8, Z0
@@ -18244,7 +18888,7 @@ loop1:
 	VFMADD231PS.BCST 112(DX), Z8, Z3
 	VFMADD231PS.BCST 112(DX)(CX*1), Z8, Z4
 	VFMADD231PS.BCST 112(DX)(CX*2), Z8, Z5
-	CMPQ             R9, $+29
+	CMPQ             R10, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z8
 	VANDPS           Z8, Z7, Z7
@@ -18255,7 +18899,7 @@ loop1:
 	VFMADD231PS.BCST 116(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 116(DX)(CX*2), Z7, Z5
 	VSHUFF32X4       $0xdd, Z11, Z6, Z6
-	CMPQ             R9, $+30
+	CMPQ             R10, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z6, Z7
 	VFMADD231PS.BCST 120(AX), Z7, Z0
@@ -18264,7 +18908,7 @@ loop1:
 	VFMADD231PS.BCST 120(DX), Z7, Z3
 	VFMADD231PS.BCST 120(DX)(CX*1), Z7, Z4
 	VFMADD231PS.BCST 120(DX)(CX*2), Z7, Z5
-	CMPQ             R9, $+31
+	CMPQ             R10, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z7
 	VANDPS           Z7, Z6, Z6
@@ -18279,8 +18923,8 @@ done2:
 	ADDQ    $+128, AX
 	ADDQ    $+128, DX
 	ADDQ    $+64, BX
-	ADDQ    $-32, R9
-	CMPQ    R9, $+0
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -18311,9 +18955,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned7BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned7x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned7BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned7x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -18323,7 +18967,6 @@ TEXT ·turned7BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -18331,26 +18974,28 @@ TEXT ·turned7BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z7
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z7
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	VUNPCKLPS        Z9, Z7, Z11
 	VUNPCKHPS        Z9, Z7, Z7
 	VUNPCKLPS        Z10, Z8, Z9
@@ -18361,20 +19006,20 @@ loop1:
 	VUNPCKHPS        Z8, Z7, Z7
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	VUNPCKLPS        Z13, Z8, Z15
 	VUNPCKHPS        Z13, Z8, Z8
 	VUNPCKLPS        Z14, Z12, Z13
@@ -18385,20 +19030,20 @@ loop1:
 	VUNPCKHPS        Z12, Z8, Z8
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -18409,20 +19054,20 @@ loop1:
 	VUNPCKHPS        Z16, Z12, Z12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z20
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z20
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z21
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z21
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	VUNPCKLPS        Z21, Z16, Z23
 	VUNPCKHPS        Z21, Z16, Z16
 	VUNPCKLPS        Z22, Z20, Z21
@@ -18456,7 +19101,7 @@ loop1:
 	VFMADD231PS.BCST (DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST (DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST (BX), Z24, Z6
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18468,7 +19113,7 @@ loop1:
 	VFMADD231PS.BCST 4(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 4(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z13, Z22, Z16
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 8(AX), Z24, Z0
@@ -18478,7 +19123,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 8(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 8(BX), Z24, Z6
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18490,7 +19135,7 @@ loop1:
 	VFMADD231PS.BCST 12(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 12(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z15, Z21, Z16
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 16(AX), Z24, Z0
@@ -18500,7 +19145,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 16(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 16(BX), Z24, Z6
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18512,7 +19157,7 @@ loop1:
 	VFMADD231PS.BCST 20(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 20(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z8, Z23, Z16
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 24(AX), Z24, Z0
@@ -18522,7 +19167,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 24(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 24(BX), Z24, Z6
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18534,7 +19179,7 @@ loop1:
 	VFMADD231PS.BCST 28(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 28(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z18, Z10, Z16
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 32(AX), Z24, Z0
@@ -18544,7 +19189,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 32(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 32(BX), Z24, Z6
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18556,7 +19201,7 @@ loop1:
 	VFMADD231PS.BCST 36(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 36(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z17, Z9, Z16
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 40(AX), Z24, Z0
@@ -18566,7 +19211,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 40(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 40(BX), Z24, Z6
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18578,7 +19223,7 @@ loop1:
 	VFMADD231PS.BCST 44(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 44(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z19, Z11, Z16
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 48(AX), Z24, Z0
@@ -18588,7 +19233,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 48(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 48(BX), Z24, Z6
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18600,7 +19245,7 @@ loop1:
 	VFMADD231PS.BCST 52(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 52(BX), Z16, Z6
 	VSHUFF32X4       $0x88, Z12, Z7, Z16
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z24
 	VFMADD231PS.BCST 56(AX), Z24, Z0
@@ -18610,7 +19255,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX)(CX*1), Z24, Z4
 	VFMADD231PS.BCST 56(DX)(CX*2), Z24, Z5
 	VFMADD231PS.BCST 56(BX), Z24, Z6
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z24
 	VANDPS           Z24, Z16, Z16
@@ -18622,7 +19267,7 @@ loop1:
 	VFMADD231PS.BCST 60(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 60(BX), Z16, Z6
 	VSHUFF32X4       $0xdd, Z14, Z20, Z14
-	CMPQ             R10, $+16
+	CMPQ             R11, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z16
 	VFMADD231PS.BCST 64(AX), Z16, Z0
@@ -18632,7 +19277,7 @@ loop1:
 	VFMADD231PS.BCST 64(DX)(CX*1), Z16, Z4
 	VFMADD231PS.BCST 64(DX)(CX*2), Z16, Z5
 	VFMADD231PS.BCST 64(BX), Z16, Z6
-	CMPQ             R10, $+17
+	CMPQ             R11, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z14, Z14
@@ -18644,7 +19289,7 @@ loop1:
 	VFMADD231PS.BCST 68(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 68(BX), Z14, Z6
 	VSHUFF32X4       $0xdd, Z13, Z22, Z13
-	CMPQ             R10, $+18
+	CMPQ             R11, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z14
 	VFMADD231PS.BCST 72(AX), Z14, Z0
@@ -18654,7 +19299,7 @@ loop1:
 	VFMADD231PS.BCST 72(DX)(CX*1), Z14, Z4
 	VFMADD231PS.BCST 72(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 72(BX), Z14, Z6
-	CMPQ             R10, $+19
+	CMPQ             R11, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z13, Z13
@@ -18666,7 +19311,7 @@ loop1:
 	VFMADD231PS.BCST 76(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 76(BX), Z13, Z6
 	VSHUFF32X4       $0xdd, Z15, Z21, Z13
-	CMPQ             R10, $+20
+	CMPQ             R11, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z14
 	VFMADD231PS.BCST 80(AX), Z14, Z0
@@ -18676,7 +19321,7 @@ loop1:
 	VFMADD231PS.BCST 80(DX)(CX*1), Z14, Z4
 	VFMADD231PS.BCST 80(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 80(BX), Z14, Z6
-	CMPQ             R10, $+21
+	CMPQ             R11, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z13, Z13
@@ -18688,7 +19333,7 @@ loop1:
 	VFMADD231PS.BCST 84(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 84(BX), Z13, Z6
 	VSHUFF32X4       $0xdd, Z8, Z23, Z8
-	CMPQ             R10, $+22
+	CMPQ             R11, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z13
 	VFMADD231PS.BCST 88(AX), Z13, Z0
@@ -18698,7 +19343,7 @@ loop1:
 	VFMADD231PS.BCST 88(DX)(CX*1), Z13, Z4
 	VFMADD231PS.BCST 88(DX)(CX*2), Z13, Z5
 	VFMADD231PS.BCST 88(BX), Z13, Z6
-	CMPQ             R10, $+23
+	CMPQ             R11, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z8, Z8
@@ -18710,7 +19355,7 @@ loop1:
 	VFMADD231PS.BCST 92(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 92(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z18, Z10, Z8
-	CMPQ             R10, $+24
+	CMPQ             R11, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z10
 	VFMADD231PS.BCST 96(AX), Z10, Z0
@@ -18720,7 +19365,7 @@ loop1:
 	VFMADD231PS.BCST 96(DX)(CX*1), Z10, Z4
 	VFMADD231PS.BCST 96(DX)(CX*2), Z10, Z5
 	VFMADD231PS.BCST 96(BX), Z10, Z6
-	CMPQ             R10, $+25
+	CMPQ             R11, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z8, Z8
@@ -18732,7 +19377,7 @@ loop1:
 	VFMADD231PS.BCST 100(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 100(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z17, Z9, Z8
-	CMPQ             R10, $+26
+	CMPQ             R11, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z9
 	VFMADD231PS.BCST 104(AX), Z9, Z0
@@ -18742,7 +19387,7 @@ loop1:
 	VFMADD231PS.BCST 104(DX)(CX*1), Z9, Z4
 	VFMADD231PS.BCST 104(DX)(CX*2), Z9, Z5
 	VFMADD231PS.BCST 104(BX), Z9, Z6
-	CMPQ             R10, $+27
+	CMPQ             R11, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z8, Z8
@@ -18754,7 +19399,7 @@ loop1:
 	VFMADD231PS.BCST 108(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 108(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z19, Z11, Z8
-	CMPQ             R10, $+28
+	CMPQ             R11, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z9
 	VFMADD231PS.BCST 112(AX), Z9, Z0
@@ -18764,7 +19409,7 @@ loop1:
 	VFMADD231PS.BCST 112(DX)(CX*1), Z9, Z4
 	VFMADD231PS.BCST 112(DX)(CX*2), Z9, Z5
 	VFMADD231PS.BCST 112(BX), Z9, Z6
-	CMPQ             R10, $+29
+	CMPQ             R11, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z8, Z8
@@ -18776,7 +19421,7 @@ loop1:
 	VFMADD231PS.BCST 116(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 116(BX), Z8, Z6
 	VSHUFF32X4       $0xdd, Z12, Z7, Z7
-	CMPQ             R10, $+30
+	CMPQ             R11, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z7, Z8
 	VFMADD231PS.BCST 120(AX), Z8, Z0
@@ -18786,7 +19431,7 @@ loop1:
 	VFMADD231PS.BCST 120(DX)(CX*1), Z8, Z4
 	VFMADD231PS.BCST 120(DX)(CX*2), Z8, Z5
 	VFMADD231PS.BCST 120(BX), Z8, Z6
-	CMPQ             R10, $+31
+	CMPQ             R11, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z8
 	VANDPS           Z8, Z7, Z7
@@ -18803,8 +19448,8 @@ done2:
 	ADDQ    $+128, DX
 	ADDQ    $+128, BX
 	ADDQ    $+64, SI
-	ADDQ    $-32, R10
-	CMPQ    R10, $+0
+	ADDQ    $-32, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -18839,9 +19484,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned8BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned8x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned8BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned8x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -18851,7 +19496,6 @@ TEXT ·turned8BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -18860,26 +19504,28 @@ TEXT ·turned8BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z8
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z8
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z11
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z11
+	ADDQ             DI, R12
 	VUNPCKLPS        Z10, Z8, Z12
 	VUNPCKHPS        Z10, Z8, Z8
 	VUNPCKLPS        Z11, Z9, Z10
@@ -18890,20 +19536,20 @@ loop1:
 	VUNPCKHPS        Z9, Z8, Z8
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z15
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z15
+	ADDQ             DI, R12
 	VUNPCKLPS        Z14, Z9, Z16
 	VUNPCKHPS        Z14, Z9, Z9
 	VUNPCKLPS        Z15, Z13, Z14
@@ -18914,20 +19560,20 @@ loop1:
 	VUNPCKHPS        Z13, Z9, Z9
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z13
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z13
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z19
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z19
+	ADDQ             DI, R12
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -18938,20 +19584,20 @@ loop1:
 	VUNPCKHPS        Z17, Z13, Z13
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z17
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z17
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z21
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z21
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z23
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z23
+	ADDQ             DI, R12
 	VUNPCKLPS        Z22, Z17, Z24
 	VUNPCKHPS        Z22, Z17, Z17
 	VUNPCKLPS        Z23, Z21, Z22
@@ -18986,7 +19632,7 @@ loop1:
 	VFMADD231PS.BCST (DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST (BX), Z25, Z6
 	VFMADD231PS.BCST (BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -18999,7 +19645,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX), Z17, Z6
 	VFMADD231PS.BCST 4(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z14, Z23, Z17
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 8(AX), Z25, Z0
@@ -19010,7 +19656,7 @@ loop1:
 	VFMADD231PS.BCST 8(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 8(BX), Z25, Z6
 	VFMADD231PS.BCST 8(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19023,7 +19669,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX), Z17, Z6
 	VFMADD231PS.BCST 12(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z16, Z22, Z17
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 16(AX), Z25, Z0
@@ -19034,7 +19680,7 @@ loop1:
 	VFMADD231PS.BCST 16(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 16(BX), Z25, Z6
 	VFMADD231PS.BCST 16(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19047,7 +19693,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX), Z17, Z6
 	VFMADD231PS.BCST 20(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z9, Z24, Z17
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 24(AX), Z25, Z0
@@ -19058,7 +19704,7 @@ loop1:
 	VFMADD231PS.BCST 24(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 24(BX), Z25, Z6
 	VFMADD231PS.BCST 24(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19071,7 +19717,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX), Z17, Z6
 	VFMADD231PS.BCST 28(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z19, Z11, Z17
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 32(AX), Z25, Z0
@@ -19082,7 +19728,7 @@ loop1:
 	VFMADD231PS.BCST 32(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 32(BX), Z25, Z6
 	VFMADD231PS.BCST 32(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19095,7 +19741,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX), Z17, Z6
 	VFMADD231PS.BCST 36(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z18, Z10, Z17
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 40(AX), Z25, Z0
@@ -19106,7 +19752,7 @@ loop1:
 	VFMADD231PS.BCST 40(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 40(BX), Z25, Z6
 	VFMADD231PS.BCST 40(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19119,7 +19765,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX), Z17, Z6
 	VFMADD231PS.BCST 44(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z20, Z12, Z17
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 48(AX), Z25, Z0
@@ -19130,7 +19776,7 @@ loop1:
 	VFMADD231PS.BCST 48(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 48(BX), Z25, Z6
 	VFMADD231PS.BCST 48(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19143,7 +19789,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX), Z17, Z6
 	VFMADD231PS.BCST 52(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0x88, Z13, Z8, Z17
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z25
 	VFMADD231PS.BCST 56(AX), Z25, Z0
@@ -19154,7 +19800,7 @@ loop1:
 	VFMADD231PS.BCST 56(DX)(CX*2), Z25, Z5
 	VFMADD231PS.BCST 56(BX), Z25, Z6
 	VFMADD231PS.BCST 56(BX)(CX*1), Z25, Z7
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z25
 	VANDPS           Z25, Z17, Z17
@@ -19167,7 +19813,7 @@ loop1:
 	VFMADD231PS.BCST 60(BX), Z17, Z6
 	VFMADD231PS.BCST 60(BX)(CX*1), Z17, Z7
 	VSHUFF32X4       $0xdd, Z15, Z21, Z15
-	CMPQ             R10, $+16
+	CMPQ             R11, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z17
 	VFMADD231PS.BCST 64(AX), Z17, Z0
@@ -19178,7 +19824,7 @@ loop1:
 	VFMADD231PS.BCST 64(DX)(CX*2), Z17, Z5
 	VFMADD231PS.BCST 64(BX), Z17, Z6
 	VFMADD231PS.BCST 64(BX)(CX*1), Z17, Z7
-	CMPQ             R10, $+17
+	CMPQ             R11, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z17
 	VANDPS           Z17, Z15, Z15
@@ -19191,7 +19837,7 @@ loop1:
 	VFMADD231PS.BCST 68(BX), Z15, Z6
 	VFMADD231PS.BCST 68(BX)(CX*1), Z15, Z7
 	VSHUFF32X4       $0xdd, Z14, Z23, Z14
-	CMPQ             R10, $+18
+	CMPQ             R11, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z15
 	VFMADD231PS.BCST 72(AX), Z15, Z0
@@ -19202,7 +19848,7 @@ loop1:
 	VFMADD231PS.BCST 72(DX)(CX*2), Z15, Z5
 	VFMADD231PS.BCST 72(BX), Z15, Z6
 	VFMADD231PS.BCST 72(BX)(CX*1), Z15, Z7
-	CMPQ             R10, $+19
+	CMPQ             R11, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z14, Z14
@@ -19215,7 +19861,7 @@ loop1:
 	VFMADD231PS.BCST 76(BX), Z14, Z6
 	VFMADD231PS.BCST 76(BX)(CX*1), Z14, Z7
 	VSHUFF32X4       $0xdd, Z16, Z22, Z14
-	CMPQ             R10, $+20
+	CMPQ             R11, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z15
 	VFMADD231PS.BCST 80(AX), Z15, Z0
@@ -19226,7 +19872,7 @@ loop1:
 	VFMADD231PS.BCST 80(DX)(CX*2), Z15, Z5
 	VFMADD231PS.BCST 80(BX), Z15, Z6
 	VFMADD231PS.BCST 80(BX)(CX*1), Z15, Z7
-	CMPQ             R10, $+21
+	CMPQ             R11, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z14, Z14
@@ -19239,7 +19885,7 @@ loop1:
 	VFMADD231PS.BCST 84(BX), Z14, Z6
 	VFMADD231PS.BCST 84(BX)(CX*1), Z14, Z7
 	VSHUFF32X4       $0xdd, Z9, Z24, Z9
-	CMPQ             R10, $+22
+	CMPQ             R11, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z14
 	VFMADD231PS.BCST 88(AX), Z14, Z0
@@ -19250,7 +19896,7 @@ loop1:
 	VFMADD231PS.BCST 88(DX)(CX*2), Z14, Z5
 	VFMADD231PS.BCST 88(BX), Z14, Z6
 	VFMADD231PS.BCST 88(BX)(CX*1), Z14, Z7
-	CMPQ             R10, $+23
+	CMPQ             R11, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z9, Z9
@@ -19263,7 +19909,7 @@ loop1:
 	VFMADD231PS.BCST 92(BX), Z9, Z6
 	VFMADD231PS.BCST 92(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z19, Z11, Z9
-	CMPQ             R10, $+24
+	CMPQ             R11, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z11
 	VFMADD231PS.BCST 96(AX), Z11, Z0
@@ -19274,7 +19920,7 @@ loop1:
 	VFMADD231PS.BCST 96(DX)(CX*2), Z11, Z5
 	VFMADD231PS.BCST 96(BX), Z11, Z6
 	VFMADD231PS.BCST 96(BX)(CX*1), Z11, Z7
-	CMPQ             R10, $+25
+	CMPQ             R11, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z9, Z9
@@ -19287,7 +19933,7 @@ loop1:
 	VFMADD231PS.BCST 100(BX), Z9, Z6
 	VFMADD231PS.BCST 100(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z18, Z10, Z9
-	CMPQ             R10, $+26
+	CMPQ             R11, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z10
 	VFMADD231PS.BCST 104(AX), Z10, Z0
@@ -19298,7 +19944,7 @@ loop1:
 	VFMADD231PS.BCST 104(DX)(CX*2), Z10, Z5
 	VFMADD231PS.BCST 104(BX), Z10, Z6
 	VFMADD231PS.BCST 104(BX)(CX*1), Z10, Z7
-	CMPQ             R10, $+27
+	CMPQ             R11, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z9, Z9
@@ -19311,7 +19957,7 @@ loop1:
 	VFMADD231PS.BCST 108(BX), Z9, Z6
 	VFMADD231PS.BCST 108(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z20, Z12, Z9
-	CMPQ             R10, $+28
+	CMPQ             R11, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z10
 	VFMADD231PS.BCST 112(AX), Z10, Z0
@@ -19322,7 +19968,7 @@ loop1:
 	VFMADD231PS.BCST 112(DX)(CX*2), Z10, Z5
 	VFMADD231PS.BCST 112(BX), Z10, Z6
 	VFMADD231PS.BCST 112(BX)(CX*1), Z10, Z7
-	CMPQ             R10, $+29
+	CMPQ             R11, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z9, Z9
@@ -19335,7 +19981,7 @@ loop1:
 	VFMADD231PS.BCST 116(BX), Z9, Z6
 	VFMADD231PS.BCST 116(BX)(CX*1), Z9, Z7
 	VSHUFF32X4       $0xdd, Z13, Z8, Z8
-	CMPQ             R10, $+30
+	CMPQ             R11, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z8, Z9
 	VFMADD231PS.BCST 120(AX), Z9, Z0
@@ -19346,7 +19992,7 @@ loop1:
 	VFMADD231PS.BCST 120(DX)(CX*2), Z9, Z5
 	VFMADD231PS.BCST 120(BX), Z9, Z6
 	VFMADD231PS.BCST 120(BX)(CX*1), Z9, Z7
-	CMPQ             R10, $+31
+	CMPQ             R11, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z9
 	VANDPS           Z9, Z8, Z8
@@ -19364,8 +20010,8 @@ done2:
 	ADDQ    $+128, DX
 	ADDQ    $+128, BX
 	ADDQ    $+64, SI
-	ADDQ    $-32, R10
-	CMPQ    R10, $+0
+	ADDQ    $-32, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -19404,9 +20050,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned9BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned9x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned9BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned9x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -19416,7 +20062,6 @@ TEXT ·turned9BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), SI
 	MOVQ         wRow+40(FP), DI
 	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -19426,26 +20071,28 @@ TEXT ·turned9BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
-	MOVQ         k+48(FP), R10
+	MOVQ         apart+64(FP), R9
+	MOVQ         back+72(FP), R10
+	MOVQ         k+48(FP), R11
 
 loop1:
-	MOVQ             SI, R11
+	MOVQ             SI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z9
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z9
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z11
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z11
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z12
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z12
+	ADDQ             DI, R12
 	VUNPCKLPS        Z11, Z9, Z13
 	VUNPCKHPS        Z11, Z9, Z9
 	VUNPCKLPS        Z12, Z10, Z11
@@ -19456,20 +20103,20 @@ loop1:
 	VUNPCKHPS        Z10, Z9, Z9
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z10
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z10
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z15
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z15
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z16
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z16
+	ADDQ             DI, R12
 	VUNPCKLPS        Z15, Z10, Z17
 	VUNPCKHPS        Z15, Z10, Z10
 	VUNPCKLPS        Z16, Z14, Z15
@@ -19480,20 +20127,20 @@ loop1:
 	VUNPCKHPS        Z14, Z10, Z10
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z14
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z14
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z19
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z19
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z20
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z20
+	ADDQ             DI, R12
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -19504,20 +20151,20 @@ loop1:
 	VUNPCKHPS        Z18, Z14, Z14
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z18
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z18
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z22
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z22
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
 	ADDQ             R9, R8
-	VMOVUPS          (R11), Z23
-	ADDQ             DI, R11
+	VMOVUPS          (R12), Z23
+	ADDQ             DI, R12
 	PREFETCHT1       (R8)
-	ADDQ             R9, R8
-	VMOVUPS          (R11), Z24
-	ADDQ             DI, R11
+	ADDQ             R10, R8
+	VMOVUPS          (R12), Z24
+	ADDQ             DI, R12
 	VUNPCKLPS        Z23, Z18, Z25
 	VUNPCKHPS        Z23, Z18, Z18
 	VUNPCKLPS        Z24, Z22, Z23
@@ -19553,7 +20200,7 @@ loop1:
 	VFMADD231PS.BCST (BX), Z26, Z6
 	VFMADD231PS.BCST (BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST (BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+1
+	CMPQ             R11, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19567,7 +20214,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 4(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z15, Z24, Z18
-	CMPQ             R10, $+2
+	CMPQ             R11, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 8(AX), Z26, Z0
@@ -19579,7 +20226,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX), Z26, Z6
 	VFMADD231PS.BCST 8(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 8(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+3
+	CMPQ             R11, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19593,7 +20240,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 12(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z17, Z23, Z18
-	CMPQ             R10, $+4
+	CMPQ             R11, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 16(AX), Z26, Z0
@@ -19605,7 +20252,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX), Z26, Z6
 	VFMADD231PS.BCST 16(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 16(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+5
+	CMPQ             R11, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19619,7 +20266,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 20(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z10, Z25, Z18
-	CMPQ             R10, $+6
+	CMPQ             R11, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 24(AX), Z26, Z0
@@ -19631,7 +20278,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX), Z26, Z6
 	VFMADD231PS.BCST 24(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 24(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+7
+	CMPQ             R11, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19645,7 +20292,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 28(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z20, Z12, Z18
-	CMPQ             R10, $+8
+	CMPQ             R11, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 32(AX), Z26, Z0
@@ -19657,7 +20304,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX), Z26, Z6
 	VFMADD231PS.BCST 32(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 32(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+9
+	CMPQ             R11, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19671,7 +20318,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 36(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z19, Z11, Z18
-	CMPQ             R10, $+10
+	CMPQ             R11, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 40(AX), Z26, Z0
@@ -19683,7 +20330,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX), Z26, Z6
 	VFMADD231PS.BCST 40(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 40(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+11
+	CMPQ             R11, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19697,7 +20344,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 44(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z21, Z13, Z18
-	CMPQ             R10, $+12
+	CMPQ             R11, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 48(AX), Z26, Z0
@@ -19709,7 +20356,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX), Z26, Z6
 	VFMADD231PS.BCST 48(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 48(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+13
+	CMPQ             R11, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19723,7 +20370,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 52(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0x88, Z14, Z9, Z18
-	CMPQ             R10, $+14
+	CMPQ             R11, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z26
 	VFMADD231PS.BCST 56(AX), Z26, Z0
@@ -19735,7 +20382,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX), Z26, Z6
 	VFMADD231PS.BCST 56(BX)(CX*1), Z26, Z7
 	VFMADD231PS.BCST 56(BX)(CX*2), Z26, Z8
-	CMPQ             R10, $+15
+	CMPQ             R11, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z26
 	VANDPS           Z26, Z18, Z18
@@ -19749,7 +20396,7 @@ loop1:
 	VFMADD231PS.BCST 60(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 60(BX)(CX*2), Z18, Z8
 	VSHUFF32X4       $0xdd, Z16, Z22, Z16
-	CMPQ             R10, $+16
+	CMPQ             R11, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z18
 	VFMADD231PS.BCST 64(AX), Z18, Z0
@@ -19761,7 +20408,7 @@ loop1:
 	VFMADD231PS.BCST 64(BX), Z18, Z6
 	VFMADD231PS.BCST 64(BX)(CX*1), Z18, Z7
 	VFMADD231PS.BCST 64(BX)(CX*2), Z18, Z8
-	CMPQ             R10, $+17
+	CMPQ             R11, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z18
 	VANDPS           Z18, Z16, Z16
@@ -19775,7 +20422,7 @@ loop1:
 	VFMADD231PS.BCST 68(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 68(BX)(CX*2), Z16, Z8
 	VSHUFF32X4       $0xdd, Z15, Z24, Z15
-	CMPQ             R10, $+18
+	CMPQ             R11, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z16
 	VFMADD231PS.BCST 72(AX), Z16, Z0
@@ -19787,7 +20434,7 @@ loop1:
 	VFMADD231PS.BCST 72(BX), Z16, Z6
 	VFMADD231PS.BCST 72(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 72(BX)(CX*2), Z16, Z8
-	CMPQ             R10, $+19
+	CMPQ             R11, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z15, Z15
@@ -19801,7 +20448,7 @@ loop1:
 	VFMADD231PS.BCST 76(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 76(BX)(CX*2), Z15, Z8
 	VSHUFF32X4       $0xdd, Z17, Z23, Z15
-	CMPQ             R10, $+20
+	CMPQ             R11, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z16
 	VFMADD231PS.BCST 80(AX), Z16, Z0
@@ -19813,7 +20460,7 @@ loop1:
 	VFMADD231PS.BCST 80(BX), Z16, Z6
 	VFMADD231PS.BCST 80(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 80(BX)(CX*2), Z16, Z8
-	CMPQ             R10, $+21
+	CMPQ             R11, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z15, Z15
@@ -19827,7 +20474,7 @@ loop1:
 	VFMADD231PS.BCST 84(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 84(BX)(CX*2), Z15, Z8
 	VSHUFF32X4       $0xdd, Z10, Z25, Z10
-	CMPQ             R10, $+22
+	CMPQ             R11, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z15
 	VFMADD231PS.BCST 88(AX), Z15, Z0
@@ -19839,7 +20486,7 @@ loop1:
 	VFMADD231PS.BCST 88(BX), Z15, Z6
 	VFMADD231PS.BCST 88(BX)(CX*1), Z15, Z7
 	VFMADD231PS.BCST 88(BX)(CX*2), Z15, Z8
-	CMPQ             R10, $+23
+	CMPQ             R11, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z10, Z10
@@ -19853,7 +20500,7 @@ loop1:
 	VFMADD231PS.BCST 92(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 92(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z20, Z12, Z10
-	CMPQ             R10, $+24
+	CMPQ             R11, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z12
 	VFMADD231PS.BCST 96(AX), Z12, Z0
@@ -19865,7 +20512,7 @@ loop1:
 	VFMADD231PS.BCST 96(BX), Z12, Z6
 	VFMADD231PS.BCST 96(BX)(CX*1), Z12, Z7
 	VFMADD231PS.BCST 96(BX)(CX*2), Z12, Z8
-	CMPQ             R10, $+25
+	CMPQ             R11, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z10, Z10
@@ -19879,7 +20526,7 @@ loop1:
 	VFMADD231PS.BCST 100(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 100(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z19, Z11, Z10
-	CMPQ             R10, $+26
+	CMPQ             R11, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z11
 	VFMADD231PS.BCST 104(AX), Z11, Z0
@@ -19891,7 +20538,7 @@ loop1:
 	VFMADD231PS.BCST 104(BX), Z11, Z6
 	VFMADD231PS.BCST 104(BX)(CX*1), Z11, Z7
 	VFMADD231PS.BCST 104(BX)(CX*2), Z11, Z8
-	CMPQ             R10, $+27
+	CMPQ             R11, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z10, Z10
@@ -19905,7 +20552,7 @@ loop1:
 	VFMADD231PS.BCST 108(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 108(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z21, Z13, Z10
-	CMPQ             R10, $+28
+	CMPQ             R11, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z11
 	VFMADD231PS.BCST 112(AX), Z11, Z0
@@ -19917,7 +20564,7 @@ loop1:
 	VFMADD231PS.BCST 112(BX), Z11, Z6
 	VFMADD231PS.BCST 112(BX)(CX*1), Z11, Z7
 	VFMADD231PS.BCST 112(BX)(CX*2), Z11, Z8
-	CMPQ             R10, $+29
+	CMPQ             R11, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z10, Z10
@@ -19931,7 +20578,7 @@ loop1:
 	VFMADD231PS.BCST 116(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 116(BX)(CX*2), Z10, Z8
 	VSHUFF32X4       $0xdd, Z14, Z9, Z9
-	CMPQ             R10, $+30
+	CMPQ             R11, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z9, Z10
 	VFMADD231PS.BCST 120(AX), Z10, Z0
@@ -19943,7 +20590,7 @@ loop1:
 	VFMADD231PS.BCST 120(BX), Z10, Z6
 	VFMADD231PS.BCST 120(BX)(CX*1), Z10, Z7
 	VFMADD231PS.BCST 120(BX)(CX*2), Z10, Z8
-	CMPQ             R10, $+31
+	CMPQ             R11, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z10
 	VANDPS           Z10, Z9, Z9
@@ -19962,8 +20609,8 @@ done2:
 	ADDQ    $+128, DX
 	ADDQ    $+128, BX
 	ADDQ    $+64, SI
-	ADDQ    $-32, R10
-	CMPQ    R10, $+0
+	ADDQ    $-32, R11
+	CMPQ    R11, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -20006,9 +20653,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned10BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned10x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned10BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned10x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -20020,7 +20667,6 @@ TEXT ·turned10BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -20031,26 +20677,28 @@ TEXT ·turned10BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z10
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z10
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	VUNPCKLPS        Z12, Z10, Z14
 	VUNPCKHPS        Z12, Z10, Z10
 	VUNPCKLPS        Z13, Z11, Z12
@@ -20061,20 +20709,20 @@ loop1:
 	VUNPCKHPS        Z11, Z10, Z10
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	VUNPCKLPS        Z16, Z11, Z18
 	VUNPCKHPS        Z16, Z11, Z11
 	VUNPCKLPS        Z17, Z15, Z16
@@ -20085,20 +20733,20 @@ loop1:
 	VUNPCKHPS        Z15, Z11, Z11
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -20109,20 +20757,20 @@ loop1:
 	VUNPCKHPS        Z19, Z15, Z15
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z23
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z23
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z24
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z24
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	VUNPCKLPS        Z24, Z19, Z26
 	VUNPCKHPS        Z24, Z19, Z19
 	VUNPCKLPS        Z25, Z23, Z24
@@ -20159,7 +20807,7 @@ loop1:
 	VFMADD231PS.BCST (BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST (BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST (SI), Z27, Z9
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20174,7 +20822,7 @@ loop1:
 	VFMADD231PS.BCST 4(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 4(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z16, Z25, Z19
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 8(AX), Z27, Z0
@@ -20187,7 +20835,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 8(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 8(SI), Z27, Z9
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20202,7 +20850,7 @@ loop1:
 	VFMADD231PS.BCST 12(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 12(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z18, Z24, Z19
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 16(AX), Z27, Z0
@@ -20215,7 +20863,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 16(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 16(SI), Z27, Z9
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20230,7 +20878,7 @@ loop1:
 	VFMADD231PS.BCST 20(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 20(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z11, Z26, Z19
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 24(AX), Z27, Z0
@@ -20243,7 +20891,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 24(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 24(SI), Z27, Z9
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20258,7 +20906,7 @@ loop1:
 	VFMADD231PS.BCST 28(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 28(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z21, Z13, Z19
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 32(AX), Z27, Z0
@@ -20271,7 +20919,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 32(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 32(SI), Z27, Z9
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20286,7 +20934,7 @@ loop1:
 	VFMADD231PS.BCST 36(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 36(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z20, Z12, Z19
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 40(AX), Z27, Z0
@@ -20299,7 +20947,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 40(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 40(SI), Z27, Z9
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20314,7 +20962,7 @@ loop1:
 	VFMADD231PS.BCST 44(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 44(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z22, Z14, Z19
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 48(AX), Z27, Z0
@@ -20327,7 +20975,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 48(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 48(SI), Z27, Z9
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20342,7 +20990,7 @@ loop1:
 	VFMADD231PS.BCST 52(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 52(SI), Z19, Z9
 	VSHUFF32X4       $0x88, Z15, Z10, Z19
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z27
 	VFMADD231PS.BCST 56(AX), Z27, Z0
@@ -20355,7 +21003,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX)(CX*1), Z27, Z7
 	VFMADD231PS.BCST 56(BX)(CX*2), Z27, Z8
 	VFMADD231PS.BCST 56(SI), Z27, Z9
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z27
 	VANDPS           Z27, Z19, Z19
@@ -20370,7 +21018,7 @@ loop1:
 	VFMADD231PS.BCST 60(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 60(SI), Z19, Z9
 	VSHUFF32X4       $0xdd, Z17, Z23, Z17
-	CMPQ             R11, $+16
+	CMPQ             R12, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z19
 	VFMADD231PS.BCST 64(AX), Z19, Z0
@@ -20383,7 +21031,7 @@ loop1:
 	VFMADD231PS.BCST 64(BX)(CX*1), Z19, Z7
 	VFMADD231PS.BCST 64(BX)(CX*2), Z19, Z8
 	VFMADD231PS.BCST 64(SI), Z19, Z9
-	CMPQ             R11, $+17
+	CMPQ             R12, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z17, Z17
@@ -20398,7 +21046,7 @@ loop1:
 	VFMADD231PS.BCST 68(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 68(SI), Z17, Z9
 	VSHUFF32X4       $0xdd, Z16, Z25, Z16
-	CMPQ             R11, $+18
+	CMPQ             R12, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z17
 	VFMADD231PS.BCST 72(AX), Z17, Z0
@@ -20411,7 +21059,7 @@ loop1:
 	VFMADD231PS.BCST 72(BX)(CX*1), Z17, Z7
 	VFMADD231PS.BCST 72(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 72(SI), Z17, Z9
-	CMPQ             R11, $+19
+	CMPQ             R12, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z17
 	VANDPS           Z17, Z16, Z16
@@ -20426,7 +21074,7 @@ loop1:
 	VFMADD231PS.BCST 76(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 76(SI), Z16, Z9
 	VSHUFF32X4       $0xdd, Z18, Z24, Z16
-	CMPQ             R11, $+20
+	CMPQ             R12, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z16, Z17
 	VFMADD231PS.BCST 80(AX), Z17, Z0
@@ -20439,7 +21087,7 @@ loop1:
 	VFMADD231PS.BCST 80(BX)(CX*1), Z17, Z7
 	VFMADD231PS.BCST 80(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 80(SI), Z17, Z9
-	CMPQ             R11, $+21
+	CMPQ             R12, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z17
 	VANDPS           Z17, Z16, Z16
@@ -20454,7 +21102,7 @@ loop1:
 	VFMADD231PS.BCST 84(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 84(SI), Z16, Z9
 	VSHUFF32X4       $0xdd, Z11, Z26, Z11
-	CMPQ             R11, $+22
+	CMPQ             R12, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z16
 	VFMADD231PS.BCST 88(AX), Z16, Z0
@@ -20467,7 +21115,7 @@ loop1:
 	VFMADD231PS.BCST 88(BX)(CX*1), Z16, Z7
 	VFMADD231PS.BCST 88(BX)(CX*2), Z16, Z8
 	VFMADD231PS.BCST 88(SI), Z16, Z9
-	CMPQ             R11, $+23
+	CMPQ             R12, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z11, Z11
@@ -20482,7 +21130,7 @@ loop1:
 	VFMADD231PS.BCST 92(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 92(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z21, Z13, Z11
-	CMPQ             R11, $+24
+	CMPQ             R12, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z13
 	VFMADD231PS.BCST 96(AX), Z13, Z0
@@ -20495,7 +21143,7 @@ loop1:
 	VFMADD231PS.BCST 96(BX)(CX*1), Z13, Z7
 	VFMADD231PS.BCST 96(BX)(CX*2), Z13, Z8
 	VFMADD231PS.BCST 96(SI), Z13, Z9
-	CMPQ             R11, $+25
+	CMPQ             R12, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z11, Z11
@@ -20510,7 +21158,7 @@ loop1:
 	VFMADD231PS.BCST 100(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 100(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z20, Z12, Z11
-	CMPQ             R11, $+26
+	CMPQ             R12, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z12
 	VFMADD231PS.BCST 104(AX), Z12, Z0
@@ -20523,7 +21171,7 @@ loop1:
 	VFMADD231PS.BCST 104(BX)(CX*1), Z12, Z7
 	VFMADD231PS.BCST 104(BX)(CX*2), Z12, Z8
 	VFMADD231PS.BCST 104(SI), Z12, Z9
-	CMPQ             R11, $+27
+	CMPQ             R12, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z11, Z11
@@ -20538,7 +21186,7 @@ loop1:
 	VFMADD231PS.BCST 108(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 108(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z22, Z14, Z11
-	CMPQ             R11, $+28
+	CMPQ             R12, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z12
 	VFMADD231PS.BCST 112(AX), Z12, Z0
@@ -20551,7 +21199,7 @@ loop1:
 	VFMADD231PS.BCST 112(BX)(CX*1), Z12, Z7
 	VFMADD231PS.BCST 112(BX)(CX*2), Z12, Z8
 	VFMADD231PS.BCST 112(SI), Z12, Z9
-	CMPQ             R11, $+29
+	CMPQ             R12, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z11, Z11
@@ -20566,7 +21214,7 @@ loop1:
 	VFMADD231PS.BCST 116(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 116(SI), Z11, Z9
 	VSHUFF32X4       $0xdd, Z15, Z10, Z10
-	CMPQ             R11, $+30
+	CMPQ             R12, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z10, Z11
 	VFMADD231PS.BCST 120(AX), Z11, Z0
@@ -20579,7 +21227,7 @@ loop1:
 	VFMADD231PS.BCST 120(BX)(CX*1), Z11, Z7
 	VFMADD231PS.BCST 120(BX)(CX*2), Z11, Z8
 	VFMADD231PS.BCST 120(SI), Z11, Z9
-	CMPQ             R11, $+31
+	CMPQ             R12, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z11
 	VANDPS           Z11, Z10, Z10
@@ -20600,8 +21248,8 @@ done2:
 	ADDQ    $+128, BX
 	ADDQ    $+128, SI
 	ADDQ    $+64, DI
-	ADDQ    $-32, R11
-	CMPQ    R11, $+0
+	ADDQ    $-32, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -20648,9 +21296,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned11BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned11x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned11BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned11x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -20662,7 +21310,6 @@ TEXT ·turned11BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -20674,26 +21321,28 @@ TEXT ·turned11BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z11
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z11
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z14
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z14
+	ADDQ             R8, R13
 	VUNPCKLPS        Z13, Z11, Z15
 	VUNPCKHPS        Z13, Z11, Z11
 	VUNPCKLPS        Z14, Z12, Z13
@@ -20704,20 +21353,20 @@ loop1:
 	VUNPCKHPS        Z12, Z11, Z11
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z18
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z18
+	ADDQ             R8, R13
 	VUNPCKLPS        Z17, Z12, Z19
 	VUNPCKHPS        Z17, Z12, Z12
 	VUNPCKLPS        Z18, Z16, Z17
@@ -20728,20 +21377,20 @@ loop1:
 	VUNPCKHPS        Z16, Z12, Z12
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z16
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z16
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z22
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z22
+	ADDQ             R8, R13
 	VUNPCKLPS        Z21, Z16, Z23
 	VUNPCKHPS        Z21, Z16, Z16
 	VUNPCKLPS        Z22, Z20, Z21
@@ -20752,20 +21401,20 @@ loop1:
 	VUNPCKHPS        Z20, Z16, Z16
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z20
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z20
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z24
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z24
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z26
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z26
+	ADDQ             R8, R13
 	VUNPCKLPS        Z25, Z20, Z27
 	VUNPCKHPS        Z25, Z20, Z20
 	VUNPCKLPS        Z26, Z24, Z25
@@ -20803,7 +21452,7 @@ loop1:
 	VFMADD231PS.BCST (BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST (SI), Z28, Z9
 	VFMADD231PS.BCST (SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20819,7 +21468,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI), Z20, Z9
 	VFMADD231PS.BCST 4(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z17, Z26, Z20
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 8(AX), Z28, Z0
@@ -20833,7 +21482,7 @@ loop1:
 	VFMADD231PS.BCST 8(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 8(SI), Z28, Z9
 	VFMADD231PS.BCST 8(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20849,7 +21498,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI), Z20, Z9
 	VFMADD231PS.BCST 12(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z19, Z25, Z20
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 16(AX), Z28, Z0
@@ -20863,7 +21512,7 @@ loop1:
 	VFMADD231PS.BCST 16(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 16(SI), Z28, Z9
 	VFMADD231PS.BCST 16(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20879,7 +21528,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI), Z20, Z9
 	VFMADD231PS.BCST 20(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z12, Z27, Z20
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 24(AX), Z28, Z0
@@ -20893,7 +21542,7 @@ loop1:
 	VFMADD231PS.BCST 24(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 24(SI), Z28, Z9
 	VFMADD231PS.BCST 24(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20909,7 +21558,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI), Z20, Z9
 	VFMADD231PS.BCST 28(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z22, Z14, Z20
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 32(AX), Z28, Z0
@@ -20923,7 +21572,7 @@ loop1:
 	VFMADD231PS.BCST 32(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 32(SI), Z28, Z9
 	VFMADD231PS.BCST 32(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20939,7 +21588,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI), Z20, Z9
 	VFMADD231PS.BCST 36(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z21, Z13, Z20
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 40(AX), Z28, Z0
@@ -20953,7 +21602,7 @@ loop1:
 	VFMADD231PS.BCST 40(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 40(SI), Z28, Z9
 	VFMADD231PS.BCST 40(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20969,7 +21618,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI), Z20, Z9
 	VFMADD231PS.BCST 44(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z23, Z15, Z20
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 48(AX), Z28, Z0
@@ -20983,7 +21632,7 @@ loop1:
 	VFMADD231PS.BCST 48(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 48(SI), Z28, Z9
 	VFMADD231PS.BCST 48(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -20999,7 +21648,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI), Z20, Z9
 	VFMADD231PS.BCST 52(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0x88, Z16, Z11, Z20
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z28
 	VFMADD231PS.BCST 56(AX), Z28, Z0
@@ -21013,7 +21662,7 @@ loop1:
 	VFMADD231PS.BCST 56(BX)(CX*2), Z28, Z8
 	VFMADD231PS.BCST 56(SI), Z28, Z9
 	VFMADD231PS.BCST 56(SI)(CX*1), Z28, Z10
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z28
 	VANDPS           Z28, Z20, Z20
@@ -21029,7 +21678,7 @@ loop1:
 	VFMADD231PS.BCST 60(SI), Z20, Z9
 	VFMADD231PS.BCST 60(SI)(CX*1), Z20, Z10
 	VSHUFF32X4       $0xdd, Z18, Z24, Z18
-	CMPQ             R11, $+16
+	CMPQ             R12, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z20
 	VFMADD231PS.BCST 64(AX), Z20, Z0
@@ -21043,7 +21692,7 @@ loop1:
 	VFMADD231PS.BCST 64(BX)(CX*2), Z20, Z8
 	VFMADD231PS.BCST 64(SI), Z20, Z9
 	VFMADD231PS.BCST 64(SI)(CX*1), Z20, Z10
-	CMPQ             R11, $+17
+	CMPQ             R12, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z18, Z18
@@ -21059,7 +21708,7 @@ loop1:
 	VFMADD231PS.BCST 68(SI), Z18, Z9
 	VFMADD231PS.BCST 68(SI)(CX*1), Z18, Z10
 	VSHUFF32X4       $0xdd, Z17, Z26, Z17
-	CMPQ             R11, $+18
+	CMPQ             R12, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z18
 	VFMADD231PS.BCST 72(AX), Z18, Z0
@@ -21073,7 +21722,7 @@ loop1:
 	VFMADD231PS.BCST 72(BX)(CX*2), Z18, Z8
 	VFMADD231PS.BCST 72(SI), Z18, Z9
 	VFMADD231PS.BCST 72(SI)(CX*1), Z18, Z10
-	CMPQ             R11, $+19
+	CMPQ             R12, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z18
 	VANDPS           Z18, Z17, Z17
@@ -21089,7 +21738,7 @@ loop1:
 	VFMADD231PS.BCST 76(SI), Z17, Z9
 	VFMADD231PS.BCST 76(SI)(CX*1), Z17, Z10
 	VSHUFF32X4       $0xdd, Z19, Z25, Z17
-	CMPQ             R11, $+20
+	CMPQ             R12, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z17, Z18
 	VFMADD231PS.BCST 80(AX), Z18, Z0
@@ -21103,7 +21752,7 @@ loop1:
 	VFMADD231PS.BCST 80(BX)(CX*2), Z18, Z8
 	VFMADD231PS.BCST 80(SI), Z18, Z9
 	VFMADD231PS.BCST 80(SI)(CX*1), Z18, Z10
-	CMPQ             R11, $+21
+	CMPQ             R12, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z18
 	VANDPS           Z18, Z17, Z17
@@ -21119,7 +21768,7 @@ loop1:
 	VFMADD231PS.BCST 84(SI), Z17, Z9
 	VFMADD231PS.BCST 84(SI)(CX*1), Z17, Z10
 	VSHUFF32X4       $0xdd, Z12, Z27, Z12
-	CMPQ             R11, $+22
+	CMPQ             R12, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z17
 	VFMADD231PS.BCST 88(AX), Z17, Z0
@@ -21133,7 +21782,7 @@ loop1:
 	VFMADD231PS.BCST 88(BX)(CX*2), Z17, Z8
 	VFMADD231PS.BCST 88(SI), Z17, Z9
 	VFMADD231PS.BCST 88(SI)(CX*1), Z17, Z10
-	CMPQ             R11, $+23
+	CMPQ             R12, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z17
 	VANDPS           Z17, Z12, Z12
@@ -21149,7 +21798,7 @@ loop1:
 	VFMADD231PS.BCST 92(SI), Z12, Z9
 	VFMADD231PS.BCST 92(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z22, Z14, Z12
-	CMPQ             R11, $+24
+	CMPQ             R12, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z14
 	VFMADD231PS.BCST 96(AX), Z14, Z0
@@ -21163,7 +21812,7 @@ loop1:
 	VFMADD231PS.BCST 96(BX)(CX*2), Z14, Z8
 	VFMADD231PS.BCST 96(SI), Z14, Z9
 	VFMADD231PS.BCST 96(SI)(CX*1), Z14, Z10
-	CMPQ             R11, $+25
+	CMPQ             R12, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z12, Z12
@@ -21179,7 +21828,7 @@ loop1:
 	VFMADD231PS.BCST 100(SI), Z12, Z9
 	VFMADD231PS.BCST 100(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z21, Z13, Z12
-	CMPQ             R11, $+26
+	CMPQ             R12, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z13
 	VFMADD231PS.BCST 104(AX), Z13, Z0
@@ -21193,7 +21842,7 @@ loop1:
 	VFMADD231PS.BCST 104(BX)(CX*2), Z13, Z8
 	VFMADD231PS.BCST 104(SI), Z13, Z9
 	VFMADD231PS.BCST 104(SI)(CX*1), Z13, Z10
-	CMPQ             R11, $+27
+	CMPQ             R12, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z12, Z12
@@ -21209,7 +21858,7 @@ loop1:
 	VFMADD231PS.BCST 108(SI), Z12, Z9
 	VFMADD231PS.BCST 108(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z23, Z15, Z12
-	CMPQ             R11, $+28
+	CMPQ             R12, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z13
 	VFMADD231PS.BCST 112(AX), Z13, Z0
@@ -21223,7 +21872,7 @@ loop1:
 	VFMADD231PS.BCST 112(BX)(CX*2), Z13, Z8
 	VFMADD231PS.BCST 112(SI), Z13, Z9
 	VFMADD231PS.BCST 112(SI)(CX*1), Z13, Z10
-	CMPQ             R11, $+29
+	CMPQ             R12, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z12, Z12
@@ -21239,7 +21888,7 @@ loop1:
 	VFMADD231PS.BCST 116(SI), Z12, Z9
 	VFMADD231PS.BCST 116(SI)(CX*1), Z12, Z10
 	VSHUFF32X4       $0xdd, Z16, Z11, Z11
-	CMPQ             R11, $+30
+	CMPQ             R12, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z11, Z12
 	VFMADD231PS.BCST 120(AX), Z12, Z0
@@ -21253,7 +21902,7 @@ loop1:
 	VFMADD231PS.BCST 120(BX)(CX*2), Z12, Z8
 	VFMADD231PS.BCST 120(SI), Z12, Z9
 	VFMADD231PS.BCST 120(SI)(CX*1), Z12, Z10
-	CMPQ             R11, $+31
+	CMPQ             R12, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z12
 	VANDPS           Z12, Z11, Z11
@@ -21275,8 +21924,8 @@ done2:
 	ADDQ    $+128, BX
 	ADDQ    $+128, SI
 	ADDQ    $+64, DI
-	ADDQ    $-32, R11
-	CMPQ    R11, $+0
+	ADDQ    $-32, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -21327,9 +21976,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned12BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned12x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned12BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned12x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -21341,7 +21990,6 @@ TEXT ·turned12BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), DI
 	MOVQ         wRow+40(FP), R8
 	MOVQ         ahead+56(FP), R9
-	MOVQ         pace+64(FP), R10
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -21354,26 +22002,28 @@ TEXT ·turned12BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
-	MOVQ         k+48(FP), R11
+	MOVQ         apart+64(FP), R10
+	MOVQ         back+72(FP), R11
+	MOVQ         k+48(FP), R12
 
 loop1:
-	MOVQ             DI, R12
+	MOVQ             DI, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z12
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z12
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z14
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z14
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z15
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z15
+	ADDQ             R8, R13
 	VUNPCKLPS        Z14, Z12, Z16
 	VUNPCKHPS        Z14, Z12, Z12
 	VUNPCKLPS        Z15, Z13, Z14
@@ -21384,20 +22034,20 @@ loop1:
 	VUNPCKHPS        Z13, Z12, Z12
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z13
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z13
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z18
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z18
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z19
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z19
+	ADDQ             R8, R13
 	VUNPCKLPS        Z18, Z13, Z20
 	VUNPCKHPS        Z18, Z13, Z13
 	VUNPCKLPS        Z19, Z17, Z18
@@ -21408,20 +22058,20 @@ loop1:
 	VUNPCKHPS        Z17, Z13, Z13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z17
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z17
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z22
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z22
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z23
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z23
+	ADDQ             R8, R13
 	VUNPCKLPS        Z22, Z17, Z24
 	VUNPCKHPS        Z22, Z17, Z17
 	VUNPCKLPS        Z23, Z21, Z22
@@ -21432,20 +22082,20 @@ loop1:
 	VUNPCKHPS        Z21, Z17, Z17
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z21
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z21
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z25
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z25
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
 	ADDQ             R10, R9
-	VMOVUPS          (R12), Z26
-	ADDQ             R8, R12
+	VMOVUPS          (R13), Z26
+	ADDQ             R8, R13
 	PREFETCHT1       (R9)
-	ADDQ             R10, R9
-	VMOVUPS          (R12), Z27
-	ADDQ             R8, R12
+	ADDQ             R11, R9
+	VMOVUPS          (R13), Z27
+	ADDQ             R8, R13
 	VUNPCKLPS        Z26, Z21, Z28
 	VUNPCKHPS        Z26, Z21, Z21
 	VUNPCKLPS        Z27, Z25, Z26
@@ -21484,7 +22134,7 @@ loop1:
 	VFMADD231PS.BCST (SI), Z29, Z9
 	VFMADD231PS.BCST (SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST (SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+1
+	CMPQ             R12, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21501,7 +22151,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 4(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z18, Z27, Z21
-	CMPQ             R11, $+2
+	CMPQ             R12, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 8(AX), Z29, Z0
@@ -21516,7 +22166,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI), Z29, Z9
 	VFMADD231PS.BCST 8(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 8(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+3
+	CMPQ             R12, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21533,7 +22183,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 12(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z20, Z26, Z21
-	CMPQ             R11, $+4
+	CMPQ             R12, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 16(AX), Z29, Z0
@@ -21548,7 +22198,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI), Z29, Z9
 	VFMADD231PS.BCST 16(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 16(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+5
+	CMPQ             R12, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21565,7 +22215,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 20(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z13, Z28, Z21
-	CMPQ             R11, $+6
+	CMPQ             R12, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 24(AX), Z29, Z0
@@ -21580,7 +22230,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI), Z29, Z9
 	VFMADD231PS.BCST 24(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 24(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+7
+	CMPQ             R12, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21597,7 +22247,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 28(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z23, Z15, Z21
-	CMPQ             R11, $+8
+	CMPQ             R12, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 32(AX), Z29, Z0
@@ -21612,7 +22262,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI), Z29, Z9
 	VFMADD231PS.BCST 32(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 32(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+9
+	CMPQ             R12, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21629,7 +22279,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 36(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z22, Z14, Z21
-	CMPQ             R11, $+10
+	CMPQ             R12, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 40(AX), Z29, Z0
@@ -21644,7 +22294,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI), Z29, Z9
 	VFMADD231PS.BCST 40(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 40(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+11
+	CMPQ             R12, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21661,7 +22311,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 44(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z24, Z16, Z21
-	CMPQ             R11, $+12
+	CMPQ             R12, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 48(AX), Z29, Z0
@@ -21676,7 +22326,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI), Z29, Z9
 	VFMADD231PS.BCST 48(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 48(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+13
+	CMPQ             R12, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21693,7 +22343,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 52(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0x88, Z17, Z12, Z21
-	CMPQ             R11, $+14
+	CMPQ             R12, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z29
 	VFMADD231PS.BCST 56(AX), Z29, Z0
@@ -21708,7 +22358,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI), Z29, Z9
 	VFMADD231PS.BCST 56(SI)(CX*1), Z29, Z10
 	VFMADD231PS.BCST 56(SI)(CX*2), Z29, Z11
-	CMPQ             R11, $+15
+	CMPQ             R12, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z29
 	VANDPS           Z29, Z21, Z21
@@ -21725,7 +22375,7 @@ loop1:
 	VFMADD231PS.BCST 60(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 60(SI)(CX*2), Z21, Z11
 	VSHUFF32X4       $0xdd, Z19, Z25, Z19
-	CMPQ             R11, $+16
+	CMPQ             R12, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z21
 	VFMADD231PS.BCST 64(AX), Z21, Z0
@@ -21740,7 +22390,7 @@ loop1:
 	VFMADD231PS.BCST 64(SI), Z21, Z9
 	VFMADD231PS.BCST 64(SI)(CX*1), Z21, Z10
 	VFMADD231PS.BCST 64(SI)(CX*2), Z21, Z11
-	CMPQ             R11, $+17
+	CMPQ             R12, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z19, Z19
@@ -21757,7 +22407,7 @@ loop1:
 	VFMADD231PS.BCST 68(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 68(SI)(CX*2), Z19, Z11
 	VSHUFF32X4       $0xdd, Z18, Z27, Z18
-	CMPQ             R11, $+18
+	CMPQ             R12, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z19
 	VFMADD231PS.BCST 72(AX), Z19, Z0
@@ -21772,7 +22422,7 @@ loop1:
 	VFMADD231PS.BCST 72(SI), Z19, Z9
 	VFMADD231PS.BCST 72(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 72(SI)(CX*2), Z19, Z11
-	CMPQ             R11, $+19
+	CMPQ             R12, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z18, Z18
@@ -21789,7 +22439,7 @@ loop1:
 	VFMADD231PS.BCST 76(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 76(SI)(CX*2), Z18, Z11
 	VSHUFF32X4       $0xdd, Z20, Z26, Z18
-	CMPQ             R11, $+20
+	CMPQ             R12, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z18, Z19
 	VFMADD231PS.BCST 80(AX), Z19, Z0
@@ -21804,7 +22454,7 @@ loop1:
 	VFMADD231PS.BCST 80(SI), Z19, Z9
 	VFMADD231PS.BCST 80(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 80(SI)(CX*2), Z19, Z11
-	CMPQ             R11, $+21
+	CMPQ             R12, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z18, Z18
@@ -21821,7 +22471,7 @@ loop1:
 	VFMADD231PS.BCST 84(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 84(SI)(CX*2), Z18, Z11
 	VSHUFF32X4       $0xdd, Z13, Z28, Z13
-	CMPQ             R11, $+22
+	CMPQ             R12, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z18
 	VFMADD231PS.BCST 88(AX), Z18, Z0
@@ -21836,7 +22486,7 @@ loop1:
 	VFMADD231PS.BCST 88(SI), Z18, Z9
 	VFMADD231PS.BCST 88(SI)(CX*1), Z18, Z10
 	VFMADD231PS.BCST 88(SI)(CX*2), Z18, Z11
-	CMPQ             R11, $+23
+	CMPQ             R12, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z18
 	VANDPS           Z18, Z13, Z13
@@ -21853,7 +22503,7 @@ loop1:
 	VFMADD231PS.BCST 92(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 92(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z23, Z15, Z13
-	CMPQ             R11, $+24
+	CMPQ             R12, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z15
 	VFMADD231PS.BCST 96(AX), Z15, Z0
@@ -21868,7 +22518,7 @@ loop1:
 	VFMADD231PS.BCST 96(SI), Z15, Z9
 	VFMADD231PS.BCST 96(SI)(CX*1), Z15, Z10
 	VFMADD231PS.BCST 96(SI)(CX*2), Z15, Z11
-	CMPQ             R11, $+25
+	CMPQ             R12, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z13, Z13
@@ -21885,7 +22535,7 @@ loop1:
 	VFMADD231PS.BCST 100(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 100(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z22, Z14, Z13
-	CMPQ             R11, $+26
+	CMPQ             R12, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z14
 	VFMADD231PS.BCST 104(AX), Z14, Z0
@@ -21900,7 +22550,7 @@ loop1:
 	VFMADD231PS.BCST 104(SI), Z14, Z9
 	VFMADD231PS.BCST 104(SI)(CX*1), Z14, Z10
 	VFMADD231PS.BCST 104(SI)(CX*2), Z14, Z11
-	CMPQ             R11, $+27
+	CMPQ             R12, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z13, Z13
@@ -21917,7 +22567,7 @@ loop1:
 	VFMADD231PS.BCST 108(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 108(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z24, Z16, Z13
-	CMPQ             R11, $+28
+	CMPQ             R12, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z14
 	VFMADD231PS.BCST 112(AX), Z14, Z0
@@ -21932,7 +22582,7 @@ loop1:
 	VFMADD231PS.BCST 112(SI), Z14, Z9
 	VFMADD231PS.BCST 112(SI)(CX*1), Z14, Z10
 	VFMADD231PS.BCST 112(SI)(CX*2), Z14, Z11
-	CMPQ             R11, $+29
+	CMPQ             R12, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z13, Z13
@@ -21949,7 +22599,7 @@ loop1:
 	VFMADD231PS.BCST 116(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 116(SI)(CX*2), Z13, Z11
 	VSHUFF32X4       $0xdd, Z17, Z12, Z12
-	CMPQ             R11, $+30
+	CMPQ             R12, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z12, Z13
 	VFMADD231PS.BCST 120(AX), Z13, Z0
@@ -21964,7 +22614,7 @@ loop1:
 	VFMADD231PS.BCST 120(SI), Z13, Z9
 	VFMADD231PS.BCST 120(SI)(CX*1), Z13, Z10
 	VFMADD231PS.BCST 120(SI)(CX*2), Z13, Z11
-	CMPQ             R11, $+31
+	CMPQ             R12, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z13
 	VANDPS           Z13, Z12, Z12
@@ -21987,8 +22637,8 @@ done2:
 	ADDQ    $+128, BX
 	ADDQ    $+128, SI
 	ADDQ    $+64, DI
-	ADDQ    $-32, R11
-	CMPQ    R11, $+0
+	ADDQ    $-32, R12
+	CMPQ    R12, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -22043,9 +22693,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned13BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned13x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned13BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned13x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -22059,7 +22709,6 @@ TEXT ·turned13BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), R8
 	MOVQ         wRow+40(FP), R9
 	MOVQ         ahead+56(FP), R10
-	MOVQ         pace+64(FP), R11
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -22073,26 +22722,28 @@ TEXT ·turned13BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
 	VPBROADCASTD constants<>+0(SB), Z12
-	MOVQ         k+48(FP), R12
+	MOVQ         apart+64(FP), R11
+	MOVQ         back+72(FP), R12
+	MOVQ         k+48(FP), R13
 
 loop1:
-	MOVQ             R8, R13
+	MOVQ             R8, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z13
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z13
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z16
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z16
+	ADDQ             R9, R14
 	VUNPCKLPS        Z15, Z13, Z17
 	VUNPCKHPS        Z15, Z13, Z13
 	VUNPCKLPS        Z16, Z14, Z15
@@ -22103,20 +22754,20 @@ loop1:
 	VUNPCKHPS        Z14, Z13, Z13
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z18
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z18
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z20
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z20
+	ADDQ             R9, R14
 	VUNPCKLPS        Z19, Z14, Z21
 	VUNPCKHPS        Z19, Z14, Z14
 	VUNPCKLPS        Z20, Z18, Z19
@@ -22127,20 +22778,20 @@ loop1:
 	VUNPCKHPS        Z18, Z14, Z14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z18
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z18
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z22
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z22
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z24
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z24
+	ADDQ             R9, R14
 	VUNPCKLPS        Z23, Z18, Z25
 	VUNPCKHPS        Z23, Z18, Z18
 	VUNPCKLPS        Z24, Z22, Z23
@@ -22151,20 +22802,20 @@ loop1:
 	VUNPCKHPS        Z22, Z18, Z18
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z22
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z22
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z26
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z26
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z27
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z27
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z28
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z28
+	ADDQ             R9, R14
 	VUNPCKLPS        Z27, Z22, Z29
 	VUNPCKHPS        Z27, Z22, Z22
 	VUNPCKLPS        Z28, Z26, Z27
@@ -22204,7 +22855,7 @@ loop1:
 	VFMADD231PS.BCST (SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST (SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST (DI), Z30, Z12
-	CMPQ             R12, $+1
+	CMPQ             R13, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22222,7 +22873,7 @@ loop1:
 	VFMADD231PS.BCST 4(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 4(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z19, Z28, Z22
-	CMPQ             R12, $+2
+	CMPQ             R13, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 8(AX), Z30, Z0
@@ -22238,7 +22889,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 8(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 8(DI), Z30, Z12
-	CMPQ             R12, $+3
+	CMPQ             R13, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22256,7 +22907,7 @@ loop1:
 	VFMADD231PS.BCST 12(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 12(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z21, Z27, Z22
-	CMPQ             R12, $+4
+	CMPQ             R13, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 16(AX), Z30, Z0
@@ -22272,7 +22923,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 16(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 16(DI), Z30, Z12
-	CMPQ             R12, $+5
+	CMPQ             R13, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22290,7 +22941,7 @@ loop1:
 	VFMADD231PS.BCST 20(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 20(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z14, Z29, Z22
-	CMPQ             R12, $+6
+	CMPQ             R13, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 24(AX), Z30, Z0
@@ -22306,7 +22957,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 24(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 24(DI), Z30, Z12
-	CMPQ             R12, $+7
+	CMPQ             R13, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22324,7 +22975,7 @@ loop1:
 	VFMADD231PS.BCST 28(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 28(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z24, Z16, Z22
-	CMPQ             R12, $+8
+	CMPQ             R13, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 32(AX), Z30, Z0
@@ -22340,7 +22991,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 32(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 32(DI), Z30, Z12
-	CMPQ             R12, $+9
+	CMPQ             R13, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22358,7 +23009,7 @@ loop1:
 	VFMADD231PS.BCST 36(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 36(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z23, Z15, Z22
-	CMPQ             R12, $+10
+	CMPQ             R13, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 40(AX), Z30, Z0
@@ -22374,7 +23025,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 40(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 40(DI), Z30, Z12
-	CMPQ             R12, $+11
+	CMPQ             R13, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22392,7 +23043,7 @@ loop1:
 	VFMADD231PS.BCST 44(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 44(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z25, Z17, Z22
-	CMPQ             R12, $+12
+	CMPQ             R13, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 48(AX), Z30, Z0
@@ -22408,7 +23059,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 48(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 48(DI), Z30, Z12
-	CMPQ             R12, $+13
+	CMPQ             R13, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22426,7 +23077,7 @@ loop1:
 	VFMADD231PS.BCST 52(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 52(DI), Z22, Z12
 	VSHUFF32X4       $0x88, Z18, Z13, Z22
-	CMPQ             R12, $+14
+	CMPQ             R13, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z22, Z30
 	VFMADD231PS.BCST 56(AX), Z30, Z0
@@ -22442,7 +23093,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI)(CX*1), Z30, Z10
 	VFMADD231PS.BCST 56(SI)(CX*2), Z30, Z11
 	VFMADD231PS.BCST 56(DI), Z30, Z12
-	CMPQ             R12, $+15
+	CMPQ             R13, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z30
 	VANDPS           Z30, Z22, Z22
@@ -22460,7 +23111,7 @@ loop1:
 	VFMADD231PS.BCST 60(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 60(DI), Z22, Z12
 	VSHUFF32X4       $0xdd, Z20, Z26, Z20
-	CMPQ             R12, $+16
+	CMPQ             R13, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z22
 	VFMADD231PS.BCST 64(AX), Z22, Z0
@@ -22476,7 +23127,7 @@ loop1:
 	VFMADD231PS.BCST 64(SI)(CX*1), Z22, Z10
 	VFMADD231PS.BCST 64(SI)(CX*2), Z22, Z11
 	VFMADD231PS.BCST 64(DI), Z22, Z12
-	CMPQ             R12, $+17
+	CMPQ             R13, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z22
 	VANDPS           Z22, Z20, Z20
@@ -22494,7 +23145,7 @@ loop1:
 	VFMADD231PS.BCST 68(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 68(DI), Z20, Z12
 	VSHUFF32X4       $0xdd, Z19, Z28, Z19
-	CMPQ             R12, $+18
+	CMPQ             R13, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z20
 	VFMADD231PS.BCST 72(AX), Z20, Z0
@@ -22510,7 +23161,7 @@ loop1:
 	VFMADD231PS.BCST 72(SI)(CX*1), Z20, Z10
 	VFMADD231PS.BCST 72(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 72(DI), Z20, Z12
-	CMPQ             R12, $+19
+	CMPQ             R13, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z19, Z19
@@ -22528,7 +23179,7 @@ loop1:
 	VFMADD231PS.BCST 76(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 76(DI), Z19, Z12
 	VSHUFF32X4       $0xdd, Z21, Z27, Z19
-	CMPQ             R12, $+20
+	CMPQ             R13, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z19, Z20
 	VFMADD231PS.BCST 80(AX), Z20, Z0
@@ -22544,7 +23195,7 @@ loop1:
 	VFMADD231PS.BCST 80(SI)(CX*1), Z20, Z10
 	VFMADD231PS.BCST 80(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 80(DI), Z20, Z12
-	CMPQ             R12, $+21
+	CMPQ             R13, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z19, Z19
@@ -22562,7 +23213,7 @@ loop1:
 	VFMADD231PS.BCST 84(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 84(DI), Z19, Z12
 	VSHUFF32X4       $0xdd, Z14, Z29, Z14
-	CMPQ             R12, $+22
+	CMPQ             R13, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z19
 	VFMADD231PS.BCST 88(AX), Z19, Z0
@@ -22578,7 +23229,7 @@ loop1:
 	VFMADD231PS.BCST 88(SI)(CX*1), Z19, Z10
 	VFMADD231PS.BCST 88(SI)(CX*2), Z19, Z11
 	VFMADD231PS.BCST 88(DI), Z19, Z12
-	CMPQ             R12, $+23
+	CMPQ             R13, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z19
 	VANDPS           Z19, Z14, Z14
@@ -22596,7 +23247,7 @@ loop1:
 	VFMADD231PS.BCST 92(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 92(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z24, Z16, Z14
-	CMPQ             R12, $+24
+	CMPQ             R13, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z16
 	VFMADD231PS.BCST 96(AX), Z16, Z0
@@ -22612,7 +23263,7 @@ loop1:
 	VFMADD231PS.BCST 96(SI)(CX*1), Z16, Z10
 	VFMADD231PS.BCST 96(SI)(CX*2), Z16, Z11
 	VFMADD231PS.BCST 96(DI), Z16, Z12
-	CMPQ             R12, $+25
+	CMPQ             R13, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z14, Z14
@@ -22630,7 +23281,7 @@ loop1:
 	VFMADD231PS.BCST 100(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 100(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z23, Z15, Z14
-	CMPQ             R12, $+26
+	CMPQ             R13, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z15
 	VFMADD231PS.BCST 104(AX), Z15, Z0
@@ -22646,7 +23297,7 @@ loop1:
 	VFMADD231PS.BCST 104(SI)(CX*1), Z15, Z10
 	VFMADD231PS.BCST 104(SI)(CX*2), Z15, Z11
 	VFMADD231PS.BCST 104(DI), Z15, Z12
-	CMPQ             R12, $+27
+	CMPQ             R13, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z14, Z14
@@ -22664,7 +23315,7 @@ loop1:
 	VFMADD231PS.BCST 108(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 108(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z25, Z17, Z14
-	CMPQ             R12, $+28
+	CMPQ             R13, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z15
 	VFMADD231PS.BCST 112(AX), Z15, Z0
@@ -22680,7 +23331,7 @@ loop1:
 	VFMADD231PS.BCST 112(SI)(CX*1), Z15, Z10
 	VFMADD231PS.BCST 112(SI)(CX*2), Z15, Z11
 	VFMADD231PS.BCST 112(DI), Z15, Z12
-	CMPQ             R12, $+29
+	CMPQ             R13, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z14, Z14
@@ -22698,7 +23349,7 @@ loop1:
 	VFMADD231PS.BCST 116(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 116(DI), Z14, Z12
 	VSHUFF32X4       $0xdd, Z18, Z13, Z13
-	CMPQ             R12, $+30
+	CMPQ             R13, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z13, Z14
 	VFMADD231PS.BCST 120(AX), Z14, Z0
@@ -22714,7 +23365,7 @@ loop1:
 	VFMADD231PS.BCST 120(SI)(CX*1), Z14, Z10
 	VFMADD231PS.BCST 120(SI)(CX*2), Z14, Z11
 	VFMADD231PS.BCST 120(DI), Z14, Z12
-	CMPQ             R12, $+31
+	CMPQ             R13, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z14
 	VANDPS           Z14, Z13, Z13
@@ -22739,8 +23390,8 @@ done2:
 	ADDQ    $+128, SI
 	ADDQ    $+128, DI
 	ADDQ    $+64, R8
-	ADDQ    $-32, R12
-	CMPQ    R12, $+0
+	ADDQ    $-32, R13
+	CMPQ    R13, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -22799,9 +23450,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func turned14BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, pace uintptr)
+// func turned14x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·turned14BF16AVX512(SB), NOSPLIT, $0-72
+TEXT ·turned14x1BF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -22815,7 +23466,6 @@ TEXT ·turned14BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         w+16(FP), R8
 	MOVQ         wRow+40(FP), R9
 	MOVQ         ahead+56(FP), R10
-	MOVQ         pace+64(FP), R11
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -22830,26 +23480,28 @@ TEXT ·turned14BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z11
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
-	MOVQ         k+48(FP), R12
+	MOVQ         apart+64(FP), R11
+	MOVQ         back+72(FP), R12
+	MOVQ         k+48(FP), R13
 
 loop1:
-	MOVQ             R8, R13
+	MOVQ             R8, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z14
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z14
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z16
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z16
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z17
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z17
+	ADDQ             R9, R14
 	VUNPCKLPS        Z16, Z14, Z18
 	VUNPCKHPS        Z16, Z14, Z14
 	VUNPCKLPS        Z17, Z15, Z16
@@ -22860,20 +23512,20 @@ loop1:
 	VUNPCKHPS        Z15, Z14, Z14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z15
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z15
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z20
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z20
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z21
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z21
+	ADDQ             R9, R14
 	VUNPCKLPS        Z20, Z15, Z22
 	VUNPCKHPS        Z20, Z15, Z15
 	VUNPCKLPS        Z21, Z19, Z20
@@ -22884,20 +23536,20 @@ loop1:
 	VUNPCKHPS        Z19, Z15, Z15
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z19
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z19
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z24
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z24
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z25
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z25
+	ADDQ             R9, R14
 	VUNPCKLPS        Z24, Z19, Z26
 	VUNPCKHPS        Z24, Z19, Z19
 	VUNPCKLPS        Z25, Z23, Z24
@@ -22908,20 +23560,20 @@ loop1:
 	VUNPCKHPS        Z23, Z19, Z19
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z23
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z23
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z27
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z27
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
 	ADDQ             R11, R10
-	VMOVUPS          (R13), Z28
-	ADDQ             R9, R13
+	VMOVUPS          (R14), Z28
+	ADDQ             R9, R14
 	PREFETCHT1       (R10)
-	ADDQ             R11, R10
-	VMOVUPS          (R13), Z29
-	ADDQ             R9, R13
+	ADDQ             R12, R10
+	VMOVUPS          (R14), Z29
+	ADDQ             R9, R14
 	VUNPCKLPS        Z28, Z23, Z30
 	VUNPCKHPS        Z28, Z23, Z23
 	VUNPCKLPS        Z29, Z27, Z28
@@ -22962,7 +23614,7 @@ loop1:
 	VFMADD231PS.BCST (SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST (DI), Z31, Z12
 	VFMADD231PS.BCST (DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+1
+	CMPQ             R13, $+1
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -22981,7 +23633,7 @@ loop1:
 	VFMADD231PS.BCST 4(DI), Z23, Z12
 	VFMADD231PS.BCST 4(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z20, Z29, Z23
-	CMPQ             R12, $+2
+	CMPQ             R13, $+2
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 8(AX), Z31, Z0
@@ -22998,7 +23650,7 @@ loop1:
 	VFMADD231PS.BCST 8(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 8(DI), Z31, Z12
 	VFMADD231PS.BCST 8(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+3
+	CMPQ             R13, $+3
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23017,7 +23669,7 @@ loop1:
 	VFMADD231PS.BCST 12(DI), Z23, Z12
 	VFMADD231PS.BCST 12(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z22, Z28, Z23
-	CMPQ             R12, $+4
+	CMPQ             R13, $+4
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 16(AX), Z31, Z0
@@ -23034,7 +23686,7 @@ loop1:
 	VFMADD231PS.BCST 16(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 16(DI), Z31, Z12
 	VFMADD231PS.BCST 16(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+5
+	CMPQ             R13, $+5
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23053,7 +23705,7 @@ loop1:
 	VFMADD231PS.BCST 20(DI), Z23, Z12
 	VFMADD231PS.BCST 20(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z15, Z30, Z23
-	CMPQ             R12, $+6
+	CMPQ             R13, $+6
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 24(AX), Z31, Z0
@@ -23070,7 +23722,7 @@ loop1:
 	VFMADD231PS.BCST 24(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 24(DI), Z31, Z12
 	VFMADD231PS.BCST 24(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+7
+	CMPQ             R13, $+7
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23089,7 +23741,7 @@ loop1:
 	VFMADD231PS.BCST 28(DI), Z23, Z12
 	VFMADD231PS.BCST 28(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z25, Z17, Z23
-	CMPQ             R12, $+8
+	CMPQ             R13, $+8
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 32(AX), Z31, Z0
@@ -23106,7 +23758,7 @@ loop1:
 	VFMADD231PS.BCST 32(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 32(DI), Z31, Z12
 	VFMADD231PS.BCST 32(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+9
+	CMPQ             R13, $+9
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23125,7 +23777,7 @@ loop1:
 	VFMADD231PS.BCST 36(DI), Z23, Z12
 	VFMADD231PS.BCST 36(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z24, Z16, Z23
-	CMPQ             R12, $+10
+	CMPQ             R13, $+10
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 40(AX), Z31, Z0
@@ -23142,7 +23794,7 @@ loop1:
 	VFMADD231PS.BCST 40(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 40(DI), Z31, Z12
 	VFMADD231PS.BCST 40(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+11
+	CMPQ             R13, $+11
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23161,7 +23813,7 @@ loop1:
 	VFMADD231PS.BCST 44(DI), Z23, Z12
 	VFMADD231PS.BCST 44(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z26, Z18, Z23
-	CMPQ             R12, $+12
+	CMPQ             R13, $+12
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 48(AX), Z31, Z0
@@ -23178,7 +23830,7 @@ loop1:
 	VFMADD231PS.BCST 48(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 48(DI), Z31, Z12
 	VFMADD231PS.BCST 48(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+13
+	CMPQ             R13, $+13
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23197,7 +23849,7 @@ loop1:
 	VFMADD231PS.BCST 52(DI), Z23, Z12
 	VFMADD231PS.BCST 52(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0x88, Z19, Z14, Z23
-	CMPQ             R12, $+14
+	CMPQ             R13, $+14
 	JLE              done2
 	VPSLLD           $0x10, Z23, Z31
 	VFMADD231PS.BCST 56(AX), Z31, Z0
@@ -23214,7 +23866,7 @@ loop1:
 	VFMADD231PS.BCST 56(SI)(CX*2), Z31, Z11
 	VFMADD231PS.BCST 56(DI), Z31, Z12
 	VFMADD231PS.BCST 56(DI)(CX*1), Z31, Z13
-	CMPQ             R12, $+15
+	CMPQ             R13, $+15
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z31
 	VANDPS           Z31, Z23, Z23
@@ -23233,7 +23885,7 @@ loop1:
 	VFMADD231PS.BCST 60(DI), Z23, Z12
 	VFMADD231PS.BCST 60(DI)(CX*1), Z23, Z13
 	VSHUFF32X4       $0xdd, Z21, Z27, Z21
-	CMPQ             R12, $+16
+	CMPQ             R13, $+16
 	JLE              done2
 	VPSLLD           $0x10, Z21, Z23
 	VFMADD231PS.BCST 64(AX), Z23, Z0
@@ -23250,7 +23902,7 @@ loop1:
 	VFMADD231PS.BCST 64(SI)(CX*2), Z23, Z11
 	VFMADD231PS.BCST 64(DI), Z23, Z12
 	VFMADD231PS.BCST 64(DI)(CX*1), Z23, Z13
-	CMPQ             R12, $+17
+	CMPQ             R13, $+17
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z23
 	VANDPS           Z23, Z21, Z21
@@ -23269,7 +23921,7 @@ loop1:
 	VFMADD231PS.BCST 68(DI), Z21, Z12
 	VFMADD231PS.BCST 68(DI)(CX*1), Z21, Z13
 	VSHUFF32X4       $0xdd, Z20, Z29, Z20
-	CMPQ             R12, $+18
+	CMPQ             R13, $+18
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z21
 	VFMADD231PS.BCST 72(AX), Z21, Z0
@@ -23286,7 +23938,7 @@ loop1:
 	VFMADD231PS.BCST 72(SI)(CX*2), Z21, Z11
 	VFMADD231PS.BCST 72(DI), Z21, Z12
 	VFMADD231PS.BCST 72(DI)(CX*1), Z21, Z13
-	CMPQ             R12, $+19
+	CMPQ             R13, $+19
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z20, Z20
@@ -23305,7 +23957,7 @@ loop1:
 	VFMADD231PS.BCST 76(DI), Z20, Z12
 	VFMADD231PS.BCST 76(DI)(CX*1), Z20, Z13
 	VSHUFF32X4       $0xdd, Z22, Z28, Z20
-	CMPQ             R12, $+20
+	CMPQ             R13, $+20
 	JLE              done2
 	VPSLLD           $0x10, Z20, Z21
 	VFMADD231PS.BCST 80(AX), Z21, Z0
@@ -23322,7 +23974,7 @@ loop1:
 	VFMADD231PS.BCST 80(SI)(CX*2), Z21, Z11
 	VFMADD231PS.BCST 80(DI), Z21, Z12
 	VFMADD231PS.BCST 80(DI)(CX*1), Z21, Z13
-	CMPQ             R12, $+21
+	CMPQ             R13, $+21
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z21
 	VANDPS           Z21, Z20, Z20
@@ -23341,7 +23993,7 @@ loop1:
 	VFMADD231PS.BCST 84(DI), Z20, Z12
 	VFMADD231PS.BCST 84(DI)(CX*1), Z20, Z13
 	VSHUFF32X4       $0xdd, Z15, Z30, Z15
-	CMPQ             R12, $+22
+	CMPQ             R13, $+22
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z20
 	VFMADD231PS.BCST 88(AX), Z20, Z0
@@ -23358,7 +24010,7 @@ loop1:
 	VFMADD231PS.BCST 88(SI)(CX*2), Z20, Z11
 	VFMADD231PS.BCST 88(DI), Z20, Z12
 	VFMADD231PS.BCST 88(DI)(CX*1), Z20, Z13
-	CMPQ             R12, $+23
+	CMPQ             R13, $+23
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z20
 	VANDPS           Z20, Z15, Z15
@@ -23377,7 +24029,7 @@ loop1:
 	VFMADD231PS.BCST 92(DI), Z15, Z12
 	VFMADD231PS.BCST 92(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z25, Z17, Z15
-	CMPQ             R12, $+24
+	CMPQ             R13, $+24
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z17
 	VFMADD231PS.BCST 96(AX), Z17, Z0
@@ -23394,7 +24046,7 @@ loop1:
 	VFMADD231PS.BCST 96(SI)(CX*2), Z17, Z11
 	VFMADD231PS.BCST 96(DI), Z17, Z12
 	VFMADD231PS.BCST 96(DI)(CX*1), Z17, Z13
-	CMPQ             R12, $+25
+	CMPQ             R13, $+25
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z17
 	VANDPS           Z17, Z15, Z15
@@ -23413,7 +24065,7 @@ loop1:
 	VFMADD231PS.BCST 100(DI), Z15, Z12
 	VFMADD231PS.BCST 100(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z24, Z16, Z15
-	CMPQ             R12, $+26
+	CMPQ             R13, $+26
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z16
 	VFMADD231PS.BCST 104(AX), Z16, Z0
@@ -23430,7 +24082,7 @@ loop1:
 	VFMADD231PS.BCST 104(SI)(CX*2), Z16, Z11
 	VFMADD231PS.BCST 104(DI), Z16, Z12
 	VFMADD231PS.BCST 104(DI)(CX*1), Z16, Z13
-	CMPQ             R12, $+27
+	CMPQ             R13, $+27
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z15, Z15
@@ -23449,7 +24101,7 @@ loop1:
 	VFMADD231PS.BCST 108(DI), Z15, Z12
 	VFMADD231PS.BCST 108(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z26, Z18, Z15
-	CMPQ             R12, $+28
+	CMPQ             R13, $+28
 	JLE              done2
 	VPSLLD           $0x10, Z15, Z16
 	VFMADD231PS.BCST 112(AX), Z16, Z0
@@ -23466,7 +24118,7 @@ loop1:
 	VFMADD231PS.BCST 112(SI)(CX*2), Z16, Z11
 	VFMADD231PS.BCST 112(DI), Z16, Z12
 	VFMADD231PS.BCST 112(DI)(CX*1), Z16, Z13
-	CMPQ             R12, $+29
+	CMPQ             R13, $+29
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z16
 	VANDPS           Z16, Z15, Z15
@@ -23485,7 +24137,7 @@ loop1:
 	VFMADD231PS.BCST 116(DI), Z15, Z12
 	VFMADD231PS.BCST 116(DI)(CX*1), Z15, Z13
 	VSHUFF32X4       $0xdd, Z19, Z14, Z14
-	CMPQ             R12, $+30
+	CMPQ             R13, $+30
 	JLE              done2
 	VPSLLD           $0x10, Z14, Z15
 	VFMADD231PS.BCST 120(AX), Z15, Z0
@@ -23502,7 +24154,7 @@ loop1:
 	VFMADD231PS.BCST 120(SI)(CX*2), Z15, Z11
 	VFMADD231PS.BCST 120(DI), Z15, Z12
 	VFMADD231PS.BCST 120(DI)(CX*1), Z15, Z13
-	CMPQ             R12, $+31
+	CMPQ             R13, $+31
 	JLE              done2
 	VPBROADCASTD     constants<>+16(SB), Z15
 	VANDPS           Z15, Z14, Z14
@@ -23528,8 +24180,8 @@ done2:
 	ADDQ    $+128, SI
 	ADDQ    $+128, DI
 	ADDQ    $+64, R8
-	ADDQ    $-32, R12
-	CMPQ    R12, $+0
+	ADDQ    $-32, R13
+	CMPQ    R13, $+0
 	JG      loop1
 	MOVQ    y+0(FP), AX
 	MOVQ    yRow+24(FP), CX
@@ -23592,16 +24244,1243 @@ done2:
 	VZEROUPPER
 	RET
 
+// func turned1x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turned1x2BF16AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ             CX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z5, Z3, Z4
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z4, Z6, Z5
+	VUNPCKHPS        Z4, Z6, Z4
+	VUNPCKLPS        Z3, Z2, Z6
+	VUNPCKHPS        Z3, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	VUNPCKLPS        Z8, Z3, Z10
+	VUNPCKHPS        Z8, Z3, Z3
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z3, Z10
+	VUNPCKHPS        Z7, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z8, Z4, Z17
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z3, Z2, Z18
+	VSHUFF32X4       $0xdd, Z3, Z2, Z2
+	VSHUFF32X4       $0x88, Z11, Z7, Z3
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z9, Z15, Z11
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST (AX), Z19, Z0
+	CMPQ             R8, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 4(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z8, Z17, Z11
+	CMPQ             R8, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 8(AX), Z19, Z0
+	CMPQ             R8, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 12(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z10, Z16, Z11
+	CMPQ             R8, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 16(AX), Z19, Z0
+	CMPQ             R8, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 20(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z3, Z18, Z11
+	CMPQ             R8, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 24(AX), Z19, Z0
+	CMPQ             R8, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 28(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z11
+	CMPQ             R8, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 32(AX), Z19, Z0
+	CMPQ             R8, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 36(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z11
+	CMPQ             R8, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 40(AX), Z19, Z0
+	CMPQ             R8, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 44(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z14, Z6, Z11
+	CMPQ             R8, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 48(AX), Z19, Z0
+	CMPQ             R8, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 52(AX), Z11, Z0
+	VSHUFF32X4       $0x88, Z7, Z2, Z11
+	CMPQ             R8, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 56(AX), Z19, Z0
+	CMPQ             R8, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 60(AX), Z11, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z9
+	CMPQ             R8, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z9, Z11
+	VFMADD231PS.BCST 64(AX), Z11, Z0
+	CMPQ             R8, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z11
+	VANDPS           Z11, Z9, Z9
+	VFMADD231PS.BCST 68(AX), Z9, Z0
+	VSHUFF32X4       $0xdd, Z8, Z17, Z8
+	CMPQ             R8, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z8, Z9
+	VFMADD231PS.BCST 72(AX), Z9, Z0
+	CMPQ             R8, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z9
+	VANDPS           Z9, Z8, Z8
+	VFMADD231PS.BCST 76(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z10, Z16, Z8
+	CMPQ             R8, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z8, Z9
+	VFMADD231PS.BCST 80(AX), Z9, Z0
+	CMPQ             R8, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z9
+	VANDPS           Z9, Z8, Z8
+	VFMADD231PS.BCST 84(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z3, Z18, Z3
+	CMPQ             R8, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z3, Z8
+	VFMADD231PS.BCST 88(AX), Z8, Z0
+	CMPQ             R8, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z8
+	VANDPS           Z8, Z3, Z3
+	VFMADD231PS.BCST 92(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z3
+	CMPQ             R8, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z3, Z5
+	VFMADD231PS.BCST 96(AX), Z5, Z0
+	CMPQ             R8, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z5
+	VANDPS           Z5, Z3, Z3
+	VFMADD231PS.BCST 100(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z3
+	CMPQ             R8, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z3, Z4
+	VFMADD231PS.BCST 104(AX), Z4, Z0
+	CMPQ             R8, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z4
+	VANDPS           Z4, Z3, Z3
+	VFMADD231PS.BCST 108(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z14, Z6, Z3
+	CMPQ             R8, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z3, Z4
+	VFMADD231PS.BCST 112(AX), Z4, Z0
+	CMPQ             R8, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z4
+	VANDPS           Z4, Z3, Z3
+	VFMADD231PS.BCST 116(AX), Z3, Z0
+	VSHUFF32X4       $0xdd, Z7, Z2, Z2
+	CMPQ             R8, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z2, Z3
+	VFMADD231PS.BCST 120(AX), Z3, Z0
+	CMPQ             R8, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z3
+	VANDPS           Z3, Z2, Z2
+	VFMADD231PS.BCST 124(AX), Z2, Z0
+
+done2:
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z5, Z3, Z4
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z4, Z6, Z5
+	VUNPCKHPS        Z4, Z6, Z4
+	VUNPCKLPS        Z3, Z2, Z6
+	VUNPCKHPS        Z3, Z2, Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	VUNPCKLPS        Z8, Z3, Z10
+	VUNPCKHPS        Z8, Z3, Z3
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z3, Z10
+	VUNPCKHPS        Z7, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z8, Z4, Z17
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z3, Z2, Z18
+	VSHUFF32X4       $0xdd, Z3, Z2, Z2
+	VSHUFF32X4       $0x88, Z11, Z7, Z3
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z9, Z15, Z11
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST (AX), Z19, Z1
+	CMPQ             R8, $+1
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 4(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z8, Z17, Z11
+	CMPQ             R8, $+2
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 8(AX), Z19, Z1
+	CMPQ             R8, $+3
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 12(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z10, Z16, Z11
+	CMPQ             R8, $+4
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 16(AX), Z19, Z1
+	CMPQ             R8, $+5
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 20(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z3, Z18, Z11
+	CMPQ             R8, $+6
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 24(AX), Z19, Z1
+	CMPQ             R8, $+7
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 28(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z13, Z5, Z11
+	CMPQ             R8, $+8
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 32(AX), Z19, Z1
+	CMPQ             R8, $+9
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 36(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z12, Z4, Z11
+	CMPQ             R8, $+10
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 40(AX), Z19, Z1
+	CMPQ             R8, $+11
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 44(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z14, Z6, Z11
+	CMPQ             R8, $+12
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 48(AX), Z19, Z1
+	CMPQ             R8, $+13
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 52(AX), Z11, Z1
+	VSHUFF32X4       $0x88, Z7, Z2, Z11
+	CMPQ             R8, $+14
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z19
+	VFMADD231PS.BCST 56(AX), Z19, Z1
+	CMPQ             R8, $+15
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z19
+	VANDPS           Z19, Z11, Z11
+	VFMADD231PS.BCST 60(AX), Z11, Z1
+	VSHUFF32X4       $0xdd, Z9, Z15, Z9
+	CMPQ             R8, $+16
+	JLE              done3
+	VPSLLD           $0x10, Z9, Z11
+	VFMADD231PS.BCST 64(AX), Z11, Z1
+	CMPQ             R8, $+17
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z11
+	VANDPS           Z11, Z9, Z9
+	VFMADD231PS.BCST 68(AX), Z9, Z1
+	VSHUFF32X4       $0xdd, Z8, Z17, Z8
+	CMPQ             R8, $+18
+	JLE              done3
+	VPSLLD           $0x10, Z8, Z9
+	VFMADD231PS.BCST 72(AX), Z9, Z1
+	CMPQ             R8, $+19
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z9
+	VANDPS           Z9, Z8, Z8
+	VFMADD231PS.BCST 76(AX), Z8, Z1
+	VSHUFF32X4       $0xdd, Z10, Z16, Z8
+	CMPQ             R8, $+20
+	JLE              done3
+	VPSLLD           $0x10, Z8, Z9
+	VFMADD231PS.BCST 80(AX), Z9, Z1
+	CMPQ             R8, $+21
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z9
+	VANDPS           Z9, Z8, Z8
+	VFMADD231PS.BCST 84(AX), Z8, Z1
+	VSHUFF32X4       $0xdd, Z3, Z18, Z3
+	CMPQ             R8, $+22
+	JLE              done3
+	VPSLLD           $0x10, Z3, Z8
+	VFMADD231PS.BCST 88(AX), Z8, Z1
+	CMPQ             R8, $+23
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z8
+	VANDPS           Z8, Z3, Z3
+	VFMADD231PS.BCST 92(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z13, Z5, Z3
+	CMPQ             R8, $+24
+	JLE              done3
+	VPSLLD           $0x10, Z3, Z5
+	VFMADD231PS.BCST 96(AX), Z5, Z1
+	CMPQ             R8, $+25
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z5
+	VANDPS           Z5, Z3, Z3
+	VFMADD231PS.BCST 100(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z12, Z4, Z3
+	CMPQ             R8, $+26
+	JLE              done3
+	VPSLLD           $0x10, Z3, Z4
+	VFMADD231PS.BCST 104(AX), Z4, Z1
+	CMPQ             R8, $+27
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z4
+	VANDPS           Z4, Z3, Z3
+	VFMADD231PS.BCST 108(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z14, Z6, Z3
+	CMPQ             R8, $+28
+	JLE              done3
+	VPSLLD           $0x10, Z3, Z4
+	VFMADD231PS.BCST 112(AX), Z4, Z1
+	CMPQ             R8, $+29
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z4
+	VANDPS           Z4, Z3, Z3
+	VFMADD231PS.BCST 116(AX), Z3, Z1
+	VSHUFF32X4       $0xdd, Z7, Z2, Z2
+	CMPQ             R8, $+30
+	JLE              done3
+	VPSLLD           $0x10, Z2, Z3
+	VFMADD231PS.BCST 120(AX), Z3, Z1
+	CMPQ             R8, $+31
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z3
+	VANDPS           Z3, Z2, Z2
+	VFMADD231PS.BCST 124(AX), Z2, Z1
+
+done3:
+	ADDQ    $+128, AX
+	ADDQ    $+64, CX
+	ADDQ    $-32, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z2
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turned2x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turned2x2BF16AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z7, Z5, Z6
+	VUNPCKHPS        Z7, Z5, Z5
+	VUNPCKLPS        Z6, Z8, Z7
+	VUNPCKHPS        Z6, Z8, Z6
+	VUNPCKLPS        Z5, Z4, Z8
+	VUNPCKHPS        Z5, Z4, Z4
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	VUNPCKLPS        Z10, Z5, Z12
+	VUNPCKHPS        Z10, Z5, Z5
+	VUNPCKLPS        Z11, Z9, Z10
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z10, Z12, Z11
+	VUNPCKHPS        Z10, Z12, Z10
+	VUNPCKLPS        Z9, Z5, Z12
+	VUNPCKHPS        Z9, Z5, Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	VUNPCKLPS        Z14, Z9, Z16
+	VUNPCKHPS        Z14, Z9, Z9
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z9, Z16
+	VUNPCKHPS        Z13, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z10, Z6, Z19
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z12, Z8, Z18
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z5, Z4, Z20
+	VSHUFF32X4       $0xdd, Z5, Z4, Z4
+	VSHUFF32X4       $0x88, Z13, Z9, Z5
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z11, Z17, Z13
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST (AX), Z21, Z0
+	VFMADD231PS.BCST (AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 4(AX), Z13, Z0
+	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z10, Z19, Z13
+	CMPQ             R9, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 8(AX), Z21, Z0
+	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 12(AX), Z13, Z0
+	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z12, Z18, Z13
+	CMPQ             R9, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 16(AX), Z21, Z0
+	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 20(AX), Z13, Z0
+	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z5, Z20, Z13
+	CMPQ             R9, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 24(AX), Z21, Z0
+	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 28(AX), Z13, Z0
+	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z15, Z7, Z13
+	CMPQ             R9, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 32(AX), Z21, Z0
+	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 36(AX), Z13, Z0
+	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z14, Z6, Z13
+	CMPQ             R9, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 40(AX), Z21, Z0
+	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 44(AX), Z13, Z0
+	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z16, Z8, Z13
+	CMPQ             R9, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 48(AX), Z21, Z0
+	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 52(AX), Z13, Z0
+	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0x88, Z9, Z4, Z13
+	CMPQ             R9, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 56(AX), Z21, Z0
+	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z2
+	CMPQ             R9, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 60(AX), Z13, Z0
+	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z2
+	VSHUFF32X4       $0xdd, Z11, Z17, Z11
+	CMPQ             R9, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z11, Z13
+	VFMADD231PS.BCST 64(AX), Z13, Z0
+	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z2
+	CMPQ             R9, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z13
+	VANDPS           Z13, Z11, Z11
+	VFMADD231PS.BCST 68(AX), Z11, Z0
+	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z2
+	VSHUFF32X4       $0xdd, Z10, Z19, Z10
+	CMPQ             R9, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z11
+	VFMADD231PS.BCST 72(AX), Z11, Z0
+	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z2
+	CMPQ             R9, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z11
+	VANDPS           Z11, Z10, Z10
+	VFMADD231PS.BCST 76(AX), Z10, Z0
+	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z2
+	VSHUFF32X4       $0xdd, Z12, Z18, Z10
+	CMPQ             R9, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z11
+	VFMADD231PS.BCST 80(AX), Z11, Z0
+	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z2
+	CMPQ             R9, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z11
+	VANDPS           Z11, Z10, Z10
+	VFMADD231PS.BCST 84(AX), Z10, Z0
+	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z2
+	VSHUFF32X4       $0xdd, Z5, Z20, Z5
+	CMPQ             R9, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z5, Z10
+	VFMADD231PS.BCST 88(AX), Z10, Z0
+	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z2
+	CMPQ             R9, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z10
+	VANDPS           Z10, Z5, Z5
+	VFMADD231PS.BCST 92(AX), Z5, Z0
+	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z15, Z7, Z5
+	CMPQ             R9, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z5, Z7
+	VFMADD231PS.BCST 96(AX), Z7, Z0
+	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z2
+	CMPQ             R9, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z7
+	VANDPS           Z7, Z5, Z5
+	VFMADD231PS.BCST 100(AX), Z5, Z0
+	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z14, Z6, Z5
+	CMPQ             R9, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z5, Z6
+	VFMADD231PS.BCST 104(AX), Z6, Z0
+	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z2
+	CMPQ             R9, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z6
+	VANDPS           Z6, Z5, Z5
+	VFMADD231PS.BCST 108(AX), Z5, Z0
+	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z16, Z8, Z5
+	CMPQ             R9, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z5, Z6
+	VFMADD231PS.BCST 112(AX), Z6, Z0
+	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z2
+	CMPQ             R9, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z6
+	VANDPS           Z6, Z5, Z5
+	VFMADD231PS.BCST 116(AX), Z5, Z0
+	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z2
+	VSHUFF32X4       $0xdd, Z9, Z4, Z4
+	CMPQ             R9, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z4, Z5
+	VFMADD231PS.BCST 120(AX), Z5, Z0
+	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z2
+	CMPQ             R9, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+16(SB), Z5
+	VANDPS           Z5, Z4, Z4
+	VFMADD231PS.BCST 124(AX), Z4, Z0
+	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z2
+
+done2:
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z4
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z7, Z5, Z6
+	VUNPCKHPS        Z7, Z5, Z5
+	VUNPCKLPS        Z6, Z8, Z7
+	VUNPCKHPS        Z6, Z8, Z6
+	VUNPCKLPS        Z5, Z4, Z8
+	VUNPCKHPS        Z5, Z4, Z4
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z5
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	VUNPCKLPS        Z10, Z5, Z12
+	VUNPCKHPS        Z10, Z5, Z5
+	VUNPCKLPS        Z11, Z9, Z10
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z10, Z12, Z11
+	VUNPCKHPS        Z10, Z12, Z10
+	VUNPCKLPS        Z9, Z5, Z12
+	VUNPCKHPS        Z9, Z5, Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	VUNPCKLPS        Z14, Z9, Z16
+	VUNPCKHPS        Z14, Z9, Z9
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z9, Z16
+	VUNPCKHPS        Z13, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z10, Z6, Z19
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z12, Z8, Z18
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z5, Z4, Z20
+	VSHUFF32X4       $0xdd, Z5, Z4, Z4
+	VSHUFF32X4       $0x88, Z13, Z9, Z5
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z11, Z17, Z13
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST (AX), Z21, Z1
+	VFMADD231PS.BCST (AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+1
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 4(AX), Z13, Z1
+	VFMADD231PS.BCST 4(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z10, Z19, Z13
+	CMPQ             R9, $+2
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 8(AX), Z21, Z1
+	VFMADD231PS.BCST 8(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+3
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 12(AX), Z13, Z1
+	VFMADD231PS.BCST 12(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z12, Z18, Z13
+	CMPQ             R9, $+4
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 16(AX), Z21, Z1
+	VFMADD231PS.BCST 16(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+5
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 20(AX), Z13, Z1
+	VFMADD231PS.BCST 20(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z5, Z20, Z13
+	CMPQ             R9, $+6
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 24(AX), Z21, Z1
+	VFMADD231PS.BCST 24(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+7
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 28(AX), Z13, Z1
+	VFMADD231PS.BCST 28(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z15, Z7, Z13
+	CMPQ             R9, $+8
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 32(AX), Z21, Z1
+	VFMADD231PS.BCST 32(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+9
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 36(AX), Z13, Z1
+	VFMADD231PS.BCST 36(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z14, Z6, Z13
+	CMPQ             R9, $+10
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 40(AX), Z21, Z1
+	VFMADD231PS.BCST 40(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+11
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 44(AX), Z13, Z1
+	VFMADD231PS.BCST 44(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z16, Z8, Z13
+	CMPQ             R9, $+12
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 48(AX), Z21, Z1
+	VFMADD231PS.BCST 48(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+13
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 52(AX), Z13, Z1
+	VFMADD231PS.BCST 52(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0x88, Z9, Z4, Z13
+	CMPQ             R9, $+14
+	JLE              done3
+	VPSLLD           $0x10, Z13, Z21
+	VFMADD231PS.BCST 56(AX), Z21, Z1
+	VFMADD231PS.BCST 56(AX)(CX*1), Z21, Z3
+	CMPQ             R9, $+15
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z21
+	VANDPS           Z21, Z13, Z13
+	VFMADD231PS.BCST 60(AX), Z13, Z1
+	VFMADD231PS.BCST 60(AX)(CX*1), Z13, Z3
+	VSHUFF32X4       $0xdd, Z11, Z17, Z11
+	CMPQ             R9, $+16
+	JLE              done3
+	VPSLLD           $0x10, Z11, Z13
+	VFMADD231PS.BCST 64(AX), Z13, Z1
+	VFMADD231PS.BCST 64(AX)(CX*1), Z13, Z3
+	CMPQ             R9, $+17
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z13
+	VANDPS           Z13, Z11, Z11
+	VFMADD231PS.BCST 68(AX), Z11, Z1
+	VFMADD231PS.BCST 68(AX)(CX*1), Z11, Z3
+	VSHUFF32X4       $0xdd, Z10, Z19, Z10
+	CMPQ             R9, $+18
+	JLE              done3
+	VPSLLD           $0x10, Z10, Z11
+	VFMADD231PS.BCST 72(AX), Z11, Z1
+	VFMADD231PS.BCST 72(AX)(CX*1), Z11, Z3
+	CMPQ             R9, $+19
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z11
+	VANDPS           Z11, Z10, Z10
+	VFMADD231PS.BCST 76(AX), Z10, Z1
+	VFMADD231PS.BCST 76(AX)(CX*1), Z10, Z3
+	VSHUFF32X4       $0xdd, Z12, Z18, Z10
+	CMPQ             R9, $+20
+	JLE              done3
+	VPSLLD           $0x10, Z10, Z11
+	VFMADD231PS.BCST 80(AX), Z11, Z1
+	VFMADD231PS.BCST 80(AX)(CX*1), Z11, Z3
+	CMPQ             R9, $+21
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z11
+	VANDPS           Z11, Z10, Z10
+	VFMADD231PS.BCST 84(AX), Z10, Z1
+	VFMADD231PS.BCST 84(AX)(CX*1), Z10, Z3
+	VSHUFF32X4       $0xdd, Z5, Z20, Z5
+	CMPQ             R9, $+22
+	JLE              done3
+	VPSLLD           $0x10, Z5, Z10
+	VFMADD231PS.BCST 88(AX), Z10, Z1
+	VFMADD231PS.BCST 88(AX)(CX*1), Z10, Z3
+	CMPQ             R9, $+23
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z10
+	VANDPS           Z10, Z5, Z5
+	VFMADD231PS.BCST 92(AX), Z5, Z1
+	VFMADD231PS.BCST 92(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z15, Z7, Z5
+	CMPQ             R9, $+24
+	JLE              done3
+	VPSLLD           $0x10, Z5, Z7
+	VFMADD231PS.BCST 96(AX), Z7, Z1
+	VFMADD231PS.BCST 96(AX)(CX*1), Z7, Z3
+	CMPQ             R9, $+25
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z7
+	VANDPS           Z7, Z5, Z5
+	VFMADD231PS.BCST 100(AX), Z5, Z1
+	VFMADD231PS.BCST 100(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z14, Z6, Z5
+	CMPQ             R9, $+26
+	JLE              done3
+	VPSLLD           $0x10, Z5, Z6
+	VFMADD231PS.BCST 104(AX), Z6, Z1
+	VFMADD231PS.BCST 104(AX)(CX*1), Z6, Z3
+	CMPQ             R9, $+27
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z6
+	VANDPS           Z6, Z5, Z5
+	VFMADD231PS.BCST 108(AX), Z5, Z1
+	VFMADD231PS.BCST 108(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z16, Z8, Z5
+	CMPQ             R9, $+28
+	JLE              done3
+	VPSLLD           $0x10, Z5, Z6
+	VFMADD231PS.BCST 112(AX), Z6, Z1
+	VFMADD231PS.BCST 112(AX)(CX*1), Z6, Z3
+	CMPQ             R9, $+29
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z6
+	VANDPS           Z6, Z5, Z5
+	VFMADD231PS.BCST 116(AX), Z5, Z1
+	VFMADD231PS.BCST 116(AX)(CX*1), Z5, Z3
+	VSHUFF32X4       $0xdd, Z9, Z4, Z4
+	CMPQ             R9, $+30
+	JLE              done3
+	VPSLLD           $0x10, Z4, Z5
+	VFMADD231PS.BCST 120(AX), Z5, Z1
+	VFMADD231PS.BCST 120(AX)(CX*1), Z5, Z3
+	CMPQ             R9, $+31
+	JLE              done3
+	VPBROADCASTD     constants<>+16(SB), Z5
+	VANDPS           Z5, Z4, Z4
+	VFMADD231PS.BCST 124(AX), Z4, Z1
+	VFMADD231PS.BCST 124(AX)(CX*1), Z4, Z3
+
+done3:
+	ADDQ    $+128, AX
+	ADDQ    $+64, DX
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z2, Z0
+	VMOVUPS Z0, (AX)
+	VMOVUPS 64(AX), Z0
+	VADDPS  Z0, Z3, Z0
+	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func bands1x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x1F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), DX
 	MOVQ         pace+64(FP), BX
-	VPBROADCASTD constants<>+0(SB), Z0
 	MOVQ         k+48(FP), SI
 	CMPQ         SI, $+1
 	JL           skip1
@@ -23631,14 +25510,14 @@ skip1:
 // func bands1x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x2F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -23673,15 +25552,15 @@ skip1:
 // func bands1x3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x3F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -23723,6 +25602,10 @@ skip1:
 // func bands1x4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x4F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
@@ -23731,10 +25614,6 @@ TEXT ·bands1x4F16AVX512(SB), NOSPLIT, $0-72
 	ADDQ         DX, BX
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -23782,14 +25661,14 @@ skip1:
 // func bands2x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x1F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -23825,16 +25704,16 @@ skip1:
 // func bands2x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x2F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -23879,18 +25758,18 @@ skip1:
 // func bands2x3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x3F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -23946,14 +25825,6 @@ skip1:
 // func bands2x4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x4F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	LEAQ         (DX)(BX*2), SI
-	ADDQ         BX, SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -23962,6 +25833,14 @@ TEXT ·bands2x4F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	LEAQ         (DX)(BX*2), SI
+	ADDQ         BX, SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -24027,15 +25906,15 @@ skip1:
 // func bands3x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x1F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -24077,18 +25956,18 @@ skip1:
 // func bands3x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x2F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -24143,12 +26022,6 @@ skip1:
 // func bands3x3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x3F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24158,6 +26031,12 @@ TEXT ·bands3x3F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -24227,14 +26106,6 @@ skip1:
 // func bands3x4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x4F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	LEAQ         (DX)(BX*2), SI
-	ADDQ         BX, SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24247,6 +26118,14 @@ TEXT ·bands3x4F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	LEAQ         (DX)(BX*2), SI
+	ADDQ         BX, SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -24330,6 +26209,10 @@ skip1:
 // func bands4x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x1F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -24338,10 +26221,6 @@ TEXT ·bands4x1F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         band+40(FP), SI
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -24390,14 +26269,6 @@ skip1:
 // func bands4x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x2F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24406,6 +26277,14 @@ TEXT ·bands4x2F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -24471,14 +26350,6 @@ skip1:
 // func bands4x3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x3F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24491,6 +26362,14 @@ TEXT ·bands4x3F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -24575,16 +26454,6 @@ skip1:
 // func bands4x4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x4F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	LEAQ         (BX)(SI*2), DI
-	ADDQ         SI, DI
-	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24601,6 +26470,16 @@ TEXT ·bands4x4F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
 	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
 	MOVQ         k+48(FP), R10
 	CMPQ         R10, $+1
 	JL           skip1
@@ -24703,6 +26582,11 @@ skip1:
 // func bands5x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x1F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -24711,11 +26595,6 @@ TEXT ·bands5x1F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         band+40(FP), SI
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	VPBROADCASTD constants<>+0(SB), Z4
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -24770,14 +26649,6 @@ skip1:
 // func bands5x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x2F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24788,6 +26659,14 @@ TEXT ·bands5x2F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -24863,14 +26742,6 @@ skip1:
 // func bands5x3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x3F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -24886,6 +26757,14 @@ TEXT ·bands5x3F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -24984,16 +26863,6 @@ skip1:
 // func bands5x4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x4F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	LEAQ         (BX)(SI*2), DI
-	ADDQ         SI, DI
-	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -25014,6 +26883,16 @@ TEXT ·bands5x4F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z17
 	VPBROADCASTD constants<>+0(SB), Z18
 	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
 	MOVQ         k+48(FP), R10
 	CMPQ         R10, $+1
 	JL           skip1
@@ -25134,6 +27013,12 @@ skip1:
 // func bands6x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x1F16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -25142,12 +27027,6 @@ TEXT ·bands6x1F16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         band+40(FP), SI
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	VPBROADCASTD constants<>+0(SB), Z4
-	VPBROADCASTD constants<>+0(SB), Z5
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -25208,14 +27087,6 @@ skip1:
 // func bands6x2F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x2F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -25228,6 +27099,14 @@ TEXT ·bands6x2F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -25313,14 +27192,6 @@ skip1:
 // func bands6x3F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x3F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -25339,6 +27210,14 @@ TEXT ·bands6x3F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z15
 	VPBROADCASTD constants<>+0(SB), Z16
 	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -25451,16 +27330,6 @@ skip1:
 // func bands6x4F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x4F16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	LEAQ         (BX)(SI*2), DI
-	ADDQ         SI, DI
-	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -25485,6 +27354,16 @@ TEXT ·bands6x4F16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z21
 	VPBROADCASTD constants<>+0(SB), Z22
 	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
 	MOVQ         k+48(FP), R10
 	CMPQ         R10, $+1
 	JL           skip1
@@ -25623,13 +27502,13 @@ skip1:
 // func bands1x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x1BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), DX
 	MOVQ         pace+64(FP), BX
-	VPBROADCASTD constants<>+0(SB), Z0
 	MOVQ         k+48(FP), SI
 	CMPQ         SI, $+1
 	JL           skip1
@@ -25660,14 +27539,14 @@ skip1:
 // func bands1x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x2BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -25704,15 +27583,15 @@ skip1:
 // func bands1x3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x3BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
 	MOVQ         band+40(FP), DX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -25757,6 +27636,10 @@ skip1:
 // func bands1x4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x4BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), CX
@@ -25765,10 +27648,6 @@ TEXT ·bands1x4BF16AVX512(SB), NOSPLIT, $0-72
 	ADDQ         DX, BX
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -25820,14 +27699,14 @@ skip1:
 // func bands2x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x1BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -25864,16 +27743,16 @@ skip1:
 // func bands2x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x2BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -25920,18 +27799,18 @@ skip1:
 // func bands2x3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x3BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -25990,14 +27869,6 @@ skip1:
 // func bands2x4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands2x4BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	LEAQ         (DX)(BX*2), SI
-	ADDQ         BX, SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26006,6 +27877,14 @@ TEXT ·bands2x4BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	LEAQ         (DX)(BX*2), SI
+	ADDQ         BX, SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -26075,15 +27954,15 @@ skip1:
 // func bands3x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x1BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	MOVQ         w+16(FP), DX
 	MOVQ         band+40(FP), BX
 	MOVQ         ahead+56(FP), BX
 	MOVQ         pace+64(FP), SI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
 	MOVQ         k+48(FP), DI
 	CMPQ         DI, $+1
 	JL           skip1
@@ -26126,18 +28005,18 @@ skip1:
 // func bands3x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x2BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
 	VPBROADCASTD constants<>+0(SB), Z3
 	VPBROADCASTD constants<>+0(SB), Z4
 	VPBROADCASTD constants<>+0(SB), Z5
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -26194,12 +28073,6 @@ skip1:
 // func bands3x3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x3BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	MOVQ         ahead+56(FP), SI
-	MOVQ         pace+64(FP), DI
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26209,6 +28082,12 @@ TEXT ·bands3x3BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	MOVQ         pace+64(FP), DI
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -26281,14 +28160,6 @@ skip1:
 // func bands3x4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands3x4BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	MOVQ         w+16(FP), DX
-	MOVQ         band+40(FP), BX
-	LEAQ         (DX)(BX*2), SI
-	ADDQ         BX, SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26301,6 +28172,14 @@ TEXT ·bands3x4BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         band+40(FP), BX
+	LEAQ         (DX)(BX*2), SI
+	ADDQ         BX, SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -26388,6 +28267,10 @@ skip1:
 // func bands4x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x1BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -26396,10 +28279,6 @@ TEXT ·bands4x1BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         band+40(FP), SI
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -26449,14 +28328,6 @@ skip1:
 // func bands4x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x2BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26465,6 +28336,14 @@ TEXT ·bands4x2BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VPBROADCASTD constants<>+0(SB), Z7
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -26532,14 +28411,6 @@ skip1:
 // func bands4x3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x3BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26552,6 +28423,14 @@ TEXT ·bands4x3BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -26639,16 +28518,6 @@ skip1:
 // func bands4x4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands4x4BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	LEAQ         (BX)(SI*2), DI
-	ADDQ         SI, DI
-	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26665,6 +28534,16 @@ TEXT ·bands4x4BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
 	VPBROADCASTD constants<>+0(SB), Z15
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
 	MOVQ         k+48(FP), R10
 	CMPQ         R10, $+1
 	JL           skip1
@@ -26771,6 +28650,11 @@ skip1:
 // func bands5x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x1BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -26779,11 +28663,6 @@ TEXT ·bands5x1BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         band+40(FP), SI
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	VPBROADCASTD constants<>+0(SB), Z4
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -26839,14 +28718,6 @@ skip1:
 // func bands5x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x2BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26857,6 +28728,14 @@ TEXT ·bands5x2BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z7
 	VPBROADCASTD constants<>+0(SB), Z8
 	VPBROADCASTD constants<>+0(SB), Z9
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -26934,14 +28813,6 @@ skip1:
 // func bands5x3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x3BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -26957,6 +28828,14 @@ TEXT ·bands5x3BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z12
 	VPBROADCASTD constants<>+0(SB), Z13
 	VPBROADCASTD constants<>+0(SB), Z14
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -27058,16 +28937,6 @@ skip1:
 // func bands5x4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands5x4BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	LEAQ         (BX)(SI*2), DI
-	ADDQ         SI, DI
-	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -27088,6 +28957,16 @@ TEXT ·bands5x4BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z17
 	VPBROADCASTD constants<>+0(SB), Z18
 	VPBROADCASTD constants<>+0(SB), Z19
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
 	MOVQ         k+48(FP), R10
 	CMPQ         R10, $+1
 	JL           skip1
@@ -27212,6 +29091,12 @@ skip1:
 // func bands6x1BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x1BF16AVX512(SB), NOSPLIT, $0-72
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
 	MOVQ         x+8(FP), AX
 	MOVQ         xRow+32(FP), CX
 	LEAQ         (AX)(CX*2), DX
@@ -27220,12 +29105,6 @@ TEXT ·bands6x1BF16AVX512(SB), NOSPLIT, $0-72
 	MOVQ         band+40(FP), SI
 	MOVQ         ahead+56(FP), SI
 	MOVQ         pace+64(FP), DI
-	VPBROADCASTD constants<>+0(SB), Z0
-	VPBROADCASTD constants<>+0(SB), Z1
-	VPBROADCASTD constants<>+0(SB), Z2
-	VPBROADCASTD constants<>+0(SB), Z3
-	VPBROADCASTD constants<>+0(SB), Z4
-	VPBROADCASTD constants<>+0(SB), Z5
 	MOVQ         k+48(FP), R8
 	CMPQ         R8, $+1
 	JL           skip1
@@ -27287,14 +29166,6 @@ skip1:
 // func bands6x2BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x2BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -27307,6 +29178,14 @@ TEXT ·bands6x2BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z9
 	VPBROADCASTD constants<>+0(SB), Z10
 	VPBROADCASTD constants<>+0(SB), Z11
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -27394,14 +29273,6 @@ skip1:
 // func bands6x3BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x3BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	MOVQ         ahead+56(FP), DI
-	MOVQ         pace+64(FP), R8
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -27420,6 +29291,14 @@ TEXT ·bands6x3BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z15
 	VPBROADCASTD constants<>+0(SB), Z16
 	VPBROADCASTD constants<>+0(SB), Z17
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	MOVQ         pace+64(FP), R8
 	MOVQ         k+48(FP), R9
 	CMPQ         R9, $+1
 	JL           skip1
@@ -27535,16 +29414,6 @@ skip1:
 // func bands6x4BF16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands6x4BF16AVX512(SB), NOSPLIT, $0-72
-	MOVQ         x+8(FP), AX
-	MOVQ         xRow+32(FP), CX
-	LEAQ         (AX)(CX*2), DX
-	ADDQ         CX, DX
-	MOVQ         w+16(FP), BX
-	MOVQ         band+40(FP), SI
-	LEAQ         (BX)(SI*2), DI
-	ADDQ         SI, DI
-	MOVQ         ahead+56(FP), R8
-	MOVQ         pace+64(FP), R9
 	VPBROADCASTD constants<>+0(SB), Z0
 	VPBROADCASTD constants<>+0(SB), Z1
 	VPBROADCASTD constants<>+0(SB), Z2
@@ -27569,6 +29438,16 @@ TEXT ·bands6x4BF16AVX512(SB), NOSPLIT, $0-72
 	VPBROADCASTD constants<>+0(SB), Z21
 	VPBROADCASTD constants<>+0(SB), Z22
 	VPBROADCASTD constants<>+0(SB), Z23
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         band+40(FP), SI
+	LEAQ         (BX)(SI*2), DI
+	ADDQ         SI, DI
+	MOVQ         ahead+56(FP), R8
+	MOVQ         pace+64(FP), R9
 	MOVQ         k+48(FP), R10
 	CMPQ         R10, $+1
 	JL           skip1

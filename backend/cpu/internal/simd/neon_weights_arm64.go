@@ -12,11 +12,14 @@ import (
 
 func (s *Set) addNEONWeights() {
 	s.Turns[backend.F32] = turnF32NEON
-	s.TurnedRows[backend.F32] = []TurnedRows{turned1F32NEON, turned2F32NEON, turned3F32NEON, turned4F32NEON, turned5F32NEON, turned6F32NEON, turned7F32NEON, turned8F32NEON, turned9F32NEON, turned10F32NEON, turned11F32NEON, turned12F32NEON}
+	s.TurnedRows[backend.F32] = []TurnedRows{turned1x1F32NEON, turned2x1F32NEON, turned3x1F32NEON, turned4x1F32NEON, turned5x1F32NEON, turned6x1F32NEON, turned7x1F32NEON, turned8x1F32NEON, turned9x1F32NEON, turned10x1F32NEON, turned11x1F32NEON, turned12x1F32NEON}
+	s.WideTurnedRows[backend.F32] = []TurnedRows{turned1x2F32NEON, turned2x2F32NEON}
 	s.Turns[backend.F16] = turnF16NEON
-	s.TurnedRows[backend.F16] = []TurnedRows{turned1F16NEON, turned2F16NEON, turned3F16NEON, turned4F16NEON, turned5F16NEON, turned6F16NEON, turned7F16NEON, turned8F16NEON, turned9F16NEON, turned10F16NEON, turned11F16NEON, turned12F16NEON}
+	s.TurnedRows[backend.F16] = []TurnedRows{turned1x1F16NEON, turned2x1F16NEON, turned3x1F16NEON, turned4x1F16NEON, turned5x1F16NEON, turned6x1F16NEON, turned7x1F16NEON, turned8x1F16NEON, turned9x1F16NEON, turned10x1F16NEON, turned11x1F16NEON, turned12x1F16NEON}
+	s.WideTurnedRows[backend.F16] = []TurnedRows{turned1x2F16NEON, turned2x2F16NEON}
 	s.Turns[backend.BF16] = turnBF16NEON
-	s.TurnedRows[backend.BF16] = []TurnedRows{turned1BF16NEON, turned2BF16NEON, turned3BF16NEON, turned4BF16NEON, turned5BF16NEON, turned6BF16NEON, turned7BF16NEON, turned8BF16NEON, turned9BF16NEON, turned10BF16NEON, turned11BF16NEON, turned12BF16NEON}
+	s.TurnedRows[backend.BF16] = []TurnedRows{turned1x1BF16NEON, turned2x1BF16NEON, turned3x1BF16NEON, turned4x1BF16NEON, turned5x1BF16NEON, turned6x1BF16NEON, turned7x1BF16NEON, turned8x1BF16NEON, turned9x1BF16NEON, turned10x1BF16NEON, turned11x1BF16NEON, turned12x1BF16NEON}
+	s.WideTurnedRows[backend.BF16] = []TurnedRows{turned1x2BF16NEON, turned2x2BF16NEON}
 	s.BandTiles[backend.F16][1][1] = bands1x1F16NEON
 	s.BandTiles[backend.F16][2][1] = bands2x1F16NEON
 	s.BandTiles[backend.F16][3][1] = bands3x1F16NEON
@@ -32,44 +35,50 @@ func (s *Set) addNEONWeights() {
 }
 
 func turnF32NEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned2F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned3F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned4F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned5F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned6F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned7F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned8F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned9F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned10F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned11F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned12F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned1x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned3x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned4x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned5x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned6x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned7x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned8x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned9x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned10x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned11x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned12x1F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned1x2F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x2F32NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turnF16NEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned2F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned3F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned4F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned5F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned6F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned7F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned8F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned9F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned10F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned11F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned12F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned1x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned3x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned4x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned5x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned6x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned7x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned8x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned9x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned10x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned11x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned12x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned1x2F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x2F16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turnBF16NEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
-func turned1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned3BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned4BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned5BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned6BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned7BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned8BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned9BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned10BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned11BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
-func turned12BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+func turned1x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned3x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned4x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned5x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned6x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned7x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned8x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned9x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned10x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned11x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned12x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned1x2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turned2x2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func bands1x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands2x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands3x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

@@ -60,29 +60,92 @@ done2:
 	BGT loop1
 	RET
 
-TEXT ·turned1F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned1x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD wRow+40(FP), R2
 	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R4
+	MOVD back+72(FP), R4
 	MOVD k+48(FP), R5
 loop1:
 	MOVD R1, R6
+	FMOVQ 0(R6), F1
+	ADD R2, R6
 	FMOVQ 0(R6), F2
 	ADD R2, R6
 	FMOVQ 0(R6), F3
 	ADD R2, R6
-	FMOVQ 0(R6), F4
-	ADD R2, R6
 	PRFM 0(R3), PLDL2KEEP
 	ADD R4, R3
-	FMOVQ 0(R6), F5
+	FMOVQ 0(R6), F4
 	ADD R2, R6
+	WORD $0x4e833825 // zip1 v5, v1, v3
+	WORD $0x4e837826 // zip2 v6, v1, v3
+	WORD $0x4e843841 // zip1 v1, v2, v4
+	WORD $0x4e847843 // zip2 v3, v2, v4
+	WORD $0x4e8138a2 // zip1 v2, v5, v1
+	WORD $0x4e8178a4 // zip2 v4, v5, v1
+	WORD $0x4e8338c1 // zip1 v1, v6, v3
+	WORD $0x4e8378c5 // zip2 v5, v6, v3
+	WORD $0x4d40c803 // ld1r v3, x0
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $1, R5
+	BLE done2
+	ADD $4, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc80 // fmla v0, v4, v2
+	CMP $2, R5
+	BLE done2
+	ADD $8, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+	CMP $3, R5
+	BLE done2
+	ADD $12, R0, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4e21cca0 // fmla v0, v5, v1
+done2:
+	ADD $16, R0
+	ADD $16, R1
+	ADD $-4, R5
+	CMP $0, R5
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F1
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	FMOVQ F2, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned2x1F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD wRow+40(FP), R3
+	MOVD ahead+56(FP), R4
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R5
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F2
+	ADD R3, R7
+	FMOVQ 0(R7), F3
+	ADD R3, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R7), F5
+	ADD R3, R7
 	WORD $0x4e843846 // zip1 v6, v2, v4
 	WORD $0x4e847847 // zip2 v7, v2, v4
 	WORD $0x4e853862 // zip1 v2, v3, v5
@@ -93,197 +156,40 @@ loop1:
 	WORD $0x4e8478e6 // zip2 v6, v7, v4
 	WORD $0x4d40c804 // ld1r v4, x0
 	WORD $0x4e24cc60 // fmla v0, v3, v4
-	CMP $1, R5
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca04 // ld1r v4, x16
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $1, R6
 	BLE done2
 	ADD $4, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cca0 // fmla v0, v5, v3
-	CMP $2, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cca1 // fmla v1, v5, v3
+	CMP $2, R6
 	BLE done2
 	ADD $8, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc40 // fmla v0, v2, v3
-	CMP $3, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	CMP $3, R6
 	BLE done2
 	ADD $12, R0, R7
 	WORD $0x4d40c8e2 // ld1r v2, x7
 	WORD $0x4e22ccc0 // fmla v0, v6, v2
-done2:
-	FMOVQ 0(R6), F2
-	ADD R2, R6
-	FMOVQ 0(R6), F3
-	ADD R2, R6
-	FMOVQ 0(R6), F4
-	ADD R2, R6
-	PRFM 0(R3), PLDL2KEEP
-	ADD R4, R3
-	FMOVQ 0(R6), F5
-	ADD R2, R6
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	CMP $1, R5
-	BLE done3
-	ADD $4, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cca1 // fmla v1, v5, v3
-	CMP $2, R5
-	BLE done3
-	ADD $8, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc41 // fmla v1, v2, v3
-	CMP $3, R5
-	BLE done3
-	ADD $12, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e22ccc1 // fmla v1, v6, v2
-done3:
-	ADD $16, R0
-	ADD $16, R1
-	ADD $-4, R5
-	CMP $0, R5
-	BGT loop1
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
-	FMOVQ 0(R0), F2
-	WORD $0x4e22d403 // fadd v3, v0, v2
-	FMOVQ F3, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	FMOVQ F2, 16(R0)
-	ADD R1, R0
-	RET
-
-TEXT ·turned2F32NEON(SB), NOSPLIT, $0-72
-	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD wRow+40(FP), R3
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
-	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
-	FMOVQ 0(R17), F2
-	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R6
-loop1:
-	MOVD R2, R7
-	FMOVQ 0(R7), F4
-	ADD R3, R7
-	FMOVQ 0(R7), F5
-	ADD R3, R7
-	FMOVQ 0(R7), F6
-	ADD R3, R7
-	PRFM 0(R4), PLDL2KEEP
-	ADD R5, R4
-	FMOVQ 0(R7), F7
-	ADD R3, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	CMP $1, R6
-	BLE done2
-	ADD $4, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cce0 // fmla v0, v7, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cce2 // fmla v2, v7, v5
-	CMP $2, R6
-	BLE done2
-	ADD $8, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cc82 // fmla v2, v4, v5
-	CMP $3, R6
-	BLE done2
-	ADD $12, R0, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cd00 // fmla v0, v8, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cd02 // fmla v2, v8, v4
-done2:
-	FMOVQ 0(R7), F4
-	ADD R3, R7
-	FMOVQ 0(R7), F5
-	ADD R3, R7
-	FMOVQ 0(R7), F6
-	ADD R3, R7
-	PRFM 0(R4), PLDL2KEEP
-	ADD R5, R4
-	FMOVQ 0(R7), F7
-	ADD R3, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e26cca1 // fmla v1, v5, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e26cca3 // fmla v3, v5, v6
-	CMP $1, R6
-	BLE done3
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cce1 // fmla v1, v7, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cce3 // fmla v3, v7, v5
-	CMP $2, R6
-	BLE done3
-	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cc83 // fmla v3, v4, v5
-	CMP $3, R6
-	BLE done3
-	ADD $12, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cd01 // fmla v1, v8, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $12, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cd03 // fmla v3, v8, v4
-done3:
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22ccc1 // fmla v1, v6, v2
+done2:
 	ADD $16, R0
 	ADD $16, R2
 	ADD $-4, R6
@@ -291,33 +197,28 @@ done3:
 	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
-	FMOVQ 0(R0), F4
-	WORD $0x4e24d405 // fadd v5, v0, v4
-	FMOVQ F5, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d424 // fadd v4, v1, v0
-	FMOVQ F4, 16(R0)
+	FMOVQ 0(R0), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	FMOVQ F3, 0(R0)
 	ADD R1, R0
 	FMOVQ 0(R0), F0
-	WORD $0x4e20d441 // fadd v1, v2, v0
-	FMOVQ F1, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	FMOVQ F1, 16(R0)
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	FMOVQ F2, 0(R0)
 	ADD R1, R0
 	RET
 
-TEXT ·turned3F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned3x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R5
 	MOVD k+48(FP), R6
 loop1:
 	MOVD R2, R7
@@ -414,7 +315,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned4F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned4x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -424,11 +325,12 @@ TEXT ·turned4F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -541,7 +443,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned5F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned5x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -551,12 +453,13 @@ TEXT ·turned5F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -691,7 +594,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned6F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned6x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -701,13 +604,14 @@ TEXT ·turned6F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -864,7 +768,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned7F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned7x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -877,7 +781,6 @@ TEXT ·turned7F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -885,6 +788,8 @@ TEXT ·turned7F32NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -1057,7 +962,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned8F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned8x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -1070,7 +975,6 @@ TEXT ·turned8F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -1079,6 +983,8 @@ TEXT ·turned8F32NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -1273,7 +1179,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned9F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned9x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -1286,7 +1192,6 @@ TEXT ·turned9F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -1296,6 +1201,8 @@ TEXT ·turned9F32NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -1512,7 +1419,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned10F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned10x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -1528,7 +1435,6 @@ TEXT ·turned10F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -1539,6 +1445,8 @@ TEXT ·turned10F32NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -1771,7 +1679,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned11F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned11x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -1787,7 +1695,6 @@ TEXT ·turned11F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -1799,6 +1706,8 @@ TEXT ·turned11F32NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -2053,7 +1962,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned12F32NEON(SB), NOSPLIT, $0-72
+TEXT ·turned12x1F32NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -2069,7 +1978,6 @@ TEXT ·turned12F32NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -2082,6 +1990,8 @@ TEXT ·turned12F32NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -2358,6 +2268,255 @@ done2:
 	ADD R1, R0
 	RET
 
+TEXT ·turned1x2F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R1
+	MOVD wRow+40(FP), R2
+	MOVD ahead+56(FP), R3
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R4
+	MOVD back+72(FP), R5
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	ADD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R2, R7
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R7), F5
+	ADD R2, R7
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $1, R6
+	BLE done2
+	ADD $4, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cca0 // fmla v0, v5, v3
+	CMP $2, R6
+	BLE done2
+	ADD $8, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $3, R6
+	BLE done2
+	ADD $12, R0, R8
+	WORD $0x4d40c902 // ld1r v2, x8
+	WORD $0x4e22ccc0 // fmla v0, v6, v2
+done2:
+	FMOVQ 0(R7), F2
+	ADD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R2, R7
+	PRFM 0(R3), PLDL2KEEP
+	ADD R5, R3
+	FMOVQ 0(R7), F5
+	ADD R2, R7
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $1, R6
+	BLE done3
+	ADD $4, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cca1 // fmla v1, v5, v3
+	CMP $2, R6
+	BLE done3
+	ADD $8, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	CMP $3, R6
+	BLE done3
+	ADD $12, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22ccc1 // fmla v1, v6, v2
+done3:
+	ADD $16, R0
+	ADD $16, R1
+	ADD $-4, R6
+	CMP $0, R6
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	FMOVQ F3, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	FMOVQ F2, 16(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned2x2F32NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD wRow+40(FP), R3
+	MOVD ahead+56(FP), R4
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R6
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R2, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R3, R8
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R8), F7
+	ADD R3, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $1, R7
+	BLE done2
+	ADD $4, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cce0 // fmla v0, v7, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cce2 // fmla v2, v7, v5
+	CMP $2, R7
+	BLE done2
+	ADD $8, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $3, R7
+	BLE done2
+	ADD $12, R0, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cd02 // fmla v2, v8, v4
+done2:
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R3, R8
+	PRFM 0(R4), PLDL2KEEP
+	ADD R6, R4
+	FMOVQ 0(R8), F7
+	ADD R3, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $1, R7
+	BLE done3
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce1 // fmla v1, v7, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cce3 // fmla v3, v7, v5
+	CMP $2, R7
+	BLE done3
+	ADD $8, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	CMP $3, R7
+	BLE done3
+	ADD $12, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd01 // fmla v1, v8, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cd03 // fmla v3, v8, v4
+done3:
+	ADD $16, R0
+	ADD $16, R2
+	ADD $-4, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F4
+	WORD $0x4e24d405 // fadd v5, v0, v4
+	FMOVQ F5, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d424 // fadd v4, v1, v0
+	FMOVQ F4, 16(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 16(R0)
+	ADD R1, R0
+	RET
+
 TEXT ·turnF16NEON(SB), NOSPLIT, $0-40
 	MOVD $constants<>(SB), R17
 	MOVD dst+0(FP), R0
@@ -2458,29 +2617,140 @@ done2:
 	BGT loop1
 	RET
 
-TEXT ·turned1F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned1x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD wRow+40(FP), R2
 	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R4
+	MOVD back+72(FP), R4
 	MOVD k+48(FP), R5
 loop1:
 	MOVD R1, R6
+	FMOVQ 0(R6), F1
+	ADD R2, R6
 	FMOVQ 0(R6), F2
 	ADD R2, R6
 	FMOVQ 0(R6), F3
 	ADD R2, R6
-	FMOVQ 0(R6), F4
-	ADD R2, R6
 	PRFM 0(R3), PLDL2KEEP
 	ADD R4, R3
-	FMOVQ 0(R6), F5
+	FMOVQ 0(R6), F4
 	ADD R2, R6
+	WORD $0x4e833825 // zip1 v5, v1, v3
+	WORD $0x4e837826 // zip2 v6, v1, v3
+	WORD $0x4e843841 // zip1 v1, v2, v4
+	WORD $0x4e847843 // zip2 v3, v2, v4
+	WORD $0x4e8138a2 // zip1 v2, v5, v1
+	WORD $0x4e8178a4 // zip2 v4, v5, v1
+	WORD $0x4e8338c1 // zip1 v1, v6, v3
+	WORD $0x4e8378c5 // zip2 v5, v6, v3
+	FMOVQ 16(R17), F3
+	WORD $0x4e231c46 // and v6, v2, v3
+	WORD $0x0e6128c3 // xtn v3, v6
+	WORD $0x0e217866 // fcvtl v6, v3
+	WORD $0x4d40c803 // ld1r v3, x0
+	WORD $0x4e23ccc0 // fmla v0, v6, v3
+	CMP $1, R5
+	BLE done2
+	WORD $0x6f300443 // ushr v3, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $4, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $2, R5
+	BLE done2
+	FMOVQ 16(R17), F2
+	WORD $0x4e221c83 // and v3, v4, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $8, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $3, R5
+	BLE done2
+	WORD $0x6f300482 // ushr v2, v4
+	WORD $0x0e612843 // xtn v3, v2
+	WORD $0x0e217862 // fcvtl v2, v3
+	ADD $12, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $4, R5
+	BLE done2
+	FMOVQ 16(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $16, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $5, R5
+	BLE done2
+	WORD $0x6f300422 // ushr v2, v1
+	WORD $0x0e612841 // xtn v1, v2
+	WORD $0x0e217822 // fcvtl v2, v1
+	ADD $20, R0, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4e21cc40 // fmla v0, v2, v1
+	CMP $6, R5
+	BLE done2
+	FMOVQ 16(R17), F1
+	WORD $0x4e211ca2 // and v2, v5, v1
+	WORD $0x0e612841 // xtn v1, v2
+	WORD $0x0e217822 // fcvtl v2, v1
+	ADD $24, R0, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4e21cc40 // fmla v0, v2, v1
+	CMP $7, R5
+	BLE done2
+	WORD $0x6f3004a1 // ushr v1, v5
+	WORD $0x0e612822 // xtn v2, v1
+	WORD $0x0e217841 // fcvtl v1, v2
+	ADD $28, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+done2:
+	ADD $32, R0
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F1
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	FMOVQ F2, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned2x1F16NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD wRow+40(FP), R3
+	MOVD ahead+56(FP), R4
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R5
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F2
+	ADD R3, R7
+	FMOVQ 0(R7), F3
+	ADD R3, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R7), F5
+	ADD R3, R7
 	WORD $0x4e843846 // zip1 v6, v2, v4
 	WORD $0x4e847847 // zip2 v7, v2, v4
 	WORD $0x4e853862 // zip1 v2, v3, v5
@@ -2495,7 +2765,10 @@ loop1:
 	WORD $0x0e217887 // fcvtl v7, v4
 	WORD $0x4d40c804 // ld1r v4, x0
 	WORD $0x4e24cce0 // fmla v0, v7, v4
-	CMP $1, R5
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca04 // ld1r v4, x16
+	WORD $0x4e24cce1 // fmla v1, v7, v4
+	CMP $1, R6
 	BLE done2
 	WORD $0x6f300464 // ushr v4, v3
 	WORD $0x0e612883 // xtn v3, v4
@@ -2503,7 +2776,12 @@ loop1:
 	ADD $4, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc80 // fmla v0, v4, v3
-	CMP $2, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $2, R6
 	BLE done2
 	FMOVQ 16(R17), F3
 	WORD $0x4e231ca4 // and v4, v5, v3
@@ -2512,7 +2790,12 @@ loop1:
 	ADD $8, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc80 // fmla v0, v4, v3
-	CMP $3, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $3, R6
 	BLE done2
 	WORD $0x6f3004a3 // ushr v3, v5
 	WORD $0x0e612864 // xtn v4, v3
@@ -2520,7 +2803,12 @@ loop1:
 	ADD $12, R0, R7
 	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cc60 // fmla v0, v3, v4
-	CMP $4, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $4, R6
 	BLE done2
 	FMOVQ 16(R17), F3
 	WORD $0x4e231c44 // and v4, v2, v3
@@ -2529,7 +2817,12 @@ loop1:
 	ADD $16, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc80 // fmla v0, v4, v3
-	CMP $5, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $5, R6
 	BLE done2
 	WORD $0x6f300443 // ushr v3, v2
 	WORD $0x0e612862 // xtn v2, v3
@@ -2537,7 +2830,12 @@ loop1:
 	ADD $20, R0, R7
 	WORD $0x4d40c8e2 // ld1r v2, x7
 	WORD $0x4e22cc60 // fmla v0, v3, v2
-	CMP $6, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	CMP $6, R6
 	BLE done2
 	FMOVQ 16(R17), F2
 	WORD $0x4e221cc3 // and v3, v6, v2
@@ -2546,7 +2844,12 @@ loop1:
 	ADD $24, R0, R7
 	WORD $0x4d40c8e2 // ld1r v2, x7
 	WORD $0x4e22cc60 // fmla v0, v3, v2
-	CMP $7, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	CMP $7, R6
 	BLE done2
 	WORD $0x6f3004c2 // ushr v2, v6
 	WORD $0x0e612843 // xtn v3, v2
@@ -2554,366 +2857,12 @@ loop1:
 	ADD $28, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc40 // fmla v0, v2, v3
-done2:
-	FMOVQ 0(R6), F2
-	ADD R2, R6
-	FMOVQ 0(R6), F3
-	ADD R2, R6
-	FMOVQ 0(R6), F4
-	ADD R2, R6
-	PRFM 0(R3), PLDL2KEEP
-	ADD R4, R3
-	FMOVQ 0(R6), F5
-	ADD R2, R6
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	FMOVQ 16(R17), F4
-	WORD $0x4e241c67 // and v7, v3, v4
-	WORD $0x0e6128e4 // xtn v4, v7
-	WORD $0x0e217887 // fcvtl v7, v4
-	WORD $0x4d40c804 // ld1r v4, x0
-	WORD $0x4e24cce1 // fmla v1, v7, v4
-	CMP $1, R5
-	BLE done3
-	WORD $0x6f300464 // ushr v4, v3
-	WORD $0x0e612883 // xtn v3, v4
-	WORD $0x0e217864 // fcvtl v4, v3
-	ADD $4, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	CMP $2, R5
-	BLE done3
-	FMOVQ 16(R17), F3
-	WORD $0x4e231ca4 // and v4, v5, v3
-	WORD $0x0e612883 // xtn v3, v4
-	WORD $0x0e217864 // fcvtl v4, v3
-	ADD $8, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	CMP $3, R5
-	BLE done3
-	WORD $0x6f3004a3 // ushr v3, v5
-	WORD $0x0e612864 // xtn v4, v3
-	WORD $0x0e217883 // fcvtl v3, v4
-	ADD $12, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	CMP $4, R5
-	BLE done3
-	FMOVQ 16(R17), F3
-	WORD $0x4e231c44 // and v4, v2, v3
-	WORD $0x0e612883 // xtn v3, v4
-	WORD $0x0e217864 // fcvtl v4, v3
-	ADD $16, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	CMP $5, R5
-	BLE done3
-	WORD $0x6f300443 // ushr v3, v2
-	WORD $0x0e612862 // xtn v2, v3
-	WORD $0x0e217843 // fcvtl v3, v2
-	ADD $20, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-	CMP $6, R5
-	BLE done3
-	FMOVQ 16(R17), F2
-	WORD $0x4e221cc3 // and v3, v6, v2
-	WORD $0x0e612862 // xtn v2, v3
-	WORD $0x0e217843 // fcvtl v3, v2
-	ADD $24, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-	CMP $7, R5
-	BLE done3
-	WORD $0x6f3004c2 // ushr v2, v6
-	WORD $0x0e612843 // xtn v3, v2
-	WORD $0x0e217862 // fcvtl v2, v3
-	ADD $28, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc41 // fmla v1, v2, v3
-done3:
-	ADD $32, R0
-	ADD $16, R1
-	ADD $-8, R5
-	CMP $0, R5
-	BGT loop1
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
-	FMOVQ 0(R0), F2
-	WORD $0x4e22d403 // fadd v3, v0, v2
-	FMOVQ F3, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	FMOVQ F2, 16(R0)
-	ADD R1, R0
-	RET
-
-TEXT ·turned2F16NEON(SB), NOSPLIT, $0-72
-	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD wRow+40(FP), R3
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
-	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
-	FMOVQ 0(R17), F2
-	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R6
-loop1:
-	MOVD R2, R7
-	FMOVQ 0(R7), F4
-	ADD R3, R7
-	FMOVQ 0(R7), F5
-	ADD R3, R7
-	FMOVQ 0(R7), F6
-	ADD R3, R7
-	PRFM 0(R4), PLDL2KEEP
-	ADD R5, R4
-	FMOVQ 0(R7), F7
-	ADD R3, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	FMOVQ 16(R17), F6
-	WORD $0x4e261ca9 // and v9, v5, v6
-	WORD $0x0e612926 // xtn v6, v9
-	WORD $0x0e2178c9 // fcvtl v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e26cd20 // fmla v0, v9, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e26cd22 // fmla v2, v9, v6
-	CMP $1, R6
-	BLE done2
-	WORD $0x6f3004a6 // ushr v6, v5
-	WORD $0x0e6128c5 // xtn v5, v6
-	WORD $0x0e2178a6 // fcvtl v6, v5
-	ADD $4, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $2, R6
-	BLE done2
-	FMOVQ 16(R17), F5
-	WORD $0x4e251ce6 // and v6, v7, v5
-	WORD $0x0e6128c5 // xtn v5, v6
-	WORD $0x0e2178a6 // fcvtl v6, v5
-	ADD $8, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $3, R6
-	BLE done2
-	WORD $0x6f3004e5 // ushr v5, v7
-	WORD $0x0e6128a6 // xtn v6, v5
-	WORD $0x0e2178c5 // fcvtl v5, v6
-	ADD $12, R0, R8
-	WORD $0x4d40c906 // ld1r v6, x8
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R8
-	WORD $0x4d40c906 // ld1r v6, x8
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	CMP $4, R6
-	BLE done2
-	FMOVQ 16(R17), F5
-	WORD $0x4e251c86 // and v6, v4, v5
-	WORD $0x0e6128c5 // xtn v5, v6
-	WORD $0x0e2178a6 // fcvtl v6, v5
-	ADD $16, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $16, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $5, R6
-	BLE done2
-	WORD $0x6f300485 // ushr v5, v4
-	WORD $0x0e6128a4 // xtn v4, v5
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD $20, R0, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $20, R16, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	CMP $6, R6
-	BLE done2
-	FMOVQ 16(R17), F4
-	WORD $0x4e241d05 // and v5, v8, v4
-	WORD $0x0e6128a4 // xtn v4, v5
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD $24, R0, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $24, R16, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-	CMP $7, R6
-	BLE done2
-	WORD $0x6f300504 // ushr v4, v8
-	WORD $0x0e612885 // xtn v5, v4
-	WORD $0x0e2178a4 // fcvtl v4, v5
-	ADD $28, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $28, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cc82 // fmla v2, v4, v5
-done2:
-	FMOVQ 0(R7), F4
-	ADD R3, R7
-	FMOVQ 0(R7), F5
-	ADD R3, R7
-	FMOVQ 0(R7), F6
-	ADD R3, R7
-	PRFM 0(R4), PLDL2KEEP
-	ADD R5, R4
-	FMOVQ 0(R7), F7
-	ADD R3, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	FMOVQ 16(R17), F6
-	WORD $0x4e261ca9 // and v9, v5, v6
-	WORD $0x0e612926 // xtn v6, v9
-	WORD $0x0e2178c9 // fcvtl v9, v6
-	WORD $0x4d40c806 // ld1r v6, x0
-	WORD $0x4e26cd21 // fmla v1, v9, v6
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e26cd23 // fmla v3, v9, v6
-	CMP $1, R6
-	BLE done3
-	WORD $0x6f3004a6 // ushr v6, v5
-	WORD $0x0e6128c5 // xtn v5, v6
-	WORD $0x0e2178a6 // fcvtl v6, v5
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $2, R6
-	BLE done3
-	FMOVQ 16(R17), F5
-	WORD $0x4e251ce6 // and v6, v7, v5
-	WORD $0x0e6128c5 // xtn v5, v6
-	WORD $0x0e2178a6 // fcvtl v6, v5
-	ADD $8, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $3, R6
-	BLE done3
-	WORD $0x6f3004e5 // ushr v5, v7
-	WORD $0x0e6128a6 // xtn v6, v5
-	WORD $0x0e2178c5 // fcvtl v5, v6
-	ADD $12, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e26cca1 // fmla v1, v5, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e26cca3 // fmla v3, v5, v6
-	CMP $4, R6
-	BLE done3
-	FMOVQ 16(R17), F5
-	WORD $0x4e251c86 // and v6, v4, v5
-	WORD $0x0e6128c5 // xtn v5, v6
-	WORD $0x0e2178a6 // fcvtl v6, v5
-	ADD $16, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $16, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $5, R6
-	BLE done3
-	WORD $0x6f300485 // ushr v5, v4
-	WORD $0x0e6128a4 // xtn v4, v5
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD $20, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $20, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	CMP $6, R6
-	BLE done3
-	FMOVQ 16(R17), F4
-	WORD $0x4e241d05 // and v5, v8, v4
-	WORD $0x0e6128a4 // xtn v4, v5
-	WORD $0x0e217885 // fcvtl v5, v4
-	ADD $24, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $24, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-	CMP $7, R6
-	BLE done3
-	WORD $0x6f300504 // ushr v4, v8
-	WORD $0x0e612885 // xtn v5, v4
-	WORD $0x0e2178a4 // fcvtl v4, v5
-	ADD $28, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $28, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cc83 // fmla v3, v4, v5
-done3:
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+done2:
 	ADD $32, R0
 	ADD $16, R2
 	ADD $-8, R6
@@ -2921,33 +2870,28 @@ done3:
 	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
-	FMOVQ 0(R0), F4
-	WORD $0x4e24d405 // fadd v5, v0, v4
-	FMOVQ F5, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d424 // fadd v4, v1, v0
-	FMOVQ F4, 16(R0)
+	FMOVQ 0(R0), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	FMOVQ F3, 0(R0)
 	ADD R1, R0
 	FMOVQ 0(R0), F0
-	WORD $0x4e20d441 // fadd v1, v2, v0
-	FMOVQ F1, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	FMOVQ F1, 16(R0)
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	FMOVQ F2, 0(R0)
 	ADD R1, R0
 	RET
 
-TEXT ·turned3F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned3x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R5
 	MOVD k+48(FP), R6
 loop1:
 	MOVD R2, R7
@@ -3132,7 +3076,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned4F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned4x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -3142,11 +3086,12 @@ TEXT ·turned4F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -3359,7 +3304,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned5F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned5x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -3369,12 +3314,13 @@ TEXT ·turned5F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -3629,7 +3575,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned6F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned6x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -3639,13 +3585,14 @@ TEXT ·turned6F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -3942,7 +3889,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned7F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned7x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -3955,7 +3902,6 @@ TEXT ·turned7F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -3963,6 +3909,8 @@ TEXT ·turned7F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -4287,7 +4235,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned8F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned8x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -4300,7 +4248,6 @@ TEXT ·turned8F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -4309,6 +4256,8 @@ TEXT ·turned8F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -4675,7 +4624,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned9F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned9x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -4688,7 +4637,6 @@ TEXT ·turned9F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -4698,6 +4646,8 @@ TEXT ·turned9F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -5106,7 +5056,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned10F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned10x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -5122,7 +5072,6 @@ TEXT ·turned10F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -5133,6 +5082,8 @@ TEXT ·turned10F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -5569,7 +5520,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned11F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned11x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -5585,7 +5536,6 @@ TEXT ·turned11F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -5597,6 +5547,8 @@ TEXT ·turned11F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -6075,7 +6027,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned12F16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned12x1F16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -6091,7 +6043,6 @@ TEXT ·turned12F16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -6104,6 +6055,8 @@ TEXT ·turned12F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -6624,6 +6577,487 @@ done2:
 	ADD R1, R0
 	RET
 
+TEXT ·turned1x2F16NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R1
+	MOVD wRow+40(FP), R2
+	MOVD ahead+56(FP), R3
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R4
+	MOVD back+72(FP), R5
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	ADD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R2, R7
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R7), F5
+	ADD R2, R7
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	FMOVQ 16(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	WORD $0x0e6128e4 // xtn v4, v7
+	WORD $0x0e217887 // fcvtl v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cce0 // fmla v0, v7, v4
+	CMP $1, R6
+	BLE done2
+	WORD $0x6f300464 // ushr v4, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $4, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $2, R6
+	BLE done2
+	FMOVQ 16(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $8, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $3, R6
+	BLE done2
+	WORD $0x6f3004a3 // ushr v3, v5
+	WORD $0x0e612864 // xtn v4, v3
+	WORD $0x0e217883 // fcvtl v3, v4
+	ADD $12, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $4, R6
+	BLE done2
+	FMOVQ 16(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $16, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $5, R6
+	BLE done2
+	WORD $0x6f300443 // ushr v3, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $20, R0, R8
+	WORD $0x4d40c902 // ld1r v2, x8
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $6, R6
+	BLE done2
+	FMOVQ 16(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $24, R0, R8
+	WORD $0x4d40c902 // ld1r v2, x8
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $7, R6
+	BLE done2
+	WORD $0x6f3004c2 // ushr v2, v6
+	WORD $0x0e612843 // xtn v3, v2
+	WORD $0x0e217862 // fcvtl v2, v3
+	ADD $28, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+done2:
+	FMOVQ 0(R7), F2
+	ADD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R2, R7
+	PRFM 0(R3), PLDL2KEEP
+	ADD R5, R3
+	FMOVQ 0(R7), F5
+	ADD R2, R7
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	FMOVQ 16(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	WORD $0x0e6128e4 // xtn v4, v7
+	WORD $0x0e217887 // fcvtl v7, v4
+	WORD $0x4d40c804 // ld1r v4, x0
+	WORD $0x4e24cce1 // fmla v1, v7, v4
+	CMP $1, R6
+	BLE done3
+	WORD $0x6f300464 // ushr v4, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $4, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $2, R6
+	BLE done3
+	FMOVQ 16(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $8, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $3, R6
+	BLE done3
+	WORD $0x6f3004a3 // ushr v3, v5
+	WORD $0x0e612864 // xtn v4, v3
+	WORD $0x0e217883 // fcvtl v3, v4
+	ADD $12, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $4, R6
+	BLE done3
+	FMOVQ 16(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	WORD $0x0e612883 // xtn v3, v4
+	WORD $0x0e217864 // fcvtl v4, v3
+	ADD $16, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $5, R6
+	BLE done3
+	WORD $0x6f300443 // ushr v3, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $20, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	CMP $6, R6
+	BLE done3
+	FMOVQ 16(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	WORD $0x0e612862 // xtn v2, v3
+	WORD $0x0e217843 // fcvtl v3, v2
+	ADD $24, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	CMP $7, R6
+	BLE done3
+	WORD $0x6f3004c2 // ushr v2, v6
+	WORD $0x0e612843 // xtn v3, v2
+	WORD $0x0e217862 // fcvtl v2, v3
+	ADD $28, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+done3:
+	ADD $32, R0
+	ADD $16, R1
+	ADD $-8, R6
+	CMP $0, R6
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	FMOVQ F3, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	FMOVQ F2, 16(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned2x2F16NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD wRow+40(FP), R3
+	MOVD ahead+56(FP), R4
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R6
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R2, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R3, R8
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R8), F7
+	ADD R3, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	FMOVQ 16(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	WORD $0x0e612926 // xtn v6, v9
+	WORD $0x0e2178c9 // fcvtl v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cd20 // fmla v0, v9, v6
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cd22 // fmla v2, v9, v6
+	CMP $1, R7
+	BLE done2
+	WORD $0x6f3004a6 // ushr v6, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $4, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $2, R7
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $8, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $3, R7
+	BLE done2
+	WORD $0x6f3004e5 // ushr v5, v7
+	WORD $0x0e6128a6 // xtn v6, v5
+	WORD $0x0e2178c5 // fcvtl v5, v6
+	ADD $12, R0, R9
+	WORD $0x4d40c926 // ld1r v6, x9
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c926 // ld1r v6, x9
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $4, R7
+	BLE done2
+	FMOVQ 16(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $16, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $5, R7
+	BLE done2
+	WORD $0x6f300485 // ushr v5, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $20, R0, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $6, R7
+	BLE done2
+	FMOVQ 16(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $24, R0, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+	CMP $7, R7
+	BLE done2
+	WORD $0x6f300504 // ushr v4, v8
+	WORD $0x0e612885 // xtn v5, v4
+	WORD $0x0e2178a4 // fcvtl v4, v5
+	ADD $28, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+done2:
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R3, R8
+	PRFM 0(R4), PLDL2KEEP
+	ADD R6, R4
+	FMOVQ 0(R8), F7
+	ADD R3, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	FMOVQ 16(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	WORD $0x0e612926 // xtn v6, v9
+	WORD $0x0e2178c9 // fcvtl v9, v6
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cd21 // fmla v1, v9, v6
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca06 // ld1r v6, x16
+	WORD $0x4e26cd23 // fmla v3, v9, v6
+	CMP $1, R7
+	BLE done3
+	WORD $0x6f3004a6 // ushr v6, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $2, R7
+	BLE done3
+	FMOVQ 16(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $8, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $3, R7
+	BLE done3
+	WORD $0x6f3004e5 // ushr v5, v7
+	WORD $0x0e6128a6 // xtn v6, v5
+	WORD $0x0e2178c5 // fcvtl v5, v6
+	ADD $12, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $4, R7
+	BLE done3
+	FMOVQ 16(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	WORD $0x0e6128c5 // xtn v5, v6
+	WORD $0x0e2178a6 // fcvtl v6, v5
+	ADD $16, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $5, R7
+	BLE done3
+	WORD $0x6f300485 // ushr v5, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $20, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	CMP $6, R7
+	BLE done3
+	FMOVQ 16(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	WORD $0x0e6128a4 // xtn v4, v5
+	WORD $0x0e217885 // fcvtl v5, v4
+	ADD $24, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+	CMP $7, R7
+	BLE done3
+	WORD $0x6f300504 // ushr v4, v8
+	WORD $0x0e612885 // xtn v5, v4
+	WORD $0x0e2178a4 // fcvtl v4, v5
+	ADD $28, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+done3:
+	ADD $32, R0
+	ADD $16, R2
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F4
+	WORD $0x4e24d405 // fadd v5, v0, v4
+	FMOVQ F5, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d424 // fadd v4, v1, v0
+	FMOVQ F4, 16(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 16(R0)
+	ADD R1, R0
+	RET
+
 TEXT ·turnBF16NEON(SB), NOSPLIT, $0-40
 	MOVD $constants<>(SB), R17
 	MOVD dst+0(FP), R0
@@ -6708,29 +7142,124 @@ done2:
 	BGT loop1
 	RET
 
-TEXT ·turned1BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned1x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD wRow+40(FP), R2
 	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R4
+	MOVD back+72(FP), R4
 	MOVD k+48(FP), R5
 loop1:
 	MOVD R1, R6
+	FMOVQ 0(R6), F1
+	ADD R2, R6
 	FMOVQ 0(R6), F2
 	ADD R2, R6
 	FMOVQ 0(R6), F3
 	ADD R2, R6
-	FMOVQ 0(R6), F4
-	ADD R2, R6
 	PRFM 0(R3), PLDL2KEEP
 	ADD R4, R3
-	FMOVQ 0(R6), F5
+	FMOVQ 0(R6), F4
 	ADD R2, R6
+	WORD $0x4e833825 // zip1 v5, v1, v3
+	WORD $0x4e837826 // zip2 v6, v1, v3
+	WORD $0x4e843841 // zip1 v1, v2, v4
+	WORD $0x4e847843 // zip2 v3, v2, v4
+	WORD $0x4e8138a2 // zip1 v2, v5, v1
+	WORD $0x4e8178a4 // zip2 v4, v5, v1
+	WORD $0x4e8338c1 // zip1 v1, v6, v3
+	WORD $0x4e8378c5 // zip2 v5, v6, v3
+	WORD $0x4f305443 // shl v3, v2
+	WORD $0x4d40c806 // ld1r v6, x0
+	WORD $0x4e26cc60 // fmla v0, v3, v6
+	CMP $1, R5
+	BLE done2
+	FMOVQ 32(R17), F3
+	WORD $0x4e231c46 // and v6, v2, v3
+	ADD $4, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22ccc0 // fmla v0, v6, v2
+	CMP $2, R5
+	BLE done2
+	WORD $0x4f305482 // shl v2, v4
+	ADD $8, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $3, R5
+	BLE done2
+	FMOVQ 32(R17), F2
+	WORD $0x4e221c83 // and v3, v4, v2
+	ADD $12, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+	CMP $4, R5
+	BLE done2
+	WORD $0x4f305422 // shl v2, v1
+	ADD $16, R0, R6
+	WORD $0x4d40c8c3 // ld1r v3, x6
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $5, R5
+	BLE done2
+	FMOVQ 32(R17), F2
+	WORD $0x4e221c23 // and v3, v1, v2
+	ADD $20, R0, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4e21cc60 // fmla v0, v3, v1
+	CMP $6, R5
+	BLE done2
+	WORD $0x4f3054a1 // shl v1, v5
+	ADD $24, R0, R6
+	WORD $0x4d40c8c2 // ld1r v2, x6
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+	CMP $7, R5
+	BLE done2
+	FMOVQ 32(R17), F1
+	WORD $0x4e211ca2 // and v2, v5, v1
+	ADD $28, R0, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4e21cc40 // fmla v0, v2, v1
+done2:
+	ADD $32, R0
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F1
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	FMOVQ F2, 0(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned2x1BF16NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD wRow+40(FP), R3
+	MOVD ahead+56(FP), R4
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R5
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R2, R7
+	FMOVQ 0(R7), F2
+	ADD R3, R7
+	FMOVQ 0(R7), F3
+	ADD R3, R7
+	FMOVQ 0(R7), F4
+	ADD R3, R7
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R7), F5
+	ADD R3, R7
 	WORD $0x4e843846 // zip1 v6, v2, v4
 	WORD $0x4e847847 // zip2 v7, v2, v4
 	WORD $0x4e853862 // zip1 v2, v3, v5
@@ -6742,364 +7271,91 @@ loop1:
 	WORD $0x4f305464 // shl v4, v3
 	WORD $0x4d40c807 // ld1r v7, x0
 	WORD $0x4e27cc80 // fmla v0, v4, v7
-	CMP $1, R5
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca07 // ld1r v7, x16
+	WORD $0x4e27cc81 // fmla v1, v4, v7
+	CMP $1, R6
 	BLE done2
 	FMOVQ 32(R17), F4
 	WORD $0x4e241c67 // and v7, v3, v4
 	ADD $4, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cce0 // fmla v0, v7, v3
-	CMP $2, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cce1 // fmla v1, v7, v3
+	CMP $2, R6
 	BLE done2
 	WORD $0x4f3054a3 // shl v3, v5
 	ADD $8, R0, R7
 	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cc60 // fmla v0, v3, v4
-	CMP $3, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $3, R6
 	BLE done2
 	FMOVQ 32(R17), F3
 	WORD $0x4e231ca4 // and v4, v5, v3
 	ADD $12, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc80 // fmla v0, v4, v3
-	CMP $4, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $4, R6
 	BLE done2
 	WORD $0x4f305443 // shl v3, v2
 	ADD $16, R0, R7
 	WORD $0x4d40c8e4 // ld1r v4, x7
 	WORD $0x4e24cc60 // fmla v0, v3, v4
-	CMP $5, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $5, R6
 	BLE done2
 	FMOVQ 32(R17), F3
 	WORD $0x4e231c44 // and v4, v2, v3
 	ADD $20, R0, R7
 	WORD $0x4d40c8e2 // ld1r v2, x7
 	WORD $0x4e22cc80 // fmla v0, v4, v2
-	CMP $6, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	CMP $6, R6
 	BLE done2
 	WORD $0x4f3054c2 // shl v2, v6
 	ADD $24, R0, R7
 	WORD $0x4d40c8e3 // ld1r v3, x7
 	WORD $0x4e23cc40 // fmla v0, v2, v3
-	CMP $7, R5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	CMP $7, R6
 	BLE done2
 	FMOVQ 32(R17), F2
 	WORD $0x4e221cc3 // and v3, v6, v2
 	ADD $28, R0, R7
 	WORD $0x4d40c8e2 // ld1r v2, x7
 	WORD $0x4e22cc60 // fmla v0, v3, v2
-done2:
-	FMOVQ 0(R6), F2
-	ADD R2, R6
-	FMOVQ 0(R6), F3
-	ADD R2, R6
-	FMOVQ 0(R6), F4
-	ADD R2, R6
-	PRFM 0(R3), PLDL2KEEP
-	ADD R4, R3
-	FMOVQ 0(R6), F5
-	ADD R2, R6
-	WORD $0x4e843846 // zip1 v6, v2, v4
-	WORD $0x4e847847 // zip2 v7, v2, v4
-	WORD $0x4e853862 // zip1 v2, v3, v5
-	WORD $0x4e857864 // zip2 v4, v3, v5
-	WORD $0x4e8238c3 // zip1 v3, v6, v2
-	WORD $0x4e8278c5 // zip2 v5, v6, v2
-	WORD $0x4e8438e2 // zip1 v2, v7, v4
-	WORD $0x4e8478e6 // zip2 v6, v7, v4
-	WORD $0x4f305464 // shl v4, v3
-	WORD $0x4d40c807 // ld1r v7, x0
-	WORD $0x4e27cc81 // fmla v1, v4, v7
-	CMP $1, R5
-	BLE done3
-	FMOVQ 32(R17), F4
-	WORD $0x4e241c67 // and v7, v3, v4
-	ADD $4, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cce1 // fmla v1, v7, v3
-	CMP $2, R5
-	BLE done3
-	WORD $0x4f3054a3 // shl v3, v5
-	ADD $8, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	CMP $3, R5
-	BLE done3
-	FMOVQ 32(R17), F3
-	WORD $0x4e231ca4 // and v4, v5, v3
-	ADD $12, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc81 // fmla v1, v4, v3
-	CMP $4, R5
-	BLE done3
-	WORD $0x4f305443 // shl v3, v2
-	ADD $16, R0, R6
-	WORD $0x4d40c8c4 // ld1r v4, x6
-	WORD $0x4e24cc61 // fmla v1, v3, v4
-	CMP $5, R5
-	BLE done3
-	FMOVQ 32(R17), F3
-	WORD $0x4e231c44 // and v4, v2, v3
-	ADD $20, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e22cc81 // fmla v1, v4, v2
-	CMP $6, R5
-	BLE done3
-	WORD $0x4f3054c2 // shl v2, v6
-	ADD $24, R0, R6
-	WORD $0x4d40c8c3 // ld1r v3, x6
-	WORD $0x4e23cc41 // fmla v1, v2, v3
-	CMP $7, R5
-	BLE done3
-	FMOVQ 32(R17), F2
-	WORD $0x4e221cc3 // and v3, v6, v2
-	ADD $28, R0, R6
-	WORD $0x4d40c8c2 // ld1r v2, x6
-	WORD $0x4e22cc61 // fmla v1, v3, v2
-done3:
-	ADD $32, R0
-	ADD $16, R1
-	ADD $-8, R5
-	CMP $0, R5
-	BGT loop1
-	MOVD y+0(FP), R0
-	MOVD yRow+24(FP), R1
-	FMOVQ 0(R0), F2
-	WORD $0x4e22d403 // fadd v3, v0, v2
-	FMOVQ F3, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d422 // fadd v2, v1, v0
-	FMOVQ F2, 16(R0)
-	ADD R1, R0
-	RET
-
-TEXT ·turned2BF16NEON(SB), NOSPLIT, $0-72
-	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD wRow+40(FP), R3
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
-	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
-	FMOVQ 0(R17), F2
-	FMOVQ 0(R17), F3
-	MOVD k+48(FP), R6
-loop1:
-	MOVD R2, R7
-	FMOVQ 0(R7), F4
-	ADD R3, R7
-	FMOVQ 0(R7), F5
-	ADD R3, R7
-	FMOVQ 0(R7), F6
-	ADD R3, R7
-	PRFM 0(R4), PLDL2KEEP
-	ADD R5, R4
-	FMOVQ 0(R7), F7
-	ADD R3, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4f3054a6 // shl v6, v5
-	WORD $0x4d40c809 // ld1r v9, x0
-	WORD $0x4e29ccc0 // fmla v0, v6, v9
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca09 // ld1r v9, x16
-	WORD $0x4e29ccc2 // fmla v2, v6, v9
-	CMP $1, R6
-	BLE done2
-	FMOVQ 32(R17), F6
-	WORD $0x4e261ca9 // and v9, v5, v6
-	ADD $4, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cd20 // fmla v0, v9, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cd22 // fmla v2, v9, v5
-	CMP $2, R6
-	BLE done2
-	WORD $0x4f3054e5 // shl v5, v7
-	ADD $8, R0, R8
-	WORD $0x4d40c906 // ld1r v6, x8
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R8
-	WORD $0x4d40c906 // ld1r v6, x8
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	CMP $3, R6
-	BLE done2
-	FMOVQ 32(R17), F5
-	WORD $0x4e251ce6 // and v6, v7, v5
-	ADD $12, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
-	CMP $4, R6
-	BLE done2
-	WORD $0x4f305485 // shl v5, v4
-	ADD $16, R0, R8
-	WORD $0x4d40c906 // ld1r v6, x8
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $16, R16, R8
-	WORD $0x4d40c906 // ld1r v6, x8
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	CMP $5, R6
-	BLE done2
-	FMOVQ 32(R17), F5
-	WORD $0x4e251c86 // and v6, v4, v5
-	ADD $20, R0, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24ccc0 // fmla v0, v6, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $20, R16, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24ccc2 // fmla v2, v6, v4
-	CMP $6, R6
-	BLE done2
-	WORD $0x4f305504 // shl v4, v8
-	ADD $24, R0, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $24, R16, R8
-	WORD $0x4d40c905 // ld1r v5, x8
-	WORD $0x4e25cc82 // fmla v2, v4, v5
-	CMP $7, R6
-	BLE done2
-	FMOVQ 32(R17), F4
-	WORD $0x4e241d05 // and v5, v8, v4
-	ADD $28, R0, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cca0 // fmla v0, v5, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $28, R16, R8
-	WORD $0x4d40c904 // ld1r v4, x8
-	WORD $0x4e24cca2 // fmla v2, v5, v4
-done2:
-	FMOVQ 0(R7), F4
-	ADD R3, R7
-	FMOVQ 0(R7), F5
-	ADD R3, R7
-	FMOVQ 0(R7), F6
-	ADD R3, R7
-	PRFM 0(R4), PLDL2KEEP
-	ADD R5, R4
-	FMOVQ 0(R7), F7
-	ADD R3, R7
-	WORD $0x4e863888 // zip1 v8, v4, v6
-	WORD $0x4e867889 // zip2 v9, v4, v6
-	WORD $0x4e8738a4 // zip1 v4, v5, v7
-	WORD $0x4e8778a6 // zip2 v6, v5, v7
-	WORD $0x4e843905 // zip1 v5, v8, v4
-	WORD $0x4e847907 // zip2 v7, v8, v4
-	WORD $0x4e863924 // zip1 v4, v9, v6
-	WORD $0x4e867928 // zip2 v8, v9, v6
-	WORD $0x4f3054a6 // shl v6, v5
-	WORD $0x4d40c809 // ld1r v9, x0
-	WORD $0x4e29ccc1 // fmla v1, v6, v9
-	ADD R1<<0, R0, R16
-	WORD $0x4d40ca09 // ld1r v9, x16
-	WORD $0x4e29ccc3 // fmla v3, v6, v9
-	CMP $1, R6
-	BLE done3
-	FMOVQ 32(R17), F6
-	WORD $0x4e261ca9 // and v9, v5, v6
-	ADD $4, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cd21 // fmla v1, v9, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $4, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cd23 // fmla v3, v9, v5
-	CMP $2, R6
-	BLE done3
-	WORD $0x4f3054e5 // shl v5, v7
-	ADD $8, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e26cca1 // fmla v1, v5, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $8, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e26cca3 // fmla v3, v5, v6
-	CMP $3, R6
-	BLE done3
-	FMOVQ 32(R17), F5
-	WORD $0x4e251ce6 // and v6, v7, v5
-	ADD $12, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $12, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
-	CMP $4, R6
-	BLE done3
-	WORD $0x4f305485 // shl v5, v4
-	ADD $16, R0, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e26cca1 // fmla v1, v5, v6
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $16, R16, R7
-	WORD $0x4d40c8e6 // ld1r v6, x7
-	WORD $0x4e26cca3 // fmla v3, v5, v6
-	CMP $5, R6
-	BLE done3
-	FMOVQ 32(R17), F5
-	WORD $0x4e251c86 // and v6, v4, v5
-	ADD $20, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24ccc1 // fmla v1, v6, v4
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $20, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	CMP $6, R6
-	BLE done3
-	WORD $0x4f305504 // shl v4, v8
-	ADD $24, R0, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	ADD R1<<0, R0, R16
-	ADD R1<<0, R0, R16
-	ADD $24, R16, R7
-	WORD $0x4d40c8e5 // ld1r v5, x7
-	WORD $0x4e25cc83 // fmla v3, v4, v5
-	CMP $7, R6
-	BLE done3
-	FMOVQ 32(R17), F4
-	WORD $0x4e241d05 // and v5, v8, v4
-	ADD $28, R0, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cca1 // fmla v1, v5, v4
 	ADD R1<<0, R0, R16
 	ADD R1<<0, R0, R16
 	ADD $28, R16, R7
-	WORD $0x4d40c8e4 // ld1r v4, x7
-	WORD $0x4e24cca3 // fmla v3, v5, v4
-done3:
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+done2:
 	ADD $32, R0
 	ADD $16, R2
 	ADD $-8, R6
@@ -7107,33 +7363,28 @@ done3:
 	BGT loop1
 	MOVD y+0(FP), R0
 	MOVD yRow+24(FP), R1
-	FMOVQ 0(R0), F4
-	WORD $0x4e24d405 // fadd v5, v0, v4
-	FMOVQ F5, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d424 // fadd v4, v1, v0
-	FMOVQ F4, 16(R0)
+	FMOVQ 0(R0), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	FMOVQ F3, 0(R0)
 	ADD R1, R0
 	FMOVQ 0(R0), F0
-	WORD $0x4e20d441 // fadd v1, v2, v0
-	FMOVQ F1, 0(R0)
-	FMOVQ 16(R0), F0
-	WORD $0x4e20d461 // fadd v1, v3, v0
-	FMOVQ F1, 16(R0)
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	FMOVQ F2, 0(R0)
 	ADD R1, R0
 	RET
 
-TEXT ·turned3BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned3x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R2
 	MOVD wRow+40(FP), R3
 	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R5
 	MOVD k+48(FP), R6
 loop1:
 	MOVD R2, R7
@@ -7302,7 +7553,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned4BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned4x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -7312,11 +7563,12 @@ TEXT ·turned4BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -7513,7 +7765,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned5BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned5x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -7523,12 +7775,13 @@ TEXT ·turned5BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -7767,7 +8020,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned6BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned6x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -7777,13 +8030,14 @@ TEXT ·turned6BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R3
 	MOVD wRow+40(FP), R4
 	MOVD ahead+56(FP), R5
-	MOVD pace+64(FP), R6
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
 	FMOVQ 0(R17), F3
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
+	MOVD apart+64(FP), R6
+	MOVD back+72(FP), R6
 	MOVD k+48(FP), R7
 loop1:
 	MOVD R3, R8
@@ -8064,7 +8318,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned7BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned7x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -8077,7 +8331,6 @@ TEXT ·turned7BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -8085,6 +8338,8 @@ TEXT ·turned7BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F4
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -8393,7 +8648,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned8BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned8x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -8406,7 +8661,6 @@ TEXT ·turned8BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -8415,6 +8669,8 @@ TEXT ·turned8BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -8765,7 +9021,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned9BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned9x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -8778,7 +9034,6 @@ TEXT ·turned9BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R4
 	MOVD wRow+40(FP), R5
 	MOVD ahead+56(FP), R6
-	MOVD pace+64(FP), R7
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -8788,6 +9043,8 @@ TEXT ·turned9BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
+	MOVD apart+64(FP), R7
+	MOVD back+72(FP), R7
 	MOVD k+48(FP), R8
 loop1:
 	MOVD R4, R9
@@ -9180,7 +9437,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned10BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned10x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -9196,7 +9453,6 @@ TEXT ·turned10BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -9207,6 +9463,8 @@ TEXT ·turned10BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F7
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -9627,7 +9885,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned11BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned11x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -9643,7 +9901,6 @@ TEXT ·turned11BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -9655,6 +9912,8 @@ TEXT ·turned11BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F8
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -10117,7 +10376,7 @@ done2:
 	ADD R1, R0
 	RET
 
-TEXT ·turned12BF16NEON(SB), NOSPLIT, $0-72
+TEXT ·turned12x1BF16NEON(SB), NOSPLIT, $0-80
 	MOVD $constants<>(SB), R17
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
@@ -10133,7 +10392,6 @@ TEXT ·turned12BF16NEON(SB), NOSPLIT, $0-72
 	MOVD w+16(FP), R5
 	MOVD wRow+40(FP), R6
 	MOVD ahead+56(FP), R7
-	MOVD pace+64(FP), R8
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -10146,6 +10404,8 @@ TEXT ·turned12BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD apart+64(FP), R8
+	MOVD back+72(FP), R8
 	MOVD k+48(FP), R9
 loop1:
 	MOVD R5, R10
@@ -10650,18 +10910,435 @@ done2:
 	ADD R1, R0
 	RET
 
+TEXT ·turned1x2BF16NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R1
+	MOVD wRow+40(FP), R2
+	MOVD ahead+56(FP), R3
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	MOVD apart+64(FP), R4
+	MOVD back+72(FP), R5
+	MOVD k+48(FP), R6
+loop1:
+	MOVD R1, R7
+	FMOVQ 0(R7), F2
+	ADD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R2, R7
+	PRFM 0(R3), PLDL2KEEP
+	ADD R4, R3
+	FMOVQ 0(R7), F5
+	ADD R2, R7
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	WORD $0x4f305464 // shl v4, v3
+	WORD $0x4d40c807 // ld1r v7, x0
+	WORD $0x4e27cc80 // fmla v0, v4, v7
+	CMP $1, R6
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	ADD $4, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cce0 // fmla v0, v7, v3
+	CMP $2, R6
+	BLE done2
+	WORD $0x4f3054a3 // shl v3, v5
+	ADD $8, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $3, R6
+	BLE done2
+	FMOVQ 32(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	ADD $12, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc80 // fmla v0, v4, v3
+	CMP $4, R6
+	BLE done2
+	WORD $0x4f305443 // shl v3, v2
+	ADD $16, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cc60 // fmla v0, v3, v4
+	CMP $5, R6
+	BLE done2
+	FMOVQ 32(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	ADD $20, R0, R8
+	WORD $0x4d40c902 // ld1r v2, x8
+	WORD $0x4e22cc80 // fmla v0, v4, v2
+	CMP $6, R6
+	BLE done2
+	WORD $0x4f3054c2 // shl v2, v6
+	ADD $24, R0, R8
+	WORD $0x4d40c903 // ld1r v3, x8
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	CMP $7, R6
+	BLE done2
+	FMOVQ 32(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	ADD $28, R0, R8
+	WORD $0x4d40c902 // ld1r v2, x8
+	WORD $0x4e22cc60 // fmla v0, v3, v2
+done2:
+	FMOVQ 0(R7), F2
+	ADD R2, R7
+	FMOVQ 0(R7), F3
+	ADD R2, R7
+	FMOVQ 0(R7), F4
+	ADD R2, R7
+	PRFM 0(R3), PLDL2KEEP
+	ADD R5, R3
+	FMOVQ 0(R7), F5
+	ADD R2, R7
+	WORD $0x4e843846 // zip1 v6, v2, v4
+	WORD $0x4e847847 // zip2 v7, v2, v4
+	WORD $0x4e853862 // zip1 v2, v3, v5
+	WORD $0x4e857864 // zip2 v4, v3, v5
+	WORD $0x4e8238c3 // zip1 v3, v6, v2
+	WORD $0x4e8278c5 // zip2 v5, v6, v2
+	WORD $0x4e8438e2 // zip1 v2, v7, v4
+	WORD $0x4e8478e6 // zip2 v6, v7, v4
+	WORD $0x4f305464 // shl v4, v3
+	WORD $0x4d40c807 // ld1r v7, x0
+	WORD $0x4e27cc81 // fmla v1, v4, v7
+	CMP $1, R6
+	BLE done3
+	FMOVQ 32(R17), F4
+	WORD $0x4e241c67 // and v7, v3, v4
+	ADD $4, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cce1 // fmla v1, v7, v3
+	CMP $2, R6
+	BLE done3
+	WORD $0x4f3054a3 // shl v3, v5
+	ADD $8, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $3, R6
+	BLE done3
+	FMOVQ 32(R17), F3
+	WORD $0x4e231ca4 // and v4, v5, v3
+	ADD $12, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	CMP $4, R6
+	BLE done3
+	WORD $0x4f305443 // shl v3, v2
+	ADD $16, R0, R7
+	WORD $0x4d40c8e4 // ld1r v4, x7
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	CMP $5, R6
+	BLE done3
+	FMOVQ 32(R17), F3
+	WORD $0x4e231c44 // and v4, v2, v3
+	ADD $20, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	CMP $6, R6
+	BLE done3
+	WORD $0x4f3054c2 // shl v2, v6
+	ADD $24, R0, R7
+	WORD $0x4d40c8e3 // ld1r v3, x7
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	CMP $7, R6
+	BLE done3
+	FMOVQ 32(R17), F2
+	WORD $0x4e221cc3 // and v3, v6, v2
+	ADD $28, R0, R7
+	WORD $0x4d40c8e2 // ld1r v2, x7
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+done3:
+	ADD $32, R0
+	ADD $16, R1
+	ADD $-8, R6
+	CMP $0, R6
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	FMOVQ F3, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d422 // fadd v2, v1, v0
+	FMOVQ F2, 16(R0)
+	ADD R1, R0
+	RET
+
+TEXT ·turned2x2BF16NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD wRow+40(FP), R3
+	MOVD ahead+56(FP), R4
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	MOVD apart+64(FP), R5
+	MOVD back+72(FP), R6
+	MOVD k+48(FP), R7
+loop1:
+	MOVD R2, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R3, R8
+	PRFM 0(R4), PLDL2KEEP
+	ADD R5, R4
+	FMOVQ 0(R8), F7
+	ADD R3, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	WORD $0x4f3054a6 // shl v6, v5
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29ccc0 // fmla v0, v6, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29ccc2 // fmla v2, v6, v9
+	CMP $1, R7
+	BLE done2
+	FMOVQ 32(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	ADD $4, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cd20 // fmla v0, v9, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cd22 // fmla v2, v9, v5
+	CMP $2, R7
+	BLE done2
+	WORD $0x4f3054e5 // shl v5, v7
+	ADD $8, R0, R9
+	WORD $0x4d40c926 // ld1r v6, x9
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R9
+	WORD $0x4d40c926 // ld1r v6, x9
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $3, R7
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	ADD $12, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	CMP $4, R7
+	BLE done2
+	WORD $0x4f305485 // shl v5, v4
+	ADD $16, R0, R9
+	WORD $0x4d40c926 // ld1r v6, x9
+	WORD $0x4e26cca0 // fmla v0, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R9
+	WORD $0x4d40c926 // ld1r v6, x9
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	CMP $5, R7
+	BLE done2
+	FMOVQ 32(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	ADD $20, R0, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24ccc2 // fmla v2, v6, v4
+	CMP $6, R7
+	BLE done2
+	WORD $0x4f305504 // shl v4, v8
+	ADD $24, R0, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R9
+	WORD $0x4d40c925 // ld1r v5, x9
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	CMP $7, R7
+	BLE done2
+	FMOVQ 32(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	ADD $28, R0, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cca0 // fmla v0, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R9
+	WORD $0x4d40c924 // ld1r v4, x9
+	WORD $0x4e24cca2 // fmla v2, v5, v4
+done2:
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	FMOVQ 0(R8), F6
+	ADD R3, R8
+	PRFM 0(R4), PLDL2KEEP
+	ADD R6, R4
+	FMOVQ 0(R8), F7
+	ADD R3, R8
+	WORD $0x4e863888 // zip1 v8, v4, v6
+	WORD $0x4e867889 // zip2 v9, v4, v6
+	WORD $0x4e8738a4 // zip1 v4, v5, v7
+	WORD $0x4e8778a6 // zip2 v6, v5, v7
+	WORD $0x4e843905 // zip1 v5, v8, v4
+	WORD $0x4e847907 // zip2 v7, v8, v4
+	WORD $0x4e863924 // zip1 v4, v9, v6
+	WORD $0x4e867928 // zip2 v8, v9, v6
+	WORD $0x4f3054a6 // shl v6, v5
+	WORD $0x4d40c809 // ld1r v9, x0
+	WORD $0x4e29ccc1 // fmla v1, v6, v9
+	ADD R1<<0, R0, R16
+	WORD $0x4d40ca09 // ld1r v9, x16
+	WORD $0x4e29ccc3 // fmla v3, v6, v9
+	CMP $1, R7
+	BLE done3
+	FMOVQ 32(R17), F6
+	WORD $0x4e261ca9 // and v9, v5, v6
+	ADD $4, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd21 // fmla v1, v9, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $4, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cd23 // fmla v3, v9, v5
+	CMP $2, R7
+	BLE done3
+	WORD $0x4f3054e5 // shl v5, v7
+	ADD $8, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $8, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $3, R7
+	BLE done3
+	FMOVQ 32(R17), F5
+	WORD $0x4e251ce6 // and v6, v7, v5
+	ADD $12, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $12, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	CMP $4, R7
+	BLE done3
+	WORD $0x4f305485 // shl v5, v4
+	ADD $16, R0, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca1 // fmla v1, v5, v6
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $16, R16, R8
+	WORD $0x4d40c906 // ld1r v6, x8
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	CMP $5, R7
+	BLE done3
+	FMOVQ 32(R17), F5
+	WORD $0x4e251c86 // and v6, v4, v5
+	ADD $20, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $20, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24ccc3 // fmla v3, v6, v4
+	CMP $6, R7
+	BLE done3
+	WORD $0x4f305504 // shl v4, v8
+	ADD $24, R0, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $24, R16, R8
+	WORD $0x4d40c905 // ld1r v5, x8
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	CMP $7, R7
+	BLE done3
+	FMOVQ 32(R17), F4
+	WORD $0x4e241d05 // and v5, v8, v4
+	ADD $28, R0, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca1 // fmla v1, v5, v4
+	ADD R1<<0, R0, R16
+	ADD R1<<0, R0, R16
+	ADD $28, R16, R8
+	WORD $0x4d40c904 // ld1r v4, x8
+	WORD $0x4e24cca3 // fmla v3, v5, v4
+done3:
+	ADD $32, R0
+	ADD $16, R2
+	ADD $-8, R7
+	CMP $0, R7
+	BGT loop1
+	MOVD y+0(FP), R0
+	MOVD yRow+24(FP), R1
+	FMOVQ 0(R0), F4
+	WORD $0x4e24d405 // fadd v5, v0, v4
+	FMOVQ F5, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d424 // fadd v4, v1, v0
+	FMOVQ F4, 16(R0)
+	ADD R1, R0
+	FMOVQ 0(R0), F0
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVQ F1, 0(R0)
+	FMOVQ 16(R0), F0
+	WORD $0x4e20d461 // fadd v1, v3, v0
+	FMOVQ F1, 16(R0)
+	ADD R1, R0
+	RET
+
 TEXT ·bands1x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD band+40(FP), R2
 	MOVD ahead+56(FP), R2
 	MOVD pace+64(FP), R3
-	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
-	FMOVQ 0(R17), F2
-	FMOVQ 0(R17), F3
 	MOVD k+48(FP), R4
 	CMP $1, R4
 	BLT skip1
@@ -10706,12 +11383,6 @@ skip1:
 
 TEXT ·bands2x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -10720,6 +11391,12 @@ TEXT ·bands2x1F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD band+40(FP), R3
+	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	MOVD k+48(FP), R5
 	CMP $1, R5
 	BLT skip1
@@ -10783,12 +11460,6 @@ skip1:
 
 TEXT ·bands3x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -10801,6 +11472,12 @@ TEXT ·bands3x1F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD band+40(FP), R3
+	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	MOVD k+48(FP), R5
 	CMP $1, R5
 	BLT skip1
@@ -10883,15 +11560,6 @@ skip1:
 
 TEXT ·bands4x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	ADD R1<<1, R0, R16
-	ADD $0, R16, R2
-	ADD R1, R2
-	MOVD w+16(FP), R3
-	MOVD band+40(FP), R4
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -10908,6 +11576,15 @@ TEXT ·bands4x1F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F13
 	FMOVQ 0(R17), F14
 	FMOVQ 0(R17), F15
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	MOVD k+48(FP), R6
 	CMP $1, R6
 	BLT skip1
@@ -11009,15 +11686,6 @@ skip1:
 
 TEXT ·bands5x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	ADD R1<<1, R0, R16
-	ADD $0, R16, R2
-	ADD R1, R2
-	MOVD w+16(FP), R3
-	MOVD band+40(FP), R4
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11038,6 +11706,15 @@ TEXT ·bands5x1F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F17
 	FMOVQ 0(R17), F18
 	FMOVQ 0(R17), F19
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	MOVD k+48(FP), R6
 	CMP $1, R6
 	BLT skip1
@@ -11158,15 +11835,6 @@ skip1:
 
 TEXT ·bands6x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	ADD R1<<1, R0, R16
-	ADD $0, R16, R2
-	ADD R1, R2
-	MOVD w+16(FP), R3
-	MOVD band+40(FP), R4
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11191,6 +11859,15 @@ TEXT ·bands6x1F16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F21
 	FMOVQ 0(R17), F22
 	FMOVQ 0(R17), F23
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	MOVD k+48(FP), R6
 	CMP $1, R6
 	BLT skip1
@@ -11330,16 +12007,16 @@ skip1:
 
 TEXT ·bands1x1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
 	MOVD x+8(FP), R0
 	MOVD xRow+32(FP), R1
 	MOVD w+16(FP), R1
 	MOVD band+40(FP), R2
 	MOVD ahead+56(FP), R2
 	MOVD pace+64(FP), R3
-	FMOVQ 0(R17), F0
-	FMOVQ 0(R17), F1
-	FMOVQ 0(R17), F2
-	FMOVQ 0(R17), F3
 	MOVD k+48(FP), R4
 	CMP $1, R4
 	BLT skip1
@@ -11388,12 +12065,6 @@ skip1:
 
 TEXT ·bands2x1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11402,6 +12073,12 @@ TEXT ·bands2x1BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F5
 	FMOVQ 0(R17), F6
 	FMOVQ 0(R17), F7
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD band+40(FP), R3
+	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	MOVD k+48(FP), R5
 	CMP $1, R5
 	BLT skip1
@@ -11469,12 +12146,6 @@ skip1:
 
 TEXT ·bands3x1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	MOVD w+16(FP), R2
-	MOVD band+40(FP), R3
-	MOVD ahead+56(FP), R3
-	MOVD pace+64(FP), R4
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11487,6 +12158,12 @@ TEXT ·bands3x1BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F9
 	FMOVQ 0(R17), F10
 	FMOVQ 0(R17), F11
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	MOVD w+16(FP), R2
+	MOVD band+40(FP), R3
+	MOVD ahead+56(FP), R3
+	MOVD pace+64(FP), R4
 	MOVD k+48(FP), R5
 	CMP $1, R5
 	BLT skip1
@@ -11573,15 +12250,6 @@ skip1:
 
 TEXT ·bands4x1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	ADD R1<<1, R0, R16
-	ADD $0, R16, R2
-	ADD R1, R2
-	MOVD w+16(FP), R3
-	MOVD band+40(FP), R4
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11598,6 +12266,15 @@ TEXT ·bands4x1BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F13
 	FMOVQ 0(R17), F14
 	FMOVQ 0(R17), F15
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	MOVD k+48(FP), R6
 	CMP $1, R6
 	BLT skip1
@@ -11703,15 +12380,6 @@ skip1:
 
 TEXT ·bands5x1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	ADD R1<<1, R0, R16
-	ADD $0, R16, R2
-	ADD R1, R2
-	MOVD w+16(FP), R3
-	MOVD band+40(FP), R4
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11732,6 +12400,15 @@ TEXT ·bands5x1BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F17
 	FMOVQ 0(R17), F18
 	FMOVQ 0(R17), F19
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	MOVD k+48(FP), R6
 	CMP $1, R6
 	BLT skip1
@@ -11856,15 +12533,6 @@ skip1:
 
 TEXT ·bands6x1BF16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
-	MOVD x+8(FP), R0
-	MOVD xRow+32(FP), R1
-	ADD R1<<1, R0, R16
-	ADD $0, R16, R2
-	ADD R1, R2
-	MOVD w+16(FP), R3
-	MOVD band+40(FP), R4
-	MOVD ahead+56(FP), R4
-	MOVD pace+64(FP), R5
 	FMOVQ 0(R17), F0
 	FMOVQ 0(R17), F1
 	FMOVQ 0(R17), F2
@@ -11889,6 +12557,15 @@ TEXT ·bands6x1BF16NEON(SB), NOSPLIT, $0-72
 	FMOVQ 0(R17), F21
 	FMOVQ 0(R17), F22
 	FMOVQ 0(R17), F23
+	MOVD x+8(FP), R0
+	MOVD xRow+32(FP), R1
+	ADD R1<<1, R0, R16
+	ADD $0, R16, R2
+	ADD R1, R2
+	MOVD w+16(FP), R3
+	MOVD band+40(FP), R4
+	MOVD ahead+56(FP), R4
+	MOVD pace+64(FP), R5
 	MOVD k+48(FP), R6
 	CMP $1, R6
 	BLT skip1

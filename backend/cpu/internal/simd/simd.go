@@ -38,9 +38,14 @@ type Set struct {
 	ByteWindows ByteWindows
 
 	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
-	Turns      [floats]Turn
-	TurnedRows [floats][]TurnedRows              // for one row, two, and so on
-	BandTiles  [floats][TileRows + 1][5]BandTile // by rows, then bands; none for F32
+	Turns          [floats]Turn
+	TurnedRows     [floats][]TurnedRows              // for one row, two, and so on
+	WideTurnedRows [floats][]TurnedRows              // for one row and two
+	BandTiles      [floats][TileRows + 1][5]BandTile // by rows, then bands; none for F32
+
+	// ResumedTiles, by rows, take one band of F32. Their sums start from y, so they can be cut anywhere. Only a set has them
+	// whose TurnedRows are too few to be worth repeating.
+	ResumedTiles [TileRows + 1]BandTile
 
 	Pairs Pairs // its routines are nil without AVX512-BF16
 

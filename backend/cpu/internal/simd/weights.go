@@ -8,12 +8,13 @@ import "unsafe"
 // A Turn transposes k columns of as many rows of w as a vector has lanes, to F32.
 type Turn func(dst, w unsafe.Pointer, dstRow, wRow, k int)
 
-// TurnedRows multiplies rows of x by [Set.TurnedColumns] rows of w, which it transposes in registers. For each
-// line that it reads it fetches one, and moves ahead on by pace.
-type TurnedRows func(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int)
+// TurnedRows multiplies rows of x by as many rows of w as a vector has lanes, or if it is wide twice as many, which it transposes in
+// registers. For each line that it reads it fetches one, from each of [Set.TurnedStreams] streams in turn. It adds apart to ahead
+// between those, and back after the last.
+type TurnedRows func(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 
-// TurnedColumns returns the columns of y that [TurnedRows] computes for the given rows.
-func (s *Set) TurnedColumns(rows int) int { return (2 - min(rows/3, 1)) * s.VectorBytes / 4 }
+// TurnedStreams returns how many a [TurnedRows] of so many columns has. With a single one, memory is a tenth slower.
+func (s *Set) TurnedStreams(columns int) int { return min(4, columns*s.VectorBytes/Line) }
 
 // A BandTile multiplies rows of x by bands of halves that are the given bytes apart. With each term it fetches a line
 // for every two bands, and moves ahead on by pace for each.

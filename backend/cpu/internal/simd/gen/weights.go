@@ -10,19 +10,25 @@ import (
 func (g *generator) weights() {
 	for _, k := range []kind{f32, f16, bf16} {
 		g.routine(fmt.Sprintf("Turns[backend.%s]", k.name), "turn"+k.name, "dst, w unsafe.Pointer, dstRow, wRow, k int", func() { g.turn(k) })
-		var names string
-		for rows := 1; rows <= g.turnedRows; rows++ {
-			name := fmt.Sprint("turned", rows, k.name, g.name)
-			g.function(name, "y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, pace int", func() { g.turned(k, rows) })
-			names += name + ", "
+		for squares, most := range []int{g.turnedRows, 2} {
+			var names string
+			for rows := 1; rows <= most; rows++ {
+				name := fmt.Sprintf("turned%dx%d%s%s", rows, 1+squares, k.name, g.name)
+				g.function(name, "y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int", func() { g.turned(k, rows, 1+squares) })
+				names += name + ", "
+			}
+			fmt.Fprintf(&g.entries, "s.%s[backend.%s] = []TurnedRows{%s}\n", []string{"TurnedRows", "WideTurnedRows"}[squares], k.name, names)
 		}
-		fmt.Fprintf(&g.entries, "s.TurnedRows[backend.%s] = []TurnedRows{%s}\n", k.name, names)
+	}
+	const signature = "y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int"
+	for rows := 1; rows <= 6 && g.turnedRows < 12; rows++ {
+		g.routine(fmt.Sprintf("ResumedTiles[%d]", rows), fmt.Sprint("resumed", rows), signature, func() { g.resumedTile(rows) })
 	}
 	for _, k := range []kind{f16, bf16} {
 		for rows := 1; rows <= 6; rows++ {
 			for bands := 1; bands <= g.tileVectors*g.width()/line; bands++ {
 				g.routine(fmt.Sprintf("BandTiles[backend.%s][%d][%d]", k.name, rows, bands), fmt.Sprintf("bands%dx%d%s", rows, bands, k.name),
-					"y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int", func() { g.bandTile(k, rows, bands) })
+					signature, func() { g.bandTile(k, rows, bands) })
 			}
 		}
 	}
@@ -142,20 +148,24 @@ func (g *generator) turn(stored kind) {
 	})
 }
 
-// turned multiplies some rows by those of a weight, which it transposes in registers. One or two rows
-// take two squares at a time, as one sum's latency would hold them back.
-func (g *generator) turned(stored kind, rows int) {
-	x, w, wRow, ahead, pace := g.strip(g.param("x"), g.param("xRow"), rows), g.param("w"), g.param("wRow"), g.param("ahead"), g.param("pace")
+// turned multiplies some rows by those of a weight, which it transposes in registers, some squares at a time.
+func (g *generator) turned(stored kind, rows, squares int) {
+	x, w, wRow, ahead := g.strip(g.param("x"), g.param("xRow"), rows), g.param("w"), g.param("wRow"), g.param("ahead")
 	sums := make([][]vector, rows)
 	for i := range sums {
-		sums[i] = g.values(2-min(rows/3, 1), f32, 0)
+		sums[i] = g.values(squares, f32, 0)
 	}
+	apart, back, streams := g.param("apart"), g.param("back"), min(4, squares*g.lanes(f32)*g.width()/line)
 	g.eachSquare(stored, w, func(k word) {
 		row, loaded := g.number(w), 0
 		fetch := func() {
 			if loaded += g.width(); loaded%line == 0 {
 				g.prefetch(at(ahead, 0), 2)
-				g.add(ahead, pace)
+				if loaded/line%streams == 0 {
+					g.add(ahead, back)
+				} else {
+					g.add(ahead, apart)
+				}
 			}
 		}
 		for v := range sums[0] {
@@ -182,11 +192,34 @@ func (g *generator) addToY(sums [][]vector) {
 
 // bandTile multiplies some rows by bands of halves.
 func (g *generator) bandTile(stored kind, rows, bands int) {
-	x, w, ahead, pace := g.strip(g.param("x"), g.param("xRow"), rows), g.strip(g.param("w"), g.param("band"), bands), g.param("ahead"), g.param("pace")
-	parts, sums := line/g.width(), make([][]vector, rows)
+	sums := make([][]vector, rows)
 	for i := range sums {
-		sums[i] = g.values(bands*parts, f32, 0)
+		sums[i] = g.values(bands*line/g.width(), f32, 0)
 	}
+	g.addBands(sums, stored, bands)
+	g.addToY(sums)
+}
+
+// resumedTile multiplies some rows by a band of F32, and goes on from the sums in y.
+func (g *generator) resumedTile(rows int) {
+	sums := make([][]vector, rows)
+	eachSum := func(do func(row, v int, y address)) {
+		y, yRow := g.param("y"), g.param("yRow")
+		for row := range sums {
+			for v := range line / g.width() {
+				do(row, v, at(y, v*g.width()))
+			}
+			g.add(y, yRow)
+		}
+	}
+	eachSum(func(row, _ int, y address) { sums[row] = append(sums[row], g.load(y, f32, f32)) })
+	g.addBands(sums, f32, 1)
+	eachSum(func(row, v int, y address) { g.put(y, sums[row][v], f32) })
+}
+
+func (g *generator) addBands(sums [][]vector, stored kind, bands int) {
+	x, w, ahead, pace := g.strip(g.param("x"), g.param("xRow"), len(sums)), g.strip(g.param("w"), g.param("band"), bands), g.param("ahead"), g.param("pace")
+	parts := line / g.width()
 	g.repeat(g.param("k"), 1, func() {
 		for range (bands + 1) / 2 {
 			g.prefetch(at(ahead, 0), 2)
@@ -200,5 +233,4 @@ func (g *generator) bandTile(stored kind, rows, bands int) {
 		x.advance(4)
 		w.advance(backend.Band * stored.size)
 	})
-	g.addToY(sums)
 }
