@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -18,7 +19,10 @@ func (o *attentionOptions) keyRanges(q, k *Tensor, batch []int, length *Tensor) 
 	if o.causal {
 		right = 0
 	}
-	limitsLeft, limitsRight := left >= 0 && left < keys-1, right >= 0 && right < queries-1
+	matters := func(limit, size int) bool {
+		return limit >= 0 && (limit < size-1 || limit < math.MaxInt32/2 && q.dev.general())
+	}
+	limitsLeft, limitsRight := matters(left, keys), matters(right, queries)
 	if o.offsets == nil && !limitsLeft && (!limitsRight || o.causal) {
 		return nil
 	}

@@ -93,7 +93,7 @@ func Linspace(dev *Device, dtype DType, start, end float64, steps int) *Tensor {
 	i, step := dev.iota(I64, steps), (end-start)/float64(max(steps-1, 1))
 	rising := i.Cast(work).Mul(step).Add(start)
 	falling := i.Sub(steps - 1).Cast(work).Mul(step).Add(end)
-	return Where(i.Lt(max(steps/2, 1)), rising, falling).Cast(dtype)
+	return Where(i.Lt(steps/2).Or(i.Eq(literal(0))), rising, falling).Cast(dtype)
 }
 
 // Eye returns a matrix with ones on its diagonal and zeros elsewhere.

@@ -4,6 +4,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/callsite"
 	"github.com/weft-ml/weft/internal/lazy"
+	"sync/atomic"
 )
 
 // A Device is a backend together with its memory and its compiled plans.
@@ -12,6 +13,7 @@ type Device struct {
 	origins  *origins
 	hosts    *hostCalls
 	nanCheck bool
+	exports  atomic.Int32 // that are under way; see [frontend.Generalise]
 
 	// draft is the same device, for tensors that are no part of the user's program: the bodies of formulas,
 	// which are built when a plan is compiled, and what else the evaluator asks for.

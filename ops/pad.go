@@ -68,14 +68,15 @@ func (t *Tensor) padded(op string, pads []int, fill margin) *Tensor {
 }
 
 func (t *Tensor) padAxis(axis, before, after int, fill margin) *Tensor {
-	if before == 0 && after == 0 {
+	always := t.dev.general() && t.shape[axis] > 0
+	if before == 0 && after == 0 && !always {
 		return t
 	}
 	parts := make([]*Tensor, 0, 3)
-	if before > 0 {
+	if before > 0 || always {
 		parts = append(parts, fill(t, axis, before, true))
 	}
-	if parts = append(parts, t); after > 0 {
+	if parts = append(parts, t); after > 0 || always {
 		parts = append(parts, fill(t, axis, after, false))
 	}
 	return Concat(axis, parts...)

@@ -21,6 +21,15 @@ func (frontend) Version(v *Var) any {
 	return v.variable().Version()
 }
 
+// Generalise has operations on a device keep the steps that their sizes make needless, such as a padding of 0 or a window
+// that holds all keys, until undo is called. Results are the same, and graphs differ less from size to size.
+func (frontend) Generalise(d *Device) (undo func()) {
+	d.exports.Add(1)
+	return func() { d.exports.Add(-1) }
+}
+
+func (d *Device) general() bool { return d.exports.Load() > 0 }
+
 // Decompose returns the first result of a node in plainer operations, on other inputs, or nil if it has no such form.
 func (frontend) Decompose(n *lazy.Node, in []*Tensor) *Tensor {
 	switch n.Kind {

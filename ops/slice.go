@@ -22,7 +22,7 @@ func (t *Tensor) Narrow(axis, start, length int) *Tensor {
 
 // strided returns length elements of an axis, step apart. The step is positive.
 func (t *Tensor) strided(name string, axis, start, step, length int) *Tensor {
-	if length == t.shape[axis] {
+	if length == t.shape[axis] && !t.dev.general() {
 		return t
 	}
 	if length <= 1 {
@@ -77,7 +77,7 @@ func (t *Tensor) Flip(axes ...int) *Tensor {
 func (t *Tensor) Roll(axis, shift int) *Tensor {
 	axis = t.axis("Roll", axis)
 	size := t.shape[axis]
-	if size == 0 || shift%size == 0 {
+	if size == 0 || shift%size == 0 && !t.dev.general() {
 		return t
 	}
 	shift = (shift%size + size) % size

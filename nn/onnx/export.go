@@ -3,6 +3,7 @@ package onnx
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weft-ml/weft/internal/lazy"
 	"github.com/weft-ml/weft/nn"
@@ -23,6 +24,9 @@ type Graph struct {
 
 	Inputs  []Input
 	Outputs []string // their names
+
+	// Greatest has, by its name, the most that an axis will ever be. It is for a model that does other things beyond that.
+	Greatest map[string]int
 }
 
 // An Input is one of a [Graph].
@@ -35,7 +39,7 @@ type Input struct {
 // Export writes a forward pass, with the present weights, as an ONNX file of opset 20. A model of 2 GiB or more has its weights in
 // a second file, whose path is the same with ".data" added. A failure leaves what was at path.
 //
-// For the axes that vary, Export calls Forward at sizes of up to four times the example's, which computes nothing, and finds how
+// For the axes that vary, Export calls Forward at sizes of up to 131,072, which computes nothing, and finds how
 // each size and number in the graph follows from them. It is an error if the operations themselves differ between those sizes. To write
 // an imported model with its branches and loops, use [Model.Save].
 func Export(path string, g Graph) error {
@@ -51,7 +55,7 @@ func Export(path string, g Graph) error {
 }
 
 func (g Graph) function() (*export.Function, error) {
-	f := &export.Function{Outputs: g.Outputs, Forward: g.Forward, Names: map[*lazy.Var]string{}}
+	f := &export.Function{Outputs: g.Outputs, Greatest: g.Greatest, Forward: g.Forward, Names: map[*lazy.Var]string{}}
 	if layer, ok := g.Model.(nn.Layer); ok && g.Forward == nil && len(g.Inputs) == 1 {
 		f.Forward = func(in ...*ops.Tensor) []*ops.Tensor { return []*ops.Tensor{layer.Forward(in[0])} }
 	}
@@ -73,6 +77,12 @@ func (g Graph) function() (*export.Function, error) {
 			p.Shape[(axis+len(p.Shape))%len(p.Shape)].Name = name
 		}
 		f.Device, f.Inputs = in.Example.Device(), append(f.Inputs, p)
+	}
+	for name, most := range g.Greatest {
+		isIt := func(d wire.Dim) bool { return d.Name == name && name != "" && d.Size <= most }
+		if !slices.ContainsFunc(f.Inputs, func(p wire.Port) bool { return slices.ContainsFunc(p.Shape, isIt) }) {
+			return nil, fmt.Errorf("no axis is called %q, as Greatest has it, or its example is over %d", name, most)
+		}
 	}
 	return f, ops.Try(func() {
 		for _, p := range nn.Parameters(g.Model) {

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft/encoding/array"
+	"github.com/weft-ml/weft/encoding/quant"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/internal/training/models"
 	"github.com/weft-ml/weft/linalg"
@@ -34,6 +36,11 @@ func TestExport(t *testing.T) {
 	convs, err := loadBytes(dev, encode(t, quantizedConvs()))
 	testenv.Must(t, err)
 	batch, text, picture := map[int]string{0: "batch"}, map[int]string{0: "batch", 1: "length"}, map[int]string{0: "batch", 2: "height", -1: "width"}
+	experts := ops.NewVar(rng.RandN(ops.F32, 4, 3, 4))
+	table, err := normal(4, 32).Convert(array.BF16)
+	testenv.Must(t, err)
+	packed, err := ops.NewPackedVar(dev, ops.F32, quant.BF16, bytes.NewReader(table.Data), table.Shape)
+	testenv.Must(t, err)
 	ids := func(shape ...int) array.Array { return integers[int64](0, 50, shape...) }
 
 	for _, c := range []struct {
@@ -61,6 +68,19 @@ func TestExport(t *testing.T) {
 				ops.ZerosLike(x).ScatterAdd(2, at, top), x.Unfold(1, 2, 1).Sum(-1), ops.Concat(1, x, x.Narrow(1, -1, 1)).GELU(), x.Triu(1),
 			}
 		}, text, []array.Array{normal(2, 6, 4), normal(1, 41, 4)}},
+		{"far from the example", nil, func(in ...tensor) []tensor {
+			x, n := in[0], in[0].Size(1)
+			heads, channels := x.Unsqueeze(1), x.Transpose(1, 2)
+			return []tensor{
+				x.Slice(1, 0, 100, 1), x.Slice(1, -100, n, 1), x.Slice(1, -3, n, 1), x.Slice(1, 0, n, 50), x.Roll(1, -5), x.Roll(1, 40), x.Diagonal(1, 2),
+				heads.Attention(heads, heads, ops.Causal(), ops.SlidingWindow(63, 0)), channels.Pad(0, 0, (64-n%64)%64), ops.Linspace(dev, ops.F32, 0, 1, n),
+				channels.AvgPool1d(3, ops.Stride(2), ops.Padding(1)), channels.AvgPool1d(3, ops.Padding(1), ops.ExcludePadding()), x.Mean(), x.Std(),
+				x.Abs().Cast(ops.U8).Neg(), x.ExpertLinear(experts, x.ArgMax(2)), x.ArgMin(2).Embedding(packed),
+			}
+		}, text, []array.Array{normal(2, 6, 4), normal(3, 7, 4), normal(1, 128, 4), normal(2, 157, 4)}},
+		{"short", nil, func(in ...tensor) []tensor {
+			return []tensor{in[0].Slice(1, -3, in[0].Size(1), 1), in[0].Roll(1, -5), in[0].Transpose(0, 1).MatMul(in[0]).Diagonal(0, 1), ops.Linspace(dev, ops.F32, 0, 1, in[0].Size(1))}
+		}, text, []array.Array{normal(2, 6), normal(1, 1), normal(3, 2), normal(1, 4)}},
 		{"fixed", nil, single(func(x tensor) tensor {
 			return x.Interpolate(ops.Bilinear, 7, 9).AvgPool2d([2]int{3, 3}, ops.Padding(1))
 		}), nil, []array.Array{normal(1, 2, 4, 5)}},
@@ -93,6 +113,11 @@ func TestExport(t *testing.T) {
 					t.Errorf("the file has no weight %q", p.Name)
 				}
 			}
+			for name, w := range m.Weights {
+				if c.model == nil && w.DType() != ops.F32 {
+					t.Errorf("the file has %s as %v, which is its packed storage", name, w)
+				}
+			}
 			for i, in := range inputs {
 				near(t, mustRun(t, m, in), wants[i], 1e-5)
 			}
@@ -101,6 +126,24 @@ func TestExport(t *testing.T) {
 			}
 		})
 	}
+}
+
+func switching(x tensor) tensor {
+	if x.Size(0) > 5000 {
+		return x.Neg()
+	}
+	return x.Abs()
+}
+
+func TestExportTriesNoSizePastTheGreatest(t *testing.T) {
+	dev, path := device(t), filepath.Join(t.TempDir(), "m.onnx")
+	g := Graph{Forward: single(switching), Inputs: []Input{{"x", ops.Zeros(dev, ops.F32, 3), map[int]string{0: "n"}}}, Outputs: []string{"y"}, Greatest: map[string]int{"n": 5000}}
+	testenv.Must(t, Export(path, g))
+	m, err := Load(dev, path)
+	testenv.Must(t, err)
+	near(t, mustRun(t, m, arrays{"x": array.FromSlice([]float32{-1, 2}, 2)}), arrays{"y": array.FromSlice([]float32{1, 2}, 2)}, 0)
+	g.Greatest = map[string]int{"m": 5000}
+	testenv.WantError(t, Export(path, g), `no axis is called "m"`)
 }
 
 func TestWhatExportRefuses(t *testing.T) {
@@ -113,6 +156,7 @@ func TestWhatExportRefuses(t *testing.T) {
 			}
 			return x
 		},
+		"Greatest leaves out": switching,
 		"makes data in Go":    func(x tensor) tensor { return x.Add(ops.FromSlice(dev, make([]float32, x.Size(0)), x.Size(0), 1)) },
 		"takes only the size": func(x tensor) tensor { return x.Reshape(12) },
 		"random numbers":      nn.NewDropout(rng, 0.5).Forward,

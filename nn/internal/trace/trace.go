@@ -15,6 +15,7 @@ type access interface {
 	Wrap(d *ops.Device, n *lazy.Node) *ops.Tensor
 	Version(v *ops.Var) any
 	Decompose(n *lazy.Node, in []*ops.Tensor) *ops.Tensor
+	Generalise(d *ops.Device) (undo func())
 	Inference
 }
 
@@ -82,6 +83,9 @@ func Copy(dev *ops.Device, s lazy.Step, in []*lazy.Node) *ops.Tensor {
 func Decompose(n *lazy.Node, in []*ops.Tensor) *ops.Tensor {
 	return accessTo(in[0].Device()).Decompose(n, in)
 }
+
+// Generalise has operations keep the steps that their sizes make needless, until undo is called.
+func Generalise(dev *ops.Device) (undo func()) { return accessTo(dev).Generalise(dev) }
 
 // Placeholder returns a tensor that has no value. What is built on it is no part of the program.
 func Placeholder(dev *ops.Device, dtype ops.DType, shape []int) *ops.Tensor {

@@ -10,45 +10,53 @@ import (
 
 // align returns one of the traces, with a sample from each in all its nodes. Package ops leaves out a view that changes nothing,
 // so it is the one that has the most nodes, and the others may lack some of its views.
-func align(traces []*flat) *flat {
+// A trace among the optional ones counts only if it has the same operations.
+func align(traces, optional []*flat) *flat {
 	general := slices.MaxFunc(traces, func(a, b *flat) int { return cmp.Compare(a.count, b.count) })
-	for _, t := range traces {
+	for i, t := range slices.Concat(traces, optional) {
 		if t == general {
 			continue
 		}
-		a := alignment{general, t, map[*node]*node{}}
+		a, samples := alignment{twins: map[*node]*node{}}, len(general.inputs[0].samples)
 		for i, n := range general.inputs {
 			a.match(n, t.inputs[i])
 		}
 		for i, n := range general.outputs {
 			a.match(n, t.outputs[i])
 		}
+		if a.differs != nil && i < len(traces) {
+			fail("the function does other things for the sizes %v than for %v, at %s; a loop over an axis that varies must be an ops.Scan, "+
+				"and Greatest leaves out sizes that will not occur", general.sizes, t.sizes, a.differs.name)
+		} else if a.differs != nil {
+			for n := range a.twins {
+				n.samples = n.samples[:samples]
+			}
+		}
 	}
 	return general
 }
 
 type alignment struct {
-	general, other *flat
-	twins          map[*node]*node
-}
-
-func (a alignment) differ(g *node) {
-	fail("the function does other things for the sizes %v than for %v, at %s; a loop over an axis that varies must be an ops.Scan",
-		a.general.sizes, a.other.sizes, g.name)
+	twins   map[*node]*node
+	differs *node // the first that has no twin
 }
 
 // match gives g and all behind it the samples of t.
-func (a alignment) match(g, t *node) {
+func (a *alignment) match(g, t *node) {
+	if a.differs != nil {
+		return
+	}
 	if twin, done := a.twins[g]; done {
 		if twin != t && !sameVar(twin, t) {
-			a.differ(g)
+			a.differs = g
 		}
 		return
 	}
 	a.twins[g] = t
 	own, s := g.samples[0], t.samples[0]
 	if g.dtype != t.dtype || len(own.shape) != len(s.shape) {
-		a.differ(g)
+		a.differs = g
+		return
 	}
 	alike := g.kind == t.kind && g.code == t.code && len(g.in) == len(t.in) && len(own.attr) == len(s.attr) && (own.data == nil) == (s.data == nil)
 	switch {
@@ -67,7 +75,7 @@ func (a alignment) match(g, t *node) {
 		g.samples = append(g.samples, sample{shape: s.shape})
 		a.match(g.in[0], t)
 	default:
-		a.differ(g)
+		a.differs = g
 	}
 }
 

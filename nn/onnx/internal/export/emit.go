@@ -25,6 +25,7 @@ type emitter struct {
 	names            map[string]int // how often each has been asked for
 	constants, sizes map[string]string
 	known            []known
+	volumes          []series // the products of several sizes of one tensor
 
 	weights map[any]string // by Var, or by node for other data
 	tensors map[*wire.Tensor]*ops.Tensor
@@ -144,6 +145,14 @@ func (w writer) node(n *node, in []string) string {
 	case graph.Unfold:
 		return w.unfold(n, in[0])
 	case graph.Concat:
+		for i, part := range slices.Backward(n.in) {
+			if part.size(n.attr()[0]).is(0) && len(in) > 1 {
+				in = slices.Delete(in, i, i+1)
+			}
+		}
+		if len(in) == 1 {
+			return in[0]
+		}
 		return w.with("axis", n.attr()[0]).op("Concat", in...)
 	case graph.Scatter:
 		return w.scatter(n, in)

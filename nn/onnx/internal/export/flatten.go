@@ -14,7 +14,7 @@ import (
 type flat struct {
 	sizes           map[string]int
 	inputs, outputs []*node
-	count           int // of its nodes
+	count, data     int // of its nodes, and of the elements of its weights and constants
 }
 
 // A node is an operation of a graph. It is of one of that package's kinds: an Input is also a weight or a parameter
@@ -78,7 +78,7 @@ func (f *flattener) behind(placeholders []*ops.Tensor, known []*node, roots ...*
 		if i := slices.IndexFunc(placeholders, func(x *ops.Tensor) bool { return lazy.Of(x) == s.Node }); i >= 0 {
 			nodes[step] = known[i]
 		} else if s.Node.Var() != nil || s.Node.Evaluated() {
-			nodes[step] = f.add(s.Node.Op, graph.Input)
+			nodes[step], f.data = f.add(s.Node.Op, graph.Input), f.data+graph.Size(s.Node.Shape)
 			nodes[step].samples[0] = sample{shape: s.Node.Shape, data: trace.Tensor(f.dev, s.Node)}
 		} else {
 			nodes[step] = f.operation(s.Node, len(s.In), func(i int) *node { return of(s.In[i]) })
@@ -104,6 +104,10 @@ func (f *flattener) operation(n *lazy.Node, count int, input func(i int) *node) 
 		shape := w.samples[0].shape
 		w = f.add(lazy.Op{DType: w.dtype, Shape: []int{shape[1], shape[0]}, Attr: []int{1, 0}}, graph.Permute, w)
 		return f.add(n.Op, graph.MatMul, input(1), w)
+	case n.Role == lazy.Custom && n.Name == "Embedding" && count == 3: // likewise
+		return f.through(func(in []*ops.Tensor) *ops.Tensor { return in[1].Embedding(in[0]) }, input(1), input(2))
+	case n.Role == lazy.Custom && n.Name == "ExpertLinear" && count == 4:
+		return f.through(everyExpert, input(1), input(2), input(3))
 	case n.Role == lazy.Formal:
 		fail("the function uses a tensor of another trace, which it must have kept")
 	case n.Role != 0:
@@ -168,14 +172,29 @@ func isComposite(n *lazy.Node, in []*node) bool {
 
 // decomposed returns the node of n in plainer operations, if it has such a form.
 func (f *flattener) decomposed(n *lazy.Node, in []*node) *node {
+	if y := f.through(func(in []*ops.Tensor) *ops.Tensor { return trace.Decompose(n, in) }, in...); y != nil {
+		return y
+	}
+	return f.add(n.Op, n.Kind, in...)
+}
+
+// through returns the node of a formula of some others, or nil if that gives nil.
+func (f *flattener) through(formula func([]*ops.Tensor) *ops.Tensor, in ...*node) *node {
 	placeholders := make([]*ops.Tensor, len(in))
 	for i, x := range in {
 		placeholders[i] = trace.Placeholder(f.dev, x.dtype, x.samples[0].shape)
 	}
-	if y := trace.Decompose(n, placeholders); y != nil {
+	if y := formula(placeholders); y != nil {
 		return f.behind(placeholders, in, y)[0]
 	}
-	return f.add(n.Op, n.Kind, in...)
+	return nil
+}
+
+// everyExpert is ExpertLinear of rows, weights and choices. ONNX has no grouped GEMM, so each row goes through all experts.
+func everyExpert(in []*ops.Tensor) *ops.Tensor {
+	x, w, chosen := in[0], in[1], in[2].Cast(ops.I64)
+	all := x.MatMul(w.Flatten(0, 1).Transpose(0, 1)).Reshape(x.Size(0), w.Size(0), w.Size(1))
+	return all.Gather(1, chosen.Reshape(-1, 1, 1).Expand(x.Size(0), 1, w.Size(1))).Squeeze(1)
 }
 
 func (f *flattener) repeat(n *lazy.Node, in []*node) *node {

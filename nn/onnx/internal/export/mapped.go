@@ -25,6 +25,10 @@ func (w writer) mapped(n *node, in []string) string {
 		if zero := n.in[1]; n.dtype.IsFloat() && zero.kind == graph.Const && zero.rank() == 0 && zero.series(func(s sample) int { return int(s.bits) }).is(0) {
 			return w.op("Relu", x)
 		}
+	case backend.Neg:
+		if n.dtype == ops.U8 { // ONNX negates only what has a sign.
+			return w.op("Sub", number(0), x)
+		}
 	case backend.Cast:
 		return w.cast(x, n.typ())
 	case backend.Not, backend.And, backend.Or, backend.Xor:

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"math"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -34,14 +35,44 @@ func (w writer) expand(x string, n *node, shape []series) string {
 func (w writer) slice(n *node, x string) string {
 	axis := n.samples[0].attr[0]
 	start, step := n.series(func(s sample) int { return s.attr[1] }), n.series(func(s sample) int { return s.attr[2] })
-	// The end is just past the last entry. Before the first of all it would be -1, which counts from the end.
-	end := n.size(axis).each(func(i, count int) int {
-		return start[i] + max(count-1, 0)*step[i] + min(count, 1)*min(max(step[i], -1), 1)
-	})
-	if step[0] < 0 {
-		end = end.each(func(i, x int) int { return x - n.in[0].size(axis)[i] })
+	count, size := n.size(axis), n.in[0].size(axis)
+	// A single entry has no step of its own, and gets the one that the others share, or that is a size plus a constant, as a diagonal's is.
+	longest := slices.Index(count, slices.Max(count))
+	for _, k := range append([]known{{series: make(series, len(step))}}, w.known...) {
+		guess := k.each(func(_, x int) int { return x + step[longest] - k.series[longest] })
+		if slices.Equal(guess, step.each(func(i, x int) int { return map[bool]int{true: x, false: guess[i]}[count[i] > 1] })) {
+			step = guess
+			break
+		}
 	}
-	return w.op("Slice", x, w.size(start), w.size(end), w.ints(axis), w.size(step))
+	if start.is(0) && step.is(1) && slices.Equal(count, size) {
+		return x
+	}
+	return w.op("Slice", x, w.size(start), w.end(start, step, count, size), w.ints(axis), w.size(step))
+}
+
+// end returns where a slice of an axis ends, which is a constant if ONNX's clamping to the axis does the rest.
+func (w writer) end(start, step, count, size series) string {
+	past := count.each(func(i, c int) int { return start[i] + c*step[i] })
+	if slices.Max(step) < 0 { // Before the first entry it would be negative and so count from the last, which all are made to.
+		past = past.each(func(i, x int) int { return x - size[i] })
+	} else {
+		last := slices.Max(past.each(func(i, x int) int { return x - step[i] }))
+		for _, end := range []int{math.MaxInt, last + 1} {
+			if slices.Equal(count, size.each(func(i, n int) int { return max(min(n, end)-start[i]+step[i]-1, 0) / step[i] })) {
+				return w.ints(end)
+			}
+		}
+	}
+	if name := w.find(past); name != "" {
+		return name
+	}
+	main := w.in(w.main)
+	name := main.op("Add", w.size(start), main.op("Mul", w.size(count), w.size(step)))
+	if slices.Max(step) < 0 {
+		return main.op("Sub", name, w.size(size))
+	}
+	return name
 }
 
 func (w writer) unfold(n *node, x string) string {
