@@ -70,6 +70,10 @@ func takePages(n int) (m *mapping, pages []byte, err error) {
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.mapping == nil || len(shared.rest) < n {
+		if shared.mapping != nil { // What is left lies in a huge page with the last buffer, and is resident with it.
+			_ = syscall.Madvise(shared.rest, syscall.MADV_NOHUGEPAGE)
+			_ = syscall.Madvise(shared.rest, syscall.MADV_DONTNEED)
+		}
 		if shared.mapping, err = newMapping(sharedSize); err != nil {
 			return nil, nil, err
 		}
