@@ -33,12 +33,12 @@ func (t *Tokenizer) numbered(tokens []addedToken) (all []numberedToken) {
 // addTokens numbers the tokens as tokenizers does, which disregards the ids that the file gives them:
 // one that the vocabulary has keeps that id, and the others follow the vocabulary in order.
 func (t *Tokenizer) addTokens(tokens []addedToken, c *config) error {
-	t.addedIDs, t.special = map[string]int{}, map[int]bool{}
-	next := len(t.ids)
+	t.addedIDs, t.added, t.special = map[string]int{}, map[int]string{}, map[int]bool{}
+	next := t.vocabulary.count
 	if _, ok := t.model.(*unigram); ok { // Its list may have a token twice.
-		next = len(t.tokens)
+		next = t.vocabulary.size()
 	}
-	t.control = make(idSet, len(t.tokens))
+	t.control = make(idSet, t.vocabulary.size())
 	for _, added := range tokens {
 		if added.Content == "" {
 			continue
@@ -66,10 +66,10 @@ func (t *Tokenizer) addTokens(tokens []addedToken, c *config) error {
 		if !c.SplitSpecial || !token.Special {
 			set.insert(spelling, &token)
 		}
-		for len(t.tokens) <= token.ID {
-			t.tokens, t.control = append(t.tokens, ""), append(t.control, false)
+		for len(t.control) <= token.ID {
+			t.control = append(t.control, false)
 		}
-		t.tokens[token.ID], t.control[token.ID] = spelling, token.control
+		t.added[token.ID], t.control[token.ID] = spelling, token.control
 	}
 	return nil
 }

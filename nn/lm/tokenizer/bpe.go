@@ -12,8 +12,8 @@ const none = -1
 
 // A bpe starts from a token per character, and joins neighbours in the order of its merges.
 type bpe struct {
-	ids            map[string]int
-	merges         map[[2]int32]merge
+	vocabulary     *vocabulary
+	merges         mergeTable
 	prefix, suffix string // on each character but the first of a word, and on its last
 	wholeWords     bool   // a word that is in the vocabulary is taken as it is
 	byteLevel      bool
@@ -25,27 +25,27 @@ type bpe struct {
 	fuseUnknown bool
 }
 
-type merge struct{ rank, id int32 }
-
-func newBPE(m *modelPart, ids map[string]int) (*bpe, error) {
+func newBPE(m *modelPart, v *vocabulary) (*bpe, error) {
 	if m.Dropout != 0 {
 		return nil, fmt.Errorf("dropout is %w", errNotImplemented)
 	}
 	b := &bpe{
-		ids: ids, merges: make(map[[2]int32]merge, len(m.Merges)), fallback: newByteTokens(m, ids),
+		vocabulary: v, fallback: newByteTokens(m, v),
 		prefix: m.Prefix, suffix: m.Suffix, wholeWords: m.IgnoreMerges, unknown: m.Unknown, fuseUnknown: m.FuseUnknown,
 	}
+	byLeft := make([][]merge, v.size())
 	for rank, pair := range m.Merges {
 		var found [3]int32
 		for i, token := range [3]string{pair[0], pair[1], pair[0] + strings.TrimPrefix(pair[1], m.Prefix)} {
-			id, ok := ids[token]
+			id, ok := v.id(token)
 			if !ok {
 				return nil, fmt.Errorf("the merge of %q and %q needs %q, which is not in the vocabulary; the file is damaged, so fetch or save it again", pair[0], pair[1], token)
 			}
 			found[i] = int32(id)
 		}
-		b.merges[[2]int32(found[:2])] = merge{int32(rank), found[2]}
+		byLeft[found[0]] = append(byLeft[found[0]], merge{found[1], int32(rank), found[2]})
 	}
+	b.merges = newMergeTable(byLeft, len(m.Merges))
 	return b, nil
 }
 
@@ -53,7 +53,7 @@ const maxWordBytes = math.MaxInt32 / 2
 
 func (b *bpe) cut(w *workspace, word string, barred idSet) error {
 	if b.wholeWords {
-		if id, ok := b.ids[word]; ok && !barred.has(id) {
+		if id, ok := b.vocabulary.id(word); ok && !barred.has(id) {
 			w.add(id, byteRange{0, len(word)})
 			return nil
 		}
@@ -64,7 +64,7 @@ func (b *bpe) cut(w *workspace, word string, barred idSet) error {
 	if err := b.start(&w.merger, word); err != nil {
 		return err
 	}
-	w.merger.finish(w, b.merges, barred)
+	w.merger.finish(w, &b.merges, barred)
 	return nil
 }
 
@@ -87,7 +87,7 @@ func (b *bpe) start(work *merger, word string) error {
 		if at += width; at == len(word) {
 			token += b.suffix
 		}
-		switch id, ok := b.ids[token]; {
+		switch id, ok := b.vocabulary.id(token); {
 		case ok:
 			release()
 			work.add(int32(id), width)
@@ -99,7 +99,7 @@ func (b *bpe) start(work *merger, word string) error {
 			if !b.fuseUnknown {
 				release()
 			}
-			if unknown, ok = b.ids[*b.unknown]; !ok {
+			if unknown, ok = b.vocabulary.id(*b.unknown); !ok {
 				return b.lacks(token)
 			}
 			held += width

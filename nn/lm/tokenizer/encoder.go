@@ -151,7 +151,7 @@ func (e *encoder) word(p piece) error {
 	}
 	if e.ids = append(e.ids, w.ids...); p.origins != nil {
 		for i, id := range w.ids {
-			e.locate(e.t.tokens[id], p.origin(w.places[i]))
+			e.locate(e.t.Token(id), p.origin(w.places[i]))
 		}
 		e.words++
 	}

@@ -29,13 +29,13 @@ func (m *merger) add(id int32, size int) {
 }
 
 // finish merges all it can, but not into a barred token, and gives w the tokens that are left.
-func (m *merger) finish(w *workspace, merges map[[2]int32]merge, barred idSet) {
+func (m *merger) finish(w *workspace, merges *mergeTable, barred idSet) {
 	symbols := m.symbols
 	mergeAt := func(at int32) (merge, bool) {
 		if at == none || symbols[at].id == none || symbols[at].next == none {
 			return merge{}, false
 		}
-		found, ok := merges[[2]int32{symbols[at].id, symbols[symbols[at].next].id}]
+		found, ok := merges.find(symbols[at].id, symbols[symbols[at].next].id)
 		return found, ok && !barred.has(int(found.id))
 	}
 	offer := func(at int32) {

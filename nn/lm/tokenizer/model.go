@@ -34,10 +34,10 @@ func (w *workspace) add(id int, place byteRange) {
 // byteTokens are the ids of <0x00> to <0xFF>, for a model with byte fallback.
 type byteTokens map[byte]int32
 
-func newByteTokens(m *modelPart, ids map[string]int) byteTokens {
+func newByteTokens(m *modelPart, v *vocabulary) byteTokens {
 	found := byteTokens{}
 	for i := range 256 {
-		if id, ok := ids[fmt.Sprintf("<0x%02X>", i)]; ok && m.ByteFallback {
+		if id, ok := v.id(fmt.Sprintf("<0x%02X>", i)); ok && m.ByteFallback {
 			found[byte(i)] = int32(id)
 		}
 	}
@@ -93,30 +93,31 @@ func (t *Tokenizer) setModel(m *modelPart) (err error) {
 		return errors.New("it has no vocab")
 	}
 	if kind == "Unigram" {
-		u, tokens, err := newUnigram(m)
+		u, err := newUnigram(m)
 		if err == nil {
-			t.model, t.ids, t.tokens = u, u.ids, tokens
+			t.model, t.vocabulary = u, u.vocabulary
 		}
 		return err
 	}
-	if err := jsonfile.Unmarshal(m.Vocab, &t.ids); err != nil {
+	var ids map[string]int
+	if err := jsonfile.Unmarshal(m.Vocab, &ids); err != nil {
 		return errors.New("its vocab must be an object that gives each token a whole number, without quotes")
 	}
 	size := 0
-	for token, id := range t.ids {
+	for token, id := range ids {
 		if id < 0 || id > maxID {
 			return fmt.Errorf("the id of %q is %d, and must be from 0 to %d", token, id, maxID)
 		}
 		size = max(size, id+1)
 	}
-	t.tokens = make([]string, size)
-	for token, id := range t.ids {
-		t.tokens[id] = max(t.tokens[id], token) // the same one every time, should two share an id
+	tokens := make([]string, size)
+	for token, id := range ids {
+		tokens[id] = max(tokens[id], token) // the same one every time, should two share an id
 	}
-	if kind == "BPE" {
-		t.model, err = newBPE(m, t.ids)
+	if t.vocabulary = newVocabulary(tokens, ids); kind == "BPE" {
+		t.model, err = newBPE(m, t.vocabulary)
 	} else {
-		t.model, err = newWordPiece(m, t.ids)
+		t.model, err = newWordPiece(m, t.vocabulary)
 	}
 	return err
 }

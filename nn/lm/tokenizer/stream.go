@@ -77,7 +77,7 @@ func (s *Stream) write(id int) error {
 	if s.skipSpecial && s.t.special[id] {
 		return nil
 	}
-	if token := s.t.tokens[id]; token != "" {
+	if token := s.t.Token(id); token != "" {
 		s.stages[0].add(token)
 	}
 	return nil

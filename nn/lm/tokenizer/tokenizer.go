@@ -28,29 +28,28 @@ type Tokenizer struct {
 	single, pair     template
 	decoders         []decoder
 
-	ids       map[string]int // the model's vocabulary
-	addedIDs  map[string]int
-	tokens    []string // by id; empty for an id that no token has
-	special   map[int]bool
-	control   idSet // the tokens that only trusted text may spell
-	anyBytes  bool  // whether text need not be UTF-8
-	pairError error // why there is no template for pairs
-	defaults  settings
-	source    []byte          // the tokenizer.json, deflated, since it is seldom wanted and may be as large as all the rest
-	changes   jsonfile.Object // to source, by tokenizer_config.json
-	encoders  sync.Pool
+	vocabulary *vocabulary // the model's
+	addedIDs   map[string]int
+	added      map[int]string // the spellings of those ids, as they are looked for
+	special    map[int]bool
+	control    idSet // the tokens that only trusted text may spell; it has a place for every id
+	anyBytes   bool  // whether text need not be UTF-8
+	pairError  error // why there is no template for pairs
+	defaults   settings
+	source     []byte          // the tokenizer.json, deflated, since it is seldom wanted and may be as large as all the rest
+	changes    jsonfile.Object // to source, by tokenizer_config.json
+	encoders   sync.Pool
 }
 
 // Size returns one more than the highest id: the number of rows that an embedding needs.
-func (t *Tokenizer) Size() int { return len(t.tokens) }
+func (t *Tokenizer) Size() int { return len(t.control) }
 
 // ID returns the id of a token, spelt as in tokenizer.json, and whether there is such a token.
 func (t *Tokenizer) ID(token string) (int, bool) {
 	if id, ok := t.addedIDs[token]; ok {
 		return id, true
 	}
-	id, ok := t.ids[token]
-	return id, ok
+	return t.vocabulary.id(token)
 }
 
 // Token returns the spelling of an id in tokenizer.json, or "" if no token has that id.
@@ -58,7 +57,10 @@ func (t *Tokenizer) Token(id int) string {
 	if t.checkID(id) != nil {
 		return ""
 	}
-	return t.tokens[id]
+	if token, ok := t.added[id]; ok || id >= t.vocabulary.size() {
+		return token
+	}
+	return t.vocabulary.token(id)
 }
 
 // IsControl reports whether an id is that of a control token, which untrusted text cannot spell.

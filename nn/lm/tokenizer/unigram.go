@@ -11,9 +11,9 @@ import (
 
 // A unigram cuts a word into the tokens whose scores, which are log probabilities, have the greatest sum (Viterbi).
 type unigram struct {
-	ids     map[string]int
-	scores  []float64
-	longest map[rune]int // token that starts with a character, in bytes
+	vocabulary *vocabulary
+	scores     []float64
+	longest    map[rune]int // token that starts with a character, in bytes
 
 	// A run of characters that the vocabulary lacks becomes its bytes, or else one unknown token.
 	fallback     byteTokens
@@ -24,35 +24,35 @@ type unigram struct {
 // unknownPenalty is how far below the rarest token an unknown character scores.
 const unknownPenalty = 10
 
-// newUnigram also returns the tokens, by id.
-func newUnigram(m *modelPart) (*unigram, []string, error) {
+func newUnigram(m *modelPart) (*unigram, error) {
 	var vocab [][]any
 	errVocab := errors.New("its vocab must be a list of tokens, each as [spelling, score]")
 	if jsonfile.Unmarshal(m.Vocab, &vocab) != nil || len(vocab) == 0 {
-		return nil, nil, errVocab
+		return nil, errVocab
 	}
 	if len(vocab) > maxID+1 {
-		return nil, nil, fmt.Errorf("ids may go up to %d", maxID)
+		return nil, fmt.Errorf("ids may go up to %d", maxID)
 	}
-	u := &unigram{ids: make(map[string]int, len(vocab)), scores: make([]float64, len(vocab)), longest: map[rune]int{}, unknown: or(m.UnknownID, none)}
+	u := &unigram{scores: make([]float64, len(vocab)), longest: map[rune]int{}, unknown: or(m.UnknownID, none)}
 	if m.UnknownID != nil && (u.unknown < 0 || u.unknown >= len(vocab)) {
-		return nil, nil, fmt.Errorf("the unk_id %d is not in the vocabulary", u.unknown)
+		return nil, fmt.Errorf("the unk_id %d is not in the vocabulary", u.unknown)
 	}
-	tokens := make([]string, len(vocab))
+	tokens, ids := make([]string, len(vocab)), make(map[string]int, len(vocab))
 	for id, entry := range vocab {
 		if len(entry) != 2 {
-			return nil, nil, errVocab
+			return nil, errVocab
 		}
 		token, isToken := entry[0].(string)
 		score, isScore := entry[1].(float64)
 		if !isToken || !isScore {
-			return nil, nil, errVocab
+			return nil, errVocab
 		}
 		first, _ := utf8.DecodeRuneInString(token)
-		tokens[id], u.ids[token], u.scores[id], u.longest[first] = token, id, score, max(u.longest[first], len(token))
+		tokens[id], ids[token], u.scores[id], u.longest[first] = token, id, score, max(u.longest[first], len(token))
 	}
-	u.unknownScore, u.fallback = slices.Min(u.scores)-unknownPenalty, newByteTokens(m, u.ids)
-	return u, tokens, nil
+	u.vocabulary = newVocabulary(tokens, ids)
+	u.unknownScore, u.fallback = slices.Min(u.scores)-unknownPenalty, newByteTokens(m, u.vocabulary)
+	return u, nil
 }
 
 // A path is the best way found to cut a word up to some byte. Its last token has an id and a length, which is 0 until there is a way.
@@ -82,7 +82,7 @@ func (u *unigram) cut(w *workspace, word string, barred idSet) error {
 				continue
 			}
 			single := end-start == len(c)
-			if id, ok := u.ids[word[start:end]]; ok && (single || !barred.has(id)) {
+			if id, ok := u.vocabulary.id(word[start:end]); ok && (single || !barred.has(id)) {
 				offer(start, end, id, u.scores[id])
 				known = known || single
 			}
@@ -107,7 +107,7 @@ func (u *unigram) cut(w *workspace, word string, barred idSet) error {
 func (u *unigram) addBackwards(w *workspace, word string, id int, place byteRange, barred idSet) {
 	if id == u.unknown {
 		text := word[place.start:place.end]
-		if whole, ok := u.ids[text]; ok && !barred.has(whole) {
+		if whole, ok := u.vocabulary.id(text); ok && !barred.has(whole) {
 			id = whole
 		} else if u.fallback.cover(text) {
 			for i := len(text) - 1; i >= 0; i-- {

@@ -8,21 +8,24 @@ import (
 // A wordPiece takes the longest token that a word starts with, again and again. A word that is too
 // long, or that cannot be finished, is unknown as a whole.
 type wordPiece struct {
-	ids     map[string]int
-	prefix  string // on each token but the first of a word
-	unknown int
-	maxWord int // in characters
-	longest int // token, in bytes
+	vocabulary *vocabulary
+	prefix     string // on each token but the first of a word
+	unknown    int
+	maxWord    int // in characters
+	longest    int // token, in bytes
 }
 
-func newWordPiece(m *modelPart, ids map[string]int) (*wordPiece, error) {
+func newWordPiece(m *modelPart, v *vocabulary) (*wordPiece, error) {
 	name := or(m.Unknown, "[UNK]")
-	unknown, ok := ids[name]
+	unknown, ok := v.id(name)
 	if !ok {
 		return nil, fmt.Errorf("the unk_token %q is not in the vocabulary", name)
 	}
-	w := &wordPiece{ids: ids, prefix: m.Prefix, unknown: unknown, maxWord: or(m.MaxWord, 100)}
-	for token := range ids {
+	w := &wordPiece{vocabulary: v, prefix: m.Prefix, unknown: unknown, maxWord: or(m.MaxWord, 100)}
+	for id := range v.size() {
+		w.longest = max(w.longest, len(v.token(id)))
+	}
+	for token := range v.aliases {
 		w.longest = max(w.longest, len(token))
 	}
 	return w, nil
@@ -46,7 +49,7 @@ func (w *wordPiece) cut(work *workspace, word string, barred idSet) error {
 func (w *wordPiece) longestToken(prefix, word string, barred idSet) (id, length int) {
 	token := prefix + word[:min(len(word), w.longest)]
 	for end := len(token); end > len(prefix); end-- {
-		if id, ok := w.ids[token[:end]]; ok && (!barred.has(id) || utf8.RuneCountInString(token[len(prefix):end]) == 1) {
+		if id, ok := w.vocabulary.id(token[:end]); ok && (!barred.has(id) || utf8.RuneCountInString(token[len(prefix):end]) == 1) {
 			return id, end - len(prefix)
 		}
 	}
