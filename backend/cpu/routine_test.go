@@ -79,6 +79,22 @@ func TestDepthwiseConvolution(t *testing.T) {
 	}
 }
 
+func TestGatherOfRows(t *testing.T) {
+	t.Parallel()
+	some := func(r *rand.Rand, t backend.DType, _ int) uint64 {
+		return scalar.FromInt(t, []int64{r.Int64N(50), r.Int64N(50), 50, -1, math.MinInt32, math.MinInt64 + 1, 1<<32 + 1}[r.IntN(7)])
+	}
+	for _, index := range []backend.DType{backend.I32, backend.I64} {
+		for _, width := range []int{6, 16, 37, 130} {
+			for _, dtype := range []backend.DType{f32, backend.BF16, backend.F64} {
+				b := kt.NewLoop(45, width)
+				b.Store(b.Gather(dtype, b.Load(index, 1, 0), 50, width, 0, 1))
+				check(t, kt.Case{Name: fmt.Sprint(index, dtype, width), Kernel: b.Loop, Exact: true, Data: map[int]kt.Source{0: some}})
+			}
+		}
+	}
+}
+
 // Indices that count up are loaded together, also where some of them, or the one in the middle of a vector, are out of range.
 func TestGatherOfConsecutiveIndices(t *testing.T) {
 	t.Parallel()

@@ -81,6 +81,11 @@ func (b *box) points(axes axisSet) int {
 	return n
 }
 
+// onlyStored reports whether the one use of instruction i is a Store.
+func (b *box) onlyStored(i int) bool {
+	return b.uses[i] == 1 && slices.ContainsFunc(b.Body, func(in backend.Instr) bool { return in.Op == backend.Store && in.Args[0] == i })
+}
+
 // sumsRows reports whether b adds floats along its last axis alone, as a norm or a softmax does. The order of such a
 // sum follows from the length of the row, so that its result does not depend on how many other rows there are.
 func (b *box) sumsRows() bool {

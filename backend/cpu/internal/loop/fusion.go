@@ -45,8 +45,7 @@ func (l *lowering) beatsChain(i, source int) bool {
 	if l.Chains == nil || l.Body[i].Type != backend.F32 || l.Body[i].Op.Combiner() != 0 {
 		return true
 	}
-	stored := slices.ContainsFunc(l.Body, func(in backend.Instr) bool { return in.Op == backend.Store && in.Args[0] == i })
-	return l.reduced != 0 && stored && l.uses[i] == 1 && l.uses[source] > 1
+	return l.reduced != 0 && l.onlyStored(i) && l.uses[source] > 1
 }
 
 // match extends a binding so that instruction i is term t.

@@ -25,8 +25,14 @@ func gatherOf[T word](set *simd.Set, index backend.DType, o backend.Operand) sim
 	size, wide, extent := o.DType.Size(), index == backend.I64, uint64(o.Extent)
 	stride, limit := o.IndexStride*size, new(int32(o.Extent))
 	vectorised := set.LookUp != nil && size == 4 && stride == size && !wide && extent <= math.MaxInt32/2 // so that no distance between indices wraps
+	copyRows := set.PickRows[index.Size()/8]
 	return func(dst, a, b, _ unsafe.Pointer, s *simd.Strides, rows, n int, _ uintptr) {
 		if s.Col[1] == 0 && s.Col[2] == size {
+			// Longer rows are faster by the string instructions of copy.
+			if bytes := n * size; copyRows != nil && s.Row[1] == index.Size() && s.Row[2] == 0 && bytes%4 == 0 && bytes < 2048 && extent <= math.MaxInt32 {
+				copyRows(dst, a, b, s.Row[0], stride, o.Extent, rows, bytes/4)
+				return
+			}
 			pickRows(dst, a, b, s.Row, rows, n*size, wide, extent, stride)
 			return
 		}

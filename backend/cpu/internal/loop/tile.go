@@ -90,7 +90,7 @@ func (b *box) chooseTile(target pool.Target) (best tile, cycles int) {
 func (b *box) budget(t tile) int {
 	kept := 0
 	for i, in := range b.Body {
-		if t.shape(b.varies[i]) == full && in.Op != backend.Load && in.Op != backend.Store {
+		if t.shape(b.varies[i]) == full && in.Op != backend.Load && in.Op != backend.Store && (in.Op != backend.Gather || !b.onlyStored(i)) {
 			kept++
 		}
 		if sum, ok := b.sumOfRows(t, i); ok {

@@ -209,6 +209,8 @@ func (s *Set) addAVX2() {
 	s.ScatterRows[backend.F32] = scatterRowsF32AVX2
 	s.GatherRows[backend.F64] = gatherRowsF64AVX2
 	s.ScatterRows[backend.F64] = scatterRowsF64AVX2
+	s.PickRows[0] = pickRowsI32AVX2
+	s.PickRows[1] = pickRowsI64AVX2
 	s.Stencils[backend.F32] = stencilF32AVX2
 	s.Stencils[backend.F64] = stencilF64AVX2
 	s.VectorBytes, s.TileVectors = 32, 2
@@ -442,6 +444,8 @@ func gatherRowsF32AVX2(dst, src unsafe.Pointer, offsets *int, weights unsafe.Poi
 func scatterRowsF32AVX2(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func gatherRowsF64AVX2(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func scatterRowsF64AVX2(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
+func pickRowsI32AVX2(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
+func pickRowsI64AVX2(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
 func stencilF32AVX2(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func stencilF64AVX2(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func tile1x1F32AVX2(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)

@@ -25215,6 +25215,234 @@ skip13:
 	VZEROUPPER
 	RET
 
+// func pickRowsI32AVX2(dst uintptr, indices uintptr, table uintptr, dstRow uintptr, tableRow uintptr, extent uintptr, rows uintptr, n uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pickRowsI32AVX2(SB), NOSPLIT, $128-64
+	MOVQ dst+0(FP), AX
+	MOVQ indices+8(FP), CX
+	MOVQ table+16(FP), DX
+	MOVQ dstRow+24(FP), BX
+	MOVQ tableRow+32(FP), SI
+	MOVQ rows+48(FP), DI
+	CMPQ DI, $+1
+	JL   skip1
+
+loop2:
+	MOVLQZX (CX), R8
+	MOVQ    AX, R9
+	MOVQ    n+56(FP), R10
+	MOVQ    R8, R11
+	MOVQ    extent+40(FP), R12
+	SUBQ    R12, R11
+	CMPQ    R8, $+0
+	JL      outside3
+	CMPQ    R11, $+0
+	JGE     outside3
+	IMULQ   SI, R8
+	ADDQ    DX, R8
+	MOVLQZX 32(CX), R11
+	IMULQ   SI, R11
+	ADDQ    DX, R11
+	CMPQ    R10, $+0
+	JLE     skip5
+
+vector6:
+	PREFETCHT0 (R11)
+	PREFETCHT0 (R9)(BX*8)
+	VMOVUPS    (R8), Y0
+	CMPQ       R10, $+8
+	JL         part7
+	VMOVUPS    Y0, (R9)
+	JMP        stored8
+
+part7:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(R10*4), R12
+	LEAQ    32(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y0, (R13)
+	CMPQ    R12, $+4
+	JL      skip9
+
+loop10:
+	MOVLQZX -4(R13)(R12*1), R14
+	MOVL    R14, -4(R9)(R12*1)
+	ADDQ    $-4, R12
+	CMPQ    R12, $+4
+	JGE     loop10
+
+skip9:
+stored8:
+	ADDQ $+32, R8
+	ADDQ $+32, R9
+	ADDQ $+32, R11
+	ADDQ $-8, R10
+	CMPQ R10, $+0
+	JG   vector6
+
+skip5:
+	JMP done4
+
+outside3:
+	CMPQ R10, $+0
+	JLE  skip11
+
+vector12:
+	VPBROADCASTD constants<>+24(SB), Y0
+	CMPQ         R10, $+8
+	JL           part13
+	VMOVUPS      Y0, (R9)
+	JMP          stored14
+
+part13:
+	MOVQ    $+0, R8
+	LEAQ    (R8)(R10*4), R8
+	LEAQ    96(SP), R11
+	ANDQ    $-32, R11
+	VMOVUPS Y0, (R11)
+	CMPQ    R8, $+4
+	JL      skip15
+
+loop16:
+	MOVLQZX -4(R11)(R8*1), R12
+	MOVL    R12, -4(R9)(R8*1)
+	ADDQ    $-4, R8
+	CMPQ    R8, $+4
+	JGE     loop16
+
+skip15:
+stored14:
+	ADDQ $+32, R9
+	ADDQ $-8, R10
+	CMPQ R10, $+0
+	JG   vector12
+
+skip11:
+done4:
+	ADDQ BX, AX
+	ADDQ $+4, CX
+	ADDQ $-1, DI
+	CMPQ DI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func pickRowsI64AVX2(dst uintptr, indices uintptr, table uintptr, dstRow uintptr, tableRow uintptr, extent uintptr, rows uintptr, n uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pickRowsI64AVX2(SB), NOSPLIT, $128-64
+	MOVQ dst+0(FP), AX
+	MOVQ indices+8(FP), CX
+	MOVQ table+16(FP), DX
+	MOVQ dstRow+24(FP), BX
+	MOVQ tableRow+32(FP), SI
+	MOVQ rows+48(FP), DI
+	CMPQ DI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ  (CX), R8
+	MOVQ  AX, R9
+	MOVQ  n+56(FP), R10
+	MOVQ  R8, R11
+	MOVQ  extent+40(FP), R12
+	SUBQ  R12, R11
+	CMPQ  R8, $+0
+	JL    outside3
+	CMPQ  R11, $+0
+	JGE   outside3
+	IMULQ SI, R8
+	ADDQ  DX, R8
+	MOVQ  64(CX), R11
+	IMULQ SI, R11
+	ADDQ  DX, R11
+	CMPQ  R10, $+0
+	JLE   skip5
+
+vector6:
+	PREFETCHT0 (R11)
+	PREFETCHT0 (R9)(BX*8)
+	VMOVUPS    (R8), Y0
+	CMPQ       R10, $+8
+	JL         part7
+	VMOVUPS    Y0, (R9)
+	JMP        stored8
+
+part7:
+	MOVQ    $+0, R12
+	LEAQ    (R12)(R10*4), R12
+	LEAQ    32(SP), R13
+	ANDQ    $-32, R13
+	VMOVUPS Y0, (R13)
+	CMPQ    R12, $+4
+	JL      skip9
+
+loop10:
+	MOVLQZX -4(R13)(R12*1), R14
+	MOVL    R14, -4(R9)(R12*1)
+	ADDQ    $-4, R12
+	CMPQ    R12, $+4
+	JGE     loop10
+
+skip9:
+stored8:
+	ADDQ $+32, R8
+	ADDQ $+32, R9
+	ADDQ $+32, R11
+	ADDQ $-8, R10
+	CMPQ R10, $+0
+	JG   vector6
+
+skip5:
+	JMP done4
+
+outside3:
+	CMPQ R10, $+0
+	JLE  skip11
+
+vector12:
+	VPBROADCASTD constants<>+24(SB), Y0
+	CMPQ         R10, $+8
+	JL           part13
+	VMOVUPS      Y0, (R9)
+	JMP          stored14
+
+part13:
+	MOVQ    $+0, R8
+	LEAQ    (R8)(R10*4), R8
+	LEAQ    96(SP), R11
+	ANDQ    $-32, R11
+	VMOVUPS Y0, (R11)
+	CMPQ    R8, $+4
+	JL      skip15
+
+loop16:
+	MOVLQZX -4(R11)(R8*1), R12
+	MOVL    R12, -4(R9)(R8*1)
+	ADDQ    $-4, R8
+	CMPQ    R8, $+4
+	JGE     loop16
+
+skip15:
+stored14:
+	ADDQ $+32, R9
+	ADDQ $-8, R10
+	CMPQ R10, $+0
+	JG   vector12
+
+skip11:
+done4:
+	ADDQ BX, AX
+	ADDQ $+8, CX
+	ADDQ $-1, DI
+	CMPQ DI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func stencilF32AVX2(dst uintptr, x uintptr, w uintptr, s uintptr, rows uintptr, cols uintptr, count uintptr, n uintptr)
 // Requires: AVX, AVX2, FMA3
 TEXT ·stencilF32AVX2(SB), NOSPLIT, $64-64

@@ -278,6 +278,8 @@ func (s *Set) addAVX512() {
 	s.ScatterRows[backend.F32] = scatterRowsF32AVX512
 	s.GatherRows[backend.F64] = gatherRowsF64AVX512
 	s.ScatterRows[backend.F64] = scatterRowsF64AVX512
+	s.PickRows[0] = pickRowsI32AVX512
+	s.PickRows[1] = pickRowsI64AVX512
 	s.LookUp = lookUpAVX512
 	s.Stencils[backend.F32] = stencilF32AVX512
 	s.Stencils[backend.F64] = stencilF64AVX512
@@ -536,6 +538,8 @@ func gatherRowsF32AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.P
 func scatterRowsF32AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func gatherRowsF64AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func scatterRowsF64AVX512(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
+func pickRowsI32AVX512(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
+func pickRowsI64AVX512(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
 func lookUpAVX512(dst, indices, table unsafe.Pointer, extent *int32, n int)
 func stencilF32AVX512(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func stencilF64AVX512(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)

@@ -23909,6 +23909,198 @@ skip13:
 	VZEROUPPER
 	RET
 
+// func pickRowsI32AVX512(dst uintptr, indices uintptr, table uintptr, dstRow uintptr, tableRow uintptr, extent uintptr, rows uintptr, n uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·pickRowsI32AVX512(SB), NOSPLIT, $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ indices+8(FP), CX
+	MOVQ table+16(FP), DX
+	MOVQ dstRow+24(FP), BX
+	MOVQ tableRow+32(FP), SI
+	MOVQ rows+48(FP), DI
+	CMPQ DI, $+1
+	JL   skip1
+
+loop2:
+	MOVLQZX (CX), R8
+	MOVQ    AX, R9
+	MOVQ    n+56(FP), R10
+	MOVQ    R8, R11
+	MOVQ    extent+40(FP), R12
+	SUBQ    R12, R11
+	CMPQ    R8, $+0
+	JL      outside3
+	CMPQ    R11, $+0
+	JGE     outside3
+	IMULQ   SI, R8
+	ADDQ    DX, R8
+	MOVLQZX 32(CX), R11
+	IMULQ   SI, R11
+	ADDQ    DX, R11
+	CMPQ    R10, $+0
+	JLE     skip5
+
+vector6:
+	PREFETCHT0 (R11)
+	PREFETCHT0 (R9)(BX*8)
+	VMOVUPS    (R8), Z0
+	CMPQ       R10, $+16
+	JL         part7
+	VMOVUPS    Z0, (R9)
+	JMP        stored8
+
+part7:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(R10*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z0, K1, (R9)
+
+stored8:
+	ADDQ $+64, R8
+	ADDQ $+64, R9
+	ADDQ $+64, R11
+	ADDQ $-16, R10
+	CMPQ R10, $+0
+	JG   vector6
+
+skip5:
+	JMP done4
+
+outside3:
+	CMPQ R10, $+0
+	JLE  skip9
+
+vector10:
+	VPBROADCASTD constants<>+24(SB), Z0
+	CMPQ         R10, $+16
+	JL           part11
+	VMOVUPS      Z0, (R9)
+	JMP          stored12
+
+part11:
+	MOVQ     $+0, R8
+	LEAQ     (R8)(R10*4), R8
+	MOVQ     $-1, R11
+	BZHIQ    R8, R11, R11
+	KMOVQ    R11, K1
+	VMOVDQU8 Z0, K1, (R9)
+
+stored12:
+	ADDQ $+64, R9
+	ADDQ $-16, R10
+	CMPQ R10, $+0
+	JG   vector10
+
+skip9:
+done4:
+	ADDQ BX, AX
+	ADDQ $+4, CX
+	ADDQ $-1, DI
+	CMPQ DI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func pickRowsI64AVX512(dst uintptr, indices uintptr, table uintptr, dstRow uintptr, tableRow uintptr, extent uintptr, rows uintptr, n uintptr)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·pickRowsI64AVX512(SB), NOSPLIT, $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ indices+8(FP), CX
+	MOVQ table+16(FP), DX
+	MOVQ dstRow+24(FP), BX
+	MOVQ tableRow+32(FP), SI
+	MOVQ rows+48(FP), DI
+	CMPQ DI, $+1
+	JL   skip1
+
+loop2:
+	MOVQ  (CX), R8
+	MOVQ  AX, R9
+	MOVQ  n+56(FP), R10
+	MOVQ  R8, R11
+	MOVQ  extent+40(FP), R12
+	SUBQ  R12, R11
+	CMPQ  R8, $+0
+	JL    outside3
+	CMPQ  R11, $+0
+	JGE   outside3
+	IMULQ SI, R8
+	ADDQ  DX, R8
+	MOVQ  64(CX), R11
+	IMULQ SI, R11
+	ADDQ  DX, R11
+	CMPQ  R10, $+0
+	JLE   skip5
+
+vector6:
+	PREFETCHT0 (R11)
+	PREFETCHT0 (R9)(BX*8)
+	VMOVUPS    (R8), Z0
+	CMPQ       R10, $+16
+	JL         part7
+	VMOVUPS    Z0, (R9)
+	JMP        stored8
+
+part7:
+	MOVQ     $+0, R12
+	LEAQ     (R12)(R10*4), R12
+	MOVQ     $-1, R13
+	BZHIQ    R12, R13, R13
+	KMOVQ    R13, K1
+	VMOVDQU8 Z0, K1, (R9)
+
+stored8:
+	ADDQ $+64, R8
+	ADDQ $+64, R9
+	ADDQ $+64, R11
+	ADDQ $-16, R10
+	CMPQ R10, $+0
+	JG   vector6
+
+skip5:
+	JMP done4
+
+outside3:
+	CMPQ R10, $+0
+	JLE  skip9
+
+vector10:
+	VPBROADCASTD constants<>+24(SB), Z0
+	CMPQ         R10, $+16
+	JL           part11
+	VMOVUPS      Z0, (R9)
+	JMP          stored12
+
+part11:
+	MOVQ     $+0, R8
+	LEAQ     (R8)(R10*4), R8
+	MOVQ     $-1, R11
+	BZHIQ    R8, R11, R11
+	KMOVQ    R11, K1
+	VMOVDQU8 Z0, K1, (R9)
+
+stored12:
+	ADDQ $+64, R9
+	ADDQ $-16, R10
+	CMPQ R10, $+0
+	JG   vector10
+
+skip9:
+done4:
+	ADDQ BX, AX
+	ADDQ $+8, CX
+	ADDQ $-1, DI
+	CMPQ DI, $+1
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func lookUpAVX512(dst uintptr, indices uintptr, table uintptr, extent uintptr, n uintptr)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
 TEXT ·lookUpAVX512(SB), NOSPLIT, $0-40

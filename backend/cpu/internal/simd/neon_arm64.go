@@ -205,6 +205,8 @@ func (s *Set) addNEON() {
 	s.ScatterRows[backend.F32] = scatterRowsF32NEON
 	s.GatherRows[backend.F64] = gatherRowsF64NEON
 	s.ScatterRows[backend.F64] = scatterRowsF64NEON
+	s.PickRows[0] = pickRowsI32NEON
+	s.PickRows[1] = pickRowsI64NEON
 	s.Stencils[backend.F32] = stencilF32NEON
 	s.Stencils[backend.F64] = stencilF64NEON
 	s.VectorBytes, s.TileVectors = 16, 4
@@ -458,6 +460,8 @@ func gatherRowsF32NEON(dst, src unsafe.Pointer, offsets *int, weights unsafe.Poi
 func scatterRowsF32NEON(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func gatherRowsF64NEON(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
 func scatterRowsF64NEON(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
+func pickRowsI32NEON(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
+func pickRowsI64NEON(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
 func stencilF32NEON(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func stencilF64NEON(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
 func tile1x1F32NEON(c, a, b unsafe.Pointer, s *Steps, k, count, add int, ahead uintptr, stride, runs, lines int)

@@ -24717,6 +24717,214 @@ skip15:
 skip13:
 	RET
 
+TEXT ·pickRowsI32NEON(SB), NOSPLIT, $32-64
+	MOVD $constants<>(SB), R17
+	MOVD dst+0(FP), R0
+	MOVD indices+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD dstRow+24(FP), R3
+	MOVD tableRow+32(FP), R4
+	MOVD rows+48(FP), R5
+	CMP $1, R5
+	BLT skip1
+loop2:
+	MOVWU 0(R1), R6
+	MOVD R0, R7
+	MOVD n+56(FP), R8
+	MOVD R6, R9
+	MOVD extent+40(FP), R10
+	SUB R10, R9
+	CMP $0, R6
+	BLT outside3
+	CMP $0, R9
+	BGE outside3
+	MUL R4, R6
+	ADD R2, R6
+	MOVWU 32(R1), R9
+	MUL R4, R9
+	ADD R2, R9
+	CMP $0, R8
+	BLE skip5
+vector6:
+	PRFM 0(R9), PLDL1KEEP
+	ADD R3<<3, R7, R16
+	PRFM 0(R16), PLDL1KEEP
+	FMOVQ 0(R6), F0
+	CMP $4, R8
+	BLT part7
+	FMOVQ F0, 0(R7)
+	B stored8
+part7:
+	MOVD $0, R10
+	ADD R8<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector1-16(SP), R11
+	FMOVQ F0, 0(R11)
+	CMP $4, R10
+	BLT skip9
+loop10:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R7, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop10
+skip9:
+stored8:
+	ADD $16, R6
+	ADD $16, R7
+	ADD $16, R9
+	ADD $-4, R8
+	CMP $0, R8
+	BGT vector6
+skip5:
+	B done4
+outside3:
+	CMP $0, R8
+	BLE skip11
+vector12:
+	FMOVQ 48(R17), F0
+	CMP $4, R8
+	BLT part13
+	FMOVQ F0, 0(R7)
+	B stored14
+part13:
+	MOVD $0, R6
+	ADD R8<<2, R6, R16
+	ADD $0, R16, R6
+	MOVD $vector2-32(SP), R9
+	FMOVQ F0, 0(R9)
+	CMP $4, R6
+	BLT skip15
+loop16:
+	ADD R6<<0, R9, R16
+	MOVWU -4(R16), R10
+	ADD R6<<0, R7, R16
+	MOVW R10, -4(R16)
+	ADD $-4, R6
+	CMP $4, R6
+	BGE loop16
+skip15:
+stored14:
+	ADD $16, R7
+	ADD $-4, R8
+	CMP $0, R8
+	BGT vector12
+skip11:
+done4:
+	ADD R3, R0
+	ADD $4, R1
+	ADD $-1, R5
+	CMP $1, R5
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·pickRowsI64NEON(SB), NOSPLIT, $32-64
+	MOVD $constants<>(SB), R17
+	MOVD dst+0(FP), R0
+	MOVD indices+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD dstRow+24(FP), R3
+	MOVD tableRow+32(FP), R4
+	MOVD rows+48(FP), R5
+	CMP $1, R5
+	BLT skip1
+loop2:
+	MOVD 0(R1), R6
+	MOVD R0, R7
+	MOVD n+56(FP), R8
+	MOVD R6, R9
+	MOVD extent+40(FP), R10
+	SUB R10, R9
+	CMP $0, R6
+	BLT outside3
+	CMP $0, R9
+	BGE outside3
+	MUL R4, R6
+	ADD R2, R6
+	MOVD 64(R1), R9
+	MUL R4, R9
+	ADD R2, R9
+	CMP $0, R8
+	BLE skip5
+vector6:
+	PRFM 0(R9), PLDL1KEEP
+	ADD R3<<3, R7, R16
+	PRFM 0(R16), PLDL1KEEP
+	FMOVQ 0(R6), F0
+	CMP $4, R8
+	BLT part7
+	FMOVQ F0, 0(R7)
+	B stored8
+part7:
+	MOVD $0, R10
+	ADD R8<<2, R10, R16
+	ADD $0, R16, R10
+	MOVD $vector1-16(SP), R11
+	FMOVQ F0, 0(R11)
+	CMP $4, R10
+	BLT skip9
+loop10:
+	ADD R10<<0, R11, R16
+	MOVWU -4(R16), R12
+	ADD R10<<0, R7, R16
+	MOVW R12, -4(R16)
+	ADD $-4, R10
+	CMP $4, R10
+	BGE loop10
+skip9:
+stored8:
+	ADD $16, R6
+	ADD $16, R7
+	ADD $16, R9
+	ADD $-4, R8
+	CMP $0, R8
+	BGT vector6
+skip5:
+	B done4
+outside3:
+	CMP $0, R8
+	BLE skip11
+vector12:
+	FMOVQ 48(R17), F0
+	CMP $4, R8
+	BLT part13
+	FMOVQ F0, 0(R7)
+	B stored14
+part13:
+	MOVD $0, R6
+	ADD R8<<2, R6, R16
+	ADD $0, R16, R6
+	MOVD $vector2-32(SP), R9
+	FMOVQ F0, 0(R9)
+	CMP $4, R6
+	BLT skip15
+loop16:
+	ADD R6<<0, R9, R16
+	MOVWU -4(R16), R10
+	ADD R6<<0, R7, R16
+	MOVW R10, -4(R16)
+	ADD $-4, R6
+	CMP $4, R6
+	BGE loop16
+skip15:
+stored14:
+	ADD $16, R7
+	ADD $-4, R8
+	CMP $0, R8
+	BGT vector12
+skip11:
+done4:
+	ADD R3, R0
+	ADD $8, R1
+	ADD $-1, R5
+	CMP $1, R5
+	BGE loop2
+skip1:
+	RET
+
 TEXT ·stencilF32NEON(SB), NOSPLIT, $16-64
 	MOVD $constants<>(SB), R17
 	MOVD s+24(FP), R0

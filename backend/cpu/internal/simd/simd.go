@@ -55,6 +55,10 @@ type Set struct {
 	// LookUp sets dst[i] to table[indices[i]], or to zero unless 0 ≤ indices[i] < *extent. All have 32 bits. It may be nil.
 	LookUp func(dst, indices, table unsafe.Pointer, extent *int32, n int)
 
+	// PickRows copies, for each of some adjacent indices, that row of n words of 32 bits, or zeros unless 0 ≤ index < extent < 2³¹.
+	// The first takes I32 and the second I64. There are none without assembly.
+	PickRows [2]func(dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int)
+
 	Fusions []Fusion // the longest first; there are none without assembly
 	Exp2    Map      // 2 to the power of an F32; nil without assembly
 

@@ -139,6 +139,7 @@ func (a *arm64) number(n any) word      { return a.word("MOVD %v", immediate(n))
 func (a *arm64) set(dst word, n any)    { a.emit("MOVD %v, %v", immediate(n), dst) }
 func (a *arm64) add(dst word, n any)    { a.emit("ADD %v, %v", immediate(n), dst) }
 func (a *arm64) sub(dst, n word)        { a.emit("SUB %v, %v", n, dst) }
+func (a *arm64) multiply(dst, n word)   { a.emit("MUL %v, %v", n, dst) }
 func (a *arm64) table(data []byte) word { return a.locate(at(constantBase, a.constants.offset(data))) }
 func (a *arm64) locate(at address) word { return a.word("ADD $%d, %v", at.offset, a.base(at)) }
 

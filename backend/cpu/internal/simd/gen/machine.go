@@ -22,6 +22,7 @@ type machine interface {
 	set(dst word, n any)
 	add(dst word, n any)
 	sub(dst, n word)
+	multiply(dst, n word)
 	locate(a address) word
 	loadWord(a address, size int) word
 	storeWord(a address, w word, size int)

@@ -9,6 +9,47 @@ func (g *generator) indexedRows() {
 		g.routine(fmt.Sprintf("GatherRows[backend.%s]", k.name), "gatherRows"+k.name, rowsSignature, func() { g.gatherRows(k) })
 		g.routine(fmt.Sprintf("ScatterRows[backend.%s]", k.name), "scatterRows"+k.name, rowsSignature, func() { g.scatterRows(k) })
 	}
+	for _, k := range []kind{i32, i64} {
+		g.routine(fmt.Sprintf("PickRows[%d]", k.size/8), "pickRows"+k.name,
+			"dst, indices, table unsafe.Pointer, dstRow, tableRow, extent, rows, n int", func() { g.pickRows(k) })
+	}
+}
+
+// pickRows copies the row of each index, and meanwhile fetches both ends of a later copy.
+func (g *generator) pickRows(index kind) {
+	const later = 8 // whose index is no further past the end than may be read
+	dst, indices, table, dstRow, tableRow := g.param("dst"), g.param("indices"), g.param("table"), g.param("dstRow"), g.param("tableRow")
+	locate := func(row word) word {
+		g.multiply(row, tableRow)
+		g.add(row, table)
+		return row
+	}
+	g.repeat(g.param("rows"), 1, func() {
+		outside, done := g.newLabel("outside"), g.newLabel("done")
+		row, to, left := g.loadWord(at(indices, 0), index.size), g.number(dst), g.param("n")
+		beyond := g.number(row)
+		g.sub(beyond, g.param("extent"))
+		g.jumpIf(row, "<", 0, outside)
+		g.jumpIf(beyond, ">=", 0, outside)
+		from, ahead := locate(row), locate(g.loadWord(at(indices, later*index.size), index.size))
+		g.eachVector(left, g.lanes(i32), func() {
+			g.prefetch(at(ahead, 0), 1)
+			g.prefetch(address{to, dstRow, later, 0}, 1)
+			g.putUpTo(to, g.load(at(from, 0), i32, i32), i32, left)
+			for _, p := range []word{from, to, ahead} {
+				g.add(p, g.width())
+			}
+		})
+		g.jump(done)
+		g.label(outside)
+		g.eachVector(left, g.lanes(i32), func() {
+			g.putUpTo(to, g.value(i32, 0), i32, left)
+			g.add(to, g.width())
+		})
+		g.label(done)
+		g.add(dst, dstRow)
+		g.add(indices, index.size)
+	})
 }
 
 // eachRow runs body with base moved by each offset, and that row's weight.

@@ -118,6 +118,7 @@ func (x *x86) number(n any) word             { return x.word("MOVQ", n) }
 func (x *x86) set(dst word, n any)           { x.emit("MOVQ", n, dst) }
 func (x *x86) add(dst word, n any)           { x.emit("ADDQ", n, dst) }
 func (x *x86) sub(dst, n word)               { x.emit("SUBQ", n, dst) }
+func (x *x86) multiply(dst, n word)          { x.emit("IMULQ", n, dst) }
 func (x *x86) locate(a address) word         { return x.word("LEAQ", a) }
 func (x *x86) table(data []byte) word        { return x.word("LEAQ", constantAt(x.constants.offset(data))) }
 func (x *x86) prefetch(a address, level int) { x.emit(fmt.Sprint("PREFETCHT", level-1), a) }
