@@ -69,7 +69,7 @@ type Flusher interface {
 // A backend that wraps one has to pass CompileGeneral on, or else loses it.
 type Generalist interface {
 	// CompileGeneral is Compile for a kernel that will run a few times, and then be followed by its like at
-	// other sizes. It should be quick, reuse the code that it has, and time nothing. The result is not recorded.
+	// other sizes. It should be quick, reuse the code that it has, and time nothing.
 	CompileGeneral(Kernel) (Executable, error)
 }
 

@@ -18,7 +18,7 @@ func TestOnlySizesThatRecurAreRecorded(t *testing.T) {
 		dev := ops.NewDevice(d)
 		step := func(rows int) {
 			x := ops.FromSlice(dev, slices.Repeat([]float32{1}, 8*rows), rows, 8)
-			check(t, wantAll(x.Transpose(0, 1).MatMul(x).Sum(), float32(64*rows)))
+			check(t, wantAll(x.Transpose(0, 1).MatMul(x).MatMul(x.Transpose(0, 1)).Sum(), float32(64*rows*rows)))
 		}
 		replays := func() (n int) {
 			for child := range d.children {
@@ -36,11 +36,13 @@ func TestOnlySizesThatRecurAreRecorded(t *testing.T) {
 		if n := replays(); n != 2 {
 			t.Errorf("%d of 10 sizes are recorded after three runs", n)
 		}
-		for range 9 * 9 {
-			step(11)
-		}
-		if n, plans := replays(), dev.Stats().PlanMisses; n != 3 || plans != 1 {
-			t.Errorf("%d sizes are recorded, and %d plans compiled", n, plans)
+		for _, runs := range []int{5, 9 * 9} { // with general kernels, and then with its own
+			for range runs {
+				step(11)
+			}
+			if n, plans := replays(), dev.Stats().PlanMisses; n != 3 || plans != 1 {
+				t.Errorf("after %d more runs, %d sizes are recorded, and %d plans compiled", runs, n, plans)
+			}
 		}
 		check(t, dev.Close())
 	})

@@ -78,6 +78,12 @@ func (d *device) Record(steps []backend.Step) (backend.Replay, error) {
 }
 
 func (r *replay) add(s backend.Step) error {
+	if general, ok := s.Executable.(*deferred); ok {
+		if err := general.generate(); err != nil {
+			return err
+		}
+		s.Executable = general.executable
+	}
 	e, ok := s.Executable.(*executable)
 	if !ok || e.device != r.device {
 		return errors.New("the executable is not of this device")

@@ -113,15 +113,28 @@ func writeScalars(arena backend.Span, scalars []byte) error {
 // maxRecorded bounds the memory of a replay, which lists every turn of a repeat.
 const maxRecorded = 1 << 17
 
-// recorded returns the plan's replay, which is made when a specialised plan first repeats, or nil.
+// recordAt returns the run at which the plan is recorded, or 0. Recording takes as long as a few runs, so a plan with general
+// kernels has to repeat more often, and is not recorded if it is about to be specialised.
+func (p *Plan) recordAt() int64 {
+	const general = 6
+	switch {
+	case p.patience == 0:
+		return 2
+	case p.patience > 2*general:
+		return general
+	}
+	return 0
+}
+
+// recorded returns the plan's replay, or nil.
 func (p *Plan) recorded() (backend.Replay, error) {
 	recorder, runs := p.recorder(), p.runs.Add(1)
-	if recorder == nil || p.patience > 0 || p.launches < 2 || p.launches > max(maxRecorded, len(p.Steps)) || p.Fallbacks > 0 {
+	if recorder == nil || p.launches < 2 || p.launches > max(maxRecorded, len(p.Steps)) || p.Fallbacks > 0 {
 		return nil, nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if runs != 2 || slices.ContainsFunc(p.Steps, Step.onHost) {
+	if runs != p.recordAt() || slices.ContainsFunc(p.Steps, Step.onHost) {
 		return p.replay, nil
 	}
 	steps := make([]backend.Step, 0, p.launches)
