@@ -136,11 +136,16 @@ func (c *Cache) provide(p *pool, n int) error {
 	if c.peak = max(c.peak, held+n*p.pageBytes); len(p.free) >= n {
 		return nil
 	}
-	limit, missing := c.budget(), n-len(p.free)-p.idle.Len()
-	if missing <= 0 && p.missed { // Growing only keeps pages for reuse.
-		limit /= 4
-	} else if missing <= 0 {
-		limit = min(limit/4, max(freeForReuse, 2*c.peak))
+	missing, limit := n-len(p.free)-p.idle.Len(), math.MaxInt
+	if missing <= 0 && !p.missed { // Growing only keeps pages for reuse, and nobody has missed one.
+		if limit = max(freeForReuse, 2*c.peak); all+max(p.size/8, 1)*p.pageBytes > limit {
+			return nil // This spares asking the device at each page.
+		}
+	}
+	if missing <= 0 {
+		limit = min(limit, c.budget()/4)
+	} else {
+		limit = c.budget()
 	}
 	wanted := max(p.size, n-len(p.free), leastPages)
 	if p.window == 0 {
