@@ -15,6 +15,7 @@ import (
 type Generator struct {
 	target  Target
 	sources asm.Sources
+	twins   twins
 
 	mu    sync.Mutex
 	kinds map[uint64][]string // of the programs that it has printed, by their kernels' [structure]
@@ -44,6 +45,10 @@ func (g *Generator) Generate(kernel backend.Kernel) ([]Program, error) {
 // program has code that g has returned before, and then only its parameters are computed. For a deterministic
 // target it is the first of [Generate]'s, so that results do not depend on what came before.
 func (g *Generator) General(kernel backend.Kernel) (Program, error) {
+	return g.twins.program(kernel, g.general)
+}
+
+func (g *Generator) general(kernel backend.Kernel) (Program, error) {
 	target := g.target
 	if !target.Deterministic {
 		g.mu.Lock()

@@ -24,6 +24,27 @@ func TestGeneralPrograms(t *testing.T) {
 	kerneltest.Run(t, kerneltest.General(ptxsim.New(smallHopper)), cases)
 }
 
+// withScalarsMoved returns nil if a kernel has none.
+func withScalarsMoved(kernel backend.Kernel, by int) backend.Kernel {
+	switch k := kernel.(type) {
+	case *backend.Fused:
+		if tail, ok := withScalarsMoved(k.Tail, by).(*backend.Loop); ok {
+			return &backend.Fused{Head: k.Head, Tail: tail, Keep: k.Keep}
+		}
+	case *backend.Loop:
+		l := &backend.Loop{Axes: k.Axes, Args: slices.Clone(k.Args), Body: k.Body}
+		for i, o := range l.Args {
+			if o.Extent == 0 && slices.Equal(o.Strides, make([]int, len(o.Strides))) {
+				l.Args[i].Offset += by + i
+			}
+		}
+		if !reflect.DeepEqual(l, k) {
+			return l
+		}
+	}
+	return nil
+}
+
 // A deterministic target leaves a generator no choice, so its programs must be those that are printed afresh.
 func TestSketchesFindTheSourceThatWouldBePrinted(t *testing.T) {
 	t.Parallel()
@@ -34,6 +55,20 @@ func TestSketchesFindTheSourceThatWouldBePrinted(t *testing.T) {
 	)
 	for n := 2; n < 100; n++ {
 		cases = append(cases, kerneltest.Softmax(backend.BF16, 40, n), kerneltest.BiasGrad(backend.F32, 7*n, 64+n, true), kerneltest.CrossEntropy(backend.F32, n, 200+n))
+	}
+	for seed := range *randomLoops {
+		cases = append(cases, kerneltest.RandomLoop(uint64(seed), 1<<(8+seed%10)))
+	}
+	twins := 0
+	for _, c := range cases {
+		for _, by := range []int{1, 6} {
+			if k := withScalarsMoved(c.Kernel, by); k != nil {
+				cases, twins = append(cases, kerneltest.Case{Name: c.Name + ", moved", Kernel: k}), twins+1
+			}
+		}
+	}
+	if twins < 20 {
+		t.Errorf("only %d cases have their scalars moved", twins)
 	}
 	target := smallHopper
 	target.Deterministic = true
