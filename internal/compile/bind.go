@@ -132,13 +132,21 @@ func (p *Plan) compileKernels(z *sizes, limit int) (scratch []int, err error) {
 	for _, a := range t.arrays {
 		largest = max(largest, z.bytes(a))
 	}
-	kernels, indices := make([]backend.Kernel, 0, len(t.steps)), make([]int, 0, len(t.steps))
+	indices := make([]int, 0, len(t.steps))
 	for i, s := range t.steps {
 		if s.bracket == nil {
-			kernels, indices = append(kernels, s.kernel(z)), append(indices, i)
+			indices = append(indices, i)
 		}
 	}
-	entries := c.kernels.acquireAll(kernels, p.patience > 0)
+	kernel := func(j int) backend.Kernel { return t.steps[indices[j]].kernel(z) }
+	if !t.bound { // Its algebra still grows, and so is for one goroutine.
+		kernels := make([]backend.Kernel, len(indices))
+		for j := range kernels {
+			kernels[j] = kernel(j)
+		}
+		kernel = func(j int) backend.Kernel { return kernels[j] }
+	}
+	entries := c.kernels.acquireAll(len(indices), kernel, p.patience > 0)
 	scratch = make([]int, len(t.steps))
 	for j, entry := range entries {
 		i := indices[j]

@@ -16,7 +16,7 @@ import (
 // maxIdleKernels is how many kernels that no plan uses are kept for plans to come.
 const maxIdleKernels = 1024
 
-// kernelsPerHelper is how many kernels to compile make it worth starting a goroutine.
+// kernelsPerHelper is how many kernels make it worth starting a goroutine.
 const kernelsPerHelper = 2
 
 // ErrClosed reports that a Compiler was used after Close.
@@ -51,28 +51,31 @@ type kernelEntry struct {
 	err        error
 }
 
-// acquireAll returns the entry for each kernel, to be released. Those that are new are compiled side by side.
-func (c *kernelCache) acquireAll(kernels []backend.Kernel, general bool) []*kernelEntry {
-	entries, key := make([]*kernelEntry, len(kernels)), make([]byte, 0, 1024)
+// acquire returns the entry for a kernel, to be released. It compiles one that is new, and does not wait for another that is not ready.
+func (c *kernelCache) acquire(k backend.Kernel, general bool) *kernelEntry {
 	general = general && c.generalist != nil
-	var fresh []*kernelEntry
-	for i, k := range kernels {
-		var isNew bool
-		key = spec.AppendKey(strconv.AppendBool(key[:0], general), k)
-		if entries[i], isNew = c.enter(key, k, general); isNew {
-			fresh = append(fresh, entries[i])
+	e, isNew := c.enter(spec.AppendKey(strconv.AppendBool(make([]byte, 0, 2048), general), k), k, general)
+	if isNew {
+		c.prepare(e)
+	}
+	return e
+}
+
+// acquireAll returns the entries of n kernels, which it builds and compiles side by side.
+func (c *kernelCache) acquireAll(n int, kernel func(int) backend.Kernel, general bool) []*kernelEntry {
+	entries := make([]*kernelEntry, n)
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			entries[i] = c.acquire(kernel(i), general)
 		}
 	}
-	var next atomic.Int64
 	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	for range min(len(fresh)/kernelsPerHelper, runtime.GOMAXPROCS(0)-1) {
-		helpers.Go(func() {
-			for i := int(next.Add(1)); i <= len(fresh); i = int(next.Add(1)) {
-				c.prepare(fresh[len(fresh)-i])
-			}
-		})
+	for range min(n/kernelsPerHelper, runtime.GOMAXPROCS(0)-1) {
+		helpers.Go(work)
 	}
+	work()
+	helpers.Wait()
 	for _, e := range entries {
 		c.prepare(e)
 	}
@@ -150,8 +153,9 @@ func (c *kernelCache) accepts(k backend.Kernel) bool {
 		}
 		return e.native
 	}
-	e := c.acquireAll([]backend.Kernel{k}, false)[0]
+	e := c.acquire(k, false)
 	defer c.release(e)
+	c.prepare(e)
 	return e.native
 }
 
