@@ -22,6 +22,7 @@ type array struct {
 
 	// Of a temporary in a template: its place among them, the last step that uses it, and how many do.
 	index, last, users int
+	horizon            int // the last step that uses it or any that may take over its memory
 }
 
 // The values of array.slot that are not slots.

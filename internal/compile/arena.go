@@ -8,17 +8,13 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
-// On a backend that overlaps independent steps, reusing memory makes a step wait for the last
-// reader of that memory. So a small temporary rests for some steps before it is reused.
-const (
-	maxResting = 8 << 20
-	restSteps  = 24
-)
-
 // An arena hands out offsets, first come first served, each in the smallest gap that fits.
 type arena struct {
-	size int
-	gaps []extent // by offset, no two adjacent
+	size, limit int
+	gaps        []extent // by offset, no two adjacent
+
+	number int // among the plan's arenas, or if it is lent, its slot
+	until  int // the step from which one that is lent is needed, and otherwise 0
 }
 
 type extent struct{ offset, size int }
@@ -66,106 +62,53 @@ func (a *arena) free(e extent) {
 	a.gaps = slices.Replace(a.gaps, i, j, e)
 }
 
-// A space is as many arenas as it takes for each to fit in a buffer. Its offsets count as if each had
-// the full size.
+// A spot is memory in an arena.
+type spot struct {
+	arena *arena
+	extent
+}
+
+func (s spot) free() { s.arena.free(s.extent) }
+
+// A space is as many arenas as it takes for each to fit in a buffer, and those that are lent to it.
 type space struct {
 	limit  int
-	arenas []arena
+	arenas []*arena
+	lent   []*arena // the one that is needed first is first
 }
 
 // newSpace returns a space whose first arena starts with some reserved bytes.
 func newSpace(maxBuffer, reserved int) *space {
-	return &space{cmp.Or(maxBuffer, math.MaxInt) &^ (backend.Align - 1), []arena{{size: aligned(reserved)}}}
+	limit := cmp.Or(maxBuffer, math.MaxInt) &^ (backend.Align - 1)
+	return &space{limit: limit, arenas: []*arena{{size: aligned(reserved), limit: limit}}}
 }
 
 // alloc takes at most limit bytes.
-func (s *space) alloc(bytes int) int {
+func (s *space) alloc(bytes int) spot {
 	for i := 0; ; i++ {
 		if i == len(s.arenas) {
-			s.arenas = append(s.arenas, arena{})
+			s.arenas = append(s.arenas, &arena{limit: s.limit, number: i})
 		}
 		if offset, ok := s.arenas[i].alloc(bytes, s.limit); ok {
-			return i*s.limit + offset
+			return spot{s.arenas[i], extent{offset, bytes}}
 		}
 	}
 }
 
-func (s *space) free(e extent) { s.arenas[e.offset/s.limit].free(extent{e.offset % s.limit, e.size}) }
-
-// ref returns an extent as a part of the binding that has its arena's number.
-func (s *space) ref(e extent, written bool) backend.Ref {
-	return backend.Ref{Binding: e.offset / s.limit, Offset: e.offset % s.limit, Size: e.size, Written: written}
-}
-
-// findLifetimes numbers the temporaries, and finds the last step of each and whose memory it could take over.
-func (t *template) findLifetimes(literal bool) {
-	for i, s := range t.steps {
-		for _, a := range s.args {
-			x := a.array
-			if x.slot == temporary && x.users == 0 {
-				x.index, t.arrays = len(t.arrays), append(t.arrays, x)
-			}
-			if x.users == 0 || x.last != i {
-				x.last, x.users = i, x.users+1
-			}
+// borrow is alloc for memory that is needed up to a step. Rather than grow, it takes what is lent for long enough.
+func (s *space) borrow(bytes, last int) spot {
+	for _, a := range s.arenas {
+		if offset, ok := a.alloc(bytes, a.size); ok {
+			return spot{a, extent{offset, bytes}}
 		}
 	}
-	for i, s := range t.steps {
-		for j := s.firstLoopArg(); j < len(s.args) && !literal; j++ {
-			dest := &s.args[j]
-			if !dest.written || dest.array.slot != temporary || !dest.fills(s.loop) {
-				continue
-			}
-			for _, a := range s.args[s.firstLoopArg():] {
-				if old := a.array; !a.written && old.slot == temporary && old.last == i && old.size == dest.array.size && s.canOverwrite(j, old) {
-					dest.donors = append(dest.donors, old)
-				}
-			}
+	for _, a := range s.lent {
+		if a.until <= last {
+			continue
+		}
+		if offset, ok := a.alloc(bytes, a.limit); ok {
+			return spot{a, extent{offset, bytes}}
 		}
 	}
-}
-
-// place returns the offset in memory of each temporary, and that of each step's scratch.
-func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (offsets, scratchAt []int) {
-	offsets, scratchAt = make([]int, len(t.arrays)), make([]int, len(t.steps))
-	placed, handedOn := make([]bool, len(t.arrays)), make([]bool, len(t.arrays))
-	rests := func(bytes int) bool { return c.recorder != nil && bytes <= maxResting }
-	due := make([][]extent, len(t.steps)+restSteps) // what to free after each step
-	release := func(i int, e extent) {
-		if rests(e.size) {
-			i += restSteps
-		}
-		due[i] = append(due[i], e)
-	}
-	for i, s := range t.steps {
-		gives := func(old *array) bool {
-			return placed[old.index] && !handedOn[old.index] && (old.users <= 2 || !rests(z.bytes(old)) || s.isCopy())
-		}
-		for _, a := range s.args {
-			x := a.array
-			if x.slot != temporary || placed[x.index] {
-				continue
-			}
-			if j := slices.IndexFunc(a.donors, gives); j >= 0 {
-				offsets[x.index], handedOn[a.donors[j].index] = offsets[a.donors[j].index], true
-			} else {
-				offsets[x.index] = memory.alloc(z.bytes(x))
-			}
-			placed[x.index] = true
-		}
-		if scratch[i] > 0 {
-			scratchAt[i] = memory.alloc(scratch[i])
-			release(i, extent{scratchAt[i], scratch[i]})
-		}
-		for _, a := range s.args {
-			if x := a.array; x.slot == temporary && x.last == i && !handedOn[x.index] && !c.Literal {
-				release(i, extent{offsets[x.index], z.bytes(x)})
-				handedOn[x.index] = true
-			}
-		}
-		for _, e := range due[i] {
-			memory.free(e)
-		}
-	}
-	return offsets, scratchAt
+	return s.alloc(bytes)
 }

@@ -81,25 +81,33 @@ func (c *Compiler) bind(t *template, z *sizes, patience int) (*Plan, error) {
 		p.Free()
 		return nil, err
 	}
-	offsets, scratchAt := c.place(t, z, temporaries, scratch)
+	spots, scratchAt := c.place(t, z, temporaries, scratch)
 	for i, a := range temporaries.arenas {
 		p.Arenas, p.spans = append(p.Arenas, a.size), append(p.spans, i)
 	}
 
 	bindings := map[int]int{} // by slot
+	binding := func(slot int) int {
+		if bindings[slot] == 0 {
+			bindings[slot], p.spans = len(p.spans), append(p.spans, len(p.Arenas)+slot)
+		}
+		return bindings[slot]
+	}
+	refTo := func(s spot, written bool) backend.Ref {
+		r := backend.Ref{Binding: s.arena.number, Offset: s.offset, Size: s.size, Written: written}
+		if s.arena.until > 0 {
+			r.Binding = binding(s.arena.number)
+		}
+		return r
+	}
 	ref := func(a arg, skipped int) backend.Ref {
-		e := extent{size: z.bytes(a.array)}
-		if a.array.slot == temporary {
-			e.offset = offsets[a.array.index]
+		r := backend.Ref{Size: z.bytes(a.array), Written: a.written}
+		if slot := a.array.slot; slot == temporary {
+			r = refTo(spots[a.array.index], a.written)
+		} else if slot >= 0 {
+			r.Binding = binding(slot)
 		}
-		r := temporaries.ref(e, a.written)
 		r.Offset, r.Size = r.Offset+z.values[a.window.start]+skipped, cmp.Or(z.values[a.window.size], r.Size)-skipped
-		if slot := a.array.slot; slot >= 0 {
-			if bindings[slot] == 0 {
-				bindings[slot], p.spans = len(p.spans), append(p.spans, len(p.Arenas)+slot)
-			}
-			r.Binding = bindings[slot]
-		}
 		return r
 	}
 	compiled := p.Steps
@@ -115,8 +123,8 @@ func (c *Compiler) bind(t *template, z *sizes, patience int) (*Plan, error) {
 			c.kernels.release(step.entry)
 			continue
 		}
-		if size := scratch[step.index]; size > 0 {
-			step.Args = append(step.Args, temporaries.ref(extent{scratchAt[step.index], size}, true))
+		if scratch[step.index] > 0 {
+			step.Args = append(step.Args, refTo(scratchAt[step.index], true))
 		}
 		if p.Steps, p.launches = append(p.Steps, step), p.launches+step.Repeats; step.Fallback {
 			p.Fallbacks += step.Repeats

@@ -14,7 +14,7 @@
 //	emit       writes each group as a backend.Kernel
 //	schedule   orders the kernels so that Vars can be overwritten in place
 //	bind       gives a template its sizes, and has the backend compile its kernels
-//	arena      gives temporaries their offsets
+//	place      gives temporaries their memory: in an arena, or in an output that is yet to be written
 //
 // The package imports only backend and internal packages below it.
 package compile

@@ -4,6 +4,7 @@ package compile_test
 // compiler to making good ones, and run that suite where it would not reach by itself.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -180,6 +181,44 @@ func TestLargeActivationsAreRecomputed(t *testing.T) {
 	testenv.Must(t, ops.Eval(grads...))
 	if got, _ := ops.ToSlice[float32](grads[1]); !slices.Equal(got, want) {
 		t.Errorf("recomputing changed a gradient from %v to %v", want[:4], got[:4])
+	}
+}
+
+func TestActivationsLieInThePreviousValuesOfParameters(t *testing.T) {
+	const layers, width, weightBytes = 8, 64, 64 * 64 * 4
+	train := func() (values []float32, peak int) {
+		dev, in := newDevice(t, cpu.New())
+		x, weights := in(width, width), make([]ops.Value, layers)
+		for i := range weights {
+			first := in(width, width)
+			weights[i] = ops.NewVar(first.Mul(0.1))
+			first.Free()
+		}
+		for range 3 {
+			y := x
+			for _, w := range weights {
+				y = y.Linear(w, nil).Tanh()
+			}
+			var step []ops.Assignment
+			for i, g := range autograd.Grad(y.Sum(), weights...) {
+				step = append(step, ops.Assignment{Var: weights[i].(*ops.Var), Value: weights[i].Tensor().Sub(g.Mul(0.01))})
+			}
+			testenv.Must(t, ops.Update(step))
+			peak = cmp.Or(peak, dev.Stats().InUse)
+			late, err := ops.ToSlice[float32](y) // from the previous values
+			testenv.Must(t, err)
+			values = append(values, late...)
+		}
+		return values, peak
+	}
+	want, apart := train()
+	compile.LendAll(t)
+	got, shared := train()
+	if !slices.Equal(got, want) {
+		t.Errorf("a late read gives %v, want %v", got[:4], want[:4])
+	}
+	if apart-shared < layers/2*weightBytes {
+		t.Errorf("a step took %d bytes, and takes %d", apart, shared)
 	}
 }
 

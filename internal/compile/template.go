@@ -14,6 +14,7 @@ type template struct {
 	sizes    *sizes // those that it was compiled for
 	steps    []*step
 	arrays   []*array // the temporaries
+	lenders  []lender // the one that is written first is first
 	scalars  int
 	bound    bool            // whether it has been bound, which tells it the steps that are native
 	declined []kernelBuilder // the kernels that the passes would rather have used
@@ -42,7 +43,9 @@ func (c *Compiler) newTemplate(g *general) *template {
 	cc := &compilation{Compiler: c, sizes: g.sizes()}
 	steps := cc.unfuseDeclined(cc.steps(simplify(g.Graph, c.Literal), nil))
 	t := &template{sizes: cc.sizes, steps: steps, scalars: g.Scalars, declined: cc.declined}
-	t.findLifetimes(c.Literal)
+	if t.findLifetimes(c.Literal); !c.Literal {
+		t.findLenders(g.Graph)
+	}
 	for _, s := range steps { // This lets the passes' tasks and expressions go.
 		for _, a := range s.args {
 			a.array.writers, a.array.readers, a.array.old = nil, nil, nil

@@ -58,8 +58,9 @@ func TestWarmStepsCompileNothingAndAskForNoMemory(t *testing.T) {
 		if s.PlanMisses != warm.PlanMisses || s.Allocations != warm.Allocations || s.Evaluations != warm.Evaluations+3*batches {
 			t.Errorf("%s went from %+v to %+v", w.Name, warm, s)
 		}
-		if limit := 8644 << 20; w.Name == "gpt2" && s.Peak > limit { // the peak of torch.compile
-			t.Errorf("gpt2 peaks at %d MiB", s.Peak>>20)
+		// The first is the peak of torch.compile. The second holds only if activations lie in the weights' previous values.
+		if limit, ok := map[string]int{"gpt2": 8644 << 20, "llama": 18000 << 20}[w.Name]; ok && s.Peak > limit {
+			t.Errorf("%s peaks at %d MiB", w.Name, s.Peak>>20)
 		}
 	}
 }

@@ -148,6 +148,9 @@ func (c *Cache) provide(p *pool, n int) error {
 		limit = c.budget()
 	}
 	wanted := max(p.size, n-len(p.free), leastPages)
+	if missing <= 0 {
+		wanted = max(p.size/5, n-len(p.free), leastPages)
+	}
 	if p.window == 0 {
 		wanted = max(wanted, c.soon-p.size)
 	}
