@@ -79,6 +79,13 @@ func TestRowsDoNotDependOnTheirBatch(t *testing.T) {
 			return kt.Linear(f32, storage, kt.LinearShape{Rows: rows, Out: out, In: (in + 255) &^ 255, Experts: 2})
 		}
 	}
+	for _, storage := range []quant.Type{quant.Q4_0F, quant.Q4_1F, quant.Q8_1F} {
+		makers[fmt.Sprint("unrounded ", storage)] = func(rows, out, in int) backend.Kernel {
+			k := kt.Linear(f32, storage, kt.LinearShape{Rows: min(rows, 13), Out: out, In: (in + 31) &^ 31})
+			k.Round = false
+			return k
+		}
+	}
 	batches, shapes := []int{200, 1, 2, 3, 4, 5, 13, 50}, [][2]int{{3, 300}, {3, 3}, {9, 70}, {75, 1100}, {17, 17500}}
 	if testing.Short() {
 		batches, shapes = []int{40, 1, 4, 13}, [][2]int{{3, 40}, {35, 70}}

@@ -60,7 +60,7 @@ func (p *problem) newDirect() *direct {
 		d.weights.Type, d.weights.group, d.weights.size = gemm.Pair, d.weights.group/2, d.weights.size/2
 	}
 	d.divide()
-	if !d.chooseSource(false) {
+	if !d.chooseSource(p.Groups > 1 && p.x.step%128 == 0 && p.Pad != [2]int{}) { // A group has one line of each pixel, and those would share a few sets of the cache.
 		return nil
 	}
 	var fill finisher
@@ -346,14 +346,19 @@ func (d *direct) panel(w *pool.Worker, tiles *simd.WindowTable, passes []simd.Pa
 			case distant && strip < lines: // Each of the first strips fetches one line of each of the next rows.
 				count, ahead, pace = 1, ahead+uintptr(next+strip*simd.Line), 4*d.weights.Row
 			case w.Ahead.Pending():
-				var stride, runs, taken int
-				ahead, stride, runs, taken = w.Ahead.Take(count * terms)
-				if pace = pool.Blocks(taken*simd.Line, count*terms); runs > 1 {
-					pace = stride * runs / (count * terms)
-				}
+				ahead, pace = takeAhead(w, count*terms)
 			}
 			tiles[rows][vectors](d.sums.At(y, pixel, 0), x, weights, &pixels[pixel], pass, &pass.Runs[len(pass.Runs)-1], f, count, ahead, pace)
 			pixel += rows * count
 		}
 	}
+}
+
+// takeAhead returns what tiles with the given terms in all are to fetch of the worker's list, which is not empty.
+func takeAhead(w *pool.Worker, terms int) (ahead uintptr, pace int) {
+	ahead, stride, runs, taken := w.Ahead.Take(terms)
+	if runs > 1 {
+		return ahead, stride * runs / terms
+	}
+	return ahead, pool.Blocks(taken*simd.Line, terms)
 }

@@ -101,7 +101,7 @@ func halves(set *simd.Set, k *backend.Linear) engine {
 func dequantized(set *simd.Set, k *backend.Linear) engine {
 	q, routines := newQuantized(k), set.IntegersOf(k.Format)
 	offset, size := float32(routines.Offset), simd.PanelBytes(q.Format)
-	return widening(set, k, q.panelBytes, func(panel simd.Layout) widener {
+	e := widening(set, k, q.panelBytes, func(panel simd.Layout) widener {
 		return func(dst, unpacked, weight unsafe.Pointer, column, at, terms int) {
 			for end := at + terms; at < end; {
 				within := at % q.Block
@@ -112,4 +112,25 @@ func dequantized(set *simd.Set, k *backend.Linear) engine {
 			}
 		}
 	})
+	row, columns, depth, widened := set.FloatRows[q.Format], set.FloatRowBands*backend.Band, gemm.Depth(set, k.X.DType, k.In), e.multiply
+	if row == nil || k.In%q.Block != 0 {
+		return e
+	}
+	e.multiply = func(w *pool.Worker, local, y, rows, weight unsafe.Pointer, m, first, n int) {
+		if m > fewRows || pool.RoundUp(n, backend.Band)%columns != 0 {
+			widened(w, local, y, rows, weight, m, first, n)
+			return
+		}
+		for j := 0; j < n; j += columns {
+			for at := 0; at < k.In; at += depth {
+				for i := range m {
+					row(sums.At(y, i, j), unsafe.Add(rows, i*e.rowBytes+4*at), q.at(weight, first+j, at/q.Block), q.blocks*q.blockBytes, min(depth, k.In-at)/q.Block)
+				}
+			}
+		}
+	}
+	return e
 }
+
+// fewRows is up to where it pays to dequantise the weights again for each row, in registers.
+const fewRows = 4

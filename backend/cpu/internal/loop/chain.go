@@ -121,7 +121,7 @@ func (l *lowering) appendChain(nodes section, first, end int, lastUse map[*value
 	}
 	fetched := make([]bool, len(l.Args))
 	fetch := func(v *value) { // its part in the next tile
-		if i := v.operand(); i >= 0 &&  next >= 0 && !l.anywhere && v.Col == 1 && l.distant[i] && !fetched[i] && l.Args[i].Strides[next] != 0 {
+		if i := v.operand(); i >= 0 && next >= 0 && !l.anywhere && v.Col == 1 && l.distant[i] && !fetched[i] && l.Args[i].Strides[next] != 0 {
 			ahead := *v
 			ahead.offset, fetched[i] = v.offset+l.Args[i].Strides[next]*l.side(next)*v.Type.Size(), true
 			c.Prefetch(operand(&ahead, false))

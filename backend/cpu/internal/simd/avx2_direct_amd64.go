@@ -33,6 +33,13 @@ func (s *Set) addAVX2Direct() {
 	s.Winograd.Inputs = winogradInputsAVX2
 	s.Winograd.Weights = winogradWeightsAVX2
 	s.Winograd.Outputs = winogradOutputsAVX2
+	s.WinogradLines[1].Inputs = winogradInputsOf1AVX2
+	s.WinogradLines[1].Weights = winogradWeightsOf1AVX2
+	s.WinogradLines[2].Inputs = winogradInputsOf2AVX2
+	s.WinogradLines[2].Weights = winogradWeightsOf2AVX2
+	s.WinogradLines[3].Inputs = winogradInputsOf3AVX2
+	s.WinogradLines[3].Weights = winogradWeightsOf3AVX2
+	s.WinogradLines[3].Outputs = winogradOutputsOfLineAVX2
 }
 
 func narrowStencilAVX2(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
@@ -57,3 +64,10 @@ func sweep7By2F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f
 func winogradInputsAVX2(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
 func winogradWeightsAVX2(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
 func winogradOutputsAVX2(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)
+func winogradInputsOf1AVX2(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf1AVX2(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradInputsOf2AVX2(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf2AVX2(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradInputsOf3AVX2(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf3AVX2(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradOutputsOfLineAVX2(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -3423,116 +3423,108 @@ loop2:
 	MOVQ n+32(FP), SI
 
 channel3:
-	MOVQ    v+0(FP), DI
-	LEAQ    (DI)(BX*4), DI
-	MOVQ    first+16(FP), R8
-	ADDQ    BX, R8
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
 	MOVQ    2048(AX), R9
-	VMOVUPS (R9)(R8*4), Y0
+	VMOVUPS (R9)(DI*4), Y0
 	MOVQ    2560(AX), R9
-	VMOVUPS (R9)(R8*4), Y1
+	VMOVUPS (R9)(DI*4), Y1
 	MOVQ    3072(AX), R9
-	VMOVUPS (R9)(R8*4), Y2
+	VMOVUPS (R9)(DI*4), Y2
 	MOVQ    3584(AX), R9
-	VMOVUPS (R9)(R8*4), Y3
+	VMOVUPS (R9)(DI*4), Y3
 	MOVQ    4096(AX), R9
-	VMOVUPS (R9)(R8*4), Y4
+	VMOVUPS (R9)(DI*4), Y4
 	MOVQ    4608(AX), R9
-	VMOVUPS (R9)(R8*4), Y5
+	VMOVUPS (R9)(DI*4), Y5
 	MOVQ    5120(AX), R9
-	VMOVUPS (R9)(R8*4), Y6
+	VMOVUPS (R9)(DI*4), Y6
 	MOVQ    5632(AX), R9
-	VMOVUPS (R9)(R8*4), Y7
+	VMOVUPS (R9)(DI*4), Y7
 	MOVQ    (AX), R9
-	VMOVUPS (R9)(R8*4), Y8
+	VMOVUPS (R9)(DI*4), Y8
 	MOVQ    512(AX), R9
-	VMOVUPS (R9)(R8*4), Y9
+	VMOVUPS (R9)(DI*4), Y9
 	MOVQ    1024(AX), R9
-	VMOVUPS (R9)(R8*4), Y10
+	VMOVUPS (R9)(DI*4), Y10
 	MOVQ    1536(AX), R9
-	VMOVUPS (R9)(R8*4), Y11
+	VMOVUPS (R9)(DI*4), Y11
 	VSUBPS  Y4, Y8, Y8
 	VSUBPS  Y5, Y9, Y9
 	VSUBPS  Y6, Y10, Y10
 	VSUBPS  Y7, Y11, Y11
-	MOVQ    DI, R9
+	MOVQ    R8, R9
+	LEAQ    (R9)(CX*2), R10
+	ADDQ    CX, R10
 	VSUBPS  Y10, Y8, Y8
 	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
 	VADDPS  Y10, Y9, Y8
-	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y8, (R9)(CX*1)
 	VSUBPS  Y9, Y10, Y8
-	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y8, (R9)(CX*2)
 	VSUBPS  Y9, Y11, Y8
-	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y8, (R10)
 	VADDPS  Y4, Y0, Y8
 	VADDPS  Y5, Y1, Y9
 	VADDPS  Y6, Y2, Y10
 	VADDPS  Y7, Y3, Y11
 	MOVQ    CX, R9
-	LEAQ    (DI)(R9*4), R9
+	LEAQ    (R8)(R9*4), R9
+	LEAQ    (R9)(CX*2), R10
+	ADDQ    CX, R10
 	VSUBPS  Y10, Y8, Y8
 	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
 	VADDPS  Y10, Y9, Y8
-	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y8, (R9)(CX*1)
 	VSUBPS  Y9, Y10, Y8
-	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y8, (R9)(CX*2)
 	VSUBPS  Y9, Y11, Y8
-	VMOVUPS Y8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y8, (R10)
 	VSUBPS  Y0, Y4, Y4
 	VSUBPS  Y1, Y5, Y5
 	VSUBPS  Y2, Y6, Y6
 	VSUBPS  Y3, Y7, Y7
 	MOVQ    CX, R9
 	ADDQ    R9, R9
-	LEAQ    (DI)(R9*4), R9
+	LEAQ    (R8)(R9*4), R9
+	LEAQ    (R9)(CX*2), R10
+	ADDQ    CX, R10
 	VSUBPS  Y6, Y4, Y4
 	VMOVUPS Y4, (R9)
-	ADDQ    CX, R9
 	VADDPS  Y6, Y5, Y4
-	VMOVUPS Y4, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y4, (R9)(CX*1)
 	VSUBPS  Y5, Y6, Y4
-	VMOVUPS Y4, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y4, (R9)(CX*2)
 	VSUBPS  Y5, Y7, Y4
-	VMOVUPS Y4, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Y4, (R10)
 	MOVQ    6144(AX), R9
-	VMOVUPS (R9)(R8*4), Y4
+	VMOVUPS (R9)(DI*4), Y4
 	MOVQ    6656(AX), R9
-	VMOVUPS (R9)(R8*4), Y5
+	VMOVUPS (R9)(DI*4), Y5
 	MOVQ    7168(AX), R9
-	VMOVUPS (R9)(R8*4), Y6
+	VMOVUPS (R9)(DI*4), Y6
 	MOVQ    7680(AX), R9
-	VMOVUPS (R9)(R8*4), Y7
+	VMOVUPS (R9)(DI*4), Y7
 	VSUBPS  Y0, Y4, Y0
 	VSUBPS  Y1, Y5, Y1
 	VSUBPS  Y2, Y6, Y2
 	VSUBPS  Y3, Y7, Y3
-	MOVQ    CX, R8
-	ADDQ    R8, R8
+	MOVQ    CX, DI
+	ADDQ    DI, DI
+	ADDQ    CX, DI
+	LEAQ    (R8)(DI*4), DI
+	LEAQ    (DI)(CX*2), R8
 	ADDQ    CX, R8
-	LEAQ    (DI)(R8*4), DI
 	VSUBPS  Y2, Y0, Y0
 	VMOVUPS Y0, (DI)
-	ADDQ    CX, DI
 	VADDPS  Y2, Y1, Y0
-	VMOVUPS Y0, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Y0, (DI)(CX*1)
 	VSUBPS  Y1, Y2, Y0
-	VMOVUPS Y0, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Y0, (DI)(CX*2)
 	VSUBPS  Y1, Y3, Y0
-	VMOVUPS Y0, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Y0, (R8)
 	ADDQ    $+8, BX
 	ADDQ    $-8, SI
 	CMPQ    SI, $+0
@@ -3563,100 +3555,92 @@ loop2:
 	MOVQ n+40(FP), SI
 
 channel3:
-	MOVQ    u+0(FP), DI
+	MOVQ    w+8(FP), DI
 	LEAQ    (DI)(BX*4), DI
-	MOVQ    w+8(FP), R8
-	LEAQ    (R8)(BX*4), R8
+	LEAQ    (DI)(AX*2), R8
+	ADDQ    AX, R8
 	LEAQ    (R8)(AX*2), R9
 	ADDQ    AX, R9
-	LEAQ    (R9)(AX*2), R10
-	ADDQ    AX, R10
-	VMOVUPS (R8), Y1
-	VMOVUPS (R8)(AX*1), Y2
-	VMOVUPS (R8)(AX*2), Y3
-	VMOVUPS (R10), Y4
-	VMOVUPS (R10)(AX*1), Y5
-	VMOVUPS (R10)(AX*2), Y6
-	MOVQ    DI, R8
-	VADDPS  Y3, Y1, Y7
-	VMOVUPS Y1, (R8)
-	ADDQ    CX, R8
-	VADDPS  Y2, Y7, Y8
-	VMULPS  Y0, Y8, Y8
-	VMOVUPS Y8, (R8)
-	ADDQ    CX, R8
-	VSUBPS  Y2, Y7, Y7
-	VMULPS  Y0, Y7, Y7
-	VMOVUPS Y7, (R8)
-	ADDQ    CX, R8
-	VMOVUPS Y3, (R8)
-	ADDQ    CX, R8
-	MOVQ    CX, R8
-	ADDQ    R8, R8
-	ADDQ    CX, R8
-	LEAQ    (DI)(R8*4), R8
-	VADDPS  Y6, Y4, Y7
-	VMOVUPS Y4, (R8)
-	ADDQ    CX, R8
-	VADDPS  Y5, Y7, Y8
-	VMULPS  Y0, Y8, Y8
-	VMOVUPS Y8, (R8)
-	ADDQ    CX, R8
-	VSUBPS  Y5, Y7, Y7
-	VMULPS  Y0, Y7, Y7
-	VMOVUPS Y7, (R8)
-	ADDQ    CX, R8
-	VMOVUPS Y6, (R8)
-	ADDQ    CX, R8
-	VADDPS  Y4, Y1, Y1
-	VADDPS  Y5, Y2, Y2
-	VADDPS  Y6, Y3, Y3
+	MOVQ    u+0(FP), R10
+	LEAQ    (R10)(BX*4), R10
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI)(AX*1), Y2
+	VMOVUPS (DI)(AX*2), Y3
 	VMOVUPS (R9), Y4
 	VMOVUPS (R9)(AX*1), Y5
 	VMOVUPS (R9)(AX*2), Y6
+	MOVQ    R10, DI
+	LEAQ    (DI)(CX*2), R9
+	ADDQ    CX, R9
+	VADDPS  Y3, Y1, Y7
+	VMOVUPS Y1, (DI)
+	VADDPS  Y2, Y7, Y8
+	VMULPS  Y0, Y8, Y8
+	VMOVUPS Y8, (DI)(CX*1)
+	VSUBPS  Y2, Y7, Y7
+	VMULPS  Y0, Y7, Y7
+	VMOVUPS Y7, (DI)(CX*2)
+	VMOVUPS Y3, (R9)
+	MOVQ    CX, DI
+	ADDQ    DI, DI
+	ADDQ    CX, DI
+	LEAQ    (R10)(DI*4), DI
+	LEAQ    (DI)(CX*2), R9
+	ADDQ    CX, R9
+	VADDPS  Y6, Y4, Y7
+	VMOVUPS Y4, (DI)
+	VADDPS  Y5, Y7, Y8
+	VMULPS  Y0, Y8, Y8
+	VMOVUPS Y8, (DI)(CX*1)
+	VSUBPS  Y5, Y7, Y7
+	VMULPS  Y0, Y7, Y7
+	VMOVUPS Y7, (DI)(CX*2)
+	VMOVUPS Y6, (R9)
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y5, Y2, Y2
+	VADDPS  Y6, Y3, Y3
+	VMOVUPS (R8), Y4
+	VMOVUPS (R8)(AX*1), Y5
+	VMOVUPS (R8)(AX*2), Y6
 	VADDPS  Y4, Y1, Y7
 	VADDPS  Y5, Y2, Y8
 	VADDPS  Y6, Y3, Y9
 	VMULPS  Y0, Y7, Y7
 	VMULPS  Y0, Y8, Y8
 	VMULPS  Y0, Y9, Y9
-	MOVQ    CX, R8
-	LEAQ    (DI)(R8*4), R8
-	VADDPS  Y9, Y7, Y10
-	VMOVUPS Y7, (R8)
+	MOVQ    CX, DI
+	LEAQ    (R10)(DI*4), DI
+	LEAQ    (DI)(CX*2), R8
 	ADDQ    CX, R8
+	VADDPS  Y9, Y7, Y10
+	VMOVUPS Y7, (DI)
 	VADDPS  Y8, Y10, Y7
 	VMULPS  Y0, Y7, Y7
-	VMOVUPS Y7, (R8)
-	ADDQ    CX, R8
+	VMOVUPS Y7, (DI)(CX*1)
 	VSUBPS  Y8, Y10, Y7
 	VMULPS  Y0, Y7, Y7
-	VMOVUPS Y7, (R8)
-	ADDQ    CX, R8
+	VMOVUPS Y7, (DI)(CX*2)
 	VMOVUPS Y9, (R8)
-	ADDQ    CX, R8
 	VSUBPS  Y4, Y1, Y1
 	VSUBPS  Y5, Y2, Y2
 	VSUBPS  Y6, Y3, Y3
 	VMULPS  Y0, Y1, Y1
 	VMULPS  Y0, Y2, Y2
 	VMULPS  Y0, Y3, Y3
-	MOVQ    CX, R8
-	ADDQ    R8, R8
-	LEAQ    (DI)(R8*4), DI
+	MOVQ    CX, DI
+	ADDQ    DI, DI
+	LEAQ    (R10)(DI*4), DI
+	LEAQ    (DI)(CX*2), R8
+	ADDQ    CX, R8
 	VADDPS  Y3, Y1, Y4
 	VMOVUPS Y1, (DI)
-	ADDQ    CX, DI
 	VADDPS  Y2, Y4, Y1
 	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Y1, (DI)(CX*1)
 	VSUBPS  Y2, Y4, Y1
 	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, (DI)
-	ADDQ    CX, DI
-	VMOVUPS Y3, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Y1, (DI)(CX*2)
+	VMOVUPS Y3, (R8)
 	ADDQ    $+8, BX
 	ADDQ    $-8, SI
 	CMPQ    SI, $+0
@@ -3748,8 +3732,8 @@ channel3:
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y8, Y4, Y4
 	VADDPS       Y2, Y1, Y5
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y5, Y5
+	VADDPS       Y3, Y5, Y5
+	VADDPS       Y4, Y5, Y5
 	VPBROADCASTD constants<>+0(SB), Y6
 	VFMADD231PS  Y6, Y5, Y0
 	MOVQ         (DX), R8
@@ -3783,6 +3767,351 @@ channel3:
 	VMOVUPS      Y2, (R9)(R8*4)
 	MOVQ         1536(AX), R9
 	VMOVUPS      Y3, (R9)(R8*4)
+	ADDQ         $+8, SI
+	ADDQ         $-8, DI
+	CMPQ         DI, $+0
+	JG           channel3
+	ADDQ         $+8, AX
+	MOVQ         row+56(FP), SI
+	ADDQ         SI, m+8(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ      check+24(FP), AX
+	VPERMPD   $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VPERMILPS $0xb1, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVSS    X0, (AX)
+	VZEROUPPER
+	RET
+
+// func winogradInputsOf1AVX2(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX
+TEXT ·winogradInputsOf1AVX2(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(DI*4), Y0
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(DI*4), Y1
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VMOVUPS Y0, (R8)
+	VMOVUPS Y1, (DI)
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsOf1AVX2(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX2
+TEXT ·winogradWeightsOf1AVX2(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), AX
+	VPBROADCASTD constants<>+8(SB), Y0
+	MOVQ         rows+32(FP), CX
+	CMPQ         CX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, DX
+	MOVQ n+40(FP), BX
+
+channel3:
+	MOVQ    w+8(FP), SI
+	LEAQ    (SI)(DX*4), SI
+	MOVQ    u+0(FP), DI
+	LEAQ    (DI)(DX*4), DI
+	VMOVUPS (SI), Y0
+	LEAQ    (DI)(AX*2), SI
+	ADDQ    AX, SI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, (SI)
+	ADDQ    $+8, DX
+	ADDQ    $-8, BX
+	CMPQ    BX, $+0
+	JG      channel3
+	MOVQ    row+48(FP), DX
+	ADDQ    DX, u+0(FP)
+	MOVQ    wRow+24(FP), DX
+	ADDQ    DX, w+8(FP)
+	ADDQ    $-1, CX
+	CMPQ    CX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradInputsOf2AVX2(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX
+TEXT ·winogradInputsOf2AVX2(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(DI*4), Y0
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(DI*4), Y1
+	MOVQ    1024(AX), R9
+	VMOVUPS (R9)(DI*4), Y2
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R8)
+	VMOVUPS Y1, (R8)(CX*1)
+	VSUBPS  Y1, Y2, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsOf2AVX2(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX2
+TEXT ·winogradWeightsOf2AVX2(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), CX
+	VPBROADCASTD constants<>+8(SB), Y0
+	MOVQ         rows+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+40(FP), SI
+
+channel3:
+	MOVQ    w+8(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    u+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI)(AX*1), Y1
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VMOVUPS Y0, (R8)
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R8)(CX*1)
+	VMOVUPS Y1, (DI)
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	MOVQ    row+48(FP), BX
+	ADDQ    BX, u+0(FP)
+	MOVQ    wRow+24(FP), BX
+	ADDQ    BX, w+8(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradInputsOf3AVX2(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX
+TEXT ·winogradInputsOf3AVX2(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(DI*4), Y0
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(DI*4), Y1
+	MOVQ    1024(AX), R9
+	VMOVUPS (R9)(DI*4), Y2
+	MOVQ    1536(AX), R9
+	VMOVUPS (R9)(DI*4), Y3
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VSUBPS  Y2, Y0, Y0
+	VMOVUPS Y0, (R8)
+	VADDPS  Y2, Y1, Y0
+	VMOVUPS Y0, (R8)(CX*1)
+	VSUBPS  Y1, Y2, Y0
+	VMOVUPS Y0, (R8)(CX*2)
+	VSUBPS  Y1, Y3, Y0
+	VMOVUPS Y0, (DI)
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsOf3AVX2(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX2
+TEXT ·winogradWeightsOf3AVX2(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), CX
+	VPBROADCASTD constants<>+8(SB), Y0
+	MOVQ         rows+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+40(FP), SI
+
+channel3:
+	MOVQ    w+8(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    u+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI)(AX*1), Y2
+	VMOVUPS (DI)(AX*2), Y3
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VADDPS  Y3, Y1, Y4
+	VMOVUPS Y1, (R8)
+	VADDPS  Y2, Y4, Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS Y1, (R8)(CX*1)
+	VSUBPS  Y2, Y4, Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS Y1, (R8)(CX*2)
+	VMOVUPS Y3, (DI)
+	ADDQ    $+8, BX
+	ADDQ    $-8, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	MOVQ    row+48(FP), BX
+	ADDQ    BX, u+0(FP)
+	MOVQ    wRow+24(FP), BX
+	ADDQ    BX, w+8(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradOutputsOfLineAVX2(pixels uintptr, m uintptr, f uintptr, check uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·winogradOutputsOfLineAVX2(SB), NOSPLIT, $0-72
+	MOVQ         pixels+0(FP), AX
+	MOVQ         place+64(FP), CX
+	MOVQ         f+16(FP), DX
+	VPBROADCASTD constants<>+0(SB), Y0
+	MOVQ         tiles+40(FP), BX
+	CMPQ         BX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, SI
+	MOVQ n+48(FP), DI
+
+channel3:
+	MOVQ         m+8(FP), R8
+	LEAQ         (R8)(SI*4), R8
+	VMOVUPS      (R8), Y1
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y2
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y3
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Y4
+	ADDQ         CX, R8
+	VADDPS       Y3, Y2, Y5
+	VADDPS       Y1, Y5, Y1
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y2, Y1, Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VFMADD231PS  Y4, Y3, Y0
+	MOVQ         (DX), R8
+	VMOVUPS      (R8)(SI*4), Y3
+	MOVQ         8(DX), R8
+	VMOVUPS      (R8)(SI*4), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VMOVUPS      (R8)(SI*4), Y1
+	VFMADD231PS  Y3, Y2, Y1
+	VPBROADCASTD 24(DX), Y2
+	VMAXPS       Y4, Y2, Y3
+	VMAXPS       Y1, Y2, Y1
+	VPBROADCASTD 28(DX), Y2
+	VMINPS       Y3, Y2, Y3
+	VMINPS       Y1, Y2, Y1
+	MOVQ         first+32(FP), R8
+	ADDQ         SI, R8
+	MOVQ         (AX), R9
+	VMOVUPS      Y3, (R9)(R8*4)
+	MOVQ         512(AX), R9
+	VMOVUPS      Y1, (R9)(R8*4)
 	ADDQ         $+8, SI
 	ADDQ         $-8, DI
 	CMPQ         DI, $+0

@@ -45,6 +45,13 @@ func (s *Set) addAVX512Direct() {
 	s.Winograd.Inputs = winogradInputsAVX512
 	s.Winograd.Weights = winogradWeightsAVX512
 	s.Winograd.Outputs = winogradOutputsAVX512
+	s.WinogradLines[1].Inputs = winogradInputsOf1AVX512
+	s.WinogradLines[1].Weights = winogradWeightsOf1AVX512
+	s.WinogradLines[2].Inputs = winogradInputsOf2AVX512
+	s.WinogradLines[2].Weights = winogradWeightsOf2AVX512
+	s.WinogradLines[3].Inputs = winogradInputsOf3AVX512
+	s.WinogradLines[3].Weights = winogradWeightsOf3AVX512
+	s.WinogradLines[3].Outputs = winogradOutputsOfLineAVX512
 }
 
 func narrowStencilAVX512(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
@@ -81,3 +88,10 @@ func sweep7By2F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep,
 func winogradInputsAVX512(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
 func winogradWeightsAVX512(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
 func winogradOutputsAVX512(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)
+func winogradInputsOf1AVX512(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf1AVX512(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradInputsOf2AVX512(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf2AVX512(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradInputsOf3AVX512(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf3AVX512(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradOutputsOfLineAVX512(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -6417,116 +6417,108 @@ loop2:
 	MOVQ n+32(FP), SI
 
 channel3:
-	MOVQ    v+0(FP), DI
-	LEAQ    (DI)(BX*4), DI
-	MOVQ    first+16(FP), R8
-	ADDQ    BX, R8
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
 	MOVQ    2048(AX), R9
-	VMOVUPS (R9)(R8*4), Z0
+	VMOVUPS (R9)(DI*4), Z0
 	MOVQ    2560(AX), R9
-	VMOVUPS (R9)(R8*4), Z1
+	VMOVUPS (R9)(DI*4), Z1
 	MOVQ    3072(AX), R9
-	VMOVUPS (R9)(R8*4), Z2
+	VMOVUPS (R9)(DI*4), Z2
 	MOVQ    3584(AX), R9
-	VMOVUPS (R9)(R8*4), Z3
+	VMOVUPS (R9)(DI*4), Z3
 	MOVQ    4096(AX), R9
-	VMOVUPS (R9)(R8*4), Z4
+	VMOVUPS (R9)(DI*4), Z4
 	MOVQ    4608(AX), R9
-	VMOVUPS (R9)(R8*4), Z5
+	VMOVUPS (R9)(DI*4), Z5
 	MOVQ    5120(AX), R9
-	VMOVUPS (R9)(R8*4), Z6
+	VMOVUPS (R9)(DI*4), Z6
 	MOVQ    5632(AX), R9
-	VMOVUPS (R9)(R8*4), Z7
+	VMOVUPS (R9)(DI*4), Z7
 	MOVQ    (AX), R9
-	VMOVUPS (R9)(R8*4), Z8
+	VMOVUPS (R9)(DI*4), Z8
 	MOVQ    512(AX), R9
-	VMOVUPS (R9)(R8*4), Z9
+	VMOVUPS (R9)(DI*4), Z9
 	MOVQ    1024(AX), R9
-	VMOVUPS (R9)(R8*4), Z10
+	VMOVUPS (R9)(DI*4), Z10
 	MOVQ    1536(AX), R9
-	VMOVUPS (R9)(R8*4), Z11
+	VMOVUPS (R9)(DI*4), Z11
 	VSUBPS  Z4, Z8, Z8
 	VSUBPS  Z5, Z9, Z9
 	VSUBPS  Z6, Z10, Z10
 	VSUBPS  Z7, Z11, Z11
-	MOVQ    DI, R9
+	MOVQ    R8, R9
+	LEAQ    (R9)(CX*2), R10
+	ADDQ    CX, R10
 	VSUBPS  Z10, Z8, Z8
 	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
 	VADDPS  Z10, Z9, Z8
-	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z8, (R9)(CX*1)
 	VSUBPS  Z9, Z10, Z8
-	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z8, (R9)(CX*2)
 	VSUBPS  Z9, Z11, Z8
-	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z8, (R10)
 	VADDPS  Z4, Z0, Z8
 	VADDPS  Z5, Z1, Z9
 	VADDPS  Z6, Z2, Z10
 	VADDPS  Z7, Z3, Z11
 	MOVQ    CX, R9
-	LEAQ    (DI)(R9*4), R9
+	LEAQ    (R8)(R9*4), R9
+	LEAQ    (R9)(CX*2), R10
+	ADDQ    CX, R10
 	VSUBPS  Z10, Z8, Z8
 	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
 	VADDPS  Z10, Z9, Z8
-	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z8, (R9)(CX*1)
 	VSUBPS  Z9, Z10, Z8
-	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z8, (R9)(CX*2)
 	VSUBPS  Z9, Z11, Z8
-	VMOVUPS Z8, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z8, (R10)
 	VSUBPS  Z0, Z4, Z4
 	VSUBPS  Z1, Z5, Z5
 	VSUBPS  Z2, Z6, Z6
 	VSUBPS  Z3, Z7, Z7
 	MOVQ    CX, R9
 	ADDQ    R9, R9
-	LEAQ    (DI)(R9*4), R9
+	LEAQ    (R8)(R9*4), R9
+	LEAQ    (R9)(CX*2), R10
+	ADDQ    CX, R10
 	VSUBPS  Z6, Z4, Z4
 	VMOVUPS Z4, (R9)
-	ADDQ    CX, R9
 	VADDPS  Z6, Z5, Z4
-	VMOVUPS Z4, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z4, (R9)(CX*1)
 	VSUBPS  Z5, Z6, Z4
-	VMOVUPS Z4, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z4, (R9)(CX*2)
 	VSUBPS  Z5, Z7, Z4
-	VMOVUPS Z4, (R9)
-	ADDQ    CX, R9
+	VMOVUPS Z4, (R10)
 	MOVQ    6144(AX), R9
-	VMOVUPS (R9)(R8*4), Z4
+	VMOVUPS (R9)(DI*4), Z4
 	MOVQ    6656(AX), R9
-	VMOVUPS (R9)(R8*4), Z5
+	VMOVUPS (R9)(DI*4), Z5
 	MOVQ    7168(AX), R9
-	VMOVUPS (R9)(R8*4), Z6
+	VMOVUPS (R9)(DI*4), Z6
 	MOVQ    7680(AX), R9
-	VMOVUPS (R9)(R8*4), Z7
+	VMOVUPS (R9)(DI*4), Z7
 	VSUBPS  Z0, Z4, Z0
 	VSUBPS  Z1, Z5, Z1
 	VSUBPS  Z2, Z6, Z2
 	VSUBPS  Z3, Z7, Z3
-	MOVQ    CX, R8
-	ADDQ    R8, R8
+	MOVQ    CX, DI
+	ADDQ    DI, DI
+	ADDQ    CX, DI
+	LEAQ    (R8)(DI*4), DI
+	LEAQ    (DI)(CX*2), R8
 	ADDQ    CX, R8
-	LEAQ    (DI)(R8*4), DI
 	VSUBPS  Z2, Z0, Z0
 	VMOVUPS Z0, (DI)
-	ADDQ    CX, DI
 	VADDPS  Z2, Z1, Z0
-	VMOVUPS Z0, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Z0, (DI)(CX*1)
 	VSUBPS  Z1, Z2, Z0
-	VMOVUPS Z0, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Z0, (DI)(CX*2)
 	VSUBPS  Z1, Z3, Z0
-	VMOVUPS Z0, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Z0, (R8)
 	ADDQ    $+16, BX
 	ADDQ    $-16, SI
 	CMPQ    SI, $+0
@@ -6557,100 +6549,92 @@ loop2:
 	MOVQ n+40(FP), SI
 
 channel3:
-	MOVQ    u+0(FP), DI
+	MOVQ    w+8(FP), DI
 	LEAQ    (DI)(BX*4), DI
-	MOVQ    w+8(FP), R8
-	LEAQ    (R8)(BX*4), R8
+	LEAQ    (DI)(AX*2), R8
+	ADDQ    AX, R8
 	LEAQ    (R8)(AX*2), R9
 	ADDQ    AX, R9
-	LEAQ    (R9)(AX*2), R10
-	ADDQ    AX, R10
-	VMOVUPS (R8), Z1
-	VMOVUPS (R8)(AX*1), Z2
-	VMOVUPS (R8)(AX*2), Z3
-	VMOVUPS (R10), Z4
-	VMOVUPS (R10)(AX*1), Z5
-	VMOVUPS (R10)(AX*2), Z6
-	MOVQ    DI, R8
-	VADDPS  Z3, Z1, Z7
-	VMOVUPS Z1, (R8)
-	ADDQ    CX, R8
-	VADDPS  Z2, Z7, Z8
-	VMULPS  Z0, Z8, Z8
-	VMOVUPS Z8, (R8)
-	ADDQ    CX, R8
-	VSUBPS  Z2, Z7, Z7
-	VMULPS  Z0, Z7, Z7
-	VMOVUPS Z7, (R8)
-	ADDQ    CX, R8
-	VMOVUPS Z3, (R8)
-	ADDQ    CX, R8
-	MOVQ    CX, R8
-	ADDQ    R8, R8
-	ADDQ    CX, R8
-	LEAQ    (DI)(R8*4), R8
-	VADDPS  Z6, Z4, Z7
-	VMOVUPS Z4, (R8)
-	ADDQ    CX, R8
-	VADDPS  Z5, Z7, Z8
-	VMULPS  Z0, Z8, Z8
-	VMOVUPS Z8, (R8)
-	ADDQ    CX, R8
-	VSUBPS  Z5, Z7, Z7
-	VMULPS  Z0, Z7, Z7
-	VMOVUPS Z7, (R8)
-	ADDQ    CX, R8
-	VMOVUPS Z6, (R8)
-	ADDQ    CX, R8
-	VADDPS  Z4, Z1, Z1
-	VADDPS  Z5, Z2, Z2
-	VADDPS  Z6, Z3, Z3
+	MOVQ    u+0(FP), R10
+	LEAQ    (R10)(BX*4), R10
+	VMOVUPS (DI), Z1
+	VMOVUPS (DI)(AX*1), Z2
+	VMOVUPS (DI)(AX*2), Z3
 	VMOVUPS (R9), Z4
 	VMOVUPS (R9)(AX*1), Z5
 	VMOVUPS (R9)(AX*2), Z6
+	MOVQ    R10, DI
+	LEAQ    (DI)(CX*2), R9
+	ADDQ    CX, R9
+	VADDPS  Z3, Z1, Z7
+	VMOVUPS Z1, (DI)
+	VADDPS  Z2, Z7, Z8
+	VMULPS  Z0, Z8, Z8
+	VMOVUPS Z8, (DI)(CX*1)
+	VSUBPS  Z2, Z7, Z7
+	VMULPS  Z0, Z7, Z7
+	VMOVUPS Z7, (DI)(CX*2)
+	VMOVUPS Z3, (R9)
+	MOVQ    CX, DI
+	ADDQ    DI, DI
+	ADDQ    CX, DI
+	LEAQ    (R10)(DI*4), DI
+	LEAQ    (DI)(CX*2), R9
+	ADDQ    CX, R9
+	VADDPS  Z6, Z4, Z7
+	VMOVUPS Z4, (DI)
+	VADDPS  Z5, Z7, Z8
+	VMULPS  Z0, Z8, Z8
+	VMOVUPS Z8, (DI)(CX*1)
+	VSUBPS  Z5, Z7, Z7
+	VMULPS  Z0, Z7, Z7
+	VMOVUPS Z7, (DI)(CX*2)
+	VMOVUPS Z6, (R9)
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z5, Z2, Z2
+	VADDPS  Z6, Z3, Z3
+	VMOVUPS (R8), Z4
+	VMOVUPS (R8)(AX*1), Z5
+	VMOVUPS (R8)(AX*2), Z6
 	VADDPS  Z4, Z1, Z7
 	VADDPS  Z5, Z2, Z8
 	VADDPS  Z6, Z3, Z9
 	VMULPS  Z0, Z7, Z7
 	VMULPS  Z0, Z8, Z8
 	VMULPS  Z0, Z9, Z9
-	MOVQ    CX, R8
-	LEAQ    (DI)(R8*4), R8
-	VADDPS  Z9, Z7, Z10
-	VMOVUPS Z7, (R8)
+	MOVQ    CX, DI
+	LEAQ    (R10)(DI*4), DI
+	LEAQ    (DI)(CX*2), R8
 	ADDQ    CX, R8
+	VADDPS  Z9, Z7, Z10
+	VMOVUPS Z7, (DI)
 	VADDPS  Z8, Z10, Z7
 	VMULPS  Z0, Z7, Z7
-	VMOVUPS Z7, (R8)
-	ADDQ    CX, R8
+	VMOVUPS Z7, (DI)(CX*1)
 	VSUBPS  Z8, Z10, Z7
 	VMULPS  Z0, Z7, Z7
-	VMOVUPS Z7, (R8)
-	ADDQ    CX, R8
+	VMOVUPS Z7, (DI)(CX*2)
 	VMOVUPS Z9, (R8)
-	ADDQ    CX, R8
 	VSUBPS  Z4, Z1, Z1
 	VSUBPS  Z5, Z2, Z2
 	VSUBPS  Z6, Z3, Z3
 	VMULPS  Z0, Z1, Z1
 	VMULPS  Z0, Z2, Z2
 	VMULPS  Z0, Z3, Z3
-	MOVQ    CX, R8
-	ADDQ    R8, R8
-	LEAQ    (DI)(R8*4), DI
+	MOVQ    CX, DI
+	ADDQ    DI, DI
+	LEAQ    (R10)(DI*4), DI
+	LEAQ    (DI)(CX*2), R8
+	ADDQ    CX, R8
 	VADDPS  Z3, Z1, Z4
 	VMOVUPS Z1, (DI)
-	ADDQ    CX, DI
 	VADDPS  Z2, Z4, Z1
 	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Z1, (DI)(CX*1)
 	VSUBPS  Z2, Z4, Z1
 	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, (DI)
-	ADDQ    CX, DI
-	VMOVUPS Z3, (DI)
-	ADDQ    CX, DI
+	VMOVUPS Z1, (DI)(CX*2)
+	VMOVUPS Z3, (R8)
 	ADDQ    $+16, BX
 	ADDQ    $-16, SI
 	CMPQ    SI, $+0
@@ -6742,8 +6726,8 @@ channel3:
 	VADDPS       Z7, Z3, Z3
 	VADDPS       Z8, Z4, Z4
 	VADDPS       Z2, Z1, Z5
-	VADDPS       Z4, Z3, Z6
-	VADDPS       Z6, Z5, Z5
+	VADDPS       Z3, Z5, Z5
+	VADDPS       Z4, Z5, Z5
 	VPBROADCASTD constants<>+0(SB), Z6
 	VFMADD231PS  Z6, Z5, Z0
 	MOVQ         (DX), R8
@@ -6777,6 +6761,353 @@ channel3:
 	VMOVUPS      Z2, (R9)(R8*4)
 	MOVQ         1536(AX), R9
 	VMOVUPS      Z3, (R9)(R8*4)
+	ADDQ         $+16, SI
+	ADDQ         $-16, DI
+	CMPQ         DI, $+0
+	JG           channel3
+	ADDQ         $+8, AX
+	MOVQ         row+56(FP), SI
+	ADDQ         SI, m+8(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	MOVQ       check+24(FP), AX
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, (AX)
+	VZEROUPPER
+	RET
+
+// func winogradInputsOf1AVX512(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradInputsOf1AVX512(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(DI*4), Z0
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(DI*4), Z1
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, (DI)
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsOf1AVX512(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradWeightsOf1AVX512(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), AX
+	VPBROADCASTD constants<>+8(SB), Z0
+	MOVQ         rows+32(FP), CX
+	CMPQ         CX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, DX
+	MOVQ n+40(FP), BX
+
+channel3:
+	MOVQ    w+8(FP), SI
+	LEAQ    (SI)(DX*4), SI
+	MOVQ    u+0(FP), DI
+	LEAQ    (DI)(DX*4), DI
+	VMOVUPS (SI), Z0
+	LEAQ    (DI)(AX*2), SI
+	ADDQ    AX, SI
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z0, (SI)
+	ADDQ    $+16, DX
+	ADDQ    $-16, BX
+	CMPQ    BX, $+0
+	JG      channel3
+	MOVQ    row+48(FP), DX
+	ADDQ    DX, u+0(FP)
+	MOVQ    wRow+24(FP), DX
+	ADDQ    DX, w+8(FP)
+	ADDQ    $-1, CX
+	CMPQ    CX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradInputsOf2AVX512(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradInputsOf2AVX512(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(DI*4), Z0
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(DI*4), Z1
+	MOVQ    1024(AX), R9
+	VMOVUPS (R9)(DI*4), Z2
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, (R8)(CX*1)
+	VSUBPS  Z1, Z2, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsOf2AVX512(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradWeightsOf2AVX512(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), CX
+	VPBROADCASTD constants<>+8(SB), Z0
+	MOVQ         rows+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+40(FP), SI
+
+channel3:
+	MOVQ    w+8(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    u+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	VMOVUPS (DI), Z0
+	VMOVUPS (DI)(AX*1), Z1
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VMOVUPS Z0, (R8)
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (R8)(CX*1)
+	VMOVUPS Z1, (DI)
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	MOVQ    row+48(FP), BX
+	ADDQ    BX, u+0(FP)
+	MOVQ    wRow+24(FP), BX
+	ADDQ    BX, w+8(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradInputsOf3AVX512(v uintptr, pixels uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradInputsOf3AVX512(SB), NOSPLIT, $0-56
+	MOVQ pixels+8(FP), AX
+	MOVQ place+48(FP), CX
+	MOVQ tiles+24(FP), DX
+	CMPQ DX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+32(FP), SI
+
+channel3:
+	MOVQ    first+16(FP), DI
+	ADDQ    BX, DI
+	MOVQ    v+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	MOVQ    (AX), R9
+	VMOVUPS (R9)(DI*4), Z0
+	MOVQ    512(AX), R9
+	VMOVUPS (R9)(DI*4), Z1
+	MOVQ    1024(AX), R9
+	VMOVUPS (R9)(DI*4), Z2
+	MOVQ    1536(AX), R9
+	VMOVUPS (R9)(DI*4), Z3
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VSUBPS  Z2, Z0, Z0
+	VMOVUPS Z0, (R8)
+	VADDPS  Z2, Z1, Z0
+	VMOVUPS Z0, (R8)(CX*1)
+	VSUBPS  Z1, Z2, Z0
+	VMOVUPS Z0, (R8)(CX*2)
+	VSUBPS  Z1, Z3, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	ADDQ    $+8, AX
+	MOVQ    row+40(FP), BX
+	ADDQ    BX, v+0(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradWeightsOf3AVX512(u uintptr, w uintptr, tap uintptr, wRow uintptr, rows uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradWeightsOf3AVX512(SB), NOSPLIT, $0-64
+	MOVQ         tap+16(FP), AX
+	MOVQ         place+56(FP), CX
+	VPBROADCASTD constants<>+8(SB), Z0
+	MOVQ         rows+32(FP), DX
+	CMPQ         DX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, BX
+	MOVQ n+40(FP), SI
+
+channel3:
+	MOVQ    w+8(FP), DI
+	LEAQ    (DI)(BX*4), DI
+	MOVQ    u+0(FP), R8
+	LEAQ    (R8)(BX*4), R8
+	VMOVUPS (DI), Z1
+	VMOVUPS (DI)(AX*1), Z2
+	VMOVUPS (DI)(AX*2), Z3
+	LEAQ    (R8)(CX*2), DI
+	ADDQ    CX, DI
+	VADDPS  Z3, Z1, Z4
+	VMOVUPS Z1, (R8)
+	VADDPS  Z2, Z4, Z1
+	VMULPS  Z0, Z1, Z1
+	VMOVUPS Z1, (R8)(CX*1)
+	VSUBPS  Z2, Z4, Z1
+	VMULPS  Z0, Z1, Z1
+	VMOVUPS Z1, (R8)(CX*2)
+	VMOVUPS Z3, (DI)
+	ADDQ    $+16, BX
+	ADDQ    $-16, SI
+	CMPQ    SI, $+0
+	JG      channel3
+	MOVQ    row+48(FP), BX
+	ADDQ    BX, u+0(FP)
+	MOVQ    wRow+24(FP), BX
+	ADDQ    BX, w+8(FP)
+	ADDQ    $-1, DX
+	CMPQ    DX, $+1
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func winogradOutputsOfLineAVX512(pixels uintptr, m uintptr, f uintptr, check uintptr, first uintptr, tiles uintptr, n uintptr, row uintptr, place uintptr)
+// Requires: AVX, AVX512F
+TEXT ·winogradOutputsOfLineAVX512(SB), NOSPLIT, $0-72
+	MOVQ         pixels+0(FP), AX
+	MOVQ         place+64(FP), CX
+	MOVQ         f+16(FP), DX
+	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         tiles+40(FP), BX
+	CMPQ         BX, $+1
+	JL           skip1
+
+loop2:
+	MOVQ $+0, SI
+	MOVQ n+48(FP), DI
+
+channel3:
+	MOVQ         m+8(FP), R8
+	LEAQ         (R8)(SI*4), R8
+	VMOVUPS      (R8), Z1
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z2
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z3
+	ADDQ         CX, R8
+	VMOVUPS      (R8), Z4
+	ADDQ         CX, R8
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z1, Z5, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VADDPS       Z2, Z1, Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	MOVQ         (DX), R8
+	VMOVUPS      (R8)(SI*4), Z3
+	MOVQ         8(DX), R8
+	VMOVUPS      (R8)(SI*4), Z4
+	VFMADD231PS  Z3, Z1, Z4
+	VMOVUPS      (R8)(SI*4), Z1
+	VFMADD231PS  Z3, Z2, Z1
+	VPBROADCASTD 24(DX), Z2
+	VMAXPS       Z4, Z2, Z3
+	VMAXPS       Z1, Z2, Z1
+	VPBROADCASTD 28(DX), Z2
+	VMINPS       Z3, Z2, Z3
+	VMINPS       Z1, Z2, Z1
+	MOVQ         first+32(FP), R8
+	ADDQ         SI, R8
+	MOVQ         (AX), R9
+	VMOVUPS      Z3, (R9)(R8*4)
+	MOVQ         512(AX), R9
+	VMOVUPS      Z1, (R9)(R8*4)
 	ADDQ         $+16, SI
 	ADDQ         $-16, DI
 	CMPQ         DI, $+0

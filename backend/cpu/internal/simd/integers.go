@@ -35,6 +35,10 @@ type Integers struct {
 // every four terms it fetches the line at ahead, which it moves on by pace.
 type IntegerTile func(y, from, x, panel unsafe.Pointer, yRow, fromRow, xRow, band, groups int, ahead uintptr, pace int)
 
+// A FloatRow adds to y the products of one row of F32 and some blocks of [Set.FloatRowBands] bands, which are the given bytes apart.
+// It gives the bits of a [Tile] on the dequantised weights.
+type FloatRow func(y, x, w unsafe.Pointer, band, blocks int)
+
 // ByteTiles are the routines of a [backend.IntegerMatMul], for one row, two, and so on. There are none without assembly.
 type ByteTiles struct {
 	Bands        int        // that a wide one takes

@@ -25,6 +25,7 @@ func (s *Set) addNative() {
 		s.addAVX2()
 		s.addAVX2Weights()
 		s.addAVX2Direct()
+		s.addAVX2FloatRows()
 		s.addAVX2Integers()
 		s.addAVX2ByteWindows()
 	}
@@ -32,6 +33,7 @@ func (s *Set) addNative() {
 		s.addAVX512()
 		s.addAVX512Weights()
 		s.addAVX512Direct()
+		s.addAVX512FloatRows()
 		s.Chains = jit.NewCompiler()
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()

@@ -11,6 +11,7 @@ func (s *Set) addNative() {
 		s.addNEON()
 		s.addNEONWeights()
 		s.addNEONDirect()
+		s.addNEONFloatRows()
 		if cpu.ARM64.HasASIMDDP {
 			s.addNEONIntegers()
 			s.addNEONByteWindows()

@@ -45,6 +45,13 @@ func (s *Set) addNEONDirect() {
 	s.Winograd.Inputs = winogradInputsNEON
 	s.Winograd.Weights = winogradWeightsNEON
 	s.Winograd.Outputs = winogradOutputsNEON
+	s.WinogradLines[1].Inputs = winogradInputsOf1NEON
+	s.WinogradLines[1].Weights = winogradWeightsOf1NEON
+	s.WinogradLines[2].Inputs = winogradInputsOf2NEON
+	s.WinogradLines[2].Weights = winogradWeightsOf2NEON
+	s.WinogradLines[3].Inputs = winogradInputsOf3NEON
+	s.WinogradLines[3].Weights = winogradWeightsOf3NEON
+	s.WinogradLines[3].Outputs = winogradOutputsOfLineNEON
 }
 
 func narrowStencilNEON(dst, x, w unsafe.Pointer, s *Taps, rows, cols, count, n int)
@@ -81,3 +88,10 @@ func sweep7By2F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f
 func winogradInputsNEON(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
 func winogradWeightsNEON(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
 func winogradOutputsNEON(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)
+func winogradInputsOf1NEON(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf1NEON(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradInputsOf2NEON(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf2NEON(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradInputsOf3NEON(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
+func winogradWeightsOf3NEON(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
+func winogradOutputsOfLineNEON(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -6927,136 +6927,140 @@ loop2:
 	MOVD $0, R3
 	MOVD n+32(FP), R4
 channel3:
-	MOVD v+0(FP), R5
-	ADD R3<<2, R5, R16
-	ADD $0, R16, R5
-	MOVD first+16(FP), R6
-	ADD R3, R6
+	MOVD first+16(FP), R5
+	ADD R3, R5
+	MOVD v+0(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
 	MOVD 2048(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F0
 	MOVD 2560(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F1
 	MOVD 3072(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F2
 	MOVD 3584(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F3
 	MOVD 4096(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F4
 	MOVD 4608(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F5
 	MOVD 5120(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F6
 	MOVD 5632(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F7
 	MOVD 0(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F8
 	MOVD 512(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F9
 	MOVD 1024(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F10
 	MOVD 1536(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F11
 	WORD $0x4ea4d50c // fsub v12, v8, v4
 	WORD $0x4ea5d528 // fsub v8, v9, v5
 	WORD $0x4ea6d549 // fsub v9, v10, v6
 	WORD $0x4ea7d56a // fsub v10, v11, v7
-	MOVD R5, R7
+	MOVD R6, R7
+	ADD R1<<1, R7, R16
+	ADD $0, R16, R8
+	ADD R1, R8
 	WORD $0x4ea9d58b // fsub v11, v12, v9
 	FMOVQ F11, 0(R7)
-	ADD R1, R7
 	WORD $0x4e29d50b // fadd v11, v8, v9
-	FMOVQ F11, 0(R7)
-	ADD R1, R7
+	ADD R1<<0, R7, R16
+	FMOVQ F11, 0(R16)
 	WORD $0x4ea8d52b // fsub v11, v9, v8
-	FMOVQ F11, 0(R7)
-	ADD R1, R7
+	ADD R1<<1, R7, R16
+	FMOVQ F11, 0(R16)
 	WORD $0x4ea8d549 // fsub v9, v10, v8
-	FMOVQ F9, 0(R7)
-	ADD R1, R7
+	FMOVQ F9, 0(R8)
 	WORD $0x4e24d408 // fadd v8, v0, v4
 	WORD $0x4e25d429 // fadd v9, v1, v5
 	WORD $0x4e26d44a // fadd v10, v2, v6
 	WORD $0x4e27d46b // fadd v11, v3, v7
 	MOVD R1, R7
-	ADD R7<<2, R5, R16
+	ADD R7<<2, R6, R16
 	ADD $0, R16, R7
+	ADD R1<<1, R7, R16
+	ADD $0, R16, R8
+	ADD R1, R8
 	WORD $0x4eaad50c // fsub v12, v8, v10
 	FMOVQ F12, 0(R7)
-	ADD R1, R7
 	WORD $0x4e2ad528 // fadd v8, v9, v10
-	FMOVQ F8, 0(R7)
-	ADD R1, R7
+	ADD R1<<0, R7, R16
+	FMOVQ F8, 0(R16)
 	WORD $0x4ea9d548 // fsub v8, v10, v9
-	FMOVQ F8, 0(R7)
-	ADD R1, R7
+	ADD R1<<1, R7, R16
+	FMOVQ F8, 0(R16)
 	WORD $0x4ea9d568 // fsub v8, v11, v9
-	FMOVQ F8, 0(R7)
-	ADD R1, R7
+	FMOVQ F8, 0(R8)
 	WORD $0x4ea0d488 // fsub v8, v4, v0
 	WORD $0x4ea1d4a4 // fsub v4, v5, v1
 	WORD $0x4ea2d4c5 // fsub v5, v6, v2
 	WORD $0x4ea3d4e6 // fsub v6, v7, v3
 	MOVD R1, R7
 	ADD R7, R7
-	ADD R7<<2, R5, R16
+	ADD R7<<2, R6, R16
 	ADD $0, R16, R7
+	ADD R1<<1, R7, R16
+	ADD $0, R16, R8
+	ADD R1, R8
 	WORD $0x4ea5d507 // fsub v7, v8, v5
 	FMOVQ F7, 0(R7)
-	ADD R1, R7
 	WORD $0x4e25d487 // fadd v7, v4, v5
-	FMOVQ F7, 0(R7)
-	ADD R1, R7
+	ADD R1<<0, R7, R16
+	FMOVQ F7, 0(R16)
 	WORD $0x4ea4d4a7 // fsub v7, v5, v4
-	FMOVQ F7, 0(R7)
-	ADD R1, R7
+	ADD R1<<1, R7, R16
+	FMOVQ F7, 0(R16)
 	WORD $0x4ea4d4c5 // fsub v5, v6, v4
-	FMOVQ F5, 0(R7)
-	ADD R1, R7
+	FMOVQ F5, 0(R8)
 	MOVD 6144(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F4
 	MOVD 6656(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F5
 	MOVD 7168(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F6
 	MOVD 7680(R0), R7
-	ADD R6<<2, R7, R16
+	ADD R5<<2, R7, R16
 	FMOVQ 0(R16), F7
 	WORD $0x4ea0d488 // fsub v8, v4, v0
 	WORD $0x4ea1d4a0 // fsub v0, v5, v1
 	WORD $0x4ea2d4c1 // fsub v1, v6, v2
 	WORD $0x4ea3d4e2 // fsub v2, v7, v3
-	MOVD R1, R6
-	ADD R6, R6
-	ADD R1, R6
-	ADD R6<<2, R5, R16
+	MOVD R1, R5
+	ADD R5, R5
+	ADD R1, R5
+	ADD R5<<2, R6, R16
 	ADD $0, R16, R5
+	ADD R1<<1, R5, R16
+	ADD $0, R16, R6
+	ADD R1, R6
 	WORD $0x4ea1d503 // fsub v3, v8, v1
 	FMOVQ F3, 0(R5)
-	ADD R1, R5
 	WORD $0x4e21d403 // fadd v3, v0, v1
-	FMOVQ F3, 0(R5)
-	ADD R1, R5
+	ADD R1<<0, R5, R16
+	FMOVQ F3, 0(R16)
 	WORD $0x4ea0d423 // fsub v3, v1, v0
-	FMOVQ F3, 0(R5)
-	ADD R1, R5
+	ADD R1<<1, R5, R16
+	FMOVQ F3, 0(R16)
 	WORD $0x4ea0d441 // fsub v1, v2, v0
-	FMOVQ F1, 0(R5)
-	ADD R1, R5
+	FMOVQ F1, 0(R6)
 	ADD $4, R3
 	ADD $-4, R4
 	CMP $0, R4
@@ -7084,67 +7088,69 @@ loop2:
 	MOVD $0, R3
 	MOVD n+40(FP), R4
 channel3:
-	MOVD u+0(FP), R5
+	MOVD w+8(FP), R5
 	ADD R3<<2, R5, R16
 	ADD $0, R16, R5
-	MOVD w+8(FP), R6
-	ADD R3<<2, R6, R16
+	ADD R0<<1, R5, R16
 	ADD $0, R16, R6
+	ADD R0, R6
 	ADD R0<<1, R6, R16
 	ADD $0, R16, R7
 	ADD R0, R7
-	ADD R0<<1, R7, R16
+	MOVD u+0(FP), R8
+	ADD R3<<2, R8, R16
 	ADD $0, R16, R8
-	ADD R0, R8
-	FMOVQ 0(R6), F1
-	ADD R0<<0, R6, R16
+	FMOVQ 0(R5), F1
+	ADD R0<<0, R5, R16
 	FMOVQ 0(R16), F2
-	ADD R0<<1, R6, R16
+	ADD R0<<1, R5, R16
 	FMOVQ 0(R16), F3
-	FMOVQ 0(R8), F4
-	ADD R0<<0, R8, R16
+	FMOVQ 0(R7), F4
+	ADD R0<<0, R7, R16
 	FMOVQ 0(R16), F5
-	ADD R0<<1, R8, R16
+	ADD R0<<1, R7, R16
 	FMOVQ 0(R16), F6
-	MOVD R5, R6
+	MOVD R8, R5
+	ADD R1<<1, R5, R16
+	ADD $0, R16, R7
+	ADD R1, R7
 	WORD $0x4e23d427 // fadd v7, v1, v3
-	FMOVQ F1, 0(R6)
-	ADD R1, R6
+	FMOVQ F1, 0(R5)
 	WORD $0x4e22d4e8 // fadd v8, v7, v2
 	WORD $0x6e20dd09 // fmul v9, v8, v0
-	FMOVQ F9, 0(R6)
-	ADD R1, R6
+	ADD R1<<0, R5, R16
+	FMOVQ F9, 0(R16)
 	WORD $0x4ea2d4e8 // fsub v8, v7, v2
 	WORD $0x6e20dd07 // fmul v7, v8, v0
-	FMOVQ F7, 0(R6)
-	ADD R1, R6
-	FMOVQ F3, 0(R6)
-	ADD R1, R6
-	MOVD R1, R6
-	ADD R6, R6
-	ADD R1, R6
-	ADD R6<<2, R5, R16
-	ADD $0, R16, R6
+	ADD R1<<1, R5, R16
+	FMOVQ F7, 0(R16)
+	FMOVQ F3, 0(R7)
+	MOVD R1, R5
+	ADD R5, R5
+	ADD R1, R5
+	ADD R5<<2, R8, R16
+	ADD $0, R16, R5
+	ADD R1<<1, R5, R16
+	ADD $0, R16, R7
+	ADD R1, R7
 	WORD $0x4e26d487 // fadd v7, v4, v6
-	FMOVQ F4, 0(R6)
-	ADD R1, R6
+	FMOVQ F4, 0(R5)
 	WORD $0x4e25d4e8 // fadd v8, v7, v5
 	WORD $0x6e20dd09 // fmul v9, v8, v0
-	FMOVQ F9, 0(R6)
-	ADD R1, R6
+	ADD R1<<0, R5, R16
+	FMOVQ F9, 0(R16)
 	WORD $0x4ea5d4e8 // fsub v8, v7, v5
 	WORD $0x6e20dd07 // fmul v7, v8, v0
-	FMOVQ F7, 0(R6)
-	ADD R1, R6
-	FMOVQ F6, 0(R6)
-	ADD R1, R6
+	ADD R1<<1, R5, R16
+	FMOVQ F7, 0(R16)
+	FMOVQ F6, 0(R7)
 	WORD $0x4e24d427 // fadd v7, v1, v4
 	WORD $0x4e25d441 // fadd v1, v2, v5
 	WORD $0x4e26d462 // fadd v2, v3, v6
-	FMOVQ 0(R7), F3
-	ADD R0<<0, R7, R16
+	FMOVQ 0(R6), F3
+	ADD R0<<0, R6, R16
 	FMOVQ 0(R16), F4
-	ADD R0<<1, R7, R16
+	ADD R0<<1, R6, R16
 	FMOVQ 0(R16), F5
 	WORD $0x4e23d4e6 // fadd v6, v7, v3
 	WORD $0x4e24d428 // fadd v8, v1, v4
@@ -7152,45 +7158,47 @@ channel3:
 	WORD $0x6e20dcca // fmul v10, v6, v0
 	WORD $0x6e20dd06 // fmul v6, v8, v0
 	WORD $0x6e20dd28 // fmul v8, v9, v0
-	MOVD R1, R6
-	ADD R6<<2, R5, R16
+	MOVD R1, R5
+	ADD R5<<2, R8, R16
+	ADD $0, R16, R5
+	ADD R1<<1, R5, R16
 	ADD $0, R16, R6
-	WORD $0x4e28d549 // fadd v9, v10, v8
-	FMOVQ F10, 0(R6)
 	ADD R1, R6
+	WORD $0x4e28d549 // fadd v9, v10, v8
+	FMOVQ F10, 0(R5)
 	WORD $0x4e26d52a // fadd v10, v9, v6
 	WORD $0x6e20dd4b // fmul v11, v10, v0
-	FMOVQ F11, 0(R6)
-	ADD R1, R6
+	ADD R1<<0, R5, R16
+	FMOVQ F11, 0(R16)
 	WORD $0x4ea6d52a // fsub v10, v9, v6
 	WORD $0x6e20dd46 // fmul v6, v10, v0
-	FMOVQ F6, 0(R6)
-	ADD R1, R6
+	ADD R1<<1, R5, R16
+	FMOVQ F6, 0(R16)
 	FMOVQ F8, 0(R6)
-	ADD R1, R6
 	WORD $0x4ea3d4e6 // fsub v6, v7, v3
 	WORD $0x4ea4d423 // fsub v3, v1, v4
 	WORD $0x4ea5d441 // fsub v1, v2, v5
 	WORD $0x6e20dcc2 // fmul v2, v6, v0
 	WORD $0x6e20dc64 // fmul v4, v3, v0
 	WORD $0x6e20dc23 // fmul v3, v1, v0
-	MOVD R1, R6
-	ADD R6, R6
-	ADD R6<<2, R5, R16
+	MOVD R1, R5
+	ADD R5, R5
+	ADD R5<<2, R8, R16
 	ADD $0, R16, R5
+	ADD R1<<1, R5, R16
+	ADD $0, R16, R6
+	ADD R1, R6
 	WORD $0x4e23d441 // fadd v1, v2, v3
 	FMOVQ F2, 0(R5)
-	ADD R1, R5
 	WORD $0x4e24d422 // fadd v2, v1, v4
 	WORD $0x6e20dc45 // fmul v5, v2, v0
-	FMOVQ F5, 0(R5)
-	ADD R1, R5
+	ADD R1<<0, R5, R16
+	FMOVQ F5, 0(R16)
 	WORD $0x4ea4d422 // fsub v2, v1, v4
 	WORD $0x6e20dc41 // fmul v1, v2, v0
-	FMOVQ F1, 0(R5)
-	ADD R1, R5
-	FMOVQ F3, 0(R5)
-	ADD R1, R5
+	ADD R1<<1, R5, R16
+	FMOVQ F1, 0(R16)
+	FMOVQ F3, 0(R6)
 	ADD $4, R3
 	ADD $-4, R4
 	CMP $0, R4
@@ -7282,10 +7290,10 @@ channel3:
 	WORD $0x4e2cd443 // fadd v3, v2, v12
 	WORD $0x4e25d4c2 // fadd v2, v6, v5
 	WORD $0x4e21d524 // fadd v4, v9, v1
-	WORD $0x4e22d465 // fadd v5, v3, v2
-	WORD $0x4e25d486 // fadd v6, v4, v5
-	FMOVQ 0(R17), F4
-	WORD $0x4e24ccc0 // fmla v0, v6, v4
+	WORD $0x4e23d485 // fadd v5, v4, v3
+	WORD $0x4e22d4a4 // fadd v4, v5, v2
+	FMOVQ 0(R17), F5
+	WORD $0x4e25cc80 // fmla v0, v4, v5
 	MOVD 0(R2), R6
 	ADD R4<<2, R6, R16
 	FMOVQ 0(R16), F4
@@ -7328,6 +7336,375 @@ channel3:
 	MOVD 1536(R0), R7
 	ADD R6<<2, R7, R16
 	FMOVQ F6, 0(R16)
+	ADD $4, R4
+	ADD $-4, R5
+	CMP $0, R5
+	BGT channel3
+	ADD $8, R0
+	MOVD row+56(FP), R4
+	MOVD m+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, m+8(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	MOVD check+24(FP), R0
+	WORD $0x6e004001 // ext v1, v0, v0
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	WORD $0x4ea00840 // rev64 v0, v2
+	WORD $0x4e20d441 // fadd v1, v2, v0
+	FMOVS F1, 0(R0)
+	RET
+
+TEXT ·winogradInputsOf1NEON(SB), NOSPLIT, $0-56
+	MOVD $constants<>(SB), R17
+	MOVD pixels+8(FP), R0
+	MOVD place+48(FP), R1
+	MOVD tiles+24(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+32(FP), R4
+channel3:
+	MOVD first+16(FP), R5
+	ADD R3, R5
+	MOVD v+0(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
+	MOVD 0(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F0
+	MOVD 512(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F1
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R5
+	ADD R1, R5
+	FMOVQ F0, 0(R6)
+	FMOVQ F1, 0(R5)
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	ADD $8, R0
+	MOVD row+40(FP), R3
+	MOVD v+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, v+0(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradWeightsOf1NEON(SB), NOSPLIT, $0-64
+	MOVD $constants<>(SB), R17
+	MOVD tap+16(FP), R0
+	MOVD place+56(FP), R0
+	FMOVQ 16(R17), F0
+	MOVD rows+32(FP), R1
+	CMP $1, R1
+	BLT skip1
+loop2:
+	MOVD $0, R2
+	MOVD n+40(FP), R3
+channel3:
+	MOVD w+8(FP), R4
+	ADD R2<<2, R4, R16
+	ADD $0, R16, R4
+	MOVD u+0(FP), R5
+	ADD R2<<2, R5, R16
+	ADD $0, R16, R5
+	FMOVQ 0(R4), F0
+	ADD R0<<1, R5, R16
+	ADD $0, R16, R4
+	ADD R0, R4
+	FMOVQ F0, 0(R5)
+	FMOVQ F0, 0(R4)
+	ADD $4, R2
+	ADD $-4, R3
+	CMP $0, R3
+	BGT channel3
+	MOVD row+48(FP), R2
+	MOVD u+0(FP), R3
+	ADD R2, R3, R4
+	MOVD R4, u+0(FP)
+	MOVD wRow+24(FP), R2
+	MOVD w+8(FP), R3
+	ADD R2, R3, R4
+	MOVD R4, w+8(FP)
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradInputsOf2NEON(SB), NOSPLIT, $0-56
+	MOVD $constants<>(SB), R17
+	MOVD pixels+8(FP), R0
+	MOVD place+48(FP), R1
+	MOVD tiles+24(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+32(FP), R4
+channel3:
+	MOVD first+16(FP), R5
+	ADD R3, R5
+	MOVD v+0(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
+	MOVD 0(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F0
+	MOVD 512(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F1
+	MOVD 1024(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F2
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R5
+	ADD R1, R5
+	WORD $0x4ea1d403 // fsub v3, v0, v1
+	FMOVQ F3, 0(R6)
+	ADD R1<<0, R6, R16
+	FMOVQ F1, 0(R16)
+	WORD $0x4ea1d440 // fsub v0, v2, v1
+	FMOVQ F0, 0(R5)
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	ADD $8, R0
+	MOVD row+40(FP), R3
+	MOVD v+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, v+0(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradWeightsOf2NEON(SB), NOSPLIT, $0-64
+	MOVD $constants<>(SB), R17
+	MOVD tap+16(FP), R0
+	MOVD place+56(FP), R1
+	FMOVQ 16(R17), F0
+	MOVD rows+32(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+40(FP), R4
+channel3:
+	MOVD w+8(FP), R5
+	ADD R3<<2, R5, R16
+	ADD $0, R16, R5
+	MOVD u+0(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
+	FMOVQ 0(R5), F0
+	ADD R0<<0, R5, R16
+	FMOVQ 0(R16), F1
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R5
+	ADD R1, R5
+	FMOVQ F0, 0(R6)
+	WORD $0x4e21d402 // fadd v2, v0, v1
+	ADD R1<<0, R6, R16
+	FMOVQ F2, 0(R16)
+	FMOVQ F1, 0(R5)
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	MOVD row+48(FP), R3
+	MOVD u+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, u+0(FP)
+	MOVD wRow+24(FP), R3
+	MOVD w+8(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, w+8(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradInputsOf3NEON(SB), NOSPLIT, $0-56
+	MOVD $constants<>(SB), R17
+	MOVD pixels+8(FP), R0
+	MOVD place+48(FP), R1
+	MOVD tiles+24(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+32(FP), R4
+channel3:
+	MOVD first+16(FP), R5
+	ADD R3, R5
+	MOVD v+0(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
+	MOVD 0(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F0
+	MOVD 512(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F1
+	MOVD 1024(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F2
+	MOVD 1536(R0), R7
+	ADD R5<<2, R7, R16
+	FMOVQ 0(R16), F3
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R5
+	ADD R1, R5
+	WORD $0x4ea2d404 // fsub v4, v0, v2
+	FMOVQ F4, 0(R6)
+	WORD $0x4e22d420 // fadd v0, v1, v2
+	ADD R1<<0, R6, R16
+	FMOVQ F0, 0(R16)
+	WORD $0x4ea1d440 // fsub v0, v2, v1
+	ADD R1<<1, R6, R16
+	FMOVQ F0, 0(R16)
+	WORD $0x4ea1d460 // fsub v0, v3, v1
+	FMOVQ F0, 0(R5)
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	ADD $8, R0
+	MOVD row+40(FP), R3
+	MOVD v+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, v+0(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradWeightsOf3NEON(SB), NOSPLIT, $0-64
+	MOVD $constants<>(SB), R17
+	MOVD tap+16(FP), R0
+	MOVD place+56(FP), R1
+	FMOVQ 16(R17), F0
+	MOVD rows+32(FP), R2
+	CMP $1, R2
+	BLT skip1
+loop2:
+	MOVD $0, R3
+	MOVD n+40(FP), R4
+channel3:
+	MOVD w+8(FP), R5
+	ADD R3<<2, R5, R16
+	ADD $0, R16, R5
+	MOVD u+0(FP), R6
+	ADD R3<<2, R6, R16
+	ADD $0, R16, R6
+	FMOVQ 0(R5), F1
+	ADD R0<<0, R5, R16
+	FMOVQ 0(R16), F2
+	ADD R0<<1, R5, R16
+	FMOVQ 0(R16), F3
+	ADD R1<<1, R6, R16
+	ADD $0, R16, R5
+	ADD R1, R5
+	WORD $0x4e23d424 // fadd v4, v1, v3
+	FMOVQ F1, 0(R6)
+	WORD $0x4e22d481 // fadd v1, v4, v2
+	WORD $0x6e20dc25 // fmul v5, v1, v0
+	ADD R1<<0, R6, R16
+	FMOVQ F5, 0(R16)
+	WORD $0x4ea2d481 // fsub v1, v4, v2
+	WORD $0x6e20dc22 // fmul v2, v1, v0
+	ADD R1<<1, R6, R16
+	FMOVQ F2, 0(R16)
+	FMOVQ F3, 0(R5)
+	ADD $4, R3
+	ADD $-4, R4
+	CMP $0, R4
+	BGT channel3
+	MOVD row+48(FP), R3
+	MOVD u+0(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, u+0(FP)
+	MOVD wRow+24(FP), R3
+	MOVD w+8(FP), R4
+	ADD R3, R4, R5
+	MOVD R5, w+8(FP)
+	ADD $-1, R2
+	CMP $1, R2
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·winogradOutputsOfLineNEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R17
+	MOVD pixels+0(FP), R0
+	MOVD place+64(FP), R1
+	MOVD f+16(FP), R2
+	FMOVQ 0(R17), F0
+	MOVD tiles+40(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD $0, R4
+	MOVD n+48(FP), R5
+channel3:
+	MOVD m+8(FP), R6
+	ADD R4<<2, R6, R16
+	ADD $0, R16, R6
+	FMOVQ 0(R6), F1
+	ADD R1, R6
+	FMOVQ 0(R6), F2
+	ADD R1, R6
+	FMOVQ 0(R6), F3
+	ADD R1, R6
+	FMOVQ 0(R6), F4
+	ADD R1, R6
+	WORD $0x4e23d445 // fadd v5, v2, v3
+	WORD $0x4e21d4a6 // fadd v6, v5, v1
+	WORD $0x4ea3d441 // fsub v1, v2, v3
+	WORD $0x4e24d422 // fadd v2, v1, v4
+	WORD $0x4e22d4c1 // fadd v1, v6, v2
+	FMOVQ 0(R17), F3
+	WORD $0x4e23cc20 // fmla v0, v1, v3
+	MOVD 0(R2), R6
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F1
+	MOVD 8(R2), R6
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	ADD R4<<2, R6, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	ADD $24, R2, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4e23f422 // fmax v2, v1, v3
+	WORD $0x4e24f423 // fmax v3, v1, v4
+	ADD $28, R2, R6
+	WORD $0x4d40c8c1 // ld1r v1, x6
+	WORD $0x4ea2f424 // fmin v4, v1, v2
+	WORD $0x4ea3f422 // fmin v2, v1, v3
+	MOVD first+32(FP), R6
+	ADD R4, R6
+	MOVD 0(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ F4, 0(R16)
+	MOVD 512(R0), R7
+	ADD R6<<2, R7, R16
+	FMOVQ F2, 0(R16)
 	ADD $4, R4
 	ADD $-4, R5
 	CMP $0, R5

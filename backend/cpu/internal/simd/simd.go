@@ -34,8 +34,12 @@ type Set struct {
 	NarrowStencils [floats]Stencil // for one whole vector, and a multiple of StencilPixels
 	Sweeps         SweepTable
 	Winograd       Winograd
+	WinogradLines  [4]Winograd // by their taps; all end with the Outputs of three
 
 	ByteWindows ByteWindows
+
+	FloatRows     map[backend.Format]FloatRow // of the formats that have one
+	FloatRowBands int
 
 	// These are indexed by the type of a weight, F32, F16 or BF16, and compute in F32. There are none without assembly.
 	Turns          [floats]Turn

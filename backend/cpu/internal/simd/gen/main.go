@@ -72,6 +72,7 @@ var files = []file{
 	{"Direct", backendImport, (*generator).direct},
 	{"Pairs", "", (*generator).pairs},
 	{"Integers", backendImport + "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).integers}, // They need more of the processor.
+	{"FloatRows", backendImport + "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).floatRows},
 	{"ByteWindows", "", (*generator).byteWindows},
 }
 
