@@ -186,6 +186,19 @@ func TestWeightsStayCompact(t *testing.T) {
 	}
 }
 
+func TestWarmRunsBuildNoGraph(t *testing.T) {
+	for name, source := range map[string]*wire.Model{"floats": convNet(), "codes": quantizedConvs()} {
+		m, x := mustLoad(t, source), arrays{"x": normal(1, 3, 8, 9)}
+		for range 40 {
+			mustRun(t, m, x)
+		}
+		before := trace.Now(m.Device)
+		if mustRun(t, m, x); trace.Now(m.Device)-before > 6 {
+			t.Errorf("with %s a warm run builds %d nodes, want only those of its input and output", name, trace.Now(m.Device)-before)
+		}
+	}
+}
+
 // A matmul keeps the packed codes of its weight, which must not be those that a branch gave in an earlier run.
 func TestBranchesThatGiveCodes(t *testing.T) {
 	branch := func(codes string) *wire.Graph {

@@ -43,6 +43,9 @@ func inferenceGeometries() (all []geometry) {
 			k.Window[0], k.Pad, k.Dilation[1] = 1, [2]int{i / 3, i * window}, 1+i%3*2
 		})
 	}
+	add("column", 2, 32, 16, 1, 41, 1, 5, 1, func(k *backend.Conv) { k.Window[1], k.Pad = 1, [2]int{1, 0} })
+	add("groups", 1, 28, 28, 7, 4, 9, 3, 1, nil)
+	add("groups", 2, 40, 40, 5, 3, 15, 3, 2, nil)
 	add("groups", 1, 18, 60, 3, 5, 6, 3, 1, nil)
 	add("groups", 2, 128, 128, 32, 3, 4, 3, 1, nil)
 	for i, window := range []int{3, 5, 7} {
@@ -78,5 +81,8 @@ func InferenceConvCases() (cases []Case) {
 			Case{Name: g.name + "-residual", Kernel: Fuse(g.Conv, false, BiasResidual), InPlace: map[int]int{6: 5}},
 		)
 	}
-	return cases
+	gradient := Conv(backend.F32, backend.ConvX, 2, 24, 24, 8, 3, 1)
+	gradient.Groups = 6
+	layOut(gradient, backend.F32)
+	return append(cases, Case{Name: "small-groups-dx", Kernel: Fuse(gradient, false, Bias)})
 }

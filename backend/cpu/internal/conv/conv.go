@@ -89,6 +89,7 @@ func newProblem(target pool.Target, k *backend.Conv, fused *backend.Fused) *prob
 
 // Compile plans a convolution. If it is the head of a Fused, the plan includes the tail.
 func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Plan {
+	k = level(k)
 	p := newProblem(target, k, fused)
 	if p.in == 1 && p.out == 1 && k.Groups > 1 {
 		if p.x.dtype != p.t || p.y.dtype != p.t || p.x.channel != 1 || p.y.channel != 1 {
@@ -101,6 +102,9 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		if f := p.flipped(); f != nil && p.narrow(p.out) && p.in >= 32 && p.depth > p.in && p.y.channel == 1 {
 			f.choosePatches(f.depth + f.out)
 			return f.gradientByX()
+		}
+		if plan, ok := p.smallGroups(); ok {
+			return plan
 		}
 		if g := p.newWinograd(); g != nil {
 			return g.plan()
@@ -121,6 +125,9 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 			return p.pointwiseByX()
 		}
 		if f := p.flipped(); f != nil && !p.narrow(p.in) {
+			if plan, ok := f.smallGroups(); ok {
+				return plan
+			}
 			if d := f.newDirect(); d != nil {
 				return d.plan()
 			}
@@ -131,6 +138,21 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 	default:
 		return p.forward()
 	}
+}
+
+// level returns a convolution of one column as one of a line, and any other as it is.
+func level(k *backend.Conv) *backend.Conv {
+	if k.InSize[1] > 1 || k.OutSize[1] > 1 || k.Window[1] > 1 || k.Pad[1] != 0 {
+		return k
+	}
+	turned := *k
+	for _, pair := range []*[2]int{&turned.InSize, &turned.OutSize, &turned.Window, &turned.Stride, &turned.Pad, &turned.Dilation} {
+		pair[0], pair[1] = pair[1], pair[0]
+	}
+	for _, o := range []*backend.Operand{&turned.X, &turned.W, &turned.Y} {
+		o.Strides = []int{o.Strides[0], o.Strides[1], o.Strides[3], o.Strides[2]}
+	}
+	return &turned
 }
 
 func (p *problem) cycles() int {

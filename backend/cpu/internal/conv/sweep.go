@@ -3,6 +3,7 @@ package conv
 import (
 	"unsafe"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
@@ -27,7 +28,7 @@ func (p *problem) sweep(run simd.Sweeper, taps simd.Layout, matrix func(pool.Arg
 		pieces = min(pool.Blocks(width*p.In, pieceElements), width/simd.SweepPixels)
 	}
 	steps := &simd.Sweep{
-		XRow: p.Dilation[0] * p.x.line * size, XCol: p.x.step * size, WRow: 4 * p.Window[1] * taps.Row, WCol: 4 * taps.Row,
+		XRow: p.Dilation[0] * p.x.line * size, XCol: p.x.step * size, WRow: 4 * p.Window[1] * p.in * taps.Row, WCol: 4 * taps.Row,
 		YCol: p.y.step * size, Width: p.InSize[1],
 	}
 	cycles := lines * width * (p.depth + 4) * pool.Blocks(p.In, lanes) / 2
@@ -39,8 +40,8 @@ func (p *problem) sweep(run simd.Sweeper, taps simd.Layout, matrix func(pool.Arg
 			tap, rows, top := p.within(0, q)
 			blocks := func(left, count int) {
 				column := left*p.Stride[1] - p.Pad[1]
-				x := uintptr(args[xArg]) + uintptr((p.x.offset+n*p.x.image+top*p.x.line+column*p.x.step)*size)
-				y, k := p.y.at(args[p.to], n, 0, q, left), taps.At(weights, min(tap, p.Window[0]-1)*p.Window[1], 0)
+				x := uintptr(args[p.from]) + uintptr((p.x.offset+n*p.x.image+top*p.x.line+column*p.x.step)*size)
+				y, k := p.y.at(args[p.to], n, 0, q, left), taps.At(weights, min(tap, p.Window[0]-1)*p.Window[1]*p.in, 0)
 				if run(y, x, k, steps, f, rows, column, count, 0, p.In); p.In%lanes != 0 {
 					run(y, x, k, steps, f, rows, column, count, p.In-lanes, p.In)
 				}
@@ -55,4 +56,28 @@ func (p *problem) sweep(run simd.Sweeper, taps simd.Layout, matrix func(pool.Arg
 			tail(w, args, p.y.at(args[p.to], n, 0, q, left), line*width+left, right-left)
 		}
 	})
+}
+
+// smallGroups plans a forward convolution whose groups are so small that several share a vector. It reports whether there is a sweeper for that.
+func (p *problem) smallGroups() (pool.Plan, bool) {
+	if p.in != p.out || p.in >= len(p.GroupSweeps) || p.x.dtype != backend.F32 || p.y.dtype != backend.F32 || p.x.channel != 1 || p.y.channel != 1 {
+		return pool.Plan{}, false
+	}
+	run, taps, s := p.sweeper(&p.GroupSweeps[p.in]), simd.Dense(backend.F32, pool.RoundUp(p.In, 16)), p.W.Strides
+	if run == nil {
+		return pool.Plan{}, false
+	}
+	arrange := p.Each(p.depth, 4*p.depth*p.In, 0, func(_ *pool.Worker, args pool.Args, first, end int) {
+		for row := first; row < end; row++ {
+			line, partner, column := row/p.Window[1]/p.in, row/p.Window[1]%p.in, row%p.Window[1]
+			to := unsafe.Slice((*float32)(taps.At(args.Scratch(), row, 0)), p.In)
+			for o := range p.in {
+				from := p.W.Offset + o*s[0] + (o^partner)*s[1] + line*s[2] + column*s[3]
+				for c := o; c < len(to); c, from = c+p.in, from+p.groupStride {
+					to[c] = *simd.At[float32](args[wArg], 4*from)
+				}
+			}
+		}
+	})
+	return pool.Plan{Scratch: 4 * p.depth * taps.Row, Phases: []pool.Phase{arrange, p.sweep(run, taps, pool.Args.Scratch, p.absorbAny())}}, true
 }

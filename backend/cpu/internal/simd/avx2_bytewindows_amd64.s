@@ -1461,30 +1461,30 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Y11
+	VPMOVZXBD   (R13), Y11
 	VPSUBD      Y7, Y11, Y11
 	VCVTDQ2PS   Y11, Y11
 	VFMADD231PS Y8, Y11, Y0
 
 skip6:
-	VPMOVZXBD   (R12)(DX*1), Y11
+	VPMOVZXBD   (R13)(DX*1), Y11
 	VPSUBD      Y7, Y11, Y11
 	VCVTDQ2PS   Y11, Y11
 	VFMADD231PS Y9, Y11, Y0
 	VFMADD231PS Y8, Y11, Y1
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Y11
 	VPSUBD      Y7, Y11, Y11
 	VCVTDQ2PS   Y11, Y11
@@ -1715,29 +1715,29 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Y11
+	VPMOVZXBD   (R13), Y11
 	VPSUBD      Y7, Y11, Y11
 	VCVTDQ2PS   Y11, Y11
 	VFMADD231PS Y8, Y11, Y0
 
 skip6:
-	VPMOVZXBD   (R12)(DX*1), Y11
+	VPMOVZXBD   (R13)(DX*1), Y11
 	VPSUBD      Y7, Y11, Y11
 	VCVTDQ2PS   Y11, Y11
 	VFMADD231PS Y9, Y11, Y0
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Y11
 	VPSUBD      Y7, Y11, Y11
 	VCVTDQ2PS   Y11, Y11
@@ -1991,25 +1991,25 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Y13
+	VPMOVZXBD   (R13), Y13
 	VPSUBD      Y7, Y13, Y13
 	VCVTDQ2PS   Y13, Y13
 	VFMADD231PS Y8, Y13, Y0
@@ -2017,14 +2017,14 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Y13
+	VPMOVZXBD   (R13)(DX*1), Y13
 	VPSUBD      Y7, Y13, Y13
 	VCVTDQ2PS   Y13, Y13
 	VFMADD231PS Y9, Y13, Y0
 	VFMADD231PS Y8, Y13, Y1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Y13
 	VPSUBD      Y7, Y13, Y13
 	VCVTDQ2PS   Y13, Y13
@@ -2280,25 +2280,25 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Y13
+	VPMOVZXBD   (R13), Y13
 	VPSUBD      Y7, Y13, Y13
 	VCVTDQ2PS   Y13, Y13
 	VFMADD231PS Y8, Y13, Y0
@@ -2306,13 +2306,13 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Y13
+	VPMOVZXBD   (R13)(DX*1), Y13
 	VPSUBD      Y7, Y13, Y13
 	VCVTDQ2PS   Y13, Y13
 	VFMADD231PS Y9, Y13, Y0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Y13
 	VPSUBD      Y7, Y13, Y13
 	VCVTDQ2PS   Y13, Y13
@@ -2591,31 +2591,31 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y14
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Y15
+	VPMOVZXBD   (R13), Y15
 	VPSUBD      Y7, Y15, Y15
 	VCVTDQ2PS   Y15, Y15
 	VFMADD231PS Y8, Y15, Y0
@@ -2623,14 +2623,14 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Y15
+	VPMOVZXBD   (R13)(DX*1), Y15
 	VPSUBD      Y7, Y15, Y15
 	VCVTDQ2PS   Y15, Y15
 	VFMADD231PS Y9, Y15, Y0
 	VFMADD231PS Y8, Y15, Y1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VPMOVZXBD   (R12), Y15
@@ -2915,31 +2915,31 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y14
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Y15
+	VPMOVZXBD   (R13), Y15
 	VPSUBD      Y7, Y15, Y15
 	VCVTDQ2PS   Y15, Y15
 	VFMADD231PS Y8, Y15, Y0
@@ -2947,13 +2947,13 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Y15
+	VPMOVZXBD   (R13)(DX*1), Y15
 	VPSUBD      Y7, Y15, Y15
 	VCVTDQ2PS   Y15, Y15
 	VFMADD231PS Y9, Y15, Y0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VPMOVZXBD   (R12), Y15

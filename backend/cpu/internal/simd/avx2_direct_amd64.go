@@ -30,6 +30,10 @@ func (s *Set) addAVX2Direct() {
 	s.Sweeps[5][2] = sweep5By2F32AVX2
 	s.Sweeps[7][1] = sweep7By1F32AVX2
 	s.Sweeps[7][2] = sweep7By2F32AVX2
+	s.GroupSweeps[4][3][1] = sweep3By1In4AVX2
+	s.GroupSweeps[4][3][2] = sweep3By2In4AVX2
+	s.GroupSweeps[8][3][1] = sweep3By1In8AVX2
+	s.GroupSweeps[8][3][2] = sweep3By2In8AVX2
 	s.Winograd.Inputs = winogradInputsAVX2
 	s.Winograd.Weights = winogradWeightsAVX2
 	s.Winograd.Outputs = winogradOutputsAVX2
@@ -61,6 +65,10 @@ func sweep5By1F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f
 func sweep5By2F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func sweep7By1F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func sweep7By2F32AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By1In4AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2In4AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By1In8AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2In8AVX2(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func winogradInputsAVX2(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
 func winogradWeightsAVX2(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
 func winogradOutputsAVX2(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

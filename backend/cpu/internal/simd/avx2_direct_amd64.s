@@ -2189,26 +2189,26 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Y10
+	VMOVUPS     (R13), Y10
 	VFMADD231PS Y7, Y10, Y0
 
 skip6:
-	VMOVUPS     (R12)(DX*1), Y10
+	VMOVUPS     (R13)(DX*1), Y10
 	VFMADD231PS Y8, Y10, Y0
 	VFMADD231PS Y7, Y10, Y1
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Y10
 	VFMADD231PS Y9, Y10, Y0
 	VFMADD231PS Y8, Y10, Y1
@@ -2362,25 +2362,25 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Y10
+	VMOVUPS     (R13), Y10
 	VFMADD231PS Y7, Y10, Y0
 
 skip6:
-	VMOVUPS     (R12)(DX*1), Y10
+	VMOVUPS     (R13)(DX*1), Y10
 	VFMADD231PS Y8, Y10, Y0
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Y10
 	VFMADD231PS Y9, Y10, Y0
 	VFMADD231PS Y7, Y10, Y1
@@ -2545,36 +2545,36 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Y12
+	VMOVUPS     (R13), Y12
 	VFMADD231PS Y7, Y12, Y0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Y12
+	VMOVUPS     (R13)(DX*1), Y12
 	VFMADD231PS Y8, Y12, Y0
 	VFMADD231PS Y7, Y12, Y1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Y12
 	VFMADD231PS Y9, Y12, Y0
 	VFMADD231PS Y8, Y12, Y1
@@ -2749,35 +2749,35 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Y12
+	VMOVUPS     (R13), Y12
 	VFMADD231PS Y7, Y12, Y0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Y12
+	VMOVUPS     (R13)(DX*1), Y12
 	VFMADD231PS Y8, Y12, Y0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Y12
 	VFMADD231PS Y9, Y12, Y0
 	VFMADD231PS Y7, Y12, Y1
@@ -2963,42 +2963,42 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Y14
+	VMOVUPS     (R13), Y14
 	VFMADD231PS Y7, Y14, Y0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Y14
+	VMOVUPS     (R13)(DX*1), Y14
 	VFMADD231PS Y8, Y14, Y0
 	VFMADD231PS Y7, Y14, Y1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VMOVUPS     (R12), Y14
@@ -3198,41 +3198,41 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Y7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Y13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Y14
+	VMOVUPS     (R13), Y14
 	VFMADD231PS Y7, Y14, Y0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Y14
+	VMOVUPS     (R13)(DX*1), Y14
 	VFMADD231PS Y8, Y14, Y0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VMOVUPS     (R12), Y14
@@ -3321,6 +3321,2232 @@ skip10:
 	VFMADD231PS Y13, Y7, Y6
 
 skip11:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By1In4AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep3By1In4AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip7
+	VMOVUPS     (R13), Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip9
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip11
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+8
+	JLE         skip13
+	VMOVUPS     (R12), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip13:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By2In4AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep3By2In4AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip7
+	VMOVUPS     (R13), Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip9
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip11
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+14
+	JLE         skip13
+	VMOVUPS     (R12), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip13:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By1In8AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep3By1In8AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip7
+	VMOVUPS     (R13), Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip9
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip11
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip13
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip13:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip14
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip14:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip15
+	VMOVUPS     (R13), Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip15:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip16
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip16:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip17
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip17:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip18
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip18:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip19
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip19:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip20
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip20:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y8, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y8, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y5
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+8
+	JLE         skip21
+	VMOVUPS     (R12), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip21:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Y7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Y8
+	VFMADD231PS  Y7, Y0, Y8
+	VMOVUPS      (R9)(R8*4), Y0
+	VFMADD231PS  Y7, Y1, Y0
+	VMOVUPS      (R9)(R8*4), Y1
+	VFMADD231PS  Y7, Y2, Y1
+	VMOVUPS      (R9)(R8*4), Y2
+	VFMADD231PS  Y7, Y3, Y2
+	VMOVUPS      (R9)(R8*4), Y3
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      (R9)(R8*4), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VMOVUPS      (R9)(R8*4), Y5
+	VFMADD231PS  Y7, Y6, Y5
+	VPBROADCASTD 24(CX), Y6
+	VMAXPS       Y8, Y6, Y7
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VPBROADCASTD 28(CX), Y6
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Y7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Y5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+8
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By2In8AVX2(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sweep3By2In8AVX2(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Y0
+	VPBROADCASTD constants<>+0(SB), Y1
+	VPBROADCASTD constants<>+0(SB), Y2
+	VPBROADCASTD constants<>+0(SB), Y3
+	VPBROADCASTD constants<>+0(SB), Y4
+	VPBROADCASTD constants<>+0(SB), Y5
+	VPBROADCASTD constants<>+0(SB), Y6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip7
+	VMOVUPS     (R13), Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip9
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip11
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip13
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip13:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip14
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip14:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip15
+	VMOVUPS     (R13), Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip15:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip16
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip16:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip17
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip17:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip18
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip18:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R13)(DX*1), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip19
+	VMOVUPS     (R13), Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip19:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Y7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Y9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip20
+	VMOVUPS     (R13), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y7, Y10, Y0
+
+skip20:
+	VMOVUPS     (R13)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y0
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y0
+	VFMADD231PS Y7, Y10, Y1
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y1
+	VFMADD231PS Y7, Y10, Y2
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y2
+	VFMADD231PS Y7, Y10, Y3
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y3
+	VFMADD231PS Y7, Y10, Y4
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y4
+	VFMADD231PS Y7, Y10, Y5
+	VMOVUPS     (R12)(DX*1), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y8, Y10, Y5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Y10
+	VPERMILPS   $0xb1, Y10, Y10
+	VPERMILPS   $0x4e, Y10, Y10
+	VPERMPD     $0x4e, Y10, Y10
+	VFMADD231PS Y9, Y10, Y5
+	VFMADD231PS Y7, Y10, Y6
+	VMOVUPS     (R12)(DX*1), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y8, Y7, Y6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+14
+	JLE         skip21
+	VMOVUPS     (R12), Y7
+	VPERMILPS   $0xb1, Y7, Y7
+	VPERMILPS   $0x4e, Y7, Y7
+	VPERMPD     $0x4e, Y7, Y7
+	VFMADD231PS Y9, Y7, Y6
+
+skip21:
 	MOVQ (AX), R12
 	ADDQ R12, R9
 	MOVQ 16(AX), R12

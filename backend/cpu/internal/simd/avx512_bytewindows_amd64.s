@@ -5331,30 +5331,30 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Z11
+	VPMOVZXBD   (R13), Z11
 	VPSUBD      Z7, Z11, Z11
 	VCVTDQ2PS   Z11, Z11
 	VFMADD231PS Z8, Z11, Z0
 
 skip6:
-	VPMOVZXBD   (R12)(DX*1), Z11
+	VPMOVZXBD   (R13)(DX*1), Z11
 	VPSUBD      Z7, Z11, Z11
 	VCVTDQ2PS   Z11, Z11
 	VFMADD231PS Z9, Z11, Z0
 	VFMADD231PS Z8, Z11, Z1
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Z11
 	VPSUBD      Z7, Z11, Z11
 	VCVTDQ2PS   Z11, Z11
@@ -5571,29 +5571,29 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Z11
+	VPMOVZXBD   (R13), Z11
 	VPSUBD      Z7, Z11, Z11
 	VCVTDQ2PS   Z11, Z11
 	VFMADD231PS Z8, Z11, Z0
 
 skip6:
-	VPMOVZXBD   (R12)(DX*1), Z11
+	VPMOVZXBD   (R13)(DX*1), Z11
 	VPSUBD      Z7, Z11, Z11
 	VCVTDQ2PS   Z11, Z11
 	VFMADD231PS Z9, Z11, Z0
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Z11
 	VPSUBD      Z7, Z11, Z11
 	VCVTDQ2PS   Z11, Z11
@@ -5833,25 +5833,25 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Z13
+	VPMOVZXBD   (R13), Z13
 	VPSUBD      Z7, Z13, Z13
 	VCVTDQ2PS   Z13, Z13
 	VFMADD231PS Z8, Z13, Z0
@@ -5859,14 +5859,14 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Z13
+	VPMOVZXBD   (R13)(DX*1), Z13
 	VPSUBD      Z7, Z13, Z13
 	VCVTDQ2PS   Z13, Z13
 	VFMADD231PS Z9, Z13, Z0
 	VFMADD231PS Z8, Z13, Z1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Z13
 	VPSUBD      Z7, Z13, Z13
 	VCVTDQ2PS   Z13, Z13
@@ -6108,25 +6108,25 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Z13
+	VPMOVZXBD   (R13), Z13
 	VPSUBD      Z7, Z13, Z13
 	VCVTDQ2PS   Z13, Z13
 	VFMADD231PS Z8, Z13, Z0
@@ -6134,13 +6134,13 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Z13
+	VPMOVZXBD   (R13)(DX*1), Z13
 	VPSUBD      Z7, Z13, Z13
 	VCVTDQ2PS   Z13, Z13
 	VFMADD231PS Z9, Z13, Z0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VPMOVZXBD   (R12), Z13
 	VPSUBD      Z7, Z13, Z13
 	VCVTDQ2PS   Z13, Z13
@@ -6405,31 +6405,31 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z14
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Z15
+	VPMOVZXBD   (R13), Z15
 	VPSUBD      Z7, Z15, Z15
 	VCVTDQ2PS   Z15, Z15
 	VFMADD231PS Z8, Z15, Z0
@@ -6437,14 +6437,14 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Z15
+	VPMOVZXBD   (R13)(DX*1), Z15
 	VPSUBD      Z7, Z15, Z15
 	VCVTDQ2PS   Z15, Z15
 	VFMADD231PS Z9, Z15, Z0
 	VFMADD231PS Z8, Z15, Z1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VPMOVZXBD   (R12), Z15
@@ -6715,31 +6715,31 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z14
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VPMOVZXBD   (R12), Z15
+	VPMOVZXBD   (R13), Z15
 	VPSUBD      Z7, Z15, Z15
 	VCVTDQ2PS   Z15, Z15
 	VFMADD231PS Z8, Z15, Z0
@@ -6747,13 +6747,13 @@ loop5:
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VPMOVZXBD   (R12)(DX*1), Z15
+	VPMOVZXBD   (R13)(DX*1), Z15
 	VPSUBD      Z7, Z15, Z15
 	VCVTDQ2PS   Z15, Z15
 	VFMADD231PS Z9, Z15, Z0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VPMOVZXBD   (R12), Z15

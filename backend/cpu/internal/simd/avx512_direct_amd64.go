@@ -42,6 +42,10 @@ func (s *Set) addAVX512Direct() {
 	s.Sweeps[5][2] = sweep5By2F32AVX512
 	s.Sweeps[7][1] = sweep7By1F32AVX512
 	s.Sweeps[7][2] = sweep7By2F32AVX512
+	s.GroupSweeps[4][3][1] = sweep3By1In4AVX512
+	s.GroupSweeps[4][3][2] = sweep3By2In4AVX512
+	s.GroupSweeps[8][3][1] = sweep3By1In8AVX512
+	s.GroupSweeps[8][3][2] = sweep3By2In8AVX512
 	s.Winograd.Inputs = winogradInputsAVX512
 	s.Winograd.Weights = winogradWeightsAVX512
 	s.Winograd.Outputs = winogradOutputsAVX512
@@ -85,6 +89,10 @@ func sweep5By1F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep,
 func sweep5By2F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func sweep7By1F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func sweep7By2F32AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By1In4AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2In4AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By1In8AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2In8AVX512(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func winogradInputsAVX512(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
 func winogradWeightsAVX512(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
 func winogradOutputsAVX512(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -5183,26 +5183,26 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Z10
+	VMOVUPS     (R13), Z10
 	VFMADD231PS Z7, Z10, Z0
 
 skip6:
-	VMOVUPS     (R12)(DX*1), Z10
+	VMOVUPS     (R13)(DX*1), Z10
 	VFMADD231PS Z8, Z10, Z0
 	VFMADD231PS Z7, Z10, Z1
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Z10
 	VFMADD231PS Z9, Z10, Z0
 	VFMADD231PS Z8, Z10, Z1
@@ -5356,25 +5356,25 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Z10
+	VMOVUPS     (R13), Z10
 	VFMADD231PS Z7, Z10, Z0
 
 skip6:
-	VMOVUPS     (R12)(DX*1), Z10
+	VMOVUPS     (R13)(DX*1), Z10
 	VFMADD231PS Z8, Z10, Z0
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Z10
 	VFMADD231PS Z9, Z10, Z0
 	VFMADD231PS Z7, Z10, Z1
@@ -5539,36 +5539,36 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Z12
+	VMOVUPS     (R13), Z12
 	VFMADD231PS Z7, Z12, Z0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Z12
+	VMOVUPS     (R13)(DX*1), Z12
 	VFMADD231PS Z8, Z12, Z0
 	VFMADD231PS Z7, Z12, Z1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Z12
 	VFMADD231PS Z9, Z12, Z0
 	VFMADD231PS Z8, Z12, Z1
@@ -5743,35 +5743,35 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Z12
+	VMOVUPS     (R13), Z12
 	VFMADD231PS Z7, Z12, Z0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Z12
+	VMOVUPS     (R13)(DX*1), Z12
 	VFMADD231PS Z8, Z12, Z0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	VMOVUPS     (R12), Z12
 	VFMADD231PS Z9, Z12, Z0
 	VFMADD231PS Z7, Z12, Z1
@@ -5957,42 +5957,42 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Z14
+	VMOVUPS     (R13), Z14
 	VFMADD231PS Z7, Z14, Z0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Z14
+	VMOVUPS     (R13)(DX*1), Z14
 	VFMADD231PS Z8, Z14, Z0
 	VFMADD231PS Z7, Z14, Z1
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VMOVUPS     (R12), Z14
@@ -6192,41 +6192,41 @@ channel3:
 
 loop5:
 	MOVQ        R10, R12
+	MOVQ        R9, R13
 	VMOVUPS     (R12), Z7
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z8
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z9
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z10
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z11
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z12
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	VMOVUPS     (R12), Z13
-	MOVQ        24(AX), R13
-	ADDQ        R13, R12
-	MOVQ        R9, R12
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
 	CMPQ        SI, $+0
 	JL          skip6
-	VMOVUPS     (R12), Z14
+	VMOVUPS     (R13), Z14
 	VFMADD231PS Z7, Z14, Z0
 
 skip6:
 	CMPQ        SI, $-1
 	JL          skip7
-	VMOVUPS     (R12)(DX*1), Z14
+	VMOVUPS     (R13)(DX*1), Z14
 	VFMADD231PS Z8, Z14, Z0
 
 skip7:
-	LEAQ        (R12)(DX*2), R12
+	LEAQ        (R13)(DX*2), R12
 	CMPQ        SI, $-2
 	JL          skip8
 	VMOVUPS     (R12), Z14
@@ -6315,6 +6315,2232 @@ skip10:
 	VFMADD231PS Z13, Z7, Z6
 
 skip11:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By1In4AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep3By1In4AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip7
+	VMOVUPS     (R13), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip9
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip11
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+8
+	JLE         skip13
+	VMOVUPS     (R12), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip13:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By2In4AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep3By2In4AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip7
+	VMOVUPS     (R13), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip9
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip11
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+14
+	JLE         skip13
+	VMOVUPS     (R12), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip13:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+14, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By1In8AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep3By1In8AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip7
+	VMOVUPS     (R13), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip9
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip11
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip13
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip13:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip14
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip14:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip15
+	VMOVUPS     (R13), Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip15:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip16
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip16:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip17
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip17:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip18
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip18:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+8
+	JLE         skip19
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip19:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip20
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip20:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+8
+	JLE         skip21
+	VMOVUPS     (R12), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip21:
+	MOVQ (AX), R12
+	ADDQ R12, R9
+	MOVQ 16(AX), R12
+	ADDQ R12, R10
+	ADDQ $-1, R11
+	CMPQ R11, $+1
+	JGE  loop5
+
+skip4:
+	MOVQ         (CX), R9
+	VMOVUPS      (R9)(R8*4), Z7
+	MOVQ         8(CX), R9
+	VMOVUPS      (R9)(R8*4), Z8
+	VFMADD231PS  Z7, Z0, Z8
+	VMOVUPS      (R9)(R8*4), Z0
+	VFMADD231PS  Z7, Z1, Z0
+	VMOVUPS      (R9)(R8*4), Z1
+	VFMADD231PS  Z7, Z2, Z1
+	VMOVUPS      (R9)(R8*4), Z2
+	VFMADD231PS  Z7, Z3, Z2
+	VMOVUPS      (R9)(R8*4), Z3
+	VFMADD231PS  Z7, Z4, Z3
+	VMOVUPS      (R9)(R8*4), Z4
+	VFMADD231PS  Z7, Z5, Z4
+	VMOVUPS      (R9)(R8*4), Z5
+	VFMADD231PS  Z7, Z6, Z5
+	VPBROADCASTD 24(CX), Z6
+	VMAXPS       Z8, Z6, Z7
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VPBROADCASTD 28(CX), Z6
+	VMINPS       Z7, Z6, Z7
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	MOVQ         y+0(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         32(AX), R10
+	VMOVUPS      Z7, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z0, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z1, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z2, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z3, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z4, (R9)
+	ADDQ         R10, R9
+	VMOVUPS      Z5, (R9)
+	ADDQ         R10, R9
+	ADDQ         $+16, R8
+	MOVQ         end+72(FP), R9
+	SUBQ         R8, R9
+	CMPQ         R9, $+16
+	JGE          channel3
+	MOVQ         32(AX), SI
+	MOVQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, DI
+	ADDQ         SI, DI
+	ADDQ         DI, y+0(FP)
+	MOVQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, SI
+	ADDQ         DX, SI
+	ADDQ         SI, x+8(FP)
+	MOVQ         $+7, SI
+	ADDQ         SI, column+48(FP)
+	ADDQ         $-1, BX
+	CMPQ         BX, $+1
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func sweep3By2In8AVX512(y uintptr, x uintptr, w uintptr, s uintptr, f uintptr, rows uintptr, column uintptr, blocks uintptr, first uintptr, end uintptr)
+// Requires: AVX, AVX512F
+TEXT ·sweep3By2In8AVX512(SB), NOSPLIT, $0-80
+	MOVQ s+24(FP), AX
+	MOVQ f+32(FP), CX
+	MOVQ 8(AX), DX
+	MOVQ blocks+56(FP), BX
+	CMPQ BX, $+1
+	JL   skip1
+
+loop2:
+	MOVQ column+48(FP), SI
+	MOVQ 40(AX), DI
+	SUBQ SI, DI
+	MOVQ first+64(FP), R8
+
+channel3:
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	VPBROADCASTD constants<>+0(SB), Z4
+	VPBROADCASTD constants<>+0(SB), Z5
+	VPBROADCASTD constants<>+0(SB), Z6
+	MOVQ         x+8(FP), R9
+	LEAQ         (R9)(R8*4), R9
+	MOVQ         w+16(FP), R10
+	LEAQ         (R10)(R8*4), R10
+	MOVQ         rows+40(FP), R11
+	CMPQ         R11, $+1
+	JL           skip4
+
+loop5:
+	MOVQ        R10, R12
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip6
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip6:
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip7
+	VMOVUPS     (R13), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip7:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip8
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip8:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip9
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip9:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip10
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip10:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip11
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip11:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip12
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip12:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip13
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip13:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip14
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip14:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip15
+	VMOVUPS     (R13), Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip15:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip16
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip16:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip17
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip17:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip18
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip18:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R13)(DX*2), R13
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R13)(DX*1), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R13)(DX*2), R13
+	CMPQ        DI, $+14
+	JLE         skip19
+	VMOVUPS     (R13), Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip19:
+	MOVQ        R9, R13
+	VMOVUPS     (R12), Z7
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z8
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	VMOVUPS     (R12), Z9
+	MOVQ        24(AX), R14
+	ADDQ        R14, R12
+	CMPQ        SI, $+0
+	JL          skip20
+	VMOVUPS     (R13), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip20:
+	VMOVUPS     (R13)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z0
+	LEAQ        (R13)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z1
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z2
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z3
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z4
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+	VMOVUPS     (R12)(DX*1), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z8, Z10, Z5
+	LEAQ        (R12)(DX*2), R12
+	VMOVUPS     (R12), Z10
+	VPERMILPS   $0xb1, Z10, Z10
+	VPERMILPS   $0x4e, Z10, Z10
+	VPERMPD     $0x4e, Z10, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+	VMOVUPS     (R12)(DX*1), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z8, Z7, Z6
+	LEAQ        (R12)(DX*2), R12
+	CMPQ        DI, $+14
+	JLE         skip21
+	VMOVUPS     (R12), Z7
+	VPERMILPS   $0xb1, Z7, Z7
+	VPERMILPS   $0x4e, Z7, Z7
+	VPERMPD     $0x4e, Z7, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip21:
 	MOVQ (AX), R12
 	ADDQ R12, R9
 	MOVQ 16(AX), R12

@@ -41,6 +41,8 @@ const SweepPixels = 7
 // A Sweeper computes blocks of SweepPixels of a line of a depthwise convolution, for the whole vectors from channel first up to end, of
 // which there is at least one. The weights are F32, and the window has the given rows. The first window starts at x, which
 // is the given column. Up to half a window may lie before column 0, and as much from s.Width on, and that is not read.
+//
+// With groups, a line of the window has its taps once for each i below their size, and channel c takes them from channel c xor i.
 type Sweeper func(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 
 // A SweepTable has sweepers by the width of the window, and then by the stride. Most are nil.

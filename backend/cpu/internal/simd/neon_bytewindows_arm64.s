@@ -4838,26 +4838,26 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVS 0(R10), F11
+	FMOVS 0(R11), F11
 	WORD $0x2f08a56c // uxtl v12, v11
 	WORD $0x2f10a58b // uxtl v11, v12
 	WORD $0x6ea7856c // sub v12, v11, v7
 	WORD $0x4e21d98b // scvtf v11, v12
 	WORD $0x4e28cd60 // fmla v0, v11, v8
 skip6:
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVS 0(R16), F11
 	WORD $0x2f08a56c // uxtl v12, v11
 	WORD $0x2f10a58b // uxtl v11, v12
@@ -4865,7 +4865,7 @@ skip6:
 	WORD $0x4e21d98b // scvtf v11, v12
 	WORD $0x4e29cd60 // fmla v0, v11, v9
 	WORD $0x4e28cd61 // fmla v1, v11, v8
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVS 0(R10), F11
 	WORD $0x2f08a56c // uxtl v12, v11
@@ -5124,33 +5124,33 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVS 0(R10), F11
+	FMOVS 0(R11), F11
 	WORD $0x2f08a56c // uxtl v12, v11
 	WORD $0x2f10a58b // uxtl v11, v12
 	WORD $0x6ea7856c // sub v12, v11, v7
 	WORD $0x4e21d98b // scvtf v11, v12
 	WORD $0x4e28cd60 // fmla v0, v11, v8
 skip6:
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVS 0(R16), F11
 	WORD $0x2f08a56c // uxtl v12, v11
 	WORD $0x2f10a58b // uxtl v11, v12
 	WORD $0x6ea7856c // sub v12, v11, v7
 	WORD $0x4e21d98b // scvtf v11, v12
 	WORD $0x4e29cd60 // fmla v0, v11, v9
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVS 0(R10), F11
 	WORD $0x2f08a56c // uxtl v12, v11
@@ -5450,25 +5450,25 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F12
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVS 0(R10), F13
+	FMOVS 0(R11), F13
 	WORD $0x2f08a5ae // uxtl v14, v13
 	WORD $0x2f10a5cd // uxtl v13, v14
 	WORD $0x6ea785ae // sub v14, v13, v7
@@ -5477,7 +5477,7 @@ loop5:
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVS 0(R16), F13
 	WORD $0x2f08a5ae // uxtl v14, v13
 	WORD $0x2f10a5cd // uxtl v13, v14
@@ -5486,7 +5486,7 @@ skip6:
 	WORD $0x4e29cda0 // fmla v0, v13, v9
 	WORD $0x4e28cda1 // fmla v1, v13, v8
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVS 0(R10), F13
 	WORD $0x2f08a5ae // uxtl v14, v13
@@ -5775,25 +5775,25 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F12
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVS 0(R10), F13
+	FMOVS 0(R11), F13
 	WORD $0x2f08a5ae // uxtl v14, v13
 	WORD $0x2f10a5cd // uxtl v13, v14
 	WORD $0x6ea785ae // sub v14, v13, v7
@@ -5802,7 +5802,7 @@ loop5:
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVS 0(R16), F13
 	WORD $0x2f08a5ae // uxtl v14, v13
 	WORD $0x2f10a5cd // uxtl v13, v14
@@ -5810,7 +5810,7 @@ skip6:
 	WORD $0x4e21d9cd // scvtf v13, v14
 	WORD $0x4e29cda0 // fmla v0, v13, v9
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVS 0(R10), F13
 	WORD $0x2f08a5ae // uxtl v14, v13
@@ -6140,31 +6140,31 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F12
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F13
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F14
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVS 0(R10), F15
+	FMOVS 0(R11), F15
 	WORD $0x2f08a5f0 // uxtl v16, v15
 	WORD $0x2f10a60f // uxtl v15, v16
 	WORD $0x6ea785f0 // sub v16, v15, v7
@@ -6173,7 +6173,7 @@ loop5:
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVS 0(R16), F15
 	WORD $0x2f08a5f0 // uxtl v16, v15
 	WORD $0x2f10a60f // uxtl v15, v16
@@ -6182,7 +6182,7 @@ skip6:
 	WORD $0x4e29cde0 // fmla v0, v15, v9
 	WORD $0x4e28cde1 // fmla v1, v15, v8
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	CMP $-2, R4
 	BLT skip8
@@ -6504,31 +6504,31 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F12
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F13
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F14
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVS 0(R10), F15
+	FMOVS 0(R11), F15
 	WORD $0x2f08a5f0 // uxtl v16, v15
 	WORD $0x2f10a60f // uxtl v15, v16
 	WORD $0x6ea785f0 // sub v16, v15, v7
@@ -6537,7 +6537,7 @@ loop5:
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVS 0(R16), F15
 	WORD $0x2f08a5f0 // uxtl v16, v15
 	WORD $0x2f10a60f // uxtl v15, v16
@@ -6545,7 +6545,7 @@ skip6:
 	WORD $0x4e21da0f // scvtf v15, v16
 	WORD $0x4e29cde0 // fmla v0, v15, v9
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	CMP $-2, R4
 	BLT skip8

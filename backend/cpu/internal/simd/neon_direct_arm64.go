@@ -42,6 +42,8 @@ func (s *Set) addNEONDirect() {
 	s.Sweeps[5][2] = sweep5By2F32NEON
 	s.Sweeps[7][1] = sweep7By1F32NEON
 	s.Sweeps[7][2] = sweep7By2F32NEON
+	s.GroupSweeps[4][3][1] = sweep3By1In4NEON
+	s.GroupSweeps[4][3][2] = sweep3By2In4NEON
 	s.Winograd.Inputs = winogradInputsNEON
 	s.Winograd.Weights = winogradWeightsNEON
 	s.Winograd.Outputs = winogradOutputsNEON
@@ -85,6 +87,8 @@ func sweep5By1F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f
 func sweep5By2F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func sweep7By1F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func sweep7By2F32NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By1In4NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
+func sweep3By2In4NEON(y unsafe.Pointer, x uintptr, w unsafe.Pointer, s *Sweep, f *Finish, rows, column, blocks, first, end int)
 func winogradInputsNEON(v unsafe.Pointer, pixels *uintptr, first, tiles, n, row, place int)
 func winogradWeightsNEON(u, w unsafe.Pointer, tap, wRow, rows, n, row, place int)
 func winogradOutputsNEON(pixels *uintptr, m unsafe.Pointer, f *Finish, check *float32, first, tiles, n, row, place int)

@@ -5568,26 +5568,26 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F7
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVQ 0(R10), F10
+	FMOVQ 0(R11), F10
 	WORD $0x4e27cd40 // fmla v0, v10, v7
 skip6:
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVQ 0(R16), F10
 	WORD $0x4e28cd40 // fmla v0, v10, v8
 	WORD $0x4e27cd41 // fmla v1, v10, v7
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVQ 0(R10), F10
 	WORD $0x4e29cd40 // fmla v0, v10, v9
@@ -5759,25 +5759,25 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F7
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVQ 0(R10), F10
+	FMOVQ 0(R11), F10
 	WORD $0x4e27cd40 // fmla v0, v10, v7
 skip6:
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVQ 0(R16), F10
 	WORD $0x4e28cd40 // fmla v0, v10, v8
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVQ 0(R10), F10
 	WORD $0x4e29cd40 // fmla v0, v10, v9
@@ -5966,35 +5966,35 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F7
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVQ 0(R10), F12
+	FMOVQ 0(R11), F12
 	WORD $0x4e27cd80 // fmla v0, v12, v7
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVQ 0(R16), F12
 	WORD $0x4e28cd80 // fmla v0, v12, v8
 	WORD $0x4e27cd81 // fmla v1, v12, v7
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVQ 0(R10), F12
 	WORD $0x4e29cd80 // fmla v0, v12, v9
@@ -6188,34 +6188,34 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F7
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVQ 0(R10), F12
+	FMOVQ 0(R11), F12
 	WORD $0x4e27cd80 // fmla v0, v12, v7
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVQ 0(R16), F12
 	WORD $0x4e28cd80 // fmla v0, v12, v8
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	FMOVQ 0(R10), F12
 	WORD $0x4e29cd80 // fmla v0, v12, v9
@@ -6426,41 +6426,41 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F7
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F12
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F13
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVQ 0(R10), F14
+	FMOVQ 0(R11), F14
 	WORD $0x4e27cdc0 // fmla v0, v14, v7
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVQ 0(R16), F14
 	WORD $0x4e28cdc0 // fmla v0, v14, v8
 	WORD $0x4e27cdc1 // fmla v1, v14, v7
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	CMP $-2, R4
 	BLT skip8
@@ -6679,40 +6679,40 @@ channel3:
 	BLT skip4
 loop5:
 	MOVD R8, R10
+	MOVD R7, R11
 	FMOVQ 0(R10), F7
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F8
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F9
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F10
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F11
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F12
-	MOVD 24(R0), R11
-	ADD R11, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	FMOVQ 0(R10), F13
-	MOVD 24(R0), R11
-	ADD R11, R10
-	MOVD R7, R10
+	MOVD 24(R0), R12
+	ADD R12, R10
 	CMP $0, R4
 	BLT skip6
-	FMOVQ 0(R10), F14
+	FMOVQ 0(R11), F14
 	WORD $0x4e27cdc0 // fmla v0, v14, v7
 skip6:
 	CMP $-1, R4
 	BLT skip7
-	ADD R2<<0, R10, R16
+	ADD R2<<0, R11, R16
 	FMOVQ 0(R16), F14
 	WORD $0x4e28cdc0 // fmla v0, v14, v8
 skip7:
-	ADD R2<<1, R10, R16
+	ADD R2<<1, R11, R16
 	ADD $0, R16, R10
 	CMP $-2, R4
 	BLT skip8
@@ -6814,6 +6814,893 @@ skip10:
 	FMOVQ 0(R10), F7
 	WORD $0x4e2dcce6 // fmla v6, v7, v13
 skip11:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $14, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep3By1In4NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R11), F10
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+skip6:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	WORD $0x4e27cd45 // fmla v5, v10, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	CMP $8, R5
+	BLE skip7
+	FMOVQ 0(R11), F7
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+skip7:
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip8
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e27cd60 // fmla v0, v11, v7
+skip8:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd60 // fmla v0, v11, v8
+	WORD $0x4e27cd61 // fmla v1, v11, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd60 // fmla v0, v11, v9
+	WORD $0x4e28cd61 // fmla v1, v11, v8
+	WORD $0x4e27cd62 // fmla v2, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd61 // fmla v1, v11, v9
+	WORD $0x4e28cd62 // fmla v2, v11, v8
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd62 // fmla v2, v11, v9
+	WORD $0x4e28cd63 // fmla v3, v11, v8
+	WORD $0x4e27cd64 // fmla v4, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd63 // fmla v3, v11, v9
+	WORD $0x4e28cd64 // fmla v4, v11, v8
+	WORD $0x4e27cd65 // fmla v5, v11, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd64 // fmla v4, v11, v9
+	WORD $0x4e28cd65 // fmla v5, v11, v8
+	WORD $0x4e27cd66 // fmla v6, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4ea008ea // rev64 v10, v7
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	CMP $8, R5
+	BLE skip9
+	FMOVQ 0(R11), F7
+	WORD $0x4ea008e8 // rev64 v8, v7
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+skip9:
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip10
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e27cd60 // fmla v0, v11, v7
+skip10:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd60 // fmla v0, v11, v8
+	WORD $0x4e27cd61 // fmla v1, v11, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd60 // fmla v0, v11, v9
+	WORD $0x4e28cd61 // fmla v1, v11, v8
+	WORD $0x4e27cd62 // fmla v2, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd61 // fmla v1, v11, v9
+	WORD $0x4e28cd62 // fmla v2, v11, v8
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd62 // fmla v2, v11, v9
+	WORD $0x4e28cd63 // fmla v3, v11, v8
+	WORD $0x4e27cd64 // fmla v4, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd63 // fmla v3, v11, v9
+	WORD $0x4e28cd64 // fmla v4, v11, v8
+	WORD $0x4e27cd65 // fmla v5, v11, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd64 // fmla v4, v11, v9
+	WORD $0x4e28cd65 // fmla v5, v11, v8
+	WORD $0x4e27cd66 // fmla v6, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F7
+	WORD $0x6e0740ea // ext v10, v7, v7
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	CMP $8, R5
+	BLE skip11
+	FMOVQ 0(R11), F7
+	WORD $0x6e0740e8 // ext v8, v7, v7
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+skip11:
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip12
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+skip12:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	WORD $0x4e27cd45 // fmla v5, v10, v7
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4ea008ea // rev64 v10, v7
+	WORD $0x6e0a4147 // ext v7, v10, v10
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $8, R5
+	BLE skip13
+	FMOVQ 0(R10), F7
+	WORD $0x4ea008e8 // rev64 v8, v7
+	WORD $0x6e084107 // ext v7, v8, v8
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+skip13:
+	MOVD 0(R0), R10
+	ADD R10, R7
+	MOVD 16(R0), R10
+	ADD R10, R8
+	ADD $-1, R9
+	CMP $1, R9
+	BGE loop5
+skip4:
+	MOVD 0(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F7
+	MOVD 8(R1), R7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F8
+	WORD $0x4e27cc08 // fmla v8, v0, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4e27cc20 // fmla v0, v1, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F1
+	WORD $0x4e27cc41 // fmla v1, v2, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F2
+	WORD $0x4e27cc62 // fmla v2, v3, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F3
+	WORD $0x4e27cc83 // fmla v3, v4, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F4
+	WORD $0x4e27cca4 // fmla v4, v5, v7
+	ADD R6<<2, R7, R16
+	FMOVQ 0(R16), F5
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
+	ADD $24, R1, R7
+	WORD $0x4d40c8e6 // ld1r v6, x7
+	WORD $0x4e28f4c7 // fmax v7, v6, v8
+	WORD $0x4e20f4c8 // fmax v8, v6, v0
+	WORD $0x4e21f4c0 // fmax v0, v6, v1
+	WORD $0x4e22f4c1 // fmax v1, v6, v2
+	WORD $0x4e23f4c2 // fmax v2, v6, v3
+	WORD $0x4e24f4c3 // fmax v3, v6, v4
+	WORD $0x4e25f4c4 // fmax v4, v6, v5
+	ADD $28, R1, R7
+	WORD $0x4d40c8e5 // ld1r v5, x7
+	WORD $0x4ea7f4a6 // fmin v6, v5, v7
+	WORD $0x4ea8f4a7 // fmin v7, v5, v8
+	WORD $0x4ea0f4a8 // fmin v8, v5, v0
+	WORD $0x4ea1f4a0 // fmin v0, v5, v1
+	WORD $0x4ea2f4a1 // fmin v1, v5, v2
+	WORD $0x4ea3f4a2 // fmin v2, v5, v3
+	WORD $0x4ea4f4a3 // fmin v3, v5, v4
+	MOVD y+0(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD 32(R0), R8
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $4, R6
+	MOVD end+72(FP), R7
+	SUB R6, R7
+	CMP $4, R7
+	BGE channel3
+	MOVD 32(R0), R4
+	MOVD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	ADD R5, R5
+	ADD R4, R5
+	MOVD y+0(FP), R4
+	ADD R5, R4, R6
+	MOVD R6, y+0(FP)
+	MOVD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	ADD R4, R4
+	ADD R2, R4
+	MOVD x+8(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, x+8(FP)
+	MOVD $7, R4
+	MOVD column+48(FP), R5
+	ADD R4, R5, R6
+	MOVD R6, column+48(FP)
+	ADD $-1, R3
+	CMP $1, R3
+	BGE loop2
+skip1:
+	RET
+
+TEXT ·sweep3By2In4NEON(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R17
+	MOVD s+24(FP), R0
+	MOVD f+32(FP), R1
+	MOVD 8(R0), R2
+	MOVD blocks+56(FP), R3
+	CMP $1, R3
+	BLT skip1
+loop2:
+	MOVD column+48(FP), R4
+	MOVD 40(R0), R5
+	SUB R4, R5
+	MOVD first+64(FP), R6
+channel3:
+	FMOVQ 0(R17), F0
+	FMOVQ 0(R17), F1
+	FMOVQ 0(R17), F2
+	FMOVQ 0(R17), F3
+	FMOVQ 0(R17), F4
+	FMOVQ 0(R17), F5
+	FMOVQ 0(R17), F6
+	MOVD x+8(FP), R7
+	ADD R6<<2, R7, R16
+	ADD $0, R16, R7
+	MOVD w+16(FP), R8
+	ADD R6<<2, R8, R16
+	ADD $0, R16, R8
+	MOVD rows+40(FP), R9
+	CMP $1, R9
+	BLT skip4
+loop5:
+	MOVD R8, R10
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip6
+	FMOVQ 0(R11), F10
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+skip6:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	WORD $0x4e27cd45 // fmla v5, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	CMP $14, R5
+	BLE skip7
+	FMOVQ 0(R11), F7
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+skip7:
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip8
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e27cd60 // fmla v0, v11, v7
+skip8:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd60 // fmla v0, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd60 // fmla v0, v11, v9
+	WORD $0x4e27cd61 // fmla v1, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd61 // fmla v1, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd61 // fmla v1, v11, v9
+	WORD $0x4e27cd62 // fmla v2, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd62 // fmla v2, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd62 // fmla v2, v11, v9
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd63 // fmla v3, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd63 // fmla v3, v11, v9
+	WORD $0x4e27cd64 // fmla v4, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd64 // fmla v4, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd64 // fmla v4, v11, v9
+	WORD $0x4e27cd65 // fmla v5, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e28cd65 // fmla v5, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x4e29cd65 // fmla v5, v11, v9
+	WORD $0x4e27cd66 // fmla v6, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4ea008ea // rev64 v10, v7
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	CMP $14, R5
+	BLE skip9
+	FMOVQ 0(R11), F7
+	WORD $0x4ea008e8 // rev64 v8, v7
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+skip9:
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip10
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e27cd60 // fmla v0, v11, v7
+skip10:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd60 // fmla v0, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd60 // fmla v0, v11, v9
+	WORD $0x4e27cd61 // fmla v1, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd61 // fmla v1, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd61 // fmla v1, v11, v9
+	WORD $0x4e27cd62 // fmla v2, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd62 // fmla v2, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd62 // fmla v2, v11, v9
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd63 // fmla v3, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd63 // fmla v3, v11, v9
+	WORD $0x4e27cd64 // fmla v4, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd64 // fmla v4, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd64 // fmla v4, v11, v9
+	WORD $0x4e27cd65 // fmla v5, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e28cd65 // fmla v5, v11, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	FMOVQ 0(R11), F10
+	WORD $0x6e0a414b // ext v11, v10, v10
+	WORD $0x4e29cd65 // fmla v5, v11, v9
+	WORD $0x4e27cd66 // fmla v6, v11, v7
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F7
+	WORD $0x6e0740ea // ext v10, v7, v7
+	WORD $0x4e28cd46 // fmla v6, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R11
+	CMP $14, R5
+	BLE skip11
+	FMOVQ 0(R11), F7
+	WORD $0x6e0740e8 // ext v8, v7, v7
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+skip11:
+	MOVD R7, R11
+	FMOVQ 0(R10), F7
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F8
+	MOVD 24(R0), R12
+	ADD R12, R10
+	FMOVQ 0(R10), F9
+	MOVD 24(R0), R12
+	ADD R12, R10
+	CMP $0, R4
+	BLT skip12
+	FMOVQ 0(R11), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e27cd40 // fmla v0, v10, v7
+skip12:
+	ADD R2<<0, R11, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	ADD R2<<1, R11, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd40 // fmla v0, v10, v9
+	WORD $0x4e27cd41 // fmla v1, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd41 // fmla v1, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd41 // fmla v1, v10, v9
+	WORD $0x4e27cd42 // fmla v2, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd42 // fmla v2, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd42 // fmla v2, v10, v9
+	WORD $0x4e27cd43 // fmla v3, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd43 // fmla v3, v10, v9
+	WORD $0x4e27cd44 // fmla v4, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd44 // fmla v4, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd44 // fmla v4, v10, v9
+	WORD $0x4e27cd45 // fmla v5, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e28cd45 // fmla v5, v10, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	FMOVQ 0(R10), F10
+	WORD $0x4ea0094b // rev64 v11, v10
+	WORD $0x6e0b416a // ext v10, v11, v11
+	WORD $0x4e29cd45 // fmla v5, v10, v9
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	ADD R2<<0, R10, R16
+	FMOVQ 0(R16), F7
+	WORD $0x4ea008ea // rev64 v10, v7
+	WORD $0x6e0a4147 // ext v7, v10, v10
+	WORD $0x4e28cce6 // fmla v6, v7, v8
+	ADD R2<<1, R10, R16
+	ADD $0, R16, R10
+	CMP $14, R5
+	BLE skip13
+	FMOVQ 0(R10), F7
+	WORD $0x4ea008e8 // rev64 v8, v7
+	WORD $0x6e084107 // ext v7, v8, v8
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+skip13:
 	MOVD 0(R0), R10
 	ADD R10, R7
 	MOVD 16(R0), R10

@@ -33,6 +33,7 @@ type Set struct {
 	WindowTiles    WindowTable     // by rows, then vectors
 	NarrowStencils [floats]Stencil // for one whole vector, and a multiple of StencilPixels
 	Sweeps         SweepTable
+	GroupSweeps    [9]SweepTable // by the channels in a group
 	Winograd       Winograd
 	WinogradLines  [4]Winograd // by their taps; all end with the Outputs of three
 

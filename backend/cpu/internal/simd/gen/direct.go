@@ -26,6 +26,7 @@ func (g *generator) direct() {
 	g.routine("NarrowStencils[backend.F32]", "narrowStencil", stencilSignature, g.narrowStencil)
 	g.windowTable("WindowTiles", "", g.floatStep(f32), true)
 	g.sweeps("Sweeps", f32)
+	g.groupSweeps()
 	g.winograd()
 }
 
