@@ -1,13 +1,14 @@
 """The real ONNX models that Weft is checked and timed on, with inputs of several sizes.
 
-Those of the hub are downloaded, those of torch.onnx are exported once into a folder,
-and three are read from $WEFT_TESTDATA.
+Those of the hub are downloaded, those of torch.onnx are exported or quantised once into a folder,
+three are read from $WEFT_TESTDATA, and one has random weights.
 """
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,9 @@ def kokoro_stages(graph: onnx.GraphProto) -> list[str]:
 
 def before_quantization(graph: onnx.GraphProto) -> list[str]:
     """Returns the tensors in which a last bit may change a byte, which is 1/255 of the range."""
-    return [node.input[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"]
+    made = {name for node in graph.node for name in node.output}
+    rounds = ("DynamicQuantizeLinear", "QuantizeLinear")
+    return [node.input[0] for node in graph.node if node.op_type in rounds and node.input[0] in made]
 
 
 def exported(
@@ -100,6 +103,51 @@ def exported(
         return path
 
     return make
+
+
+def classifier(repo: str) -> Callable[[Path], Path]:
+    return exported(
+        lambda t: t.AutoModelForImageClassification.from_pretrained(repo),
+        lambda: pictures((2, 224, 224))()[0],
+        {"pixel_values": PICTURE},
+        ["logits"],
+    )
+
+
+def quantized(floats: Callable[[Path], Path]) -> Callable[[Path], Path]:
+    """Returns a maker of a classifier in the QDQ form, with the types that ONNX Runtime is fastest at on x86."""
+
+    def make(path: Path) -> Path:
+        if path.exists():
+            return path
+        from onnxruntime import quantization
+
+        source, samples = path.with_suffix(".f32.onnx"), iter(pictures((4, 224, 224))())
+        quantization.quant_pre_process(floats(source), source, skip_symbolic_shape=True)
+        reader = SimpleNamespace(get_next=lambda: next(samples, None))
+        quantization.quantize_static(
+            source, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+        return path
+
+    return make
+
+
+def four_bits(path: Path) -> Path:
+    """Writes eight MatMulNBits of 2048 by 2048 random weights, which do not round their activations."""
+    n, block, helper, nodes, weights = 2048, 32, onnx.helper, [], []
+    for i in range(8):
+        codes = rng.integers(0, 256, (n, n // block, block // 2), np.uint8)
+        weights += [onnx.numpy_helper.from_array(codes, f"w{i}")]
+        weights += [onnx.numpy_helper.from_array(normal(n * n // block) / 200, f"s{i}")]
+        sizes: dict[str, Any] = {"K": n, "N": n, "bits": 4, "block_size": block}
+        inputs = [f"x{i}", f"w{i}", f"s{i}"]
+        nodes.append(helper.make_node("MatMulNBits", inputs, [f"x{i + 1}"], domain="com.microsoft", **sizes))
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", n]) for name in ("x0", "x8"))
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph(nodes, "four_bits", [x], [y], weights)
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
+    return path
 
 
 def sentences() -> list[Arrays]:
@@ -154,6 +202,8 @@ def speech(batch: int, tokens: int) -> Arrays:
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 BATCH, TEXT, PICTURE = {0: "batch"}, {0: "batch", 1: "tokens"}, {0: "batch", 2: "height", 3: "width"}
+RESNET, MOBILENET = classifier("timm/resnet18.a1_in1k"), classifier("timm/mobilenetv2_100.ra_in1k")
+PHOTOS = pictures((1, 224, 224), (2, 97, 160))
 
 MODELS = {
     "silero-vad": Model(shared("silero-vad"), sound),
@@ -161,15 +211,12 @@ MODELS = {
     "ultraface": Model(shared("ultraface"), lambda: [{"input": normal(1, 3, 240, 320)}]),
     "minilm": Model(hub(MINILM, "onnx/model.onnx"), sentences),
     "minilm-int8": Model(hub(MINILM, "onnx/model_quantized.onnx"), sentences, 0.1, "int8", before_quantization),
-    "resnet-50": Model(
-        exported(
-            lambda t: t.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"),
-            lambda: pictures((2, 224, 224))()[0],
-            {"pixel_values": PICTURE},
-            ["logits"],
-        ),
-        pictures((1, 224, 224), (2, 97, 160)),
-    ),
+    "resnet-50": Model(classifier("microsoft/resnet-50"), PHOTOS),
+    "resnet-18": Model(RESNET, PHOTOS, group="other"),
+    "mobilenet": Model(MOBILENET, PHOTOS, group="other"),
+    "resnet-18-int8": Model(quantized(RESNET), PHOTOS, 0.1, "int8", before_quantization),
+    "mobilenet-int8": Model(quantized(MOBILENET), PHOTOS, 0.1, "int8", before_quantization),
+    "four-bits": Model(four_bits, lambda: [{"x0": normal(rows, 2048)} for rows in (1, 3, 64)], group="other"),
     "vit": Model(
         exported(
             lambda t: t.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"),

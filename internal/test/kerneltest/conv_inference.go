@@ -33,11 +33,11 @@ func inferenceGeometries() (all []geometry) {
 	add("few", 1, 3, 5, 1, 6, 7, 3, 1, nil)
 	add("pointwise", 1, 24, 80, 1, 5, 11, 1, 1, nil)
 	add("pointwise", 2, 205, 19, 1, 3, 5, 1, 2, nil)
-	add("dense", 1, 18, 32, 1, 17, 15, 3, 1, nil)
-	add("dense", 2, 70, 80, 1, 5, 6, 3, 1, nil)
+	add("dense", 1, 26, 32, 1, 17, 15, 3, 1, nil)
+	add("dense", 2, 70, 80, 1, 5, 8, 3, 1, nil)
 	add("dense", 1, 32, 16, 1, 9, 7, 3, 2, nil)
-	add("unpadded", 1, 16, 16, 1, 8, 11, 3, 1, func(k *backend.Conv) { k.Pad = [2]int{} })
-	add("dilated", 1, 16, 16, 1, 11, 14, 3, 1, func(k *backend.Conv) { k.Pad, k.Dilation = [2]int{3, 4}, [2]int{3, 2} })
+	add("unpadded", 1, 24, 16, 1, 8, 11, 3, 1, func(k *backend.Conv) { k.Pad = [2]int{} })
+	add("dilated", 1, 24, 16, 1, 11, 14, 3, 1, func(k *backend.Conv) { k.Pad, k.Dilation = [2]int{3, 4}, [2]int{3, 2} })
 	for i, window := range []int{3, 5, 7, 11} {
 		add("line", 1+i%2, 32+i*35, 16+i%3*32, 1, 1+i/3, 131-30*i, window, 1, func(k *backend.Conv) {
 			k.Window[0], k.Pad, k.Dilation[1] = 1, [2]int{i / 3, i * window}, 1+i%3*2

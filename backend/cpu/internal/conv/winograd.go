@@ -61,11 +61,11 @@ const (
 
 // newWinograd returns nil unless the weights are packed, as they are for inference, and the transforms save much.
 func (p *problem) newWinograd() *winograd {
-	const fewestChannels, fewestTiles = 16, 9
+	const fewestChannels, fewestTiles = 24, 12
 	own, packed := p.packed()
-	line := p.Window[0] == 1 && 3 <= p.Window[1] && p.Window[1] < len(tilePixels{}.x) && p.In >= 2*fewestChannels
+	line := p.Window[0] == 1 && 3 <= p.Window[1] && p.Window[1] < len(tilePixels{}.x) && p.In > fewestChannels
 	if !packed || p.Winograd.Inputs == nil || p.Window != [2]int{3, 3} && !line || p.Stride != [2]int{1, 1} || p.Groups > 1 ||
-		p.x.dtype != backend.F32 || p.y.dtype != backend.F32 || p.x.channel != 1 || p.y.channel != 1 || p.In < fewestChannels || p.Out%fewestChannels != 0 {
+		p.x.dtype != backend.F32 || p.y.dtype != backend.F32 || p.x.channel != 1 || p.y.channel != 1 || p.In < fewestChannels || p.Out%16 != 0 {
 		return nil
 	}
 	g := &winograd{problem: p, weights: own, height: min(p.Window[0], 2), counts: p.OutSize, slices: pool.Blocks(p.Out, winogradWidth)}
@@ -77,7 +77,9 @@ func (p *problem) newWinograd() *winograd {
 	if tiles, products := g.counts[0]*g.counts[1], g.planSteps(); tiles < fewestTiles || 5*products*tiles > 4*p.depth*p.OutSize[0]*p.OutSize[1] {
 		return nil
 	}
-	g.groups = max(pool.Blocks(g.tiles(), winogradGroup), min(pool.Blocks(p.Threads, g.slices), g.tiles()/fewestTiles))
+	// Tasks are few and alike, so each thread should have the same number.
+	fewest := pool.Blocks(g.tiles(), winogradGroup)
+	g.groups = max(fewest, min(pool.RoundUp(fewest*g.slices, p.Threads)/g.slices, g.tiles()/fewestTiles))
 	g.layOut()
 	return g
 }
