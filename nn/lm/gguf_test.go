@@ -120,6 +120,14 @@ func TestSaveGGUFKeepsTheModelOrRefuses(t *testing.T) {
 	wantNear(t, "Gemma 3 without its eyes", values(t, load(t, dev, savedGGUF(t, m)).Forward(ids)), values(t, m.Forward(ids)), 1e-4)
 }
 
+func TestSaveGGUFCopiesATiedHeadWhereLlamaCppWantsOne(t *testing.T) {
+	dev := open(t)
+	m, err := lm.New(ops.NewRNG(dev, 1), lm.Config{Architecture: "olmo2", Vocab: 8, Context: 8, Width: 8, Layers: 1, Heads: 2, Settings: `{"tie_word_embeddings": true}`})
+	testenv.Must(t, err)
+	ids := ops.FromSlice(dev, []int{1, 5, 2}, 1, 3)
+	wantNear(t, "olmo2", values(t, load(t, dev, savedGGUF(t, m)).Forward(ids)), values(t, m.Forward(ids)), 1e-5)
+}
+
 func TestSplitGGUFInAFolderOrFS(t *testing.T) {
 	dev, dir := open(t), t.TempDir()
 	metadata, entries := readGGUF(t, converted("mixtral"))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/weft-ml/weft/nn/lm"
@@ -86,19 +87,24 @@ func readToolChoice(f *fields) chat.ToolChoice {
 func readResponseFormat(f *fields) *schema.Schema {
 	const name = "response_format"
 	var format struct {
-		Type   string
-		Schema struct{ Schema json.RawMessage } `json:"json_schema"`
+		Type    string
+		Wrapped struct{ Schema json.RawMessage } `json:"json_schema"`
+		Bare    json.RawMessage                  `json:"schema"` // where llama.cpp's clients put it
 	}
-	switch {
-	case !f.take(name, &format, "an object") || format.Type == "text":
+	if !f.take(name, &format, "an object") {
 		return nil
-	case format.Type == "json_object" && format.Schema.Schema == nil:
-		format.Schema.Schema = []byte(`{"type": "object"}`)
-	case format.Type != "json_schema" || format.Schema.Schema == nil:
+	}
+	text := slices.Concat(format.Wrapped.Schema, format.Bare) // Two are no JSON, and so an error.
+	switch {
+	case format.Type == "text" && text == nil:
+		return nil
+	case format.Type == "json_object" && text == nil:
+		text = []byte(`{"type": "object"}`)
+	case format.Type != "json_schema" && format.Type != "json_object" || text == nil:
 		f.refuse(name, `must have the type "text" or "json_object", or "json_schema" with a json_schema that has a schema`)
 		return nil
 	}
-	s, err := schema.Parse(format.Schema.Schema)
+	s, err := schema.Parse(text)
 	if err != nil {
 		f.refuse(name, "cannot be followed: %v", err)
 	}

@@ -155,7 +155,7 @@ func (x *exchange) event(value any) error {
 	if !x.streaming {
 		x.w.Header().Set("Cache-Control", "no-cache")
 		x.w.Header().Set("X-Accel-Buffering", "no")
-		x.begin(http.StatusOK, "text/event-stream")
+		x.begin(http.StatusOK, "text/event-stream; charset=utf-8") // Without that, Python's requests reads it as Latin-1.
 		x.streaming = true
 	}
 	_, err = fmt.Fprintf(x, "data: %s\n\n", text)

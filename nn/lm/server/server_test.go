@@ -90,6 +90,9 @@ func fetch(t testing.TB, url, body string, headers ...string) (status int, text 
 	if err != nil {
 		t.Error(err)
 	}
+	if kind := response.Header.Get("Content-Type"); strings.HasPrefix(string(all), "data: ") && kind != "text/event-stream; charset=utf-8" {
+		t.Errorf("a stream came as %q", kind)
+	}
 	return response.StatusCode, string(all)
 }
 
@@ -181,6 +184,8 @@ func TestRefusesBadRequests(t *testing.T) {
 		{chats, `{"stop": [""], ` + hello + `}`, 400, `"param":"stop"`},
 		{chats, `{"modalities": ["audio"], ` + hello + `}`, 400, "unsupported_parameter"},
 		{chats, `{"tools": [{"type": "function", "function": {"name": "f"}}], ` + hello + `}`, 400, "calls of tools"},
+		{chats, `{"response_format": {"type": "json_object", "schema": {"not": {}}}, ` + hello + `}`, 400, "cannot be enforced"},
+		{chats, `{"response_format": {"type": "text", "json_schema": {"schema": {}}}, ` + hello + `}`, 400, "must have the type"},
 		{chats, `{"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}, ` + hello + `}`, 400, "cannot be enforced"},
 		{chats, `{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}`, 400, "image_url"},
 		{chats, `{"messages": [{"role": "king", "content": "a"}]}`, 400, "king"},

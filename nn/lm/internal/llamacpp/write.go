@@ -71,6 +71,9 @@ func Translate(m *Model) (Translation, error) {
 	}
 	_, _, config, err := readConfig(c.Metadata, c.Tensors)
 	if err == nil {
+		if a.headed { // A copy of the embedding is the same model.
+			config["tie_word_embeddings"] = setIn[bool](m.Config, "tie_word_embeddings")
+		}
 		c.Translation.Config, err = json.Marshal(config)
 	}
 	return c.Translation, err
