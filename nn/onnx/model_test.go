@@ -3,10 +3,12 @@ package onnx
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -182,6 +184,28 @@ func TestWeightsStayCompact(t *testing.T) {
 		}
 		if each := float64(dev.Stats().InUse) / (n * n); each > c.most {
 			t.Errorf("%s takes %.1f bytes for a weight, want at most %v", name, each, c.most)
+		}
+	}
+}
+
+// A kernel that is declined leaves right results, and so only a profile shows it.
+func TestCodesAreConvolvedAsBytes(t *testing.T) {
+	dev := ops.NewDevice(cpu.New())
+	defer dev.Close()
+	if trace.On(dev).IntegerProduct(ops.Ones(dev, ops.U8, 1, 4), ops.Ones(dev, ops.U8, 1, 1, 16, 4), 1) == nil {
+		t.Skip("this processor multiplies floats")
+	}
+	asymmetric := modelOf(port("x", wire.F32), initializer("w", filled(func() uint8 { return 7 }, 128, 3, 3, 3)), initializer("zero", scalarOf[uint8](9)),
+		node("q, scale, low = DynamicQuantizeLinear x"), node("y = ConvInteger q w low zero"), port("y", wire.I32))
+	for _, source := range []*wire.Model{quantizedConvs(), asymmetric} {
+		m, err := loadBytes(dev, encode(t, source))
+		testenv.Must(t, err)
+		reports, err := dev.Profile(func() error {
+			mustRun(t, m, arrays{"x": normal(1, 3, 8, 9)})
+			return nil
+		})
+		if testenv.Must(t, err); strings.Count(fmt.Sprint(reports), "integer conv") != 2 {
+			t.Errorf("want two convolutions of bytes in %v", reports)
 		}
 	}
 }

@@ -124,8 +124,12 @@ func TestRealModels(t *testing.T) {
 			return filepath.Join(testenv.Model(t, "Xenova/all-MiniLM-L6-v2", file), file)
 		}
 	}
+	// Louder noise gives probabilities of 10⁻⁵, of which ONNX Runtime's sigmoid has only three digits.
+	quiet := func(shape ...int) array.Array {
+		return filled(func() float32 { return float32(numbers.NormFloat64()) / 10 }, shape...)
+	}
 	sound := func(batch, rate int) arrays {
-		return arrays{"input": normal(batch, rate*36/1000), "state": normal(2, batch, 128), "sr": integers[int64](rate, rate+1)}
+		return arrays{"input": quiet(batch, rate*36/1000), "state": quiet(2, batch, 128), "sr": integers[int64](rate, rate+1)}
 	}
 	bytes := func(batch int) arrays { return arrays{"bytes": integers[int32](0, 257, batch, 2048)} }
 	for _, c := range []struct {

@@ -30,6 +30,8 @@ func inferenceGeometries() (all []geometry) {
 	}
 	add("picture", 1, 3, 24, 1, 13, 37, 3, 2, nil)
 	add("picture", 2, 2, 16, 1, 9, 8, 7, 2, nil)
+	add("single", 1, 9, 1, 1, 6, 7, 3, 1, nil)
+	add("single", 1, 40, 10, 1, 1, 1, 1, 1, nil)
 	add("few", 1, 3, 5, 1, 6, 7, 3, 1, nil)
 	add("pointwise", 1, 24, 80, 1, 5, 11, 1, 1, nil)
 	add("pointwise", 2, 205, 19, 1, 3, 5, 1, 2, nil)
@@ -43,6 +45,8 @@ func inferenceGeometries() (all []geometry) {
 			k.Window[0], k.Pad, k.Dilation[1] = 1, [2]int{i / 3, i * window}, 1+i%3*2
 		})
 	}
+	add("atrous", 2, 21, 70, 1, 9, 11, 3, 1, func(k *backend.Conv) { k.Pad, k.Dilation = [2]int{4, 12}, [2]int{4, 12} })
+	add("atrous", 1, 4, 16, 1, 26, 40, 3, 1, func(k *backend.Conv) { k.Pad, k.Dilation = [2]int{6, 5}, [2]int{6, 5} })
 	add("column", 2, 32, 16, 1, 41, 1, 5, 1, func(k *backend.Conv) { k.Window[1], k.Pad = 1, [2]int{1, 0} })
 	add("groups", 1, 28, 28, 7, 4, 9, 3, 1, nil)
 	add("groups", 2, 40, 40, 5, 3, 15, 3, 2, nil)

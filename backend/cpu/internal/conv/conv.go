@@ -103,14 +103,8 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 			f.choosePatches(f.depth + f.out)
 			return f.gradientByX()
 		}
-		if plan, ok := p.smallGroups(); ok {
+		if plan, ok := p.inPlace(); ok {
 			return plan
-		}
-		if g := p.newWinograd(); g != nil {
-			return g.plan()
-		}
-		if d := p.newDirect(); d != nil {
-			return d.plan()
 		}
 	}
 	if k.Result == backend.ConvW {
@@ -125,11 +119,8 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 			return p.pointwiseByX()
 		}
 		if f := p.flipped(); f != nil && !p.narrow(p.in) {
-			if plan, ok := f.smallGroups(); ok {
+			if plan, ok := f.inPlace(); ok {
 				return plan
-			}
-			if d := f.newDirect(); d != nil {
-				return d.plan()
 			}
 		}
 		return p.gradientByX()
@@ -138,6 +129,27 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 	default:
 		return p.forward()
 	}
+}
+
+// inPlace plans a forward convolution in the fastest way that needs no im2col, and reports whether there is one.
+func (p *problem) inPlace() (pool.Plan, bool) {
+	const belowWinograd, belowDirect = 0.7, 0.9 // shares of the taps that are not in the padding
+	if plan, ok := p.smallGroups(); ok {
+		return plan, true
+	}
+	if d := p.newDilated(belowWinograd); d != nil {
+		return d.plan(), true
+	}
+	if g := p.newWinograd(); g != nil {
+		return g.plan(), true
+	}
+	if d := p.newDilated(belowDirect); d != nil {
+		return d.plan(), true
+	}
+	if d := p.newDirect(); d != nil {
+		return d.plan(), true
+	}
+	return pool.Plan{}, false
 }
 
 // level returns a convolution of one column as one of a line, and any other as it is.

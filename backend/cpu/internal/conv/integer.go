@@ -19,8 +19,9 @@ var errBytes = fmt.Errorf("cpu: %w: this convolution of bytes, or any on this pr
 // Integer plans a convolution of bytes as a [direct] one whose terms are four channels, or as a depthwise sweep. If it is the head
 // of a Fused, the plan includes the tail. It declines where a convolution of F32 is faster.
 func Integer(target pool.Target, k *backend.IntegerConv, fused *backend.Fused) (pool.Plan, error) {
-	gapped := func(o backend.Operand) bool { return o.Present() && o.Strides[0] != 1 && k.Out > 1 }
-	if target.ByteWindows.Rows == 0 || !slices.Equal(k.Y.Strides, []int{k.Out, 1}) || k.Codes.Strides[0] != 1 || gapped(k.Offset) || gapped(k.Scale) || gapped(k.Bias) {
+	gapped := func(o backend.Operand) bool { return o.Present() && o.Strides[len(o.Strides)-1] != 1 && k.Out > 1 }
+	if target.ByteWindows.Rows == 0 || k.Y.Strides[0] != k.Out && k.Batch*k.OutSize[0]*k.OutSize[1] > 1 || k.Codes.Strides[0] != 1 ||
+		slices.ContainsFunc([]backend.Operand{k.Offset, k.Scale, k.Bias, k.Y}, gapped) {
 		return pool.Plan{}, errBytes
 	}
 	p := integerProblem(target, k, fused)
@@ -50,7 +51,9 @@ func integerProblem(target pool.Target, k *backend.IntegerConv, fused *backend.F
 	x, w, y, pixels := k.X, backend.Operand{DType: backend.F32, Strides: make([]int, 4)}, k.Y, k.OutSize[0]*k.OutSize[1]
 	x.Strides, y.Strides = []int{x.Strides[0], x.Strides[3], x.Strides[1], x.Strides[2]}, []int{pixels * k.Out, 1, k.OutSize[1] * k.Out, k.Out}
 	if s := k.W.Strides; !k.Depthwise() {
-		w.Offset, w.Strides = k.W.Offset/4, []int{s[3] / 4, s[2] / 4, s[0] / 4, s[1] / 4}
+		if w.Offset, w.Strides = k.W.Offset/4, []int{s[3] / 4, s[2] / 4, s[0] / 4, s[1] / 4}; k.Out == 1 {
+			w.Strides[0] = 1
+		}
 	}
 	p := newProblem(target, &backend.Conv{
 		Result: backend.ConvY, Batch: k.Batch, In: k.In, Out: k.Out, Groups: k.Groups, InSize: k.InSize, OutSize: k.OutSize,

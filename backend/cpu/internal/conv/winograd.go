@@ -65,7 +65,7 @@ func (p *problem) newWinograd() *winograd {
 	own, packed := p.packed()
 	line := p.Window[0] == 1 && 3 <= p.Window[1] && p.Window[1] < len(tilePixels{}.x) && p.In > fewestChannels
 	if !packed || p.Winograd.Inputs == nil || p.Window != [2]int{3, 3} && !line || p.Stride != [2]int{1, 1} || p.Groups > 1 ||
-		p.x.dtype != backend.F32 || p.y.dtype != backend.F32 || p.x.channel != 1 || p.y.channel != 1 || p.In < fewestChannels || p.Out%16 != 0 {
+		p.x.dtype != backend.F32 || p.y.dtype != backend.F32 || p.x.channel != 1 || p.y.channel != 1 || p.from != xArg || p.In < fewestChannels || p.Out%16 != 0 {
 		return nil
 	}
 	g := &winograd{problem: p, weights: own, height: min(p.Window[0], 2), counts: p.OutSize, slices: pool.Blocks(p.Out, winogradWidth)}
