@@ -1,5 +1,7 @@
 package ops
 
+import "slices"
+
 // An Interpolation is a way to resize.
 type Interpolation uint8
 
@@ -43,13 +45,14 @@ func (t *Tensor) Interpolate(mode Interpolation, sizes ...int) *Tensor {
 // resampled gives t a shape, an axis at a time.
 func (t *Tensor) resampled(op string, mode Interpolation, shape []int) *Tensor {
 	x := t
+	if mode == Nearest || mode == NearestExact {
+		x = t.repeatedToward(op, shape)
+	}
 	for axis := len(shape) - 1; axis >= 0; axis-- {
-		switch n, m := t.shape[axis], shape[axis]; {
+		switch n, m := x.shape[axis], shape[axis]; {
 		case n == m:
 		case mode == Bilinear || mode == BilinearAligned:
 			x = x.blend(op, axis, m, mode == BilinearAligned)
-		case m%n == 0:
-			x = x.RepeatInterleave(axis, m/n)
 		default: // PyTorch finds the source in F32, which decides some ties.
 			at := t.dev.iota(I64, m).Cast(F32)
 			if mode == NearestExact {
@@ -59,6 +62,19 @@ func (t *Tensor) resampled(op string, mode Interpolation, shape []int) *Tensor {
 		}
 	}
 	return x
+}
+
+// repeatedToward repeats the entries of each axis of which shape has a multiple. That is one copy, and its gradient one sum.
+func (t *Tensor) repeatedToward(op string, shape []int) *Tensor {
+	var from, to []int
+	result := slices.Clone(t.shape)
+	for axis, n := range t.shape {
+		from, to = append(from, n), append(to, n)
+		if m := shape[axis]; m != n && m%n == 0 {
+			from, to, result[axis] = append(from, 1), append(to, m/n), m
+		}
+	}
+	return t.reshape(from).expand(checkShape(op, to)).reshape(result)
 }
 
 // blend resizes one axis of t, which has a compute type, to m by linear interpolation.

@@ -97,8 +97,8 @@ func (t *Tensor) GroupNorm(groups int, weight, bias Value, eps float64) *Tensor 
 	var y *Tensor
 	pixels := graph.Size(t.shape[2:])
 	length := t.shape[1] / groups * pixels
-	if t.dev.Info().Synchronous && pixels > 1 && t.Numel() > 0 {
-		// A CPU's convolutions leave the channels last, where a group is a few lanes of each vector. So each channel is reduced by
+	if pixels > 1 && t.Numel() > 0 {
+		// Convolutions leave the channels last, where a group is a few lanes of each vector. So each channel is reduced by
 		// itself, in whatever layout it has, and then the group. The gradients of weight and bias share those passes.
 		r := reduction{kept: slices.Concat(t.shape[:1], each), count: length, channels: t.shape[1] / groups}
 		y, _, _ = t.standardize(op, eps, r)

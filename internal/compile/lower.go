@@ -272,7 +272,7 @@ func (l *lowering) reshape(e *expr, from, to, order []int) *expr {
 		if order == nil {
 			order = l.order(e, from)
 		}
-		if fails(dense(nil, from, order)) && l.info.Synchronous { // A CPU pays dearly for a transposition.
+		if fails(dense(nil, from, order)) {
 			order = repeatsInPlace(order, l.accesses(e))
 		}
 		if fails(dense(nil, from, order)) {

@@ -18,8 +18,11 @@ func simplify(g *graph.Graph, literal bool) *graph.Graph {
 	uses := countUses(g)
 	var once []bool // by the IDs of the new graph
 	return rebuild(g, func(b *builder, old graph.ID, n graph.Node) graph.ID {
+		if n.Op == backend.Cast && n.DType.Size() < b.nodes[n.In[0]].DType.Size() && b.isJoined(n.In[0], once) {
+			n = b.narrowed(n.In[0], n.DType, once)
+		}
 		id := b.append(b.contract(n, once))
-		once = append(once, uses[old] == 1)
+		once = append(append(once, make([]bool, int(id)-len(once))...), uses[old] == 1)
 		return id
 	})
 }
@@ -217,6 +220,25 @@ func (b *builder) contract(n graph.Node, once []bool) graph.Node {
 				return x
 			}
 		}
+	}
+	return n
+}
+
+// isJoined reports whether a node is a Concat, or the same elements in another shape, and has one user all the way.
+func (b *builder) isJoined(id graph.ID, once []bool) bool {
+	n := b.nodes[id]
+	return once[id] && (n.Kind == graph.Concat || (n.Kind == graph.Reshape || n.Kind == graph.Permute) && b.isJoined(n.In[0], once))
+}
+
+// narrowed returns the cast of a node. The parts of a Concat are cast before they are joined, which spares storing them wide.
+func (b *builder) narrowed(id graph.ID, dtype backend.DType, once []bool) graph.Node {
+	n := b.nodes[id]
+	if !b.isJoined(id, once) {
+		return graph.Node{Kind: graph.Map, Op: backend.Cast, DType: dtype, Shape: n.Shape, In: []graph.ID{id}}
+	}
+	n.DType, n.In = dtype, slices.Clone(n.In)
+	for i, in := range n.In {
+		n.In[i] = b.append(b.narrowed(in, dtype, once))
 	}
 	return n
 }
