@@ -114,6 +114,25 @@ func TestSimplification(t *testing.T) {
 	}
 }
 
+func TestHalvesAreNotStoredWide(t *testing.T) {
+	_, in := newDevice(t, cpu.New())
+	half := func(shape ...int) *ops.Tensor {
+		x := in(shape...).Cast(ops.BF16).Detach()
+		testenv.Must(t, ops.Eval(x))
+		return x
+	}
+	a, b, c, w := half(256, 64), half(256, 64), half(256, 64), in(64)
+	scaled := a.Add(b).Add(c).Cast(ops.F32).Mul(w)
+	for name, y := range map[string]*ops.Tensor{
+		"joined": ops.Stack(1, a.Cast(ops.F32).Exp(), b.Cast(ops.F32).Sin()).Flatten(1, 2).Cast(ops.BF16),
+		"shared": scaled.Sub(scaled.Mean(0)).Cast(ops.BF16),
+	} {
+		if _, r := kinds(t, y); r.Arena >= 256*64*4 {
+			t.Errorf("%s takes %d bytes:\n%v", name, r.Arena, r)
+		}
+	}
+}
+
 func TestTemporariesShareMemory(t *testing.T) {
 	_, in := newDevice(t, cpu.Reference())
 	x, w := in(64, 64), in(64, 64)

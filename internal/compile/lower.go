@@ -16,6 +16,7 @@ const (
 	maxRepeatedWork  = 31 // for one with several users
 	maxBroadcastWork = 2  // for one that is broadcast
 	maxUniformWork   = 8  // for one that is broadcast and the same everywhere
+	maxPeeledWork    = 1  // for what is left to the users of one that is stored in a half type
 )
 
 // A lowering turns the nodes of a graph, in order, into expressions over their shapes, and adds a
@@ -97,10 +98,36 @@ func (l *lowering) node(id graph.ID) {
 		dest := l.newMatrices(n.DType, n.Shape, order)
 		l.loop(l.value(id), n.Shape, order, 0, dest)
 		l.values[id] = l.load(dest)
-	case d.memory, rounds, l.Literal, c.work > maxWork,
-		d.uses > 1 && (c.work > maxRepeatedWork || 4*c.bytes > 5*n.DType.Size()):
+	case d.memory, rounds, l.Literal:
 		l.memory(id)
+	case c.work > maxWork, d.uses > 1 && (c.work > maxRepeatedWork || 4*c.bytes > 5*n.DType.Size()):
+		if l.values[id] = l.storeNarrow(e, n.Shape, maxPeeledWork); l.values[id] == nil {
+			l.values[id] = e
+			l.memory(id)
+		}
 	}
+}
+
+// storeNarrow returns e with the halves that it widens in memory, if all else that it does is at most so many
+// multiplications by what is broadcast, and otherwise nil. Storing e itself would move twice the bytes.
+func (l *lowering) storeNarrow(e *expr, shape []int, work int) *expr {
+	switch {
+	case e.op == backend.Cast && e.args[0].dtype.Size() == 2 && e.dtype.Size() > 2:
+		return l.cast(l.load(l.store(e.args[0], shape)), e.dtype)
+	case e.op != backend.Mul || work == 0:
+		return nil
+	}
+	for i, factor := range e.inputs() {
+		if c := l.cost(shape, factor); c.bytes > 0 || c.work > maxBroadcastWork {
+			continue
+		}
+		if narrow := l.storeNarrow(e.args[1-i], shape, work-1); narrow != nil {
+			args := [2]*expr{narrow, narrow}
+			args[i] = factor
+			return l.apply(e.op, e.dtype, args[:]...)
+		}
+	}
+	return nil
 }
 
 func (l *lowering) expression(id graph.ID, n graph.Node) *expr {
