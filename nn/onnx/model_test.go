@@ -166,11 +166,17 @@ func TestWeightsStayCompact(t *testing.T) {
 		node("y = com.microsoft.MatMulNBits x codes scales", "K", n, "N", n, "block_size", 32), port("y", wire.F32))
 	nBits.Opsets["com.microsoft"] = 1
 	convolution := modelOf(port("x", wire.F32), initializer("w", normal(n, n, 1)), node("y = Conv x w"), port("y", wire.F32))
+	signed := initializer("w", filled(func() int8 { return 7 }, n, n, 1))
+	signed.Type = wire.I8
+	integers := modelOf(port("x", wire.U8), signed, node("y = ConvInteger x w"), port("y", wire.I32))
 	for name, c := range map[string]struct {
 		source *wire.Model
 		x      array.Array
 		most   float64 // bytes for a weight
-	}{"Conv": {convolution, normal(1, n, 2), 5}, "QDQ": {quantizedLayer(n, n), normal(2, n), 3}, "MatMulNBits": {nBits, normal(2, n), 2}} {
+	}{
+		"Conv": {convolution, normal(1, n, 2), 5}, "QDQ": {quantizedLayer(n, n), normal(2, n), 3}, "MatMulNBits": {nBits, normal(2, n), 2},
+		"ConvInteger": {integers, filled(func() uint8 { return 1 }, 1, n, 2), 4},
+	} {
 		dev := ops.NewDevice(cpu.New())
 		defer dev.Close()
 		m, err := loadBytes(dev, encode(t, c.source))
@@ -179,7 +185,7 @@ func TestWeightsStayCompact(t *testing.T) {
 		for range 3 {
 			compare(t, mustRun(t, m, arrays{"x": c.x}), first, 0, 0)
 		}
-		if name == "QDQ" && trace.On(dev).IntegerProduct(ops.Ones(dev, ops.U8, 1, 4), ops.Ones(dev, ops.U8, 1, 1, 16, 4), 1) == nil {
+		if (name == "QDQ" || name == "ConvInteger") && trace.On(dev).IntegerProduct(ops.Ones(dev, ops.U8, 1, 4), ops.Ones(dev, ops.U8, 1, 1, 16, 4), 1) == nil {
 			continue // This processor multiplies floats.
 		}
 		if each := float64(dev.Stats().InUse) / (n * n); each > c.most {

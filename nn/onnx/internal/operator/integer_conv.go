@@ -53,8 +53,10 @@ func (c *Call) integerConv(conv convolution, x, w factor, bias *Value) *integerC
 	k.weights = c.derived("quads", func() tensor {
 		return quads(flat(c.tensor(w.codes)).Cast(ops.I32).Sub(w.middle()).And(math.MaxUint8).Cast(ops.U8))
 	}, w.codes).Narrow(3, 0, filters[0])
-	k.columns = c.derived("columns", func() tensor {
-		return c.tensor(w.codes).Cast(ops.I32).Flatten(1, -1).Sum(1).Cast(ops.I32).Sub(c.zeroOf(w).Mul(size(filters[1:])))
+	k.columns = c.derived("columns", func() tensor { // Codes that were widened for a second time would be kept so.
+		const sign = 128
+		sums := k.weights.Cast(ops.I32).Xor(sign).Sub(sign).Sum(0, 1, 2, 4).Cast(ops.I32)
+		return sums.Sub(c.zeroOf(w).Sub(w.middle()).Mul(size(filters[1:])))
 	}, w.codes, w.zero)
 	return k
 }

@@ -70,8 +70,11 @@ func (q nBits) storage(c *Call) quant.Type {
 // pack returns the weight as a packed Var. A block that is longer than the type's repeats its scale, and a zero point is a minimum.
 func (q nBits) pack(c *Call, storage quant.Type) *ops.Var {
 	a, b, z := q.parts(c)
-	codes, scales, zeros := download[uint8](a), download[float32](b), download[float32](z)
 	f, rows := storage.Format(), make([]byte, 0, q.out*storage.Bytes(q.in))
+	codes, scales, zeros := download[uint8](a), download[float32](b), []float32(nil)
+	if f.Min {
+		zeros = download[float32](z)
+	}
 	for row := range q.out {
 		for column := 0; column < q.in; column += f.Block {
 			block := row*b.Size(1) + column/q.block
