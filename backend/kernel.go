@@ -7,7 +7,7 @@ import (
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Linear], [Conv], [Fused], [Attention],
 // [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan], [Combining], [Sort],
-// [SparseMatMul], [IntegerMatMul] or [IntegerConv], or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field
+// [SparseMatMul], [Fourier], [IntegerMatMul] or [IntegerConv], or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field
 // that an older backend would ignore.
 //
 // No size in a kernel is zero. What a kernel writes overlaps none of its other operands, except as

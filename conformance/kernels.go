@@ -23,6 +23,7 @@ func kernelProperties() []property {
 		{"Scan", kerneltest.ScanCases()},
 		{"Combining", kerneltest.CombiningCases()},
 		{"SparseMatMul", kerneltest.SparseCases()},
+		{"Fourier", kerneltest.FourierCases()},
 		{"IntegerMatMul", kerneltest.IntegerCases()},
 		{"IntegerConv", kerneltest.IntegerConvCases()},
 		{"Sort", kerneltest.SortCases()},

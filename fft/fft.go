@@ -4,7 +4,8 @@
 // Complex numbers are a last axis of size 2, the real and the imaginary part, as from torch.view_as_real. That
 // axis is not counted by [Axis]. F16 and BF16 are transformed in F32, and rounded once.
 //
-// The package is built of the operations of [ops], and like them panics with an [*ops.Error] at a mistake.
+// A CPU has a kernel for lengths of up to 4,096, except in F64. All else is built of matmuls. Like the operations of [ops], the
+// transforms panic with an [*ops.Error] at a mistake.
 package fft
 
 import (
@@ -27,45 +28,56 @@ func IFFT(x *ops.Tensor, options ...Option) *ops.Tensor {
 
 func complexTransform(op string, x *ops.Tensor, inverse bool, options []Option) *ops.Tensor {
 	s := configure(op, x, options, setLength, setAxis, setNorm)
-	z := s.planar(x)
-	n := s.length(z.Size(1))
-	return s.interleaved(s.transform(fitted(z, n), inverse))
+	n := s.length(s.complexSize(x))
+	if y := s.native(x, n, n, 2, inverse); y != nil {
+		return y
+	}
+	return s.interleaved(s.transform(fitted(s.planar(x), n), inverse))
 }
 
 // RFFT is [FFT] for real numbers x [..., n]. It returns the frequencies from 0 to n/2, as [..., n/2+1, 2]; the others are their conjugates.
 func RFFT(x *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configure("RFFT", x, options, setLength, setAxis, setNorm)
-	z := s.signals(x).Unsqueeze(0)
-	n := s.length(z.Size(1))
-	return s.interleaved(s.transform(fitted(z, n), false).Narrow(1, 0, n/2+1))
+	n := s.length(s.findAxis(x.Shape()))
+	if y := s.native(x.Unsqueeze(-1), n, n/2+1, 2, false); y != nil {
+		return y
+	}
+	return s.interleaved(s.transform(fitted(s.signals(x).Unsqueeze(0), n), false).Narrow(1, 0, n/2+1))
 }
 
 // IRFFT undoes [RFFT]. Its [Length] is that of the result. For m frequencies it is otherwise 2·(m-1), so an odd one must be given.
 func IRFFT(x *ops.Tensor, options ...Option) *ops.Tensor {
 	s := configure("IRFFT", x, options, setLength, setAxis, setNorm)
-	z := s.planar(x)
-	n := s.length(2 * (z.Size(1) - 1))
-	z = fitted(z, n/2+1)
+	n := s.length(2 * (s.complexSize(x) - 1))
 	// A frequency and its conjugate add the same real part. Those that are their own conjugates have no other.
 	k := ops.Arange(x.Device(), ops.I64, 0, n/2+1, 1).Unsqueeze(1)
 	own := k.Eq(0).Or(k.Mul(2).Eq(n))
+	kept := x.Cast(x.DType().Compute()).Transpose(s.axis, -2).Narrow(-2, 0, min(x.Size(s.axis), n/2+1))
+	alone, isImaginary := own.Narrow(0, 0, kept.Size(-2)), ops.Arange(x.Device(), ops.I64, 0, 2, 1).Eq(1)
+	kept = ops.Where(alone, ops.Where(isImaginary, 0, kept), kept.Mul(2))
+	if y := s.native(kept.Transpose(s.axis, -2), n, n, 1, true); y != nil {
+		return y.Squeeze(-1)
+	}
+	z := fitted(s.planar(x), n/2+1)
 	z = ops.Stack(0, ops.Where(own, z.Select(0, 0), z.Select(0, 0).Mul(2)), ops.Where(own, 0, z.Select(0, 1).Mul(2)))
 	return s.restored(s.transform(fitted(z, n), true).Select(0, 0))
 }
 
 // transform returns the scaled transform of z [1 or 2, n, batch], which is real or complex.
 func (s *settings) transform(z *ops.Tensor, inverse bool) *ops.Tensor {
-	n := float64(z.Size(1))
 	if inverse {
-		z = unscaledInverse(z)
-	} else {
-		z = dft(z)
+		return s.scaled(unscaledInverse(z), z.Size(1), true)
 	}
+	return s.scaled(dft(z), z.Size(1), false)
+}
+
+// scaled applies the norm to a transform of length n.
+func (s *settings) scaled(z *ops.Tensor, n int, inverse bool) *ops.Tensor {
 	switch {
 	case s.norm == Ortho:
-		return z.Div(math.Sqrt(n))
+		return z.Div(math.Sqrt(float64(n)))
 	case inverse == (s.norm == Backward):
-		return z.Div(n)
+		return z.Div(float64(n))
 	}
 	return z
 }
@@ -73,12 +85,25 @@ func (s *settings) transform(z *ops.Tensor, inverse bool) *ops.Tensor {
 // fitted cuts z [parts, length, batch] to n, or pads it with zeros.
 func fitted(z *ops.Tensor, n int) *ops.Tensor { return z.Pad(0, 0, 0, 0, n-z.Size(1)) }
 
+// findAxis counts the axis to transform from the start of a shape, and returns its size.
+func (s *settings) findAxis(shape []int) int {
+	if s.axis < -len(shape) || s.axis >= len(shape) {
+		panic(s.mistake("axis %d is out of range for %d axes", s.axis, len(shape)))
+	}
+	s.axis = (s.axis + len(shape)) % len(shape)
+	return shape[s.axis]
+}
+
+// complexSize is findAxis for complex numbers.
+func (s *settings) complexSize(x *ops.Tensor) int {
+	if x.Dim() == 0 || x.Size(-1) != 2 {
+		panic(s.mistake("complex numbers must have a last axis of 2"))
+	}
+	return s.findAxis(x.Shape()[:x.Dim()-1])
+}
+
 // signals returns x as [n, batch] in the compute type, with the axis to transform first.
 func (s *settings) signals(x *ops.Tensor) *ops.Tensor {
-	if s.axis < -x.Dim() || s.axis >= x.Dim() {
-		panic(s.mistake("axis %d is out of range for %d axes", s.axis, x.Dim()))
-	}
-	s.axis = (s.axis + x.Dim()) % x.Dim()
 	x = x.Cast(x.DType().Compute()).Transpose(0, s.axis)
 	s.batch = x.Shape()[1:]
 	return x.Unsqueeze(-1).Flatten(1, -1)
@@ -91,9 +116,6 @@ func (s *settings) restored(x *ops.Tensor) *ops.Tensor {
 
 // planar is signals for complex numbers, which it returns as [2, n, batch].
 func (s *settings) planar(x *ops.Tensor) *ops.Tensor {
-	if x.Dim() == 0 || x.Size(-1) != 2 {
-		panic(s.mistake("complex numbers must have a last axis of 2"))
-	}
 	return ops.Stack(0, s.signals(x.Select(-1, 0)), s.signals(x.Select(-1, 1)))
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/weft-ml/weft"
+	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/fft"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
@@ -23,7 +24,7 @@ func open(t *testing.T) *ops.Device {
 // The conformance suite has short transforms. These have many stages, and large prime factors.
 func TestLongTransformsKeepTheirDigits(t *testing.T) {
 	dev, r := open(t), rand.New(rand.NewPCG(1, 2))
-	for _, n := range []int{1, 400, 1009, 6 * 41 * 43, 1 << 16, 65537} {
+	for _, n := range []int{1, 400, 1009, 4093, 4096, 6 * 41 * 43, 1 << 16, 65537} {
 		data := make([]float32, 2*n)
 		for i := range data {
 			data[i] = float32(r.NormFloat64())
@@ -43,6 +44,34 @@ func TestLongTransformsKeepTheirDigits(t *testing.T) {
 		signal := x.Select(1, 0)
 		if off, err := fft.IRFFT(fft.RFFT(signal), fft.Length(n)).Sub(signal).Abs().Max().Item(); err != nil || !(off <= 5e-6) {
 			t.Errorf("there and back, %d samples are off by %v, %v", n, off, err)
+		}
+	}
+}
+
+// A CPU has a kernel for F32, and makes F64 of matmuls. The two must agree, also in their first and second derivatives.
+func TestF32AgreesWithF64(t *testing.T) {
+	dev := open(t)
+	rng := ops.NewRNG(dev, 1)
+	x := rng.RandN(ops.F32, 19, 14, 2)
+	for name, f := range map[string]func(x *ops.Tensor) *ops.Tensor{
+		"FFT":  func(x *ops.Tensor) *ops.Tensor { return fft.FFT(x, fft.Length(20)) },
+		"IFFT": func(x *ops.Tensor) *ops.Tensor { return fft.IFFT(x, fft.Axis(0), fft.Length(11)) },
+		"RFFT": func(x *ops.Tensor) *ops.Tensor { return fft.RFFT(x, fft.Axis(1), fft.WithNorm(fft.Ortho)) },
+		"IRFFT": func(x *ops.Tensor) *ops.Tensor {
+			return fft.IRFFT(x).Add(fft.IRFFT(x, fft.Length(31)).Narrow(1, 2, 26))
+		},
+		"STFT": func(x *ops.Tensor) *ops.Tensor { return fft.STFT(x.Flatten(1, 2), 10, fft.HopLength(3)) },
+	} {
+		derivatives := func(x *ops.Tensor) []*ops.Tensor {
+			y := f(x)
+			g := autograd.Grad(y.Div(8).Sin().Sum(), x)[0]
+			return []*ops.Tensor{y, g, autograd.Grad(g.Square().Sum(), x)[0]}
+		}
+		got := derivatives(x)
+		for order, want := range derivatives(x.Cast(ops.F64)) {
+			if off, err := got[order].Cast(ops.F64).Sub(want).Abs().Max().Div(want.Abs().Max()).Item(); err != nil || !(off <= 5e-6) {
+				t.Errorf("derivative %d of %s is off by %v, %v", order, name, off, err)
+			}
 		}
 	}
 }

@@ -37,12 +37,15 @@ func STFT(x *ops.Tensor, n int, options ...Option) *ops.Tensor {
 		spare := n - w.Size(0)
 		frames = frames.Mul(w.Cast(frames.DType()).Pad(0, spare/2, spare-spare/2))
 	}
-	s.axis = -2
-	z := s.transform(s.signals(frames.Transpose(-1, -2)).Unsqueeze(0), false)
-	if !s.twoSided {
-		z = z.Narrow(1, 0, n/2+1)
+	frames, s.axis = frames.Transpose(-1, -2), frames.Dim()-2
+	frequencies := n/2 + 1
+	if s.twoSided {
+		frequencies = n
 	}
-	return s.interleaved(z)
+	if y := s.native(frames.Unsqueeze(-1), n, frequencies, 2, false); y != nil {
+		return y
+	}
+	return s.interleaved(s.transform(s.signals(frames).Unsqueeze(0), false).Narrow(1, 0, frequencies))
 }
 
 // padded returns the signals x with the room that frames of n samples need around them.

@@ -36,6 +36,9 @@ func (frontend) Decompose(n *lazy.Node, in []*Tensor) *Tensor {
 	case graph.Call:
 		return expand(n.Note.(body), in, n.Attr, n.Order)
 	case graph.Kernel:
+		if decomposed, ok := n.Note.(formula); ok {
+			return decomposed(in, nil)
+		}
 		if attr, ok := spec.AttentionOptionsOf(n.Attr); ok && !attr.HasPages {
 			return attention{math.Float64frombits(n.Bits), attr, in}.decomposed()
 		}

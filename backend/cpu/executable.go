@@ -8,6 +8,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/attention"
 	"github.com/weft-ml/weft/backend/cpu/internal/conv"
+	"github.com/weft-ml/weft/backend/cpu/internal/fourier"
 	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/host"
 	"github.com/weft-ml/weft/backend/cpu/internal/linear"
@@ -65,6 +66,8 @@ func plan(target pool.Target, kernel backend.Kernel, fused *backend.Fused) (pool
 		return order.Sort(target, k)
 	case *backend.SparseMatMul:
 		return sparse.Compile(target, k)
+	case *backend.Fourier:
+		return fourier.Compile(target, k)
 	case *backend.Fused:
 		return plan(target, k.Head, k)
 	default:

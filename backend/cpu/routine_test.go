@@ -9,6 +9,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // nearTies gives numbers of every size with only a few leading bits, and their neighbours, among which
@@ -75,6 +76,19 @@ func TestDepthwiseConvolution(t *testing.T) {
 			k.Groups, k.W = c.channels, kt.Dense(dtype, c.channels, 1, c.window, c.window)
 			k.Pad = [2]int{k.Pad[0] + c.shift, k.Pad[1] + c.shift}
 			check(t, kt.Case{Name: fmt.Sprint(dtype, c), Kernel: k})
+		}
+	}
+}
+
+func TestFourierCases(t *testing.T) {
+	t.Parallel()
+	for _, c := range kt.FourierCases() {
+		f, err := kt.NewFixture(c)
+		testenv.Must(t, err)
+		for _, d := range devices[:len(devices)-1] { // The portable set declines.
+			if err := f.Compare(d); err != nil {
+				t.Errorf("%s on %s: %v", c.Name, d.Info().Detail, err)
+			}
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-ml/weft/encoding/array"
 	"github.com/weft-ml/weft/encoding/quant"
+	"github.com/weft-ml/weft/fft"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/internal/training/models"
 	"github.com/weft-ml/weft/linalg"
@@ -56,6 +57,7 @@ func TestExport(t *testing.T) {
 			y, h, c := lstm.Run(in[0], nil, nil)
 			return []tensor{y, h, c}
 		}, text, []array.Array{normal(2, 5, 6), normal(1, 1, 6), normal(19, 40, 6)}},
+		{"fourier", nil, single(func(x tensor) tensor { return fft.IRFFT(fft.RFFT(x).Tanh(), fft.Length(9)) }), nil, []array.Array{normal(3, 12)}},
 		{"pictures", nil, func(in ...tensor) []tensor {
 			y := norm.Forward(down.Forward(in[0])).SiLU()
 			return []tensor{up.Forward(y), y.MaxPool2d([2]int{2, 2}), y.MaxPool2d([2]int{3, 3}, ops.Stride(2), ops.Padding(1)), y.Mean(2, 3), y.PadReflect(1, 2)}

@@ -50,6 +50,8 @@ func define(kernel backend.Kernel) definition {
 		return sort{k}
 	case *backend.SparseMatMul:
 		return sparseMatMul{k}
+	case *backend.Fourier:
+		return fourier{k}
 	case *backend.IntegerMatMul:
 		return integerMatMul{k}
 	case *backend.IntegerConv:
@@ -69,6 +71,7 @@ const (
 	sparseNode
 	integerNode
 	integerConvNode
+	fourierNode
 )
 
 // Build returns the kernel for a node of a graph, given its attributes, its bits and its inputs. The kernel's
@@ -77,6 +80,7 @@ func Build(attr []int, bits uint64, inputs []Array) backend.Kernel {
 	return [...]func([]int, uint64, []Array) backend.Kernel{
 		attentionNode: buildAttention, attentionGradNode: buildAttentionGrad, scanNode: buildScan, sortNode: buildSort,
 		linearNode: buildLinear, sparseNode: buildSparse, integerNode: buildInteger, integerConvNode: buildIntegerConv,
+		fourierNode: buildFourier,
 	}[attr[0]](attr[1:], bits, inputs)
 }
 

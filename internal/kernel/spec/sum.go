@@ -20,6 +20,8 @@ func Terms(kernel backend.Kernel) int {
 		return [...]int{k.Out / k.Groups * window, k.Batch * k.OutSize[0] * k.OutSize[1], k.In / k.Groups * window}[k.Result]
 	case *backend.SparseMatMul:
 		return k.Entries
+	case *backend.Fourier:
+		return k.N
 	case *backend.Combining:
 		return Terms(k.Kernel)
 	case *backend.Scan:

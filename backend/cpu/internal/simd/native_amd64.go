@@ -26,6 +26,7 @@ func (s *Set) addNative() {
 		s.addAVX2Weights()
 		s.addAVX2Direct()
 		s.addAVX2FloatRows()
+		s.addAVX2Butterflies()
 		s.addAVX2Integers()
 		s.addAVX2ByteWindows()
 	}
@@ -34,6 +35,7 @@ func (s *Set) addNative() {
 		s.addAVX512Weights()
 		s.addAVX512Direct()
 		s.addAVX512FloatRows()
+		s.addAVX512Butterflies()
 		s.Chains = jit.NewCompiler()
 		if cpu.X86.HasAVX512VNNI {
 			s.addAVX512Integers()

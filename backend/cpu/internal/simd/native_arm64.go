@@ -12,6 +12,7 @@ func (s *Set) addNative() {
 		s.addNEONWeights()
 		s.addNEONDirect()
 		s.addNEONFloatRows()
+		s.addNEONButterflies()
 		if cpu.ARM64.HasASIMDDP {
 			s.addNEONIntegers()
 			s.addNEONByteWindows()

@@ -52,6 +52,8 @@ type Set struct {
 	// whose TurnedRows are too few to be worth repeating.
 	ResumedTiles [TileRows + 1]BandTile
 
+	Butterflies [6]Butterflies // by radix; there are none without assembly
+
 	Pairs Pairs // its routines are nil without AVX512-BF16
 
 	Integers map[backend.Format]Integers // of the formats that have assembly
@@ -121,6 +123,11 @@ type Dots func(dst, x, w unsafe.Pointer, wRow, rows, k int)
 //	GatherRows:   dst = Σ weights[i] · (src + offsets[i])
 //	ScatterRows:  (dst + offsets[i]) += weights[i] · src
 type Rows func(dst, src unsafe.Pointer, offsets *int, weights unsafe.Pointer, count, n int)
+
+// Butterflies is a stage of Stockham's FFT, on numbers that are a vector of F32 and, part bytes from it, one of imaginary parts.
+// It multiplies the legs of src [groups, radix, count], but for the first, by their group's twiddles, and writes their
+// transforms to dst [radix, groups, count]. With a radix of 1 it only multiplies, and dst may be src.
+type Butterflies func(dst, src unsafe.Pointer, twiddles *complex64, dstLeg, srcLeg, part, groups, count int)
 
 // A Stencil sets n adjacent elements of dst to the sum, over a window of rows × cols > 0 taps, of those of
 // x times those of w. It does so count times, moving dst and x on by the Next steps.

@@ -70,6 +70,7 @@ var files = []file{
 	{"", backendImport, (*generator).basics},
 	{"Weights", backendImport, (*generator).weights},
 	{"Direct", backendImport, (*generator).direct},
+	{"Butterflies", "", (*generator).butterflies},
 	{"Pairs", "", (*generator).pairs},
 	{"Integers", backendImport + "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).integers}, // They need more of the processor.
 	{"FloatRows", backendImport + "\n\"github.com/weft-ml/weft/encoding/quant\"", (*generator).floatRows},
