@@ -2,7 +2,6 @@ package lm
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/weft-ml/weft/nn/lm/internal/paged"
@@ -13,14 +12,13 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 	before := e.flight
 	defer before.free()
 	var ready []*text
+	kind := noChoice
 	for i, t := range batch {
 		if parts[i].N == t.missing() {
-			ready = append(ready, t)
+			ready, kind = append(ready, t), max(kind, t.sampler.choice(e.draws))
 		}
 	}
-	// A greedy choice needs no logits on the host.
-	greedy := !slices.ContainsFunc(ready, func(t *text) bool { return !t.sampler.greedy() })
-	choices, err := e.forward(batch, parts, greedy)
+	choices, err := e.forward(batch, parts, ready, kind)
 	if e.land(); err != nil {
 		return err
 	}
@@ -31,7 +29,7 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 		}
 	}()
 	var logits [][]float32
-	if !greedy {
+	if kind == hostChoice {
 		if logits, err = readRows(choices.Narrow(0, 0, len(ready))); err != nil {
 			return err
 		}
@@ -42,7 +40,7 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 			e.cache.Advance(t.held, t.tokens[t.held.Len():][:parts[i].N])
 		}
 	}
-	if !greedy {
+	if kind == hostChoice {
 		e.sample(ready, logits)
 	} else if e.takeOff(own); choices.Device().Info().Synchronous {
 		e.land()

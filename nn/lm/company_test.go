@@ -165,6 +165,38 @@ func TestPaddingChangesNoBitOfAnyText(t *testing.T) {
 	}
 }
 
+func TestADeviceDrawsTheTokensThatTheHostWould(t *testing.T) {
+	settings := [][]lm.GenerateOption{
+		{lm.Temperature(0)}, {lm.Temperature(1)}, {lm.Temperature(0.1)}, {lm.Temperature(1e-30)}, {lm.Temperature(1e30)}, {lm.TopK(1)}, {lm.TopK(5)},
+		{lm.TopK(100)}, {lm.TopP(0)}, {lm.TopP(0.4)}, {lm.MinP(0.8)}, {lm.MinP(1)}, {lm.Temperature(0.2), lm.TopK(12), lm.TopP(0.9), lm.MinP(0.2)},
+		{lm.Temperature(1), lm.RepetitionPenalty(1.2)},
+	}
+	text := func(m *lm.Model, i int) []int {
+		tokens := 60 - 3*i // So the text that needs the host ends first, and then the others lose their company one by one.
+		all, err := collect(m.Stream(t.Context(), randomTokens(uint64(i), 1+i), append(settings[i], lm.Seed(7), lm.MaxTokens(tokens), lm.StopTokens())...))
+		if err != nil || len(all) != tokens {
+			t.Errorf("text %d has %d tokens and the error %v", i, len(all), err)
+		}
+		return ids(all)
+	}
+	host, device := smallOn(t, ops.NewDevice(queueing{cpu.New()}), "llama", ""), smallOn(t, padding(), "llama", "")
+	for _, together := range []bool{false, true} {
+		var group sync.WaitGroup
+		for i := range settings {
+			want := text(host, i)
+			group.Go(func() {
+				if got := text(device, i); !slices.Equal(got, want) {
+					t.Errorf("text %d is %v, want %v", i, got, want)
+				}
+			})
+			if !together {
+				group.Wait()
+			}
+		}
+		group.Wait()
+	}
+}
+
 // A counter is a layer that counts its calls.
 type counter struct{ calls *int }
 

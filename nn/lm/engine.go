@@ -27,6 +27,7 @@ const (
 // Its goroutine runs only while there is work.
 type engine struct {
 	identity
+	draws bool // whether the device draws tokens; its last bits vary anyway
 
 	mu       sync.Mutex
 	changed  sync.Cond // when running or callers has

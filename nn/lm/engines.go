@@ -120,7 +120,7 @@ func (m *Model) engine() *engine {
 		for _, shape := range m.CacheShapes() {
 			shapes = append(shapes, paged.Shape{Heads: shape.Heads, Dim: shape.Dim, Window: shape.Window})
 		}
-		e := &engine{identity: id, cache: paged.New(m.Device(), m.DType(), shapes), usualChunk: maxChunk}
+		e := &engine{identity: id, draws: m.Device().Info().Autotunes, cache: paged.New(m.Device(), m.DType(), shapes), usualChunk: maxChunk}
 		if m.Device().Info().Synchronous {
 			e.usualChunk = cpuChunk
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// A flight is a step of greedy texts whose tokens have not been read. The host's part of a step takes a good part of the time in which
+// A flight is a step whose tokens the device has chosen, and which have not been read. The host's part of a step takes a good part of the time in which
 // a GPU runs one, so the engine queues the next meanwhile, and that takes these tokens on the device.
 //
 // Until the flight lands, the last token of texts[i] is ^i.

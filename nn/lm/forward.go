@@ -14,7 +14,7 @@ import (
 // maxReplays is how many shapes of a step an engine remembers the evaluation of.
 const maxReplays = 128
 
-// The inputs of a step, after which come those of its cache.
+// The inputs of a step, after which come those of its cache and, if it draws, its settings for that.
 const (
 	idsInput = iota
 	positionsInput
@@ -23,26 +23,17 @@ const (
 	cacheInputs
 )
 
-// What a step gives.
-const (
-	givesNothing byte = iota // It only reads a part of a prompt.
-	givesLogits
-	givesChoices
-)
-
-// forward evaluates a pass over the parts. Its result has a row for each text that it reads to the end, and then any padding: the logits,
-// or if greedy, the choice or notFinite. A step with the shapes of an earlier one is replayed, and builds no graph.
-func (e *engine) forward(batch []*text, parts []paged.Part, greedy bool) (*ops.Tensor, error) {
+// forward evaluates a pass over the parts. Its result has a row for each text that is ready, having been read to its end, and then any
+// padding: the chosen token, or for the host's choice, the logits. A step with the shapes of an earlier one is replayed, and builds no graph.
+func (e *engine) forward(batch []*text, parts []paged.Part, ready []*text, kind choice) (*ops.Tensor, error) {
 	m, row := batch[0].call.model, e.cache.NewRow(parts)
-	indices, gives := e.indices(batch, parts, row), givesLogits
-	if len(indices[rowsInput].Values) == 0 {
-		gives = givesNothing
-	} else if greedy {
-		gives = givesChoices
-	}
-	key, in := []byte{gives}, make([]*ops.Tensor, len(indices))
+	indices := e.indices(batch, parts, row)
+	key, in := []byte{byte(kind)}, make([]*ops.Tensor, len(indices), len(indices)+1)
 	for i, index := range indices {
 		key, in[i] = graph.AppendInts(key, index.Shape), ops.FromSlice(m.Device(), index.Values, index.Shape...)
+	}
+	if rows := len(indices[rowsInput].Values); kind.draws() {
+		in, indices = append(in, ops.FromSlice(m.Device(), choiceSettings(ready, rows), rows, choiceColumns)), append(indices, paged.Index{})
 	}
 	var err error
 	if in[idsInput], err = e.flight.fill(in[idsInput]); err != nil {
@@ -55,7 +46,7 @@ func (e *engine) forward(batch []*text, parts []paged.Part, greedy bool) (*ops.T
 			in[i] = trace.StandIn(in[i], index.Limit)
 		}
 		var replay *trace.Replay
-		if results, replay, err = e.record(batch, row, in, gives); replay != nil && !e.foreign {
+		if results, replay, err = e.record(batch, row, in, kind); replay != nil && !e.foreign {
 			if e.replays == nil || len(e.replays) == maxReplays {
 				e.replays = map[string]*trace.Replay{}
 			}
@@ -87,10 +78,14 @@ func (e *engine) indices(batch []*text, parts []paged.Part, row paged.Row) []pag
 }
 
 // record builds the graph of a step on stand-ins for its inputs, and evaluates it.
-func (e *engine) record(batch []*text, row paged.Row, in []*ops.Tensor, gives byte) ([]*ops.Tensor, *trace.Replay, error) {
+func (e *engine) record(batch []*text, row paged.Row, in []*ops.Tensor, kind choice) ([]*ops.Tensor, *trace.Replay, error) {
 	m := batch[0].call.model
+	routes, settings := in[cacheInputs:], in[len(in)-1]
+	if kind.draws() {
+		routes = routes[:len(routes)-1]
+	}
 	p := m.NewPass(ops.Causal())
-	p.Cache, p.Positions, p.Lengths = e.cache.NewStep(row, in[cacheInputs:]), in[positionsInput], in[lengthsInput]
+	p.Cache, p.Positions, p.Lengths = e.cache.NewStep(row, routes), in[positionsInput], in[lengthsInput]
 	if row.IsPacked() {
 		m.pace(company{context.Background(), batch}, p)
 	}
@@ -99,11 +94,11 @@ func (e *engine) record(batch []*text, row paged.Row, in []*ops.Tensor, gives by
 	switch {
 	case p.pacer.err != nil:
 		return nil, nil, p.pacer.err
-	case gives == givesNothing:
+	case kind == noChoice:
 		return trace.Record(in, []*ops.Tensor{x.Select(0, 0)})
 	}
-	if x = m.Logits(x.IndexSelect(0, in[rowsInput])).Cast(ops.F32); gives == givesChoices {
-		x = ops.Where(x.Max(1).IsFinite(), x.ArgMax(1), notFinite)
+	if x = m.Logits(x.IndexSelect(0, in[rowsInput])).Cast(ops.F32); kind != hostChoice {
+		x = kind.choose(x, settings)
 	}
 	return trace.Record(in, []*ops.Tensor{x})
 }

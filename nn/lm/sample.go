@@ -130,6 +130,7 @@ var errNothingAllowed = errors.New("the guide and the logit bias allow no token"
 type sampler struct {
 	*settings
 	random *rand.Rand
+	ahead  []float64   // the numbers that it has given for tokens to come
 	guide  Guide       // or nil
 	counts map[int]int // of the tokens that it has chosen, if they are penalised
 	made   int
@@ -146,9 +147,12 @@ func (s *settings) newSampler(prompt int, tok *tokenizer.Tokenizer) *sampler {
 	return own
 }
 
-// greedy reports whether the choice is the highest logit, and nothing else is wanted.
-func (s *sampler) greedy() bool {
-	return !s.Sample && s.Penalty == 1 && s.NGram == 0 && s.counts == nil && len(s.bias)+len(s.Suppress)+len(s.SuppressFirst) == 0 && !s.logProbs && s.guide == nil
+// uniform returns the random number in [0, 1) for the token that comes so many after the next.
+func (s *sampler) uniform(after int) float64 {
+	for len(s.ahead) <= after {
+		s.ahead = append(s.ahead, s.random.Float64())
+	}
+	return s.ahead[after]
 }
 
 // next chooses a token by its logits, which it overwrites, given the tokens before it.
@@ -174,7 +178,7 @@ func (s *sampler) next(logits []float32, seen []int) (step Step, err error) {
 	if step.ID, top = highest(logits); !finite(top) {
 		return step, errNothingAllowed
 	} else if s.Sample {
-		step.ID = s.draw(logits, float64(top), s.random.Float64())
+		step.ID = s.draw(logits, float64(top), s.uniform(0))
 	}
 
 	if s.logProbs {
@@ -215,6 +219,7 @@ func (s *sampler) mask(logits []float32) error {
 
 // took counts the token of a step, and says in the step whether the text ends with it.
 func (s *sampler) took(step Step) Step {
+	s.ahead = slices.Delete(s.ahead, 0, min(len(s.ahead), 1))
 	if s.made++; s.counts != nil {
 		s.counts[step.ID]++
 	}
