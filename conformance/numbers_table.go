@@ -32,10 +32,15 @@ func weightsOf(s source, queries int, q, k float64, options ...ops.AttentionOpti
 	return tensors(y, slope(y, v).Select(1, 0))
 }
 
+// channelsLast returns x [batch, channels, n] by way of a convolution, which leaves its channels last.
+func channelsLast(x *ops.Tensor) *ops.Tensor {
+	return x.Conv1d(ops.Ones(x.Device(), x.DType(), x.Size(1), 1, 1), nil, ops.Groups(x.Size(1)))
+}
+
 // normalisations returns results and gradients of all that takes a variance, for x [batch, channels, n].
 func normalisations(s source, x *ops.Tensor, eps float64) []*ops.Tensor {
 	byChannel, _, _ := x.Cast(x.DType().Compute()).Standardize(eps, 0, 2)
-	return slices.Concat(s.withGradients(x.LayerNorm(1, nil, nil, eps), x), s.withGradients(x.GroupNorm(1, nil, nil, eps), x),
+	return slices.Concat(s.withGradients(x.LayerNorm(1, nil, nil, eps), x), s.withGradients(channelsLast(x).GroupNorm(1, nil, nil, eps), x),
 		s.withGradients(x.Std(2), x), tensors(byChannel))
 }
 
@@ -95,7 +100,7 @@ var rangeCases = []hardCase{
 	{name: "range/sums", types: wideRanged, run: func(s source) []*ops.Tensor {
 		x, both := s.around(2e38, 1e37, 2, 30), s.vector(3e38, -3e38, 3e38, -3e38, 1e38, 0)
 		return tensors(x.Mean(1), x.Std(1), x.LayerNorm(1, nil, nil, 1e-5), both.LayerNorm(1, nil, nil, 1e-5),
-			x.Unsqueeze(0).GroupNorm(1, nil, nil, 1e-5), s.around(0, 3e18, 2, 300).Var(1))
+			channelsLast(x.Unsqueeze(0)).GroupNorm(1, nil, nil, 1e-5), s.around(0, 3e18, 2, 300).Var(1))
 	}},
 	{name: "range/GELUTanh", types: wideRanged, want: []float64{0, 1, 1}, run: func(s source) []*ops.Tensor {
 		x := s.vector(-1e20, 1e15, 1e38)

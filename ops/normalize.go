@@ -97,9 +97,9 @@ func (t *Tensor) GroupNorm(groups int, weight, bias Value, eps float64) *Tensor 
 	var y *Tensor
 	pixels := graph.Size(t.shape[2:])
 	length := t.shape[1] / groups * pixels
-	if pixels > 1 && t.Numel() > 0 {
+	if pixels >= manyPixels && t.Numel() > 0 && t.followsConvolution() {
 		// Convolutions leave the channels last, where a group is a few lanes of each vector. So each channel is reduced by
-		// itself, in whatever layout it has, and then the group. The gradients of weight and bias share those passes.
+		// itself, where it lies, and then the group. The gradients of weight and bias share those passes.
 		r := reduction{kept: slices.Concat(t.shape[:1], each), count: length, channels: t.shape[1] / groups}
 		y, _, _ = t.standardize(op, eps, r)
 		perChannel = func(p *Tensor) *Tensor { return p.wide().reshape(each).expand(r.kept) }
@@ -115,6 +115,25 @@ func (t *Tensor) GroupNorm(groups int, weight, bias Value, eps float64) *Tensor 
 		y = y.Add(perChannel(shift))
 	}
 	return y.Cast(t.dtype)
+}
+
+// manyPixels is from where on the totals of each channel are little work beside its pixels.
+const manyPixels = 16
+
+// followsConvolution reports whether t is likely to be channels-last: it comes from a convolution by a few cheap operations, and
+// has not been evaluated on the way, which makes a tensor row-major.
+func (t *Tensor) followsConvolution() bool {
+	const mostVisited = 64
+	for queue, i := []*Tensor{t}, 0; i < min(len(queue), mostVisited); i++ {
+		switch n := queue[i].node(); {
+		case n.Evaluated(), n.Kind == graph.MatMul, n.Kind == graph.Kernel:
+		case n.Kind == graph.Conv:
+			return true
+		default:
+			queue = append(queue, slices.DeleteFunc(queue[i].inputs(), func(in *Tensor) bool { return in.Numel() <= t.shape[0]*t.shape[1] })...)
+		}
+	}
+	return false
 }
 
 // normalize checks the arguments of a normalisation of the last axes, and calls f. Its inputs are t,

@@ -58,7 +58,7 @@ func TestEachNormalisationHasAFusedRoutine(t *testing.T) {
 		"LayerNorm without weights": x.LayerNorm(1, nil, nil, 1e-5), "RMSNorm": x.RMSNorm(1, w, 1e-5), "GroupNorm": group.Forward(x),
 	} {
 		want := 2 // the variance and the result
-		if *c.fused = 0; name == "RMSNorm" || name == "GroupNorm" {
+		if *c.fused = 0; name == "RMSNorm" {
 			want = 1
 		}
 		if err := ops.Eval(y); err != nil || *c.fused != want {
