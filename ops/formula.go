@@ -49,9 +49,9 @@ func derivative(c chain) *Tensor {
 	return node(op, derivative, append(append(buffer[:0], c.in...), c.g)...)
 }
 
-// Elementwise is call for Weft's other packages, and a result like in[0].
-func (frontend) Elementwise(name string, f func(in []*Tensor, attr []int) *Tensor, in ...*Tensor) *Tensor {
-	return call(name, f, in[0].dtype, in[0].shape, nil, in...)
+// Elementwise is call for Weft's other packages, on the first n of in, and a result like in[0]. A slice would escape to the heap.
+func (frontend) Elementwise(name string, f func(in []*Tensor, attr []int) *Tensor, in [8]*Tensor, n int) *Tensor {
+	return call(name, f, in[0].dtype, in[0].shape, nil, in[:n]...)
 }
 
 func (f frontend) Expand(call *lazy.Node, in []*lazy.Node) *lazy.Node {

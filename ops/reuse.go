@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/internal/graph"
+	"github.com/weft-ml/weft/internal/lazy"
 )
 
 // A weight that is used at each step of a sequence gets a gradient from each: a product aᵀ·b over the few
@@ -22,8 +23,8 @@ type stepGradient struct {
 // asStep returns the factors of g, if they are known and copying them moves less memory than adding it. Within
 // a Scan they need no copy.
 func asStep(g *Tensor, scanned bool) (s stepGradient, ok bool) {
-	short := func(factor *Tensor, weight []int) bool {
-		return scanned || rowsOf(factor) < 2*graph.Size(weight)/max(weight[0]+weight[1], 1)
+	short := func(factor *lazy.Node, weight []int) bool {
+		return scanned || graph.Size(factor.Shape[:len(factor.Shape)-1]) < 2*graph.Size(weight)/max(weight[0]+weight[1], 1)
 	}
 	n := g.node()
 	_, projects := n.Note.(projection)
@@ -31,13 +32,13 @@ func asStep(g *Tensor, scanned bool) (s stepGradient, ok bool) {
 	if !matMul && !byParameter || g.dev.nanCheck { // A check for NaN names the step that made it.
 		return s, false
 	}
-	switch in := g.inputs(); {
+	switch in := g.dev.evaluator().Inputs(n); {
 	case in == nil:
 	case matMul && short(in[1], g.shape):
-		return stepGradient{g, in[0].transposed(), in[1]}, true
-	case byParameter && short(in[0], in[1].shape):
-		if s = (stepGradient{whole: g, a: in[len(in)-1]}); n.Attr[0] == 1 { // by the weight
-			s.b = in[0]
+		return stepGradient{g, g.dev.tensor(in[0]).transposed(), g.dev.tensor(in[1])}, true
+	case byParameter && short(in[0], in[1].Shape):
+		if s = (stepGradient{whole: g, a: g.dev.tensor(in[len(in)-1])}); n.Attr[0] == 1 { // by the weight
+			s.b = g.dev.tensor(in[0])
 		}
 		return s, true
 	}

@@ -76,6 +76,7 @@ type Evaluator struct {
 	graph    sync.Mutex
 	epoch    uint64 // numbers the traversals of nodes
 	updated  uint64 // the clock at the last update
+	links    int    // of the last trace, which the next is likely to have too
 	plans    planCache
 	deferred weakList[Node] // the writes that an evaluation or a census left pending, oldest first
 	recent   []*Node        // those since then, most of which never need a weak pointer

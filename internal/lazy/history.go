@@ -12,7 +12,7 @@ import (
 // through, until the budget or an update drops it. It is guarded by Evaluator.graph.
 type history struct {
 	in     []*Node
-	inline [3]*Node // backs in
+	inline [4]*Node // backs in
 	rule   any
 	cut    cut
 }
@@ -87,7 +87,7 @@ func (e *Evaluator) Trace(y *Node, targets []Target) *Trace {
 	e.graph.Lock()
 	defer e.graph.Unlock()
 	e.epoch++
-	t := &Trace{Links: make([]Link, 0, 4*len(targets)+8), Targets: make([][]int32, len(targets)), since: e.Now()}
+	t := &Trace{Links: make([]Link, 0, min(max(e.links, 8), 16*len(targets)+64)), Targets: make([][]int32, len(targets)), since: e.Now()}
 	oldest, anyVar := uint64(math.MaxUint64), false
 	for i, x := range slices.Backward(targets) {
 		if x.Var != nil {
@@ -122,6 +122,7 @@ func (e *Evaluator) Trace(y *Node, targets []Target) *Trace {
 		}
 		t.Links[at] = Link{Node: n, Rule: n.rule, In: slices.Clip(ins[first:]), From: froms[first:]}
 	}
+	e.links = len(t.Links)
 	t.findTargets(targets, e.epoch)
 	return t
 }

@@ -12,11 +12,13 @@ type formula = func(in []*ops.Tensor, _ []int) *ops.Tensor
 
 // formulas is the part of a device's frontend that builds them.
 type formulas interface {
-	Elementwise(name string, f formula, in ...*ops.Tensor) *ops.Tensor
+	Elementwise(name string, f formula, in [8]*ops.Tensor, n int) *ops.Tensor
 }
 
 func apply(f formula, in ...*ops.Tensor) *ops.Tensor {
-	return lazy.Of(in[0].Device()).Frontend().(formulas).Elementwise("Minimize", f, in...)
+	var all [8]*ops.Tensor
+	n := copy(all[:], in)
+	return lazy.Of(in[0].Device()).Frontend().(formulas).Elementwise("Minimize", f, all, n)
 }
 
 // blend moves a tensor toward another, by the fraction pull.
@@ -35,11 +37,29 @@ func limited(in []*ops.Tensor, _ []int) *ops.Tensor {
 	return ops.Where(g.IsInf(), g, g.Clamp(limit.Neg(), limit))
 }
 
+// adamMean and adamSquare are blended and blendedSquare of a gradient that is limited by a last input.
+func adamMean(in []*ops.Tensor, _ []int) *ops.Tensor   { return blended(withLimit(in), nil) }
+func adamSquare(in []*ops.Tensor, _ []int) *ops.Tensor { return blendedSquare(withLimit(in), nil) }
+
+func withLimit(in []*ops.Tensor) []*ops.Tensor {
+	return []*ops.Tensor{in[0], limited([]*ops.Tensor{in[1], in[3]}, nil), in[2]}
+}
+
 // adamDelta is Adam's change to a weight, from its moments and the factors that correct them.
 func adamDelta(in []*ops.Tensor, _ []int) *ops.Tensor {
 	m, v, rate, correction, epsilon := in[0], in[1], in[2], in[3], in[4]
 	return m.Mul(rate).Div(v.Mul(correction).Sqrt().Add(epsilon))
 }
 
-// decayed shrinks a weight by a factor, and subtracts a change.
-func decayed(in []*ops.Tensor, _ []int) *ops.Tensor { return in[0].Mul(in[1]).Sub(in[2]) }
+// decayed shrinks a weight by a factor, and subtracts a change, or Adam's from its terms.
+func decayed(in []*ops.Tensor, _ []int) *ops.Tensor { return in[0].Mul(in[1]).Sub(change(in[2:])) }
+
+// descended is decayed without the factor.
+func descended(in []*ops.Tensor, _ []int) *ops.Tensor { return in[0].Sub(change(in[1:])) }
+
+func change(terms []*ops.Tensor) *ops.Tensor {
+	if len(terms) == 1 {
+		return terms[0]
+	}
+	return adamDelta(terms, nil)
+}

@@ -30,16 +30,18 @@ func (u *update) coast(x *ops.Tensor) *ops.Tensor {
 	return buffer
 }
 
-func (u *update) descend(direction *ops.Tensor) { u.delta = direction.Mul(u.learningRate()) }
+func (u *update) descend(direction *ops.Tensor) { u.change(direction.Mul(u.learningRate())) }
 
 // limitGradient keeps a finite gradient to a size whose square is finite too, as an infinite average would stop the
 // weight and then make it NaN. The rules that square a gradient divide by its size, so the step hardly changes.
-func (u *update) limitGradient() {
+func (u *update) limitGradient() { u.g = apply(limited, u.g, u.greatestGradient()) }
+
+func (u *update) greatestGradient() *ops.Tensor {
 	limit := 0x1p63
 	if u.dtype == ops.F64 {
 		limit = 0x1p511
 	}
-	u.g = apply(limited, u.g, u.number("greatest gradient", limit))
+	return u.number("greatest gradient", limit)
 }
 
 // root returns √x + ε.
@@ -75,8 +77,9 @@ func adamSlots(s *settings) []string {
 
 // moments returns the averages of the gradient and of its square.
 func (u *update) moments() (mean, square *ops.Tensor) {
-	u.limitGradient()
-	return u.set("exp_avg", u.toward("exp_avg", u.g)), u.averageSquare("exp_avg_sq", u.g, u.beta2)
+	limit := u.greatestGradient()
+	mean = u.set("exp_avg", apply(adamMean, u.get("exp_avg"), u.g, u.pull(), limit))
+	return mean, u.set("exp_avg_sq", apply(adamSquare, u.get("exp_avg_sq"), u.g, u.number("exp_avg_sq", 1-u.beta2), limit))
 }
 
 func adam(u *update) {
@@ -84,7 +87,7 @@ func adam(u *update) {
 	if u.amsgrad {
 		v = u.set("max_exp_avg_sq", v.Maximum(u.get("max_exp_avg_sq")))
 	}
-	u.delta = apply(adamDelta, m, v, u.unbiasedRate(), u.unbiased("second moment", 1, u.beta2), u.number("epsilon", u.epsilon))
+	u.change(m, v, u.unbiasedRate(), u.unbiased("second moment", 1, u.beta2), u.number("epsilon", u.epsilon))
 }
 
 // NewRAdam returns rectified Adam. It also takes [Betas] (0.9 and 0.999) and [Epsilon] (1e-8).
@@ -108,7 +111,7 @@ func radam(u *update) {
 	})
 	m, v := u.moments()
 	m = m.Mul(u.unbiasedRate())
-	u.delta = ops.Where(rectifier.Gt(u.number("zero", 0)), m.Mul(rectifier).Div(u.root(v)), m)
+	u.change(ops.Where(rectifier.Gt(u.number("zero", 0)), m.Mul(rectifier).Div(u.root(v)), m))
 }
 
 // NewRMSprop returns RMSprop. It also takes [Smoothing] (0.99), [Epsilon] (1e-8), [Momentum] and

@@ -70,5 +70,5 @@ func sparseAdam(u *update) {
 	}
 	m, v := average("exp_avg", u.g, u.momentum), average("exp_avg_sq", u.g.Mul(u.g), u.beta2)
 	rate := u.unbiasedRate().Div(u.unbiased("second moment", 1, u.beta2).Sqrt())
-	u.delta = ops.Where(touched, m.Mul(rate).Div(u.root(v)), zero)
+	u.change(ops.Where(touched, m.Mul(rate).Div(u.root(v)), zero))
 }

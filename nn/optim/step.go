@@ -36,9 +36,14 @@ type scalarKey struct {
 	dtype   ops.DType
 }
 
+type scalar struct {
+	scalarKey
+	value *ops.Tensor
+}
+
 // build adds the assignments that follow from grads, which it overwrites.
 func (s *step) build(grads []*ops.Tensor) {
-	s.scalars = make(map[scalarKey]*ops.Tensor, 16)
+	s.scalars = make(map[scalarKey]*ops.Tensor)
 	s.assignments = make([]ops.Assignment, 0, 3*len(s.params))
 	if s.buckets != nil {
 		s.average(grads)

@@ -7,7 +7,7 @@ import (
 	"github.com/weft-ml/weft/ops"
 )
 
-// An update is the part of a step that concerns one parameter. A rule reads g and sets delta.
+// An update is the part of a step that concerns one parameter. A rule reads g and calls change.
 type update struct {
 	step *step
 	*parameter
@@ -15,10 +15,18 @@ type update struct {
 	now      moment   // unknown unless possible is nil
 	possible []moment // see [window]
 
-	counted  *ops.Tensor // count as an I64, if the loss is scaled
-	g, delta *ops.Tensor // the gradient, and what is subtracted from the weight
-	rows     *ops.Tensor // the indices of those that it concerns, or nil for all
+	counted *ops.Tensor   // count as an I64, if the loss is scaled
+	g       *ops.Tensor   // the gradient
+	terms   []*ops.Tensor // see change
+	rows    *ops.Tensor   // the indices of those that it concerns, or nil for all
+
+	// The parameter before nearly always had the same scalars, and finding those here is quicker than hashing.
+	recent [8]scalar
+	misses int
 }
+
+// change sets what is subtracted from the weight: one tensor, or the inputs of [adamDelta], which then needs no node of its own.
+func (u *update) change(terms ...*ops.Tensor) { u.terms = append(u.terms[:0], terms...) }
 
 func (u *update) run(p *parameter, g *ops.Tensor) {
 	s := u.step
@@ -41,17 +49,16 @@ func (u *update) run(p *parameter, g *ops.Tensor) {
 		u.g = u.g.Add(old.Mul(u.number("l2", p.l2)))
 	}
 	if s.rule.update(u); s.rule.sums(p.settings) {
-		u.delta = s.agreed(u.delta)
+		u.change(s.agreed(change(u.terms)))
 	}
 	if p.clipUpdate > 0 {
-		u.delta = u.delta.Clamp(u.number("least update", -p.clipUpdate), u.number("greatest update", p.clipUpdate))
+		u.change(change(u.terms).Clamp(u.number("least update", -p.clipUpdate), u.number("greatest update", p.clipUpdate)))
 	}
-	var w *ops.Tensor
+	f, in := descended, append(make([]*ops.Tensor, 0, 8), old)
 	if p.decay != 0 {
-		w = apply(decayed, old, u.scheduled("decay", func(m moment) float64 { return 1 - m.rate*p.decay }), u.delta)
-	} else {
-		w = old.Sub(u.delta)
+		f, in = decayed, append(in, u.scheduled("decay", func(m moment) float64 { return 1 - m.rate*p.decay }))
 	}
+	w := apply(f, append(in, u.terms...)...)
 	if p.lookahead > 0 {
 		w = u.lookAhead(old, w)
 	}
@@ -95,7 +102,11 @@ func (u *update) averageSquare(slot string, x *ops.Tensor, beta float64) *ops.Te
 
 // toward returns a slot's average moved toward x, keeping the fraction of it that is the momentum.
 func (u *update) toward(slot string, x *ops.Tensor) *ops.Tensor {
-	return blend(u.get(slot), x, u.scheduled("1 - momentum", func(m moment) float64 { return 1 - m.momentum }))
+	return blend(u.get(slot), x, u.pull())
+}
+
+func (u *update) pull() *ops.Tensor {
+	return u.scheduled("1 - momentum", func(m moment) float64 { return 1 - m.momentum })
 }
 
 func (u *update) learningRate() *ops.Tensor {
@@ -129,11 +140,17 @@ func (u *update) shared(purpose string, compute func() *ops.Tensor) *ops.Tensor 
 }
 
 func (u *update) cached(key scalarKey, compute func() *ops.Tensor) *ops.Tensor {
+	for i := range u.recent {
+		if s := &u.recent[i]; s.scalarKey == key {
+			return s.value
+		}
+	}
 	t := u.step.scalars[key]
 	if t == nil {
 		t = compute()
 		u.step.scalars[key] = t
 	}
+	u.recent[u.misses%len(u.recent)], u.misses = scalar{key, t}, u.misses+1
 	return t
 }
 
