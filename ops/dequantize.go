@@ -119,7 +119,11 @@ func (p *packing) lookUp(op string, w, index *Tensor) *Tensor {
 		picked := bands.reshape([]int{bands.Numel()}).unfold("Embedding", 0, lines, 1, backend.Band).take("Embedding", 0, first)
 		// They are stored end to end. Left to follow the windows' strides, they and all that is computed from them would lie transposed.
 		picked = picked.Flatten(0, 1).view("Embedding", graph.Fence, []int{n * lines}, nil)
-		return dequantize(picked.reshape([]int{n, 1, lines, 1}), quant.Type(attr[0]), DType(attr[1]), 1, width).reshape(append(in[1].Shape(), width))
+		values := dequantize(picked.reshape([]int{n, 1, lines, 1}), quant.Type(attr[0]), DType(attr[1]), 1, width).reshape([]int{n * width})
+		if values.dev.Info().Synchronous { // Fused with a norm, the blocks would set the order of its sums, and a row's bits would depend on the others.
+			values = values.view("Embedding", graph.Fence, values.shape, nil)
+		}
+		return values.reshape(append(in[1].Shape(), width))
 	}, w.dtype, checkShape(op, append(index.Shape(), w.shape[1])), []int{int(p.storage), int(w.dtype), w.shape[1]}, p.bands, index)
 	return rows.withRule(op, func(c chain) *Tensor { return Pullback(c.in[0].take(op, 0, c.in[1]), c.g, c.in[0])[0] }, w, index)
 }

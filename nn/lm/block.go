@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/internal/trace"
 	"github.com/weft-ml/weft/ops"
 )
 
@@ -73,18 +74,29 @@ func (a *Attention) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
 // Project returns the queries, keys and values of x, normalised and rotated, as [batch, heads, tokens, dim].
 func (a *Attention) Project(p *Pass, x *ops.Tensor) (q, k, v *ops.Tensor) {
 	heads := a.QKV.Run(p, x).Unflatten(2, -1, a.HeadDim).Transpose(1, 2).SplitSizes(1, a.Heads, a.KVHeads, a.KVHeads)
-	q, k, v = a.normalise(a.QNorm, heads[0]), a.normalise(a.KNorm, heads[1]), heads[2]
+	q, k, v = a.normalise(p, a.QNorm, heads[0]), a.normalise(p, a.KNorm, heads[1]), heads[2]
 	if a.Rotary != nil {
 		q, k = a.Rotary.Rotate(p, q), a.Rotary.Rotate(p, k)
 	}
 	return q, k, v
 }
 
-func (a *Attention) normalise(norm nn.Layer, x *ops.Tensor) *ops.Tensor {
-	if !a.WideNorms {
-		return optional(norm, x)
+func (a *Attention) normalise(p *Pass, norm nn.Layer, x *ops.Tensor) *ops.Tensor {
+	if norm == nil {
+		return x
 	}
-	return optional(norm, x.Transpose(1, 2).Flatten(2, 3)).Unflatten(2, -1, a.HeadDim).Transpose(1, 2)
+	// Fused with the rotation, a sum is split by heads and halves. A step of one token that has only one such sum is not fused so.
+	apart := (a.WideNorms || x.Size(1) == 1) && p.repeatable(x)
+	if a.WideNorms {
+		x = x.Transpose(1, 2).Flatten(2, 3)
+	}
+	if x = norm.Forward(x); apart {
+		x = trace.On(x.Device()).Stored(x)
+	}
+	if a.WideNorms {
+		x = x.Unflatten(2, -1, a.HeadDim).Transpose(1, 2)
+	}
+	return x
 }
 
 // Attend returns attention [batch, heads, tokens, dim] with a's options, the pass's and these, through the pass's cache if it has one.

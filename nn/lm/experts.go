@@ -71,7 +71,15 @@ func (e *Experts) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
 	}
 	y := e.Mode.Cast(rows).Unsqueeze(1).ExpertLinear(e.Mode.Cast(e.Up), chosen)
 	y = gate(e.Activation, y).ExpertLinear(e.Mode.Cast(e.Down), chosen) // [tokens, chosen, width]
-	return y.Cast(wide).Mul(weights.Unsqueeze(2)).Sum(1).Cast(y.DType()).Reshape(x.Shape()...)
+	terms := y.Cast(wide).Mul(weights.Unsqueeze(2))
+	if !p.repeatable(x) {
+		return terms.Sum(1).Cast(y.DType()).Reshape(x.Shape()...)
+	}
+	sum := terms.Select(1, 0)
+	for i := 1; i < e.Chosen; i++ {
+		sum = sum.Add(terms.Select(1, i))
+	}
+	return sum.Cast(y.DType()).Reshape(x.Shape()...)
 }
 
 // A balance gathers the routing of a pass for the Switch Transformer's auxiliary loss, which transformers takes over all layers at once.

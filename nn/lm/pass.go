@@ -36,6 +36,10 @@ func (t *Transformer) NewPass(options ...ops.AttentionOption) *Pass {
 	return p
 }
 
+// repeatable reports whether the bits of a token's results must not depend on the other tokens of the pass, which is so in generation on a CPU.
+// Only a sum along a whole, contiguous last axis has one order for any number of rows.
+func (p *Pass) repeatable(x *ops.Tensor) bool { return p.Cache != nil && x.Device().Info().Synchronous }
+
 // drops reports whether the pass has a dropout of x with this probability.
 func (p *Pass) drops(x *ops.Tensor, chance float64) bool {
 	if p.rng == nil || p.Cache != nil || chance == 0 {
