@@ -93,6 +93,10 @@ func (d *dilated) passesOf(lines, columns span) (passes []simd.Pass) {
 					X: 4 * (r*d.Dilation[0]*d.x.line + s*d.Dilation[1]*d.x.step + c),
 					W: 4 * (((lines.tap+r)*d.Window[1]+columns.tap+s)*d.In + c) * d.weights.Row,
 				}
+				if last := len(passes) - 1; last >= 0 && (len(passes[last].Runs)+1)*d.In <= passTerms {
+					passes[last].Runs = append(passes[last].Runs, run)
+					continue
+				}
 				passes = append(passes, simd.Pass{
 					Runs: []simd.Run{run}, Terms: min(terms, d.In-c), XStep: 4, WStep: 4 * d.weights.Row, YRow: 4 * d.width, Add: min(len(passes), 1),
 				})

@@ -126,16 +126,15 @@ run2:
 	JL   skip3
 
 loop4:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (R8), Z1
-	VPBROADCASTD (DX)(R9*1), Z2
-	VFMADD231PS  Z1, Z2, Z0
-	ADDQ         SI, R9
-	ADDQ         DI, R8
-	ADDQ         $-1, R10
-	CMPQ         R10, $+1
-	JGE          loop4
+	PREFETCHT1       (AX)
+	ADDQ             CX, AX
+	VMOVUPS          (R8), Z1
+	VFMADD231PS.BCST (DX)(R9*1), Z1, Z0
+	ADDQ             SI, R9
+	ADDQ             DI, R8
+	ADDQ             $-1, R10
+	CMPQ             R10, $+1
+	JGE              loop4
 
 skip3:
 	ADDQ    $+16, BX
@@ -643,18 +642,16 @@ run2:
 	JL   skip3
 
 loop4:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (R9), Z2
-	VPBROADCASTD (DX)(R10*1), Z3
-	VFMADD231PS  Z2, Z3, Z0
-	VPBROADCASTD (BX)(R10*1), Z3
-	VFMADD231PS  Z2, Z3, Z1
-	ADDQ         DI, R10
-	ADDQ         R8, R9
-	ADDQ         $-1, R11
-	CMPQ         R11, $+1
-	JGE          loop4
+	PREFETCHT1       (AX)
+	ADDQ             CX, AX
+	VMOVUPS          (R9), Z2
+	VFMADD231PS.BCST (DX)(R10*1), Z2, Z0
+	VFMADD231PS.BCST (BX)(R10*1), Z2, Z1
+	ADDQ             DI, R10
+	ADDQ             R8, R9
+	ADDQ             $-1, R11
+	CMPQ             R11, $+1
+	JGE              loop4
 
 skip3:
 	ADDQ    $+16, SI
@@ -1292,20 +1289,17 @@ run2:
 	JL   skip3
 
 loop4:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (R10), Z3
-	VPBROADCASTD (DX)(R11*1), Z4
-	VFMADD231PS  Z3, Z4, Z0
-	VPBROADCASTD (BX)(R11*1), Z4
-	VFMADD231PS  Z3, Z4, Z1
-	VPBROADCASTD (SI)(R11*1), Z4
-	VFMADD231PS  Z3, Z4, Z2
-	ADDQ         R8, R11
-	ADDQ         R9, R10
-	ADDQ         $-1, R12
-	CMPQ         R12, $+1
-	JGE          loop4
+	PREFETCHT1       (AX)
+	ADDQ             CX, AX
+	VMOVUPS          (R10), Z3
+	VFMADD231PS.BCST (DX)(R11*1), Z3, Z0
+	VFMADD231PS.BCST (BX)(R11*1), Z3, Z1
+	VFMADD231PS.BCST (SI)(R11*1), Z3, Z2
+	ADDQ             R8, R11
+	ADDQ             R9, R10
+	ADDQ             $-1, R12
+	CMPQ             R12, $+1
+	JGE              loop4
 
 skip3:
 	ADDQ    $+16, DI
@@ -2073,22 +2067,18 @@ run2:
 	JL   skip3
 
 loop4:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (R11), Z4
-	VPBROADCASTD (DX)(R12*1), Z5
-	VFMADD231PS  Z4, Z5, Z0
-	VPBROADCASTD (BX)(R12*1), Z5
-	VFMADD231PS  Z4, Z5, Z1
-	VPBROADCASTD (SI)(R12*1), Z5
-	VFMADD231PS  Z4, Z5, Z2
-	VPBROADCASTD (DI)(R12*1), Z5
-	VFMADD231PS  Z4, Z5, Z3
-	ADDQ         R9, R12
-	ADDQ         R10, R11
-	ADDQ         $-1, R13
-	CMPQ         R13, $+1
-	JGE          loop4
+	PREFETCHT1       (AX)
+	ADDQ             CX, AX
+	VMOVUPS          (R11), Z4
+	VFMADD231PS.BCST (DX)(R12*1), Z4, Z0
+	VFMADD231PS.BCST (BX)(R12*1), Z4, Z1
+	VFMADD231PS.BCST (SI)(R12*1), Z4, Z2
+	VFMADD231PS.BCST (DI)(R12*1), Z4, Z3
+	ADDQ             R9, R12
+	ADDQ             R10, R11
+	ADDQ             $-1, R13
+	CMPQ             R13, $+1
+	JGE              loop4
 
 skip3:
 	ADDQ    $+16, R8
@@ -2986,24 +2976,19 @@ run2:
 	JL   skip3
 
 loop4:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (R12), Z5
-	VPBROADCASTD (DX)(R13*1), Z6
-	VFMADD231PS  Z5, Z6, Z0
-	VPBROADCASTD (BX)(R13*1), Z6
-	VFMADD231PS  Z5, Z6, Z1
-	VPBROADCASTD (SI)(R13*1), Z6
-	VFMADD231PS  Z5, Z6, Z2
-	VPBROADCASTD (DI)(R13*1), Z6
-	VFMADD231PS  Z5, Z6, Z3
-	VPBROADCASTD (R8)(R13*1), Z6
-	VFMADD231PS  Z5, Z6, Z4
-	ADDQ         R10, R13
-	ADDQ         R11, R12
-	ADDQ         $-1, R14
-	CMPQ         R14, $+1
-	JGE          loop4
+	PREFETCHT1       (AX)
+	ADDQ             CX, AX
+	VMOVUPS          (R12), Z5
+	VFMADD231PS.BCST (DX)(R13*1), Z5, Z0
+	VFMADD231PS.BCST (BX)(R13*1), Z5, Z1
+	VFMADD231PS.BCST (SI)(R13*1), Z5, Z2
+	VFMADD231PS.BCST (DI)(R13*1), Z5, Z3
+	VFMADD231PS.BCST (R8)(R13*1), Z5, Z4
+	ADDQ             R10, R13
+	ADDQ             R11, R12
+	ADDQ             $-1, R14
+	CMPQ             R14, $+1
+	JGE              loop4
 
 skip3:
 	ADDQ    $+16, R9
@@ -4031,26 +4016,20 @@ run2:
 	JL   skip3
 
 loop4:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VMOVUPS      (R13), Z6
-	VPBROADCASTD (DX)(R14*1), Z7
-	VFMADD231PS  Z6, Z7, Z0
-	VPBROADCASTD (BX)(R14*1), Z7
-	VFMADD231PS  Z6, Z7, Z1
-	VPBROADCASTD (SI)(R14*1), Z7
-	VFMADD231PS  Z6, Z7, Z2
-	VPBROADCASTD (DI)(R14*1), Z7
-	VFMADD231PS  Z6, Z7, Z3
-	VPBROADCASTD (R8)(R14*1), Z7
-	VFMADD231PS  Z6, Z7, Z4
-	VPBROADCASTD (R9)(R14*1), Z7
-	VFMADD231PS  Z6, Z7, Z5
-	ADDQ         R11, R14
-	ADDQ         R12, R13
-	ADDQ         $-1, R15
-	CMPQ         R15, $+1
-	JGE          loop4
+	PREFETCHT1       (AX)
+	ADDQ             CX, AX
+	VMOVUPS          (R13), Z6
+	VFMADD231PS.BCST (DX)(R14*1), Z6, Z0
+	VFMADD231PS.BCST (BX)(R14*1), Z6, Z1
+	VFMADD231PS.BCST (SI)(R14*1), Z6, Z2
+	VFMADD231PS.BCST (DI)(R14*1), Z6, Z3
+	VFMADD231PS.BCST (R8)(R14*1), Z6, Z4
+	VFMADD231PS.BCST (R9)(R14*1), Z6, Z5
+	ADDQ             R11, R14
+	ADDQ             R12, R13
+	ADDQ             $-1, R15
+	CMPQ             R15, $+1
+	JGE              loop4
 
 skip3:
 	ADDQ    $+16, R10

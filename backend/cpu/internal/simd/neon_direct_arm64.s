@@ -125,7 +125,7 @@ loop4:
 	FMOVQ 0(R2), F1
 	ADD R7<<0, R3, R16
 	WORD $0x4d40ca02 // ld1r v2, x16
-	WORD $0x4e21cc40 // fmla v0, v2, v1
+	WORD $0x4e22cc20 // fmla v0, v1, v2
 	ADD R5, R7
 	ADD R6, R2
 	ADD $-1, R9
@@ -672,10 +672,10 @@ loop4:
 	FMOVQ 0(R2), F2
 	ADD R8<<0, R3, R16
 	WORD $0x4d40ca03 // ld1r v3, x16
-	WORD $0x4e22cc60 // fmla v0, v3, v2
+	WORD $0x4e23cc40 // fmla v0, v2, v3
 	ADD R8<<0, R4, R16
 	WORD $0x4d40ca03 // ld1r v3, x16
-	WORD $0x4e22cc61 // fmla v1, v3, v2
+	WORD $0x4e23cc41 // fmla v1, v2, v3
 	ADD R6, R8
 	ADD R7, R2
 	ADD $-1, R10
@@ -1365,13 +1365,13 @@ loop4:
 	FMOVQ 0(R2), F3
 	ADD R9<<0, R3, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
-	WORD $0x4e23cc80 // fmla v0, v4, v3
+	WORD $0x4e24cc60 // fmla v0, v3, v4
 	ADD R9<<0, R4, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
-	WORD $0x4e23cc81 // fmla v1, v4, v3
+	WORD $0x4e24cc61 // fmla v1, v3, v4
 	ADD R9<<0, R5, R16
 	WORD $0x4d40ca04 // ld1r v4, x16
-	WORD $0x4e23cc82 // fmla v2, v4, v3
+	WORD $0x4e24cc62 // fmla v2, v3, v4
 	ADD R7, R9
 	ADD R8, R2
 	ADD $-1, R11
@@ -2204,16 +2204,16 @@ loop4:
 	FMOVQ 0(R2), F4
 	ADD R10<<0, R3, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca0 // fmla v0, v5, v4
+	WORD $0x4e25cc80 // fmla v0, v4, v5
 	ADD R10<<0, R4, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca1 // fmla v1, v5, v4
+	WORD $0x4e25cc81 // fmla v1, v4, v5
 	ADD R10<<0, R5, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca2 // fmla v2, v5, v4
+	WORD $0x4e25cc82 // fmla v2, v4, v5
 	ADD R10<<0, R6, R16
 	WORD $0x4d40ca05 // ld1r v5, x16
-	WORD $0x4e24cca3 // fmla v3, v5, v4
+	WORD $0x4e25cc83 // fmla v3, v4, v5
 	ADD R8, R10
 	ADD R9, R2
 	ADD $-1, R12
@@ -3189,19 +3189,19 @@ loop4:
 	FMOVQ 0(R2), F5
 	ADD R11<<0, R3, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc0 // fmla v0, v6, v5
+	WORD $0x4e26cca0 // fmla v0, v5, v6
 	ADD R11<<0, R4, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc1 // fmla v1, v6, v5
+	WORD $0x4e26cca1 // fmla v1, v5, v6
 	ADD R11<<0, R5, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc2 // fmla v2, v6, v5
+	WORD $0x4e26cca2 // fmla v2, v5, v6
 	ADD R11<<0, R6, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc3 // fmla v3, v6, v5
+	WORD $0x4e26cca3 // fmla v3, v5, v6
 	ADD R11<<0, R7, R16
 	WORD $0x4d40ca06 // ld1r v6, x16
-	WORD $0x4e25ccc4 // fmla v4, v6, v5
+	WORD $0x4e26cca4 // fmla v4, v5, v6
 	ADD R9, R11
 	ADD R10, R2
 	ADD $-1, R13
@@ -4320,22 +4320,22 @@ loop4:
 	FMOVQ 0(R2), F6
 	ADD R12<<0, R3, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce0 // fmla v0, v7, v6
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
 	ADD R12<<0, R4, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce1 // fmla v1, v7, v6
+	WORD $0x4e27ccc1 // fmla v1, v6, v7
 	ADD R12<<0, R5, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce2 // fmla v2, v7, v6
+	WORD $0x4e27ccc2 // fmla v2, v6, v7
 	ADD R12<<0, R6, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce3 // fmla v3, v7, v6
+	WORD $0x4e27ccc3 // fmla v3, v6, v7
 	ADD R12<<0, R7, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce4 // fmla v4, v7, v6
+	WORD $0x4e27ccc4 // fmla v4, v6, v7
 	ADD R12<<0, R8, R16
 	WORD $0x4d40ca07 // ld1r v7, x16
-	WORD $0x4e26cce5 // fmla v5, v7, v6
+	WORD $0x4e27ccc5 // fmla v5, v6, v7
 	ADD R10, R12
 	ADD R11, R2
 	ADD $-1, R14

@@ -24,10 +24,22 @@ const (
 
 func (g *generator) direct() {
 	g.routine("NarrowStencils[backend.F32]", "narrowStencil", stencilSignature, g.narrowStencil)
-	g.windowTable("WindowTiles", "", g.floatStep(f32), true)
+	g.windowTable("WindowTiles", "", g.windowStep, true)
 	g.sweeps("Sweeps", f32)
 	g.groupSweeps()
 	g.winograd()
+}
+
+// windowStep is floatStep, but an element that only one vector needs is no instruction of its own.
+func (g *generator) windowStep(sums [][]vector, x func(int) address, w word) {
+	if len(sums[0]) > 1 {
+		g.floatStep(f32)(sums, x, w)
+		return
+	}
+	weights := g.load(at(w, 0), f32, f32)
+	for i, row := range sums {
+		g.accumulateSplat(row[0], weights, x(i))
+	}
 }
 
 func (g *generator) windowTable(table, name string, step tileStep, finishes bool) {
