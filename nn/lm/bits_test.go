@@ -22,6 +22,7 @@ func TestEachFamilyHasTheSameBitsInAnyCompany(t *testing.T) {
 	}{
 		{"llama", "", 4}, {"gpt2", "", 4}, {"qwen2", "", 2}, {"phi3", `{"partial_rotary_factor": 0.75}`, 2}, {"olmo2", "", 4}, {"gemma2", "", 2},
 		{"qwen3", `{"head_dim": 64}`, 4}, {"qwen3", "", 2}, {"gemma3_text", `{"head_dim": 256}`, 2}, {"mixtral", `{"num_local_experts": 4}`, 4},
+		{"qwen3_moe", `{"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "norm_topk_prob": true}`, 2},
 		{"qwen3_moe", `{"num_experts": 12, "num_experts_per_tok": 8, "moe_intermediate_size": 32, "norm_topk_prob": true}`, 2},
 	} {
 		config := lm.Config{Architecture: c.architecture, Vocab: 32, Context: 128, Width: 256, Hidden: 64, Layers: 2, Heads: c.heads, Settings: c.settings}

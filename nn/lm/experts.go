@@ -64,22 +64,26 @@ func (e *Experts) Forward(p *Pass, x *ops.Tensor) *ops.Tensor {
 	chances := e.Router.Forward(rows).Cast(wide).Softmax(1)
 	weights, chosen := chances.TopK(1, e.Chosen)
 	if e.SumToOne {
-		weights = weights.Div(weights.Sum(1).Unsqueeze(1))
+		weights = weights.Div(sumOfChoices(p, weights).Unsqueeze(1))
 	}
 	if e.Balance != 0 {
 		p.balance.add(e.Balance, chances, chosen)
 	}
 	y := e.Mode.Cast(rows).Unsqueeze(1).ExpertLinear(e.Mode.Cast(e.Up), chosen)
 	y = gate(e.Activation, y).ExpertLinear(e.Mode.Cast(e.Down), chosen) // [tokens, chosen, width]
-	terms := y.Cast(wide).Mul(weights.Unsqueeze(2))
-	if !p.repeatable(x) {
-		return terms.Sum(1).Cast(y.DType()).Reshape(x.Shape()...)
+	return sumOfChoices(p, y.Cast(wide).Mul(weights.Unsqueeze(2))).Cast(y.DType()).Reshape(x.Shape()...)
+}
+
+// sumOfChoices adds up axis 1 of [tokens, chosen, ...].
+func sumOfChoices(p *Pass, terms *ops.Tensor) *ops.Tensor {
+	if !p.repeatable(terms) {
+		return terms.Sum(1)
 	}
 	sum := terms.Select(1, 0)
-	for i := 1; i < e.Chosen; i++ {
+	for i := 1; i < terms.Size(1); i++ {
 		sum = sum.Add(terms.Select(1, i))
 	}
-	return sum.Cast(y.DType()).Reshape(x.Shape()...)
+	return sum
 }
 
 // A balance gathers the routing of a pass for the Switch Transformer's auxiliary loss, which transformers takes over all layers at once.
