@@ -97,7 +97,7 @@ func (t *Tensor) GroupNorm(groups int, weight, bias Value, eps float64) *Tensor 
 	var y *Tensor
 	pixels := graph.Size(t.shape[2:])
 	length := t.shape[1] / groups * pixels
-	if pixels >= manyPixels && t.Numel() > 0 && t.followsConvolution() {
+	if pixels >= manyPixels && t.Numel() > 0 && !t.dev.general() && t.followsConvolution() {
 		// Convolutions leave the channels last, where a group is a few lanes of each vector. So each channel is reduced by
 		// itself, where it lies, and then the group. The gradients of weight and bias share those passes.
 		r := reduction{kept: slices.Concat(t.shape[:1], each), count: length, channels: t.shape[1] / groups}

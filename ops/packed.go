@@ -170,15 +170,10 @@ func (*packing) build(in []*Tensor, attr []int) *Tensor {
 
 // value returns the weight that p stands for, as v.
 func (p *packing) value(v *Var) *Tensor {
-	t := p.untracked(v)
+	op := lazy.Op{Name: "Var", Kind: graph.Call, DType: v.dtype, Shape: v.shape, Attr: append([]int{int(p.storage), int(v.dtype)}, v.shape...), Note: p}
+	t := link(&op, nil, p.inputs())
 	lazy.Of(v).StandIn(t.node())
 	return t
-}
-
-// untracked is value with no gradient by v.
-func (p *packing) untracked(v *Var) *Tensor {
-	op := lazy.Op{Name: "Var", Kind: graph.Call, DType: v.dtype, Shape: v.shape, Attr: append([]int{int(p.storage), int(v.dtype)}, v.shape...), Note: p}
-	return link(&op, nil, p.inputs())
 }
 
 // unpack makes a packed Var an ordinary one. If that fails, it stays packed. But a write that has no way to return the error

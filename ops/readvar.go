@@ -67,15 +67,6 @@ func (frontend) UnturnFilters(turned *Tensor, shape []int) *Tensor {
 	return turned.Narrow(last, 0, shape[0]).moveAxis(last, 0).moveAxis(last, 1)
 }
 
-// Infer returns v's present value for a graph that needs no gradient. If v is packed, that graph reads only its storage, and so
-// can be replayed. The caller must then watch v's version.
-func (frontend) Infer(v *Var) *Tensor {
-	if p := v.packed.Load(); p != nil && v.standsFor == nil {
-		return p.untracked(v)
-	}
-	return v.Tensor()
-}
-
 // IsTurned reports whether w is the read of a Var that is as ReadFilters stored it.
 func (frontend) IsTurned(w *Tensor) bool {
 	p, _ := w.node().Note.(*packing)

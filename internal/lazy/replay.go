@@ -121,7 +121,7 @@ func (w *walk) record(c *recording) *Replay {
 			return nil
 		case n.Kind == graph.Kernel && n.Note != nil:
 			r.notes = append(r.notes, n.Note)
-		case n.version == nil || n.Evaluated():
+		case entry.kind != graph.Input || n.version == nil || n.Evaluated(): // What stands in for a blank Var is computed.
 		case n.version != n.Var().current:
 			return nil
 		case !slices.Contains(r.writes, n.Var()):

@@ -62,6 +62,10 @@ func TestExport(t *testing.T) {
 			y := norm.Forward(down.Forward(in[0])).SiLU()
 			return []tensor{up.Forward(y), y.MaxPool2d([2]int{2, 2}), y.MaxPool2d([2]int{3, 3}, ops.Stride(2), ops.Padding(1)), y.Mean(2, 3), y.PadReflect(1, 2)}
 		}, picture, []array.Array{normal(2, 3, 16, 20), normal(1, 3, 77, 13)}},
+		{"levels", nil, single(func(x tensor) tensor {
+			y := down.Forward(x).GroupNorm(2, nil, nil, 1e-5)
+			return y.Interpolate(ops.Nearest, 2*y.Size(2), 2*y.Size(3))
+		}), picture, []array.Array{normal(2, 3, 4, 6), normal(1, 3, 30, 13)}},
 		{"operations", nil, func(in ...tensor) []tensor {
 			x := in[0]
 			top, at := x.TopK(-1, 2)

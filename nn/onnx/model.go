@@ -156,15 +156,15 @@ func (m *Model) variable(c *program.Constant) *ops.Var {
 }
 
 // constant returns the present value of one that the device holds. After nn.Clone its Var may have another type.
-func (m *Model) constant(c *program.Constant, read func(*ops.Var) *ops.Tensor) *operator.Value {
+func (m *Model) constant(c *program.Constant) *operator.Value {
 	v, t := m.variable(c), c.Tensor
 	switch {
 	case v == nil:
 		panic(errors.New("the weight " + c.Name + " is in neither Weights nor Buffers"))
 	case operator.Carried(t.Type):
-		return operator.Expand(read(v), t.Type, t.Shape)
+		return operator.Expand(v.Tensor(), t.Type, t.Shape)
 	}
-	return operator.Of(t.Type, read(v).Cast(operator.Carrier(t.Type)))
+	return operator.Of(t.Type, v.Tensor().Cast(operator.Carrier(t.Type)))
 }
 
 // Inputs lists the inputs that must be given. An initialiser that the file also lists as an input may be given too.

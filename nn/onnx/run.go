@@ -25,7 +25,7 @@ func (m *Model) Call(ctx context.Context, inputs map[string]*ops.Tensor) (map[st
 	if err != nil {
 		return nil, plain.Error(err)
 	}
-	outputs, err := m.shared.program.Run(m.newRun(ctx, m.cache(), operator.FromConstants, (*ops.Var).Tensor), values)
+	outputs, err := m.shared.program.Run(m.newRun(ctx, m.cache(), operator.FromConstants), values)
 	if err != nil {
 		return nil, plain.Error(err)
 	}
@@ -51,9 +51,9 @@ func (m *Model) Forward(x *ops.Tensor) *ops.Tensor {
 	return results[outputs[0].Name]
 }
 
-func (m *Model) newRun(ctx context.Context, c *cache, kept operator.Origin, read func(*ops.Var) *ops.Tensor) *program.Run {
+func (m *Model) newRun(ctx context.Context, c *cache, kept operator.Origin) *program.Run {
 	return &program.Run{
-		Context: ctx, Dev: m.Device, Generator: m.RNG, Constant: func(c *program.Constant) *operator.Value { return m.constant(c, read) },
+		Context: ctx, Dev: m.Device, Generator: m.RNG, Constant: m.constant,
 		Rewrite: m.shared.pass.Since(m.Device), Memo: c.memo, Kept: kept,
 	}
 }
@@ -135,7 +135,7 @@ func (m *Model) record(ctx context.Context, c *cache, values []*operator.Value) 
 		standIns = append(standIns, trace.StandIn(x, 0))
 		return standIns[len(standIns)-1]
 	})
-	run := m.newRun(ctx, c, operator.FromWeights, trace.On(m.Device).Infer)
+	run := m.newRun(ctx, c, operator.FromWeights)
 	outputs, err := m.shared.program.Run(run, values)
 	if err != nil {
 		return r, nil, err

@@ -28,7 +28,6 @@ type Inference interface {
 	TurnFilters(w *ops.Tensor) *ops.Tensor
 	UnturnFilters(turned *ops.Tensor, shape []int) *ops.Tensor
 	Stored(t *ops.Tensor) *ops.Tensor
-	Infer(v *ops.Var) *ops.Tensor
 	IsTurned(w *ops.Tensor) bool
 }
 
