@@ -91,6 +91,17 @@ func TestEverySourceLoadsOnTheOldestDriver(t *testing.T) {
 	}
 }
 
+// On sm_90 a kernel starts while its inputs are still being written, and ptxas moves ld.global.nc above the wait for them.
+func TestEarlyKernelsTakeNothingForReadOnly(t *testing.T) {
+	t.Parallel()
+	cases := slices.Concat(kerneltest.PagedAttentionCases(backend.BF16)[:1], linearCases()[:4])
+	for _, l := range launches(t, cases, architectures["sm_90a"]) {
+		if !strings.Contains(l.Source, "griddepcontrol.wait") || strings.Contains(l.Source, "global.nc") {
+			t.Errorf("%s may read its inputs too soon", l.Entry)
+		}
+	}
+}
+
 // launches returns one for each source of the cases' programs, the shortest first.
 func launches(t *testing.T, cases []kerneltest.Case, target ptx.Target) []ptx.Launch {
 	t.Helper()

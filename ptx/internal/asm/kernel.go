@@ -246,18 +246,6 @@ func (k *Kernel) noteEffect() {
 	}
 }
 
-// awaiting returns the code with a wait for the kernels before it, where the device can start one
-// early. That comes before the first effect, unless the generator has emitted its own.
-func (k *Kernel) awaiting() string {
-	const wait = "\tgriddepcontrol.wait;\n"
-	code := k.code.String()
-	if k.Target.Capability < 90 || strings.Contains(code, wait[1:]) {
-		return code
-	}
-	k.noteEffect()
-	return code[:k.effects] + wait + code[k.effects:]
-}
-
 // A panic that named the operand would make every operand escape to the heap.
 const badOperand = "asm: an operand of the wrong type"
 
@@ -324,7 +312,7 @@ func (k *Kernel) source(threads int) string {
 		}
 	}
 	b.WriteString(k.prologue.String())
-	b.WriteString(k.awaiting())
+	b.WriteString(k.overlapping())
 	b.WriteString("\tret;\n}\n")
 	return b.String()
 }
