@@ -69,7 +69,7 @@ func (d *device) locate(s backend.Span) (cu.Address, error) {
 
 func (b *buffer) Write(offset int, src []byte) error {
 	d := b.device
-	return wrap(d.do(func() error {
+	return wrap(d.doAhead(func() error {
 		dst, err := b.locate(offset, len(src))
 		if err != nil {
 			return err

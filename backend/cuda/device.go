@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -36,6 +37,7 @@ type device struct {
 
 	mu       sync.Mutex // guards the rest
 	stream   cu.Stream
+	backlog  backlog // whose goroutine, while it lasts, has the stream, pace and params
 	uploads  uploads
 	pace     pace
 	tuner    tuner
@@ -126,8 +128,10 @@ func (d *device) usable() error {
 		return err
 	}
 	defer d.inside.Done()
-	return d.driver.Fault()
+	return d.fault()
 }
+
+func (d *device) fault() error { return cmp.Or(d.driver.Fault(), d.backlog.err()) }
 
 // bound calls f on a thread that has the context.
 func (d *device) bound(f func() error) error {
@@ -145,16 +149,27 @@ func (d *device) enter(f func() error) error {
 		return err
 	}
 	defer d.inside.Done()
-	if err := d.driver.Fault(); err != nil {
+	if err := d.fault(); err != nil {
 		return err
 	}
 	return d.bound(f)
 }
 
-func (d *device) locked(f func() error) error {
+// ahead calls f with the device's lock. It may reach the stream only through the backlog.
+func (d *device) ahead(f func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return f()
+}
+
+// locked calls f with the device's lock, and the stream to itself.
+func (d *device) locked(f func() error) error {
+	return d.ahead(func() error {
+		if err := d.backlog.wait(); err != nil {
+			return err
+		}
+		return f()
+	})
 }
 
 // do calls f where it may use the driver and the queue.
@@ -162,16 +177,22 @@ func (d *device) do(f func() error) error {
 	return d.enter(func() error { return d.locked(f) })
 }
 
+// doAhead is do for an f that need not wait for the backlog.
+func (d *device) doAhead(f func() error) error {
+	return d.enter(func() error { return d.ahead(f) })
+}
+
 // free releases r unless that has been done. Nobody can be told of a failure, but if the context
 // has died, the next call will say so.
-func (d *device) free(r resource) {
-	_ = d.do(func() error {
-		if _, ok := d.children[r]; !ok {
-			return nil
-		}
-		delete(d.children, r)
-		return r.release()
-	})
+func (d *device) free(r resource) { _ = d.do(func() error { return d.disown(r) }) }
+
+// disown is free for one who holds the device's lock.
+func (d *device) disown(r resource) error {
+	if _, ok := d.children[r]; !ok {
+		return nil
+	}
+	delete(d.children, r)
+	return r.release()
 }
 
 // Close releases all that it can, whatever fails. A second Close is an error.
@@ -185,8 +206,7 @@ func (d *device) Close() error {
 	}
 	d.inside.Wait()
 
-	err := d.bound(func() error { return d.locked(d.releaseAll) })
-	err = errors.Join(err, d.driver.Release(d.card))
+	err := errors.Join(d.backlog.wait(), d.bound(func() error { return d.ahead(d.releaseAll) }), d.driver.Release(d.card))
 	if fault := d.driver.Fault(); fault != nil {
 		err = fault // and not once for each thing that could then not be released
 	}

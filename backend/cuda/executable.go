@@ -76,7 +76,7 @@ func (d *device) newExecutable(kernel backend.Kernel, programs []ptx.Program, pl
 		e.scratch = max(e.scratch, p.Scratch)
 	}
 	e.sizes = spec.SpanBytes(kernel, e.scratch)
-	return e, d.do(func() error {
+	return e, d.doAhead(func() error {
 		if err := d.modules.trim(); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
@@ -9,60 +10,100 @@ import (
 	"github.com/weft-ml/weft/ptx"
 )
 
+// A general runs a kernel at sizes that may not recur. It has one candidate, and is launched from the backlog.
+type general struct {
+	device *device
+	kernel backend.Kernel
+
+	once       sync.Once
+	executable *executable
+	ours       bool // whether the candidate is; if not, it is an executable like any other
+	err        error
+}
+
 // CompileGeneral implements [backend.Generalist].
 func (d *device) CompileGeneral(kernel backend.Kernel) (backend.Executable, error) {
 	if err := errors.Join(d.usable(), spec.Check(kernel)); err != nil {
 		return nil, wrap(err)
 	}
-	if ptx.Certain(kernel) {
-		return &deferred{device: d, kernel: kernel}, nil
+	g := &general{device: d, kernel: kernel}
+	if !ptx.Certain(kernel) && g.generate() != nil { // Otherwise it waits, since the caller may only want to know that it can be.
+		return nil, g.err
 	}
-	return d.general(kernel)
+	return g, nil
 }
 
-func (d *device) general(kernel backend.Kernel) (backend.Executable, error) {
-	program, err := d.generator.General(spec.Unwrap(kernel))
-	if err != nil { // cuBLASLt may yet take it.
-		return d.Compile(kernel)
-	}
-	e, err := d.newExecutable(spec.Unwrap(kernel), []ptx.Program{program}, nil)
-	if err != nil {
-		return nil, wrap(err)
-	}
-	return e, nil
+func (g *general) generate() error {
+	g.once.Do(func() {
+		d, kernel := g.device, spec.Unwrap(g.kernel)
+		program, err := d.generator.General(kernel)
+		if g.ours = err == nil; g.ours {
+			g.executable, err = d.newExecutable(kernel, []ptx.Program{program}, nil)
+		} else { // cuBLASLt may yet take it.
+			g.executable, err = d.compile(g.kernel)
+		}
+		g.err = wrap(err)
+	})
+	return g.err
 }
 
-// A deferred is generated on its first use, since a caller may only have wanted to know that it can be.
-type deferred struct {
-	device *device
-	kernel backend.Kernel
-
-	once       sync.Once
-	executable backend.Executable
-	err        error
-}
-
-func (e *deferred) generate() error {
-	e.once.Do(func() { e.executable, e.err = e.device.general(e.kernel) })
-	return e.err
-}
-
-func (e *deferred) Scratch() int {
-	if e.generate() != nil {
+func (g *general) Scratch() int {
+	if g.generate() != nil {
 		return 0 // Run reports it.
 	}
-	return e.executable.Scratch()
+	return g.executable.Scratch()
 }
 
-func (e *deferred) Run(args []backend.Span) error {
-	if err := e.generate(); err != nil {
+func (g *general) Run(args []backend.Span) error {
+	switch {
+	case g.generate() != nil:
+		return g.err
+	case !g.ours:
+		return g.executable.Run(args)
+	}
+	return wrap(g.device.enter(func() error { return g.executable.post(args) }))
+}
+
+// post has the backlog queue e's one candidate.
+func (e *executable) post(spans []backend.Span) error {
+	d := e.device
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.freed {
+		return fmt.Errorf("executable: %w", errFreed)
+	}
+	m := *e.candidates[0] // A copy, since e may be freed first.
+	d.modules.warm()
+	if err := m.load(d); err != nil {
 		return err
 	}
-	return e.executable.Run(args)
+	return d.ahead(func() error {
+		args, err := e.locate(spans)
+		if err != nil {
+			return err
+		}
+		if err := d.uploads.flush(d); err != nil {
+			return err
+		}
+		return d.backlog.post(d, func() error {
+			if err := d.pace.admit(d, kernelWork); err != nil {
+				return err
+			}
+			return m.queue(d, args)
+		})
+	})
 }
 
-func (e *deferred) Free() {
-	if e.once.Do(func() { e.err = wrap(errFreed) }); e.err == nil {
-		e.executable.Free()
+func (g *general) Free() {
+	if g.once.Do(func() { g.err = wrap(errFreed) }); g.err != nil {
+		return
 	}
+	e := g.executable
+	if !g.ours {
+		e.Free()
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	_ = e.device.doAhead(func() error { return e.device.disown(e) }) // Its modules stay loaded until the backlog is through.
 }

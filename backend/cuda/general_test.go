@@ -16,10 +16,7 @@ func TestGPUGeneralKernels(t *testing.T) {
 func TestOnlySizesThatRecurAreRecorded(t *testing.T) {
 	onBoth(t, 8<<20, func(t *testing.T, d *device) {
 		dev := ops.NewDevice(d)
-		step := func(rows int) {
-			x := ops.FromSlice(dev, slices.Repeat([]float32{1}, 8*rows), rows, 8)
-			check(t, wantAll(x.Transpose(0, 1).MatMul(x).MatMul(x.Transpose(0, 1)).Sum(), float32(64*rows*rows)))
-		}
+		step := func(rows int) { check(t, wantAll(cube(dev, rows, 1), float32(64*rows*rows))) }
 		replays := func() (n int) {
 			for child := range d.children {
 				if _, ok := child.(*replay); ok {

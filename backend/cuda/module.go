@@ -103,7 +103,7 @@ func (c *modules) trim() (err error) {
 	if c.idle.Len() <= maxIdleModules {
 		return nil
 	}
-	if err := c.device.driver.Drain(c.device.stream); err != nil {
+	if err := errors.Join(c.device.backlog.wait(), c.device.driver.Drain(c.device.stream)); err != nil {
 		return err
 	}
 	for c.idle.Len() > maxIdleModules/2 {

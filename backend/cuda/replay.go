@@ -78,11 +78,11 @@ func (d *device) Record(steps []backend.Step) (backend.Replay, error) {
 }
 
 func (r *replay) add(s backend.Step) error {
-	if general, ok := s.Executable.(*deferred); ok {
-		if err := general.generate(); err != nil {
+	if g, ok := s.Executable.(*general); ok {
+		if err := g.generate(); err != nil {
 			return err
 		}
-		s.Executable = general.executable
+		s.Executable = g.executable
 	}
 	e, ok := s.Executable.(*executable)
 	if !ok || e.device != r.device {

@@ -89,7 +89,8 @@ func (u *uploads) send(d *device, dst cu.Address, src []byte) error {
 			return err
 		}
 		n := copy(p.memory[u.used:], src)
-		if err := d.driver.Upload(d.stream, dst, p.memory[u.used:u.used+n]); err != nil {
+		to, from := dst, p.memory[u.used:u.used+n]
+		if err := d.backlog.follow(d, func() error { return d.driver.Upload(d.stream, to, from) }); err != nil {
 			return err
 		}
 		u.used += roundUp(n, 64)
@@ -102,6 +103,9 @@ func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
 // turn moves on to the next page, once the device has copied what that held.
 func (u *uploads) turn(d *device) error {
+	if err := d.backlog.wait(); err != nil {
+		return err
+	}
 	if err := d.driver.Record(u.pages[u.current].copied, d.stream); err != nil {
 		return err
 	}
