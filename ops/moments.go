@@ -55,6 +55,21 @@ func momentsOf(d, unit, origin *Tensor, r reduction) moments {
 	return moments{d, unit, origin, mean, d.Square().mean(r).Sub(mean.Square()).Clamp(literal(0), nil)}
 }
 
+// shiftedMoments takes in one pass the moments of x, which is t widened from F16 or BF16. Measured from one of the
+// elements, they lose fewer digits to cancellation than F32 has to spare over t's type.
+func (t *Tensor) shiftedMoments(x *Tensor, r reduction) moments {
+	channels := max(r.channels, 1)
+	origin := t.corner(r.kept).wide().stopGradient()
+	m := momentsOf(x.Sub(origin), t.dev.constant(x.dtype, 1), t.dev.constant(x.dtype, 0), reduction{kept: r.kept, count: r.count / channels})
+	m.d, m.mean = x, origin.Add(m.mean)
+	if channels > 1 { // Those are of each channel. The variance of a group is the mean of theirs, and that of their means.
+		r.count = channels
+		mean := m.mean.mean(r)
+		m.mean, m.variance = mean, m.variance.Add(m.mean.Sub(mean).Square()).mean(r)
+	}
+	return m
+}
+
 // skipsBranches reports whether it pays to choose, row by row, between a plain formula and a careful one. A CPU
 // skips the one that no row of a tile takes. A GPU would compute both, and hides the careful one behind its loads.
 func (d *Device) skipsBranches() bool { return d.Info().Synchronous }

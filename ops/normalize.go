@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/graph"
 )
 
@@ -19,12 +20,8 @@ func (t *Tensor) Standardize(eps float64, axes ...int) (y, mean, variance *Tenso
 func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, variance *Tensor) {
 	x := t.wide()
 	var m moments
-	if x != t && t.Numel() > 0 && r.acrossRows(t.shape) {
-		// Each pass then goes to memory, so both moments are taken in one. Measured from one of the
-		// elements, they lose fewer digits to cancellation than F32 has to spare over t's type.
-		origin := t.corner(r.kept).wide().stopGradient()
-		m = momentsOf(x.Sub(origin), t.dev.constant(x.dtype, 1), t.dev.constant(x.dtype, 0), r)
-		m.d, m.mean = x, origin.Add(m.mean)
+	if x != t && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0) {
+		m = t.shiftedMoments(x, r) // Each pass goes to memory, so there is only one.
 	} else {
 		d, unit, origin := x.centered(name, r, eps)
 		m = momentsOf(d, unit, origin, r).orPlain(x, r)
@@ -34,9 +31,42 @@ func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, va
 		if c.i > 0 {
 			return nil
 		}
-		return c.g.Sub(c.g.mean(r)).Sub(c.y.Mul(c.g.Mul(c.y).mean(r))).Mul(c.in[1])
+		return standardizeGradient(c.g, c.y, c.in[1], r)
 	}, x, scale.Mul(m.unit))
 	return y, m.origin.Add(m.mean.Div(m.unit)), m.variance.Div(m.unit).Div(m.unit)
+}
+
+// standardizeGradient returns the gradient by x, given that by y = (x - mean)·scale.
+func standardizeGradient(g, y, scale *Tensor, r reduction) *Tensor {
+	// After a batch or group norm, g has a weight for each channel. With that left out of the sums, they
+	// are the ones that the gradients of the weight and the bias need too.
+	switch rest, weight := g.factored(r.kept); {
+	case weight == nil:
+		return g.Sub(g.mean(r)).Sub(y.Mul(g.Mul(y).mean(r))).Mul(scale)
+	case r.channels <= 1:
+		return standardizeGradient(rest, y, scale.Mul(weight), r)
+	default:
+		mean := func(t *Tensor) *Tensor { return t.sum(r.kept).Mul(weight).mean(r) }
+		return g.Sub(mean(rest)).Sub(y.Mul(mean(rest.Mul(y)))).Mul(scale)
+	}
+}
+
+// factored returns the two factors of t, if it is a product that is yet to be computed, of which the second broadcasts
+// to the given shape. Otherwise that is nil.
+func (t *Tensor) factored(shape []int) (rest, factor *Tensor) {
+	if n := t.node(); n.Evaluated() || n.Kind != graph.Map || n.Code != backend.Mul {
+		return t, nil
+	}
+	in := t.inputs()
+	if len(in) != 2 || !slices.Equal(in[0].shape, t.shape) {
+		return t, nil
+	}
+	for i, size := range in[1].shape {
+		if size != 1 && size != shape[len(shape)-len(in[1].shape)+i] {
+			return t, nil
+		}
+	}
+	return in[0], in[1]
 }
 
 // acrossRows reports whether r reduces the first axis of shape and keeps a later one.

@@ -38,3 +38,19 @@ func TestGroupNormAfterAConvolution(t *testing.T) {
 		}
 	}
 }
+
+// Halves have their moments taken in one pass, which must not lose them at an offset that differs from channel to channel.
+func TestGroupNormOfHalvesFarFromZero(t *testing.T) {
+	dev := ops.NewDevice(cpu.New())
+	defer dev.Close()
+	rng := ops.NewRNG(dev, 1)
+	offsets := ops.FromSlice(dev, []float32{2000, 2003, 1990, -9, 0, 9, 7, 7, 7}, 9, 1, 1)
+	spreads := ops.FromSlice(dev, []float32{2, 1, 3, 0.1, 1, 0, 0, 0, 0}, 9, 1, 1)
+	x := rng.RandN(ops.F32, 2, 9, 30, 31).Mul(spreads).Add(offsets).Cast(ops.F16)
+	testenv.Must(t, ops.Eval(x))
+	got := x.Conv2d(ops.Ones(dev, ops.F16, 9, 1, 1, 1), nil, ops.Groups(9)).GroupNorm(3, nil, nil, 1e-5)
+	want := x.Cast(ops.F64).GroupNorm(3, nil, nil, 1e-5)
+	if off, err := got.Cast(ops.F64).Sub(want).Abs().Div(want.Abs().Add(0.1)).Max().Item(); err != nil || !(off <= 0x1p-10) {
+		t.Errorf("off by %v of the result, %v", off, err)
+	}
+}
