@@ -3,6 +3,7 @@ package ptx_test
 import (
 	"errors"
 	"flag"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
@@ -28,6 +29,13 @@ func TestOps(t *testing.T) {
 func TestLoops(t *testing.T) {
 	t.Parallel()
 	kerneltest.Run(t, ptxsim.New(smallHopper), kerneltest.LoopCases())
+}
+
+func TestLoopsOverChannels(t *testing.T) {
+	t.Parallel()
+	target := smallHopper
+	target.Multiprocessors = 2
+	checkPrograms(t, target, kerneltest.ChannelCases(3), func(p ptx.Program) bool { return strings.Contains(p.Launches[0].Source, "cp.async") })
 }
 
 func TestMannersOfLongLoops(t *testing.T) {

@@ -177,6 +177,44 @@ func BatchNorm(t backend.DType, images, channels, pixels int) Case {
 	return c
 }
 
+// normalising starts a loop over [images, pixels, channels] of which the given sizes that are negative are reduced. It
+// returns an element of a ReLU6 after a norm, with constants for each channel of each image.
+func normalising(t backend.DType, images, pixels, channels int) (b Builder, y int) {
+	b = NewLoop(images, pixels, channels)
+	y = b.Op(backend.FMA, b.loadComputed(t), b.Load(t.Compute(), channels, 0, 1), b.Load(t.Compute(), 0, 0, 1))
+	rounded := func(v int) int { return b.as(t.Compute(), b.as(t, v)) }
+	y = rounded(b.Op(backend.Max, rounded(y), b.like(y, -1)))
+	y = rounded(b.Op(backend.Min, y, b.like(y, 0.7))) // which no 16-bit float holds
+	// Of these comparisons, only the first can do without the limits.
+	limited := b.Op(backend.Min, b.Op(backend.Max, y, b.like(y, -0.5)), b.like(y, 0.5))
+	ends := b.Op(backend.Or, b.Op(backend.Le, limited, b.like(y, -0.5)), b.Op(backend.Lt, b.like(y, 0.5), limited))
+	ends = b.Op(backend.Or, ends, b.Op(backend.Lt, limited, b.like(y, -0.75)))
+	return b, b.as(t.Compute(), b.Op(backend.Select, ends, b.Const(t, 3), b.as(t, y)))
+}
+
+// ChannelCases has the loops of batch and group norms on channels-last pictures, with all kinds of numbers of channels.
+func ChannelCases(images int) (cases []Case) {
+	for i, s := range [][2]int{{700, 24}, {150, 96}, {67, 144}, {130, 64}, {65, 328}, {64, 344}, {1100, 4}} {
+		t, pixels, channels := []backend.DType{backend.BF16, backend.F32, backend.F16}[i%3], s[0], s[1]
+		b, y := normalising(t, images, pixels, channels)
+		b.Store(b.as(t, y))
+		cases = append(cases, b.named("normalize", t))
+
+		b, y = normalising(t, images, -pixels, channels)
+		b.Store(b.Op(backend.ReduceSum, b.Op(backend.Mul, y, b.loadComputed(t))), channels, 0, 1)
+		b.Store(b.Op(backend.ReduceMax, y), channels, 0, 1)
+		cases = append(cases, b.named("channel-sums", t))
+
+		b, y = normalising(t, -images, -pixels, channels)
+		b.Store(b.as(t, y))
+		b.Store(b.Op(backend.Add, b.Op(backend.ReduceSum, y), b.Load(t.Compute(), 0, 0, 1)), 0, 0, 1)
+		c := b.named("normalize-and-sum", t)
+		c.InPlace = map[int]int{3: 0}
+		cases = append(cases, c)
+	}
+	return cases
+}
+
 // MaxPool takes the maximum of windows that are two apart, in square images with adjacent channels.
 func MaxPool(t backend.DType, images, side, channels, window int) Case {
 	out, line := (side-window)/2+1, side*channels

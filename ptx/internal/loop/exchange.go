@@ -41,7 +41,16 @@ func (t tiling) warps() int {
 	if t.alongRow {
 		return asm.CeilDiv(t.lanes, warpSize)
 	}
-	return t.threads() / max(t.groups, warpSize)
+	return t.threads() / t.lineThreads()
+}
+
+// lineThreads returns how many threads of a tiling across rows fill one line of a slot. Where a warp has whole lanes,
+// shuffles first combine those.
+func (t tiling) lineThreads() int {
+	if warpSize%t.groups == 0 {
+		return warpSize
+	}
+	return t.groups
 }
 
 // slots is the shared memory in which warps meet. Each slot has a value from each warp of each row.
@@ -86,6 +95,8 @@ func (r *rowKernel) exchange(reductions []int, totals [][]asm.Value) {
 	low, high := r.groups, r.threads()
 	if r.alongRow {
 		low, high = 1, r.lanes
+	} else if r.lineThreads() == r.groups {
+		high = low
 	}
 	each := func(step func(in backend.Instr, v asm.Value) asm.Value) {
 		for j, i := range reductions {
@@ -159,7 +170,7 @@ func (r *rowKernel) column(in backend.Instr, top asm.Address, lines, columns int
 // thread to combine into the first line, and reads that back.
 func (r *rowKernel) exchangeColumns(meetings []meeting) {
 	k, columns := r.k, r.groups*r.keptWidth
-	span := max(r.groups, warpSize) // the threads that fill one line
+	span := r.lineThreads()
 	k.When(k.Lt(k.Rem(k.Thread(), span), r.groups), func() {
 		for _, m := range meetings {
 			mine := r.at(m, k.MulAdd(k.Div(k.Thread(), span), columns, r.group))

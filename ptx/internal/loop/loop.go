@@ -81,6 +81,7 @@ type Sequence struct {
 	Target asm.Target
 
 	manner      manner
+	combining   bool // whether its loops add up parts, which are in the L2 cache
 	scratchSpan int
 	program     asm.Program
 }
@@ -103,9 +104,15 @@ func (s *Sequence) Launch(l asm.Launch) { s.program.Launches = append(s.program.
 
 // Add appends the launches that run a loop.
 func (s *Sequence) Add(l nest.Nest) {
-	switch n := normalised(l.Live()); {
+	switch n := normalised(body.WithShortcuts(l).Live()); {
 	case len(n.Body) == 0:
 	case !n.hasRows():
+		if rows, ok := n.withInnermost(n.fastest()).byChannel(); ok {
+			if t, ok := s.tilePiped(rows); ok {
+				s.tiled(rows, t)
+				return
+			}
+		}
 		s.Map(n.Nest, "map"+n.name(), maxWidth, func(_ *asm.Kernel, b *body.Batch) { b.Compute(n.Stores()...) })
 	default:
 		s.reduce(n)

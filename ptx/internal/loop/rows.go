@@ -29,6 +29,7 @@ type rowKernel struct {
 
 	share, ends *body.Batch       // the points that it keeps from pass to pass, if any
 	stages      map[int]asm.Value // the addresses of staged loads
+	pipe        pipe
 	slots       slots
 	tables      map[int]asm.Value // the shared memory in which a cluster meets, by reduction
 }
@@ -173,6 +174,8 @@ func (r *rowKernel) fetch(early int) {
 		r.share = r.vectors(r.first)
 	case staged:
 		r.stage()
+	case piped:
+		r.fillPipe()
 	case streamed:
 	}
 	// What all rows have in common is in the cache, and can wait if registers are scarce.
@@ -186,7 +189,9 @@ func (r *rowKernel) fetch(early int) {
 		inRows = append(inRows, r.Body[i].Args[0])
 	}
 	r.rows.Compute(r.rowLoads(inRows)...)
-	r.results.Compute(r.rowLoads(r.RowStores())...)
+	if r.walk != piped { // whose registers are all taken
+		r.results.Compute(r.rowLoads(r.RowStores())...)
+	}
 	if r.walk == staged {
 		r.k.AwaitCopies(0)
 	}
@@ -267,6 +272,10 @@ func (r *rowKernel) pass(reductions, stores []int) {
 				totals[j][row] = k.Var(identity(r.Body[i]))
 			}
 		}
+	}
+	if r.walk == piped {
+		r.drainPipe(roots, reductions, totals)
+	} else if r.share == nil {
 		r.each(func(first asm.Value, b *body.Batch) {
 			for i := range r.Body {
 				if r.stages[i].Present() {

@@ -9,13 +9,22 @@ import (
 
 // reduce appends the launches for a normalised loop that has rows.
 func (s *Sequence) reduce(n shaped) {
-	switch tiled, t := s.tile(n); {
-	case t.parts == 1:
-		s.Launch(s.rows(tiled, t))
-	case n.Passes() > 1:
+	if s.pipeByImage(n) {
+		return
+	}
+	if tiled, t := s.tile(n); t.parts > 1 && n.Passes() > 1 {
 		s.peelPass(n)
-	default:
-		s.reduceInParts(tiled, t)
+	} else {
+		s.tiled(tiled, t)
+	}
+}
+
+// tiled appends the launches of a tiling.
+func (s *Sequence) tiled(n shaped, t tiling) {
+	if t.parts == 1 {
+		s.Launch(s.rows(n, t))
+	} else {
+		s.reduceInParts(n, t)
 	}
 }
 
@@ -52,19 +61,30 @@ func (s *Sequence) reduceInParts(n shaped, t tiling) {
 		}
 		strides[0] = 1
 	}
-	split := n.withOuterAxis(t.parts)
+	first, partials := s.partial(n.withOuterAxis(t.parts), strides)
+	s.Launch(s.rows(first, t))
+	s.combine(n, t.parts, partials)
+}
+
+// partial returns the first half of a loop of one pass whose first axis is its parts, and where that leaves the results
+// of its reductions, with the given strides.
+func (s *Sequence) partial(split shaped, strides []int) (shaped, map[int]nest.Array) {
 	first, partials := nest.NewCopier(split.Nest), map[int]nest.Array{}
-	for i := range split.Args { // as t numbers them
+	for i := range split.Args { // as a tiling numbers them
 		first.Operands[i] = first.To.Operand(split.Array(i))
 	}
 	first.Values(split.PointStores())
-	for _, i := range n.Reductions(0) {
-		partials[i] = s.Temporary(n.Body[i].Type, split.Rows()).WithStrides(strides...)
+	for _, i := range split.Reductions(0) {
+		partials[i] = s.Temporary(split.Body[i].Type, split.Rows()).WithStrides(strides...)
 		first.To.Store(first.Value(i), partials[i])
 	}
-	s.Launch(s.rows(shaped{first.To}, t))
+	return shaped{first.To}, partials
+}
+
+// combine appends the second half.
+func (s *Sequence) combine(n shaped, parts int, partials map[int]nest.Array) {
 	combining := *s
-	combining.manner.general = false // The number of parts does not vary.
-	combining.Add(n.Combining(t.parts, partials))
+	combining.combining, combining.manner.general = true, false // The number of parts does not vary.
+	combining.Add(n.Combining(parts, partials))
 	s.program = combining.program
 }

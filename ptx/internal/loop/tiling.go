@@ -18,7 +18,7 @@ import (
 //	                                       point 1   cccc dddd
 type tiling struct {
 	alongRow            bool
-	groups, lanes       int // powers of two
+	groups, lanes       int // powers of two, unless the walk is piped
 	keptWidth, rowWidth int
 	steps               int // vectors that a thread handles at once
 	cluster             int // blocks that share a row through each other's shared memory
@@ -37,6 +37,7 @@ const (
 	streamed walk = iota // in a loop, which loads it anew on each pass
 	staged               // likewise, but from a copy in shared memory
 	held                 // all at once, keeping it in registers
+	piped                // in a loop of one pass, through a ring in shared memory; see pipe.go
 	window               // as held, for a whole row whose shape is part of the code
 )
 
@@ -76,6 +77,9 @@ func (s *Sequence) tile(n shaped) (shaped, tiling) {
 	}
 	if !n.Axes[fastest].Reduced {
 		n = n.withInnermost(fastest)
+	}
+	if t, ok := s.tilePiped(n); ok {
+		return n, t
 	}
 	if sliced, ok := s.sliced(n); ok {
 		t := s.tileColumns(sliced, small)
