@@ -54,6 +54,14 @@ var fullLayers = []struct {
 	{"Conv2d", ops.BF16, convolved(200, 64, 128, 32, 1, 2)},
 	{"Conv2d", ops.F16, convolved(200, 256, 256, 7, 3, 1)},
 	{"Conv2d", ops.BF16, convolved(500, 256, 512, 8, 1, 2)},
+	{"Conv2d", ops.BF16, convolved(30, 96, 160, 30, 3, 1)},
+	{"Conv2d", ops.BF16, convolved(40, 24, 144, 30, 1, 1)},
+	{"Conv2d", ops.F16, convolved(100, 200, 328, 14, 1, 1)},
+	{"Conv2d", ops.BF16, grouped(30, 144, 144, 144, 27, 3, 1)},
+	{"Conv2d", ops.F32, grouped(20, 88, 88, 88, 29, 5, 2)},
+	{"Conv2d", ops.F16, grouped(20, 96, 96, 96, 18, 7, 1)},
+	{"Conv2d", ops.BF16, grouped(20, 128, 128, 32, 27, 3, 1)},
+	{"Conv2d", ops.BF16, grouped(40, 256, 256, 16, 15, 3, 2)},
 	{"Attention", ops.BF16, attending(12, 12, 12, 360, 360, 64)},
 	{"Attention", ops.F16, attending(9, 16, 4, 360, 360, 128)},
 	{"Attention", ops.F32, attending(9, 8, 8, 360, 360, 32)},
@@ -66,6 +74,10 @@ var fullLayers = []struct {
 	{"LayerNorm", ops.BF16, normalised(12432, 768)},
 	{"Standardize", ops.BF16, byChannel(100000, 64)},
 	{"Standardize", ops.BF16, byChannel(8000, 512)},
+	{"Standardize", ops.BF16, byChannel(30000, 144)},
+	{"Standardize", ops.F32, byChannel(30000, 24)},
+	{"GroupNorm", ops.BF16, byGroup(20, 96, 30, false)},
+	{"GroupNorm", ops.F32, byGroup(10, 72, 30, true)},
 	{"SparseAffine", ops.F32, summedRows(10000, 30, 768, 512)},
 	{"SparseAffine", ops.F32, summedRows(8000, 1, 20000, 256)},
 	{"CrossEntropy", ops.BF16, classified(300, 50257)},
@@ -168,10 +180,14 @@ func logits(rows, width, classes int) func(maker) layer {
 }
 
 func convolved(batch, in, out, size, window, stride int) func(maker) layer {
+	return grouped(batch, in, out, 1, size, window, stride)
+}
+
+func grouped(batch, in, out, groups, size, window, stride int) func(maker) layer {
 	return func(m maker) layer {
-		return layer{shapes: [][]int{{m.about(batch), in, size, m.about(size)}, {out, in, window, window}}, apply: func(x []*ops.Tensor) *ops.Tensor {
-			return x[0].Conv2d(x[1], nil, ops.Stride(stride), ops.Padding(window/2))
-		}, terms: max(batch*size*size/(stride*stride), max(in, out)*window*window)}
+		return layer{shapes: [][]int{{m.about(batch), in, size, m.about(size)}, {out, in / groups, window, window}}, apply: func(x []*ops.Tensor) *ops.Tensor {
+			return x[0].Conv2d(x[1], nil, ops.Stride(stride), ops.Padding(window/2), ops.Groups(groups))
+		}, terms: max(batch*size*size/(stride*stride), max(in, out)/groups*window*window)}
 	}
 }
 
@@ -200,6 +216,24 @@ func byChannel(pixels, channels int) func(maker) layer {
 		return layer{shapes: [][]int{{m.about(pixels), channels}, {channels}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			y, _, _ := x[0].Standardize(1e-5, 0)
 			return y.Cast(x[1].DType()).Mul(x[1])
+		}}
+	}
+}
+
+// byGroup is a group norm after a convolution that changes nothing but the layout, and may add a bias.
+func byGroup(batch, channels, size int, biased bool) func(maker) layer {
+	return func(m maker) layer {
+		shapes := [][]int{{m.about(batch), channels, size, m.about(size)}, {channels}, {channels}}
+		if biased {
+			shapes = append(shapes, []int{channels})
+		}
+		return layer{shapes: shapes, apply: func(x []*ops.Tensor) *ops.Tensor {
+			var bias ops.Value
+			if biased {
+				bias = x[3]
+			}
+			same := x[0].Conv2d(ops.Ones(x[0].Device(), x[0].DType(), channels, 1, 1, 1), bias, ops.Groups(channels))
+			return same.GroupNorm(8, x[1], x[2], 1e-5)
 		}}
 	}
 }

@@ -9,6 +9,7 @@ package ptx
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/spec"
@@ -20,6 +21,7 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/scan"
 	"github.com/weft-ml/weft/ptx/internal/scatter"
 	"github.com/weft-ml/weft/ptx/internal/sorting"
+	"github.com/weft-ml/weft/ptx/internal/stencil"
 	"github.com/weft-ml/weft/ptx/internal/wgemm"
 )
 
@@ -91,9 +93,13 @@ func combining(op backend.Op, kernel backend.Kernel, target Target) ([]Program, 
 	return scatter.Generate(op, kernel.(*backend.Scatter), target)
 }
 
-// gemms offers the warpgroup kernels alone where they are sure to win, since every program takes
+// gemms offers the stencils or the warpgroup kernels alone where they are sure to win, since every program takes
 // time to compile.
 func gemms(kernel backend.Kernel, target Target) ([]Program, error) {
+	stencils, sure := stencil.Programs(kernel, target)
+	if sure || asm.Reused(target, stencils) {
+		return stencils, nil
+	}
 	hopper, sure := wgemm.Programs(kernel, target)
 	if sure || asm.Reused(target, hopper) {
 		return hopper, nil
@@ -102,5 +108,5 @@ func gemms(kernel backend.Kernel, target Target) ([]Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(programs, hopper...), nil
+	return slices.Concat(programs, hopper, stencils), nil
 }

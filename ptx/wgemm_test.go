@@ -36,7 +36,7 @@ func TestWarpgroupConvolutions(t *testing.T) {
 		target := ptx.Target{Capability: 90, Multiprocessors: multiprocessors, SharedBytes: 227 << 10, MaxCluster: 8, CUDA: 12010}
 		t.Run(fmt.Sprint(multiprocessors), func(t *testing.T) {
 			checkPrograms(t, target, kerneltest.TiledConvCases(), func(p ptx.Program) bool {
-				return strings.HasSuffix(p.Launches[len(p.Launches)-1].Entry, "conv_wgmma") || strings.HasPrefix(p.Name, "wgmma taps")
+				return slices.ContainsFunc(p.Launches, func(l ptx.Launch) bool { return strings.HasSuffix(l.Entry, "_wgmma") })
 			})
 		})
 	}

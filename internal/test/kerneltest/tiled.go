@@ -58,7 +58,15 @@ func TiledConvCases() []Case {
 		uneven.InSize, uneven.Window, uneven.Pad, uneven.Stride = [2]int{7, 11}, [2]int{3, 2}, [2]int{2, 1}, [2]int{1, 3}
 		layOut(uneven, backend.BF16)
 		add("gaps", uneven)
+		sequence := Conv(backend.BF16, result, 1, 32, 40, 1, 1, 1)
+		sequence.InSize, sequence.Window, sequence.Pad = [2]int{1, 150}, [2]int{1, 3}, [2]int{0, 1}
+		layOut(sequence, backend.BF16)
+		sequence.X.Strides, sequence.Y.Strides = []int{0, 1, 0, 32}, []int{0, 1, 0, 40}
+		add("sequence", sequence)
+		add("pointwise", Conv(backend.F16, result, 3, 128, 136, 9, 1, 1))
 		if result != backend.ConvW {
+			odd := [...][2]int{backend.ConvX: {35, 32}, backend.ConvY: {32, 35}}[result]
+			add("odd-channels", Conv(backend.BF16, result, 2, odd[0], odd[1], 5, 3, 1))
 			add("large-window", Conv(backend.F16, result, 1, 32, 32, 5, 4, 1))
 			head := Conv(backend.BF16, result, 9, 136, 200, 3, 1, 1)
 			cases = append(cases, Case{Name: fmt.Sprintf("tiled-%c-residual", "xwy"[result]), Kernel: Fuse(head, true, BiasResidual)})

@@ -24,7 +24,7 @@ const (
 )
 
 // shortlist returns the methods to time, the safest guess first.
-func shortlist(p *problem, target asm.Target) []method {
+func shortlist(p *problem, target asm.Target) (methods []method) {
 	const (
 		thin   = 16  // rows, columns or depth that can leave most of a tile unused
 		near   = 1.3 // a method that should take longer than this times the best is not tried
@@ -49,7 +49,6 @@ func shortlist(p *problem, target asm.Target) []method {
 		families[0] = append(families[0], newDirect(p, target))
 	}
 
-	var methods []method
 	for _, family := range families {
 		slices.SortStableFunc(family, faster)
 		for i, m := range family {
@@ -59,11 +58,21 @@ func shortlist(p *problem, target asm.Target) []method {
 			}
 		}
 	}
-	return methods
+	r, ok := newResident(p, target)
+	switch {
+	case !ok:
+		return methods
+	case p.Batch*p.M() >= 256*target.Multiprocessors && p.A.Step(depth) == 1: // Every warp has work, and reads along rows.
+		return append([]method{r}, methods...)
+	}
+	return append(methods, r)
 }
 
 // kind names a method without the number of its parts, which is no part of the code.
 func kind(m method) string {
+	if r, ok := m.(resident); ok {
+		return r.String()
+	}
 	t, ok := m.(tiled)
 	if !ok {
 		return "direct"

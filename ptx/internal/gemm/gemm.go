@@ -48,7 +48,7 @@ func generate(kernel backend.Kernel, target asm.Target, choose chooser) ([]asm.P
 		forms = []form{{problems: []*problem{{GEMM: igemm.MatMul(k)}}, scratch: scratch}}
 	case *backend.Conv:
 		var err error
-		if forms, err = convForms(k, target, scratch); err != nil {
+		if forms, err = convForms(k, fused != nil, target, scratch); err != nil {
 			return nil, err
 		}
 	default:

@@ -62,20 +62,20 @@ func newConvolution(kernel backend.Kernel, target asm.Target) (c convolution, ok
 		}
 	}
 	d := c.dest
-	pixels, s := k.Batch*d.size[0]*d.size[1], d.Strides
-	taps := k.Window[0] * k.Window[1]
-	if max(pixels*asm.CeilDiv(d.channels, panel), k.Out*k.In*taps, k.Pad[0], k.Pad[1], c.reach(0), c.reach(1)) > maxSize ||
-		c.source.tensorMap(patch{}, unstrided) == nil || d.tensorMap(patch{}, unstrided) == nil {
+	pixels, taps := k.Batch*d.size[0]*d.size[1], k.Window[0]*k.Window[1]
+	if max(pixels*asm.CeilDiv(d.channels, panel), (k.Out+2*panel)*(k.In+panel)*taps, k.Pad[0], k.Pad[1], c.reach(0), c.reach(1)) > maxSize ||
+		c.source.tensorMap(patch{}, unstrided) == nil {
 		return c, false
 	}
 	if k.Result == backend.ConvW { // a group for each column of the window, and a panel for each row
-		return c, max(k.Window[0], k.Window[1]) <= 3
+		return c, max(k.Window[0], k.Window[1]) <= 3 && d.tensorMap(patch{}, unstrided) != nil
 	}
 	if c.tail.Loop == nil {
-		if s[2] != d.size[1]*s[3] || s[0] != d.size[0]*s[2] {
+		matrix, even := byPixel(d.Operand, k.Batch, d.size)
+		if !even || matrix.Strides[2] != 1 {
 			return c, false
 		}
-		c.store(nest.Array{Operand: d.Operand, Span: d.span}.WithStrides(s[3], 1), pixels, d.channels)
+		c.store(nest.Array{Operand: matrix, Span: d.span}.WithStrides(matrix.Strides[1:]...), pixels, d.channels)
 	}
 	c.handed, c.bias, ok = c.handedOver(k.W.DType)
 	return c, ok && (!c.phased() || k.Dilation == unstrided) && body.Check(c.tail.Loop) == nil
@@ -97,11 +97,15 @@ func (c convolution) reach(axis int) int { return (c.Window[axis] - 1) * c.Dilat
 func (c convolution) programs() (programs []asm.Program, sure bool) {
 	d := c.places
 	work := float64(c.Batch*d.size[0]*d.size[1]) * float64(c.In*c.Out*c.Window[0]*c.Window[1])
-	sure = min(c.In, c.Out) >= panel && work >= float64(c.target.Multiprocessors<<23)
+	sure = min(c.In, c.Out) >= panel && c.dest.channels%8 == 0 && work >= float64(c.target.Multiprocessors<<23)
 	if c.Result == backend.ConvW { // a small window makes a small tile
 		return []asm.Program{c.weightGradient()}, sure && (c.Window == [2]int{3, 3} || c.Stride != unstrided)
 	}
-	return []asm.Program{c.slide()}, sure
+	all := asm.Candidates{Target: c.target}
+	for _, s := range c.sliders() {
+		all.Add(s.String(), func() []asm.Program { return []asm.Program{s.program()} })
+	}
+	return all.Programs, sure
 }
 
 // A patch is a box of pixels from several images, with a power of two on each side. In a tile its

@@ -34,6 +34,10 @@ type pipeline struct {
 	full, empty     asm.Value // a gate for each stage
 	handed, taken   asm.Gate
 	warp, neighbour asm.Value // the latter is the block's place in its cluster
+
+	// If whole is set, a step for which it does not hold has only its first few parts.
+	whole func(step, steps asm.Value) asm.Value
+	few   int
 }
 
 // A frame gives the sizes of a pipeline.
@@ -202,18 +206,25 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 		g.Do(func() asm.Value {
 			stage, later := g.MulAdd(c.stage, g.stageBytes, g.ring), g.Gt(step, 0)
 			g.AwaitPhase(g.Gate(g.full, c.stage), c.lap)
-			g.BeginMMAs()
-			for part := range parts {
-				var add asm.Value // always
-				if part == 0 && start == nil {
-					add = later
+			multiply := func(parts int) {
+				g.BeginMMAs()
+				for part := range parts {
+					var add asm.Value // always
+					if part == 0 && start == nil {
+						add = later
+					}
+					for col := 0; col < g.width; col += atOnce {
+						a, b := factors(stage, part, col)
+						g.GroupMMA(body.Halves[g.dtype], sums[col/2:min(col+atOnce, g.width)/2], a, b, add)
+					}
 				}
-				for col := 0; col < g.width; col += atOnce {
-					a, b := factors(stage, part, col)
-					g.GroupMMA(body.Halves[g.dtype], sums[col/2:min(col+atOnce, g.width)/2], a, b, add)
-				}
+				g.CommitMMAs()
 			}
-			g.CommitMMAs()
+			if g.whole == nil {
+				multiply(parts)
+			} else {
+				g.IfElse(g.whole(step, steps), func() { multiply(parts) }, func() { multiply(g.few) })
+			}
 			g.AwaitMMAs(1)
 			g.When(later, func() { g.release(previous) })
 			g.Set(previous, c.stage)

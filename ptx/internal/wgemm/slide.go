@@ -2,6 +2,7 @@ package wgemm
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/ptx/internal/asm"
@@ -22,34 +23,53 @@ type slider struct {
 	weights  asm.Tile // of one tap; a stage has those of all, and then the pixels
 }
 
-func (c convolution) slide() asm.Program {
-	s := &slider{c: c, channels: 2 * panel, taps: 1}
-	if c.dest.channels%s.channels > 0 && c.dest.channels%s.channels <= panel && c.dest.channels < 4*panel {
-		s.channels = panel
-	}
-	s.weights = asm.Tile{Rows: s.channels, Chunks: panel / 8, Swizzled: true}
-	if s.down() {
-		s.weights = asm.Tile{Rows: panel, Chunks: s.channels / 8, Swizzled: true}
-	}
-	pixels := 256
-	if s.patch, _ = c.bestPatch(pixels, false); 2*s.sizes().jobs <= c.target.Multiprocessors {
-		pixels /= 2
-		s.patch, _ = c.bestPatch(pixels, false)
-	}
-	if p, ok := c.bestPatch(pixels, true); ok && s.channels == panel && 4*p.count(c.places) <= 5*s.patch.count(c.places) {
-		tall := *s
-		if tall.patch, tall.taps = p, c.Window[0]; tall.sizes().room() >= 3 {
-			s = &tall
+// sliders returns the tilings that are worth timing, the best guess first.
+func (c convolution) sliders() (all []*slider) {
+	for _, channels := range []int{2 * panel, panel} {
+		for _, pixels := range []int{256, 128} {
+			s := &slider{c: c, channels: channels, taps: 1}
+			s.weights = asm.Tile{Rows: channels, Chunks: panel / 8, Swizzled: true}
+			if s.down() {
+				s.weights = asm.Tile{Rows: panel, Chunks: channels / 8, Swizzled: true}
+			}
+			s.patch, _ = c.bestPatch(pixels, false)
+			tall, ok := *s, false
+			if tall.patch, ok = c.bestPatch(pixels, true); ok && c.Window[0] > 1 {
+				if tall.taps = c.Window[0]; tall.sizes().room() >= 3 && tall.cost() < s.cost() {
+					s = &tall
+				}
+			}
+			all = append(all, s)
 		}
 	}
+	if slices.SortStableFunc(all, func(a, b *slider) int { return a.cost() - b.cost() }); 6*all[1].cost() > 7*all[0].cost() {
+		return all[:1]
+	}
+	return all[:2]
+}
 
-	program := asm.Program{Name: fmt.Sprintf("wgmma %d×%d", s.channels, pixels)}
-	w, span := c.W, 1
-	if s.weightMap(w) == nil {
-		pitch := asm.CeilDiv(c.In, 8) * 8
-		w = backend.Operand{DType: w.DType, Strides: []int{pitch, 1, c.Window[1] * c.Out * pitch, c.Out * pitch}}
-		span, program.Scratch = c.scratch, 2*c.Window[0]*w.Strides[2]
-		program.Launches = []asm.Launch{c.pack(w)}
+// cost estimates the cycles that s takes.
+func (s *slider) cost() int {
+	const (
+		bytesPerCycle = 55  // that the L2 cache gives each multiprocessor
+		perJob        = 800 // to drain the tensor cores and hand over a tile
+	)
+	c, f := s.c, s.sizes()
+	step := max(s.taps*(4*f.width+64), f.stageBytes/bytesPerCycle)
+	job := step*c.source.channels*c.Window[0]*c.Window[1]/(panel*s.taps*c.phases[0]*c.phases[1]) + perJob
+	return asm.CeilDiv(f.jobs, c.target.Multiprocessors)*job + 12*f.width // and the last epilogue
+}
+
+func (s *slider) String() string { return fmt.Sprintf("wgmma %d×%d", s.channels, s.patch.pixels()) }
+
+func (s *slider) program() asm.Program {
+	c, program := s.c, asm.Program{Name: s.String()}
+	w := weights{c.W, 1, c.Out, c.In}
+	if s.weightMap(w) == nil { // The copy has whole tiles, since TMA is slow to make up missing rows.
+		whole := func(n, unit int) int { return asm.CeilDiv(n, unit) * unit }
+		w.span, w.out, w.in = c.scratch, whole(c.Out, s.weights.Rows), whole(c.In, panel)
+		w.Operand = backend.Operand{DType: w.DType, Strides: []int{w.in, 1, c.Window[1] * w.out * w.in, w.out * w.in}}
+		program.Scratch, program.Launches = 2*c.Window[0]*w.Strides[2], []asm.Launch{c.pack(w)}
 	}
 	depths := asm.CeilDiv(c.source.channels, panel)
 	s.pipeline = newPipeline(c.target, "conv_wgmma", s.sizes(), depths*c.Window[0]*c.Window[1]/s.taps)
@@ -59,7 +79,7 @@ func (c convolution) slide() asm.Program {
 			return s.Max(s.Mul(s.Mul(p[0].taps, p[1].taps), s.Size(depths)), 1)
 		}
 	}
-	program.Launches = append(program.Launches, s.launch(func() { s.load(w, span) }, s.multiply, s.finish))
+	program.Launches = append(program.Launches, s.launch(func() { s.load(w) }, s.multiply, s.finish))
 	return program
 }
 
@@ -83,21 +103,28 @@ func (s *slider) sizes() frame {
 	}
 }
 
-func (s *slider) weightMap(w backend.Operand) *asm.TensorMap {
+// A weights is W, or a copy that may have more channels, which are zeros.
+type weights struct {
+	backend.Operand
+	span, out, in int
+}
+
+func (s *slider) weightMap(w weights) *asm.TensorMap {
 	c := s.c
-	return asm.NewTensorMap(w.Offset, []int{c.In, c.Out, c.Window[1], c.Window[0]},
+	return asm.NewTensorMap(w.Offset, []int{w.in, w.out, c.Window[1], c.Window[0]},
 		[]int{w.Strides[1], w.Strides[0], w.Strides[3], w.Strides[2]}, s.weights.Rows)
 }
 
 // pack returns the launch that copies W to the scratch span, in another layout.
-func (c convolution) pack(packed backend.Operand) asm.Launch {
+func (c convolution) pack(packed weights) asm.Launch {
 	const threads = 256
 	k := asm.New(c.target, "conv_pack")
 	k.MinBlocks = 1
 	i := k.MulAdd(k.Block(0), threads, k.Thread())
-	k.ReturnIf(k.Ge(i, k.Size(c.Out*c.In)))
-	out, in := k.DivMod(i, k.Divisor(asm.U32, c.In))
-	from, to := weightAt(k, c.W, 1, out, in), weightAt(k, packed, c.scratch, out, in)
+	k.ReturnIf(k.Ge(i, k.Size(packed.out*packed.in)))
+	out, in := k.DivMod(i, k.Divisor(asm.U32, packed.in))
+	from, to := weightAt(k, c.W, 1, out, in), weightAt(k, packed.Operand, c.scratch, out, in)
+	exists := k.And(k.Lt(out, k.Size(c.Out)), k.Lt(in, k.Size(c.In)))
 	const atOnce = 9
 	taps := c.Window[0] * c.Window[1]
 	k.For(index(0), taps, atOnce, func(first asm.Value) {
@@ -111,10 +138,12 @@ func (c convolution) pack(packed backend.Operand) asm.Launch {
 				k.When(k.Lt(tap, taps), func() { access(n, at) })
 			}
 		}
-		each(c.W, from, func(n int, at asm.Value) { halves[n] = k.Load(asm.U16, asm.ReadOnly.At(at)) })
-		each(packed, to, func(n int, at asm.Value) { k.Store(asm.Global.At(at), halves[n]) })
+		k.When(exists, func() {
+			each(c.W, from, func(n int, at asm.Value) { halves[n] = k.Load(asm.U16, asm.ReadOnly.At(at)) })
+		})
+		each(packed.Operand, to, func(n int, at asm.Value) { k.Store(asm.Global.At(at), halves[n]) })
 	})
-	return k.Launch(threads, asm.CeilDiv(c.Out*c.In, threads))
+	return k.Launch(threads, asm.CeilDiv(packed.out*packed.in, threads))
 }
 
 // locate returns a job's first channel and its patch.
@@ -177,8 +206,8 @@ func (s *slider) sweep(job asm.Value, at corner) func(step asm.Value) sight {
 	}
 }
 
-func (s *slider) load(w backend.Operand, span int) {
-	weights, source := s.Map(span, 2*w.Offset, s.weightMap(w)), s.c.source.mapped(s.Kernel, s.loaded(), s.c.stride)
+func (s *slider) load(w weights) {
+	weights, source := s.Map(w.span, 2*w.Offset, s.weightMap(w)), s.c.source.mapped(s.Kernel, s.loaded(), s.c.stride)
 	s.feed(func(job asm.Value) order {
 		channel, at := s.locate(job)
 		sightOf := s.sweep(job, at)
@@ -200,7 +229,16 @@ func (s *slider) load(w backend.Operand, span int) {
 }
 
 func (s *slider) multiply() {
-	const parts = panel / 16
+	// The source's last channels may leave parts of a step empty. Those come last, to be left out.
+	depths := asm.CeilDiv(s.c.source.channels, panel)
+	parts, used := panel/16, asm.CeilDiv(s.c.source.channels-(depths-1)*panel, 16)
+	if depths == 1 {
+		parts = used
+	} else if used < parts {
+		s.few, s.whole = s.taps*used, func(step, steps asm.Value) asm.Value {
+			return s.Lt(s.Mul(step, s.Size(depths)), s.Mul(steps, s.Size(depths-1)))
+		}
+	}
 	band, first := s.group(), index(0) // which 64 channels the group has, and which pixel first
 	if s.channels == panel {
 		band, first = index(0), s.Mul(s.group(), s.width)
@@ -210,10 +248,10 @@ func (s *slider) multiply() {
 		start = s.startFromBias
 	}
 	s.sum(s.taps*parts, start, func(stage asm.Value, part, col int) (a, b asm.Factor) {
-		tap := part / parts
+		tap, part := part%s.taps, part/s.taps
 		weights, pixels := s.placed(s.weights, stage, tap*s.weights.Bytes()), s.placed(s.loaded().tile(), stage, s.taps*s.weights.Bytes())
 		top := s.Add(first, tap*s.c.Dilation[0]*s.patch.line()+col)
-		return s.factorAt(weights, s.down(), band, part%parts), s.FactorAcross(pixels, top, part%parts)
+		return s.factorAt(weights, s.down(), band, part), s.FactorAcross(pixels, top, part)
 	}, func(sums []asm.Value, _, parity asm.Value) {
 		chunk := s.Mul(s.Rem(s.warp, s.channels/16), 2)
 		s.handOver(sums, parity, true, func(col int) asm.Address { return s.SquareAcross(s.handover, first, chunk, col, 0) })

@@ -77,6 +77,9 @@ func (p problem) large() bool {
 // and each factor has adjacent elements along its rows or its columns. If those do not start at
 // multiples of 16 bytes, a large matmul copies the factor to scratch. All are deterministic.
 func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program, sure bool) {
+	if programs, ok := pointwise(kernel, target); ok {
+		return programs, true
+	}
 	if c, ok := newConvolution(kernel, target); ok {
 		return c.programs()
 	}
