@@ -51,10 +51,7 @@ func (t *Tensor) clipped(name string, ceiling float64) *Tensor {
 	if !(ceiling >= 0) {
 		panic(mistake(name, t).because("the ceiling %v is not at least 0", ceiling))
 	}
-	var top Operand = literal(6) // ReLU6's is part of the code, which then needs less arithmetic.
-	if ceiling != 6 {
-		top = t.dev.element(name, t.dtype, ceiling)
-	}
+	top := t.dev.element(name, t.dtype, ceiling)
 	return t.ReLU().Minimum(top).withRule(name, func(c chain) *Tensor {
 		return c.g.except(c.y.Le(literal(0)).Or(c.y.Ge(top)))
 	}, t)

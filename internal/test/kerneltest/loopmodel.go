@@ -178,18 +178,11 @@ func BatchNorm(t backend.DType, images, channels, pixels int) Case {
 }
 
 // normalising starts a loop over [images, pixels, channels] of which the given sizes that are negative are reduced. It
-// returns an element of a ReLU6 after a norm, with constants for each channel of each image.
+// returns an element of a ReLU after a norm, with constants for each channel of each image.
 func normalising(t backend.DType, images, pixels, channels int) (b Builder, y int) {
 	b = NewLoop(images, pixels, channels)
 	y = b.Op(backend.FMA, b.loadComputed(t), b.Load(t.Compute(), channels, 0, 1), b.Load(t.Compute(), 0, 0, 1))
-	rounded := func(v int) int { return b.as(t.Compute(), b.as(t, v)) }
-	y = rounded(b.Op(backend.Max, rounded(y), b.like(y, -1)))
-	y = rounded(b.Op(backend.Min, y, b.like(y, 0.7))) // which no 16-bit float holds
-	// Of these comparisons, only the first can do without the limits.
-	limited := b.Op(backend.Min, b.Op(backend.Max, y, b.like(y, -0.5)), b.like(y, 0.5))
-	ends := b.Op(backend.Or, b.Op(backend.Le, limited, b.like(y, -0.5)), b.Op(backend.Lt, b.like(y, 0.5), limited))
-	ends = b.Op(backend.Or, ends, b.Op(backend.Lt, limited, b.like(y, -0.75)))
-	return b, b.as(t.Compute(), b.Op(backend.Select, ends, b.Const(t, 3), b.as(t, y)))
+	return b, b.as(t.Compute(), b.as(t, b.Op(backend.Max, y, b.like(y, 0))))
 }
 
 // ChannelCases has the loops of batch and group norms on channels-last pictures, with all kinds of numbers of channels.

@@ -162,8 +162,6 @@ func (b *Batch) instruction(i, from, to int) []element {
 			c := b.Points[from+j][p.loop.Body[in.Args[0]].Index]
 			base := p.k.Convert(args[j][1].Type, p.position(Coord{Base: c.Base}))
 			results[j].Value = p.k.Eq(p.k.Sub(args[j][1].Value, base), c.Plus)
-		case in.Op == backend.Select && in.Type.Size() == 2:
-			results[j] = p.selectHalves(in, args[j])
 		case j > 0 && args[j] == args[j-1]:
 			results[j] = results[j-1]
 		default:

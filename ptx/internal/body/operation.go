@@ -60,17 +60,6 @@ func (p *Printer) operation(i int, args [3]element) asm.Value {
 	}
 }
 
-// selectHalves prints a Select of 16-bit floats. If one is a constant, the other stays where it lies in its word.
-func (p *Printer) selectHalves(in *backend.Instr, args [3]element) element {
-	for a := 1; a <= 2; a++ {
-		if other := args[3-a]; p.loop.Body[in.Args[a]].Op == backend.Const {
-			args[a].Value = p.k.Shl(p.k.InRegister(args[a].Value), 8*other.byte)
-			return element{p.k.Select(args[0].Value, args[1].Value, args[2].Value), other.byte}
-		}
-	}
-	return element{Value: p.k.Select(args[0].Value, p.low(args[1]), p.low(args[2]))}
-}
-
 // Binary prints an operation of two arguments, other than a division of integers.
 func Binary(k *asm.Kernel, op backend.Op, a, b asm.Value) asm.Value {
 	switch op {

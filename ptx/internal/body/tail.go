@@ -19,7 +19,7 @@ type Element struct {
 
 // NewTail prepares a [nest.Epilogue] that has passed [Check]. It emits no code.
 func NewTail(k *asm.Kernel, epilogue nest.Nest) *Tail {
-	return &Tail{New(k, WithShortcuts(epilogue)), epilogue.Stores()}
+	return &Tail{New(k, epilogue), epilogue.Stores()}
 }
 
 // Apply prints the tail for some elements: every load, then the arithmetic, then every store. An

@@ -104,7 +104,7 @@ func (s *Sequence) Launch(l asm.Launch) { s.program.Launches = append(s.program.
 
 // Add appends the launches that run a loop.
 func (s *Sequence) Add(l nest.Nest) {
-	switch n := normalised(body.WithShortcuts(l).Live()); {
+	switch n := normalised(l.Live()); {
 	case len(n.Body) == 0:
 	case !n.hasRows():
 		if rows, ok := n.withInnermost(n.fastest()).byChannel(); ok {
