@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	fitted    = regexp.MustCompile(`(-parts| split )\d+|\bdirect-.*`)                // what follows from the sizes, in a program's name
+	fitted    = regexp.MustCompile(`(-parts| split )\d+|\b(direct|stencil)-.*`)      // what follows from the sizes, in a program's name
 	loopEntry = regexp.MustCompile(`^(map|rows|columns|windows)_.*?(_transposed)?$`) // which also lists operations
 )
 

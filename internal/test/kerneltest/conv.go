@@ -127,6 +127,7 @@ func StencilCases() (cases []Case) {
 		add("oblong", oblong)
 		if result != backend.ConvW {
 			add("residual", Fuse(Grouped(backend.BF16, result, 2, 16, 16, 16, 7, 3, 2), true, BiasResidual))
+			cases = append(cases, cancelling(fmt.Sprintf("stencil-%c-bias", "xwy"[result]), Grouped(backend.BF16, result, 2, 16, 16, 4, 5, 1, 1), 4, backend.F32, 1))
 			add("assorted", Fuse(Grouped(backend.F32, result, 2, 8, 8, 8, 5, 3, 1), false, assorted))
 		}
 	}
@@ -148,6 +149,7 @@ func NarrowCases() []Case {
 			add(fmt.Sprint(t, s), Grouped(t, result, s[0], s[1], s[2], s[3], s[4], s[5], s[6]))
 		}
 		add("residual", Fuse(Conv(bf16, result, 3, 40, 40, 15, 1, 1), true, BiasResidual))
+		cases = append(cases, cancelling(fmt.Sprintf("narrow-%c-bias", "xwy"[result]), Conv(bf16, result, 3, 40, 40, 15, 1, 1), 40, backend.F32, 1))
 		add("assorted", Fuse(Grouped(bf16, result, 2, 16, 16, 2, 12, 3, 1), false, assorted))
 	}
 	return cases

@@ -23,6 +23,9 @@ type problem struct {
 	kernel backend.Kernel // the Conv, or the Fused whose head it is
 	target asm.Target
 
+	known   map[[2]int]axis // by their number and the side of the patch
+	anySize bool            // whether to choose shapes without regard to the size of an image
+
 	own, source image
 	share, fan  int  // the channels of a group in each
 	backward    bool // whether its own image is X
@@ -66,7 +69,7 @@ func newProblem(kernel backend.Kernel, target asm.Target) (p problem, ok bool) {
 	if !ok || k.W.DType.Compute() != backend.F32 || k.X.DType.Compute() != backend.F32 {
 		return p, false
 	}
-	p = problem{Conv: k, kernel: kernel, target: target}
+	p = problem{Conv: k, kernel: kernel, target: target, known: map[[2]int]axis{}}
 	p.source = image{nest.Array{Operand: k.X, Span: int(backend.ConvX)}, k.In, k.InSize}
 	p.own = image{nest.Array{Operand: k.Y, Span: int(backend.ConvY)}, k.Out, k.OutSize}
 	if p.backward = k.Result == backend.ConvX || k.Result == backend.ConvW && k.Groups == 1 && k.In > k.Out; p.backward {
@@ -95,7 +98,11 @@ func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program,
 		return nil, false
 	}
 	c := asm.Candidates{Target: target}
-	for _, s := range p.shapes() {
+	shapes := p.shapes()
+	if p.anySize = asm.SizesVary(target); p.anySize { // The fitted ones may have been compiled already, for another batch.
+		shapes = append(p.shapes(), shapes...)
+	}
+	for _, s := range shapes {
 		c.Add(s.String(), func() []asm.Program {
 			if p.Result == backend.ConvW {
 				return p.weightGradient(s)
@@ -144,12 +151,12 @@ func (p problem) shapes() (best []shape) {
 	return best[:min(len(best), 2)]
 }
 
-// sides returns those that a patch may have on an axis. Where sizes vary, they do not depend on the image's.
+// sides returns those that a patch may have on an axis.
 func (p problem) sides(axis int) []int {
 	switch {
 	case p.OutSize[axis] == 1:
 		return []int{1}
-	case asm.SizesVary(p.target):
+	case p.anySize:
 		return []int{1, 2, 4}
 	}
 	return []int{1, 2, 4, 7, 8}
@@ -181,12 +188,13 @@ func (p problem) spareRegisters(s shape) int {
 }
 
 func (p problem) fits(s shape) bool {
-	const maxProducts = 1600 // which bounds the code
-	products := s.patch[0] * s.patch[1] * s.vector * p.fan * p.taps()
-	return products <= maxProducts && p.spareRegisters(s) >= min(len(p.axis(s, 0).sources), 3)*p.rowWords(s)
+	const maxProducts, maxPlaces = 1600, 256 // which bound the code
+	down, across := p.axis(s, 0), p.axis(s, 1)
+	return s.patch[0]*s.patch[1]*s.vector*p.fan*p.taps() <= maxProducts && down.places*across.places <= maxPlaces &&
+		p.spareRegisters(s) >= min(len(down.sources), 3)*p.rowWords(s)
 }
 
-// cost estimates the instructions of all threads or, where sizes vary, of those for a thousand elements.
+// cost estimates the instructions of all threads or, for any size, of those for a thousand elements.
 func (p problem) cost(s shape) int {
 	const perPatch, perLoad, perStore = 60, 6, 6
 	down, across := p.axis(s, 0), p.axis(s, 1)
@@ -196,7 +204,7 @@ func (p problem) cost(s shape) int {
 	if s.blocks < 3 { // which have too few warps to hide their waits
 		each += each / 8
 	}
-	if asm.SizesVary(p.target) {
+	if p.anySize {
 		return each << 10 / (down.places * across.places * s.vector)
 	}
 	return each * down.patches * across.patches * p.own.channels / s.vector
@@ -214,8 +222,16 @@ type axis struct {
 type meeting struct{ place, tap, source int }
 
 func (p problem) axis(s shape, i int) axis {
+	key := [2]int{i, s.patch[i]}
+	if _, ok := p.known[key]; !ok {
+		p.known[key] = p.newAxis(i, s.patch[i])
+	}
+	return p.known[key]
+}
+
+func (p problem) newAxis(i, side int) axis {
 	stride := p.Stride[i]
-	a := axis{places: s.patch[i], step: s.patch[i] * stride}
+	a := axis{places: side, step: side * stride}
 	if p.backward {
 		a.places, a.step = a.step, a.places
 	}

@@ -101,11 +101,11 @@ func (c convolution) programs() (programs []asm.Program, sure bool) {
 	if c.Result == backend.ConvW { // a small window makes a small tile
 		return []asm.Program{c.weightGradient()}, sure && (c.Window == [2]int{3, 3} || c.Stride != unstrided)
 	}
-	all := asm.Candidates{Target: c.target}
-	for _, s := range c.sliders() {
+	all, sliders := asm.Candidates{Target: c.target}, c.sliders()
+	for _, s := range sliders {
 		all.Add(s.String(), func() []asm.Program { return []asm.Program{s.program()} })
 	}
-	return all.Programs, sure
+	return all.Programs, sure && 3*sliders[0].sizes().jobs >= 2*c.target.Multiprocessors // Fewer may do better with split-K.
 }
 
 // A patch is a box of pixels from several images, with a power of two on each side. In a tile its

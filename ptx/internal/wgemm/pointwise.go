@@ -43,8 +43,7 @@ func pointwise(kernel backend.Kernel, target asm.Target) (programs []asm.Program
 		return nil, false
 	}
 	programs, _ = Programs(head, target)
-	for i, p := range programs {
-		programs[i].Name += " pointwise"
+	for _, p := range programs {
 		for _, l := range p.Launches {
 			for j, param := range l.Params {
 				if param.Address && param.Span < len(spans) {

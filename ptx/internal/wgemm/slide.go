@@ -23,7 +23,8 @@ type slider struct {
 	weights  asm.Tile // of one tap; a stage has those of all, and then the pixels
 }
 
-// sliders returns the tilings that are worth timing, the best guess first.
+// sliders returns the tilings that are worth timing, the best guess first. Where sizes vary, it returns all that
+// are good enough to spare the compiling of another.
 func (c convolution) sliders() (all []*slider) {
 	for _, channels := range []int{2 * panel, panel} {
 		for _, pixels := range []int{256, 128} {
@@ -42,7 +43,11 @@ func (c convolution) sliders() (all []*slider) {
 			all = append(all, s)
 		}
 	}
-	if slices.SortStableFunc(all, func(a, b *slider) int { return a.cost() - b.cost() }); 6*all[1].cost() > 7*all[0].cost() {
+	if slices.SortStableFunc(all, func(a, b *slider) int { return a.cost() - b.cost() }); asm.SizesVary(c.target) {
+		best := float64(all[0].cost())
+		return slices.DeleteFunc(all, func(s *slider) bool { return !asm.GoodEnough(float64(s.cost()), best) })
+	}
+	if 6*all[1].cost() > 7*all[0].cost() {
 		return all[:1]
 	}
 	return all[:2]
