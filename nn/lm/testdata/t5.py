@@ -32,6 +32,9 @@ def tiny(name: str, untied: bool, **settings: Any) -> None:
         model.lm_head.weight = torch.nn.Parameter(torch.randn(24, 8))
     for key, p in model.named_parameters():
         p.data = 0.5 * torch.randn_like(p) + ("layer_norm" in key)
+        # With larger weights in a gated block, half an ulp in each moves the gradients by more than the tests allow.
+        if untied and key.endswith((".q.weight", ".wo.weight")):
+            p.data /= 2
     model.save_pretrained(name)
     model = tf.T5ForConditionalGeneration.from_pretrained(name, attn_implementation="eager")
 
