@@ -7,11 +7,19 @@ import (
 )
 
 // On a backend that overlaps independent steps, reusing memory makes a step wait for the last
-// reader of that memory. So a small temporary rests for some steps before it is reused.
+// reader of that memory. So a small temporary rests for some steps before it is reused. A step that writes a large
+// one fills the device, so that little overlaps it, and counts for several.
 const (
 	maxResting = 8 << 20
 	restSteps  = 24
+	largeStep  = 8
 )
+
+// A sleeper is memory that rests until so many steps have been counted.
+type sleeper struct {
+	spot
+	until int
+}
 
 // A temporary above this size may lie in an output that has yet to be written. A smaller one is better off in memory
 // that is still in cache. Tests lower it.
@@ -93,14 +101,17 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 	spots, scratchAt = make([]spot, len(t.arrays)), make([]spot, len(t.steps))
 	placed, handedOn := make([]bool, len(t.arrays)), make([]bool, len(t.arrays))
 	rests := func(bytes int) bool { return c.recorder != nil && bytes <= maxResting }
-	due := make([][]spot, len(t.steps)+restSteps) // what to free after each step
-	release := func(i int, e spot) {
+	var resting []sleeper // the first to wake is first
+	clock := 0
+	release := func(e spot) {
 		if rests(e.size) {
-			i += restSteps
+			resting = append(resting, sleeper{e, clock + restSteps})
+		} else {
+			e.free()
 		}
-		due[i] = append(due[i], e)
 	}
 	for i, s := range t.steps {
+		counts := 1
 		gives := func(old *array) bool {
 			return placed[old.index] && !handedOn[old.index] && (old.users <= 2 || !rests(z.bytes(old)) || s.isCopy())
 		}
@@ -114,20 +125,22 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 			} else {
 				spots[x.index] = alloc(z.bytes(x), x.horizon)
 			}
-			placed[x.index] = true
+			if placed[x.index] = true; spots[x.index].size > maxResting {
+				counts = largeStep
+			}
 		}
 		if scratch[i] > 0 {
 			scratchAt[i] = alloc(scratch[i], i)
-			release(i, scratchAt[i])
+			release(scratchAt[i])
 		}
 		for _, a := range s.args {
 			if x := a.array; x.slot == temporary && x.last == i && !handedOn[x.index] && !c.Literal {
-				release(i, spots[x.index])
+				release(spots[x.index])
 				handedOn[x.index] = true
 			}
 		}
-		for _, e := range due[i] {
-			e.free()
+		for clock += counts; len(resting) > 0 && resting[0].until < clock; resting = resting[1:] {
+			resting[0].free()
 		}
 	}
 	return spots, scratchAt
