@@ -79,16 +79,17 @@ func Expm1(k *asm.Kernel, x asm.Value) asm.Value {
 }
 
 // Sigmoid returns 1/(1 + e⁻ˣ).
-func Sigmoid(k *asm.Kernel, x asm.Value) asm.Value { return sigmoid(k, x, Exp(k, k.Neg(k.Abs(x)))) }
-
-// RoughSigmoid is Sigmoid by way of [RoughExp].
-func RoughSigmoid(k *asm.Kernel, x asm.Value) asm.Value {
-	return sigmoid(k, x, RoughExp(k, k.Neg(k.Abs(x))))
-}
-
-func sigmoid(k *asm.Kernel, x, e asm.Value) asm.Value {
+func Sigmoid(k *asm.Kernel, x asm.Value) asm.Value {
+	e := Exp(k, k.Neg(k.Abs(x)))
 	upper := reciprocal(k, k.Add(e, 1))
 	return k.Select(k.Lt(x, 0), k.Mul(e, upper), upper)
+}
+
+// RoughSigmoid is Sigmoid of an F32 in five instructions, with an error of about |x| + 16 more units in the last place.
+func RoughSigmoid(k *asm.Kernel, x asm.Value) asm.Value {
+	const shift = 24 // keeps the reciprocal normal where the result is a denormal
+	scaled := k.Add(exp2(k, k.MulAdd(x, -math.Log2E, -shift)), 1.0/(1<<shift))
+	return k.Mul(reciprocal(k, scaled), 1.0/(1<<shift))
 }
 
 // Tanh returns the hyperbolic tangent of x.
