@@ -6,7 +6,7 @@ import (
 )
 
 // A Kernel is a unit of work: a pointer to a [Loop], [MatMul], [Linear], [Conv], [Fused], [Attention],
-// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [Scatter], [Scan], [Combining], [Sort],
+// [AttentionGrad], [ExtendedAttention], [ExtendedAttentionGrad], [Mixed], [ColumnSums], [Scatter], [Scan], [Combining], [Sort],
 // [SparseMatMul], [Fourier], [IntegerMatMul] or [IntegerConv], or for a [Group] a [Collective]. New meaning arrives as a new type or a new [Op], never as a field
 // that an older backend would ignore.
 //
@@ -121,6 +121,16 @@ type Mixed struct{ Kernel Kernel }
 
 // Operands returns those of the Kernel.
 func (k *Mixed) Operands() []Operand { return k.Kernel.Operands() }
+
+// ColumnSums is a [Loop], or a [Fused], that also adds up some of its values over all axes but the last, as
+// the gradients of a bias and of a LayerNorm's weight are. Those axes are kept, and the first is longer than 1.
+//
+// The loop says so by what it otherwise may not do: it stores to F32 operands whose strides are 1 on the last axis and 0 on
+// all others. Each of their elements gets the sum of what is stored to it, as by [ReduceSum]. They overlap no other operand.
+type ColumnSums struct{ Kernel Kernel }
+
+// Operands returns those of the Kernel.
+func (k *ColumnSums) Operands() []Operand { return k.Kernel.Operands() }
 
 // Scatter sends each element of Src to the place in Dst that Index names, and leaves the rest of
 // Dst as it is. At every point p of Shape with 0 ≤ Index[p] < Dst.Extent,

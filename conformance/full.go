@@ -43,6 +43,7 @@ var fullLayers = []struct {
 	{"Linear", ops.F16, dense(2048, 1536, 1024)},
 	{"Linear", ops.BF16, dense(4096, 896, 1792)},
 	{"Linear", ops.BF16, dense(1024, 2048, 4096)},
+	{"Linear", ops.BF16, twoLayers(8500, 136, 2000)},
 	{"MatMul", ops.BF16, logits(260, 192, 50257)},
 	{"MatMul", ops.BF16, logits(1, 256, 50257)},
 	{"Conv2d", ops.F32, convolved(100, 1, 32, 28, 3, 1)},
@@ -76,6 +77,7 @@ var fullLayers = []struct {
 	{"LayerNorm", ops.F32, normalised(6000, 640)},
 	{"LayerNorm", ops.F32, normalised(700, 5001)},
 	{"LayerNorm", ops.BF16, normalised(12432, 768)},
+	{"LayerNorm", ops.F32, normalised(2100, 2052)},
 	{"Standardize", ops.BF16, byChannel(100000, 64)},
 	{"Standardize", ops.BF16, byChannel(8000, 512)},
 	{"Standardize", ops.BF16, byChannel(30000, 144)},
@@ -172,6 +174,16 @@ func dense(rows, in, out int) func(maker) layer {
 		return layer{shapes: [][]int{{rows, in}, {out, in}, {out}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			return x[0].Linear(x[1], x[2]).ReLU()
 		}, terms: max(rows, in, out)}
+	}
+}
+
+// twoLayers has a long epilogue in each direction, of which the second also sums the gradient of a bias.
+func twoLayers(rows, width, hidden int) func(maker) layer {
+	return func(m maker) layer {
+		hidden := hidden - 8*m.IntN(3)
+		return layer{shapes: [][]int{{m.about(rows), width}, {hidden, width}, {hidden}, {width, hidden}}, apply: func(x []*ops.Tensor) *ops.Tensor {
+			return x[0].Linear(x[1], x[2]).GELU().Dropout(ops.NewRNG(x[0].Device(), 1), 0.5).Linear(x[3], nil)
+		}}
 	}
 }
 

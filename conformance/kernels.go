@@ -31,6 +31,7 @@ func kernelProperties() []property {
 		{"MatMul", kerneltest.MatMulCases()},
 		{"Linear", kerneltest.LinearCases()},
 		{"Fused", kerneltest.FusedCases()},
+		{"ColumnSums", kerneltest.ColumnSumsCases()},
 		{"Conv", append(kerneltest.ConvCases(), kerneltest.InferenceConvCases()...)},
 		{"Attention", slices.Concat(kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.BF16), kerneltest.PagedAttentionCases(backend.F32))},
 	} {

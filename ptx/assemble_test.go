@@ -30,7 +30,7 @@ var architectures = map[string]ptx.Target{
 // casesToAssemble returns the cases of all kernels, with only one in every few of the many products.
 func casesToAssemble(every int) []kerneltest.Case {
 	cases := slices.Concat(kerneltest.OpCases(1001), kerneltest.LoopCases(), kerneltest.ScatterCases(), kerneltest.ScanCases(),
-		kerneltest.CombiningCases(), kerneltest.SortCases())
+		kerneltest.CombiningCases(), kerneltest.SortCases(), kerneltest.ColumnSumsCases())
 	products := slices.Concat(kerneltest.MatMulCases(), kerneltest.ConvCases(), kerneltest.FusedCases(), linearCases(),
 		kerneltest.AttentionCases(backend.BF16), kerneltest.AttentionCases(backend.F32), kerneltest.AttentionCases(backend.F16)[:every])
 	for some := range slices.Chunk(products, every) {

@@ -98,8 +98,8 @@ func structure(kernel backend.Kernel) uint64 {
 	for _, o := range kernel.Operands() {
 		maphash.WriteComparable(&h, [2]int{int(o.DType), slices.Index(o.Strides, 1)})
 	}
-	loop, _ := kernel.(*backend.Loop)
-	if fused, ok := spec.Unwrap(kernel).(*backend.Fused); ok {
+	loop, _ := spec.Inner(kernel).(*backend.Loop)
+	if fused, ok := spec.Inner(kernel).(*backend.Fused); ok {
 		loop = fused.Tail
 	}
 	if loop != nil {

@@ -16,7 +16,8 @@ var h100 = ptx.Target{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 
 // One generator serves all cases, so that it has the chance to take one's code for another's.
 func TestGeneralPrograms(t *testing.T) {
 	t.Parallel()
-	cases := slices.Concat(kerneltest.LoopCases(), kerneltest.LongLoopCases(), kerneltest.MatMulCases(), kerneltest.FusedCases(), kerneltest.ScatterCases())
+	cases := slices.Concat(kerneltest.LoopCases(), kerneltest.LongLoopCases(), kerneltest.MatMulCases(), kerneltest.FusedCases(), kerneltest.ScatterCases(),
+		kerneltest.ColumnSumsCases()[:4])
 	cases = append(cases, kerneltest.ResizedCases(130, 17, 70, 3)...)
 	for seed := range *randomLoops {
 		cases = append(cases, kerneltest.RandomLoop(uint64(seed), 1<<(8+seed%10)))
@@ -51,7 +52,7 @@ func TestSketchesFindTheSourceThatWouldBePrinted(t *testing.T) {
 	cases := slices.Concat(
 		kerneltest.OpCases(33), kerneltest.OpCases(64), kerneltest.LoopCases(), kerneltest.MatMulCases(), kerneltest.ConvCases(), kerneltest.FusedCases(),
 		kerneltest.TiledCases(), kerneltest.TiledConvCases(), kerneltest.ScatterCases(), kerneltest.ScanCases(), kerneltest.SortCases(),
-		kerneltest.AttentionCases(backend.BF16), kerneltest.AttentionCases(backend.F32),
+		kerneltest.AttentionCases(backend.BF16), kerneltest.AttentionCases(backend.F32), kerneltest.ColumnSumsCases()[:6],
 	)
 	for n := 2; n < 100; n++ {
 		cases = append(cases, kerneltest.Softmax(backend.BF16, 40, n), kerneltest.BiasGrad(backend.F32, 7*n, 64+n, true), kerneltest.CrossEntropy(backend.F32, n, 200+n))
@@ -88,6 +89,7 @@ func TestVaryingSizesShareTheirCode(t *testing.T) {
 	for name, kernel := range map[string]func(rows int) kerneltest.Case{
 		"chain":      func(rows int) kerneltest.Case { return kerneltest.Chain(backend.F32, rows, 768) },
 		"layer norm": func(rows int) kerneltest.Case { return kerneltest.LayerNorm(backend.BF16, rows, 768, true) },
+		"norm grad":  func(rows int) kerneltest.Case { return kerneltest.NormGrad(backend.BF16, rows, 768) },
 		"column sum": func(rows int) kerneltest.Case { return kerneltest.BiasGrad(backend.BF16, rows, 3072, true) },
 	} {
 		g, sources := ptx.NewGenerator(h100), map[string]bool{}

@@ -62,6 +62,11 @@ func Generate(kernel backend.Kernel, target Target) ([]Program, error) {
 		return linear.Generate(kernel, target, func(k *backend.MatMul) ([]Program, error) { return gemms(k, target) })
 	case *backend.Mixed:
 		return Generate(kernel.Kernel, target)
+	case *backend.ColumnSums:
+		if l, ok := kernel.Kernel.(*backend.Loop); ok {
+			return loop.Generate(l, target)
+		}
+		return wgemm.ColumnSums(kernel.Kernel.(*backend.Fused), target)
 	case *backend.Scatter, *backend.Scan:
 		return combining(backend.Add, kernel, target)
 	case *backend.Combining:

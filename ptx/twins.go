@@ -58,6 +58,10 @@ func withScalarsFirst(kernel backend.Kernel) (backend.Kernel, []int) {
 		if offsets != nil {
 			return &backend.Fused{Head: k.Head, Tail: tail.(*backend.Loop), Keep: k.Keep}, append(make([]int, len(k.Head.Operands())), offsets...)
 		}
+	case *backend.ColumnSums:
+		if inner, offsets := withScalarsFirst(k.Kernel); offsets != nil {
+			return &backend.ColumnSums{Kernel: inner}, offsets
+		}
 	case *backend.Loop:
 		isScalar := func(o backend.Operand) bool {
 			return o.Extent == 0 && !slices.ContainsFunc(o.Strides, func(stride int) bool { return stride != 0 })

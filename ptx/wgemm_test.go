@@ -24,10 +24,24 @@ func TestWarpgroupMatMuls(t *testing.T) {
 			})
 		})
 	}
-	for _, want := range []string{"×256 paired\n", "×224\n", "×192", "×160", "×128", "×96", "×64\n", "×64 split", "paired split"} {
+	for _, want := range []string{"×256 paired\n", "×224\n", "×192", "×160", "×128", "×96", "×64\n", "×64 split", "paired split", "then a loop"} {
 		if !strings.Contains(names.String(), want) {
 			t.Errorf("no case reaches a program with %q in its name", want)
 		}
+	}
+}
+
+func TestColumnSums(t *testing.T) {
+	t.Parallel()
+	for _, multiprocessors := range []int{1, 2} {
+		target := smallHopper
+		target.Multiprocessors = multiprocessors
+		for _, c := range kerneltest.ColumnSumsCases() {
+			if _, err := ptx.Generate(c.Kernel, target); err != nil {
+				t.Errorf("%s: %v", c.Name, err)
+			}
+		}
+		checkPrograms(t, target, kerneltest.ColumnSumsCases(), func(ptx.Program) bool { return true })
 	}
 }
 

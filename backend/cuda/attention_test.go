@@ -88,6 +88,12 @@ func TestGPUTiledProducts(t *testing.T) {
 	checkAs(t, d, d.target.Capability, 2, kerneltest.TiledCases())
 }
 
+func TestGPUColumnSums(t *testing.T) {
+	d := openGPU(t)
+	checkCandidates(t, d, kerneltest.ColumnSumsCases()[:6])
+	checkAs(t, d, d.target.Capability, 2, kerneltest.ColumnSumsCases())
+}
+
 func TestGPUTiledConvolutions(t *testing.T) {
 	d := openGPU(t)
 	checkCandidates(t, d, kerneltest.TiledConvCases())

@@ -114,7 +114,7 @@ func (e *executable) harmless(args []cu.Address) (moved []cu.Address, spare cu.A
 	all := spec.Arrays(e.kernel)
 	accumulates := spec.Accumulates(e.kernel)
 	product := -1 // the operand through which a tail reads what its head wrote
-	if fused, ok := e.kernel.(*backend.Fused); ok {
+	if fused, ok := spec.Inner(e.kernel).(*backend.Fused); ok {
 		product = len(fused.Head.Operands())
 	}
 	offsets, total := map[int]int{}, 0

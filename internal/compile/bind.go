@@ -15,14 +15,19 @@ import (
 var errOtherSupport = errors.New("the template is for other kernels")
 
 // kernel returns the step's kernel at the given sizes.
-func (s *step) kernel(z *sizes) backend.Kernel {
+func (s *step) kernel(z *sizes) (k backend.Kernel) {
 	switch {
 	case s.loop == nil:
 		return s.head(z)
 	case s.head == nil:
-		return s.bindLoop(z)
+		k = s.bindLoop(z)
+	default:
+		k = &backend.Fused{Head: s.head(z), Tail: s.bindLoop(z), Keep: s.keep}
 	}
-	return &backend.Fused{Head: s.head(z), Tail: s.bindLoop(z), Keep: s.keep}
+	if s.sums {
+		return &backend.ColumnSums{Kernel: k}
+	}
+	return k
 }
 
 func (s *step) bindLoop(z *sizes) *backend.Loop {

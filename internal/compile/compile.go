@@ -11,6 +11,7 @@
 //	join       puts a copy between the many writers and the many readers of an array
 //	fuse       gathers the resulting tasks into groups, one for each kernel
 //	recompute  repeats cheap tasks in later groups, where that saves memory or traffic
+//	columnsums moves the sums of columns into the kernels that have their terms at hand
 //	emit       writes each group as a backend.Kernel
 //	schedule   orders the kernels so that Vars can be overwritten in place
 //	bind       gives a template its sizes, and has the backend compile its kernels
@@ -21,6 +22,7 @@ package compile
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend"
@@ -46,6 +48,8 @@ type Compiler struct {
 	kernels   kernelCache
 	templates templateCache
 
+	sumsColumns func() bool // whether the backend takes any [backend.ColumnSums]
+
 	generaliser atomic.Pointer[generaliser] // for its buffers
 }
 
@@ -56,6 +60,7 @@ func New(b backend.Backend, options Options) *Compiler {
 	c.flusher, _ = b.(backend.Flusher)
 	c.kernels.generalist, _ = b.(backend.Generalist)
 	c.kernels.backend, c.kernels.fallback, c.kernels.host = b, options.Fallback, options.Host
+	c.sumsColumns = sync.OnceValue(func() bool { return c.kernels.accepts(sampleColumnSums()) })
 	return c
 }
 
@@ -100,7 +105,7 @@ func (c *Compiler) Compile(g *graph.Graph, recurs bool) (*Plan, error) {
 
 // steps returns the kernels of a simplified graph, in order. Its inputs are row-major, but for those in layouts.
 func (c *compilation) steps(g *graph.Graph, layouts map[int]access) []*step {
-	groups := fuser{c.limits(), c.sizes}.fuse(c.lower(g, layouts))
+	groups := fuser{c.limits(), c}.fuse(c.lower(g, layouts))
 	e := newEmitter(c.sizes)
 	for _, group := range groups {
 		group.step = e.emit(group)

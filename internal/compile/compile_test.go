@@ -203,6 +203,28 @@ func TestLargeActivationsAreRecomputed(t *testing.T) {
 	}
 }
 
+func TestAnEpilogueRecomputesAGatedActivation(t *testing.T) {
+	gradients := func() (values []float32, arena int) {
+		_, in := newDevice(t, cpu.New())
+		y, weights := in(512, 16), []ops.Value{}
+		for range 6 {
+			gate, up, down := in(256, 16), in(256, 16), in(16, 256)
+			y, weights = y.Linear(gate, nil).SiLU().Mul(y.Linear(up, nil)).Linear(down, nil).Tanh(), append(weights, gate, up, down)
+		}
+		grads := autograd.Grad(y.Sum(), weights...)
+		_, r := kinds(t, grads...)
+		testenv.Must(t, ops.Eval(grads...))
+		values, err := ops.ToSlice[float32](ops.Concat(0, grads[0], grads[2].Transpose(0, 1)))
+		testenv.Must(t, err)
+		return values, r.Arena
+	}
+	want, kept := gradients()
+	compile.TreatAllAsLarge(t)
+	if got, arena := gradients(); 5*arena > 4*kept || !slices.Equal(got, want) {
+		t.Errorf("the arena went from %d bytes to %d, and a gradient from %v to %v", kept, arena, want[:4], got[:4])
+	}
+}
+
 func TestActivationsLieInThePreviousValuesOfParameters(t *testing.T) {
 	const layers, width, weightBytes = 8, 64, 64 * 64 * 4
 	train := func() (values []float32, peak int) {

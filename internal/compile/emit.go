@@ -14,6 +14,7 @@ type step struct {
 	args  []arg         // one for each of the kernel's operands
 
 	keep   bool // see [backend.Fused]
+	sums   bool // whether it is a [backend.ColumnSums]
 	joins  bool // see task
 	native bool // whether the backend itself runs it
 
@@ -45,6 +46,7 @@ func newSizedConst(body []backend.Instr, at int) sizedConst {
 type arg struct {
 	access  // only the array is set for an operand of a heavy kernel
 	written bool
+	summed  bool     // whether all rows add to it
 	donors  []*array // whose memory its array may take over
 
 	window window // if its step is within a repeat
@@ -76,11 +78,11 @@ func (e *emitter) emit(g *group) *step {
 	}
 	for _, t := range g.tasks {
 		e.task(t)
-		s.joins = s.joins || t.joins
+		s.joins, s.sums = s.joins || t.joins, s.sums || t.across
 	}
 	for _, t := range g.tasks {
 		if dest := t.writes[0]; g.exports(dest.array) {
-			index := e.operand(arg{access: g.axes.project(t, dest, t.perRow), written: true})
+			index := e.operand(arg{access: g.axes.project(t, dest, t.perRow), written: true, summed: t.across})
 			e.add(backend.Instr{Op: backend.Store, Type: dest.array.dtype, Args: [3]int{e.results[t]}, Index: index})
 		}
 	}
@@ -161,7 +163,7 @@ func (e *emitter) task(t *task) {
 		return v
 	}
 	v := value(t.expr)
-	if t.reduce != 0 {
+	if t.reduce != 0 && !t.across {
 		v = e.add(backend.Instr{Op: t.reduce, Type: t.expr.dtype, Args: [3]int{v}})
 	}
 	e.results[t], e.written[t.writes[0].array] = v, v
@@ -220,7 +222,7 @@ func (s *step) canOverwrite(i int, old *array) bool {
 		if a.array != old || a.written && j < first { // A tail may overwrite its head's result.
 			continue
 		}
-		if i < first || j < first || old.dtype.Size() != dest.array.dtype.Size() || !a.same(dest.access) || s.spreads(j-first) {
+		if i < first || j < first || dest.summed || old.dtype.Size() != dest.array.dtype.Size() || !a.same(dest.access) || s.spreads(j-first) {
 			return false
 		}
 	}

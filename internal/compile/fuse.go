@@ -15,7 +15,7 @@ var cachedElements = 4 << 20
 // A fuser gathers tasks into groups.
 type fuser struct {
 	limits
-	*sizes
+	*compilation
 }
 
 // A pair is two tasks that would move less memory as one loop: one reads what the other writes, or
@@ -84,6 +84,7 @@ func (f fuser) fuse(tasks []*task) []*group {
 		}
 	}
 	f.recompute(tasks)
+	f.moveColumnSums(tasks)
 	var groups []*group
 	seen := map[*group]bool{}
 	for _, t := range tasks {

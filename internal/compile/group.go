@@ -54,6 +54,37 @@ func newGroup(t *task) {
 	}
 }
 
+// link puts g after the groups that some of its tasks read from, and before those that read from them.
+func (g *group) link(tasks []*task) {
+	for _, t := range tasks {
+		for _, r := range t.reads {
+			for _, w := range r.array.writers {
+				if w.group != g {
+					g.follow(w.group)
+				}
+			}
+		}
+	}
+	for _, t := range tasks {
+		a := t.writes[0].array
+		for _, next := range slices.Concat(a.readers, a.writers) {
+			if next.group != g && (next.after == t || slices.Contains(a.readers, next)) {
+				next.group.follow(g)
+			}
+		}
+	}
+}
+
+// unlink takes g out of the graph.
+func (g *group) unlink() {
+	self := func(x *group) bool { return x.find() == g }
+	for _, other := range slices.Concat(g.before, g.after) {
+		other = other.find()
+		other.before, other.after = slices.DeleteFunc(other.before, self), slices.DeleteFunc(other.after, self)
+	}
+	g.before, g.after = nil, nil
+}
+
 // levelGap leaves room between levels, so that raising one group moves only a few after it.
 const levelGap = 64
 

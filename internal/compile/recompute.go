@@ -11,7 +11,7 @@ const maxRecomputedWork = 24
 // Tests lower it.
 var maxKeptBytes = 64 << 20
 
-// recompute has later loops repeat cheap elementwise tasks whose large inputs they read anyway.
+// recompute has later loops and epilogues repeat cheap elementwise tasks whose large inputs they read anyway.
 func (f fuser) recompute(tasks []*task) {
 	for _, t := range tasks {
 		a := t.writes[0].array
@@ -26,7 +26,7 @@ func (f fuser) recompute(tasks []*task) {
 		var tried []*group
 		for _, reader := range slices.Clone(large[0].array.readers) {
 			host := reader.group
-			if host.isLoop() && host.level > t.group.level && !slices.Contains(tried, host) &&
+			if (host.isLoop() || host.head != nil && reader.kernel == nil) && host.level > t.group.level && !slices.Contains(tried, host) &&
 				!slices.ContainsFunc(large, func(r access) bool { return !host.reads(r.array) }) {
 				tried = append(tried, host)
 				f.repeatIn(host, t)
@@ -42,11 +42,11 @@ func (g *group) reads(a *array) bool {
 // repeatIn gives host a twin of t, if that serves host itself or the heavy kernels near it.
 func (f fuser) repeatIn(host *group, t *task) {
 	a, first := t.writes[0].array, host.tasks[0].index
-	if host.axes.size() != t.axes.size() {
+	if host.axes.size() != t.axes.size() || slices.Contains(host.axes.sizes(), 1) {
 		return
 	}
 	axes, ok := refine(host.axes, t.axes, false)
-	if !ok || !f.fit(append([]*task{t}, host.tasks...), axes, func(u *task) bool { return u != t && u.perRow }) {
+	if !ok || host.head != nil && len(axes) != 2 || !f.fit(append([]*task{t}, host.tasks...), axes, func(u *task) bool { return u != t && u.perRow }) {
 		return
 	}
 	var heavy []*task // the readers that are nearer to host than to t
@@ -54,7 +54,7 @@ func (f fuser) repeatIn(host *group, t *task) {
 	for _, reader := range a.readers {
 		switch g := reader.group; {
 		case g == host:
-			if slices.ContainsFunc(reader.reads, func(r access) bool {
+			if reader.kernel != nil || slices.ContainsFunc(reader.reads, func(r access) bool {
 				return r.array == a && !axes.project(reader, r, reader.perRow).same(axes.project(t, t.writes[0], false))
 			}) {
 				return
@@ -69,7 +69,7 @@ func (f fuser) repeatIn(host *group, t *task) {
 	if keep || len(heavy) > 0 && !f.exceeds(a.size, maxKeptBytes/a.dtype.Size()) {
 		heavy = nil
 	}
-	if len(heavy) == 0 && !host.reads(a) || f.isCached(a.size) {
+	if len(heavy) == 0 && (host.head != nil || !host.reads(a)) || f.isCached(a.size) {
 		return
 	}
 

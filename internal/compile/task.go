@@ -30,6 +30,7 @@ type task struct {
 	work    int
 	repeats *array // what it computes again, for its group to use instead; or nil
 	perRow  bool   // whether it runs once for each row of its group, not for each point
+	across  bool   // whether its sum is over the rows of its group, not along them; see [backend.ColumnSums]
 }
 
 func (l *lowering) add(t *task) *task {

@@ -57,7 +57,7 @@ func (c *Compiler) newTemplate(g *general) *template {
 // unfuseDeclined splits each matmul or convolution from its epilogue if the backend will not take them together.
 func (c *compilation) unfuseDeclined(steps []*step) (split []*step) {
 	for _, s := range steps {
-		if s.head != nil && s.loop != nil && !c.accepts(s.kernel) {
+		if s.head != nil && s.loop != nil && !s.sums && !c.accepts(s.kernel) {
 			first, tail := s.firstLoopArg(), *s
 			tail.head, tail.args = nil, s.args[first:]
 			split, s = append(split, &step{head: s.head, args: s.args[:first], within: s.within}), &tail

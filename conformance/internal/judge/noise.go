@@ -81,6 +81,8 @@ func modelOf(kernel backend.Kernel) model {
 		return loopModel(k, terms)
 	case *backend.MatMul, *backend.Linear, *backend.Conv, *backend.Scan, *backend.SparseMatMul:
 		return sum
+	case *backend.ColumnSums:
+		return sum
 	case *backend.Fourier:
 		return model{rounds: true, ulps: math.Sqrt(float64(terms)), attends: []int{0}}
 	case *backend.Combining:

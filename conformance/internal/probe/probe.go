@@ -157,7 +157,7 @@ func (w watched) compile(k backend.Kernel, compile func(backend.Kernel) (backend
 		scratch := backend.Operand{DType: backend.U8, Strides: []int{1}}
 		arrays = append(arrays, spec.Array{Operand: scratch, Shape: []int{n}, Written: true})
 	}
-	return &executable{e, w.Probe, spec.Unwrap(k), arrays, classes}, nil
+	return &executable{e, w.Probe, spec.Inner(k), arrays, classes}, nil
 }
 
 // optional reports whether a backend may lack a class. All have loops on Bool and 32-bit types.

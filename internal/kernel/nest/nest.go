@@ -147,6 +147,18 @@ func (n Nest) RowStores() []int {
 	return n.Find(func(in backend.Instr, stage backend.Stage) bool { return in.Op == backend.Store && !stage.Varies })
 }
 
+// ColumnSums lists the stores to which all rows add, in the loop of a [backend.ColumnSums].
+func (n Nest) ColumnSums() []int {
+	return n.Find(func(in backend.Instr, _ backend.Stage) bool {
+		return in.Op == backend.Store && len(n.Axes) > 1 && n.Axes[0].Size > 1 && !n.Axes[0].Reduced && n.Args[in.Index].Strides[0] == 0
+	})
+}
+
+// Without returns the instructions of a list that are not among some others.
+func Without(list, others []int) []int {
+	return slices.DeleteFunc(list, func(i int) bool { return slices.Contains(others, i) })
+}
+
 // Loaded returns the array of each Load.
 func (n Nest) Loaded() (arrays []Array) {
 	for _, in := range n.Body {

@@ -25,7 +25,7 @@ func check(kernel backend.Kernel) error {
 	switch d.(type) {
 	case nil:
 		return errors.ErrUnsupported
-	case fused, combining:
+	case fused, combining, columnSums:
 		return d.check()
 	}
 	arrays := Arrays(kernel)

@@ -36,6 +36,8 @@ func define(kernel backend.Kernel) definition {
 		return conv{k}
 	case *backend.Fused:
 		return fused{k}
+	case *backend.ColumnSums:
+		return columnSums{k}
 	case *backend.Attention, *backend.ExtendedAttention:
 		return attention{&Extend(k).ExtendedAttention}
 	case *backend.AttentionGrad, *backend.ExtendedAttentionGrad:

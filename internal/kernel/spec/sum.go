@@ -24,6 +24,9 @@ func Terms(kernel backend.Kernel) int {
 		return k.N
 	case *backend.Combining:
 		return Terms(k.Kernel)
+	case *backend.ColumnSums:
+		axes := columnSums{k}.loop().Axes
+		return nest.Volume(nest.Shape(axes[:len(axes)-1]))
 	case *backend.Scan:
 		return k.N
 	case *backend.Scatter:

@@ -17,7 +17,7 @@ import (
 func (f *Fixture) difference(got []byte, wanted ...[]byte) error {
 	got = bytes.Clone(got)
 	unread := -1
-	if k, ok := spec.Unwrap(f.Kernel).(*backend.Fused); ok && !k.Keep {
+	if k, ok := spec.Inner(f.Kernel).(*backend.Fused); ok && !k.Keep {
 		unread = spec.HeadResult(k)
 	}
 	for i, a := range f.arrays {
@@ -122,6 +122,9 @@ func roundings(kernel backend.Kernel) (terms int, rounded backend.DType) {
 		return min(spec.Terms(k), 4096), 0 // the contract keeps the error of longer ones from growing
 	case *backend.Fused:
 		return 4 * spec.Terms(k.Head), k.Tail.Args[0].DType
+	case *backend.ColumnSums:
+		terms, rounded = roundings(k.Kernel)
+		return max(terms, min(spec.Terms(k), 4096)), rounded
 	case *backend.Linear:
 		if k.Banded && k.X.DType != backend.F32 && k.X.DType != k.W.DType {
 			rounded = k.X.DType

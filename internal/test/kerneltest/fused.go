@@ -65,6 +65,20 @@ func BiasGELU(b Builder, t backend.DType, v int) {
 // widen stores the sums as they are, as for the gradient of a weight that is kept in F32.
 func widen(b Builder, _ backend.DType, v int) { b.Store(v) }
 
+// roundedGELU is [BiasGELU] for sums of BF16 that have not been rounded.
+func roundedGELU(b Builder, t backend.DType, v int) {
+	v = b.Cast(backend.BF16, b.plusBias(t, v))
+	b.Store(v)
+	b.Store(b.Cast(backend.BF16, b.gelu(b.Cast(t, v))))
+}
+
+// update moves three matrices of F32 by v, as an optimiser does.
+func update(b Builder, _ backend.DType, v int) {
+	for range 3 {
+		b.Store(b.Op(backend.Sub, b.Load(backend.F32), v))
+	}
+}
+
 // isRounded stores whether v is a value of type t, which it must be since this uses it twice.
 func isRounded(b Builder, t backend.DType, v int) {
 	b.Store(b.Op(backend.Eq, v, b.as(t.Compute(), b.as(t, v))))

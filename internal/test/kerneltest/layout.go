@@ -29,7 +29,7 @@ func newLayout(c Case) layout {
 	l := layout{arrays: spec.Arrays(c.Kernel), size: guard}
 	shared := map[int]int{}
 	maps.Copy(shared, c.InPlace)
-	if k, ok := spec.Unwrap(c.Kernel).(*backend.Fused); ok {
+	if k, ok := spec.Inner(c.Kernel).(*backend.Fused); ok {
 		shared[len(k.Head.Operands())] = spec.HeadResult(k)
 	}
 	l.offsets = make([]int, len(l.arrays))

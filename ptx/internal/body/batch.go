@@ -74,6 +74,17 @@ func (b *Batch) Define(i int, values []asm.Value) {
 	}
 }
 
+// defineWords is Define for results as they lie in memory.
+func (b *Batch) defineWords(i int, words []asm.Value) {
+	if b.Define(i, words); b.p.k.Sketching() || b.p.loop.Body[i].Type.Size() > 2 {
+		return
+	}
+	b.values[i] = nil
+	for _, pair := range words {
+		b.values[i] = append(b.values[i], element{pair, 0}, element{pair, 2})
+	}
+}
+
 // missing lists, in order, the instructions still to be computed if roots are to be known.
 func (b *Batch) missing(roots []int) []int {
 	list, _ := b.p.loop.Trace(roots, func(i int) bool { return b.values[i] != nil || b.inherits(i) })

@@ -80,11 +80,20 @@ func (r *rowKernel) reserveSlots() {
 	r.slots.base = r.k.Shared(r.slots.count*r.slots.bytes, body.VectorBytes)
 }
 
+// barrier waits at least for the lanes of the thread's group.
+func (r *rowKernel) barrier() {
+	if r.apart {
+		r.k.TeamBarrier(r.k.Add(r.group, 1), r.lanes)
+	} else {
+		r.k.Barrier()
+	}
+}
+
 // meet makes the lanes of a row wait for each other, unless they have done so in an exchange.
 func (r *rowKernel) meet() {
 	switch {
 	case r.warps() > 1 && r.slots.used == 0:
-		r.k.Barrier()
+		r.barrier()
 	case r.warps() == 1 && r.lanes > 1:
 		r.k.WarpBarrier()
 	}
@@ -111,7 +120,7 @@ func (r *rowKernel) exchange(reductions []int, totals [][]asm.Value) {
 	}
 	for len(reductions) > 0 && r.warps() > 1 {
 		if r.slots.used == r.slots.count {
-			r.k.Barrier()
+			r.barrier()
 			r.slots.used = 0
 		}
 		turn := make([]meeting, min(len(reductions), r.slots.count-r.slots.used))
@@ -147,7 +156,7 @@ func (r *rowKernel) exchangeRows(meetings []meeting) {
 			k.Store(r.at(m, k.Div(k.Thread(), warpSize)), m.totals[0])
 		}
 	})
-	k.Barrier()
+	r.barrier()
 	for _, m := range meetings {
 		t := body.Type(m.in.Type)
 		n := min(r.warps(), body.VectorBytes/t.Size())

@@ -40,7 +40,11 @@ func Generate(l *backend.Loop, target asm.Target) ([]asm.Program, error) {
 		c.Add(m.name, func() (found []asm.Program) {
 			s := NewSequence(m.name, l, target)
 			s.manner = m
-			s.Add(n.Nest)
+			if n.ColumnSums() == nil {
+				s.Add(n.Nest)
+			} else if err = s.sumColumns(normalised(n.Live())); err != nil {
+				return nil
+			}
 			if !slices.ContainsFunc(c.Programs, func(p asm.Program) bool { return reflect.DeepEqual(p.Launches, s.program.Launches) }) {
 				found, err = s.Programs()
 			}
@@ -86,6 +90,13 @@ type Sequence struct {
 	program     asm.Program
 }
 
+// Continue returns a sequence that goes on with a program for a kernel.
+func Continue(p asm.Program, kernel backend.Kernel, target asm.Target) *Sequence {
+	s := NewSequence(p.Name, kernel, target)
+	s.program = p
+	return s
+}
+
 // NewSequence starts a program for a kernel.
 func NewSequence(name string, kernel backend.Kernel, target asm.Target) *Sequence {
 	target.Multiprocessors = max(target.Multiprocessors, 1)
@@ -118,6 +129,9 @@ func (s *Sequence) Add(l nest.Nest) {
 		s.reduce(n)
 	}
 }
+
+// Program returns the program so far.
+func (s *Sequence) Program() asm.Program { return s.program }
 
 // Programs returns the finished program, unless it is beyond the limits of a launch.
 func (s *Sequence) Programs() ([]asm.Program, error) {

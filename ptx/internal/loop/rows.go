@@ -43,31 +43,36 @@ func (s *Sequence) rows(n shaped, t tiling) asm.Launch {
 	}
 	r := &rowKernel{shaped: n, tiling: t}
 	r.k, r.p = Start(n.Nest, s.Target, name+n.name())
-	blocks := r.place()
+	r.placeThread()
+	blocks := r.place(r.k.Block(0))
 	r.reserveSlots()
 	r.joinCluster()
 	if t.threads() == 1024 {
 		r.k.MinBlocks = 1 // or the assembler spills registers to fit two
 	}
-	r.fetch(s.manner.early)
-	passes := n.Passes()
-	for pass := range passes {
-		var stores []int
-		if pass == passes-1 {
-			stores = n.PointStores()
-		}
-		r.pass(n.Reductions(pass), stores)
-	}
-	if stores := n.RowStores(); stores != nil {
-		r.meet() // a row's element may be overwritten only when all lanes have read it
-		r.k.If(r.writes, func() { r.results.Compute(stores...) })
-	}
+	r.run(s.manner.early, n.PointStores())
 	return r.k.Launch(t.threads(), blocks, t.parts)
 }
 
-// place finds the thread's rows and its start in them, and returns the number of blocks.
-func (r *rowKernel) place() int {
-	k, p := r.k, r.p
+// run prints all the work on the thread's rows. Its last pass also computes the given instructions.
+func (r *rowKernel) run(early int, last []int) {
+	r.fetch(early)
+	passes := r.Passes()
+	for pass := range passes {
+		var roots []int
+		if pass == passes-1 {
+			roots = last
+		}
+		r.pass(r.Reductions(pass), roots)
+	}
+	if stores := r.RowStores(); stores != nil {
+		r.meet() // a row's element may be overwritten only when all lanes have read it
+		r.k.If(r.writes, func() { r.results.Compute(stores...) })
+	}
+}
+
+func (r *rowKernel) placeThread() {
+	k := r.k
 	r.group, r.lane = k.Rem(k.Thread(), r.groups), k.Div(k.Thread(), r.groups)
 	if r.alongRow {
 		r.group, r.lane = k.Div(k.Thread(), r.lanes), k.Rem(k.Thread(), r.lanes)
@@ -75,6 +80,11 @@ func (r *rowKernel) place() int {
 	if r.lanes == 1 {
 		r.lane = asm.Int(asm.U32, 0)
 	}
+}
+
+// place finds the thread's rows in a block and its start in them, and returns the number of blocks.
+func (r *rowKernel) place(block asm.Value) int {
+	k, p := r.k, r.p
 	kept, part := r.Sizes(nest.Kept), []body.Point{{}}
 	r.first = k.Convert(p.Index, r.lane)
 	if r.parts > 1 {
@@ -84,7 +94,7 @@ func (r *rowKernel) place() int {
 	if r.cluster > 1 {
 		r.first = p.Number(r.rank(), r.lanes*r.steps, r.lane)
 	}
-	rows := body.Cross(part, p.Box(kept, r.keptWidth).Vector(p.Number(k.Div(k.Block(0), r.cluster), r.groups, r.group), 0))
+	rows := body.Cross(part, p.Box(kept, r.keptWidth).Vector(p.Number(k.Div(block, r.cluster), r.groups, r.group), 0))
 	r.rows = p.Batch(body.Cross(rows, []body.Point{make(body.Point, len(r.AxesOf(nest.Reduced)))}))
 	r.placeResults()
 	if r.walk != window {

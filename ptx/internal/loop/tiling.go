@@ -24,6 +24,7 @@ type tiling struct {
 	cluster             int // blocks that share a row through each other's shared memory
 	parts               int // blocks that share a row through scratch, if there is no cluster
 	walk                walk
+	apart               bool // whether each group has a barrier of its own
 
 	// If peeled lists operands, vectors start where those are aligned, which differs from row to
 	// row, and the first few lanes also take one point each from the two ends.

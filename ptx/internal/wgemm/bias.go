@@ -10,8 +10,8 @@ import (
 )
 
 // The handover has room only for halves, so a result in F32 cannot reach the finishers. But most tails
-// of one begin by adding a bias and rounding. The sums then start from the bias, the handover rounds
-// them, and the finishers get the rest of the tail.
+// of one begin by adding a bias and rounding. The multipliers then add the bias, the handover rounds
+// the sums, and the finishers get the rest of the tail.
 
 // handedOver returns what is left of r after a handover of type half, and the bias, the same in every row, that is
 // added before it, if any. It reports false if the tail needs more than that keeps.
@@ -39,7 +39,8 @@ func (r result) handedOver(half backend.DType) (rest result, b *nest.Array, ok b
 	unused := backend.Instr{Op: backend.Const, Type: backend.F32}
 	tail.Body[load], tail.Body[add] = unused, unused
 	bias := r.tail.Array(term.Index)
-	r.tail = nest.Epilogue(&backend.Fused{Head: r.fused.Head, Tail: &tail})
+	r.fused = &backend.Fused{Head: r.fused.Head, Tail: &tail}
+	r.tail = nest.Epilogue(r.fused)
 	return r, &bias, true
 }
 
@@ -80,20 +81,45 @@ func (g *pipeline) biasFrom(b *nest.Array, col asm.Value, count int) func(furthe
 	}
 }
 
-// startFromBias sets a warp's sums to the bias of their columns.
-func (g *matMul) startFromBias(sums []asm.Value, job asm.Value) {
-	b, run := g.problem.bias, 1
-	if b.Strides[1] == 1 && b.Offset%2 == 0 && g.problem.N%2 == 0 {
-		run = 2
+// A stagedBias is the bias of a tile's columns in shared memory, as F32. The finishers put it there while the
+// multipliers sum, so that those need not wait for global memory between two tiles. Of 16 columns, the four that a
+// lane has lie together.
+type stagedBias struct {
+	*matMul
+	base asm.Value
+}
+
+// fetch starts to load a job's bias, and returns the function that stores it. There need be no such job, and no bias.
+func (s *stagedBias) fetch(job asm.Value) (store func()) {
+	if s == nil {
+		return func() {}
 	}
-	load := g.biasFrom(b, g.MulAdd(g.Rem(g.Lane(), 4), 2, g.locate(job).col), g.problem.N)
-	for i := 0; i < len(sums); i += 4 { // two columns of two rows
-		for j := 0; j < 2; j += run {
-			for n, v := range load(2*i+j, run) {
-				g.Set(sums[i+j+n], v)
-				g.Set(sums[i+j+n+2], v)
-			}
+	quad := s.finisher()
+	first := s.MulAdd(s.Div(quad, 4), 16, s.Mul(s.Rem(quad, 4), 2))
+	load := s.biasFrom(s.problem.bias, s.Add(first, s.locate(s.Min(job, s.Size(s.jobs-1))).col), s.problem.N)
+	var values []asm.Value
+	s.When(s.Lt(quad, s.cols/4), func() { values = slices.Concat(load(0, 1), load(1, 1), load(8, 1), load(9, 1)) })
+	return func() {
+		s.When(s.Lt(quad, s.cols/4), func() { s.Store(asm.Shared.At(s.Index(s.base, quad, 16)), values...) })
+	}
+}
+
+// adder returns the function that adds any bias to a lane's sums of the 16 columns from col on, to be called in their order. It
+// loads ahead, since the assembler would not move a load above a store to the handover.
+func (s *stagedBias) adder() func(col int, sums []asm.Value) []asm.Value {
+	const ahead = 2
+	if s == nil {
+		return func(_ int, sums []asm.Value) []asm.Value { return sums }
+	}
+	var loaded [][]asm.Value
+	return func(col int, sums []asm.Value) (biased []asm.Value) {
+		for len(loaded) < min(col/16+ahead+1, s.cols/16) {
+			loaded = append(loaded, s.LoadVector(asm.F32, 4, asm.Shared.At(s.Index(s.base, s.Rem(s.Lane(), 4), 16)).Plus(64*len(loaded))))
 		}
+		for i, sum := range sums { // two columns of two rows, twice
+			biased = append(biased, s.Add(sum, loaded[col/16][i/4*2+i%2]))
+		}
+		return biased
 	}
 }
 

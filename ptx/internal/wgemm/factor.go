@@ -33,9 +33,9 @@ func (f factor) tensorMap(boxLines int) *asm.TensorMap {
 }
 
 // tile returns the shape of one step of some rows.
-func (f factor) tile(rows int) asm.Tile {
+func (f factor) tile(rows, depth int) asm.Tile {
 	if f.down {
-		return asm.Tile{Rows: stepDepth, Chunks: rows / 8, Swizzled: true}
+		return asm.Tile{Rows: depth, Chunks: rows / 8, Swizzled: true}
 	}
 	return asm.Tile{Rows: rows, Chunks: stepDepth / 8, Swizzled: true}
 }

@@ -1,7 +1,6 @@
 package wgemm
 
 import (
-	"math/bits"
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
@@ -15,6 +14,9 @@ type result struct {
 	fused   *backend.Fused // nil if the matrix is only stored
 	tail    nest.Nest      // an epilogue
 	scratch int            // that span's number
+
+	// If the tail has column sums, part returns the address for a job's part of one of them.
+	part func(sum int, job, col asm.Value) asm.Value
 }
 
 // newResult returns the head of a kernel, and its result if it is fused.
@@ -47,13 +49,41 @@ func (r result) costly() bool {
 	return slices.ContainsFunc(r.tail.Body, func(in backend.Instr) bool { return backend.Sqrt <= in.Op && in.Op <= backend.Pow })
 }
 
+// work returns about how many instructions the tail takes for each element.
+func (r result) work() (instructions int) {
+	const philox = 16
+	for _, in := range r.tail.Body {
+		if in.Op == backend.Philox {
+			instructions += philox
+		} else if in.Op != backend.Const {
+			instructions++
+		}
+	}
+	return instructions
+}
+
 // elements returns how many a thread of the epilogue has registers for.
 func (r result) elements() int {
 	matrices := slices.DeleteFunc(r.tail.Loaded(), func(a nest.Array) bool { return slices.Contains(a.Strides, 0) })
-	if len(matrices) > 2 { // as in an optimiser's update
+	switch {
+	case len(matrices) > 2: // as in an optimiser's update
+		return 8
+	case len(matrices) > 0 || r.work() > 24:
 		return 16
 	}
 	return 32
+}
+
+// vector returns how many adjacent columns fill 16 bytes of the widest matrix that the tail moves. With
+// more, each access of a warp would use half of every sector.
+func (r result) vector() int {
+	wide := slices.ContainsFunc(r.tail.Body, func(in backend.Instr) bool {
+		return nest.Accesses(in) && in.Type.Size() > 2 && !slices.Contains(r.tail.Args[in.Index].Strides, 0)
+	})
+	if wide && r.tail.ColumnSums() == nil {
+		return 4
+	}
+	return 8
 }
 
 func (r result) cols() int { return r.tail.Axes[1].Size }
@@ -61,11 +91,12 @@ func (r result) cols() int { return r.tail.Axes[1].Size }
 // handOver rounds a warp's sums into the handover tile, once the finishers are done with the last.
 // Square gives the lane's address for the 16 columns from col on.
 func (g *pipeline) handOver(sums []asm.Value, parity asm.Value, transpose bool, square func(col int) asm.Address) {
-	g.AwaitPhase(g.taken, g.Xor(parity, 1))
+	g.AwaitPhase(g.taken, parity)
+	biased := g.bias.adder()
 	for col := 0; col < g.width; col += 16 {
 		var blocks []asm.Value
-		for i := col / 2; len(blocks) < 4; i += 2 {
-			blocks = append(blocks, g.NarrowPair(body.Halves[g.dtype], sums[i], sums[i+1]))
+		for pair := range slices.Chunk(biased(col, sums[col/2:][:8]), 2) {
+			blocks = append(blocks, g.NarrowPair(body.Halves[g.dtype], pair[0], pair[1]))
 		}
 		g.StoreBlocks(square(col), transpose, blocks...)
 	}
@@ -81,54 +112,4 @@ func (g *pipeline) spill(sums []asm.Value, address func(row, col asm.Value) asm.
 			g.Store(at.Plus(i*8), sums[i+2*lower:][:2]...)
 		}
 	}
-}
-
-// A rowFinder returns the row of the result that is row i of the handover.
-type rowFinder func(i asm.Value) (row, exists asm.Value)
-
-// applyTail is the finishers' part, given where each job's tile starts and which rows it has. A warp
-// takes a few rows at a time, and reads each with as many lanes as divide it evenly, unless those
-// would be too few to fill a line of the cache.
-func (g *pipeline) applyTail(r result, locate func(job asm.Value) (col asm.Value, find rowFinder)) {
-	cols, pitch := 8*g.handover.Chunks, g.handover.Pitch()
-	run, lanes := r.run(8), 32
-	for cols%(lanes*run) != 0 {
-		lanes /= 2
-	}
-	if lanes < 8 {
-		lanes = 1 << bits.Len(uint(cols/run))
-	}
-	rowsAtOnce, perRow := 32/lanes, asm.CeilDiv(cols, lanes*run)*run
-	rows := rowsAtOnce
-	for 2*rows/rowsAtOnce*perRow <= min(16*run, r.elements()) {
-		rows *= 2
-	}
-
-	tail, n := body.NewTail(g.Kernel, r.tail), g.Size(r.cols())
-	down, right := g.Div(g.Lane(), lanes), g.Mul(g.Rem(g.Lane(), lanes), run)
-	g.eachJob(func(job, parity asm.Value) {
-		left, find := locate(job)
-		col, end := g.Add(left, right), g.Min(g.Add(left, cols), n)
-		g.AwaitPhase(g.handed, parity)
-		g.For(g.Mul(g.Sub(g.warp, g.multipliers()+1), rows), g.handover.Rows, finishers*rows, func(top asm.Value) {
-			top = g.Add(top, down)
-			from := asm.Shared.At(g.Index(g.MulAdd(top, pitch, g.handover.Base), g.Min(right, cols-run), 2))
-			var elements []body.Element
-			for i := 0; i < rows; i += rowsAtOnce {
-				row, exists := find(g.Add(top, i))
-				for j := 0; j < cols; j += lanes * run {
-					e := body.Element{
-						Row:    body.Coord{Base: row, Valid: exists},
-						Column: body.Coord{Base: col, Multiple: run, Plus: j, Valid: g.Lt(g.Add(col, j), end)},
-					}
-					for _, e.Value = range body.Load(g.Kernel, g.dtype, run, from.Plus(i*pitch+2*j)) {
-						elements = append(elements, e)
-						e.Column.Plus++
-					}
-				}
-			}
-			tail.Apply(elements)
-		})
-		g.Arrive(g.taken)
-	})
 }

@@ -20,15 +20,21 @@ type matMul struct {
 }
 
 func (p problem) multiply(plan plan) asm.Launch {
-	g := &matMul{problem: p, plan: plan, tileA: p.a.tile(tileRows), tileB: p.b.tile(plan.cols)}
+	g := &matMul{problem: p, plan: plan, tileA: p.a.tile(tileRows, plan.depth), tileB: p.b.tile(plan.cols, plan.depth)}
 	f := frame{
 		dtype: p.A.DType, groups: 2, width: plan.cols, stageBytes: g.tileA.Bytes() + g.tileB.Bytes(),
-		blocks: plan.cluster, jobs: p.jobs(plan),
+		blocks: plan.cluster, jobs: p.jobs(plan), eager: true,
 	}
 	if plan.splits == 1 {
 		f.handover = asm.Tile{Rows: tileRows, Chunks: plan.cols / 8}
 	}
+	if plan.splits == 1 && p.bias != nil {
+		f.spare = 4 * plan.cols
+	}
 	g.pipeline = newPipeline(p.target, "matmul_wgmma", f, p.steps(plan))
+	if f.spare > 0 {
+		g.bias = &stagedBias{g, g.Shared(f.spare, asm.ChunkBytes)}
+	}
 	return g.launch(g.load, g.multiply, g.finish)
 }
 
@@ -76,7 +82,7 @@ func (g *matMul) load() {
 		s := g.locate(job)
 		first := g.Mul(s.split, g.steps(job))
 		return func(step, stage asm.Value, done asm.Gate) {
-			depth := g.Mul(g.Add(first, step), stepDepth)
+			depth := g.Mul(g.Add(first, step), g.depth)
 			loadA(g.placed(g.tileA, stage, 0), s, s.row, depth, done)
 			loadB(g.placed(g.tileB, stage, g.tileA.Bytes()), s, s.col, depth, done)
 		}
@@ -93,11 +99,7 @@ func (g *pipeline) factorAt(t asm.Tile, down bool, group asm.Value, part int) as
 
 func (g *matMul) multiply() {
 	p := g.problem
-	var start func([]asm.Value, asm.Value)
-	if p.bias != nil && g.splits == 1 {
-		start = g.startFromBias
-	}
-	g.sum(stepDepth/16, start, func(stage asm.Value, part, col int) (a, b asm.Factor) {
+	g.sum(g.depth/16, nil, func(stage asm.Value, part, col int) (a, b asm.Factor) {
 		return g.factorAt(g.placed(g.tileA, stage, 0), p.a.down, g.group(), part),
 			g.factorAt(g.placed(g.tileB, stage, g.tileA.Bytes()), p.b.down, index(col/64), part)
 	}, func(sums []asm.Value, job, parity asm.Value) {
@@ -114,9 +116,10 @@ func (g *matMul) multiply() {
 
 func (g *matMul) finish() {
 	m := g.Size(g.problem.M)
-	g.applyTail(g.problem.handed, func(job asm.Value) (asm.Value, rowFinder) {
+	r := g.problem.handed
+	r.part = g.part
+	g.applyTail(r, func(job asm.Value) (asm.Value, rowFinder) {
 		s := g.locate(job)
-		g.prefetch(s)
 		return s.col, func(i asm.Value) (row, exists asm.Value) {
 			i = g.Add(s.row, i)
 			return g.MulAdd(s.batch, m, i), g.Lt(i, m)
@@ -124,27 +127,17 @@ func (g *matMul) finish() {
 	})
 }
 
-// prefetch brings a tile of each matrix that the tail loads into the L2 cache, while the multipliers
-// are at work.
-func (g *matMul) prefetch(s site) {
-	const line = 128
+// part returns an address in scratch, which ends with the parts of the column sums as [sums, rows of tiles, N].
+func (g *matMul) part(sum int, job, col asm.Value) asm.Value {
 	p := g.problem
-	if !p.prefetches(g.plan) {
-		return
-	}
-	for _, o := range p.tail.Loaded() {
-		if o.Strides[0] == 0 || o.Strides[1] != 1 {
-			continue
-		}
-		size := o.DType.Size()
-		base := body.Pointer(g.Kernel, o)
-		stride, lines := g.Param(asm.Int(asm.U64, o.Strides[0]*size)), asm.CeilDiv(g.cols*size, line)
-		g.For(g.Sub(g.Thread(), 32*(g.multipliers()+1)), tileRows*lines, 32*finishers, func(i asm.Value) {
-			row, col := g.Add(s.row, g.Div(i, lines)), g.MulAdd(g.Rem(i, lines), line/size, s.col)
-			at := asm.Global.At(g.Index(g.MulAdd(g.Convert(asm.U64, row), stride, base), col, size))
-			g.When(g.Both(g.Lt(row, g.Size(p.M)), g.Lt(col, g.Size(p.N))), func() { g.Emit("prefetch.global.L2", at) })
-		})
-	}
+	line := g.MulAdd(g.Size(p.parts(g.plan)), sum, g.Div(g.locate(job).row, tileRows))
+	return g.Index(g.MulAdd(g.Convert(asm.U64, line), g.Param(asm.Int(asm.U64, 4*p.N)), g.Pointer(p.scratch, p.copied)), col, 4)
+}
+
+// parts returns how many each column sum has.
+func (p problem) parts(plan plan) int {
+	rows, _ := p.padded(plan)
+	return rows / tileRows
 }
 
 // partial returns the address of a sum in scratch, which ends with [splits, Batch] padded results.

@@ -28,6 +28,7 @@ type pipeline struct {
 	frame
 
 	steps func(job asm.Value) asm.Value // at least 1
+	bias  *stagedBias                   // or nil
 
 	stages          int
 	ring            asm.Value // stage 0
@@ -47,14 +48,19 @@ type frame struct {
 	width      int // columns of each group's 64 rows of sums
 	stageBytes int // a multiple of asm.SwizzleAlign
 	handover   asm.Tile
+	spare      int // bytes that the kernel reserves for itself
 	blocks     int // in a cluster, which may load into each other's stages
 	jobs       int // of all clusters
+
+	// A warp stalls in issuing MMAs until most of the earlier ones are done. If eager is set, it frees the stage of the last
+	// step after the first part of this one and not after all, which gives the loader nearly a step more to refill it.
+	eager bool
 }
 
 // room returns the number of stages that fit.
 func (f frame) room() int {
 	const gates = 256 // bytes, more than enough
-	return min((sharedBytes-f.handover.Bytes()-gates)/f.stageBytes, 8)
+	return min((sharedBytes-f.handover.Bytes()-f.spare-gates)/f.stageBytes, 8)
 }
 
 func index(n int) asm.Value { return asm.Int(asm.U32, n) }
@@ -206,6 +212,10 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 		g.Do(func() asm.Value {
 			stage, later := g.MulAdd(c.stage, g.stageBytes, g.ring), g.Gt(step, 0)
 			g.AwaitPhase(g.Gate(g.full, c.stage), c.lap)
+			releasePrevious := func() {
+				g.AwaitMMAs(1)
+				g.When(later, func() { g.release(previous) })
+			}
 			multiply := func(parts int) {
 				g.BeginMMAs()
 				for part := range parts {
@@ -217,6 +227,10 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 						a, b := factors(stage, part, col)
 						g.GroupMMA(body.Halves[g.dtype], sums[col/2:min(col+atOnce, g.width)/2], a, b, add)
 					}
+					if part == 0 && g.eager {
+						g.CommitMMAs()
+						releasePrevious()
+					}
 				}
 				g.CommitMMAs()
 			}
@@ -225,8 +239,9 @@ func (g *pipeline) sum(parts int, start func(sums []asm.Value, job asm.Value),
 			} else {
 				g.IfElse(g.whole(step, steps), func() { multiply(parts) }, func() { multiply(g.few) })
 			}
-			g.AwaitMMAs(1)
-			g.When(later, func() { g.release(previous) })
+			if !g.eager {
+				releasePrevious()
+			}
 			g.Set(previous, c.stage)
 			g.advance(c)
 			g.Set(step, g.Add(step, 1))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
@@ -14,8 +13,7 @@ type plan struct {
 	cols    int // of a tile
 	cluster int // blocks, with tiles one below the other, that share their loads of B
 	splits  int // of the depth (split-K), whose sums a second launch adds
-
-	contrary bool // whether it prefetches for its tail at the depths where that does not pay, and not at the others
+	depth   int // of a step
 }
 
 func (p plan) String() string {
@@ -30,16 +28,18 @@ func (p plan) String() string {
 }
 
 // kind leaves out the number of splits, which is no part of the code.
-func (p problem) kind(plan plan) string {
-	kind := []byte{'w', byte(plan.cols / 8), byte(plan.cluster), byte(min(plan.splits, 2))}
-	return string(strconv.AppendBool(kind, p.prefetches(plan)))
+func (p plan) kind() string {
+	return string([]byte{'w', byte(p.cols / 8), byte(p.cluster), byte(min(p.splits, 2)), byte(p.depth)})
 }
 
-// prefetches reports whether to bring what the tail loads into the L2 cache. That pays only where finishers have too
-// much to compute to wait for memory as well, and over a long depth the factors would evict it again.
-func (p problem) prefetches(plan plan) bool {
-	const longDepth = 2048
-	return p.costly() && plan.splits == 1 && (p.K <= longDepth) != plan.contrary
+// depth returns that of a step, for a tile that is not split. The widest leave room for only three stages, which run dry
+// while a tail keeps memory busy, as an optimiser's update does. Halved stages have more bytes in flight, but only factors
+// whose lines cross the depth can have them.
+func (p problem) depth(cols int) int {
+	if cols > 192 && p.a.down && p.b.down && p.tail.Loaded() != nil {
+		return stepDepth / 2
+	}
+	return stepDepth
 }
 
 // padded returns the size of a result in whole tiles of whole clusters.
@@ -59,7 +59,7 @@ func (p problem) clusters(plan plan) int {
 }
 
 // steps returns those of one job.
-func (p problem) steps(plan plan) int { return asm.CeilDiv(asm.CeilDiv(p.K, stepDepth), plan.splits) }
+func (p problem) steps(plan plan) int { return asm.CeilDiv(asm.CeilDiv(p.K, plan.depth), plan.splits) }
 
 // cost estimates the cycles that a plan takes.
 func (p problem) cost(plan plan) int {
@@ -69,9 +69,9 @@ func (p problem) cost(plan plan) int {
 		perCostlyTail = 2500 // that it takes from the multipliers
 		perLaunch     = 3500 // of the second, which adds the splits
 	)
-	loaded := p.b.tile(plan.cols).Bytes()/plan.cluster + p.a.tile(tileRows).Bytes()
+	loaded := p.b.tile(plan.cols, stepDepth).Bytes()/plan.cluster + p.a.tile(tileRows, stepDepth).Bytes()
 	step := max(4*plan.cols+64, loaded/bytesPerCycle)
-	job := p.steps(plan)*step + perJob
+	job := p.steps(plan)*step*plan.depth/stepDepth + perJob
 	if p.costly() {
 		job += perCostlyTail
 	}
@@ -87,14 +87,18 @@ func (p problem) cost(plan plan) int {
 // are good enough to spare the compiling of another.
 func (p problem) plans() []plan {
 	var plans []plan
+	summing := p.tail.ColumnSums() != nil
 	for cols := maxCols; cols >= minCols; cols -= 32 {
-		variants := []plan{{cols: cols, cluster: 1, splits: 1}}
+		if summing && cols != maxCols && cols != maxCols/2 { // A finisher keeps the totals of one vector.
+			continue
+		}
+		variants := []plan{{cols: cols, cluster: 1, splits: 1, depth: p.depth(cols)}}
 		if p.M > tileRows && p.target.MaxCluster > 1 {
-			variants = append([]plan{{cols: cols, cluster: 2, splits: 1}}, variants...)
+			variants = append([]plan{{cols: cols, cluster: 2, splits: 1, depth: p.depth(cols)}}, variants...)
 		}
 		for _, split := range variants {
 			split.splits = min(p.target.Multiprocessors/split.cluster/p.jobs(split), p.K/(8*stepDepth))
-			if split.splits > 1 {
+			if split.depth = stepDepth; split.splits > 1 && !summing {
 				variants = append(variants, split)
 			}
 		}
@@ -105,13 +109,7 @@ func (p problem) plans() []plan {
 	}
 	if slices.SortStableFunc(plans, p.compare); asm.SizesVary(p.target) {
 		best := float64(p.cost(plans[0]))
-		plans = slices.DeleteFunc(plans, func(other plan) bool { return !asm.GoodEnough(float64(p.cost(other)), best) })
-		for _, other := range plans {
-			if other.contrary = true; p.costly() && other.splits == 1 {
-				plans = append(plans, other)
-			}
-		}
-		return plans
+		return slices.DeleteFunc(plans, func(other plan) bool { return !asm.GoodEnough(float64(p.cost(other)), best) })
 	}
 	if 16*p.cost(plans[1]) > 17*p.cost(plans[0]) {
 		return plans[:1]

@@ -1,13 +1,18 @@
 // Package wgemm generates matmuls and convolutions of f16 and bf16, with or without an
 // epilogue, for the warpgroup instructions and TMA of compute capability 9.0. It
-// imports only backend, nest, asm and body.
+// imports only backend, nest, asm, body and loop.
 package wgemm
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
+	"github.com/weft-ml/weft/ptx/internal/loop"
 )
 
 // A problem is a matmul and what becomes of its result, whose batches count as further rows.
@@ -88,10 +93,48 @@ func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program,
 		return nil, false
 	}
 	c := asm.Candidates{Target: target}
-	for _, plan := range p.plans() {
-		c.Add(p.kind(plan), func() []asm.Program { return []asm.Program{p.program(plan)} })
+	plans := p.plans()
+	for _, plan := range plans {
+		c.Add(plan.kind(), func() []asm.Program { return []asm.Program{p.program(plan)} })
+	}
+	if p.outlasted() && !asm.SizesVary(target) {
+		c.Add("wapart", func() []asm.Program { return p.apart(plans[0]) })
 	}
 	return c.Programs, p.large()
+}
+
+// ColumnSums is [Programs] for the kernel of a [backend.ColumnSums]. It declines what is not a large matmul with rows of whole vectors.
+func ColumnSums(kernel *backend.Fused, target asm.Target) ([]asm.Program, error) {
+	if p, ok := newProblem(kernel, target); !ok || !p.large() || p.N%8 != 0 || len(p.tail.ColumnSums()) > maxSums {
+		return nil, fmt.Errorf("ptx: the column sums of this %T: %w", kernel.Head, errors.ErrUnsupported)
+	}
+	programs, _ := Programs(kernel, target)
+	return programs, nil
+}
+
+// outlasted reports whether the finishers may take far longer than the multipliers, as with the dropout of a GELU after a
+// shallow matmul, and the tail could instead run on all warps, from halves in the matrix's memory.
+func (p problem) outlasted() bool {
+	const depthPerInstruction = 20
+	overwrites := func(i int) bool { return p.tail.Body[i].Type.Size() == p.C.DType.Size() && p.C.DType != p.A.DType }
+	return p.fused != nil && p.large() && p.work()*depthPerInstruction > p.K && p.tail.ColumnSums() == nil &&
+		!slices.ContainsFunc(p.tail.Stores(), overwrites)
+}
+
+// apart returns the program that runs the tail as a loop of its own.
+func (p problem) apart(plan plan) []asm.Program {
+	if plan.splits > 1 {
+		return nil
+	}
+	halves := nest.Array{Operand: backend.Operand{DType: p.A.DType, Offset: p.C.Offset * p.C.DType.Size() / 2, Strides: []int{p.N, 1}}, Span: 2}
+	tail := nest.Of(&backend.Loop{Axes: p.tail.Axes, Args: slices.Clone(p.handed.fused.Tail.Args), Body: p.handed.fused.Tail.Body}, 3)
+	tail.Args[0], tail.Spans[0] = halves.Operand, halves.Span
+	p.handed.store(halves, p.M, p.N)
+	s := loop.Continue(p.program(plan), p.fused, p.target)
+	s.Add(tail)
+	program := s.Program()
+	program.Name = "wgmma, then a loop"
+	return []asm.Program{program}
 }
 
 func (p problem) program(plan plan) asm.Program {
@@ -106,6 +149,13 @@ func (p problem) program(plan plan) asm.Program {
 		rows, cols := p.padded(plan)
 		program.Scratch += plan.splits * p.Batch * rows * cols * 4
 		program.Launches = append(program.Launches, p.sumSplits(plan))
+	}
+	if sums := len(p.tail.ColumnSums()); sums > 0 {
+		count := p.parts(plan)
+		program.Scratch += sums * count * p.N * 4
+		s := loop.Continue(program, p.fused, p.target)
+		s.AddParts(p.tail, nest.Array{Operand: backend.Operand{DType: backend.F32, Offset: p.copied / 4}, Span: p.scratch}, count)
+		return s.Program()
 	}
 	return program
 }
