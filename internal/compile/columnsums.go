@@ -162,6 +162,8 @@ func (g *group) axesWith(moving []*task) (domain, bool) {
 		for _, r := range t.reads {
 			var made access
 			switch w := g.maker(r.array); {
+			case w != nil && w.across: // It is complete only when the kernel ends.
+				return nil, false
 			case w != nil:
 				made = axes.project(w, w.writes[0], w.perRow)
 			case g.head != nil && r.array == g.head.writes[0].array:

@@ -81,3 +81,19 @@ func TestColumnSumsMoveIntoTheirNeighbours(t *testing.T) {
 		}
 	}
 }
+
+// A sum of columns is complete only when its kernel ends, so one that needs it cannot move there too.
+func TestColumnSumsThatNeedOthersStayApart(t *testing.T) {
+	compile.TreatAllAsLarge(t)
+	deviations := func(b backend.Backend) []float32 {
+		_, in := newDevice(t, b)
+		y := in(70, 12).Softmax(1)
+		values, err := ops.ToSlice[float32](y.Add(y.Sum(0)).Sum(0))
+		testenv.Must(t, err)
+		return values
+	}
+	got, want := deviations(cpu.Reference()), deviations(cpu.New())
+	if !slices.EqualFunc(got, want, func(a, b float32) bool { return math.Abs(float64(a/b-1)) < 1e-5 }) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
