@@ -24,7 +24,7 @@ func TestWarpgroupMatMuls(t *testing.T) {
 			})
 		})
 	}
-	for _, want := range []string{"×256 paired\n", "×224\n", "×192", "×160", "×128", "×96", "×64\n", "×64 split", "paired split", "then a loop"} {
+	for _, want := range []string{"×256 paired\n", "×224\n", "×192", "×160", "×128", "×96", "×64\n", "×64 split", "paired split"} {
 		if !strings.Contains(names.String(), want) {
 			t.Errorf("no case reaches a program with %q in its name", want)
 		}

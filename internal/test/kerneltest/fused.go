@@ -65,13 +65,6 @@ func BiasGELU(b Builder, t backend.DType, v int) {
 // widen stores the sums as they are, as for the gradient of a weight that is kept in F32.
 func widen(b Builder, _ backend.DType, v int) { b.Store(v) }
 
-// roundedGELU is [BiasGELU] for sums of BF16 that have not been rounded.
-func roundedGELU(b Builder, t backend.DType, v int) {
-	v = b.Cast(backend.BF16, b.plusBias(t, v))
-	b.Store(v)
-	b.Store(b.Cast(backend.BF16, b.gelu(b.Cast(t, v))))
-}
-
 // update moves three matrices of F32 by v, as an optimiser does.
 func update(b Builder, _ backend.DType, v int) {
 	for range 3 {

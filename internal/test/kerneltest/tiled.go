@@ -27,8 +27,6 @@ func TiledCases() []Case {
 		inPlace,
 		fused("gelu", MatMul(bf16, "nt", 1, 140, 88, 72), true, BiasGELU),
 		fused("update", MatMul(bf16, "tn", 1, 136, 504, 200), false, update),
-		{Name: "tiled-long-tail", Kernel: Fuse(MatMul(bf16, "nt", 1, 261, 264, 136), true, BiasGELU)},
-		{Name: "tiled-long-tail-of-sums", Kernel: &backend.Mixed{Kernel: Fuse(widened(MatMul(bf16, "nt", 1, 520, 136, 128)), false, roundedGELU)}},
 		fused("assorted", MatMul(bf16, "nt", 1, 50, 123, 40), false, assorted),
 		fused("widen", MatMul(bf16, "tn", 1, 24, 40, 1050), false, widen),
 		cancelling("tiled-bias", MatMul(bf16, "nt", 1, 140, 504, 72), 72, backend.F32, 1),

@@ -39,8 +39,7 @@ func (r result) handedOver(half backend.DType) (rest result, b *nest.Array, ok b
 	unused := backend.Instr{Op: backend.Const, Type: backend.F32}
 	tail.Body[load], tail.Body[add] = unused, unused
 	bias := r.tail.Array(term.Index)
-	r.fused = &backend.Fused{Head: r.fused.Head, Tail: &tail}
-	r.tail = nest.Epilogue(r.fused)
+	r.tail = nest.Epilogue(&backend.Fused{Head: r.fused.Head, Tail: &tail})
 	return r, &bias, true
 }
 

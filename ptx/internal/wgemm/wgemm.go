@@ -6,7 +6,6 @@ package wgemm
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/nest"
@@ -93,12 +92,8 @@ func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program,
 		return nil, false
 	}
 	c := asm.Candidates{Target: target}
-	plans := p.plans()
-	for _, plan := range plans {
+	for _, plan := range p.plans() {
 		c.Add(plan.kind(), func() []asm.Program { return []asm.Program{p.program(plan)} })
-	}
-	if p.outlasted() && !asm.SizesVary(target) {
-		c.Add("wapart", func() []asm.Program { return p.apart(plans[0]) })
 	}
 	return c.Programs, p.large()
 }
@@ -110,31 +105,6 @@ func ColumnSums(kernel *backend.Fused, target asm.Target) ([]asm.Program, error)
 	}
 	programs, _ := Programs(kernel, target)
 	return programs, nil
-}
-
-// outlasted reports whether the finishers may take far longer than the multipliers, as with the dropout of a GELU after a
-// shallow matmul, and the tail could instead run on all warps, from halves in the matrix's memory.
-func (p problem) outlasted() bool {
-	const depthPerInstruction = 20
-	overwrites := func(i int) bool { return p.tail.Body[i].Type.Size() == p.C.DType.Size() && p.C.DType != p.A.DType }
-	return p.fused != nil && p.large() && p.work()*depthPerInstruction > p.K && p.tail.ColumnSums() == nil &&
-		!slices.ContainsFunc(p.tail.Stores(), overwrites)
-}
-
-// apart returns the program that runs the tail as a loop of its own.
-func (p problem) apart(plan plan) []asm.Program {
-	if plan.splits > 1 {
-		return nil
-	}
-	halves := nest.Array{Operand: backend.Operand{DType: p.A.DType, Offset: p.C.Offset * p.C.DType.Size() / 2, Strides: []int{p.N, 1}}, Span: 2}
-	tail := nest.Of(&backend.Loop{Axes: p.tail.Axes, Args: slices.Clone(p.handed.fused.Tail.Args), Body: p.handed.fused.Tail.Body}, 3)
-	tail.Args[0], tail.Spans[0] = halves.Operand, halves.Span
-	p.handed.store(halves, p.M, p.N)
-	s := loop.Continue(p.program(plan), p.fused, p.target)
-	s.Add(tail)
-	program := s.Program()
-	program.Name = "wgmma, then a loop"
-	return []asm.Program{program}
 }
 
 func (p problem) program(plan plan) asm.Program {
