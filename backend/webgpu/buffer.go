@@ -98,7 +98,7 @@ func (b *buffer) splice(offset int, src []byte) (err error) {
 	if err := s.prepare(d); err != nil {
 		return err
 	}
-	if err := d.write(s.params.Buffer, 0, paramBytes(launch.Params)); err != nil {
+	if err := d.write(s.params.Buffer, 0, paramBytes(launch.Params())); err != nil {
 		return err
 	}
 	return d.splicer.run([]backend.Span{{Buffer: b, Size: b.size}})

@@ -10,10 +10,8 @@ import (
 	"github.com/weft-ml/weft/backend/webgpu/internal/wgsl"
 )
 
-const (
-	maxPipelines = 4096 // compiled shaders kept for kernels to come
-	maxGroups    = 256  // sets of bindings kept for each dispatch
-)
+// maxGroups is the sets of bindings that are kept for each dispatch.
+const maxGroups = 256
 
 type executable struct {
 	dev            *device
@@ -24,9 +22,14 @@ type executable struct {
 // A stage is a dispatch, with what the device needs to run it. That is made on the first run.
 type stage struct {
 	wgsl.Dispatch
+	key      string // of its shader
 	pipeline wgpu.Pipeline
 	params   wgpu.Binding
 	groups   map[string]wgpu.Group // by the spans that they bind
+}
+
+func newStage(d wgsl.Dispatch) *stage {
+	return &stage{Dispatch: d, key: d.Key(), groups: map[string]wgpu.Group{}}
 }
 
 func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
@@ -51,8 +54,8 @@ func (d *device) fits(p *wgsl.Program) error {
 		return fmt.Errorf("%d bytes of scratch are over the limit for a buffer: %w", p.Scratch, errors.ErrUnsupported)
 	}
 	for _, launch := range p.Dispatches {
-		if len(launch.Spans) > int(d.limits.StorageBuffers) {
-			return fmt.Errorf("%d storage buffers are over the limit of %d: %w", len(launch.Spans), d.limits.StorageBuffers, errors.ErrUnsupported)
+		if len(launch.Bindings) > int(d.limits.StorageBuffers) {
+			return fmt.Errorf("%d storage buffers are over the limit of %d: %w", len(launch.Bindings), d.limits.StorageBuffers, errors.ErrUnsupported)
 		}
 	}
 	return nil
@@ -61,7 +64,7 @@ func (d *device) fits(p *wgsl.Program) error {
 func (d *device) newExecutable(p *wgsl.Program, operands int) *executable {
 	e := &executable{dev: d, spans: operands + min(p.Scratch, 1), scratch: p.Scratch}
 	for _, launch := range p.Dispatches {
-		e.stages = append(e.stages, &stage{Dispatch: launch, groups: map[string]wgpu.Group{}})
+		e.stages = append(e.stages, newStage(launch))
 	}
 	d.executables[e] = true
 	return e
@@ -82,31 +85,34 @@ func (e *executable) run(args []backend.Span) error {
 		return fmt.Errorf("a kernel of %d spans is run on %d", e.spans, len(args))
 	}
 	for _, s := range e.stages {
-		if err := s.prepare(d); err != nil {
-			return err
-		}
-		group, err := s.bind(d, args)
-		if err != nil {
-			return err
-		}
-		if err := d.dispatch(s.pipeline, group, s.Grid); err != nil {
+		if err := s.run(d, args); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *stage) prepare(d *device) (err error) {
+func (s *stage) run(d *device, args []backend.Span) error {
+	if err := s.prepare(d); err != nil {
+		return err
+	}
+	group, err := s.bind(d, args)
+	if err != nil {
+		return err
+	}
+	return d.dispatch(s.pipeline, group, s.Grid())
+}
+
+func (s *stage) prepare(d *device) error {
 	if s.params.Buffer != 0 {
 		return nil
 	}
-	data := paramBytes(s.Params)
-	if s.pipeline == 0 {
-		if s.pipeline, err = d.pipeline(s.Source, wgpu.Signature{Uniform: len(data), Storage: len(s.Spans)}); err != nil {
+	if s.pipeline == 0 && d.compile(d.uncompiled()) != nil { // The fault may be another's.
+		if err := d.compile([]*stage{s}); err != nil {
 			return err
 		}
-		s.Source = ""
 	}
+	data := paramBytes(s.Params())
 	b, err := d.gpu.NewBuffer(wgpu.Uniform, len(data))
 	if err != nil {
 		return err
@@ -125,29 +131,11 @@ func paramBytes(params []uint32) []byte {
 	return data
 }
 
-// pipeline returns a reference to a compiled shader, to be released.
-func (d *device) pipeline(source string, signature wgpu.Signature) (p wgpu.Pipeline, err error) {
-	if p = d.pipelines[source]; p == 0 {
-		if p, err = d.gpu.NewPipeline(source, signature); err != nil {
-			return 0, fmt.Errorf("compiling a shader: %w", err)
-		}
-		for other, q := range d.pipelines { // Any one makes room.
-			if len(d.pipelines) < maxPipelines {
-				break
-			}
-			d.gpu.ReleasePipeline(q)
-			delete(d.pipelines, other)
-		}
-		d.pipelines[source] = p
-	}
-	d.gpu.RetainPipeline(p)
-	return p, nil
-}
-
 // bind returns the bindings for a run on args. A step that repeats finds them made.
 func (s *stage) bind(d *device, args []backend.Span) (wgpu.Group, error) {
 	key := make([]byte, 0, 256)
-	for _, i := range s.Spans {
+	for _, binding := range s.Bindings {
+		i := binding.Span
 		b, ok := args[i].Buffer.(*buffer)
 		if !ok || b.dev != d {
 			return 0, fmt.Errorf("span %d is not in a buffer of this device", i)
@@ -163,8 +151,9 @@ func (s *stage) bind(d *device, args []backend.Span) (wgpu.Group, error) {
 		return group, nil
 	}
 	bindings := []wgpu.Binding{s.params}
-	for _, i := range s.Spans {
-		bindings = append(bindings, wgpu.Binding{Buffer: args[i].Buffer.(*buffer).handle, Offset: args[i].Offset, Size: roundUp(args[i].Size, wgpu.MinBinding)})
+	for _, binding := range s.Bindings {
+		span := args[binding.Span]
+		bindings = append(bindings, wgpu.Binding{Buffer: span.Buffer.(*buffer).handle, Offset: span.Offset, Size: roundUp(span.Size, wgpu.MinBinding)})
 	}
 	group, err := d.gpu.NewGroup(bindings)
 	if err != nil {
@@ -178,6 +167,9 @@ func (s *stage) bind(d *device, args []backend.Span) (wgpu.Group, error) {
 }
 
 func (s *stage) releaseGroups(d *device) {
+	if len(s.groups) > 0 && len(d.queue.pending) > 0 {
+		_, _ = d.record() // The device keeps the error.
+	}
 	for _, group := range s.groups {
 		d.gpu.ReleaseGroup(group)
 	}

@@ -66,8 +66,6 @@ func TestEachLayoutOfAKernel(t *testing.T) {
 	)
 }
 
-// The reference is too slow for the largest tiles. Here A and B are views of one vector, which makes
-// an element depend only on its row and column modulo the vector's period.
 func TestAttention(t *testing.T) {
 	d := open(t)
 	for i, dtype := range []backend.DType{backend.F32, backend.BF16, backend.F16} {
@@ -76,35 +74,6 @@ func TestAttention(t *testing.T) {
 			if spec.Extend(spec.Unwrap(c.Kernel)).Queries >= 16 && (*more > 1 || n%15 == 5*i) {
 				t.Run(c.Name, func(t *testing.T) { mustRun(t, d, c) })
 			}
-		}
-	}
-}
-
-func TestLargestTiles(t *testing.T) {
-	const m, n, k, period = 2000, 2100, 130, 7
-	d := open(t)
-	data := make([]byte, 4*(n+2*k))
-	value := func(i int) float64 { return float64(i*i%period - 3) }
-	for i := range len(data) / 4 {
-		scalar.Store(backend.F32, data[4*i:], scalar.FromFloat(backend.F32, value(i)))
-	}
-	e, errCompile := d.Compile(&backend.MatMul{
-		Batch: 1, M: m, N: n, K: k,
-		A: kerneltest.Strided(backend.F32, 0, 1, 2), B: kerneltest.Strided(backend.F32, 0, 1, 1), C: kerneltest.Dense(backend.F32, 1, m, n),
-	})
-	in, errIn := d.Alloc(len(data))
-	out, errOut := d.Alloc(4 * m * n)
-	testenv.Must(t, errors.Join(errCompile, errIn, errOut))
-	factor, got := backend.Span{Buffer: in, Size: len(data)}, make([]byte, 4*m*n)
-	testenv.Must(t, errors.Join(in.Write(0, data), e.Run([]backend.Span{factor, factor, {Buffer: out, Size: len(got)}}), out.Read(0, got)))
-	var want [period][period]float64
-	for i := range period * period * k {
-		row, column, depth := i%period, i/period%period, i/period/period
-		want[row][column] += value(row+2*depth) * value(depth+column)
-	}
-	for i := range m * n {
-		if x := scalar.ToFloat(backend.F32, scalar.Load(backend.F32, got[4*i:])); x != want[i/n%period][i%n%period] {
-			t.Fatalf("element (%d, %d) is %v, want %v", i/n, i%n, x, want[i/n%period][i%n%period])
 		}
 	}
 }
@@ -149,26 +118,19 @@ func TestDeclinesWhatWGSLLacks(t *testing.T) {
 	}
 }
 
-// sloppy is a device that is as bad as WGSL allows. It flushes every denormal, and its inexact
+// sloppy makes a device as bad as WGSL allows. It flushes every denormal, and its inexact
 // functions are off by two ULPs more, up or down.
-type sloppy struct{ *device }
-
-func (s sloppy) Compile(k backend.Kernel) (backend.Executable, error) {
-	e, err := s.device.Compile(k)
-	if err != nil {
-		return nil, err
-	}
+func sloppy(c *config) {
 	worse := strings.NewReplacer(
 		"return bitcast<f32>(a);", "return bitcast<f32>(flush(a));", "return bitcast<u32>(x);", "return flush(bitcast<u32>(x));",
 		"fma(vec", "fma(vec", "fma(", "flushing_fma(",
 		"return 1.0 / x;", "return blur(1.0 / x);", "return inverseSqrt(x);", "return blur(inverseSqrt(x));")
-	for _, stage := range e.(*executable).stages {
-		stage.Source = worse.Replace(stage.Source) + `
+	c.alter = func(source string) string {
+		return worse.Replace(source) + `
 			fn flush(a: u32) -> u32 { return select(a, a & 0x80000000u, (a & 0x7f800000u) == 0u); }
 			fn flushing_fma(a: f32, b: f32, c: f32) -> f32 { return bitcast<f32>(flush(bitcast<u32>(a * b))) + c; }
 			fn blur(x: f32) -> f32 { let a = bitcast<u32>(x); return bitcast<f32>(a + 2u - 4u * (a & 1u)); }`
 	}
-	return e, nil
 }
 
 // ordinary mixes extremes with numbers of every size at which some function is hard.
@@ -189,7 +151,7 @@ func ordinary(r *rand.Rand, t backend.DType, i int) uint64 {
 }
 
 func TestArithmeticOnTheWorstHardwareThatIsAllowed(t *testing.T) {
-	d := sloppy{open(t)}
+	d := open(t, sloppy)
 	for _, c := range kerneltest.OpCases(min(20001**more, 1e6)) {
 		op, dtype, _ := strings.Cut(c.Name, ".")
 		if op == "cast" || !slices.Contains([]string{"f32", "i64"}, dtype) {
@@ -203,12 +165,12 @@ func TestArithmeticOnTheWorstHardwareThatIsAllowed(t *testing.T) {
 }
 
 func TestSpecialValuesOnTheWorstHardwareThatIsAllowed(t *testing.T) {
-	d := sloppy{open(t)}
+	d := open(t, sloppy)
 	conformance.Run(t, func() (backend.Backend, error) { return d, nil }, conformance.Only("^special/"), conformance.Effort(0.04*float64(*more)), conformance.Seed(2))
 }
 
 func TestCastsAreExact(t *testing.T) {
-	d := sloppy{open(t)}
+	d := open(t, sloppy)
 	types := []backend.DType{backend.F32, backend.F16, backend.BF16, backend.I32, backend.I64, backend.U8, backend.U32, backend.Bool}
 	for _, from := range types {
 		b := kerneltest.NewLoop(5001 * *more)

@@ -18,9 +18,10 @@ const (
 
 // A queue gathers commands into submissions, each of which costs the driver far more than a dispatch.
 type queue struct {
-	commands   *wgpu.Commands // nil if none are gathered
-	dispatches int
-	written    bool // whether writes await a submission
+	pending    []dispatch     // that follow the commands
+	commands   *wgpu.Commands // nil if there are none
+	dispatches int            // among both
+	written    bool           // whether writes await a submission
 	staged     int
 	inFlight   []wgpu.Submission
 
@@ -29,32 +30,47 @@ type queue struct {
 	readbackSize int
 }
 
-// record returns the commands to add to.
+// A dispatch holds no references, so it has to be recorded before its pipeline or its group is released.
+type dispatch struct {
+	pipeline wgpu.Pipeline
+	group    wgpu.Group
+	grid     [2]int
+}
+
+// record adds the pending dispatches to the commands, and returns those. If that fails, work that was accepted is lost, so
+// the device is broken for good.
 func (d *device) record() (_ *wgpu.Commands, err error) {
-	if d.queue.commands == nil {
-		d.queue.commands, err = d.gpu.NewCommands()
+	q := &d.queue
+	pending := q.pending
+	if q.pending = q.pending[:0]; q.commands == nil {
+		if q.commands, err = d.gpu.NewCommands(); err != nil {
+			d.err = cmp.Or(d.err, err)
+			return nil, err
+		}
 	}
-	return d.queue.commands, err
+	for _, p := range pending {
+		q.commands.Dispatch(p.pipeline, p.group, p.grid)
+	}
+	return q.commands, nil
 }
 
 func (d *device) dispatch(p wgpu.Pipeline, g wgpu.Group, grid [2]int) error {
-	c, err := d.record()
-	if err != nil {
-		return err
-	}
-	c.Dispatch(p, g, grid)
+	d.queue.pending = append(d.queue.pending, dispatch{p, g, grid})
 	if d.queue.dispatches++; d.queue.dispatches == maxDispatches {
 		return d.submit()
 	}
 	return nil
 }
 
+// gathered reports whether any command awaits a submission.
+func (q *queue) gathered() bool { return q.commands != nil || len(q.pending) > 0 }
+
 // write queues a write of whole words, after all that came before.
 func (d *device) write(b wgpu.Buffer, offset int, src []byte) error {
 	var err error
 	if d.queue.staged+len(src) > maxStaged {
 		err = d.drain()
-	} else if d.queue.commands != nil { // A submission starts with its writes.
+	} else if d.queue.gathered() { // A submission starts with its writes.
 		err = d.submit()
 	}
 	if err != nil {
@@ -69,14 +85,29 @@ func (d *device) writeEarly(b wgpu.Buffer, offset int, src []byte) error {
 	return d.gpu.Write(b, offset, src)
 }
 
-// Flush makes the device a [backend.Flusher].
-func (d *device) Flush() error { return d.use(d.submit) }
+// manyDispatches take the library longer to encode than it takes to hand them to another thread.
+const manyDispatches = 12
+
+// Flush makes the device a [backend.Flusher]. A long submission is made by a goroutine, while the caller builds its next
+// step. That takes over the lock, so no later call can pass it, and the device keeps its error.
+func (d *device) Flush() error {
+	d.mu.Lock()
+	if d.err != nil || d.queue.dispatches < manyDispatches {
+		d.mu.Unlock()
+		return d.use(d.submit)
+	}
+	go func() {
+		defer d.mu.Unlock()
+		_ = d.submit()
+	}()
+	return nil
+}
 
 // submit starts what has been gathered. If that fails, work that was accepted is lost, so the device
 // is broken for good.
 func (d *device) submit() error {
 	q := &d.queue
-	if q.commands == nil && !q.written {
+	if !q.gathered() && !q.written {
 		return nil
 	}
 	c, err := d.record()

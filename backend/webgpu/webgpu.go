@@ -43,6 +43,7 @@ type Option func(*config)
 type config struct {
 	deterministic bool
 	limits        wgpu.Limits
+	alter         func(source string) string // lets tests change each shader
 }
 
 // Deterministic makes results repeat bit for bit. It affects only scatters that add floats, such as
@@ -58,9 +59,10 @@ type device struct {
 	gpu         *wgpu.Device
 	err         error // why the device cannot be used any more
 	queue       queue
-	pipelines   map[string]wgpu.Pipeline // by source
+	pipelines   map[string]wgpu.Pipeline // by the key of their shader
 	buffers     map[*buffer]bool
 	executables map[*executable]bool
+	credit      int         // for compiling joined shaders, in dispatches
 	splicer     *executable // writes part of a word
 }
 
@@ -90,7 +92,8 @@ func newDevice(name string, a wgpu.Adapter, options []Option) (d *device, err er
 		a.Limits.StorageBuffers = min(a.Limits.StorageBuffers, metalStorageBuffers)
 	}
 	d = &device{
-		config:    config{limits: a.Limits},
+		config:    config{limits: a.Limits, alter: func(source string) string { return source }},
+		credit:    firstShaders * shaderPrice,
 		pipelines: map[string]wgpu.Pipeline{}, buffers: map[*buffer]bool{}, executables: map[*executable]bool{},
 	}
 	for _, set := range options {

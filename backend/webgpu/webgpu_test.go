@@ -55,7 +55,13 @@ func TestAKernelFitsMetalsBufferSlots(t *testing.T) {
 	adapters, _ := wgpu.Adapters()
 	metal := adapters[0]
 	metal.API, metal.Limits.StorageBuffers = "Metal", min(metal.Limits.StorageBuffers, 31)
-	d, err := newDevice("webgpu", metal, nil)
+	countSlots := func(source string) string {
+		if slots := strings.Count(source, "@binding") + 1; slots > 31 { // wgpu adds one for the buffers' sizes
+			t.Errorf("a shader takes %d slots", slots)
+		}
+		return source
+	}
+	d, err := newDevice("webgpu", metal, []Option{func(c *config) { c.alter = countSlots }})
 	testenv.Must(t, err)
 	dev := ops.NewDevice(d, ops.WithFallback(nil))
 	defer dev.Close()
@@ -69,11 +75,6 @@ func TestAKernelFitsMetalsBufferSlots(t *testing.T) {
 			t.Errorf("%d terms give %v and %v", terms, got, err)
 		}
 		testenv.Must(t, ops.Eval(x))
-	}
-	for source := range d.pipelines {
-		if slots := strings.Count(source, "@binding") + 1; slots > 31 { // wgpu adds one for the buffers' sizes
-			t.Errorf("a shader takes %d slots", slots)
-		}
 	}
 	wide := backend.Loop{Axes: []backend.Axis{{Size: 1}}}
 	for i := range 30 {
@@ -120,8 +121,30 @@ func TestAPlanIsOneSubmission(t *testing.T) {
 	for range 3 { // The first run also compiles.
 		before := len(d.queue.inFlight)
 		testenv.Must(t, ops.Eval(x.MatMul(x).Mul(0.5).Softmax(0).MatMul(x).Sum()))
-		if n := len(d.queue.inFlight) - before; n != 1 || d.queue.commands != nil {
-			t.Errorf("a plan took %d submissions, and left commands: %t", n, d.queue.commands != nil)
+		if n := len(d.queue.inFlight) - before; n != 1 || d.queue.gathered() {
+			t.Errorf("a plan took %d submissions, and left commands: %t", n, d.queue.gathered())
+		}
+	}
+}
+
+func TestLaterCallsFollowALongSubmission(t *testing.T) {
+	d, kernel := open(t), kerneltest.NewLoop(1)
+	kernel.Store(kernel.Op(backend.Add, kernel.Load(backend.U32), kernel.Const(backend.U32, 1)))
+	b, err := d.Alloc(4)
+	testenv.Must(t, err)
+	for start := range byte(20) {
+		e, err := d.Compile(kernel.Loop)
+		testenv.Must(t, errors.Join(err, b.Write(0, []byte{start, 0, 0, 0})))
+		for range 2 * manyDispatches {
+			testenv.Must(t, e.Run([]backend.Span{{Buffer: b, Size: 4}, {Buffer: b, Size: 4}}))
+		}
+		if start%2 == 0 { // Otherwise it is freed while its dispatches are pending.
+			testenv.Must(t, d.Flush())
+		}
+		e.Free()
+		got := make([]byte, 4)
+		if testenv.Must(t, b.Read(0, got)); got[0] != start+2*manyDispatches {
+			t.Fatalf("counting from %d gives %d", start, got[0])
 		}
 	}
 }

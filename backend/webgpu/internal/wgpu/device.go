@@ -107,12 +107,14 @@ func (d *Device) check() error {
 	return err
 }
 
+var errNoObject = errors.New("wgpu-native returned no object")
+
 // made returns an object that was just made, or releases it if that failed.
 func (d *Device) made(object uintptr, release proc) (uintptr, error) {
 	err := d.check()
 	switch {
 	case object == 0:
-		return 0, cmp.Or(err, errors.New("wgpu-native returned no object"))
+		return 0, cmp.Or(err, errNoObject)
 	case err != nil:
 		release.call(object)
 		return 0, err

@@ -1,5 +1,12 @@
 package wgpu
 
+import (
+	"cmp"
+	"runtime"
+	"slices"
+	"sync"
+)
+
 // A Signature is what a shader binds: a uniform buffer, and then some storage buffers. All of those are
 // writable, because one buffer cannot be bound as read-only and as writable at once.
 type Signature struct {
@@ -42,21 +49,52 @@ func (d *Device) layout(s Signature) (layout, error) {
 // A Pipeline is a compiled shader.
 type Pipeline uintptr
 
-// NewPipeline compiles WGSL whose entry point is main.
-func (d *Device) NewPipeline(source string, s Signature) (Pipeline, error) {
-	l, err := d.layout(s)
-	if err != nil {
-		return 0, err
+// A Shader is WGSL whose entry point is main.
+type Shader struct {
+	Source string
+	Signature
+}
+
+// NewPipelines compiles all the shaders, or none. The driver's share of that, which is most, runs on all processors.
+func (d *Device) NewPipelines(shaders []Shader) ([]Pipeline, error) {
+	var descriptors []*pipelineDescriptor
+	defer func() {
+		for _, p := range descriptors {
+			d.lib.ShaderModuleRelease.call(p.module)
+		}
+	}()
+	for _, s := range shaders {
+		l, err := d.layout(s.Signature)
+		if err != nil {
+			return nil, err
+		}
+		code := &shaderSource{chain: chain{kind: chainedWGSL}, code: viewOf(s.Source)}
+		module, err := d.made(callWith(d.lib.DeviceCreateShaderModule, d.handle, &shaderDescriptor{next: &code.chain}), d.lib.ShaderModuleRelease)
+		if err != nil {
+			return nil, err
+		}
+		descriptors = append(descriptors, &pipelineDescriptor{layout: l.pipeline, module: module, entry: viewOf("main")})
 	}
-	code := &shaderSource{chain: chain{kind: chainedWGSL}, code: viewOf(source)}
-	module, err := d.made(callWith(d.lib.DeviceCreateShaderModule, d.handle, &shaderDescriptor{next: &code.chain}), d.lib.ShaderModuleRelease)
-	if err != nil {
-		return 0, err
+	pipelines, turns := make([]Pipeline, len(shaders)), make(chan struct{}, runtime.GOMAXPROCS(0))
+	var compiling sync.WaitGroup
+	for i, descriptor := range descriptors {
+		turns <- struct{}{}
+		compiling.Go(func() {
+			pipelines[i] = Pipeline(callWith(d.lib.DeviceCreateComputePipeline, d.handle, descriptor))
+			<-turns
+		})
 	}
-	defer d.lib.ShaderModuleRelease.call(module)
-	p, err := d.made(callWith(d.lib.DeviceCreateComputePipeline, d.handle,
-		&pipelineDescriptor{layout: l.pipeline, module: module, entry: viewOf("main")}), d.lib.ComputePipelineRelease)
-	return Pipeline(p), err
+	compiling.Wait()
+	err := d.check()
+	if err == nil && !slices.Contains(pipelines, 0) {
+		return pipelines, nil
+	}
+	for _, p := range pipelines {
+		if p != 0 {
+			d.ReleasePipeline(p)
+		}
+	}
+	return nil, cmp.Or(err, errNoObject)
 }
 
 // RetainPipeline adds a reference to p.

@@ -1,6 +1,12 @@
 package wgsl
 
-import "github.com/weft-ml/weft/backend"
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/weft-ml/weft/backend"
+)
 
 // Attention is flash attention in up to four passes. In each, a workgroup owns some rows of one head, and streams
 // those of the other side past them:
@@ -16,6 +22,8 @@ const (
 	maxHeadSize = 256
 	minQueries  = 16      // Fewer leave the tiles empty, and their scores take little memory.
 	maxStreamed = 1 << 14 // rows, as drivers stop long shaders
+
+	trustedLogSum = 16 // the greatest whose rounding is lost in that of the weights
 )
 
 // The statistics of a query, in scratch memory.
@@ -50,7 +58,9 @@ func (g *generator) attention(k *backend.ExtendedAttentionGrad) error {
 		f.stats = f.newMatrix(scratch, stats)
 		return f
 	}
-	g.Dispatches = append(g.Dispatches, pass(false).measure(), pass(false).queryGradient(), pass(true).keyGradient())
+	byQuery, byKey := pass(false).queryGradient(), pass(true).keyGradient()
+	byQuery.Disjoint, byKey.Disjoint = true, true
+	g.Dispatches = append(g.Dispatches, pass(false).measure(), byKey, byQuery)
 	return nil
 }
 
@@ -69,9 +79,12 @@ func (f *flash) softmax(out *sum) (top, total [height]string) {
 		scores, _ := f.scores(s)
 		var greatest, decay [height]string
 		for i, row := range scores {
-			greatest[i] = f.let("max_f32(max_f32(max_f32(%s, %s), max_f32(%s, %s)), %s)", row[0], row[1], row[2], row[3], top[i])
+			greatest[i] = f.let("max_i32(max_i32(max_i32(ranked(%s), ranked(%s)), max_i32(ranked(%s), ranked(%s))), ranked(%s))", row[0], row[1], row[2], row[3], top[i])
 		}
-		higher := f.foldRows("max_f32", greatest)
+		higher := f.foldRows("max_i32", greatest) // It may miss a NaN, whose own weight is NaN all the same.
+		for i := range higher {
+			higher[i] = f.let("ranked(%s)", higher[i])
+		}
 		p := fill(func(i, j int) string { return f.weight(scores[i][j], higher[i]) })
 		for i, row := range p {
 			decay[i] = f.weight(top[i], higher[i])
@@ -96,9 +109,14 @@ func (f *flash) forward() Dispatch {
 	return f.finish()
 }
 
-// measure finds the statistics again, since LogSum may have lost its logarithm.
+// measure takes each query's LogSum for its top, and 1 for its sum. But a large one has lost its logarithm, and if the
+// workgroup has such a query, it finds the statistics again.
 func (f *flash) measure() Dispatch {
-	top, total := f.softmax(nil)
+	var top, total [height]string
+	for i := range height {
+		query := f.let("%s + %s + %s", f.first, f.y, literal(side*i))
+		top[i], total[i] = f.variable("%s", f.loadIf(query+" < "+f.queries, f.logSum.Array, f.logSum.at(f.batch, f.head, query))), f.variable("ONE")
+	}
 	var delta [height]string
 	for i := range height {
 		dot := f.variable("0f")
@@ -108,6 +126,23 @@ func (f *flash) measure() Dispatch {
 		})
 		delta[i] = "bits(" + dot + ")"
 	}
+	large := f.shared("u32", 1) + "[0]"
+	f.line("%s[%s].x = max(abs_f32(%s), abs_f32(%s))", f.tile, f.cell, top[0], top[1])
+	f.line("workgroupBarrier()")
+	f.when("thread == 0u", func() {
+		var sizes []string
+		for y := range side {
+			sizes = append(sizes, fmt.Sprintf("(%s[%s].x > %s)", f.tile, literal(y*tilePitch), literal(int(math.Float32bits(trustedLogSum)))))
+		}
+		f.line("%s = u32(%s)", large, strings.Join(sizes, " | "))
+	})
+	f.when("workgroupUniformLoad(&"+large+") != 0u", func() {
+		greatest, sum := f.softmax(nil)
+		for i := range height {
+			f.line("%s = %s", top[i], greatest[i])
+			f.line("%s = %s", total[i], sum[i])
+		}
+	})
 	for stat, values := range [stats][height]string{topStat: top, sumStat: total, deltaStat: f.foldRows("add_f32", delta)} {
 		f.writeRows(f.stats, stat, func(i int) string { return values[i] })
 	}

@@ -69,7 +69,7 @@ func (f *flash) clamped(m *matrix, coords ...string) string {
 // eachStep loops over the rows between the two that bounds returns. One thread finds those, so that the shader's
 // compiler can tell that all threads reach the barriers.
 func (f *flash) eachStep(bounds func() (first, end string), body func(first string)) {
-	shared := f.shared("vec2u")
+	shared := f.shared("vec2u", 1) + "[0]"
 	f.when("thread == 0u", func() {
 		first, end := bounds()
 		f.line("%s = vec2u(%s, %s)", shared, first, end)

@@ -8,14 +8,18 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
-// skinny is the number of rows or columns below which tiles would be mostly empty.
-const skinny = 8
+const (
+	skinny     = 8       // rows or columns, below which tiles would be mostly empty
+	manyPixels = 4096    // that repay a copy of a convolution's weights
+	maxPacked  = 1 << 22 // weights in such a copy
+)
 
 // gemm appends the dispatches for a MatMul or a Conv, with its tail if it has one.
 func (g *generator) gemm(k *backend.Fused) error {
 	switch head := k.Head.(type) {
 	case *backend.MatMul:
 		p := igemm.MatMul(head)
+		p.Simplify()
 		if min(head.M, head.N) >= skinny && head.C.DType.IsFloat() {
 			return g.tiled(&p, k)
 		}
@@ -41,12 +45,49 @@ func (g *generator) conv(c *backend.Conv, k *backend.Fused) error {
 			return errTooLarge
 		}
 	}
-	for _, p := range igemm.Conv(c) {
+	phases := igemm.Conv(c)
+	for _, p := range phases {
+		if p.Simplify(); c.Result != backend.ConvW && len(phases) == 1 && p.M() >= manyPixels {
+			if err := g.pack(&p); err != nil {
+				return err
+			}
+		}
 		if err := g.tiled(&p, k); err != nil {
 			return err
 		}
 	}
+	for i := range g.Dispatches { // Phases are, unless one is split.
+		g.Dispatches[i].Disjoint = g.Scratch == 0
+	}
 	return nil
+}
+
+// pack has B copied to scratch memory and read from there, if only then it lies in vectors. A convolution's weights seldom
+// do, and each tile reads them again.
+func (g *generator) pack(p *igemm.GEMM) error {
+	b := &p.B
+	if p.K() == 0 || p.N()%vector != 0 || b.Run(igemm.Outer) >= vector || b.Run(igemm.Depth) >= vector || p.Batch*p.K()*p.N() > maxPacked {
+		return nil
+	}
+	sizes := slices.Concat([]int{p.Batch}, b.Axes[igemm.Depth], b.Axes[igemm.Outer])
+	from := backend.Operand{DType: b.DType, Offset: b.At.Start, Strides: slices.Concat([]int{b.Batch}, b.At.Steps[igemm.Depth], b.At.Steps[igemm.Outer])}
+	to, n := g.scratch(b.DType, sizes), nest.New(sizes...)
+	n.Store(n.Load(nest.Array{Operand: from, Span: b.Span}), to)
+	*b = igemm.View{
+		Span: to.Span, DType: b.DType, Axes: [2]igemm.Axis{{p.N()}, {p.K()}},
+		At: igemm.Linear{Start: to.Offset, Steps: [2][]int{{1}, {p.N()}}}, Batch: to.Strides[0],
+	}
+	return g.loop(n)
+}
+
+// flattened returns v with one digit for each index whose addresses are evenly spaced.
+func flattened(v igemm.View) igemm.View {
+	for axis, digits := range v.Axes {
+		if step, even := digits.Even(v.At.Steps[axis]); even && len(v.Bounds) == 0 {
+			v.Axes[axis], v.At.Steps[axis] = igemm.Axis{digits.Size()}, []int{step}
+		}
+	}
+	return v
 }
 
 // resultAxes returns the rows and the columns of the result. To a tail it is a plain matrix.

@@ -67,7 +67,7 @@ func (g *generator) linear(k *backend.Linear) error {
 	}
 	s.accumulate(part, terms)
 
-	partial := s.shared("array<f32, %d>", rows*Threads)
+	partial := s.shared("f32", rows*Threads)
 	for i, sum := range s.sums {
 		s.line("%s[%s + %s * %s + %s] = %s", partial, literal(i*Threads), part, literal(backend.Band), lane, sum)
 	}

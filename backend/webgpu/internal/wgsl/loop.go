@@ -1,7 +1,6 @@
 package wgsl
 
 import (
-	"fmt"
 	"math/bits"
 
 	"github.com/weft-ml/weft/backend"
@@ -11,8 +10,11 @@ import (
 const (
 	smallLoop   = 1 << 15 // points, below which a shader that other sizes share beats a faster one
 	shortRow    = 16      // steps that one thread takes alone
+	turn        = 4       // steps that it may take together
 	longRun     = 256     // terms of a float sum that may go into one running total
 	enoughWork  = 1024    // workgroups that fill any GPU
+	shortBody   = 32      // instructions that are worth repeating for the steps of a turn
+	fewParts    = 256     // that a second loop combines without parts of its own
 	sharedRanks = 3       // the kept axes that small loops are padded to
 )
 
@@ -31,6 +33,8 @@ type loop struct {
 	rows, length int // in vectors, where those are used
 	columns      bool
 	lanes, parts int
+	together     int  // steps that a lane takes in one turn, so that their loads overlap
+	resident     bool // whether one turn takes the whole row, which then stays in registers from pass to pass
 }
 
 // loop appends the dispatches for n.
@@ -90,153 +94,70 @@ func byColumns(n nest.Nest) bool {
 }
 
 func layOut(n nest.Nest) *loop {
-	l := &loop{rows: n.Rows(), length: n.Length(), along: -1, columns: byColumns(n), lanes: 1, parts: 1}
+	l := &loop{rows: n.Rows(), length: n.Length(), along: -1, columns: byColumns(n), lanes: 1, parts: 1, together: 1}
 	if l.small = l.rows*l.length < smallLoop; l.small {
-		n = n.Padded(sharedRanks - len(n.AxesOf(nest.Kept)))
+		l.Nest = n.Padded(sharedRanks - len(n.AxesOf(nest.Kept)))
+		l.divide()
+		return l
 	}
 	l.Nest = n
+	l.vectorise()
+	l.divide()
+	l.unroll()
+	return l
+}
 
-	last := len(n.Axes) - 1
+// vectorise has each thread take a vector: of rows if those are neighbours in memory, and otherwise of one row.
+func (l *loop) vectorise() {
+	last, lastKept := len(l.Axes)-1, len(l.AxesOf(nest.Kept))-1
 	switch {
-	case l.small || n.Axes[last].Size%vector != 0:
-	case l.Passes() == 0 && l.length == 1:
-		l.along, l.rows = last, l.rows/vector
-	case !l.columns && n.Axes[last].Reduced:
+	case l.columns && l.Passes() > 0 || l.Passes() == 0 && l.length == 1:
+		if l.Axes[lastKept].Size%vector == 0 {
+			l.along, l.rows = lastKept, l.rows/vector
+		}
+	case !l.columns && l.Axes[last].Reduced && l.Axes[last].Size%vector == 0:
 		l.along, l.length = last, l.length/vector
 	}
+}
 
-	if l.length > shortRow && (!l.columns || l.rows < enoughWork*Threads/4 || l.length > longRun) {
-		l.lanes = min(ceilPow2(l.length/4), Threads)
+// divide shares the rows among lanes and parts.
+func (l *loop) divide() {
+	steps := turn // that a lane should have. A GPU with threads to spare is better off with one.
+	if !l.columns && l.rows*l.length <= enoughWork*Threads {
+		steps = 1
 	}
-	if l.columns && l.Passes() == 1 {
-		l.lanes = min(l.lanes, Threads/min(ceilPow2(l.rows), 32))
+	if l.length > shortRow*steps/turn && (!l.columns || l.rows < enoughWork*Threads/4 || l.length > longRun) {
+		l.lanes = min(ceilPow2(ceilDiv(l.length, steps)), Threads)
 	}
-	if run := l.length / l.lanes; l.Passes() == 1 && run > 2*shortRow {
-		l.parts = max(min(run/shortRow, enoughWork/l.groups()), ceilDiv(run, longRun*shortRow))
+	if l.Passes() != 1 {
+		return
 	}
-	return l
+	if l.columns {
+		width := 32 // rows whose elements fill a line of the cache
+		if l.along >= 0 {
+			width /= vector
+		}
+		l.lanes = min(l.lanes, Threads/min(ceilPow2(l.rows), width))
+	}
+	if run := ceilDiv(l.length, l.lanes); run > 2*shortRow {
+		useful := max(min(run/turn, fewParts), run/shortRow)
+		l.parts = max(min(useful, enoughWork/l.groups()), ceilDiv(run, longRun*shortRow))
+	}
+}
+
+// unroll decides what a lane does in one turn.
+func (l *loop) unroll() {
+	run := ceilDiv(l.length, l.lanes*l.parts)
+	varying := l.Find(func(_ backend.Instr, s backend.Stage) bool { return s.Varies })
+	if run > 1 && len(varying) <= shortBody && (l.Passes() == 1 || run <= turn) {
+		l.together = turn
+	}
+	l.resident = run <= l.together
 }
 
 func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
+func log2(power int) int { return bits.TrailingZeros(uint(power)) }
+
 // groups returns the number of workgroups in one part.
 func (l *loop) groups() int { return ceilDiv(l.rows, Threads/l.lanes) }
-
-// A worker is one thread of a loop, at its row.
-type worker struct {
-	*point
-	loop               *loop
-	live               string // whether the row exists
-	lane, lanes, apart string // Lanes of one row are that many threads apart.
-	start, step        string // of its walk along the row
-	exchanges          map[string]string
-}
-
-// dispatch returns the shader. If the loop has parts, that stores their totals and nothing for a row.
-func (l *loop) dispatch(totals map[int]nest.Array) Dispatch {
-	s := &shader{}
-	w := &worker{loop: l, lane: "0u", start: "0u", step: "1u", exchanges: map[string]string{}}
-	block, part, place, rowsPerGroup := "group", "", "thread", literal(Threads)
-	if l.parts > 1 {
-		coords := s.unravel("group", []int{l.parts, l.groups()})
-		part, block = coords[0], coords[1]
-	}
-	if l.lanes > 1 {
-		laneShift, rowShift := 0, bits.TrailingZeros(uint(l.lanes))
-		if l.columns {
-			laneShift, rowShift = bits.TrailingZeros(uint(Threads/l.lanes)), 0
-		}
-		w.lanes, w.apart, rowsPerGroup = s.param(l.lanes), s.param(1<<laneShift), s.param(Threads/l.lanes)
-		w.lane = s.let("(thread >> %s) & (%s - 1u)", s.param(laneShift), w.lanes)
-		place = s.let("(thread >> %s) & (%s - 1u)", s.param(rowShift), rowsPerGroup)
-		w.start, w.step = w.lane, w.lanes
-	}
-	if l.parts > 1 {
-		w.start, w.step = s.let("%s * %s + %s", part, w.step, w.start), s.param(l.parts*l.lanes)
-	}
-
-	// A thread beyond the last row still has to meet the barriers, so it idles on that row.
-	row, rows := s.let("%s * %s + %s", block, rowsPerGroup, place), s.param(l.rows)
-	w.live = s.let("%s < %s", row, rows)
-	origin := newPoint(s, l.Nest, nil)
-	origin.along, origin.lean = l.along, !l.small
-	w.point = origin.enter(s.let("min(%s, %s - 1u)", row, rows), l.Sizes(nest.Kept))
-
-	for pass := range l.Passes() {
-		w.walk(pass, l.Reductions(pass))
-	}
-	if l.lanes > 1 {
-		s.line("storageBarrier()") // The other lanes have read what the first may now overwrite.
-	}
-	s.when(fmt.Sprintf("%s & (%s == 0u)", w.live, w.lane), func() {
-		if l.parts == 1 {
-			w.write(l.RowStores())
-			return
-		}
-		for _, r := range l.Reductions(0) {
-			s.store(totals[r], s.let("%s + %s * %s + %s", s.param(totals[r].Offset), part, rows, row), w.values[r][0])
-		}
-	})
-	return s.dispatch(l.parts * l.groups())
-}
-
-// walk makes one pass over the row.
-func (w *worker) walk(pass int, reductions []int) {
-	l, stages := w.loop, w.Stages()
-	for i, in := range l.Body { // What the pass needs of the row as a whole is found once.
-		if stages[i].Varies || in.Op.Combiner() != 0 {
-			for _, arg := range in.Inputs() {
-				if s := stages[arg]; !s.Varies && s.Pass <= pass {
-					w.value(arg)
-				}
-			}
-		}
-	}
-	totals := make([]*total, len(reductions))
-	for i, r := range reductions {
-		totals[i] = newTotal(w.shader, l.Body[r], l.length > longRun*l.lanes*l.parts)
-	}
-	w.count(w.start, w.let("select(0u, %s, %s)", w.param(l.length), w.live), w.step, func(i string) {
-		p := w.enter(i, l.Sizes(nest.Reduced))
-		var reduced []int
-		for j, r := range reductions {
-			reduced = append(reduced, l.Body[r].Args[0])
-			terms := p.value(reduced[j])
-			if l.along >= 0 {
-				terms = terms.spread()
-			}
-			totals[j].include(terms)
-		}
-		if pass == l.Passes()-1 {
-			p.write(l.PointStores(), reduced...)
-		}
-	})
-	for i, r := range reductions {
-		w.values[r] = value{w.amongLanes(l.Body[r], totals[i].result())}
-	}
-}
-
-// amongLanes returns, to every lane of a row, the reduction of their values x.
-func (w *worker) amongLanes(reduction backend.Instr, x string) string {
-	if w.loop.lanes == 1 {
-		return x
-	}
-	t := valueType(reduction.Type)
-	if w.exchanges[t] == "" {
-		w.exchanges[t] = w.shared("array<%s, %d>", t, Threads)
-	}
-	slot := func(format string, args ...any) string {
-		return w.exchanges[t] + "[" + fmt.Sprintf(format, args...) + "]"
-	}
-	w.line("%s = %s", slot("thread"), x)
-	w.line("workgroupBarrier()")
-	w.block(fmt.Sprintf("for (var gap = %s >> 1u; gap > 0u; gap >>= 1u)", w.lanes), func() {
-		w.when(w.lane+" < gap", func() {
-			w.line("%s = %s", slot("thread"), apply(reduction.Op.Combiner(), reduction.Type, slot("thread"), slot("thread + gap * %s", w.apart)))
-		})
-		w.line("workgroupBarrier()")
-	})
-	result := w.let("%s", slot("thread - %s * %s", w.lane, w.apart))
-	w.line("workgroupBarrier()")
-	return result
-}

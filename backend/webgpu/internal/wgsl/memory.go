@@ -53,7 +53,7 @@ func locate(t backend.DType, at string) (word, shift string) {
 
 // load returns the element of a at the address named at.
 func (s *shader) load(a nest.Array, at string) string {
-	memory := s.bind(a.Span, words(a.DType.Size()/4))
+	memory := s.reading(a.Span, words(a.DType.Size()/4))
 	if a.DType.Size() >= 4 {
 		return s.let("%s[%s]", memory, at)
 	}
@@ -70,10 +70,10 @@ func (s *shader) loadIf(condition string, a nest.Array, at string) string {
 // store writes x to the element of a at the address named at.
 func (s *shader) store(a nest.Array, at, x string) {
 	if a.DType.Size() >= 4 {
-		s.line("%s[%s] = %s", s.bind(a.Span, words(a.DType.Size()/4)), at, x)
+		s.line("%s[%s] = %s", s.writing(a.Span, words(a.DType.Size()/4)), at, x)
 		return
 	}
-	memory := s.bind(a.Span, "atomic<u32>")
+	memory := s.writing(a.Span, "atomic<u32>")
 	word, shift := locate(a.DType, at)
 	s.line("atomicAnd(&%s[%s], ~(%s << %s))", memory, word, literal(1<<(8*a.DType.Size())-1), shift)
 	s.line("atomicOr(&%s[%s], u32(%s) << %s)", memory, word, x, shift)
@@ -82,13 +82,24 @@ func (s *shader) store(a nest.Array, at, x string) {
 // loadVector returns the elements of the vector that starts at an address.
 func (s *shader) loadVector(a nest.Array, at string) []string {
 	size := a.DType.Size() // also the words in a vector
-	v, elements := s.let("%s[%s >> 2u]", s.bind(a.Span, words(size)), at), make([]string, vector)
+	v, elements := s.let("%s[%s >> 2u]", s.reading(a.Span, words(size)), at), make([]string, vector)
 	for i := range elements {
 		if elements[i] = component(v, i*size/4, size); size < 4 {
 			elements[i] = s.let("%s", unpack(a.DType, elements[i], literal(8*i*size%32)))
 		}
 	}
 	return elements
+}
+
+// loadComponent is load for floats that are also loaded as vectors. It spares the span a second binding.
+func (s *shader) loadComponent(a nest.Array, at string) string {
+	size := a.DType.Size()
+	word := s.let("%s[%s >> 2u][%[2]s %% 4u / %s]", s.reading(a.Span, words(size)), at, literal(4/size))
+	if size == 4 {
+		return word
+	}
+	_, shift := locate(a.DType, at)
+	return s.let("%s", unpack(a.DType, word, shift))
 }
 
 // storeVector writes the vector that starts at an address.
@@ -101,7 +112,7 @@ func (s *shader) storeVector(a nest.Array, at string, elements []string) {
 		}
 		packed = append(packed, strings.Join(word, " | "))
 	}
-	s.line("%s[%s >> 2u] = %s(%s)", s.bind(a.Span, words(size)), at, words(size), strings.Join(packed, ", "))
+	s.line("%s[%s >> 2u] = %s(%s)", s.writing(a.Span, words(size)), at, words(size), strings.Join(packed, ", "))
 }
 
 // indexed returns whether an index, of I32 or I64, is within a's extent, and the address that it leads to from at.
@@ -119,7 +130,7 @@ func (s *shader) indexed(a nest.Array, at string, t backend.DType, index string)
 func Splice(word int, mask, value uint32) Dispatch {
 	var s shader
 	s.when("thread == 0u", func() {
-		target := fmt.Sprintf("%s[%s]", s.bind(0, "u32"), s.param(word))
+		target := fmt.Sprintf("%s[%s]", s.writing(0, "u32"), s.param(word))
 		s.line("%s = (%[1]s & %s) | %s", target, s.param(int(^mask)), s.param(int(value&mask)))
 	})
 	return s.dispatch(1)

@@ -134,6 +134,13 @@ func (p *point) evaluate(in backend.Instr) value {
 	return each(func(x ...string) string { return p.let("%s", apply(in.Op, argType, x...)) }, args...)
 }
 
+// prepare evaluates what some stores need. No load can move ahead of a store, so several points do this before any writes.
+func (p *point) prepare(stores []int) {
+	for _, i := range stores {
+		p.value(p.Body[i].Args[0])
+	}
+}
+
 // write carries out some stores, after the instructions that they and the given others need.
 func (p *point) write(stores []int, others ...int) {
 	if len(stores) == 0 {

@@ -63,7 +63,7 @@ func (g *generator) scatter(k *backend.Scatter, deterministic bool) error {
 // sum; if that displaces another thread's sum, it adds that too. Unlike a loop of compare-and-swap,
 // this does not slow down with the square of the number of threads that meet.
 func (s *shader) addAtomically(a nest.Array, at, x string) {
-	element := fmt.Sprintf("&%s[%s]", s.bind(a.Span, "atomic<u32>"), at)
+	element := fmt.Sprintf("&%s[%s]", s.writing(a.Span, "atomic<u32>"), at)
 	if a.DType != backend.F32 {
 		s.line("atomicAdd(%s, %s)", element, x)
 		return

@@ -1,24 +1,21 @@
 package wgsl
 
 import (
+	"crypto/sha256"
 	"fmt"
-	"slices"
+	"math"
 	"strings"
+	"unique"
+
+	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
-// A shader builds the text of one entry point, and gathers its parameters and bindings. In its body,
+// A shader builds the body of one entry point, and gathers its parameters and bindings. In that body,
 // group numbers the workgroup and thread the invocation within that.
 type shader struct {
-	globals, body strings.Builder
-	depth, names  int
-	params        []uint32
-	bindings      []binding
-}
-
-// A binding is a span seen as an array of some WGSL type.
-type binding struct {
-	span    int
-	element string
+	body         strings.Builder
+	depth, names int
+	needs        Dispatch
 }
 
 // line writes a statement.
@@ -46,6 +43,26 @@ func (s *shader) count(start, end, step string, inner func(i string)) {
 	s.block(fmt.Sprintf("for (var %s = %s; %[1]s < %[3]s; %[1]s += %[4]s)", i, start, end, step), func() { inner(i) })
 }
 
+// repeat writes a loop of n turns, or no loop if that is one.
+func (s *shader) repeat(n int, inner func(i string)) {
+	if n == 1 {
+		inner("0u")
+	} else {
+		s.count("0u", literal(n), "1u", inner)
+	}
+}
+
+// inTurns writes a loop over some variables, n at a time. The others move up after each turn, since a compiler would keep an
+// array in memory.
+func (s *shader) inTurns(variables []string, n int, inner func(turn string, variables []string)) {
+	s.repeat(len(variables)/n, func(turn string) {
+		inner(turn, variables[:n])
+		for i, next := range variables[n:] {
+			s.line("%s = %s", variables[i], next)
+		}
+	})
+}
+
 func (s *shader) name(prefix string) string {
 	s.names++
 	return fmt.Sprint(prefix, s.names)
@@ -63,17 +80,16 @@ func (s *shader) declare(keyword, format string, args []any) string {
 	return name
 }
 
-// shared declares memory of the workgroup.
-func (s *shader) shared(format string, args ...any) string {
-	name := s.name("w")
-	fmt.Fprintf(&s.globals, "var<workgroup> %s: %s;\n", name, fmt.Sprintf(format, args...))
-	return name
+// shared declares an array in the memory of the workgroup.
+func (s *shader) shared(element string, length int) string {
+	s.needs.arrays = append(s.needs.arrays, array{element, length})
+	return fmt.Sprint("w", len(s.needs.arrays))
 }
 
 // param returns a u32 that is x in this dispatch. A negative x wraps, as addresses do.
 func (s *shader) param(x int) string {
-	s.params = append(s.params, uint32(x))
-	return fmt.Sprint("params.p", len(s.params))
+	s.needs.params = append(s.needs.params, uint32(x))
+	return fmt.Sprint("params.p", len(s.needs.params))
 }
 
 // param64 is param for an I64.
@@ -84,21 +100,31 @@ func (s *shader) param64(x uint64) string {
 // literal returns x as a u32 that is part of the text.
 func literal(x int) string { return fmt.Sprintf("%du", uint32(x)) }
 
-// bind returns the name of a span as an array of the given type.
-func (s *shader) bind(span int, element string) string {
-	b := binding{span, element}
-	if !slices.Contains(s.bindings, b) {
-		s.bindings = append(s.bindings, b)
-	}
-	return fmt.Sprint("m", 1+slices.Index(s.bindings, b))
+// reading returns the name of a span as an array of the given type, and writing does for one that is also written.
+func (s *shader) reading(span int, element string) string {
+	return fmt.Sprint("m", 1+s.needs.bind(Binding{span, false, element}))
 }
+
+func (s *shader) writing(span int, element string) string {
+	return fmt.Sprint("m", 1+s.needs.bind(Binding{span, true, element}))
+}
+
+// maxSmallDividend bounds the library's divide_small, which takes the inverse of its divisor.
+const maxSmallDividend = 1 << 21
+
+func inverse(divisor int) int { return int(math.Float32bits(1 / float32(max(divisor, 1)))) }
 
 // unravel returns the coordinates of an index into a row-major box.
 func (s *shader) unravel(index string, sizes []int) []string {
 	coords := make([]string, len(sizes))
 	for i := len(sizes) - 1; i > 0; i-- {
 		size := s.param(sizes[i])
-		outer := s.let("%s / %s", index, size)
+		var outer string
+		if len(sizes) > 2 && nest.Volume(sizes[:i+1]) <= maxSmallDividend { // With one division, all sizes share the text.
+			outer = s.let("divide_small(%s, %s)", index, s.param(inverse(sizes[i])))
+		} else {
+			outer = s.let("%s / %s", index, size)
+		}
 		coords[i], index = s.let("%s - %s * %s", index, outer, size), outer
 	}
 	if len(sizes) > 0 {
@@ -109,28 +135,13 @@ func (s *shader) unravel(index string, sizes []int) []string {
 
 // dispatch returns the finished shader, to run in the given number of workgroups.
 func (s *shader) dispatch(groups int) Dispatch {
-	d := Dispatch{Grid: [2]int{0, ceilDiv(groups, MaxGrid)}}
-	d.Grid[0] = ceilDiv(groups, d.Grid[1])
-	width, count := s.param(d.Grid[0]), s.param(groups)
-	d.Params = append([]uint32{0}, s.params...)
-
-	var text strings.Builder
-	text.WriteString("struct Params { zero: u32")
-	for i := range s.params {
-		fmt.Fprintf(&text, ", p%d: u32", 1+i)
+	d, p := s.needs, part{body: unique.Make(s.body.String()), digest: sha256.Sum256([]byte(s.body.String())), groups: groups}
+	for i := range d.Bindings {
+		p.bindings = append(p.bindings, i)
 	}
-	text.WriteString(" }\n@group(0) @binding(0) var<uniform> params: Params;\n")
-	for i, b := range s.bindings {
-		fmt.Fprintf(&text, "@group(0) @binding(%d) var<storage, read_write> m%[1]d: array<%s>;\n", 1+i, b.element)
-		d.Spans = append(d.Spans, b.span)
+	for i := range d.arrays {
+		p.arrays = append(p.arrays, i)
 	}
-	fmt.Fprintf(&text, `%s
-@compute @workgroup_size(%d)
-fn main(@builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let group = place.y * %s + place.x;
-    if group >= %s { return; }
-%s}
-%s`, &s.globals, Threads, width, count, &s.body, definitions(s.body.String()))
-	d.Source = text.String()
+	d.Groups, d.parts = groups, []part{p}
 	return d
 }

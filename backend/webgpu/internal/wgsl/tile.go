@@ -10,53 +10,15 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
-// A workgroup is a square of 16 × 16 threads that computes one tile of the result. Thread (y, x) keeps
-// the sums of rows y, y + 16, ... and columns x, x + 16, ... in registers: up to 8 × 8 of them.
-//
-// The depth goes by in slabs of 16. Each thread fetches its share of the next slab of both factors
-// while it multiplies the current one, which is in workgroup memory, [depth][vector][thread], with
-// the values that a thread needs side by side in vectors.
-const (
-	side = 16
-
-	enoughTiles = 128     // to keep a GPU busy
-	minPart     = 128     // the least depth that is worth a workgroup of its own
-	maxPart     = 1 << 14 // the most that one workgroup sums, for accuracy and a short run
-)
-
-// A tiling divides a GEMM among workgroups.
-type tiling struct {
-	*igemm.GEMM
-	height, width int // of a thread's sums
-	parts         int // of the depth
-}
-
-func (t tiling) tiles() []int {
-	return []int{t.Batch, ceilDiv(t.M(), side*t.height), ceilDiv(t.N(), side*t.width)}
-}
-
-// chooseTiling takes the largest tiles of which there are enough, and splits the depth if there still are few.
-func chooseTiling(p *igemm.GEMM) tiling {
-	m, n, k := p.M(), p.N(), p.K()
-	t := tiling{GEMM: p, height: 8, width: 8}
-	if min(m, n) < 8*side || k < minPart || nest.Volume(t.tiles()) < 2*enoughTiles || len(p.B.Axes[igemm.Depth]) > 1 {
-		t.height, t.width = min(max(ceilPow2(m)/side, 2), 4), min(max(ceilPow2(n)/side, 2), 4)
-	}
-	if nest.Volume(t.tiles())*max(k/(4*minPart), 1) < enoughTiles {
-		t.height, t.width = 2, 2
-	}
-	t.parts = max(ceilDiv(k, maxPart), 1)
-	if tiles := nest.Volume(t.tiles()); tiles < enoughTiles {
-		t.parts = max(t.parts, min(k/minPart, 4*enoughTiles/tiles))
-	}
-	return t
-}
+// shortEpilogue is the most instructions that are repeated for each row of a block, so that their loads overlap.
+const shortEpilogue = 24
 
 // tiled appends the dispatches for p. Under split-K the parts go to scratch memory, and a loop sums them.
 func (g *generator) tiled(p *igemm.GEMM, k *backend.Fused) error {
 	if max(p.M(), p.N(), p.K()) > MaxBuffer {
 		return errTooLarge
 	}
+	p.A, p.B, p.C = flattened(p.A), flattened(p.B), flattened(p.C)
 	t := chooseTiling(p)
 	placeholder := func(n *nest.Nest) int { return n.Op(backend.Const, backend.F32) }
 	rows, columns := resultAxes(p, k)
@@ -80,60 +42,166 @@ func (g *generator) tiled(p *igemm.GEMM, k *backend.Fused) error {
 	return g.loop(finish(p, k, t.parts, func(n *nest.Nest) int { return n.Op(backend.ReduceSum, backend.F32, n.Load(sums)) }))
 }
 
+// A tile builds the shader of a tiling. The depth goes by in slabs: each thread fetches its share of the next slab of
+// both factors while it multiplies the current one, which is in workgroup memory.
+type tile struct {
+	*shader
+	tiling
+	a, b        *slab
+	memory      string
+	part, batch string
+	top, left   string
+	y, x, slice string
+	sums        []string // a vec4f for each row of each block of the thread
+
+	finish        nest.Nest
+	rows, columns []int
+	vectors       bool // whether finish takes four columns at once
+}
+
 // dispatch returns the shader that hands each sum to the nest finish, as the value of its first
 // instruction. The nest's axes are the batch, those given, and the part.
 func (t tiling) dispatch(finish nest.Nest, rows, columns []int) Dispatch {
-	s := &shader{}
+	s := &tile{shader: &shader{}, tiling: t, finish: finish, rows: rows, columns: columns, vectors: columns[len(columns)-1]%vector == 0}
 	tiles := append([]int{t.parts}, t.tiles()...)
-	tile := s.unravel("group", tiles)
-	part, batch := tile[0], tile[1]
-	top, left := s.let("%s * %s", tile[2], literal(side*t.height)), s.let("%s * %s", tile[3], literal(side*t.width))
-	y, x := s.let("thread >> 4u"), s.let("thread & 15u")
-	a, b := newSlab(s, &t.A, t.height, batch, top), newSlab(s, &t.B, t.width, batch, left)
-
-	sums := make([][]string, t.height) // [row][vector of columns]
-	for i := range sums {
-		for range b.vectors {
-			sums[i] = append(sums[i], s.variable("vec%df()", b.length))
-		}
+	place := s.unravel("group", tiles)
+	s.part, s.batch = place[0], place[1]
+	s.top, s.left = s.let("%s * %s", place[2], literal(t.tileRows())), s.let("%s * %s", place[3], literal(t.tileColumns()))
+	s.y, s.x = s.zOrder(t.down, t.across)
+	if s.slice = "0u"; t.slices() > 1 {
+		s.slice = s.let("thread / %s %% %s", literal(t.down*t.across), literal(t.slices()))
 	}
-	depth := s.param(ceilDiv(t.K(), side*t.parts) * side)
-	start := s.let("%s * %s", part, depth)
-	end := s.let("min(%s + %s, %s)", start, depth, s.param(t.K()))
-	a.fetch(start, end)
-	b.fetch(start, end)
-	s.count(start, end, literal(side), func(k string) {
-		a.publish()
-		b.publish()
-		s.line("workgroupBarrier()")
-		next := s.let("%s + %s", k, literal(side))
-		a.fetch(next, end)
-		b.fetch(next, end)
-		const unrolled = 4
-		s.count("0u", literal(side), literal(unrolled), func(k string) {
-			for step := range unrolled {
-				k := s.let("%s + %s", k, literal(step))
-				column, row := a.read(k, y), b.read(k, x)
-				for i := range sums {
-					for j, sum := range sums[i] {
-						s.line("%s = fma(vec%df(%s), %s, %[1]s)", sum, b.length, component(column[i/a.length], i%a.length, a.length), row[j])
-					}
+
+	first := slabLength(t.down*t.height, t.slab)
+	length := first + slabLength(t.across*t.width, t.slab)
+	if t.slices() > 1 {
+		length = max(length, vector*Threads)
+	}
+	s.memory = s.shared("vec4f", length)
+	s.a = &slab{shader: s.shader, View: t.A, memory: s.memory, blocks: t.down * t.height, depth: t.slab}
+	s.b = &slab{shader: s.shader, View: t.B, memory: s.memory, blocks: t.across * t.width, depth: t.slab, base: first, adjacent: s.vectors}
+	s.a.open(s.batch, s.top)
+	s.b.open(s.batch, s.left)
+	s.multiply()
+	s.inTurns(s.sums, vector, s.finishBlock)
+	return s.shader.dispatch(nest.Volume(tiles))
+}
+
+// zOrder returns the thread's place in a grid whose sides are powers of two, and at least 4. Threads that run together get
+// a patch of it, and so read few different vectors of workgroup memory.
+func (s *shader) zOrder(down, across int) (y, x string) {
+	low := log2(min(across, 8)) // bits of x in the first patch, which is 4 high
+	y = s.let("(thread >> 1u & 1u) | (thread >> %s & 2u) | (thread >> %s & %s)", literal(low), literal(log2(across)), literal(down-4))
+	x = s.let("(thread & 1u) | (thread >> 1u & %s) | (thread >> 2u & %s)", literal(1<<low-2), literal(across-1<<low))
+	return y, x
+}
+
+func (t *tile) multiply() {
+	for range t.height * t.width * vector {
+		t.sums = append(t.sums, t.variable("vec4f()"))
+	}
+	depth := t.param(ceilDiv(t.K(), t.slab*t.parts) * t.slab)
+	start := t.let("%s * %s", t.part, depth)
+	end := t.let("min(%s + %s, %s)", start, depth, t.param(t.K()))
+	t.a.fetch(start, end)
+	t.b.fetch(start, end)
+	t.count(start, end, literal(t.slab), func(k string) {
+		t.a.publish()
+		t.b.publish()
+		t.line("workgroupBarrier()")
+		next := t.let("%s + %s", k, literal(t.slab))
+		t.a.fetch(next, end) // Skipping this after the last slab costs more than it saves.
+		t.b.fetch(next, end)
+		quads := t.slab / vector / t.slices()
+		for i := range quads {
+			t.addQuad(t.let("%s * %s + %s", t.slice, literal(quads), literal(i)))
+		}
+		t.line("workgroupBarrier()")
+	})
+}
+
+// addQuad adds the products at four depths of the slab to the sums.
+func (t *tile) addQuad(quad string) {
+	var b [][vector][vector]string
+	for j := range t.width {
+		b = append(b, t.b.read(quad, t.x+" + "+literal(j*t.across)))
+	}
+	for i := range t.height {
+		a := t.a.read(quad, t.y+" + "+literal(i*t.down))
+		for k := range vector {
+			for j := range b {
+				row := t.let("vec4f(%s)", strings.Join(b[j][k][:], ", "))
+				for r, sum := range t.sums[(i*t.width+j)*vector:][:vector] {
+					t.line("%s = fma(vec4f(%s), %s, %[1]s)", sum, a[k][r], row)
 				}
 			}
-		})
-		s.line("workgroupBarrier()")
-	})
+		}
+	}
+}
 
-	// A loop keeps the epilogue from being compiled once for each sum.
-	all := s.variable("array(%s)", strings.Join(slices.Concat(sums...), ", "))
-	s.count("0u", literal(t.height*t.width), "1u", func(i string) {
-		row := s.let("%s + %s + %s / %s * %s", top, y, i, literal(t.width), literal(side))
-		column := s.let("%s + %s + %s %% %s * %s", left, x, i, literal(t.width), literal(side))
-		s.when(fmt.Sprintf("(%s < %s) & (%s < %s)", row, s.param(nest.Volume(rows)), column, s.param(nest.Volume(columns))), func() {
-			p := newPoint(s, finish, slices.Concat([]string{batch}, s.unravel(row, rows), s.unravel(column, columns), []string{part}))
-			p.values[0] = value{s.let("seal(%s[%s / %s][%[2]s %% %[3]s])", all, i, literal(b.length))}
-			p.write(finish.Stores())
-		})
+// finishBlock runs the epilogue on one block of each thread.
+func (t *tile) finishBlock(block string, sums []string) {
+	y, x, firstRow, rowStep, live := t.y, t.x, "0u", 1, "true"
+	if t.slices() > 1 {
+		sums = t.sumSlices(sums)
+		y, x = t.let("thread / %s %% %s", literal(t.across), literal(t.down)), t.let("thread %% %s", literal(t.across))
+		firstRow, rowStep, live = t.slice, t.slices(), t.let("%s < 4u", t.slice)
+	}
+	y, x = t.let("%s + %s / %s * %s", y, block, literal(t.width), literal(t.down)), t.let("%s + %s %% %s * %s", x, block, literal(t.width), literal(t.across))
+	together := 1
+	if t.vectors && len(t.finish.Body) <= shortEpilogue {
+		together = len(sums)
+	}
+	t.inTurns(sums, together, func(turn string, sums []string) {
+		row := func(i int) string {
+			return t.let("%s + %s", t.top, t.a.index(y, fmt.Sprintf("%s + (%s + %s) * %s", firstRow, turn, literal(i), literal(rowStep))))
+		}
+		if !t.vectors {
+			t.repeat(vector, func(j string) {
+				t.evaluate(live, row(0), t.let("%s + %s", t.left, t.b.index(x, j)), value{t.let("seal(%s[%s])", sums[0], j)})()
+			})
+			return
+		}
+		var stores []func()
+		for i, sum := range sums {
+			v := each(func(part ...string) string { return t.let("seal(%s.%s)", sum, part[0]) }, value{"x", "y", "z", "w"})
+			stores = append(stores, t.evaluate(live, row(i), t.let("%s + %s", t.left, t.b.index(x, "0u")), v))
+		}
+		for _, store := range stores {
+			store()
+		}
 	})
-	return s.dispatch(nest.Volume(tiles))
+}
+
+// sumSlices adds up a block over the slices. The first slice gets its first row, the second the second, and so on around,
+// with their threads in row-major order.
+func (t *tile) sumSlices(sums []string) (totals []string) {
+	threads := t.down * t.across
+	for row, sum := range sums {
+		t.line("%s[(%s * 4u + %s) * %s + %s * %s + %s] = %s", t.memory, t.slice, literal(row), literal(threads), t.y, literal(t.across), t.x, sum)
+	}
+	t.line("workgroupBarrier()")
+	for first := 0; first < vector*threads; first += Threads {
+		var terms []string
+		for slice := range t.slices() {
+			terms = append(terms, fmt.Sprintf("%s[thread %% %s + %s]", t.memory, literal(vector*threads), literal(first+slice*vector*threads)))
+		}
+		totals = append(totals, t.variable("%s", strings.Join(terms, " + ")))
+	}
+	t.line("workgroupBarrier()")
+	return totals
+}
+
+// evaluate runs the epilogue on the sums at a row and a column, up to its stores, and returns what writes those.
+func (t *tile) evaluate(live, row, column string, sums value) (store func()) {
+	lastRow, lastColumn := t.param(nest.Volume(t.rows)-1), t.param(nest.Volume(t.columns)-len(sums))
+	coords := slices.Concat([]string{t.batch}, t.unravel(t.let("min(%s, %s)", row, lastRow), t.rows), t.unravel(t.let("min(%s, %s)", column, lastColumn), t.columns))
+	p := newPoint(t.shader, t.finish, append(coords, t.part))
+	if p.values[0] = sums; t.vectors {
+		p.along = len(coords) - 1
+	}
+	p.prepare(t.finish.Stores())
+	return func() {
+		t.when(fmt.Sprintf("%s & (%s <= %s) & (%s <= %s)", live, row, lastRow, column, lastColumn), func() { p.write(t.finish.Stores()) })
+	}
 }

@@ -1,6 +1,8 @@
 package wgsl
 
 import (
+	"fmt"
+
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 )
@@ -26,13 +28,16 @@ func newTotal(s *shader, reduction backend.Instr, long bool) *total {
 
 func (t *total) combine(a, b string) string { return t.let("%s", apply(t.op, t.dtype, a, b)) }
 
-// include takes in one term, or a vector of them.
-func (t *total) include(terms value) {
+// include takes in one term, or a vector of them, unless there is a condition and it does not hold.
+func (t *total) include(terms value, condition string) {
 	x := terms[0]
 	if len(terms) == vector {
 		x = t.combine(t.combine(terms[0], terms[1]), t.combine(terms[2], terms[3]))
 	}
-	t.line("%s = %s", t.running, t.combine(t.running, x))
+	if x = t.combine(t.running, x); condition != "" {
+		x = fmt.Sprintf("select(%s, %s, %s)", t.running, x, condition)
+	}
+	t.line("%s = %s", t.running, x)
 	if t.settled == "" {
 		return
 	}

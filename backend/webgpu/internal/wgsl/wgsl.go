@@ -21,7 +21,7 @@ import (
 const (
 	Threads          = 256      // in a workgroup
 	MaxGrid          = 65535    // workgroups along one side of a dispatch
-	WorkgroupStorage = 17 << 10 // bytes
+	WorkgroupStorage = 24 << 10 // bytes
 	ScratchBindings  = 2        // the most that a kernel has beyond one for each operand
 
 	// MaxBuffer is the most bytes that an operand may span, so that its elements can be counted in 31 bits.
@@ -32,14 +32,6 @@ const (
 type Program struct {
 	Dispatches []Dispatch
 	Scratch    int // bytes
-}
-
-// A Dispatch is one run of a shader.
-type Dispatch struct {
-	Source string
-	Params []uint32 // the contents of the uniform buffer at binding 0
-	Spans  []int    // which of the kernel's spans is at each binding from 1, with its size rounded up to 16
-	Grid   [2]int   // of workgroups
 }
 
 // Generate returns the program for k, or an error that wraps [errors.ErrUnsupported]. A deterministic

@@ -39,7 +39,10 @@ fn mul_f32(a: u32, b: u32) -> u32 { return seal(real(a) * real(b)); }
 fn fma_f32(a: u32, b: u32, c: u32) -> u32 { return seal(fma(real(a), real(b), real(c))); }
 
 // An integer that is ordered as the float is, with -0 just below 0.
-fn rank(a: u32) -> i32 { return i32(a ^ (u32(i32(a) >> 31u) >> 1u)); }
+fn rank(a: u32) -> i32 { return i32(ranked(a)); }
+
+// The bits of that. It is its own inverse.
+fn ranked(a: u32) -> u32 { return a ^ (u32(i32(a) >> 31u) >> 1u); }
 
 fn eq_f32(a: u32, b: u32) -> bool { return ((a == b) & !is_nan(a)) | (abs_f32(a | b) == 0u); }
 

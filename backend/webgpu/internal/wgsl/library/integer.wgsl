@@ -9,6 +9,9 @@ fn div_u32(a: u32, b: u32) -> u32 { return select(a / b, 0u, b == 0u); }
 
 fn rem_u32(a: u32, b: u32) -> u32 { return select(a % b, 0u, b == 0u); }
 
+// a/b for a ≤ 2²¹, given the bits of 1/b. The exact (a + ½)/b is 1/2b from any whole number, and roundings move it by less.
+fn divide_small(a: u32, inverse: u32) -> u32 { return u32((f32(a) + 0.5) * bitcast<f32>(inverse)); }
+
 fn min_u32(a: u32, b: u32) -> u32 { return min(a, b); }
 
 fn max_u32(a: u32, b: u32) -> u32 { return max(a, b); }
