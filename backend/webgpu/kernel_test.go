@@ -60,10 +60,28 @@ func TestEachLayoutOfAKernel(t *testing.T) {
 	mustRun(t, open(t),
 		kerneltest.Chain(backend.BF16, 40, 1024), kerneltest.Case{Name: "vectors of bools", Kernel: mask.Loop},
 		kerneltest.LayerNorm(f32, 70, 512, true), kerneltest.RowSum(f32, 2, 300001), kerneltest.BiasGrad(f32, 3000, 40, true),
+		kerneltest.Softmax(f32, 11, 3500), kerneltest.MaxPool(f32, 5, 14, 36, 2), // rows that stay in registers
 		kerneltest.ScatterRows(f32, true, 5000, 3, 4), kerneltest.ScatterRows(backend.I64, true, 20000, 3, 2),
 		kerneltest.MatMulCase(f32, "nt", 1, 1, 72, 300), kerneltest.MatMulCase(f32, "tn", 2, 12, 20, 1100),
 		kerneltest.ConvCase(f32, backend.ConvX, 2, 32, 40, 6, 3, 2), kerneltest.ConvCase(f32, backend.ConvX, 3, 8, 16, 6, 1, 2), // phases without taps
 	)
+}
+
+func TestExtremesKeepNaNsOfEitherSign(t *testing.T) {
+	d := open(t)
+	rareNaN := func(r *rand.Rand, t backend.DType, _ int) uint64 {
+		if r.IntN(9000) == 0 {
+			return []uint64{0x7fc00000, 0xffc00001}[r.IntN(2)]
+		}
+		return scalar.FromFloat(t, -r.Float64())
+	}
+	for _, c := range []struct{ sizes, result []int }{{[]int{40, -4004}, []int{1, 0}}, {[]int{-4001, 40}, []int{0, 1}}} {
+		b := kerneltest.NewLoop(c.sizes...)
+		x := b.Load(backend.F32)
+		b.Store(b.Op(backend.ReduceMax, x), c.result...)
+		b.Store(b.Op(backend.ReduceMin, x), c.result...)
+		mustRun(t, d, kerneltest.Case{Name: fmt.Sprint(c.sizes), Kernel: b.Loop, Exact: true, Data: map[int]kerneltest.Source{0: rareNaN}})
+	}
 }
 
 func TestAttention(t *testing.T) {

@@ -8,18 +8,23 @@ import (
 )
 
 // A total is one thread's share of a reduction. A long sum of floats is taken in two levels, so that
-// its error does not grow with its length.
+// its error does not grow with its length. The greatest and the least of floats are found among their ranks, which are integers.
 type total struct {
 	*shader
 	op             backend.Op
 	dtype          backend.DType
+	key            string // the library's function that gives a term's rank, if those are combined
 	running        string
 	settled, steps string // only with two levels
 }
 
 func newTotal(s *shader, reduction backend.Instr, long bool) *total {
 	t := &total{shader: s, op: reduction.Op.Combiner(), dtype: reduction.Type}
-	t.running = s.variable("%s", s.constant(t.dtype, scalar.Identity(reduction.Op, t.dtype)))
+	identity := s.constant(t.dtype, scalar.Identity(reduction.Op, t.dtype))
+	if t.dtype == backend.F32 && (t.op == backend.Max || t.op == backend.Min) {
+		t.dtype, t.key, identity = backend.I32, fmt.Sprintf("rank_for_%v", t.op), "ranked("+identity+")"
+	}
+	t.running = s.variable("%s", identity)
 	if long && t.op == backend.Add && t.dtype == backend.F32 {
 		t.settled, t.steps = s.variable("0u"), s.variable("0u")
 	}
@@ -30,6 +35,9 @@ func (t *total) combine(a, b string) string { return t.let("%s", apply(t.op, t.d
 
 // include takes in one term, or a vector of them, unless there is a condition and it does not hold.
 func (t *total) include(terms value, condition string) {
+	if t.key != "" {
+		terms = each(func(x ...string) string { return t.let("%s(%s)", t.key, x[0]) }, terms)
+	}
 	x := terms[0]
 	if len(terms) == vector {
 		x = t.combine(t.combine(terms[0], terms[1]), t.combine(terms[2], terms[3]))
@@ -53,4 +61,12 @@ func (t *total) result() string {
 		return t.running
 	}
 	return t.combine(t.settled, t.running)
+}
+
+// finish returns the value of the reduction, given the results of all its threads combined.
+func (t *total) finish(x string) string {
+	if t.key == "" {
+		return x
+	}
+	return t.let("ranked(%s)", x)
 }

@@ -170,6 +170,9 @@ func (w *worker) walk(pass int, reductions []int) {
 	for some := range slices.Chunk(totals, maxExchanged) {
 		results = append(results, w.amongLanes(some)...)
 	}
+	for i, t := range totals {
+		results[i] = t.finish(results[i])
+	}
 	for i, r := range reductions {
 		w.values[r] = results[i*rows:][:rows]
 	}

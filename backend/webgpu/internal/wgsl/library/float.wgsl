@@ -44,6 +44,11 @@ fn rank(a: u32) -> i32 { return i32(ranked(a)); }
 // The bits of that. It is its own inverse.
 fn ranked(a: u32) -> u32 { return a ^ (u32(i32(a) >> 31u) >> 1u); }
 
+// A NaN takes the rank of the one that beats all others.
+fn rank_for_max(a: u32) -> u32 { return select(ranked(a), ~SIGN, is_nan(a)); }
+
+fn rank_for_min(a: u32) -> u32 { return select(ranked(a), SIGN, is_nan(a)); }
+
 fn eq_f32(a: u32, b: u32) -> bool { return ((a == b) & !is_nan(a)) | (abs_f32(a | b) == 0u); }
 
 fn ne_f32(a: u32, b: u32) -> bool { return !eq_f32(a, b); }
