@@ -18,9 +18,10 @@ type method interface {
 
 // Costs in cycles, fitted to timings on Hopper.
 const (
-	launchCycles = 3400
-	partsCycles  = 2000 // of the launch that adds parts
-	scratchRate  = 400  // sums that the device writes to scratch and reads back in a cycle
+	launchCycles  = 3400
+	partsCycles   = 2000 // of the launch that adds parts
+	clusterCycles = 1000 // of adding them within a cluster
+	scratchRate   = 400  // sums that the device writes to scratch and reads back in a cycle
 )
 
 // shortlist returns the methods to time, the safest guess first.
@@ -30,7 +31,7 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 		near   = 1.3 // a method that should take longer than this times the best is not tried
 		rivals = 2   // of one family
 	)
-	faster := func(a, b method) int { return cmp.Compare(a.cycles(p, target), b.cycles(p, target)) }
+	faster := byCycles(p, target)
 	var families [][]method
 	for _, tiles := range tilesFor(p, target) {
 		var family []method
@@ -47,6 +48,10 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 	}
 	if len(families[0]) == 0 || min(p.M(), p.N(), p.K()) <= thin {
 		families[0] = append(families[0], newDirect(p, target))
+	}
+
+	if !asm.SizesVary(target) {
+		families = append(families, forFewTiles(p, target))
 	}
 
 	for _, family := range families {
@@ -68,6 +73,28 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 	return append(methods, r)
 }
 
+// forFewTiles returns more methods for a result that has fewer tiles than the device has multiprocessors.
+func forFewTiles(p *problem, target asm.Target) (methods []method) {
+	families := tilesFor(p, target)
+	if len(families) == 0 || min(p.M(), p.N()) <= 2 {
+		return nil
+	}
+	tiles := slimTiles(p, target)
+	for _, t := range tiles {
+		methods = append(methods, slices.MinFunc(t.splits(p, target), byCycles(p, target)))
+	}
+	for _, t := range append(tiles, families[len(families)-1]...) {
+		if t, ok := t.inClusters(p, target); ok {
+			methods = append(methods, t)
+		}
+	}
+	return methods
+}
+
+func byCycles(p *problem, target asm.Target) func(a, b method) int {
+	return func(a, b method) int { return cmp.Compare(a.cycles(p, target), b.cycles(p, target)) }
+}
+
 // kind names a method without the number of its parts, which is no part of the code.
 func kind(m method) string {
 	if r, ok := m.(resident); ok {
@@ -77,7 +104,9 @@ func kind(m method) string {
 	if !ok {
 		return "direct"
 	}
-	t.parts = min(t.parts, 2)
+	if !t.clustered {
+		t.parts = min(t.parts, 2)
+	}
 	return t.String()
 }
 
@@ -110,7 +139,11 @@ func (t tiled) cycles(p *problem, target asm.Target) float64 {
 	if blocks <= target.Multiprocessors && t.blocks > 1 {
 		each *= alone
 	}
-	return launchCycles + float64(asm.CeilDiv(blocks, target.Multiprocessors))*each + p.addCycles(s.parts)
+	adding := p.addCycles(s.parts)
+	if t.clustered {
+		adding = clusterCycles
+	}
+	return launchCycles + float64(asm.CeilDiv(blocks, target.Multiprocessors))*each + adding
 }
 
 func (p *problem) addCycles(parts int) float64 {

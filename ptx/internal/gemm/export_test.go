@@ -22,3 +22,8 @@ func EveryTile(kernel backend.Kernel, target asm.Target, first int) ([]asm.Progr
 		return methods
 	})
 }
+
+// ForFewTiles returns the programs that have slim tiles or clusters.
+func ForFewTiles(kernel backend.Kernel, target asm.Target) ([]asm.Program, error) {
+	return generate(kernel, target, forFewTiles)
+}

@@ -82,6 +82,28 @@ func TestEveryTile(t *testing.T) {
 	}
 }
 
+func TestSlimTilesAndClusters(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		kerneltest.Case
+		multiprocessors int
+		want            string
+	}{
+		{kerneltest.MatMulCase(backend.F32, "nn", 1, 45, 40, 132), 4, "48x32x32-stages5-slices4-cluster2"},
+		{kerneltest.MatMulCase(backend.F32, "tn", 2, 19, 21, 131), 8, "cluster4"},
+		{kerneltest.MatMulCase(backend.BF16, "nt", 1, 70, 24, 136), 4, "wgmma"},
+		{kerneltest.Case{Name: "tail", Kernel: kerneltest.Fuse(kerneltest.MatMul(backend.F32, "nt", 1, 13, 32, 140), false, kerneltest.BiasResidual)}, 4, "16x32x32-stages5-slices4-cluster4"},
+	} {
+		target := hopper
+		target.Multiprocessors = c.multiprocessors
+		programs, err := gemm.ForFewTiles(c.Kernel, target)
+		if !slices.ContainsFunc(programs, func(p asm.Program) bool { return strings.Contains(p.Name, c.want) }) {
+			t.Errorf("%s has no program with %s", c.Name, c.want)
+		}
+		compare(t, target, c.Case, programs, err)
+	}
+}
+
 func TestTuringsTensorCores(t *testing.T) {
 	t.Parallel()
 	for i, c := range []kerneltest.Case{

@@ -18,9 +18,10 @@ type tiled struct {
 	rows, columns, step int
 	stages              int
 	slices              int
-	blocks              int // that should fit on a multiprocessor
-	rate                int // multiply-adds in a cycle of one multiprocessor, as measured on Hopper
-	parts               int // blocks that share a tile
+	blocks              int  // that should fit on a multiprocessor
+	rate                int  // multiply-adds in a cycle of one multiprocessor, as measured on Hopper
+	parts               int  // blocks that share a tile
+	clustered           bool // whether those are a cluster
 }
 
 // A core multiplies blocks that are in shared memory, into F32 sums in registers.
@@ -64,7 +65,9 @@ func (t tiled) String() string {
 	if t.slices > 1 {
 		s += fmt.Sprintf("-slices%d", t.slices)
 	}
-	if t.parts > 1 {
+	if t.clustered {
+		s += fmt.Sprintf("-cluster%d", t.parts)
+	} else if t.parts > 1 {
 		s += fmt.Sprintf("-parts%d", t.parts)
 	}
 	return s
@@ -96,6 +99,9 @@ func (t tiled) mostSharedBytes(p *problem) int {
 
 func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program {
 	s := newSplit(p.K(), t.parts, t.step)
+	if t.clustered {
+		return asm.Program{Launches: []asm.Launch{t.launch(p, target, s, p)}}
+	}
 	t.parts = s.parts
 	return p.inParts(target, s.parts, scratch, func(into *problem) asm.Launch { return t.launch(p, target, s, into) })
 }
@@ -107,6 +113,9 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	// Blocks that run together should share their factors, so the shorter side counts fastest.
 	down, across := asm.CeilDiv(p.M(), t.rows), asm.CeilDiv(p.N(), t.columns)
 	block, part, matrix := k.Block(0), k.Block(1), asm.Int(asm.U32, 0)
+	if t.clustered {
+		block, part = k.Div(block, t.parts), k.Rem(block, t.parts)
+	}
 	if p.Batch > 1 {
 		matrix, block = k.DivMod(block, k.Divisor(asm.U32, down*across))
 	}
@@ -115,6 +124,10 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	top, left := k.Mul(k.Select(wide, fast, slow), t.rows), k.Mul(k.Select(wide, slow, fast), t.columns)
 
 	shared := k.Shared(t.sharedBytes(p), asm.SwizzleAlign)
+	var inbox asm.Value
+	if t.clustered {
+		inbox = t.joinCluster(k)
+	}
 	thread, slice := k.Thread(), asm.Int(asm.U32, 0)
 	if n := t.core.threads(t.rows, t.columns); t.slices > 1 {
 		thread, slice = k.Rem(thread, n), k.Div(thread, n)
@@ -134,6 +147,13 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 
 	staging := t.staging(p)
 	staging.deposit(k, shared, slice, pieces)
+	if t.clustered {
+		staging.send(k, shared, inbox, part)
+		t.inbox().collect(k, inbox, newResult(k, p), func(row asm.Value) strip {
+			return strip{matrix: matrix, row: k.MulAdd(row, t.parts, k.Add(top, part)), column: left}
+		})
+		return k.Launch(t.threads(), t.tiles(p)*t.parts)
+	}
 	staging.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
 		s := strip{matrix: matrix, row: k.Add(top, row), column: left}
 		if into != p {

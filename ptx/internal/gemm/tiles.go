@@ -24,6 +24,19 @@ var exactTiles = []tiled{
 	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 2, rate: 92},
 }
 
+// slimTiles returns the tile for a batch of up to 48 rows that would leave half of another empty, as in a recurrent layer.
+func slimTiles(p *problem, target asm.Target) []tiled {
+	rows := asm.CeilDiv(p.M(), 16) * 16
+	t := tiled{core: wide{asm.F64, rows, 32}, rows: rows, columns: 32, step: 32, stages: 5, slices: 4, blocks: 2, rate: 108}
+	if rows != 16 && rows != 48 || !slices.Contains(slices.Concat(tilesFor(p, target)...), exactTiles[0]) {
+		return nil
+	}
+	if a, _ := t.layouts(p); !a.deep { // The core would read 32 rows at a time.
+		return nil
+	}
+	return []tiled{t}
+}
+
 // longTiles replace exactTiles in a GEMM that lasts. The others are as fast for a moment, but read
 // more for each sum, and the card then lowers its clock to keep within its power.
 var longTiles = []tiled{
