@@ -76,20 +76,24 @@ func (d *device) newExecutable(kernel backend.Kernel, programs []ptx.Program, pl
 		e.scratch = max(e.scratch, p.Scratch)
 	}
 	e.sizes = spec.SpanBytes(kernel, e.scratch)
-	return e, d.doAhead(func() error {
-		if err := d.modules.trim(); err != nil {
-			return err
+	known, tuned := d.tuner.recall(e.class)
+	for i, p := range programs {
+		m := d.newMethod(p, 0)
+		if e.candidates = append(e.candidates, m); !tuned && i == 0 || tuned && m.name == known {
+			m.expect(d)
 		}
-		known, tuned := d.tuner.recall(e.class)
-		for i, p := range programs {
-			m := d.newMethod(p, 0)
-			if e.candidates = append(e.candidates, m); !tuned && i == 0 || tuned && m.name == known {
-				m.expect(d)
-			}
+	}
+	err := d.doAhead(func() error {
+		err := d.modules.trim()
+		if err == nil {
+			d.children[e] = struct{}{}
 		}
-		d.children[e] = struct{}{}
-		return nil
+		return err
 	})
+	if err != nil {
+		return nil, errors.Join(err, e.release())
+	}
+	return e, nil
 }
 
 func (e *executable) Scratch() int { return e.scratch }

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
 	"github.com/weft-ml/weft/ptx"
@@ -23,6 +24,7 @@ type module struct {
 	users int           // guarded by the cache's lock
 	idle  *list.Element // likewise
 
+	loaded   atomic.Bool
 	mu       sync.Mutex // held while it loads
 	handle   cu.Module
 	function cu.Function
@@ -63,6 +65,9 @@ func (c *modules) acquire(source, entry string) *module {
 
 // expect says that an acquired module will probably be needed.
 func (c *modules) expect(m *module) {
+	if m.loaded.Load() {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.cold[m] = struct{}{}
@@ -168,6 +173,7 @@ func (m *module) load(d *device, shared int) (err error) {
 		if m.function, err = d.driver.Function(m.handle, m.entry); err != nil {
 			return err
 		}
+		m.loaded.Store(true)
 	}
 	const allowedAnyway = 48 << 10
 	if shared > max(m.shared, allowedAnyway) {

@@ -145,24 +145,21 @@ func (p *Plan) compileKernels(z *sizes, limit int) (scratch []int, err error) {
 	for _, a := range t.arrays {
 		largest = max(largest, z.bytes(a))
 	}
-	indices := make([]int, 0, len(t.steps))
-	for i, s := range t.steps {
-		if s.bracket == nil {
-			indices = append(indices, i)
-		}
-	}
-	kernel := func(j int) backend.Kernel { return t.steps[indices[j]].kernel(z) }
+	kernel := func(i int) backend.Kernel { return t.steps[i].kernel(z) }
 	if !t.bound { // Its algebra still grows, and so is for one goroutine.
-		kernels := make([]backend.Kernel, len(indices))
-		for j := range kernels {
-			kernels[j] = kernel(j)
+		kernels := make([]backend.Kernel, len(t.steps))
+		for _, i := range t.order {
+			kernels[i] = kernel(i)
 		}
-		kernel = func(j int) backend.Kernel { return kernels[j] }
+		kernel = func(i int) backend.Kernel { return kernels[i] }
 	}
-	entries := c.kernels.acquireAll(len(indices), kernel, p.patience > 0)
+	entries := make([]*kernelEntry, len(t.steps))
+	c.kernels.acquireAll(entries, t.order, kernel, p.patience > 0)
 	scratch = make([]int, len(t.steps))
-	for j, entry := range entries {
-		i := indices[j]
+	for i, entry := range entries {
+		if entry == nil {
+			continue
+		}
 		p.Steps = append(p.Steps, Step{Step: backend.Step{Executable: entry.executable}, Kernel: entry.kernel, Fallback: !entry.native, entry: entry, index: i})
 		switch s := t.steps[i]; {
 		case !t.bound:

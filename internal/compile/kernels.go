@@ -61,25 +61,23 @@ func (c *kernelCache) acquire(k backend.Kernel, general bool) *kernelEntry {
 	return e
 }
 
-// acquireAll returns the entries of n kernels, which it builds and compiles side by side.
-func (c *kernelCache) acquireAll(n int, kernel func(int) backend.Kernel, general bool) []*kernelEntry {
-	entries := make([]*kernelEntry, n)
+// acquireAll sets the entries at the given indices, whose kernels it builds and compiles side by side.
+func (c *kernelCache) acquireAll(entries []*kernelEntry, indices []int, kernel func(int) backend.Kernel, general bool) {
 	var next atomic.Int64
 	work := func() {
-		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-			entries[i] = c.acquire(kernel(i), general)
+		for j := int(next.Add(1)) - 1; j < len(indices); j = int(next.Add(1)) - 1 {
+			entries[indices[j]] = c.acquire(kernel(indices[j]), general)
 		}
 	}
 	var helpers sync.WaitGroup
-	for range min(n/kernelsPerHelper, runtime.GOMAXPROCS(0)-1) {
+	for range min(len(indices)/kernelsPerHelper, runtime.GOMAXPROCS(0)-1) {
 		helpers.Go(work)
 	}
 	work()
 	helpers.Wait()
-	for _, e := range entries {
-		c.prepare(e)
+	for _, i := range indices {
+		c.prepare(entries[i])
 	}
-	return entries
 }
 
 // prepare compiles an entry's kernel, or waits for whoever does.

@@ -13,6 +13,7 @@ import (
 type template struct {
 	sizes    *sizes // those that it was compiled for
 	steps    []*step
+	order    []int    // of the steps that have a kernel, in which those are compiled
 	arrays   []*array // the temporaries
 	lenders  []lender // the one that is written first is first
 	scalars  int
@@ -42,7 +43,7 @@ func (c *compilation) accepts(build kernelBuilder) bool {
 func (c *Compiler) newTemplate(g *general) *template {
 	cc := &compilation{Compiler: c, sizes: g.sizes()}
 	steps := cc.unfuseDeclined(cc.steps(simplify(g.Graph, c.Literal), nil))
-	t := &template{sizes: cc.sizes, steps: steps, scalars: g.Scalars, declined: cc.declined}
+	t := &template{sizes: cc.sizes, steps: steps, order: slowestFirst(steps), scalars: g.Scalars, declined: cc.declined}
 	if t.findLifetimes(c.Literal); !c.Literal {
 		t.findLenders(g.Graph)
 	}
@@ -52,6 +53,36 @@ func (c *Compiler) newTemplate(g *general) *template {
 		}
 	}
 	return t
+}
+
+// slowestFirst orders the steps that have a kernel for compiling side by side. Those that resemble an earlier one, as the layers
+// of a model do, come last, since they would only wait for its code. Of the others, those that are more than a loop come first.
+func slowestFirst(steps []*step) []int {
+	type look struct{ operands, instructions, first, last int }
+	var heavy, loops, similar []int
+	seen := map[look]bool{}
+	for i, s := range slices.Backward(steps) {
+		if s.bracket != nil {
+			continue
+		}
+		l := look{operands: len(s.args)}
+		if len(s.args) > 0 {
+			l.first, l.last = s.args[0].array.size, s.args[len(s.args)-1].array.size
+		}
+		if s.loop != nil {
+			l.instructions = len(s.loop.Body)
+		}
+		switch {
+		case seen[l]:
+			similar = append(similar, i)
+		case s.head != nil:
+			heavy = append(heavy, i)
+		default:
+			loops = append(loops, i)
+		}
+		seen[l] = true
+	}
+	return slices.Concat(heavy, loops, similar)
 }
 
 // unfuseDeclined splits each matmul or convolution from its epilogue if the backend will not take them together.
