@@ -21,20 +21,20 @@ type draft struct {
 // draft returns what was walked, with the nodes in the order that the program made them. That is
 // the order in which its author expects memory to be needed and released.
 func (w *walk) draft() *draft {
-	order := make([]int, len(w.nodes))
-	for i := range order {
-		order[i] = i
+	type made struct {
+		seq uint64 // 0 for an input
+		at  int
 	}
-	seq := func(i int) uint64 {
-		if w.nodes[i].kind == graph.Input {
-			return 0
+	order := make([]made, len(w.nodes))
+	for i, entry := range w.nodes {
+		if order[i].at = i; entry.kind != graph.Input {
+			order[i].seq = entry.node.seq
 		}
-		return w.nodes[i].node.seq
 	}
-	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(seq(i), seq(j)) })
+	slices.SortFunc(order, func(a, b made) int { return cmp.Or(cmp.Compare(a.seq, b.seq), a.at-b.at) })
 	ids := make([]graph.ID, len(order))
-	for id, i := range order {
-		ids[i] = graph.ID(id)
+	for id, m := range order {
+		ids[m.at] = graph.ID(id)
 	}
 
 	g := &graph.Graph{Nodes: make([]graph.Node, len(order)), Faults: graph.Rename(w.faults, ids), Scalars: len(w.scalars) / 8}
