@@ -45,9 +45,9 @@ func TestRecurrentLayersLaunchFewKernelsForAToken(t *testing.T) {
 		y     tensor
 		most  int
 	}{
-		"RNN": {rnn, rnn.Forward(x), 3}, "GRU": {gru, gru.Forward(x), 4}, "LSTM": {lstm, lstm.Forward(x), 4},
-		"LSTM with lengths": {lstm, padded, 4}, "LSTM in bf16": {lstm, nn.Mixed(lstm, ops.BF16).Forward(x), 5},
-		"LSTMCell in a Scan": {cell, own[0], 4},
+		"RNN": {rnn, rnn.Forward(x), 2}, "GRU": {gru, gru.Forward(x), 3}, "LSTM": {lstm, lstm.Forward(x), 3},
+		"LSTM with lengths": {lstm, padded, 3}, "LSTM in bf16": {lstm, nn.Mixed(lstm, ops.BF16).Forward(x), 4},
+		"LSTMCell in a Scan": {cell, own[0], 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if n := kernelsPerToken(t, c.model, c.y); n == 0 || n > c.most {

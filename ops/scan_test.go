@@ -70,6 +70,12 @@ var scanBodies = map[string]func(scan scanner, w, b *ops.Tensor) scanBody{
 			return list{h, h}, list{h.Sum()}
 		}
 	},
+	"a matmul that ends the step": func(_ scanner, w, b *ops.Tensor) scanBody {
+		return func(c, x list) (list, list) {
+			z := c[0].Add(x[0]).Tanh()
+			return list{z.Linear(w, b).Mul(c[1]).Add(c[0]).Div(z.Add(2)), z}, list{c[0], z}
+		}
+	},
 	"carries that swap": func(_ scanner, _, b *ops.Tensor) scanBody {
 		return func(c, x list) (list, list) { return list{c[1], c[0].Mul(x[0]).Add(b)}, nil }
 	},

@@ -5,6 +5,7 @@
 //	guard      makes writes depend on checks
 //	generalise replaces sizes by symbols, and so finds the template that the next passes made for other sizes
 //	simplify   folds constants, shares equal nodes and drops dead ones
+//	rotate     moves the matmul that ends a turn of a loop to the start of the next, where it has an epilogue
 //	demand     finds what the users of each node need of it
 //	lower      turns views into strides and elementwise work into expressions, and decides what is stored
 //	repeat     compiles the body of a loop by these same passes, into steps that run at moving offsets

@@ -158,6 +158,18 @@ func (b *Batch) Load(i int, places []Place) {
 	}
 }
 
+// prefetch asks the L2 cache for what the given Loads will read. It reads nothing, so it may come before the inputs are ready.
+func (b *Batch) prefetch(loads []int) {
+	if b.p.declare(loads); b.noted(askedPrefetch, loads...) {
+		return
+	}
+	for _, i := range loads {
+		for _, v := range Vectors(b.places(i), b.p.loop.Body[i].Type.Size(), VectorBytes) {
+			b.p.k.When(v.Valid, func() { b.p.k.Emit("prefetch.global.L2", v.Address) })
+		}
+	}
+}
+
 // store prints Stores, point by point so that no result waits for those of later points.
 func (b *Batch) store(instrs []int) {
 	type access struct {

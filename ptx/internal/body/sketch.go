@@ -77,6 +77,7 @@ const (
 	askedCompute
 	askedLoad
 	askedWrite
+	askedPrefetch
 )
 
 // noted reports whether this is a sketch. If so, it notes a request.

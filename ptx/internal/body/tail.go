@@ -3,6 +3,7 @@ package body
 import (
 	"slices"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
@@ -41,16 +42,11 @@ func NewTail(k *asm.Kernel, epilogue nest.Nest) *Tail {
 // their coordinates differ only in Column.Plus, and Column.Multiple shows it to be aligned; list
 // those in order. For each of the tail's column sums, it returns each element's term.
 func (t *Tail) Apply(elements []Element, known ...Known) (terms [][]asm.Value) {
-	points, values := make([]Point, len(elements)), make([]asm.Value, len(elements))
+	values := make([]asm.Value, len(elements))
 	for j, e := range elements {
-		points[j], values[j] = Point{e.Row, e.Column}, t.p.k.Copy(e.Value)
-		for a, c := range points[j] {
-			if c.Base.Present() {
-				points[j][a].Base = t.p.k.Convert(t.p.Index, c.Base)
-			}
-		}
+		values[j] = t.p.k.Copy(e.Value)
 	}
-	b := t.p.Batch(points)
+	b := t.batch(elements)
 	b.Define(nest.Sum, values)
 	for _, k := range known {
 		b.defineWords(k.Instr, k.Words)
@@ -63,4 +59,23 @@ func (t *Tail) Apply(elements []Element, known ...Known) (terms [][]asm.Value) {
 		}
 	}
 	return terms
+}
+
+// Prefetch asks the L2 cache for what Apply will load for some elements, whose values are yet to be found.
+func (t *Tail) Prefetch(elements []Element) {
+	needed, _ := t.p.loop.Trace(t.stores, func(i int) bool { return i == nest.Sum })
+	t.batch(elements).prefetch(slices.DeleteFunc(needed, func(i int) bool { return t.p.loop.Body[i].Op != backend.Load }))
+}
+
+func (t *Tail) batch(elements []Element) *Batch {
+	points := make([]Point, len(elements))
+	for j, e := range elements {
+		points[j] = Point{e.Row, e.Column}
+		for a, c := range points[j] {
+			if c.Base.Present() {
+				points[j][a].Base = t.p.k.Convert(t.p.Index, c.Base)
+			}
+		}
+	}
+	return t.p.Batch(points)
 }

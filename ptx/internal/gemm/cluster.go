@@ -26,24 +26,50 @@ func (t *tiled) inbox() staging {
 	return staging{tiled: t, dtype: backend.F32, layers: t.parts, height: t.rows / t.parts}
 }
 
-// joinCluster returns the inbox, and tells the other blocks that this one has started, before which they may not write to it.
-func (t *tiled) joinCluster(k *kernel) asm.Value {
+// A member is a block of a cluster.
+type member struct {
+	k      *kernel
+	inbox  staging
+	shared asm.Value // of the inbox
+	rank   asm.Value
+	corner strip // of the tile
+	result *result
+}
+
+// join tells the other blocks that this one has started, before which they may not write to it.
+func (t *tiled) join(k *kernel, p *problem, corner strip, rank asm.Value) *member {
 	k.Cluster = t.parts
 	k.NeedVersion(80)
 	k.Emit("barrier.cluster.arrive.relaxed")
-	return k.Shared(t.inbox().bytes(), asm.ChunkBytes)
+	m := &member{k, t.inbox(), k.Shared(t.inbox().bytes(), asm.ChunkBytes), rank, corner, newResult(k, p)}
+	if perRow := t.columns / quad; p.fused != nil {
+		k.For(k.Thread(), m.inbox.height*perRow, t.threads(), func(i asm.Value) {
+			s := m.start(k.Div(i, perRow))
+			s.column = k.MulAdd(k.Rem(i, perRow), quad, s.column)
+			m.result.prefetch(s, quad)
+		})
+	}
+	return m
 }
 
-// send takes the sums of block number part to the inboxes, and waits for those of the other blocks.
-func (d staging) send(k *kernel, shared, inbox, part asm.Value) {
-	to := d.inbox()
+// start returns where a row of the inbox starts in the result.
+func (m *member) start(row asm.Value) strip {
+	s := m.corner
+	s.row = m.k.MulAdd(row, m.inbox.parts, m.k.Add(s.row, m.rank))
+	return s
+}
+
+// finish sends the block's sums to the inboxes, and writes the rows of its own.
+func (m *member) finish(sums staging, shared asm.Value) {
+	k, to := m.k, m.inbox
 	k.Emit("barrier.cluster.wait")
-	d.each(k, shared, quad, 4, func(strips []strip) {
+	sums.each(k, shared, quad, 4, func(strips []strip) {
 		for _, s := range strips {
-			mine := to.at(k, inbox, k.MulAdd(part, to.height, k.Div(s.row, d.parts)), s.column)
-			theirs := asm.Space("shared::cluster").At(k.Op(asm.U32, "mapa.shared::cluster.u32", mine.Base, k.Rem(s.row, d.parts)))
+			mine := to.at(k, m.shared, k.MulAdd(m.rank, to.height, k.Div(s.row, to.parts)), s.column)
+			theirs := asm.Space("shared::cluster").At(k.Op(asm.U32, "mapa.shared::cluster.u32", mine.Base, k.Rem(s.row, to.parts)))
 			k.When(s.valid, func() { body.Store(k.Kernel, to.dtype, theirs, s.sums...) })
 		}
 	})
 	k.ClusterBarrier()
+	to.collect(k, m.shared, m.result, m.start)
 }

@@ -51,8 +51,21 @@ func (p *problem) vector(columns int) int {
 }
 
 func (r *result) write(strips ...strip) {
+	if elements := r.store(strips); r.tail != nil {
+		r.tail.Apply(elements)
+	}
+}
+
+// prefetch asks the cache for what the tail will read to write a strip. A short kernel would otherwise wait for memory twice in a row.
+func (r *result) prefetch(s strip, width int) {
+	if s.sums = make([]asm.Value, width); r.tail != nil {
+		r.tail.Prefetch(r.store([]strip{s}))
+	}
+}
+
+// store writes strips to C or, if there is a tail, returns their elements.
+func (r *result) store(strips []strip) (elements []body.Element) {
 	k := r.k
-	var elements []body.Element
 	for _, s := range strips {
 		line := r.c.line(s.matrix, s.row)
 		_, exists := r.c.element(line, asm.Int(asm.U32, 0), 0) // bounds are on rows alone
@@ -72,9 +85,7 @@ func (r *result) write(strips ...strip) {
 			}
 		}
 	}
-	if r.tail != nil {
-		r.tail.Apply(elements)
-	}
+	return elements
 }
 
 // prefetchTail asks for the element of each row vector, such as a bias, that the tail will need at a
@@ -152,7 +163,8 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	digits := k.digits(strips, k.Min(index, last))
 	s.matrix, s.row, s.column = digits[0], digits[1], k.Mul(digits[2], width)
 	s.sums = k.Zeros(body.Type(p.sum()), width)
-	from := k.array(&partials.C, partials.Batch)
+	from, to := k.array(&partials.C, partials.Batch), newResult(k, p)
+	to.prefetch(s, width)
 	k.awaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
 		var loaded [inFlight][]asm.Value
@@ -167,7 +179,7 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	})
 	k.admitNext()
 	s.sums, s.valid = k.acrossLanes(s.sums, 1, lanes), k.And(s.valid, k.Eq(lane, 0))
-	newResult(k, p).write(s)
+	to.write(s)
 	return k.Launch(threads, asm.CeilDiv(strips.Size()*lanes, threads))
 }
 

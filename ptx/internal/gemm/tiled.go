@@ -124,9 +124,9 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	top, left := k.Mul(k.Select(wide, fast, slow), t.rows), k.Mul(k.Select(wide, slow, fast), t.columns)
 
 	shared := k.Shared(t.sharedBytes(p), asm.SwizzleAlign)
-	var inbox asm.Value
+	var cluster *member
 	if t.clustered {
-		inbox = t.joinCluster(k)
+		cluster = t.join(k, p, strip{matrix: matrix, row: top, column: left}, part)
 	}
 	thread, slice := k.Thread(), asm.Int(asm.U32, 0)
 	if n := t.core.threads(t.rows, t.columns); t.slices > 1 {
@@ -148,10 +148,7 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	staging := t.staging(p)
 	staging.deposit(k, shared, slice, pieces)
 	if t.clustered {
-		staging.send(k, shared, inbox, part)
-		t.inbox().collect(k, inbox, newResult(k, p), func(row asm.Value) strip {
-			return strip{matrix: matrix, row: k.MulAdd(row, t.parts, k.Add(top, part)), column: left}
-		})
+		cluster.finish(staging, shared)
 		return k.Launch(t.threads(), t.tiles(p)*t.parts)
 	}
 	staging.collect(k, shared, newResult(k, into), func(row asm.Value) strip {
