@@ -38,7 +38,7 @@ type settings struct {
 // GOMAXPROCS, which is also never exceeded. Results do not depend on it.
 func Threads(n int) Option { return func(s *settings) { s.threads = n } }
 
-// InstructionSet caps the instruction set at "avx512", "avx2", "neon" or "portable", in place of
+// InstructionSet caps the instruction set at "amx", "avx512", "avx2", "neon" or "portable", in place of
 // WEFT_CPU. The backend uses the first of these, from the given one on, that the machine has.
 func InstructionSet(name string) Option { return func(s *settings) { s.limit = name } }
 
@@ -47,7 +47,7 @@ func InstructionSet(name string) Option { return func(s *settings) { s.limit = n
 func InstructionSets() []string { return simd.Available() }
 
 // ranking lists all instruction sets, so that a cap has a meaning on any machine.
-var ranking = []string{"avx512", "avx2", "neon", "portable"}
+var ranking = []string{"amx", "avx512", "avx2", "neon", "portable"}
 
 // New returns the fast backend. Its results repeat bit for bit on one instruction set.
 //

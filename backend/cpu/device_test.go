@@ -94,7 +94,7 @@ func TestInstructionSetIsCapped(t *testing.T) {
 			t.Errorf("capped to %s, the device is %q", set, detail)
 		}
 	}
-	if detail := cpu.New(cpu.InstructionSet("avx512")).Info().Detail; !strings.Contains(detail, cpu.InstructionSets()[0]) {
+	if detail := cpu.New(cpu.InstructionSet("amx")).Info().Detail; !strings.Contains(detail, cpu.InstructionSets()[0]) {
 		t.Errorf("under the highest cap, the device is %q", detail)
 	}
 	t.Setenv("WEFT_CPU", "sse9")

@@ -1,6 +1,7 @@
 package cpu_test
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/scalar"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
+	"github.com/weft-ml/weft/internal/test/testenv"
 )
 
 // random checks the cases that build makes from n seeds.
@@ -94,6 +96,31 @@ func TestBF16ProductsKeepDenormals(t *testing.T) {
 		kernel := kt.MatMul(backend.BF16, pick(r, "nn", "nt", "tn", "tt"), 1, m, n, k)
 		return kt.Case{Kernel: kernel, Exact: true, Data: map[int]kt.Source{factor: lone, 1 - factor: kt.Values(sizes[1])}}
 	})
+}
+
+// A denormal in the last row sends its whole block the slow way.
+func TestADenormalChangesNoBitOfOtherRows(t *testing.T) {
+	const m, n, k = 32, 150, 300
+	kernel := kt.MatMul(backend.BF16, "nt", 1, m, n, k)
+	kernel.C.DType = f32
+	for _, d := range devices {
+		var results [2][]byte
+		for i, last := range []float64{1, 0x1p-130} {
+			f, err := kt.NewFixture(kt.Case{Kernel: &backend.Mixed{Kernel: kernel}, Data: map[int]kt.Source{0: func(r *rand.Rand, dtype backend.DType, at int) uint64 {
+				x := math.Ldexp(r.NormFloat64(), r.IntN(12))
+				if at == m*k-1 {
+					x = last
+				}
+				return scalar.FromFloat(dtype, x)
+			}}})
+			testenv.Must(t, err)
+			results[i], err = f.Operand(d, 2)
+			testenv.Must(t, err)
+		}
+		if others := 4 * (m - 1) * n; !bytes.Equal(results[0][:others], results[1][:others]) || bytes.Equal(results[0], results[1]) {
+			t.Errorf("on %s, other rows than the last have changed, or it has not", d.Info().Detail)
+		}
+	}
 }
 
 func TestRandomConvolutions(t *testing.T) {

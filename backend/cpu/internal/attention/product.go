@@ -102,8 +102,8 @@ func (p *product) multiply(w *pool.Worker, c, a, b unsafe.Pointer, i, j, m, n, k
 		a = rounded
 	}
 	pairs := unsafe.Add(w.Local, p.pairsAt)
-	block := p.pairs.For(p.left.Pack(w, pairs, a, k, m), *simd.At[simd.Exponent](b, p.b.leastAt))
-	block.Multiply(w, c, pairs, p.b.At(b, i/2, j), m, n, pool.Blocks(k, 2), add)
+	normal := simd.Normal(p.left.Pack(w, pairs, a, k, m), *simd.At[simd.Exponent](b, p.b.leastAt))
+	p.pairs.Multiply(w, c, pairs, p.b.At(b, i/2, j), m, n, pool.Blocks(k, 2), add, normal)
 }
 
 // span is the most keys in one product, so that they stay in the cache while the queries pass.

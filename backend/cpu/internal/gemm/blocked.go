@@ -25,6 +25,7 @@ type blocked struct {
 	parts, part          int // of the sum, each with a matrix of the batch of C; and the length of one
 	height, width, depth int
 	rows, columns        int // of blocks
+	band, strip          int // rows, of which the first are a multiple of the second
 
 	block *Block
 	packA *simd.Call
@@ -56,7 +57,10 @@ func CacheBytes(set *simd.Set) int {
 
 func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *blocked {
 	t := p.c.Type.Compute()
-	b := &blocked{matMul: p, part: pool.Blocks(p.k, parts)}
+	b := &blocked{matMul: p, part: pool.Blocks(p.k, parts), band: band, strip: simd.TileRows}
+	if p.inSquares(target.Set) {
+		b.band, b.strip = 2*side, side
+	}
 	if p.terms > 0 && parts > 1 {
 		b.part = p.terms
 	}
@@ -67,15 +71,15 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 	a, panels, c := p.a.Layout, InPlace(target.Set, p.b.Layout), p.c.Layout
 	paired := p.paired(target.Set)
 	if paired {
-		b.pairA, b.pairB = NewLeftPairer(target.Set, a.Transposed(), b.depth, band), NewRightPairer(target.Set, p.b.Layout, b.depth, b.width)
+		b.pairA, b.pairB = NewLeftPairer(target.Set, a.Transposed(), b.depth, b.band), NewRightPairer(target.Set, p.b.Layout, b.depth, b.width)
 		b.aAt, b.bAt, b.leastAt = b.local.Take(b.pairA.Bytes), b.local.Take(b.pairB.Bytes), b.local.Take(8)
 	}
 	if packsA && !paired {
 		a = simd.Dense(t, b.depth)
 		if p.a.Col != 1 && p.a.Row == 1 {
-			a = simd.Dense(t, band).Transposed()
+			a = simd.Dense(t, b.band).Transposed()
 		}
-		b.packA, b.aAt = target.Copy(a, p.a.Layout), b.local.Take(band*b.depth*t.Size())
+		b.packA, b.aAt = target.Copy(a, p.a.Layout), b.local.Take(b.band*b.depth*t.Size())
 	}
 	if packsB && !paired {
 		b.packB = NewPacker(target.Set, p.b.Layout, b.depth, b.width)
@@ -85,7 +89,7 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 	narrow := b.depth >= b.part && b.width < InPlace(target.Set, c).Width && b.width*t.Size()%target.VectorBytes != 0 // each tile would be copied by itself
 	if unwritten || narrow || p.c.Type != t || p.c.Col != 1 {
 		c = simd.Dense(t, pool.RoundUp(b.width, 16))
-		rows := band
+		rows := b.band
 		if b.depth < b.part {
 			rows = b.height
 		}
@@ -110,10 +114,12 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 	return b
 }
 
-// paired reports whether p multiplies BF16 as such, which gives the same bits as F32 would.
+// paired reports whether p multiplies BF16 as such. That gives the same bits as F32 would, unless it is inSquares.
 func (p matMul) paired(set *simd.Set) bool {
 	return CanPair(set, p.a.Layout) && CanPair(set, p.b.Layout)
 }
+
+func (p matMul) inSquares(set *simd.Set) bool { return set.Pairs.Squares != nil && p.paired(set) }
 
 // packs reports which factors are worth copying: those that tiles cannot read, and those whose rows
 // are far apart and are read many times. A few strips of A, as in a step of a recurrent layer, read a B that
@@ -167,7 +173,7 @@ func (b *blocked) chooseBlocks(target pool.Target, packsB bool) {
 	switch {
 	case b.a.Col != 1:
 		preference = 1
-	case b.m >= 2*b.n && b.m >= threads*band:
+	case b.m >= 2*b.n && b.m >= threads*b.band:
 		preference = 0
 	}
 	columns := min(threads, int(math.Sqrt(preference*float64(threads*b.n)/float64(b.m))+0.5))
@@ -181,14 +187,14 @@ func (b *blocked) chooseBlocks(target pool.Target, packsB bool) {
 	rows := threads / gcd(threads, b.columns)
 	switch {
 	case threads > 1 && (b.depth == b.part || !packsB): // a worker packs once for all its tasks, so they can be small
-		rows = max(rows, min(pool.Blocks(b.m, band/2), target.Tasks(b.m, b.cycles(target))/b.columns))
+		rows = max(rows, min(pool.Blocks(b.m, b.band/2), target.Tasks(b.m, b.cycles(target))/b.columns))
 	case b.columns >= 4*threads:
 		rows = 1
 	}
 	if b.c.Type != t || b.c.Col != 1 {
-		rows = max(rows, pool.Blocks(b.m, 8*band))
+		rows = max(rows, pool.Blocks(b.m, 8*b.band))
 	}
-	b.height = pool.RoundUp(pool.Blocks(b.m, rows), simd.TileRows)
+	b.height = pool.RoundUp(pool.Blocks(b.m, rows), b.strip)
 	b.rows = pool.Blocks(b.m, b.height)
 }
 
@@ -236,7 +242,7 @@ func (b *blocked) run(w *pool.Worker, args pool.Args, task int) {
 			}
 			panels, w.Memo = packed, strip+1
 		}
-		for i := p.top; i < p.bottom; i += band {
+		for i := p.top; i < p.bottom; i += b.band {
 			b.announce(w, args, &p, i)
 			b.multiplyBand(w, args, &p, i, panels, p.at > first)
 		}
@@ -245,22 +251,23 @@ func (b *blocked) run(w *pool.Worker, args pool.Args, task int) {
 
 // multiplyBand multiplies the rows from i, and finishes them if the sum is complete.
 func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, panels unsafe.Pointer, add bool) {
-	m, a, c := min(band, p.bottom-i), b.a.at(args, p.batch, i, p.at), b.c.at(args, p.result, i, p.left)
-	block, k, packed := b.block, p.k, unsafe.Add(w.Local, b.aAt)
-	if b.pairs != nil {
-		block = b.pairs.For(b.pairA.Pack(w, packed, a, k, m), *simd.At[simd.Exponent](w.Local, b.leastAt))
-		a, k = packed, pool.Blocks(k, 2)
-	} else if b.packA != nil {
-		b.packA.Unary(packed, a, m, k)
-		a = packed
-	}
-	sums := c
+	m, a, c := min(b.band, p.bottom-i), b.a.at(args, p.batch, i, p.at), b.c.at(args, p.result, i, p.left)
+	sums, packed := c, unsafe.Add(w.Local, b.aAt)
 	if b.sums.Type != 0 {
 		if sums = unsafe.Add(w.Local, b.sumsAt); b.depth < b.part {
 			sums = b.sums.At(sums, i-p.top, 0)
 		}
 	}
-	block.Multiply(w, sums, a, panels, m, p.n, k, add)
+	switch {
+	case b.pairs != nil:
+		normal := simd.Normal(b.pairA.Pack(w, packed, a, p.k, m), *simd.At[simd.Exponent](w.Local, b.leastAt))
+		b.pairs.Multiply(w, sums, packed, panels, m, p.n, pool.Blocks(p.k, 2), add, normal)
+	case b.packA != nil:
+		b.packA.Unary(packed, a, m, p.k)
+		b.block.Multiply(w, sums, packed, panels, m, p.n, p.k, add)
+	default:
+		b.block.Multiply(w, sums, a, panels, m, p.n, p.k, add)
+	}
 	if p.after > 0 {
 		return
 	}
@@ -278,13 +285,13 @@ func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, p
 func (b *blocked) announce(w *pool.Worker, args pool.Args, p *pass, i int) {
 	w.Ahead.Reset()
 	scattered := b.packA != nil || b.pairs != nil || b.a.Col != 1
-	if a := b.a.at(args, p.batch, 0, 0); scattered && i+band < p.bottom {
-		w.Ahead.Add(b.a.Layout, a, i+band, p.at, min(band, p.bottom-i-band), p.k)
+	if a := b.a.at(args, p.batch, 0, 0); scattered && i+b.band < p.bottom {
+		w.Ahead.Add(b.a.Layout, a, i+b.band, p.at, min(b.band, p.bottom-i-b.band), p.k)
 	} else if scattered {
-		w.Ahead.Add(b.a.Layout, a, p.top, p.at+p.k, min(band, p.bottom-p.top), p.after)
+		w.Ahead.Add(b.a.Layout, a, p.top, p.at+p.k, min(b.band, p.bottom-p.top), p.after)
 	}
 	if b.tail != nil && p.after == 0 {
-		b.tail.Announce(w, args, i, p.left, min(band, p.bottom-i), p.n)
+		b.tail.Announce(w, args, i, p.left, min(b.band, p.bottom-i), p.n)
 	}
 	if b.packB != nil || b.pairs != nil {
 		b.announceNextBlock(w, args, p, i)
@@ -301,6 +308,6 @@ func (b *blocked) announceNextBlock(w *pool.Worker, args pool.Args, p *pass, i i
 	if layout.Col != 1 { // Shares are cut so that their runs stay long.
 		layout, row, rows, col, cols = layout.Transposed(), col, cols, row, rows
 	}
-	from, to := pool.Share(rows, pool.Blocks(p.bottom-p.top, band), (i-p.top)/band)
+	from, to := pool.Share(rows, pool.Blocks(p.bottom-p.top, b.band), (i-p.top)/b.band)
 	w.Ahead.Add(layout, b.b.at(args, p.batch, 0, 0), row+from, col, to-from, cols)
 }

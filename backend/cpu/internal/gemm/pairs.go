@@ -45,7 +45,8 @@ func NewLeftPairer(set *simd.Set, src simd.Layout, k, m int) *Pairer {
 }
 
 func newPairer(set *simd.Set, src simd.Layout, dst Panels, n int) *Pairer {
-	p := &Pairer{Panels: dst, Bytes: 4 * pool.Blocks(n, dst.Width) * dst.Next, set: set, src: src}
+	const overread = 64 // by a square that is half outside the last panel
+	p := &Pairer{Panels: dst, Bytes: 4*pool.Blocks(n, dst.Width)*dst.Next + overread, set: set, src: src}
 	if dst.Col != 1 {
 		p.swap = simd.Bind(set.Pairs.Swap, dst.Transposed(), simd.Dense(Pair, 0))
 		p.swap.Strides.Row[1] = 2 * src.Col
@@ -128,20 +129,30 @@ func (p *Pairer) dropExtra(panel unsafe.Pointer, k, n int) {
 }
 
 // A PairBlock is a [Block] whose factors are pairs, and whose C is F32.
-type PairBlock struct{ fast, exact *Block }
+type PairBlock struct {
+	fast, exact *Block
+	squares     *squareBlock // in place of those two, with AMX
+}
 
 // NewPairBlock is [NewBlock] for pairs.
 func NewPairBlock(set *simd.Set, a simd.Layout, b Panels, c simd.Layout, padded bool) *PairBlock {
-	p := &PairBlock{NewBlock(set, a, b, c, padded), NewBlock(set, a, b, c, padded)}
+	if set.Pairs.Squares != nil {
+		return &PairBlock{squares: newSquareBlock(set, a, b, c)}
+	}
+	p := &PairBlock{fast: NewBlock(set, a, b, c, padded), exact: NewBlock(set, a, b, c, padded)}
 	p.fast.tiles, p.exact.tiles = &set.Pairs.Tiles, &set.Pairs.ExactTiles
 	return p
 }
 
-// For returns the Block for factors with the given least exponents. Where both would do they give the same bits, so
-// no element depends on the choice. It counts its terms in pairs.
-func (p *PairBlock) For(a, b simd.Exponent) *Block {
-	if simd.Normal(a, b) {
-		return p.fast
+// Multiply is [Block.Multiply] for k pairs. It is faster if the factors are [simd.Normal], and gives the same bits, so no
+// element depends on that.
+func (p *PairBlock) Multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k int, add, normal bool) {
+	switch {
+	case p.squares != nil:
+		p.squares.multiply(w, c, a, b, m, n, k, add, normal)
+	case normal:
+		p.fast.Multiply(w, c, a, b, m, n, k, add)
+	default:
+		p.exact.Multiply(w, c, a, b, m, n, k, add)
 	}
-	return p.exact
 }

@@ -14,6 +14,9 @@ func native() []string {
 	case !x.HasAVX2 || !x.HasFMA || !x.HasBMI2: // F16C came before each of these
 		return nil
 	case x.HasAVX512F && x.HasAVX512DQ && x.HasAVX512BW && x.HasAVX512VL:
+		if hasAMX() {
+			return []string{"amx", "avx512", "avx2"}
+		}
 		return []string{"avx512", "avx2"}
 	default:
 		return []string{"avx2"}
@@ -30,7 +33,10 @@ func (s *Set) addNative() {
 		s.addAVX2Integers()
 		s.addAVX2ByteWindows()
 	}
-	if s.Name == "avx512" {
+	if s.Name == "amx" {
+		s.addAMX()
+	}
+	if s.Name == "avx512" || s.Name == "amx" {
 		s.addAVX512()
 		s.addAVX512Weights()
 		s.addAVX512Direct()

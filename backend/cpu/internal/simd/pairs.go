@@ -11,10 +11,33 @@ type Pairs struct {
 
 	windows, exactWindows WindowTable
 
+	// Squares is nil without AMX. If it is set, it takes the place of Tiles and ExactTiles, whose bits it does not have.
+	Squares func(*Squares)
+
 	Zip  Map // makes pairs of the BF16 in a and b
 	Swap Map // makes them of neighbouring BF16 in a
 
 	least func(dst, src unsafe.Pointer, row, rows, n int)
+}
+
+// The sizes in which AMX works.
+const (
+	SquareSide  = 32
+	SquareStep  = 16 // pairs
+	SquareLines = 4  // that it prefetches in a step
+)
+
+// Squares asks AMX for SquareSide rows of C = A·B, in whole squares. In each step it sums the products of the low halves of
+// the pairs, and apart from them those of the high halves. It adds those two, and then adds that to the sum of the steps before. It
+// takes denormals for zero. All distances are in bytes.
+type Squares struct {
+	C, A, B, Last       unsafe.Pointer // Last, unless it is nil, has the rows of B for one more step
+	CRow, ARow, LastRow int
+	BRow, BPanel        int // a panel has 64 columns, unless it is the only one
+	Columns, Steps      int
+
+	Ahead               uintptr // what to prefetch, as for a [Tile]
+	Stride, Runs, Lines int
 }
 
 // An Exponent is the biased one of a BF16, which is 0 for a denormal.

@@ -1,0 +1,7 @@
+//go:build amd64 && !linux && !purego
+
+package simd
+
+func hasAMX() bool { return false }
+
+func (*Set) addAMX() {}
