@@ -86,7 +86,7 @@ func TestRowsDoNotDependOnTheirBatch(t *testing.T) {
 			return k
 		}
 	}
-	batches, shapes := []int{200, 1, 2, 3, 4, 5, 13, 50}, [][2]int{{3, 300}, {3, 3}, {9, 70}, {75, 1100}, {17, 17500}}
+	batches, shapes := []int{200, 1, 2, 3, 4, 5, 13, 50}, [][2]int{{3, 300}, {3, 3}, {9, 70}, {75, 1100}, {70, 1088}, {17, 17500}}
 	if testing.Short() {
 		batches, shapes = []int{40, 1, 4, 13}, [][2]int{{3, 40}, {35, 70}}
 	}

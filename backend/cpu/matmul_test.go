@@ -100,7 +100,11 @@ func TestBF16ProductsKeepDenormals(t *testing.T) {
 
 // A denormal in the last row sends its whole block the slow way.
 func TestADenormalChangesNoBitOfOtherRows(t *testing.T) {
-	const m, n, k = 32, 150, 300
+	testADenormal(t, 32, 150, 300)
+	testADenormal(t, 3, 150, 320)
+}
+
+func testADenormal(t *testing.T, m, n, k int) {
 	kernel := kt.MatMul(backend.BF16, "nt", 1, m, n, k)
 	kernel.C.DType = f32
 	for _, d := range devices {

@@ -32,7 +32,7 @@ type blocked struct {
 	packB *Packer
 
 	pairs        *PairBlock // in place of those three, if the factors are paired
-	pairA, pairB *Pairer
+	pairA, pairB *Pairer    // the first is nil if A is read in place
 
 	sums  simd.Layout // of a block that is summed in local memory, if it is
 	round *simd.Call  // from there to C, if C is needed
@@ -71,8 +71,12 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 	a, panels, c := p.a.Layout, InPlace(target.Set, p.b.Layout), p.c.Layout
 	paired := p.paired(target.Set)
 	if paired {
-		b.pairA, b.pairB = NewLeftPairer(target.Set, a.Transposed(), b.depth, b.band), NewRightPairer(target.Set, p.b.Layout, b.depth, b.width)
-		b.aAt, b.bAt, b.leastAt = b.local.Take(b.pairA.Bytes), b.local.Take(b.pairB.Bytes), b.local.Take(8)
+		b.pairB, a = NewRightPairer(target.Set, p.b.Layout, b.depth, b.width), simd.Dense(Pair, a.Row/2)
+		b.bAt, b.leastAt = b.local.Take(b.pairB.Bytes), b.local.Take(8)
+		if !b.readsInPlace(target.Set) {
+			b.pairA = NewLeftPairer(target.Set, p.a.Transposed(), b.depth, b.band)
+			a, b.aAt = b.pairA.Transposed(), b.local.Take(b.pairA.Bytes)
+		}
 	}
 	if packsA && !paired {
 		a = simd.Dense(t, b.depth)
@@ -98,9 +102,12 @@ func newBlocked(target pool.Target, p matMul, parts int, fused *backend.Fused) *
 			b.round = target.Copy(p.c.Layout, c)
 		}
 	}
-	if paired {
-		b.pairs = NewPairBlock(target.Set, b.pairA.Transposed(), b.pairB.Panels, c, b.sums.Type != 0)
-	} else {
+	switch {
+	case p.inSquares(target.Set):
+		b.pairs = NewPairBlock(target.Set, a, b.pairB.Panels, c, b.sums.Type != 0)
+	case paired:
+		b.pairs = newPairTiles(target.Set, a, b.pairB.Panels, c, b.sums.Type != 0)
+	default:
 		b.block = NewBlock(target.Set, a, panels, c, b.sums.Type != 0)
 	}
 	if fused != nil {
@@ -119,7 +126,16 @@ func (p matMul) paired(set *simd.Set) bool {
 	return CanPair(set, p.a.Layout) && CanPair(set, p.b.Layout)
 }
 
-func (p matMul) inSquares(set *simd.Set) bool { return set.Pairs.Squares != nil && p.paired(set) }
+// inSquares reports whether p uses AMX. A few rows do so only if they must have the bits of many.
+func (p matMul) inSquares(set *simd.Set) bool {
+	return set.Pairs.Squares != nil && p.paired(set) && (p.terms > 0 || p.m > 2*simd.TileRows)
+}
+
+// readsInPlace reports whether AMX reads A where it lies, since each element is needed once, as a weight's is for a few tokens.
+// The order of the halves of a pair makes no difference to AMX, so long as it is the same in B.
+func (b *blocked) readsInPlace(set *simd.Set) bool {
+	return b.inSquares(set) && b.n <= side && b.a.Col == 1 && b.a.Row%2 == 0 && (b.k|b.part|b.depth)%(2*step) == 0
+}
 
 // packs reports which factors are worth copying: those that tiles cannot read, and those whose rows
 // are far apart and are read many times. A few strips of A, as in a step of a recurrent layer, read a B that
@@ -237,6 +253,9 @@ func (b *blocked) run(w *pool.Worker, args pool.Args, task int) {
 			packed := unsafe.Add(w.Local, b.bAt)
 			if stale := b.depth < b.part || w.Memo != strip+1; stale && b.pairs != nil {
 				*simd.At[simd.Exponent](w.Local, b.leastAt) = b.pairB.Pack(w, packed, panels, p.k, p.n)
+				if b.pairA == nil {
+					b.pairB.restore(packed, p.k)
+				}
 			} else if stale {
 				b.packB.Pack(packed, panels, p.k, p.n)
 			}
@@ -260,8 +279,13 @@ func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, p
 	}
 	switch {
 	case b.pairs != nil:
-		normal := simd.Normal(b.pairA.Pack(w, packed, a, p.k, m), *simd.At[simd.Exponent](w.Local, b.leastAt))
-		b.pairs.Multiply(w, sums, packed, panels, m, p.n, pool.Blocks(p.k, 2), add, normal)
+		var least simd.Exponent
+		if b.pairA == nil {
+			least = b.pairB.set.Pairs.Least(unsafe.Pointer(&w.Spare), a, 2*b.a.Row, m, p.k/2)
+		} else {
+			least, a = b.pairA.Pack(w, packed, a, p.k, m), packed
+		}
+		b.pairs.Multiply(w, sums, a, panels, m, p.n, pool.Blocks(p.k, 2), add, simd.Normal(least, *simd.At[simd.Exponent](w.Local, b.leastAt)))
 	case b.packA != nil:
 		b.packA.Unary(packed, a, m, p.k)
 		b.block.Multiply(w, sums, packed, panels, m, p.n, p.k, add)

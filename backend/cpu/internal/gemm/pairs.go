@@ -86,6 +86,11 @@ func (p *Pairer) Pack(w *pool.Worker, dst, src unsafe.Pointer, k, n int) simd.Ex
 	return least
 }
 
+// restore puts the halves of k terms in one panel back in the order that they have in memory.
+func (p *Pairer) restore(panel unsafe.Pointer, k int) {
+	p.swap.Unary(panel, panel, pool.Blocks(k, 2), p.Width)
+}
+
 // zipRows takes a few rows at a time across all panels, which reads memory in order.
 func (p *Pairer) zipRows(dst, src unsafe.Pointer, k, n int) {
 	step := k + k%2
@@ -134,11 +139,15 @@ type PairBlock struct {
 	squares     *squareBlock // in place of those two, with AMX
 }
 
-// NewPairBlock is [NewBlock] for pairs.
+// NewPairBlock is [NewBlock] for pairs. It uses AMX if the set has it.
 func NewPairBlock(set *simd.Set, a simd.Layout, b Panels, c simd.Layout, padded bool) *PairBlock {
 	if set.Pairs.Squares != nil {
 		return &PairBlock{squares: newSquareBlock(set, a, b, c)}
 	}
+	return newPairTiles(set, a, b, c, padded)
+}
+
+func newPairTiles(set *simd.Set, a simd.Layout, b Panels, c simd.Layout, padded bool) *PairBlock {
 	p := &PairBlock{fast: NewBlock(set, a, b, c, padded), exact: NewBlock(set, a, b, c, padded)}
 	p.fast.tiles, p.exact.tiles = &set.Pairs.Tiles, &set.Pairs.ExactTiles
 	return p
