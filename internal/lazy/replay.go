@@ -109,7 +109,7 @@ func (w *walk) record(c *recording) *Replay {
 	r.status = vacate(w.status)
 
 	for _, wr := range w.writes {
-		if wr.next.owner.spare != nil {
+		if wr.next.owner.spare != nil || wr.narrows {
 			return nil
 		}
 		r.writes = append(r.writes, wr.next.owner)

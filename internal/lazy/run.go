@@ -102,7 +102,9 @@ func (w *walk) publish(f *fault) {
 		}
 	}
 	for _, wr := range w.writes {
-		wr.next.owner.retire()
+		if wr.next.owner.retire(); wr.narrows {
+			wr.next.owner.narrow.of = wr.next
+		}
 		if wr.deferred != nil {
 			wr.deferred.forget(needless)
 		}

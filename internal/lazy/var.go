@@ -26,10 +26,11 @@ type Var struct {
 	previous    *version
 
 	// These are guarded by e.graph.
-	assigned   uint64  // the epoch of the last walk that assigned it
-	traced     uint64  // that of the last trace that had it as a target
-	target     int     // its number in that trace
-	dependents []*Node // evaluated nodes whose history ends with its next write
+	narrow     *narrowCopy // or nil
+	assigned   uint64      // the epoch of the last walk that assigned it
+	traced     uint64      // that of the last trace that had it as a target
+	target     int         // its number in that trace
+	dependents []*Node     // evaluated nodes whose history ends with its next write
 
 	mu        sync.Mutex
 	name      string
@@ -195,6 +196,9 @@ func (v *Var) Free() {
 	v.e.release(v.data)
 	if v.spare != nil {
 		v.e.release(v.spare)
+	}
+	if v.narrow != nil {
+		v.e.release(v.narrow.data)
 	}
 }
 

@@ -79,6 +79,7 @@ type write struct {
 	value    graph.ID
 	deferred *Node // the Write, if that is what asked for it
 	keep     bool  // whether the present value is kept as the previous one
+	narrows  bool  // whether it also writes the Var's narrow copy
 	reached  int   // how many open reads of the version that is lost the walk reached
 }
 
@@ -280,6 +281,7 @@ func (w *walk) leave(n *Node) {
 
 // compute adds the node of the graph that computes n.
 func (w *walk) compute(n *Node) {
+	copied, isCopied := w.narrowed(n)
 	entry := walked{node: n, first: int32(len(w.edges)), kind: n.Kind}
 	n.id = graph.ID(len(w.nodes))
 	if n.Kind == graph.Field && n.in[0].Kind == graph.Repeat { // What is built on it later keeps it, as the Repeat cannot be.
@@ -292,6 +294,9 @@ func (w *walk) compute(n *Node) {
 		} else {
 			entry.traits |= w.nodes[in.id].traits
 		}
+	}
+	if isCopied {
+		w.edges[entry.first] = copied
 	}
 	if n.Kind.Computes() {
 		entry.traits |= costly
@@ -397,6 +402,7 @@ func (w *walk) store(wr *write) {
 		wr.reached = lost.reached
 	}
 	w.output(out)
+	w.storeNarrow(wr, out)
 }
 
 func (w *walk) output(o graph.Output) {
