@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -54,7 +53,7 @@ type kernelEntry struct {
 // acquire returns the entry for a kernel, to be released. It compiles one that is new, and does not wait for another that is not ready.
 func (c *kernelCache) acquire(k backend.Kernel, general bool) *kernelEntry {
 	general = general && c.generalist != nil
-	e, isNew := c.enter(spec.AppendKey(strconv.AppendBool(make([]byte, 0, 2048), general), k), k, general)
+	e, isNew := c.enter(spec.AppendKey(make([]byte, 1, 2048), k), k, general)
 	if isNew {
 		c.prepare(e)
 	}
@@ -89,11 +88,16 @@ func (c *kernelCache) prepare(e *kernelEntry) {
 	})
 }
 
-// enter returns the entry for a kernel, with one more user.
+// enter returns the entry for a kernel, with one more user. The first byte of the key is left for whether it is general. A
+// specialised one serves for both, as it does for the matmuls of a step whose KV cache has grown.
 func (c *kernelCache) enter(key []byte, k backend.Kernel, general bool) (_ *kernelEntry, isNew bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entries[string(key)]
+	if e == nil && general {
+		key[0] = 1
+		e = c.entries[string(key)]
+	}
 	if isNew = e == nil; isNew {
 		if c.entries == nil {
 			c.entries = map[string]*kernelEntry{}

@@ -45,7 +45,7 @@ func (e *engine) step(batch []*text, parts []paged.Part) error {
 	} else if e.takeOff(own); choices.Device().Info().Synchronous {
 		e.land()
 	} else if e.flight != nil {
-		go e.flight.read() //nolint:errcheck // Landing gets the result. A read that began after the next step would wait for that too.
+		e.flight.startReading()
 	}
 	return nil
 }

@@ -152,7 +152,7 @@ func TestPaddingChangesNoBitOfAnyText(t *testing.T) {
 			plain, padded := smallOn(t, ops.NewDevice(queueing{cpu.New()}), architecture, settings), smallOn(t, padding(), architecture, settings)
 			var group sync.WaitGroup
 			for i := range 40 {
-				prompt := randomTokens(uint64(i), 1+i*i%150)
+				prompt := randomTokens(uint64(i), 1+i*i%150+i/39*200) // The last is too long to be rows of the batch.
 				want := steps(t, plain, prompt, 3+i)
 				group.Go(func() {
 					if got := steps(t, padded, prompt, 3+i); !sameBits(got, want) {

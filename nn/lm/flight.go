@@ -46,6 +46,16 @@ func (e *engine) takeOff(f *flight) {
 	}
 }
 
+// startReading asks for the tokens in the background. A read that began after the next step had been queued would wait for that too.
+func (f *flight) startReading() {
+	started := make(chan struct{})
+	go func() {
+		close(started)
+		_, _ = f.read() // Landing gets the result.
+	}()
+	<-started
+}
+
 // awaitsLanding reports whether t's token in flight is its last, or has it read anew, so that no step can follow on from it.
 func (t *text) awaitsLanding() bool {
 	m, n := t.call.model, len(t.tokens)

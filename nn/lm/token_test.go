@@ -5,7 +5,9 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -19,22 +21,31 @@ import (
 
 var cachedTokens = flag.Int("cached", 2000, "the tokens before those that BenchmarkToken times")
 
+func llamaOf(width, hidden, layers int, tied bool) Config {
+	return Config{
+		Architecture: "llama", Vocab: 128256, Context: 8192, Width: width, Hidden: hidden, Layers: layers, Heads: 32, KVHeads: 8,
+		DType: ops.BF16, Settings: fmt.Sprintf(`{"tie_word_embeddings": %t}`, tied),
+	}
+}
+
+var llamas = []struct {
+	name string
+	Config
+	Quantization
+}{
+	{"1B-bf16", llamaOf(2048, 8192, 16, true), ""}, {"1B-Q4_K_M", llamaOf(2048, 8192, 16, true), "q4_k_m"},
+	{"8B-bf16", llamaOf(4096, 14336, 32, false), ""}, {"8B-Q4_K_M", llamaOf(4096, 14336, 32, false), "q4_k_m"},
+}
+
 // BenchmarkToken times greedy tokens at the shapes of Llama 3, with random weights, and is meant for a GPU. GB/s counts the weights
 // and the keys and values that a token has to read, and MiB-needed is all the weights and the text's cache.
 func BenchmarkToken(b *testing.B) {
 	const tokens = 100
-	small := Config{Width: 2048, Hidden: 8192, Layers: 16, Settings: `{"tie_word_embeddings": true}`}
-	large := Config{Width: 4096, Hidden: 14336, Layers: 32}
-	for _, c := range []struct {
-		name string
-		Config
-		Quantization
-	}{{"1B-bf16", small, ""}, {"1B-Q4_K_M", small, "q4_k_m"}, {"8B-bf16", large, ""}, {"8B-Q4_K_M", large, "q4_k_m"}} {
+	for _, c := range llamas {
 		b.Run(c.name, func(b *testing.B) {
 			dev, err := weft.Open("auto")
 			testenv.Must(b, err)
 			defer dev.Close()
-			c.Architecture, c.Vocab, c.Context, c.Heads, c.KVHeads, c.DType = "llama", 128256, 8192, 32, 8, ops.BF16
 			m, prompt := randomModel(b, dev, c.Config, c.Quantization), make([]int, *cachedTokens)
 			for i := range prompt {
 				prompt[i] = 7919 * i % c.Vocab
@@ -68,6 +79,46 @@ func BenchmarkToken(b *testing.B) {
 			b.ReportMetric(float64(dev.Stats().Peak)/(1<<20), "MiB-peak")
 		})
 	}
+}
+
+// BenchmarkBatchSizes gives the median time of a step for batches of short texts, at the sizes between which the kernels change.
+// worst is the most that a token costs in any batch, over its cost in a smaller one.
+func BenchmarkBatchSizes(b *testing.B) {
+	for _, c := range llamas {
+		b.Run(c.name, func(b *testing.B) {
+			dev, err := weft.Open("auto")
+			testenv.Must(b, err)
+			defer dev.Close()
+			m := randomModel(b, dev, c.Config, c.Quantization)
+			for b.Loop() {
+				worst, cheapest := 0.0, math.Inf(1)
+				for _, n := range []int{1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64} {
+					ms := 1000 * medianStep(b, m, n, 1, 24).Seconds()
+					worst, cheapest = max(worst, ms/float64(n)/cheapest), min(cheapest, ms/float64(n))
+					b.ReportMetric(ms, fmt.Sprintf("ms/step-of-%02d", n))
+				}
+				b.ReportMetric(worst, "worst")
+			}
+		})
+	}
+}
+
+// medianStep returns the time between the tokens of each of so many texts, whose prompts have a given length.
+func medianStep(b *testing.B, m *Model, texts, length, tokens int) time.Duration {
+	prompts := make([][]int, texts)
+	for i := range prompts {
+		prompts[i] = slices.Repeat([]int{i}, length)
+	}
+	var steps []time.Duration
+	made, last := 0, time.Now()
+	for _, err := range m.GenerateTokens(b.Context(), prompts, MaxTokens(tokens), StopTokens(), Temperature(0)) {
+		testenv.Must(b, err)
+		if made++; made%texts == 0 {
+			steps, last = append(steps, time.Since(last)), time.Now()
+		}
+	}
+	slices.Sort(steps)
+	return steps[len(steps)/2]
 }
 
 func storedBytes(v *ops.Var) (n int) {

@@ -138,7 +138,10 @@ func (c *Cache) provide(p *pool, n int) error {
 	}
 	missing, limit := n-len(p.free)-p.idle.Len(), math.MaxInt
 	if missing <= 0 && !p.missed { // Growing only keeps pages for reuse, and nobody has missed one.
-		if limit = max(freeForReuse, 2*c.peak); all+max(p.size/8, 1)*p.pageBytes > limit {
+		if limit = freeForReuse; !c.pads { // Where steps are padded, each new size costs them their CUDA graphs.
+			limit = max(limit, 2*c.peak)
+		}
+		if all+max(p.size/8, 1)*p.pageBytes > limit {
 			return nil // This spares asking the device at each page.
 		}
 	}
@@ -148,7 +151,7 @@ func (c *Cache) provide(p *pool, n int) error {
 		limit = c.budget()
 	}
 	wanted := max(p.size, n-len(p.free), leastPages)
-	if missing <= 0 {
+	if missing <= 0 && !c.pads {
 		wanted = max(p.size/5, n-len(p.free), leastPages)
 	}
 	if p.window == 0 {

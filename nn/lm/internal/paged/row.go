@@ -5,8 +5,13 @@ import (
 	"slices"
 )
 
-// tableStep is the pages by which the table of a batch widens. Steps of one shape replay, and kernels skip what is spare.
-const tableStep = 8
+// The tokens of a step's prompts run as a batch if they see at most maxBatchedKeys in all. Up to there, reading each key once for
+// every query is faster than gathering the pages, and steps have far fewer shapes. All rows of a batch have the table of the longest,
+// which may not name more than maxTableKeys then.
+const maxBatchedKeys, maxTableKeys = 32 << 10, 128 << 10
+
+// tableWidth rounds up the pages in the table of a batch, by at most half. Steps of one shape replay, and kernels skip what is spare.
+func tableWidth(pages int) int { return roundUp(pages, max(8, 1<<bits.Len(uint(pages))/4)) }
 
 // A Part is the next N tokens of a text.
 type Part struct {
@@ -15,10 +20,10 @@ type Part struct {
 }
 
 // A Row is the tokens of one step. The parts of one token come first and are a batch, as a GPU's kernel for decoding wants
-// them. The others are packed. Each of the two may be followed by padding, which no text sees and which is stored in a spare page.
+// them. On a GPU so are all tokens, if the other parts are short. Otherwise those are packed. Each of the two may be followed by padding, which no text sees and which is stored in a spare page.
 type Row struct {
 	parts          []Part
-	singles        int // of the parts
+	singles        int // the parts that are in the batch
 	single, packed int // places, with the padding
 }
 
@@ -47,21 +52,27 @@ func roundUp(n, step int) int { return (n + step - 1) / step * step }
 // NewRow takes parts whose pages have been reserved, those of one token first.
 func (c *Cache) NewRow(parts []Part) Row {
 	r := Row{parts: parts}
+	tokens, longest, keys := 0, 0, 0
 	for _, p := range parts {
-		if p.N == 1 {
-			r.singles++
+		if tokens, longest = tokens+p.N, max(longest, p.Text.Len()+p.N); p.N > 1 {
+			keys += p.N * (p.Text.Len() + p.N/2)
+		}
+	}
+	for _, p := range parts {
+		if p.N == 1 || c.pads && keys <= maxBatchedKeys && tokens*longest <= maxTableKeys {
+			r.singles, r.single = r.singles+1, r.single+p.N
 		} else {
 			r.packed += p.N
 		}
 	}
-	r.single, r.packed = c.Padded(r.singles), c.Padded(r.packed)
+	r.single, r.packed = c.Padded(r.single), c.Padded(r.packed)
 	return r
 }
 
 // Len returns the number of places.
 func (r Row) Len() int { return r.single + r.packed }
 
-// IsPacked reports whether any part has several tokens.
+// IsPacked reports whether any part is.
 func (r Row) IsPacked() bool { return r.packed > 0 }
 
 // Spread returns a value for each place: padding, or that for a position in the text of a part.
@@ -116,18 +127,21 @@ type sight struct {
 	queries, keys int
 }
 
-// batched returns the page table and the lengths of a batch with so many rows.
+// batched returns the page table and the lengths of a batch with so many rows, one for each query.
 func (p *pool) batched(parts []sight, rows int) []Index {
 	width := 0
 	for _, s := range parts {
-		width = max(width, roundUp(len(s.pages), tableStep))
+		width = max(width, tableWidth(len(s.pages)))
 	}
 	table, lengths := make([]int32, rows*width), slices.Repeat([]int32{1}, rows)
-	for i, s := range parts {
-		for j, g := range s.pages {
-			table[i*width+j] = int32(g.place)
+	row := 0
+	for _, s := range parts {
+		for later := s.queries - 1; later >= 0; later, row = later-1, row+1 {
+			for j, g := range s.pages {
+				table[row*width+j] = int32(g.place)
+			}
+			lengths[row] = int32(s.keys - later)
 		}
-		lengths[i] = int32(s.keys)
 	}
 	return []Index{{table, []int{rows, width}, p.size}, {lengths, []int{rows}, width*PageSize + 1}}
 }
