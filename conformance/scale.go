@@ -23,6 +23,7 @@ func scaleProperties() []property {
 		{"MatMul", 12, largeProduct}, {"Conv2d", 6, largeConvolution}, {"Sum", 6, largeReduction},
 		{"Transpose", 3, largeTranspose}, {"IndexAdd", 3, largeScatter}, {"accuracy", 3, longSum},
 		{"Attention", 5, longAttention}, {"AttentionOptions", 6, attentionWithOption}, {"StalePages", 6, stalePages},
+		{"FewRows", 6, fewRows}, {"OneQuery", 6, oneQuery},
 	} {
 		all = append(all, property{name: "scale/" + s.name, cases: s.cases, try: func(b *bench, c trial) error {
 			b.probe.Guard = false

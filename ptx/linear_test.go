@@ -43,6 +43,12 @@ func TestLinear(t *testing.T) {
 	}
 }
 
+func TestGEMV(t *testing.T) {
+	t.Parallel()
+	cases := kerneltest.GEMVCases()
+	checkPrograms(t, architectures["sm_90a"], cases, func(p ptx.Program) bool { return p.Name == "gemv" })
+}
+
 func TestLinearDeclinesUnalignedRows(t *testing.T) {
 	k := kerneltest.Linear(backend.BF16, quant.Q4_0, kerneltest.LinearShape{Rows: 2, Out: 16, In: 64})
 	k.X.Strides[0]++

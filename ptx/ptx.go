@@ -41,7 +41,8 @@ type Launch = asm.Launch
 
 // A Param is an argument of a [Launch], Size bytes long. It is Value or, if Address is set, the
 // device address of span number Span plus Value. If Map is set too, it is that map of the array at
-// that address, as cuTensorMapEncodeTiled writes it.
+// that address, as cuTensorMapEncodeTiled writes it. If Early is set, the kernel reads the span before its
+// griddepcontrol.wait, and so must not start while a kernel that writes the span may still run.
 type Param = asm.Param
 
 // A TensorMap describes an array of 16-bit elements to TMA: its Sizes, innermost
@@ -91,6 +92,13 @@ func Certain(kernel backend.Kernel) bool {
 	return k != nil && attention.Certain(k)
 }
 
+// CanMerge reports whether [Merge] takes two launches together. They must be from this package, and have blocks of one kind.
+func CanMerge(a, b Launch) bool { return asm.CanMerge(a, b) }
+
+// Merge returns one launch that does the work of a few, none of which may write what another touches. It keeps the
+// numbers of their spans.
+func Merge(launches ...Launch) Launch { return asm.Merge(launches...) }
+
 func combining(op backend.Op, kernel backend.Kernel, target Target) ([]Program, error) {
 	if k, ok := kernel.(*backend.Scan); ok {
 		return scan.Generate(op, k, target)
@@ -98,9 +106,12 @@ func combining(op backend.Op, kernel backend.Kernel, target Target) ([]Program, 
 	return scatter.Generate(op, kernel.(*backend.Scatter), target)
 }
 
-// gemms offers the stencils or the warpgroup kernels alone where they are sure to win, since every program takes
+// gemms offers a GEMV, the stencils or the warpgroup kernels alone where they are sure to win, since every program takes
 // time to compile.
 func gemms(kernel backend.Kernel, target Target) ([]Program, error) {
+	if gemv, ok := linear.MatMul(kernel, target); ok {
+		return []Program{gemv}, nil
+	}
 	stencils, sure := stencil.Programs(kernel, target)
 	if sure || asm.Reused(target, stencils) {
 		return stencils, nil

@@ -35,7 +35,7 @@ func checkAs(t *testing.T, d *device, capability, multiprocessors int, cases []k
 func TestGPUAttention(t *testing.T) {
 	for _, dtype := range []backend.DType{backend.F32, backend.F16, backend.BF16} {
 		t.Run(dtype.String(), func(t *testing.T) {
-			cases := kerneltest.AttentionCases(dtype)
+			cases := append(kerneltest.AttentionCases(dtype), kerneltest.PagedAttentionCases(dtype)...)
 			t.Run("own", func(t *testing.T) { checkCandidates(t, openGPU(t), cases) })
 			t.Run("large", func(t *testing.T) {
 				d := openGPU(t)

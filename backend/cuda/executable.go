@@ -54,7 +54,9 @@ func (d *device) compile(kernel backend.Kernel) (*executable, error) {
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, err
 	}
-	if d.config.deterministic && len(programs) > 0 {
+	// A kernel that fetches its weights while those before it run gains what a timing of it alone cannot show.
+	early := func(p ptx.Param) bool { return p.Early }
+	if len(programs) > 0 && (d.config.deterministic || len(programs[0].Launches) == 1 && slices.ContainsFunc(programs[0].Launches[0].Params, early)) {
 		return d.newExecutable(kernel, programs[:1], nil)
 	}
 	plan := d.vendor.plan(kernel)

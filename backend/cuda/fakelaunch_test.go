@@ -179,6 +179,12 @@ var fakeLaunches = map[string]fakeCall{
 	"cuGraphExecDestroy":       destroy[fakeExec],
 	"cuGraphAddKernelNode_v2":  func(f *fake, a []uintptr) uintptr { return f.addNode(a, f.kernel(at[cu.Launch](a[4]))) },
 	"cuGraphAddChildGraphNode": func(f *fake, a []uintptr) uintptr { return f.addNode(a, f.child(a[4])) },
+	"cuGraphAddDependencies_v2": func(f *fake, a []uintptr) uintptr {
+		nodes := find[fakeGraph](f, a[0]).nodes
+		to := nodes[*at[uintptr](a[2])-1]
+		to.after = append(to.after, nodes[*at[uintptr](a[1])-1])
+		return 0
+	},
 	"cuGraphInstantiateWithFlags": func(f *fake, a []uintptr) uintptr {
 		g := find[fakeGraph](f, a[1])
 		return f.create(a[0], &fakeExec{g, g.snapshot()})

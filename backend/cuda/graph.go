@@ -13,7 +13,7 @@ type graph struct {
 	graph    cu.Graph
 	exec     cu.Exec
 	bindings []cu.Address // where its nodes take the bindings to be
-	vertices [][]vertex   // of each stage of each step
+	vertices []vertex     // of each task
 	write    *writeNode   // nil if no small write came before its first run
 }
 
@@ -34,34 +34,36 @@ func (g *graph) build(r *replay) (err error) {
 		order hazards
 		ends  []vertex // of each thing that order has been told of
 	)
+	written := make([]bool, len(r.sizes)) // bindings, by the nodes so far
 	if ref, ok := r.destination(d.uploads.pending); ok {
 		if g.write, err = newWriteNode(d, g.graph, ref); err != nil {
 			return err
 		}
 		order.add([]backend.Ref{ref})
-		ends = append(ends, g.write.vertex)
+		ends, written[ref.Binding] = append(ends, g.write.vertex), true
 	}
-	for _, s := range r.steps {
-		// Each stage waits only for the spans that it uses, so one that repacks weights can run early.
-		first, args := len(ends), s.addresses(nil, r.bindings)
-		for _, stage := range s.executable.chosen.stages {
-			var after []vertex
-			for _, i := range order.add(s.usedBy(stage)) {
-				after = append(after, ends[i])
-			}
-			v, err := stage.add(d, g.graph, after, args)
-			if err != nil {
-				return err
-			}
-			ends = append(ends, v)
+	for _, t := range r.tasks {
+		var after []vertex
+		l, _ := t.stage.(*launch)
+		late := l != nil && l.readsEarly(func(span int) bool { return written[t.spans[span].Binding] })
+		for _, i := range order.add(t.used) {
+			after = append(after, vertex{ends[i].node, ends[i].kernel && !late})
 		}
-		g.vertices = append(g.vertices, ends[first:])
+		for _, ref := range t.used {
+			written[ref.Binding] = written[ref.Binding] || ref.Written
+		}
+		v, err := t.add(d, g.graph, after, t.addresses(nil, r.bindings))
+		if err != nil {
+			return err
+		}
+		ends = append(ends, v)
 	}
+	g.vertices = ends[len(ends)-len(r.tasks):]
 	g.exec, err = d.driver.Instantiate(g.graph)
 	return err
 }
 
-// stale lists the steps that use a binding that has moved. The list is valid until the next call.
+// stale lists the tasks that use a binding that has moved. The list is valid until the next call.
 func (g *graph) stale(r *replay) []int {
 	r.moved = r.moved[:0]
 	for i, address := range r.bindings {
@@ -75,18 +77,11 @@ func (g *graph) stale(r *replay) []int {
 
 // update rewrites the nodes whose bindings have moved.
 func (g *graph) update(r *replay) error {
-	moved := func(ref backend.Ref) bool { return r.bindings[ref.Binding] != g.bindings[ref.Binding] }
 	var args []cu.Address
 	for _, i := range g.stale(r) {
-		s := r.steps[i]
-		args = s.addresses(args[:0], r.bindings)
-		for j, stage := range s.executable.chosen.stages {
-			if !slices.ContainsFunc(s.usedBy(stage), moved) {
-				continue
-			}
-			if err := stage.move(r.device, g.exec, g.vertices[i][j].node, args); err != nil {
-				return err
-			}
+		args = r.tasks[i].addresses(args[:0], r.bindings)
+		if err := r.tasks[i].move(r.device, g.exec, g.vertices[i].node, args); err != nil {
+			return err
 		}
 	}
 	copy(g.bindings, r.bindings)

@@ -33,7 +33,7 @@ type stage interface {
 // A vertex is a node of a graph.
 type vertex struct {
 	node   cu.Node
-	kernel bool
+	kernel bool // whether a kernel after it may start before it ends
 }
 
 // A method is one way to run a kernel.
@@ -47,11 +47,15 @@ type method struct {
 func (d *device) newMethod(p ptx.Program, first int) *method {
 	m := &method{name: p.Name, scratch: p.Scratch}
 	for _, l := range p.Launches {
-		module := d.modules.acquire(l.Source, l.Entry)
-		l.Source = "" // the module's copy is shared
-		m.stages = append(m.stages, &launch{Launch: l, module: module, first: first})
+		m.stages = append(m.stages, d.newLaunch(l, first))
 	}
 	return m
+}
+
+func (d *device) newLaunch(l ptx.Launch, first int) *launch {
+	module := d.modules.acquire(l.Source, l.Entry)
+	l.Source = "" // the module's copy is shared
+	return &launch{Launch: l, module: module, first: first}
 }
 
 // expect asks for m's modules to be loaded with the next that are needed.
@@ -146,7 +150,7 @@ func (l *launch) queue(d *device, args []cu.Address) error {
 	if err != nil {
 		return err
 	}
-	return d.driver.Launch(d.stream, bound, l.module.waits)
+	return d.driver.Launch(d.stream, bound, l.module.waits && !l.readsEarly(func(int) bool { return true }))
 }
 
 func (l *launch) add(d *device, g cu.Graph, after []vertex, args []cu.Address) (vertex, error) {
@@ -181,6 +185,11 @@ func (l *launch) move(d *device, x cu.Exec, n cu.Node, args []cu.Address) error 
 		return err
 	}
 	return d.driver.SetKernel(x, n, bound)
+}
+
+// readsEarly reports whether the kernel reads one of some spans before it waits for the kernels before it.
+func (l *launch) readsEarly(among func(span int) bool) bool {
+	return slices.ContainsFunc(l.Params, func(p ptx.Param) bool { return p.Early && among(l.first+p.Span) })
 }
 
 func (l *launch) uses(span int) bool {

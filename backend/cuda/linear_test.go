@@ -26,6 +26,8 @@ func linearCases() []kerneltest.Case {
 
 func TestGPULinear(t *testing.T) { kerneltest.Run(t, openGPU(t), linearCases()) }
 
+func TestGPUGEMV(t *testing.T) { checkCandidates(t, openGPU(t), kerneltest.GEMVCases()) }
+
 var printLinearTimes = flag.Bool("linear-times", false, "print the times of some matmuls by quantised weights and by experts")
 
 // Only the weights of 128,256 rows are too large for the L2 cache.

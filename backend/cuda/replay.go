@@ -13,7 +13,7 @@ const (
 	minGraphSteps = 3 // fewer are launched faster one by one
 	maxGraphs     = 4 // of one replay
 
-	// fewMoves is how many steps may be rewritten before a run, beyond a quarter of all, without
+	// fewMoves is how many nodes may be rewritten before a run, beyond a quarter of all, without
 	// that being a reason to build another graph.
 	fewMoves = 16
 )
@@ -21,25 +21,6 @@ const (
 type step struct {
 	executable *executable
 	refs       []backend.Ref
-}
-
-// addresses appends those of the step's spans.
-func (s step) addresses(to, bindings []cu.Address) []cu.Address {
-	for _, ref := range s.refs {
-		to = append(to, bindings[ref.Binding]+cu.Address(ref.Offset))
-	}
-	return to
-}
-
-// usedBy returns the references that one stage of the step uses.
-func (s step) usedBy(stage stage) []backend.Ref {
-	refs := make([]backend.Ref, 0, len(s.refs))
-	for span, ref := range s.refs {
-		if stage.uses(span) {
-			refs = append(refs, ref)
-		}
-	}
-	return refs
 }
 
 // A replay runs its steps one by one at first, which chooses their methods, and then as a graph.
@@ -50,10 +31,12 @@ func (s step) usedBy(stage stage) []backend.Ref {
 type replay struct {
 	device *device
 	steps  []step
-	sizes  []int   // the least bytes of each binding
-	users  [][]int // for each binding, the steps that refer to it
+	sizes  []int // the least bytes of each binding
 
 	// The device's lock guards the rest.
+	tasks    []task  // nil until it has had a graph
+	users    [][]int // for each binding, the tasks that use it
+	merged   method  // holds the stages that stand for several
 	graphs   []*graph
 	bindings []cu.Address // of the current run
 	moved    []int        // scratch for graph.stale
@@ -96,10 +79,9 @@ func (r *replay) add(s backend.Step) error {
 			return fmt.Errorf("invalid reference %+v", ref)
 		}
 		for len(r.sizes) <= ref.Binding {
-			r.sizes, r.users = append(r.sizes, 0), append(r.users, nil)
+			r.sizes = append(r.sizes, 0)
 		}
 		r.sizes[ref.Binding] = max(r.sizes[ref.Binding], ref.Offset+ref.Size)
-		r.users[ref.Binding] = append(r.users[ref.Binding], len(r.steps))
 	}
 	r.steps = append(r.steps, step{e, slices.Clone(s.Args)})
 	return nil
@@ -176,6 +158,11 @@ func (s step) run(bindings []backend.Span) error {
 }
 
 func (r *replay) launch() error {
+	if r.tasks == nil {
+		if err := r.divide(); err != nil {
+			return err
+		}
+	}
 	g := r.nearest()
 	if g != nil && g.update(r) != nil {
 		// A half-rewritten graph is of no use, and a new one may well succeed.
@@ -203,7 +190,7 @@ func (r *replay) nearest() (nearest *graph) {
 			nearest, fewest = g, n
 		}
 	}
-	if len(r.graphs) < maxGraphs && fewest > fewMoves+len(r.steps)/4 {
+	if len(r.graphs) < maxGraphs && fewest > fewMoves+len(r.tasks)/4 {
 		return nil
 	}
 	return nearest
@@ -216,5 +203,5 @@ func (r *replay) release() (err error) {
 		err = errors.Join(err, g.destroy(r.device))
 	}
 	r.graphs, r.freed = nil, true
-	return err
+	return errors.Join(err, r.merged.release(r.device))
 }

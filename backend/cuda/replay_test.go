@@ -130,7 +130,7 @@ func TestReplayKeepsOrder(t *testing.T) {
 
 func TestWarmStepIsOneLaunch(t *testing.T) {
 	f := newFake(t)
-	m, _, err := newModel(f.open(), 1, 40)
+	m, _, err := newModel(f.open(), 1, 80)
 	check(t, err)
 	step := func(i int) {
 		check(t, m.write(0, 64))
@@ -158,6 +158,33 @@ func TestWarmStepIsOneLaunch(t *testing.T) {
 		}
 	}
 	check(t, m.compare())
+}
+
+// A GEMV reads its weight before it waits for the kernel before it.
+func TestAKernelStartsEarlyOnlyIfNoneWritesWhatItReadsEarly(t *testing.T) {
+	for written, want := range []int{2, 1} { // the GEMV's input, and then its weight
+		f := newFake(t)
+		f.capability = 90
+		d := f.open(DriverOnly())
+		loop, gemv := must(d.Compile(mix()))(t), must(d.Compile(kerneltest.MatMul(backend.BF16, "nt", 1, 4, 32, 32)))(t)
+		const size = 32 * 32 * 2
+		ref := func(binding int, written bool) backend.Ref {
+			return backend.Ref{Binding: binding, Size: size, Written: written}
+		}
+		r := must(d.Record([]backend.Step{
+			{Executable: loop, Args: []backend.Ref{ref(3, false), ref(3, false), ref(written, true)}},
+			{Executable: gemv, Args: []backend.Ref{ref(0, false), ref(1, false), ref(2, true)}},
+			{Executable: loop, Args: []backend.Ref{ref(2, false), ref(2, false), ref(3, true)}},
+		}))(t)
+		buffer, bindings := must(d.Alloc(4*size))(t), []backend.Span{}
+		for i := range 4 {
+			bindings = append(bindings, backend.Span{Buffer: buffer, Offset: i * size, Size: size})
+		}
+		check(t, errors.Join(r.Run(bindings), r.Run(bindings)))
+		if got := f.count("cuGraphAddDependencies_v2"); got != want {
+			t.Errorf("with operand %d written, %d kernels start early, want %d", written, got, want)
+		}
+	}
 }
 
 func TestHazards(t *testing.T) {

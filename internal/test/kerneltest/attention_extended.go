@@ -79,6 +79,14 @@ func PagedAttentionCases(t backend.DType) (cases []Case) {
 		data := map[int]Source{queryOperand: Uniform(-4, 4), valueOperand + 1: Values(float64(pages*size-5), 21), valueOperand + 2: Uniform(-1, count+1)}
 		cases = append(cases, Case{Name: fmt.Sprintf("paged attention %v of %d queries", t, queries), Kernel: k, Data: data})
 	}
+	// Decoding by groups of heads, with heads of several sizes, over keys that take one block or many.
+	for _, s := range []AttentionShape{{2, 4, 1, 1, 3 * 32, 64, 64}, {2, 9, 1, 1, 20 * 32, 128, 128}, {2, 6, 2, 2, 70 * 32, 40, 72}, {2, 2, 2, 1, 9 * 32, 64, 64}} {
+		k := &backend.ExtendedAttention{Attention: NewAttention(t, s, true).Attention}
+		k.Length, k.PageCount, k.PageSize, k.Pages = Strided(backend.I32, 1), count, 32, Dense(backend.I32, k.Batch, k.Keys/32)
+		k.K, k.V = Dense(t, count, k.KVHeads, 32, k.Dim), Dense(t, count, k.KVHeads, 32, k.ValueDim)
+		data := map[int]Source{queryOperand: Uniform(-4, 4), valueOperand + 1: Values(float64(k.Keys-5), 21), valueOperand + 2: Uniform(-1, count+1)}
+		cases = append(cases, Case{Name: fmt.Sprintf("paged attention %v of %d heads over %d keys", t, k.Heads, k.Keys), Kernel: k, Data: data})
+	}
 	return append(cases, staleSlots(t, 1, false), staleSlots(t, 4, true), staleSlots(t, 40, true))
 }
 

@@ -110,7 +110,7 @@ func FusedCases() []Case {
 		)
 	}
 	for _, t := range []backend.DType{backend.F32, backend.BF16} {
-		for _, s := range [][3]int{{40, 72, 48}, {19, 21, 35}, {1, 40, 136}, {12, 16, 1048}} {
+		for _, s := range [][3]int{{40, 72, 48}, {19, 21, 35}, {1, 40, 136}, {3, 20, 72}, {12, 16, 1048}} {
 			add(fmt.Sprintf("%v-%dx%dx%d", t, s[0], s[1], s[2]), MatMul(t, "nt", 1, s[0], s[1], s[2]))
 		}
 		add(fmt.Sprintf("%v-conv", t), Conv(t, backend.ConvY, 2, 8, 16, 5, 3, 1))

@@ -186,3 +186,19 @@ func LinearCases() (cases []Case) {
 	return append(cases, LinearCase(f32, 0, LinearShape{9, 70, 45, 2}, transposed), LinearCase(f16, 0, LinearShape{3, 33, 50, 4}),
 		LinearCase(f16, 0, LinearShape{2, 33, 72, 9}), LinearCase(f32, quant.Q8_0, LinearShape{3, 33, 96, 9}), LinearCase(bf16, quant.MXFP4, LinearShape{300, 20, 96, 7}))
 }
+
+// GEMVCases returns a few rows of halves by weights, plain and quantised, that are wide, tall, or end within a vector of lanes.
+func GEMVCases() (cases []Case) {
+	const bf16, f16 = backend.BF16, backend.F16
+	for i, s := range [][3]int{{3, 67, 8}, {4, 40, 4616}, {3, 333, 512}, {5, 9, 776}, {8, 4500, 264}} {
+		t := []backend.DType{bf16, f16}[i%2]
+		cases = append(cases, MatMulCase(t, "nt", 1, s[0], s[1], s[2]),
+			Case{Name: fmt.Sprintf("%v-%v-residual", t, s), Kernel: Fuse(MatMul(t, "nt", 1, s[0], s[1], s[2]), i%2 == 0, BiasResidual)})
+	}
+	for i, storage := range []quant.Type{quant.Q4_K, quant.Q6_K, quant.Q4_0, quant.Q8_0, quant.IQ4_XS} {
+		for j, s := range []LinearShape{{1, 150, 2048, 0}, {2 + i, 37, 5376, 0}, {8, 21, 1024, 0}} {
+			cases = append(cases, LinearCase([]backend.DType{bf16, bf16, f16}[(i+j)%3], storage, s, Unrounded))
+		}
+	}
+	return cases
+}

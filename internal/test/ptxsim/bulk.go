@@ -9,7 +9,6 @@ import (
 func init() {
 	define("cp.async.bulk", loadBytes)
 	define("cp.async.bulk.tensor", loadBox)
-	define("cp.async.bulk.prefetch", prefetchBytes)
 
 	// A tensor map's address is the number of its parameter.
 	define("cvta.param", func(in *instruction) step {
@@ -35,19 +34,6 @@ func loadBytes(in *instruction) step {
 				faultf("%d bytes from %#x to %#x are not in multiples of 16", n, from, to)
 			}
 			w.deliver(slices.Clone(w.global(from, n)), to, w.sharedAddress(in.operands[3], lane))
-		}
-	}
-}
-
-// prefetchBytes only checks its operands.
-func prefetchBytes(in *instruction) step {
-	return func(w *warp, mask uint32) {
-		for lane := range each(mask) {
-			from, n := w.in(in.operands[0].parts[0])[lane]+uint64(in.operands[0].offset), int(uint32(w.in(in.operands[1])[lane]))
-			if (n|int(from))%16 != 0 {
-				faultf("%d bytes from %#x are not in multiples of 16", n, from)
-			}
-			w.global(from, n)
 		}
 	}
 }

@@ -17,7 +17,7 @@ func init() {
 			*w.in(in.operands[0]) = *splat(uint64(w.holds(in.operands[1]) & mask))
 		}
 	})
-	for _, opcode := range []string{"fence", "griddepcontrol", "prefetch"} {
+	for _, opcode := range []string{"fence", "griddepcontrol", "prefetch", "createpolicy"} {
 		define(opcode, nothing)
 	}
 }

@@ -194,12 +194,15 @@ func awaitGroups(work int) func(*instruction) step {
 }
 
 func copyAsync(in *instruction) step {
-	n := int(in.operands[2].immediate[0])
+	n, last := int(in.operands[2].immediate[0]), len(in.operands)-1
+	if in.has("L2::cache_hint") {
+		last--
+	}
 	return func(w *warp, mask uint32) {
 		for lane := range each(mask) {
 			to, from := w.memory("shared", in.operands[0], lane, n, writing), make([]byte, n)
 			address := w.sharedAddress(in.operands[0], lane)
-			if valid := uint32(w.in(in.operands[len(in.operands)-1])[lane]); valid > 0 {
+			if valid := uint32(w.in(in.operands[last])[lane]); valid > 0 {
 				copy(from[:valid], w.memory("global", in.operands[1], lane, n, reading))
 			}
 			copy(to, slices.Repeat([]byte{poison}, n))

@@ -1,6 +1,9 @@
 package asm
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // From capability 9.0 on, a kernel may start while those before it still run, by programmatic dependent launch.
 // It then has to wait for them before it touches their memory.
@@ -15,6 +18,11 @@ func (k *Kernel) AwaitInputs() {
 	if k.Target.Capability >= 90 {
 		k.Emit(waitForInputs)
 	}
+}
+
+// EarlyPointer is [Kernel.Pointer] for a span that is read before [Kernel.AwaitInputs].
+func (k *Kernel) EarlyPointer(span, offset int) Value {
+	return k.param(U64, Param{Value: uint64(offset), Address: true, Span: span, Early: true})
 }
 
 // AdmitNext lets the next kernel start, and run up to its wait, once all blocks have come here or ended.
@@ -34,13 +42,17 @@ func (k *Kernel) overlapping() string {
 		k.noteEffect()
 		code = code[:k.effects] + "\t" + waitForInputs + ";\n" + code[k.effects:]
 	}
+	if !strings.Contains(code, admitNext) {
+		code = k.admitting() + code
+	}
 	// No input is read-only for the whole life of such a kernel, and the assembler moves a load that claims so above the wait.
 	return strings.ReplaceAll(code, "ld."+string(ReadOnly), "ld."+string(Global))
 }
 
-// PrefetchBytes asks the L2 cache for a run of whole, aligned chunks. It needs capability 9.0, and is harmless
-// even if a kernel before is still writing them.
-func (k *Kernel) PrefetchBytes(from Address, bytes Value) {
-	k.NeedVersion(80)
-	k.Emit("cp.async.bulk.prefetch.L2.global", from, bytes)
+// admitting returns code that calls for the next kernel at once, if the grid is small. That kernel is then ready, and has
+// perhaps fetched its weights, by the time that this one ends. After a large grid it would take room from blocks with work to do.
+func (k *Kernel) admitting() string {
+	return fmt.Sprintf("\t.reg .b32 %%grid, %%axis;\n\t.reg .pred %%small;\n\tmov.u32 %%grid, %%nctaid.x;\n"+
+		"\tmov.u32 %%axis, %%nctaid.y;\n\tmul.lo.u32 %%grid, %%grid, %%axis;\n\tsetp.le.u32 %%small, %%grid, %d;\n\t@%%small %s;\n",
+		k.Target.Multiprocessors/8, admitNext)
 }

@@ -32,6 +32,7 @@ type Launch struct {
 	Shared      int // bytes of dynamic shared memory
 	Params      []Param
 
+	plain  bool   // whether it is from [Kernel.Launch], and has no clusters
 	sketch string // if it was sketched, and has no Source
 }
 
@@ -43,6 +44,10 @@ type Param struct {
 	// If Address is set, the argument is the device address of span number Span, plus Value.
 	Address bool
 	Span    int
+
+	// Early says that the kernel reads that span before it waits for the kernels before it. It must then not
+	// start until those that write the span have ended.
+	Early bool
 
 	// If Map is set too, the argument is that map of the array at that address, encoded.
 	Map *TensorMap

@@ -1,6 +1,8 @@
 package attention
 
-import "github.com/weft-ml/weft/ptx/internal/asm"
+import (
+	"github.com/weft-ml/weft/ptx/internal/asm"
+)
 
 // A decoder builds the forward pass for a few queries, whose time is that of reading the keys and
 // values. It divides the keys among all threads, and reads them straight into registers.
@@ -29,6 +31,7 @@ type decodePlan struct {
 	rows   int // that a block serves
 	depth  int // keys that a crew reads at once
 	splits int
+	tensor bool // whether it uses the tensor cores, and a warp reads depth tiles at once
 }
 
 // A partial is a softmax over some of the keys: the greatest score, the sum of the weights, and some
@@ -51,7 +54,12 @@ func (f *function) crew() int {
 	return lanes
 }
 
-func (d decodePlan) round(f *function) int { return d.depth * 32 * d.warps / f.crew() }
+func (d decodePlan) round(f *function) int {
+	if d.tensor {
+		return d.depth * tileKeys * d.warps
+	}
+	return d.depth * 32 * d.warps / f.crew()
+}
 
 // jobs returns the number of blocks in one split.
 func (d decodePlan) jobs(f *function) int {
@@ -61,6 +69,9 @@ func (d decodePlan) jobs(f *function) int {
 func newDecoder(f *function, p decodePlan) *decoder {
 	d := &decoder{function: f, decodePlan: p, perHead: f.Divisor(asm.U32, f.op.Queries)}
 	d.MinBlocks = 2 // or the assembler saves registers by waiting for each load before the next
+	if p.tensor && max(f.op.Dim, f.op.ValueDim) > 128 {
+		d.MinBlocks = 1
+	}
 	heads, part := d.DivMod(d.Block(0), d.Divisor(asm.U32, asm.CeilDiv(d.group()*d.op.Queries, d.rows)))
 	d.batch, d.kvHead = d.DivMod(heads, d.Divisor(asm.U32, d.op.KVHeads))
 	d.firstRow = d.Mul(part, d.rows)
@@ -78,12 +89,12 @@ func (d *decoder) locate(row asm.Value) (head, query, exists asm.Value) {
 }
 
 // place returns where a key lies in K and V: in the batch and at its own number, or in a page.
-func (d *decoder) place(key asm.Value) (stack, row asm.Value) {
+func (d *decoder) place(key asm.Value, table asm.Space) (stack, row asm.Value) {
 	if d.pages == nil {
 		return d.batch, key
 	}
 	entry, row := d.DivMod(d.Min(key, d.Sub(d.keys, 1)), d.perPage)
-	page := d.Load(asm.S32, asm.ReadOnly.At(d.pages.at(d.batch, entry)))
+	page := d.Load(asm.S32, table.At(d.pages.at(d.batch, entry)))
 	return d.Min(d.Max(page, 0), d.lastPage).As(asm.U32), row
 }
 
@@ -96,8 +107,8 @@ func (d *decoder) piece(a *array, row, wanted asm.Value) (raw []asm.Value) {
 	return raw
 }
 
-// scan returns the crew's partial result for each row.
-func (d *decoder) scan() []partial {
+// scan leaves the warp's partial result for each row in its slot.
+func (d *decoder) scan(slot func(row asm.Value) asm.Address) {
 	d.readLength(d.batch)
 	partials := make([]partial, d.rows)
 	heads, queries := make([]asm.Value, d.rows), make([]asm.Value, d.rows)
@@ -119,7 +130,7 @@ func (d *decoder) scan() []partial {
 		stacks, rows := make([]asm.Value, d.depth), make([]asm.Value, d.depth)
 		for i := range keys {
 			keys[i] = d.Add(d.Add(start, d.Div(d.Thread(), d.crew())), i*round/d.depth)
-			stacks[i], rows[i] = d.place(keys[i])
+			stacks[i], rows[i] = d.place(keys[i], asm.ReadOnly)
 		}
 		for i, key := range keys {
 			k[i] = d.piece(d.k, d.k.at(stacks[i], d.kvHead, rows[i]), d.Lt(key, d.keys))
@@ -142,7 +153,21 @@ func (d *decoder) scan() []partial {
 		d.Set(start, d.MulAdd(d.Blocks(1), round, start))
 		return d.Lt(start, d.seen)
 	})
-	return partials
+
+	crews := 31 &^ (d.crew() - 1) // the bits of a lane that name its crew
+	for r, p := range partials {
+		d.mergeLanes(p, crews)
+		// Lanes of other crews come out beyond the last column.
+		d.put(slot(index(r)), p, d.Mul(d.Lane(), d.perLane()))
+	}
+}
+
+// mergeLanes merges the partial results of the lanes whose numbers differ only in the given bits.
+func (d *decoder) mergeLanes(p partial, bits int) {
+	d.raise(p, d.foldLanes(d.Max, p.peak, bits))
+	for _, v := range append([]asm.Value{p.sum}, p.out...) {
+		d.Set(v, d.foldLanes(d.Add, v, bits))
+	}
 }
 
 // dot returns the product of two rows that a crew holds.
@@ -202,37 +227,44 @@ func (d *decoder) put(at asm.Address, p partial, col asm.Value) {
 	})
 }
 
-// gather absorbs one column of n partial results that lie one after the other. Those for which
-// exists fails are left out.
-func (d *decoder) gather(p partial, from asm.Address, col asm.Value, n int, exists func(i int) asm.Value) {
-	column := from
-	column.Base = d.Index(from.Base, col, 4)
-	peaks, rest := make([]asm.Value, n), make([]partial, n)
-	for i := range n {
-		d.When(exists(i), func() {
-			pair := d.LoadVector(asm.F32, 2, from.Plus(i*d.partialBytes()+d.op.ValueDim*4))
-			peaks[i] = d.Select(exists(i), pair[0], minusInf)
-			rest[i] = partial{sum: pair[1], out: d.LoadVector(asm.F32, 1, column.Plus(i*d.partialBytes()))}
-		})
+// mergedColumns is how many a lane takes of each partial result that it merges.
+const mergedColumns = 4
+
+// mergeAll merges some columns of n partial results that lie one after the other. So many neighbouring lanes share the work, and each reads
+// batch at once.
+func (d *decoder) mergeAll(from asm.Address, col, n asm.Value, lanes, batch int) partial {
+	p := partial{d.Var(minusInf), d.Var(float(0)), vars(d.Kernel, mergedColumns, float(0))}
+	take := func(first asm.Value) {
+		at := from
+		at.Base = d.Index(at.Base, first, d.partialBytes())
+		columns := at
+		columns.Base = d.Index(at.Base, col, 4)
+		peaks, rest := make([]asm.Value, batch), make([]partial, batch)
+		for i := range batch {
+			exists, offset := d.Lt(d.Add(first, i*lanes), n), i*lanes*d.partialBytes()
+			d.When(exists, func() {
+				pair := d.LoadVector(asm.F32, 2, at.Plus(offset+d.op.ValueDim*4))
+				peaks[i] = d.Select(exists, pair[0], minusInf)
+				rest[i] = partial{sum: pair[1], out: d.LoadVector(asm.F32, mergedColumns, columns.Plus(offset))}
+			})
+		}
+		d.absorb(p, peaks, func(i int) partial { return rest[i] })
 	}
-	d.absorb(p, peaks, func(i int) partial { return rest[i] })
+	d.For(d.Rem(d.Thread(), lanes), n, lanes*batch, take)
+	d.mergeLanes(p, lanes-1)
+	return p
 }
 
-// columns divides the columns of all rows among a block's threads, and gives each an empty partial.
-func (d *decoder) columns(threads int, body func(row, col asm.Value, p partial)) {
-	d.For(d.Thread(), d.rows*d.op.ValueDim, threads, func(i asm.Value) {
-		p := partial{d.Var(minusInf), d.Var(float(0)), vars(d.Kernel, 1, float(0))}
-		body(d.Div(i, d.op.ValueDim), d.Rem(i, d.op.ValueDim), p)
-	})
-}
-
-// finish writes a column of the result over all keys.
+// finish writes some columns of the result over all keys.
 func (d *decoder) finish(row, col asm.Value, p partial) {
 	head, query, exists := d.locate(row)
 	factor, logSum := d.normalise(p.peak, p.sum)
+	out := make([]asm.Value, len(p.out))
+	for j, v := range p.out {
+		out[j] = d.Mul(v, factor)
+	}
 	d.When(exists, func() {
-		at := d.Index(d.out.at(d.batch, head, query), col, d.out.DType.Size())
-		d.out.store(asm.Global.At(at), d.Mul(p.out[0], factor))
+		d.out.store(asm.Global.At(d.Index(d.out.at(d.batch, head, query), col, d.out.DType.Size())), out...)
 		d.When(d.Eq(col, 0), func() { d.Store(asm.Global.At(d.logSum.at(d.batch, head, query)), logSum) })
 	})
 }
@@ -250,39 +282,38 @@ func (d *decoder) decode() asm.Launch {
 	slot := func(row, warp asm.Value) asm.Address {
 		return asm.Shared.At(d.Index(shared, d.MulAdd(row, d.warps, warp), d.partialBytes()))
 	}
-	crews := 31 &^ (d.crew() - 1) // the bits of a lane that name its crew
-	for r, p := range d.scan() {
-		d.raise(p, d.foldLanes(d.Max, p.peak, crews))
-		p.sum = d.foldLanes(d.Add, p.sum, crews)
-		for j, v := range p.out {
-			p.out[j] = d.foldLanes(d.Add, v, crews)
-		}
-		// Lanes of other crews come out beyond the last column.
-		d.put(slot(index(r), d.Div(d.Thread(), 32)), p, d.Mul(d.Lane(), d.perLane()))
+	own := func(row asm.Value) asm.Address { return slot(row, d.Div(d.Thread(), 32)) }
+	if d.tensor {
+		d.scanTiles(own)
+	} else {
+		d.scan(own)
 	}
 	d.Barrier()
-	d.columns(32*d.warps, func(row, col asm.Value, p partial) {
-		d.gather(p, slot(row, index(0)), col, d.warps, func(int) asm.Value { return asm.Value{} })
-		if d.splits == 1 {
-			d.finish(row, col, p)
-		} else {
-			d.put(d.spill(row, d.Block(1), d.Blocks(1)), p, col)
-		}
+	threads, perRow := 32*d.warps, d.op.ValueDim/mergedColumns
+	lanes := min(asm.FloorPow2(threads/(d.rows*perRow)), d.warps)
+	d.For(d.Thread(), roundUp(d.rows*perRow*lanes, 32), threads, func(thread asm.Value) {
+		row, col := d.Div(thread, lanes*perRow), d.Mul(d.Rem(d.Div(thread, lanes), perRow), mergedColumns)
+		p := d.mergeAll(slot(d.Min(row, d.rows-1), index(0)), col, index(d.warps), lanes, d.warps/lanes)
+		d.When(d.And(d.Eq(d.Rem(thread, lanes), 0), d.Lt(row, d.rows)), func() {
+			if d.splits == 1 {
+				d.finish(row, col, p)
+			} else {
+				d.put(d.spill(row, d.Block(1), d.Blocks(1)), p, col)
+			}
+		})
 	})
-	return d.Launch(32*d.warps, d.jobs(d.function), d.splits)
+	return d.Launch(threads, d.jobs(d.function), d.splits)
 }
 
-// merge returns the second launch.
+// merge returns the second launch, in which a block takes some columns of a row.
 func (d *decoder) merge() asm.Launch {
-	const batch = 16 // splits read at once
-	threads, splits := roundUp(d.rows*d.op.ValueDim, 32), d.Size(d.splits)
-	d.columns(threads, func(row, col asm.Value, p partial) {
-		d.For(index(0), splits, batch, func(split asm.Value) {
-			d.gather(p, d.spill(row, split, splits), col, batch, func(i int) asm.Value {
-				return d.Lt(d.Add(split, i), splits)
-			})
-		})
-		d.finish(row, col, p)
-	})
-	return d.Launch(threads, d.jobs(d.function))
+	const threads, lanes, batch = 128, 8, 5
+	d.MinBlocks = 8
+	d.AdmitNext()
+	d.AwaitInputs()
+	row, splits := d.Block(1), d.Size(d.splits)
+	col := d.Mul(d.MulAdd(d.Block(2), threads/lanes, d.Div(d.Thread(), lanes)), mergedColumns)
+	p := d.mergeAll(d.spill(row, index(0), splits), d.Min(col, d.op.ValueDim-mergedColumns), splits, lanes, batch)
+	d.When(d.And(d.Eq(d.Rem(d.Thread(), lanes), 0), d.Lt(col, d.op.ValueDim)), func() { d.finish(row, col, p) })
+	return d.Launch(threads, d.jobs(d.function), d.rows, asm.CeilDiv(d.op.ValueDim, threads/lanes*mergedColumns))
 }

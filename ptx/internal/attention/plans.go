@@ -185,6 +185,9 @@ func (p problem) decodePlans() []decodePlan {
 	if !p.decodes() {
 		return nil
 	}
+	if p.decodesByTiles() {
+		return []decodePlan{p.tilePlan(f)}
+	}
 	rows := min(f.group()*p.op.Queries, 4)
 	whole := decodePlan{warps: 8, rows: rows, depth: 8 / min(rows, 2), splits: 1}
 	for whole.warps > 2 && whole.round(f) >= 2*p.op.Keys {
@@ -199,6 +202,26 @@ func (p problem) decodePlans() []decodePlan {
 		return []decodePlan{split, whole}
 	}
 	return []decodePlan{split}
+}
+
+// decodesByTiles reports whether the decoder can use the tensor cores. A tile must lie in one page.
+func (p problem) decodesByTiles() bool {
+	return p.engine() != byFMA && p.op.PageSize%tileKeys == 0
+}
+
+// tilePlan gives each warp one tile if the device has room for them all, and otherwise as many bytes at once as its registers hold.
+func (p problem) tilePlan(f *function) decodePlan {
+	const resident = 16 // warps on a multiprocessor
+	d := decodePlan{warps: 8, rows: min(f.group()*p.op.Queries, tensorRows), depth: 1, splits: 1, tensor: true}
+	tiles, room := asm.CeilDiv(p.op.Keys, tileKeys), max(resident*p.target.Multiprocessors/d.jobs(f), 1) // warps for a job
+	if !p.wide() && (tiles > room || d.warps < tiles && tiles <= 4*d.warps) {
+		d.depth = 2
+	}
+	warps := min(asm.CeilDiv(tiles, d.depth), room)
+	if d.warps = min(d.warps, max(asm.FloorPow2(room), 2), max(asm.CeilPow2(warps), 2)); asm.CeilDiv(tiles, d.depth*d.warps) > 2 {
+		d.splits = max(min(asm.CeilDiv(warps, d.warps), room/d.warps), 1)
+	}
+	return d
 }
 
 // decodes reports whether the decoder can run p.

@@ -8,16 +8,15 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
-// Where several queries read each key of a long cache, as the heads of a group do, the decoder's
-// arithmetic takes longer than its reads. The tensor cores are then faster, however empty their
-// tile. One tile for each head would not fill the device, so blocks split the keys as the decoder's
+// Where more queries read each key of a long cache than the decoder has rows, as the heads of a group do, a tile of flash
+// attention reads them only once. One tile for each head would not fill the device, so blocks split the keys as the decoder's
 // do, and its second launch merges their results.
 
 // splitsKeys reports whether that is the way for p.
 func (p problem) splitsKeys() bool {
-	const readers, long = 4, 1024
+	const long = 1024
 	return p.engine() != byFMA && p.op.Keys >= long && p.op.Dropout == 0 && p.all((*array).aligned) &&
-		p.op.Heads/p.op.KVHeads*p.op.Queries >= readers && p.stacked().op.Queries <= p.splitPlan().owned()
+		p.op.Heads/p.op.KVHeads*p.op.Queries > tensorRows && p.stacked().op.Queries <= p.splitPlan().owned()
 }
 
 // stacked restates one query for each head of a group as several queries of one head.

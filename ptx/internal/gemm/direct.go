@@ -30,6 +30,10 @@ type direct struct {
 	parts         int // blocks that share the depth
 }
 
+// briefWeight is the bytes of B below which a few rows take little more than the latency of memory. Only then does it pay
+// to prefetch B, and to have the next kernels start at once.
+const briefWeight = 8 << 20
+
 func (d direct) String() string {
 	return fmt.Sprintf("direct-%dx%dx%dx%d-u%d-team%d-of%d-parts%d", d.matrices, d.rows, d.columns, d.vector, d.unroll, d.team, d.threads, d.parts)
 }
@@ -64,7 +68,8 @@ func (d direct) launch(p *problem, target asm.Target, s split, into *problem) as
 		a, b := d.reader(k, p, &p.A, matrix, top, d.rows), d.reader(k, p, &p.B, matrix, left, d.columns)
 		from, to := s.bounds(k, p.K(), k.Block(1))
 		from = k.MulAdd(member, d.vector, from)
-		if target.Capability >= 90 && p.Batch == 1 && p.M() <= octet {
+		if target.Capability >= 90 && p.Batch == 1 && p.M() <= octet && p.N()*p.K()*p.B.DType.Size() < briefWeight {
+			k.admitNext()
 			d.prefetch(k, b, from, to)
 			k.When(k.Eq(member, 0), func() { p.prefetchTail(k, left) })
 		}

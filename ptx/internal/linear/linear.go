@@ -1,5 +1,5 @@
 // Package linear generates a [backend.Linear]: rows by a weight that is quantised, in bands of halves, or chosen for each row.
-// It imports asm, scan and spec.
+// From capability 9.0 on, it also has the GEMV for a few rows by a plain weight. It imports asm, body, nest, scan and spec.
 //
 // Each thread dequantises, in registers, a span of two neighbouring rows of the weight. A warp is one band by four spans:
 //
@@ -40,7 +40,9 @@ const (
 type problem struct {
 	*backend.Linear
 	target asm.Target
+	fused  *backend.Fused // if set, its tail takes the place of storing Y
 
+	whole  bool // whether the code may count on all turns being full
 	span   int  // weights of a row that a thread takes in a turn
 	tensor bool // whether it uses the tensor cores
 	apart  bool // and has them sum the spans apart
@@ -56,6 +58,9 @@ func Generate(k *backend.Linear, target asm.Target, gemm func(*backend.MatMul) (
 	p := newProblem(k, target)
 	if !p.readable() {
 		return nil, fmt.Errorf("ptx: a linear with unaligned or strided rows, or of this size: %w", errors.ErrUnsupported)
+	}
+	if program, ok := p.byGEMV(); ok {
+		return []asm.Program{program}, nil
 	}
 	if p.manyRows() {
 		if programs, err := p.byGEMM(gemm); err == nil && len(programs) > 0 {
@@ -87,7 +92,7 @@ func newProblem(k *backend.Linear, target asm.Target) *problem {
 		heights = []int{8, 16, 24, 32, 48, 64}
 	}
 	if p.tensor && p.codesFit() {
-		heights = append([]int{2, 4}, heights...)
+		heights = append([]int{1, 2, 4}, heights...)
 	}
 	if k.Expert.Present() {
 		if p.sorted = k.Rows > max(2, k.Experts/2); p.sorted {
@@ -98,7 +103,7 @@ func newProblem(k *backend.Linear, target asm.Target) *problem {
 	}
 	i, _ := slices.BinarySearch(heights, asm.CeilDiv(rows, asm.CeilDiv(rows, slices.Max(heights))))
 	p.height = heights[i]
-	p.apart = p.tensor && p.codesFit() && p.height <= 8
+	p.apart = p.tensor && p.codesFit() && p.height <= 4
 	return p
 }
 
@@ -143,7 +148,7 @@ func (p *problem) tiles() int {
 
 // staged reports whether X is first copied to the order in which warps read it. Each lane reads a row and a span of its own,
 // which the cache bears only for a few rows.
-func (p *problem) staged() bool { return p.tensor && p.height > 8 }
+func (p *problem) staged() bool { return p.tensor && (p.height > 8 || p.height == 8 && p.Rows > 4) }
 
 // take returns the offset of some bytes of scratch.
 func (p *problem) take(bytes int) int {
@@ -171,7 +176,14 @@ func (k kernel) unrolled(body func()) {
 		return
 	}
 	k.Note(spec.LinearAttr(&backend.Linear{Banded: k.Banded, Format: k.Format})...)
-	k.Note(int(k.X.DType), int(k.W.DType), k.groups(), k.groupRows())
+	k.Note(int(k.X.DType), int(k.W.DType), k.groups(), k.groupRows(), min(k.height, 2), flag(k.whole), flag(k.staged()))
+}
+
+func flag(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
 }
 
 // groupRows returns the rows that are multiplied at once, and groups how many times that is in a tile.
@@ -212,6 +224,22 @@ func (k kernel) loadPiece(t backend.DType, at asm.Address, exists asm.Value) (wo
 		}
 	})
 	return words
+}
+
+// total adds values in a balanced tree.
+func (k kernel) total(values []asm.Value) asm.Value {
+	if len(values) == 1 {
+		return values[0]
+	}
+	return k.Add(k.total(values[:len(values)/2]), k.total(values[len(values)/2:]))
+}
+
+// acrossLanes adds v over each run of so many lanes.
+func (k kernel) acrossLanes(v asm.Value, lanes int) asm.Value {
+	for distance := 1; distance < lanes; distance *= 2 {
+		v = k.Add(v, k.ShuffleXor(v, distance))
+	}
+	return v
 }
 
 // widen returns the floats in some words.

@@ -43,7 +43,7 @@ func (p *problem) multiply() asm.Launch {
 	if !p.Expert.Present() { // It is harmless even if the kernel before, which may still run, is writing them.
 		m.newReader(weight, m.bands[0]).prefetch(m.placeIn(member))
 	}
-	m.signal("wait")
+	m.AwaitInputs()
 	if p.Expert.Present() {
 		expert := m.expertOf(m.tile)
 		known := m.Lt(expert, m.Size(p.Experts))
@@ -57,17 +57,10 @@ func (p *problem) multiply() asm.Launch {
 		}
 	}
 	m.accumulate(readers, ahead, member, turns, members.Value)
-	m.signal("launch_dependents")
+	m.AdmitNext()
 	m.gather(member, members.Value)
 	m.store()
 	return m.Launch(threads, asm.CeilDiv(p.Out, warps/size*bands*backend.Band), p.tiles())
-}
-
-// signal waits for the kernel before, or admits the one after, where kernels can overlap.
-func (k kernel) signal(which string) {
-	if k.Target.Capability >= 90 {
-		k.Emit("griddepcontrol." + which)
-	}
 }
 
 // accumulate sums over the turns from first to end, in steps.
@@ -87,7 +80,7 @@ func (m *multiplier) accumulate(readers []reader, ahead int, first, end, step as
 			r.prefetch(m.placeIn(m.Add(turn, step)))
 		}
 		if m.apart {
-			m.addCodes(readers[0].newDecoder(at, ahead), rows(turn, at))
+			m.addCodes(m.newDecoder(at, readers[0].blocks(at), ahead), rows(turn, at))
 		} else {
 			m.addWeights(readers, at, ahead, rows(turn, at))
 		}
@@ -214,8 +207,8 @@ func (m *multiplier) gather(member, members asm.Value) {
 	}
 	mine := m.Index(m.Shared(4*threads*len(all), 4), m.Thread(), 4)
 	for i, sum := range all {
-		for distance := 1; distance < spans && m.groupRows() < 8; distance *= 2 {
-			m.Set(sum, m.Add(sum, m.ShuffleXor(sum, distance)))
+		if m.groupRows() < 8 {
+			m.Set(sum, m.acrossLanes(sum, spans))
 		}
 		m.When(m.Ne(member, 0), func() { m.Store(asm.Shared.At(mine).Plus(4*threads*i), sum) })
 	}

@@ -53,7 +53,7 @@ func (p place) has(term int) asm.Value { return p.Gt(p.left, term-term%p.grain()
 func (r reader) read(at place, ahead int) span {
 	t := r.W.DType
 	if r.Format.Quantized() {
-		return r.newDecoder(at, ahead).piece
+		return r.newDecoder(at, r.blocks(at), ahead).piece
 	}
 	loaded := make([][2][]asm.Value, r.span/piece)
 	for i := range loaded {
@@ -105,7 +105,7 @@ func (r reader) prefetch(at place) {
 
 // A decoder dequantises a span.
 type decoder struct {
-	reader
+	kernel
 	at            place
 	addresses     []asm.Address
 	ahead, loaded int
@@ -114,8 +114,8 @@ type decoder struct {
 	factors       [2][2]asm.Value        // of each row's present group: the scale, and what is added
 }
 
-func (r reader) newDecoder(at place, ahead int) *decoder {
-	return &decoder{reader: r, at: at, addresses: r.blocks(at), ahead: ahead, words: map[[2]int][]asm.Value{}, floats: map[[3]int]asm.Value{}}
+func (k kernel) newDecoder(at place, blocks []asm.Address, ahead int) *decoder {
+	return &decoder{kernel: k, at: at, addresses: blocks, ahead: ahead, words: map[[2]int][]asm.Value{}, floats: map[[3]int]asm.Value{}}
 }
 
 // load loads the words that have number i of a field, if it has not yet.
@@ -186,7 +186,11 @@ func (d *decoder) factor(term, row, part int) asm.Value {
 	float, sub := f.Factors(part, term%f.Block/f.Group)
 	v := d.float(block, row, float)
 	if f.SubBits > 0 { // The last digit of 2²³ is 1, so this takes no conversion.
-		v = d.Mul(v, d.Sub(d.Or(d.field(block, row, f.Subs(), sub, 1), 0x4b000000).As(asm.F32), float64(1<<23+f.SubZero)))
+		four := d.field(block, row, f.Subs(), sub&^3, 0x01010101)
+		v = d.Mul(v, d.Sub(d.permute(four, 0x4b000000, 0x7650|sub%4).As(asm.F32), float64(1<<23+f.SubZero)))
+	}
+	if d.whole {
+		return v
 	}
 	return d.Select(d.at.has(term), v, 0.0)
 }
