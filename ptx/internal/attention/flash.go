@@ -125,7 +125,7 @@ func (f *flash) place(heads, tiles, streamedRows int) {
 	headBytes := streamedRows * (f.op.Dim + f.op.ValueDim) * f.op.Q.DType.Size()
 	sections := min(asm.CeilDiv(total, max(sectionBytes/headBytes, 1)), maxGrid)
 	if f.op.Causal { // The longest job is twice the mean, and must not outlast its section.
-		sections = min(sections, max(total*tiles/(2*f.blocks*f.Target.Multiprocessors), 1))
+		sections = min(sections, max(total*tiles/max(2*f.blocks*f.Target.Multiprocessors, 1), 1))
 	}
 	width := asm.CeilDiv(total, sections)
 	f.grid = [3]int{width, tiles, asm.CeilDiv(total, width)}
