@@ -13,9 +13,8 @@ type Space string
 // The state spaces.
 const (
 	Global   Space = "global"
-	ReadOnly Space = "global.nc"       // global memory that nothing writes while the kernel runs
-	Streamed Space = "global.cs"       // global memory that is read once, and is the first to leave the caches
-	Volatile Space = "volatile.global" // global memory that another kernel may be writing
+	ReadOnly Space = "global.nc" // global memory that nothing writes while the kernel runs
+	Streamed Space = "global.cs" // global memory that is read once, and is the first to leave the caches
 	Shared   Space = "shared"
 	Constant Space = "const"
 )

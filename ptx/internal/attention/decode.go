@@ -89,12 +89,12 @@ func (d *decoder) locate(row asm.Value) (head, query, exists asm.Value) {
 }
 
 // place returns where a key lies in K and V: in the batch and at its own number, or in a page.
-func (d *decoder) place(key asm.Value, table asm.Space) (stack, row asm.Value) {
+func (d *decoder) place(key asm.Value) (stack, row asm.Value) {
 	if d.pages == nil {
 		return d.batch, key
 	}
 	entry, row := d.DivMod(d.Min(key, d.Sub(d.keys, 1)), d.perPage)
-	page := d.Load(asm.S32, table.At(d.pages.at(d.batch, entry)))
+	page := d.Load(asm.S32, asm.ReadOnly.At(d.pages.at(d.batch, entry)))
 	return d.Min(d.Max(page, 0), d.lastPage).As(asm.U32), row
 }
 
@@ -130,7 +130,7 @@ func (d *decoder) scan(slot func(row asm.Value) asm.Address) {
 		stacks, rows := make([]asm.Value, d.depth), make([]asm.Value, d.depth)
 		for i := range keys {
 			keys[i] = d.Add(d.Add(start, d.Div(d.Thread(), d.crew())), i*round/d.depth)
-			stacks[i], rows[i] = d.place(keys[i], asm.ReadOnly)
+			stacks[i], rows[i] = d.place(keys[i])
 		}
 		for i, key := range keys {
 			k[i] = d.piece(d.k, d.k.at(stacks[i], d.kvHead, rows[i]), d.Lt(key, d.keys))

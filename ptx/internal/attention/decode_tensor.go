@@ -29,11 +29,7 @@ func (d *decoder) ownKey(i int) asm.Value { return d.MulAdd(d.inQuad(), 2, i%2+i
 
 // chunks starts to read every so many chunks of a row, from one on. It gives zeros for those that do not exist.
 func (d *decoder) chunks(a *array, row, first asm.Value, step int, wanted asm.Value) (words []asm.Value) {
-	space := asm.ReadOnly
-	if a != d.q {
-		space = asm.Streamed
-	}
-	from, count := space.At(d.Index(row, first, asm.ChunkBytes)), a.cols()/d.perLane()
+	from, count := asm.ReadOnly.At(d.Index(row, first, asm.ChunkBytes)), a.cols()/d.perLane()
 	for chunk := 0; chunk < count; chunk += step {
 		d.When(d.Both(wanted, below(d.Kernel, first, step, count-chunk)), func() {
 			words = append(words, a.loadRaw(from.Plus(chunk*asm.ChunkBytes), d.perLane())...)
@@ -51,22 +47,6 @@ func (d *decoder) tileStarts(round asm.Value) []asm.Value {
 	return starts
 }
 
-// prefetch asks the L2 cache for the warp's first keys and values, while the kernels before still run. If one of those is
-// writing the page table, it asks for other pages, which does no harm.
-func (d *decoder) prefetch(round asm.Value) {
-	const sector = 32
-	for _, first := range d.tileStarts(round) {
-		key := d.Add(first, d.Div(d.Lane(), 2))
-		stack, row := d.place(key, asm.Volatile)
-		for _, a := range []*array{d.k, d.v} {
-			from, bytes := asm.Global.At(d.Index(a.at(stack, d.kvHead, row), d.Rem(d.Thread(), 2), sector)), a.cols()*a.DType.Size()
-			for offset := 0; offset+sector < bytes; offset += 2 * sector {
-				d.When(d.Lt(key, d.keys), func() { d.Emit("prefetch.global.L2", from.Plus(offset)) })
-			}
-		}
-	}
-}
-
 // readTiles starts to read those of a round. With a page table, the Length is known as soon as the pages are, and saves reading.
 func (d *decoder) readTiles(round asm.Value) []keyTile {
 	tiles, end := make([]keyTile, d.depth), d.keys
@@ -76,7 +56,7 @@ func (d *decoder) readTiles(round asm.Value) []keyTile {
 	stacks, rows := make([]asm.Value, d.depth), make([]asm.Value, d.depth)
 	for i, first := range d.tileStarts(round) {
 		tiles[i].first = first
-		stacks[i], rows[i] = d.place(first, asm.ReadOnly)
+		stacks[i], rows[i] = d.place(first)
 	}
 	read := func(a *array, i int, key, chunk asm.Value, step int) []asm.Value {
 		return d.chunks(a, a.at(stacks[i], d.kvHead, d.Add(rows[i], key)), chunk, step, d.Lt(d.Add(tiles[i].first, key), end))
@@ -129,9 +109,6 @@ func (d *decoder) scores(t *keyTile, q []asm.Value, head, query asm.Value) (x []
 func (d *decoder) scanTiles(slot func(row asm.Value) asm.Address) {
 	round := d.round(d.function)
 	first := d.Mul(d.Block(1), round)
-	if d.Target.Capability >= 90 && (d.ranges == nil || d.pages != nil) {
-		d.prefetch(first)
-	}
 	d.AdmitNext()
 	d.AwaitInputs()
 	if d.readLength(d.batch); d.ranges != nil {
