@@ -92,13 +92,6 @@ func Certain(kernel backend.Kernel) bool {
 	return k != nil && attention.Certain(k)
 }
 
-// CanMerge reports whether [Merge] takes two launches together. They must be from this package, and have blocks of one kind.
-func CanMerge(a, b Launch) bool { return asm.CanMerge(a, b) }
-
-// Merge returns one launch that does the work of a few, none of which may write what another touches. It keeps the
-// numbers of their spans.
-func Merge(launches ...Launch) Launch { return asm.Merge(launches...) }
-
 func combining(op backend.Op, kernel backend.Kernel, target Target) ([]Program, error) {
 	if k, ok := kernel.(*backend.Scan); ok {
 		return scan.Generate(op, k, target)

@@ -36,7 +36,6 @@ type replay struct {
 	// The device's lock guards the rest.
 	tasks    []task  // nil until it has had a graph
 	users    [][]int // for each binding, the tasks that use it
-	merged   method  // holds the stages that stand for several
 	graphs   []*graph
 	bindings []cu.Address // of the current run
 	moved    []int        // scratch for graph.stale
@@ -159,9 +158,7 @@ func (s step) run(bindings []backend.Span) error {
 
 func (r *replay) launch() error {
 	if r.tasks == nil {
-		if err := r.divide(); err != nil {
-			return err
-		}
+		r.divide()
 	}
 	g := r.nearest()
 	if g != nil && g.update(r) != nil {
@@ -203,5 +200,5 @@ func (r *replay) release() (err error) {
 		err = errors.Join(err, g.destroy(r.device))
 	}
 	r.graphs, r.freed = nil, true
-	return errors.Join(err, r.merged.release(r.device))
+	return err
 }

@@ -130,7 +130,7 @@ func TestReplayKeepsOrder(t *testing.T) {
 
 func TestWarmStepIsOneLaunch(t *testing.T) {
 	f := newFake(t)
-	m, _, err := newModel(f.open(), 1, 80)
+	m, _, err := newModel(f.open(), 1, 40)
 	check(t, err)
 	step := func(i int) {
 		check(t, m.write(0, 64))

@@ -281,7 +281,7 @@ func format[T any](operands []T) (text string, mutable bool) {
 // Launch ends the function, to be run on a grid of up to three dimensions, in blocks of the given
 // number of threads.
 func (k *Kernel) Launch(threads int, grid ...int) Launch {
-	l := Launch{Entry: k.name, Params: k.params, Grid: [3]int{1, 1, 1}, Block: [3]int{threads, 1, 1}, Shared: k.shared, plain: k.Cluster <= 1}
+	l := Launch{Entry: k.name, Params: k.params, Grid: [3]int{1, 1, 1}, Block: [3]int{threads, 1, 1}, Shared: k.shared}
 	if copy(l.Grid[:], grid); k.Sketching() {
 		k.finishSketch(&l)
 	} else {

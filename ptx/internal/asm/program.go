@@ -32,7 +32,6 @@ type Launch struct {
 	Shared      int // bytes of dynamic shared memory
 	Params      []Param
 
-	plain  bool   // whether it is from [Kernel.Launch], and has no clusters
 	sketch string // if it was sketched, and has no Source
 }
 
