@@ -136,6 +136,7 @@ func pipeGroups(channels, all, perChunk int) int {
 func (s *Sequence) pipeParts(n shaped, t tiling) int {
 	const (
 		start, finish = 6, 12 // in rounds: of a block, and of the launch that combines the parts
+		mapRounds     = 16
 		maxParts      = 65535 // the grid's second axis
 	)
 	rounds, slots, reduces := t.rounds(n), pipeBlocks*s.Target.Multiprocessors, n.Reductions(0) != nil
@@ -147,6 +148,9 @@ func (s *Sequence) pipeParts(n shaped, t tiling) int {
 		return cost
 	}
 	fewest := asm.CeilDiv(rounds, 2*maxAdditions)
+	if !reduces { // Parts then cost little, and short ones let the multiprocessors end together.
+		fewest = max(fewest, rounds/mapRounds)
+	}
 	best := fewest
 	for more := range 4 {
 		waves := asm.CeilDiv(fewest*t.blocks(n), slots) + more
