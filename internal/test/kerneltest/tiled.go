@@ -22,8 +22,8 @@ func TiledCases() []Case {
 		MatMulCase(bf16, "nt", 1, 131, 184, 24), MatMulCase(f16, "tn", 2, 40, 216, 77),
 		MatMulCase(bf16, "tn", 1, 136, 24, 1100), MatMulCase(f16, "nt", 2, 20, 19, 1032),
 		MatMulCase(bf16, "nt", 1, 2200, 24, 24), MatMulCase(f16, "nt", 1, 24, 600, 24),
-		MatMulCase(f16, "nn", 1, 131, 129, 523),                                        // with factors that are not aligned
-		MatMulCase(bf16, "nt", 1, 140, 72, 16), MatMulCase(bf16, "nn", 1, 140, 16, 72), // as in LoRA
+		MatMulCase(f16, "nn", 1, 131, 129, 523), // with factors that are not aligned
+		MatMulCase(bf16, "nt", 1, 140, 72, 16),  // as in LoRA
 		{Name: "tiled-shared-b", Kernel: shared},
 		inPlace,
 		fused("gelu", MatMul(bf16, "nt", 1, 140, 88, 72), true, BiasGELU),

@@ -26,7 +26,7 @@ type problem struct {
 }
 
 const (
-	minSize = 16      // below this, and for so few rows, a tile would be mostly padding
+	minSize = 16      // up to here a tile would be mostly padding; it is also the depth of one MMA
 	maxSize = 1 << 30 // keeps coordinates, and counts of tiles and of threads, within 31 bits
 )
 
@@ -44,7 +44,7 @@ func newProblem(kernel backend.Kernel, target asm.Target) (p problem, ok bool) {
 	}
 	p.MatMul = m
 	rows := m.Batch * m.M
-	if m.M <= minSize || min(m.N, m.K) < minSize || max(rows, m.N, m.K) > maxSize || m.Batch*asm.CeilDiv(m.M, tileRows)*asm.CeilDiv(m.N, minCols) > maxSize {
+	if min(m.M, m.N) <= minSize || m.K < minSize || max(rows, m.N, m.K) > maxSize || m.Batch*asm.CeilDiv(m.M, tileRows)*asm.CeilDiv(m.N, minCols) > maxSize {
 		return p, false
 	}
 	if p.tail.Loop == nil {
