@@ -146,8 +146,14 @@ func (p *problem) inParts(target asm.Target, parts int, scratch place, sum func(
 // addParts returns the launch that finishes p from its partial sums, adding them in a fixed order.
 // If there are too few sums to occupy the device, several lanes share each.
 func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
-	const threads, inFlight = 128, 4
-	parts, width := partials.Batch/p.Batch, partials.C.Run(1)
+	const threads, longTail = 128, 24
+	parts, width, inFlight := partials.Batch/p.Batch, partials.C.Run(1), 4
+	// A long tail on few sums, as a recurrent cell is, takes most of the time. It gets a thread for each sum, and the next kernel
+	// waits for its end, whose blocks would otherwise crowd onto the multiprocessors that have none of these.
+	spread := p.fused != nil && len(p.fused.Tail.Body) > longTail && p.Batch*p.M()*p.N() <= target.Multiprocessors*256
+	if spread {
+		width, inFlight = 1, 8
+	}
 	strips := igemm.Axis{p.Batch, p.M(), p.N() / width}
 	lanes := 1
 	for lanes < 32 && parts > lanes*inFlight && strips.Size()*lanes < target.Multiprocessors*512 {
@@ -167,17 +173,21 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	to.prefetch(s, width)
 	k.awaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
-		var loaded [inFlight][]asm.Value
+		loaded := make([][]asm.Value, inFlight)
 		for i := range loaded {
 			part := k.Add(first, i*lanes)
 			at, _ := from.element(from.line(k.MulAdd(s.matrix, count, part), s.row), s.column, 0)
 			loaded[i] = k.loadWords(p.sum(), width, at, k.And(s.valid, k.Lt(part, count)))
 		}
-		for j, sum := range s.sums {
-			k.Set(sum, k.Add(sum, k.Add(k.Add(loaded[0][j], loaded[1][j]), k.Add(loaded[2][j], loaded[3][j]))))
+		for four := range slices.Chunk(loaded, 4) {
+			for j, sum := range s.sums {
+				k.Set(sum, k.Add(sum, k.Add(k.Add(four[0][j], four[1][j]), k.Add(four[2][j], four[3][j]))))
+			}
 		}
 	})
-	k.admitNext()
+	if !spread {
+		k.admitNext()
+	}
 	s.sums, s.valid = k.acrossLanes(s.sums, 1, lanes), k.And(s.valid, k.Eq(lane, 0))
 	to.write(s)
 	return k.Launch(threads, asm.CeilDiv(strips.Size()*lanes, threads))

@@ -27,7 +27,7 @@ var exactTiles = []tiled{
 // slimTiles returns the tile for a batch of up to 48 rows that would leave half of another empty, as in a recurrent layer.
 func slimTiles(p *problem, target asm.Target) []tiled {
 	rows := asm.CeilDiv(p.M(), 16) * 16
-	t := tiled{core: wide{asm.F64, rows, 32}, rows: rows, columns: 32, step: 32, stages: 5, slices: 4, blocks: 2, rate: 108}
+	t := tiled{core: wide{asm.F64, rows, 32}, rows: rows, columns: 32, step: 32, stages: 5, slices: 4, blocks: 2, rate: 108, alone: true}
 	if rows != 16 && rows != 48 || !slices.Contains(slices.Concat(tilesFor(p, target)...), exactTiles[0]) {
 		return nil
 	}
