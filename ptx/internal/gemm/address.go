@@ -19,22 +19,6 @@ func newKernel(target asm.Target, name string) *kernel {
 	return &kernel{Kernel: asm.New(target, name), divisors: map[string]asm.Divisor{}}
 }
 
-// awaitInputs comes before the first access to global memory. Up to here, the kernel may run while
-// the one before it still does.
-func (k *kernel) awaitInputs() {
-	if k.Target.Capability >= 90 {
-		k.Emit("griddepcontrol.wait")
-	}
-}
-
-// admitNext lets the next kernel start its preparations. It comes when this one's blocks are about
-// to end, since blocks that wait take up room that others could use.
-func (k *kernel) admitNext() {
-	if k.Target.Capability >= 90 {
-		k.Emit("griddepcontrol.launch_dependents")
-	}
-}
-
 // digits splits an index of an axis.
 func (k *kernel) digits(a igemm.Axis, index asm.Value) []asm.Value {
 	digits := make([]asm.Value, len(a))

@@ -69,16 +69,16 @@ func (d direct) launch(p *problem, target asm.Target, s split, into *problem) as
 		from, to := s.bounds(k, p.K(), k.Block(1))
 		from = k.MulAdd(member, d.vector, from)
 		if target.Capability >= 90 && p.Batch == 1 && p.M() <= octet && p.N()*p.K()*p.B.DType.Size() < briefWeight {
-			k.admitNext()
+			k.AdmitNext()
 			d.prefetch(k, b, from, to)
 			k.When(k.Eq(member, 0), func() { p.prefetchTail(k, left) })
 		}
-		k.awaitInputs()
+		k.AwaitInputs()
 		d.accumulate(k, sums, a, b, from, to)
 	} else {
-		k.awaitInputs()
+		k.AwaitInputs()
 	}
-	k.admitNext()
+	k.AdmitNext()
 	sums = d.combine(k, sums, member, team)
 
 	k.If(k.And(k.Eq(member, 0), k.Le(patch, last)), func() {

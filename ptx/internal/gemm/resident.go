@@ -105,7 +105,7 @@ func (r resident) program(p *problem, target asm.Target, _ place) asm.Program {
 	var part asm.Value
 	part, w.matrix = k.DivMod(k.Block(0), k.Divisor(asm.U32, p.Batch))
 	a, out := k.array(&p.A, p.Batch), newResult(k, p)
-	k.awaitInputs()
+	k.AwaitInputs()
 	w.settle()
 	pieces := w.pieces(a)
 	first := k.MulAdd(k.MulAdd(part, residentWarps, k.Div(k.Thread(), 32)), rows, 0)

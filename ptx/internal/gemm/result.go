@@ -171,7 +171,7 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	s.sums = k.Zeros(body.Type(p.sum()), width)
 	from, to := k.array(&partials.C, partials.Batch), newResult(k, p)
 	to.prefetch(s, width)
-	k.awaitInputs()
+	k.AwaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
 		loaded := make([][]asm.Value, inFlight)
 		for i := range loaded {
@@ -186,7 +186,7 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 		}
 	})
 	if !spread {
-		k.admitNext()
+		k.AdmitNext()
 	}
 	s.sums, s.valid = k.acrossLanes(s.sums, 1, lanes), k.And(s.valid, k.Eq(lane, 0))
 	to.write(s)

@@ -145,9 +145,9 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	}
 	sums := t.core.start(k, t, thread, slice)
 	from, to := s.bounds(k, p.K(), part)
-	k.awaitInputs()
+	k.AwaitInputs()
 	r.run(sums, from, to)
-	k.admitNext()
+	k.AdmitNext()
 	pieces := sums.finish(a, b)
 
 	staging := t.staging(p)
