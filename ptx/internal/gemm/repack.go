@@ -34,7 +34,9 @@ func convForms(k *backend.Conv, fused bool, target asm.Target, scratch place) ([
 	// Only halves need vectors of X, since the device cannot copy less than four bytes in the background.
 	if _, half := body.Halves[k.X.DType]; half && k.Groups == 1 && k.Result != backend.ConvX && (in%quad != 0 || k.X.Strides[1] != 1) {
 		padded, err := repacked(k, false, target, scratch, asm.CeilDiv(in, quad)*quad, igemm.SpanX, igemm.SpanW)
-		padded.name = "repacked-"
+		if padded.name = "repacked-"; in >= 4*quad { // The copy is then small beside the GEMM.
+			return []form{padded, plain}, err
+		}
 		return []form{plain, padded}, err
 	}
 	return []form{plain}, nil
