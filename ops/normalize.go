@@ -20,7 +20,7 @@ func (t *Tensor) Standardize(eps float64, axes ...int) (y, mean, variance *Tenso
 func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, variance *Tensor) {
 	x := t.wide()
 	var m moments
-	if x != t && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0) {
+	if x != t && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0 && t.dtype == F16) { // Squares of BF16 can overflow.
 		m = t.shiftedMoments(x, r) // Each pass goes to memory, so there is only one.
 	} else {
 		d, unit, origin := x.centered(name, r, eps)

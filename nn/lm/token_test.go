@@ -93,7 +93,7 @@ func BenchmarkBatchSizes(b *testing.B) {
 			for b.Loop() {
 				worst, cheapest := 0.0, math.Inf(1)
 				for _, n := range []int{1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64} {
-					ms := 1000 * medianStep(b, m, n, 1, 24).Seconds()
+					ms := 1000 * medianStep(b, m, n, 1, 48).Seconds()
 					worst, cheapest = max(worst, ms/float64(n)/cheapest), min(cheapest, ms/float64(n))
 					b.ReportMetric(ms, fmt.Sprintf("ms/step-of-%02d", n))
 				}
