@@ -51,7 +51,7 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 	}
 
 	if !asm.SizesVary(target) {
-		families = append(families, forFewTiles(p, target))
+		families = append(families, forFewRows(p, target))
 	}
 
 	for _, family := range families {
@@ -73,20 +73,16 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 	return append(methods, r)
 }
 
-// forFewTiles returns more methods for a result that has fewer tiles than the device has multiprocessors.
-func forFewTiles(p *problem, target asm.Target) (methods []method) {
-	families := tilesFor(p, target)
-	if len(families) == 0 || min(p.M(), p.N()) <= 2 {
+// forFewRows returns the methods of a slim tile. No other is tried in clusters. Those wait for room while other kernels
+// run beside them, as weight gradients do, which autotuning does not see.
+func forFewRows(p *problem, target asm.Target) (methods []method) {
+	t, ok := slimTile(p, target)
+	if !ok {
 		return nil
 	}
-	tiles := slimTiles(p, target)
-	for _, t := range tiles {
-		methods = append(methods, slices.MinFunc(t.splits(p, target), byCycles(p, target)))
-	}
-	for _, t := range append(tiles, families[len(families)-1]...) {
-		if t, ok := t.inClusters(p, target); ok {
-			methods = append(methods, t)
-		}
+	methods = append(methods, slices.MinFunc(t.splits(p, target), byCycles(p, target)))
+	if t, ok := t.inClusters(p, target); ok {
+		methods = append(methods, t)
 	}
 	return methods
 }

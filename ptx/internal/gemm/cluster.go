@@ -19,7 +19,7 @@ const maxCluster = 4
 func (t tiled) inClusters(p *problem, target asm.Target) (_ tiled, ok bool) {
 	most := min(maxCluster, target.MaxCluster, target.Multiprocessors/t.tiles(p), p.K()/t.step)
 	t.clustered, t.parts = true, asm.FloorPow2(max(most, 1))
-	return t, target.Capability >= 90 && t.parts > 1 && t.mostSharedBytes(p)+t.inbox().bytes() <= target.SharedBytes
+	return t, t.parts > 1 && t.mostSharedBytes(p)+t.inbox().bytes() <= target.SharedBytes
 }
 
 func (t *tiled) inbox() staging {

@@ -23,7 +23,7 @@ func EveryTile(kernel backend.Kernel, target asm.Target, first int) ([]asm.Progr
 	})
 }
 
-// ForFewTiles returns the programs that have slim tiles or clusters.
-func ForFewTiles(kernel backend.Kernel, target asm.Target) ([]asm.Program, error) {
-	return generate(kernel, target, forFewTiles)
+// ForFewRows returns the programs that have slim tiles.
+func ForFewRows(kernel backend.Kernel, target asm.Target) ([]asm.Program, error) {
+	return generate(kernel, target, forFewRows)
 }

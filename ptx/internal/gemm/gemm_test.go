@@ -90,18 +90,36 @@ func TestSlimTilesAndClusters(t *testing.T) {
 		want            string
 	}{
 		{kerneltest.MatMulCase(backend.F32, "nn", 1, 45, 40, 132), 4, "48x32x32-stages5-slices4-cluster2"},
-		{kerneltest.MatMulCase(backend.F32, "tn", 2, 19, 21, 131), 8, "cluster4"},
-		{kerneltest.MatMulCase(backend.BF16, "nt", 1, 70, 24, 136), 4, "wgmma"},
+		{kerneltest.MatMulCase(backend.F32, "nt", 2, 9, 21, 132), 8, "cluster4"},
 		{kerneltest.Case{Name: "tail", Kernel: kerneltest.Fuse(kerneltest.MatMul(backend.F32, "nt", 1, 13, 32, 140), false, kerneltest.BiasResidual)}, 4, "16x32x32-stages5-slices4-cluster4"},
 	} {
 		target := hopper
 		target.Multiprocessors = c.multiprocessors
-		programs, err := gemm.ForFewTiles(c.Kernel, target)
+		programs, err := gemm.ForFewRows(c.Kernel, target)
 		if !slices.ContainsFunc(programs, func(p asm.Program) bool { return strings.Contains(p.Name, c.want) }) {
 			t.Errorf("%s has no program with %s", c.Name, c.want)
 		}
 		compare(t, target, c.Case, programs, err)
 	}
+}
+
+func TestLongTailOfParts(t *testing.T) {
+	t.Parallel()
+	long := func(b kerneltest.Builder, t backend.DType, v int) {
+		for range 12 {
+			v = b.Op(backend.Add, v, b.Load(t))
+		}
+		b.Store(v)
+	}
+	c := kerneltest.Case{Name: "long", Kernel: kerneltest.Fuse(kerneltest.MatMul(backend.F32, "nn", 1, 19, 21, 300), false, long)}
+	programs, err := gemm.EveryTile(c.Kernel, hopper, 1)
+	programs = keep(programs, func(_ int, p asm.Program) bool {
+		return strings.Contains(p.Launches[len(p.Launches)-1].Source, "prefetch.global")
+	})
+	if len(programs) == 0 {
+		t.Error("no program prefetches for its tail")
+	}
+	compare(t, hopper, c, programs[:min(len(programs), 1)], err)
 }
 
 func TestTuringsTensorCores(t *testing.T) {

@@ -148,10 +148,10 @@ func (p *problem) inParts(target asm.Target, parts int, scratch place, sum func(
 func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	const threads, longTail = 128, 24
 	parts, width, inFlight := partials.Batch/p.Batch, partials.C.Run(1), 4
-	// A long tail on few sums, as a recurrent cell is, takes most of the time. It gets a thread for each sum, and the next kernel
-	// waits for its end, whose blocks would otherwise crowd onto the multiprocessors that have none of these.
-	spread := p.fused != nil && len(p.fused.Tail.Body) > longTail && p.Batch*p.M()*p.N() <= target.Multiprocessors*256
-	if spread {
+	// A long tail on rows of activations, as a recurrent cell is, takes most of the time. It prefetches, and the next kernel waits for
+	// its end, whose blocks would otherwise crowd onto the multiprocessors that have none of these.
+	long := p.fused != nil && len(p.fused.Tail.Body) > longTail && deep(&p.A)
+	if long && p.Batch*p.M()*p.N() <= target.Multiprocessors*256 {
 		width, inFlight = 1, 8
 	}
 	strips := igemm.Axis{p.Batch, p.M(), p.N() / width}
@@ -170,7 +170,9 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	s.matrix, s.row, s.column = digits[0], digits[1], k.Mul(digits[2], width)
 	s.sums = k.Zeros(body.Type(p.sum()), width)
 	from, to := k.array(&partials.C, partials.Batch), newResult(k, p)
-	to.prefetch(s, width)
+	if long {
+		to.prefetch(s, width)
+	}
 	k.AwaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
 		loaded := make([][]asm.Value, inFlight)
@@ -185,7 +187,7 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 			}
 		}
 	})
-	if !spread {
+	if !long {
 		k.AdmitNext()
 	}
 	s.sums, s.valid = k.acrossLanes(s.sums, 1, lanes), k.And(s.valid, k.Eq(lane, 0))

@@ -22,7 +22,6 @@ type tiled struct {
 	rate                int  // multiply-adds in a cycle of one multiprocessor, as measured on Hopper
 	parts               int  // blocks that share a tile
 	clustered           bool // whether those are a cluster
-	alone               bool // whether one wave of blocks takes so much shared memory that no two get the same multiprocessor
 }
 
 // A core multiplies blocks that are in shared memory, into F32 sums in registers.
@@ -124,11 +123,7 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	wide := k.Ne(k.Size(min(down, across)-across), 0)
 	top, left := k.Mul(k.Select(wide, fast, slow), t.rows), k.Mul(k.Select(wide, slow, fast), t.columns)
 
-	room := t.sharedBytes(p)
-	if t.alone && t.tiles(p)*t.parts <= target.Multiprocessors {
-		room = max(room, target.SharedBytes/2+1024)
-	}
-	shared := k.Shared(room, asm.SwizzleAlign)
+	shared := k.Shared(t.sharedBytes(p), asm.SwizzleAlign)
 	var cluster *member
 	if t.clustered {
 		cluster = t.join(k, p, strip{matrix: matrix, row: top, column: left}, part)

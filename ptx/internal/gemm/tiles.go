@@ -24,17 +24,15 @@ var exactTiles = []tiled{
 	{core: wide{asm.F64, 32, 32}, rows: 32, columns: 32, step: 64, stages: 4, slices: 4, blocks: 2, rate: 92},
 }
 
-// slimTiles returns the tile for a batch of up to 48 rows that would leave half of another empty, as in a recurrent layer.
-func slimTiles(p *problem, target asm.Target) []tiled {
+// slimTile returns the tile for a batch of up to 48 rows that would leave half of another empty, as in a recurrent layer.
+func slimTile(p *problem, target asm.Target) (_ tiled, ok bool) {
 	rows := asm.CeilDiv(p.M(), 16) * 16
-	t := tiled{core: wide{asm.F64, rows, 32}, rows: rows, columns: 32, step: 32, stages: 5, slices: 4, blocks: 2, rate: 108, alone: true}
-	if rows != 16 && rows != 48 || !slices.Contains(slices.Concat(tilesFor(p, target)...), exactTiles[0]) {
-		return nil
+	if rows != 16 && rows != 48 || min(p.M(), p.N()) <= 2 || !slices.Contains(slices.Concat(tilesFor(p, target)...), exactTiles[0]) {
+		return tiled{}, false
 	}
-	if a, _ := t.layouts(p); !a.deep { // The core would read 32 rows at a time.
-		return nil
-	}
-	return []tiled{t}
+	t := tiled{core: wide{asm.F64, rows, 32}, rows: rows, columns: 32, step: 32, stages: 5, slices: 4, blocks: 2, rate: 108}
+	a, _ := t.layouts(p)
+	return t, a.deep // Otherwise the core would read 32 rows at a time.
 }
 
 // longTiles replace exactTiles in a GEMM that lasts. The others are as fast for a moment, but read
