@@ -39,9 +39,10 @@ func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, va
 // standardizeGradient returns the gradient by x, given that by y = (x - mean)·scale.
 func standardizeGradient(g, y, scale *Tensor, r reduction) *Tensor {
 	// After a batch or group norm, g has a weight for each channel. With that left out of the sums, they
-	// are the ones that the gradients of the weight and the bias need too.
+	// are the ones that the gradients of the weight and the bias need too. A CPU keeps to the plain sums: Adam turns
+	// their rounding into steps of a bias before the norm, and a stored run is to resume on the path that it was on.
 	switch rest, weight := g.factored(r.kept); {
-	case weight == nil:
+	case weight == nil || g.dev.Info().Synchronous:
 		return g.Sub(g.mean(r)).Sub(y.Mul(g.Mul(y).mean(r))).Mul(scale)
 	case r.channels <= 1:
 		return standardizeGradient(rest, y, scale.Mul(weight), r)
