@@ -2,13 +2,19 @@
 
 package dynlib
 
-import "github.com/ebitengine/purego"
+import (
+	"runtime"
+
+	"github.com/ebitengine/purego"
+)
 
 func open(name string, scope Scope) (Library, error) {
 	mode := purego.RTLD_LOCAL
 	if scope == Global {
 		mode = purego.RTLD_GLOBAL
 	}
+	runtime.LockOSThread() // Each thread has its own dlerror, which Dlopen calls afterwards.
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_LAZY|mode)
 	return Library{name, handle}, err
 }
