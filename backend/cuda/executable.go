@@ -135,37 +135,47 @@ func (e *executable) locate(args []backend.Span) ([]cu.Address, error) {
 // run queues the kernel. If it is known to run often, it is autotuned at once.
 func (e *executable) run(spans []backend.Span, often bool) error {
 	d := e.device
+	return e.unlessFreed(func() (err error) {
+		m := e.chosen
+		if m == nil {
+			if m, err = e.interim(often); err != nil {
+				return err
+			}
+		}
+		return d.locked(e.withArguments(spans, func(args []cu.Address) error {
+			if m == nil {
+				if err := e.choose(args); err != nil {
+					return err
+				}
+				m = e.chosen
+			}
+			return m.submit(d, args)
+		}))
+	})
+}
+
+// unlessFreed calls f with e's lock held.
+func (e *executable) unlessFreed(f func() error) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.freed {
 		return fmt.Errorf("executable: %w", errFreed)
 	}
-	m := e.chosen
-	if m == nil {
-		var err error
-		if m, err = e.interim(often); err != nil {
-			return err
-		}
-	}
-	return d.locked(func() error {
+	return f()
+}
+
+// withArguments returns what calls f with the addresses of spans, once the uploads to them are queued. That needs the device's lock.
+func (e *executable) withArguments(spans []backend.Span, f func(args []cu.Address) error) func() error {
+	return func() error {
 		args, err := e.locate(spans)
 		if err != nil {
 			return err
 		}
-		if err := d.uploads.flush(d); err != nil {
+		if err := e.device.uploads.flush(e.device); err != nil {
 			return err
 		}
-		if m == nil {
-			if err := e.choose(args); err != nil {
-				return err
-			}
-			m = e.chosen
-		}
-		if err := d.pace.admit(d, kernelWork); err != nil {
-			return err
-		}
-		return m.queue(d, args)
-	})
+		return f(args)
+	}
 }
 
 // interim returns the first candidate, loaded, or nil if the time to choose has come.

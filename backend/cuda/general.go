@@ -2,10 +2,10 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/backend/cuda/internal/cu"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx"
 )
@@ -67,30 +67,15 @@ func (g *general) Run(args []backend.Span) error {
 // post has the backlog queue e's one candidate.
 func (e *executable) post(spans []backend.Span) error {
 	d := e.device
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.freed {
-		return fmt.Errorf("executable: %w", errFreed)
-	}
-	m := *e.candidates[0] // A copy, since e may be freed first.
-	d.modules.warm()
-	if err := m.load(d); err != nil {
-		return err
-	}
-	return d.ahead(func() error {
-		args, err := e.locate(spans)
-		if err != nil {
+	return e.unlessFreed(func() error {
+		m := *e.candidates[0] // A copy, since e may be freed first.
+		d.modules.warm()
+		if err := m.load(d); err != nil {
 			return err
 		}
-		if err := d.uploads.flush(d); err != nil {
-			return err
-		}
-		return d.backlog.post(d, func() error {
-			if err := d.pace.admit(d, kernelWork); err != nil {
-				return err
-			}
-			return m.queue(d, args)
-		})
+		return d.ahead(e.withArguments(spans, func(args []cu.Address) error {
+			return d.backlog.post(d, func() error { return m.submit(d, args) })
+		}))
 	})
 }
 

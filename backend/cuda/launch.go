@@ -76,6 +76,14 @@ func (m *method) load(d *device) error {
 	return nil
 }
 
+// submit queues m once the work ahead of the device is within its bound.
+func (m *method) submit(d *device, args []cu.Address) error {
+	if err := d.pace.admit(d, kernelWork); err != nil {
+		return err
+	}
+	return m.queue(d, args)
+}
+
 func (m *method) queue(d *device, args []cu.Address) error {
 	for _, s := range m.stages {
 		if err := s.queue(d, args); err != nil {

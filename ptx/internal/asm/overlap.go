@@ -53,6 +53,7 @@ func (k *Kernel) overlapping() string {
 // perhaps fetched its weights, by the time that this one ends. After a large grid it would take room from blocks with work to do.
 func (k *Kernel) admitting() string {
 	return fmt.Sprintf("\t.reg .b32 %%grid, %%axis;\n\t.reg .pred %%small;\n\tmov.u32 %%grid, %%nctaid.x;\n"+
-		"\tmov.u32 %%axis, %%nctaid.y;\n\tmul.lo.u32 %%grid, %%grid, %%axis;\n\tsetp.le.u32 %%small, %%grid, %d;\n\t@%%small %s;\n",
+		"\tmov.u32 %%axis, %%nctaid.y;\n\tmul.lo.u32 %%grid, %%grid, %%axis;\n\tmov.u32 %%axis, %%nctaid.z;\n\tmul.lo.u32 %%grid, %%grid, %%axis;\n"+
+		"\tsetp.le.u32 %%small, %%grid, %d;\n\t@%%small %s;\n",
 		k.Target.Multiprocessors/8, admitNext)
 }
