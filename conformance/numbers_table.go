@@ -60,6 +60,20 @@ var offsetCases = []hardCase{
 		y, mean, variance := x.Standardize(1e-5, 0, 2) // The mean is rounded to F32 before it is subtracted.
 		return tensors(y.Cast(x.DType()), mean, variance)
 	}},
+	{name: "offset/outlier", types: halfTypes, roundings: 0.01, run: func(s source) (results []*ops.Tensor) {
+		const rows = 30001
+		for _, at := range []int{0, rows / 2, rows - 1} {
+			x := s.filled([]int{rows, 2}, func(i int) float64 {
+				if i/2 == at {
+					return 3e4
+				}
+				return 10 + s.NormFloat64()
+			})
+			_, mean, variance := x.Standardize(1e-5, 0)
+			results = append(results, mean, variance)
+		}
+		return results
+	}},
 	{name: "offset/LogSumExp", types: onlyF32, run: func(s source) []*ops.Tensor {
 		x := s.around(-math.Pow(10, 3+6*s.Float64()), 2, 3, 9)
 		return s.withGradients(x.LogSumExp(1), x)
@@ -101,6 +115,18 @@ var rangeCases = []hardCase{
 		x, both := s.around(2e38, 1e37, 2, 30), s.vector(3e38, -3e38, 3e38, -3e38, 1e38, 0)
 		return tensors(x.Mean(1), x.Std(1), x.LayerNorm(1, nil, nil, 1e-5), both.LayerNorm(1, nil, nil, 1e-5),
 			channelsLast(x.Unsqueeze(0)).GroupNorm(1, nil, nil, 1e-5), s.around(0, 3e18, 2, 300).Var(1))
+	}},
+	{name: "range/channels", types: []ops.DType{ops.BF16}, roundings: 0.01, run: func(s source) (results []*ops.Tensor) {
+		sizes := [...]float64{1, 1e18, 1e19, 1e30, 3.3e38}
+		x := s.filled([]int{3, len(sizes), 40}, func(i int) float64 { return sizes[i/40%len(sizes)] * (2*math.Sqrt(s.Float64()) - 1) })
+		for _, x := range tensors(x, s.around(3e38, 0, 3, 2, 40)) {
+			y, _, _ := x.Standardize(1e-5, 0, 2)
+			results = append(results, y.Cast(x.DType()), channelsLast(x).GroupNorm(1, nil, nil, 1e-5))
+		}
+		x = s.around(0, 1e19, 3, 2, 40)
+		y, _, variance := x.Standardize(1e-5, 0, 2)
+		tiny, _, _ := s.around(0, 1e-30, 3, 2, 40).Standardize(0, 0, 2)
+		return append(results, variance, tiny.Cast(x.DType()), s.withGradients(y, x)[0])
 	}},
 	{name: "range/GELUTanh", types: wideRanged, want: []float64{0, 1, 1}, run: func(s source) []*ops.Tensor {
 		x := s.vector(-1e20, 1e15, 1e38)

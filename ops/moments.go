@@ -55,17 +55,43 @@ func momentsOf(d, unit, origin *Tensor, r reduction) moments {
 	return moments{d, unit, origin, mean, d.Square().mean(r).Sub(mean.Square()).Clamp(literal(0), nil)}
 }
 
-// shiftedMoments takes in one pass the moments of x, which is t widened from F16 or BF16. Measured from one of the
-// elements, they lose fewer digits to cancellation than F32 has to spare over t's type.
+// typical returns the median of the first, the middle and the last element along the axes of r, widened and broadcast
+// to a shape. Unlike any one of them, it is no lone outlier.
+func (t *Tensor) typical(r reduction, shape []int) *Tensor {
+	var samples [3]*Tensor
+	for i := range samples {
+		sample := t
+		for axis, size := range t.shape {
+			if r.kept[axis] < size {
+				sample = sample.Narrow(axis, min(i*size/2, size-1), 1)
+			}
+		}
+		samples[i] = sample.expand(shape).wide()
+	}
+	a, b, c := samples[0], samples[1], samples[2]
+	return a.Minimum(b).Maximum(a.Maximum(b).Minimum(c)).stopGradient()
+}
+
+// shiftedMoments takes in one pass the moments of x, which is t widened from F16 or BF16. Measured from a typical element,
+// they lose fewer digits to cancellation than F32 has to spare over t's type. The squares of BF16 can overflow, so that
+// pass also adds them up in a smaller unit. The result has no d, and its origin is 0.
 func (t *Tensor) shiftedMoments(x *Tensor, r reduction) moments {
 	channels := max(r.channels, 1)
-	origin := t.corner(r.kept).wide().stopGradient()
-	m := momentsOf(x.Sub(origin), t.dev.constant(x.dtype, 1), t.dev.constant(x.dtype, 0), reduction{kept: r.kept, count: r.count / channels})
-	m.d, m.mean = x, origin.Add(m.mean)
-	if channels > 1 { // Those are of each channel. The variance of a group is the mean of theirs, and that of their means.
-		r.count = channels
-		mean := m.mean.mean(r)
-		m.mean, m.variance = mean, m.variance.Add(m.mean.Sub(mean).Square()).mean(r)
+	each, group := reduction{kept: r.kept, count: r.count / channels}, reduction{kept: r.kept, count: channels, channels: channels}
+	origin, everywhere := t.typical(r, r.kept), t.typical(r, t.shape) // The second takes no kernel of its own.
+	in := func(unit literal) moments {
+		m := momentsOf(x.Mul(unit).Add(everywhere.Mul(-unit)), t.dev.constant(x.dtype, float64(unit)), t.dev.constant(x.dtype, 0), each)
+		m.d, m.mean = nil, origin.Mul(unit).Add(m.mean)
+		if channels > 1 { // Those are of each channel. The variance of a group is the mean of theirs, and that of their means.
+			mean := m.mean.Div(literal(maxElements)).mean(group).Mul(literal(maxElements))
+			m.mean, m.variance = mean, m.variance.Add(m.mean.Sub(mean).Square()).mean(group)
+		}
+		return m
+	}
+	m := in(1)
+	if t.dtype == BF16 {
+		shrunk, fits := in(1/safeSquare(x.dtype)), m.variance.IsFinite()
+		m.unit, m.mean, m.variance = Where(fits, m.unit, shrunk.unit), Where(fits, m.mean, shrunk.mean), Where(fits, m.variance, shrunk.variance)
 	}
 	return m
 }

@@ -18,34 +18,45 @@ func (t *Tensor) Standardize(eps float64, axes ...int) (y, mean, variance *Tenso
 }
 
 func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, variance *Tensor) {
-	x := t.wide()
+	x, onePass := t.wide(), t.takesOnePass(eps, r)
 	var m moments
-	if x != t && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0 && t.dtype == F16) { // Squares of BF16 can overflow.
-		m = t.shiftedMoments(x, r) // Each pass goes to memory, so there is only one.
+	if onePass {
+		m = t.shiftedMoments(x, r)
 	} else {
 		d, unit, origin := x.centered(name, r, eps)
 		m = momentsOf(d, unit, origin, r).orPlain(x, r)
 	}
 	scale := m.variance.Add(m.unit.Mul(eps).Mul(m.unit)).Rsqrt()
-	y = m.d.Sub(m.mean).Mul(scale).withRule(name, func(c chain) *Tensor {
+	mean, variance = m.origin.Add(m.mean.Div(m.unit)), m.variance.Div(m.unit).Div(m.unit)
+	if onePass { // A quarter of any deviation is in range, so a loop need not hold a unit for each channel.
+		y = x.Mul(literal(0.25)).Add(mean.Mul(literal(-0.25))).Mul(scale.Mul(m.unit.Mul(literal(4))))
+	} else {
+		y = m.d.Sub(m.mean).Mul(scale)
+	}
+	return y.withRule(name, func(c chain) *Tensor {
 		if c.i > 0 {
 			return nil
 		}
-		return standardizeGradient(c.g, c.y, c.in[1], r)
-	}, x, scale.Mul(m.unit))
-	return y, m.origin.Add(m.mean.Div(m.unit)), m.variance.Div(m.unit).Div(m.unit)
+		return standardizeGradient(c.g, c.y, c.in[1], r, onePass)
+	}, x, scale.Mul(m.unit)), mean, variance
 }
 
-// standardizeGradient returns the gradient by x, given that by y = (x - mean)·scale.
-func standardizeGradient(g, y, scale *Tensor, r reduction) *Tensor {
-	// After a batch or group norm, g has a weight for each channel. With that left out of the sums, they
-	// are the ones that the gradients of the weight and the bias need too. A CPU keeps to the plain sums: Adam turns
-	// their rounding into steps of a bias before the norm, and a stored run is to resume on the path that it was on.
+// takesOnePass reports whether t is of halves whose rows are scattered, as in a batch norm. Each pass over those goes to memory,
+// so they get as few sums and passes as their precision allows. The squares that then underflow must be nothing beside eps.
+func (t *Tensor) takesOnePass(eps Operand, r reduction) bool {
+	small, ok := eps.(float64)
+	return ok && t.dtype.Size() == 2 && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0) &&
+		(t.dtype == F16 || literal(small) >= 1/safeSquare(F32))
+}
+
+// standardizeGradient returns the gradient by x, given that by y = (x - mean)·scale. After a batch or group norm, g has a weight for each
+// channel. If shares is set that is left out of the sums, which are then the ones that the gradients of the weight and the bias need too.
+func standardizeGradient(g, y, scale *Tensor, r reduction, shares bool) *Tensor {
 	switch rest, weight := g.factored(r.kept); {
-	case weight == nil || g.dev.Info().Synchronous:
+	case weight == nil || !shares:
 		return g.Sub(g.mean(r)).Sub(y.Mul(g.Mul(y).mean(r))).Mul(scale)
 	case r.channels <= 1:
-		return standardizeGradient(rest, y, scale.Mul(weight), r)
+		return standardizeGradient(rest, y, scale.Mul(weight), r, shares)
 	default:
 		mean := func(t *Tensor) *Tensor { return t.sum(r.kept).Mul(weight).mean(r) }
 		return g.Sub(mean(rest)).Sub(y.Mul(mean(rest.Mul(y)))).Mul(scale)
