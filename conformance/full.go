@@ -44,10 +44,13 @@ var fullLayers = []struct {
 	{"Linear", ops.BF16, dense(4096, 896, 1792)},
 	{"Linear", ops.BF16, dense(1024, 2048, 4096)},
 	{"Linear", ops.BF16, twoLayers(8500, 136, 2000)},
+	{"Linear", ops.F32, dense(4500, 512, 2048)},
+	{"Linear", ops.F32, dense(46, 512, 2048)},
 	{"MatMul", ops.BF16, logits(260, 192, 50257)},
 	{"MatMul", ops.BF16, logits(1, 256, 50257)},
 	{"Conv2d", ops.F32, convolved(100, 1, 32, 28, 3, 1)},
 	{"Conv2d", ops.F32, convolved(100, 32, 64, 14, 3, 1)},
+	{"Conv2d", ops.F32, convolved(20, 3, 40, 61, 7, 2)},
 	{"Conv2d", ops.BF16, convolved(200, 3, 64, 32, 3, 1)},
 	{"Conv2d", ops.BF16, convolved(100, 16, 32, 30, 3, 1)},
 	{"Conv2d", ops.BF16, convolved(100, 64, 64, 30, 3, 1)},
@@ -67,6 +70,10 @@ var fullLayers = []struct {
 	{"Conv2d", ops.F16, grouped(20, 96, 96, 96, 18, 7, 1)},
 	{"Conv2d", ops.BF16, grouped(20, 128, 128, 32, 27, 3, 1)},
 	{"Conv2d", ops.BF16, grouped(40, 256, 256, 16, 15, 3, 2)},
+	{"Conv2d", ops.BF16, convolved(124, 960, 320, 7, 1, 1)},
+	{"Conv2d", ops.BF16, convolved(45, 3, 128, 62, 3, 1)},
+	{"Block", ops.BF16, residualBlock(300, 64, 30)},
+	{"Block", ops.F16, residualBlock(640, 120, 15)},
 	{"Attention", ops.BF16, attending(12, 12, 12, 360, 360, 64)},
 	{"Attention", ops.F16, attending(9, 16, 4, 360, 360, 128)},
 	{"Attention", ops.F32, attending(9, 8, 8, 360, 360, 32)},
@@ -74,6 +81,8 @@ var fullLayers = []struct {
 	{"Attention", ops.F16, attending(1, 8, 2, 20, 2000, 128)},
 	{"Attention", ops.BF16, attending(1, 12, 12, 1, 3000, 64)},
 	{"Attention", ops.BF16, attending(1, 12, 12, 1, 250, 64)},
+	{"Attention", ops.BF16, attending(24, 12, 12, 131, 131, 64)},
+	{"Attention", ops.F32, attending(16, 4, 4, 119, 119, 32)},
 	{"LayerNorm", ops.F32, normalised(6000, 640)},
 	{"LayerNorm", ops.F32, normalised(700, 5001)},
 	{"LayerNorm", ops.BF16, normalised(12432, 768)},
@@ -88,6 +97,7 @@ var fullLayers = []struct {
 	{"SparseAffine", ops.F32, summedRows(8000, 1, 20000, 256)},
 	{"CrossEntropy", ops.BF16, classified(300, 50257)},
 	{"CrossEntropy", ops.F32, classified(300, 50257)},
+	{"CrossEntropy", ops.F32, classified(2, 50257)},
 }
 
 // fillsUp reports whether a device is one that the full layers are for.
@@ -204,6 +214,19 @@ func grouped(batch, in, out, groups, size, window, stride int) func(maker) layer
 		return layer{shapes: [][]int{{m.about(batch), in, size, m.about(size)}, {out, in / groups, window, window}}, apply: func(x []*ops.Tensor) *ops.Tensor {
 			return x[0].Conv2d(x[1], nil, ops.Stride(stride), ops.Padding(window/2), ops.Groups(groups))
 		}, terms: max(batch*size*size/(stride*stride), max(in, out)/groups*window*window)}
+	}
+}
+
+// residualBlock has the sums that the gradient of a batch norm needs, which go into the epilogue of a convolution's input gradient.
+func residualBlock(batch, channels, size int) func(maker) layer {
+	return func(m maker) layer {
+		image, each := []int{m.about(batch), size, m.about(size), channels}, []int{channels, 1, 1}
+		return layer{shapes: [][]int{image, each, each, {channels, channels, 3, 3}}, apply: func(x []*ops.Tensor) *ops.Tensor {
+			in := x[0].Permute(0, 3, 1, 2)
+			wide := func(t *ops.Tensor) *ops.Tensor { return t.Cast(t.DType().Compute()) }
+			y := wide(in).Mul(wide(x[1]).Add(2)).Add(wide(x[2]).Add(1)).Cast(in.DType()).ReLU()
+			return y.Conv2d(x[3], nil, ops.Padding(1)).Add(y)
+		}, terms: 20000} // Only those of the convolution must fit a half type.
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
@@ -56,31 +57,56 @@ func TestGPUConformanceOfEveryCandidate(t *testing.T) {
 		check(t, dev.Close())
 	}
 
-	const turns = 8
-	t.Run("turn", func(t *testing.T) {
-		for turn := range turns {
-			t.Run(fmt.Sprint(turn), func(t *testing.T) {
+	const shards = 8
+	t.Run("shard", func(t *testing.T) {
+		for shard := range shards {
+			t.Run(fmt.Sprint(shard), func(t *testing.T) {
 				t.Parallel()
-				d := openGPU(t)
-				inTurn := compileWith{d, func(k backend.Kernel) (backend.Executable, error) {
-					programs, err := ptx.Generate(k, d.target)
-					if err != nil {
-						return nil, err
-					}
-					p := programs[turn%len(programs)]
+				takeTurns(t, conformance.Shard(shard, shards), func(p ptx.Program) {
 					mu.Lock()
+					defer mu.Unlock()
 					for _, name := range designs(p) {
 						delete(offered, name)
 					}
-					mu.Unlock()
-					return withProgram(d, p).Compile(k)
-				}}
-				conformance.Run(t, func() (backend.Backend, error) { return inTurn, nil },
-					conformance.Only("^(full|scale|models)/"), conformance.Effort(0.34))
+				})
 			})
 		}
 	})
 	for name, workload := range offered {
 		t.Errorf("the suite does not reach %q, which %s may use", name, workload)
+	}
+}
+
+// takeTurns runs a share of the suite with each kernel's first candidate, then with its second, and so on.
+// A property drops out once its kernels have no more.
+func takeTurns(t *testing.T, share conformance.Option, tried func(ptx.Program)) {
+	properties := "^(full|scale|models)/"
+	for turn := 0; properties != ""; turn++ {
+		var (
+			more atomic.Bool
+			left []string
+		)
+		d := openGPU(t)
+		inTurn := compileWith{d, func(k backend.Kernel) (backend.Executable, error) {
+			programs, err := ptx.Generate(k, d.target)
+			if err != nil {
+				return nil, err
+			}
+			if len(programs) > turn+1 {
+				more.Store(true)
+			}
+			p := programs[min(turn, len(programs)-1)]
+			tried(p)
+			return withProgram(d, p).Compile(k)
+		}}
+		t.Run(fmt.Sprint("turn", turn), func(t *testing.T) {
+			conformance.Run(t, func() (backend.Backend, error) { return inTurn, nil }, share, conformance.Only(properties), conformance.Effort(0.34),
+				conformance.Progress(func(r conformance.Result, _ int) {
+					if more.Swap(false) {
+						left = append(left, "^"+regexp.QuoteMeta(r.Name)+"$")
+					}
+				}))
+		})
+		properties, share = strings.Join(left, "|"), conformance.Shard(0, 1)
 	}
 }
