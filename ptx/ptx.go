@@ -27,7 +27,7 @@ import (
 
 // A Target is the device to generate for, and the user's choices: Capability (90 for compute
 // capability 9.0), Multiprocessors, SharedBytes (the most that one block may ask for), MaxCluster
-// (the most blocks in a thread block cluster), CUDA (the driver's version, 12010 for 12.1),
+// (the most blocks in a thread block cluster), CUDA (the driver's version, 12010 for 12.1), FastF64,
 // Deterministic and TF32. With a MaxCluster and a CUDA of zero, the code has no clusters and loads on 12.0.
 type Target = asm.Target
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
@@ -69,6 +70,7 @@ func newDevice(driver *cu.Driver, ordinal int, card cu.Card, c config) (*device,
 		target: ptx.Target{
 			Capability: card.Capability, Multiprocessors: card.SMs, SharedBytes: card.MaxShared, CUDA: version,
 			Deterministic: c.deterministic, TF32: c.tf32,
+			FastF64: strings.Contains(card.Name, "H100") || strings.Contains(card.Name, "H200"), // An H800 and an H20 have little.
 		},
 		downloads: make(downloads, downloadPages), children: map[resource]struct{}{},
 	}

@@ -8,6 +8,8 @@ type Target struct {
 	MaxCluster      int // the most blocks in a thread block cluster; below 2, none is used
 	CUDA            int // the driver's version, 12010 for 12.1; zero is the oldest that is supported, 12.0
 
+	FastF64 bool // whether F64 is known to run at half the rate of F32, and on tensor cores at the full rate
+
 	Deterministic bool // results must repeat bit for bit, so no float atomics
 	TF32          bool // F32 matmuls may round their factors to 10 bits
 

@@ -30,6 +30,8 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 		thin   = 16  // rows, columns or depth that can leave most of a tile unused
 		near   = 1.3 // a method that should take longer than this times the best is not tried
 		rivals = 2   // of one family
+
+		clearly = 0.9 // of the time of the safe family, for another to come first
 	)
 	faster := byCycles(p, target)
 	var families [][]method
@@ -50,18 +52,27 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 		families[0] = append(families[0], newDirect(p, target))
 	}
 
+	exact := target.Capability == 90 && len(families) == 2 && len(families[1]) > 0 // of which the second is for the F64 tensor cores
 	if !asm.SizesVary(target) {
 		families = append(families, forFewRows(p, target))
 	}
 
 	for _, family := range families {
 		slices.SortStableFunc(family, faster)
+	}
+	if target.FastF64 && exact && families[1][0].cycles(p, target) < clearly*families[0][0].cycles(p, target) {
+		families[0], families[1] = families[1], families[0]
+	}
+	for _, family := range families {
 		for i, m := range family {
 			cycles, best := m.cycles(p, target), families[0][0].cycles(p, target)
 			if i < rivals && cycles < near*best || asm.SizesVary(target) && asm.GoodEnough(cycles, best) {
 				methods = append(methods, m)
 			}
 		}
+	}
+	if p.thin(target) {
+		return append([]method{thinTile}, methods...)
 	}
 	r, ok := newResident(p, target)
 	switch {

@@ -17,7 +17,7 @@ import (
 //	18 19 22 23 26 27 30 31
 //
 // Any four consecutive lanes thus read just two vectors of each factor, which lets shared memory
-// serve half a warp in one cycle.
+// serve half a warp in one cycle. In a tile that is only as wide as one thread's sums, the lanes form a column.
 type fma struct {
 	rows, columns int
 
@@ -26,10 +26,7 @@ type fma struct {
 	transpose bool
 }
 
-const (
-	laneRows, laneColumns = 4, 8
-	quad                  = 4 // F32 in a vector
-)
+const quad = 4 // F32 in a vector
 
 func (c fma) String() string {
 	return fmt.Sprintf("fma%dx%d", c.rows, c.columns)
@@ -89,9 +86,13 @@ func (s fmaSide) read(k *kernel, l layout, first asm.Value, z int) [][]asm.Value
 }
 
 func (c fma) start(k *kernel, t *tiled, thread, slice asm.Value) sums {
-	warp, lane, across := k.Div(thread, 32), k.Lane(), t.columns/(c.columns*laneColumns)
+	warp, lane, laneColumns := k.Div(thread, 32), k.Lane(), 8
 	row := k.Or(k.And(k.Shr(lane, 1), 1), k.And(k.Shr(lane, 3), 2))
 	column := k.Or(k.And(lane, 1), k.And(k.Shr(lane, 1), 6))
+	if t.columns == c.columns {
+		row, column, laneColumns = lane, asm.Int(asm.U32, 0), 1
+	}
+	laneRows, across := 32/laneColumns, t.columns/(c.columns*laneColumns)
 	return &fmaSums{
 		k: k, sums: k.Zeros(asm.F32, c.rows*c.columns),
 		a:     fmaSide{k.Mul(k.Div(warp, across), c.rows*laneRows), row, laneRows, c.rows},

@@ -64,6 +64,33 @@ func TestTF32(t *testing.T) {
 	compare(t, target, c, programs, err)
 }
 
+func TestThinTile(t *testing.T) {
+	t.Parallel()
+	for i, c := range []kerneltest.Case{
+		kerneltest.ConvCase(backend.F32, backend.ConvX, 2, 3, 12, 27, 5, 2),
+		kerneltest.ConvCase(backend.F32, backend.ConvY, 3, 20, 1, 11, 3, 1),
+		{Name: "fused", Kernel: kerneltest.Fuse(kerneltest.Conv(backend.F32, backend.ConvY, 3, 8, 4, 10, 3, 1), false, kerneltest.BiasResidual)},
+	} {
+		target := []asm.Target{hopper, turing, hopper}[i]
+		programs, err := gemm.Generate(c.Kernel, target)
+		if compare(t, target, c, programs[:1], err); !strings.Contains(programs[0].Name, "128x4x") {
+			t.Errorf("%s runs as %s", c.Name, programs[0].Name)
+		}
+	}
+}
+
+// Sizes that are not tuned get the first program.
+func TestFastF64ComesFirst(t *testing.T) {
+	for _, fast := range []bool{false, true} {
+		target := hopper
+		target.FastF64 = fast
+		programs, err := gemm.Generate(kerneltest.Conv(backend.F32, backend.ConvY, 64, 128, 128, 28, 3, 1), target)
+		if err != nil || strings.Contains(programs[0].Name, "f64") != fast {
+			t.Errorf("with FastF64 %v, the first program is %s, %v", fast, programs[0].Name, err)
+		}
+	}
+}
+
 func TestEveryTile(t *testing.T) {
 	t.Parallel()
 	for _, dtype := range []backend.DType{backend.F32, backend.BF16} {

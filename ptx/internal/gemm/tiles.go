@@ -35,6 +35,15 @@ func slimTile(p *problem, target asm.Target) (_ tiled, ok bool) {
 	return t, a.deep // Otherwise the core would read 32 rows at a time.
 }
 
+// thinTile is for a convolution in F32 whose result is a picture, with up to four channels.
+var thinTile = tiled{core: fma{4, 4, false}, rows: 128, columns: 4, step: 32, stages: 3, slices: 4, blocks: 3, rate: 48, parts: 1}
+
+// thin reports whether p has enough rows of such a result to fill the device with that tile.
+func (p *problem) thin(target asm.Target) bool {
+	return p.A.DType == backend.F32 && len(p.A.Bounds) > 0 && p.A.Run(depth) >= quad && p.Batch == 1 &&
+		p.N() <= thinTile.columns && p.K() >= thinTile.step && p.M() >= thinTile.rows*target.Multiprocessors/2
+}
+
 // longTiles replace exactTiles in a GEMM that lasts. The others are as fast for a moment, but read
 // more for each sum, and the card then lowers its clock to keep within its power.
 var longTiles = []tiled{
