@@ -193,6 +193,26 @@ func TestConvolutionsOfManyPatches(t *testing.T) {
 	}
 }
 
+// With AMX these are GEMMs: of ragged squares, of several pieces each way, in groups, and from planes.
+func TestBF16Convolutions(t *testing.T) {
+	t.Parallel()
+	for _, s := range []struct{ batch, in, out, groups, size, window, stride int }{
+		{2, 32, 32, 1, 8, 3, 1}, {1, 19, 70, 1, 9, 3, 2}, {1, 130, 450, 1, 2, 3, 1}, {3, 48, 33, 1, 13, 1, 1}, {2, 34, 40, 2, 5, 3, 1},
+		{1, 3, 40, 1, 21, 5, 2}, {1, 40, 3, 1, 9, 3, 1}, {2, 64, 96, 1, 6, 1, 2},
+	} {
+		for result := range backend.ConvY + 1 {
+			k := kt.Grouped(backend.BF16, result, s.batch, s.in, s.out, s.groups, s.size, s.window, s.stride)
+			check(t, kt.Case{Name: fmt.Sprint(result, s), Kernel: k})
+			if result != backend.ConvW {
+				check(t, kt.Case{Name: fmt.Sprint("fused ", result, s), Kernel: kt.Fuse(k, false, kt.BiasResidual)})
+			}
+			planar := *k
+			planar.X, planar.Y = kt.Dense(backend.BF16, s.batch, s.in, s.size, s.size), kt.Dense(backend.BF16, s.batch, s.out, k.OutSize[0], k.OutSize[1])
+			check(t, kt.Case{Name: fmt.Sprint("planar ", result, s), Kernel: &planar})
+		}
+	}
+}
+
 func TestBF16ConvolutionsKeepDenormals(t *testing.T) {
 	for result := range backend.ConvY + 1 {
 		for tiny := range 3 {

@@ -113,7 +113,7 @@ type scorer[T float] struct {
 	}
 }
 
-const mostRows = 8 * simd.TileRows
+const mostRows = 2 * simd.SquareSide
 
 // array returns the next operand of the kernel.
 func (s *scorer[T]) array(o backend.Operand) array {
@@ -146,11 +146,10 @@ func (s *scorer[T]) inPlace(op backend.Op, b buffer, others ...simd.Layout) *sim
 }
 
 func newScorer[T float](target pool.Target, k *backend.ExtendedAttention, mayBeFew bool) *scorer[T] {
-	s := &scorer[T]{ExtendedAttention: k, Target: target, t: k.Q.DType.Compute(), rows: mostRows}
+	s := &scorer[T]{ExtendedAttention: k, Target: target, t: k.Q.DType.Compute(), rows: 8 * simd.TileRows}
 	if k.Keys <= 2*span && k.Dropout == 0 { // Smaller blocks follow a causal mask more closely, but cut dropout's tiles.
 		s.rows /= 2
 	}
-	s.rows = min(s.rows, k.Queries)
 	s.q, s.k, s.v, s.mask, s.length = s.array(k.Q), s.array(k.K), s.array(k.V), s.array(k.Mask), s.array(k.Length)
 	s.ranges, s.seed, s.stream = s.array(k.Ranges), s.array(k.Seed), s.array(k.Stream)
 	s.out, s.logSum = s.array(k.Out), s.array(k.LogSum)
@@ -159,6 +158,10 @@ func newScorer[T float](target pool.Target, k *backend.ExtendedAttention, mayBeF
 	if s.factor = s.t; s.paired {
 		s.factor = backend.BF16
 	}
+	if s.paired && s.Pairs.Squares != nil && knobRows > 0 {
+		s.rows = knobRows
+	}
+	s.rows = min(s.rows, k.Queries)
 
 	one := simd.Layout{Type: s.t}
 	s.queries, s.scores = s.buffer(s.factor, s.rows, k.Dim), s.buffer(s.t, s.rows, k.Keys)

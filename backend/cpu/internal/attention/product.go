@@ -14,17 +14,16 @@ import (
 type packed struct {
 	gemm.Panels
 	packer *gemm.Packer
-	pairer *gemm.Pairer // which leaves the least exponent at leastAt
+	pairer *gemm.PairedFactor
 
-	bytes, leastAt     int
-	offset, nearOffset int
+	bytes, offset, nearOffset int
 }
 
 func (s *scorer[T]) packed(src simd.Layout, k, n int) packed {
 	var p packed
 	if s.paired {
-		p.pairer = gemm.NewRightPairer(s.Set, src, k, n)
-		p.Panels, p.leastAt, p.bytes = p.pairer.Panels, p.pairer.Bytes, p.pairer.Bytes+8
+		p.pairer = gemm.NewPairedFactor(s.Set, src, k, n)
+		p.bytes = p.pairer.Bytes
 	} else {
 		p.packer = gemm.NewPacker(s.Set, src, k, n)
 		p.Panels, p.bytes = p.packer.Panels, p.packer.Bytes
@@ -46,7 +45,7 @@ func (p *packed) copies() bool { return p.bytes > 0 }
 func (p *packed) pack(w *pool.Worker, dst, src unsafe.Pointer, k, n int) {
 	switch {
 	case p.pairer != nil:
-		*simd.At[simd.Exponent](dst, p.leastAt) = p.pairer.Pack(w, dst, src, k, n)
+		p.pairer.Pack(w, dst, src, k, n)
 	case p.packer != nil:
 		p.packer.Pack(dst, src, k, n)
 	}
@@ -66,10 +65,9 @@ type product struct {
 	b     packed
 	block *gemm.Block
 
-	pairs              *gemm.PairBlock
-	round              *simd.Call // nil if the buffer is BF16
-	left               *gemm.Pairer
-	roundedAt, pairsAt int
+	pairs     *gemm.PairProduct
+	round     *simd.Call // nil if the buffer is BF16
+	roundedAt int
 }
 
 // product returns one of up to m rows and k terms.
@@ -86,8 +84,7 @@ func (s *scorer[T]) product(c, a simd.Layout, b packed, m, k int) *product {
 		}
 		p.round, p.roundedAt, a = s.Copy(rounded.Layout, a), rounded.offset, rounded.Layout
 	}
-	p.left = gemm.NewLeftPairer(s.Set, a.Transposed(), k, m)
-	p.pairs, p.pairsAt = gemm.NewPairBlock(s.Set, p.left.Transposed(), b.Panels, c, true), s.local.Take(p.left.Bytes)
+	p.pairs = b.pairer.Product(&s.local, c, a, m, k)
 	return p
 }
 
@@ -101,9 +98,7 @@ func (p *product) multiply(w *pool.Worker, c, a, b unsafe.Pointer, i, j, m, n, k
 		p.round.Unary(rounded, a, m, k)
 		a = rounded
 	}
-	pairs := unsafe.Add(w.Local, p.pairsAt)
-	normal := simd.Normal(p.left.Pack(w, pairs, a, k, m), *simd.At[simd.Exponent](b, p.b.leastAt))
-	p.pairs.Multiply(w, c, pairs, p.b.At(b, i/2, j), m, n, pool.Blocks(k, 2), add, normal)
+	p.pairs.Multiply(w, c, a, b, i, j, m, n, k, add)
 }
 
 // span is the most keys in one product, so that they stay in the cache while the queries pass.

@@ -8,13 +8,13 @@
 // The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM. Where it can, the forward
 // pass reads the windows in place, and so do the gradients: see [direct], [problem.flipped] and [directByW].
 // For inference a 3×3 window or a line takes fewer products as a [winograd], and bytes have [Integer].
+// With AMX, all three are GEMMs of BF16: see [problem.inSquares].
 package conv
 
 import (
 	"unsafe"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/backend/cpu/internal/gemm"
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
@@ -63,6 +63,7 @@ type problem struct {
 	pool.Target
 	fused   *backend.Fused
 	t       backend.DType // in which all is computed
+	factor  backend.DType // of what the GEMMs of im2col read: t, or BF16 with AMX
 	x, y    images
 	in, out int // channels in a group
 	depth   int // columns of the windows: taps by in
@@ -84,6 +85,9 @@ func newProblem(target pool.Target, k *backend.Conv, fused *backend.Fused) *prob
 		p.scratch += len(fused.Tail.Args)
 	}
 	p.depth = k.Window[0] * k.Window[1] * p.in
+	if p.factor = p.t; p.suitsSquares() {
+		p.factor = backend.BF16
+	}
 	return p
 }
 
@@ -97,43 +101,44 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		}
 		return p.depthwise()
 	}
-	if k.Result == backend.ConvY {
-		// Adding the windows back pays if they are long sums.
-		if f := p.flipped(); f != nil && p.narrow(p.out) && p.in >= 32 && p.depth > p.in && p.y.channel == 1 {
-			f.choosePatches(f.depth + f.out)
-			return f.gradientByX()
-		}
-		if plan, ok := p.inPlace(); ok {
-			return plan
-		}
-	}
-	if k.Result == backend.ConvW {
+	f := p.flipped()
+	switch k.Result {
+	case backend.ConvW:
 		if d := newProblem(target, k, fused).newDirectByW(); d != nil {
 			return d.plan()
 		}
-	}
-	p.choosePatches(p.depth + p.out)
-	switch k.Result {
+		return p.patched().gradientByW()
 	case backend.ConvX:
-		if p.pointwise() {
+		if f != nil && f.inSquares() {
+			return f.patched().forward()
+		}
+		if p.patched().pointwise() {
 			return p.pointwiseByX()
 		}
-		if f := p.flipped(); f != nil && !p.narrow(p.in) {
+		if f != nil && !p.narrow(p.in) {
 			if plan, ok := f.inPlace(); ok {
 				return plan
 			}
 		}
 		return p.gradientByX()
-	case backend.ConvW:
-		return p.gradientByW()
 	default:
-		return p.forward()
+		// Adding the windows back pays if they are long sums.
+		if f != nil && p.narrow(p.out) && p.in >= 32 && p.depth > p.in && p.y.channel == 1 {
+			return f.patched().gradientByX()
+		}
+		if plan, ok := p.inPlace(); ok {
+			return plan
+		}
+		return p.patched().forward()
 	}
 }
 
 // inPlace plans a forward convolution in the fastest way that needs no im2col, and reports whether there is one.
 func (p *problem) inPlace() (pool.Plan, bool) {
 	const belowWinograd, belowDirect = 0.7, 0.9 // shares of the taps that are not in the padding
+	if p.inSquares() {
+		return pool.Plan{}, false
+	}
 	if plan, ok := p.smallGroups(); ok {
 		return plan, true
 	}
@@ -222,12 +227,12 @@ func (p *problem) packed() (m weights, ok bool) {
 func (p *problem) transfer(m weights, parts int) pool.Phase {
 	s := p.W.Strides
 	w := nest.Array{Operand: p.W, Span: wArg}.WithStrides(0, p.groupStride, s[0], s[1], s[2], s[3])
-	packed := nest.Array{Operand: backend.Operand{DType: p.t}, Span: p.scratch}.WithStrides(m.size, m.group, m.Col, m.Row, p.Window[1]*p.in*m.Row, p.in*m.Row)
+	packed := nest.Array{Operand: backend.Operand{DType: m.Type}, Span: p.scratch}.WithStrides(m.size, m.group, m.Col, m.Row, p.Window[1]*p.in*m.Row, p.in*m.Row)
 	n := nest.New(max(parts, 1), p.Groups, p.out, p.in, p.Window[0], p.Window[1])
 	if n.Axes[0].Reduced = true; parts > 0 {
 		n.Store(n.Op(backend.Cast, w.DType, n.Op(backend.ReduceSum, p.t, n.Load(packed))), w)
 	} else {
-		n.Store(n.Op(backend.Cast, p.t, n.Load(w)), packed)
+		n.Store(n.Op(backend.Cast, m.Type, n.Load(w)), packed)
 	}
 	return loop.Phase(p.Target, n)
 }
@@ -242,29 +247,4 @@ func (p *problem) withWeights(m weights, phase pool.Phase) pool.Plan {
 		plan.Phases = append([]pool.Phase{{Tasks: 1, Run: wipe}}, plan.Phases...)
 	}
 	return plan
-}
-
-// A multiplier is a gemm.Block for factors that may not fit the cache.
-type multiplier struct {
-	*gemm.Block
-	a, c         simd.Layout
-	b            gemm.Panels
-	depth, width int // of a piece of b
-}
-
-func (p *problem) multiplier(a, b, c simd.Layout, padded bool) multiplier {
-	panels := gemm.InPlace(p.Set, b)
-	const depth = 384
-	width := max(gemm.CacheBytes(p.Set)/2/depth/p.t.Size()/panels.Width, 1) * panels.Width
-	return multiplier{gemm.NewBlock(p.Set, a, panels, c, padded), a, c, panels, depth, width}
-}
-
-func (x multiplier) multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k int, add bool) {
-	depth := pool.Even(k, x.depth, 1)
-	width := x.width * (x.depth / depth)
-	for i := 0; i < k; i += depth {
-		for j := 0; j < n; j += width {
-			x.Multiply(w, x.c.At(c, 0, j), x.a.At(a, 0, i), x.b.At(b, i, j), m, min(width, n-j), min(depth, k-i), add || i > 0)
-		}
-	}
 }

@@ -28,38 +28,25 @@ func (p *problem) firstPixel(a patch) int {
 
 func (p *problem) forward() pool.Plan {
 	unwritten := p.fused != nil && !p.fused.Keep && p.y.dtype == p.t
-	weights, windows, outputs := p.byOutput(), p.newWindows(), p.newOutputs(true, !unwritten)
-	own, packed := p.packed()
-	if packed {
-		weights = own
-	}
-	matmul := p.multiplier(windows.Layout, weights.Layout, outputs.Layout, false)
-	tail := p.tail(p.Out)
+	windows, outputs := p.newWindows(), p.newOutputs(true, !unwritten)
+	matmul, tail := p.byWeights(outputs.Layout, windows.Layout, false, false), p.tail(p.Out)
 
-	phase := p.Each(p.patches(), p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
-		matrices := unsafe.Add(args[wArg], p.W.Offset*p.W.DType.Size())
-		if !packed {
-			matrices = args.Scratch()
-		}
+	return matmul.plan(p.Each(p.patches(), p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+		x, y := args[p.from], args[p.to]
 		for i := first; i < end; i++ {
 			a := p.patch(i)
 			p.announce(w, args, i+1)
-			result := p.locate(&outputs, w, args[yArg], a)
+			result := p.locate(&outputs, w, y, a)
 			for g := range p.Groups {
-				matmul.multiply(w, outputs.At(result, 0, g*p.out), p.gather(&windows, w, args[xArg], i, g), weights.at(matrices, g),
-					a.pixels(), p.out, p.depth, false)
+				matmul.multiply(w, args, outputs.At(result, 0, g*p.out), p.gather(&windows, w, x, i, g), g, a.pixels())
 			}
 			if !unwritten {
-				p.lines(&outputs, w, args[yArg], a, 0, func(local, inY unsafe.Pointer) { outputs.copy.Unary(inY, local, a.size[2], p.Out) })
-				result = p.y.corner(args[yArg], a, 0)
+				p.lines(&outputs, w, y, a, 0, func(local, inY unsafe.Pointer) { outputs.copy.Unary(inY, local, a.size[2], p.Out) })
+				result = p.y.corner(y, a, 0)
 			}
 			tail(w, args, result, p.firstPixel(a), a.pixels())
 		}
-	})
-	if packed {
-		return pool.Plan{Phases: []pool.Phase{phase}}
-	}
-	return p.withWeights(weights, phase)
+	}))
 }
 
 // parts returns into how many parts to divide the pixels, each with a gradient of its own of the
@@ -76,8 +63,8 @@ func (p *problem) withGradients(m weights, parts int, phase pool.Phase) pool.Pla
 
 // gradientByW gives each task a part of the pixels, and a slice of one group's output channels.
 func (p *problem) gradientByW() pool.Plan {
-	weights, windows, outputs := p.byOutput(), p.newWindows(), p.newOutputs(false, true)
-	matmul := p.multiplier(windows.Transposed(), outputs.Layout, weights.Layout, true)
+	windows, outputs := p.newWindows(), p.newOutputs(false, true)
+	weights, sum := p.gradientSum(windows.Layout, outputs.Layout)
 	parts := p.parts(weights.size)
 	slices := pool.Blocks(p.Threads, parts*p.Groups)
 	width := pool.RoundUp(pool.Blocks(p.out, slices), 64)
@@ -91,8 +78,7 @@ func (p *problem) gradientByW() pool.Plan {
 			for i := from; i < to; i++ {
 				a := p.patch(i)
 				p.announce(w, args, i+1)
-				matmul.multiply(w, sums, p.gather(&windows, w, args[xArg], i, g), p.load(&outputs, w, args[yArg], a, g*p.out+channel, channels),
-					p.depth, channels, a.pixels(), i > from)
+				sum(w, sums, p.gather(&windows, w, args[xArg], i, g), p.load(&outputs, w, args[yArg], a, g*p.out+channel, channels), channels, a.pixels(), i > from)
 			}
 		}
 	}))

@@ -54,7 +54,7 @@ func (z *zipper) pair(w *pool.Worker, i int, two bool, load func(i int) unsafe.P
 
 // newDirectByW returns nil where im2col is needed or is less work.
 func (p *problem) newDirectByW() *directByW {
-	if p.t != backend.F32 || p.WindowTiles[1][1] == nil {
+	if p.t != backend.F32 || p.WindowTiles[1][1] == nil || p.inSquares() {
 		return nil
 	}
 	d := &directByW{direct: &direct{problem: p, weights: p.byOutput(), source: p.x, rows: simd.TileRows}}
@@ -80,7 +80,7 @@ func (p *problem) newDirectByW() *directByW {
 	d.bands = min(pool.Blocks(4*(p.Threads-1)+1, d.parts*d.slices), pool.Blocks(p.depth, 96))
 
 	pixels, s := patch{size: p.most}.pixels(), d.source
-	if d.upstream = p.y.pixels(1); !p.isMatrix(p.y) || p.y.step >= 256 && p.depth > 64 {
+	if d.upstream = p.y.pixels(1); !p.isMatrix(p.y, p.t) || p.y.step >= 256 && p.depth > 64 {
 		d.upstream = simd.Dense(s.dtype, pool.RoundUp(d.width, 16))
 		d.loadY, d.upstreamAt = p.Copy(d.upstream, p.y.pixels(1)), p.local.Take((pixels*d.upstream.Row+32)*s.dtype.Size())
 	}

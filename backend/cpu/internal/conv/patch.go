@@ -22,11 +22,15 @@ type patching struct {
 	whole, most, counts [3]int
 }
 
-// choosePatches makes a patch fit the cache when each pixel takes the given elements, yet have
-// enough pixels to be worth reading the weights for.
-func (p *problem) choosePatches(elements int) {
-	pixels := min(max(gemm.CacheBytes(p.Set)*5/8/p.t.Size()/elements, 16*simd.TileRows), 1024)
-	p.cutPatches(min(pixels, max(p.Batch*p.OutSize[0]*p.OutSize[1]/16, 4*simd.TileRows))) // and leave work for threads
+// patched cuts p into patches whose windows and outputs fit the cache, yet have enough pixels to be worth reading the weights for.
+func (p *problem) patched() *problem {
+	room, strip := gemm.CacheBytes(p.Set)*5/8, simd.TileRows
+	if p.inSquares() { // Such processors have 2 MiB.
+		room, strip = knobRoom*room, knobStrip
+	}
+	pixels := min(max(room/(p.depth*p.factor.Size()+p.out*p.t.Size()), 16*strip), 1024)
+	p.cutPatches(min(pixels, max(p.Batch*p.OutSize[0]*p.OutSize[1]/16, 4*strip))) // and leave work for threads
+	return p
 }
 
 // cutPatches makes them of at most the given pixels.
@@ -113,7 +117,7 @@ type link struct {
 }
 
 func (p *problem) newLink(x images, windows simd.Layout, bind func(x, windows simd.Layout) *simd.Call) link {
-	lines, rows := simd.Layout{Type: x.dtype, Row: p.Stride[0] * x.line, Col: x.channel}, simd.Dense(p.t, p.most[2]*windows.Row)
+	lines, rows := simd.Layout{Type: x.dtype, Row: p.Stride[0] * x.line, Col: x.channel}, simd.Dense(windows.Type, p.most[2]*windows.Row)
 	return link{bind(x.pixels(p.Stride[1]), windows), bind(lines, rows), x, windows}
 }
 
@@ -142,17 +146,21 @@ type windows struct {
 
 func (p *problem) newWindows() windows {
 	// The gradient by W walks down the rows, which must then not crowd a few sets of the cache.
-	if p.pointwise() && (p.Result == backend.ConvY || p.x.step%128 != 0) {
+	if p.pointwise() && (p.Result == backend.ConvY || p.x.step%128 != 0 || p.inSquares()) {
 		return windows{Layout: p.x.pixels(1), direct: true}
 	}
 	pixels := patch{size: p.most}.pixels()
-	m := windows{Layout: simd.Dense(p.t, paddedRow(p.depth)), planar: p.x.step == 1 && p.in < 16 || p.in < 4 && !p.joins(p.x)}
-	m.bytes = pixels * m.Row * p.t.Size()
+	t := p.factor
+	m := windows{Layout: simd.Dense(t, paddedRow(p.depth)), planar: p.x.step == 1 && (p.in < 16 || p.inSquares()) || p.in < 4 && !p.joins(p.x)}
+	if p.inSquares() {
+		m.Row = pool.RoundUp(p.depth, 32) | 32 // an odd number of lines
+	}
+	m.bytes = pixels * m.Row * t.Size()
 	m.link = p.newLink(p.x, m.Layout, func(x, windows simd.Layout) *simd.Call { return p.Copy(windows, x) })
 	if m.planar {
-		m.Layout = simd.Dense(p.t, paddedRow(pixels)).Transposed()
-		m.bytes = p.depth * m.Col * p.t.Size()
-		m.plane = p.Copy(simd.Dense(p.t, p.most[2]), simd.Layout{Type: p.x.dtype, Row: p.Stride[0] * p.x.line, Col: p.Stride[1] * p.x.step})
+		m.Layout = simd.Dense(t, paddedRow(pixels)).Transposed()
+		m.bytes = p.depth * m.Col * t.Size()
+		m.plane = p.Copy(simd.Dense(t, p.most[2]), simd.Layout{Type: p.x.dtype, Row: p.Stride[0] * p.x.line, Col: p.Stride[1] * p.x.step})
 	}
 	m.offset = p.local.Take(m.bytes)
 	return m
@@ -219,12 +227,15 @@ type outputs struct {
 }
 
 func (p *problem) newOutputs(written, mayBeDirect bool) outputs {
-	y := p.y
-	if mayBeDirect && p.isMatrix(y) {
+	y, t := p.y, p.factor
+	if written {
+		t = p.t
+	}
+	if mayBeDirect && p.isMatrix(y, t) {
 		return outputs{Layout: y.pixels(1), direct: true}
 	}
-	m := outputs{Layout: simd.Dense(p.t, p.Out)}
-	m.offset = p.local.Take(patch{size: p.most}.pixels() * p.Out * p.t.Size())
+	m := outputs{Layout: simd.Dense(t, p.Out)}
+	m.offset = p.local.Take(patch{size: p.most}.pixels() * p.Out * t.Size())
 	if m.copy = p.Copy(m.Layout, y.pixels(1)); written {
 		m.copy = p.Copy(y.pixels(1), m.Layout)
 	}

@@ -14,9 +14,8 @@ type transposed struct {
 	*problem
 	bands int // in an image
 
-	weights weights
 	outputs outputs
-	matmul  multiplier
+	matmul  byWeights
 
 	// The sums are in X if vectors can add to it, and otherwise in a worker's memory.
 	sums              images
@@ -28,11 +27,11 @@ type transposed struct {
 }
 
 func (p *problem) gradientByX() pool.Plan {
-	t := &transposed{problem: p, weights: p.byInput(), outputs: p.newOutputs(false, true), sums: p.x}
+	t := &transposed{problem: p, outputs: p.newOutputs(false, true), sums: p.x}
 	t.bands = max(1, min(pool.Blocks(p.Threads, p.counts[0]), p.counts[1]/3, p.InSize[0]))
 	windows := simd.Dense(p.t, paddedRow(p.depth))
 	t.windowsAt = p.local.Take(patch{size: p.most}.pixels() * windows.Row * p.t.Size())
-	t.matmul = p.multiplier(t.outputs.Layout, t.weights.Transposed(), windows, true)
+	t.matmul = p.byWeights(windows, t.outputs.Layout, true, true)
 
 	if t.direct = p.x.dtype == p.t && p.x.channel == 1; !t.direct {
 		line := p.InSize[1] * p.In
@@ -46,7 +45,7 @@ func (p *problem) gradientByX() pool.Plan {
 	t.add = p.newLink(t.sums, windows, func(x, windows simd.Layout) *simd.Call { return p.Accumulate(x, windows, joined) })
 	t.fill, t.store, t.finish = p.Fill(t.sums.pixels(1)), p.Copy(p.x.pixels(1), t.sums.pixels(1)), p.tail(p.In)
 
-	return p.withWeights(t.weights, p.Each(p.counts[0]*t.bands, p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
+	return t.matmul.plan(p.Each(p.counts[0]*t.bands, p.cycles(), int(p.local), func(w *pool.Worker, args pool.Args, first, end int) {
 		for task := first; task < end; task++ {
 			top, bottom := pool.Share(p.InSize[0], t.bands, task%t.bands)
 			t.run(w, args, task/t.bands*p.perImage(), top, bottom)
@@ -75,7 +74,7 @@ func (t *transposed) run(w *pool.Worker, args pool.Args, first, top, bottom int)
 		inSums.first[0], inSums.low[0], inSums.high[0] = image-origin, top, bottom
 		for g := range t.Groups {
 			upstream := t.load(&t.outputs, w, args[t.to], a, g*t.out, t.out)
-			t.matmul.multiply(w, windows, upstream, t.weights.at(args.Scratch(), g), a.pixels(), t.depth, t.out, false)
+			t.matmul.multiply(w, args, windows, upstream, g, a.pixels())
 			t.follow(&t.add, inSums, base, windows, g, func(c *simd.Call, x, windows unsafe.Pointer, rows, n int) { c.Binary(x, windows, x, rows, n) })
 		}
 	}
