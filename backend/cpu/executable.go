@@ -15,6 +15,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/loop"
 	"github.com/weft-ml/weft/backend/cpu/internal/order"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
+	"github.com/weft-ml/weft/backend/cpu/internal/replay"
 	"github.com/weft-ml/weft/backend/cpu/internal/scatter"
 	"github.com/weft-ml/weft/backend/cpu/internal/sparse"
 	"github.com/weft-ml/weft/internal/kernel/nest"
@@ -33,7 +34,23 @@ func (d *device) Compile(k backend.Kernel) (backend.Executable, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &executable{pool: d.pool, plan: p, sizes: spec.SpanBytes(k, p.Scratch)}, nil
+	return &executable{d.pool, replay.Kernel{Kernel: k, Plan: p, Sizes: spec.SpanBytes(k, p.Scratch)}}, nil
+}
+
+// Record makes the device a [backend.Recorder], for sequences with many brief kernels.
+func (d *device) Record(steps []backend.Step) (backend.Replay, error) {
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
+	own := make([]replay.Step, len(steps))
+	for i, s := range steps {
+		e, ok := s.Executable.(*executable)
+		if !ok {
+			return nil, fmt.Errorf("cpu: recording a %T: %w", s.Executable, errors.ErrUnsupported)
+		}
+		own[i] = replay.Step{Kernel: &e.kernel, Args: s.Args}
+	}
+	return replay.Record(d.pool, d.target.Threads, own)
 }
 
 // plan plans a kernel, with the tail of the Fused that it heads, if any.
@@ -83,21 +100,20 @@ func combining(target pool.Target, op backend.Op, kernel backend.Kernel) pool.Pl
 }
 
 type executable struct {
-	pool  *pool.Pool
-	plan  pool.Plan
-	sizes []int // the least bytes in each span
+	pool   *pool.Pool
+	kernel replay.Kernel
 }
 
-func (e *executable) Scratch() int { return e.plan.Scratch }
+func (e *executable) Scratch() int { return e.kernel.Plan.Scratch }
 func (e *executable) Free()        {}
 
 func (e *executable) Run(args []backend.Span) error {
 	caller := e.pool.Enter(len(args))
 	defer e.pool.Leave(caller)
-	if err := host.Resolve(caller.Args, args, e.sizes); err != nil {
+	if err := host.Resolve(caller.Args, args, e.kernel.Sizes); err != nil {
 		return err
 	}
-	e.pool.Run(caller, &e.plan)
+	e.pool.Run(caller, e.kernel.Plan.Phases, caller.Args)
 	runtime.KeepAlive(args)
 	return nil
 }

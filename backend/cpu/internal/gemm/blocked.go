@@ -224,10 +224,20 @@ func gcd(a, b int) int {
 func (b *blocked) plan(target pool.Target) pool.Plan {
 	run := func(w *pool.Worker, args pool.Args, first, end int) {
 		for task := first; task < end; task++ {
-			b.run(w, args, task)
+			top := task % b.rows * b.height
+			b.run(w, args, task/b.rows, top, min(top+b.height, b.m))
 		}
 	}
 	return pool.Plan{Phases: []pool.Phase{target.Each(b.batch*b.parts*b.columns*b.rows, b.cycles(target), int(b.local), run)}}
+}
+
+// byRows is [pool.Plan.Rows].
+func (b *blocked) byRows(first, end int) pool.Phase {
+	return pool.Phase{Tasks: b.columns, Local: int(b.local), Run: func(w *pool.Worker, args pool.Args, strip int) {
+		for top := first; top < end; top += b.height {
+			b.run(w, args, strip, top, min(top+b.height, end))
+		}
+	}}
 }
 
 // A pass is a block of C, and the stretch of the sum that is being added to it.
@@ -238,10 +248,10 @@ type pass struct {
 	at, k, after      int // the start of the stretch, its length, and that of the next or 0
 }
 
-func (b *blocked) run(w *pool.Worker, args pool.Args, task int) {
-	strip := task / b.rows
-	p := pass{result: strip / b.columns, top: task % b.rows * b.height, left: strip % b.columns * b.width}
-	p.batch, p.bottom, p.n = p.result/b.parts, min(p.top+b.height, b.m), min(b.width, b.n-p.left)
+// run computes the rows from top to bottom of a strip of columns, which are counted through the whole batch.
+func (b *blocked) run(w *pool.Worker, args pool.Args, strip, top, bottom int) {
+	p := pass{result: strip / b.columns, top: top, bottom: bottom, left: strip % b.columns * b.width}
+	p.batch, p.n = p.result/b.parts, min(b.width, b.n-p.left)
 	first := p.result % b.parts * b.part
 	end := min(first+b.part, b.k)
 

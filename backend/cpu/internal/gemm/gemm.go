@@ -94,7 +94,12 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 	case transposed:
 		plan = newBlocked(target, p, 1, nil).plan(target)
 	default:
-		return newBlocked(target, p, 1, fused).plan(target)
+		b := newBlocked(target, p, 1, fused)
+		// Each thread would pack all of B for its few rows.
+		if plan = b.plan(target); p.batch == 1 && p.cycles(target) <= pool.Brief && b.packB == nil && b.pairs == nil {
+			plan.Rows, plan.Cycles = b.byRows, p.cycles(target)
+		}
+		return plan
 	}
 	if fused != nil {
 		return loop.After(target, plan, fused)

@@ -1,8 +1,10 @@
 package loop
 
 import (
+	"slices"
 	"unsafe"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/pool"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 )
@@ -18,7 +20,11 @@ func Compile(target pool.Target, l nest.Nest) pool.Plan {
 	}
 	p := newProgram(target, b, t, max(1, parts))
 	if p.parts == 1 {
-		return pool.Plan{Phases: []pool.Phase{target.Each(p.groups, cycles, p.localSize, p.runGroups)}}
+		plan := pool.Plan{Phases: []pool.Phase{target.Each(p.groups, cycles, p.localSize, p.runGroups)}}
+		if cycles <= pool.Brief && (b.reduced == 0 || b.sumsRows()) {
+			plan.Rows, plan.Cycles = byRows(target, l), cycles
+		}
+		return plan
 	}
 	plan := pool.Plan{Scratch: p.groups * p.parts * int(p.partial)}
 	for n := range p.passes {
@@ -36,6 +42,22 @@ func Compile(target pool.Target, l nest.Nest) pool.Plan {
 			}))
 	}
 	return plan
+}
+
+// byRows returns the [pool.Plan.Rows] of l along its first axis, or nil if a row would miss its number.
+func byRows(target pool.Target, l nest.Nest) func(first, end int) pool.Phase {
+	if len(l.Axes) == 0 || l.Axes[0].Reduced || slices.ContainsFunc(l.Body, func(in backend.Instr) bool { return in.Op == backend.Coord && in.Index == 0 }) {
+		return nil
+	}
+	target.Threads = 1
+	return func(first, end int) pool.Phase {
+		part := &backend.Loop{Axes: slices.Clone(l.Axes), Args: slices.Clone(l.Args), Body: l.Body}
+		part.Axes[0].Size = end - first
+		for i, o := range l.Args {
+			part.Args[i].Offset += first * o.Strides[0]
+		}
+		return Phase(target, nest.Nest{Loop: part, Spans: l.Spans})
+	}
 }
 
 // Phase plans a loop as a part of another kernel.

@@ -20,7 +20,14 @@ type Target struct {
 type Plan struct {
 	Phases  []Phase
 	Scratch int // bytes that all tasks share, as the last of the arguments
+
+	// Rows, which only a brief kernel has, plans some rows of it for one thread. They get the bits that the whole gives them.
+	Rows   func(first, end int) Phase
+	Cycles int // of the whole, if it has Rows
 }
+
+// Brief is the most cycles of a kernel in which starting threads and waiting for them is a good part of the time.
+const Brief = 16 * Grain
 
 // A Phase is a number of tasks that may run in any order, or at once. Neighbouring tasks tend to
 // fall to the same worker.
@@ -58,6 +65,15 @@ func (w *Worker) Pointers(n int) []unsafe.Pointer {
 		w.pointers = make([]unsafe.Pointer, max(n, 32))
 	}
 	return w.pointers[:n]
+}
+
+// Run runs all the tasks of a phase, for which Local must be large enough.
+func (w *Worker) Run(p *Phase, args Args) {
+	w.Memo = 0
+	w.Ahead.Reset()
+	for task := range p.Tasks {
+		p.Run(w, args, task)
+	}
 }
 
 func (w *Worker) begin(p *Phase) {

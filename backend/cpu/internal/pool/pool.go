@@ -104,31 +104,29 @@ func (p *Pool) Leave(c *Caller) {
 	p.mu.Unlock()
 }
 
-// Run runs a plan on c.Args, and returns when it is done.
-func (p *Pool) Run(c *Caller, plan *Plan) {
-	for i := range plan.Phases {
-		phase := &plan.Phases[i]
+// Run runs the phases of a plan, and returns when they are done.
+func (p *Pool) Run(c *Caller, phases []Phase, args Args) {
+	for i := range phases {
+		phase := &phases[i]
 		width := min(phase.Tasks, len(p.queues))
 		if width > 1 {
 			width = min(width, runtime.GOMAXPROCS(0))
 		}
 		if width > 1 && p.inUse.CompareAndSwap(false, true) {
-			p.share(c, phase, width)
+			p.share(c, phase, args, width)
 			p.inUse.Store(false)
 			continue
 		}
 		c.worker.begin(phase)
-		for task := range phase.Tasks {
-			phase.Run(&c.worker, c.Args, task)
-		}
+		c.worker.Run(phase, args)
 		c.worker.end()
 	}
 }
 
 // share runs a phase with helpers. It waits only for those that have joined, so one that is slow
 // to start delays nothing.
-func (p *Pool) share(c *Caller, phase *Phase, width int) {
-	p.phase, p.args, p.width = phase, c.Args, width
+func (p *Pool) share(c *Caller, phase *Phase, args Args, width int) {
+	p.phase, p.args, p.width = phase, args, width
 	for i := range width {
 		first, end := Share(phase.Tasks, width, i)
 		p.queues[i].next.Store(int64(first))

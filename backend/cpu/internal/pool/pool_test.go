@@ -12,7 +12,7 @@ import (
 func run(p *Pool, phases ...Phase) {
 	c := p.Enter(0)
 	defer p.Leave(c)
-	p.Run(c, &Plan{Phases: phases})
+	p.Run(c, phases, c.Args)
 }
 
 // The counts are plain memory, so the race detector also sees whether phases are ordered.
@@ -82,6 +82,6 @@ func BenchmarkEmptyPhase(b *testing.B) {
 	c := p.Enter(0)
 	b.ReportAllocs()
 	for b.Loop() {
-		p.Run(c, plan)
+		p.Run(c, plan.Phases, c.Args)
 	}
 }
