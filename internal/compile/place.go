@@ -15,6 +15,17 @@ const (
 	largeStep  = 8
 )
 
+// A CPU overlaps only the brief steps of a repeat. Elsewhere it gains more from memory that is still in its cache.
+const maxRestingOnHost = 256 << 10
+
+// rests reports whether memory rests after a step.
+func (c *Compiler) rests(s *step, bytes int) bool {
+	if c.info.Synchronous && (len(s.within) == 0 || bytes > maxRestingOnHost) {
+		return false
+	}
+	return c.recorder != nil && bytes <= maxResting
+}
+
 // A sleeper is memory that rests until so many steps have been counted.
 type sleeper struct {
 	spot
@@ -100,11 +111,10 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 	}
 	spots, scratchAt = make([]spot, len(t.arrays)), make([]spot, len(t.steps))
 	placed, handedOn := make([]bool, len(t.arrays)), make([]bool, len(t.arrays))
-	rests := func(bytes int) bool { return c.recorder != nil && bytes <= maxResting }
 	var resting []sleeper // the first to wake is first
 	clock := 0
-	release := func(e spot) {
-		if rests(e.size) {
+	release := func(s *step, e spot) {
+		if c.rests(s, e.size) {
 			resting = append(resting, sleeper{e, clock + restSteps})
 		} else {
 			e.free()
@@ -113,7 +123,7 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 	for i, s := range t.steps {
 		counts := 1
 		gives := func(old *array) bool {
-			return placed[old.index] && !handedOn[old.index] && (old.users <= 2 || !rests(z.bytes(old)) || s.isCopy())
+			return placed[old.index] && !handedOn[old.index] && (old.users <= 2 || !c.rests(s, z.bytes(old)) || s.isCopy())
 		}
 		for _, a := range s.args {
 			x := a.array
@@ -131,11 +141,11 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 		}
 		if scratch[i] > 0 {
 			scratchAt[i] = alloc(scratch[i], i)
-			release(scratchAt[i])
+			release(s, scratchAt[i])
 		}
 		for _, a := range s.args {
 			if x := a.array; x.slot == temporary && x.last == i && !handedOn[x.index] && !c.Literal {
-				release(spots[x.index])
+				release(s, spots[x.index])
 				handedOn[x.index] = true
 			}
 		}
