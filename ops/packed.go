@@ -55,7 +55,7 @@ func NewPackedVar(dev *Device, dtype DType, storage quant.Type, r io.Reader, sha
 	bands := dev.source(lazy.Op{
 		Name: op, Role: lazy.Data, DType: element, Shape: checkShape(op, []int{experts, ceilDiv(out, backend.Band), lines, backend.Band}),
 	})
-	dev.evaluator().Allocate(&bands.nodeHandle)
+	dev.evaluator().AllocateWeight(&bands.nodeHandle)
 	err := Eval(bands)
 	if err == nil {
 		err = readBands(bands, packer, r, out, storage.Bytes(in))

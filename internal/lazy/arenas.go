@@ -31,7 +31,7 @@ func (e *Evaluator) arena(size int) (*memory.Block, error) {
 		}
 		e.pool.Discard(b)
 	}
-	return e.alloc(max(size, 1))
+	return e.alloc(max(size, 1), e.pool.Get)
 }
 
 // put takes back the arenas of a plan, so that they are handed out in the same order again.
@@ -55,19 +55,22 @@ func (a *arenas) pop() *memory.Block {
 	return b
 }
 
+// A getter is one of the pool's ways to get a block.
+type getter func(size int) (*memory.Block, error)
+
 // alloc takes memory from the pool, for any purpose. If it has to, it lets go of the newest nodes and of
 // idle arenas.
-func (e *Evaluator) alloc(size int) (*memory.Block, error) {
+func (e *Evaluator) alloc(size int, get getter) (*memory.Block, error) {
 	if !e.arenas.timed.Load() && !e.arenas.timed.Swap(true) {
 		shrinkWhenIdle(weak.Make(e), -1)
 	}
-	b, err := e.pool.Get(size)
+	b, err := get(size)
 	if err == nil {
 		return b, nil
 	}
 	e.letGo()
 	e.dropArenas()
-	return e.pool.Get(size)
+	return get(size)
 }
 
 func (e *Evaluator) dropArenas() {

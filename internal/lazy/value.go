@@ -30,9 +30,11 @@ type value struct {
 }
 
 // allocate gives v its memory.
-func (e *Evaluator) allocate(v *value) (err error) {
+func (e *Evaluator) allocate(v *value) error { return e.allocateBy(v, e.pool.Get) }
+
+func (e *Evaluator) allocateBy(v *value, get getter) (err error) {
 	if v.size > 0 && v.block == nil {
-		v.block, err = e.alloc(v.size)
+		v.block, err = e.alloc(v.size, get)
 	}
 	return err
 }
@@ -69,9 +71,14 @@ func readBlock(b *memory.Block, dst []byte) error {
 
 // Allocate gives a new node of role Data its memory, for [Evaluator.Upload] to fill. If either fails, the node
 // carries the error.
-func (e *Evaluator) Allocate(h *Handle[Node]) {
+func (e *Evaluator) Allocate(h *Handle[Node]) { e.allocateData(h, e.pool.Get) }
+
+// AllocateWeight is Allocate for a node that will be kept, whose size is not rounded up.
+func (e *Evaluator) AllocateWeight(h *Handle[Node]) { e.allocateData(h, e.pool.GetLasting) }
+
+func (e *Evaluator) allocateData(h *Handle[Node], get getter) {
 	v := &value{size: h.to.Bytes()}
-	v.err = e.use(func() error { return e.allocate(v) })
+	v.err = e.use(func() error { return e.allocateBy(v, get) })
 	h.to.value.Store(v)
 	e.budget.watchValue(h)
 }

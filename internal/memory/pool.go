@@ -101,13 +101,22 @@ func (p *Pool) Limit() int { return p.limit }
 
 // Get returns a block of size > 0 bytes. Before it reports that memory is short, it collects
 // garbage and gives all idle memory back to the backend.
-func (p *Pool) Get(size int) (*Block, error) {
+func (p *Pool) Get(size int) (*Block, error) { return p.get(size, class(size)) }
+
+// GetLasting is Get for a block that will be kept, such as a weight, and so is not rounded up to fit later requests.
+func (p *Pool) GetLasting(size int) (*Block, error) {
+	const page = 4 << 10
+	return p.get(size, min(class(size), max((size+page-1)&^(page-1), maxSmall)))
+}
+
+// get returns a block in a piece of c bytes.
+func (p *Pool) get(size, c int) (*Block, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if size > p.largest {
 		return nil, OverLimit(p.backend.Info(), size)
 	}
-	c := min(class(size), p.largest)
+	c = min(c, p.largest)
 	if len(p.idle[c]) == 0 {
 		if err := p.refill(c); err != nil {
 			return nil, p.explain(size, err)
