@@ -1,6 +1,7 @@
 package ops_test
 
 import (
+	"bytes"
 	"errors"
 	"runtime"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/weft-ml/weft/autograd"
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
+	"github.com/weft-ml/weft/encoding/quant"
 	"github.com/weft-ml/weft/internal/test/testenv"
 	"github.com/weft-ml/weft/ops"
 )
@@ -55,6 +57,27 @@ func TestDroppedForwardPassesHaveBoundedMemory(t *testing.T) {
 	grown := liveHeap() - before
 	if s := h.dev.Stats(); s.Held > 100<<20 || s.InUse > 1<<20 || grown > 110<<20 {
 		t.Errorf("after 160 MiB of inputs the heap has grown by %d, and the device has %+v", grown, s)
+	}
+}
+
+func TestAPackedVarTakesItsOwnSize(t *testing.T) {
+	h := newHabit(t)
+	const out, in = 65 * backend.Band, 1024
+	v, err := ops.NewPackedVar(h.dev, ops.F32, quant.F16, bytes.NewReader(make([]byte, 2*out*in)), []int{out, in})
+	h.must(err)
+	if extra := h.dev.Stats().InUse - 2*out*in; extra < 0 || extra > 8<<10 {
+		t.Errorf("%v takes %d bytes more than its elements", v, extra)
+	}
+	v.Free()
+}
+
+func TestAFreedVarLeavesNoIdleMemoryOnTheCPU(t *testing.T) {
+	h := newHabit(t)
+	v := ops.NewVar(ops.Zeros(h.dev, ops.F32, 1<<20))
+	h.must(v.Assign(v.Tensor().Add(1)))
+	before := h.dev.Stats().Held
+	if v.Free(); before < 4<<20 || h.dev.Stats().Held > 1<<20 {
+		t.Errorf("the device held %d bytes, and now has %+v", before, h.dev.Stats())
 	}
 }
 

@@ -193,12 +193,14 @@ func (v *Var) Free() {
 	}
 	v.e.running.Lock()
 	defer v.e.running.Unlock()
-	if d := v.data; v.e.info.Synchronous && d.block != nil && d.readers.Load() == 0 { // A KV cache that has grown, say, will not want this size again.
-		v.e.pool.Discard(d.block)
-	}
-	v.e.release(v.data)
-	if v.spare != nil {
-		v.e.release(v.spare)
+	for _, d := range []*value{v.data, v.spare} {
+		if d == nil {
+			continue
+		}
+		if v.e.info.Synchronous && d.block != nil && d.readers.Load() == 0 { // A KV cache that has grown, say, will not want this size again.
+			v.e.pool.Discard(d.block)
+		}
+		v.e.release(d)
 	}
 	if v.narrow != nil {
 		v.e.release(v.narrow.data)
