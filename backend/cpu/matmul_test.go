@@ -193,18 +193,22 @@ func TestConvolutionsOfManyPatches(t *testing.T) {
 	}
 }
 
-// With AMX these are GEMMs: of ragged squares, of several pieces each way, in groups, and from planes.
+// With AMX these have ragged squares, several pieces and slices, groups, padded channels and planes.
 func TestBF16Convolutions(t *testing.T) {
 	t.Parallel()
 	for _, s := range []struct{ batch, in, out, groups, size, window, stride int }{
 		{2, 32, 32, 1, 8, 3, 1}, {1, 19, 70, 1, 9, 3, 2}, {1, 130, 450, 1, 2, 3, 1}, {3, 48, 33, 1, 13, 1, 1}, {2, 34, 40, 2, 5, 3, 1},
-		{1, 3, 40, 1, 21, 5, 2}, {1, 40, 3, 1, 9, 3, 1}, {2, 64, 96, 1, 6, 1, 2},
+		{1, 3, 40, 1, 21, 5, 2}, {1, 40, 3, 1, 9, 3, 1}, {2, 64, 96, 1, 6, 1, 2}, {9, 256, 20, 1, 2, 3, 1}, {1, 16, 140, 1, 19, 2, 1},
 	} {
 		for result := range backend.ConvY + 1 {
 			k := kt.Grouped(backend.BF16, result, s.batch, s.in, s.out, s.groups, s.size, s.window, s.stride)
 			check(t, kt.Case{Name: fmt.Sprint(result, s), Kernel: k})
 			if result != backend.ConvW {
 				check(t, kt.Case{Name: fmt.Sprint("fused ", result, s), Kernel: kt.Fuse(k, false, kt.BiasResidual)})
+			}
+			if mixed := *k; result == backend.ConvY {
+				mixed.Y.DType = f32
+				check(t, kt.Case{Name: fmt.Sprint("mixed ", s), Kernel: &backend.Mixed{Kernel: kt.Fuse(&mixed, false, kt.Bias)}})
 			}
 			planar := *k
 			planar.X, planar.Y = kt.Dense(backend.BF16, s.batch, s.in, s.size, s.size), kt.Dense(backend.BF16, s.batch, s.out, k.OutSize[0], k.OutSize[1])
@@ -218,9 +222,24 @@ func TestBF16ConvolutionsKeepDenormals(t *testing.T) {
 		for tiny := range 3 {
 			data := map[int]kt.Source{0: kt.Values(0x1p100), 1: kt.Values(0x1p100), 2: kt.Values(0x1p100)}
 			data[tiny] = kt.Values(0, 0, 0, 0, 0x1p-130)
-			check(t, kt.Case{Name: fmt.Sprint(result, tiny), Kernel: kt.Conv(backend.BF16, result, 2, 10, 18, 5, 3, 1), Exact: true, Data: data})
+			for _, in := range []int{10, 34} {
+				check(t, kt.Case{Name: fmt.Sprint(result, tiny, in), Kernel: kt.Conv(backend.BF16, result, 2, in, 18, 5, 3, 1), Exact: true, Data: data})
+			}
 		}
 	}
+}
+
+// A denormal sends its patch the slow way, and the number of threads decides what else is in that patch.
+func TestADenormalChangesNoBitOfOtherPixels(t *testing.T) {
+	t.Parallel()
+	k := kt.Conv(backend.BF16, backend.ConvY, 1, 34, 18, 48, 3, 1)
+	k.Y.DType = f32
+	check(t, kt.Case{Name: "one denormal", Kernel: &backend.Mixed{Kernel: k}, Data: map[int]kt.Source{0: func(r *rand.Rand, dtype backend.DType, at int) uint64 {
+		if at == 0 {
+			return scalar.FromFloat(dtype, 0x1p-130)
+		}
+		return scalar.FromFloat(dtype, r.NormFloat64())
+	}}})
 }
 
 // Threads share one image by bands of lines, which a window and a patch can straddle.

@@ -158,8 +158,8 @@ func newScorer[T float](target pool.Target, k *backend.ExtendedAttention, mayBeF
 	if s.factor = s.t; s.paired {
 		s.factor = backend.BF16
 	}
-	if s.paired && s.Pairs.Squares != nil && knobRows > 0 {
-		s.rows = knobRows
+	if s.paired && s.Pairs.Squares != nil {
+		s.rows = mostRows
 	}
 	s.rows = min(s.rows, k.Queries)
 

@@ -110,7 +110,7 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		return p.patched().gradientByW()
 	case backend.ConvX:
 		if f != nil && f.inSquares() {
-			return f.patched().forward()
+			return f.forwardInSquares()
 		}
 		if p.patched().pointwise() {
 			return p.pointwiseByX()
@@ -126,6 +126,9 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		if f != nil && p.narrow(p.out) && p.in >= 32 && p.depth > p.in && p.y.channel == 1 {
 			return f.patched().gradientByX()
 		}
+		if p.inSquares() {
+			return p.forwardInSquares()
+		}
 		if plan, ok := p.inPlace(); ok {
 			return plan
 		}
@@ -136,9 +139,6 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 // inPlace plans a forward convolution in the fastest way that needs no im2col, and reports whether there is one.
 func (p *problem) inPlace() (pool.Plan, bool) {
 	const belowWinograd, belowDirect = 0.7, 0.9 // shares of the taps that are not in the padding
-	if p.inSquares() {
-		return pool.Plan{}, false
-	}
 	if plan, ok := p.smallGroups(); ok {
 		return plan, true
 	}

@@ -24,11 +24,11 @@ type patching struct {
 
 // patched cuts p into patches whose windows and outputs fit the cache, yet have enough pixels to be worth reading the weights for.
 func (p *problem) patched() *problem {
-	room, strip := gemm.CacheBytes(p.Set)*5/8, simd.TileRows
-	if p.inSquares() { // Such processors have 2 MiB.
-		room, strip = knobRoom*room, knobStrip
+	strip := simd.TileRows
+	if p.inSquares() { // Its GEMMs are fast enough for the weights, or their gradient, to be the limit.
+		strip = knobStrip
 	}
-	pixels := min(max(room/(p.depth*p.factor.Size()+p.out*p.t.Size()), 16*strip), 1024)
+	pixels := min(max(gemm.CacheBytes(p.Set)*5/8/(p.depth*p.factor.Size()+p.out*p.t.Size()), 16*strip), 1024)
 	p.cutPatches(min(pixels, max(p.Batch*p.OutSize[0]*p.OutSize[1]/16, 4*strip))) // and leave work for threads
 	return p
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/weft-ml/weft/backend/cpu/internal/simd"
 )
 
-// inSquares reports whether the GEMMs run on AMX, which is then so much faster than a direct convolution that it pays for im2col.
+// inSquares reports whether the GEMMs run on AMX, which is then so much faster than a direct convolution on vectors that it even pays for im2col.
 func (p *problem) inSquares() bool { return p.factor != p.t }
 
 // suitsSquares reports whether both factors are BF16, and a group's weights fill a fair part of a square.
@@ -21,6 +21,24 @@ func (p *problem) suitsSquares() bool {
 	}
 	const side = simd.SquareSide
 	return p.Pairs.Squares != nil && min(p.depth, p.out) >= side/2 && p.depth*p.out >= side*side
+}
+
+// halves returns weights of BF16 that lie as W does, as far as they can, since pairing transposes faster than a copy.
+func (p *problem) halves() weights {
+	m := p.byInput()
+	if s := p.W.Strides; s[0] < s[1] {
+		m = p.byOutput()
+	}
+	m.Type = backend.BF16
+	return m
+}
+
+// forwardInSquares plans a forward convolution on AMX.
+func (p *problem) forwardInSquares() pool.Plan {
+	if d := p.newDirectSquares(); d != nil && knobDirect > 0 {
+		return d.plan()
+	}
+	return p.patched().forward()
 }
 
 // pieces cut a right factor of BF16 into parts that stay in the cache, once they are paired.
@@ -47,11 +65,7 @@ func (s pieces) each(k, n int, yield func(i, j, k, n int)) {
 
 // byPairedWeights is [problem.byWeights] on AMX. Scratch has a copy of W, and then its pieces in the order of their use.
 func (p *problem) byPairedWeights(c, a simd.Layout, back bool) byWeights {
-	m := p.byInput()
-	if p.W.Strides[0] == 1 { // Pairing transposes faster than a copy does.
-		m = p.byOutput()
-	}
-	m.Type = backend.BF16
+	m := p.halves()
 	b, n, k := m.Layout, p.out, p.depth
 	if back {
 		b, n, k = b.Transposed(), k, n

@@ -75,7 +75,7 @@ func (p *Pairer) Pack(w *pool.Worker, dst, src unsafe.Pointer, k, n int) simd.Ex
 	if p.src.Col == 1 {
 		p.zipRows(dst, src, k, n)
 	}
-	least := simd.Exponent(1 << 8)
+	least := simd.NoExponent
 	for j := 0; j < n; j += p.Width {
 		panel, columns := p.At(dst, 0, j), min(p.Width, n-j)
 		if p.src.Col != 1 {

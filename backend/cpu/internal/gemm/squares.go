@@ -13,15 +13,11 @@ import (
 type squareBlock struct {
 	squares func(*simd.Squares)
 	a, c    simd.Layout
-	b       Panels
 
 	copyA, copyLast *simd.Call
 	merge           [2]*simd.Call // from the sums to C, by whether they are added
 
-	// These do what AMX does in F32, and so keep denormals.
-	splitA, splitB [2]*simd.Call // take the low and the high halves of pairs
-	halves         *Block
-	accumulate     *simd.Call
+	emulator
 }
 
 const (
@@ -32,29 +28,35 @@ const (
 
 // A squareRoom is where a squareBlock makes its copies. Its size aligns it with a page.
 type squareRoom struct {
-	a          [side][squaresDepth + step]uint32
-	last       [step][squaresWidth]uint32
-	sums, part [side][squaresWidth]float32
-	halfA      [side][step]float32
-	halfB      [step][squaresWidth]float32
-	call       simd.Squares
+	a    [side][squaresDepth + step]uint32
+	last [step][squaresWidth]uint32
+	sums [side][squaresWidth]float32
+	emulatorRoom
+	call simd.Squares
 }
 
 var squareRooms = sync.Pool{New: func() any { return new(squareRoom) }}
 
-func newSquareBlock(set *simd.Set, a simd.Layout, b Panels, c simd.Layout) *squareBlock {
-	as := func(t backend.DType, l simd.Layout) simd.Layout { return simd.Layout{Type: t, Row: l.Row, Col: l.Col} }
-	strip, wide, narrow := simd.Dense(backend.F32, squaresDepth+step), simd.Dense(backend.F32, squaresWidth), simd.Dense(backend.F32, step)
-	split := func(dst, src simd.Layout) [2]*simd.Call {
-		dst, src = as(backend.I32, dst), as(backend.I32, src)
-		return [2]*simd.Call{set.Op(backend.Shl, dst, src, simd.Layout{Type: backend.I32}), set.Op(backend.And, dst, src, simd.Layout{Type: backend.I32})}
+// adjacent has the offsets of steps that follow each other.
+var adjacent = func() (offsets [squaresDepth/step + 1]int) {
+	for i := range offsets {
+		offsets[i] = 4 * step * i
 	}
+	return offsets
+}()
+
+// as returns l with another type of the same size.
+func as(t backend.DType, l simd.Layout) simd.Layout {
+	l.Type = t
+	return l
+}
+
+func newSquareBlock(set *simd.Set, a simd.Layout, b Panels, c simd.Layout) *squareBlock {
+	strip, wide := simd.Dense(backend.F32, squaresDepth+step), simd.Dense(backend.F32, squaresWidth)
 	return &squareBlock{
-		squares: set.Pairs.Squares, a: a, b: b, c: c,
+		squares: set.Pairs.Squares, a: a, c: c, emulator: newEmulator(set, strip, b, wide),
 		copyA: set.Copy(strip, as(backend.F32, a)), copyLast: set.Copy(wide, as(backend.F32, b.Layout)),
-		merge:  [2]*simd.Call{set.Copy(c, wide), set.Op(backend.Add, c, c, wide)},
-		splitA: split(narrow, strip), splitB: split(wide, b.Layout),
-		halves: NewBlock(set, narrow, InPlace(set, wide), wide, true), accumulate: set.Op(backend.Add, wide, wide, wide),
+		merge: [2]*simd.Call{set.Copy(c, wide), set.Op(backend.Add, c, c, wide)},
 	}
 }
 
@@ -68,7 +70,7 @@ func (p *squareBlock) multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k i
 	defer squareRooms.Put(r)
 	for i := 0; i < m; i += side {
 		rows, s := min(side, m-i), &r.call
-		*s = simd.Squares{A: p.a.At(a, i, 0), ARow: 4 * p.a.Row, BRow: 4 * p.b.Row, BPanel: 4 * p.b.Next, LastRow: 4 * squaresWidth, Steps: k / step}
+		*s = simd.Squares{A: p.a.At(a, i, 0), ARow: 4 * p.a.Row, BRow: 4 * p.b.Row, BPanel: 4 * p.b.Next, LastRow: 4 * squaresWidth, Strips: 1, Steps: k / step, Offsets: &adjacent[0]}
 		if rows < side || p.a.Col != 1 || !normal {
 			for row := range rows {
 				clear(r.a[row][k:pool.RoundUp(k, step)])
@@ -85,12 +87,10 @@ func (p *squareBlock) multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k i
 			}
 			if normal {
 				p.padLast(r, k)
-				if s.Runs = 0; w.Ahead.Pending() && s.Steps > 0 {
-					s.Ahead, s.Stride, s.Runs, s.Lines = w.Ahead.Take(simd.SquareLines * s.Steps * pool.Blocks(s.Columns, side))
-				}
+				takeAhead(w, s)
 				p.squares(s)
 			} else {
-				p.emulate(w, r, rows, k)
+				p.emulate(w, &r.emulatorRoom, s.C, s.A, s.B, adjacent[:], rows, s.Columns, k)
 			}
 			if add {
 				p.merge[1].Binary(corner, corner, s.C, rows, s.Columns)
@@ -102,10 +102,10 @@ func (p *squareBlock) multiply(w *pool.Worker, c, a, b unsafe.Pointer, m, n, k i
 	r.call = simd.Squares{}
 }
 
-// eachPanel calls f for the panels of B in a call, from the given row on.
-func (p *squareBlock) eachPanel(s *simd.Squares, row int, f func(panel unsafe.Pointer, j, columns int)) {
-	for j := 0; j < s.Columns; j += p.b.Width {
-		f(p.b.At(s.B, row, j), j, min(p.b.Width, s.Columns-j))
+// takeAhead gives a call its share of what the worker is to fetch.
+func takeAhead(w *pool.Worker, s *simd.Squares) {
+	if s.Runs = 0; w.Ahead.Pending() && s.Steps > 0 {
+		s.Ahead, s.Stride, s.Runs, s.Lines = w.Ahead.Take(simd.SquareLines * s.Strips * s.Steps * pool.Blocks(s.Columns, side))
 	}
 }
 
@@ -113,30 +113,9 @@ func (p *squareBlock) eachPanel(s *simd.Squares, row int, f func(panel unsafe.Po
 func (p *squareBlock) padLast(r *squareRoom, k int) {
 	if rest := k % step; rest > 0 {
 		clear(r.last[rest:])
-		p.eachPanel(&r.call, k-rest, func(panel unsafe.Pointer, j, columns int) {
-			p.copyLast.Unary(unsafe.Pointer(&r.last[0][j]), panel, rest, columns)
-		})
-		r.call.Last = unsafe.Pointer(&r.last)
-	}
-}
-
-// halfOf has the operands by which a shift and a mask make F32 of the halves of a pair.
-var halfOf = [2]uint32{16, 0xffff0000}
-
-// emulate makes the sums of a call, in the order of [simd.Squares].
-func (p *squareBlock) emulate(w *pool.Worker, r *squareRoom, rows, k int) {
-	sums, part, n := unsafe.Pointer(&r.sums), unsafe.Pointer(&r.part), r.call.Columns
-	clear(r.sums[:rows])
-	for first := 0; first < k; first += step {
-		terms := min(step, k-first)
-		for half := range halfOf {
-			operand := unsafe.Pointer(&halfOf[half])
-			p.splitA[half].Binary(unsafe.Pointer(&r.halfA), unsafe.Pointer(&r.a[0][first]), operand, rows, terms)
-			p.eachPanel(&r.call, first, func(panel unsafe.Pointer, j, columns int) {
-				p.splitB[half].Binary(unsafe.Pointer(&r.halfB[0][j]), panel, operand, terms, columns)
-			})
-			p.halves.Multiply(w, part, unsafe.Pointer(&r.halfA), unsafe.Pointer(&r.halfB), rows, n, terms, half == 1)
+		for j, s := 0, &r.call; j < s.Columns; j += p.b.Width {
+			p.copyLast.Unary(unsafe.Pointer(&r.last[0][j]), p.b.At(s.B, k-rest, j), rest, min(p.b.Width, s.Columns-j))
 		}
-		p.accumulate.Binary(sums, sums, part, rows, n)
+		r.call.Last = unsafe.Pointer(&r.last)
 	}
 }

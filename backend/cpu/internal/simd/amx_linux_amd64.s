@@ -20,12 +20,14 @@
 #define TILELOADDT1(offset, t) AMX(0x79, 0x4b, 0x44|t<<3); BYTE $0x1e; BYTE $offset
 #define TILESTORED(t, offset)  AMX(0x7a, 0x4b, 0x44|t<<3); BYTE $0x1e; BYTE $offset
 
-// Tiles 4 and 5 take 32 rows of A, and 6 and 7 take 32 columns of B:
+// Tiles 4 and 5 take 32 rows of A, at the offset that R9 points to, and 6 and 7 take 32 columns of B:
 //
 //	     6  7
 //	4    0  1
 //	5    2  3
 #define STEP \
+	MOVQ a-8(SP), AX; ADDQ (R9), AX;                        \
+	LEAQ (AX)(CX*8), DX; LEAQ (DX)(CX*8), DX;               \
 	TILELOADD_AX(4); TILELOADDT1(0, 6); TDPBF16PS(6, 4, 0); \
 	TILELOADDT1(64, 7); TDPBF16PS(7, 4, 1);                 \
 	TILELOADD_DX(5); TDPBF16PS(6, 5, 2); TDPBF16PS(7, 5, 3)
@@ -38,7 +40,7 @@ DATA shapes<>+48(SB)/8, $0x1010101010101010
 GLOBL shapes<>(SB), RODATA|NOPTR, $64
 
 // func squares(s *Squares)
-TEXT ·squares(SB), NOSPLIT, $0-8
+TEXT ·squares(SB), NOSPLIT, $32-8
 	MOVQ s+0(FP), DI
 	LEAQ shapes<>(SB), AX
 	LDTILECFG_AX
@@ -46,13 +48,22 @@ TEXT ·squares(SB), NOSPLIT, $0-8
 	MOVQ Squares_Ahead(DI), R11 // the run that is being fetched
 	MOVQ Squares_Runs(DI), R12
 	XORQ R13, R13 // the lines of it that have been
+	MOVQ Squares_A(DI), AX
+	MOVQ AX, a-8(SP)
+	MOVQ Squares_C(DI), AX
+	MOVQ AX, c-16(SP)
+	MOVQ Squares_Strips(DI), AX
+	MOVQ AX, strips-24(SP)
+	MOVQ Squares_Steps(DI), AX
+	SHLQ $3, AX
+	ADDQ Squares_Offsets(DI), AX
+	MOVQ AX, end-32(SP)
+
+strip:
 	XORQ R8, R8 // the square's first column
 
 square:
 	TILEZERO(0); TILEZERO(1); TILEZERO(2); TILEZERO(3)
-	MOVQ  Squares_A(DI), AX
-	LEAQ  (AX)(CX*8), DX
-	LEAQ  (DX)(CX*8), DX
 	MOVQ  R8, SI
 	SHRQ  $6, SI
 	IMULQ Squares_BPanel(DI), SI
@@ -63,9 +74,9 @@ square:
 	MOVQ  Squares_BRow(DI), BX
 	MOVQ  BX, R10
 	SHLQ  $4, R10
-	MOVQ  Squares_Steps(DI), R9
-	TESTQ R9, R9
-	JZ    last
+	MOVQ  Squares_Offsets(DI), R9
+	CMPQ  R9, end-32(SP)
+	JEQ   last
 
 step:
 	STEP
@@ -88,11 +99,10 @@ fetched:
 	JNZ  fetch
 
 next:
-	ADDQ $64, AX
-	ADDQ $64, DX
 	ADDQ R10, SI
-	DECQ R9
-	JNZ  step
+	ADDQ $8, R9
+	CMPQ R9, end-32(SP)
+	JNE  step
 
 last:
 	MOVQ  Squares_Last(DI), SI
@@ -103,7 +113,7 @@ last:
 	STEP
 
 store:
-	MOVQ Squares_C(DI), SI
+	MOVQ c-16(SP), SI
 	LEAQ (SI)(R8*4), SI
 	MOVQ Squares_CRow(DI), BX
 	TILESTORED(0, 0); TILESTORED(1, 64)
@@ -113,6 +123,13 @@ store:
 	ADDQ $32, R8
 	CMPQ R8, Squares_Columns(DI)
 	JLT  square
+
+	IMUL3Q $const_SquareSide, CX, AX
+	ADDQ   AX, a-8(SP)
+	IMUL3Q $const_SquareSide, BX, AX
+	ADDQ   AX, c-16(SP)
+	DECQ   strips-24(SP)
+	JNZ    strip
 
 	TILERELEASE
 	RET

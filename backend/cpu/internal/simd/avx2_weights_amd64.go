@@ -20,6 +20,7 @@ func (s *Set) addAVX2Weights() {
 	s.Turns[backend.BF16] = turnBF16AVX2
 	s.TurnedRows[backend.BF16] = []TurnedRows{turned1x1BF16AVX2, turned2x1BF16AVX2, turned3x1BF16AVX2, turned4x1BF16AVX2, turned5x1BF16AVX2, turned6x1BF16AVX2, turned7x1BF16AVX2, turned8x1BF16AVX2, turned9x1BF16AVX2}
 	s.WideTurnedRows[backend.BF16] = []TurnedRows{turned1x2BF16AVX2, turned2x2BF16AVX2}
+	s.transposeHalves = transposeHalvesAVX2
 	s.ResumedTiles[1] = resumed1AVX2
 	s.ResumedTiles[2] = resumed2AVX2
 	s.ResumedTiles[3] = resumed3AVX2
@@ -76,6 +77,7 @@ func turned8x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead ui
 func turned9x1BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turned1x2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turned2x2BF16AVX2(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func transposeHalvesAVX2(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func resumed1AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func resumed2AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func resumed3AVX2(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

@@ -10786,6 +10786,220 @@ done3:
 	VZEROUPPER
 	RET
 
+// func transposeHalvesAVX2(dst uintptr, w uintptr, dstRow uintptr, wRow uintptr, k uintptr)
+// Requires: AVX, AVX2, MMX+
+TEXT ·transposeHalvesAVX2(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ dstRow+16(FP), DX
+	MOVQ wRow+24(FP), BX
+	LEAQ (BX)(BX*1), SI
+	MOVQ k+32(FP), DI
+
+loop1:
+	MOVQ           CX, R8
+	MOVQ           R8, R9
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	PREFETCHT1     (R8)(SI*4)
+	ADDQ           BX, R8
+	MOVQ           R9, R8
+	VBROADCASTF128 (R8), Y0
+	VINSERTF128    $0x01, (R8)(BX*4), Y0, Y0
+	ADDQ           BX, R8
+	VBROADCASTF128 (R8), Y1
+	VINSERTF128    $0x01, (R8)(BX*4), Y1, Y1
+	ADDQ           BX, R8
+	VBROADCASTF128 (R8), Y2
+	VINSERTF128    $0x01, (R8)(BX*4), Y2, Y2
+	ADDQ           BX, R8
+	VBROADCASTF128 (R8), Y3
+	VINSERTF128    $0x01, (R8)(BX*4), Y3, Y3
+	ADDQ           BX, R8
+	VUNPCKLPS      Y2, Y0, Y4
+	VUNPCKHPS      Y2, Y0, Y0
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y2, Y4, Y3
+	VUNPCKHPS      Y2, Y4, Y2
+	VUNPCKLPS      Y1, Y0, Y4
+	VUNPCKHPS      Y1, Y0, Y0
+	VPSLLD         $0x10, Y3, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X5
+	VPACKUSDW      X5, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+1
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y3, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X3
+	VPACKUSDW      X3, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+2
+	JLE            done2
+	VPSLLD         $0x10, Y2, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X3
+	VPACKUSDW      X3, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+3
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y2, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+4
+	JLE            done2
+	VPSLLD         $0x10, Y4, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+5
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y4, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+6
+	JLE            done2
+	VPSLLD         $0x10, Y0, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+7
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y0, Y0
+	VPSRLD         $0x10, Y0, Y0
+	VEXTRACTI128   $0x01, Y0, X1
+	VPACKUSDW      X1, X0, X0
+	VMOVUPS        X0, (AX)
+	ADDQ           DX, AX
+	MOVQ           R9, R8
+	VBROADCASTF128 16(R8), Y0
+	VINSERTF128    $0x01, 16(R8)(BX*4), Y0, Y0
+	ADDQ           BX, R8
+	VBROADCASTF128 16(R8), Y1
+	VINSERTF128    $0x01, 16(R8)(BX*4), Y1, Y1
+	ADDQ           BX, R8
+	VBROADCASTF128 16(R8), Y2
+	VINSERTF128    $0x01, 16(R8)(BX*4), Y2, Y2
+	ADDQ           BX, R8
+	VBROADCASTF128 16(R8), Y3
+	VINSERTF128    $0x01, 16(R8)(BX*4), Y3, Y3
+	ADDQ           BX, R8
+	VUNPCKLPS      Y2, Y0, Y4
+	VUNPCKHPS      Y2, Y0, Y0
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y1
+	VUNPCKLPS      Y2, Y4, Y3
+	VUNPCKHPS      Y2, Y4, Y2
+	VUNPCKLPS      Y1, Y0, Y4
+	VUNPCKHPS      Y1, Y0, Y0
+	CMPQ           DI, $+8
+	JLE            done2
+	VPSLLD         $0x10, Y3, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X5
+	VPACKUSDW      X5, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+9
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y3, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X3
+	VPACKUSDW      X3, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+10
+	JLE            done2
+	VPSLLD         $0x10, Y2, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X3
+	VPACKUSDW      X3, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+11
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y2, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+12
+	JLE            done2
+	VPSLLD         $0x10, Y4, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+13
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y4, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+14
+	JLE            done2
+	VPSLLD         $0x10, Y0, Y1
+	VPSRLD         $0x10, Y1, Y1
+	VEXTRACTI128   $0x01, Y1, X2
+	VPACKUSDW      X2, X1, X1
+	VMOVUPS        X1, (AX)
+	ADDQ           DX, AX
+	CMPQ           DI, $+15
+	JLE            done2
+	VPBROADCASTD   constants<>+16(SB), Y1
+	VANDPS         Y1, Y0, Y0
+	VPSRLD         $0x10, Y0, Y0
+	VEXTRACTI128   $0x01, Y0, X1
+	VPACKUSDW      X1, X0, X0
+	VMOVUPS        X0, (AX)
+	ADDQ           DX, AX
+
+done2:
+	ADDQ $+32, CX
+	ADDQ $-16, DI
+	CMPQ DI, $+0
+	JG   loop1
+	VZEROUPPER
+	RET
+
 // func resumed1AVX2(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·resumed1AVX2(SB), NOSPLIT, $0-72

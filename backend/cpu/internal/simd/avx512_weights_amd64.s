@@ -25471,6 +25471,377 @@ done3:
 	VZEROUPPER
 	RET
 
+// func transposeHalvesAVX512(dst uintptr, w uintptr, dstRow uintptr, wRow uintptr, k uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·transposeHalvesAVX512(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ dstRow+16(FP), DX
+	MOVQ wRow+24(FP), BX
+	LEAQ (BX)(BX*1), SI
+	MOVQ k+32(FP), DI
+
+loop1:
+	MOVQ         CX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z0
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z1
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z2
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z3
+	ADDQ         BX, R8
+	VUNPCKLPS    Z2, Z0, Z4
+	VUNPCKHPS    Z2, Z0, Z0
+	VUNPCKLPS    Z3, Z1, Z2
+	VUNPCKHPS    Z3, Z1, Z1
+	VUNPCKLPS    Z2, Z4, Z3
+	VUNPCKHPS    Z2, Z4, Z2
+	VUNPCKLPS    Z1, Z0, Z4
+	VUNPCKHPS    Z1, Z0, Z0
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z1
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z5
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z6
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z7
+	ADDQ         BX, R8
+	VUNPCKLPS    Z6, Z1, Z8
+	VUNPCKHPS    Z6, Z1, Z1
+	VUNPCKLPS    Z7, Z5, Z6
+	VUNPCKHPS    Z7, Z5, Z5
+	VUNPCKLPS    Z6, Z8, Z7
+	VUNPCKHPS    Z6, Z8, Z6
+	VUNPCKLPS    Z5, Z1, Z8
+	VUNPCKHPS    Z5, Z1, Z1
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z5
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z9
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z10
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z11
+	ADDQ         BX, R8
+	VUNPCKLPS    Z10, Z5, Z12
+	VUNPCKHPS    Z10, Z5, Z5
+	VUNPCKLPS    Z11, Z9, Z10
+	VUNPCKHPS    Z11, Z9, Z9
+	VUNPCKLPS    Z10, Z12, Z11
+	VUNPCKHPS    Z10, Z12, Z10
+	VUNPCKLPS    Z9, Z5, Z12
+	VUNPCKHPS    Z9, Z5, Z5
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z9
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z13
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z14
+	ADDQ         BX, R8
+	PREFETCHT1   (R8)(SI*8)
+	VMOVUPS      (R8), Z15
+	ADDQ         BX, R8
+	VUNPCKLPS    Z14, Z9, Z16
+	VUNPCKHPS    Z14, Z9, Z9
+	VUNPCKLPS    Z15, Z13, Z14
+	VUNPCKHPS    Z15, Z13, Z13
+	VUNPCKLPS    Z14, Z16, Z15
+	VUNPCKHPS    Z14, Z16, Z14
+	VUNPCKLPS    Z13, Z9, Z16
+	VUNPCKHPS    Z13, Z9, Z9
+	VSHUFF32X4   $0x88, Z7, Z3, Z13
+	VSHUFF32X4   $0xdd, Z7, Z3, Z3
+	VSHUFF32X4   $0x88, Z15, Z11, Z7
+	VSHUFF32X4   $0xdd, Z15, Z11, Z11
+	VSHUFF32X4   $0x88, Z6, Z2, Z15
+	VSHUFF32X4   $0xdd, Z6, Z2, Z2
+	VSHUFF32X4   $0x88, Z14, Z10, Z6
+	VSHUFF32X4   $0xdd, Z14, Z10, Z10
+	VSHUFF32X4   $0x88, Z8, Z4, Z14
+	VSHUFF32X4   $0xdd, Z8, Z4, Z4
+	VSHUFF32X4   $0x88, Z16, Z12, Z8
+	VSHUFF32X4   $0xdd, Z16, Z12, Z12
+	VSHUFF32X4   $0x88, Z1, Z0, Z16
+	VSHUFF32X4   $0xdd, Z1, Z0, Z0
+	VSHUFF32X4   $0x88, Z9, Z5, Z1
+	VSHUFF32X4   $0xdd, Z9, Z5, Z5
+	VSHUFF32X4   $0x88, Z7, Z13, Z9
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+1
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z6, Z15, Z9
+	CMPQ         DI, $+2
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+3
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z8, Z14, Z9
+	CMPQ         DI, $+4
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+5
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z1, Z16, Z9
+	CMPQ         DI, $+6
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+7
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z11, Z3, Z9
+	CMPQ         DI, $+8
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+9
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z10, Z2, Z9
+	CMPQ         DI, $+10
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+11
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z12, Z4, Z9
+	CMPQ         DI, $+12
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+13
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0x88, Z5, Z0, Z9
+	CMPQ         DI, $+14
+	JLE          done2
+	VPSLLD       $0x10, Z9, Z17
+	VPSRLD       $0x10, Z17, Z17
+	VPMOVDW      Z17, Y17
+	VMOVUPS      Y17, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+15
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z17
+	VANDPS       Z17, Z9, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z7, Z13, Z7
+	CMPQ         DI, $+16
+	JLE          done2
+	VPSLLD       $0x10, Z7, Z9
+	VPSRLD       $0x10, Z9, Z9
+	VPMOVDW      Z9, Y9
+	VMOVUPS      Y9, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+17
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z9
+	VANDPS       Z9, Z7, Z7
+	VPSRLD       $0x10, Z7, Z7
+	VPMOVDW      Z7, Y7
+	VMOVUPS      Y7, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z6, Z15, Z6
+	CMPQ         DI, $+18
+	JLE          done2
+	VPSLLD       $0x10, Z6, Z7
+	VPSRLD       $0x10, Z7, Z7
+	VPMOVDW      Z7, Y7
+	VMOVUPS      Y7, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+19
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VPSRLD       $0x10, Z6, Z6
+	VPMOVDW      Z6, Y6
+	VMOVUPS      Y6, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z8, Z14, Z6
+	CMPQ         DI, $+20
+	JLE          done2
+	VPSLLD       $0x10, Z6, Z7
+	VPSRLD       $0x10, Z7, Z7
+	VPMOVDW      Z7, Y7
+	VMOVUPS      Y7, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+21
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z7
+	VANDPS       Z7, Z6, Z6
+	VPSRLD       $0x10, Z6, Z6
+	VPMOVDW      Z6, Y6
+	VMOVUPS      Y6, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z1, Z16, Z1
+	CMPQ         DI, $+22
+	JLE          done2
+	VPSLLD       $0x10, Z1, Z6
+	VPSRLD       $0x10, Z6, Z6
+	VPMOVDW      Z6, Y6
+	VMOVUPS      Y6, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+23
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z6
+	VANDPS       Z6, Z1, Z1
+	VPSRLD       $0x10, Z1, Z1
+	VPMOVDW      Z1, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z11, Z3, Z1
+	CMPQ         DI, $+24
+	JLE          done2
+	VPSLLD       $0x10, Z1, Z3
+	VPSRLD       $0x10, Z3, Z3
+	VPMOVDW      Z3, Y3
+	VMOVUPS      Y3, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+25
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z3
+	VANDPS       Z3, Z1, Z1
+	VPSRLD       $0x10, Z1, Z1
+	VPMOVDW      Z1, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z10, Z2, Z1
+	CMPQ         DI, $+26
+	JLE          done2
+	VPSLLD       $0x10, Z1, Z2
+	VPSRLD       $0x10, Z2, Z2
+	VPMOVDW      Z2, Y2
+	VMOVUPS      Y2, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+27
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VPSRLD       $0x10, Z1, Z1
+	VPMOVDW      Z1, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z12, Z4, Z1
+	CMPQ         DI, $+28
+	JLE          done2
+	VPSLLD       $0x10, Z1, Z2
+	VPSRLD       $0x10, Z2, Z2
+	VPMOVDW      Z2, Y2
+	VMOVUPS      Y2, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+29
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VPSRLD       $0x10, Z1, Z1
+	VPMOVDW      Z1, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         DX, AX
+	VSHUFF32X4   $0xdd, Z5, Z0, Z0
+	CMPQ         DI, $+30
+	JLE          done2
+	VPSLLD       $0x10, Z0, Z1
+	VPSRLD       $0x10, Z1, Z1
+	VPMOVDW      Z1, Y1
+	VMOVUPS      Y1, (AX)
+	ADDQ         DX, AX
+	CMPQ         DI, $+31
+	JLE          done2
+	VPBROADCASTD constants<>+16(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VPSRLD       $0x10, Z0, Z0
+	VPMOVDW      Z0, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         DX, AX
+
+done2:
+	ADDQ $+64, CX
+	ADDQ $-32, DI
+	CMPQ DI, $+0
+	JG   loop1
+	VZEROUPPER
+	RET
+
 // func bands1x1F16AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, band uintptr, k uintptr, ahead uintptr, pace uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·bands1x1F16AVX512(SB), NOSPLIT, $0-72

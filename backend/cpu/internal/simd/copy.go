@@ -56,13 +56,18 @@ func (s *Set) Op(op backend.Op, layouts ...Layout) *Call {
 
 // Copy returns a call that copies or casts between any two layouts.
 func (s *Set) Copy(dst, src Layout) *Call {
-	switch {
+	size := dst.Type.Size()
+	switch same := dst.Type == src.Type; {
+	case same && size == 2 && dst.Col == 1 && src.Col == 1:
+		return Bind(s.copyHalves(), dst, src)
 	case dst.Col == 1 && (src.Col == 1 || src.Col == 0):
 		return s.Op(backend.Cast, dst, src)
 	case dst.Row == 1 && dst.Col != 1:
 		return swapped(s.Copy(dst.Transposed(), src.Transposed()))
-	case dst.Col == 1 && src.Row == 1 && dst.Type == src.Type && dst.Type.Size() == 4 && s.transpose != nil:
-		return Bind(s.transposeBlock, dst, src)
+	case same && size == 4 && dst.Col == 1 && src.Row == 1 && s.transpose != nil:
+		return Bind(transposing[uint32](s.transpose, s.transposeRows), dst, src)
+	case same && size == 2 && dst.Col == 1 && src.Row == 1 && s.transposeHalves != nil:
+		return Bind(transposing[uint16](s.transposeHalves, s.VectorBytes/4), dst, src)
 	default:
 		return Bind(portableMap(canonical(key{backend.Cast, dst.Type, src.Type})), dst, src)
 	}
@@ -73,17 +78,34 @@ func swapped(c *Call) *Call {
 	return &Call{Map: func(dst, a, _, _ unsafe.Pointer, _ *Strides, rows, n int, _ uintptr) { c.Unary(dst, a, n, rows) }}
 }
 
-// transposeBlock copies 32-bit elements from adjacent rows to adjacent columns.
-func (s *Set) transposeBlock(dst, a, _, _ unsafe.Pointer, strides *Strides, rows, n int, _ uintptr) {
-	dstRow, aCol, strip := strides.Row[0], strides.Col[1], s.transposeRows
-	if n < strip {
-		move[uint32](dst, a, nil, nil, strides, rows, n, 0)
-		return
+// copyHalves returns a Map that takes two elements as one where it can, which spares widening them to lanes and back.
+func (s *Set) copyHalves() Map {
+	halves, words := s.Map(backend.Cast, backend.BF16, backend.BF16), s.Map(backend.Cast, backend.I32, backend.I32)
+	if !s.Vectorised(backend.Cast, backend.I32, backend.I32) {
+		return halves
 	}
-	// The last strip overlaps the one before, in place of a ragged edge.
-	for j := 0; j < n; j += strip {
-		j := min(j, n-strip)
-		s.transpose(unsafe.Add(dst, 4*j), unsafe.Add(a, j*aCol), dstRow, aCol, rows)
+	return func(dst, a, _, _ unsafe.Pointer, strides *Strides, rows, n int, ahead uintptr) {
+		if n%2 == 0 {
+			words(dst, a, a, a, strides, rows, n/2, ahead)
+		} else {
+			halves(dst, a, a, a, strides, rows, n, ahead)
+		}
+	}
+}
+
+// transposing returns the Map that copies from adjacent rows to adjacent columns, a strip of columns at a time.
+func transposing[T uint16 | uint32](turn Turn, strip int) Map {
+	size := int(unsafe.Sizeof(T(0)))
+	return func(dst, a, _, _ unsafe.Pointer, strides *Strides, rows, n int, _ uintptr) {
+		if n < strip {
+			move[T](dst, a, nil, nil, strides, rows, n, 0)
+			return
+		}
+		// The last strip overlaps the one before, in place of a ragged edge.
+		for j := 0; j < n && rows > 0; j += strip {
+			j := min(j, n-strip)
+			turn(unsafe.Add(dst, size*j), unsafe.Add(a, j*strides.Col[1]), strides.Row[0], strides.Col[1], rows)
+		}
 	}
 }
 

@@ -20,6 +20,7 @@ func (s *Set) addNEONWeights() {
 	s.Turns[backend.BF16] = turnBF16NEON
 	s.TurnedRows[backend.BF16] = []TurnedRows{turned1x1BF16NEON, turned2x1BF16NEON, turned3x1BF16NEON, turned4x1BF16NEON, turned5x1BF16NEON, turned6x1BF16NEON, turned7x1BF16NEON, turned8x1BF16NEON, turned9x1BF16NEON, turned10x1BF16NEON, turned11x1BF16NEON, turned12x1BF16NEON}
 	s.WideTurnedRows[backend.BF16] = []TurnedRows{turned1x2BF16NEON, turned2x2BF16NEON}
+	s.transposeHalves = transposeHalvesNEON
 	s.BandTiles[backend.F16][1][1] = bands1x1F16NEON
 	s.BandTiles[backend.F16][2][1] = bands2x1F16NEON
 	s.BandTiles[backend.F16][3][1] = bands3x1F16NEON
@@ -79,6 +80,7 @@ func turned11x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead u
 func turned12x1BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turned1x2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turned2x2BF16NEON(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func transposeHalvesNEON(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func bands1x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands2x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands3x1F16NEON(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

@@ -11327,6 +11327,106 @@ done3:
 	ADD R1, R0
 	RET
 
+TEXT ·transposeHalvesNEON(SB), NOSPLIT, $0-40
+	MOVD $constants<>(SB), R17
+	MOVD dst+0(FP), R0
+	MOVD w+8(FP), R1
+	MOVD dstRow+16(FP), R2
+	MOVD wRow+24(FP), R3
+	ADD R3<<0, R3, R16
+	ADD $0, R16, R4
+	MOVD k+32(FP), R5
+loop1:
+	MOVD R1, R6
+	ADD R4<<1, R6, R16
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 0(R6), F0
+	ADD R3, R6
+	ADD R4<<1, R6, R16
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 0(R6), F1
+	ADD R3, R6
+	ADD R4<<1, R6, R16
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 0(R6), F2
+	ADD R3, R6
+	ADD R4<<1, R6, R16
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 0(R6), F3
+	ADD R3, R6
+	WORD $0x4e823804 // zip1 v4, v0, v2
+	WORD $0x4e827805 // zip2 v5, v0, v2
+	WORD $0x4e833820 // zip1 v0, v1, v3
+	WORD $0x4e837822 // zip2 v2, v1, v3
+	WORD $0x4e803881 // zip1 v1, v4, v0
+	WORD $0x4e807883 // zip2 v3, v4, v0
+	WORD $0x4e8238a0 // zip1 v0, v5, v2
+	WORD $0x4e8278a4 // zip2 v4, v5, v2
+	WORD $0x4f305422 // shl v2, v1
+	WORD $0x6f300445 // ushr v5, v2
+	WORD $0x0e6128a2 // xtn v2, v5
+	FMOVD F2, 0(R0)
+	ADD R2, R0
+	CMP $1, R5
+	BLE done2
+	FMOVQ 32(R17), F2
+	WORD $0x4e221c25 // and v5, v1, v2
+	WORD $0x6f3004a1 // ushr v1, v5
+	WORD $0x0e612822 // xtn v2, v1
+	FMOVD F2, 0(R0)
+	ADD R2, R0
+	CMP $2, R5
+	BLE done2
+	WORD $0x4f305461 // shl v1, v3
+	WORD $0x6f300422 // ushr v2, v1
+	WORD $0x0e612841 // xtn v1, v2
+	FMOVD F1, 0(R0)
+	ADD R2, R0
+	CMP $3, R5
+	BLE done2
+	FMOVQ 32(R17), F1
+	WORD $0x4e211c62 // and v2, v3, v1
+	WORD $0x6f300441 // ushr v1, v2
+	WORD $0x0e612822 // xtn v2, v1
+	FMOVD F2, 0(R0)
+	ADD R2, R0
+	CMP $4, R5
+	BLE done2
+	WORD $0x4f305401 // shl v1, v0
+	WORD $0x6f300422 // ushr v2, v1
+	WORD $0x0e612841 // xtn v1, v2
+	FMOVD F1, 0(R0)
+	ADD R2, R0
+	CMP $5, R5
+	BLE done2
+	FMOVQ 32(R17), F1
+	WORD $0x4e211c02 // and v2, v0, v1
+	WORD $0x6f300440 // ushr v0, v2
+	WORD $0x0e612801 // xtn v1, v0
+	FMOVD F1, 0(R0)
+	ADD R2, R0
+	CMP $6, R5
+	BLE done2
+	WORD $0x4f305480 // shl v0, v4
+	WORD $0x6f300401 // ushr v1, v0
+	WORD $0x0e612820 // xtn v0, v1
+	FMOVD F0, 0(R0)
+	ADD R2, R0
+	CMP $7, R5
+	BLE done2
+	FMOVQ 32(R17), F0
+	WORD $0x4e201c81 // and v1, v4, v0
+	WORD $0x6f300420 // ushr v0, v1
+	WORD $0x0e612801 // xtn v1, v0
+	FMOVD F1, 0(R0)
+	ADD R2, R0
+done2:
+	ADD $16, R1
+	ADD $-8, R5
+	CMP $0, R5
+	BGT loop1
+	RET
+
 TEXT ·bands1x1F16NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R17
 	FMOVQ 0(R17), F0

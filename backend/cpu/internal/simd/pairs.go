@@ -27,14 +27,16 @@ const (
 	SquareLines = 4  // that it prefetches in a step
 )
 
-// Squares asks AMX for SquareSide rows of C = A·B, in whole squares. In each step it sums the products of the low halves of
+// Squares asks AMX for some strips of SquareSide rows of C = A·B, in whole squares. In each step it sums the products of the low halves of
 // the pairs, and apart from them those of the high halves. It adds those two, and then adds that to the sum of the steps before. It
 // takes denormals for zero. All distances are in bytes.
 type Squares struct {
 	C, A, B, Last       unsafe.Pointer // Last, unless it is nil, has the rows of B for one more step
 	CRow, ARow, LastRow int
 	BRow, BPanel        int // a panel has 64 columns, unless it is the only one
-	Columns, Steps      int
+	Strips, Columns     int
+	Steps               int
+	Offsets             *int // of each step's pairs in a row of A, with Last's
 
 	Ahead               uintptr // what to prefetch, as for a [Tile]
 	Stride, Runs, Lines int
@@ -43,7 +45,10 @@ type Squares struct {
 // An Exponent is the biased one of a BF16, which is 0 for a denormal.
 type Exponent int
 
-// Least returns the least exponent of what is not zero in rows of n pairs, or more than any. It reads whole vectors.
+// NoExponent is more than any.
+const NoExponent Exponent = 1 << 8
+
+// Least returns the least exponent of what is not zero in rows of n pairs, or at least NoExponent. It reads whole vectors.
 func (p *Pairs) Least(scratch, src unsafe.Pointer, row, rows, n int) Exponent {
 	p.least(scratch, src, row, rows, n)
 	halves := At[[2]uint16](scratch, 0)

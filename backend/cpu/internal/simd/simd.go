@@ -74,8 +74,9 @@ type Set struct {
 	formulas map[key]jit.Formula
 
 	maps, across, down map[key]Map
-	transpose          func(dst, src unsafe.Pointer, dstRow, srcRow, n int)
+	transpose          Turn // for any 32 bits, and transposeRows rows
 	transposeRows      int
+	transposeHalves    Turn                                                    // keeps 16 bits as they are
 	philoxRun          func(dst, seed, stream, position unsafe.Pointer, n int) // from a multiple of 4 on
 }
 

@@ -9,7 +9,7 @@ import (
 // weights defines the routines that read a weight in F32 or in halves as it lies in memory, and sum as a tile does.
 func (g *generator) weights() {
 	for _, k := range []kind{f32, f16, bf16} {
-		g.routine(fmt.Sprintf("Turns[backend.%s]", k.name), "turn"+k.name, "dst, w unsafe.Pointer, dstRow, wRow, k int", func() { g.turn(k) })
+		g.routine(fmt.Sprintf("Turns[backend.%s]", k.name), "turn"+k.name, "dst, w unsafe.Pointer, dstRow, wRow, k int", func() { g.turn(k, f32) })
 		for squares, most := range []int{g.turnedRows, 2} {
 			var names string
 			for rows := 1; rows <= most; rows++ {
@@ -20,6 +20,7 @@ func (g *generator) weights() {
 			fmt.Fprintf(&g.entries, "s.%s[backend.%s] = []TurnedRows{%s}\n", []string{"TurnedRows", "WideTurnedRows"}[squares], k.name, names)
 		}
 	}
+	g.routine("transposeHalves", "transposeHalves", "dst, w unsafe.Pointer, dstRow, wRow, k int", func() { g.turn(bf16, bf16) })
 	const signature = "y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int"
 	for rows := 1; rows <= 6 && g.turnedRows < 12; rows++ {
 		g.routine(fmt.Sprintf("ResumedTiles[%d]", rows), fmt.Sprint("resumed", rows), signature, func() { g.resumedTile(rows) })
@@ -135,14 +136,17 @@ func (g *generator) eachSquare(stored kind, w word, body func(k word)) {
 	g.jumpIf(k, ">", 0, loop)
 }
 
-// turn transposes a vector's worth of rows, and meanwhile asks memory for the next.
-func (g *generator) turn(stored kind) {
+// turn transposes a vector's worth of rows, and meanwhile asks memory for the next. It widens them, or else keeps their bits.
+func (g *generator) turn(stored, to kind) {
 	dst, w, dstRow, wRow := g.param("dst"), g.param("w"), g.param("dstRow"), g.param("wRow")
 	two := g.locate(address{wRow, wRow, 1, 0})
 	g.eachSquare(stored, w, func(k word) {
 		row := g.number(w)
 		g.square(stored, row, wRow, k, func() { g.prefetch(address{row, two, g.lanes(f32) / 2, 0}, 2) }, func(_ int, column vector) {
-			g.put(at(dst, 0), column, f32)
+			if to != f32 {
+				column = g.shift(column.as(i32), -16)
+			}
+			g.put(at(dst, 0), column, to)
 			g.add(dst, dstRow)
 		})
 	})
