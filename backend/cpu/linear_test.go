@@ -70,6 +70,11 @@ func TestRowsDoNotDependOnTheirBatch(t *testing.T) {
 		"bias": func(rows, out, in int) backend.Kernel {
 			return kt.Fuse(kt.MatMul(f32, "nt", 1, rows, out, in), true, kt.Bias)
 		},
+		"bf16, unrounded": func(rows, out, in int) backend.Kernel {
+			k := kt.MatMul(backend.BF16, "nt", 1, rows, out, in)
+			k.C.DType = f32
+			return &backend.Mixed{Kernel: k}
+		},
 	}
 	for _, dtype := range []backend.DType{f32, backend.BF16} {
 		makers[dtype.String()] = func(rows, out, in int) backend.Kernel { return kt.MatMul(dtype, "nt", 1, rows, out, in) }
@@ -86,7 +91,7 @@ func TestRowsDoNotDependOnTheirBatch(t *testing.T) {
 			return k
 		}
 	}
-	batches, shapes := []int{200, 1, 2, 3, 4, 5, 13, 50}, [][2]int{{3, 300}, {3, 3}, {9, 70}, {75, 1100}, {70, 1088}, {17, 17500}}
+	batches, shapes := []int{200, 1, 2, 3, 4, 5, 13, 50}, [][2]int{{3, 300}, {3, 3}, {9, 70}, {75, 1100}, {70, 1088}, {48, 1101}, {17, 17500}}
 	if testing.Short() {
 		batches, shapes = []int{40, 1, 4, 13}, [][2]int{{3, 40}, {35, 70}}
 	}

@@ -102,6 +102,7 @@ func TestBF16ProductsKeepDenormals(t *testing.T) {
 func TestADenormalChangesNoBitOfOtherRows(t *testing.T) {
 	testADenormal(t, 32, 150, 300)
 	testADenormal(t, 3, 150, 320)
+	testADenormal(t, 3, 160, 301)
 }
 
 func testADenormal(t *testing.T, m, n, k int) {

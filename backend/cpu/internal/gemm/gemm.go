@@ -71,9 +71,9 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 	short := p.k > 1 && p.k < 16 && p.a.Col == 1 && (!byWeight || p.terms > 0) // rows, for which dots are mostly overhead
 	transposed := p.n <= fewRows && p.m > p.n && !short || p.c.Col != 1 && p.c.Row == 1 && p.m > fewRows
 	turns := func() bool { return p.terms > 0 && p.k > fewRows && p.turns(target.Set) }
-	if p.inSquares(target.Set) && turns() { // A few rows must get the bits that many would. This way round, the weight is not transposed.
-		transposed = true
-	}
+	// A few rows must get the bits that AMX gives many. Vectors can sum so for the fewest. For others AMX takes the weight as its left factor, untransposed.
+	needsAMX := p.inSquares(target.Set) && (p.m > len(target.Pairs.TurnedRows) || p.n%16 != 0)
+	transposed = transposed || needsAMX && turns()
 	if transposed = transposed && (p.k > fewRows || fused == nil); transposed {
 		p = p.transposed()
 	}
@@ -81,7 +81,7 @@ func Compile(target pool.Target, k *backend.MatMul, fused *backend.Fused) pool.P
 	switch {
 	case !k.C.DType.IsFloat():
 		plan = loop.Compile(target, asLoop(k))
-	case turns() && !p.inSquares(target.Set):
+	case turns() && !needsAMX:
 		plan = turned(target, p)
 	case p.terms == 0 && p.m <= fewRows && p.b.Row == 1 && p.k > 1:
 		plan = dots(target, p)

@@ -28,6 +28,7 @@ type Rows struct {
 	x, w, y   simd.Layout
 	k, depth  int
 	cached    bool       // whether the weight is small enough to be in the second-level cache
+	likeAMX   bool       // whether it sums in that order, for which there must be few rows and whole vectors of columns
 	zero, add *simd.Call // of the sums of [Rows.stage]
 	packer    *Packer
 	block     *Block
@@ -83,7 +84,9 @@ func (r *Rows) turn(y, x, w unsafe.Pointer, m, n int) (done int) {
 	routines, size, columns := r.set.TurnedRows[r.w.Type], r.w.Type.Size(), r.set.VectorBytes/4
 	// A row or two wait for each sum before the next term, unless there are two vectors of them. But memory is a
 	// quarter slower when so many rows are read at a time, so that is for where it is not the limit.
-	if wide := r.set.WideTurnedRows[r.w.Type]; m <= len(wide) && (r.cached || columns*size < 32) {
+	if wide := r.set.WideTurnedRows[r.w.Type]; r.likeAMX {
+		routines = r.set.Pairs.TurnedRows[:]
+	} else if m <= len(wide) && (r.cached || columns*size < 32) {
 		routines, columns = wide, 2*columns
 	}
 	streams := r.set.TurnedStreams(columns)
@@ -145,6 +148,7 @@ func (p matMul) turns(set *simd.Set) bool {
 func turned(target pool.Target, p matMul) pool.Plan {
 	x, y := simd.Dense(backend.F32, pool.RoundUp(p.k, 16)+16), simd.Dense(backend.F32, RowsWidth)
 	rows := NewRows(target.Set, y, x, p.b.Layout, p.k, p.n, p.terms)
+	rows.likeAMX = p.inSquares(target.Set)
 	var local pool.Space
 	xAt, yAt, rowsAt := local.Take(4*p.m*x.Row), local.Take(4*p.m*y.Row), local.Take(rows.Local)
 	widen, reset, round := target.Copy(x, p.a.Layout), target.Fill(y), target.Copy(p.c.Layout, y)

@@ -105,6 +105,10 @@ func (s *Set) addAVX512Pairs() {
 	s.Pairs.exactWindows[6][2] = window6x2ExactPairsAVX512
 	s.Pairs.exactWindows[6][3] = window6x3ExactPairsAVX512
 	s.Pairs.exactWindows[6][4] = window6x4ExactPairsAVX512
+	s.Pairs.TurnedRows[0] = turnedInSteps1AVX512
+	s.Pairs.TurnedRows[1] = turnedInSteps2AVX512
+	s.Pairs.TurnedRows[2] = turnedInSteps3AVX512
+	s.Pairs.TurnedRows[3] = turnedInSteps4AVX512
 	s.Pairs.Zip = pairsZipAVX512
 	s.Pairs.Swap = pairsSwapAVX512
 	s.Pairs.least = leastAVX512
@@ -206,6 +210,10 @@ func window6x1ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, las
 func window6x2ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
 func window6x3ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
 func window6x4ExactPairsAVX512(y, x, w unsafe.Pointer, pixels *int, s *Pass, last *Run, f *Finish, count int, ahead uintptr, pace int)
+func turnedInSteps1AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turnedInSteps2AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turnedInSteps3AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func turnedInSteps4AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func pairsZipAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func pairsSwapAVX512(dst, a, b, c unsafe.Pointer, s *Strides, rows, n int, ahead uintptr)
 func leastAVX512(dst, src unsafe.Pointer, row, rows, n int)

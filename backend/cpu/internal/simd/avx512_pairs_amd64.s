@@ -16738,6 +16738,1475 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func turnedInSteps1AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turnedInSteps1AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ             CX, R9
+	VPBROADCASTD     constants<>+0(SB), Z1
+	VPBROADCASTD     constants<>+0(SB), Z2
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z5
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	VUNPCKLPS        Z5, Z3, Z7
+	VUNPCKHPS        Z5, Z3, Z3
+	VUNPCKLPS        Z6, Z4, Z5
+	VUNPCKHPS        Z6, Z4, Z4
+	VUNPCKLPS        Z5, Z7, Z6
+	VUNPCKHPS        Z5, Z7, Z5
+	VUNPCKLPS        Z4, Z3, Z7
+	VUNPCKHPS        Z4, Z3, Z3
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z9
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	VUNPCKLPS        Z9, Z4, Z11
+	VUNPCKHPS        Z9, Z4, Z4
+	VUNPCKLPS        Z10, Z8, Z9
+	VUNPCKHPS        Z10, Z8, Z8
+	VUNPCKLPS        Z9, Z11, Z10
+	VUNPCKHPS        Z9, Z11, Z9
+	VUNPCKLPS        Z8, Z4, Z11
+	VUNPCKHPS        Z8, Z4, Z4
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z13
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z14
+	ADDQ             DX, R9
+	VUNPCKLPS        Z13, Z8, Z15
+	VUNPCKHPS        Z13, Z8, Z8
+	VUNPCKLPS        Z14, Z12, Z13
+	VUNPCKHPS        Z14, Z12, Z12
+	VUNPCKLPS        Z13, Z15, Z14
+	VUNPCKHPS        Z13, Z15, Z13
+	VUNPCKLPS        Z12, Z8, Z15
+	VUNPCKHPS        Z12, Z8, Z8
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z17
+	ADDQ             DX, R9
+	PREFETCHT1       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z18
+	ADDQ             DX, R9
+	VUNPCKLPS        Z17, Z12, Z19
+	VUNPCKHPS        Z17, Z12, Z12
+	VUNPCKLPS        Z18, Z16, Z17
+	VUNPCKHPS        Z18, Z16, Z16
+	VUNPCKLPS        Z17, Z19, Z18
+	VUNPCKHPS        Z17, Z19, Z17
+	VUNPCKLPS        Z16, Z12, Z19
+	VUNPCKHPS        Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z10, Z6, Z16
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z9, Z5, Z18
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z11, Z7, Z17
+	VSHUFF32X4       $0xdd, Z11, Z7, Z7
+	VSHUFF32X4       $0x88, Z19, Z15, Z11
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z4, Z3, Z19
+	VSHUFF32X4       $0xdd, Z4, Z3, Z3
+	VSHUFF32X4       $0x88, Z12, Z8, Z4
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z10, Z16, Z12
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST (AX), Z20, Z1
+	CMPQ             R8, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 4(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z9, Z18, Z12
+	CMPQ             R8, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 8(AX), Z20, Z1
+	CMPQ             R8, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 12(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z11, Z17, Z12
+	CMPQ             R8, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 16(AX), Z20, Z1
+	CMPQ             R8, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 20(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z4, Z19, Z12
+	CMPQ             R8, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 24(AX), Z20, Z1
+	CMPQ             R8, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 28(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z14, Z6, Z12
+	CMPQ             R8, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 32(AX), Z20, Z1
+	CMPQ             R8, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 36(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z13, Z5, Z12
+	CMPQ             R8, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 40(AX), Z20, Z1
+	CMPQ             R8, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 44(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z15, Z7, Z12
+	CMPQ             R8, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 48(AX), Z20, Z1
+	CMPQ             R8, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 52(AX), Z12, Z2
+	VSHUFF32X4       $0x88, Z8, Z3, Z12
+	CMPQ             R8, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z20
+	VFMADD231PS.BCST 56(AX), Z20, Z1
+	CMPQ             R8, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z20
+	VANDPS           Z20, Z12, Z12
+	VFMADD231PS.BCST 60(AX), Z12, Z2
+	VSHUFF32X4       $0xdd, Z10, Z16, Z10
+	CMPQ             R8, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z12
+	VFMADD231PS.BCST 64(AX), Z12, Z1
+	CMPQ             R8, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z12
+	VANDPS           Z12, Z10, Z10
+	VFMADD231PS.BCST 68(AX), Z10, Z2
+	VSHUFF32X4       $0xdd, Z9, Z18, Z9
+	CMPQ             R8, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z9, Z10
+	VFMADD231PS.BCST 72(AX), Z10, Z1
+	CMPQ             R8, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z10
+	VANDPS           Z10, Z9, Z9
+	VFMADD231PS.BCST 76(AX), Z9, Z2
+	VSHUFF32X4       $0xdd, Z11, Z17, Z9
+	CMPQ             R8, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z9, Z10
+	VFMADD231PS.BCST 80(AX), Z10, Z1
+	CMPQ             R8, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z10
+	VANDPS           Z10, Z9, Z9
+	VFMADD231PS.BCST 84(AX), Z9, Z2
+	VSHUFF32X4       $0xdd, Z4, Z19, Z4
+	CMPQ             R8, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z4, Z9
+	VFMADD231PS.BCST 88(AX), Z9, Z1
+	CMPQ             R8, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z9
+	VANDPS           Z9, Z4, Z4
+	VFMADD231PS.BCST 92(AX), Z4, Z2
+	VSHUFF32X4       $0xdd, Z14, Z6, Z4
+	CMPQ             R8, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z4, Z6
+	VFMADD231PS.BCST 96(AX), Z6, Z1
+	CMPQ             R8, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z6
+	VANDPS           Z6, Z4, Z4
+	VFMADD231PS.BCST 100(AX), Z4, Z2
+	VSHUFF32X4       $0xdd, Z13, Z5, Z4
+	CMPQ             R8, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z4, Z5
+	VFMADD231PS.BCST 104(AX), Z5, Z1
+	CMPQ             R8, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z5
+	VANDPS           Z5, Z4, Z4
+	VFMADD231PS.BCST 108(AX), Z4, Z2
+	VSHUFF32X4       $0xdd, Z15, Z7, Z4
+	CMPQ             R8, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z4, Z5
+	VFMADD231PS.BCST 112(AX), Z5, Z1
+	CMPQ             R8, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z5
+	VANDPS           Z5, Z4, Z4
+	VFMADD231PS.BCST 116(AX), Z4, Z2
+	VSHUFF32X4       $0xdd, Z8, Z3, Z3
+	CMPQ             R8, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z3, Z4
+	VFMADD231PS.BCST 120(AX), Z4, Z1
+	CMPQ             R8, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z4
+	VANDPS           Z4, Z3, Z3
+	VFMADD231PS.BCST 124(AX), Z3, Z2
+
+done2:
+	VADDPS  Z2, Z1, Z1
+	VADDPS  Z1, Z0, Z0
+	ADDQ    $+128, AX
+	ADDQ    $+64, CX
+	ADDQ    $-32, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turnedInSteps2AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turnedInSteps2AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	VPBROADCASTD     constants<>+0(SB), Z2
+	VPBROADCASTD     constants<>+0(SB), Z3
+	VPBROADCASTD     constants<>+0(SB), Z4
+	VPBROADCASTD     constants<>+0(SB), Z5
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z6
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z8
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	VUNPCKLPS        Z8, Z6, Z10
+	VUNPCKHPS        Z8, Z6, Z6
+	VUNPCKLPS        Z9, Z7, Z8
+	VUNPCKHPS        Z9, Z7, Z7
+	VUNPCKLPS        Z8, Z10, Z9
+	VUNPCKHPS        Z8, Z10, Z8
+	VUNPCKLPS        Z7, Z6, Z10
+	VUNPCKHPS        Z7, Z6, Z6
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z7
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z13
+	ADDQ             BX, R10
+	VUNPCKLPS        Z12, Z7, Z14
+	VUNPCKHPS        Z12, Z7, Z7
+	VUNPCKLPS        Z13, Z11, Z12
+	VUNPCKHPS        Z13, Z11, Z11
+	VUNPCKLPS        Z12, Z14, Z13
+	VUNPCKHPS        Z12, Z14, Z12
+	VUNPCKLPS        Z11, Z7, Z14
+	VUNPCKHPS        Z11, Z7, Z7
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z17
+	ADDQ             BX, R10
+	VUNPCKLPS        Z16, Z11, Z18
+	VUNPCKHPS        Z16, Z11, Z11
+	VUNPCKLPS        Z17, Z15, Z16
+	VUNPCKHPS        Z17, Z15, Z15
+	VUNPCKLPS        Z16, Z18, Z17
+	VUNPCKHPS        Z16, Z18, Z16
+	VUNPCKLPS        Z15, Z11, Z18
+	VUNPCKHPS        Z15, Z11, Z11
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z20
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z21
+	ADDQ             BX, R10
+	VUNPCKLPS        Z20, Z15, Z22
+	VUNPCKHPS        Z20, Z15, Z15
+	VUNPCKLPS        Z21, Z19, Z20
+	VUNPCKHPS        Z21, Z19, Z19
+	VUNPCKLPS        Z20, Z22, Z21
+	VUNPCKHPS        Z20, Z22, Z20
+	VUNPCKLPS        Z19, Z15, Z22
+	VUNPCKHPS        Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z13, Z9, Z19
+	VSHUFF32X4       $0xdd, Z13, Z9, Z9
+	VSHUFF32X4       $0x88, Z21, Z17, Z13
+	VSHUFF32X4       $0xdd, Z21, Z17, Z17
+	VSHUFF32X4       $0x88, Z12, Z8, Z21
+	VSHUFF32X4       $0xdd, Z12, Z8, Z8
+	VSHUFF32X4       $0x88, Z20, Z16, Z12
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z14, Z10, Z20
+	VSHUFF32X4       $0xdd, Z14, Z10, Z10
+	VSHUFF32X4       $0x88, Z22, Z18, Z14
+	VSHUFF32X4       $0xdd, Z22, Z18, Z18
+	VSHUFF32X4       $0x88, Z7, Z6, Z22
+	VSHUFF32X4       $0xdd, Z7, Z6, Z6
+	VSHUFF32X4       $0x88, Z15, Z11, Z7
+	VSHUFF32X4       $0xdd, Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z13, Z19, Z15
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST (AX), Z23, Z2
+	VFMADD231PS.BCST (AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 4(AX), Z15, Z3
+	VFMADD231PS.BCST 4(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z12, Z21, Z15
+	CMPQ             R9, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 8(AX), Z23, Z2
+	VFMADD231PS.BCST 8(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 12(AX), Z15, Z3
+	VFMADD231PS.BCST 12(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z14, Z20, Z15
+	CMPQ             R9, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 16(AX), Z23, Z2
+	VFMADD231PS.BCST 16(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 20(AX), Z15, Z3
+	VFMADD231PS.BCST 20(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z7, Z22, Z15
+	CMPQ             R9, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 24(AX), Z23, Z2
+	VFMADD231PS.BCST 24(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 28(AX), Z15, Z3
+	VFMADD231PS.BCST 28(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z17, Z9, Z15
+	CMPQ             R9, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 32(AX), Z23, Z2
+	VFMADD231PS.BCST 32(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 36(AX), Z15, Z3
+	VFMADD231PS.BCST 36(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z16, Z8, Z15
+	CMPQ             R9, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 40(AX), Z23, Z2
+	VFMADD231PS.BCST 40(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 44(AX), Z15, Z3
+	VFMADD231PS.BCST 44(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z18, Z10, Z15
+	CMPQ             R9, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 48(AX), Z23, Z2
+	VFMADD231PS.BCST 48(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 52(AX), Z15, Z3
+	VFMADD231PS.BCST 52(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0x88, Z11, Z6, Z15
+	CMPQ             R9, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z23
+	VFMADD231PS.BCST 56(AX), Z23, Z2
+	VFMADD231PS.BCST 56(AX)(CX*1), Z23, Z4
+	CMPQ             R9, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z23
+	VANDPS           Z23, Z15, Z15
+	VFMADD231PS.BCST 60(AX), Z15, Z3
+	VFMADD231PS.BCST 60(AX)(CX*1), Z15, Z5
+	VSHUFF32X4       $0xdd, Z13, Z19, Z13
+	CMPQ             R9, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z15
+	VFMADD231PS.BCST 64(AX), Z15, Z2
+	VFMADD231PS.BCST 64(AX)(CX*1), Z15, Z4
+	CMPQ             R9, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z15
+	VANDPS           Z15, Z13, Z13
+	VFMADD231PS.BCST 68(AX), Z13, Z3
+	VFMADD231PS.BCST 68(AX)(CX*1), Z13, Z5
+	VSHUFF32X4       $0xdd, Z12, Z21, Z12
+	CMPQ             R9, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z13
+	VFMADD231PS.BCST 72(AX), Z13, Z2
+	VFMADD231PS.BCST 72(AX)(CX*1), Z13, Z4
+	CMPQ             R9, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z13
+	VANDPS           Z13, Z12, Z12
+	VFMADD231PS.BCST 76(AX), Z12, Z3
+	VFMADD231PS.BCST 76(AX)(CX*1), Z12, Z5
+	VSHUFF32X4       $0xdd, Z14, Z20, Z12
+	CMPQ             R9, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z13
+	VFMADD231PS.BCST 80(AX), Z13, Z2
+	VFMADD231PS.BCST 80(AX)(CX*1), Z13, Z4
+	CMPQ             R9, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z13
+	VANDPS           Z13, Z12, Z12
+	VFMADD231PS.BCST 84(AX), Z12, Z3
+	VFMADD231PS.BCST 84(AX)(CX*1), Z12, Z5
+	VSHUFF32X4       $0xdd, Z7, Z22, Z7
+	CMPQ             R9, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z7, Z12
+	VFMADD231PS.BCST 88(AX), Z12, Z2
+	VFMADD231PS.BCST 88(AX)(CX*1), Z12, Z4
+	CMPQ             R9, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z12
+	VANDPS           Z12, Z7, Z7
+	VFMADD231PS.BCST 92(AX), Z7, Z3
+	VFMADD231PS.BCST 92(AX)(CX*1), Z7, Z5
+	VSHUFF32X4       $0xdd, Z17, Z9, Z7
+	CMPQ             R9, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z7, Z9
+	VFMADD231PS.BCST 96(AX), Z9, Z2
+	VFMADD231PS.BCST 96(AX)(CX*1), Z9, Z4
+	CMPQ             R9, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z9
+	VANDPS           Z9, Z7, Z7
+	VFMADD231PS.BCST 100(AX), Z7, Z3
+	VFMADD231PS.BCST 100(AX)(CX*1), Z7, Z5
+	VSHUFF32X4       $0xdd, Z16, Z8, Z7
+	CMPQ             R9, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z7, Z8
+	VFMADD231PS.BCST 104(AX), Z8, Z2
+	VFMADD231PS.BCST 104(AX)(CX*1), Z8, Z4
+	CMPQ             R9, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z8
+	VANDPS           Z8, Z7, Z7
+	VFMADD231PS.BCST 108(AX), Z7, Z3
+	VFMADD231PS.BCST 108(AX)(CX*1), Z7, Z5
+	VSHUFF32X4       $0xdd, Z18, Z10, Z7
+	CMPQ             R9, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z7, Z8
+	VFMADD231PS.BCST 112(AX), Z8, Z2
+	VFMADD231PS.BCST 112(AX)(CX*1), Z8, Z4
+	CMPQ             R9, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z8
+	VANDPS           Z8, Z7, Z7
+	VFMADD231PS.BCST 116(AX), Z7, Z3
+	VFMADD231PS.BCST 116(AX)(CX*1), Z7, Z5
+	VSHUFF32X4       $0xdd, Z11, Z6, Z6
+	CMPQ             R9, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z6, Z7
+	VFMADD231PS.BCST 120(AX), Z7, Z2
+	VFMADD231PS.BCST 120(AX)(CX*1), Z7, Z4
+	CMPQ             R9, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z7
+	VANDPS           Z7, Z6, Z6
+	VFMADD231PS.BCST 124(AX), Z6, Z3
+	VFMADD231PS.BCST 124(AX)(CX*1), Z6, Z5
+
+done2:
+	VADDPS  Z3, Z2, Z2
+	VADDPS  Z2, Z0, Z0
+	VADDPS  Z5, Z4, Z2
+	VADDPS  Z2, Z1, Z1
+	ADDQ    $+128, AX
+	ADDQ    $+64, DX
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z2
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turnedInSteps3AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turnedInSteps3AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), DX
+	MOVQ         wRow+40(FP), BX
+	MOVQ         ahead+56(FP), SI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	MOVQ         apart+64(FP), DI
+	MOVQ         back+72(FP), R8
+	MOVQ         k+48(FP), R9
+
+loop1:
+	MOVQ             DX, R10
+	VPBROADCASTD     constants<>+0(SB), Z3
+	VPBROADCASTD     constants<>+0(SB), Z4
+	VPBROADCASTD     constants<>+0(SB), Z5
+	VPBROADCASTD     constants<>+0(SB), Z6
+	VPBROADCASTD     constants<>+0(SB), Z7
+	VPBROADCASTD     constants<>+0(SB), Z8
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z9
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z11
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z12
+	ADDQ             BX, R10
+	VUNPCKLPS        Z11, Z9, Z13
+	VUNPCKHPS        Z11, Z9, Z9
+	VUNPCKLPS        Z12, Z10, Z11
+	VUNPCKHPS        Z12, Z10, Z10
+	VUNPCKLPS        Z11, Z13, Z12
+	VUNPCKHPS        Z11, Z13, Z11
+	VUNPCKLPS        Z10, Z9, Z13
+	VUNPCKHPS        Z10, Z9, Z9
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z10
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z15
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z16
+	ADDQ             BX, R10
+	VUNPCKLPS        Z15, Z10, Z17
+	VUNPCKHPS        Z15, Z10, Z10
+	VUNPCKLPS        Z16, Z14, Z15
+	VUNPCKHPS        Z16, Z14, Z14
+	VUNPCKLPS        Z15, Z17, Z16
+	VUNPCKHPS        Z15, Z17, Z15
+	VUNPCKLPS        Z14, Z10, Z17
+	VUNPCKHPS        Z14, Z10, Z10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z14
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z19
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z20
+	ADDQ             BX, R10
+	VUNPCKLPS        Z19, Z14, Z21
+	VUNPCKHPS        Z19, Z14, Z14
+	VUNPCKLPS        Z20, Z18, Z19
+	VUNPCKHPS        Z20, Z18, Z18
+	VUNPCKLPS        Z19, Z21, Z20
+	VUNPCKHPS        Z19, Z21, Z19
+	VUNPCKLPS        Z18, Z14, Z21
+	VUNPCKHPS        Z18, Z14, Z14
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z18
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z22
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             DI, SI
+	VMOVUPS          (R10), Z23
+	ADDQ             BX, R10
+	PREFETCHT1       (SI)
+	ADDQ             R8, SI
+	VMOVUPS          (R10), Z24
+	ADDQ             BX, R10
+	VUNPCKLPS        Z23, Z18, Z25
+	VUNPCKHPS        Z23, Z18, Z18
+	VUNPCKLPS        Z24, Z22, Z23
+	VUNPCKHPS        Z24, Z22, Z22
+	VUNPCKLPS        Z23, Z25, Z24
+	VUNPCKHPS        Z23, Z25, Z23
+	VUNPCKLPS        Z22, Z18, Z25
+	VUNPCKHPS        Z22, Z18, Z18
+	VSHUFF32X4       $0x88, Z16, Z12, Z22
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z24, Z20, Z16
+	VSHUFF32X4       $0xdd, Z24, Z20, Z20
+	VSHUFF32X4       $0x88, Z15, Z11, Z24
+	VSHUFF32X4       $0xdd, Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z23, Z19, Z15
+	VSHUFF32X4       $0xdd, Z23, Z19, Z19
+	VSHUFF32X4       $0x88, Z17, Z13, Z23
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z25, Z21, Z17
+	VSHUFF32X4       $0xdd, Z25, Z21, Z21
+	VSHUFF32X4       $0x88, Z10, Z9, Z25
+	VSHUFF32X4       $0xdd, Z10, Z9, Z9
+	VSHUFF32X4       $0x88, Z18, Z14, Z10
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z16, Z22, Z18
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST (AX), Z26, Z3
+	VFMADD231PS.BCST (AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST (AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 4(AX), Z18, Z4
+	VFMADD231PS.BCST 4(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 4(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z15, Z24, Z18
+	CMPQ             R9, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 8(AX), Z26, Z3
+	VFMADD231PS.BCST 8(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 8(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 12(AX), Z18, Z4
+	VFMADD231PS.BCST 12(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 12(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z17, Z23, Z18
+	CMPQ             R9, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 16(AX), Z26, Z3
+	VFMADD231PS.BCST 16(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 16(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 20(AX), Z18, Z4
+	VFMADD231PS.BCST 20(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 20(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z10, Z25, Z18
+	CMPQ             R9, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 24(AX), Z26, Z3
+	VFMADD231PS.BCST 24(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 24(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 28(AX), Z18, Z4
+	VFMADD231PS.BCST 28(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 28(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z20, Z12, Z18
+	CMPQ             R9, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 32(AX), Z26, Z3
+	VFMADD231PS.BCST 32(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 32(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 36(AX), Z18, Z4
+	VFMADD231PS.BCST 36(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 36(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z19, Z11, Z18
+	CMPQ             R9, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 40(AX), Z26, Z3
+	VFMADD231PS.BCST 40(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 40(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 44(AX), Z18, Z4
+	VFMADD231PS.BCST 44(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 44(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z21, Z13, Z18
+	CMPQ             R9, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 48(AX), Z26, Z3
+	VFMADD231PS.BCST 48(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 48(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 52(AX), Z18, Z4
+	VFMADD231PS.BCST 52(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 52(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0x88, Z14, Z9, Z18
+	CMPQ             R9, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z26
+	VFMADD231PS.BCST 56(AX), Z26, Z3
+	VFMADD231PS.BCST 56(AX)(CX*1), Z26, Z5
+	VFMADD231PS.BCST 56(AX)(CX*2), Z26, Z7
+	CMPQ             R9, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z26
+	VANDPS           Z26, Z18, Z18
+	VFMADD231PS.BCST 60(AX), Z18, Z4
+	VFMADD231PS.BCST 60(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 60(AX)(CX*2), Z18, Z8
+	VSHUFF32X4       $0xdd, Z16, Z22, Z16
+	CMPQ             R9, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z16, Z18
+	VFMADD231PS.BCST 64(AX), Z18, Z3
+	VFMADD231PS.BCST 64(AX)(CX*1), Z18, Z5
+	VFMADD231PS.BCST 64(AX)(CX*2), Z18, Z7
+	CMPQ             R9, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z16, Z16
+	VFMADD231PS.BCST 68(AX), Z16, Z4
+	VFMADD231PS.BCST 68(AX)(CX*1), Z16, Z6
+	VFMADD231PS.BCST 68(AX)(CX*2), Z16, Z8
+	VSHUFF32X4       $0xdd, Z15, Z24, Z15
+	CMPQ             R9, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z16
+	VFMADD231PS.BCST 72(AX), Z16, Z3
+	VFMADD231PS.BCST 72(AX)(CX*1), Z16, Z5
+	VFMADD231PS.BCST 72(AX)(CX*2), Z16, Z7
+	CMPQ             R9, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z16
+	VANDPS           Z16, Z15, Z15
+	VFMADD231PS.BCST 76(AX), Z15, Z4
+	VFMADD231PS.BCST 76(AX)(CX*1), Z15, Z6
+	VFMADD231PS.BCST 76(AX)(CX*2), Z15, Z8
+	VSHUFF32X4       $0xdd, Z17, Z23, Z15
+	CMPQ             R9, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z15, Z16
+	VFMADD231PS.BCST 80(AX), Z16, Z3
+	VFMADD231PS.BCST 80(AX)(CX*1), Z16, Z5
+	VFMADD231PS.BCST 80(AX)(CX*2), Z16, Z7
+	CMPQ             R9, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z16
+	VANDPS           Z16, Z15, Z15
+	VFMADD231PS.BCST 84(AX), Z15, Z4
+	VFMADD231PS.BCST 84(AX)(CX*1), Z15, Z6
+	VFMADD231PS.BCST 84(AX)(CX*2), Z15, Z8
+	VSHUFF32X4       $0xdd, Z10, Z25, Z10
+	CMPQ             R9, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z15
+	VFMADD231PS.BCST 88(AX), Z15, Z3
+	VFMADD231PS.BCST 88(AX)(CX*1), Z15, Z5
+	VFMADD231PS.BCST 88(AX)(CX*2), Z15, Z7
+	CMPQ             R9, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z15
+	VANDPS           Z15, Z10, Z10
+	VFMADD231PS.BCST 92(AX), Z10, Z4
+	VFMADD231PS.BCST 92(AX)(CX*1), Z10, Z6
+	VFMADD231PS.BCST 92(AX)(CX*2), Z10, Z8
+	VSHUFF32X4       $0xdd, Z20, Z12, Z10
+	CMPQ             R9, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z12
+	VFMADD231PS.BCST 96(AX), Z12, Z3
+	VFMADD231PS.BCST 96(AX)(CX*1), Z12, Z5
+	VFMADD231PS.BCST 96(AX)(CX*2), Z12, Z7
+	CMPQ             R9, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z12
+	VANDPS           Z12, Z10, Z10
+	VFMADD231PS.BCST 100(AX), Z10, Z4
+	VFMADD231PS.BCST 100(AX)(CX*1), Z10, Z6
+	VFMADD231PS.BCST 100(AX)(CX*2), Z10, Z8
+	VSHUFF32X4       $0xdd, Z19, Z11, Z10
+	CMPQ             R9, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z11
+	VFMADD231PS.BCST 104(AX), Z11, Z3
+	VFMADD231PS.BCST 104(AX)(CX*1), Z11, Z5
+	VFMADD231PS.BCST 104(AX)(CX*2), Z11, Z7
+	CMPQ             R9, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z10, Z10
+	VFMADD231PS.BCST 108(AX), Z10, Z4
+	VFMADD231PS.BCST 108(AX)(CX*1), Z10, Z6
+	VFMADD231PS.BCST 108(AX)(CX*2), Z10, Z8
+	VSHUFF32X4       $0xdd, Z21, Z13, Z10
+	CMPQ             R9, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z10, Z11
+	VFMADD231PS.BCST 112(AX), Z11, Z3
+	VFMADD231PS.BCST 112(AX)(CX*1), Z11, Z5
+	VFMADD231PS.BCST 112(AX)(CX*2), Z11, Z7
+	CMPQ             R9, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z11
+	VANDPS           Z11, Z10, Z10
+	VFMADD231PS.BCST 116(AX), Z10, Z4
+	VFMADD231PS.BCST 116(AX)(CX*1), Z10, Z6
+	VFMADD231PS.BCST 116(AX)(CX*2), Z10, Z8
+	VSHUFF32X4       $0xdd, Z14, Z9, Z9
+	CMPQ             R9, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z9, Z10
+	VFMADD231PS.BCST 120(AX), Z10, Z3
+	VFMADD231PS.BCST 120(AX)(CX*1), Z10, Z5
+	VFMADD231PS.BCST 120(AX)(CX*2), Z10, Z7
+	CMPQ             R9, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z10
+	VANDPS           Z10, Z9, Z9
+	VFMADD231PS.BCST 124(AX), Z9, Z4
+	VFMADD231PS.BCST 124(AX)(CX*1), Z9, Z6
+	VFMADD231PS.BCST 124(AX)(CX*2), Z9, Z8
+
+done2:
+	VADDPS  Z4, Z3, Z3
+	VADDPS  Z3, Z0, Z0
+	VADDPS  Z6, Z5, Z3
+	VADDPS  Z3, Z1, Z1
+	VADDPS  Z8, Z7, Z3
+	VADDPS  Z3, Z2, Z2
+	ADDQ    $+128, AX
+	ADDQ    $+64, DX
+	ADDQ    $-32, R9
+	CMPQ    R9, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z3
+	VADDPS  Z3, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z2, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func turnedInSteps4AVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turnedInSteps4AVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	LEAQ         (AX)(CX*2), DX
+	ADDQ         CX, DX
+	MOVQ         w+16(FP), BX
+	MOVQ         wRow+40(FP), SI
+	MOVQ         ahead+56(FP), DI
+	VPBROADCASTD constants<>+0(SB), Z0
+	VPBROADCASTD constants<>+0(SB), Z1
+	VPBROADCASTD constants<>+0(SB), Z2
+	VPBROADCASTD constants<>+0(SB), Z3
+	MOVQ         apart+64(FP), R8
+	MOVQ         back+72(FP), R9
+	MOVQ         k+48(FP), R10
+
+loop1:
+	MOVQ             BX, R11
+	VPBROADCASTD     constants<>+0(SB), Z4
+	VPBROADCASTD     constants<>+0(SB), Z5
+	VPBROADCASTD     constants<>+0(SB), Z6
+	VPBROADCASTD     constants<>+0(SB), Z7
+	VPBROADCASTD     constants<>+0(SB), Z8
+	VPBROADCASTD     constants<>+0(SB), Z9
+	VPBROADCASTD     constants<>+0(SB), Z10
+	VPBROADCASTD     constants<>+0(SB), Z11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z12
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z14
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z15
+	ADDQ             SI, R11
+	VUNPCKLPS        Z14, Z12, Z16
+	VUNPCKHPS        Z14, Z12, Z12
+	VUNPCKLPS        Z15, Z13, Z14
+	VUNPCKHPS        Z15, Z13, Z13
+	VUNPCKLPS        Z14, Z16, Z15
+	VUNPCKHPS        Z14, Z16, Z14
+	VUNPCKLPS        Z13, Z12, Z16
+	VUNPCKHPS        Z13, Z12, Z12
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z13
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z18
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z19
+	ADDQ             SI, R11
+	VUNPCKLPS        Z18, Z13, Z20
+	VUNPCKHPS        Z18, Z13, Z13
+	VUNPCKLPS        Z19, Z17, Z18
+	VUNPCKHPS        Z19, Z17, Z17
+	VUNPCKLPS        Z18, Z20, Z19
+	VUNPCKHPS        Z18, Z20, Z18
+	VUNPCKLPS        Z17, Z13, Z20
+	VUNPCKHPS        Z17, Z13, Z13
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z17
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z21
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z22
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z23
+	ADDQ             SI, R11
+	VUNPCKLPS        Z22, Z17, Z24
+	VUNPCKHPS        Z22, Z17, Z17
+	VUNPCKLPS        Z23, Z21, Z22
+	VUNPCKHPS        Z23, Z21, Z21
+	VUNPCKLPS        Z22, Z24, Z23
+	VUNPCKHPS        Z22, Z24, Z22
+	VUNPCKLPS        Z21, Z17, Z24
+	VUNPCKHPS        Z21, Z17, Z17
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z21
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z25
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R8, DI
+	VMOVUPS          (R11), Z26
+	ADDQ             SI, R11
+	PREFETCHT1       (DI)
+	ADDQ             R9, DI
+	VMOVUPS          (R11), Z27
+	ADDQ             SI, R11
+	VUNPCKLPS        Z26, Z21, Z28
+	VUNPCKHPS        Z26, Z21, Z21
+	VUNPCKLPS        Z27, Z25, Z26
+	VUNPCKHPS        Z27, Z25, Z25
+	VUNPCKLPS        Z26, Z28, Z27
+	VUNPCKHPS        Z26, Z28, Z26
+	VUNPCKLPS        Z25, Z21, Z28
+	VUNPCKHPS        Z25, Z21, Z21
+	VSHUFF32X4       $0x88, Z19, Z15, Z25
+	VSHUFF32X4       $0xdd, Z19, Z15, Z15
+	VSHUFF32X4       $0x88, Z27, Z23, Z19
+	VSHUFF32X4       $0xdd, Z27, Z23, Z23
+	VSHUFF32X4       $0x88, Z18, Z14, Z27
+	VSHUFF32X4       $0xdd, Z18, Z14, Z14
+	VSHUFF32X4       $0x88, Z26, Z22, Z18
+	VSHUFF32X4       $0xdd, Z26, Z22, Z22
+	VSHUFF32X4       $0x88, Z20, Z16, Z26
+	VSHUFF32X4       $0xdd, Z20, Z16, Z16
+	VSHUFF32X4       $0x88, Z28, Z24, Z20
+	VSHUFF32X4       $0xdd, Z28, Z24, Z24
+	VSHUFF32X4       $0x88, Z13, Z12, Z28
+	VSHUFF32X4       $0xdd, Z13, Z12, Z12
+	VSHUFF32X4       $0x88, Z21, Z17, Z13
+	VSHUFF32X4       $0xdd, Z21, Z17, Z17
+	VSHUFF32X4       $0x88, Z19, Z25, Z21
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST (AX), Z29, Z4
+	VFMADD231PS.BCST (AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST (AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST (DX), Z29, Z10
+	CMPQ             R10, $+1
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 4(AX), Z21, Z5
+	VFMADD231PS.BCST 4(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 4(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 4(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z18, Z27, Z21
+	CMPQ             R10, $+2
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 8(AX), Z29, Z4
+	VFMADD231PS.BCST 8(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 8(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 8(DX), Z29, Z10
+	CMPQ             R10, $+3
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 12(AX), Z21, Z5
+	VFMADD231PS.BCST 12(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 12(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 12(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z20, Z26, Z21
+	CMPQ             R10, $+4
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 16(AX), Z29, Z4
+	VFMADD231PS.BCST 16(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 16(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 16(DX), Z29, Z10
+	CMPQ             R10, $+5
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 20(AX), Z21, Z5
+	VFMADD231PS.BCST 20(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 20(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 20(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z13, Z28, Z21
+	CMPQ             R10, $+6
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 24(AX), Z29, Z4
+	VFMADD231PS.BCST 24(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 24(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 24(DX), Z29, Z10
+	CMPQ             R10, $+7
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 28(AX), Z21, Z5
+	VFMADD231PS.BCST 28(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 28(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 28(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z23, Z15, Z21
+	CMPQ             R10, $+8
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 32(AX), Z29, Z4
+	VFMADD231PS.BCST 32(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 32(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 32(DX), Z29, Z10
+	CMPQ             R10, $+9
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 36(AX), Z21, Z5
+	VFMADD231PS.BCST 36(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 36(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 36(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z22, Z14, Z21
+	CMPQ             R10, $+10
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 40(AX), Z29, Z4
+	VFMADD231PS.BCST 40(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 40(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 40(DX), Z29, Z10
+	CMPQ             R10, $+11
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 44(AX), Z21, Z5
+	VFMADD231PS.BCST 44(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 44(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 44(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z24, Z16, Z21
+	CMPQ             R10, $+12
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 48(AX), Z29, Z4
+	VFMADD231PS.BCST 48(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 48(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 48(DX), Z29, Z10
+	CMPQ             R10, $+13
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 52(AX), Z21, Z5
+	VFMADD231PS.BCST 52(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 52(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 52(DX), Z21, Z11
+	VSHUFF32X4       $0x88, Z17, Z12, Z21
+	CMPQ             R10, $+14
+	JLE              done2
+	VPSLLD           $0x10, Z21, Z29
+	VFMADD231PS.BCST 56(AX), Z29, Z4
+	VFMADD231PS.BCST 56(AX)(CX*1), Z29, Z6
+	VFMADD231PS.BCST 56(AX)(CX*2), Z29, Z8
+	VFMADD231PS.BCST 56(DX), Z29, Z10
+	CMPQ             R10, $+15
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z29
+	VANDPS           Z29, Z21, Z21
+	VFMADD231PS.BCST 60(AX), Z21, Z5
+	VFMADD231PS.BCST 60(AX)(CX*1), Z21, Z7
+	VFMADD231PS.BCST 60(AX)(CX*2), Z21, Z9
+	VFMADD231PS.BCST 60(DX), Z21, Z11
+	VSHUFF32X4       $0xdd, Z19, Z25, Z19
+	CMPQ             R10, $+16
+	JLE              done2
+	VPSLLD           $0x10, Z19, Z21
+	VFMADD231PS.BCST 64(AX), Z21, Z4
+	VFMADD231PS.BCST 64(AX)(CX*1), Z21, Z6
+	VFMADD231PS.BCST 64(AX)(CX*2), Z21, Z8
+	VFMADD231PS.BCST 64(DX), Z21, Z10
+	CMPQ             R10, $+17
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z21
+	VANDPS           Z21, Z19, Z19
+	VFMADD231PS.BCST 68(AX), Z19, Z5
+	VFMADD231PS.BCST 68(AX)(CX*1), Z19, Z7
+	VFMADD231PS.BCST 68(AX)(CX*2), Z19, Z9
+	VFMADD231PS.BCST 68(DX), Z19, Z11
+	VSHUFF32X4       $0xdd, Z18, Z27, Z18
+	CMPQ             R10, $+18
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z19
+	VFMADD231PS.BCST 72(AX), Z19, Z4
+	VFMADD231PS.BCST 72(AX)(CX*1), Z19, Z6
+	VFMADD231PS.BCST 72(AX)(CX*2), Z19, Z8
+	VFMADD231PS.BCST 72(DX), Z19, Z10
+	CMPQ             R10, $+19
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z18, Z18
+	VFMADD231PS.BCST 76(AX), Z18, Z5
+	VFMADD231PS.BCST 76(AX)(CX*1), Z18, Z7
+	VFMADD231PS.BCST 76(AX)(CX*2), Z18, Z9
+	VFMADD231PS.BCST 76(DX), Z18, Z11
+	VSHUFF32X4       $0xdd, Z20, Z26, Z18
+	CMPQ             R10, $+20
+	JLE              done2
+	VPSLLD           $0x10, Z18, Z19
+	VFMADD231PS.BCST 80(AX), Z19, Z4
+	VFMADD231PS.BCST 80(AX)(CX*1), Z19, Z6
+	VFMADD231PS.BCST 80(AX)(CX*2), Z19, Z8
+	VFMADD231PS.BCST 80(DX), Z19, Z10
+	CMPQ             R10, $+21
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z19
+	VANDPS           Z19, Z18, Z18
+	VFMADD231PS.BCST 84(AX), Z18, Z5
+	VFMADD231PS.BCST 84(AX)(CX*1), Z18, Z7
+	VFMADD231PS.BCST 84(AX)(CX*2), Z18, Z9
+	VFMADD231PS.BCST 84(DX), Z18, Z11
+	VSHUFF32X4       $0xdd, Z13, Z28, Z13
+	CMPQ             R10, $+22
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z18
+	VFMADD231PS.BCST 88(AX), Z18, Z4
+	VFMADD231PS.BCST 88(AX)(CX*1), Z18, Z6
+	VFMADD231PS.BCST 88(AX)(CX*2), Z18, Z8
+	VFMADD231PS.BCST 88(DX), Z18, Z10
+	CMPQ             R10, $+23
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z18
+	VANDPS           Z18, Z13, Z13
+	VFMADD231PS.BCST 92(AX), Z13, Z5
+	VFMADD231PS.BCST 92(AX)(CX*1), Z13, Z7
+	VFMADD231PS.BCST 92(AX)(CX*2), Z13, Z9
+	VFMADD231PS.BCST 92(DX), Z13, Z11
+	VSHUFF32X4       $0xdd, Z23, Z15, Z13
+	CMPQ             R10, $+24
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z15
+	VFMADD231PS.BCST 96(AX), Z15, Z4
+	VFMADD231PS.BCST 96(AX)(CX*1), Z15, Z6
+	VFMADD231PS.BCST 96(AX)(CX*2), Z15, Z8
+	VFMADD231PS.BCST 96(DX), Z15, Z10
+	CMPQ             R10, $+25
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z15
+	VANDPS           Z15, Z13, Z13
+	VFMADD231PS.BCST 100(AX), Z13, Z5
+	VFMADD231PS.BCST 100(AX)(CX*1), Z13, Z7
+	VFMADD231PS.BCST 100(AX)(CX*2), Z13, Z9
+	VFMADD231PS.BCST 100(DX), Z13, Z11
+	VSHUFF32X4       $0xdd, Z22, Z14, Z13
+	CMPQ             R10, $+26
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z14
+	VFMADD231PS.BCST 104(AX), Z14, Z4
+	VFMADD231PS.BCST 104(AX)(CX*1), Z14, Z6
+	VFMADD231PS.BCST 104(AX)(CX*2), Z14, Z8
+	VFMADD231PS.BCST 104(DX), Z14, Z10
+	CMPQ             R10, $+27
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z14
+	VANDPS           Z14, Z13, Z13
+	VFMADD231PS.BCST 108(AX), Z13, Z5
+	VFMADD231PS.BCST 108(AX)(CX*1), Z13, Z7
+	VFMADD231PS.BCST 108(AX)(CX*2), Z13, Z9
+	VFMADD231PS.BCST 108(DX), Z13, Z11
+	VSHUFF32X4       $0xdd, Z24, Z16, Z13
+	CMPQ             R10, $+28
+	JLE              done2
+	VPSLLD           $0x10, Z13, Z14
+	VFMADD231PS.BCST 112(AX), Z14, Z4
+	VFMADD231PS.BCST 112(AX)(CX*1), Z14, Z6
+	VFMADD231PS.BCST 112(AX)(CX*2), Z14, Z8
+	VFMADD231PS.BCST 112(DX), Z14, Z10
+	CMPQ             R10, $+29
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z14
+	VANDPS           Z14, Z13, Z13
+	VFMADD231PS.BCST 116(AX), Z13, Z5
+	VFMADD231PS.BCST 116(AX)(CX*1), Z13, Z7
+	VFMADD231PS.BCST 116(AX)(CX*2), Z13, Z9
+	VFMADD231PS.BCST 116(DX), Z13, Z11
+	VSHUFF32X4       $0xdd, Z17, Z12, Z12
+	CMPQ             R10, $+30
+	JLE              done2
+	VPSLLD           $0x10, Z12, Z13
+	VFMADD231PS.BCST 120(AX), Z13, Z4
+	VFMADD231PS.BCST 120(AX)(CX*1), Z13, Z6
+	VFMADD231PS.BCST 120(AX)(CX*2), Z13, Z8
+	VFMADD231PS.BCST 120(DX), Z13, Z10
+	CMPQ             R10, $+31
+	JLE              done2
+	VPBROADCASTD     constants<>+8(SB), Z13
+	VANDPS           Z13, Z12, Z12
+	VFMADD231PS.BCST 124(AX), Z12, Z5
+	VFMADD231PS.BCST 124(AX)(CX*1), Z12, Z7
+	VFMADD231PS.BCST 124(AX)(CX*2), Z12, Z9
+	VFMADD231PS.BCST 124(DX), Z12, Z11
+
+done2:
+	VADDPS  Z5, Z4, Z4
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z7, Z6, Z4
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z9, Z8, Z4
+	VADDPS  Z4, Z2, Z2
+	VADDPS  Z11, Z10, Z4
+	VADDPS  Z4, Z3, Z3
+	ADDQ    $+128, AX
+	ADDQ    $+128, DX
+	ADDQ    $+64, BX
+	ADDQ    $-32, R10
+	CMPQ    R10, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z2, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS (AX), Z0
+	VADDPS  Z0, Z3, Z0
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
 // func pairsZipAVX512(dst uintptr, a uintptr, b uintptr, c uintptr, s uintptr, rows uintptr, n uintptr, ahead uintptr)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
 TEXT ·pairsZipAVX512(SB), NOSPLIT, $256-64

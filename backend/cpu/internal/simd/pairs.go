@@ -13,6 +13,8 @@ type Pairs struct {
 
 	// Squares is nil without AMX. If it is set, it takes the place of Tiles and ExactTiles, whose bits it does not have.
 	Squares func(*Squares)
+	// TurnedRows, for one row, two and so on, have the bits of Squares, and keep denormals.
+	TurnedRows [4]TurnedRows
 
 	Zip  Map // makes pairs of the BF16 in a and b
 	Swap Map // makes them of neighbouring BF16 in a

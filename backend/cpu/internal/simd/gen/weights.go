@@ -6,6 +6,8 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
+const turnedSignature = "y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int"
+
 // weights defines the routines that read a weight in F32 or in halves as it lies in memory, and sum as a tile does.
 func (g *generator) weights() {
 	for _, k := range []kind{f32, f16, bf16} {
@@ -14,7 +16,7 @@ func (g *generator) weights() {
 			var names string
 			for rows := 1; rows <= most; rows++ {
 				name := fmt.Sprintf("turned%dx%d%s%s", rows, 1+squares, k.name, g.name)
-				g.function(name, "y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int", func() { g.turned(k, rows, 1+squares) })
+				g.function(name, turnedSignature, func() { g.turned(k, rows, 1+squares, false) })
 				names += name + ", "
 			}
 			fmt.Fprintf(&g.entries, "s.%s[backend.%s] = []TurnedRows{%s}\n", []string{"TurnedRows", "WideTurnedRows"}[squares], k.name, names)
@@ -152,8 +154,9 @@ func (g *generator) turn(stored, to kind) {
 	})
 }
 
-// turned multiplies some rows by those of a weight, which it transposes in registers, some squares at a time.
-func (g *generator) turned(stored kind, rows, squares int) {
+// turned multiplies some rows by those of a weight, which it transposes in registers, some squares at a time. In steps, it sums
+// as AMX does: the even terms of a square, the odd ones, those two, and then that with the rest.
+func (g *generator) turned(stored kind, rows, squares int, inSteps bool) {
 	x, w, wRow, ahead := g.strip(g.param("x"), g.param("xRow"), rows), g.param("w"), g.param("wRow"), g.param("ahead")
 	sums := make([][]vector, rows)
 	for i := range sums {
@@ -173,11 +176,22 @@ func (g *generator) turned(stored kind, rows, squares int) {
 			}
 		}
 		for v := range sums[0] {
+			var halves [][]vector
+			for _, sum := range sums {
+				if inSteps {
+					halves = append(halves, g.values(2, f32, 0))
+				} else {
+					halves = append(halves, []vector{sum[v], sum[v]})
+				}
+			}
 			g.square(stored, row, wRow, k, fetch, func(i int, column vector) {
 				for r := range sums {
-					g.accumulateSplat(sums[r][v], column, x.at(r, 4*i))
+					g.accumulateSplat(halves[r][i%2], column, x.at(r, 4*i))
 				}
 			})
+			for r := 0; r < rows && inSteps; r++ {
+				g.assign(sums[r][v], g.do("Add", sums[r][v], g.do("Add", halves[r][0], halves[r][1])))
+			}
 		}
 		x.advance(g.width() / stored.size * 4)
 	})
