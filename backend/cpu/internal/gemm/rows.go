@@ -91,6 +91,9 @@ func (r *Rows) turn(y, x, w unsafe.Pointer, m, n int) (done int) {
 	}
 	streams := r.set.TurnedStreams(columns)
 	pace, apart := pool.Blocks(simd.Line, pool.Blocks(m, len(routines))), columns/streams*r.w.Col*size
+	if streams == 1 {
+		apart = pace
+	}
 	for ; done+columns <= n; done += columns {
 		ahead := uintptr(r.w.At(w, 0, done)) + uintptr(columns*r.w.Col*size)
 		for at := 0; at < r.k; at += r.depth {

@@ -214,19 +214,19 @@ TEXT ·turned1x1F32AVX512(SB), NOSPLIT, $0-80
 
 loop1:
 	MOVQ             CX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z1
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z4
 	ADDQ             DX, R9
@@ -238,19 +238,19 @@ loop1:
 	VUNPCKHPS        Z3, Z5, Z3
 	VUNPCKLPS        Z2, Z1, Z5
 	VUNPCKHPS        Z2, Z1, Z1
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z6
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z8
 	ADDQ             DX, R9
@@ -262,19 +262,19 @@ loop1:
 	VUNPCKHPS        Z7, Z9, Z7
 	VUNPCKLPS        Z6, Z2, Z9
 	VUNPCKHPS        Z6, Z2, Z2
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z6
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z10
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z12
 	ADDQ             DX, R9
@@ -286,19 +286,19 @@ loop1:
 	VUNPCKHPS        Z11, Z13, Z11
 	VUNPCKLPS        Z10, Z6, Z13
 	VUNPCKHPS        Z10, Z6, Z6
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z10
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z14
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z15
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z16
 	ADDQ             DX, R9
@@ -5074,19 +5074,19 @@ TEXT ·turned1x2F32AVX512(SB), NOSPLIT, $0-80
 
 loop1:
 	MOVQ             CX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z4
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z5
 	ADDQ             DX, R9
@@ -5098,19 +5098,19 @@ loop1:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z8
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z9
 	ADDQ             DX, R9
@@ -5122,19 +5122,19 @@ loop1:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z12
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z13
 	ADDQ             DX, R9
@@ -5146,19 +5146,19 @@ loop1:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z15
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z16
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z17
 	ADDQ             DX, R9
@@ -5250,19 +5250,19 @@ loop1:
 	VFMADD231PS.BCST 60(AX), Z2, Z0
 
 done2:
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z4
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z5
 	ADDQ             DX, R9
@@ -5274,19 +5274,19 @@ done2:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z8
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z9
 	ADDQ             DX, R9
@@ -5298,19 +5298,19 @@ done2:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z12
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z13
 	ADDQ             DX, R9
@@ -5322,19 +5322,19 @@ done2:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z15
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z16
 	ADDQ             DX, R9
-	PREFETCHT1       (BX)
+	PREFETCHT0       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z17
 	ADDQ             DX, R9

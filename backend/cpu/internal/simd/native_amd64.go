@@ -23,7 +23,12 @@ func native() []string {
 	}
 }
 
+// vendor returns the first four letters of the maker's name.
+func vendor() uint32
+
 func (s *Set) addNative() {
+	const authenticAMD = 'A' | 'u'<<8 | 't'<<16 | 'h'<<24
+	s.fetchesInOrder = vendor() == authenticAMD
 	if s.Name != "portable" {
 		s.addAVX2()
 		s.addAVX2Weights()

@@ -73,6 +73,8 @@ type Set struct {
 	Chains   *jit.Compiler
 	formulas map[key]jit.Formula
 
+	fetchesInOrder bool // see TurnedStreams
+
 	maps, across, down map[key]Map
 	transpose          Turn // for any 32 bits, and transposeRows rows
 	transposeRows      int

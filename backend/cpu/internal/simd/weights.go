@@ -10,11 +10,17 @@ type Turn func(dst, w unsafe.Pointer, dstRow, wRow, k int)
 
 // TurnedRows multiplies rows of x by as many rows of w as a vector has lanes, or if it is wide twice as many, which it transposes in
 // registers. For each line that it reads it fetches one, from each of [Set.TurnedStreams] streams in turn. It adds apart to ahead
-// between those, and back after the last.
+// between those, and back after the last. For a single stream those are equal.
 type TurnedRows func(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 
-// TurnedStreams returns how many a [TurnedRows] of so many columns has. With a single one, memory is a tenth slower.
-func (s *Set) TurnedStreams(columns int) int { return min(4, columns*s.VectorBytes/Line) }
+// TurnedStreams returns how many a [TurnedRows] of so many columns has. Memory is a tenth faster with a single one on an AMD EPYC,
+// and a third slower on an Intel Xeon.
+func (s *Set) TurnedStreams(columns int) int {
+	if s.fetchesInOrder {
+		return 1
+	}
+	return min(4, columns*s.VectorBytes/Line)
+}
 
 // A BandTile multiplies rows of x by bands of halves that are the given bytes apart. With each term it fetches a line
 // for every two bands, and moves ahead on by pace for each.

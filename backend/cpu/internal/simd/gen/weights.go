@@ -163,11 +163,15 @@ func (g *generator) turned(stored kind, rows, squares int, inSteps bool) {
 		sums[i] = g.values(squares, f32, 0)
 	}
 	apart, back, streams := g.param("apart"), g.param("back"), min(4, squares*g.lanes(f32)*g.width()/line)
+	level := 2
+	if rows == 1 && stored == f32 && g.width() == line { // One row leaves the first-level cache to the weight.
+		level = 1
+	}
 	g.eachSquare(stored, w, func(k word) {
 		row, loaded := g.number(w), 0
 		fetch := func() {
 			if loaded += g.width(); loaded%line == 0 {
-				g.prefetch(at(ahead, 0), 2)
+				g.prefetch(at(ahead, 0), level)
 				if loaded/line%streams == 0 {
 					g.add(ahead, back)
 				} else {
