@@ -24,12 +24,12 @@ func InPlace(set *simd.Set, b simd.Layout) Panels {
 }
 
 // At returns the address of element (i, j), where j is the first column of a panel.
-func (p Panels) At(b unsafe.Pointer, i, j int) unsafe.Pointer {
+func (p *Panels) At(b unsafe.Pointer, i, j int) unsafe.Pointer {
 	return unsafe.Add(b, (j/p.Width*p.Next+i*p.Row)*p.Type.Size())
 }
 
 // Element is At for any column.
-func (p Panels) Element(b unsafe.Pointer, i, j int) unsafe.Pointer {
+func (p *Panels) Element(b unsafe.Pointer, i, j int) unsafe.Pointer {
 	return p.Layout.At(p.At(b, i, j), 0, j%p.Width)
 }
 

@@ -140,9 +140,12 @@ func (f *frame) locate(from, rows, cols int) {
 		}
 		f.pointers[operands+i] = unsafe.Add(f.args[f.Spans[i]], at*o.DType.Size())
 	}
-	f.sizes = [nShapes]struct{ rows, n int }{single: {1, 1}, perCol: {1, cols}, perRow: {1, rows}, full: {rows, cols}, flat: {rows, cols}}
+	// A literal would be copied with loads that are wider than its stores, and those wait until the last tile has reached the cache.
+	s := &f.sizes
+	s[single].rows, s[perCol].rows, s[perRow].rows, s[full].rows, s[flat].rows = 1, 1, 1, rows, rows
+	s[single].n, s[perCol].n, s[perRow].n, s[full].n, s[flat].n = 1, cols, rows, cols, cols
 	if cols == f.cols {
-		f.sizes[flat].rows, f.sizes[flat].n = 1, rows*cols
+		s[flat].rows, s[flat].n = 1, rows*cols
 	}
 }
 
