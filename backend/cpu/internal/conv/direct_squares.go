@@ -46,10 +46,10 @@ func (p *problem) newDirectSquares() *directSquares {
 	}
 	d := &directSquares{problem: p, pairs: pool.RoundUp(p.in/2, step)}
 	taps, room := p.Window[0]*p.Window[1], gemm.CacheBytes(p.Set)
-	d.width = min(pool.Even(p.out, min(max(room/4/(taps*d.pairs), 64), knobWidth), 64), p.out)
+	d.width = min(pool.Even(p.out, min(max(room/4/(taps*d.pairs), 64), 128), 64), p.out)
 	d.slices = pool.Blocks(p.out, d.width)
 	all := p.Batch * p.OutSize[0] * p.OutSize[1]
-	p.cutPatches(max(min(knobPixels*room/8/4/(d.pairs+d.width), pool.Blocks(all*p.Groups*d.slices, 4*p.Threads)), 6*side))
+	p.cutPatches(max(min(room/2/4/(d.pairs+d.width), pool.Blocks(all*p.Groups*d.slices, 4*p.Threads)), 6*side))
 	d.lines, d.columns = p.most[1]+(p.Window[0]-1)*p.Dilation[0], p.most[2]+(p.Window[1]-1)*p.Dilation[1]
 	if d.columns > 3*p.most[2] || d.lines*d.columns > 2*taps*p.most[1]*p.most[2] {
 		return nil

@@ -26,7 +26,7 @@ type patching struct {
 func (p *problem) patched() *problem {
 	strip := simd.TileRows
 	if p.inSquares() { // Its GEMMs are fast enough for the weights, or their gradient, to be the limit.
-		strip = knobStrip
+		strip *= 4
 	}
 	pixels := min(max(gemm.CacheBytes(p.Set)*5/8/(p.depth*p.factor.Size()+p.out*p.t.Size()), 16*strip), 1024)
 	p.cutPatches(min(pixels, max(p.Batch*p.OutSize[0]*p.OutSize[1]/16, 4*strip))) // and leave work for threads

@@ -35,7 +35,7 @@ func (p *problem) halves() weights {
 
 // forwardInSquares plans a forward convolution on AMX.
 func (p *problem) forwardInSquares() pool.Plan {
-	if d := p.newDirectSquares(); d != nil && knobDirect > 0 {
+	if d := p.newDirectSquares(); d != nil {
 		return d.plan()
 	}
 	return p.patched().forward()

@@ -314,14 +314,14 @@ func (b *blocked) multiplyBand(w *pool.Worker, args pool.Args, p *pass, i int, p
 	}
 }
 
-// announce lists what to fetch while the rows from i are multiplied: the next band of A unless it
-// is read along memory, what the tail reads, and some of B.
+// announce lists what to fetch while the rows from i are multiplied: the next band of A, which another core may well have
+// written, what the tail reads, and some of B.
 func (b *blocked) announce(w *pool.Worker, args pool.Args, p *pass, i int) {
 	w.Ahead.Reset()
-	scattered := b.packA != nil || b.pairs != nil || b.a.Col != 1
-	if a := b.a.at(args, p.batch, 0, 0); scattered && i+b.band < p.bottom {
-		w.Ahead.Add(b.a.Layout, a, i+b.band, p.at, min(b.band, p.bottom-i-b.band), p.k)
-	} else if scattered {
+	// After its last band, the worker is likely to go on with the task below.
+	if a, next := b.a.at(args, p.batch, 0, 0), min(i+b.band, p.bottom); next < p.bottom || b.depth >= b.part {
+		w.Ahead.Add(b.a.Layout, a, next, p.at, min(b.band, b.height, b.m-next), p.k)
+	} else {
 		w.Ahead.Add(b.a.Layout, a, p.top, p.at+p.k, min(b.band, p.bottom-p.top), p.after)
 	}
 	if b.tail != nil && p.after == 0 {

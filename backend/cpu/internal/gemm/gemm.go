@@ -124,6 +124,9 @@ func parts(target pool.Target, p matMul) int {
 		// Choose the way in which each moves fewer elements.
 		threads := float64(target.Threads)
 		whole, inParts := 2*float64(p.k)*math.Sqrt(size/threads), (float64(p.k*(p.m+p.n))+3*float64(blocks)*size)/threads
+		if threads > 1 && p.a.Col != 1 && p.b.Col == 1 { // In a weight's gradient a part is rows of the batch, which its thread has just written.
+			whole *= 2.25
+		}
 		if inParts < whole {
 			return blocks
 		}
