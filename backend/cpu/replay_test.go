@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
@@ -14,6 +15,9 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	kt "github.com/weft-ml/weft/internal/test/kerneltest"
 	"github.com/weft-ml/weft/internal/test/testenv"
+	"github.com/weft-ml/weft/nn"
+	"github.com/weft-ml/weft/nn/optim"
+	"github.com/weft-ml/weft/ops"
 )
 
 // squashing returns the loop that stores the tanh of an operand with the given strides in a dense array.
@@ -100,5 +104,27 @@ func TestAReplayGivesTheBitsOfItsSteps(t *testing.T) {
 	}
 	if recorded < int(trials(60)/4) {
 		t.Errorf("only %d sequences were recorded", recorded)
+	}
+}
+
+// One thread records nothing, and several share the recurrences from the second step on.
+func TestRecurrentLayersTrainToTheSameBitsOnAnyThreads(t *testing.T) {
+	t.Parallel()
+	var results [2][]float32
+	for i, threads := range []int{1, 3} {
+		dev := ops.NewDevice(cpu.New(cpu.Threads(threads)))
+		defer dev.Close()
+		rng := ops.NewRNG(dev, 1)
+		model := nn.Sequential(nn.NewLSTM(rng, 20, 48), nn.NewGRU(rng, 48, 33), nn.NewRNN(rng, 33, 64))
+		opt, x := optim.NewAdamW(model, 1e-2), rng.RandN(ops.F32, 13, 30, 20).Detach()
+		for range 4 {
+			testenv.Must(t, opt.Minimize(model.Forward(x).Square().Mean()))
+		}
+		var err error
+		results[i], err = ops.ToSlice[float32](model.Forward(x))
+		testenv.Must(t, err)
+	}
+	if !slices.Equal(results[0], results[1]) {
+		t.Error("one thread and three have trained to other bits")
 	}
 }
