@@ -27,5 +27,16 @@ func scan(x, first, weight *ops.Tensor, axis, direction int) []*ops.Tensor {
 	return append(last, ys...)
 }
 
-// drawScan writes a program that runs a scan and its gradient.
-func drawScan(g *gen) { scanRow.alone(ops.F32, true)(g) }
+// layersRow is two such layers, over enough steps for the matmul between them to be cut into pieces.
+var layersRow = row{layers, floatTypes, tuned, func(g *gen) []any {
+	rows, width, steps := g.between(1, 8), pick(g, 3, 8, 13), g.between(32, 45)
+	return args(g.like(reals, steps, rows, width), g.like(bounded, rows, width), g.like(bounded, width, width), pick(g, 1, -1))
+}}
+
+func layers(x, first, weight *ops.Tensor, direction int) []*ops.Tensor {
+	below := scan(x, first, weight, 0, direction)
+	return scan(below[len(below)-1].Linear(weight, nil), first, weight, 0, direction)
+}
+
+// drawScan writes a program that runs a scan, or one upon another, and the gradient.
+func drawScan(g *gen) { pick(g, scanRow, layersRow).alone(ops.F32, true)(g) }

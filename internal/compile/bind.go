@@ -15,19 +15,33 @@ import (
 var errOtherSupport = errors.New("the template is for other kernels")
 
 // kernel returns the step's kernel at the given sizes.
-func (s *step) kernel(z *sizes) (k backend.Kernel) {
+func (s *step) kernel(z *sizes) backend.Kernel {
+	k, loop, _ := s.parts(z)
 	switch {
-	case s.loop == nil:
-		return s.head(z)
-	case s.head == nil:
-		k = s.bindLoop(z)
-	default:
-		k = &backend.Fused{Head: s.head(z), Tail: s.bindLoop(z), Keep: s.keep}
+	case k == nil:
+		k = loop
+	case loop != nil:
+		k = &backend.Fused{Head: k, Tail: loop, Keep: s.keep}
 	}
 	if s.sums {
 		return &backend.ColumnSums{Kernel: k}
 	}
 	return k
+}
+
+// parts returns the step's head and loop at the given sizes, and what [piece.narrow] does if it is a piece.
+func (s *step) parts(z *sizes) (head backend.Kernel, loop *backend.Loop, skipped []int) {
+	if s.head != nil {
+		head = s.head(z)
+	}
+	if s.loop != nil {
+		loop = s.bindLoop(z)
+	}
+	if s.piece != nil {
+		matMul, _ := head.(*backend.MatMul)
+		skipped = s.piece.narrow(z, matMul, loop)
+	}
+	return head, loop, skipped
 }
 
 func (s *step) bindLoop(z *sizes) *backend.Loop {
@@ -123,6 +137,9 @@ func (c *Compiler) bind(t *template, z *sizes, patience int) (*Plan, error) {
 		step.Args = make([]backend.Ref, len(s.args), len(s.args)+1)
 		for j, a := range s.args {
 			step.Args[j] = ref(a, a.skipped(z))
+		}
+		if s.piece != nil {
+			s.trim(z, step.Kernel, step.Args)
 		}
 		if a := step.Args; s.isCopy() && !s.joins && a[0].Binding == a[1].Binding && a[0].Offset == a[1].Offset {
 			c.kernels.release(step.entry)

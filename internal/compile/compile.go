@@ -15,6 +15,7 @@
 //	columnsums moves the sums of columns into the kernels that have their terms at hand
 //	emit       writes each group as a backend.Kernel
 //	schedule   orders the kernels so that Vars can be overwritten in place
+//	wavefront  cuts the kernels between two loops into pieces, so that the loops can run side by side
 //	bind       gives a template its sizes, and has the backend compile its kernels
 //	place      gives temporaries their memory: in an arena, or in an output that is yet to be written
 //

@@ -8,10 +8,11 @@ import (
 
 // A step is a kernel with the arrays that it runs on: a heavy kernel, a loop, or the first with the second as its epilogue.
 type step struct {
-	head  kernelBuilder // or nil
-	loop  *backend.Loop // with symbolic sizes and no offsets, or nil; its operands are the last of args
-	sized []sizedConst  // of the loop
-	args  []arg         // one for each of the kernel's operands
+	head   kernelBuilder // or nil
+	matrix []int         // the sizes of its result, if that is one dense matrix
+	loop   *backend.Loop // with symbolic sizes and no offsets, or nil; its operands are the last of args
+	sized  []sizedConst  // of the loop
+	args   []arg         // one for each of the kernel's operands
 
 	keep   bool // see [backend.Fused]
 	sums   bool // whether it is a [backend.ColumnSums]
@@ -20,6 +21,7 @@ type step struct {
 
 	bracket *repeat   // if it stands for one, and has no kernel
 	within  []*repeat // those that it is a step of, outermost first
+	piece   *piece    // if it is only that much of its head and loop
 }
 
 // A sizedConst is a Const whose bits follow from sizes.
@@ -61,7 +63,7 @@ func (a arg) fills(l *backend.Loop) bool {
 func (e *emitter) emit(g *group) *step {
 	s := &step{}
 	if h := g.head; h != nil {
-		s.head = h.build
+		s.head, s.matrix = h.build, h.matrix
 		s.bracket, _ = h.kernel.(*repeat)
 		for _, a := range h.args {
 			s.args = append(s.args, arg{access: access{array: a}, written: slices.ContainsFunc(h.writes, func(w access) bool { return w.array == a })})

@@ -6,32 +6,6 @@ import (
 	"github.com/weft-ml/weft/internal/graph"
 )
 
-// On a backend that overlaps independent steps, reusing memory makes a step wait for the last
-// reader of that memory. So a small temporary rests for some steps before it is reused. A step that writes a large
-// one fills the device, so that little overlaps it, and counts for several.
-const (
-	maxResting = 8 << 20
-	restSteps  = 24
-	largeStep  = 8
-)
-
-// A CPU overlaps only the brief steps of a repeat. Elsewhere it gains more from memory that is still in its cache.
-const maxRestingOnHost = 256 << 10
-
-// rests reports whether memory rests after a step.
-func (c *Compiler) rests(s *step, bytes int) bool {
-	if c.info.Synchronous && (len(s.within) == 0 || bytes > maxRestingOnHost) {
-		return false
-	}
-	return c.recorder != nil && bytes <= maxResting
-}
-
-// A sleeper is memory that rests until so many steps have been counted.
-type sleeper struct {
-	spot
-	until int
-}
-
 // A temporary above this size may lie in an output that has yet to be written. A smaller one is better off in memory
 // that is still in cache. Tests lower it.
 var minBorrowed = 8 << 20
@@ -57,6 +31,7 @@ func (t *template) findLifetimes(literal bool) {
 		}
 	}
 	for i, s := range t.steps {
+		i += s.piece.following() // Pieces take over memory as the whole would.
 		for j := s.firstLoopArg(); j < len(s.args) && !literal; j++ {
 			dest := &s.args[j]
 			if !dest.written || dest.array.slot != temporary || !dest.fills(s.loop) {
@@ -111,16 +86,9 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 	}
 	spots, scratchAt = make([]spot, len(t.arrays)), make([]spot, len(t.steps))
 	placed, handedOn := make([]bool, len(t.arrays)), make([]bool, len(t.arrays))
-	var resting []sleeper // the first to wake is first
-	clock := 0
-	release := func(s *step, e spot) {
-		if c.rests(s, e.size) {
-			resting = append(resting, sleeper{e, clock + restSteps})
-		} else {
-			e.free()
-		}
-	}
+	used := recycler{Compiler: c, held: map[*repeat][]spot{}}
 	for i, s := range t.steps {
+		used.start(t.steps, i)
 		counts := 1
 		gives := func(old *array) bool {
 			return placed[old.index] && !handedOn[old.index] && (old.users <= 2 || !c.rests(s, z.bytes(old)) || s.isCopy())
@@ -139,19 +107,22 @@ func (c *Compiler) place(t *template, z *sizes, memory *space, scratch []int) (s
 				counts = largeStep
 			}
 		}
-		if scratch[i] > 0 {
-			scratchAt[i] = alloc(scratch[i], i)
-			release(s, scratchAt[i])
+		if last := i + s.piece.following(); scratch[i] > 0 && scratchAt[i].size == 0 { // Pieces share theirs.
+			shared := alloc(slices.Max(scratch[i:last+1]), last)
+			for j := i; j <= last; j++ {
+				scratchAt[j] = shared
+			}
+		}
+		if scratchAt[i].size > 0 && s.piece.following() == 0 {
+			used.release(s, scratchAt[i])
 		}
 		for _, a := range s.args {
 			if x := a.array; x.slot == temporary && x.last == i && !handedOn[x.index] && !c.Literal {
-				release(s, spots[x.index])
+				used.release(s, spots[x.index])
 				handedOn[x.index] = true
 			}
 		}
-		for clock += counts; len(resting) > 0 && resting[0].until < clock; resting = resting[1:] {
-			resting[0].free()
-		}
+		used.count(counts)
 	}
 	return spots, scratchAt
 }

@@ -15,7 +15,10 @@ import (
 //	a carry that is stacked too       one row more than the turns; a turn reads one row and writes the next
 //	an invariant                      read where it lies
 type repeat struct {
-	turns int // symbolic
+	turns    int // symbolic
+	reverse  bool
+	follower *repeat // a later one that can run beside it, some turns behind
+
 	steps []*step
 	slots []port
 }
@@ -100,7 +103,7 @@ type repeating struct {
 func (l *lowering) repeat(n graph.Node, use repeatUse) []access {
 	b := n.Body
 	r := &repeating{
-		lowering: l, node: n, kernel: &repeat{turns: n.Attr[0], slots: make([]port, len(n.In))},
+		lowering: l, node: n, kernel: &repeat{turns: n.Attr[0], reverse: b.Reverse, slots: make([]port, len(n.In))},
 		body: graph.Graph{Nodes: slices.Clone(b.Nodes), Scalars: l.graph.Scalars}, stacked: map[graph.ID]access{},
 	}
 	r.task = &task{kernel: r.kernel}

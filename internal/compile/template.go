@@ -42,7 +42,7 @@ func (c *compilation) accepts(build kernelBuilder) bool {
 
 func (c *Compiler) newTemplate(g *general) *template {
 	cc := &compilation{Compiler: c, sizes: g.sizes()}
-	steps := cc.unfuseDeclined(cc.steps(cc.rotate(simplify(g.Graph, c.Literal)), nil))
+	steps := cc.wavefront(cc.unfuseDeclined(cc.steps(cc.rotate(simplify(g.Graph, c.Literal)), nil)))
 	t := &template{sizes: cc.sizes, steps: steps, order: slowestFirst(steps), scalars: g.Scalars, declined: cc.declined}
 	if t.findLifetimes(c.Literal); !c.Literal {
 		t.findLenders(g.Graph)
