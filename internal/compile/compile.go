@@ -2,6 +2,8 @@
 //
 // Each pass has a file, and takes about linear time:
 //
+//	pattern    finds the template of a graph like one seen before, without the next three passes
+//	calls      replaces each call by its body
 //	guard      makes writes depend on checks
 //	generalise replaces sizes by symbols, and so finds the template that the next passes made for other sizes
 //	simplify   folds constants, shares equal nodes and drops dead ones
@@ -23,6 +25,7 @@
 package compile
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -52,7 +55,8 @@ type Compiler struct {
 
 	sumsColumns func() bool // whether the backend takes any [backend.ColumnSums]
 
-	generaliser atomic.Pointer[generaliser] // for its buffers
+	generaliser atomic.Pointer[generaliser]  // for its buffers
+	nodeList    atomic.Pointer[[]graph.Node] // room for the next graph to be expanded in
 }
 
 // New returns a compiler for b.
@@ -77,32 +81,59 @@ func (c *Compiler) Close() {
 // must repeat, up to this many times.
 const maxPatience = 256
 
-// Compile makes the plan for g, whose nodes it overwrites and does not keep. If a graph that differs only in its sizes has been
+// Compile makes the plan for g, which it neither changes nor keeps. If a graph that differs only in its sizes has been
 // compiled, the passes seldom have to run. Unless its sizes are known to recur, the plan then has general kernels.
 func (c *Compiler) Compile(g *graph.Graph, recurs bool) (*Plan, error) {
-	general := c.generalise(guard(g), c.Literal)
-	templates, earlier := c.templates.find(general.key)
-	patience := 0
-	if c.kernels.generalist != nil && !recurs {
-		patience = min(earlier*earlier, maxPatience)
-	}
-	for _, t := range templates {
-		if z := t.sizes.with(general.arguments, patience == 0 || !c.info.Autotunes); z != nil {
-			if patience > 0 {
-				z.first = t.sizes.values
-			}
-			if p, err := c.bind(t, z, patience); !errors.Is(err, errOtherSupport) {
+	var pattern *pattern
+	if c.info.Autotunes && !c.Literal && !recurs {
+		pattern = newPattern(g)
+		if key, arguments := c.templates.match(pattern); arguments != nil {
+			if p, _, err := c.reuse(key, arguments, recurs); p != nil || err != nil {
 				return p, err
 			}
 		}
 	}
-	t := c.newTemplate(general)
-	p, err := c.bind(t, t.sizes, patience)
-	if err == nil {
-		t.bound = true
-		c.templates.add(general.key, t)
+	room := cmp.Or(c.nodeList.Swap(nil), new([]graph.Node))
+	g = expand(g, *room)
+	defer func() {
+		if clear(g.Nodes); len(g.Nodes) <= maxRetained {
+			*room = g.Nodes[:0]
+			c.nodeList.Store(room)
+		}
+	}()
+	general := c.generalise(guard(g), c.Literal)
+	key := string(general.key)
+	p, patience, err := c.reuse(key, general.arguments, recurs)
+	if p == nil && err == nil {
+		t := c.newTemplate(general)
+		if p, err = c.bind(t, t.sizes, patience); err == nil {
+			t.bound = true
+			c.templates.add(key, t)
+		}
+	}
+	if err == nil && pattern != nil {
+		c.templates.addRecipe(key, pattern, newRecipe(pattern, general))
 	}
 	return p, err
+}
+
+// reuse binds one of a family's templates. It returns no plan if the arguments suit none, but still the patience that one would have.
+func (c *Compiler) reuse(key string, arguments []int, recurs bool) (_ *Plan, patience int, _ error) {
+	templates, earlier := c.templates.find(key)
+	if c.kernels.generalist != nil && !recurs {
+		patience = min(earlier*earlier, maxPatience)
+	}
+	for _, t := range templates {
+		if z := t.sizes.with(arguments, patience == 0 || !c.info.Autotunes); z != nil {
+			if patience > 0 {
+				z.first = t.sizes.values
+			}
+			if p, err := c.bind(t, z, patience); !errors.Is(err, errOtherSupport) {
+				return p, patience, err
+			}
+		}
+	}
+	return nil, patience, nil
 }
 
 // steps returns the kernels of a simplified graph, in order. Its inputs are row-major, but for those in layouts.

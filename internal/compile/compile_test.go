@@ -24,13 +24,14 @@ import (
 // A picky backend has a limit on operands, and declines some kernels.
 type picky struct {
 	backend.Backend
-	operands int
-	declines func(backend.Kernel) bool
+	operands  int
+	declines  func(backend.Kernel) bool
+	autotunes bool
 }
 
 func (p picky) Info() backend.Info {
 	info := p.Backend.Info()
-	info.MaxOperands = p.operands
+	info.MaxOperands, info.Autotunes = p.operands, p.autotunes
 	return info
 }
 
@@ -277,6 +278,11 @@ func TestRandomGraphsUnderOtherLimits(t *testing.T) {
 	})
 	t.Run("5 operands", func(t *testing.T) { run(t, picky{operands: 5}) })
 	t.Run("8 operands", func(t *testing.T) { run(t, picky{operands: 8}) })
+}
+
+// Only for such a backend are templates found by patterns.
+func TestOtherSizesOnABackendThatAutotunes(t *testing.T) {
+	conformance.Run(t, func() (backend.Backend, error) { return picky{Backend: cpu.Reference(), autotunes: true}, nil }, conformance.Only("^sizes/"), conformance.Effort(0.5))
 }
 
 func TestGathersOfGathersKeepToTheLimitOnOperands(t *testing.T) {

@@ -23,6 +23,7 @@ type factorInfo struct {
 	joined       factor // itself, for the one that stands for its set
 	outer, inner factor // zero unless it is split
 	symbol       int    // its symbolic size, once it has one
+	shown        bool   // whether a node has been given that
 }
 
 func (f *factors) reset() {

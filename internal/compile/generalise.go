@@ -25,6 +25,8 @@ type general struct {
 	arguments []int
 	unknowns  []unknown
 	literal   bool
+
+	sizeValues, termValues map[int]int // of the symbolic sizes over 1, and of the terms, that the nodes have
 }
 
 func (g *general) sizes() *sizes { return newSizes(g.arguments, g.unknowns, g.literal) }
@@ -64,6 +66,7 @@ func (c *Compiler) generalise(g *graph.Graph, literal bool) *general {
 	clear(z.shared)
 	clear(z.terms)
 	z.general, z.steps, z.slab = general{Graph: g, key: make([]byte, 0, 12*len(g.Nodes))}, z.steps[:0], z.slab[:0]
+	z.sizeValues, z.termValues = map[int]int{}, map[int]int{}
 
 	outlines := z.outline(g.Nodes, z.outlines[:0])
 	z.outlines = outlines
@@ -118,6 +121,15 @@ func (z *generaliser) symbol(x factor) int {
 	return info.symbol
 }
 
+// shown is symbol for a size that a node has.
+func (z *generaliser) shown(x factor) int {
+	symbol := z.symbol(x)
+	if info := &z.all[z.find(x)]; !info.shown && symbol > 1 {
+		info.shown, z.sizeValues[symbol] = true, info.value
+	}
+	return symbol
+}
+
 // product multiplies symbolic sizes, and stops just over maxSymbolic.
 func product(a, b int) int {
 	if float64(a)*float64(b) > maxSymbolic {
@@ -168,7 +180,7 @@ func (z *generaliser) rewrite(nodes []graph.Node, outlines []outline) {
 			slab = make([]int, 0, len(nodes)+len(shape))
 		}
 		for _, x := range shape {
-			slab = append(slab, z.symbol(x))
+			slab = append(slab, z.shown(x))
 		}
 		return slices.Clip(slab[len(slab)-len(shape):])
 	}
@@ -182,7 +194,7 @@ func (z *generaliser) rewrite(nodes []graph.Node, outlines []outline) {
 			if start != 0 {
 				start = int(z.term(origin{n.Kind, axis, n.Shape[axis], start}))
 			}
-			n.Attr = []int{axis, start, step / abs(step) * z.symbol(o.attr[0])}
+			n.Attr = []int{axis, start, step / abs(step) * z.shown(o.attr[0])}
 		case graph.Unfold:
 			n.Attr = append([]int{n.Attr[0]}, symbols(o.attr)...)
 		case graph.Kernel:
@@ -205,13 +217,19 @@ func (z *generaliser) rewrite(nodes []graph.Node, outlines []outline) {
 }
 
 func (z *generaliser) rewriteBody(b *graph.Body, outlines []outline) {
-	outer, direction := z.key, 1
-	if z.key = nil; b.Reverse {
-		direction = -1
-	}
-	z.key = graph.AppendInts(graph.AppendInts(graph.AppendInts(z.key, []int{len(b.Nodes), b.Sequences, direction}), b.Next), b.Values)
+	outer := z.key
+	z.key = appendBody(nil, b)
 	z.rewrite(b.Nodes, outlines)
 	b.Key, z.key = string(z.key), outer
+}
+
+// appendBody encodes all of a body but its nodes.
+func appendBody(key []byte, b *graph.Body) []byte {
+	direction := 1
+	if b.Reverse {
+		direction = -1
+	}
+	return graph.AppendInts(graph.AppendInts(graph.AppendInts(key, []int{len(b.Nodes), b.Sequences, direction}), b.Next), b.Values)
 }
 
 // term returns the argument for a number that is no size.
@@ -219,7 +237,7 @@ func (z *generaliser) term(o origin) term {
 	t, ok := z.terms[o]
 	if !ok {
 		t = z.argument(o.value)
-		z.terms[o] = t
+		z.terms[o], z.termValues[int(t)] = t, o.value
 	}
 	return t
 }

@@ -1,9 +1,7 @@
 package compile
 
 import (
-	"container/list"
 	"slices"
-	"sync"
 
 	"github.com/weft-ml/weft/backend"
 )
@@ -96,78 +94,4 @@ func (c *compilation) unfuseDeclined(steps []*step) (split []*step) {
 		split = append(split, s)
 	}
 	return split
-}
-
-// The cache of templates drops those of the least recently used graphs to stay within both bounds. A key
-// takes about twelve bytes for each operation.
-const (
-	maxTemplates     = 256
-	maxTemplateBytes = 16 << 20
-)
-
-// A templateCache finds templates by the whole key of their graph, so that a hit is never a collision.
-type templateCache struct {
-	mu       sync.Mutex
-	families map[string]*list.Element
-	recent   list.List // of *family, the latest first
-	count    int
-	bytes    int
-	compiled int
-}
-
-// A family is the templates of one graph, which differ in what they assume.
-type family struct {
-	key       string
-	templates []*template
-	plans     int // how many it has been asked for
-}
-
-// find returns the templates for a key, and how often it was asked for before.
-func (c *templateCache) find(key []byte) ([]*template, int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	e := c.families[string(key)]
-	if e == nil {
-		return nil, 0
-	}
-	c.recent.MoveToFront(e)
-	f := e.Value.(*family)
-	f.plans++
-	return slices.Clip(f.templates), f.plans
-}
-
-func (c *templateCache) add(key []byte, t *template) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for c.count > 0 && (c.count >= maxTemplates || c.bytes+len(key) > maxTemplateBytes) {
-		f := c.recent.Remove(c.recent.Back()).(*family)
-		delete(c.families, f.key)
-		c.count, c.bytes = c.count-len(f.templates), c.bytes-len(f.templates)*len(f.key)
-	}
-	e := c.families[string(key)]
-	if e == nil {
-		if c.families == nil {
-			c.families = map[string]*list.Element{}
-		}
-		f := &family{key: string(key)}
-		e = c.recent.PushFront(f)
-		c.families[f.key] = e
-	}
-	f := e.Value.(*family)
-	f.templates = append(f.templates, t)
-	c.count, c.bytes, c.compiled = c.count+1, c.bytes+len(key), c.compiled+1
-}
-
-func (c *templateCache) clear() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.families, c.count, c.bytes = nil, 0, 0
-	c.recent.Init()
-}
-
-// Templates returns how many graphs have been compiled, and how many of them are in the cache.
-func (c *Compiler) Templates() (compiled, cached int) {
-	c.templates.mu.Lock()
-	defer c.templates.mu.Unlock()
-	return c.templates.compiled, c.templates.count
 }

@@ -6,8 +6,6 @@
 package graph
 
 import (
-	"slices"
-
 	"github.com/weft-ml/weft/backend"
 )
 
@@ -58,7 +56,7 @@ const (
 	// reached by Field: first each carry after the last turn, and then each of the body's Values, stacked over the turns.
 	Repeat // carries..., sequences..., invariants... {turns, which is not 0}
 
-	// Call stands for other nodes, which package lazy puts in its place before a graph is compiled.
+	// Call stands for the one value of its Body, which calls alike share.
 	Call
 )
 
@@ -74,13 +72,13 @@ type Node struct {
 	In    []ID
 	Attr  []int
 	Bits  uint64
-	Body  *Body // of a Repeat
+	Body  *Body // of a Repeat or a Call
 
 	Results [][]int // of a Kernel, their shapes; package compile fills them in
 }
 
-// A Body is one turn of a [Repeat]. It starts with an Input for each of the Repeat's inputs, which has the
-// carry's present value, the turn's part of the sequence, or the whole invariant.
+// A Body is the formula of a [Call], or one turn of a [Repeat]. It starts with an Input for each of that node's inputs. In a
+// turn, that has the carry's present value, the turn's part of the sequence, or the whole invariant.
 type Body struct {
 	Nodes     []Node
 	Next      []ID // each carry's value in the next turn
@@ -88,18 +86,6 @@ type Body struct {
 	Sequences int
 	Reverse   bool   // whether the turns go from the last position to the first
 	Key       string // differs for any two bodies that differ; package compile fills it in
-}
-
-// Clone returns a body whose nodes may be changed, as may those of the bodies within it.
-func (b *Body) Clone() *Body {
-	own := *b
-	own.Nodes = slices.Clone(b.Nodes)
-	for i, n := range own.Nodes {
-		if n.Body != nil {
-			own.Nodes[i].Body = n.Body.Clone()
-		}
-	}
-	return &own
 }
 
 // A Graph is nodes, in the order the program made them, and where some of them go.

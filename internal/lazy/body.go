@@ -72,9 +72,9 @@ func (e *Evaluator) Tracing(f func()) {
 	f()
 }
 
-// expand returns a body as a graph, with no calls.
-func (d *draft) expand(b *Body) *graph.Body {
-	var g graph.Graph
+// turn returns the body of a Repeat as a graph.
+func (e *Evaluator) turn(b *Body) *graph.Body {
+	var nodes []graph.Node
 	ids := make([]graph.ID, len(b.Values))
 	for i, v := range b.Values {
 		next := v.Node.describe()
@@ -88,9 +88,10 @@ func (d *draft) expand(b *Body) *graph.Body {
 		for _, in := range v.In {
 			next.In = append(next.In, ids[in])
 		}
-		ids[i] = d.splice(&g, next, v.Node)
+		next.Body = e.bodyOf(v.Node, next, nodes)
+		ids[i], nodes = graph.ID(len(nodes)), append(nodes, next)
 	}
-	body := &graph.Body{Nodes: g.Nodes, Values: ids, Sequences: b.Sequences, Reverse: b.Reverse}
+	body := &graph.Body{Nodes: nodes, Values: ids, Sequences: b.Sequences, Reverse: b.Reverse}
 	for _, next := range b.Next {
 		body.Next = append(body.Next, ids[next])
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/weft-ml/weft/internal/graph"
 )
 
-// A draft is a graph that may still have calls.
+// A draft is a graph whose calls and repeats have no bodies yet.
 type draft struct {
 	*graph.Graph
 	e     *Evaluator
@@ -63,56 +63,23 @@ func (w *walk) draft() *draft {
 	return &draft{Graph: g, e: w.e, calls: calls}
 }
 
-// compile replaces each call by its body, and makes the plan.
+// compile makes the plan.
 func (d *draft) compile() (*compile.Plan, error) {
-	g := *d.Graph
-	room := cmp.Or(d.e.nodeList.Swap(nil), new([]graph.Node))
-	defer func() {
-		if *room = emptied(g.Nodes); cap(*room) <= maxFormulaNodes {
-			d.e.nodeList.Store(room)
+	for id, n := range d.calls {
+		if n != nil {
+			d.Nodes[id].Body = d.e.bodyOf(n, d.Nodes[id], d.Nodes)
 		}
-	}()
-	g.Nodes = slices.Grow(*room, len(d.Nodes))
-	ids := make([]graph.ID, len(d.Nodes))
-	for old, n := range d.Nodes {
-		for i, id := range n.In {
-			n.In[i] = ids[id]
-		}
-		ids[old] = d.splice(&g, n, d.calls[old])
 	}
-	g.Faults = graph.Rename(g.Faults, ids)
-	for i, o := range g.Outputs {
-		g.Outputs[i].Node, g.Outputs[i].Old = ids[o.Node], ids[o.Old]
-	}
-	return d.e.compiler.Compile(&g, d.recurs)
+	return d.e.compiler.Compile(d.Graph, d.recurs)
 }
 
-// splice appends next to g or, if next is the given call, what that stands for.
-func (d *draft) splice(g *graph.Graph, next graph.Node, call *Node) graph.ID {
-	if next.Kind == graph.Repeat {
-		next.Body = d.expand(call.body())
+// bodyOf returns the body, if any, of n, which is described by g and has its inputs among nodes.
+func (e *Evaluator) bodyOf(n *Node, g graph.Node, nodes []graph.Node) *graph.Body {
+	switch g.Kind {
+	case graph.Call:
+		return e.formula(n, g, nodes)
+	case graph.Repeat:
+		return e.turn(n.body())
 	}
-	if next.Kind != graph.Call {
-		g.Nodes = append(g.Nodes, next)
-		return graph.ID(len(g.Nodes) - 1)
-	}
-	f := d.formula(g, next, call)
-	first := len(g.Nodes) - len(next.In)
-	rename := func(id graph.ID) graph.ID {
-		if int(id) < len(next.In) {
-			return next.In[id]
-		}
-		return id + graph.ID(first)
-	}
-	edges := make([]graph.ID, 0, f.edges)
-	for _, n := range f.nodes[len(next.In):] {
-		for _, id := range n.In {
-			edges = append(edges, rename(id))
-		}
-		if n.In = slices.Clip(edges[len(edges)-len(n.In):]); n.Body != nil {
-			n.Body = n.Body.Clone()
-		}
-		g.Nodes = append(g.Nodes, n)
-	}
-	return rename(f.result)
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/internal/compile"
-	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/memory"
 )
 
@@ -60,7 +59,6 @@ type Evaluator struct {
 	clock                  atomic.Uint64 // numbers nodes in the order they are made
 	evaluations, fallbacks atomic.Int64
 	profile                atomic.Pointer[profile]
-	nodeList               atomic.Pointer[[]graph.Node] // room for the next draft to be expanded in
 
 	// Notes is for the optimiser, which looks back over a forward pass.
 	Notes Notes
