@@ -3,6 +3,7 @@ package cuda
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/weft-ml/weft/ops"
 )
@@ -26,6 +27,41 @@ func TestNewSizesKeepTheirOrderWithUploads(t *testing.T) {
 		}
 		check(t, dev.Close())
 	})
+}
+
+// A weight's kernels have the same sizes at every length, and so are those of the first plan.
+func TestAStepAtNewSizesWaitsForNoLaunch(t *testing.T) {
+	f := newFake(t)
+	f.size = 8 << 20
+	dev := ops.NewDevice(must(open(0, configure([]Option{f.option})))(t))
+	weight := ops.FromSlice(dev, slices.Repeat([]float32{1}, 64), 8, 8)
+	step := func(rows int) *ops.Tensor {
+		x := ops.FromSlice(dev, slices.Repeat([]float32{1}, 8*rows), rows, 8)
+		return x.Transpose(0, 1).MatMul(x).MatMul(weight).Sum()
+	}
+	for _, rows := range []int{9, 10, 11} {
+		check(t, wantAll(step(rows), float32(rows*512)))
+	}
+	returned := make(chan struct{})
+	f.mu.Lock()
+	f.fail = func(symbol string) uintptr {
+		if symbol == "cuLaunchKernelEx" {
+			f.mu.Unlock()
+			defer f.mu.Lock()
+			select {
+			case <-returned:
+			case <-time.After(10 * time.Second):
+				t.Error("the evaluation waits for a launch")
+			}
+		}
+		return 0
+	}
+	f.mu.Unlock()
+	sum := step(7)
+	check(t, ops.Eval(sum))
+	close(returned)
+	check(t, wantAll(sum, 7*512))
+	check(t, dev.Close())
 }
 
 func TestALaunchThatFailsInTheBacklogGivesNoResult(t *testing.T) {

@@ -224,7 +224,7 @@ func (d *device) releaseAll() error {
 	for _, p := range d.pinned {
 		errs = append(errs, d.driver.FreePinned(p))
 	}
-	return errors.Join(append(errs, destroyEvents(d, d.events...), d.vendor.close(), d.modules.close(), d.driver.DestroyStream(d.stream))...)
+	return errors.Join(append(errs, destroyEvents(d, append(d.events, d.pace.marks[:]...)...), d.vendor.close(), d.modules.close(), d.driver.DestroyStream(d.stream))...)
 }
 
 // needEvent sets e, unless it is set, to an event that lasts until Close. It needs the device's lock.

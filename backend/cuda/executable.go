@@ -142,16 +142,24 @@ func (e *executable) run(spans []backend.Span, often bool) error {
 				return err
 			}
 		}
+		if m != nil {
+			return e.send(*m, spans, d.backlog.follow)
+		}
 		return d.locked(e.withArguments(spans, func(args []cu.Address) error {
-			if m == nil {
-				if err := e.choose(args); err != nil {
-					return err
-				}
-				m = e.chosen
+			if err := e.choose(args); err != nil {
+				return err
 			}
-			return m.submit(d, args)
+			return e.chosen.submit(d, args)
 		}))
 	})
+}
+
+// send queues a method by way of the backlog. It is a copy, since e may drop the method before that.
+func (e *executable) send(m method, spans []backend.Span, way func(*device, func() error) error) error {
+	d := e.device
+	return d.ahead(e.withArguments(spans, func(args []cu.Address) error {
+		return way(d, func() error { return m.submit(d, args) })
+	}))
 }
 
 // unlessFreed calls f with e's lock held.

@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/weft-ml/weft/backend"
-	"github.com/weft-ml/weft/backend/cuda/internal/cu"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/ptx"
 )
@@ -68,14 +67,12 @@ func (g *general) Run(args []backend.Span) error {
 func (e *executable) post(spans []backend.Span) error {
 	d := e.device
 	return e.unlessFreed(func() error {
-		m := *e.candidates[0] // A copy, since e may be freed first.
+		m := e.candidates[0]
 		d.modules.warm()
 		if err := m.load(d); err != nil {
 			return err
 		}
-		return d.ahead(e.withArguments(spans, func(args []cu.Address) error {
-			return d.backlog.post(d, func() error { return m.submit(d, args) })
-		}))
+		return e.send(*m, spans, d.backlog.post)
 	})
 }
 

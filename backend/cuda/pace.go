@@ -11,7 +11,7 @@ const (
 	graphWork  = 64
 )
 
-// pace holds the host back. The device's lock guards it.
+// pace holds the host back. Only whoever has the stream uses it, which may be the backlog.
 type pace struct {
 	marks [paceMarks]cu.Event
 	next  int
@@ -19,14 +19,16 @@ type pace struct {
 }
 
 // admit waits until there is room for more work.
-func (p *pace) admit(d *device, work int) error {
+func (p *pace) admit(d *device, work int) (err error) {
 	if p.work < paceStride {
 		p.work += work
 		return nil
 	}
 	mark := &p.marks[p.next]
-	if err := d.needEvent(mark, false); err != nil {
-		return err
+	if *mark == 0 {
+		if *mark, err = d.driver.NewEvent(false); err != nil {
+			return err
+		}
 	}
 	if err := d.driver.Wait(*mark); err != nil {
 		return err

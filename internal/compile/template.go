@@ -54,10 +54,10 @@ func (c *Compiler) newTemplate(g *general) *template {
 }
 
 // slowestFirst orders the steps that have a kernel for compiling side by side. Those that resemble an earlier one, as the layers
-// of a model do, come last, since they would only wait for its code. Of the others, those that are more than a loop come first.
+// of a model do, come last, since they would only wait for its code. Of the others, those such as attention come first, and then matmuls and convolutions.
 func slowestFirst(steps []*step) []int {
 	type look struct{ operands, instructions, first, last int }
-	var heavy, loops, similar []int
+	var heaviest, heavy, loops, similar []int
 	seen := map[look]bool{}
 	for i, s := range slices.Backward(steps) {
 		if s.bracket != nil {
@@ -73,6 +73,8 @@ func slowestFirst(steps []*step) []int {
 		switch {
 		case seen[l]:
 			similar = append(similar, i)
+		case s.head != nil && s.matrix == nil:
+			heaviest = append(heaviest, i)
 		case s.head != nil:
 			heavy = append(heavy, i)
 		default:
@@ -80,7 +82,7 @@ func slowestFirst(steps []*step) []int {
 		}
 		seen[l] = true
 	}
-	return slices.Concat(heavy, loops, similar)
+	return slices.Concat(heaviest, heavy, loops, similar)
 }
 
 // unfuseDeclined splits each matmul or convolution from its epilogue if the backend will not take them together.
