@@ -17,9 +17,8 @@ import (
 //	first repeat    0000 1111 2222 3333
 //	pieces              0    1    2    3
 //	second repeat        0000 1111 2222 3333
-var pieces = 8
-
 const (
+	pieces        = 8
 	minPieceTurns = 4
 	maxTurnResult = 1 << 19 // elements; with more, a turn fills the device by itself
 )
@@ -42,7 +41,7 @@ func (p *piece) following() int {
 
 // wavefront cuts the steps that lead from one repeat to another.
 func (c *compilation) wavefront(steps []*step) (cut []*step) {
-	if c.recorder == nil || c.Literal {
+	if c.recorder == nil || c.info.Synchronous || c.Literal {
 		return steps
 	}
 	from, to := c.linked(slices.All(steps), true), c.linked(slices.Backward(steps), false)

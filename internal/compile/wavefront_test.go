@@ -21,6 +21,12 @@ type overlapping struct {
 	steps []backend.Step
 }
 
+func (o *overlapping) Info() backend.Info {
+	info := o.Backend.Info()
+	info.Synchronous = false
+	return info
+}
+
 func (o *overlapping) Record(steps []backend.Step) (backend.Replay, error) {
 	if len(steps) > len(o.steps) {
 		o.steps = steps
