@@ -218,6 +218,14 @@ func TestBF16Convolutions(t *testing.T) {
 	}
 }
 
+// The padding of a small patch is too much for AMX to read in place, and that of a large one is not.
+func TestThreadsDoNotChooseAConvolutionsMethod(t *testing.T) {
+	t.Parallel()
+	k := kt.Conv(backend.BF16, backend.ConvY, 1, 18, 16, 40, 3, 1)
+	k.Dilation, k.Pad, k.Y.DType = [2]int{22, 22}, [2]int{22, 22}, f32
+	check(t, kt.Case{Name: "dilated", Kernel: &backend.Mixed{Kernel: k}})
+}
+
 func TestBF16ConvolutionsKeepDenormals(t *testing.T) {
 	for result := range backend.ConvY + 1 {
 		for tiny := range 3 {

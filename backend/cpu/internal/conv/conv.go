@@ -8,7 +8,7 @@
 // The windows of a 1×1 convolution are X itself, and a depthwise one needs no GEMM. Where it can, the forward
 // pass reads the windows in place, and so do the gradients: see [direct], [problem.flipped] and [directByW].
 // For inference a 3×3 window or a line takes fewer products as a [winograd], and bytes have [Integer].
-// With AMX, all three are GEMMs of BF16: see [problem.inSquares].
+// With AMX, BF16 has [directSquares], or else those GEMMs in its own type.
 package conv
 
 import (

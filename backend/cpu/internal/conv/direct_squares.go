@@ -46,14 +46,16 @@ func (p *problem) newDirectSquares() *directSquares {
 	}
 	d := &directSquares{problem: p, pairs: pool.RoundUp(p.in/2, step)}
 	taps, room := p.Window[0]*p.Window[1], gemm.CacheBytes(p.Set)
-	d.width = min(pool.Even(p.out, min(max(room/4/(taps*d.pairs), 64), 128), 64), p.out)
+	const panel = 64 // A slice is two if they fit the cache, and a patch's copy and sums take half as much.
+	d.width = min(pool.Even(p.out, min(max(room/4/(taps*d.pairs), panel), 2*panel), panel), p.out)
 	d.slices = pool.Blocks(p.out, d.width)
-	all := p.Batch * p.OutSize[0] * p.OutSize[1]
-	p.cutPatches(max(min(room/2/4/(d.pairs+d.width), pool.Blocks(all*p.Groups*d.slices, 4*p.Threads)), 6*side))
-	d.lines, d.columns = p.most[1]+(p.Window[0]-1)*p.Dilation[0], p.most[2]+(p.Window[1]-1)*p.Dilation[1]
-	if d.columns > 3*p.most[2] || d.lines*d.columns > 2*taps*p.most[1]*p.most[2] {
+	// im2col sums in another order, so the choice goes by the smallest patch, whatever the threads.
+	const leastPixels = 6 * side
+	if d.cut(leastPixels); d.columns > 3*p.most[2] || d.lines*d.columns > 2*taps*p.most[1]*p.most[2] {
 		return nil
 	}
+	all := p.Batch * p.OutSize[0] * p.OutSize[1]
+	d.cut(max(min(room/2/4/(d.pairs+d.width), pool.Blocks(all*p.Groups*d.slices, 4*p.Threads)), leastPixels))
 
 	d.copied, d.sums = simd.Dense(gemm.Pair, d.pairs), simd.Dense(p.t, paddedRow(pool.RoundUp(d.width, side)))
 	if d.pairs%128 == 0 { // or a square's rows would crowd a few sets of the cache
@@ -73,6 +75,12 @@ func (p *problem) newDirectSquares() *directSquares {
 		d.epilogueAt = p.local.Take(d.epilogue.Local)
 	}
 	return d
+}
+
+// cut makes patches of at most the given pixels.
+func (d *directSquares) cut(pixels int) {
+	d.cutPatches(pixels)
+	d.lines, d.columns = d.most[1]+(d.Window[0]-1)*d.Dilation[0], d.most[2]+(d.Window[1]-1)*d.Dilation[1]
 }
 
 // together returns how many images of a patch are multiplied at once, along with the padding between them: all, if they are small.
