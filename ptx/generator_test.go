@@ -107,3 +107,28 @@ func TestVaryingSizesShareTheirCode(t *testing.T) {
 		}
 	}
 }
+
+func TestShortTextsAndWholeTilesNeedNoNewCode(t *testing.T) {
+	for name, kernel := range map[string]func(length int) backend.Kernel{
+		"matmul":  func(n int) backend.Kernel { return kerneltest.MatMul(backend.F32, "nt", 1, n, 768, 768) },
+		"pooling": func(n int) backend.Kernel { return kerneltest.BiasGrad(backend.F32, n, 768, false).Kernel },
+		"attention": func(n int) backend.Kernel {
+			shape := kerneltest.AttentionShape{Batch: 1, Heads: 12, KVHeads: 12, Queries: n, Keys: n, Dim: 64, ValueDim: 64}
+			return &kerneltest.NewAttention(backend.F32, shape, false).Attention
+		},
+	} {
+		g, sources := ptx.NewGenerator(h100), map[string]bool{}
+		for i, length := range []int{388, 42, 2, 3, 4, 9, 64, 224} {
+			program, err := g.General(kernel(length))
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, l := range program.Launches {
+				if i >= 2 && !sources[l.Source] {
+					t.Errorf("%s of length %d has new code", name, length)
+				}
+				sources[l.Source] = true
+			}
+		}
+	}
+}

@@ -50,8 +50,10 @@ func Forward(op *backend.ExtendedAttentionGrad, target asm.Target) ([]asm.Progra
 		}
 	}
 	var programs []asm.Program
-	for _, plan := range p.decodePlans() {
-		programs = append(programs, p.decode(plan))
+	if short := op.Keys == op.Queries && !op.Pages.Present() && op.Batch*op.Heads <= target.Multiprocessors; !short || !asm.SizesVary(target) { // A short text shares the code of longer ones.
+		for _, plan := range p.decodePlans() {
+			programs = append(programs, p.decode(plan))
+		}
 	}
 	if len(programs) > 0 && (op.Queries <= alwaysDecode || op.Pages.Present()) {
 		return programs, nil

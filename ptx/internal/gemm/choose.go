@@ -45,7 +45,7 @@ func shortlist(p *problem, target asm.Target) (methods []method) {
 		}
 		families = append(families, family)
 	}
-	if len(families) == 0 || min(p.M(), p.N()) <= 2 {
+	if len(families) == 0 || min(p.M(), p.N()) <= 2 && !asm.SizesVary(target) {
 		families = [][]method{nil}
 	}
 	if len(families[0]) == 0 || min(p.M(), p.N(), p.K()) <= thin {

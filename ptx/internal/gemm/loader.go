@@ -108,7 +108,7 @@ func newLoader(k *kernel, from *array, to layout, thread asm.Value, threads int,
 	limit := k.Size(last)
 	for i := 0; i < to.lines; i += l.extent[outer] {
 		index, inside := k.Add(k.Add(first, l.place[outer]), i), asm.Value{}
-		if l.vector*from.DType.Size() == asm.ChunkBytes && from.Axes[outer].Size()%to.lines != 0 {
+		if l.vector*from.DType.Size() == asm.ChunkBytes && (from.Axes[outer].Size()%to.lines != 0 || asm.SizesVary(k.Target)) {
 			inside = k.Le(index, limit)
 		} else {
 			index = k.Min(index, limit)

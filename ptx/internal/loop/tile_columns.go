@@ -14,7 +14,8 @@ func (s *Sequence) tileColumns(n shaped, small bool) tiling {
 	if leaders := n.leaders(last); leaders != nil {
 		t.keptWidth, size = n.width(last, leaders), n.Args[leaders[0]].DType.Size()
 	}
-	if small {
+	brief := s.manner.general && n.Rows() <= 4096 && len(n.AxesOf(nest.Reduced)) == 1 // Short rows then share the code of long ones.
+	if small && !brief {
 		for t.keptWidth > 1 && t.keptWidth*length > 72 {
 			t.keptWidth /= 2
 		}
@@ -25,7 +26,7 @@ func (s *Sequence) tileColumns(n shaped, small bool) tiling {
 	t.steps = n.loopSteps(t.keptWidth)
 
 	if s.manner.general {
-		if length > 2*maxAdditions*t.steps || length > warpSize && vectors < 256*s.Target.Multiprocessors {
+		if brief || length > 2*maxAdditions*t.steps || length > warpSize && vectors < 256*s.Target.Multiprocessors {
 			return s.splitColumns(n, t, vectors, vectorBytes)
 		}
 		if length > warpSize || vectors >= s.Target.Multiprocessors {
