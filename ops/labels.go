@@ -66,7 +66,7 @@ func (t *Tensor) CrossEntropy(labels *Tensor, options ...IndexOption) *Tensor {
 		if o.smoothing > 0 {
 			wanted = wanted.Mul(1 - o.smoothing).Add(o.smoothing / float64(classes))
 		}
-		return x.wide().Sub(peak).Exp().Mul(share).Sub(wanted).Mul(c.g).only(label.Cast(I64).Ne(o.ignored)).Cast(x.dtype)
+		return x.wide().Sub(peak).Exp().Mul(share).Add(wanted.Neg()).Mul(c.g).only(label.Cast(I64).Ne(o.ignored)).Cast(x.dtype)
 	}, t, peak, total.Reciprocal()).reshape(labels.shape)
 }
 

@@ -292,7 +292,9 @@ func (r *rowKernel) pass(reductions, stores []int) {
 					b.Load(i, r.stagedPlaces(i, first, b))
 				}
 			}
-			visit(b, func(in backend.Instr, total *asm.Value, v asm.Value) { k.Set(*total, r.combine(in, *total, v)) })
+			b.AroundMarks(roots, func(b *body.Batch) {
+				visit(b, func(in backend.Instr, total *asm.Value, v asm.Value) { k.Set(*total, r.combine(in, *total, v)) })
+			})
 		})
 	}
 	for _, b := range r.kept() {
