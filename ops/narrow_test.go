@@ -22,7 +22,7 @@ func (q queued) Info() backend.Info {
 }
 
 func TestTheNarrowCopyOfAWeightFollowsEveryWrite(t *testing.T) {
-	const side = 2048
+	const side = 512
 	train := func(b backend.Backend) (seen []float32, casts int) {
 		dev := ops.NewDevice(b)
 		defer dev.Close()

@@ -10,7 +10,7 @@ import (
 // only outdates the copy. It takes the place of a temporary that lasts from the forward pass to the backward one.
 
 // minNarrowed is the bytes from which a Var may have a copy. A smaller one is cast beside other work.
-const minNarrowed = 16 << 20
+const minNarrowed = 1 << 20
 
 // A narrowCopy is the cast of one version of a Var. It is guarded by Evaluator.graph, and changes only with Evaluator.running held alone.
 type narrowCopy struct {
@@ -30,6 +30,9 @@ func (w *walk) narrowed(n *Node) (id graph.ID, ok bool) {
 		return 0, false
 	}
 	v := read.Var()
+	if len(v.shape) == 4 { // A convolution's weight is reordered in each step, and is cast on the way.
+		return 0, false
+	}
 	if v.narrow == nil && v.assigned == w.epoch {
 		v.narrow = &narrowCopy{data: &value{size: n.Bytes()}, dtype: n.DType}
 	}
