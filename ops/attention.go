@@ -159,12 +159,12 @@ func (a attention) empty() bool {
 
 func (a attention) forward() *Tensor {
 	if a.empty() {
-		return a.decomposed()
+		return a.decomposed(product)
 	}
 	q, v := a.in[0], a.in[2]
 	results := a.node(a.attr.Attr(), resized(q.shape, 3, v.shape[3]))
 	if results == nil {
-		return a.decomposed()
+		return a.decomposed(a.multiplier())
 	}
 	out, bare := results.field(0, q.dtype, results.shape), a.bare()
 	return out.withRule(attentionName, func(c chain) *Tensor {
@@ -184,7 +184,7 @@ func (a attention) backward(out, logSum, g *Tensor, byMask bool) []*Tensor {
 	q, k := a.in[0], a.in[1]
 	results := a.node(a.attr.GradAttr(byMask), q.shape, out, logSum, g)
 	if results == nil {
-		return a.decomposedGrads(g)
+		return a.decomposedGrads(g, a.multiplier())
 	}
 	grads, in, bare := make([]*Tensor, len(a.in)), append(slices.Clip(a.in), g), a.bare()
 	for i, x := range a.in[:maskInput] {
@@ -200,19 +200,45 @@ func (a attention) backward(out, logSum, g *Tensor, byMask bool) []*Tensor {
 		}
 		grads[i] = grad.withRule(attentionName, func(c chain) *Tensor {
 			return c.once(func() []*Tensor {
-				return partials(func(in []*Tensor) *Tensor { return bare.on(in).decomposedGrads(in[len(in)-1])[i] }, c.g, c.in)
+				return partials(func(in []*Tensor) *Tensor { return bare.on(in).decomposedGrads(in[len(in)-1], product)[i] }, c.g, c.in)
 			})
 		}, in...)
 	}
 	return grads
 }
 
-func (a attention) decomposedGrads(g *Tensor) []*Tensor {
-	return partials(func(in []*Tensor) *Tensor { return a.on(in).decomposed() }, g, a.in)
+func (a attention) decomposedGrads(g *Tensor, multiply multiplier) []*Tensor {
+	return partials(func(in []*Tensor) *Tensor { return a.on(in).decomposed(multiply) }, g, a.in)
+}
+
+// A multiplier returns the matrix product of two tensors of a compute type.
+type multiplier func(a, b *Tensor) *Tensor
+
+// multiplier returns what stands in for the products of a kernel. Those of a GPU round their factors to the type of the
+// queries, for the sake of its tensor cores. The weights here are normalised, so their mean must not be a denormal.
+func (a attention) multiplier() multiplier {
+	const maxKeysInF16 = 1 << 14
+	q := a.in[0]
+	if q.dtype == q.dtype.Compute() || q.dev.Info().Synchronous || q.dtype == F16 && a.in[1].shape[2] > maxKeysInF16 {
+		return product
+	}
+	return roundingTo(q.dtype)
+}
+
+// roundingTo returns the multiplier that rounds its factors, but not its results, as does its gradient.
+func roundingTo(dtype DType) multiplier {
+	return func(a, b *Tensor) *Tensor {
+		return productIn(a.dtype, a.Cast(dtype), b.Cast(dtype)).withRule(attentionName, func(c chain) *Tensor {
+			if c.i == 0 {
+				return roundingTo(dtype)(c.g, c.in[1].Transpose(2, 3))
+			}
+			return roundingTo(dtype)(c.in[0].Transpose(2, 3), c.g)
+		}, a, b)
+	}
 }
 
 // decomposed is the attention in plain operations, in the compute type.
-func (a attention) decomposed() *Tensor {
+func (a attention) decomposed(multiply multiplier) *Tensor {
 	q, k, v, rest := a.in[0].wide(), a.in[1].wide(), a.in[2].wide(), a.in[3:]
 	optional := func(present bool) (x *Tensor) {
 		if present {
@@ -234,7 +260,7 @@ func (a attention) decomposed() *Tensor {
 		present := d.iota(I32, keys, 1).Lt(end)
 		k, v = k.only(present), v.only(present)
 	}
-	scores := product(grouped(q), k.Transpose(2, 3)).reshape(shape).Mul(a.scale)
+	scores := multiply(grouped(q), k.Transpose(2, 3)).reshape(shape).Mul(a.scale)
 	if limit := a.attr.SoftCap; limit != 0 {
 		scores = scores.Mul(1 / limit).Tanh().Mul(limit)
 	}
@@ -257,7 +283,7 @@ func (a attention) decomposed() *Tensor {
 	if p := a.attr.Dropout; p != 0 {
 		weights = weights.thinned(attentionName, keptWeights(rest[0], rest[1], shape, p), p)
 	}
-	return product(grouped(weights), v).reshape(resized(shape, 3, v.shape[3])).Cast(a.in[0].dtype)
+	return multiply(grouped(weights), v).reshape(resized(shape, 3, v.shape[3])).Cast(a.in[0].dtype)
 }
 
 // keptWeights returns the mask that [backend.ExtendedAttention] defines, in the shape of the scores.

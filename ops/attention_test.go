@@ -2,10 +2,13 @@ package ops_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/autograd"
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/ops"
 )
@@ -125,3 +128,30 @@ func TestPagedAttentionOfAQueryHasTheSameBitsInAnyCompany(t *testing.T) {
 		}
 	}
 }
+
+func TestDecomposedAttentionOnAGPUMultipliesHalves(t *testing.T) {
+	for _, c := range []struct {
+		dtype, factors ops.DType
+		keys           int
+	}{{ops.BF16, ops.BF16, 40}, {ops.F16, ops.F16, 40}, {ops.F16, ops.F32, 20000}} {
+		h := habit{t, ops.NewDevice(queued{choosy{cpu.New(), isAttention}})}
+		defer h.dev.Close()
+		rng := ops.NewRNG(h.dev, 3)
+		q, k, v := rng.RandN(c.dtype, 2, 20, 24), rng.RandN(c.dtype, 1, c.keys, 24), rng.RandN(c.dtype, 1, c.keys, 24)
+		all := func(q, k, v *ops.Tensor) []*ops.Tensor {
+			y := q.Attention(k, v, ops.Causal())
+			return append(autograd.Grad(y.Sum(), q, k, v), y)
+		}
+		got, want := all(q, k, v), all(q.Cast(ops.F64), k.Cast(ops.F64), v.Cast(ops.F64))
+		for _, kernel := range h.explain(got[0], got[1:]...).Kernels {
+			if line := kernel.String(); strings.Contains(line, "matmul") && !strings.Contains(line, "matmul "+c.factors.String()) {
+				t.Errorf("%v with %d keys has %s", c.dtype, c.keys, line)
+			}
+		}
+		for i := range got {
+			h.near(got[i].Cast(ops.F64).Sub(want[i]).Norm(2).Div(want[i].Norm(2)), 0x1p-7, 0)
+		}
+	}
+}
+
+func isAttention(k backend.Kernel) bool { return strings.Contains(fmt.Sprintf("%T", k), "Attention") }

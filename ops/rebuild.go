@@ -40,7 +40,7 @@ func (frontend) Decompose(n *lazy.Node, in []*Tensor) *Tensor {
 			return decomposed(in, nil)
 		}
 		if attr, ok := spec.AttentionOptionsOf(n.Attr); ok && !attr.HasPages {
-			return attention{math.Float64frombits(n.Bits), attr, in}.decomposed()
+			return attention{math.Float64frombits(n.Bits), attr, in}.decomposed(product)
 		}
 		if o, ok := spec.IntegerConvOptionsOf(n.Attr); ok {
 			return integerConvFormula(o, in)
