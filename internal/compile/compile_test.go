@@ -400,3 +400,23 @@ func TestFallbackWritesThroughSpansThatOverlap(t *testing.T) {
 		t.Errorf("got %v and %v, want %v", got, err, want)
 	}
 }
+
+// A recorder says that it overlaps steps.
+type recorder struct{ backend.Backend }
+
+func (recorder) Info() backend.Info { return backend.Info{Name: "recorder"} }
+
+func (recorder) Record([]backend.Step) (backend.Replay, error) { return nil, errors.ErrUnsupported }
+
+// Small temporaries rest before their memory is reused, but not so many that it shows in a model's peak.
+func TestRestingMemoryIsBounded(t *testing.T) {
+	const rows, width, bytes = 1 << 18, 8, 8 << 20
+	dev, in := newDevice(t, recorder{cpu.New()})
+	x, w := ops.Zeros(dev, ops.F32, rows, width), in(width, width)
+	for range 30 {
+		x = x.MatMul(w)
+	}
+	if _, r := kinds(t, x); r.Arena < 4*bytes || r.Arena > 12*bytes {
+		t.Errorf("a chain of temporaries of 8 MiB takes %d MiB", r.Arena>>20)
+	}
+}

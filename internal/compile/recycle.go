@@ -7,6 +7,7 @@ import "slices"
 // one fills the device, so that little overlaps it, and counts for several.
 const (
 	maxResting = 8 << 20
+	maxAsleep  = 64 << 20 // of all that rest at one time
 	restSteps  = 24
 	largeStep  = 8
 )
@@ -32,6 +33,7 @@ type sleeper struct {
 type recycler struct {
 	*Compiler
 	resting []sleeper // the first to wake is first
+	asleep  int       // their bytes
 	clock   int
 
 	// A repeat that reused the memory of the one that it follows would wait for that one's last turn.
@@ -58,7 +60,7 @@ func (r *recycler) release(s *step, e spot) {
 	case r.follower != nil:
 		r.held[r.follower] = append(r.held[r.follower], e)
 	case r.rests(s, e.size):
-		r.resting = append(r.resting, sleeper{e, r.clock + restSteps})
+		r.resting, r.asleep = append(r.resting, sleeper{e, r.clock + restSteps}), r.asleep+e.size
 	default:
 		e.free()
 	}
@@ -66,7 +68,8 @@ func (r *recycler) release(s *step, e spot) {
 
 // count ends a step that counts for so many.
 func (r *recycler) count(steps int) {
-	for r.clock += steps; len(r.resting) > 0 && r.resting[0].until < r.clock; r.resting = r.resting[1:] {
+	for r.clock += steps; len(r.resting) > 0 && (r.resting[0].until < r.clock || r.asleep > maxAsleep); r.resting = r.resting[1:] {
+		r.asleep -= r.resting[0].size
 		r.resting[0].free()
 	}
 }
