@@ -12,6 +12,9 @@ import (
 // The loops of a batch or group norm hold several values for each channel, and compute much at each point. That
 // leaves no registers for loads in flight. So in a piped walk each thread keeps its channels, and has a ring of its
 // own in shared memory, which cp.async fills some rounds ahead.
+//
+// Only the end of a large array that has just been written is still in the L2 cache. So a reduction goes through memory
+// backward, and leaves there the start, where the map that follows it begins.
 
 const (
 	pipeThreads = 256
@@ -167,7 +170,9 @@ type pipe struct {
 	start     asm.Value // of the thread's first vector in slot 0
 	slotBytes int
 	depth     int
-	stride    asm.Value // between a thread's points
+
+	first, end, stride asm.Value // of the thread's points
+	backward           bool
 }
 
 // chunkBytes returns the room for one vector in a slot.
@@ -182,16 +187,25 @@ func (r *rowKernel) chunkBytes() (bytes int) {
 func (r *rowKernel) fillPipe() {
 	k, p := r.k, &r.pipe
 	k.MinBlocks, p.loads, p.stride = pipeBlocks, r.pipedLoads(), r.p.Size(r.stride())
+	p.first, p.end, p.backward = r.first, r.along.Count, r.Reductions(0) != nil
+	if !p.backward && r.parts > 1 { // Such blocks come in waves, so each takes points that lie together.
+		share := r.p.Size(r.rounds(r.shaped) * r.lanes)
+		start := k.Mul(k.Convert(r.p.Index, k.Block(1)), share)
+		p.first, p.end, p.stride = k.Add(start, k.Convert(r.p.Index, r.lane)), k.Min(k.Add(start, share), p.end), asm.Int(r.p.Index, r.lanes)
+	}
 	p.slotBytes = len(p.loads) * r.threads() * r.chunkBytes()
 	p.depth = min(max(pipeBytes/(len(p.loads)*r.chunkBytes()), 2), 12)
 	p.start = k.Index(k.Shared(p.depth*p.slotBytes, body.VectorBytes), k.Thread(), r.chunkBytes())
 	for slot := range p.depth - 1 {
-		r.request(k.MulAdd(p.stride, slot, r.first), k.Add(p.start, slot*p.slotBytes))
+		r.request(k.MulAdd(p.stride, slot, p.first), k.Add(p.start, slot*p.slotBytes))
 	}
 }
 
 // pipedBatch returns point i of the thread's rows, which must exist.
 func (r *rowKernel) pipedBatch(i asm.Value) *body.Batch {
+	if r.pipe.backward {
+		i = r.k.Sub(r.k.Sub(r.along.Count, 1), i)
+	}
 	return r.batch([]body.Point{r.along.Point(i)})
 }
 
@@ -200,7 +214,7 @@ func (r *rowKernel) request(i, slot asm.Value) {
 	k, b := r.k, r.pipedBatch(i)
 	for j, load := range r.pipe.loads {
 		from := b.Places(r.Body[load].Index, -1, false)[0]
-		k.When(k.Both(k.Lt(i, r.along.Count), from.Valid), func() {
+		k.When(k.Both(k.Lt(i, r.pipe.end), from.Valid), func() {
 			k.CopyAsync(r.inSlot(slot, j), from.Address, r.keptWidth*r.Body[load].Type.Size(), asm.Value{}, false)
 		})
 	}
@@ -221,7 +235,7 @@ func (r *rowKernel) drainPipe(roots, reductions []int, totals [][]asm.Value) {
 	for _, c := range r.rows.Points[0] {
 		exists = k.Both(exists, c.Valid)
 	}
-	k.For(r.first, k.Select(exists, r.along.Count, 0), p.stride, func(i asm.Value) {
+	k.For(p.first, k.Select(exists, p.end, 0), p.stride, func(i asm.Value) {
 		r.request(k.Add(i, ahead), k.Copy(free))
 		k.AwaitCopies(p.depth - 1)
 		b, current := r.pipedBatch(i), k.Copy(slot)
