@@ -6,7 +6,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 )
 
-// The gradient of a bias, or of a LayerNorm's weight, adds up the columns of a matrix that another kernel has just
+// The gradient of a bias, or of a norm's weight, adds up the columns of a matrix that another kernel has just
 // had in its registers. A loop cannot reduce both its rows and its columns, and an epilogue reduces nothing, so such a
 // sum would read the matrix again. Where the backend has [backend.ColumnSums], it moves into that kernel.
 
@@ -39,17 +39,21 @@ func (f fuser) moveColumnSums(tasks []*task) {
 			continue
 		}
 		for _, g := range hostsOf(h, moving) {
-			if (g.head == nil || f.repaysEpilogue(h.axes.size())) && f.moveSums(g, h, moving) {
+			if (g.head == nil || f.repaysEpilogue(g.head, h.axes.size())) && f.moveSums(g, h, moving) {
 				break
 			}
 		}
 	}
 }
 
-// repaysEpilogue is a hint that a matrix of a symbolic size is so far beyond the cache that it is worth an epilogue,
-// for which a backend has fewer tiles to choose from than for a bare matmul.
-func (f fuser) repaysEpilogue(size int) bool {
-	return f.values[f.intern(formula{op: hintOp, a: f.number(4 * cachedElements), b: f.term(size)})] != 0
+// repaysEpilogue is a hint that a matrix of a symbolic size is so far beyond the cache that it is worth an epilogue. A backend
+// then has fewer tiles to choose from for a matmul, though not for a convolution.
+func (f fuser) repaysEpilogue(head *task, size int) bool {
+	most := 4 * cachedElements
+	if _, conv := head.kernel.(*backend.Conv); conv {
+		most = 3 * cachedElements / 2
+	}
+	return f.values[f.intern(formula{op: hintOp, a: f.number(most), b: f.term(size)})] != 0
 }
 
 // columnSums returns the tasks of g that run at each point, if all that g reduces is the columns of a matrix, by sums in one pass.
@@ -85,7 +89,7 @@ func (g *group) maker(a *array) *task {
 }
 
 // hostsOf lists the groups that have at hand a matrix which some of h's tasks read. Those are the loops over its rows and, if
-// the tasks have more to do than to add, a matmul without an epilogue that writes it.
+// the tasks have more to do than to add, a matmul or convolution without an epilogue that writes it.
 func hostsOf(h *group, moving []*task) (hosts []*group) {
 	columns := h.axes[len(h.axes)-1].Size
 	onlySums := !slices.ContainsFunc(moving, func(t *task) bool { return t.reduce == 0 })

@@ -3,6 +3,7 @@ package compile_test
 import (
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/autograd"
@@ -95,5 +96,41 @@ func TestColumnSumsThatNeedOthersStayApart(t *testing.T) {
 	got, want := deviations(cpu.Reference()), deviations(cpu.New())
 	if !slices.EqualFunc(got, want, func(a, b float32) bool { return math.Abs(float64(a/b-1)) < 1e-5 }) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// The sums that a batch norm's gradient needs are taken by the convolution whose input gradient has their terms.
+func TestColumnSumsMoveIntoAConvolution(t *testing.T) {
+	const channels = 4
+	compile.TreatAllAsLarge(t)
+	gradients := func(declines func(backend.Kernel) bool) (values []float32, inConvolutions int) {
+		dev, in := newDevice(t, picky{Backend: cpu.Reference(), declines: declines})
+		var all []ops.Value
+		layer := func(x *ops.Tensor) *ops.Tensor {
+			filters, weight, bias := in(channels, channels, 3, 3), in(channels, 1, 1), in(channels, 1, 1)
+			all = append(all, filters, weight, bias)
+			y, _, _ := x.Conv2d(filters, nil, ops.Padding(1)).Standardize(1e-5, 0, 2, 3)
+			return y.Mul(weight).Add(bias)
+		}
+		x := layer(in(3, channels, 5, 7)).ReLU()
+		results := autograd.Grad(layer(layer(x).ReLU()).Add(x).ReLU().Mul(in(x.Shape()...)).Sum(), all...)
+		reports, err := dev.Profile(func() error { return ops.Eval(results...) })
+		testenv.Must(t, err)
+		for _, k := range reports[0].Kernels {
+			if name := spec.Describe(k.Kernel); strings.HasPrefix(name, "conv input gradient") && strings.HasSuffix(name, "column sums") {
+				inConvolutions++
+			}
+		}
+		for _, g := range results {
+			more, err := ops.ToSlice[float32](g)
+			testenv.Must(t, err)
+			values = append(values, more...)
+		}
+		return values, inConvolutions
+	}
+	want, _ := gradients(func(k backend.Kernel) bool { return spec.Inner(k) != k })
+	got, moved := gradients(nil)
+	if moved != 2 || !slices.EqualFunc(got, want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-4 }) {
+		t.Errorf("%d of 2 input gradients take sums, and the results are %v, want %v", moved, got, want)
 	}
 }

@@ -38,7 +38,17 @@ func gatedSums(b Builder, t backend.DType, v int) {
 	b.Store(gate, 0, 1)
 }
 
-// ColumnSumsCases returns loops and epilogues that also sum their columns. The matmuls are large for a GPU of two multiprocessors.
+// normSums is the [Tail] that takes a gradient through a residual add and a ReLU, with the two sums that a batch norm before those needs.
+func normSums(b Builder, t backend.DType, v int) {
+	y := b.Op(backend.Mul, b.Op(backend.Sub, b.loadComputed(t), b.Load(backend.F32, 0, 1)), b.Op(backend.Exp, b.Load(backend.F32, 0, 1)))
+	zero := b.Const(backend.F32, 0)
+	v = b.Op(backend.Select, b.Op(backend.Le, b.loadComputed(t), zero), zero, b.Op(backend.Add, v, b.loadComputed(t)))
+	b.Store(b.as(t, v))
+	b.Store(v, 0, 1)
+	b.Store(b.Op(backend.Mul, v, y), 0, 1)
+}
+
+// ColumnSumsCases returns loops and epilogues that also sum their columns. The matmuls and convolutions are large for a GPU of two multiprocessors.
 func ColumnSumsCases() []Case {
 	const bf16 = backend.BF16
 	cases := []Case{
@@ -47,6 +57,12 @@ func ColumnSumsCases() []Case {
 	}
 	for _, head := range []*backend.MatMul{MatMul(bf16, "nn", 1, 261, 264, 136), MatMul(backend.F16, "nt", 1, 520, 128, 131)} {
 		cases = append(cases, Case{Name: fmt.Sprint("gated-sums-", head.N), Kernel: &backend.ColumnSums{Kernel: Fuse(head, false, gatedSums)}})
+	}
+	for _, head := range []*backend.Conv{
+		Conv(bf16, backend.ConvX, 5, 64, 64, 11, 3, 1), Conv(backend.F16, backend.ConvX, 7, 200, 72, 9, 3, 2), Conv(bf16, backend.ConvY, 9, 64, 136, 6, 3, 1),
+		Conv(bf16, backend.ConvX, 1, 64, 64, 91, 1, 1), // with too many tiles for one block
+	} {
+		cases = append(cases, Case{Name: fmt.Sprint("norm-sums-", head.In, "-", head.Out), Kernel: &backend.ColumnSums{Kernel: Fuse(head, head.Out == 64, normSums)}})
 	}
 	return cases
 }

@@ -119,7 +119,7 @@ func (k *Kernel) ArriveIn(block Value, g Gate) {
 }
 
 // Announce counts this thread on a gate, whose phase then also waits for some bytes.
-func (k *Kernel) Announce(g Gate, bytes int) {
+func (k *Kernel) Announce(g Gate, bytes Arg) {
 	k.Emit("mbarrier.arrive.expect_tx.shared::cta.b64", "_", Address(g), bytes)
 }
 

@@ -13,6 +13,9 @@ type Tail struct {
 	p      *Printer
 	stores []int
 	terms  []int // of its column sums
+
+	held     *Batch // see [Tail.Hold]
+	constant []int  // the instructions that it has
 }
 
 // An Element is one element of the matrix that a Tail works on.
@@ -37,6 +40,20 @@ func NewTail(k *asm.Kernel, epilogue nest.Nest) *Tail {
 	return t
 }
 
+// Hold computes, for the columns of some elements, all that is the same in every row. The elements of each later
+// Apply must be whole rows of those columns.
+func (t *Tail) Hold(row []Element) {
+	loop := t.p.loop
+	varies := make([]bool, len(loop.Body))
+	for i, in := range loop.Body {
+		varies[i] = i == nest.Sum || in.Op == backend.Coord || in.Op == backend.Store || nest.Accesses(in) && loop.Args[in.Index].Strides[0] != 0 ||
+			slices.ContainsFunc(in.Inputs(), func(arg int) bool { return varies[arg] })
+	}
+	_, t.constant = loop.Trace(slices.Concat(t.stores, t.terms), func(i int) bool { return !varies[i] })
+	t.held = t.batch(row)
+	t.held.Compute(t.constant...)
+}
+
 // Apply prints the tail for some elements: every load, then the arithmetic, then every store. An
 // element that several of them need, as of a bias, is loaded once. Elements share one access if
 // their coordinates differ only in Column.Plus, and Column.Multiple shows it to be aligned; list
@@ -48,6 +65,9 @@ func (t *Tail) Apply(elements []Element, known ...Known) (terms [][]asm.Value) {
 	}
 	b := t.batch(elements)
 	b.Define(nest.Sum, values)
+	for _, i := range t.constant {
+		b.values[i] = slices.Repeat(t.held.values[i], len(elements)/len(t.held.Points))
+	}
 	for _, k := range known {
 		b.defineWords(k.Instr, k.Words)
 	}

@@ -14,6 +14,7 @@ type result struct {
 	fused   *backend.Fused // nil if the matrix is only stored
 	tail    nest.Nest      // an epilogue
 	scratch int            // that span's number
+	summing bool           // whether the tail has column sums
 
 	// If the tail has column sums, part returns the address for a job's part of one of them.
 	part func(sum int, job, col asm.Value) asm.Value
@@ -24,6 +25,7 @@ func newResult(kernel backend.Kernel) (backend.Kernel, result) {
 	r := result{scratch: len(kernel.Operands())}
 	if f, ok := kernel.(*backend.Fused); ok {
 		kernel, r.fused, r.tail = f.Head, f, nest.Epilogue(f)
+		r.summing = r.tail.ColumnSums() != nil
 	}
 	return kernel, r
 }
@@ -80,7 +82,7 @@ func (r result) vector() int {
 	wide := slices.ContainsFunc(r.tail.Body, func(in backend.Instr) bool {
 		return nest.Accesses(in) && in.Type.Size() > 2 && !slices.Contains(r.tail.Args[in.Index].Strides, 0)
 	})
-	if wide && r.tail.ColumnSums() == nil {
+	if wide && !r.summing {
 		return 4
 	}
 	return 8

@@ -131,7 +131,7 @@ func (g *matMul) finish() {
 func (g *matMul) part(sum int, job, col asm.Value) asm.Value {
 	p := g.problem
 	line := g.MulAdd(g.Size(p.parts(g.plan)), sum, g.Div(g.locate(job).row, tileRows))
-	return g.Index(g.MulAdd(g.Convert(asm.U64, line), g.Param(asm.Int(asm.U64, 4*p.N)), g.Pointer(p.scratch, p.copied)), col, 4)
+	return p.partAt(g.Kernel, p.copied, line, col)
 }
 
 // parts returns how many each column sum has.

@@ -36,6 +36,10 @@ type pipeline struct {
 	handed, taken   asm.Gate
 	warp, neighbour asm.Value // the latter is the block's place in its cluster
 
+	// So many bytes of each stage are the same on every lap of the ring, and are loaded only while firstLap holds.
+	lasting  int
+	firstLap asm.Value
+
 	// If whole is set, a step for which it does not hold has only its first few parts.
 	whole func(step, steps asm.Value) asm.Value
 	few   int
@@ -51,6 +55,10 @@ type frame struct {
 	spare      int // bytes that the kernel reserves for itself
 	blocks     int // in a cluster, which may load into each other's stages
 	jobs       int // of all clusters
+
+	// If this is set, jobs that are so far apart have the same columns, and each block gets only such. The finishers then
+	// keep in registers what a tail has for each column, and the totals of its column sums.
+	period int
 
 	// A warp stalls in issuing MMAs until most of the earlier ones are done. If eager is set, it frees the stage of the last
 	// step after the first part of this one and not after all, which gives the loader nearly a step more to refill it.
@@ -86,7 +94,7 @@ func (g *pipeline) group() asm.Value { return g.Div(g.warp, 4) }
 // crowded reports whether the 128 registers of each thread in a block of four warpgroups are too few
 // for the multipliers. They can take some from the other warps, but no one instruction may need
 // more than 128, so they multiply 128 columns at a time.
-func (g *pipeline) crowded() bool { return g.handover.Rows > 0 && g.width > 192 }
+func (f frame) crowded() bool { return f.handover.Rows > 0 && f.width > 192 }
 
 // launch gives each kind of warp its part. There are finishers only if there is a handover.
 func (g *pipeline) launch(load, multiply, finish func()) asm.Launch {
@@ -123,7 +131,17 @@ func (g *pipeline) launch(load, multiply, finish func()) asm.Launch {
 		warps += finishers
 		g.IfElse(g.Eq(g.warp, g.multipliers()), load, finish)
 	})
-	return g.Launch(32*warps, min(g.jobs, max(g.Target.Multiprocessors/g.blocks, 1))*g.blocks)
+	return g.Launch(32*warps, g.grid(g.Target))
+}
+
+// grid returns the number of blocks.
+func (f frame) grid(target asm.Target) int {
+	const maxJobs = 32 // of a block that keeps totals, which bounds their error
+	if f.period == 0 {
+		return min(f.jobs, max(target.Multiprocessors/f.blocks, 1)) * f.blocks
+	}
+	wave := max(target.Multiprocessors/f.period, 1) * f.period
+	return min(f.jobs, asm.CeilDiv(f.jobs, wave*maxJobs)*wave)
 }
 
 // eachJob loops over the jobs of the block's cluster. The parity alternates, from 0.
@@ -157,16 +175,20 @@ type order func(step, stage asm.Value, done asm.Gate)
 
 // feed is the loader's part.
 func (g *pipeline) feed(orders func(job asm.Value) order) {
-	c := g.cursor(1)
+	c, bytes := g.cursor(1), g.Var(index(g.stageBytes))
 	g.Elect(func() {
 		g.eachJob(func(job, _ asm.Value) {
 			order := orders(job)
 			g.For(index(0), g.steps(job), 1, func(step asm.Value) {
 				full := g.Gate(g.full, c.stage)
 				g.AwaitPhase(g.Gate(g.empty, c.stage), c.lap)
-				g.Announce(full, g.stageBytes)
+				if g.Announce(full, bytes); g.lasting > 0 {
+					g.firstLap = g.Eq(bytes, g.stageBytes)
+				}
 				order(step, g.MulAdd(c.stage, g.stageBytes, g.ring), full)
-				g.advance(c)
+				if g.advance(c); g.lasting > 0 {
+					g.Set(bytes, g.Select(g.Eq(c.stage, 0), index(g.stageBytes-g.lasting), bytes))
+				}
 			})
 		})
 		if g.blocks > 1 { // the block's gates must outlast the last arrivals from its neighbour

@@ -87,9 +87,8 @@ func (p problem) cost(plan plan) int {
 // are good enough to spare the compiling of another.
 func (p problem) plans() []plan {
 	var plans []plan
-	summing := p.tail.ColumnSums() != nil
 	for cols := maxCols; cols >= minCols; cols -= 32 {
-		if summing && cols != maxCols && cols != maxCols/2 { // A finisher keeps the totals of one vector.
+		if p.summing && cols != maxCols && cols != maxCols/2 { // A finisher keeps the totals of one vector.
 			continue
 		}
 		variants := []plan{{cols: cols, cluster: 1, splits: 1, depth: p.depth(cols)}}
@@ -98,7 +97,7 @@ func (p problem) plans() []plan {
 		}
 		for _, split := range variants {
 			split.splits = min(p.target.Multiprocessors/split.cluster/p.jobs(split), p.K/(8*stepDepth))
-			if split.depth = stepDepth; split.splits > 1 && !summing {
+			if split.depth = stepDepth; split.splits > 1 && !p.summing {
 				variants = append(variants, split)
 			}
 		}

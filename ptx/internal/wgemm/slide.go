@@ -21,6 +21,7 @@ type slider struct {
 	patch    patch
 	taps     int      // in a step
 	weights  asm.Tile // of one tap; a stage has those of all, and then the pixels
+	parts    int      // the offset in scratch of those of any column sums
 }
 
 // sliders returns the tilings that are worth timing, the best guess first. Where sizes vary, it returns all that
@@ -40,7 +41,9 @@ func (c convolution) sliders() (all []*slider) {
 					s = &tall
 				}
 			}
-			all = append(all, s)
+			if !c.summing || !s.sizes().crowded() { // Its finishers would lack the registers.
+				all = append(all, s)
+			}
 		}
 	}
 	if slices.SortStableFunc(all, func(a, b *slider) int { return a.cost() - b.cost() }); asm.SizesVary(c.target) {
@@ -77,14 +80,22 @@ func (s *slider) program() asm.Program {
 		program.Scratch, program.Launches = 2*c.Window[0]*w.Strides[2], []asm.Launch{c.pack(w)}
 	}
 	depths := asm.CeilDiv(c.source.channels, panel)
-	s.pipeline = newPipeline(c.target, "conv_wgmma", s.sizes(), depths*c.Window[0]*c.Window[1]/s.taps)
+	steps := depths * c.Window[0] * c.Window[1] / s.taps
+	s.pipeline = newPipeline(c.target, "conv_wgmma", s.sizes(), steps)
+	if !c.phased() && s.stages%steps == 0 && c.dest.channels <= s.channels { // A stage always gets the same weights.
+		s.lasting = s.taps * s.weights.Bytes()
+	}
 	if c.phased() {
 		s.steps = func(job asm.Value) asm.Value {
 			p := s.phase(job)
 			return s.Max(s.Mul(s.Mul(p[0].taps, p[1].taps), s.Size(depths)), 1)
 		}
 	}
+	s.parts = program.Scratch
 	program.Launches = append(program.Launches, s.launch(func() { s.load(w) }, s.multiply, s.finish))
+	if s.period > 0 {
+		return c.addParts(program, s.grid(c.target)/s.period, c.target)
+	}
 	return program
 }
 
@@ -100,12 +111,16 @@ func (s *slider) tiles() int {
 
 func (s *slider) sizes() frame {
 	c := s.c
-	return frame{
+	f := frame{
 		dtype: c.W.DType, groups: 2, width: s.patch.pixels() * s.channels / (2 * panel), blocks: 1,
 		stageBytes: s.taps*s.weights.Bytes() + s.loaded().tile().Bytes(),
 		handover:   asm.Tile{Rows: s.patch.pixels(), Chunks: s.channels / 8},
 		jobs:       s.tiles() * c.phases[0] * c.phases[1],
 	}
+	if c.summing {
+		f.period = asm.CeilDiv(c.dest.channels, s.channels)
+	}
+	return f
 }
 
 // A weights is W, or a copy that may have more channels, which are zeros.
@@ -222,12 +237,14 @@ func (s *slider) load(w weights) {
 			if s.down() {
 				in, out, next = out, in, -1
 			}
-			for i := range s.taps {
-				for n := range s.weights.Panels() {
-					s.LoadBox(to, weights, []asm.Value{s.Add(in, n*panel), out, v.tap[1], s.Add(v.tap[0], i*next)}, done, 1)
-					to = to.Plus(s.weights.Rows * asm.PanelBytes)
+			s.If(s.firstLap, func() {
+				for i := range s.taps {
+					for n := range s.weights.Panels() {
+						s.LoadBox(to, weights, []asm.Value{s.Add(in, n*panel), out, v.tap[1], s.Add(v.tap[0], i*next)}, done, 1)
+						to = to.Plus(s.weights.Rows * asm.PanelBytes)
+					}
 				}
-			}
+			})
 			s.LoadBox(to, source, v.box, done, 1)
 		}
 	})
@@ -266,7 +283,13 @@ func (s *slider) multiply() {
 func (s *slider) finish() {
 	d, p, every := s.c.dest, s.patch, s.c.phases
 	batch, height, width := s.Size(d.batch), s.Size(d.size[0]), s.Size(d.size[1])
-	s.applyTail(s.c.handed, func(job asm.Value) (asm.Value, rowFinder) {
+	r := s.c.handed
+	r.part = func(sum int, block, col asm.Value) asm.Value {
+		period := s.Divisor(asm.U32, s.period)
+		line, _ := s.DivMod(s.MulAdd(s.Blocks(0), sum, block), period)
+		return r.partAt(s.Kernel, s.parts, line, col)
+	}
+	s.applyTail(r, func(job asm.Value) (asm.Value, rowFinder) {
 		channel, at := s.locate(job)
 		top, left := at.y, at.x
 		if s.c.phased() {

@@ -74,18 +74,26 @@ func (g *pipeline) applyTail(r result, locate func(job asm.Value) (col asm.Value
 	warp := g.Sub(g.warp, g.multipliers()+1)
 	g.bias.fetch(g.Div(g.Block(0), g.blocks))()
 	g.Arrive(g.taken)
+	var totals [][]asm.Value
+	if g.period > 0 {
+		left, _ := locate(g.Block(0))
+		totals = f.settle(left, n)
+		defer f.addTotals(totals, g.Block(0), left, n)
+	}
 	g.eachJob(func(job, parity asm.Value) {
 		left, find := locate(job)
 		t := tileSite{g.Add(left, f.right), g.Min(g.Add(left, f.tileCols), n), find}
 		stageBias := g.bias.fetch(g.Add(job, g.Div(g.Blocks(0), g.blocks)))
-		totals := make([][]asm.Value, len(r.tail.ColumnSums()))
-		for sum := range totals {
-			totals[sum] = g.Zeros(asm.F32, f.perRow())
+		if g.period == 0 {
+			totals = f.newTotals()
 		}
 		first := g.Mul(warp, f.rows)
 		next := f.fetch(t, first)
 		for i, word := range next {
 			next[i] = g.Var(word)
+		}
+		if g.period > 0 {
+			f.prefetch(left, n, find)
 		}
 		g.AwaitPhase(g.handed, parity)
 		g.For(first, g.handover.Rows, finishers*f.rows, func(top asm.Value) {
@@ -99,10 +107,8 @@ func (g *pipeline) applyTail(r result, locate func(job asm.Value) (col asm.Value
 				g.Set(next[i], word)
 			}
 		})
-		if len(totals) > 0 {
-			f.addTotals(totals, g.MulAdd(warp, f.rowsAtOnce(), f.down), func(sum int, i asm.Value) (at, exists asm.Value) {
-				return r.part(sum, job, g.Add(left, i)), g.Lt(g.Add(left, i), n)
-			})
+		if g.period == 0 && r.summing {
+			f.addTotals(totals, job, left, n)
 		}
 		stageBias()
 		g.Arrive(g.taken)
@@ -141,6 +147,21 @@ func (f *finishing) fetch(t tileSite, top asm.Value) (words []asm.Value) {
 	return words
 }
 
+// prefetch asks the L2 cache for the streams of a tile, whose columns go from left to at most end.
+func (f *finishing) prefetch(left, end asm.Value, find rowFinder) {
+	const piece = 64 // bytes
+	f.For(f.finisher(), f.handover.Rows, 32*finishers, func(i asm.Value) {
+		row, exists := find(i)
+		for _, s := range f.streams {
+			size := s.dtype.Size()
+			at := asm.Global.At(f.Index(f.MulAdd(f.Convert(asm.U64, row), s.pitch, s.base), left, size))
+			for col := 0; col < f.tileCols; col += piece / size {
+				f.When(f.Both(exists, f.Lt(f.Add(left, col), end)), func() { f.Emit("prefetch.global.L2", at.Plus(col*size)) })
+			}
+		}
+	})
+}
+
 // turn applies the tail to the warp's rows from top on, and adds to the totals of any column sums.
 func (f *finishing) turn(t tileSite, top asm.Value, fetched []asm.Value, totals [][]asm.Value) {
 	pitch := f.handover.Pitch()
@@ -169,35 +190,6 @@ func (f *finishing) turn(t tileSite, top asm.Value, fetched []asm.Value, totals 
 			f.When(elements[i].Row.Valid, func() { f.Emit("add.rn.f32", total, total, term) })
 		}
 	}
-}
-
-// maxSums is how many column sums the finishers have registers for.
-const maxSums = 2
-
-// addTotals adds up a tile's column sums, by way of the handover. The lanes that share a row have a line of totals.
-// Place gives the address in global memory for each column of each sum.
-func (f *finishing) addTotals(totals [][]asm.Value, line asm.Value, place func(sum int, col asm.Value) (at, exists asm.Value)) {
-	const barrier, threads = 1, 32 * finishers
-	g, cols, lines := f.pipeline, f.tileCols, finishers*f.rowsAtOnce()
-	mine := asm.Shared.At(g.Index(g.handover.Base, g.MulAdd(line, cols, f.right), 4))
-	g.TeamBarrier(barrier, threads)
-	for sum, values := range totals {
-		for i := 0; i < len(values); i += 4 {
-			g.Store(mine.Plus(4*(sum*lines*cols+i)), values[i:i+4]...)
-		}
-	}
-	g.TeamBarrier(barrier, threads)
-	g.For(g.finisher(), cols, threads, func(col asm.Value) {
-		for sum := range totals {
-			top := asm.Shared.At(g.Index(g.handover.Base, col, 4)).Plus(4 * sum * lines * cols)
-			total := g.Load(asm.F32, top)
-			for i := 1; i < lines; i++ {
-				total = g.Add(total, g.Load(asm.F32, top.Plus(4*i*cols)))
-			}
-			at, exists := place(sum, col)
-			g.When(exists, func() { g.Store(asm.Global.At(at), total) })
-		}
-	})
 }
 
 // finisher returns the thread's number among the finishers.

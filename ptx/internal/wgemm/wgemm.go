@@ -11,7 +11,6 @@ import (
 	"github.com/weft-ml/weft/internal/kernel/nest"
 	"github.com/weft-ml/weft/ptx/internal/asm"
 	"github.com/weft-ml/weft/ptx/internal/body"
-	"github.com/weft-ml/weft/ptx/internal/loop"
 )
 
 // A problem is a matmul and what becomes of its result, whose batches count as further rows.
@@ -98,12 +97,20 @@ func Programs(kernel backend.Kernel, target asm.Target) (programs []asm.Program,
 	return c.Programs, p.large()
 }
 
-// ColumnSums is [Programs] for the kernel of a [backend.ColumnSums]. It declines what is not a large matmul with rows of whole vectors.
-func ColumnSums(kernel *backend.Fused, target asm.Target) ([]asm.Program, error) {
-	if p, ok := newProblem(kernel, target); !ok || !p.large() || p.N%8 != 0 || len(p.tail.ColumnSums()) > maxSums {
+// ColumnSums is [Programs] for the kernel of a [backend.ColumnSums]. It declines what is not a large matmul or convolution
+// with rows of whole vectors.
+func ColumnSums(kernel *backend.Fused, target asm.Target) (programs []asm.Program, err error) {
+	var sure bool
+	if _, r := newResult(kernel); r.cols()%8 == 0 && len(r.tail.ColumnSums()) <= maxSums {
+		if c, ok := newConvolution(kernel, target); ok {
+			programs, sure = c.programs()
+		} else if _, ok := kernel.Head.(*backend.MatMul); ok {
+			programs, sure = Programs(kernel, target)
+		}
+	}
+	if !sure {
 		return nil, fmt.Errorf("ptx: the column sums of this %T: %w", kernel.Head, errors.ErrUnsupported)
 	}
-	programs, _ := Programs(kernel, target)
 	return programs, nil
 }
 
@@ -120,12 +127,8 @@ func (p problem) program(plan plan) asm.Program {
 		program.Scratch += plan.splits * p.Batch * rows * cols * 4
 		program.Launches = append(program.Launches, p.sumSplits(plan))
 	}
-	if sums := len(p.tail.ColumnSums()); sums > 0 {
-		count := p.parts(plan)
-		program.Scratch += sums * count * p.N * 4
-		s := loop.Continue(program, p.fused, p.target)
-		s.AddParts(p.tail, nest.Array{Operand: backend.Operand{DType: backend.F32, Offset: p.copied / 4}, Span: p.scratch}, count)
-		return s.Program()
+	if p.summing {
+		return p.addParts(program, p.parts(plan), p.target)
 	}
 	return program
 }
