@@ -40,6 +40,7 @@ type device struct {
 	stream   cu.Stream
 	backlog  backlog // whose goroutine, while it lasts, has the stream, pace and params
 	uploads  uploads
+	copier   copier
 	pace     pace
 	tuner    tuner
 	params   cu.Params

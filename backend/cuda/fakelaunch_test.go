@@ -107,10 +107,27 @@ func (f *fake) kernel(l *cu.Launch) func() {
 				f.offset(uintptr(p.Value+fakeBase), 0)
 			}
 		}
-		if m.entry != "small_write" {
+		switch m.entry { // The interpreter has no parameters that are arrays.
+		case "small_write":
+			if n := launch.Params[1].Value; n > 0 {
+				f.access(f.memory.Write, uintptr(launch.Params[0].Value+fakeBase), last[:n])
+			}
+		case "short_copies":
+			f.shortCopies(launch, last)
+		default:
 			f.interpret(launch)
-		} else if n := launch.Params[1].Value; n > 0 { // the interpreter has no parameters that are arrays
-			f.access(f.memory.Write, uintptr(launch.Params[0].Value+fakeBase), last[:n])
+		}
+	}
+}
+
+// shortCopies makes those of a list from the last to the first, as far as the grid covers them.
+func (f *fake) shortCopies(l ptx.Launch, list []byte) {
+	for i := l.Grid[1] - 1; i >= 0; i-- {
+		field := func(j int) uintptr { return uintptr(binary.LittleEndian.Uint64(list[i*shortCopyBytes+8*j:])) }
+		if to, from, n := field(0), field(1), min(field(2), uintptr(4*l.Grid[0]*l.Block[0])); to-fakeBase < uintptr(f.size) {
+			f.access(f.memory.Write, to, f.pinned(from, n))
+		} else {
+			f.access(f.memory.Read, from, f.pinned(to, n))
 		}
 	}
 }

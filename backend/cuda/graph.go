@@ -27,6 +27,9 @@ func newGraph(r *replay) (*graph, error) {
 
 func (g *graph) build(r *replay) (err error) {
 	d := r.device
+	if err := d.copier.prepare(d); err != nil {
+		return err
+	}
 	if g.graph, err = d.driver.NewGraph(); err != nil {
 		return err
 	}
@@ -92,9 +95,12 @@ func (g *graph) launch(r *replay) error {
 	d := r.device
 	ref, ok := r.destination(d.uploads.pending)
 	if !ok || g.write == nil || !covers(g.write.ref, ref) {
-		if err := d.uploads.flush(d); err != nil {
+		if err := d.uploads.sendPending(d); err != nil {
 			return err
 		}
+	}
+	if err := d.uploads.flushShort(d); err != nil {
+		return err
 	}
 	if g.write != nil {
 		if err := g.write.set(d, g.exec, d.uploads.pending); err != nil {

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/weft-ml/weft/backend/cuda/internal/cu"
 )
@@ -44,12 +45,13 @@ type smallWrite struct {
 type uploads struct {
 	pages   [uploadPages]page
 	current int
-	used    int        // bytes of the current page
-	pending smallWrite // the last write, if it was small: all that is queued must flush it first
+	used    int         // bytes of the current page
+	pending smallWrite  // the last write, if it was small: all that is queued must flush it first
+	short   []shortCopy // from the current page, before that one, and likewise held back
 }
 
 func (u *uploads) write(d *device, dst cu.Address, src []byte) error {
-	if err := u.flush(d); err != nil {
+	if err := u.sendPending(d); err != nil {
 		return err
 	}
 	if len(src) > maxSmallWrite {
@@ -59,8 +61,25 @@ func (u *uploads) write(d *device, dst cu.Address, src []byte) error {
 	return nil
 }
 
-// flush queues the pending write.
+// flush queues all that is held back.
 func (u *uploads) flush(d *device) error {
+	if err := u.sendPending(d); err != nil {
+		return err
+	}
+	return u.flushShort(d)
+}
+
+// flushShort queues the short copies.
+func (u *uploads) flushShort(d *device) error {
+	copies := u.short
+	if u.short = nil; len(copies) == 0 {
+		return nil
+	}
+	return d.backlog.follow(d, func() error { return d.copier.launch(d, copies...) })
+}
+
+// sendPending makes the pending write a copy like any other.
+func (u *uploads) sendPending(d *device) error {
 	if err := u.send(d, u.pending.address, u.pending.data); err != nil {
 		return err
 	}
@@ -70,8 +89,9 @@ func (u *uploads) flush(d *device) error {
 
 func (u *uploads) clear() { u.pending = smallWrite{data: u.pending.data[:0]} }
 
-// forget drops the pending write if it is for memory that is being freed.
+// forget drops the writes that are held back for memory that is being freed.
 func (u *uploads) forget(start cu.Address, size int) {
+	u.short = slices.DeleteFunc(u.short, shortCopy{to: start, bytes: size}.overlaps)
 	if u.pending.address-start < cu.Address(size) {
 		u.clear()
 	}
@@ -89,8 +109,7 @@ func (u *uploads) send(d *device, dst cu.Address, src []byte) error {
 			return err
 		}
 		n := copy(p.memory[u.used:], src)
-		to, from := dst, p.memory[u.used:u.used+n]
-		if err := d.backlog.follow(d, func() error { return d.driver.Upload(d.stream, to, from) }); err != nil {
+		if err := u.upload(d, dst, p.memory[u.used:u.used+n]); err != nil {
 			return err
 		}
 		u.used += roundUp(n, 64)
@@ -99,11 +118,26 @@ func (u *uploads) send(d *device, dst cu.Address, src []byte) error {
 	return nil
 }
 
+// upload queues a copy from the current page, or holds it back if it is short.
+func (u *uploads) upload(d *device, to cu.Address, from cu.Pinned) error {
+	s := shortCopy{to, onDevice(from), len(from)}
+	if len(u.short) == maxShortCopies || slices.ContainsFunc(u.short, s.overlaps) {
+		if err := u.flushShort(d); err != nil {
+			return err
+		}
+	}
+	if d.copier.takes(s) {
+		u.short = append(u.short, s)
+		return nil
+	}
+	return d.backlog.follow(d, func() error { return d.driver.Upload(d.stream, to, from) })
+}
+
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
 // turn moves on to the next page, once the device has copied what that held.
 func (u *uploads) turn(d *device) error {
-	if err := d.backlog.wait(); err != nil {
+	if err := errors.Join(u.flushShort(d), d.backlog.wait()); err != nil {
 		return err
 	}
 	if err := d.driver.Record(u.pages[u.current].copied, d.stream); err != nil {
@@ -140,8 +174,12 @@ func (idle downloads) read(d *device, dst []byte, locate func() (cu.Address, err
 			err = errors.Join(p.ready(d), d.uploads.flush(d))
 		}
 		for ; err == nil; src += pageBytes {
-			if len(dst) > 0 {
-				err = d.driver.Download(d.stream, p.memory[:min(len(dst), pageBytes)], src)
+			switch s := (shortCopy{onDevice(p.memory), src, min(len(dst), pageBytes)}); {
+			case s.bytes == 0:
+			case d.copier.takes(s):
+				err = d.copier.launch(d, s)
+			default:
+				err = d.driver.Download(d.stream, p.memory[:s.bytes], src)
 			}
 			if err = errors.Join(err, d.driver.Record(p.copied, d.stream)); err != nil || len(dst) <= pageBytes {
 				break

@@ -24,13 +24,14 @@ func (f *flight) free() {
 	}
 }
 
-// fill returns ids [1, tokens], evaluated, with the choices of f, which may be nil, in their places.
-func (f *flight) fill(ids *ops.Tensor) (*ops.Tensor, error) {
+// fill returns ids [1, tokens], evaluated, with the choices of f, which may be nil, in their places. Its clamps spare this and the step
+// a check of their indices, whose verdict would have to be read too.
+func (f *flight) fill(ids *ops.Tensor, vocab int) (*ops.Tensor, error) {
 	if f == nil {
 		return ids, nil
 	}
-	chosen := f.choices.IndexSelect(0, ids.Neg().Sub(1).Maximum(0).Squeeze(0)).Cast(ids.DType())
-	filled := ops.Where(ids.Lt(0), chosen, ids).Maximum(0).Detach()
+	chosen := f.choices.IndexSelect(0, ids.Neg().Sub(1).Clamp(0, f.choices.Size(0)-1).Squeeze(0)).Cast(ids.DType())
+	filled := ops.Where(ids.Lt(0), chosen, ids).Clamp(0, vocab-1).Detach()
 	defer trace.Recycle([]*ops.Tensor{ids})
 	return filled, ops.Eval(filled)
 }

@@ -36,7 +36,7 @@ func (e *engine) forward(batch []*text, parts []paged.Part, ready []*text, kind 
 		in, indices = append(in, ops.FromSlice(m.Device(), choiceSettings(ready, rows), rows, choiceColumns)), append(indices, paged.Index{})
 	}
 	var err error
-	if in[idsInput], err = e.flight.fill(in[idsInput]); err != nil {
+	if in[idsInput], err = e.flight.fill(in[idsInput], m.Config().Vocab); err != nil {
 		return nil, err
 	}
 
