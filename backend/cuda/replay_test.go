@@ -187,6 +187,30 @@ func TestAKernelStartsEarlyOnlyIfNoneWritesWhatItReadsEarly(t *testing.T) {
 	}
 }
 
+func TestKernelsThatFillPartsOfOneSpanDoNotWaitForEachOther(t *testing.T) {
+	for offset, want := range map[int]int{cellWords: 0, cellWords - 1: 1} {
+		f := newFake(t)
+		f.capability = 90
+		d, later := f.open(), mix()
+		later.Args[2].Offset = offset
+		var steps []backend.Step
+		for i, k := range []*backend.Loop{mix(), later, mix()} {
+			in := backend.Ref{Size: cellBytes}
+			out := backend.Ref{Binding: 1 + i/2, Size: 2 * cellBytes, Written: true}
+			steps = append(steps, backend.Step{Executable: must(d.Compile(k))(t), Args: []backend.Ref{in, in, out}})
+		}
+		r, buffer := must(d.Record(steps))(t), must(d.Alloc(6*cellBytes))(t)
+		var bindings []backend.Span
+		for i := range 3 {
+			bindings = append(bindings, backend.Span{Buffer: buffer, Offset: 2 * i * cellBytes, Size: 2 * cellBytes})
+		}
+		check(t, errors.Join(r.Run(bindings), r.Run(bindings)))
+		if got := f.count("cuGraphAddDependencies_v2"); got != want {
+			t.Errorf("with the second at word %d, %d kernels wait, want %d", offset, got, want)
+		}
+	}
+}
+
 func TestHazards(t *testing.T) {
 	read := func(offset, size int) backend.Ref { return backend.Ref{Offset: offset, Size: size} }
 	write := func(offset, size int) backend.Ref { return backend.Ref{Offset: offset, Size: size, Written: true} }

@@ -4,6 +4,7 @@ package compile_test
 // compiler to making good ones, and run that suite where it would not reach by itself.
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu"
 	"github.com/weft-ml/weft/conformance"
+	"github.com/weft-ml/weft/encoding/quant"
 	"github.com/weft-ml/weft/internal/compile"
 	"github.com/weft-ml/weft/internal/kernel/spec"
 	"github.com/weft-ml/weft/internal/test/testenv"
@@ -81,6 +83,12 @@ func TestWhatFuses(t *testing.T) {
 	attended := qkv[0].Attention(qkv[1], qkv[2])
 	image, filter := in(2, 8, 6, 6), in(8, 8, 3, 3)
 	convolved := image.Conv2d(filter, nil).ReLU().Conv2d(filter, nil)
+	packed := func(storage quant.Type, rows int) *ops.Var {
+		v, err := ops.NewPackedVar(dev, ops.F32, storage, bytes.NewReader(make([]byte, rows*storage.Bytes(64))), []int{rows, 64})
+		testenv.Must(t, err)
+		return v
+	}
+	joined := ops.JoinPacked(packed(quant.Q4_0, 48), packed(quant.Q8_0, 20))
 
 	for name, c := range map[string]struct {
 		results []*ops.Tensor
@@ -96,6 +104,7 @@ func TestWhatFuses(t *testing.T) {
 		"heads cut from one array":     {[]*ops.Tensor{attended.Transpose(1, 2)}, "loop attention"},
 		"and their gradients joined":   {autograd.Grad(attended.Square().Sum(), qkvBias), "loop attention loop gradient loop"},
 		"channels stay last":           {[]*ops.Tensor{convolved.Sum(2, 3)}, "loop conv+ conv loop"},
+		"the parts of a joined weight": {[]*ops.Tensor{in(3, 64).Linear(joined, nil).Exp()}, "linear linear loop"},
 		"a product with a lone column": {[]*ops.Tensor{x.Exp().MatMul(b)}, "loop"},
 	} {
 		if got, r := kinds(t, c.results...); got != c.want {
