@@ -29,7 +29,7 @@ func kernelProperties() []property {
 		{"Sort", kerneltest.SortCases()},
 		{"Tiled", kerneltest.TiledCases()},
 		{"MatMul", kerneltest.MatMulCases()},
-		{"Linear", kerneltest.LinearCases()},
+		{"Linear", append(kerneltest.LinearCases(), kerneltest.BatchCases()...)},
 		{"Fused", kerneltest.FusedCases()},
 		{"ColumnSums", kerneltest.ColumnSumsCases()},
 		{"Conv", append(kerneltest.ConvCases(), kerneltest.InferenceConvCases()...)},

@@ -3,6 +3,7 @@ package ptx_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft-ml/weft/backend"
@@ -49,6 +50,11 @@ func TestGEMV(t *testing.T) {
 	checkPrograms(t, architectures["sm_90a"], cases, func(p ptx.Program) bool { return p.Name == "gemv" })
 }
 
+func TestLinearByWarpgroups(t *testing.T) {
+	t.Parallel()
+	checkPrograms(t, architectures["sm_90a"], kerneltest.BatchCases(), func(p ptx.Program) bool { return strings.HasPrefix(p.Name, "wgmma") })
+}
+
 func TestLinearDeclinesUnalignedRows(t *testing.T) {
 	k := kerneltest.Linear(backend.BF16, quant.Q4_0, kerneltest.LinearShape{Rows: 2, Out: 16, In: 64})
 	k.X.Strides[0]++
@@ -59,15 +65,18 @@ func TestLinearDeclinesUnalignedRows(t *testing.T) {
 
 // A sketch leaves out most of the code, and so must note all that it depends on.
 func TestLinearGetsItsOwnSource(t *testing.T) {
-	target := architectures["sm_89"] // It is deterministic, and so has no choice.
-	g := ptx.NewGenerator(target)
-	for _, c := range linearCases() {
-		got, err := g.General(c.Kernel)
-		testenv.Must(t, err)
-		want, err := ptx.Generate(c.Kernel, target)
-		testenv.Must(t, err)
-		if !slices.EqualFunc(got.Launches, want[0].Launches, func(a, b ptx.Launch) bool { return a.Source == b.Source }) {
-			t.Errorf("%s has the source of another kernel", c.Name)
+	for arch, cases := range map[string][]kerneltest.Case{"sm_89": linearCases(), "sm_90a": append(kerneltest.GEMVCases(), kerneltest.BatchCases()...)} {
+		target := architectures[arch]
+		target.Deterministic = true // It then has no choice.
+		g := ptx.NewGenerator(target)
+		for _, c := range cases {
+			got, err := g.General(c.Kernel)
+			testenv.Must(t, err)
+			want, err := ptx.Generate(c.Kernel, target)
+			testenv.Must(t, err)
+			if !slices.EqualFunc(got.Launches, want[0].Launches, func(a, b ptx.Launch) bool { return a.Source == b.Source }) {
+				t.Errorf("on %s, %s has the source of another kernel", arch, c.Name)
+			}
 		}
 	}
 }

@@ -202,3 +202,12 @@ func GEMVCases() (cases []Case) {
 	}
 	return cases
 }
+
+// BatchCases returns the rows of a batch of texts by quantised weights, for each height of a GPU's tiles. The rows of some end within a turn.
+func BatchCases() (cases []Case) {
+	for i, storage := range []quant.Type{quant.Q4_K, quant.Q6_K, quant.Q5_K, quant.Q2_K, quant.Q8_0, quant.IQ4_XS, quant.Q4_1} {
+		s := LinearShape{Rows: []int{9, 17, 33, 64, 12, 70, 131}[i], Out: 150 - 19*i, In: []int{2048, 1280, 256}[i%3]}
+		cases = append(cases, LinearCase([]backend.DType{backend.BF16, backend.F16}[i%2], storage, s, Unrounded))
+	}
+	return cases
+}

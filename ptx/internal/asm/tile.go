@@ -87,17 +87,8 @@ func (k *Kernel) CopyAsync(to, from Address, bytes int, valid Value, again bool)
 	if valid.Present() {
 		operands = append(operands, k.Select(valid, Int(U32, bytes), 0))
 	}
-	op := "cp.async." + cache + ".shared.global"
-	if from.Space == Streamed && k.Target.Capability >= 90 {
-		op, operands = op+".L2::cache_hint", append(operands, k.Op(U64, "createpolicy.fractional.L2::evict_first.b64", "1.0"))
-	}
-	k.Emit(op, operands...)
+	k.Emit("cp.async."+cache+".shared.global", operands...)
 }
-
-// StreamTo returns the address in shared memory for a copy from [Streamed] memory, which must be one of these plus a fixed
-// number of bytes. All lanes take part. The ptxas of CUDA 13 makes an illegal instruction of such a copy if it finds a
-// part of that address that all lanes share, and it cannot see through a shuffle.
-func (k *Kernel) StreamTo(address Value) Address { return Shared.At(k.Shuffle(address, k.Lane())) }
 
 // CommitCopies makes one group of the copies that this thread has started since the last call.
 func (k *Kernel) CommitCopies() {

@@ -75,9 +75,13 @@ func (k *Kernel) LoadBox(to Address, tensor Value, corner []Value, done Gate, bl
 	k.Emit(op, operands...)
 }
 
-// LoadBytes is [Kernel.LoadBox] for a run of whole, aligned chunks.
-func (k *Kernel) LoadBytes(to, from Address, bytes int, done Gate) {
-	k.Emit("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", to, from, bytes, Address(done))
+// LoadBytes is [Kernel.LoadBox] for a run of whole, aligned chunks, which may be [Streamed].
+func (k *Kernel) LoadBytes(to, from Address, bytes Arg, done Gate) {
+	op, operands := "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", []any{to, from, typed(U32, bytes), Address(done)}
+	if k.NeedVersion(80); from.Space == Streamed {
+		op, operands = op+".L2::cache_hint", append(operands, k.Op(U64, "createpolicy.fractional.L2::evict_first.b64", "1.0"))
+	}
+	k.Emit(op, operands...)
 }
 
 // A Gate is an mbarrier: 8 bytes of shared memory that go through phases. A phase ends when a fixed

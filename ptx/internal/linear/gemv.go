@@ -9,13 +9,13 @@ import (
 )
 
 // A gemv is the kernel for a few rows of halves, whose time is that of reading the weight. It has one block on each
-// multiprocessor, which takes some neighbouring bands. Its warps take the turns of those bands one after another, and leave
+// multiprocessor, and the blocks take the bands in turn. The warps of a block take the turns of its bands one after another, and leave
 // each turn's sums in shared memory, where X is too:
 //
-//	band 0   │ warp 0 │ warp 1 │ warp 2 │
-//	band 1   │ warp 3 │ ...
+//	its first band   │ warp 0 │ warp 1 │ warp 2 │
+//	its second       │ warp 3 │ ...
 //
-// Each warp copies the weights of its next turns to slots of its own in shared memory, and starts on that while the kernels
+// Each warp has the weights of its next turns copied to slots of its own in shared memory, and starts on that while the kernels
 // before still run. So memory is busy during the small kernels that lie between the matmuls of a step of decoding.
 type gemv struct {
 	multiplier
@@ -23,7 +23,7 @@ type gemv struct {
 
 	blank, staged, totals, partials, slots asm.Value // in shared memory; see layout
 	pitch, rows                            asm.Value // of X there
-	firstBand, units                       asm.Value // of the block; a unit is a turn of a band
+	units                                  asm.Value // of the block; a unit is a turn of a band
 	turnsOfBand                            asm.Divisor
 }
 
@@ -40,9 +40,12 @@ const (
 	gemvRows  = 8
 	plainBand = 8
 	plainTurn = 256
+	plainRows = 4 // of X, that one instruction takes
+
+	gateBytes = 512 // the room for the gates of all slots
 
 	// Below so many bytes of weight, latency is all that counts, and for one or two rows a kernel without barriers has less.
-	briefWeight = 8 << 20
+	briefWeight = 1 << 20
 )
 
 // MatMul returns the GEMV for a MatMul, or a Fused with one as its head, if that multiplies a few rows by a weight.
@@ -63,15 +66,20 @@ func MatMul(kernel backend.Kernel, target asm.Target) (program asm.Program, ok b
 	return p.byGEMV()
 }
 
+// byGEMV returns the program, unless p is too large for one.
 func (p *problem) byGEMV() (program asm.Program, ok bool) {
 	if p.target.Capability < 90 || !p.tensor || p.Rows > gemvRows || p.Expert.Present() || p.Banded != p.Format.Quantized() ||
 		!p.readable() || !spec.DenseWeight(p.Linear) {
 		return program, false
 	}
+	p = new(*p) // Its height is of no use to another kernel.
 	// These fill over half of the shared memory, so that no multiprocessor gets two blocks while another has none.
 	g := &gemv{gemvPlan: gemvPlan{band: backend.Band, turn: spans * p.span, warps: 16, depth: 1}}
-	if g.problem = p; !p.Banded {
-		g.gemvPlan = gemvPlan{band: plainBand, turn: plainTurn, warps: 16, depth: 2}
+	switch g.problem = p; {
+	case !p.Banded:
+		g.gemvPlan, p.height = gemvPlan{band: plainBand, turn: plainTurn, warps: 16, depth: 2}, asm.CeilDiv(p.Rows, plainRows)*plainRows
+	case !p.apart:
+		p.height = gemvRows
 	}
 	g.bandTurns = asm.CeilDiv(p.In, g.turn)
 
@@ -81,7 +89,7 @@ func (p *problem) byGEMV() (program asm.Program, ok bool) {
 	fitting := max(room/(4*p.Rows*g.band*g.bandTurns), 1)
 	g.blocks = min(bands, processors*asm.CeilDiv(bands, processors*fitting))
 	g.blockBands = asm.CeilDiv(bands, g.blocks)
-	for g.layout()[4] > p.target.SharedBytes {
+	for gateBytes+g.layout()[4] > p.target.SharedBytes {
 		if g.depth > 1 {
 			g.depth--
 		} else if g.warps -= 4; g.warps < 8 {
@@ -111,11 +119,14 @@ func (g *gemv) rowBytes() int {
 func (g *gemv) spanBytes() int { return g.span / g.Format.Block * g.Format.Words() * line }
 func (g *gemv) spanPitch() int { return g.spanBytes() + 32 }
 
+// rowPitch is what a turn of a plain row takes in a slot, so that two neighbours are in other banks.
+func (g *gemv) rowPitch() int { return 2*g.turn + 64 }
+
 func (g *gemv) slotBytes() int {
 	if g.Banded {
 		return spans * g.spanPitch()
 	}
-	return 2 * g.band * g.turn
+	return g.band * g.rowPitch()
 }
 
 // layout returns where the parts of shared memory end: a span of zeros, X, the sums of its groups, those of the units, and the slots.
@@ -131,10 +142,14 @@ func (g *gemv) layout() (ends [5]int) {
 	return ends
 }
 
+// bandAt returns which band of the weight is the block's ith.
+func (g *gemv) bandAt(i asm.Value) asm.Value { return g.MulAdd(i, g.Blocks(0), g.Block(0)) }
+
 func (g *gemv) threads() int { return g.warps * warpSize }
 
 func (g *gemv) launch() asm.Launch {
 	ends, bands := g.layout(), asm.CeilDiv(g.Out, g.band)
+	gates := g.Shared(gateBytes, asm.GateBytes)
 	g.blank, g.MinBlocks = g.Shared(ends[4], 128), 2 // The next GEMV starts beside this one.
 	if g.Banded {
 		g.MinBlocks = 1 // A turn's codes fill the registers.
@@ -143,54 +158,60 @@ func (g *gemv) launch() asm.Launch {
 	g.staged, g.totals, g.partials, g.slots = g.Add(g.blank, ends[0]), part(1), part(2), part(3)
 	g.pitch, g.rows, g.turnsOfBand = g.Size(g.rowBytes()), g.Size(g.Rows), g.Divisor(asm.U32, g.bandTurns)
 
-	each, extra := g.Size(bands/g.blocks), g.Size(bands%g.blocks)
-	g.firstBand = g.MulAdd(g.Block(0), each, g.Min(g.Block(0), extra))
-	own := g.Select(g.Lt(g.Block(0), extra), g.Add(each, 1), each)
-	columns := g.Min(g.Mul(own, g.band), g.Sub(g.Size(g.Out), g.Mul(g.firstBand, g.band)))
+	each, out := g.Size(bands/g.blocks), g.Size(g.Out)
+	own := g.Select(g.Lt(g.Block(0), g.Size(bands%g.blocks)), g.Add(each, 1), each)
 	g.units = g.Mul(own, g.turnsOfBand.Value)
 
 	warp, fetch, ahead := g.Warp(), g.fetcher(), g.warps*g.depth
 	slotOf := func(unit asm.Value) asm.Value { return g.MulAdd(g.Rem(unit, ahead), g.slotBytes(), g.slots) }
+	gateOf := func(unit asm.Value) asm.Gate { return g.Gate(gates, g.Rem(unit, ahead)) }
 	// The next kernels start, and fetch their own weights, once this one has asked for the last of its.
 	g.If(g.Le(g.units, ahead), g.AdmitNext)
-	g.prefetchTail("L2", columns)
-	g.For(warp, ahead, g.warps, func(unit asm.Value) { fetch(unit, slotOf(unit)) })
+	g.prefetchTail("L2", out)
+	g.For(warp, ahead, g.warps, func(unit asm.Value) {
+		g.Elect(func() {
+			g.InitGate(gateOf(unit), 1)
+			g.PublishGates()
+		})
+		g.WarpBarrier()
+		fetch(unit, slotOf(unit), gateOf(unit))
+	})
 	if g.apart {
 		g.For(g.Thread(), g.span/2, g.threads(), func(i asm.Value) { g.Store(asm.Shared.At(g.Index(g.blank, i, 4)), asm.Int(asm.U32, 0)) })
 	}
 	g.AwaitInputs()
-	g.prefetchTail("L1", columns)
+	g.prefetchTail("L1", out)
 	g.stageRows()
 	g.Barrier()
 
 	read := g.reader()
 	g.For(warp, g.units, g.warps, func(unit asm.Value) {
-		g.AwaitCopies(g.depth - 1)
-		g.WarpBarrier()
+		g.AwaitPhase(gateOf(unit), g.Rem(g.Div(unit, ahead), 2))
 		var multiply func() []share
 		_, turn := g.DivMod(unit, g.turnsOfBand)
 		g.unrolled(func() { multiply = read(slotOf(unit), turn) })
 		g.WarpBarrier()
-		fetch(g.Add(unit, ahead), slotOf(unit))
+		fetch(g.Add(unit, ahead), slotOf(unit), gateOf(unit))
 		g.If(g.Ge(g.Add(unit, ahead+g.warps), g.units), g.AdmitNext)
 		g.unrolled(func() { g.leave(unit, multiply()) })
 	})
 	g.AdmitNext()
 	g.Barrier()
-	g.finish(columns)
+	g.finish(own, out)
 	return g.Launch(g.threads(), g.blocks)
 }
 
-// prefetchTail asks a cache for the block's first columns of each row vector that the tail needs, such as a bias.
-func (g *gemv) prefetchTail(cache string, columns asm.Value) {
+// prefetchTail asks a cache for the block's columns of each row vector that the tail needs, such as a bias.
+func (g *gemv) prefetchTail(cache string, out asm.Value) {
 	if g.fused == nil {
 		return
 	}
 	tail := nest.Epilogue(g.fused)
 	for _, a := range tail.Loaded() {
 		if a.Strides[1] == 1 && (a.Strides[0] == 0 || g.Rows == 1) {
-			at := g.Index(body.Pointer(g.Kernel, a), g.MulAdd(g.firstBand, g.band, g.Thread()), a.DType.Size())
-			g.When(g.Lt(g.Thread(), columns), func() { g.Emit("prefetch.global."+cache, asm.Global.At(at)) })
+			column := g.Mul(g.bandAt(g.Thread()), g.band)
+			at := g.Index(body.Pointer(g.Kernel, a), column, a.DType.Size())
+			g.When(g.Lt(column, out), func() { g.Emit("prefetch.global."+cache, asm.Global.At(at)) })
 		}
 	}
 }
@@ -203,12 +224,12 @@ func (g *gemv) leave(unit asm.Value, shares []share) {
 	}
 }
 
-// finish adds up the turns of each of the block's columns, with a few lanes for each, and writes the result.
-func (g *gemv) finish(columns asm.Value) {
+// finish adds up the turns of each column of the block's bands, with a few lanes for each, and writes the result.
+func (g *gemv) finish(bands, out asm.Value) {
 	const lanes, inFlight = 4, 4
 	rows, write := g.Divisor(asm.U32, g.Rows), g.writer()
 	perTurn := g.Mul(g.rows, g.band)
-	all := g.Mul(g.Mul(g.Div(g.Add(columns, g.band-1), g.band), perTurn), lanes) // whole warps
+	all := g.Mul(g.Mul(bands, perTurn), lanes) // whole warps
 	g.For(g.Thread(), all, g.threads(), func(thread asm.Value) {
 		inBand, lane := g.Rem(g.Div(thread, lanes), g.band), g.Rem(thread, lanes)
 		band, row := g.DivMod(g.Div(thread, lanes*g.band), rows)
@@ -224,8 +245,8 @@ func (g *gemv) finish(columns asm.Value) {
 			}
 			g.Set(sum, g.Add(sum, g.total(terms[:])))
 		})
-		column := g.MulAdd(band, g.band, inBand)
-		write(row, g.MulAdd(g.firstBand, g.band, column), g.acrossLanes(sum, lanes), g.And(g.Eq(lane, 0), g.Lt(column, columns)))
+		column := g.MulAdd(g.bandAt(band), g.band, inBand)
+		write(row, column, g.acrossLanes(sum, lanes), g.And(g.Eq(lane, 0), g.Lt(column, out)))
 	})
 }
 

@@ -5,50 +5,53 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/asm"
 )
 
-// fetcher returns what starts to copy the weights of a unit, if there is one, to a slot. What is past the end of a row becomes zeros.
-func (g *gemv) fetcher() func(unit, slot asm.Value) {
+// fetcher returns what has TMA start to copy the weights of a unit, if there is one, to a slot. What is past the end of a row stays
+// as it was. Copies by the threads themselves would hold up all other loads of the multiprocessor, those of earlier kernels too.
+func (g *gemv) fetcher() func(unit, slot asm.Value, full asm.Gate) {
 	weight, rowBytes, lastRow := g.EarlyPointer(1, g.W.Offset*g.W.DType.Size()), g.Size(spec.WeightShape(g.Linear)[2]*g.W.DType.Size()), g.Size(g.Out-1)
-	rowAt := func(row asm.Value) asm.Value { return g.Op(asm.U64, "mad.wide.u32", row, rowBytes, weight) }
-	quantised := func(band, turn, slot asm.Value) {
-		const lanes = warpSize / spans
-		span, inSpan := g.Div(g.Lane(), lanes), g.Mul(g.Rem(g.Thread(), lanes), asm.ChunkBytes)
-		first := g.MulAdd(g.MulAdd(turn, spans, span), g.spanBytes(), inSpan)
-		from, left := g.Index(rowAt(g.Mul(band, g.band)), first, 1), g.Sub(g.Mul(rowBytes, g.band), first).As(asm.S32)
-		to := g.StreamTo(g.Add(g.MulAdd(span, g.spanPitch(), slot), inSpan))
-		copyAll := func(exists func(at int) asm.Value) {
-			for at := 0; at < g.spanBytes(); at += lanes * asm.ChunkBytes {
-				var inside asm.Value
-				if g.spanBytes()-at < lanes*asm.ChunkBytes {
-					inside = g.Lt(inSpan, g.spanBytes()-at)
-				}
-				g.When(inside, func() { g.CopyChunk(to.Plus(at), asm.Streamed.At(from).Plus(at), exists(at)) })
-			}
-		}
+	at := func(row, offset asm.Value) asm.Address {
+		return asm.Streamed.At(g.Index(g.Op(asm.U64, "mad.wide.u32", row, rowBytes, weight), offset, 1))
+	}
+	// left returns how many of some bytes from an offset on come before the end.
+	left := func(bytes int, offset, end asm.Value) asm.Value {
 		if g.whole {
-			copyAll(func(int) asm.Value { return asm.Value{} })
-		} else {
-			copyAll(func(at int) asm.Value { return g.Gt(left, at) })
+			return asm.Int(asm.U32, bytes)
 		}
+		return g.Min(g.Sub(end, g.Min(offset, end)), bytes)
 	}
-	plain := func(band, turn, slot asm.Value) { // The halves of each line of an odd row change places, for the banks' sake.
-		first, exists := g.MulAdd(turn, g.turn, g.Mul(g.Lane(), piece)), asm.Value{}
-		if !g.whole {
-			exists = g.Lt(first, g.terms)
-		}
-		even, odd := g.StreamTo(g.MulAdd(g.Lane(), asm.ChunkBytes, slot)), g.StreamTo(g.MulAdd(g.Xor(g.Lane(), 4), asm.ChunkBytes, slot))
-		for r := range g.band {
-			g.CopyChunk([...]asm.Address{even, odd}[r%2].Plus(2*r*g.turn), asm.Streamed.At(g.Index(rowAt(g.Min(g.MulAdd(band, g.band, r), lastRow)), first, 2)), exists)
-		}
-	}
-	return func(unit, slot asm.Value) {
-		g.If(g.Lt(unit, g.units), func() {
-			if band, turn := g.DivMod(unit, g.turnsOfBand); g.Banded {
-				quantised(g.Add(g.firstBand, band), turn, slot)
-			} else {
-				plain(g.Add(g.firstBand, band), turn, slot)
+	quantised := func(band, turn asm.Value, slot asm.Address, full asm.Gate) {
+		size, end := g.spanBytes(), g.Mul(rowBytes, g.band)
+		first := g.Mul(turn, spans*size)
+		g.Announce(full, left(spans*size, first, end))
+		for span := range spans {
+			bytes, exists := left(size, g.Add(first, span*size), end), asm.Value{}
+			if !g.whole {
+				exists = g.Gt(bytes, 0)
 			}
+			g.When(exists, func() {
+				g.LoadBytes(slot.Plus(span*g.spanPitch()), at(g.Mul(band, g.band), first).Plus(span*size), bytes, full)
+			})
+		}
+	}
+	plain := func(band, turn asm.Value, slot asm.Address, full asm.Gate) {
+		first := g.Mul(turn, 2*g.turn)
+		bytes := left(2*g.turn, first, rowBytes)
+		g.Announce(full, g.Mul(bytes, g.band))
+		for r := range g.band {
+			g.LoadBytes(slot.Plus(r*g.rowPitch()), at(g.Min(g.MulAdd(band, g.band, r), lastRow), first), bytes, full)
+		}
+	}
+	return func(unit, slot asm.Value, full asm.Gate) {
+		g.If(g.Lt(unit, g.units), func() {
+			band, turn := g.DivMod(unit, g.turnsOfBand)
+			g.Elect(func() {
+				if g.Banded {
+					quantised(g.bandAt(band), turn, asm.Shared.At(slot), full)
+				} else {
+					plain(g.bandAt(band), turn, asm.Shared.At(slot), full)
+				}
+			})
 		})
-		g.CommitCopies()
 	}
 }
 
@@ -70,6 +73,9 @@ func (g *gemv) stageRows() {
 		}
 		for j, number := range numbers {
 			exists := g.Lt(number, all)
+			if w := words[j]; !g.Banded { // See plainTurn.
+				w[1], w[2] = w[2], w[1]
+			}
 			if g.When(exists, func() { g.Store(asm.Shared.At(places[j]), words[j]...) }); g.apart {
 				lanes := g.Format.Group / piece
 				sum := g.acrossLanes(g.total(g.widen(g.X.DType, words[j]...)), lanes)

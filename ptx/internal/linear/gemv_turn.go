@@ -5,7 +5,7 @@ import (
 	"github.com/weft-ml/weft/ptx/internal/body"
 )
 
-// A share is a lane's sums of one turn for two neighbouring columns of a row.
+// A share is a lane's sums of one turn for some neighbouring columns of a row.
 type share struct {
 	row, column, valid asm.Value
 	sums               []asm.Value
@@ -35,25 +35,31 @@ func (g *gemv) stagedAt(row, stretch asm.Value) asm.Value {
 	return g.MulAdd(stretch, g.stretchBytes(), g.MulAdd(g.Min(row, g.Sub(g.rows, 1)), g.pitch, g.staged))
 }
 
-// plainTurn gives the tensor cores the band as their B. A has the first half of a piece of X in its upper rows and the second in
-// its lower, and so serves two instructions, of each of which half the result counts.
+// plainTurn gives the tensor cores a piece of each row of the band as their A, just as it is loaded: its even pairs of terms are then in
+// the upper rows, and its odd pairs in the lower. A row of X has a column of B for each kind, and so is staged with its even pairs first.
 func (g *gemv) plainTurn(slot, turn asm.Value) func() []share {
 	const stride = spans * piece // terms
 	weights := make([][]asm.Value, g.turn/stride)
+	from, left := asm.Shared.At(g.MulAdd(g.part(), asm.ChunkBytes, g.MulAdd(g.pair(), g.rowPitch(), slot))), g.Sub(g.terms, g.Mul(turn, g.turn))
 	for i := range weights {
-		chunk := g.MulAdd(g.Xor(g.Rem(g.pair(), 2), i%2), spans, g.part())
-		weights[i] = g.LoadVector(asm.U32, 4, asm.Shared.At(g.MulAdd(chunk, asm.ChunkBytes, g.MulAdd(g.pair(), 2*g.turn, slot))).Plus(i/2*128))
-	}
-	return func() []share {
-		staged := asm.Shared.At(g.MulAdd(g.part(), asm.ChunkBytes, g.stagedAt(g.pair(), turn)))
-		sums := [2][]asm.Value{g.zeros(4), g.zeros(4)}
-		for i, w := range weights {
-			x := g.LoadVector(asm.U32, 4, staged.Plus(2*i*stride))
-			for j, c := range sums {
-				g.MMA(body.Halves[g.X.DType], c, []asm.Value{x[0], x[2], x[1], x[3]}, w[2*j:][:2])
-			}
+		var exists asm.Value
+		if !g.whole {
+			exists = g.Lt(g.MulAdd(g.part(), piece, i*stride), left)
 		}
-		return []share{{row: g.pair(), column: g.Mul(g.part(), 2), sums: []asm.Value{g.Add(sums[0][0], sums[1][2]), g.Add(sums[0][1], sums[1][3])}}}
+		g.When(exists, func() { weights[i] = g.LoadVector(asm.U32, 4, from.Plus(2*i*stride)) })
+	}
+	return func() (shares []share) {
+		for first := 0; first < g.height; first += plainRows {
+			start := g.stagedAt(g.Add(g.Div(g.pair(), 2), first), turn)
+			staged := asm.Shared.At(g.MulAdd(g.part(), asm.ChunkBytes, g.MulAdd(g.Rem(g.pair(), 2), asm.ChunkBytes/2, start)))
+			c := [2][]asm.Value{g.zeros(4), g.zeros(4)}
+			for i, w := range weights {
+				g.MMA(body.Halves[g.X.DType], c[i%2], w, g.LoadVector(asm.U32, 2, staged.Plus(2*i*stride)))
+			}
+			sum := g.total([]asm.Value{c[0][0], c[0][3], c[1][0], c[1][3]})
+			shares = append(shares, share{row: g.Add(g.part(), first), column: g.pair(), sums: []asm.Value{sum}})
+		}
+		return shares
 	}
 }
 

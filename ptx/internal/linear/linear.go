@@ -1,5 +1,5 @@
 // Package linear generates a [backend.Linear]: rows by a weight that is quantised, in bands of halves, or chosen for each row.
-// From capability 9.0 on, it also has the GEMV for a few rows by a plain weight. It imports asm, body, nest, scan and spec.
+// From capability 9.0 on, it also has the GEMV for a few rows by a plain weight. It imports asm, body, loop, nest, scan and spec.
 //
 // Each thread dequantises, in registers, a span of two neighbouring rows of the weight. A warp is one band by four spans:
 //
@@ -67,6 +67,9 @@ func Generate(k *backend.Linear, target asm.Target, gemm func(*backend.MatMul) (
 			return programs, nil
 		}
 	}
+	if p.byWarpgroups() {
+		return p.groupedProgram()
+	}
 	var launches []asm.Launch
 	if p.sorted {
 		p.slotsAt, p.expertsAt = p.take(4*p.tiles()*p.height), p.take(4*p.tiles())
@@ -93,6 +96,9 @@ func newProblem(k *backend.Linear, target asm.Target) *problem {
 	}
 	if p.tensor && p.codesFit() {
 		heights = append([]int{1, 2, 4}, heights...)
+	}
+	if p.byWarpgroups() {
+		heights = groupedHeights
 	}
 	if k.Expert.Present() {
 		if p.sorted = k.Rows > max(2, k.Experts/2); p.sorted {
@@ -176,7 +182,7 @@ func (k kernel) unrolled(body func()) {
 		return
 	}
 	k.Note(spec.LinearAttr(&backend.Linear{Banded: k.Banded, Format: k.Format})...)
-	k.Note(int(k.X.DType), int(k.W.DType), k.groups(), k.groupRows(), min(k.height, 2), flag(k.whole), flag(k.staged()))
+	k.Note(int(k.X.DType), int(k.W.DType), k.height, k.groupRows(), flag(k.whole), flag(k.staged()))
 }
 
 func flag(b bool) int {

@@ -59,7 +59,7 @@ func (p *problem) multiply() asm.Launch {
 	m.accumulate(readers, ahead, member, turns, members.Value)
 	m.AdmitNext()
 	m.gather(member, members.Value)
-	m.store()
+	m.store(m.operand(len(m.Operands())-1), m.Y.DType, m.Y.Strides)
 	return m.Launch(threads, asm.CeilDiv(p.Out, warps/size*bands*backend.Band), p.tiles())
 }
 
@@ -222,10 +222,10 @@ func (m *multiplier) gather(member, members asm.Value) {
 	})
 }
 
-// store writes the sums of a warp.
-func (m *multiplier) store() {
-	y, t, out := m.operand(len(m.Operands())-1), m.Y.DType, m.Size(m.Out)
-	across, down := m.Param(asm.Int(asm.U64, m.Y.Strides[1]*t.Size())), m.Param(asm.Int(asm.U64, m.Y.Strides[0]*t.Size()))
+// store writes the sums of a warp to a matrix [Rows, Out].
+func (m *multiplier) store(y asm.Value, t backend.DType, strides []int) {
+	out := m.Size(m.Out)
+	across, down := m.Param(asm.Int(asm.U64, strides[1]*t.Size())), m.Param(asm.Int(asm.U64, strides[0]*t.Size()))
 	for g := range m.sums[0] {
 		rows := len(m.sums[0][g]) / 2 // that a lane has of a group
 		for r := range rows {
@@ -262,7 +262,11 @@ func (p *problem) stage() asm.Launch {
 	row, exists := k.rowIn(tile, k.MulAdd(group, 8, k.pair()))
 	from := k.Index(k.step(k.operand(0), row, 2*p.X.Strides[0]), term, 2)
 	words := k.loadPiece(p.X.DType, asm.ReadOnly.At(from), k.And(exists, k.Lt(term, k.terms)))
-	to := k.step(k.step(k.scratchAt(p.stageAt), tile, p.turns()*pieces*groups*stagedBytes), number, groups*stagedBytes)
-	k.Store(asm.Global.At(k.Index(to, k.MulAdd(group, warpSize, k.Lane()), 16)), words...)
+	if p.byWarpgroups() {
+		k.stageGrouped(tile, number, k.MulAdd(group, 8, k.pair()), words)
+	} else {
+		to := k.step(k.step(k.scratchAt(p.stageAt), tile, p.turns()*pieces*groups*stagedBytes), number, groups*stagedBytes)
+		k.Store(asm.Global.At(k.Index(to, k.MulAdd(group, warpSize, k.Lane()), 16)), words...)
+	}
 	return k.Launch(threads, asm.CeilDiv(p.turns()*pieces, warps), p.tiles(), groups)
 }
