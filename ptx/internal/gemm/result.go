@@ -148,9 +148,9 @@ func (p *problem) inParts(target asm.Target, parts int, scratch place, sum func(
 func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	const threads, longTail = 128, 24
 	parts, width, inFlight := partials.Batch/p.Batch, partials.C.Run(1), 4
-	// A long tail on rows of activations, as a recurrent cell is, takes most of the time. It prefetches, and the next kernel waits for
-	// its end, whose blocks would otherwise crowd onto the multiprocessors that have none of these.
-	long := p.fused != nil && len(p.fused.Tail.Body) > longTail && deep(&p.A)
+	// A long tail, such as a recurrent cell or an optimiser's update, takes most of the time. It is spread over more threads, and
+	// the next kernel waits for its end, whose blocks would otherwise crowd onto the multiprocessors that have none of these.
+	long := p.fused != nil && len(p.fused.Tail.Body) > longTail
 	if long && p.Batch*p.M()*p.N() <= target.Multiprocessors*256 {
 		width, inFlight = 1, 8
 	}
@@ -170,9 +170,6 @@ func (p *problem) addParts(target asm.Target, partials *problem) asm.Launch {
 	s.matrix, s.row, s.column = digits[0], digits[1], k.Mul(digits[2], width)
 	s.sums = k.Zeros(body.Type(p.sum()), width)
 	from, to := k.array(&partials.C, partials.Batch), newResult(k, p)
-	if long {
-		to.prefetch(s, width)
-	}
 	k.AwaitInputs()
 	k.For(lane, count, lanes*inFlight, func(first asm.Value) {
 		loaded := make([][]asm.Value, inFlight)
