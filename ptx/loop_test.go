@@ -42,7 +42,7 @@ func TestMannersOfLongLoops(t *testing.T) {
 	t.Parallel()
 	target := smallHopper
 	target.Multiprocessors = 1
-	for _, name := range []string{"loop-thick", "loop-late"} {
+	for _, name := range []string{"loop-thick", "loop-late", "loop-thick-late"} {
 		checkPrograms(t, target, kerneltest.LongLoopCases(), func(p ptx.Program) bool { return p.Name == name })
 	}
 }

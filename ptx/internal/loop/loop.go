@@ -68,7 +68,12 @@ type manner struct {
 }
 
 var (
-	manners = []manner{{name: "loop", early: 8}, {name: "loop-thick", thick: true, early: 16}, {name: "loop-late", early: 4}}
+	manners = []manner{
+		{name: "loop", early: 8},
+		{name: "loop-thick", thick: true, early: 16},
+		{name: "loop-late", early: 4},
+		{name: "loop-thick-late", thick: true, early: 4},
+	}
 	general = manner{name: "loop-general", early: 8, general: true}
 )
 
