@@ -113,6 +113,32 @@ func TestWhatFuses(t *testing.T) {
 	}
 }
 
+func TestAResidualThatIsStoredIsAddedInTheEpilogue(t *testing.T) {
+	compile.TreatAllAsLarge(t)
+	layers := func(b backend.Backend) (plan string, values []float32) {
+		_, in := newDevice(t, b)
+		x, w, bias := in(6, 16), in(16, 16).Cast(ops.BF16), in(16)
+		testenv.Must(t, ops.Eval(w))
+		for range 3 {
+			x = x.Add(x.RMSNorm(1, nil, 1e-5).Cast(ops.BF16).Linear(w, bias).Cast(ops.F32))
+		}
+		x = x.RMSNorm(1, nil, 1e-5) // Only this needs the last sum.
+		_, r := kinds(t, x)
+		for _, k := range r.Kernels {
+			if fused, ok := spec.Inner(k.Kernel).(*backend.Fused); ok {
+				plan += fmt.Sprint(fused.Tail.Args[len(fused.Tail.Args)-1].DType, " ")
+			}
+		}
+		values, err := ops.ToSlice[float32](x)
+		testenv.Must(t, err)
+		return plan, values
+	}
+	_, plain := layers(cpu.Reference())
+	if stored, values := layers(picky{Backend: cpu.Reference(), autotunes: true}); stored != "f32 f32 bf16 " || !slices.Equal(values, plain) {
+		t.Errorf("the epilogues store %q, and the results are\n%v, want\n%v", stored, values, plain)
+	}
+}
+
 func TestSimplification(t *testing.T) {
 	dev, in := newDevice(t, cpu.New())
 	x, y := in(100), in(100)

@@ -1,6 +1,10 @@
 package compile
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/weft-ml/weft/backend"
+)
 
 const (
 	// A loop makes several passes over its rows only if they lie together or are this short,
@@ -64,7 +68,9 @@ func (f fuser) fuse(tasks []*task) []*group {
 	products := map[*task]*array{} // with the matrix that an epilogue would read
 	for _, t := range tasks {
 		if t.matrix != nil && f.limits != (limits{}) {
-			products[t] = f.attachRounding(t)
+			if result := f.attachRounding(t); result != nil && !f.attachResidual(t, result, tasks) {
+				products[t] = result
+			}
 		}
 	}
 	candidates := pairs(tasks)
@@ -205,6 +211,27 @@ func (f fuser) attachRounding(head *task) *array {
 		return nil
 	}
 	return rounded
+}
+
+// attachResidual gives a large matmul on a GPU the task that adds its result to another matrix, before a norm can take it, and
+// reports whether it did. The sum must be one that is stored in any case, for use beyond the next heavy kernel. The
+// product then never is, and the norm has only the sum to read, much of it from the cache.
+func (f fuser) attachResidual(head *task, result *array, tasks []*task) bool {
+	const work = 4 // two loads, a cast and the addition
+	if _, ok := head.kernel.(*backend.MatMul); !ok || len(result.readers) != 1 || !f.info.Autotunes {
+		return false
+	}
+	t := result.readers[0]
+	if t.kernel != nil || t.expr.op != backend.Add || t.work > work {
+		return false
+	}
+	users := t.writes[0].array.readers // the last one first
+	if !slices.ContainsFunc(users, func(u *task) bool { return u.reduce != 0 }) ||
+		!slices.ContainsFunc(tasks[t.index:users[0].index], func(u *task) bool { return u.kernel != nil }) || f.isCached(result.size) {
+		return false
+	}
+	f.attachEpilogue(head, result)
+	return t.group == head.group
 }
 
 // attachEpilogue adds to a product's epilogue the first loop that can be one, of those that read result.

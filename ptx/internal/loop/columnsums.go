@@ -35,7 +35,7 @@ func (s *Sequence) sumColumns(n shaped) error {
 		last, totals[j] = append(last, n.Body[i].Args[0]), k.Zeros(asm.F32, t.steps*t.rowWidth)
 	}
 	k.For(k.Block(0), k.Size(turns), k.Blocks(0), func(turn asm.Value) {
-		r.place(turn)
+		r.place(r.lastFirst(turn, k.Size(turns)))
 		r.slots.used = r.slots.count // by the row before
 		r.run(s.manner.early, last)
 		for j, i := range sums {

@@ -44,7 +44,11 @@ func (s *Sequence) rows(n shaped, t tiling) asm.Launch {
 	r := &rowKernel{shaped: n, tiling: t}
 	r.k, r.p = Start(n.Nest, s.Target, name+n.name())
 	r.placeThread()
-	blocks := r.place(r.k.Block(0))
+	block := r.k.Block(0)
+	if t.alongRow && t.cluster == 1 {
+		block = r.lastFirst(block, r.k.Blocks(0))
+	}
+	blocks := r.place(block)
 	r.reserveSlots()
 	r.joinCluster()
 	if t.threads() == 1024 {
@@ -80,6 +84,12 @@ func (r *rowKernel) placeThread() {
 	if r.lanes == 1 {
 		r.lane = asm.Int(asm.U32, 0)
 	}
+}
+
+// lastFirst counts blocks of rows from the end. The matmuls around a norm go forward, so each of the three kernels then starts
+// on what the one before has left in the L2 cache.
+func (r *rowKernel) lastFirst(block, blocks asm.Value) asm.Value {
+	return r.k.Sub(r.k.Sub(blocks, 1), block)
 }
 
 // place finds the thread's rows in a block and its start in them, and returns the number of blocks.
