@@ -141,10 +141,10 @@ func TestLongTailOfParts(t *testing.T) {
 	c := kerneltest.Case{Name: "long", Kernel: kerneltest.Fuse(kerneltest.MatMul(backend.F32, "nn", 1, 19, 21, 300), false, long)}
 	programs, err := gemm.EveryTile(c.Kernel, hopper, 1)
 	programs = keep(programs, func(_ int, p asm.Program) bool {
-		return strings.Contains(p.Launches[len(p.Launches)-1].Source, "prefetch.global")
+		return p.Launches[len(p.Launches)-1].Entry == "add_parts"
 	})
 	if len(programs) == 0 {
-		t.Error("no program prefetches for its tail")
+		t.Error("no program adds parts")
 	}
 	compare(t, hopper, c, programs[:min(len(programs), 1)], err)
 }
