@@ -183,8 +183,7 @@ func (b *blocked) chooseBlocks(target pool.Target, packsB bool) {
 
 	// Cutting C across costs a packing of B, and cutting it down only a reading of A. But if C is
 	// tall, a thread that keeps to its rows finds them in its cache from the kernel before.
-	threads := min(target.Threads, 1+b.cycles(target)/pool.Grain)
-	threads = pool.Blocks(threads, b.batch*b.parts)
+	threads := cuts(b.batch*b.parts, min(target.Threads, 1+b.cycles(target)/pool.Grain))
 	preference := 4.0
 	switch {
 	case b.a.Col != 1:
@@ -212,6 +211,15 @@ func (b *blocked) chooseBlocks(target pool.Target, packsB bool) {
 	}
 	b.height = pool.RoundUp(pool.Blocks(b.m, rows), b.strip)
 	b.rows = pool.Blocks(b.m, b.height)
+}
+
+// cuts returns into how many pieces to cut each of n matrices, so that threads get shares that are even within a tenth.
+func cuts(n, threads int) int {
+	pieces := pool.Blocks(threads, n)
+	for 9*pool.RoundUp(n*pieces, threads) > 10*n*pieces {
+		pieces++
+	}
+	return pieces
 }
 
 func gcd(a, b int) int {

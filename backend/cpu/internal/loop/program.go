@@ -66,24 +66,32 @@ func newProgram(target pool.Target, b *box, t tile, parts int) *program {
 		Parts   int
 	}{like.Nest, like.distant, roomy, parts})
 	p := *pool.Recall(target.Memo, key, func() *program { return lowerProgram(target, like, roomy, parts) })
-	p.box, p.tile, p.groups = b, t, b.tiles(t, ^b.reduced)
+	p.box, p.tile, p.groups, p.steps = b, t, b.tiles(t, ^b.reduced), b.tiles(t, b.reduced)
 	for axis := range b.Axes {
 		p.counts = append(p.counts, b.tiles(t, 1<<axis))
 	}
 	return &p
 }
 
-// standIn returns a box and a tile whose calls also do for b and t, since any tile may be cut short at an edge. Unless
-// the rows are reduced, the tile has as many as fit, and the box is a few such tiles or many.
+// standIn returns a box and a tile whose calls also do for b and t, since any tile may be cut short at an edge. The box is a few
+// tiles high, or many. Unless the rows are reduced, the tile has as many as fit.
 func (b *box) standIn(t tile) (*box, tile) {
-	if b.reduced.has(t.row) || b.Axes[t.row].Size == 1 {
+	count, reduces := b.tiles(t, 1<<t.row), b.reduced.has(t.row)
+	if b.Axes[t.row].Size == 1 || reduces && (count == 1 || b.reduced != 1<<t.row) {
 		return b, t
 	}
-	like, count := *b, 2
-	if b.tiles(t, 1<<t.row) >= manyTiles {
+	switch {
+	case reduces && count > run:
+		count = run + 1
+	case count >= manyTiles:
 		count = manyTiles
+	default:
+		count = 2
 	}
-	t.rows = max(t.rows, min(b.budget(t), usualTile)/t.cols)
+	if !reduces {
+		t.rows = max(t.rows, min(b.budget(t), usualTile)/t.cols)
+	}
+	like := *b
 	like.Loop = &backend.Loop{Axes: slices.Clone(b.Axes), Args: b.Args, Body: b.Body}
 	like.Axes[t.row].Size = count * t.rows
 	return &like, t
