@@ -20,6 +20,7 @@ func (s *Set) addAVX512Weights() {
 	s.Turns[backend.BF16] = turnBF16AVX512
 	s.TurnedRows[backend.BF16] = []TurnedRows{turned1x1BF16AVX512, turned2x1BF16AVX512, turned3x1BF16AVX512, turned4x1BF16AVX512, turned5x1BF16AVX512, turned6x1BF16AVX512, turned7x1BF16AVX512, turned8x1BF16AVX512, turned9x1BF16AVX512, turned10x1BF16AVX512, turned11x1BF16AVX512, turned12x1BF16AVX512, turned13x1BF16AVX512, turned14x1BF16AVX512}
 	s.WideTurnedRows[backend.BF16] = []TurnedRows{turned1x2BF16AVX512, turned2x2BF16AVX512}
+	s.nearTurnedRow = nearTurnedAVX512
 	s.transposeHalves = transposeHalvesAVX512
 	s.BandTiles[backend.F16][1][1] = bands1x1F16AVX512
 	s.BandTiles[backend.F16][1][2] = bands1x2F16AVX512
@@ -122,6 +123,7 @@ func turned13x1BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead
 func turned14x1BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turned1x2BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func turned2x2BF16AVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
+func nearTurnedAVX512(y, x, w unsafe.Pointer, yRow, xRow, wRow, k int, ahead uintptr, apart, back int)
 func transposeHalvesAVX512(dst, w unsafe.Pointer, dstRow, wRow, k int)
 func bands1x1F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)
 func bands1x2F16AVX512(y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int)

@@ -214,19 +214,19 @@ TEXT ·turned1x1F32AVX512(SB), NOSPLIT, $0-80
 
 loop1:
 	MOVQ             CX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z1
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z4
 	ADDQ             DX, R9
@@ -238,19 +238,19 @@ loop1:
 	VUNPCKHPS        Z3, Z5, Z3
 	VUNPCKLPS        Z2, Z1, Z5
 	VUNPCKHPS        Z2, Z1, Z1
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z6
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z8
 	ADDQ             DX, R9
@@ -262,19 +262,19 @@ loop1:
 	VUNPCKHPS        Z7, Z9, Z7
 	VUNPCKLPS        Z6, Z2, Z9
 	VUNPCKHPS        Z6, Z2, Z2
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z6
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z10
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z12
 	ADDQ             DX, R9
@@ -286,19 +286,19 @@ loop1:
 	VUNPCKHPS        Z11, Z13, Z11
 	VUNPCKLPS        Z10, Z6, Z13
 	VUNPCKHPS        Z10, Z6, Z6
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z10
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z14
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z15
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z16
 	ADDQ             DX, R9
@@ -5074,19 +5074,19 @@ TEXT ·turned1x2F32AVX512(SB), NOSPLIT, $0-80
 
 loop1:
 	MOVQ             CX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z4
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z5
 	ADDQ             DX, R9
@@ -5098,19 +5098,19 @@ loop1:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z8
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z9
 	ADDQ             DX, R9
@@ -5122,19 +5122,19 @@ loop1:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z12
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z13
 	ADDQ             DX, R9
@@ -5146,19 +5146,19 @@ loop1:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z15
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z16
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z17
 	ADDQ             DX, R9
@@ -5250,19 +5250,19 @@ loop1:
 	VFMADD231PS.BCST 60(AX), Z2, Z0
 
 done2:
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z2
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z4
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z5
 	ADDQ             DX, R9
@@ -5274,19 +5274,19 @@ done2:
 	VUNPCKHPS        Z4, Z6, Z4
 	VUNPCKLPS        Z3, Z2, Z6
 	VUNPCKHPS        Z3, Z2, Z2
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z3
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z8
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z9
 	ADDQ             DX, R9
@@ -5298,19 +5298,19 @@ done2:
 	VUNPCKHPS        Z8, Z10, Z8
 	VUNPCKLPS        Z7, Z3, Z10
 	VUNPCKHPS        Z7, Z3, Z3
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z7
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z12
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z13
 	ADDQ             DX, R9
@@ -5322,19 +5322,19 @@ done2:
 	VUNPCKHPS        Z12, Z14, Z12
 	VUNPCKLPS        Z11, Z7, Z14
 	VUNPCKHPS        Z11, Z7, Z7
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z11
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z15
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             SI, BX
 	VMOVUPS          (R9), Z16
 	ADDQ             DX, R9
-	PREFETCHT0       (BX)
+	PREFETCHT1       (BX)
 	ADDQ             DI, BX
 	VMOVUPS          (R9), Z17
 	ADDQ             DX, R9
@@ -25467,6 +25467,211 @@ done3:
 	VMOVUPS 64(AX), Z0
 	VADDPS  Z0, Z3, Z0
 	VMOVUPS Z0, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func nearTurnedAVX512(y uintptr, x uintptr, w uintptr, yRow uintptr, xRow uintptr, wRow uintptr, k uintptr, ahead uintptr, apart uintptr, back uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nearTurnedAVX512(SB), NOSPLIT, $0-80
+	MOVQ         x+8(FP), AX
+	MOVQ         xRow+32(FP), CX
+	MOVQ         w+16(FP), CX
+	MOVQ         wRow+40(FP), DX
+	MOVQ         ahead+56(FP), BX
+	VPBROADCASTD constants<>+0(SB), Z0
+	MOVQ         apart+64(FP), SI
+	MOVQ         back+72(FP), DI
+	MOVQ         k+48(FP), R8
+
+loop1:
+	MOVQ             CX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z1
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z3
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z4
+	ADDQ             DX, R9
+	VUNPCKLPS        Z3, Z1, Z5
+	VUNPCKHPS        Z3, Z1, Z1
+	VUNPCKLPS        Z4, Z2, Z3
+	VUNPCKHPS        Z4, Z2, Z2
+	VUNPCKLPS        Z3, Z5, Z4
+	VUNPCKHPS        Z3, Z5, Z3
+	VUNPCKLPS        Z2, Z1, Z5
+	VUNPCKHPS        Z2, Z1, Z1
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z2
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z7
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z8
+	ADDQ             DX, R9
+	VUNPCKLPS        Z7, Z2, Z9
+	VUNPCKHPS        Z7, Z2, Z2
+	VUNPCKLPS        Z8, Z6, Z7
+	VUNPCKHPS        Z8, Z6, Z6
+	VUNPCKLPS        Z7, Z9, Z8
+	VUNPCKHPS        Z7, Z9, Z7
+	VUNPCKLPS        Z6, Z2, Z9
+	VUNPCKHPS        Z6, Z2, Z2
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z6
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z11
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z12
+	ADDQ             DX, R9
+	VUNPCKLPS        Z11, Z6, Z13
+	VUNPCKHPS        Z11, Z6, Z6
+	VUNPCKLPS        Z12, Z10, Z11
+	VUNPCKHPS        Z12, Z10, Z10
+	VUNPCKLPS        Z11, Z13, Z12
+	VUNPCKHPS        Z11, Z13, Z11
+	VUNPCKLPS        Z10, Z6, Z13
+	VUNPCKHPS        Z10, Z6, Z6
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z10
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z14
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             SI, BX
+	VMOVUPS          (R9), Z15
+	ADDQ             DX, R9
+	PREFETCHT0       (BX)
+	ADDQ             DI, BX
+	VMOVUPS          (R9), Z16
+	ADDQ             DX, R9
+	VUNPCKLPS        Z15, Z10, Z17
+	VUNPCKHPS        Z15, Z10, Z10
+	VUNPCKLPS        Z16, Z14, Z15
+	VUNPCKHPS        Z16, Z14, Z14
+	VUNPCKLPS        Z15, Z17, Z16
+	VUNPCKHPS        Z15, Z17, Z15
+	VUNPCKLPS        Z14, Z10, Z17
+	VUNPCKHPS        Z14, Z10, Z10
+	VSHUFF32X4       $0x88, Z8, Z4, Z14
+	VSHUFF32X4       $0xdd, Z8, Z4, Z4
+	VSHUFF32X4       $0x88, Z16, Z12, Z8
+	VSHUFF32X4       $0xdd, Z16, Z12, Z12
+	VSHUFF32X4       $0x88, Z7, Z3, Z16
+	VSHUFF32X4       $0xdd, Z7, Z3, Z3
+	VSHUFF32X4       $0x88, Z15, Z11, Z7
+	VSHUFF32X4       $0xdd, Z15, Z11, Z11
+	VSHUFF32X4       $0x88, Z9, Z5, Z15
+	VSHUFF32X4       $0xdd, Z9, Z5, Z5
+	VSHUFF32X4       $0x88, Z17, Z13, Z9
+	VSHUFF32X4       $0xdd, Z17, Z13, Z13
+	VSHUFF32X4       $0x88, Z2, Z1, Z17
+	VSHUFF32X4       $0xdd, Z2, Z1, Z1
+	VSHUFF32X4       $0x88, Z10, Z6, Z2
+	VSHUFF32X4       $0xdd, Z10, Z6, Z6
+	VSHUFF32X4       $0x88, Z8, Z14, Z10
+	VFMADD231PS.BCST (AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z7, Z16, Z10
+	CMPQ             R8, $+1
+	JLE              done2
+	VFMADD231PS.BCST 4(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z9, Z15, Z10
+	CMPQ             R8, $+2
+	JLE              done2
+	VFMADD231PS.BCST 8(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z2, Z17, Z10
+	CMPQ             R8, $+3
+	JLE              done2
+	VFMADD231PS.BCST 12(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z12, Z4, Z10
+	CMPQ             R8, $+4
+	JLE              done2
+	VFMADD231PS.BCST 16(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z11, Z3, Z10
+	CMPQ             R8, $+5
+	JLE              done2
+	VFMADD231PS.BCST 20(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z13, Z5, Z10
+	CMPQ             R8, $+6
+	JLE              done2
+	VFMADD231PS.BCST 24(AX), Z10, Z0
+	VSHUFF32X4       $0x88, Z6, Z1, Z10
+	CMPQ             R8, $+7
+	JLE              done2
+	VFMADD231PS.BCST 28(AX), Z10, Z0
+	VSHUFF32X4       $0xdd, Z8, Z14, Z8
+	CMPQ             R8, $+8
+	JLE              done2
+	VFMADD231PS.BCST 32(AX), Z8, Z0
+	VSHUFF32X4       $0xdd, Z7, Z16, Z7
+	CMPQ             R8, $+9
+	JLE              done2
+	VFMADD231PS.BCST 36(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z9, Z15, Z7
+	CMPQ             R8, $+10
+	JLE              done2
+	VFMADD231PS.BCST 40(AX), Z7, Z0
+	VSHUFF32X4       $0xdd, Z2, Z17, Z2
+	CMPQ             R8, $+11
+	JLE              done2
+	VFMADD231PS.BCST 44(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z12, Z4, Z2
+	CMPQ             R8, $+12
+	JLE              done2
+	VFMADD231PS.BCST 48(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z11, Z3, Z2
+	CMPQ             R8, $+13
+	JLE              done2
+	VFMADD231PS.BCST 52(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z13, Z5, Z2
+	CMPQ             R8, $+14
+	JLE              done2
+	VFMADD231PS.BCST 56(AX), Z2, Z0
+	VSHUFF32X4       $0xdd, Z6, Z1, Z1
+	CMPQ             R8, $+15
+	JLE              done2
+	VFMADD231PS.BCST 60(AX), Z1, Z0
+
+done2:
+	ADDQ    $+64, AX
+	ADDQ    $+64, CX
+	ADDQ    $-16, R8
+	CMPQ    R8, $+0
+	JG      loop1
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+24(FP), CX
+	VMOVUPS (AX), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)
 	ADDQ    CX, AX
 	VZEROUPPER
 	RET

@@ -5,6 +5,7 @@ package simd
 import (
 	"golang.org/x/sys/cpu"
 
+	"github.com/weft-ml/weft/backend"
 	"github.com/weft-ml/weft/backend/cpu/internal/jit"
 )
 
@@ -43,7 +44,9 @@ func (s *Set) addNative() {
 	}
 	if s.Name == "avx512" || s.Name == "amx" {
 		s.addAVX512()
-		s.addAVX512Weights()
+		if s.addAVX512Weights(); s.fetchesInOrder {
+			s.TurnedRows[backend.F32][0] = s.nearTurnedRow
+		}
 		s.addAVX512Direct()
 		s.addAVX512FloatRows()
 		s.addAVX512Butterflies()

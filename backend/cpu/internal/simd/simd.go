@@ -73,7 +73,8 @@ type Set struct {
 	Chains   *jit.Compiler
 	formulas map[key]jit.Formula
 
-	fetchesInOrder bool // see TurnedStreams
+	fetchesInOrder bool       // see TurnedStreams
+	nearTurnedRow  TurnedRows // one of F32, which fetches to the first-level cache
 
 	maps, across, down map[key]Map
 	transpose          Turn // for any 32 bits, and transposeRows rows

@@ -36,7 +36,7 @@ func (g *generator) pairs() {
 	g.windowTable("Pairs.windows", "Pairs", fast, false)
 	g.windowTable("Pairs.exactWindows", "ExactPairs", exact, false)
 	for rows := 1; rows <= 4; rows++ {
-		g.routine(fmt.Sprintf("Pairs.TurnedRows[%d]", rows-1), fmt.Sprint("turnedInSteps", rows), turnedSignature, func() { g.turned(bf16, rows, 1, true) })
+		g.routine(fmt.Sprintf("Pairs.TurnedRows[%d]", rows-1), fmt.Sprint("turnedInSteps", rows), turnedSignature, func() { g.turned(bf16, rows, 1, 2, true) })
 	}
 	words := func(name string, f func(g *generator, x []vector) vector, sources ...kind) {
 		g.routine("Pairs."+name, "pairs"+name, mapSignature, func() { g.eachElement(elementwise{result: i32, sources: sources, f: f}) })

@@ -16,11 +16,14 @@ func (g *generator) weights() {
 			var names string
 			for rows := 1; rows <= most; rows++ {
 				name := fmt.Sprintf("turned%dx%d%s%s", rows, 1+squares, k.name, g.name)
-				g.function(name, turnedSignature, func() { g.turned(k, rows, 1+squares, false) })
+				g.function(name, turnedSignature, func() { g.turned(k, rows, 1+squares, 2, false) })
 				names += name + ", "
 			}
 			fmt.Fprintf(&g.entries, "s.%s[backend.%s] = []TurnedRows{%s}\n", []string{"TurnedRows", "WideTurnedRows"}[squares], k.name, names)
 		}
+	}
+	if g.width() == line {
+		g.routine("nearTurnedRow", "nearTurned", turnedSignature, func() { g.turned(f32, 1, 1, 1, false) })
 	}
 	g.routine("transposeHalves", "transposeHalves", "dst, w unsafe.Pointer, dstRow, wRow, k int", func() { g.turn(bf16, bf16) })
 	const signature = "y, x, w unsafe.Pointer, yRow, xRow, band, k int, ahead uintptr, pace int"
@@ -155,18 +158,14 @@ func (g *generator) turn(stored, to kind) {
 }
 
 // turned multiplies some rows by those of a weight, which it transposes in registers, some squares at a time. In steps, it sums
-// as AMX does: the even terms of a square, the odd ones, those two, and then that with the rest.
-func (g *generator) turned(stored kind, rows, squares int, inSteps bool) {
+// as AMX does: the even terms of a square, the odd ones, those two, and then that with the rest. It fetches to the given level of the cache.
+func (g *generator) turned(stored kind, rows, squares, level int, inSteps bool) {
 	x, w, wRow, ahead := g.strip(g.param("x"), g.param("xRow"), rows), g.param("w"), g.param("wRow"), g.param("ahead")
 	sums := make([][]vector, rows)
 	for i := range sums {
 		sums[i] = g.values(squares, f32, 0)
 	}
 	apart, back, streams := g.param("apart"), g.param("back"), min(4, squares*g.lanes(f32)*g.width()/line)
-	level := 2
-	if rows == 1 && stored == f32 && g.width() == line { // One row leaves the first-level cache to the weight.
-		level = 1
-	}
 	g.eachSquare(stored, w, func(k word) {
 		row, loaded := g.number(w), 0
 		fetch := func() {
