@@ -35,21 +35,25 @@ func (g *graph) build(r *replay) (err error) {
 	}
 	var (
 		order hazards
-		ends  []vertex // of each thing that order has been told of
+		waits [][]int  // for each thing that order is told of, the earlier ones that it waits for
+		ends  []vertex // of those
 	)
 	written := make([]bool, len(r.sizes)) // bindings, by the nodes so far
 	if ref, ok := r.destination(d.uploads.pending); ok {
 		if g.write, err = newWriteNode(d, g.graph, ref); err != nil {
 			return err
 		}
-		order.add([]backend.Ref{ref})
-		ends, written[ref.Binding] = append(ends, g.write.vertex), true
+		waits, ends, written[ref.Binding] = append(waits, order.add([]backend.Ref{ref})), append(ends, g.write.vertex), true
 	}
+	for _, t := range r.tasks {
+		waits = append(waits, order.add(t.used))
+	}
+	deferRoots(waits)
 	for _, t := range r.tasks {
 		var after []vertex
 		l, _ := t.stage.(*launch)
 		late := l != nil && l.readsEarly(func(span int) bool { return written[t.spans[span].Binding] })
-		for _, i := range order.add(t.used) {
+		for _, i := range waits[len(ends)] {
 			after = append(after, vertex{ends[i].node, ends[i].kernel && !late})
 		}
 		for _, ref := range t.used {

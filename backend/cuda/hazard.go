@@ -88,3 +88,27 @@ func (h *hazards) reduce(steps []int) (after []int, before *big.Int) {
 	}
 	return after, before
 }
+
+// rootLead is how many steps before its turn one that waits for nothing may start.
+const rootLead = 12
+
+// deferRoots takes, for each step, the earlier ones that it waits for. The driver starts all that wait for none before it gets to
+// the first that matters, and a model has one or two for each layer, such as the casts of its weights. So each is made to wait for
+// a step some way before it, unless that would lengthen the longest chain.
+func deferRoots(waits [][]int) {
+	above, below := make([]int, len(waits)), make([]int, len(waits)) // the steps in the longest chains before each and after it
+	for i, earlier := range slices.Backward(waits) {
+		for _, j := range earlier {
+			below[j] = max(below[j], below[i]+1)
+		}
+	}
+	longest := slices.Max(below)
+	for i := range waits {
+		if j := i - rootLead; len(waits[i]) == 0 && j >= 0 && above[j]+below[i] < longest {
+			waits[i] = []int{j}
+		}
+		for _, j := range waits[i] {
+			above[i] = max(above[i], above[j]+1)
+		}
+	}
+}

@@ -211,6 +211,24 @@ func TestKernelsThatFillPartsOfOneSpanDoNotWaitForEachOther(t *testing.T) {
 	}
 }
 
+// A root waits for a chain that it feeds or that ends anyway, but does not hold up another that is as long.
+func TestRootsStartWhenTheyAreNeeded(t *testing.T) {
+	const length = 3 * rootLead
+	chain := func(first int) [][]int {
+		waits := make([][]int, length)
+		for i := 1; i < length; i++ {
+			waits[i] = []int{first + i - 1}
+		}
+		return waits
+	}
+	feeding, beside := append(chain(0), nil, []int{length - 1, length}), append(chain(0), chain(length)...)
+	deferRoots(feeding)
+	deferRoots(beside)
+	if !slices.Equal(feeding[length], []int{length - rootLead}) || beside[length] != nil || feeding[0] != nil {
+		t.Errorf("the roots wait for %v and %v, and the first for %v", feeding[length], beside[length], feeding[0])
+	}
+}
+
 func TestHazards(t *testing.T) {
 	read := func(offset, size int) backend.Ref { return backend.Ref{Offset: offset, Size: size} }
 	write := func(offset, size int) backend.Ref { return backend.Ref{Offset: offset, Size: size, Written: true} }
