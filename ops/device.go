@@ -71,9 +71,7 @@ func NewDevice(b backend.Backend, options ...DeviceOption) *Device {
 	draft := &Device{origins: &origins{byLine: map[callsite.Line]int{}}, hosts: new(hostCalls), nanCheck: o.Watch, drafting: true}
 	o.Host = draft.hosts.run
 	draft.evaluatorHandle, draft.draft = lazy.Hold(lazy.New(b, frontend{draft}, o.Options)), draft
-	d := *draft
-	d.drafting = false
-	return &d
+	return &Device{evaluatorHandle: draft.evaluatorHandle, origins: draft.origins, hosts: draft.hosts, nanCheck: o.Watch, draft: draft}
 }
 
 // Info describes the device's backend.
