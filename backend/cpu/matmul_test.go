@@ -218,12 +218,17 @@ func TestBF16Convolutions(t *testing.T) {
 	}
 }
 
-// The padding of a small patch is too much for AMX to read in place, and that of a large one is not.
+// The padding of a small patch is too much to copy, and that of a large one is not.
 func TestThreadsDoNotChooseAConvolutionsMethod(t *testing.T) {
 	t.Parallel()
 	k := kt.Conv(backend.BF16, backend.ConvY, 1, 18, 16, 40, 3, 1)
 	k.Dilation, k.Pad, k.Y.DType = [2]int{22, 22}, [2]int{22, 22}, f32
 	check(t, kt.Case{Name: "dilated", Kernel: &backend.Mixed{Kernel: k}})
+	for dilation := 4; dilation < 40; dilation += 3 {
+		k := kt.Conv(f32, backend.ConvY, 1, 40, 48, 40, 3, 1)
+		k.Dilation, k.Pad = [2]int{1, dilation}, [2]int{1, dilation}
+		check(t, kt.Case{Name: fmt.Sprint("dilated by ", dilation), Kernel: k})
+	}
 }
 
 func TestBF16ConvolutionsKeepDenormals(t *testing.T) {

@@ -59,8 +59,8 @@ func (p *problem) newDirect() *direct {
 	if d.paired = p.Pairs.Zip != nil && p.x.dtype == backend.BF16 && p.W.DType == backend.BF16 && p.x.channel == 1 && p.in%2 == 0; d.paired {
 		d.weights.Type, d.weights.group, d.weights.size = gemm.Pair, d.weights.group/2, d.weights.size/2
 	}
-	d.divide()
-	if !d.chooseSource(p.Groups > 1 && p.x.step%128 == 0 && p.Pad != [2]int{}) { // A group has one line of each pixel, and those would share a few sets of the cache.
+	spread := p.Groups > 1 && p.x.step%128 == 0 && p.Pad != [2]int{} // A group has one line of each pixel, and those would share a few sets of the cache.
+	if !d.share(spread) {
 		return nil
 	}
 	var fill finisher
@@ -82,19 +82,41 @@ func (d *direct) arrange(sums backend.DType) {
 	d.planPasses()
 }
 
-// chooseSource plans the copy of X, if one is needed or its pixels are to be spread over the sets of the cache. It reports
-// whether that is less work than im2col.
-func (d *direct) chooseSource(spread bool) bool {
-	lines, columns, t, step := d.reach(0, d.most[1]), d.reach(1, d.most[2]), d.t, d.In
-	if d.bytes != nil {
-		t = backend.U8
-	}
-	if d.x.dtype == t && !spread && !d.interleaves() && !d.padded(patch{size: d.whole, high: d.InSize}) {
-		return true
-	}
-	if float64(lines)*float64(columns) > float64(max(2*d.Window[0]*d.Window[1], 4)*d.most[1]*d.most[2]) {
+// share divides the work among the threads and chooses the source, unless im2col is less work. That sums in
+// another order, so the choice goes by the patches of one thread.
+func (d *direct) share(spread bool) bool {
+	if d.divide(1); !d.beatsIm2col(spread) {
 		return false
 	}
+	d.divide(min(d.Tasks(d.Batch*d.OutSize[0]*d.OutSize[1]*d.Out, d.cycles()), 4*d.Threads))
+	d.chooseSource(spread)
+	return true
+}
+
+// termType returns the type in which the tiles read X, if they take no pairs.
+func (d *direct) termType() backend.DType {
+	if d.bytes != nil {
+		return backend.U8
+	}
+	return d.t
+}
+
+// copies reports whether X needs a copy, as it does if its pixels are to be spread over the sets of the cache.
+func (d *direct) copies(spread bool) bool {
+	return d.x.dtype != d.termType() || spread || d.interleaves() || d.padded(patch{size: d.whole, high: d.InSize})
+}
+
+// beatsIm2col reports whether any such copy is less work than im2col.
+func (d *direct) beatsIm2col(spread bool) bool {
+	return !d.copies(spread) || float64(d.reach(0, d.most[1]))*float64(d.reach(1, d.most[2])) <= float64(max(2*d.Window[0]*d.Window[1], 4)*d.most[1]*d.most[2])
+}
+
+// chooseSource plans the copy of X, if there is one.
+func (d *direct) chooseSource(spread bool) {
+	if !d.copies(spread) {
+		return
+	}
+	lines, columns, t, step := d.reach(0, d.most[1]), d.reach(1, d.most[2]), d.termType(), d.In
 	if d.paired {
 		t = backend.BF16
 	}
@@ -117,7 +139,6 @@ func (d *direct) chooseSource(spread bool) bool {
 	}
 	d.copied = pool.RoundUp(d.most[0]*d.source.image*t.Size(), simd.Line)
 	d.copyAt = d.local.Take(d.copied)
-	return true
 }
 
 // wholeLines reports whether a line of X is one run of elements, there and in the copy.
@@ -136,13 +157,13 @@ func (d *direct) planar() bool { return d.x.step == 1 && d.x.channel != 1 }
 // interleaves reports whether the few planes of X become the bytes of one term.
 func (d *direct) interleaves() bool { return d.bytes != nil && d.planar() }
 
-// divide chooses the patches and the slices. Threads share out whichever is larger, the weights or the pixels.
-func (d *direct) divide() {
+// divide chooses the patches and the slices for so many tasks. Those share out whichever is larger, the weights or the pixels.
+func (d *direct) divide(tasks int) {
 	all, unit := d.Batch*d.OutSize[0]*d.OutSize[1], d.TileVectors*d.VectorBytes/4
 	if d.Groups > 1 {
 		unit = d.out
 	}
-	tasks, units := min(d.Tasks(all*d.Out, d.cycles()), 4*d.Threads), pool.Blocks(d.Out, unit)
+	units := pool.Blocks(d.Out, unit)
 	d.slices = pool.Blocks(d.Out, sliceWidth)
 	if d.depth*d.Out > all*d.In {
 		d.slices = max(d.slices, tasks)

@@ -72,9 +72,11 @@ func (p *problem) newDirectByW() *directByW {
 		pixels = pool.Blocks(pixels, 2)
 	}
 	p.cutPatches(pixels)
-	if !d.chooseSource(p.x.step%128 == 0) {
+	spread := p.x.step%128 == 0
+	if !d.beatsIm2col(spread) {
 		return nil
 	}
+	d.chooseSource(spread)
 	d.slices, d.sums = pool.Blocks(p.Out, d.width), d.weights.Layout
 	d.parts = min(d.parts, pool.Blocks(p.patches(), d.together()))
 	d.bands = min(pool.Blocks(4*(p.Threads-1)+1, d.parts*d.slices), pool.Blocks(p.depth, 96))

@@ -38,7 +38,7 @@ func Integer(target pool.Target, k *backend.IntegerConv, fused *backend.Fused) (
 	if !d.packed || s[4] != 1 || (k.W.Offset|s[0]|s[1]|s[2]|s[3])%4 != 0 || p.x.channel != 1 && (!d.planar() || k.In > 3 || k.Groups > 1) {
 		return pool.Plan{}, errBytes
 	}
-	if d.divide(); !d.chooseSource(false) {
+	if !d.share(false) {
 		return pool.Plan{}, errBytes
 	}
 	d.finish = p.finishing(requantiser(k))
