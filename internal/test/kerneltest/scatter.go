@@ -45,6 +45,14 @@ func ScatterCases() []Case {
 			Shape: []int{5, 16}, Add: true,
 			Index: Strided(backend.I32, 1, 0), Src: Dense(backend.F32, 5, 16), Dst: indexed(Strided(backend.F32, 0, 0), 4, 1),
 		}},
+		{Name: "scatter-rows-of-heads", Kernel: &backend.Scatter{
+			Shape: []int{300, 3, 20}, Add: true,
+			Index: Strided(backend.I32, 1, 0, 0), Src: Dense(backend.F32, 300, 3, 20), Dst: indexed(Strided(backend.F32, 0, 20, 1), 40, 60),
+		}},
+		{Name: "scatter-lines-of-pictures", Kernel: &backend.Scatter{
+			Shape: []int{2, 5, 19, 7}, Add: true, Index: Strided(backend.I64, 0, 0, 1, 0), Src: Strided(backend.F32, 19*35, 1, 35, 5),
+			Scale: Strided(backend.F32, 0, 0, 1, 0), Dst: indexed(Strided(backend.F32, 4*35, 1, 0, 5), 4, 35),
+		}},
 	}
 	for _, t := range allTypes {
 		for _, add := range []bool{false, true} {

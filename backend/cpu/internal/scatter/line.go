@@ -29,11 +29,6 @@ func (s *scatter) addRows() func(*pool.Worker, corner, int) {
 		repeats = s.axes[1+i]
 		s.axes = slices.Delete(s.axes, 1+i, 2+i)
 	}
-	if repeats.size == 1 {
-		if rows := s.takeEntries(); rows.size > 1 {
-			return s.addEach(rows)
-		}
-	}
 	if s.Dst.DType == backend.F64 {
 		return addRows[float64](s, repeats)
 	}
@@ -76,7 +71,31 @@ func (s *scatter) addEach(rows axis) func(*pool.Worker, corner, int) {
 	}
 }
 
-func addRows[T any](s *scatter, repeats axis) func(*pool.Worker, corner, int) {
+// shortRow is the length below which adding a row takes less time than calling a routine.
+const shortRow = 8
+
+// addShort is addEach for short rows.
+func addShort[T float32 | float64](s *scatter, rows axis) func(*pool.Worker, corner, int) {
+	return func(_ *pool.Worker, c corner, n int) {
+		for i := range rows.size {
+			if at := simd.Index(c[index], i*rows.strides[index], s.wide); at < uint64(s.Dst.Extent) {
+				sums, factor := unsafe.Slice(simd.At[T](c[dst], int(at)*s.indexStride), n), *simd.At[T](c[scale], i*rows.strides[scale])
+				for j, term := range unsafe.Slice(simd.At[T](c[src], i*rows.strides[src]), n) {
+					sums[j] += term * factor
+				}
+			}
+		}
+	}
+}
+
+func addRows[T float32 | float64](s *scatter, repeats axis) func(*pool.Worker, corner, int) {
+	if repeats.size == 1 {
+		if rows := s.takeEntries(); rows.size > 1 && s.axes[len(s.axes)-1].size < shortRow {
+			return addShort[T](s, rows)
+		} else if rows.size > 1 {
+			return s.addEach(rows)
+		}
+	}
 	t := s.Dst.DType
 	add, later := s.ScatterRows[t], max(2, 16/repeats.size)*s.axes[len(s.axes)-2].strides[src]
 	return func(w *pool.Worker, c corner, n int) {

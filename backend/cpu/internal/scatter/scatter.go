@@ -38,6 +38,14 @@ func (a *axis) step(c corner, n int) corner {
 	return c
 }
 
+// span returns the strides of a step over the whole axis.
+func (a *axis) span() (strides [4]int) {
+	for i, stride := range a.strides {
+		strides[i] = a.size * stride
+	}
+	return strides
+}
+
 type scatter struct {
 	*backend.Scatter
 	pool.Target
@@ -69,6 +77,8 @@ func Compile(target pool.Target, op backend.Op, k *backend.Scatter) pool.Plan {
 		}
 	}
 
+	s.merge()
+
 	cycles, local := 4*points, pool.Space(0)
 	rows := slices.IndexFunc(s.axes, func(a axis) bool { return a.strides == [4]int{src: t.Size(), dst: t.Size()} })
 	switch {
@@ -91,6 +101,18 @@ func Compile(target pool.Target, op backend.Op, k *backend.Scatter) pool.Plan {
 
 func (s *scatter) operands() [4]backend.Operand {
 	return [4]backend.Operand{s.Index, s.Src, s.Scale, s.Dst}
+}
+
+// merge makes one axis of any two on which points cannot meet, if every operand walks them as one. A row is then as long as it can be.
+func (s *scatter) merge() {
+	for i := len(s.axes) - 1; i > 0; i-- {
+		outer := s.axes[i]
+		j := slices.IndexFunc(s.axes, func(inner axis) bool { return inner.strides[dst] != 0 && inner.span() == outer.strides })
+		if j >= 0 {
+			s.axes[j].size *= outer.size
+			s.axes = slices.Delete(s.axes, i, i+1)
+		}
+	}
 }
 
 func (s *scatter) moveLast(i int) {
