@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
 	"github.com/weft-ml/weft/internal/kernel/nest"
 )
 
@@ -104,17 +105,38 @@ func (a access) order(rank int) []int {
 	return order
 }
 
-// repeatsInPlace returns order with each axis along which the accesses all repeat just inside the axis before it. The two
-// can then be merged, as upsampling does, while the others keep their layout.
-func repeatsInPlace(order []int, accesses []access) []int {
-	order = slices.Clone(order)
-	for axis := 1; axis < len(order); axis++ {
-		if !slices.ContainsFunc(accesses, func(a access) bool { return a.stride(axis) != 0 }) {
-			order = slices.DeleteFunc(order, func(other int) bool { return other == axis })
-			order = slices.Insert(order, slices.Index(order, axis-1)+1, axis)
+// orderForReshape returns a layout near the given one in which shape from can be viewed as to: the axes that merge follow the first
+// of them, so an upsampled picture stays channels-last. If the copy from the accesses would transpose all the same, it is row-major.
+func orderForReshape(order, from, to []int, accesses []access) []int {
+	merges := func(axis int) bool { // with the axis before it
+		rest := graph.Size(from[axis:])
+		for _, size := range slices.Backward(to) {
+			if rest == 1 || rest%size != 0 {
+				break
+			}
+			rest /= size
+		}
+		return rest != 1
+	}
+	var near []int
+	for _, first := range slices.DeleteFunc(slices.Clone(order), merges) {
+		near = append(near, first)
+		for axis := first + 1; merges(axis); axis++ {
+			near = append(near, axis)
 		}
 	}
-	return order
+	innermost := func(order []int) int {
+		for _, axis := range slices.Backward(order) {
+			if slices.ContainsFunc(accesses, func(a access) bool { return a.stride(axis) != 0 }) {
+				return axis
+			}
+		}
+		return -1
+	}
+	if innermost(near) != innermost(order) {
+		return rowMajor(len(from))
+	}
+	return near
 }
 
 // reshaped returns a, which runs over from, as it runs over the same points in shape to. That fails

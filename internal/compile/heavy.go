@@ -96,17 +96,7 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 	}
 	rank := len(n.Shape)
 	batch := n.Shape[:rank-2]
-	matrices := func(id graph.ID) input {
-		own := l.shape(id)
-		matrix := own[len(own)-2:]
-		a := l.memory(id)
-		if !l.hasUnitStride(a, own) {
-			a = l.storeAs(l.load(a), own, rowMajor(len(own)))
-		}
-		shape := append([]int{graph.Size(batch)}, matrix...)
-		return l.input(l.reshape(l.padded(l.load(a), rank-len(own)), slices.Concat(batch, matrix), shape, rowMajor(rank)), shape)
-	}
-	inputs := []input{matrices(n.In[0]), matrices(n.In[1])}
+	inputs := []input{l.factor(n.In[0], batch), l.factor(n.In[1], batch)}
 
 	// A product that is wanted transposed is computed so, as Bᵀ·Aᵀ, unless that would turn its bias too.
 	order := rowMajor(rank)
@@ -115,8 +105,7 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 		order[rank-2], order[rank-1] = rank-1, rank-2
 		slices.Reverse(inputs)
 		for i := range inputs {
-			in := &inputs[i]
-			in.strides, in.shape = []int{in.stride(0), in.stride(2), in.stride(1)}, pick(in.shape, []int{0, 2, 1})
+			inputs[i] = inputs[i].transposed()
 		}
 	}
 	c := l.newMatrices(n.DType, n.Shape, order)
@@ -142,6 +131,37 @@ func (l *lowering) matMul(id graph.ID, n graph.Node) *expr {
 		t.matrix = shape[1:]
 	}
 	return l.load(c)
+}
+
+// factor returns a node as one batch of matrices. If the axes of the batch need a copy to become one, as attention's heads do, the
+// matrices keep their layout in it, and so it also serves the gradients, which take them transposed.
+func (l *lowering) factor(id graph.ID, batch []int) input {
+	own, a := l.shape(id), l.memory(id)
+	if !l.hasUnitStride(a, own) {
+		a = l.storeAs(l.load(a), own, rowMajor(len(own)))
+	}
+	rank := len(batch) + 2
+	in := input{access: l.padded(l.load(a), rank-len(own)).access, shape: slices.Concat(batch, own[len(own)-2:])}
+	byColumns := in.stride(rank-2) == 1
+	if byColumns {
+		in = in.transposed()
+	}
+	shape := append([]int{graph.Size(batch)}, in.shape[rank-2:]...)
+	if _, ok := in.reshaped(in.shape, shape); !ok {
+		in.access = l.copyOf(in.access, in.shape)
+	}
+	if in = l.input(l.reshape(l.load(in.access), in.shape, shape, nil), shape); byColumns {
+		in = in.transposed()
+	}
+	return in
+}
+
+// transposed returns in with its last two axes exchanged.
+func (in input) transposed() input {
+	order := rowMajor(len(in.shape))
+	slices.Reverse(order[len(order)-2:])
+	in.access, in.shape = in.restrided(pick(in.shape, order), func(axis int) int { return in.stride(order[axis]) }), pick(in.shape, order)
+	return in
 }
 
 // widens reports whether a MatMul or a Conv gives the sums of halves without rounding them.

@@ -289,7 +289,7 @@ func (l *lowering) view(id graph.ID, n graph.Node) *expr {
 }
 
 // reshape returns e over another shape. If strides cannot express that, it goes by way of a copy: in
-// the given order, or in that of e's inputs, or failing those row-major.
+// the given order or that of e's inputs, as far as the reshape allows.
 func (l *lowering) reshape(e *expr, from, to, order []int) *expr {
 	fails := func(a access) bool {
 		_, ok := a.reshaped(from, to)
@@ -300,10 +300,7 @@ func (l *lowering) reshape(e *expr, from, to, order []int) *expr {
 			order = l.order(e, from)
 		}
 		if fails(dense(nil, from, order)) {
-			order = repeatsInPlace(order, l.accesses(e))
-		}
-		if fails(dense(nil, from, order)) {
-			order = rowMajor(len(from))
+			order = orderForReshape(order, from, to, l.accesses(e))
 		}
 		e = l.load(l.storeAs(e, from, order))
 	}

@@ -115,6 +115,15 @@ func (l *lowering) store(e *expr, shape []int) access {
 	return stored.access
 }
 
+// copyOf returns a row-major copy of a, which all who ask for it share.
+func (l *lowering) copyOf(a access, shape []int) access {
+	e := l.load(a)
+	if stored, ok := l.stored[e]; !ok || !slices.Equal(stored.shape, shape) {
+		l.stored[e] = storedExpr{shape, l.storeAs(e, shape, rowMajor(len(shape)))}
+	}
+	return l.stored[e].access
+}
+
 type storedExpr struct {
 	shape []int
 	access
