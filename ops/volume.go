@@ -115,17 +115,17 @@ func (v volume) convolve(op string, result backend.ConvResult, arrays [3]*Tensor
 	for _, i := range given {
 		shapes[i] = arrays[i].shape
 	}
-	x, w, y := shapes[backend.ConvX], shapes[backend.ConvW], shapes[backend.ConvY]
+	w, y := shapes[backend.ConvW], shapes[backend.ConvY]
 	plane, outer, apart := v.plane, v.plane.groups, 1 // the groups outside a window's layers, and how many of those stay apart
 	if w[1] == 1 && outer > 1 {
 		plane.groups, outer, apart = outer*w[2], 1, w[2]
 	}
+	a, b := arrays[given[0]], arrays[given[1]]
+	if result == backend.ConvX && apart == 1 && v.depth.stride[0] == 1 && v.depth.pad[0] < v.depth.extent(0) {
+		return v.collect(op, a, b, dtype, shape).withRule(op, grad, a, b)
+	}
 	toPlanes := [3]func(*Tensor) *Tensor{
-		backend.ConvX: func(t *Tensor) *Tensor {
-			windows := v.depth.windows(op, t.columns(), [2]int{y[2], x[3] * x[4]})
-			return windows.reshape([]int{x[0], outer, x[1] / outer, y[2], w[2], x[3], x[4]}).
-				Permute(0, 3, 1, 4, 2, 5, 6).reshape([]int{x[0] * y[2], x[1] * w[2], x[3], x[4]})
-		},
+		backend.ConvX: func(t *Tensor) *Tensor { return v.depth.stacked(op, t, outer, y[2]) },
 		backend.ConvW: func(t *Tensor) *Tensor {
 			return t.Unflatten(2, apart, w[2]/apart).Permute(2, 0, 3, 1, 4, 5).Flatten(0, 1).Flatten(1, 2)
 		},
@@ -141,8 +141,26 @@ func (v volume) convolve(op string, result backend.ConvResult, arrays [3]*Tensor
 		sums = dtype.Compute() // The shares of several layers are added before they are rounded.
 	}
 	// The way back from planes is the transpose of the way there.
-	a, b := arrays[given[0]], arrays[given[1]]
 	out := a.dev.constant(sums, 0, shape...)
 	flat := toPlanes[result](out)
 	return Pullback(flat, plane.convolve(op, result, planes, sums, flat.shape), out)[0].Cast(dtype).withRule(op, grad, a, b)
+}
+
+// collect returns X for a stride of 1 in depth. Each layer then takes the layers of Y that it reaches as further channels, so no shares are left to add.
+func (v volume) collect(op string, w, y *Tensor, dtype DType, shape []int) *Tensor {
+	back, groups := v.depth, v.plane.groups
+	back.pad[0] = back.extent(0) - 1 - back.pad[0]
+	planes := [3]*Tensor{
+		backend.ConvW: w.Flip(2).Unflatten(0, groups, w.shape[0]/groups).Permute(0, 3, 1, 2, 4, 5).Flatten(0, 2),
+		backend.ConvY: back.stacked(op, y, groups, shape[2]),
+	}
+	x := v.plane.convolve(op, backend.ConvX, planes, dtype, []int{shape[0] * shape[2], shape[1], shape[3], shape[4]})
+	return x.Unflatten(0, shape[0], shape[2]).Transpose(1, 2)
+}
+
+// stacked returns count windows along the depth of volumes as the planes [batch·count, groups·window depth·channels/groups, height, width].
+func (g *geometry) stacked(op string, t *Tensor, groups, count int) *Tensor {
+	batch, channels, height, width := t.shape[0], t.shape[1], t.shape[3], t.shape[4]
+	return g.windows(op, t.columns(), [2]int{count, height * width}).reshape([]int{batch, groups, channels / groups, count, g.size[0], height, width}).
+		Permute(0, 3, 1, 4, 2, 5, 6).reshape([]int{batch * count, channels * g.size[0], height, width})
 }
