@@ -16,7 +16,8 @@ type Copier struct {
 
 // NewCopier starts an empty copy of a loop.
 func NewCopier(from Nest) *Copier {
-	return &Copier{Nest{Loop: &backend.Loop{Axes: from.Axes}}, map[int]int{}, map[int]int{}, from}
+	to := &backend.Loop{Axes: from.Axes, Args: make([]backend.Operand, 0, len(from.Args)), Body: make([]backend.Instr, 0, len(from.Body))}
+	return &Copier{Nest{to, make([]int, 0, len(from.Args))}, make(map[int]int, len(from.Body)), map[int]int{}, from}
 }
 
 // Value copies an instruction with all that it needs, unless it has a name already. A reduction over a single

@@ -114,6 +114,14 @@ func (k *Kernel) Note(numbers ...int) {
 	*k.sketch = b
 }
 
+// Flag returns 1 for true and 0 for false.
+func Flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 // NoteValues is Note for values, of which any may be absent.
 func (k *Kernel) NoteValues(values ...Value) {
 	b := append(*k.sketch, '{')
@@ -121,6 +129,21 @@ func (k *Kernel) NoteValues(values ...Value) {
 		b = values[i].appendSketch(b)
 	}
 	*k.sketch = append(b, '}')
+}
+
+// Abridged reports whether k is a sketch. If so it notes tiles and numbers, which stand for the code that the caller then leaves
+// out. That code may declare no parameter, and depend on nothing else that the sketch does not have.
+func (k *Kernel) Abridged(tiles []Tile, numbers ...int) bool {
+	if !k.Sketching() {
+		return false
+	}
+	for _, t := range tiles {
+		k.Note(t.Rows, t.Chunks, Flag(t.Swizzled))
+		k.NoteValues(t.Base)
+	}
+	k.Note(numbers...)
+	k.NoteValues(k.guard)
+	return true
 }
 
 // Placeholder returns, in a sketch, a value that stands for the result of what has just been noted.

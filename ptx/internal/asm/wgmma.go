@@ -51,21 +51,14 @@ func (k *Kernel) GroupMMA(h Half, c []Value, a, b Factor, add Value) {
 	}
 	op := fmt.Sprintf("wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s", 2*len(c), h, h)
 	if a.Registers != nil {
-		k.Emit(op, c, a.Registers, b.descriptor, add, 1, 1, flag(b.alongRows))
+		k.Emit(op, c, a.Registers, b.descriptor, add, 1, 1, Flag(b.alongRows))
 		return
 	}
-	k.Emit(op, c, a.descriptor, b.descriptor, add, 1, 1, flag(a.alongRows), flag(b.alongRows))
-}
-
-func flag(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
+	k.Emit(op, c, a.descriptor, b.descriptor, add, 1, 1, Flag(a.alongRows), Flag(b.alongRows))
 }
 
 // Truth returns a constant predicate.
-func (k *Kernel) Truth(b bool) Value { return k.Ne(k.InRegister(Int(U32, flag(b))), 0) }
+func (k *Kernel) Truth(b bool) Value { return k.Ne(k.InRegister(Int(U32, Flag(b))), 0) }
 
 // BeginMMAs orders earlier uses of registers before the MMAs that follow.
 func (k *Kernel) BeginMMAs() { k.Emit("wgmma.fence.sync.aligned") }

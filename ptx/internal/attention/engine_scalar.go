@@ -81,8 +81,25 @@ func (e scalarEngine) chunk(at asm.Address) []asm.Value {
 	return e.LoadVector(asm.F32, floatsPerChunk, at)
 }
 
+// abridged reports whether the kernel is a sketch, for which the factors of a product stand for its many FMAs.
+func (e scalarEngine) abridged(tiles []asm.Tile, size int, fragments ...*fragment) bool {
+	if !e.Abridged(tiles, size) {
+		return false
+	}
+	for _, m := range fragments {
+		e.Note(m.run, m.width, len(m.rows))
+		for _, row := range m.at {
+			e.NoteValues(row...)
+		}
+	}
+	return true
+}
+
 func (e scalarEngine) cross(own, other asm.Tile, cols int) *fragment {
 	x := e.spread(other.Rows, 1).zeros(e.Kernel)
+	if e.abridged([]asm.Tile{own, other}, cols, x) {
+		return x
+	}
 	e.along(roundUp(cols, 16)/floatsPerChunk, x, func(start asm.Value, further int) {
 		var a, b [][]asm.Value
 		for _, down := range x.rows {
@@ -103,6 +120,9 @@ func (e scalarEngine) cross(own, other asm.Tile, cols int) *fragment {
 }
 
 func (e scalarEngine) accumulate(sum, weights *fragment, t asm.Tile) {
+	if e.abridged([]asm.Tile{t}, e.exchangePitch(), sum, weights) {
+		return
+	}
 	mine := e.MulAdd(e.row, e.exchangePitch(), e.exchange)
 	e.WarpBarrier()
 	for i, down := range weights.rows {

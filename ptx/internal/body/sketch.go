@@ -17,7 +17,7 @@ func (p *Printer) noteLoop() {
 	k := p.k
 	k.Note(p.Index.Size(), len(p.loop.Axes), len(p.loop.AxesOf(true)), len(p.loop.Args), len(p.loop.Body))
 	for i, in := range p.loop.Body {
-		k.Note(int(in.Op), int(in.Type), in.Args[0], in.Args[1], in.Args[2], in.Index, p.stages[i].Pass, flag(p.stages[i].Varies))
+		k.Note(int(in.Op), int(in.Type), in.Args[0], in.Args[1], in.Args[2], in.Index, p.stages[i].Pass, asm.Flag(p.stages[i].Varies))
 		if in.Op == backend.Const && in.Type == backend.Bool {
 			k.Note(int(in.Bits))
 		}
@@ -29,13 +29,6 @@ func (p *Printer) noteLoop() {
 			k.Note(alignment(stride))
 		}
 	}
-}
-
-func flag(set bool) int {
-	if set {
-		return 1
-	}
-	return 0
 }
 
 // declare passes the parameters that some instructions use. A sketch thus has them too, in the same order.

@@ -59,12 +59,17 @@ func (r *ring) run(sums sums, from, to asm.Value) {
 		k.Barrier() // this step has arrived, and every warp has left the stage that is filled next
 		a, b := r.stage(k.Copy(read))
 		finish := func() {}
-		sums.multiply(a, b, func() {
+		fetchNext := func() {
 			if next := k.Add(index, ahead*r.step); !r.brief {
 				finish = r.fetch(write, next, to, k.Lt(next, to))
 			}
 			k.CommitCopies()
-		})
+		}
+		if r.abridged(k, a, b) {
+			fetchNext()
+		} else {
+			sums.multiply(a, b, fetchNext)
+		}
 		finish()
 		r.advance(read)
 		r.advance(write)

@@ -106,6 +106,12 @@ func (t tiled) program(p *problem, target asm.Target, scratch place) asm.Program
 	return p.inParts(target, s.parts, scratch, func(into *problem) asm.Launch { return t.launch(p, target, s, into) })
 }
 
+// abridged reports whether k is a sketch, which has no need of the core's many instructions: its name has the core.
+func (t *tiled) abridged(k *kernel, a, b layout, more ...int) bool {
+	sizes := []int{t.rows, t.columns, t.step, t.slices, int(a.dtype), asm.Flag(a.deep), asm.Flag(b.deep)}
+	return k.Abridged([]asm.Tile{a.Tile, b.Tile}, append(sizes, more...)...)
+}
+
 func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) asm.Launch {
 	k := newKernel(target, "gemm_"+t.core.String())
 	k.MinBlocks = t.blocks
@@ -143,10 +149,11 @@ func (t *tiled) launch(p *problem, target asm.Target, s split, into *problem) as
 	k.AwaitInputs()
 	r.run(sums, from, to)
 	k.AdmitNext()
-	pieces := sums.finish(a, b)
 
 	staging := t.staging(p)
-	staging.deposit(k, shared, slice, pieces)
+	if !t.abridged(k, a, b, int(staging.dtype)) {
+		staging.deposit(k, shared, slice, sums.finish(a, b))
+	}
 	if t.clustered {
 		cluster.finish(staging, shared)
 		return k.Launch(t.threads(), t.tiles(p)*t.parts)

@@ -116,7 +116,7 @@ func (d *decoder) load(n number) {
 // loadUpTo loads what the weights before end need.
 func (d *decoder) loadUpTo(end int) {
 	for ; d.loaded < min(end, d.length); d.loaded += 4 {
-		for part := range 1 + flag(d.Format.Min) {
+		for part := range 1 + asm.Flag(d.Format.Min) {
 			float, sub := d.scales(d.loaded, part)
 			d.load(float)
 			d.load(sub)

@@ -182,14 +182,7 @@ func (k kernel) unrolled(body func()) {
 		return
 	}
 	k.Note(spec.LinearAttr(&backend.Linear{Banded: k.Banded, Format: k.Format})...)
-	k.Note(int(k.X.DType), int(k.W.DType), k.height, k.groupRows(), flag(k.whole), flag(k.staged()))
-}
-
-func flag(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
+	k.Note(int(k.X.DType), int(k.W.DType), k.height, k.groupRows(), asm.Flag(k.whole), asm.Flag(k.staged()))
 }
 
 // groupRows returns the rows that are multiplied at once, and groups how many times that is in a tile.
