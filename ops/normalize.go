@@ -17,8 +17,43 @@ func (t *Tensor) Standardize(eps float64, axes ...int) (y, mean, variance *Tenso
 	return t.standardize("Standardize", eps, t.over("Standardize", axes))
 }
 
-func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, variance *Tensor) {
+// The results of standardising, as the first attribute of [standardPart].
+const (
+	standardY = iota
+	standardMean
+	standardVariance
+	standardScale // 1 / √(variance + eps)
+)
+
+// standardize is [Tensor.Standardize] with a call for each result, since the statistics are a hundred operations.
+func (t *Tensor) standardize(name string, eps float64, r reduction) (y, mean, variance *Tensor) {
 	x, onePass := t.wide(), t.takesOnePass(eps, r)
+	epsilon, attr := t.dev.operand(name, x.dtype, eps), []int{flag(onePass), r.channels}
+	for _, size := range r.kept {
+		attr = append(attr, flag(size == 1))
+	}
+	part := func(which int, shape []int) *Tensor {
+		return call(name, standardPart, x.dtype, shape, append([]int{which}, attr...), t, x, epsilon)
+	}
+	y = part(standardY, t.shape).asStandardized(name, x, part(standardScale, r.kept), r, onePass)
+	return y, part(standardMean, r.kept), part(standardVariance, r.kept)
+}
+
+// standardPart is the formula of one result of standardising in[0], which in[1] is widened, with an eps of in[2]. Its attributes
+// are which result, whether it takes one pass, the channels of the reduction, and for each axis whether it is reduced.
+func standardPart(in []*Tensor, attr []int) *Tensor {
+	t := in[0]
+	r := reduction{kept: t.Shape(), count: max(attr[2], 1), channels: attr[2]}
+	for axis, reduced := range attr[3:] {
+		if reduced == 1 {
+			r.kept[axis], r.count = 1, r.count*t.shape[axis]
+		}
+	}
+	return t.standardParts(t.name(), in[1], in[2], r, attr[1] == 1)[attr[0]]
+}
+
+// standardParts returns the results of standardising t, which x is widened.
+func (t *Tensor) standardParts(name string, x, eps *Tensor, r reduction, onePass bool) [4]*Tensor {
 	var m moments
 	if onePass {
 		m = t.shiftedMoments(x, r)
@@ -27,26 +62,31 @@ func (t *Tensor) standardize(name string, eps Operand, r reduction) (y, mean, va
 		m = momentsOf(d, unit, origin, r).orPlain(x, r)
 	}
 	scale := m.variance.Add(m.unit.Mul(eps).Mul(m.unit)).Rsqrt()
-	mean, variance = m.origin.Add(m.mean.Div(m.unit)), m.variance.Div(m.unit).Div(m.unit)
+	mean, variance := m.origin.Add(m.mean.Div(m.unit)), m.variance.Div(m.unit).Div(m.unit)
+	var y *Tensor
 	if onePass { // A quarter of any deviation is in range, so a loop need not hold a unit for each channel.
 		y = x.Mul(literal(0.25)).Add(mean.Mul(literal(-0.25))).Mul(scale.Mul(m.unit.Mul(literal(4))))
 	} else {
 		y = m.d.Sub(m.mean).Mul(scale)
 	}
-	return y.withRule(name, func(c chain) *Tensor {
+	return [...]*Tensor{standardY: y, standardMean: mean, standardVariance: variance, standardScale: scale.Mul(m.unit)}
+}
+
+// asStandardized returns t, which is (x - mean)·scale, with the gradient of that by x.
+func (t *Tensor) asStandardized(name string, x, scale *Tensor, r reduction, shares bool) *Tensor {
+	return t.withRule(name, func(c chain) *Tensor {
 		if c.i > 0 {
 			return nil
 		}
-		return standardizeGradient(c.g, c.y, c.in[1], r, onePass)
-	}, x, scale.Mul(m.unit)), mean, variance
+		return standardizeGradient(c.g, c.y, c.in[1], r, shares)
+	}, x, scale)
 }
 
 // takesOnePass reports whether t is of halves whose rows are scattered, as in a batch norm. Each pass over those goes to memory,
 // so they get as few sums and passes as their precision allows. The squares that then underflow must be nothing beside eps.
-func (t *Tensor) takesOnePass(eps Operand, r reduction) bool {
-	small, ok := eps.(float64)
-	return ok && t.dtype.Size() == 2 && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0) &&
-		(t.dtype == F16 || literal(small) >= 1/safeSquare(F32))
+func (t *Tensor) takesOnePass(eps float64, r reduction) bool {
+	return t.dtype.Size() == 2 && t.Numel() > 0 && (r.acrossRows(t.shape) || r.channels > 0) &&
+		(t.dtype == F16 || literal(eps) >= 1/safeSquare(F32))
 }
 
 // standardizeGradient returns the gradient by x, given that by y = (x - mean)·scale. After a batch or group norm, g has a weight for each
@@ -96,8 +136,9 @@ func (r reduction) acrossRows(shape []int) bool {
 // eps is 1e-5.
 func (t *Tensor) LayerNorm(axes int, weight, bias Value, eps float64) *Tensor {
 	return t.normalize("LayerNorm", axes, weight, bias, eps, func(in []*Tensor, attr []int) *Tensor {
-		y, _, _ := in[0].standardize("LayerNorm", in[1], in[0].lastAxes(attr[0]))
-		return y.affine(in, attr)
+		x, r := in[0].wide(), in[0].lastAxes(attr[0])
+		parts := in[0].standardParts("LayerNorm", x, in[1], r, false)
+		return parts[standardY].asStandardized("LayerNorm", x, parts[standardScale], r, false).affine(in, attr)
 	})
 }
 

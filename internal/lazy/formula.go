@@ -1,6 +1,7 @@
 package lazy
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/weft-ml/weft/internal/graph"
@@ -50,27 +51,44 @@ func (e *Evaluator) formula(call *Node, next graph.Node, nodes []graph.Node) *gr
 		in[i] = e.NewNode(&Op{Name: call.Name, Kind: graph.Input, DType: nodes[id].DType, Shape: nodes[id].Shape}, nil)
 		ids[in[i]], body.Nodes = graph.ID(i), append(body.Nodes, in[i].describe())
 	}
-	var add func(n *Node) graph.ID
-	add = func(n *Node) graph.ID {
-		id, done := ids[n]
-		switch {
-		case done:
+	result := e.front.Expand(call, in)
+	for _, n := range madeFor(call, result, ids) {
+		if n.Role != 0 {
+			ids[n] = ids[n.in[0]]
+			continue
+		}
+		next := n.describe()
+		for _, x := range n.in {
+			next.In = append(next.In, ids[x])
+		}
+		next.Body = e.bodyOf(n, next, body.Nodes)
+		ids[n], body.Nodes = graph.ID(len(body.Nodes)), append(body.Nodes, next)
+	}
+	body.Values = []graph.ID{ids[result]}
+	e.formulas.add(key, body)
+	return body
+}
+
+// madeFor returns the nodes that the result of a call's formula needs and that are not known, and makes them so. They are in
+// the order in which the formula made them, so that it compiles as it would if it were written out.
+func madeFor(call, result *Node, known map[*Node]graph.ID) (made []*Node) {
+	var add func(n *Node)
+	add = func(n *Node) {
+		if _, done := known[n]; done {
+			return
+		}
+		switch known[n], made = -1, append(made, n); {
 		case n.Role == Custom || n.Role == Constant:
-			id = add(n.in[0])
+			add(n.in[0])
 		case n.Role != 0 || n.Kind == graph.Scalar:
 			panic("lazy: the formula of " + call.Name + " uses what is not among its inputs")
 		default:
-			next := n.describe()
 			for _, x := range n.in {
-				next.In = append(next.In, add(x))
+				add(x)
 			}
-			next.Body = e.bodyOf(n, next, body.Nodes)
-			id, body.Nodes = graph.ID(len(body.Nodes)), append(body.Nodes, next)
 		}
-		ids[n] = id
-		return id
 	}
-	body.Values = []graph.ID{add(e.front.Expand(call, in))}
-	e.formulas.add(key, body)
-	return body
+	add(result)
+	slices.SortFunc(made, Compare)
+	return made
 }
