@@ -50,9 +50,10 @@ func (s *scatter) takeEntries() axis {
 func (s *scatter) fetchAhead(rows *axis, c *corner, i, n int) {
 	const ahead, mostLines = 8, 8
 	if later := i + ahead; later < rows.size {
-		at, lines := simd.Index(c[index], later*rows.strides[index], s.wide), min(pool.Blocks(n*s.Dst.DType.Size(), simd.Line), mostLines)
-		simd.Fetch(uintptr(c[dst])+uintptr(at)*uintptr(s.indexStride), lines)
-		simd.Fetch(uintptr(c[src])+uintptr(later*rows.strides[src]), lines)
+		at := simd.Index(c[index], later*rows.strides[index], s.wide)
+		for _, row := range [2]uintptr{uintptr(c[dst]) + uintptr(at)*uintptr(s.indexStride), uintptr(c[src]) + uintptr(later*rows.strides[src])} {
+			simd.Fetch(row, min(pool.Blocks(int(row%simd.Line)+n*s.Dst.DType.Size(), simd.Line), mostLines))
+		}
 	}
 }
 
