@@ -213,7 +213,11 @@ func (t *Tensor) followsConvolution() bool {
 		case n.Kind == graph.Conv:
 			return true
 		default:
-			queue = append(queue, slices.DeleteFunc(queue[i].inputs(), func(in *Tensor) bool { return in.Numel() <= t.shape[0]*t.shape[1] })...)
+			for _, in := range queue[i].inputs() {
+				if in.Numel() > t.shape[0]*t.shape[1] && !slices.ContainsFunc(queue, func(x *Tensor) bool { return x.node() == in.node() }) {
+					queue = append(queue, in)
+				}
+			}
 		}
 	}
 	return false

@@ -54,7 +54,7 @@ func (g geometry) maxima(op string, x *Tensor, n [2]int) *Tensor {
 	kept := []int{x.shape[0], x.shape[1], n[0], 1, n[1], 1}
 	var greatest *Tensor
 	switch {
-	case g.stride == g.size && g.pad == [2]int{} && g.dilation == [2]int{1, 1} && !g.ceil:
+	case g.tiles():
 		greatest = g.windows(op, x, n).firstMax(op, kept)
 	case g.size[0]*g.size[1] > 2*(g.size[0]+g.size[1]): // The greatest of the rows' greatest is the same element.
 		greatest = x.roundedOnce(op, func(x *Tensor) *Tensor {
@@ -65,6 +65,11 @@ func (g geometry) maxima(op string, x *Tensor, n [2]int) *Tensor {
 		greatest = g.gatheredMax(op, x, kept)
 	}
 	return greatest.reshape([]int{x.shape[0], x.shape[1], n[0], n[1]})
+}
+
+// tiles reports whether the windows lie side by side, within the planes.
+func (g geometry) tiles() bool {
+	return g.stride == g.size && g.pad == [2]int{} && g.dilation == [2]int{1, 1} && !g.ceil
 }
 
 // along returns g on one spatial axis, with windows of one element on the other.
@@ -125,17 +130,32 @@ func (t *Tensor) avgPool(op string, window []int, options []WindowOption) *Tenso
 
 // means averages n windows of the planes x.
 func (g geometry) means(op string, x *Tensor, n [2]int) *Tensor {
-	total := func(g geometry, x *Tensor) *Tensor {
-		return g.windows(op, x, n).wide().sum([]int{x.shape[0], x.shape[1], n[0], 1, n[1], 1})
-	}
 	var count Operand = literal(g.size[0] * g.size[1])
 	switch counted := x.dev.constant(x.dtype.Compute(), 1, 1, 1, x.shape[2], x.shape[3]); {
 	case g.excludePad:
-		count = total(g, counted)
+		count = g.sums(op, counted, n)
 	case g.ceil: // The padding counts, but not what a last window has beyond it.
 		unpadded := g
 		unpadded.pad = [2]int{}
-		count = total(unpadded, counted.padWith(1, 2, g.pad[0], g.pad[0]).padWith(1, 3, g.pad[1], g.pad[1]))
+		count = unpadded.sums(op, counted.padWith(1, 2, g.pad[0], g.pad[0]).padWith(1, 3, g.pad[1], g.pad[1]), n)
 	}
-	return total(g, x).Div(count).Cast(x.dtype).reshape([]int{x.shape[0], x.shape[1], n[0], n[1]})
+	return g.sums(op, x, n).Div(count).Cast(x.dtype).reshape([]int{x.shape[0], x.shape[1], n[0], n[1]})
+}
+
+// sums adds up n windows of the planes x, in the compute type, as [batch, channels, n[0], 1, n[1], 1].
+func (g geometry) sums(op string, x *Tensor, n [2]int) *Tensor {
+	sums := g.windows(op, x, n).wide().sum([]int{x.shape[0], x.shape[1], n[0], 1, n[1], 1})
+	if g.stride == g.size {
+		return sums
+	}
+	return sums.withRule(op, func(c chain) *Tensor {
+		// Each element collects from the windows that reach it, an axis at a time. The gradient of the windows would be stored whole.
+		grad := c.g.reshape([]int{c.g.shape[0], c.g.shape[1], n[0], n[1]})
+		for axis, size := range c.x().shape[2:] {
+			_, window, reached := g.reaching(grad.dev, axis, size, n[axis])
+			terms := grad.take(op, 2+axis, Where(reached, window, literal(-1)).Cast(positionType(n[axis])))
+			grad = terms.sum(resized(terms.shape, 2+axis, 1)).reshape(resized(grad.shape, 2+axis, size))
+		}
+		return grad
+	}, x)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft-ml/weft/backend"
+	"github.com/weft-ml/weft/internal/graph"
 )
 
 // Conv3d is [Tensor.Conv2d] for t [batch, in, depth, height, width] and weight [out, in/groups, window
@@ -36,23 +37,34 @@ func (t *Tensor) ConvTranspose3d(weight, bias Value, options ...WindowOption) *T
 
 // MaxPool3d is [Tensor.MaxPool2d] for t [batch, channels, depth, height, width].
 func (t *Tensor) MaxPool3d(window [3]int, options ...WindowOption) *Tensor {
-	return t.poolVolume("MaxPool3d", window, options, setDilation, geometry.maxima)
+	return t.poolVolume("MaxPool3d", window, options, setDilation, geometry.maxima, (*Tensor).firstMax)
 }
 
 // AvgPool3d is [Tensor.AvgPool2d] for t [batch, channels, depth, height, width].
 func (t *Tensor) AvgPool3d(window [3]int, options ...WindowOption) *Tensor {
-	return t.poolVolume("AvgPool3d", window, options, setExcludePadding, func(g geometry, op string, x *Tensor, n [2]int) *Tensor {
-		return g.means(op, x.wide(), n)
-	})
+	return t.poolVolume("AvgPool3d", window, options, setExcludePadding,
+		func(g geometry, op string, x *Tensor, n [2]int) *Tensor { return g.means(op, x.wide(), n) },
+		func(x *Tensor, _ string, kept []int) *Tensor {
+			return x.wide().sum(kept).Div(literal(graph.Size(window[:])))
+		})
 }
 
-// poolVolume pools each layer of t, and then the depth, in which order the first of equals stays so.
+// poolVolume pools each layer of t, and then the depth, in which order the first of equals stays so. Windows that tile t are
+// instead a view of it in any layout, which reduce takes to the shape kept.
 func (t *Tensor) poolVolume(op string, window [3]int, options []WindowOption, also setting,
-	pool func(g geometry, op string, x *Tensor, n [2]int) *Tensor,
+	pool func(g geometry, op string, x *Tensor, n [2]int) *Tensor, reduce func(x *Tensor, op string, kept []int) *Tensor,
 ) *Tensor {
 	v := newVolume(op, window[:], true, options, setStride, setPadding, setCeilMode, also)
 	return t.batched(op, 3).roundedOnce(op, func(x *Tensor) *Tensor {
 		n := v.plane.pooled(op, x.layers())
+		if v.plane.tiles() && v.depth.tiles() {
+			shape := append(x.Shape()[:2], v.depth.pooled(op, x.columns())[0], n[0], n[1])
+			tiled, kept := x.Shape()[:2], x.Shape()[:2]
+			for axis, count := range shape[2:] {
+				x, tiled, kept = x.Narrow(2+axis, 0, count*window[axis]), append(tiled, count, window[axis]), append(kept, count, 1)
+			}
+			return reduce(x.reshape(tiled), op, kept).reshape(shape).Cast(x.dtype)
+		}
 		columns := pool(v.plane, op, x.layers(), n).reshape(append(x.Shape()[:3], n[0]*n[1]))
 		return pool(v.depth, op, columns, v.depth.pooled(op, columns)).Unflatten(3, n[:]...).Cast(x.dtype)
 	}).unbatched(t)

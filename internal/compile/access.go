@@ -127,7 +127,7 @@ func orderForReshape(order, from, to []int, accesses []access) []int {
 	}
 	innermost := func(order []int) int {
 		for _, axis := range slices.Backward(order) {
-			if slices.ContainsFunc(accesses, func(a access) bool { return a.stride(axis) != 0 }) {
+			if slices.ContainsFunc(accesses, func(a access) bool { return a.array != nil && a.stride(axis) != 0 }) {
 				return axis
 			}
 		}

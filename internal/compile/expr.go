@@ -200,7 +200,8 @@ func (x *exprs) varying(e *expr, shape []int) []int {
 	return varying
 }
 
-// order returns the order of axes that suits e's largest input.
+// order returns the order of axes that suits e's largest input. An axis along which that repeats follows the one before it,
+// as the window of a pooling's gradient must for its channels to stay last.
 func (x *exprs) order(e *expr, shape []int) []int {
 	var parts []*expr
 	x.each(func(e *expr) { parts = append(parts, e) }, e)
@@ -215,5 +216,12 @@ func (x *exprs) order(e *expr, shape []int) []int {
 			largest = a
 		}
 	}
-	return largest.order(len(shape))
+	order := largest.order(len(shape))
+	for axis := 1; axis < len(shape); axis++ {
+		if shape[axis] > 1 && largest.stride(axis) == 0 {
+			order = slices.DeleteFunc(order, func(other int) bool { return other == axis })
+			order = slices.Insert(order, slices.Index(order, axis-1)+1, axis)
+		}
+	}
+	return order
 }

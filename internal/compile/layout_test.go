@@ -43,10 +43,20 @@ func TestHeadsAreCopiedOnceForAProductAndItsGradients(t *testing.T) {
 	}
 }
 
+func TestGradientsOfPoolingsStoreNoWindows(t *testing.T) {
+	_, in := newDevice(t, cpu.New())
+	x, w := in(2, 20, 20, 16).Permute(0, 3, 1, 2), in(16, 16, 1, 1)
+	y := x.Conv2d(w, nil).AvgPool2d([2]int{5, 5}, ops.Stride(1), ops.Padding(2)).Conv2d(w, nil)
+	_, r := kinds(t, autograd.Grad(y.Square().Sum(), w)...)
+	if _, transposing := copies(r, x.Numel()); transposing > 0 || r.Arena > 5*4*x.Numel() {
+		t.Errorf("%d copies transpose, and the arena has %d bytes:\n%v", transposing, r.Arena, r)
+	}
+}
+
 func TestVolumesStayChannelsLast(t *testing.T) {
 	_, in := newDevice(t, cpu.New())
 	x, w, up := in(2, 6, 10, 10, 8).Permute(0, 4, 1, 2, 3), in(8, 8, 3, 3, 3), in(8, 8, 2, 2, 2)
-	y := x.ConvTranspose3d(up, nil, ops.Stride(2)).ReLU().Conv3d(w, nil, ops.Padding(1))
+	y := x.ConvTranspose3d(up, nil, ops.Stride(2)).ReLU().Conv3d(w, nil, ops.Padding(1)).MaxPool3d([3]int{2, 2, 2}).Conv3d(w, nil)
 	_, r := kinds(t, autograd.Grad(y.Square().Sum(), w, up)...)
 	if _, transposing := copies(r, x.Numel()); transposing > 0 {
 		t.Errorf("%d copies transpose:\n%v", transposing, r)
