@@ -1,6 +1,10 @@
 package ops
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/weft-ml/weft/internal/graph"
+)
 
 // PixelShuffle turns t [..., channels·factor², height, width] into [..., channels, height·factor, width·factor]:
 // factor² neighbouring channels become a square of pixels.
@@ -12,7 +16,7 @@ func (t *Tensor) PixelShuffle(factor int) *Tensor {
 	}
 	c /= factor * factor
 	shape := checkShape(op, slices.Concat(batch, []int{c, h, factor, w, factor}))
-	squares := t.reshape(slices.Concat(batch, []int{c, factor, factor, h, w})).Flatten(0, -5).Permute(0, 3, 1, 4, 2)
+	squares := t.reshape([]int{graph.Size(batch), c, factor, factor, h, w}).Permute(0, 1, 4, 2, 5, 3)
 	return squares.reshape(append(shape[:len(batch)+1], h*factor, w*factor))
 }
 
@@ -24,7 +28,7 @@ func (t *Tensor) PixelUnshuffle(factor int) *Tensor {
 		panic(mistake(op, t).because("the height and the width must be multiples of %d", factor))
 	}
 	h, w = h/factor, w/factor
-	squares := t.reshape(checkShape(op, slices.Concat(batch, []int{c, h, factor, w, factor}))).Flatten(0, -5).Permute(0, 2, 4, 1, 3)
+	squares := t.reshape(checkShape(op, []int{graph.Size(batch), c, h, factor, w, factor})).Permute(0, 1, 3, 5, 2, 4)
 	return squares.reshape(slices.Concat(batch, []int{c * factor * factor, h, w}))
 }
 

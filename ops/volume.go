@@ -65,7 +65,7 @@ func (t *Tensor) poolVolume(op string, window [3]int, options []WindowOption, al
 			}
 			return reduce(x.reshape(tiled), op, kept).reshape(shape).Cast(x.dtype)
 		}
-		columns := pool(v.plane, op, x.layers(), n).reshape(append(x.Shape()[:3], n[0]*n[1]))
+		columns := x.eachLayer(func(planes *Tensor) *Tensor { return pool(v.plane, op, planes, n) }).columns()
 		return pool(v.depth, op, columns, v.depth.pooled(op, columns)).Unflatten(3, n[:]...).Cast(x.dtype)
 	}).unbatched(t)
 }
@@ -95,6 +95,14 @@ func (v *volume) axis(axis int) (*geometry, int) {
 
 // layers returns volumes as the planes [batch, channels·depth, height, width].
 func (t *Tensor) layers() *Tensor { return t.Flatten(1, 2) }
+
+// eachLayer applies f, which treats each plane alike, to the layers of volumes. If those are channels-last, so are its planes.
+func (t *Tensor) eachLayer(f func(planes *Tensor) *Tensor) *Tensor {
+	if t.followsConvolution() {
+		return f(t.Transpose(1, 2).Flatten(0, 1)).Unflatten(0, t.shape[0], t.shape[2]).Transpose(1, 2)
+	}
+	return f(t.layers()).Unflatten(1, t.shape[1], t.shape[2])
+}
 
 // columns returns volumes as the planes [batch, channels, depth, height·width].
 func (t *Tensor) columns() *Tensor { return t.Flatten(3, 4) }

@@ -53,6 +53,12 @@ func (s *sizes) demands(g *graph.Graph) []demand {
 					x.order = d.order
 				}
 			}
+		case graph.Scatter:
+			for _, in := range []graph.ID{n.In[0], n.In[2]} {
+				if x := &ds[in]; x.order == nil && len(g.Nodes[in].Shape) == len(n.Shape) {
+					x.order = d.order
+				}
+			}
 		case graph.Gather:
 			ds[n.In[0]].memory = true
 		case graph.MatMul:

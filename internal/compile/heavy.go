@@ -16,7 +16,7 @@ func (l *lowering) heavy(id graph.ID, n graph.Node) *expr {
 	case graph.Conv:
 		return l.conv(n)
 	case graph.Scatter:
-		return l.scatter(n)
+		return l.scatter(id, n)
 	case graph.Collective:
 		return l.collective(n)
 	case graph.Repeat:
@@ -262,7 +262,7 @@ func (l *lowering) kernel(n graph.Node) (results []access) {
 
 // scatter copies the base and scatters onto the copy. Where the base is not needed afterwards, the
 // two get the same memory and the copy is dropped.
-func (l *lowering) scatter(n graph.Node) *expr {
+func (l *lowering) scatter(id graph.ID, n graph.Node) *expr {
 	base, shape := l.value(n.In[0]), l.shape(n.In[1])
 	if l.values[n.In[1]] == nil {
 		return base
@@ -283,8 +283,9 @@ func (l *lowering) scatter(n graph.Node) *expr {
 	}
 
 	order := l.order(base, n.Shape)
-	// The larger decides, so that rows stay rows.
-	if own := inputs[1].access.order(len(shape)); base.uniform && !slices.Equal(own, order) && !l.smaller(graph.Size(shape), graph.Size(n.Shape)) {
+	// Unless the result is wanted as the terms lie, the larger of them decides, so that rows stay rows.
+	if own := inputs[1].access.order(len(shape)); base.uniform && !slices.Equal(own, order) &&
+		(slices.Equal(own, l.demands[id].order) || !l.smaller(graph.Size(shape), graph.Size(n.Shape))) {
 		order = own
 	}
 	result := l.storeAs(base, n.Shape, order)

@@ -43,13 +43,20 @@ func TestHeadsAreCopiedOnceForAProductAndItsGradients(t *testing.T) {
 	}
 }
 
-func TestGradientsOfPoolingsStoreNoWindows(t *testing.T) {
+func TestPicturesStayChannelsLast(t *testing.T) {
 	_, in := newDevice(t, cpu.New())
 	x, w := in(2, 20, 20, 16).Permute(0, 3, 1, 2), in(16, 16, 1, 1)
-	y := x.Conv2d(w, nil).AvgPool2d([2]int{5, 5}, ops.Stride(1), ops.Padding(2)).Conv2d(w, nil)
-	_, r := kinds(t, autograd.Grad(y.Square().Sum(), w)...)
-	if _, transposing := copies(r, x.Numel()); transposing > 0 || r.Arena > 5*4*x.Numel() {
-		t.Errorf("%d copies transpose, and the arena has %d bytes:\n%v", transposing, r.Arena, r)
+	for name, f := range map[string]func(*ops.Tensor) *ops.Tensor{
+		"overlapping averages": func(x *ops.Tensor) *ops.Tensor { return x.AvgPool2d([2]int{5, 5}, ops.Stride(1), ops.Padding(2)) },
+		"a smaller size":       func(x *ops.Tensor) *ops.Tensor { return x.Interpolate(ops.Bilinear, 12, 12) },
+		"overlapping maxima of a volume": func(x *ops.Tensor) *ops.Tensor {
+			return x.Unflatten(2, 4, 5).MaxPool3d([3]int{3, 3, 3}, ops.Stride(2), ops.Padding(1)).Flatten(2, 3)
+		},
+	} {
+		_, r := kinds(t, autograd.Grad(f(x.Conv2d(w, nil)).Conv2d(w, nil).Square().Sum(), w)...)
+		if _, transposing := copies(r, x.Numel()); transposing > 0 || r.Arena > 5*4*x.Numel() {
+			t.Errorf("%s: %d copies transpose, and the arena has %d bytes:\n%v", name, transposing, r.Arena, r)
+		}
 	}
 }
 
