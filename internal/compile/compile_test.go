@@ -113,6 +113,20 @@ func TestWhatFuses(t *testing.T) {
 	}
 }
 
+// The user of this norm takes a row as two halves, as rotary positions do.
+func TestARowsSumDoesNotDependOnWhatFusesWithIt(t *testing.T) {
+	_, in := newDevice(t, cpu.New())
+	x, signs := in(50, 200), in(2, 1).Sign()
+	testenv.Must(t, ops.Eval(signs))
+	alone, err := ops.ToSlice[float32](x.RMSNorm(1, nil, 1e-5).Abs())
+	testenv.Must(t, err)
+	fused, err := ops.ToSlice[float32](x.RMSNorm(1, nil, 1e-5).Unflatten(1, 2, 100).Mul(signs).Abs())
+	testenv.Must(t, err)
+	if !slices.Equal(alone, fused) {
+		t.Error("the bits differ")
+	}
+}
+
 func TestAResidualThatIsStoredIsAddedInTheEpilogue(t *testing.T) {
 	compile.TreatAllAsLarge(t)
 	layers := func(b backend.Backend) (plan string, values []float32) {

@@ -121,7 +121,7 @@ func (f fuser) mergeLoops(g, h *group) {
 	axes, ok := refine(g.axes, h.axes, perRow)
 	tasks := slices.Concat(g.tasks, h.tasks)
 	isPerRow := func(t *task) bool { return t.perRow || perRow && t.group == h }
-	if !ok || !f.fit(tasks, axes, isPerRow) {
+	if !ok || f.reordersSums(g.axes, axes) || f.reordersSums(h.axes, axes) || !f.fit(tasks, axes, isPerRow) {
 		return
 	}
 	passes := false
@@ -151,6 +151,12 @@ func (f fuser) mergeLoops(g, h *group) {
 		t.perRow = isPerRow(t)
 	}
 	g.absorb(h, axes)
+}
+
+// reordersSums reports whether a CPU would add up the rows of a loop in another order over the finer axes. What fuses
+// depends on the number of rows, and there a row's result must not.
+func (f fuser) reordersSums(own, finer domain) bool {
+	return f.info.Synchronous && own.reduces() && own.byRows() && len(finer)-len(finer.rows()) > len(own)-len(own.rows())
 }
 
 // allowsPasses reports whether a loop over axes may make several passes over each row.
