@@ -122,8 +122,9 @@ func Compile(target pool.Target, k *backend.Conv, fused *backend.Fused) pool.Pla
 		}
 		return p.gradientByX()
 	default:
-		// Adding the windows back pays if they are long sums.
-		if f != nil && p.narrow(p.out) && p.in*max(p.Window[1], 3) >= 96 && p.depth > p.in && p.y.channel == 1 {
+		// Adding the windows back pays if they are long sums, or if they are wide, since a line of one is added at once.
+		long := p.in >= 32 || p.in*p.Window[1] >= 96
+		if f != nil && p.narrow(p.out) && long && p.depth > p.in && p.y.channel == 1 {
 			return f.patched().gradientByX()
 		}
 		if p.inSquares() {
